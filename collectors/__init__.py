@@ -1,0 +1,1 @@
+"""Everything that touches a server. It yields records."""

@@ -1,0 +1,83 @@
+"""Putting the records that several processes make of one step together, by the step's key."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from specprof.collectors.messages import Counts, Timing
+from specprof.collectors.step_rows import TableRows, count_rows, timing_rows
+from specprof.recording.blocks import Rows
+
+MOST_PENDING_STEPS = 4096
+
+
+@dataclass
+class PendingStep:
+    number: int = 0
+    counts: Counts | None = None
+    timings: dict[int, Timing] = field(default_factory=dict)
+
+
+class Assembler:
+    """Counts become rows at once. A step's times follow when every rank has reported it."""
+
+    def __init__(self) -> None:
+        self.rank_count: int | None = None  # unknown until every process is hooked
+        self._pending: dict[int, PendingStep] = {}
+        self._next_step = 0
+        self._tables: defaultdict[str, list[Rows]] = defaultdict(list)
+
+    def add_counts(self, counts: Counts) -> None:
+        earlier = self._pending.get(counts.key)
+        if earlier is not None and earlier.counts is not None:
+            self._retire(counts.key)
+        step = self._pending.setdefault(counts.key, PendingStep())
+        step.number, step.counts = self._next_step, counts
+        self._next_step += 1
+        self._keep(count_rows(step.number, counts))
+        self._settle(counts.key)
+
+    def add_timing(self, rank: int, timing: Timing) -> None:
+        # Keys can repeat, as when the same prompt comes twice.
+        earlier = self._pending.get(timing.key)
+        if earlier is not None and (
+            rank in earlier.timings
+            or (earlier.counts is not None and earlier.counts.at_ns < timing.start_ns)
+        ):
+            self._retire(timing.key)
+        self._pending.setdefault(timing.key, PendingStep()).timings[rank] = timing
+        self._settle(timing.key)
+
+    def finish(self) -> None:
+        for key in list(self._pending):
+            self._retire(key)
+
+    def take(self) -> dict[str, list[Rows]]:
+        tables, self._tables = self._tables, defaultdict(list)
+        return tables
+
+    def _settle(self, key: int) -> None:
+        step = self._pending[key]
+        if step.counts is not None and len(step.timings) == self.rank_count:
+            self._retire(key)
+            self._forget_uncounted(before_ns=min(t.start_ns for t in step.timings.values()))
+        elif len(self._pending) > MOST_PENDING_STEPS:
+            self._retire(next(iter(self._pending)))
+
+    def _forget_uncounted(self, before_ns: int) -> None:
+        """Results arrive in order, so an older step that has none was never counted."""
+        for key, step in list(self._pending.items()):
+            if step.counts is None and all(t.at_ns <= before_ns for t in step.timings.values()):
+                del self._pending[key]
+
+    def _retire(self, key: int) -> None:
+        step = self._pending.pop(key)
+        if step.counts is not None and step.timings:
+            has_every_rank = len(step.timings) == self.rank_count
+            self._keep(timing_rows(step.number, step.counts, step.timings, has_every_rank))
+
+    def _keep(self, rows: TableRows) -> None:
+        for table, array in rows:
+            if len(array):
+                self._tables[table].append(array)

@@ -1,0 +1,1 @@
+"""Getting code into a running CPython."""

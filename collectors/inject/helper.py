@@ -1,0 +1,133 @@
+"""The short-lived process that makes the calls in the server.
+
+A tracer that dies in the middle of a call crashes its target. So this work is done apart
+from specprof, in a session of its own and with every signal blocked. It reads a request on
+standard input, and answers on a socket with the shared memory's descriptor.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import json
+import mmap
+import os
+import signal
+import socket
+import sys
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from specprof.collectors.inject.ptrace import InjectionError, Thread, seized
+from specprof.collectors.probe.ring import NOTE_OFFSET, RING_OFFSET, SOURCE_OFFSET
+
+MEMORY_NAME = "specprof"
+SYS_CLOSE, SYS_MEMFD_CREATE = 3, 319
+MFD_CLOEXEC_AND_SEALING = 3
+F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 1033, 7  # the server must not shrink what specprof maps
+PLAN_BYTES = 4096
+
+
+def start_ticks(pid: int) -> int:
+    """When a process started, which tells it from a later one with the same pid."""
+    with open(f"/proc/{pid}/stat", "rb") as stat:
+        return int(stat.read().rpartition(b")")[2].split()[19])
+
+
+def inject(request: dict[str, Any]) -> int:
+    with seized(request["pid"]) as thread:
+        thread.stop_at_safe_point(request["unsafe_ranges"])
+        if start_ticks(thread.pid) != request["start_ticks"]:
+            raise ProcessLookupError
+        with thread.state_kept(request["wake"]):
+            errno_address = thread.call(request["addresses"]["__errno_location"])
+            errno_value = thread.read(errno_address, 4)
+            try:
+                return _queue_probe(thread, request)
+            finally:
+                thread.write(errno_address, errno_value)
+
+
+def _queue_probe(thread: Thread, request: dict[str, Any]) -> int:
+    functions = request["addresses"]
+    with ExitStack() as undo:
+        name = thread.push(MEMORY_NAME.encode() + b"\0")
+        fd = thread.call(functions["syscall"], SYS_MEMFD_CREATE, name, MFD_CLOEXEC_AND_SEALING)
+        if fd < 0:
+            raise InjectionError("could not create shared memory. Check its limit on open files")
+        undo.callback(thread.call, functions["syscall"], SYS_CLOSE, fd)
+        source = request["source"].encode()
+        own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
+
+        length = len(ascii(request["bootstrap"])) + PLAN_BYTES
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        address = thread.call(functions["mmap"], 0, length, access, flags, -1, 0)
+        if address == -1:
+            raise InjectionError("has no memory left for the probe")
+        undo.callback(thread.call, functions["munmap"], address, length)
+        plan = {
+            "pid": request["inner_pid"],
+            "fd": fd,
+            "inode": os.fstat(own_fd).st_ino,
+            "address": address,
+            "length": length,
+            "source_offset": SOURCE_OFFSET,
+            "source_bytes": len(source),
+            "note_offset": NOTE_OFFSET,
+        }
+        thread.write(address, _guarded(f"{request['bootstrap']}\nstart({plan!r})\n"))
+        queued = thread.call(
+            functions["Py_AddPendingCall"], functions["PyRun_SimpleString"], address
+        )
+        if ctypes.c_int32(queued).value != 0:
+            raise InjectionError(
+                "has a full queue of pending calls. Send the server a request, then try again"
+            )
+        undo.pop_all()
+    return own_fd
+
+
+def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
+    # The server could swap the descriptor for one of any file, and we may be root.
+    handle = os.open(path, os.O_PATH)
+    own_path = f"/proc/self/fd/{handle}"
+    if os.readlink(own_path) != f"/memfd:{MEMORY_NAME} (deleted)":
+        raise InjectionError("replaced the shared memory")
+    fd = os.open(own_path, os.O_RDWR)
+    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # held for as long as specprof lives
+    os.ftruncate(fd, RING_OFFSET + ring_bytes)
+    fcntl.fcntl(fd, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD)
+    if os.fstat(fd).st_size != RING_OFFSET + ring_bytes:
+        raise InjectionError("resized the shared memory")
+    os.pwrite(fd, source, SOURCE_OFFSET)
+    return fd
+
+
+def _guarded(source: str) -> bytes:
+    """An error that escapes a pending call kills the server. `__main__` is left untouched."""
+    run = f"exec(compile({source!a}, '<specprof>', 'exec'), {{}})"
+    return f"try:\n    {run}\nexcept BaseException:\n    pass\n\0".encode()
+
+
+def main() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    answers = socket.socket(fileno=int(sys.argv[1]))
+    answer: dict[str, object] = {}
+    fds = []
+    try:
+        fds.append(inject(json.load(sys.stdin)))
+    except InjectionError as error:
+        answer = {"problem": str(error)}
+    except PermissionError:
+        answer = {"denied": True}
+    except (ProcessLookupError, FileNotFoundError):
+        answer = {"problem": "ended while specprof was attaching"}
+    except OSError as error:
+        answer = {"problem": f"could not be entered: {error.strerror}"}
+    with suppress(OSError):  # specprof has gone, so the probe will find no owner
+        socket.send_fds(answers, [json.dumps(answer).encode()], fds)
+
+
+if __name__ == "__main__":
+    main()

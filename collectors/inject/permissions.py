@@ -1,0 +1,57 @@
+"""Why a process may not be traced, and what to do about it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from specprof.errors import SpecprofError
+
+YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+FIXES = """\
+Without restarting the server:
+  On the host:  sudo {command} attach --pid {pid}
+  Docker:       run that on the host, with the pid from `docker top CONTAINER`; or
+                docker exec -it --privileged -u root CONTAINER specprof attach
+  Kubernetes:   kubectl debug -it POD --target=CONTAINER --profile=sysadmin --image=python:3.12
+                then install specprof in it and run `specprof attach`
+With a restart:
+  Docker:       docker run --cap-add SYS_PTRACE ...
+  Kubernetes:   add SYS_PTRACE to the container's securityContext.capabilities.add"""
+
+
+def process_status(pid: int) -> dict[str, str]:
+    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def denied(pid: int) -> SpecprofError:
+    status, scope = {}, "0"
+    with suppress(OSError):
+        status = process_status(pid)
+    with suppress(OSError):
+        scope = YAMA.read_text().strip()
+    opening = f"permission to ptrace process {pid} was denied"
+    if status.get("TracerPid", "0") != "0":
+        return SpecprofError(
+            f"{opening}: process {status['TracerPid']} is tracing it already. "
+            "Detach that debugger or profiler, then try again."
+        )
+    if scope == "3":
+        return SpecprofError(
+            f"{opening}: kernel.yama.ptrace_scope is 3, which forbids it even with sudo, in "
+            "Docker or in Kubernetes. Lower that setting and reboot the host."
+        )
+    owner = status.get("Uid", "").split()[:1]
+    if os.geteuid() != 0 and owner != [str(os.geteuid())]:
+        cause = "it belongs to another user"
+    elif os.geteuid() != 0 and scope != "0":
+        cause = f"kernel.yama.ptrace_scope is {scope}"
+    else:
+        cause = "specprof lacks CAP_SYS_PTRACE, or a security profile forbids it"
+    # sudo resets PATH, so name the interpreter in full.
+    command = shlex.join([sys.executable, "-m", "specprof"])
+    return SpecprofError(f"{opening}: {cause}.\n{FIXES.format(command=command, pid=pid)}")

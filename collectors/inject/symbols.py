@@ -1,0 +1,127 @@
+"""Where the functions that the injector calls are, in another process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import ExitStack
+from typing import BinaryIO, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+from elftools.elf.hash import ELFHashSection, GNUHashSection
+
+from specprof.errors import SpecprofError
+
+FUNCTIONS = (
+    "Py_AddPendingCall",
+    "PyRun_SimpleString",
+    "mmap",
+    "munmap",
+    "syscall",
+    "__errno_location",
+)
+SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"
+NEWEST_MINOR = 14
+SYMBOL_LIBRARIES = ("libpython3", "libc.so", "libc-2", "ld-musl")
+# A thread that holds the pending-call lock can also be in these.
+LOCK_LIBRARIES = ("libpthread", "ld-linux", "ld-2")
+HEADER_BYTES = 1024  # reaches past the build id
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    path: str
+
+
+class Layout(NamedTuple):
+    addresses: dict[str, int]
+    unsafe_ranges: list[tuple[int, int]]
+
+
+def read_layout(pid: int) -> Layout:
+    executable = os.readlink(f"/proc/{pid}/exe")
+    addresses: dict[str, int] = {}
+    unsafe_ranges = []
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for mapping in _mappings(pid):
+            name = os.path.basename(mapping.path)
+            has_symbols = mapping.path == executable or name.startswith(SYMBOL_LIBRARIES)
+            if has_symbols or name.startswith(LOCK_LIBRARIES):
+                unsafe_ranges.append((mapping.start, mapping.end))
+            if has_symbols and mapping.offset == 0:
+                with _open_mapped(pid, mapping, executable, memory.fileno()) as file:
+                    addresses = _symbols(file, mapping) | addresses  # the first definition wins
+        _check_interpreter(pid, addresses, memory.fileno())
+    return Layout({name: addresses[name] for name in FUNCTIONS}, unsafe_ranges)
+
+
+def _mappings(pid: int) -> list[Mapping]:
+    mappings = []
+    with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
+        for line in maps:
+            span, _, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
+            start, end = (int(address, 16) for address in span.split("-"))
+            mappings.append(Mapping(start, end, int(offset, 16), "".join(path)))
+    return mappings
+
+
+def _open_mapped(pid: int, mapping: Mapping, executable: str, memory_fd: int) -> BinaryIO:
+    """Open the very file that is mapped: symbols from an upgraded copy would crash the server."""
+    paths = [
+        f"/proc/{pid}/exe" if mapping.path == executable else f"/proc/{pid}/root{mapping.path}",
+        f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}",
+    ]
+    header = os.pread(memory_fd, HEADER_BYTES, mapping.start)
+    for path in paths:
+        if os.path.isfile(path):
+            with ExitStack() as stack:
+                try:
+                    file = stack.enter_context(open(path, "rb"))
+                except OSError:
+                    continue
+                if file.read(HEADER_BYTES) == header:
+                    stack.pop_all()
+                    return file
+    raise SpecprofError(
+        f"process {pid} uses a {os.path.basename(mapping.path)!r} that has since changed on "
+        "disk. Run specprof as root, which can read the old copy, or restart the server."
+    )
+
+
+def _symbols(file: BinaryIO, mapping: Mapping) -> dict[str, int]:
+    found = {}
+    try:
+        elf = ELFFile(file)
+        if elf["e_machine"] != "EM_X86_64":
+            return {}
+        first = next(s for s in elf.iter_segments("PT_LOAD") if s["p_offset"] == 0)
+        tables = (s for s in elf.iter_sections() if isinstance(s, GNUHashSection | ELFHashSection))
+        table = next(tables)
+        for name in (*FUNCTIONS, SINCE_3_10, SINCE_3_11, FREE_THREADED):
+            symbol = table.get_symbol(name)
+            if symbol is not None and symbol["st_shndx"] != "SHN_UNDEF":
+                found[name] = mapping.start + symbol["st_value"] - first["p_vaddr"]
+    except (ELFError, StopIteration):
+        return {}
+    return found
+
+
+def _check_interpreter(pid: int, addresses: dict[str, int], memory_fd: int) -> None:
+    missing = [name for name in FUNCTIONS if name not in addresses]
+    if missing:
+        raise SpecprofError(
+            f"process {pid} is not a CPython that specprof can enter: it does not export "
+            f"{missing[0]}. Run the server on a standard, dynamically linked build."
+        )
+    supported = SINCE_3_10 in addresses and FREE_THREADED not in addresses
+    if SINCE_3_11 in addresses:
+        version = int.from_bytes(os.pread(memory_fd, 8, addresses[SINCE_3_11]), sys.byteorder)
+        supported &= (version >> 16) & 0xFF <= NEWEST_MINOR
+    if not supported:
+        raise SpecprofError(
+            f"process {pid} runs a Python that specprof has not been tried on. "
+            f"Run the server on Python 3.10 to 3.{NEWEST_MINOR}, with the GIL."
+        )

@@ -1,0 +1,65 @@
+"""specprof's end of the memory shared with one probe."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import psutil
+
+from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
+from specprof.collectors.probe import ring
+from specprof.recording.facts import plain_text
+
+
+class Link:
+    def __init__(self, process: psutil.Process, fd: int) -> None:
+        self.process = process
+        self.rank: int | None = None
+        self.state = ring.ARMED
+        self._fd = fd
+        self._ring = ring.Ring(fd)
+        self._beats = 0
+
+    def receive(self) -> list[Counts | Timing | dict[str, Any]]:
+        """Take the new records, and show the probe that specprof lives."""
+        self._beats += 1
+        self._ring.words[ring.HEARTBEAT] = self._beats
+        # Read first, so that everything which the probe said before this state is in hand.
+        self.state = self._ring.words[ring.STATE]
+        messages: list[Counts | Timing | dict[str, Any]] = []
+        for kind, body in self._ring.read():
+            if kind == ring.COUNTS:
+                messages.append(decode_counts(body))
+            elif kind == ring.TIMING:
+                messages.append(decode_timing(body))
+            else:
+                messages.append(facts := decode_facts(body))
+                if type(facts.get("rank")) is int and 0 <= facts["rank"] < 2**20:
+                    self.rank = facts["rank"]
+        return messages
+
+    @property
+    def dropped_steps(self) -> int:
+        return max(self._ring.words[ring.DROPPED_COUNTS], self._ring.words[ring.DROPPED_TIMINGS])
+
+    @property
+    def note(self) -> str:
+        """Why the probe left, or could not start."""
+        return plain_text(self._ring.note)
+
+    def is_alive(self) -> bool:
+        try:
+            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def ask_to_stop(self) -> None:
+        self._ring.words[ring.STOP] = 1
+
+    def has_hooks(self) -> bool:
+        return self._ring.words[ring.STATE] == ring.HOOKED and self.is_alive()
+
+    def close(self) -> None:
+        self._ring.close()
+        os.close(self._fd)

@@ -1,0 +1,87 @@
+"""The probe's records, decoded. They come from the server, so a bad one is a ValueError."""
+
+from __future__ import annotations
+
+import json
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specprof.recording.blocks import Rows
+from specprof.records import (
+    ALL_PARTS,
+    COLLECTIVE_FIELDS,
+    REQUEST_FIELDS,
+    SPAN_FIELDS,
+    Op,
+    Phase,
+    StepKind,
+)
+
+LARGEST_FACTS_BYTES = 16 * 1024
+REQUEST = {name: at for at, name in enumerate(REQUEST_FIELDS)}
+SPAN = {name: at for at, name in enumerate(SPAN_FIELDS)}
+COLLECTIVE = {name: at for at, name in enumerate(COLLECTIVE_FIELDS)}
+
+
+class Counts(NamedTuple):
+    """A step's result, from the process that schedules."""
+
+    key: int
+    at_ns: int
+    previous_at_ns: int  # ABSENT after idle time
+    kind: int
+    batch: int
+    tokens: int
+    context_tokens: int
+    requests: Rows
+
+
+class Timing(NamedTuple):
+    """One rank's share of a step."""
+
+    key: int
+    at_ns: int  # its end
+    start_ns: int
+    thread: int
+    measured: int
+    spans: Rows
+    collectives: Rows
+
+
+def decode_counts(body: bytes) -> Counts:
+    words = np.frombuffer(body, np.int64)
+    key, at_ns, previous_at_ns, kind, batch, tokens, context_tokens = words[:7].tolist()
+    requests = words[7:].reshape(-1, len(REQUEST_FIELDS))
+    return Counts(
+        key, at_ns, previous_at_ns, StepKind(kind), batch, tokens, context_tokens, requests
+    )
+
+
+def decode_timing(body: bytes) -> Timing:
+    words = np.frombuffer(body, np.int64)
+    key, end_ns, start_ns, thread, measured, span_words = words[:6].tolist()
+    if not (0 <= start_ns <= end_ns and 0 <= measured <= ALL_PARTS and span_words >= 0):
+        raise ValueError("a step's header is impossible")
+    spans = words[6 : 6 + span_words].reshape(-1, len(SPAN_FIELDS))
+    collectives = words[6 + span_words :].reshape(-1, len(COLLECTIVE_FIELDS))
+    _check_codes(spans[:, SPAN["phase"]], Phase)
+    _check_codes(collectives[:, COLLECTIVE["phase"]], Phase)
+    _check_codes(collectives[:, COLLECTIVE["op"]], Op)
+    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives)
+
+
+def decode_facts(body: bytes) -> dict[str, Any]:
+    try:
+        facts = json.loads(body) if len(body) <= LARGEST_FACTS_BYTES else None
+    except RecursionError:
+        facts = None
+    if not isinstance(facts, dict):
+        raise ValueError("the server's description is not a small object")
+    return facts
+
+
+def _check_codes(codes: Rows, meaning: type[IntEnum]) -> None:
+    if len(codes) and codes.view(np.uint64).max() >= len(meaning):
+        raise ValueError(f"a record has an unknown {meaning.__name__}")

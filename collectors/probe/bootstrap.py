@@ -1,0 +1,97 @@
+"""The first code that runs in the server. It loads the probe from the shared memory.
+
+The injector sends this file's text, followed by a call of `start`.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+LONGEST_PAUSE_S = 2.0
+
+
+def start(plan: dict[str, int]) -> None:
+    """Hold the main thread until the hooks are in, so that its next step is not missed.
+
+    The work happens on a new thread, where no tracer, profiler or compiler is active.
+    """
+    settled = _thread.allocate_lock()
+    settled.acquire()
+    _thread.start_new_thread(_live, (plan, settled))
+    try:
+        settled.acquire(timeout=LONGEST_PAUSE_S)
+    except BaseException as error:
+        # One of the server's signal handlers raised this. It is not ours to swallow.
+        _thread.start_new_thread(_raise_in, (_thread.get_ident(), type(error)))
+
+
+def _raise_in(thread_id: int, error: type[BaseException]) -> None:
+    import ctypes
+    import time
+
+    time.sleep(0.05)  # for the main thread to leave the injected code
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(error))
+
+
+def _live(plan: dict[str, int], settled: _thread.LockType) -> None:
+    def settle() -> None:
+        if settled.locked():
+            settled.release()
+
+    try:
+        import os
+
+        fd = plan["fd"]
+        _unmap(plan["address"], plan["length"])
+        # The server may have forked, or closed the descriptor, since the call was queued.
+        if os.getpid() != plan["pid"] or os.fstat(fd).st_ino != plan["inode"]:
+            return
+        try:
+            _run_probe(plan, settle)
+        except BaseException as error:
+            note = f"the probe could not start: {type(error).__name__}: {error}"
+            os.pwrite(fd, note.encode(errors="replace")[:1000], plan["note_offset"])
+        finally:
+            os.close(fd)
+    except BaseException:
+        pass  # there is no way left to report it, and the server must not see it
+    finally:
+        settle()
+
+
+def _unmap(address: int, length: int) -> None:
+    """Free the memory that held this text, which the interpreter has finished reading."""
+    try:
+        import ctypes
+    except ImportError:
+        return
+    ctypes.CDLL(None).munmap(ctypes.c_void_p(address), ctypes.c_size_t(length))
+
+
+def _run_probe(plan: dict[str, int], settle: Callable[[], None]) -> None:
+    import builtins
+    import os
+
+    # Names and sources alternate. Python source cannot hold a NUL.
+    parts = os.pread(plan["fd"], plan["source_bytes"], plan["source_offset"]).decode().split("\0")
+    sources = dict(zip(parts[::2], parts[1::2], strict=True))
+    modules: dict[str, ModuleType] = {}
+
+    def load(name: str, *args: Any, **kwargs: Any) -> Any:
+        if name not in sources:
+            return builtins.__import__(name, *args, **kwargs)
+        if name not in modules:
+            modules[name] = module = type(sys)(name)
+            vars(module)["__builtins__"] = private_builtins
+            exec(compile(sources[name], f"<{name}>", "exec", dont_inherit=True), vars(module))
+        return modules[name]
+
+    private_builtins = {**vars(builtins), "__import__": load}
+    load("specprof.collectors.probe.lifetime").run(plan["fd"], lambda: load("adapter"), settle)

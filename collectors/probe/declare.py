@@ -1,0 +1,94 @@
+"""The words in which an adapter says where to hook. docs/development.md has an example."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from specprof.records import Phase
+
+
+class Watch(NamedTuple):
+    """Run `before(*args, **kwargs)` ahead of a call, and `after(result, before's value)`."""
+
+    owner: Any
+    name: str
+    before: Callable[..., Any] | None = None
+    after: Callable[[Any, Any], object] | None = None
+    serves: int = 0  # the parts that are absent without it; 0 means that nothing works without it
+
+
+class Timed(NamedTuple):
+    """Count a call's time as a phase."""
+
+    owner: Any
+    name: str
+    phase: Phase
+
+
+class Collective(NamedTuple):
+    """Time a collective. `read(args, kwargs)` gives (group, group size, bytes, is async)."""
+
+    owner: Any
+    name: str
+    op: int
+    read: Callable[[tuple[Any, ...], dict[str, Any]], tuple[int, int, int, bool]]
+
+
+class Wait(NamedTuple):
+    """Time the wait for an asynchronous collective."""
+
+    owner: Any
+    name: str
+
+
+class Absent(NamedTuple):
+    """Say that some parts cannot be timed in this server, and why."""
+
+    parts: int
+    reason: str
+
+
+Hook = Watch | Timed | Collective | Wait | Absent
+
+
+class Signature(NamedTuple):
+    """How an engine's processes look from outside. Each is a regular expression."""
+
+    rank_title: str = ""  # a `replica` group tells apart servers that share a parent
+    head_title: str = ""  # the process that schedules, where that is not a rank
+    helper_title: str = ""
+    launch_command: str = ""
+    libraries: tuple[str, ...] = ()  # for engines without titles: all of these are mapped
+
+
+def self_of_running(function_name: str, module_prefix: str) -> Any:
+    """The `self` of a method that some thread is in. A frozen heap hides it from `gc`."""
+    for top in sys._current_frames().values():
+        frame: Any = top
+        while frame is not None:
+            if frame.f_code.co_name == function_name and str(
+                frame.f_globals.get("__name__")
+            ).startswith(module_prefix):
+                variables = frame.f_locals
+                found = variables.get("self")
+                if type(variables) is dict:
+                    # Before 3.13 this is a snapshot that the frame keeps. In a loop that
+                    # never returns, it would keep one step's tensors alive for ever.
+                    variables.clear()
+                return found
+            frame = frame.f_back
+    return None
+
+
+def allowed_settings(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """The named settings, where they are plain values. Nothing else leaves the server."""
+    values = {name: getattr(source, name, None) for name in names}
+    return {k: v for k, v in values.items() if type(v) in (bool, int, float, str)}
+
+
+def model_name(name_or_path: object) -> str:
+    """A hub name as it is, and of a folder only its last part."""
+    name = str(name_or_path)
+    return name.rstrip("/").rpartition("/")[2] if name.startswith(("/", ".", "~")) else name

@@ -1,0 +1,98 @@
+"""The shared memory between one probe and specprof: a header, the probe's source, and a ring.
+
+The probe writes records and never waits. A record that does not fit is dropped and counted.
+"""
+
+import fcntl
+import mmap
+import struct
+
+NOTE_OFFSET = 256  # why the probe left, as text
+NOTE_BYTES = 2048
+SOURCE_OFFSET = 4096
+SOURCE_BYTES = 512 * 1024
+RING_OFFSET = SOURCE_OFFSET + SOURCE_BYTES
+RING_BYTES = 8 * 1024 * 1024
+RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can always be reported
+
+# The header's 64-bit words. Each has one writer.
+WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS = 0, 1, 2, 3  # the probe's
+READ, HEARTBEAT, STOP = 8, 9, 10  # specprof's
+
+ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
+
+FACTS, COUNTS, TIMING = range(3)  # kinds of record
+FRAME = struct.Struct("<II")  # a record's length and kind
+
+
+class Ring:
+    def __init__(self, fd: int) -> None:
+        self._memory = mmap.mmap(fd, 0)
+        self._capacity = len(self._memory) - RING_OFFSET
+        # A memoryview stores a word in one go; struct.pack_into zeroes it first.
+        self.words = memoryview(self._memory)[:NOTE_OFFSET].cast("Q")
+
+    def write(self, kind: int, body: bytes) -> None:
+        record = FRAME.pack(len(body), kind) + body
+        words = self.words
+        written = words[WRITTEN]
+        free = self._capacity - (written - words[READ])
+        if kind != FACTS:
+            free -= RESERVED_BYTES
+        if len(record) > free:
+            if kind != FACTS:
+                words[DROPPED_COUNTS if kind == COUNTS else DROPPED_TIMINGS] += 1
+            return
+        start = RING_OFFSET + written % self._capacity
+        room = len(self._memory) - start
+        if len(record) <= room:
+            self._memory[start : start + len(record)] = record
+        else:
+            self._memory[start:] = record[:room]
+            self._memory[RING_OFFSET : RING_OFFSET + len(record) - room] = record[room:]
+        words[WRITTEN] = written + len(record)
+
+    def read(self) -> list[tuple[int, bytes]]:
+        """Take every record. The server could have written anything: that is a ValueError."""
+        read, written = self.words[READ], self.words[WRITTEN]
+        size = written - read
+        if not 0 <= size <= self._capacity:
+            raise ValueError("the ring's position is impossible")
+        start = RING_OFFSET + read % self._capacity
+        data = self._memory[start : start + size]
+        data += self._memory[RING_OFFSET : RING_OFFSET + size - len(data)]
+        self.words[READ] = written
+        records, at = [], 0
+        while at < size:
+            if at + FRAME.size > size:
+                raise ValueError("a record is cut short")
+            length, kind = FRAME.unpack_from(data, at)
+            at += FRAME.size + length
+            if at > size:
+                raise ValueError("a record is cut short")
+            records.append((kind, data[at - length : at]))
+        return records
+
+    @property
+    def note(self) -> str:
+        text = self._memory[NOTE_OFFSET : NOTE_OFFSET + NOTE_BYTES]
+        return text.partition(b"\0")[0].decode(errors="replace")
+
+    def leave(self, note: str) -> None:
+        text = note.encode(errors="replace")[:NOTE_BYTES]
+        self._memory[NOTE_OFFSET : NOTE_OFFSET + len(text)] = text
+        self.words[STATE] = DETACHED
+
+    def close(self) -> None:
+        self.words.release()
+        self._memory.close()
+
+
+def is_owned(fd: int) -> bool:
+    """Whether a living specprof holds this memory. The kernel drops its lock when it dies."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(fd, fcntl.LOCK_UN)
+    return False

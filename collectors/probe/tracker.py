@@ -1,0 +1,154 @@
+"""The steps of one process: what hooks report is gathered here and sent to the ring."""
+
+from __future__ import annotations
+
+import _thread
+import itertools
+import json
+import os
+from array import array
+from collections import deque
+from collections.abc import Sequence
+from time import monotonic_ns
+from typing import Any
+
+from specprof.collectors.probe.ring import COUNTS, FACTS, TIMING, Ring
+from specprof.records import ABSENT, ALL_PARTS, Part, Phase
+
+HOST = int(Phase.HOST)
+# A step that never ends, as in a paused server, must not grow without limit.
+MOST_WORDS_A_STEP = 200_000
+
+
+class Lane:
+    """The open step of one thread."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.last_result_ns = ABSENT
+        self.notes: dict[str, Any] = {}  # the adapter's own
+        self.clear()
+
+    def clear(self) -> None:
+        self.is_open = False
+        self.key = 0
+        self.start_ns = 0
+        self.measured = 0
+        self.phase = HOST
+        self.phase_start_ns = 0
+        self.in_collective = False
+        self.spans: list[int] = []
+        self.collectives: list[int] = []
+        self.unawaited: list[tuple[int, ...]] = []
+
+
+class Lanes(_thread._local):
+    def __init__(self, numbers: itertools.count[int]) -> None:
+        self.lane = Lane(next(numbers))
+
+
+class Tracker:
+    def __init__(self, ring: Ring) -> None:
+        self.active = False
+        self.measured = ALL_PARTS
+        self.facts: dict[str, Any] = {}
+        self.lanes = Lanes(itertools.count())
+        self._ring = ring
+        self._pid = os.getpid()
+        self._outbox: deque[tuple[int, bytes]] = deque()
+        self._writing = _thread.allocate_lock()
+        self._notices: set[str] = set()
+
+    @property
+    def lane(self) -> Lane:
+        return self.lanes.lane
+
+    def begin(self, key: int = 0) -> None:
+        """Start a step, which ends the one before. `key` must be the same on every rank."""
+        lane, now = self.lanes.lane, monotonic_ns()
+        if lane.is_open:
+            self._end(lane, now)
+        lane.is_open, lane.key, lane.start_ns, lane.measured = True, key, now, self.measured
+
+    def idle(self) -> None:
+        """The server has nothing to do: the time from here on belongs to no step."""
+        lane = self.lanes.lane
+        lane.last_result_ns = ABSENT
+        if lane.is_open:
+            self._end(lane, monotonic_ns())
+
+    def discard(self) -> None:
+        """Forget the open step, which did not run to its end."""
+        lane = self.lanes.lane
+        lane.last_result_ns = ABSENT
+        lane.clear()
+
+    def enter(self, phase: int) -> bool:
+        """Start a phase. One that starts inside another belongs to the outer: that gives False."""
+        lane = self.lanes.lane
+        if lane.phase != HOST or not lane.is_open:
+            return False
+        lane.phase, lane.phase_start_ns = phase, monotonic_ns()
+        return True
+
+    def leave(self) -> None:
+        self._leave(self.lanes.lane, monotonic_ns())
+
+    def count(
+        self, key: int, kind: int, batch: int, tokens: int, context_tokens: int, rows: Sequence[int]
+    ) -> None:
+        """Report a step's result. `rows` has REQUEST_FIELDS for each request that decoded."""
+        lane, now = self.lanes.lane, monotonic_ns()
+        words = array("q", (key, now, lane.last_result_ns, kind, batch, tokens, context_tokens))
+        words.extend(rows)
+        lane.last_result_ns = now
+        self._send(COUNTS, words.tobytes())
+
+    def describe(self, **facts: Any) -> None:
+        """Say what the server is. Only what changed is sent."""
+        changed = {k: v for k, v in facts.items() if k not in self.facts or self.facts[k] != v}
+        if changed:
+            self.facts.update(changed)
+            self._send(FACTS, json.dumps(changed).encode())
+
+    def notice(self, text: str, absent: int = 0) -> None:
+        """Tell the user of a limit, and stop claiming to measure the parts in `absent`."""
+        self.measured &= ~absent
+        if text not in self._notices:
+            self._notices.add(text)
+            parts = [part.name.lower() for part in Part if part & absent]
+            self._send(FACTS, json.dumps({"notice": text, "absent": parts}).encode())
+
+    def flush(self) -> None:
+        # No thread waits for another: whichever is writing takes the others' records along.
+        if self._outbox and self._writing.acquire(False):
+            try:
+                while self._outbox:
+                    self._ring.write(*self._outbox.popleft())
+            finally:
+                self._writing.release()
+
+    def _send(self, kind: int, body: bytes) -> None:
+        if os.getpid() != self._pid:
+            raise ChildProcessError("a fork of the server must not write to its parent's ring")
+        self._outbox.append((kind, body))
+        self.flush()
+
+    def _leave(self, lane: Lane, now: int) -> None:
+        if lane.phase != HOST:
+            if len(lane.spans) < MOST_WORDS_A_STEP:
+                lane.spans += (lane.phase, lane.phase_start_ns, now - lane.phase_start_ns)
+            else:
+                lane.measured = 0
+            lane.phase = HOST
+
+    def _end(self, lane: Lane, now: int) -> None:
+        self._leave(lane, now)
+        measured = lane.measured & self.measured
+        spans = lane.spans if measured else []
+        words = array("q", (lane.key, now, lane.start_ns, lane.number, measured, len(spans)))
+        words.fromlist(spans)
+        if measured & Part.COLLECTIVES:
+            words.fromlist(lane.collectives)
+        lane.clear()
+        self._send(TIMING, words.tobytes())

@@ -1,0 +1,134 @@
+"""From the probes' records of one step to the rows of a recording."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from specprof.collectors.messages import COLLECTIVE, REQUEST, Counts, Timing
+from specprof.recording.blocks import Rows
+from specprof.records import ABSENT, Clock, Part, Phase
+
+TableRows = Iterator[tuple[str, Rows]]
+PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
+SUM_KEY = [COLLECTIVE[name] for name in ("op", "phase", "bytes")]
+CALL_IDENTITY = [COLLECTIVE[name] for name in ("op", "is_wait")]
+DURATION = COLLECTIVE["duration_ns"]
+
+
+def count_rows(step: int, counts: Counts) -> TableRows:
+    requests = counts.requests
+    drafted, real, accepted, delivered = (
+        requests[:, REQUEST[name]] for name in ("drafted", "real_drafted", "accepted", "delivered")
+    )
+    real_drafts = ABSENT if (real == ABSENT).any() else np.count_nonzero(real)
+    shape = (counts.kind, counts.at_ns, counts.batch, counts.tokens, counts.context_tokens)
+    totals = (drafted.sum(), accepted.sum(), delivered.sum())
+    yield (
+        "steps",
+        _row(step, *shape, len(requests), np.count_nonzero(drafted), real_drafts, *totals),
+    )
+    yield "requests", _prefixed(requests, step)
+    for length, drafts in Counter(accepted[drafted > 0].tolist()).items():
+        yield "acceptance", _row(step, length, drafts)
+
+
+def timing_rows(
+    step: int, counts: Counts, timings: Mapping[int, Timing], has_every_rank: bool
+) -> TableRows:
+    phases_ns = []
+    for rank, timing in timings.items():
+        phases_ns.append(_phases_ns(timing))
+        where = (step, rank, timing.thread)
+        period = (timing.start_ns, timing.at_ns - timing.start_ns)
+        yield "rank_steps", _row(*where, Clock.HOST, *period, *phases_ns[-1])
+        yield "spans", _prefixed(timing.spans, *where)
+        yield "collectives", _prefixed(timing.collectives, *where)
+
+    ranks = list(timings.values())
+    if any(not timing.measured for timing in ranks):
+        # On an asynchronous device, only the arrival of results keeps time with the work.
+        start_ns = counts.previous_at_ns
+        if start_ns == ABSENT:
+            start_ns = min(timing.start_ns for timing in ranks)
+        period = (start_ns, counts.at_ns - start_ns)
+        yield "step_times", _row(step, Clock.RESULTS, *period, *[ABSENT] * 4)
+    elif has_every_rank:
+        sums = _collective_sums(ranks)
+        collectives_ns = ABSENT if sums is None else sum(row[4] for row in sums)
+        step_ns = _mean([timing.at_ns - timing.start_ns for timing in ranks])
+        means_ns = [_mean(values) for values in zip(*phases_ns, strict=True)]
+        start_ns = min(timing.start_ns for timing in ranks)
+        yield "step_times", _row(step, Clock.HOST, start_ns, step_ns, *means_ns, collectives_ns)
+        if sums:
+            yield "collective_sums", _prefixed(np.array(sums, np.int64), step)
+
+
+def _phases_ns(timing: Timing) -> list[int]:
+    totals: defaultdict[int, int] = defaultdict(int)
+    for phase, _, duration_ns in timing.spans.tolist():
+        totals[phase] += duration_ns
+    # Every step has a forward pass. Where none was seen, that hook is being bypassed.
+    measured = timing.measured if Phase.VERIFY in totals else timing.measured & Part.DRAFT
+    return [totals[phase] if measured & Part[phase.name] else ABSENT for phase in PHASES]
+
+
+def _collective_sums(ranks: Sequence[Timing]) -> list[tuple[int, ...]] | None:
+    """Match each call across the ranks of its group, and add up by operation, phase and size.
+
+    A call's transfer time is its shortest duration on any rank: that rank waited for no other.
+    Times are means over the ranks. None where the calls are unmeasured or do not match.
+    """
+    if not all(timing.measured & Part.COLLECTIVES for timing in ranks):
+        return None
+    if max(timing.start_ns for timing in ranks) > min(timing.at_ns for timing in ranks):
+        return None  # ranks that talk to each other overlap in time
+    calls_by_group: defaultdict[int, list[Rows]] = defaultdict(list)
+    for timing in ranks:
+        groups = timing.collectives[:, COLLECTIVE["group"]]
+        for group in set(groups.tolist()):
+            calls_by_group[group].append(timing.collectives[groups == group])
+
+    totals: defaultdict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for members in calls_by_group.values():
+        if len({len(calls) for calls in members}) > 1:
+            return None
+        calls = np.stack(members)
+        if (calls[:, :, CALL_IDENTITY] != calls[0][:, CALL_IDENTITY]).any():
+            return None
+        ranks_missing = int(calls[0, 0, COLLECTIVE["group_size"]]) - len(members)
+        if ranks_missing > 0 and any(not len(timing.collectives) for timing in ranks):
+            return None
+        for key, is_wait, total_ns, shortest_ns in zip(
+            calls[0][:, SUM_KEY].tolist(),
+            calls[0, :, COLLECTIVE["is_wait"]].tolist(),
+            calls[:, :, DURATION].sum(axis=0).tolist(),
+            calls[:, :, DURATION].min(axis=0).tolist(),
+            strict=True,
+        ):
+            total = totals[tuple(key)]
+            total[0] += 0 if is_wait else len(members)
+            total[1] += total_ns
+            total[2] += shortest_ns * len(members)
+            total[3] = max(total[3], ranks_missing)
+    return [
+        (*key, *(round(value / len(ranks)) for value in total[:3]), total[3])
+        for key, total in totals.items()
+    ]
+
+
+def _mean(values: Sequence[int]) -> int:
+    return ABSENT if ABSENT in values else sum(values) // len(values)
+
+
+def _row(*values: object) -> Rows:
+    return np.array([values], np.int64)
+
+
+def _prefixed(rows: Rows, *prefix: int) -> Rows:
+    result = np.empty((len(rows), len(prefix) + rows.shape[1]), np.int64)
+    result[:, : len(prefix)] = prefix
+    result[:, len(prefix) :] = rows
+    return result

@@ -1,0 +1,65 @@
+"""How good the proposer is: counts over every step in which a request decoded or verified."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from specprof.recording.facts import DEEPEST_DRAFT
+from specprof.recording.reader import Recording
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    request_steps: int
+    drafts: int
+    drafted: int
+    accepted: int
+    delivered: int
+    speculating: bool
+    draft_depth: int | None
+    tokens_per_step: float | None
+    accept_length: float | None
+    coverage: float | None
+    by_position: list[float] | None
+
+
+def measure_acceptance(recording: Recording) -> Acceptance:
+    steps = recording.steps
+    request_steps, drafts, drafted, accepted, delivered = (
+        int(steps[name].sum())
+        for name in ("request_steps", "drafts", "drafted", "accepted", "delivered")
+    )
+    sees_padding = request_steps > 0 and not steps["real_drafts"].hasnans
+    depth = _draft_depth(recording)
+    return Acceptance(
+        request_steps=request_steps,
+        drafts=drafts,
+        drafted=drafted,
+        accepted=accepted,
+        delivered=delivered,
+        speculating=drafts > 0 or recording.facts.method is not None,
+        draft_depth=depth,
+        tokens_per_step=1 + accepted / request_steps if request_steps > 0 else None,
+        accept_length=1 + accepted / drafts if drafts > 0 else None,
+        coverage=int(steps["real_drafts"].sum()) / request_steps if sees_padding else None,
+        by_position=_by_position(recording, depth),
+    )
+
+
+def _draft_depth(recording: Recording) -> int | None:
+    """The configured depth, or else the longest draft seen. Never less than was accepted."""
+    depth = recording.facts.draft_depth
+    drafting = recording.steps[recording.steps["drafts"] > 0]
+    if not depth and len(drafting):
+        depth = int((-(-drafting["drafted"] // drafting["drafts"])).max())
+    if depth and len(recording.acceptance):
+        depth = max(depth, int(recording.acceptance["accepted"].max()))
+    return min(depth, DEEPEST_DRAFT) if depth and depth > 0 else None
+
+
+def _by_position(recording: Recording, depth: int | None) -> list[float] | None:
+    drafts = recording.acceptance.groupby("accepted")["drafts"].sum()
+    total = int(drafts.sum())
+    if depth is None or total <= 0:
+        return None
+    return [int(drafts[drafts.index > position].sum()) / total for position in range(depth)]

@@ -1,0 +1,97 @@
+"""What a step would take without speculation, at like batch and context."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.budget import NS_PER_MS, Budget, Timed, timed_decode_steps
+from specprof.errors import SpecprofError
+from specprof.recording.reader import Recording
+
+FEWEST_STEPS = 5  # of one batch size and context
+LEAST_COVER = 0.8  # the share of steps that must have a like plain step
+SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
+
+
+@dataclass(frozen=True)
+class Baseline:
+    step_ms: float
+    origin: str  # "given", "recording" or "draft-free steps"
+    speedup: float
+    break_even: float  # the tokens per step at which speculation neither gains nor loses
+    without_collectives_ms: float | None
+
+
+def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline:
+    """The rate is taken to be over all requests, at this recording's batch size."""
+    step_ms = 1000 * budget.batch / tokens_per_s
+    return Baseline(
+        step_ms=step_ms,
+        origin="given",
+        speedup=budget.tokens_per_s / tokens_per_s,
+        break_even=budget.step_ms / step_ms,
+        without_collectives_ms=step_ms if ranks == 1 else None,
+    )
+
+
+def from_own_steps(timed: Timed) -> Baseline | None:
+    return _compare(timed, timed, "draft-free steps")
+
+
+def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Baseline:
+    for name in ("engine", "model", "device", "ranks"):
+        theirs, ours = getattr(plain.facts, name), getattr(recording.facts, name)
+        if theirs != ours:
+            raise SpecprofError(
+                f"{plain.path} does not fit as a baseline: its {name} is {theirs}, not {ours}. "
+                "Record the same server with speculation off, or use --baseline-tps."
+            )
+    baseline = _compare(timed, timed_decode_steps(plain), "recording")
+    if baseline is None:
+        raise SpecprofError(
+            f"{plain.path} does not fit as a baseline: it has too few draft-free decode steps at "
+            "this recording's batch sizes and context lengths. Record the same traffic with "
+            "speculation off, or use --baseline-tps."
+        )
+    return baseline
+
+
+def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
+    plain = source.steps[source.steps["drafted"] == 0]
+    # A lookup that found nothing still took time, which a plain server would not spend.
+    plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
+    outside_drafting = source.collective_sums[source.collective_sums["phase"] != "draft"]
+    collectives_ns = plain["step"].map(outside_drafting.groupby("step")["total_ns"].sum())
+    costs = _cells(plain).assign(ns=plain_ns, own_ns=plain_ns - collectives_ns.fillna(0), steps=1)
+    # A cell also stands for its neighbours in context, which are within a factor of two.
+    widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
+    totals = widened.groupby(["batch", "context"]).sum()
+    totals = totals[totals["steps"] >= FEWEST_STEPS]
+    like = _cells(timed.steps).join(totals, on=["batch", "context"], how="inner")
+    if like.empty or len(like) < LEAST_COVER * len(timed.steps):
+        return None
+    covered = timed.steps.loc[like.index]
+    step_ns = float((like["ns"] / like["steps"]).mean())
+    if step_ns <= 0 or not covered["request_steps"].sum():
+        return None
+    break_even = float(covered["step_ns"].mean()) / step_ns
+    own_ms = float((like["own_ns"] / like["steps"]).mean()) / NS_PER_MS
+    return Baseline(
+        step_ms=step_ns / NS_PER_MS,
+        origin=origin,
+        speedup=float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even,
+        break_even=break_even,
+        without_collectives_ms=own_ms if "collectives" in source.measured else None,
+    )
+
+
+def _cells(steps: pd.DataFrame) -> pd.DataFrame:
+    """Each step's batch size and mean context, in half octaves (batches up to 4 stand alone)."""
+    context = (steps["context_tokens"] / steps["batch"]).clip(lower=SHORT_CONTEXT_TOKENS)
+    return pd.DataFrame(
+        {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
+        index=steps.index,
+    )

@@ -1,0 +1,134 @@
+"""Where the mean decode step goes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from specprof.recording.reader import Recording
+
+NS_PER_MS = 1e6
+PHASES = ("draft", "verify", "sample")
+BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
+RATE_POINTS = 60
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The decode steps that timing figures use. All have the same parts measured."""
+
+    steps: pd.DataFrame
+    collective_sums: pd.DataFrame
+    measured: frozenset[str]  # of PHASES and "collectives"
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    step_ms: float
+    batch: float
+    tokens: float | None  # verified in a step
+    tokens_per_s: float
+    tokens_per_s_per_request: float
+    phase_ms: dict[str, float | None]  # with their collectives
+    parts_ms: dict[str, float | None]  # exclusive
+    transfer_is_upper_bound: bool
+    tokens_per_s_over_time: list[float]
+
+
+@dataclass(frozen=True)
+class CollectiveTotal:
+    calls: int
+    total_ms: float
+    transfer_ms: float
+
+
+def timed_decode_steps(recording: Recording) -> Timed:
+    steps = recording.steps.merge(recording.step_times, on="step")
+    steps = steps[(steps["kind"] == "decode") & (steps["step_ns"] > 0) & (steps["batch"] > 0)]
+    sums = recording.collective_sums
+    known = {name: steps[f"{name}_ns"].notna() for name in PHASES}
+    # A step of several ranks has collectives: where none was seen, they were hidden.
+    known["collectives"] = steps["collectives_ns"].notna()
+    if (recording.facts.ranks or 1) > 1 or len(sums):
+        in_model = sums["phase"].isin(["draft", "verify"]) | ~known["verify"].any()
+        known["collectives"] &= steps["step"].isin(sums.loc[in_model, "step"])
+
+    measured = {name for name, mask in known.items() if mask.sum() * 2 > len(steps)}
+    # A phase that always took no time has a hook that the engine no longer calls.
+    if steps["drafts"].sum() and not steps["draft_ns"].sum():
+        measured.discard("draft")
+    if not steps["sample_ns"].sum():
+        measured.discard("sample")
+    usable = pd.Series(True, index=steps.index)
+    for name in measured:
+        usable &= known[name]
+    steps = steps[usable]
+    return Timed(steps, sums[sums["step"].isin(steps["step"])], frozenset(measured))
+
+
+def measure_budget(timed: Timed) -> Budget | None:
+    steps, sums = timed.steps, timed.collective_sums
+    if steps.empty:
+        return None
+
+    def mean_ms(values_ns: pd.Series) -> float:
+        return float(values_ns.sum()) / len(steps) / NS_PER_MS
+
+    step_ms = mean_ms(steps["step_ns"])
+    has_collectives = "collectives" in timed.measured
+    inclusive = {name: mean_ms(steps[f"{name}_ns"]) for name in PHASES if name in timed.measured}
+    if len(inclusive) == len(PHASES):
+        inclusive["host"] = step_ms - sum(inclusive.values())
+    parts = dict(inclusive)
+    if has_collectives:
+        for name in inclusive:
+            parts[name] -= mean_ms(sums.loc[sums["phase"] == name, "total_ns"])
+        parts["transfer"] = mean_ms(sums["transfer_ns"])
+        parts["rank_wait"] = mean_ms(sums["total_ns"] - sums["transfer_ns"])
+        inclusive["all_reduce"] = mean_ms(sums.loc[sums["op"] == "all_reduce", "total_ns"])
+
+    tokens_per_s = _tokens_per_s(steps)
+    batch = float(steps["request_steps"].mean()) or float(steps["batch"].mean())
+    edges = np.linspace(0, len(steps), min(RATE_POINTS, len(steps)) + 1).astype(int)
+    return Budget(
+        steps=len(steps),
+        step_ms=step_ms,
+        batch=batch,
+        tokens=None if steps["tokens"].hasnans else float(steps["tokens"].mean()),
+        tokens_per_s=tokens_per_s,
+        tokens_per_s_per_request=tokens_per_s / batch,
+        phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
+        parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
+        transfer_is_upper_bound=has_collectives and bool((sums["ranks_missing"] > 0).any()),
+        tokens_per_s_over_time=[
+            _tokens_per_s(steps.iloc[a:b]) for a, b in zip(edges[:-1], edges[1:], strict=True)
+        ],
+    )
+
+
+def _tokens_per_s(steps: pd.DataFrame) -> float:
+    return float(steps["delivered"].sum()) / float(steps["step_ns"].sum()) * 1e9
+
+
+def total_collectives(recording: Recording, timed: Timed) -> dict[str, CollectiveTotal] | None:
+    """Over steps of every kind: the calls of one rank, and times averaged over the ranks."""
+    sums = recording.collective_sums
+    if "collectives" not in timed.measured and (len(timed.steps) or sums.empty):
+        return None
+    totals = sums.groupby("op", observed=True)[["calls", "total_ns", "transfer_ns"]].sum()
+    return {
+        str(op): CollectiveTotal(int(calls), total_ns / NS_PER_MS, transfer_ns / NS_PER_MS)
+        for op, calls, total_ns, transfer_ns in totals.itertuples()
+    }
+
+
+def prefill_share(recording: Recording) -> float | None:
+    """The share of the busy time that went to prefill and mixed steps."""
+    steps = recording.steps[["step", "kind"]].merge(recording.step_times, on="step")
+    busy_ns = float(steps["step_ns"].sum())
+    if busy_ns <= 0:
+        return None
+    return float(steps.loc[steps["kind"] != "decode", "step_ns"].sum()) / busy_ns

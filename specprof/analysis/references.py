@@ -1,0 +1,14 @@
+"""What "a good one" means for each part of a step."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class References:
+    acceptance: float = 0.7  # at each position
+    link_latency_us: float = 10.0  # NVLink
+    link_gb_per_s: float = 100.0
+    draft_share: float = 0.05  # of the verify phase, for each draft position
+    draft_floor: float = 0.15  # of the verify phase, whatever the depth
+    verify_ratio: float = 1.25  # to a plain step
+    host_share: float = 0.10  # of the step

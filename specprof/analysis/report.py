@@ -1,0 +1,104 @@
+"""Everything that is known from a recording. Every view formats this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from specprof.analysis import baseline as baselines
+from specprof.analysis.acceptance import Acceptance, measure_acceptance
+from specprof.analysis.baseline import Baseline
+from specprof.analysis.budget import (
+    PHASES,
+    Budget,
+    CollectiveTotal,
+    Timed,
+    measure_budget,
+    prefill_share,
+    timed_decode_steps,
+    total_collectives,
+)
+from specprof.analysis.references import References
+from specprof.analysis.verdict import Verdict, decide
+from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, price_causes
+from specprof.recording.facts import Facts
+from specprof.recording.reader import Recording
+
+NO_STEPS = "no decode step was timed; record while the server has traffic"
+
+
+@dataclass(frozen=True)
+class Report:
+    facts: Facts
+    steps: int
+    first_step: int  # above 0 where only the latest steps were read
+    lost_steps: int
+    damaged: bool
+    acceptance: Acceptance
+    budget: Budget | None
+    collectives: dict[str, CollectiveTotal] | None
+    prefill_share: float | None
+    baseline: Baseline | None
+    what_if: dict[str, WhatIf | None]
+    verdict: Verdict
+    not_measured: dict[str, str]  # why, and how to get it
+
+
+def analyse(
+    recording: Recording,
+    baseline: Recording | float | None = None,
+    references: References | None = None,
+) -> Report:
+    """`baseline` is a recording with speculation off, or its tok/s over all requests."""
+    acceptance = measure_acceptance(recording)
+    timed = timed_decode_steps(recording)
+    budget = measure_budget(timed)
+    plain = None
+    prices: dict[str, WhatIf | str] = dict.fromkeys(CAUSES, NO_STEPS)
+    if budget is not None:
+        if isinstance(baseline, Recording):
+            plain = baselines.from_recording(baseline, recording, timed)
+        elif baseline is not None:
+            plain = baselines.from_rate(baseline, budget, recording.facts.ranks)
+        elif acceptance.speculating:
+            plain = baselines.from_own_steps(timed)
+        prices = price_causes(
+            Measurements(acceptance, timed, budget, plain, references or References())
+        )
+    what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
+    unpriced = {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
+    share = prefill_share(recording)
+    steps = recording.steps["step"]
+    unreadable = int(steps.max()) + 1 - recording.first_step - len(steps) if len(steps) else 0
+    return Report(
+        facts=recording.facts,
+        steps=len(steps),
+        first_step=recording.first_step,
+        lost_steps=recording.facts.lost_steps + max(unreadable, 0),
+        damaged=recording.damaged,
+        acceptance=acceptance,
+        budget=budget,
+        collectives=total_collectives(recording, timed),
+        prefill_share=share,
+        baseline=plain,
+        what_if=what_if,
+        verdict=decide(budget, what_if, plain, share, acceptance.speculating),
+        not_measured=_gaps(recording.facts, acceptance, timed, plain) | unpriced,
+    )
+
+
+def _gaps(
+    facts: Facts, acceptance: Acceptance, timed: Timed, baseline: Baseline | None
+) -> dict[str, str]:
+    if timed.steps.empty:
+        return {"step_ms": NO_STEPS}
+    unseen = "the engine bypassed the hooks, as compiled code does; run it in eager mode"
+    gaps = {
+        part: facts.absent.get(part, unseen)
+        for part in (*PHASES, "collectives")
+        if part not in timed.measured
+    }
+    if acceptance.coverage is None:
+        gaps["coverage"] = "the drafts stay on the device, so the host cannot see their padding"
+    if baseline is None and acceptance.speculating:
+        gaps["speedup"] = "add --baseline-tps N, or --baseline RECORDING made with speculation off"
+    return gaps

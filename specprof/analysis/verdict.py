@@ -1,0 +1,132 @@
+"""Which cause limits tok/s, in one sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from specprof.analysis.baseline import Baseline
+from specprof.analysis.budget import Budget
+from specprof.analysis.what_if import WhatIf
+
+FEWEST_STEPS = 20
+WORTHWHILE_GAIN = 1.15
+DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
+LOSING_SPEEDUP = 0.95
+NEAR_LEADER = 0.8
+
+NAMES = {
+    "proposer": "the proposer",
+    "interconnect": "the interconnect",
+    "rank-skew": "waiting between ranks",
+    "draft-cost": "the cost of drafting",
+    "verify-cost": "the cost of verifying",
+    "host": "host work",
+}
+ADVICE = {
+    "proposer": "Use a drafter that fits this traffic. N-gram lookup helps only where the output "
+    "repeats text that it has seen.",
+    "interconnect": "Use fewer tensor-parallel ranks, a faster link or a faster all-reduce. A "
+    "drafter that is split over the ranks pays for its own collectives too.",
+    "rank-skew": "Find the rank that the others wait for (`specprof export` shows it), and what "
+    "else uses its device or cores. A faster link would not help.",
+    "draft-cost": "Use a smaller drafter or a shorter draft.",
+    "verify-cost": "Verify fewer tokens a step: use a shorter draft or a narrower tree.",
+    "host": "Profile the scheduler's Python, and check for costly sampling options.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    evidence: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    limit: str  # a cause, "healthy" or "unknown"
+    summary: str
+    findings: list[Finding]
+
+
+def decide(
+    budget: Budget | None,
+    what_if: Mapping[str, WhatIf | None],
+    baseline: Baseline | None,
+    prefill_share: float | None,
+    speculating: bool,
+) -> Verdict:
+    steps = 0 if budget is None else budget.steps
+    if budget is None or steps < FEWEST_STEPS:
+        summary = (
+            f"The limit is unknown: {steps} decode steps were timed, and a verdict takes "
+            f"{FEWEST_STEPS}. Record for longer while the server has traffic."
+        )
+        return Verdict("unknown", summary, [])
+
+    priced = {cause: price for cause, price in what_if.items() if price is not None}
+    ranked = sorted(priced.items(), key=lambda item: -item[1].gain)
+    losing = speculating and baseline is not None and baseline.speedup < LOSING_SPEEDUP
+    # When speculation loses, any gain at all is worth naming.
+    worthwhile = [
+        (cause, price)
+        for at, (cause, price) in enumerate(ranked)
+        if price.gain >= WORTHWHILE_GAIN or (losing and at == 0 and price.gain > 1)
+    ]
+    limit, clause, rest = _limit(budget, worthwhile, baseline, losing)
+    if limit == "healthy" and speculating and "verify-cost" not in priced:
+        rest = "The cost of verifying was not judged."
+    if speculating and baseline is None:
+        rest += " The speed-up over plain decoding is not measured."
+
+    sentence = clause
+    if not speculating:
+        sentence = f"speculation is off, and {clause}"
+    elif baseline is not None:
+        estimated = "an estimated " if baseline.origin == "draft-free steps" else ""
+        advice = " (turn it off for now)" if baseline.speedup < LOSING_SPEEDUP else ""
+        speed = f"{estimated}{baseline.speedup:.2f}x the speed of plain decoding{advice}"
+        sentence = f"speculation gives {speed}, and {clause}"
+    if prefill_share is not None and prefill_share > 0.5:
+        sentence = f"prefill takes {prefill_share:.0%} of the time; in decode steps, {sentence}"
+    summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
+    findings = [Finding(cause, price.evidence, ADVICE[cause]) for cause, price in worthwhile]
+    return Verdict(limit, summary, findings)
+
+
+def _limit(
+    budget: Budget, worthwhile: list[tuple[str, WhatIf]], baseline: Baseline | None, losing: bool
+) -> tuple[str, str, str]:
+    """The limit, the clause that states it, and any sentence to follow."""
+    absent = [name.replace("_", " ") for name, ms in budget.parts_ms.items() if ms is None]
+    firm = [(cause, price) for cause, price in worthwhile if not price.is_upper_bound]
+    decisive = max(DECISIVE_GAIN, baseline.break_even if baseline else 0)
+    if absent and not (firm and firm[0][1].gain >= decisive):
+        rest = f"It takes a measurement of {_listed(absent)} time."
+        return "unknown", "the limit is unknown, because part of the step is not measured", rest
+    if worthwhile and worthwhile[0][1].is_upper_bound:
+        near = [item for item in firm if item[1].gain >= NEAR_LEADER * worthwhile[0][1].gain]
+        if not near:
+            clause = "the limit is unknown, because transfer time is only an upper bound"
+            return "unknown", clause, "Record every rank, to tell transfer from waiting."
+    if not firm:
+        if losing:
+            rest = "Record with speculation off and add --baseline, or try a shorter draft."
+            return "unknown", "the limit is unknown, because no priced cause explains it", rest
+        return "healthy", "the decode steps are healthy: no priced change would gain 15%", ""
+
+    cause, leader = firm[0]
+    together = [item for item in worthwhile if item[1].gain >= NEAR_LEADER * leader.gain]
+    together.sort(key=lambda item: item[0] != cause)
+    names = _listed([NAMES[name] for name, _ in together])
+    gains = "; ".join(
+        f"{'at most ' if price.is_upper_bound else ''}{price.gain:.2f}x with {price.assumption}"
+        for _, price in together
+    )
+    verb = "limits" if len(together) == 1 else "limit"
+    return cause, f"{names} {verb} tok/s", f"Estimated gain: {gains}."
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

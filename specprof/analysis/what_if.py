@@ -1,0 +1,168 @@
+"""Each cause is priced by one question: what if this part alone were as good as a good one?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from specprof.analysis.acceptance import Acceptance
+from specprof.analysis.baseline import Baseline
+from specprof.analysis.budget import NS_PER_MS, Budget, Timed
+from specprof.analysis.references import References
+
+GOOD_DRAFTER_POSITIONS = 3
+MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
+CAUSES = (
+    "proposer",
+    "interconnect",
+    "rank-skew",
+    "draft-cost",
+    "verify-cost",
+    "host",
+    "draft-length",
+)
+SPECULATION_CAUSES = ("proposer", "draft-cost", "verify-cost", "draft-length")
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """Always an estimate."""
+
+    gain: float
+    tokens_per_s: float
+    assumption: str
+    evidence: str
+    is_upper_bound: bool = False
+
+
+@dataclass(frozen=True)
+class Measurements:
+    acceptance: Acceptance
+    timed: Timed
+    budget: Budget
+    baseline: Baseline | None
+    references: References
+
+    def priced(self, gain: float, assumption: str, evidence: str, bound: bool = False) -> WhatIf:
+        gain = max(gain, 1.0)
+        return WhatIf(gain, gain * self.budget.tokens_per_s, assumption, evidence, bound)
+
+    def saving(
+        self, saved_ms: float, assumption: str, evidence: str, bound: bool = False
+    ) -> WhatIf:
+        step_ms = self.budget.step_ms
+        left_ms = max(step_ms - saved_ms, step_ms / 1000)
+        return self.priced(step_ms / left_ms, assumption, evidence, bound)
+
+    def share(self, part_ms: float) -> str:
+        return f"{part_ms:.2f} ms of a {self.budget.step_ms:.2f} ms step"
+
+
+def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
+    """Each cause's price, or why it has none."""
+    return {
+        cause: "speculation is off"
+        if cause in SPECULATION_CAUSES and not measurements.acceptance.speculating
+        else PRICERS[cause](measurements)
+        for cause in CAUSES
+    }
+
+
+def _proposer(m: Measurements) -> WhatIf | str:
+    today, depth = m.acceptance.tokens_per_step, m.acceptance.draft_depth
+    if today is None or depth is None or today <= 0:
+        return "no draft was seen; record for longer"
+    positions = min(depth, GOOD_DRAFTER_POSITIONS)
+    good = sum(m.references.acceptance**position for position in range(positions + 1))
+    assumption = f"a drafter that gives {good:.2f} tokens a step"
+    evidence = f"{today:.2f} tokens a step"
+    if m.acceptance.coverage is not None:
+        evidence += f", with a real draft in {m.acceptance.coverage:.0%} of steps"
+    if today >= good:
+        return m.priced(1.0, assumption, evidence)
+    drafting = m.timed.steps[m.timed.steps["drafts"] > 0]
+    if drafting.empty:
+        return m.priced(good / today, f"{assumption} at today's step time", evidence)
+    drafting_ms = float(drafting["step_ns"].mean()) / NS_PER_MS
+    return m.priced(good / today * m.budget.step_ms / drafting_ms, assumption, evidence)
+
+
+def _interconnect(m: Measurements) -> WhatIf | str:
+    transfer_ms, sums = m.budget.parts_ms["transfer"], m.timed.collective_sums
+    if transfer_ms is None:
+        return "collectives are not measured"
+    latency_us, gb_per_s = m.references.link_latency_us, m.references.link_gb_per_s
+    good_ns = sums["calls"] * (latency_us * 1000 + sums["bytes"] / gb_per_s)
+    saved_ns = float(np.maximum(sums["transfer_ns"] - good_ns, 0).sum())
+    calls = float(sums["calls"].sum()) / m.budget.steps
+    return m.saving(
+        saved_ns / m.budget.steps / NS_PER_MS,
+        f"a link of {latency_us:g} µs and {gb_per_s:g} GB/s",
+        f"transfer takes {m.share(transfer_ms)}, in {calls:.0f} collectives",
+        m.budget.transfer_is_upper_bound,
+    )
+
+
+def _rank_skew(m: Measurements) -> WhatIf | str:
+    wait_ms = m.budget.parts_ms["rank_wait"]
+    if wait_ms is None:
+        return "collectives are not measured"
+    evidence = f"ranks wait for each other for {m.share(wait_ms)}"
+    return m.saving(wait_ms, "ranks that never wait for each other", evidence)
+
+
+def _draft_cost(m: Measurements) -> WhatIf | str:
+    draft_ms, verify_ms = m.budget.phase_ms["draft"], m.budget.phase_ms["verify"]
+    if draft_ms is None or verify_ms is None:
+        return "drafting and verifying are not both measured"
+    share = max(
+        m.references.draft_share * (m.acceptance.draft_depth or 0), m.references.draft_floor
+    )
+    assumption = f"drafting at {share:.0%} of the verify time"
+    return m.saving(draft_ms - share * verify_ms, assumption, f"drafting takes {m.share(draft_ms)}")
+
+
+def _verify_cost(m: Measurements) -> WhatIf | str:
+    verify_ms = m.budget.parts_ms["verify"]
+    if verify_ms is None or m.budget.parts_ms["transfer"] is None:
+        return "verifying is not measured apart from its collectives"
+    if m.baseline is None or m.baseline.without_collectives_ms is None:
+        return "it needs a plain step's time without its collectives; add --baseline RECORDING"
+    if m.budget.tokens is None or m.budget.tokens > MOST_TOKENS_FOR_CHEAP_VERIFY:
+        return f"it is not priced above {MOST_TOKENS_FOR_CHEAP_VERIFY} tokens a step"
+    plain_ms, ratio = m.baseline.without_collectives_ms, m.references.verify_ratio
+    return m.saving(
+        verify_ms - ratio * plain_ms,
+        f"verifying at {ratio:g} times a plain step",
+        f"verifying takes {verify_ms:.2f} ms, and a plain step {plain_ms:.2f} ms",
+    )
+
+
+def _host(m: Measurements) -> WhatIf | str:
+    host_ms, sample_ms = m.budget.parts_ms["host"], m.budget.parts_ms["sample"]
+    if host_ms is None or sample_ms is None:
+        return "host work and sampling are not measured"
+    share, step_ms = m.references.host_share, m.budget.step_ms
+    good_step_ms = (step_ms - host_ms - sample_ms) / (1 - share)
+    return m.saving(
+        step_ms - good_step_ms,
+        f"host work and sampling at {share:.0%} of the step",
+        f"host work and sampling take {m.share(host_ms + sample_ms)}",
+    )
+
+
+def _draft_length(_: Measurements) -> str:
+    return "this version does not price it; record again with a shorter draft and compare tok/s"
+
+
+PRICERS: dict[str, Callable[[Measurements], WhatIf | str]] = {
+    "proposer": _proposer,
+    "interconnect": _interconnect,
+    "rank-skew": _rank_skew,
+    "draft-cost": _draft_cost,
+    "verify-cost": _verify_cost,
+    "host": _host,
+    "draft-length": _draft_length,
+}

@@ -1,0 +1,36 @@
+"""The `specprof` command. The verbs import what they need late, to keep `--help` quick."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from specprof import __version__
+from specprof.commands.attach import attach
+from specprof.commands.demo import demo
+from specprof.commands.export import export
+from specprof.commands.report import report
+from specprof.commands.view import view
+from specprof.errors import SpecprofError
+
+USER_ERROR = 2
+
+
+@click.group(
+    commands=[attach, demo, report, view, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="specprof")
+def verbs() -> None:
+    """Show where each step of a speculative-decoding server goes, and what limits its tok/s."""
+
+
+def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a terminal need not know "µ"
+    try:
+        verbs(prog_name="specprof")
+    except SpecprofError as error:
+        click.echo(f"specprof: {error}", err=True)
+        sys.exit(USER_ERROR)

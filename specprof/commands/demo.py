@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import click
+
+from specprof.commands.options import (
+    Judge,
+    Number,
+    RecordOptions,
+    record_options,
+    verdict_options,
+)
+from specprof.errors import SpecprofError
+from specprof.samples import DEFAULT_MODEL
+
+HEADLESS_DURATION_S = 30.0
+
+
+@click.command()
+@click.option(
+    "--traffic",
+    type=click.Choice(["copy", "open"]),
+    default="copy",
+    show_default=True,
+    help="Requests whose answers copy the prompt, or open questions.",
+)
+@click.option(
+    "--link-delay-ms",
+    type=Number(min=0, max=1000),
+    default=0.0,
+    metavar="MS",
+    help="Slow each all-reduce down by this much.",
+)
+@click.option("--model", default=DEFAULT_MODEL, show_default=True, help="A hub name or a folder.")
+@record_options
+@verdict_options
+def demo(
+    traffic: str, link_delay_ms: float, model: str, options: RecordOptions, judge: Judge
+) -> None:
+    """Start a real two-rank server on the CPU, send it traffic, and attach to it.
+
+    It runs until you quit the dashboard, or for 30 seconds without one.
+    """
+    missing = [name for name in ("torch", "transformers", "accelerate") if not find_spec(name)]
+    if missing:
+        raise SpecprofError(
+            f"the demo needs {' and '.join(missing)}. "
+            "In specprof's folder, run: pip install '.[demo]'"
+        )
+    from specprof.commands.live import output_path, record_and_report, say, stop_signals
+    from specprof.samples.launcher import running_server, sample_command
+    from specprof.samples.traffic import steady_traffic
+
+    if options.headless and options.duration_s is None:
+        options = replace(options, duration_s=HEADLESS_DURATION_S)
+    path = output_path(options)
+    say(f"starting {model} on two ranks. The first run downloads it.")
+    command = sample_command(model, link_delay_ms)
+    with stop_signals() as stop, running_server(command, 2, lambda: stop.requested) as server:
+        if server is not None:
+            say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
+            with steady_traffic(server.port, traffic):
+                record_and_report(server.pids[0], path, options, judge, stop)

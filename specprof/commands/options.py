@@ -1,0 +1,154 @@
+"""Options that several verbs share."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from specprof.analysis.references import References
+from specprof.errors import SpecprofError
+
+if TYPE_CHECKING:
+    from specprof.analysis.report import Report
+    from specprof.recording.reader import Recording
+
+Command = Callable[..., None]
+FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
+
+
+class Number(click.FloatRange):
+    """click's ranges let NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+POSITIVE = Number(min=1e-6)
+REFERENCE_NAMES = {field.name.replace("_", "-"): field.name for field in fields(References)}
+
+
+@dataclass(frozen=True)
+class Judge:
+    """How to judge a recording."""
+
+    baseline: Recording | float | None
+    references: References
+
+    def __call__(self, recording: Recording) -> Report:
+        from specprof.analysis.report import analyse
+
+        return analyse(recording, self.baseline, self.references)
+
+    def leniently(self, recording: Recording) -> Report:
+        """For a recording being made: a baseline that does not fit yet is a note, not an error."""
+        try:
+            return self(recording)
+        except SpecprofError as error:
+            report = replace(self, baseline=None)(recording)
+            notices = [*report.facts.notices, f"the baseline was not used: {error}".rstrip(".")]
+            return replace(report, facts=replace(report.facts, notices=notices))
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    output: Path | None
+    force: bool
+    duration_s: float | None
+    headless: bool
+
+
+def verdict_options(command: Command) -> Command:
+    """Give the command a `judge`."""
+
+    @click.option("--baseline", type=FILE, metavar="FILE", help="A recording with speculation off.")
+    @click.option(
+        "--baseline-tps",
+        type=POSITIVE,
+        metavar="N",
+        help="tok/s with speculation off, over all requests, under the same load.",
+    )
+    @click.option(
+        "--good",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help=f"Change what the what-ifs assume: {', '.join(REFERENCE_NAMES)}.",
+    )
+    @functools.wraps(command)
+    def with_judge(
+        baseline: Path | None, baseline_tps: float | None, good: tuple[str, ...], **others: Any
+    ) -> None:
+        if baseline is not None and baseline_tps is not None:
+            raise SpecprofError("give --baseline or --baseline-tps, not both.")
+        references = _references(good)
+        plain = baseline_tps if baseline is None else open_recording(baseline)
+        command(judge=Judge(plain, references), **others)
+
+    return with_judge
+
+
+def record_options(command: Command) -> Command:
+    """Give the command its `options`."""
+
+    @click.option("-o", "--output", type=FILE, metavar="FILE", help="Default: a timestamped name.")
+    @click.option("--force", is_flag=True, help="Overwrite the output file.")
+    @click.option("--duration", type=POSITIVE, metavar="SECONDS", help="Stop after this long.")
+    @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
+    @functools.wraps(command)
+    def with_options(
+        output: Path | None, force: bool, duration: float | None, headless: bool, **others: Any
+    ) -> None:
+        options = RecordOptions(output, force, duration, headless or not has_terminal())
+        command(options=options, **others)
+
+    return with_options
+
+
+def has_terminal() -> bool:
+    import os
+
+    return os.isatty(0) and os.isatty(1) and os.isatty(2)
+
+
+def open_recording(path: Path) -> Recording:
+    from specprof.recording.reader import Recording
+
+    recording = Recording(path)
+    if recording.damaged:
+        warn_of_damage(recording)
+    return recording
+
+
+def warn_of_damage(recording: Recording) -> None:
+    click.echo(
+        f"specprof: {recording.path} is damaged. Using the {len(recording.steps):,} steps that "
+        "can still be read; the file was left unchanged.",
+        err=True,
+    )
+
+
+def _references(assignments: tuple[str, ...]) -> References:
+    values = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        if name not in REFERENCE_NAMES:
+            raise SpecprofError(f"--good has no {name!r}. It takes {', '.join(REFERENCE_NAMES)}.")
+        limit = 1 if name in ("acceptance", "host-share") else 1e9
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < limit:
+            raise SpecprofError(f"--good {name} takes a number above 0 and below {limit:,.0f}.")
+        values[REFERENCE_NAMES[name]] = value
+    return References(**values)

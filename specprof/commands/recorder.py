@@ -1,0 +1,121 @@
+"""The thread that moves records from a server's probes into a file."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from specprof import __version__
+from specprof.collectors.attachment import Attachment, State
+from specprof.errors import SpecprofError
+from specprof.recording.facts import Facts
+from specprof.recording.writer import Writer
+
+POLL_S = 0.05
+WRITE_INTERVAL_S = 0.25
+IDLE_AFTER_S = 2.0
+HINT_AFTER_S = 15.0
+
+
+class Recorder(threading.Thread):
+    """Takes over the attachment. When the thread has ended, it is detached and the file whole."""
+
+    def __init__(
+        self,
+        attachment: Attachment,
+        path: Path,
+        overwrite: bool,
+        duration_s: float | None,
+        should_stop: Callable[[], bool],
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__(name="recorder")
+        self.attachment = attachment
+        self.error: BaseException | None = None
+        self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
+        self._started_at = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._last_rows_at = -IDLE_AFTER_S
+        self._said: set[str] = set()
+        try:
+            self._writer = Writer(path, overwrite)
+            self._writer.append({}, self._facts())
+        except BaseException:
+            attachment.detach()
+            raise
+
+    @property
+    def status(self) -> str:
+        if self.attachment.has_ended:
+            return self.attachment.cause
+        is_idle = time.monotonic() - self._last_rows_at > IDLE_AFTER_S
+        if self.attachment.state is State.RECORDING and is_idle:
+            return State.ARMED.value
+        return self.attachment.state.value
+
+    def run(self) -> None:
+        try:
+            try:
+                ended = self._record()
+            finally:
+                last_rows = self.attachment.detach()
+            self._writer.append(last_rows, replace(self._facts(), ended=ended))
+            if self.attachment.state is State.FAILED:
+                raise SpecprofError(
+                    f"{self.attachment.cause}. The server was left running and unhooked, and "
+                    f"what was recorded is in {self._writer.path}."
+                )
+        except BaseException as error:
+            self.error = error
+        finally:
+            self._writer.close()
+
+    def _record(self) -> str:
+        attachment, counted_from = self.attachment, time.monotonic()
+        was_recording = False
+        while True:
+            rows = attachment.poll()
+            self._writer.append(rows, self._facts())
+            now = time.monotonic()
+            if rows:
+                self._last_rows_at = now
+            if attachment.has_ended:
+                return attachment.cause
+            if attachment.state is State.RECORDING and not was_recording:
+                was_recording, counted_from = True, now
+            self._announce(now - counted_from)
+            if self._duration_s is not None and now - counted_from >= self._duration_s:
+                return "the duration passed"
+            for _ in range(round(WRITE_INTERVAL_S / POLL_S) if was_recording else 1):
+                if self._should_stop():
+                    return "stopped by the user"
+                time.sleep(POLL_S)
+
+    def _announce(self, waited_s: float) -> None:
+        attachment, lines = self.attachment, []
+        if attachment.state is State.RECORDING:
+            facts = attachment.facts
+            ranks = f"{attachment.rank_count} rank{'' if attachment.rank_count == 1 else 's'}"
+            lines.append(
+                f"recording {facts.engine} {facts.version}, {ranks}, to {self._writer.path}"
+            )
+            if self._last_rows_at < 0 and waited_s > 0:
+                lines.append(State.ARMED.value)
+        elif waited_s > WRITE_INTERVAL_S:
+            lines.append(attachment.state.value)
+            if attachment.state is State.ARMED and waited_s > HINT_AFTER_S:
+                lines.append(
+                    "if the server has traffic, its main thread is blocked for good: "
+                    "attach again with --wake"
+                )
+        for line in lines:
+            if line not in self._said:
+                self._said.add(line)
+                self._say(line)
+
+    def _facts(self) -> Facts:
+        facts = self.attachment.facts
+        return replace(facts, started_at=self._started_at, specprof_version=__version__)

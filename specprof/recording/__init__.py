@@ -1,0 +1,1 @@
+"""The .specprof file. docs/recording.md describes it."""

@@ -1,0 +1,165 @@
+"""Reading the SQLite file, and as much of it as can be read where it is damaged."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from specprof.errors import SpecprofError
+from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
+from specprof.recording.facts import plain_text
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+HEADER_BYTES = 100
+MOST_MISSES = 5000  # consecutive lost blocks after which the rest of a table counts as gone
+# Python raises the last two for damaged text and lengths.
+DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
+
+
+class Database:
+    """One consistent view of the file, which is never written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged = False
+        # Closing any descriptor of a file drops this process's locks on it. So while the file
+        # may be being written, which leaves a log beside it, only SQLite may open it.
+        has_log = os.path.isfile(path) and os.path.exists(f"{os.path.realpath(path)}-wal")
+        if not has_log:
+            self._check_header()
+        try:
+            self._db = self._connect(has_log)
+        except DAMAGE as error:
+            raise self.unreadable(plain_text(str(error))) from None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def unreadable(self, cause: str) -> SpecprofError:
+        return SpecprofError(
+            f"{self.path} is damaged, and no step in it can be read ({cause}). It was left "
+            "unchanged. If it is a copy, copy it again, with any -wal file beside it."
+        )
+
+    def facts(self) -> dict[str, Any]:
+        facts = {}
+        for name, text in self._small_table("facts", "name, json"):
+            try:
+                facts[name] = json.loads(text)
+            except (ValueError, TypeError, RecursionError):
+                self.damaged = True
+        return facts
+
+    def column_names(self) -> dict[str, list[str]]:
+        rows = self._small_table("columns", "table_name, names")
+        return {table: str(names).split(",") for table, names in rows}
+
+    def newest_step(self) -> int:
+        rows = self._small_table("steps", "max(last_step)")
+        return rows[0][0] if rows and isinstance(rows[0][0], int) else 0
+
+    def blocks(self, table: str, first_step: int) -> Iterator[bytes]:
+        if table not in self._tables:
+            self.damaged = True
+            return
+        where = f"WHERE last_step >= {first_step}" if first_step else ""
+        block_id = 0
+        try:
+            for found_id, data in self._db.execute(f"SELECT id, data FROM {table} {where}"):
+                block_id = found_id
+                yield data
+        except DAMAGE:
+            self.damaged = True
+            if not first_step:
+                yield from self._salvage(table, block_id)
+
+    def _salvage(self, table: str, block_id: int) -> Iterator[bytes]:
+        """A scan ends at the first bad page. Asking for each block by its id gets past it."""
+        misses = 0
+        while misses < MOST_MISSES and block_id < 2**62:
+            block_id, misses = block_id + 1, misses + 1
+            try:
+                query = f"SELECT data FROM {table} WHERE id = ?"
+                found = self._db.execute(query, (block_id,)).fetchone()
+            except DAMAGE:
+                continue
+            if found:
+                misses = 0
+                yield found[0]
+
+    def _small_table(self, table: str, columns: str) -> list[Any]:
+        try:
+            if table in self._tables:
+                return self._db.execute(f"SELECT {columns} FROM {table} LIMIT 256").fetchall()
+        except DAMAGE:
+            pass
+        self.damaged = True
+        return []
+
+    def _check_header(self) -> None:
+        path = self.path
+        if os.path.exists(path) and not path.is_file():
+            raise SpecprofError(f"{path} is not a regular file. Name a .specprof recording.")
+        try:
+            with path.open("rb") as file:
+                header = file.read(HEADER_BYTES)
+        except FileNotFoundError:
+            raise SpecprofError(f"{path} does not exist. Check the name.") from None
+        except OSError as error:
+            raise SpecprofError(f"cannot read {path}: {error.strerror}.") from None
+        if not header:
+            raise self.unreadable("it is empty")
+        if header.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+            raise SpecprofError(f"{path} is compressed. Unpack it first.")
+        if header.startswith(SQLITE_MAGIC[:15]) and (
+            len(header) < HEADER_BYTES or not header.startswith(SQLITE_MAGIC)
+        ):
+            raise self.unreadable("its header is broken")
+        is_sqlite = header.startswith(SQLITE_MAGIC)
+        self._check_format(_word(header, 68) if is_sqlite else 0, _word(header, 60))
+
+    def _check_format(self, application_id: int, version: int) -> None:
+        if application_id != APPLICATION_ID:
+            raise SpecprofError(
+                f"{self.path} is not a specprof recording, or its start is damaged. "
+                "`specprof attach` makes one."
+            )
+        if version > FORMAT_VERSION:
+            raise SpecprofError(
+                f"{self.path} has format {version}, and this specprof reads up to "
+                f"{FORMAT_VERSION}. Upgrade specprof."
+            )
+
+    def _connect(self, has_log: bool) -> sqlite3.Connection:
+        try:
+            # A file at rest needs no lock and no helper file, so its folder may be read-only.
+            return self._open("mode=ro" if has_log else "immutable=1", tolerant=False)
+        except DAMAGE:
+            self.damaged = True
+            return self._open("immutable=1", tolerant=True)
+
+    def _open(self, options: str, tolerant: bool) -> sqlite3.Connection:
+        db = sqlite3.connect(f"{self.path.resolve().as_uri()}?{options}", uri=True)
+        try:
+            db.execute("PRAGMA trusted_schema = OFF")
+            db.execute("PRAGMA cell_size_check = ON")
+            if tolerant:  # this also makes SQLite accept a file shorter than its header says
+                db.execute("PRAGMA writable_schema = ON")
+            db.execute("BEGIN")
+            marks = (db.execute(f"PRAGMA {mark}") for mark in ("application_id", "user_version"))
+            self._check_format(*(cursor.fetchone()[0] for cursor in marks))
+            # A view by one of our names could run for ever.
+            query = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'"
+            self._tables = {name for (name,) in db.execute(query)}
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _word(header: bytes, offset: int) -> int:
+    return int.from_bytes(header[offset : offset + 4], "big")

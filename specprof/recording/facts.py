@@ -1,0 +1,74 @@
+"""What a recording knows besides its steps. It comes from a server or a file, so it is checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+LONGEST_TEXT = 400
+MOST_ITEMS = 64
+DEEPEST_DRAFT = 4096
+
+Setting = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Facts:
+    engine: str | None = None
+    version: str | None = None
+    method: str | None = None  # None where speculation is off
+    draft_depth: int | None = None
+    model: str | None = None
+    device: str | None = None
+    python: str | None = None
+    ranks: int | None = None  # of the server, recorded or not
+    settings: dict[str, Setting] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)  # why a part was not timed
+    lost_steps: int = 0
+    started_at: str | None = None
+    ended: str | None = None  # why; None while recording, and after a crash
+    specprof_version: str | None = None
+
+    def updated(self, untrusted: Mapping[str, Any]) -> Facts:
+        """Take the known keys whose values have the right type."""
+        changes: dict[str, Any] = {}
+        for name, value in untrusted.items():
+            if name in TEXTS and isinstance(value, str):
+                changes[name] = plain_text(value)
+            elif name in COUNTS and type(value) is int and 0 <= value <= COUNTS[name]:
+                changes[name] = value
+            elif name == "notices" and isinstance(value, list):
+                changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
+            elif name in ("settings", "absent") and isinstance(value, dict):
+                changes[name] = {
+                    plain_text(key): plain_text(item) if isinstance(item, str) else item
+                    for key, item in list(value.items())[:MOST_ITEMS]
+                    if isinstance(item, str) or (name == "settings" and _is_number(item))
+                }
+        return replace(self, **changes)
+
+
+TEXTS = (
+    "engine",
+    "version",
+    "method",
+    "model",
+    "device",
+    "python",
+    "started_at",
+    "ended",
+    "specprof_version",
+)
+COUNTS = {"draft_depth": DEEPEST_DRAFT, "ranks": 2**20, "lost_steps": 2**62}
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def plain_text(text: str) -> str:
+    """One short line that cannot steer a terminal."""
+    return "".join(c if c.isprintable() else " " for c in text[:LONGEST_TEXT])

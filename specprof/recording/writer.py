@@ -1,0 +1,117 @@
+"""Writing a recording while it can be read."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from specprof import files
+from specprof.errors import SpecprofError
+from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
+from specprof.recording.facts import Facts
+from specprof.records import TABLES
+
+# An hour of 8 ranks makes hundreds of millions. Older ones remain as `collective_sums`.
+KEPT_COLLECTIVES = 2_000_000
+CHECKPOINT_INTERVAL_S = 1.0
+BUSY_TIMEOUT_S = 2.0
+
+
+class Writer:
+    def __init__(
+        self, path: Path, overwrite: bool = False, kept_collectives: int = KEPT_COLLECTIVES
+    ) -> None:
+        self.path = path
+        self._facts: Facts | None = None
+        self._kept_collectives = kept_collectives
+        self._collective_blocks: deque[tuple[int | None, int]] = deque()  # ids and sizes
+        self._collective_count = 0
+        self._checkpointed_at = 0.0
+        files.create(path, overwrite)
+        with self._explained():
+            self._db = sqlite3.connect(
+                path.absolute(), BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            )
+            with self._transaction():
+                self._create_tables()
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def append(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
+        """Commit new rows, all or none."""
+        with self._explained():
+            if facts != self._facts or any(tables.values()):
+                with self._transaction():
+                    for name, arrays in tables.items():
+                        if arrays:
+                            self._insert(name, np.concatenate(arrays))
+                    if facts != self._facts:
+                        values = [(k, json.dumps(v)) for k, v in asdict(facts).items()]
+                        self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
+                self._facts = facts
+            # After a crash people copy the main file alone, so keep that nearly whole.
+            if time.monotonic() - self._checkpointed_at > CHECKPOINT_INTERVAL_S:
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                self._checkpointed_at = time.monotonic()
+
+    def close(self) -> None:
+        """Leave a single file. If a reader prevents that, the file is whole all the same."""
+        deadline = time.monotonic() + BUSY_TIMEOUT_S
+        while time.monotonic() < deadline:
+            with suppress(sqlite3.Error):
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                self._db.execute("PRAGMA journal_mode = DELETE")
+                break
+            time.sleep(0.05)
+        self._db.close()
+
+    def _create_tables(self) -> None:
+        execute = self._db.execute
+        execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
+        execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
+        for name, columns in TABLES.items():
+            execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
+            execute(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB)")
+            execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
+
+    def _insert(self, name: str, rows: Rows) -> None:
+        for start in range(0, len(rows), MOST_ROWS):
+            block = rows[start : start + MOST_ROWS]
+            values = (int(block[:, 0].max()), pack(block))
+            cursor = self._db.execute(f"INSERT INTO {name} VALUES (NULL, ?, ?)", values)
+            if name == "collectives":
+                self._collective_blocks.append((cursor.lastrowid, len(block)))
+                self._collective_count += len(block)
+                self._drop_old_collectives()
+
+    def _drop_old_collectives(self) -> None:
+        while self._collective_count - self._collective_blocks[0][1] >= self._kept_collectives:
+            block_id, size = self._collective_blocks.popleft()
+            self._db.execute("DELETE FROM collectives WHERE id = ?", (block_id,))
+            self._collective_count -= size
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN")
+        with self._db:
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise SpecprofError(
+                f"cannot write {self.path}: {error}. What was written before is kept. "
+                "Free some space, or give -o a file on a local disk."
+            ) from None

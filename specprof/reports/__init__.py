@@ -1,0 +1,1 @@
+"""Formats for the results of an analysis. They compute nothing."""

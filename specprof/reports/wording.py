@@ -1,0 +1,93 @@
+"""The phrases that the text report and the dashboard share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from specprof.analysis.report import Report
+from specprof.analysis.what_if import WhatIf
+
+NOT_MEASURED = "not measured"
+SIDE_BY_SIDE = ("proposer", "interconnect")
+
+
+def figure(value: float | None, style: str, unit: str = "") -> str:
+    return NOT_MEASURED if value is None else f"{value:{style}}{unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def bar(share: float, width: int, full: str = "█") -> str:
+    return full * round(min(max(share, 0.0), 1.0) * width)
+
+
+def server_line(report: Report) -> str:
+    facts = report.facts
+    parts = [" ".join(filter(None, [facts.engine, facts.version])), facts.model, facts.method]
+    if facts.ranks:
+        parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
+    return ", ".join(filter(None, parts))
+
+
+def rate(report: Report) -> str:
+    budget = report.budget
+    if budget is None:
+        return NOT_MEASURED
+    return (
+        f"{budget.tokens_per_s:.1f} ({budget.tokens_per_s_per_request:.1f} a request, "
+        f"at batch {budget.batch:.1f})"
+    )
+
+
+def speedup(report: Report) -> str:
+    baseline = report.baseline
+    if baseline is None:
+        return NOT_MEASURED
+    origin = {"given": "from the given tok/s", "recording": "from the baseline recording"}.get(
+        baseline.origin, f"estimated from {baseline.origin}"
+    )
+    return f"{baseline.speedup:.2f}x, break-even {baseline.break_even:.2f} tokens a step ({origin})"
+
+
+def gain(price: WhatIf | None) -> str:
+    if price is None:
+        return NOT_MEASURED
+    bound = "at most " if price.is_upper_bound else ""
+    return f"{bound}{price.gain:.2f}x, {price.tokens_per_s:.1f} tok/s"
+
+
+def budget_rows(report: Report) -> list[tuple[str, str, float | None]]:
+    """Each part's name, its time in words, and its share of the step."""
+    budget = report.budget
+    if budget is None:
+        return []
+    rows: list[tuple[str, str, float | None]] = []
+    for name, ms in budget.parts_ms.items():
+        text = figure(ms, ".3f" if ms and ms < 0.1 else ".2f", " ms")
+        if budget.transfer_is_upper_bound:
+            text = {"transfer": "≤ ", "rank_wait": "≥ "}.get(name, "") + text
+        rows.append((name.replace("_", " "), text, None if ms is None else ms / budget.step_ms))
+    return rows
+
+
+def gaps(report: Report) -> list[str]:
+    """What is not measured, once for each reason."""
+    names_by_reason = defaultdict(list)
+    for name, reason in report.not_measured.items():
+        label = name.removeprefix("what_if.") + (" gain" if name.startswith("what_if.") else "")
+        names_by_reason[reason].append({"step_ms": "step time"}.get(label, label))
+    return [f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
+
+
+def notices(report: Report) -> list[str]:
+    lines = [f"{text[:1].upper()}{text[1:]}." for text in report.facts.notices]
+    parts_ms = report.budget.parts_ms if report.budget else {}
+    if parts_ms.get("verify") is not None and parts_ms["transfer"] is None:
+        lines.append("Draft and verify contain their collectives.")
+    if report.lost_steps:
+        lines.append(f"{counted(report.lost_steps, 'step')} lost; totals leave those out.")
+    if report.damaged:
+        lines.append("The file is damaged; the figures cover what could be read.")
+    return lines

@@ -1,0 +1,1 @@
+"""The dashboard. It shows the results of an analysis, and computes none."""
