@@ -129,8 +129,8 @@ def _by_titles(
             parent = _parent(process)
             key = parent if signature.head_title else (parent, title.groupdict().get("replica"))
             groups[key].append(process)
-    for key, group in groups.items():
-        if not signature.head_title or group[0] == key:  # ranks without their head serve nothing
+    for owner, group in groups.items():
+        if not signature.head_title or group[0] == owner:  # ranks without their head serve nothing
             yield group
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def timed_decode_steps(recording: Recording) -> Timed:
     # A step of several ranks has collectives: where none was seen, they were hidden.
     known["collectives"] = steps["collectives_ns"].notna()
     if (recording.facts.ranks or 1) > 1 or len(sums):
-        in_model = sums["phase"].isin(["draft", "verify"]) | ~known["verify"].any()
+        in_model = sums["phase"].isin(["draft", "verify"]) | (not known["verify"].any())
         known["collectives"] &= steps["step"].isin(sums.loc[in_model, "step"])
 
     measured = {name for name, mask in known.items() if mask.sum() * 2 > len(steps)}
@@ -103,9 +104,7 @@ def measure_budget(timed: Timed) -> Budget | None:
         phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
         transfer_is_upper_bound=has_collectives and bool((sums["ranks_missing"] > 0).any()),
-        tokens_per_s_over_time=[
-            _tokens_per_s(steps.iloc[a:b]) for a, b in zip(edges[:-1], edges[1:], strict=True)
-        ],
+        tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],
     )
 
 

@@ -102,7 +102,7 @@ class Recorder(threading.Thread):
             lines.append(
                 f"recording {facts.engine} {facts.version}, {ranks}, to {self._writer.path}"
             )
-            if self._last_rows_at < 0 and waited_s > 0:
+            if self._last_rows_at < 0 and waited_s > IDLE_AFTER_S:
                 lines.append(State.ARMED.value)
         elif waited_s > WRITE_INTERVAL_S:
             lines.append(attachment.state.value)

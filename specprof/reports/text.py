@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from itertools import zip_longest
 
 from specprof.analysis.report import Report
 from specprof.reports import wording
@@ -73,15 +74,13 @@ def _what_ifs(report: Report) -> list[str]:
     if report.budget is None:
         return []
     pair = [report.what_if[cause] for cause in SIDE_BY_SIDE]
-    rows = [
-        SIDE_BY_SIDE,
-        [gain(price) for price in pair],
-        [price.assumption if price else "" for price in pair],
+    columns = [
+        [cause, gain(price), *textwrap.wrap(price.assumption if price else "", COLUMN_WIDTH)]
+        for cause, price in zip(SIDE_BY_SIDE, pair, strict=True)
     ]
     lines = ["What if one part were good? (estimates)"]
-    lines += [
-        f"  {left:<{COLUMN_WIDTH}}  {right}".rstrip() for left, right in rows if left or right
-    ]
+    for left, right in zip_longest(*columns, fillvalue=""):
+        lines.append(f"  {left:<{COLUMN_WIDTH}}  {right}".rstrip())
     others = [
         _line(cause, f"{gain(price)} with {price.assumption}")
         for cause, price in report.what_if.items()

@@ -36,17 +36,17 @@ def hooks(mixin: Any, installer: Hooks) -> Iterator[Hook]:
     yield Watch(mixin, "_assisted_decoding", loop.start_request)
     yield Watch(mixin, "_sample", loop.start_request)
     module = sys.modules["transformers.generation.candidate_generator"]
-    for drafter in set(_subclasses(module.CandidateGenerator)):
+    for drafter in set(_with_subclasses(module.CandidateGenerator)):
         if "get_candidates" in vars(drafter):
             yield Watch(drafter, "get_candidates", loop.start_draft, loop.end_draft)
         if "update_candidate_strategy" in vars(drafter):
             yield Watch(drafter, "update_candidate_strategy", loop.count_draft)
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _with_subclasses(base: type[Any]) -> Iterator[type[Any]]:
+    yield base
     for subclass in base.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
+        yield from _with_subclasses(subclass)
 
 
 def _called_by_drafter() -> bool:
@@ -83,6 +83,8 @@ class Loop:
         if lane.notes.pop("prefilled_ahead", False) and goes_on:
             return  # plain decoding samples its prefill in the loop's first turn
         if "step" in lane.notes:
+            if lane.notes.get("drafts"):
+                raise AttributeError("a draft did not reach a known update_candidate_strategy")
             self._count(0, 0)
         if goes_on:
             self._adopt(model)
@@ -98,6 +100,7 @@ class Loop:
     def start_draft(self, drafter: Any, *_: Any, **__: Any) -> bool:
         if not self._steps.enter(Phase.DRAFT):
             return False
+        self._steps.lane.notes["drafts"] = True
         name = type(drafter).__name__.replace("CandidateGenerator", "")
         self._steps.describe(method=METHODS.get(name, name.lower()))
         if name == "PromptLookup":

@@ -1,0 +1,59 @@
+import sys
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import settings
+
+from specprof.samples.launcher import ENVIRONMENT, running_server
+from tests.support.installs import build_wheel, install
+from tests.support.toy import SERVERS
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", action="store_true", help="add one real SGLang and one real vLLM")
+    parser.addoption("--matrix", action="store_true", help="add every real-engine configuration")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        mark = item.get_closest_marker("engine")
+        if mark is None or config.getoption("--matrix"):
+            return True
+        return config.getoption("--engines") and mark.kwargs["in_ci"]
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@contextmanager
+def planted_server(ranks, *flags):
+    environment = dict(ENVIRONMENT)
+    if "--cuda" in flags:
+        del environment["CUDA_VISIBLE_DEVICES"]
+    command = [sys.executable, str(SERVERS / "planted.py"), *flags]
+    with running_server(command, ranks, environment=environment) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """A two-rank transformers server that tests share."""
+    with planted_server(2) as server:
+        yield server
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.specprof"
+
+
+@pytest.fixture(scope="session")
+def installed_from_wheel(tmp_path_factory):
+    """The `specprof` command of a new environment outside the checkout."""
+    folder = tmp_path_factory.mktemp("wheel")
+    return install(folder, build_wheel(folder))

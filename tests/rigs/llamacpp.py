@@ -1,0 +1,93 @@
+"""llama.cpp from conda-forge: SmolLM2-360M, drafted by n-grams or SmolLM2-135M."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+
+from tests.rigs.base import (
+    HOST,
+    SLOTS,
+    Counts,
+    Engine,
+    Reply,
+    RigError,
+    Step,
+    options,
+    post,
+    require,
+    run,
+)
+
+
+class LlamaCpp(Engine):
+    name = "llamacpp"
+    versions = ("9222",)
+    methods = ("none", "ngram", "draft")
+    layers = 32
+
+    def check_host(self) -> None:
+        require("micromamba", "to install llama.cpp")
+
+    def steps(self) -> list[Step]:
+        prefix = self.home / "conda"
+        package = f"llama.cpp={self.version}=cpu*"
+        requirements = self.kit / "requirements.txt"
+
+        def install_server() -> None:
+            shutil.rmtree(prefix, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=self.home) as root:
+                where = ("--root-prefix", root, "--prefix", prefix)
+                run("micromamba", "create", "-qy", *where, "-c", "conda-forge", package)
+
+        def install_converter() -> None:
+            self.create_venv()
+            self.pip_install("-r", requirements)
+
+        return [
+            Step("server", prefix, [package], install_server),
+            Step("converter", self.venv, [requirements], install_converter),
+            self.models_step(),
+        ]
+
+    def command(self, method: str, tp: int, k: int, port: int) -> list[str]:
+        if tp != 1:
+            raise RigError("llama.cpp has no tensor parallelism on a CPU.")
+        words = [str(self.home / "conda/bin/llama-server")]
+        words += options(
+            host=HOST,
+            port=port,
+            model=self.models / "target.gguf",
+            threads=1,
+            ctx_size=1024 * SLOTS,
+            parallel=SLOTS,
+            cache_ram=0,
+            metrics=True,
+            no_webui=True,
+            offline=True,
+        )
+        if method == "ngram":
+            words += options(
+                spec_type="ngram-simple",
+                spec_ngram_simple_size_n=min(k, 3),  # drafts shorter than n are dropped
+                spec_ngram_simple_size_m=k,
+            )
+        elif method == "draft":
+            words += options(
+                spec_type="draft-simple",
+                model_draft=self.models / "draft.gguf",
+                spec_draft_n_max=k,
+                spec_draft_p_min=0,  # always draft k tokens, as the other engines do
+            )
+        return words
+
+    def generate(self, port: int, prompt: str, tokens: int) -> Reply:
+        body = {"n_predict": tokens, "temperature": 0, "ignore_eos": True}
+        reply = post(port, "/completion", prompt=prompt, cache_prompt=False, **body)
+        timings = reply["timings"]
+        counts = Counts(
+            timings["predicted_n"],
+            timings.get("draft_n", 0),
+            timings.get("draft_n_accepted", 0),
+        )
+        return Reply(reply["content"], counts)

@@ -1,0 +1,104 @@
+"""SGLang on a CPU: SmolLM2-135M, with a stand-in for its kernel package."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from tests.rigs.base import (
+    HOST,
+    PASSAGE,
+    SLOTS,
+    Counts,
+    Reply,
+    Step,
+    TorchEngine,
+    options,
+    post,
+)
+
+
+class Sglang(TorchEngine):
+    name = "sglang"
+    versions = ("1.0.1", "0.5.23")
+    methods = ("none", "ngram", "draft", "eagle3")
+    layers = 30
+
+    def steps(self) -> list[Step]:
+        files = [self.kit / "torchvision_without_ops.pth"]
+        files += sorted(self.kit.glob("sgl_kernel/*.py"))
+
+        def copy() -> None:
+            (site,) = self.venv.glob("lib/python*/site-packages")
+            (site / "sgl_kernel").mkdir(exist_ok=True)
+            for file in files:
+                shutil.copyfile(file, site / file.relative_to(self.kit))
+
+        stand_ins = Step("stand-ins", self.venv, files, copy)
+        return [self.packages_step(), stand_ins, self.models_step(PASSAGE)]
+
+    def environment(self, tp: int) -> dict[str, str]:
+        cpus = sorted(os.sched_getaffinity(0))
+        # torch's TCP rendezvous listens on every interface, so meet in a file instead.
+        rendezvous = self.home / "home" / f"rendezvous-{os.getpid()}"
+        rendezvous.unlink(missing_ok=True)
+        return {
+            "SGLANG_USE_CPU_ENGINE": "1",
+            "SGLANG_CPU_OMP_THREADS_BIND": "|".join(
+                str(cpus[rank % len(cpus)]) for rank in range(tp)
+            ),
+            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}",
+            "SGLANG_HOST_IP": HOST,
+            "HOST_IP": HOST,
+            "TORCHDYNAMO_DISABLE": "1",
+        }
+
+    def command(self, method: str, tp: int, k: int, port: int) -> list[str]:
+        words = [str(self.python), "-m", "sglang.launch_server"]
+        words += options(
+            host=HOST,
+            port=port,
+            model_path=self.models / "target",
+            tp_size=tp,
+            device="cpu",
+            dtype="float32",
+            context_length=1024,
+            max_total_tokens=1024 * SLOTS,
+            max_running_requests=SLOTS,
+            grammar_backend="none",
+            disable_overlap_schedule=True,
+            enable_metrics=True,
+            # Only intel_amx can verify on a CPU. As the general backend it is dropped
+            # on hosts without AMX; named per phase it stays, and calls sgl_kernel.
+            attention_backend="torch_native",
+            prefill_attention_backend="intel_amx",
+            decode_attention_backend="intel_amx",
+            speculative_draft_attention_backend="intel_amx",
+        )
+        if method == "ngram":
+            words += options(
+                speculative_algorithm="NGRAM",
+                speculative_num_draft_tokens=k + 1,
+                speculative_ngram_max_bfs_breadth=1,
+                speculative_ngram_capacity=100_000,
+            )
+        elif method != "none":
+            words += options(
+                speculative_algorithm="STANDALONE" if method == "draft" else "EAGLE3",
+                speculative_draft_model_path=self.models / method,
+                speculative_num_steps=k,
+                speculative_num_draft_tokens=k + 1,
+                speculative_eagle_topk=1,
+            )
+        return words
+
+    def generate(self, port: int, prompt: str, tokens: int) -> Reply:
+        params = {"max_new_tokens": tokens, "temperature": 0, "ignore_eos": True}
+        reply = post(port, "/generate", text=prompt, sampling_params=params)
+        info = reply["meta_info"]
+        counts = Counts(
+            info["completion_tokens"],
+            info.get("spec_num_proposed_drafts", 0),
+            info.get("spec_num_correct_drafts", 0),
+        )
+        return Reply(reply["text"], counts)

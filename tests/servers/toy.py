@@ -1,0 +1,131 @@
+"""A speculative loop with no dependencies, to try the injector and the probe on any Python.
+
+It answers one JSON line for each line of standard input. usage: toy.py busy|churn|queue|join
+"""
+
+import ctypes
+import json
+import math
+import os
+import queue
+import sys
+import threading
+import time
+
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+
+
+class Engine:
+    def __init__(self):
+        self.ready = "--loading" not in sys.argv
+        self.device = "cuda" if "--cuda" in sys.argv else "cpu"
+        self.steps = self.wrong = self.caught = 0
+        self.fail_verify = False
+
+    def step(self):
+        self.steps += 1
+        drafted = self.draft()
+        try:
+            total = self.verify(drafted)
+        except ZeroDivisionError:
+            self.caught += 1
+            return
+        self.wrong += total != EXPECTED
+        self.finish(drafted, self.steps % 4)
+
+    def draft(self):
+        return 3
+
+    def verify(self, drafted):
+        if self.fail_verify:
+            raise ZeroDivisionError
+        time.sleep(0.001)
+        return arithmetic()
+
+    def finish(self, drafted, accepted):
+        pass
+
+    def rest(self):
+        pass
+
+
+def arithmetic():
+    """Spends its time in libm, where an injector that lost the vector state would change it."""
+    return sum(math.sin(n) ** 2.5 if math.sin(n) > 0 else math.exp(-n / 99) for n in range(2000))
+
+
+EXPECTED = arithmetic()
+METHODS = dict(vars(Engine))
+engine = Engine()
+requests = queue.Queue()
+
+
+def is_hooked():
+    return any(map(callable, vars(engine).values())) or dict(vars(Engine)) != METHODS
+
+
+def status():
+    with open("/proc/self/maps") as maps:
+        shared = maps.read().count("memfd:specprof")
+    return {
+        "steps": engine.steps,
+        "wrong": engine.wrong,
+        "caught": engine.caught,
+        "hooked": is_hooked(),
+        "threads": len(os.listdir("/proc/self/task")),
+        "fds": len(os.listdir("/proc/self/fd")),
+        "shared": shared,
+        "traces": [name for name in (*vars(sys), *sys.modules, *globals()) if "specprof" in name],
+    }
+
+
+def fork_and_step():
+    child = os.fork()
+    if not child:
+        for _ in range(5):
+            engine.step()
+        os._exit(engine.wrong + is_hooked())
+    return os.waitpid(child, 0)[1]
+
+
+def answer_commands():
+    for line in sys.stdin:
+        command, answer = json.loads(line), {}
+        if "set" in command:
+            for name, value in command["set"].items():
+                setattr(engine, name, value)
+        if "run" in command:
+            requests.put(command["run"])
+            requests.join()
+        if "fork" in command:
+            answer["child_status"] = fork_and_step()
+        print(json.dumps({**status(), **answer}), flush=True)
+    os._exit(0)
+
+
+def serve_queue():
+    while True:
+        for _ in range(requests.get()):
+            engine.step()
+        engine.rest()
+        requests.task_done()
+
+
+def churn_heap():
+    while True:
+        [bytearray(600 + 37 * n) for n in range(200)]
+
+
+mode = sys.argv[1]
+threading.Thread(target=answer_commands, daemon=True).start()
+if mode == "churn":
+    for _ in range(2):
+        threading.Thread(target=churn_heap, daemon=True).start()
+if mode == "queue":
+    serve_queue()
+if mode == "join":
+    worker = threading.Thread(target=serve_queue)
+    worker.start()
+    worker.join()
+while True:
+    engine.step()

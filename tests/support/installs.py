@@ -1,0 +1,48 @@
+"""Installing the project as a user would, away from the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PROJECT = ("pyproject.toml", "README.md", "LICENSE", "specprof", "collectors", "samples", "tui")
+PIP = (sys.executable, "-m", "pip", "--quiet")
+
+
+def copy_project(folder):
+    source = folder / "source"
+    source.mkdir()
+    for name in PROJECT:
+        if (ROOT / name).is_dir():
+            shutil.copytree(
+                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        else:
+            shutil.copy(ROOT / name, source)
+    return source
+
+
+def build_wheel(folder):
+    source = copy_project(folder)
+    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, source], check=True)
+    shutil.rmtree(source)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def git_url(folder):
+    source = copy_project(folder)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for action in (["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
+        subprocess.run([*git, *action], check=True)
+    return f"git+{source.as_uri()}"
+
+
+def install(folder, requirement):
+    """Returns the command."""
+    venv = folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [*PIP, "--python", venv / "bin/python"]
+    subprocess.run([*pip, "install", "--no-compile", requirement], check=True)
+    return (str(venv / "bin/specprof"),)

@@ -1,0 +1,98 @@
+"""Recordings with known contents, made by the real assembler and writer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from specprof.collectors.assembler import Assembler
+from specprof.collectors.messages import Counts, Timing
+from specprof.recording.facts import Facts
+from specprof.recording.writer import Writer
+from specprof.records import ALL_PARTS, Op, Phase, StepKind
+
+MS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """Times are exclusive. Rank 0 waits twice `wait_ms` for the last rank, which works longer."""
+
+    draft_ms: float = 0.5
+    verify_ms: float = 9.0
+    transfer_ms: float = 0.1
+    wait_ms: float = 0.0
+    sample_ms: float = 0.2
+    host_ms: float = 0.2
+    calls: int = 10
+    drafted: int = 3
+    real_drafted: int | None = None
+    accepted: int = 2
+    batch: int = 1
+    context_tokens: int = 100
+    kind: StepKind = StepKind.DECODE
+    measured: int = ALL_PARTS
+
+    @property
+    def step_ns(self):
+        parts = (self.draft_ms, self.verify_ms, self.transfer_ms, self.wait_ms, self.sample_ms)
+        return round((sum(parts) + self.host_ms) * MS)
+
+    def counts(self, key, start_ns):
+        real = self.drafted if self.real_drafted is None else self.real_drafted
+        row = (self.context_tokens, 1, self.drafted, real, self.accepted, self.accepted + 1)
+        count = 0 if self.kind == StepKind.PREFILL else self.batch
+        rows = np.array([(n, *row) for n in range(count)], np.int64).reshape(count, 7)
+        shape = (self.batch, self.batch * (self.drafted + 1), self.batch * self.context_tokens)
+        return Counts(key, start_ns + self.step_ns - 1, start_ns - 1, self.kind, *shape, rows)
+
+    def timing(self, key, start_ns, rank, group_size=2):
+        verify_at = start_ns + round(self.draft_ms * MS)
+        verify_ns = round((self.verify_ms + self.transfer_ms + self.wait_ms) * MS)
+        spans = [
+            (Phase.DRAFT, start_ns, verify_at - start_ns),
+            (Phase.VERIFY, verify_at, verify_ns),
+            (Phase.SAMPLE, verify_at + verify_ns, round(self.sample_ms * MS)),
+        ]
+        calls = self.calls if group_size > 1 else 0
+        call_ns = round((self.transfer_ms + (2 * self.wait_ms if rank == 0 else 0)) * MS)
+        call_ns //= max(calls, 1)
+        collectives = [
+            (
+                Op.ALL_REDUCE,
+                7,
+                group_size,
+                10_000,
+                0,
+                Phase.VERIFY,
+                verify_at + n * call_ns,
+                call_ns,
+            )
+            for n in range(calls)
+        ]
+        return Timing(
+            key,
+            start_ns + self.step_ns,
+            start_ns,
+            0,
+            self.measured,
+            np.array(spans if self.measured else [], np.int64).reshape(-1, 3),
+            np.array(collectives if self.measured == ALL_PARTS else [], np.int64).reshape(-1, 8),
+        )
+
+
+def write_recording(path, steps, ranks=2, seen_ranks=None, block_steps=25, writer=None, **facts):
+    described = {"engine": "toy", "method": "ngram", "draft_depth": 3, "device": "cpu", **facts}
+    known = Facts(ranks=ranks, **described)
+    assembler, writer = Assembler(), writer or Writer(path)
+    assembler.rank_count = seen_ranks or ranks
+    now_ns = 1000 * MS
+    for key, step in enumerate(steps):
+        assembler.add_counts(step.counts(key, now_ns))
+        for rank in range(assembler.rank_count):
+            assembler.add_timing(rank, step.timing(key, now_ns, rank, ranks))
+        now_ns += step.step_ns
+        if (key + 1) % block_steps == 0:
+            writer.append(assembler.take(), known)
+    writer.append(assembler.take(), known)
+    writer.close()
+    return path

@@ -1,0 +1,82 @@
+"""Driving tests/servers/toy.py, and attaching to it with its own adapter."""
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from specprof.collectors.attachment import Attachment
+from specprof.collectors.discovery import Server
+from specprof.records import TABLES
+from tests.support.cli import wait_until
+
+SERVERS = Path(__file__).parents[1] / "servers"
+ADAPTER = (SERVERS / "toy_adapter.py").read_text()
+
+
+class Toy:
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+
+    def ask(self, **command):
+        print(json.dumps(command), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def footprint(self):
+        status = self.ask()
+        return {name: status[name] for name in ("hooked", "threads", "fds", "shared", "traces")}
+
+
+@contextmanager
+def toy_server(mode, *flags, python=sys.executable, prefix=()):
+    command = [*prefix, python, "-I", str(SERVERS / "toy.py"), mode, *flags]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            toy = Toy(process)
+            wait_until(lambda: toy.ask()["threads"] >= {"churn": 4, "join": 3}.get(mode, 2))
+            yield toy
+            assert process.poll() is None, process.stderr.read()
+        finally:
+            process.kill()
+            process.stdin.close()
+        assert process.stderr.read() == ""
+
+
+class Probed:
+    """An attachment that keeps its rows in memory."""
+
+    def __init__(self, pid, adapter=ADAPTER, **options):
+        self.attachment = Attachment(Server("toy", [psutil.Process(pid)]), adapter, **options)
+        self._tables = defaultdict(list)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._keep(self.attachment.detach())
+
+    def poll(self):
+        self._keep(self.attachment.poll())
+        return self.attachment.state
+
+    def wait_for(self, state):
+        wait_until(lambda: self.poll() is state)
+
+    def wait_for_steps(self, count):
+        wait_until(lambda: self.poll() and len(self._tables["step_times"]) >= count)
+
+    def table(self, name):
+        rows = [np.zeros((0, len(TABLES[name])), np.int64), *self._tables[name]]
+        return pd.DataFrame(np.concatenate(rows), columns=TABLES[name])
+
+    def _keep(self, tables):
+        for name, rows in tables.items():
+            self._tables[name] += rows

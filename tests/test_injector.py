@@ -1,0 +1,162 @@
+"""Getting into a process, and leaving no trace in it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from specprof.collectors.attachment import State
+from specprof.collectors.inject.injector import inject
+from specprof.errors import SpecprofError
+from tests.support.cli import wait_until
+from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
+from tests.support.toy import ADAPTER, Probed, toy_server
+
+pytestmark = needs_injector
+
+
+def signal_mask(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return [line for line in status if line.startswith(("SigBlk", "SigCgt", "TracerPid"))]
+
+
+@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+def test_cycles_under_load_change_nothing(version):
+    with toy_server("churn", python=find_python(version)) as toy:
+        before, mask = toy.footprint(), signal_mask(toy.pid)
+        for _ in range(3):
+            with Probed(toy.pid) as probed:
+                probed.wait_for_steps(3)
+                assert toy.ask()["hooked"]
+            assert probed.attachment.facts.python.startswith(version)
+            assert not toy.ask()["hooked"]
+            assert probed.table("step_times")["verify_ns"].min() >= 1_000_000
+        wait_until(lambda: toy.footprint() == before)
+        assert toy.ask()["wrong"] == 0
+        assert signal_mask(toy.pid) == mask
+
+
+def test_the_injected_text_is_unmapped():
+    def mapped_bytes():
+        maps = psutil.Process(toy.pid).memory_maps(grouped=False)
+        return sum(m.size for m in maps if m.path == "[anon]" and m.size < 256 * 1024)
+
+    with toy_server("busy") as toy:
+        sizes = []
+        for _ in range(6):
+            with Probed(toy.pid) as probed:
+                probed.wait_for(State.RECORDING)
+            wait_until(lambda: not toy.ask()["shared"])
+            sizes.append(mapped_bytes())
+        assert sizes[-1] <= sizes[1]
+
+
+def test_an_idle_server_is_armed_and_its_first_step_is_counted():
+    with toy_server("queue") as toy:
+        with Probed(toy.pid) as probed:
+            time.sleep(0.3)
+            assert probed.poll() is State.ARMED
+            toy.ask(run=8)
+            probed.wait_for(State.RECORDING)
+        assert probed.table("steps")["accepted"].tolist() == [1, 2, 3, 0] * 2
+        assert len(probed.table("step_times")) == 8
+
+
+def test_a_probe_that_starts_after_specprof_has_gone_does_nothing(tmp_path):
+    marker = tmp_path / "adapter-ran"
+    with toy_server("queue") as toy:
+        before = toy.footprint()
+        os.close(inject(toy.pid, f"open({str(marker)!r}, 'w').close()\n{ADAPTER}"))
+        assert toy.footprint() != before
+        assert not toy.ask(run=3)["hooked"]
+        wait_until(lambda: toy.footprint() == before)
+        assert not marker.exists()
+
+
+def test_wake_reaches_a_main_thread_that_never_runs_python():
+    with toy_server("join") as toy:
+        with Probed(toy.pid) as probed:
+            toy.ask(run=3)
+            assert probed.poll() is State.ARMED
+        with Probed(toy.pid, wake=True) as probed:
+            probed.wait_for(State.RECORDING)
+            toy.ask(run=3)
+        assert len(probed.table("steps")) == 3
+
+
+def test_a_full_pending_call_queue_is_reported_and_leaks_nothing():
+    with toy_server("queue") as toy:
+        fds = toy.ask()["fds"]
+        queued = 0
+
+        def fill():
+            nonlocal queued
+            for _ in range(40):
+                os.close(inject(toy.pid, ADAPTER))
+                queued += 1
+
+        with pytest.raises(SpecprofError, match="full queue"):
+            fill()
+        assert toy.ask()["fds"] == fds + queued
+        toy.ask(run=1)
+        wait_until(lambda: toy.ask()["fds"] == fds)
+
+
+def test_a_stopped_process_is_refused_and_stays_stopped():
+    with toy_server("busy") as toy:
+        process = psutil.Process(toy.pid)
+        process.suspend()
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        with pytest.raises(SpecprofError, match="kill -CONT"):
+            inject(toy.pid, ADAPTER)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        process.resume()
+        assert not toy.ask()["hooked"]
+
+
+def test_signals_during_injection_do_no_harm():
+    with toy_server("busy") as toy:
+        send = f"os.kill({toy.pid}, {signal.SIGWINCH:d})"
+        storm = f"import os, time\nwhile True: {send}; time.sleep(0.0002)"
+        with subprocess.Popen([sys.executable, "-c", storm]) as sender:
+            try:
+                for _ in range(3):
+                    with Probed(toy.pid) as probed:
+                        probed.wait_for_steps(2)
+            finally:
+                sender.kill()
+        assert toy.ask()["wrong"] == 0
+
+
+def test_ctrl_c_while_the_probe_loads_still_reaches_the_server():
+    slow_adapter = f"import os, time; os.kill(os.getpid(), 2); time.sleep(0.3)\n{ADAPTER}"
+    interrupted = pytest.raises(AssertionError, match="KeyboardInterrupt")
+    with interrupted, toy_server("busy") as toy, Probed(toy.pid, slow_adapter):
+        toy.process.wait(30)
+
+
+def test_a_process_that_is_not_python_is_refused():
+    with subprocess.Popen(["sleep", "60"]) as sleeper:
+        try:
+            with pytest.raises(SpecprofError, match="not a CPython"):
+                inject(sleeper.pid, ADAPTER)
+            assert sleeper.poll() is None
+        finally:
+            sleeper.kill()
+
+
+@needs_root
+def test_a_server_in_other_namespaces():
+    unshare = ("unshare", "--pid", "--mount", "--net", "--mount-proc", "--kill-child")
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("cannot make namespaces here")
+    with toy_server("busy", prefix=unshare) as toy:
+        (inner,) = psutil.Process(toy.pid).children()
+        with Probed(inner.pid) as probed:
+            probed.wait_for_steps(3)
+        assert not toy.ask()["hooked"]

@@ -1,0 +1,36 @@
+"""The installed product, away from the checkout."""
+
+from pathlib import Path
+
+import pytest
+
+from specprof.samples.traffic import send
+from tests.support import cli
+from tests.support.installs import git_url, install
+from tests.support.machine import needs_injector
+
+
+@pytest.fixture(scope="module")
+def installed_from_git(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("git")
+    return install(folder, git_url(folder))
+
+
+@needs_injector
+@pytest.mark.parametrize("source", ["installed_from_wheel", "installed_from_git"])
+def test_it_attaches_to_a_real_server(request, source, planted, path):
+    command = request.getfixturevalue(source)
+    with cli.attached(planted.pids[0], path, command=command, cwd=path.parent) as attach:
+        reply = send(planted.port, tokens=30)
+        attach.stop()
+        assert f"{reply['accepted']} of {reply['drafted']} drafted tokens" in attach.stdout
+    assert reply["accepted"] > 0
+
+
+def test_it_brings_no_torch_and_no_other_package_of_its_own(installed_from_wheel, tmp_path):
+    (site,) = Path(installed_from_wheel[0]).parents[1].glob("lib/python*/site-packages")
+    names = {entry.name for entry in site.iterdir()}
+    assert "specprof" in names
+    assert not names & {"torch", "transformers", "collectors", "tui", "samples", "tests"}
+    demo = cli.run("demo", command=installed_from_wheel, cwd=tmp_path)
+    cli.assert_user_error(demo, "needs torch", ".[demo]")
