@@ -61,7 +61,7 @@ class Assembler:
         step = self._pending[key]
         if step.counts is not None and len(step.timings) == self.rank_count:
             self._retire(key)
-            self._forget_uncounted(before_ns=min(t.start_ns for t in step.timings.values()))
+            self._forget_uncounted(min((t.start_ns for t in step.timings.values()), default=0))
         elif len(self._pending) > MOST_PENDING_STEPS:
             self._retire(next(iter(self._pending)))
 
@@ -73,7 +73,7 @@ class Assembler:
 
     def _retire(self, key: int) -> None:
         step = self._pending.pop(key)
-        if step.counts is not None and step.timings:
+        if step.counts is not None and (step.timings or self.rank_count == 0):
             has_every_rank = len(step.timings) == self.rank_count
             self._keep(timing_rows(step.number, step.counts, step.timings, has_every_rank))
 

@@ -132,7 +132,7 @@ class Attachment:
             except ValueError as error:
                 self._end(State.FAILED, f"process {link.process.pid} sent garbage: {error}")
         if all(link.state == ring.HOOKED for link in self._links):
-            self._assembler.rank_count = self.rank_count or None
+            self._assembler.rank_count = self.rank_count
         for link, record in sorted(records, key=lambda pair: pair[1].at_ns):
             try:
                 if isinstance(record, Timing):

@@ -48,10 +48,12 @@ def timing_rows(
         yield "collectives", _prefixed(timing.collectives, *where)
 
     ranks = list(timings.values())
-    if any(not timing.measured for timing in ranks):
+    if not ranks or any(not timing.measured for timing in ranks):
         # On an asynchronous device, only the arrival of results keeps time with the work.
         start_ns = counts.previous_at_ns
         if start_ns == ABSENT:
+            if not ranks:
+                return
             start_ns = min(timing.start_ns for timing in ranks)
         period = (start_ns, counts.at_ns - start_ns)
         yield "step_times", _row(step, Clock.RESULTS, *period, *[ABSENT] * 4)

@@ -36,7 +36,7 @@ def headline(report: Report) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_row("tok/s", _value(wording.rate(report)))
-    table.add_row("tokens per step", _value(figure(report.acceptance.tokens_per_step, ".2f")))
+    table.add_row("tokens per step", _value(wording.tokens_per_step(report)))
     if report.acceptance.speculating:
         table.add_row("speed-up", _value(wording.speedup(report), ""))
     return table

@@ -1,4 +1,4 @@
-"""The words in which an adapter says where to hook. docs/development.md has an example."""
+"""The words in which an adapter says where to hook. docs/development.md explains them."""
 
 from __future__ import annotations
 

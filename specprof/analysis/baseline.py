@@ -11,6 +11,7 @@ from specprof.analysis.budget import NS_PER_MS, Budget, Timed, timed_decode_step
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 
+OWN_STEPS = "draft-free steps"
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
 SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
@@ -19,10 +20,14 @@ SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
 @dataclass(frozen=True)
 class Baseline:
     step_ms: float
-    origin: str  # "given", "recording" or "draft-free steps"
+    origin: str  # "given", "recording" or OWN_STEPS
     speedup: float
     break_even: float  # the tokens per step at which speculation neither gains nor loses
     without_collectives_ms: float | None
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.origin == OWN_STEPS
 
 
 def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline:
@@ -38,7 +43,7 @@ def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baselin
 
 
 def from_own_steps(timed: Timed) -> Baseline | None:
-    return _compare(timed, timed, "draft-free steps")
+    return _compare(timed, timed, OWN_STEPS)
 
 
 def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Baseline:

@@ -67,13 +67,11 @@ def analyse(
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
     unpriced = {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
     share = prefill_share(recording)
-    steps = recording.steps["step"]
-    unreadable = int(steps.max()) + 1 - recording.first_step - len(steps) if len(steps) else 0
     return Report(
         facts=recording.facts,
-        steps=len(steps),
+        steps=len(recording.steps),
         first_step=recording.first_step,
-        lost_steps=recording.facts.lost_steps + max(unreadable, 0),
+        lost_steps=recording.facts.lost_steps + recording.unreadable_steps,
         damaged=recording.damaged,
         acceptance=acceptance,
         budget=budget,

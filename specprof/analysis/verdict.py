@@ -84,7 +84,7 @@ def decide(
     if not speculating:
         sentence = f"speculation is off, and {clause}"
     elif baseline is not None:
-        estimated = "an estimated " if baseline.origin == "draft-free steps" else ""
+        estimated = "an estimated " if baseline.is_estimate else ""
         advice = " (turn it off for now)" if baseline.speedup < LOSING_SPEEDUP else ""
         speed = f"{estimated}{baseline.speedup:.2f}x the speed of plain decoding{advice}"
         sentence = f"speculation gives {speed}, and {clause}"

@@ -76,7 +76,7 @@ def _proposer(m: Measurements) -> WhatIf | str:
         return "no draft was seen; record for longer"
     positions = min(depth, GOOD_DRAFTER_POSITIONS)
     good = sum(m.references.acceptance**position for position in range(positions + 1))
-    assumption = f"a drafter that gives {good:.2f} tokens a step"
+    assumption = f"a drafter at {good:.2f} tokens a step"
     evidence = f"{today:.2f} tokens a step"
     if m.acceptance.coverage is not None:
         evidence += f", with a real draft in {m.acceptance.coverage:.0%} of steps"
@@ -84,7 +84,7 @@ def _proposer(m: Measurements) -> WhatIf | str:
         return m.priced(1.0, assumption, evidence)
     drafting = m.timed.steps[m.timed.steps["drafts"] > 0]
     if drafting.empty:
-        return m.priced(good / today, f"{assumption} at today's step time", evidence)
+        return m.priced(good / today, f"{assumption} and today's step time", evidence)
     drafting_ms = float(drafting["step_ns"].mean()) / NS_PER_MS
     return m.priced(good / today * m.budget.step_ms / drafting_ms, assumption, evidence)
 

@@ -118,21 +118,21 @@ def record_and_report(
 
     if attachment.state is State.SERVER_GONE:
         say(f"{attachment.cause}. Everything recorded until then is kept.")
-    _print_report(path, judge, only_with_steps=recorder.error is not None)
-    if recorder.error is not None:
-        raise recorder.error
-    say(f"saved {path}. Open it with `specprof view` or `specprof export`.")
+    _report(path, judge, recorder.error)
 
 
-def _print_report(path: Path, judge: Judge, only_with_steps: bool) -> None:
+def _report(path: Path, judge: Judge, failure: BaseException | None) -> None:
     from specprof.recording.reader import Recording
     from specprof.reports.text import as_text
 
     try:
         report = judge.leniently(Recording(path))
-    except SpecprofError:
-        if only_with_steps:
-            return  # the recorder's own error says more
-        raise
-    if report.steps or not only_with_steps:
+    except SpecprofError as error:
+        raise (failure or error) from None
+    if failure is not None and not report.steps:
+        path.unlink()
+    else:
         say(as_text(report), to_stdout=True)
+        say(f"saved {path}. Open it with `specprof view` or `specprof export`.")
+    if failure is not None:
+        raise failure

@@ -65,8 +65,7 @@ class Recorder(threading.Thread):
             self._writer.append(last_rows, replace(self._facts(), ended=ended))
             if self.attachment.state is State.FAILED:
                 raise SpecprofError(
-                    f"{self.attachment.cause}. The server was left running and unhooked, and "
-                    f"what was recorded is in {self._writer.path}."
+                    f"{self.attachment.cause}. The process was left running and unhooked."
                 )
         except BaseException as error:
             self.error = error

@@ -40,6 +40,9 @@ class Recording:
             if self.damaged and self.steps.empty:
                 raise database.unreadable("its pages are missing or corrupt")
             self._last_step = -1 if self.steps.empty else int(self.steps["step"].max())
+            # Steps are numbered without gaps.
+            self.unreadable_steps = max(self._last_step + 1 - self.first_step - len(self.steps), 0)
+            self.damaged |= self.unreadable_steps > 0
             self.step_times = self._read(database, "step_times")
             self.collective_sums = self._read(database, "collective_sums")
             self.acceptance = self._read(database, "acceptance")

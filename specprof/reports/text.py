@@ -39,7 +39,7 @@ def _headline(report: Report) -> list[str]:
     lines = [
         f"{wording.server_line(report)}: {counted(report.steps, 'step')}",
         _line("tok/s", wording.rate(report)),
-        _line("tokens per step", figure(acceptance.tokens_per_step, ".2f")),
+        _line("tokens per step", wording.tokens_per_step(report)),
     ]
     if not acceptance.speculating:
         return lines

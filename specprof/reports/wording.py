@@ -48,7 +48,15 @@ def speedup(report: Report) -> str:
     origin = {"given": "from the given tok/s", "recording": "from the baseline recording"}.get(
         baseline.origin, f"estimated from {baseline.origin}"
     )
-    return f"{baseline.speedup:.2f}x, break-even {baseline.break_even:.2f} tokens a step ({origin})"
+    return f"{baseline.speedup:.2f}x ({origin})"
+
+
+def tokens_per_step(report: Report) -> str:
+    text, baseline = figure(report.acceptance.tokens_per_step, ".2f"), report.baseline
+    if baseline is None:
+        return text
+    estimated = ", estimated" if baseline.is_estimate else ""
+    return f"{text} (break-even {baseline.break_even:.2f}{estimated})"
 
 
 def gain(price: WhatIf | None) -> str:

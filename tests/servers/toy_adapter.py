@@ -1,4 +1,4 @@
-"""The adapter of toy.py. It is also the example in docs/development.md."""
+"""The adapter of toy.py."""
 
 import sys
 

@@ -83,7 +83,8 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     yield Timed(runner, "forward", Phase.VERIFY)
     yield Timed(runner, "sample", Phase.SAMPLE)
     if steps.facts["method"] == "ngram":
-        yield Watch(worker, "_prepare_draft_tokens", after=counter.after_lookup)
+        if hasattr(worker, "_prepare_draft_tokens"):  # without it, coverage is absent
+            yield Watch(worker, "_prepare_draft_tokens", after=counter.after_lookup)
         yield Timed(worker, "_prepare_for_speculative_decoding", Phase.DRAFT)
         yield Timed(worker, "_update_ngram_corpus", Phase.DRAFT)
         yield _acceptance("ngram_worker")

@@ -14,6 +14,7 @@ from specprof.collectors.probe.torch_hooks import (
     has_compiled_code,
     rank_and_world_size,
 )
+from specprof.collectors.probe.tracker import Lane
 from specprof.records import ABSENT, Part, Phase, StepKind
 
 SIGNATURE = Signature(libraries=(r"/libtorch_python\.so", r"/_safetensors_rust\.|/tokenizers\."))
@@ -21,6 +22,8 @@ METHODS = {"PromptLookup": "prompt_lookup", "Assisted": "assistant"}
 
 
 def locate() -> Any:
+    if "transformers" not in sys.modules:
+        raise ImportError("this process has not imported transformers, so it is not a server")
     return getattr(sys.modules.get("transformers.generation.utils"), "GenerationMixin", None)
 
 
@@ -63,7 +66,7 @@ class Loop:
         self._installer, self._steps = installer, installer.tracker
         self._hooked: set[Any] = set()
         self._requests = itertools.count(1)
-        self._decoding_threads: set[int] = set()
+        self._decoding: set[Lane] = set()
 
     def _is_drafting(self) -> bool:
         lane = self._steps.lane
@@ -88,12 +91,11 @@ class Loop:
             self._count(0, 0)
         if goes_on:
             self._adopt(model)
-            self._decoding_threads.add(lane.number)
-            if len(self._decoding_threads) > 1:
+            self._decoding = {other for other in self._decoding if other.is_open} | {lane}
+            if len(self._decoding) > 1:
                 self._steps.notice("requests ran on several threads at once: tok/s is one thread's")
             self._steps.begin()
         else:
-            self._decoding_threads.discard(lane.number)
             self._steps.idle()
             lane.notes.clear()
 
@@ -168,7 +170,8 @@ class Loop:
         """Hook a model on first sight, between two of its steps."""
         if id(model) not in self._hooked:
             self._hooked.add(id(model))
-            self._steps.describe(model=model_name(model.name_or_path), device=_device(model))
+            name, device = model_name(model.name_or_path), _device(model)
+            self._steps.describe(**describe(None), model=name, device=device)
             self._installer.install(self._model_hooks(model))
 
     def _model_hooks(self, model: Any) -> Iterator[Hook]:
