@@ -56,7 +56,9 @@ def timing_rows(
                 return
             start_ns = min(timing.start_ns for timing in ranks)
         period = (start_ns, counts.at_ns - start_ns)
-        yield "step_times", _row(step, Clock.RESULTS, *period, *[ABSENT] * 4)
+        is_late = not ranks or any(timing.at_ns < counts.at_ns for timing in ranks)
+        clock = Clock.LATE_RESULTS if is_late else Clock.RESULTS
+        yield "step_times", _row(step, clock, *period, *[ABSENT] * 4)
     elif has_every_rank:
         sums = _collective_sums(ranks)
         collectives_ns = ABSENT if sums is None else sum(row[4] for row in sums)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 import click
@@ -31,6 +32,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal need not know "µ"
     try:
         verbs(prog_name="specprof")
-    except SpecprofError as error:
+    except (SpecprofError, OSError) as error:
         click.echo(f"specprof: {error}", err=True)
+        sys.stderr.flush()
+        if isinstance(error, OSError):
+            os._exit(USER_ERROR)  # Python would try, and fail, to write the same output again
         sys.exit(USER_ERROR)

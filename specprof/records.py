@@ -36,6 +36,7 @@ class Op(IntEnum):
 class Clock(IntEnum):
     HOST = 0  # CLOCK_MONOTONIC in the rank's process
     RESULTS = 1  # the same clock, read as each step's result reached the host
+    LATE_RESULTS = 2  # the same, where the next step was launched before this result was taken
 
 
 class Part(IntEnum):

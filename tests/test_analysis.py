@@ -13,7 +13,7 @@ from specprof.errors import SpecprofError
 from specprof.records import ABSENT, ALL_PARTS, Part, StepKind
 from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
-from tests.support.recordings import Step, write_recording
+from tests.support.recordings import Step, with_late_results, write_recording
 
 PLAIN = Step(draft_ms=0, drafted=0, accepted=0)
 
@@ -109,6 +109,32 @@ def test_prefill_is_out_of_the_timing_and_is_said_first_when_it_dominates(report
     report = report_of([prefill, *[Step()] * 30])
     assert (report["steps"], report["step_ms"]) == (31, pytest.approx(10))
     assert report["text"].startswith("Prefill takes 75% of the time")
+
+
+def test_with_late_results_a_prefills_launch_is_not_charged_to_the_decode_before_it(report_of):
+    mixed = Step(kind=StepKind.MIXED, verify_ms=189)
+    report = report_of(with_late_results([*[Step()] * 19, mixed] * 5 + [Step()]))
+    assert (report["step_ms"], report["tokens_per_s"]) == pytest.approx((10, 300))
+    assert report["prefill_share"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_pause_is_reported_and_does_not_decide_the_verdict(report_of):
+    report = report_of([*[Step()] * 50, Step(host_ms=30_000)])
+    assert (report["step_ms"], report["verdict"]["limit"]) == (pytest.approx(10), "healthy")
+    assert "1 step, 30.0 s in all" in report["notices"][0]
+
+
+def test_the_cost_of_a_draft_is_not_confused_with_that_of_a_large_batch(report_of):
+    large = Step(batch=32, verify_ms=40, accepted=0)
+    report = report_of([*[PLAIN] * 90, *[large] * 10])
+    assert report["what_if"]["proposer"]["gain"] == pytest.approx(2.533)
+
+
+def test_a_baseline_from_a_speculating_or_different_server_says_so(report_of, tmp_path):
+    other = write_recording(tmp_path / "other", [PLAIN] * 30, settings={"enforce_eager": True})
+    report = report_of([Step()] * 30, specprof.load(other))
+    assert report["text"].startswith("Speculation gives an estimated")
+    assert "enforce_eager True there, unset here" in report["notices"][0]
 
 
 def test_tokens_per_second_is_over_all_requests(report_of):

@@ -30,7 +30,7 @@ def test_a_process_that_is_no_server_is_left_alone(tmp_path, command):
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         try:
             result = cli.run("attach", "--pid", process.pid, cwd=tmp_path)
-            cli.assert_user_error(result, "is not a SGLang, vLLM or transformers server")
+            cli.assert_user_error(result, "is not a server", "SGLang, vLLM or transformers")
             assert process.poll() is None
         finally:
             process.kill()
@@ -93,6 +93,15 @@ def test_options_reach_the_analysis(recorded):
     report = cli.report(recorded, "--baseline-tps", 100, "--good", "link-latency-us=500")
     assert report["baseline"] == {"step_ms": 10, "origin": "given"}
     assert report["what_if"]["interconnect"]["gain"] == 1
+
+
+def test_output_that_cannot_be_written_gets_one_message(recorded):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(
+            [*cli.SPECPROF, "report", recorded], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (result.returncode, result.stderr.count(b"\n")) == (2, 1)
+    assert b"No space left" in result.stderr
 
 
 def test_help_imports_nothing_heavy():

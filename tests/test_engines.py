@@ -156,7 +156,7 @@ def test_every_verify_has_the_models_all_reduces(rig, run):
 def test_the_budget_is_whole_or_says_why_not(rig, run):
     report = cli.report(run["path"])
     print(report["budget_ms"], report["coverage"], report["verdict"]["summary"])
-    assert report["timed_steps"] >= report["steps"] - 2 * len(TRAFFIC)
+    assert report["timed_steps"] >= report["steps"] - 3 * len(TRAFFIC)
     if not rig.configuration.has_phases:
         assert set(report["budget_ms"].values()) == {None}
         assert "V1 model runner" in report["not_measured"]["verify"]

@@ -133,11 +133,27 @@ def test_signals_during_injection_do_no_harm():
         assert toy.ask()["wrong"] == 0
 
 
-def test_ctrl_c_while_the_probe_loads_still_reaches_the_server():
-    slow_adapter = f"import os, time; os.kill(os.getpid(), 2); time.sleep(0.3)\n{ADAPTER}"
-    interrupted = pytest.raises(AssertionError, match="KeyboardInterrupt")
-    with interrupted, toy_server("busy") as toy, Probed(toy.pid, slow_adapter):
-        toy.process.wait(30)
+@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("mode", ["busy", "queue"])
+def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode):
+    kill = "import signal, threading; signal.pthread_kill(threading.main_thread().ident, 15)"
+    adapter = f"import time; time.sleep(0.1); {kill}; time.sleep(0.3)\n{ADAPTER}"
+    with toy_server(mode, python=find_python(version), exit_code=3) as toy:
+        if mode == "queue":
+            toy.ask(run=1)
+        with Probed(toy.pid, adapter, wake=True):
+            toy.process.wait(30)
+
+
+def test_a_server_with_green_threads_is_refused_and_left_as_it_was():
+    with toy_server("busy", "--green") as toy:
+        wait_until(lambda: toy.ask()["steps"])
+        before, mask = toy.footprint(), signal_mask(toy.pid)
+        with Probed(toy.pid) as probed:
+            probed.wait_for(State.FAILED)
+        assert "gevent" in probed.attachment.cause
+        wait_until(lambda: toy.footprint() == before)
+        assert signal_mask(toy.pid) == mask
 
 
 def test_a_process_that_is_not_python_is_refused():

@@ -26,6 +26,15 @@ SYS_CLOSE, SYS_MEMFD_CREATE = 3, 319
 MFD_CLOEXEC_AND_SEALING = 3
 F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 1033, 7  # the server must not shrink what specprof maps
 PLAN_BYTES = 4096
+GUARD = """\
+try:
+    {}
+except BaseException:
+    try:
+        {}
+    except BaseException:
+        pass
+\0"""
 
 
 def start_ticks(pid: int) -> int:
@@ -59,7 +68,7 @@ def _queue_probe(thread: Thread, request: dict[str, Any]) -> int:
         source = request["source"].encode()
         own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
 
-        length = len(ascii(request["bootstrap"])) + PLAN_BYTES
+        length = len(ascii(request["bootstrap"] + request["hand_back"])) + PLAN_BYTES
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         address = thread.call(functions["mmap"], 0, length, access, flags, -1, 0)
         if address == -1:
@@ -75,7 +84,8 @@ def _queue_probe(thread: Thread, request: dict[str, Any]) -> int:
             "source_bytes": len(source),
             "note_offset": NOTE_OFFSET,
         }
-        thread.write(address, _guarded(f"{request['bootstrap']}\nstart({plan!r})\n"))
+        bootstrap = f"{request['bootstrap']}\nstart({plan!r})\n"
+        thread.write(address, _guarded(bootstrap, f"{request['hand_back']}\nstart()\n"))
         queued = thread.call(
             functions["Py_AddPendingCall"], functions["PyRun_SimpleString"], address
         )
@@ -103,10 +113,13 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     return fd
 
 
-def _guarded(source: str) -> bytes:
+def _guarded(bootstrap: str, hand_back: str) -> bytes:
     """An error that escapes a pending call kills the server. `__main__` is left untouched."""
-    run = f"exec(compile({source!a}, '<specprof>', 'exec'), {{}})"
-    return f"try:\n    {run}\nexcept BaseException:\n    pass\n\0".encode()
+    first, second = (
+        f"exec(compile({source!a}, '<specprof>', 'exec'), {{}})"
+        for source in (bootstrap, hand_back)
+    )
+    return GUARD.format(first, second).encode()
 
 
 def main() -> None:

@@ -57,6 +57,7 @@ def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BY
             "inner_pid": int(status.get("NSpid", str(pid)).split()[-1]),
             "ring_bytes": ring_bytes,
             "bootstrap": (files(PROBE_PACKAGE) / "bootstrap.py").read_text("utf-8"),
+            "hand_back": (files(PROBE_PACKAGE) / "hand_back.py").read_text("utf-8"),
             "source": _probe_source(adapter),
         },
     )

@@ -85,6 +85,7 @@ def _open_mapped(pid: int, mapping: Mapping, executable: str, memory_fd: int) ->
                 if file.read(HEADER_BYTES) == header:
                     stack.pop_all()
                     return file
+    os.readlink(f"/proc/{pid}/exe")  # raises if the real cause is that the process has ended
     raise SpecprofError(
         f"process {pid} uses a {os.path.basename(mapping.path)!r} that has since changed on "
         "disk. Run specprof as root, which can read the old copy, or restart the server."

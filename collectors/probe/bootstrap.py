@@ -24,23 +24,24 @@ def start(plan: dict[str, int]) -> None:
     """
     settled = _thread.allocate_lock()
     settled.acquire()
-    _thread.start_new_thread(_live, (plan, settled))
-    try:
-        settled.acquire(timeout=LONGEST_PAUSE_S)
-    except BaseException as error:
-        # One of the server's signal handlers raised this. It is not ours to swallow.
-        _thread.start_new_thread(_raise_in, (_thread.get_ident(), type(error)))
+    if type(_thread.start_new_thread).__name__ != "builtin_function_or_method":
+        # Under gevent or eventlet the probe's "thread" would be the server's own.
+        _live(plan, settled, _refuse_green_threads)
+        return
+    _thread.start_new_thread(_live, (plan, settled, _run_probe))
+    _hold_main_thread(settled)
 
 
-def _raise_in(thread_id: int, error: type[BaseException]) -> None:
-    import ctypes
-    import time
-
-    time.sleep(0.05)  # for the main thread to leave the injected code
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(error))
+def _hold_main_thread(settled: _thread.LockType) -> None:
+    """Only a signal handler can raise here. hand_back.py knows this function by its name."""
+    settled.acquire(timeout=LONGEST_PAUSE_S)
 
 
-def _live(plan: dict[str, int], settled: _thread.LockType) -> None:
+def _refuse_green_threads(*_: object) -> None:
+    raise NotImplementedError("the server has replaced threads, as gevent does. Run it without")
+
+
+def _live(plan: dict[str, int], settled: _thread.LockType, run: Callable[..., None]) -> None:
     def settle() -> None:
         if settled.locked():
             settled.release()
@@ -54,7 +55,7 @@ def _live(plan: dict[str, int], settled: _thread.LockType) -> None:
         if os.getpid() != plan["pid"] or os.fstat(fd).st_ino != plan["inode"]:
             return
         try:
-            _run_probe(plan, settle)
+            run(plan, settle)
         except BaseException as error:
             note = f"the probe could not start: {type(error).__name__}: {error}"
             os.pwrite(fd, note.encode(errors="replace")[:1000], plan["note_offset"])

@@ -54,7 +54,7 @@ Hook = Watch | Timed | Collective | Wait | Absent
 
 
 class Signature(NamedTuple):
-    """How an engine's processes look from outside. Each is a regular expression."""
+    """How an engine's processes look from outside. Titles and commands match from their start."""
 
     rank_title: str = ""  # a `replica` group tells apart servers that share a parent
     head_title: str = ""  # the process that schedules, where that is not a rank

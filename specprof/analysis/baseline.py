@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from specprof.analysis.budget import NS_PER_MS, Budget, Timed, timed_decode_steps
+from specprof.analysis.budget import Budget
+from specprof.analysis.timed import NS_PER_MS, Timed, load_cells, timed_decode_steps
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 
-OWN_STEPS = "draft-free steps"
+DRAFT_FREE = "draft-free steps"
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
-SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
 
 
 @dataclass(frozen=True)
 class Baseline:
     step_ms: float
-    origin: str  # "given", "recording" or OWN_STEPS
+    origin: str  # "given", "recording" or DRAFT_FREE
     speedup: float
     break_even: float  # the tokens per step at which speculation neither gains nor loses
     without_collectives_ms: float | None
+    differences: tuple[str, ...] = ()  # between the two servers' settings
 
     @property
     def is_estimate(self) -> bool:
-        return self.origin == OWN_STEPS
+        return self.origin == DRAFT_FREE
 
 
 def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline:
@@ -43,7 +43,7 @@ def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baselin
 
 
 def from_own_steps(timed: Timed) -> Baseline | None:
-    return _compare(timed, timed, OWN_STEPS)
+    return _compare(timed, timed, DRAFT_FREE)
 
 
 def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Baseline:
@@ -54,14 +54,22 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
                 f"{plain.path} does not fit as a baseline: its {name} is {theirs}, not {ours}. "
                 "Record the same server with speculation off, or use --baseline-tps."
             )
-    baseline = _compare(timed, timed_decode_steps(plain), "recording")
+    baseline = _compare(
+        timed, timed_decode_steps(plain), DRAFT_FREE if plain.facts.method else "recording"
+    )
     if baseline is None:
         raise SpecprofError(
             f"{plain.path} does not fit as a baseline: it has too few draft-free decode steps at "
             "this recording's batch sizes and context lengths. Record the same traffic with "
             "speculation off, or use --baseline-tps."
         )
-    return baseline
+    settings = [{"version": r.facts.version, **r.facts.settings} for r in (plain, recording)]
+    differences = [
+        f"{name} {settings[0].get(name, 'unset')} there, {settings[1].get(name, 'unset')} here"
+        for name in settings[0] | settings[1]
+        if settings[0].get(name) != settings[1].get(name)
+    ]
+    return replace(baseline, differences=tuple(differences))
 
 
 def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
@@ -70,12 +78,14 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
     outside_drafting = source.collective_sums[source.collective_sums["phase"] != "draft"]
     collectives_ns = plain["step"].map(outside_drafting.groupby("step")["total_ns"].sum())
-    costs = _cells(plain).assign(ns=plain_ns, own_ns=plain_ns - collectives_ns.fillna(0), steps=1)
+    costs = load_cells(plain).assign(
+        ns=plain_ns, own_ns=plain_ns - collectives_ns.fillna(0), steps=1
+    )
     # A cell also stands for its neighbours in context, which are within a factor of two.
     widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
     totals = widened.groupby(["batch", "context"]).sum()
     totals = totals[totals["steps"] >= FEWEST_STEPS]
-    like = _cells(timed.steps).join(totals, on=["batch", "context"], how="inner")
+    like = load_cells(timed.steps).join(totals, on=["batch", "context"], how="inner")
     if like.empty or len(like) < LEAST_COVER * len(timed.steps):
         return None
     covered = timed.steps.loc[like.index]
@@ -90,13 +100,4 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
         speedup=float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even,
         break_even=break_even,
         without_collectives_ms=own_ms if "collectives" in source.measured else None,
-    )
-
-
-def _cells(steps: pd.DataFrame) -> pd.DataFrame:
-    """Each step's batch size and mean context, in half octaves (batches up to 4 stand alone)."""
-    context = (steps["context_tokens"] / steps["batch"]).clip(lower=SHORT_CONTEXT_TOKENS)
-    return pd.DataFrame(
-        {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
-        index=steps.index,
     )

@@ -8,21 +8,11 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.timed import NS_PER_MS, PHASES, Timed
 from specprof.recording.reader import Recording
 
-NS_PER_MS = 1e6
-PHASES = ("draft", "verify", "sample")
 BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
 RATE_POINTS = 60
-
-
-@dataclass(frozen=True)
-class Timed:
-    """The decode steps that timing figures use. All have the same parts measured."""
-
-    steps: pd.DataFrame
-    collective_sums: pd.DataFrame
-    measured: frozenset[str]  # of PHASES and "collectives"
 
 
 @dataclass(frozen=True)
@@ -44,30 +34,6 @@ class CollectiveTotal:
     calls: int
     total_ms: float
     transfer_ms: float
-
-
-def timed_decode_steps(recording: Recording) -> Timed:
-    steps = recording.steps.merge(recording.step_times, on="step")
-    steps = steps[(steps["kind"] == "decode") & (steps["step_ns"] > 0) & (steps["batch"] > 0)]
-    sums = recording.collective_sums
-    known = {name: steps[f"{name}_ns"].notna() for name in PHASES}
-    # A step of several ranks has collectives: where none was seen, they were hidden.
-    known["collectives"] = steps["collectives_ns"].notna()
-    if (recording.facts.ranks or 1) > 1 or len(sums):
-        in_model = sums["phase"].isin(["draft", "verify"]) | (not known["verify"].any())
-        known["collectives"] &= steps["step"].isin(sums.loc[in_model, "step"])
-
-    measured = {name for name, mask in known.items() if mask.sum() * 2 > len(steps)}
-    # A phase that always took no time has a hook that the engine no longer calls.
-    if steps["drafts"].sum() and not steps["draft_ns"].sum():
-        measured.discard("draft")
-    if not steps["sample_ns"].sum():
-        measured.discard("sample")
-    usable = pd.Series(True, index=steps.index)
-    for name in measured:
-        usable &= known[name]
-    steps = steps[usable]
-    return Timed(steps, sums[sums["step"].isin(steps["step"])], frozenset(measured))
 
 
 def measure_budget(timed: Timed) -> Budget | None:
@@ -122,12 +88,3 @@ def total_collectives(recording: Recording, timed: Timed) -> dict[str, Collectiv
         str(op): CollectiveTotal(int(calls), total_ns / NS_PER_MS, transfer_ns / NS_PER_MS)
         for op, calls, total_ns, transfer_ns in totals.itertuples()
     }
-
-
-def prefill_share(recording: Recording) -> float | None:
-    """The share of the busy time that went to prefill and mixed steps."""
-    steps = recording.steps[["step", "kind"]].merge(recording.step_times, on="step")
-    busy_ns = float(steps["step_ns"].sum())
-    if busy_ns <= 0:
-        return None
-    return float(steps.loc[steps["kind"] != "decode", "step_ns"].sum()) / busy_ns

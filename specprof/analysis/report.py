@@ -7,17 +7,9 @@ from dataclasses import dataclass
 from specprof.analysis import baseline as baselines
 from specprof.analysis.acceptance import Acceptance, measure_acceptance
 from specprof.analysis.baseline import Baseline
-from specprof.analysis.budget import (
-    PHASES,
-    Budget,
-    CollectiveTotal,
-    Timed,
-    measure_budget,
-    prefill_share,
-    timed_decode_steps,
-    total_collectives,
-)
+from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
 from specprof.analysis.references import References
+from specprof.analysis.timed import PHASES, Timed, timed_decode_steps
 from specprof.analysis.verdict import Verdict, decide
 from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, price_causes
 from specprof.recording.facts import Facts
@@ -37,6 +29,7 @@ class Report:
     budget: Budget | None
     collectives: dict[str, CollectiveTotal] | None
     prefill_share: float | None
+    pauses_s: list[float]  # steps left out of the times
     baseline: Baseline | None
     what_if: dict[str, WhatIf | None]
     verdict: Verdict
@@ -66,7 +59,6 @@ def analyse(
         )
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
     unpriced = {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
-    share = prefill_share(recording)
     return Report(
         facts=recording.facts,
         steps=len(recording.steps),
@@ -76,10 +68,11 @@ def analyse(
         acceptance=acceptance,
         budget=budget,
         collectives=total_collectives(recording, timed),
-        prefill_share=share,
+        prefill_share=timed.prefill_share,
+        pauses_s=timed.pauses_s,
         baseline=plain,
         what_if=what_if,
-        verdict=decide(budget, what_if, plain, share, acceptance.speculating),
+        verdict=decide(budget, what_if, plain, timed.prefill_share, acceptance.speculating),
         not_measured=_gaps(recording.facts, acceptance, timed, plain) | unpriced,
     )
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.baseline import Baseline
-from specprof.analysis.budget import NS_PER_MS, Budget, Timed
+from specprof.analysis.budget import Budget
 from specprof.analysis.references import References
+from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
 
 GOOD_DRAFTER_POSITIONS = 3
 MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
@@ -82,11 +83,14 @@ def _proposer(m: Measurements) -> WhatIf | str:
         evidence += f", with a real draft in {m.acceptance.coverage:.0%} of steps"
     if today >= good:
         return m.priced(1.0, assumption, evidence)
-    drafting = m.timed.steps[m.timed.steps["drafts"] > 0]
-    if drafting.empty:
-        return m.priced(good / today, f"{assumption} and today's step time", evidence)
-    drafting_ms = float(drafting["step_ns"].mean()) / NS_PER_MS
-    return m.priced(good / today * m.budget.step_ms / drafting_ms, assumption, evidence)
+    # Compare at like load: large batches nearly always hold a draft, and small ones may not.
+    steps = m.timed.steps
+    with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
+    drafted_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
+    if drafted_ns.isna().mean() > 0.5:
+        assumption += " and today's step time"
+    new_step_ms = float(drafted_ns.fillna(steps["step_ns"]).mean()) / NS_PER_MS
+    return m.priced(good / today * m.budget.step_ms / new_step_ms, assumption, evidence)
 
 
 def _interconnect(m: Measurements) -> WhatIf | str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -115,8 +116,6 @@ def record_options(command: Command) -> Command:
 
 
 def has_terminal() -> bool:
-    import os
-
     return os.isatty(0) and os.isatty(1) and os.isatty(2)
 
 

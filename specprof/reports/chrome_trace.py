@@ -31,7 +31,7 @@ def _events(recording: Recording) -> Iterator[Event]:
     steps = recording.steps[["step", *STEP_ARGUMENTS]]
     times = recording.step_times
     # Where the device is asynchronous, a rank's own times are only those of its launches.
-    by_results = times[times["clock"] == "results"].merge(steps, on="step")
+    by_results = times[times["clock"] != "host"].merge(steps, on="step")
     by_rank = recording.rank_steps.merge(steps, on="step")
     by_rank = by_rank[by_rank[["draft_ns", "verify_ns", "sample_ns"]].notna().any(axis=1)]
     starts = pd.concat([by_results["start_ns"], by_rank["start_ns"]])

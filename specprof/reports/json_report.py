@@ -7,6 +7,7 @@ from typing import Any
 
 from specprof.analysis.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
+from specprof.reports.wording import notices
 
 SCHEMA = 1
 
@@ -59,5 +60,5 @@ def as_json(report: Report) -> dict[str, Any]:
         "by_draft_length": None,
         "verdict": asdict(report.verdict),
         "not_measured": report.not_measured,
-        "notices": facts.notices,
+        "notices": notices(report),
     }

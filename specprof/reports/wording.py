@@ -94,6 +94,11 @@ def notices(report: Report) -> list[str]:
     parts_ms = report.budget.parts_ms if report.budget else {}
     if parts_ms.get("verify") is not None and parts_ms["transfer"] is None:
         lines.append("Draft and verify contain their collectives.")
+    if report.pauses_s:
+        pauses = f"{counted(len(report.pauses_s), 'step')}, {sum(report.pauses_s):.1f} s in all"
+        lines.append(f"The server paused or stalled in {pauses}; the times leave those out.")
+    if report.baseline and report.baseline.differences:
+        lines.append(f"The baseline's settings differ: {'; '.join(report.baseline.differences)}.")
     if report.lost_steps:
         lines.append(f"{counted(report.lost_steps, 'step')} lost; totals leave those out.")
     if report.damaged:

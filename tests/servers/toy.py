@@ -3,11 +3,13 @@
 It answers one JSON line for each line of standard input. usage: toy.py busy|churn|queue|join
 """
 
+import _thread
 import ctypes
 import json
 import math
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -117,10 +119,13 @@ def churn_heap():
 
 
 mode = sys.argv[1]
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
 threading.Thread(target=answer_commands, daemon=True).start()
 if mode == "churn":
     for _ in range(2):
         threading.Thread(target=churn_heap, daemon=True).start()
+if "--green" in sys.argv:  # as gevent does
+    _thread.start_new_thread = lambda function, arguments: function(*arguments)
 if mode == "queue":
     serve_queue()
 if mode == "join":

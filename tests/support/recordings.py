@@ -1,6 +1,6 @@
 """Recordings with known contents, made by the real assembler and writer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Step:
     context_tokens: int = 100
     kind: StepKind = StepKind.DECODE
     measured: int = ALL_PARTS
+    late_ns: int = 0  # how long after the step's end its result is taken
 
     @property
     def step_ns(self):
@@ -43,7 +44,9 @@ class Step:
         count = 0 if self.kind == StepKind.PREFILL else self.batch
         rows = np.array([(n, *row) for n in range(count)], np.int64).reshape(count, 7)
         shape = (self.batch, self.batch * (self.drafted + 1), self.batch * self.context_tokens)
-        return Counts(key, start_ns + self.step_ns - 1, start_ns - 1, self.kind, *shape, rows)
+        previous_ns = start_ns - 1 + (self.step_ns if self.late_ns else 0)
+        result_ns = previous_ns + (self.late_ns or self.step_ns)
+        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows)
 
     def timing(self, key, start_ns, rank, group_size=2):
         verify_at = start_ns + round(self.draft_ms * MS)
@@ -78,6 +81,14 @@ class Step:
             np.array(spans if self.measured else [], np.int64).reshape(-1, 3),
             np.array(collectives if self.measured == ALL_PARTS else [], np.int64).reshape(-1, 8),
         )
+
+
+def with_late_results(steps):
+    """The host launches each step, and only then takes the result of the one before."""
+    following = [*steps[1:], replace(steps[-1], verify_ms=0)]
+    return [
+        replace(a, measured=0, late_ns=b.step_ns) for a, b in zip(steps, following, strict=True)
+    ]
 
 
 def write_recording(path, steps, ranks=2, seen_ranks=None, block_steps=25, writer=None, **facts):

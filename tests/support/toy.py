@@ -35,7 +35,7 @@ class Toy:
 
 
 @contextmanager
-def toy_server(mode, *flags, python=sys.executable, prefix=()):
+def toy_server(mode, *flags, python=sys.executable, prefix=(), exit_code=None):
     command = [*prefix, python, "-I", str(SERVERS / "toy.py"), mode, *flags]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as process:
@@ -43,7 +43,7 @@ def toy_server(mode, *flags, python=sys.executable, prefix=()):
             toy = Toy(process)
             wait_until(lambda: toy.ask()["threads"] >= {"churn": 4, "join": 3}.get(mode, 2))
             yield toy
-            assert process.poll() is None, process.stderr.read()
+            assert process.poll() == exit_code, process.stderr.read()
         finally:
             process.kill()
             process.stdin.close()

@@ -28,7 +28,7 @@ from specprof.records import ABSENT, ALL_PARTS, Op, Part, Phase, StepKind
 SIGNATURE = Signature(
     rank_title=r"sglang::scheduler(?P<replica>_DP\d+)?",
     helper_title=r"sglang::",
-    launch_command=r"-m sglang\.launch_server|(^|[/ ])sglang serve\b",
+    launch_command=r"(\S*python\S* (-\w )*)?(-m sglang\.launch_server|(\S*/)?sglang serve\b)",
 )
 SETTINGS = (
     "tp_size",

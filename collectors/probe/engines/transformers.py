@@ -76,7 +76,7 @@ class Loop:
     def start_request(self, model: Any, *_: Any, **__: Any) -> None:
         if not self._is_drafting():
             self._steps.discard()
-            self._steps.lane.notes.clear()
+            self._steps.lane.notes = {"is_first": True}
             self._adopt(model)
 
     def iterate(self, goes_on: bool, model: Any) -> None:
@@ -116,7 +116,8 @@ class Loop:
     def prepare(self, _: Any, input_ids: Any, *__: Any, **options: Any) -> None:
         """Runs before each forward pass of the target, and outside any compiled code."""
         lane = self._steps.lane
-        is_first = bool(options.get("is_first_iteration"))
+        # The argument, which older versions lack, covers a request that began before the probe.
+        is_first = bool(lane.notes.get("is_first") or options.get("is_first_iteration"))
         if self._is_drafting() or not (lane.is_open or is_first):
             return
         if not lane.is_open:
@@ -146,6 +147,7 @@ class Loop:
         lane = self._steps.lane
         self._steps.leave()
         batch, length, is_first = lane.notes.pop("step")
+        lane.notes["is_first"] = False
         if batch > 1:
             self._steps.notice("steps of a batched or beam-search generate() are left out")
             self._steps.discard()

@@ -30,7 +30,7 @@ SIGNATURE = Signature(
     rank_title=r"\S+::Worker(_|$)",
     head_title=r"\S+::EngineCore(_|$)",
     helper_title=r"\S+::(APIServer|DPCoordinator)",
-    launch_command=r"-m vllm\.|(^|[/ ])vllm serve\b",
+    launch_command=r"(\S*python\S* (-\w )*)?(-m vllm\.|(\S*/)?vllm serve\b)",
 )
 SETTINGS = {
     "parallel_config": (

@@ -1,0 +1,84 @@
+"""Which steps the timing figures may use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from specprof.recording.reader import Recording
+
+NS_PER_MS = 1e6
+PHASES = ("draft", "verify", "sample")
+# A decode step beyond both of these spans a pause of the server.
+PAUSE_NS, PAUSE_MEDIANS = 2e9, 20
+SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Decode steps that all have the same parts measured."""
+
+    steps: pd.DataFrame
+    collective_sums: pd.DataFrame
+    measured: frozenset[str]  # of PHASES and "collectives"
+    prefill_share: float | None  # of the busy time, with mixed steps
+    pauses_s: list[float]
+
+
+def timed_decode_steps(recording: Recording) -> Timed:
+    busy = recording.steps.merge(recording.step_times, on="step")
+    busy = busy[(busy["step_ns"] > 0) & (busy["batch"] > 0)]
+    decode = busy[busy["kind"] == "decode"]
+    median_ns = decode["step_ns"].median() if len(decode) else 0
+    is_pause = decode["step_ns"] > max(PAUSE_NS, PAUSE_MEDIANS * median_ns)
+    pauses_s = (decode.loc[is_pause, "step_ns"] / 1e9).tolist()
+    decode = decode[~is_pause]
+    prefill_ns = float(busy.loc[busy["kind"] != "decode", "step_ns"].sum())
+    busy_ns = prefill_ns + float(decode["step_ns"].sum())
+
+    if (decode["clock"] == "late_results").sum() * 2 > len(decode):
+        # Such a period includes the launch of the next step, so it is a decode step's own only
+        # if another follows it at once. What a prefill's launch added goes to prefill.
+        before_prefill = (decode["step"] + 1).isin(busy.loc[busy["kind"] != "decode", "step"])
+        prefill_ns += float((decode.loc[before_prefill, "step_ns"] - median_ns).clip(lower=0).sum())
+        decode = decode[(decode["start_ns"] + decode["step_ns"]).isin(decode["start_ns"])]
+
+    steps, measured = _with_same_parts(decode, recording)
+    sums = recording.collective_sums
+    share = prefill_ns / busy_ns if busy_ns else None
+    return Timed(steps, sums[sums["step"].isin(steps["step"])], measured, share, pauses_s)
+
+
+def _with_same_parts(
+    steps: pd.DataFrame, recording: Recording
+) -> tuple[pd.DataFrame, frozenset[str]]:
+    """The parts that most steps have, and the steps that have them all."""
+    sums = recording.collective_sums
+    known = {name: steps[f"{name}_ns"].notna() for name in PHASES}
+    # A step of several ranks has collectives: where none was seen, they were hidden.
+    known["collectives"] = steps["collectives_ns"].notna()
+    if (recording.facts.ranks or 1) > 1 or len(sums):
+        in_model = sums["phase"].isin(["draft", "verify"]) | (not known["verify"].any())
+        known["collectives"] &= steps["step"].isin(sums.loc[in_model, "step"])
+
+    measured = {name for name, mask in known.items() if mask.sum() * 2 > len(steps)}
+    # A phase that always took no time has a hook that the engine no longer calls.
+    if steps["drafts"].sum() and not steps["draft_ns"].sum():
+        measured.discard("draft")
+    if not steps["sample_ns"].sum():
+        measured.discard("sample")
+    usable = pd.Series(True, index=steps.index)
+    for name in measured:
+        usable &= known[name]
+    return steps[usable], frozenset(measured)
+
+
+def load_cells(steps: pd.DataFrame) -> pd.DataFrame:
+    """Each step's batch size and mean context, in half octaves (batches up to 4 stand alone)."""
+    context = (steps["context_tokens"] / steps["batch"]).clip(lower=SHORT_CONTEXT_TOKENS)
+    return pd.DataFrame(
+        {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
+        index=steps.index,
+    )
