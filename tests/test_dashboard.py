@@ -78,7 +78,7 @@ def test_view_opens_a_file_and_quits(path):
 def test_live_it_waits_then_follows_the_server_and_ends_cleanly(planted, path, ending):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path) as terminal:
         terminal.wait_for("armed, waiting for traffic", "2 ranks")
-        reply = send(planted.port, tokens=100, delays_ms={"link": 8})
+        reply = send(planted.port, tokens=120, delays_ms={"link": 8})
         terminal.wait_for("interconnect limit")
         if ending == "terminal closed":
             terminal.hang_up()

@@ -167,6 +167,19 @@ def test_a_process_that_is_not_python_is_refused():
 
 
 @needs_root
+def test_without_the_capability_the_error_names_the_fix_and_the_server_is_untouched():
+    attempt = f"import sys, {inject.__module__} as m; m.inject(int(sys.argv[1]), '')"
+    with toy_server("busy") as toy:
+        before = toy.footprint()
+        command = ["setpriv", "--bounding-set=-sys_ptrace", sys.executable, "-c", attempt]
+        result = subprocess.run([*command, str(toy.pid)], capture_output=True, text=True)
+        assert (
+            f"ptrace process {toy.pid} was denied: specprof lacks CAP_SYS_PTRACE" in result.stderr
+        )
+        assert toy.footprint() == before
+
+
+@needs_root
 def test_a_server_in_other_namespaces():
     unshare = ("unshare", "--pid", "--mount", "--net", "--mount-proc", "--kill-child")
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:

@@ -55,7 +55,7 @@ def budget_with(planted, tmp_path_factory):
     def measure(**delays_ms):
         path = tmp_path_factory.mktemp("planted") / "run.specprof"
         with cli.attached(planted.pids[0], path):
-            send(planted.port, tokens=100, delays_ms=delays_ms)
+            send(planted.port, tokens=120, delays_ms=delays_ms)
         return cli.report(path)
 
     return measure

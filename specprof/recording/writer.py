@@ -38,7 +38,10 @@ class Writer:
         files.create(path, overwrite)
         with self._explained():
             self._db = sqlite3.connect(
-                path.absolute(), BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                path.absolute(),
+                timeout=BUSY_TIMEOUT_S,
+                isolation_level=None,
+                check_same_thread=False,
             )
             with self._transaction():
                 self._create_tables()

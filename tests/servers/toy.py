@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
 
@@ -82,6 +83,7 @@ def status():
 
 
 def fork_and_step():
+    warnings.filterwarnings("ignore", ".*multi-threaded")
     child = os.fork()
     if not child:
         for _ in range(5):
