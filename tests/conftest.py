@@ -1,3 +1,4 @@
+import signal
 import sys
 from contextlib import contextmanager
 
@@ -12,6 +13,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
 )
 settings.load_profile("seeded")
+
+
+# Under nohup, the commands that tests start would inherit an ignored SIGHUP. A handler they do not.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_addoption(parser):
