@@ -57,14 +57,12 @@ def find_server(pid: int | None) -> Server:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             raise psutil.NoSuchProcess(pid)
-        family = [process, *process.children(recursive=True)]
-        if _is_helper(process) and (parent := process.parent()):
-            family = [parent, *parent.children(recursive=True)]
     except psutil.NoSuchProcess:
         raise SpecprofError(
             f"there is no process {pid}. Run `specprof attach` without --pid to find the server. "
             "A pid from inside a container differs from the host's."
         ) from None
+    family = family_of((_is_helper(process) and parent_of(process)) or process)
     # A rank's siblings are not its descendants, so look at the whole machine.
     servers = _servers(psutil.process_iter(), chosen=process)
     own = [server for server in servers if process in server.processes]
@@ -111,7 +109,9 @@ def _no_server(process: psutil.Process, family: list[psutil.Process]) -> Specpro
 def _servers(
     processes: Iterable[psutil.Process], chosen: psutil.Process | None = None
 ) -> list[Server]:
-    untitled = [process for process in processes if process.pid != os.getpid()]
+    untitled = [
+        process for process in processes if process.pid != os.getpid() and not _is_helper(process)
+    ]
     servers = []
     for engine, signature in SIGNATURES.items():
         if signature.libraries:
@@ -120,7 +120,6 @@ def _servers(
             groups = list(_by_titles(signature, untitled))
             owners = [p for p in untitled if _matches(signature.launch_command, p)]
             owned = {child for owner in owners for child in family_of(owner)}
-            owned |= {p for p in untitled if _is_helper(p)}
             owned |= {p for group in groups for p in (*group, parent_of(group[0])) if p}
             untitled = [process for process in untitled if process not in owned]
         servers += [Server(engine, group) for group in groups]

@@ -34,7 +34,6 @@ def main() -> None:
         verbs(prog_name="specprof")
     except (SpecprofError, OSError) as error:
         click.echo(f"specprof: {error}", err=True)
-        sys.stderr.flush()
         if isinstance(error, OSError):
             os._exit(USER_ERROR)  # Python would try, and fail, to write the same output again
         sys.exit(USER_ERROR)

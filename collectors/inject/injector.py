@@ -22,7 +22,11 @@ PROBE_PACKAGE = "specprof.collectors.probe"
 
 
 def adapter_source(engine: str) -> str:
-    return (files(f"{PROBE_PACKAGE}.engines") / f"{engine}.py").read_text("utf-8")
+    return _source(f"{PROBE_PACKAGE}.engines", engine)
+
+
+def _source(package: str, module: str) -> str:
+    return (files(package) / f"{module}.py").read_text("utf-8")
 
 
 def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BYTES) -> int:
@@ -56,8 +60,8 @@ def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BY
             **layout._asdict(),
             "inner_pid": int(status.get("NSpid", str(pid)).split()[-1]),
             "ring_bytes": ring_bytes,
-            "bootstrap": (files(PROBE_PACKAGE) / "bootstrap.py").read_text("utf-8"),
-            "hand_back": (files(PROBE_PACKAGE) / "hand_back.py").read_text("utf-8"),
+            "bootstrap": _source(PROBE_PACKAGE, "bootstrap"),
+            "hand_back": _source(PROBE_PACKAGE, "hand_back"),
             "source": _probe_source(adapter),
         },
     )
@@ -65,7 +69,7 @@ def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BY
 
 def _probe_source(adapter: str) -> str:
     parts = ["adapter", adapter]
-    parts += ["specprof.records", (files("specprof") / "records.py").read_text("utf-8")]
+    parts += ["specprof.records", _source("specprof", "records")]
     for file in files(PROBE_PACKAGE).iterdir():
         if file.name.endswith(".py"):
             parts += [f"{PROBE_PACKAGE}.{file.name.removesuffix('.py')}", file.read_text("utf-8")]

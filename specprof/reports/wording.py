@@ -45,9 +45,9 @@ def speedup(report: Report) -> str:
     baseline = report.baseline
     if baseline is None:
         return NOT_MEASURED
-    origin = {"given": "from the given tok/s", "recording": "from the baseline recording"}.get(
-        baseline.origin, f"estimated from {baseline.origin}"
-    )
+    if baseline.is_estimate:
+        return f"{baseline.speedup:.2f}x (estimated from {baseline.origin})"
+    origin = "from the given tok/s" if baseline.origin == "given" else "from the baseline recording"
     return f"{baseline.speedup:.2f}x ({origin})"
 
 
