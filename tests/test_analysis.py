@@ -118,6 +118,13 @@ def test_with_late_results_a_prefills_launch_is_not_charged_to_the_decode_before
     assert report["prefill_share"] == pytest.approx(0.5, abs=0.01)
 
 
+def test_with_late_results_the_prefill_share_is_marked_as_an_estimate(report_of):
+    mixed = Step(kind=StepKind.MIXED, verify_ms=999)
+    report = report_of(with_late_results([*[Step()] * 19, mixed] * 5 + [Step()]))
+    assert report["prefill_share_is_estimate"]
+    assert report["text"].startswith("Prefill takes an estimated 84% of the time")
+
+
 def test_a_pause_is_reported_and_does_not_decide_the_verdict(report_of):
     report = report_of([*[Step()] * 50, Step(host_ms=30_000)])
     assert (report["step_ms"], report["verdict"]["limit"]) == (pytest.approx(10), "healthy")

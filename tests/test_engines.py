@@ -177,7 +177,7 @@ def test_ngram_misses_do_not_count_as_coverage(rig, run):
     elif not wanted.has_phases:
         assert coverage is None
     else:
-        assert 0 < coverage <= 1
+        assert 0 < coverage < 1
 
 
 def test_a_second_attach_counts_three_concurrent_requests(rig, run, path):

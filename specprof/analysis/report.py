@@ -29,6 +29,7 @@ class Report:
     budget: Budget | None
     collectives: dict[str, CollectiveTotal] | None
     prefill_share: float | None
+    prefill_share_is_estimate: bool
     pauses_s: list[float]  # steps left out of the times
     baseline: Baseline | None
     what_if: dict[str, WhatIf | None]
@@ -69,10 +70,11 @@ def analyse(
         budget=budget,
         collectives=total_collectives(recording, timed),
         prefill_share=timed.prefill_share,
+        prefill_share_is_estimate=timed.prefill_share_is_estimate,
         pauses_s=timed.pauses_s,
         baseline=plain,
         what_if=what_if,
-        verdict=decide(budget, what_if, plain, timed.prefill_share, acceptance.speculating),
+        verdict=decide(budget, what_if, plain, timed, acceptance.speculating),
         not_measured=_gaps(recording.facts, acceptance, timed, plain) | unpriced,
     )
 

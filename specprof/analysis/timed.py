@@ -24,6 +24,7 @@ class Timed:
     collective_sums: pd.DataFrame
     measured: frozenset[str]  # of PHASES and "collectives"
     prefill_share: float | None  # of the busy time, with mixed steps
+    prefill_share_is_estimate: bool
     pauses_s: list[float]
 
 
@@ -38,7 +39,8 @@ def timed_decode_steps(recording: Recording) -> Timed:
     prefill_ns = float(busy.loc[busy["kind"] != "decode", "step_ns"].sum())
     busy_ns = prefill_ns + float(decode["step_ns"].sum())
 
-    if (decode["clock"] == "late_results").sum() * 2 > len(decode):
+    is_late = bool((decode["clock"] == "late_results").sum() * 2 > len(decode))
+    if is_late:
         # Such a period includes the launch of the next step, so it is a decode step's own only
         # if another follows it at once. What a prefill's launch added goes to prefill.
         before_prefill = (decode["step"] + 1).isin(busy.loc[busy["kind"] != "decode", "step"])
@@ -48,7 +50,7 @@ def timed_decode_steps(recording: Recording) -> Timed:
     steps, measured = _with_same_parts(decode, recording)
     sums = recording.collective_sums
     share = prefill_ns / busy_ns if busy_ns else None
-    return Timed(steps, sums[sums["step"].isin(steps["step"])], measured, share, pauses_s)
+    return Timed(steps, sums[sums["step"].isin(steps["step"])], measured, share, is_late, pauses_s)
 
 
 def _with_same_parts(

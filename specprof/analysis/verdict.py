@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from specprof.analysis.baseline import Baseline
 from specprof.analysis.budget import Budget
+from specprof.analysis.timed import Timed
 from specprof.analysis.what_if import WhatIf
 
 FEWEST_STEPS = 20
@@ -54,7 +55,7 @@ def decide(
     budget: Budget | None,
     what_if: Mapping[str, WhatIf | None],
     baseline: Baseline | None,
-    prefill_share: float | None,
+    timed: Timed,
     speculating: bool,
 ) -> Verdict:
     steps = 0 if budget is None else budget.steps
@@ -88,8 +89,10 @@ def decide(
         advice = " (turn it off for now)" if baseline.speedup < LOSING_SPEEDUP else ""
         speed = f"{estimated}{baseline.speedup:.2f}x the speed of plain decoding{advice}"
         sentence = f"speculation gives {speed}, and {clause}"
-    if prefill_share is not None and prefill_share > 0.5:
-        sentence = f"prefill takes {prefill_share:.0%} of the time; in decode steps, {sentence}"
+    if timed.prefill_share is not None and timed.prefill_share > 0.5:
+        estimated = "an estimated " if timed.prefill_share_is_estimate else ""
+        share = f"{estimated}{timed.prefill_share:.0%}"
+        sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
     summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
     findings = [Finding(cause, price.evidence, ADVICE[cause]) for cause, price in worthwhile]
     return Verdict(limit, summary, findings)

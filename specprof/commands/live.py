@@ -119,7 +119,7 @@ def record_and_report(
     if attachment.state is State.SERVER_GONE:
         say(f"{attachment.cause}. Everything recorded until then is kept.")
     if attachment.state is State.ARMED:
-        say("the probe never started. When the server next runs Python, it will only clean up.")
+        say("a process never started the probe. When it next runs Python, it will only clean up.")
     _report(path, judge, recorder.error)
 
 

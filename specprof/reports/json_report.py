@@ -49,6 +49,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "tokens_per_s": budget and budget.tokens_per_s,
         "tokens_per_s_per_request": budget and budget.tokens_per_s_per_request,
         "prefill_share": report.prefill_share,
+        "prefill_share_is_estimate": report.prefill_share_is_estimate,
         "phase_ms": budget.phase_ms if budget else dict.fromkeys(("draft", "verify", "all_reduce")),
         "budget_ms": budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS),
         "transfer_is_upper_bound": budget and budget.transfer_is_upper_bound,
