@@ -42,18 +42,23 @@ def test_cycles_under_load_change_nothing(version):
 
 
 def test_the_injected_text_is_unmapped():
-    def mapped_bytes():
-        maps = psutil.Process(toy.pid).memory_maps(grouped=False)
-        return sum(m.size for m in maps if m.path == "[anon]" and m.size < 256 * 1024)
+    start = b"try:\n    exec(compile("
 
-    with toy_server("busy") as toy:
-        sizes = []
-        for _ in range(6):
-            with Probed(toy.pid) as probed:
-                probed.wait_for(State.RECORDING)
-            wait_until(lambda: not toy.ask()["shared"])
-            sizes.append(mapped_bytes())
-        assert sizes[-1] <= sizes[1]
+    def pages_with_text():
+        maps = psutil.Process(toy.pid).memory_maps(grouped=False)
+        spans = [m.addr.split("-") for m in maps if m.path == "[anon]" and m.perms == "rw-p"]
+        pages = [at for low, high in spans for at in range(int(low, 16), int(high, 16), 4096)]
+        with open(f"/proc/{toy.pid}/mem", "rb") as memory:
+            return {at for at in pages if os.pread(memory.fileno(), len(start), at) == start}
+
+    with toy_server("queue") as toy:
+        toy.ask(run=1)
+        time.sleep(0.2)  # for the main thread to be back in its wait
+        with Probed(toy.pid) as probed:
+            (page,) = pages_with_text()
+            toy.ask(run=1)
+            probed.wait_for(State.RECORDING)
+            assert page not in pages_with_text()
 
 
 def test_an_idle_server_is_armed_and_its_first_step_is_counted():
