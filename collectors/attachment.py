@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from enum import Enum
 from typing import Any
 
 import psutil
 
 from specprof.collectors.assembler import Assembler
+from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.link import Link
@@ -23,14 +23,6 @@ from specprof.recording.facts import Facts
 
 DETACH_TIMEOUT_S = 3.0
 DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
-
-
-class State(Enum):
-    ARMED = "armed, waiting for traffic"
-    LOADING = "waiting for the server to finish loading"
-    RECORDING = "recording"
-    SERVER_GONE = "the server exited"
-    FAILED = "failed"
 
 
 class Attachment:

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from specprof.collectors import llamacpp
 from specprof.collectors.inject.permissions import denied
+from specprof.collectors.llamacpp.recognition import is_server as is_llama_server
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.probe.engines import ENGINES
 from specprof.collectors.processes import (
@@ -32,7 +34,8 @@ SIGNATURES: dict[str, Signature] = {
     name: importlib.import_module(f"specprof.collectors.probe.engines.{name}").SIGNATURE
     for name in ENGINES
 }
-KNOWN_ENGINES = "{} or {}".format(", ".join(list(ENGINES.values())[:-1]), [*ENGINES.values()][-1])
+NAMES = {llamacpp.ENGINE: "llama.cpp", **ENGINES}
+KNOWN_ENGINES = "{} or {}".format(", ".join([*NAMES.values()][:-1]), [*NAMES.values()][-1])
 MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"
 LARGEST_PID = 2**22
 
@@ -76,7 +79,7 @@ def _only(servers: list[Server], where: str) -> Server:
     if len(servers) == 1:
         return servers[0]
     lines = [
-        f"  --pid {server.processes[0].pid:<8} {ENGINES[server.engine]}: "
+        f"  --pid {server.processes[0].pid:<8} {NAMES[server.engine]}: "
         f"{plain_text(command_line(server.processes[0]))[:100]}"
         for server in servers
     ]
@@ -112,7 +115,7 @@ def _servers(
     untitled = [
         process for process in processes if process.pid != os.getpid() and not _is_helper(process)
     ]
-    servers = []
+    servers = [Server(llamacpp.ENGINE, [p]) for p in untitled if is_llama_server(p)]
     for engine, signature in SIGNATURES.items():
         if signature.libraries:
             groups = list(_by_libraries(signature, untitled, chosen))

@@ -10,10 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specprof import files
 from specprof.commands.options import Judge, RecordOptions
 from specprof.errors import SpecprofError
+
+if TYPE_CHECKING:
+    from specprof.collectors.collector import Collector
+    from specprof.collectors.discovery import Server
 
 LIVE_WINDOW_STEPS = 2000  # so that a refresh costs the same after an hour as after a minute
 
@@ -72,18 +77,11 @@ def record_and_report(
 ) -> None:
     if sys.platform != "linux":
         raise SpecprofError("attaching needs Linux. Run specprof on the server's machine.")
-    from specprof.collectors.attachment import Attachment, State
+    from specprof.collectors.collector import State
     from specprof.collectors.discovery import find_server
-    from specprof.collectors.inject.injector import adapter_source
     from specprof.commands.recorder import Recorder
 
-    server = find_server(pid)
-    attachment = Attachment(
-        server,
-        adapter_source(server.engine),
-        find_again=lambda: find_server(server.processes[0].pid).processes,
-        wake=wake,
-    )
+    attachment = _attach_to(find_server(pid), wake)
     recorder = Recorder(
         attachment,
         path,
@@ -121,6 +119,24 @@ def record_and_report(
     if attachment.state is State.ARMED:
         say("a process never started the probe. When it next runs Python, it will only clean up.")
     _report(path, judge, recorder.error)
+
+
+def _attach_to(server: Server, wake: bool) -> Collector:
+    from specprof.collectors import llamacpp
+    from specprof.collectors.attachment import Attachment
+    from specprof.collectors.discovery import find_server
+    from specprof.collectors.inject.injector import adapter_source
+
+    if server.engine == llamacpp.ENGINE:
+        from specprof.collectors.llamacpp.attachment import UprobeAttachment
+
+        return UprobeAttachment(server.processes[0])
+    return Attachment(
+        server,
+        adapter_source(server.engine),
+        find_again=lambda: find_server(server.processes[0].pid).processes,
+        wake=wake,
+    )
 
 
 def _report(path: Path, judge: Judge, failure: BaseException | None) -> None:

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from specprof import __version__
-from specprof.collectors.attachment import Attachment, State
+from specprof.collectors.collector import Collector, State
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
@@ -26,7 +26,7 @@ class Recorder(threading.Thread):
 
     def __init__(
         self,
-        attachment: Attachment,
+        attachment: Collector,
         path: Path,
         overwrite: bool,
         duration_s: float | None,

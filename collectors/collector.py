@@ -1,0 +1,35 @@
+"""What the recorder needs from anything that watches a server."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Protocol
+
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts
+
+
+class State(Enum):
+    ARMED = "armed, waiting for traffic"
+    LOADING = "waiting for the server to finish loading"
+    RECORDING = "recording"
+    SERVER_GONE = "the server exited"
+    FAILED = "failed"
+
+
+class Collector(Protocol):
+    state: State
+    cause: str  # of SERVER_GONE or FAILED
+    facts: Facts
+
+    @property
+    def rank_count(self) -> int: ...
+
+    @property
+    def has_ended(self) -> bool: ...
+
+    def poll(self) -> dict[str, list[Rows]]:
+        """Take the new rows of each table. The recorder calls this four times a second."""
+
+    def detach(self) -> dict[str, list[Rows]]:
+        """Leave the server as it was, and take the last rows."""
