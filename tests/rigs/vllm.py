@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import sysconfig
 import tempfile
@@ -73,10 +74,11 @@ class Vllm(TorchEngine):
             run(self.python, self.kit / "build_ext.py", Path(work, source))
 
     def environment(self, tp: int) -> dict[str, str]:
+        search_path = [os.environ.get("PYTHONPATH"), str(self.kit / "v2")]
         interpreted_triton = {
             "TRITON_INTERPRET": "1",
             "CUDA_VISIBLE_DEVICES": "",  # vLLM then accepts a Triton with no driver
-            "PYTHONPATH": str(self.kit / "v2"),
+            "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
         }
         return (interpreted_triton if self.v2_runner else {}) | {
             "VLLM_TARGET_DEVICE": "cpu",
