@@ -36,6 +36,7 @@ class Counts(NamedTuple):
     tokens: int
     context_tokens: int
     requests: Rows
+    drafters: Rows | None = None  # rows of DRAFTER_FIELDS, where the engine tells them apart
 
 
 class Timing(NamedTuple):

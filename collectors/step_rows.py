@@ -33,6 +33,8 @@ def count_rows(step: int, counts: Counts) -> TableRows:
     yield "requests", _prefixed(requests, step)
     for length, drafts in Counter(accepted[drafted > 0].tolist()).items():
         yield "acceptance", _row(step, length, drafts)
+    if counts.drafters is not None:
+        yield "drafters", _prefixed(counts.drafters, step)
 
 
 def timing_rows(
@@ -58,25 +60,29 @@ def timing_rows(
         period = (start_ns, counts.at_ns - start_ns)
         is_late = not ranks or any(timing.at_ns < counts.at_ns for timing in ranks)
         clock = Clock.LATE_RESULTS if is_late else Clock.RESULTS
-        yield "step_times", _row(step, clock, *period, *[ABSENT] * 4)
+        yield "step_times", _row(step, clock, *period, *[ABSENT] * 5)
     elif has_every_rank:
         sums = _collective_sums(ranks)
         collectives_ns = ABSENT if sums is None else sum(row[4] for row in sums)
         step_ns = _mean([timing.at_ns - timing.start_ns for timing in ranks])
-        means_ns = [_mean(values) for values in zip(*phases_ns, strict=True)]
+        *means_ns, catch_up_ns = (_mean(values) for values in zip(*phases_ns, strict=True))
+        parts_ns = (*means_ns, collectives_ns, catch_up_ns)
         start_ns = min(timing.start_ns for timing in ranks)
-        yield "step_times", _row(step, Clock.HOST, start_ns, step_ns, *means_ns, collectives_ns)
+        yield "step_times", _row(step, Clock.HOST, start_ns, step_ns, *parts_ns)
         if sums:
             yield "collective_sums", _prefixed(np.array(sums, np.int64), step)
 
 
 def _phases_ns(timing: Timing) -> list[int]:
+    """The time in each of PHASES, and then the part of drafting that was catch-up."""
     totals: defaultdict[int, int] = defaultdict(int)
     for phase, _, duration_ns in timing.spans.tolist():
         totals[phase] += duration_ns
     # Every step has a forward pass. Where none was seen, that hook is being bypassed.
     measured = timing.measured if Phase.VERIFY in totals else timing.measured & Part.DRAFT
-    return [totals[phase] if measured & Part[phase.name] else ABSENT for phase in PHASES]
+    totals[Phase.DRAFT] += totals.get(Phase.CATCH_UP, 0)
+    phases_ns = [totals[phase] if measured & Part[phase.name] else ABSENT for phase in PHASES]
+    return [*phases_ns, totals.get(Phase.CATCH_UP, ABSENT)]
 
 
 def _collective_sums(ranks: Sequence[Timing]) -> list[tuple[int, ...]] | None:

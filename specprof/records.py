@@ -20,6 +20,7 @@ class Phase(IntEnum):
     DRAFT = 1
     VERIFY = 2
     SAMPLE = 3
+    CATCH_UP = 4  # a draft model reads the target's batch; this counts as drafting
 
 
 class Op(IntEnum):
@@ -71,6 +72,8 @@ COLLECTIVE_FIELDS = (
     "start_ns",
     "duration_ns",
 )
+# `drafter` is a position in the recording's list of drafters.
+DRAFTER_FIELDS = ("drafter", "calls", "draft_ns", "drafts", "drafted", "accepted")
 
 # The tables of a recording. docs/recording.md explains each column.
 TABLES: dict[str, tuple[str, ...]] = {
@@ -100,6 +103,7 @@ TABLES: dict[str, tuple[str, ...]] = {
         "draft_ns",
         "verify_ns",
         "sample_ns",
+        "catch_up_ns",
     ),
     "spans": ("step", "rank", "thread", *SPAN_FIELDS),
     "collectives": ("step", "rank", "thread", *COLLECTIVE_FIELDS),
@@ -112,6 +116,7 @@ TABLES: dict[str, tuple[str, ...]] = {
         "verify_ns",
         "sample_ns",
         "collectives_ns",
+        "catch_up_ns",
     ),
     "collective_sums": (
         "step",
@@ -123,6 +128,14 @@ TABLES: dict[str, tuple[str, ...]] = {
         "transfer_ns",
         "ranks_missing",
     ),
+    "drafters": ("step", *DRAFTER_FIELDS),
+}
+# The format that added a "table" or a "table.column". All else is in format 1. From an older
+# file such a table reads as empty, and such a column as absent: it must be nullable or an enum.
+SINCE_FORMAT = {
+    "drafters": 2,
+    "rank_steps.catch_up_ns": 2,
+    "step_times.catch_up_ns": 2,
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,
@@ -133,6 +146,7 @@ ENUM_COLUMNS: dict[str, type[IntEnum]] = {
 NULLABLE_COLUMNS = frozenset(
     {
         "tokens",
+        "context_tokens",
         "generated_tokens",
         "real_drafts",
         "real_drafted",
@@ -140,5 +154,13 @@ NULLABLE_COLUMNS = frozenset(
         "verify_ns",
         "sample_ns",
         "collectives_ns",
+        "catch_up_ns",
     }
 )
+
+
+def columns_in_format(table: str, version: int) -> tuple[str, ...]:
+    """Empty if that format has no such table."""
+    if SINCE_FORMAT.get(table, 1) > version:
+        return ()
+    return tuple(c for c in TABLES[table] if SINCE_FORMAT.get(f"{table}.{c}", 1) <= version)

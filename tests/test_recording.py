@@ -16,11 +16,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 import specprof
 from specprof.analysis.report import analyse
 from specprof.errors import SpecprofError
-from specprof.recording.blocks import pack, unpack
+from specprof.recording.blocks import FORMAT_VERSION, pack, unpack
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
-from specprof.records import TABLES
+from specprof.records import ENUM_COLUMNS, NULLABLE_COLUMNS, SINCE_FORMAT, TABLES
 from specprof.reports.text import as_text
 from tests.support import cli
 from tests.support.machine import needs_root
@@ -69,6 +69,33 @@ def test_a_recording_of_format_1_opens_whole():
     )
     assert (len(recording.requests), len(recording.rank_steps)) == (39, 2 * report.steps)
     assert set(recording.spans["phase"]) == {"draft", "verify", "sample"}
+
+
+def test_what_format_1_lacks_reads_as_empty_or_absent():
+    recording = specprof.load(FIXTURES / "format-1.specprof")
+    for table, columns in TABLES.items():
+        assert list(getattr(recording, table).columns) == list(columns)
+    for name, since in SINCE_FORMAT.items():
+        table, _, column = name.partition(".")
+        frame = getattr(recording, table)
+        assert 1 < since <= FORMAT_VERSION
+        assert frame[column].isna().all() if column else frame.empty
+        assert not column or column in {*NULLABLE_COLUMNS, *ENUM_COLUMNS}
+    assert not recording.damaged
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DROP TABLE drafters",
+        "UPDATE columns SET names = replace(names, ',catch_up_ns', '')",
+    ],
+)
+def test_a_file_that_lacks_part_of_its_own_format_is_damaged(path, statement):
+    execute(write_recording(path, [Step()]), statement)
+    recording = specprof.load(path)
+    assert recording.damaged
+    assert recording.step_times["step_ns"].tolist() == [Step().step_ns]
 
 
 def test_old_collectives_remain_as_sums(path):

@@ -84,6 +84,12 @@ def notes(report: Report) -> Text:
         Text.assemble((f"{finding.cause}: ", "bold"), f"{finding.evidence}. {finding.advice}")
         for finding in report.verdict.findings
     ]
+    if parts := wording.draft_parts(report):
+        lines.append(Text.assemble(("draft: ", "bold"), ", ".join(map(" ".join, parts))))
+    lines += [
+        Text.assemble((f"{name}: ", "bold"), wording.drafter(total))
+        for name, total in (report.drafters or {}).items()
+    ]
     lines += map(Text, wording.notices(report))
     lines += [Text(f"Not measured: {gap}", ABSENT_STYLE) for gap in wording.gaps(report)]
     return Text("\n").join(lines)

@@ -24,6 +24,7 @@ class Baseline:
     break_even: float  # the tokens per step at which speculation neither gains nor loses
     without_collectives_ms: float | None
     differences: tuple[str, ...] = ()  # between the two servers' settings
+    ignores_context: bool = False  # it was not measured, so steps are alike by batch size alone
 
     @property
     def is_estimate(self) -> bool:
@@ -73,7 +74,9 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
 
 
 def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
-    plain = source.steps[source.steps["drafted"] == 0]
+    # A step that replays an earlier draft has none of its own, yet delivers several tokens.
+    is_plain = source.steps["delivered"] <= source.steps["request_steps"]
+    plain = source.steps[is_plain & (source.steps["drafted"] == 0)]
     # A lookup that found nothing still took time, which a plain server would not spend.
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
     outside_drafting = source.collective_sums[source.collective_sums["phase"] != "draft"]
@@ -100,4 +103,5 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
         speedup=float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even,
         break_even=break_even,
         without_collectives_ms=own_ms if "collectives" in source.measured else None,
+        ignores_context=covered["context_tokens"].hasnans,
     )

@@ -25,6 +25,8 @@ class Budget:
     tokens_per_s_per_request: float
     phase_ms: dict[str, float | None]  # with their collectives
     parts_ms: dict[str, float | None]  # exclusive
+    catch_up_ms: float | None  # of the draft phase, where a draft model does that apart
+    draft_without_catch_up_ms: float | None
     transfer_is_upper_bound: bool
     tokens_per_s_over_time: list[float]
 
@@ -57,6 +59,8 @@ def measure_budget(timed: Timed) -> Budget | None:
         parts["rank_wait"] = mean_ms(sums["total_ns"] - sums["transfer_ns"])
         inclusive["all_reduce"] = mean_ms(sums.loc[sums["op"] == "all_reduce", "total_ns"])
 
+    has_catch_up = "draft" in inclusive and steps["catch_up_ns"].notna().any()
+    catch_up_ms = mean_ms(steps["catch_up_ns"]) if has_catch_up else None
     tokens_per_s = _tokens_per_s(steps)
     batch = float(steps["request_steps"].mean()) or float(steps["batch"].mean())
     edges = np.linspace(0, len(steps), min(RATE_POINTS, len(steps)) + 1).astype(int)
@@ -69,6 +73,8 @@ def measure_budget(timed: Timed) -> Budget | None:
         tokens_per_s_per_request=tokens_per_s / batch,
         phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
+        catch_up_ms=catch_up_ms,
+        draft_without_catch_up_ms=None if catch_up_ms is None else inclusive["draft"] - catch_up_ms,
         transfer_is_upper_bound=has_collectives and bool((sums["ranks_missing"] > 0).any()),
         tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],
     )

@@ -8,6 +8,7 @@ from specprof.analysis import baseline as baselines
 from specprof.analysis.acceptance import Acceptance, measure_acceptance
 from specprof.analysis.baseline import Baseline
 from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
+from specprof.analysis.drafters import DrafterTotal, total_drafters
 from specprof.analysis.references import References
 from specprof.analysis.timed import PHASES, Timed, timed_decode_steps
 from specprof.analysis.verdict import Verdict, decide
@@ -26,6 +27,7 @@ class Report:
     lost_steps: int
     damaged: bool
     acceptance: Acceptance
+    drafters: dict[str, DrafterTotal] | None
     budget: Budget | None
     collectives: dict[str, CollectiveTotal] | None
     prefill_share: float | None
@@ -67,6 +69,7 @@ def analyse(
         lost_steps=recording.facts.lost_steps + recording.unreadable_steps,
         damaged=recording.damaged,
         acceptance=acceptance,
+        drafters=total_drafters(recording),
         budget=budget,
         collectives=total_collectives(recording, timed),
         prefill_share=timed.prefill_share,
@@ -90,6 +93,8 @@ def _gaps(
         for part in (*PHASES, "collectives")
         if part not in timed.measured
     }
+    if "drafters" in facts.absent and acceptance.speculating:
+        gaps["drafters"] = facts.absent["drafters"]
     if acceptance.coverage is None:
         gaps["coverage"] = "the drafts stay on the device, so the host cannot see their padding"
     if baseline is None and acceptance.speculating:

@@ -125,7 +125,10 @@ def _draft_cost(m: Measurements) -> WhatIf | str:
         m.references.draft_share * (m.acceptance.draft_depth or 0), m.references.draft_floor
     )
     assumption = f"drafting at {share:.0%} of the verify time"
-    return m.saving(draft_ms - share * verify_ms, assumption, f"drafting takes {m.share(draft_ms)}")
+    evidence = f"drafting takes {m.share(draft_ms)}"
+    if m.budget.catch_up_ms is not None:
+        evidence += f", with {m.budget.catch_up_ms:.2f} ms of catch-up"
+    return m.saving(draft_ms - share * verify_ms, assumption, evidence)
 
 
 def _verify_cost(m: Measurements) -> WhatIf | str:

@@ -151,7 +151,9 @@ class Database:
                 db.execute("PRAGMA writable_schema = ON")
             db.execute("BEGIN")
             marks = (db.execute(f"PRAGMA {mark}") for mark in ("application_id", "user_version"))
-            self._check_format(*(cursor.fetchone()[0] for cursor in marks))
+            application_id, version = (cursor.fetchone()[0] for cursor in marks)
+            self._check_format(application_id, version)
+            self.format_version: int = max(version, 1)
             # A view by one of our names could run for ever.
             query = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'"
             self._tables = {name for (name,) in db.execute(query)}

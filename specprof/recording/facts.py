@@ -25,6 +25,7 @@ class Facts:
     python: str | None = None
     ranks: int | None = None  # of the server, recorded or not
     settings: dict[str, Setting] = field(default_factory=dict)
+    drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
     notices: list[str] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)  # why a part was not timed
     lost_steps: int = 0
@@ -40,7 +41,7 @@ class Facts:
                 changes[name] = plain_text(value)
             elif name in COUNTS and type(value) is int and 0 <= value <= COUNTS[name]:
                 changes[name] = value
-            elif name == "notices" and isinstance(value, list):
+            elif name in ("drafters", "notices") and isinstance(value, list):
                 changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
             elif name in ("settings", "absent") and isinstance(value, dict):
                 changes[name] = {

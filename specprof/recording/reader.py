@@ -14,7 +14,7 @@ import pandas as pd
 from specprof.recording.blocks import MOST_ROWS, Rows, unpack
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
-from specprof.records import ABSENT, ENUM_COLUMNS, NULLABLE_COLUMNS, TABLES
+from specprof.records import ABSENT, ENUM_COLUMNS, NULLABLE_COLUMNS, TABLES, columns_in_format
 
 MOST_COLUMNS = 64
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
@@ -46,6 +46,9 @@ class Recording:
             self.step_times = self._read(database, "step_times")
             self.collective_sums = self._read(database, "collective_sums")
             self.acceptance = self._read(database, "acceptance")
+            self.drafters = self._read(database, "drafters")
+            names = dict(enumerate(self.facts.drafters))
+            self.drafters["drafter"] = self.drafters["drafter"].map(names).astype("category")
 
     @cached_property
     def requests(self) -> pd.DataFrame:
@@ -71,11 +74,28 @@ class Recording:
             return self._read(database, table)
 
     def _read(self, database: Database, table: str) -> pd.DataFrame:
-        wanted = TABLES[table]
+        columns = self._read_columns(database, table)
+        steps = columns.get("step", np.zeros(0, np.int64))
+        keep = steps >= self.first_step
+        if self._last_step is not None:
+            keep &= steps <= self._last_step
+        rows = np.flatnonzero(keep)
+        rows = rows[np.argsort(steps[rows], kind="stable")]
+        series = {
+            name: _series(name, columns[name][rows] if name in columns else _absent(len(rows)))
+            for name in TABLES[table]
+        }
+        return pd.DataFrame(series, copy=False)
+
+    def _read_columns(self, database: Database, table: str) -> dict[str, Rows]:
+        """Those that the file has, which in an older format may be none."""
+        expected = columns_in_format(table, database.format_version)
+        if not expected:
+            return {}
         stored = self._columns.get(table, [])
-        if not set(wanted) <= set(stored) or len(stored) > MOST_COLUMNS:
-            # This format's own order is the best guess, and each block has a checksum.
-            self.damaged, stored = True, list(wanted)
+        if not set(expected) <= set(stored) or len(stored) > MOST_COLUMNS:
+            # The format's own order is the best guess, and each block has a checksum.
+            self.damaged, stored = True, list(expected)
         blocks: list[Rows] = [np.zeros((len(stored), 0), np.int64)]
         room = 64 * MOST_ROWS + MOST_ROWS_A_BYTE * self.path.stat().st_size
         for data in database.blocks(table, self.first_step):
@@ -88,13 +108,11 @@ class Recording:
             if room < 0:
                 raise database.unreadable("it claims more rows than it could hold")
         self.damaged |= database.damaged
-        columns = dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
-        keep = columns["step"] >= self.first_step
-        if self._last_step is not None:
-            keep &= columns["step"] <= self._last_step
-        rows = np.flatnonzero(keep)
-        rows = rows[np.argsort(columns["step"][rows], kind="stable")]
-        return pd.DataFrame({n: _series(n, columns[n][rows]) for n in wanted}, copy=False)
+        return dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
+
+
+def _absent(row_count: int) -> Rows:
+    return np.full(row_count, ABSENT, np.int64)
 
 
 def _series(name: str, values: Rows) -> Any:

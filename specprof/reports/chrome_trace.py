@@ -29,6 +29,8 @@ def write_trace(recording: Recording, file: TextIO) -> int:
 
 def _events(recording: Recording) -> Iterator[Event]:
     steps = recording.steps[["step", *STEP_ARGUMENTS]]
+    context = steps["context_tokens"].astype(object)
+    steps = steps.assign(context_tokens=context.where(context.notna(), None))
     times = recording.step_times
     # Where the device is asynchronous, a rank's own times are only those of its launches.
     by_results = times[times["clock"] != "host"].merge(steps, on="step")

@@ -15,7 +15,7 @@ SCHEMA = 1
 def as_json(report: Report) -> dict[str, Any]:
     facts, acceptance = report.facts, report.acceptance
     budget, baseline = report.budget, report.baseline
-    collectives = report.collectives
+    collectives, drafters = report.collectives, report.drafters
     return {
         "schema": SCHEMA,
         "engine": {
@@ -44,6 +44,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "accept_length": acceptance.accept_length,
         "coverage": acceptance.coverage,
         "accepted_by_position": acceptance.by_position,
+        "drafters": drafters and {name: asdict(total) for name, total in drafters.items()},
         "step_ms": budget and budget.step_ms,
         "batch": budget and budget.batch,
         "tokens_per_s": budget and budget.tokens_per_s,
@@ -52,6 +53,8 @@ def as_json(report: Report) -> dict[str, Any]:
         "prefill_share_is_estimate": report.prefill_share_is_estimate,
         "phase_ms": budget.phase_ms if budget else dict.fromkeys(("draft", "verify", "all_reduce")),
         "budget_ms": budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS),
+        "catch_up_ms": budget and budget.catch_up_ms,
+        "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
         "transfer_is_upper_bound": budget and budget.transfer_is_upper_bound,
         "collectives": collectives and {op: asdict(total) for op, total in collectives.items()},
         "baseline": baseline and {"step_ms": baseline.step_ms, "origin": baseline.origin},

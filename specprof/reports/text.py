@@ -22,6 +22,7 @@ def as_text(report: Report) -> str:
         [report.verdict.summary],
         _headline(report),
         _budget(report),
+        _drafters(report),
         _what_ifs(report),
         _listed("Findings", findings),
         _listed("Not measured", wording.gaps(report)),
@@ -67,7 +68,16 @@ def _budget(report: Report) -> list[str]:
     for name, text, share in wording.budget_rows(report):
         drawn = "" if share is None else f"{share:>5.0%}  {wording.bar(share, BAR_WIDTH, '#')}"
         lines.append(_line(name, f"{text:>12}{drawn}"))
+        if name == "draft":
+            lines += [_line(f"  {part}", f"{ms:>12}") for part, ms in wording.draft_parts(report)]
     return lines
+
+
+def _drafters(report: Report) -> list[str]:
+    if report.drafters is None:
+        return []
+    lines = [_line(name, wording.drafter(total)) for name, total in report.drafters.items()]
+    return ["Drafters, over all steps", *lines]
 
 
 def _what_ifs(report: Report) -> list[str]:

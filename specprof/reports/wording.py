@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from specprof.analysis.drafters import DrafterTotal
 from specprof.analysis.report import Report
 from specprof.analysis.what_if import WhatIf
 
@@ -13,6 +14,10 @@ SIDE_BY_SIDE = ("proposer", "interconnect")
 
 def figure(value: float | None, style: str, unit: str = "") -> str:
     return NOT_MEASURED if value is None else f"{value:{style}}{unit}"
+
+
+def milliseconds(ms: float | None) -> str:
+    return figure(ms, ".3f" if ms and ms < 0.1 else ".2f", " ms")
 
 
 def counted(count: int, noun: str) -> str:
@@ -73,11 +78,29 @@ def budget_rows(report: Report) -> list[tuple[str, str, float | None]]:
         return []
     rows: list[tuple[str, str, float | None]] = []
     for name, ms in budget.parts_ms.items():
-        text = figure(ms, ".3f" if ms and ms < 0.1 else ".2f", " ms")
+        text = milliseconds(ms)
         if budget.transfer_is_upper_bound:
             text = {"transfer": "≤ ", "rank_wait": "≥ "}.get(name, "") + text
         rows.append((name.replace("_", " "), text, None if ms is None else ms / budget.step_ms))
     return rows
+
+
+def draft_parts(report: Report) -> list[tuple[str, str]]:
+    """The two parts of the draft phase, where it has catch-up."""
+    budget = report.budget
+    if budget is None or budget.catch_up_ms is None:
+        return []
+    return [
+        ("proposing", milliseconds(budget.draft_without_catch_up_ms)),
+        ("catch-up", milliseconds(budget.catch_up_ms)),
+    ]
+
+
+def drafter(total: DrafterTotal) -> str:
+    return (
+        f"{total.accepted:,} of {total.drafted:,} accepted, in {counted(total.drafts, 'draft')}; "
+        f"{counted(total.calls, 'call')} took {milliseconds(total.draft_ms)}"
+    )
 
 
 def gaps(report: Report) -> list[str]:
@@ -99,6 +122,8 @@ def notices(report: Report) -> list[str]:
         lines.append(f"The server paused or stalled in {pauses}; the times leave those out.")
     if report.baseline and report.baseline.differences:
         lines.append(f"The baseline's settings differ: {'; '.join(report.baseline.differences)}.")
+    if report.baseline and report.baseline.ignores_context:
+        lines.append("Context length is not measured, so the baseline matches batch size alone.")
     if report.lost_steps:
         lines.append(f"{counted(report.lost_steps, 'step')} lost; totals leave those out.")
     if report.damaged:
