@@ -46,7 +46,7 @@ def read_layout(pid: int) -> Layout:
     addresses: dict[str, int] = {}
     unsafe_ranges = []
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for mapping in _mappings(pid):
+        for mapping in read_mappings(pid):
             name = os.path.basename(mapping.path)
             has_symbols = mapping.path == executable or name.startswith(SYMBOL_LIBRARIES)
             if has_symbols or name.startswith(LOCK_LIBRARIES):
@@ -58,7 +58,7 @@ def read_layout(pid: int) -> Layout:
     return Layout({name: addresses[name] for name in FUNCTIONS}, unsafe_ranges)
 
 
-def _mappings(pid: int) -> list[Mapping]:
+def read_mappings(pid: int) -> list[Mapping]:
     mappings = []
     with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:

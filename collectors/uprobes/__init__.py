@@ -1,0 +1,1 @@
+"""Watching functions of a native process through the kernel's uprobes."""

@@ -1,0 +1,115 @@
+"""All that uprobes need to know of x86-64: its registers, and where a probe may go.
+
+A probe inside an instruction would corrupt the process. So every address given here comes from
+decoding a whole function from its first byte, and a function that does not decode gives none.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import capstone
+
+from specprof.collectors.uprobes.binary import Binary, Symbol
+
+MACHINE, ELF_MACHINE = "x86_64", "EM_X86_64"
+PERF_EVENT_OPEN = 298
+# The kernel's numbers, from asm/perf_regs.h.
+RESULT_REGISTER = 0  # ax
+ARGUMENT_REGISTERS = (5, 4, 3, 2)  # di, si, dx, cx
+STACK_ARGUMENT_OFFSET = 8  # at entry, past the return address
+# Some kernels take these for other instructions: `vzeroupper`, for one, is emulated as a jump.
+VECTOR_PREFIXES = (0xC4, 0xC5, 0x62)
+LINK_STUB_BYTES = 16
+
+
+class Instruction(NamedTuple):
+    address: int
+    size: int
+    mnemonic: str  # without prefixes such as `rep` and `bnd`
+    operands: str
+    can_be_probed: bool
+
+    @property
+    def target(self) -> int | None:
+        """Of a direct jump or call."""
+        is_branch = self.mnemonic.startswith(("j", "call"))
+        if is_branch and re.fullmatch(r"0x[0-9a-f]+|\d", self.operands):
+            return int(self.operands, 16)
+        return None
+
+    @property
+    def slot(self) -> int | None:
+        """Where an indirect jump or call reads its target, if that place is fixed."""
+        found = re.fullmatch(r"qword ptr \[rip ([+-]) (\w+)\]", self.operands)
+        return self.address + self.size + int(found[1] + found[2], 0) if found else None
+
+
+class Function:
+    """Raises ValueError unless the boundaries of all its instructions are certain."""
+
+    def __init__(self, binary: Binary, name: str) -> None:
+        self.binary = binary
+        self._body = _decode_whole(binary, binary.functions[name])
+        cold = binary.functions.get(f"{name}.cold")  # where the compiler moved rare paths
+        self._cold = _decode_whole(binary, cold) if cold else []
+
+    def entry(self) -> int:
+        # `endbr64` changes nothing, and the `push` that often follows is cheaper to probe.
+        skips = self._body[0].mnemonic == "endbr64" and len(self._body) > 1
+        if skips and all(other.target != self._body[1].address for other in self._body):
+            return _probed(self._body[1])
+        return _probed(self._body[0])
+
+    def returns(self) -> list[int]:
+        """Probing these needs no uretprobe, which aborts a process when an exception passes."""
+        return [_probed(i) for i in (*self._body, *self._cold) if i.mnemonic == "ret"]
+
+    def after_calls_to(self, callee: str) -> list[int]:
+        sites = []
+        for at, instruction in enumerate(self._body):
+            if instruction.mnemonic == "call" and self._calls(instruction, callee):
+                sites += [i.address for i in self._body[at + 1 :] if i.can_be_probed][:1]
+        return sites
+
+    def _calls(self, call: Instruction, callee: str) -> bool:
+        slot, local = call.slot, self.binary.functions.get(callee)
+        if call.target is not None:
+            if local is not None and call.target == local.address:
+                return True
+            stub = _decode(self.binary, Symbol(call.target, LINK_STUB_BYTES))
+            first = next((i for i in stub if i.mnemonic != "endbr64"), None)
+            slot = first.slot if first and first.mnemonic == "jmp" else None
+        return slot is not None and self.binary.imports.get(slot) == callee
+
+
+def _probed(instruction: Instruction) -> int:
+    if not instruction.can_be_probed:
+        raise ValueError(f"`{instruction.mnemonic}` cannot be probed safely")
+    return instruction.address
+
+
+def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:
+    code = binary.code(*symbol)
+    decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    return [
+        Instruction(
+            address,
+            size,
+            mnemonic.rpartition(" ")[2],
+            operands,
+            code[address - symbol.address] not in VECTOR_PREFIXES,
+        )
+        for address, size, mnemonic, operands in decoder.disasm_lite(code, symbol.address)
+    ]
+
+
+def _decode_whole(binary: Binary, symbol: Symbol) -> list[Instruction]:
+    instructions = _decode(binary, symbol)
+    starts = {instruction.address for instruction in instructions}
+    inside = range(symbol.address, symbol.address + symbol.size)
+    targets = {i.target for i in instructions if i.target is not None and i.target in inside}
+    if sum(instruction.size for instruction in instructions) != symbol.size or targets - starts:
+        raise ValueError("its instructions could not be decoded with certainty")
+    return instructions
