@@ -1,11 +1,8 @@
 """The TensorRT-LLM adapter on a stand-in: this checks its logic, and proves nothing about the
 engine."""
 
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -14,11 +11,12 @@ from specprof.collectors.probe.engines import tensorrt_llm
 from specprof.errors import SpecprofError
 from specprof.records import ABSENT, Clock, StepKind
 from tests.support.machine import needs_injector
-from tests.support.toy import SERVERS, Probed, Toy
+from tests.support.stand_in import adapter_text, stand_in
+from tests.support.toy import Probed
 
 pytestmark = needs_injector
 
-ADAPTER = Path(tensorrt_llm.__file__).read_text()
+ADAPTER = adapter_text(tensorrt_llm)
 WITH_A_CLOCK = ADAPTER.replace('"device": "cuda"', '"device": "cpu"')
 PROMPT_AND_NEW_TOKENS = [(5, 17), (20, 30), (30, 9)]
 COUNTS = ("request_steps", "drafts", "real_drafts", "drafted", "accepted", "delivered")
@@ -26,23 +24,15 @@ IDLE_S = 0.2
 
 
 @contextmanager
-def stand_in(*arguments):
-    command = [sys.executable, "-I", str(SERVERS / "tensorrt_like.py"), *arguments]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        try:
-            server = Toy(process)
-            server.ask()
-            yield server
-            assert not server.ask()["hooked"]
-        finally:
-            process.kill()
-        assert process.stderr.read() == ""
+def executor(*arguments):
+    with stand_in("tensorrt_like.py", *arguments) as server:
+        yield server
+        assert not server.ask()["hooked"]
 
 
 def record(*arguments, adapter=ADAPTER, idle_s=0):
     """Two bursts of requests. Gives the attachment and the stand-in's own totals."""
-    with stand_in(*arguments) as server, Probed(server.pid, adapter, wake=True) as probed:
+    with executor(*arguments) as server, Probed(server.pid, adapter, wake=True) as probed:
         probed.wait_for(State.RECORDING)
         server.ask(run=PROMPT_AND_NEW_TOKENS)
         time.sleep(idle_s)
@@ -140,7 +130,7 @@ def test_a_sampler_that_does_not_count_accepted_tokens_is_named():
     ],
 )
 def test_what_cannot_be_counted_ends_the_attach_with_the_reason(arguments, phrase):
-    with stand_in(*arguments) as server:
+    with executor(*arguments) as server:
         try:
             with Probed(server.pid, ADAPTER, wake=True) as probed:
                 probed.wait_for(State.FAILED)
@@ -152,7 +142,7 @@ def test_what_cannot_be_counted_ends_the_attach_with_the_reason(arguments, phras
 
 def test_drafts_kept_elsewhere_end_the_attach_before_a_wrong_count():
     with (
-        stand_in("eagle3_one_model", "--old", "--no-drafts") as server,
+        executor("eagle3_one_model", "--old", "--no-drafts") as server,
         Probed(server.pid, ADAPTER, wake=True) as probed,
     ):
         probed.wait_for(State.RECORDING)
@@ -164,7 +154,7 @@ def test_drafts_kept_elsewhere_end_the_attach_before_a_wrong_count():
 
 
 def test_the_executor_that_sizes_the_cache_is_not_hooked():
-    with stand_in("ngram", "--loading") as server, Probed(server.pid, ADAPTER, wake=True) as probed:
+    with executor("ngram", "--loading") as server, Probed(server.pid, ADAPTER, wake=True) as probed:
         probed.wait_for(State.LOADING)
         assert not server.ask()["hooked"]
         server.ask(load=True)

@@ -1,4 +1,4 @@
-"""The words in which an adapter says where to hook. docs/development.md explains them."""
+"""The words in which an adapter says where to hook. docs/adapters.md explains them."""
 
 from __future__ import annotations
 
@@ -64,11 +64,14 @@ class Signature(NamedTuple):
 
 
 def self_of_running(function_name: str, module_prefix: str) -> Any:
-    """The `self` of a method that some thread is in. A frozen heap hides it from `gc`."""
+    """The `self` of a method that some thread is in. A frozen heap hides it from `gc`.
+
+    The method's name and its module's both match from their start.
+    """
     for top in sys._current_frames().values():
         frame: Any = top
         while frame is not None:
-            if frame.f_code.co_name == function_name and str(
+            if frame.f_code.co_name.startswith(function_name) and str(
                 frame.f_globals.get("__name__")
             ).startswith(module_prefix):
                 variables = frame.f_locals
@@ -82,13 +85,34 @@ def self_of_running(function_name: str, module_prefix: str) -> Any:
     return None
 
 
+def look_up(owner: Any, *paths: str) -> Any:
+    """The value at the first of the dotted paths that this version has, or None.
+
+    A hook on None costs only the part that it would have timed.
+    """
+    for path in paths:
+        found = owner
+        for name in path.split("."):
+            found = getattr(found, name, None)
+        if found is not None:
+            return found
+    return None
+
+
+def name_on(owner: Any, *names: str) -> str:
+    """The name that a method has in this version. Without any, the first: its hook says so."""
+    return next((name for name in names if hasattr(owner, name)), names[0])
+
+
 def allowed_settings(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """The named settings, where they are plain values. Nothing else leaves the server."""
     values = {name: getattr(source, name, None) for name in names}
     return {k: v for k, v in values.items() if type(v) in (bool, int, float, str)}
 
 
-def model_name(name_or_path: object) -> str:
+def model_name(name_or_path: object) -> str | None:
     """A hub name as it is, and of a folder only its last part."""
+    if name_or_path is None:
+        return None
     name = str(name_or_path)
     return name.rstrip("/").rpartition("/")[2] if name.startswith(("/", ".", "~")) else name

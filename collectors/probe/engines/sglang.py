@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from specprof.collectors.probe.declare import (
     Absent,
@@ -13,7 +13,9 @@ from specprof.collectors.probe.declare import (
     Timed,
     Watch,
     allowed_settings,
+    look_up,
     model_name,
+    name_on,
     self_of_running,
 )
 from specprof.collectors.probe.hooks import Hooks
@@ -35,6 +37,8 @@ SETTINGS = (
     "pp_size",
     "dp_size",
     "ep_size",
+    "enable_dp_attention",
+    "attn_dp_size",
     "dtype",
     "quantization",
     "max_running_requests",
@@ -44,122 +48,234 @@ SETTINGS = (
 )
 SPECULATION_SETTINGS = ("speculative_num_steps", "speculative_num_draft_tokens", "topk")
 COLLECTIVES = {"all_reduce": Op.ALL_REDUCE, "all_gather": Op.ALL_GATHER}
+# Each generation of workers accepts drafts somewhere else: a module, a class in it, a function.
+ACCEPTANCE = (
+    ("eagle_info", "EagleVerifyInput", "verify"),
+    ("eagle_info", "EagleVerifyInput", "sample"),
+    ("ngram_utils", "NgramVerifyInput", "verify"),
+    ("ngram_info", "NgramVerifyInput", "verify"),
+    ("eagle_worker_v2", "", "eagle_sample"),
+    ("multi_layer_eagle_worker_v2", "", "eagle_sample"),
+    ("eagle_worker_common", "", "eagle_sample"),
+    ("eagle_worker_common", "", "accept_draft_tree"),
+    ("ngram_worker", "", "eagle_sample"),
+    ("ngram_worker", "", "accept_draft_tree"),
+)
+MOST_STEPS_IN_FLIGHT = 64
 
 
 def locate() -> Any:
-    return self_of_running("run_event_loop", "sglang.")
+    return self_of_running("event_loop", "sglang.srt.")
 
 
 def describe(scheduler: Any) -> dict[str, Any]:
     worker, method = scheduler.draft_worker, scheduler.spec_algorithm.name.lower()
     settings = allowed_settings(worker, SPECULATION_SETTINGS)
-    depth = settings.get("speculative_num_steps")
-    if method == "ngram":  # its trees are not limited by the number of steps
-        depth = worker.speculative_num_draft_tokens - 1
+    depth = None if worker is None else verified_width(scheduler) - 1
+    # A drafter's tree is as deep as it has steps. An n-gram tree can be one chain.
+    if method != "ngram" and settings.get("topk", 1) > 1:
+        depth = settings.get("speculative_num_steps")
     return {
-        "version": sys.modules["sglang"].__version__,
-        "method": None if method == "none" else method,
+        "version": look_up(sys.modules["sglang"], "__version__"),
+        "method": None if worker is None else method,
         "draft_depth": depth,
-        "model": model_name(scheduler.server_args.model_path),
-        "device": str(scheduler.tp_worker.device).partition(":")[0],
+        "model": model_name(look_up(scheduler, "server_args.model_path")),
+        "device": str(look_up(scheduler, "tp_worker.device") or "unknown").partition(":")[0],
         "rank": rank_and_world_size()[0],
-        "ranks": scheduler.tp_group.world_size,
-        "settings": allowed_settings(scheduler.server_args, SETTINGS) | settings,
+        "ranks": rank_and_world_size()[1],
+        "settings": allowed_settings(look_up(scheduler, "server_args"), SETTINGS) | settings,
     }
+
+
+def verified_width(scheduler: Any) -> int:
+    """The tokens verified for each request: its drafts, and the token that they follow."""
+    return int(
+        look_up(scheduler.draft_worker, "speculative_num_draft_tokens", "draft_token_num")
+        or scheduler.server_args.speculative_num_draft_tokens
+    )
 
 
 def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     steps = installer.tracker
-    counter = Counter(steps)
-    yield Watch(scheduler, "run_batch", lambda *_, **__: steps.begin(scheduler.forward_ct + 1))
+    idle = name_on(scheduler, "on_idle", "self_check_during_idle")
+    counter = Counter(steps, scheduler, sees_idling=hasattr(scheduler, idle))
+    yield Watch(scheduler, "run_batch", counter.before_launch, counter.after_launch)
     yield Watch(scheduler, "process_batch_result", counter.before_result, counter.after_result)
-    yield Watch(scheduler, "on_idle", lambda *_, **__: steps.idle())
-    if hasattr(scheduler, "_record_scheduler_state_for_paused_engine"):
-        yield Watch(scheduler, "_record_scheduler_state_for_paused_engine", steps.idle)
+    for name in (idle, "_record_scheduler_state_for_paused_engine"):
+        if hasattr(scheduler, name):
+            yield Watch(scheduler, name, lambda *_, **__: steps.idle())
+    if hasattr(scheduler.draft_worker, "_prepare_draft_tokens"):  # or coverage is absent
+        yield Watch(scheduler.draft_worker, "_prepare_draft_tokens", after=counter.after_lookup)
 
-    if steps.facts["settings"].get("pp_size", 1) > 1:
+    settings = steps.facts["settings"]
+    if settings.get("pp_size", 1) > 1:
         yield Absent(ALL_PARTS, "the stages of a pipeline-parallel server are not timed")
-    runner, worker = scheduler.tp_worker.model_runner, scheduler.draft_worker
+    if look_up(scheduler, "tp_worker.forward_thread"):
+        yield Absent(ALL_PARTS, "a second thread runs the model; add --disable-overlap-schedule")
+    yield from _phase_hooks(scheduler, steps)
+    if settings.get("enable_torch_compile"):
+        yield Absent(Part.COLLECTIVES, "they run inside compiled code; drop --enable-torch-compile")
+    if steps.facts["ranks"] > 1:
+        groups = sys.modules.get("sglang.srt.distributed.parallel_state")
+        yield from coordinator_hooks(look_up(groups, "GroupCoordinator"), COLLECTIVES)
+        yield from distributed_hooks()
+
+
+def _phase_hooks(scheduler: Any, steps: Tracker) -> Iterator[Hook]:
+    runner, worker = look_up(scheduler, "tp_worker.model_runner"), scheduler.draft_worker
+    drafting = list(_draft_hooks(worker))
+    if worker is not None and not drafting:
+        reason = f"specprof does not know how {type(worker).__name__} drafts and accepts"
+        yield Absent(Part.DRAFT | Part.SAMPLE, reason)
+        yield Watch(runner, "forward", lambda *_, **__: _expect_one_pass(steps), None, Part.VERIFY)
     yield Timed(runner, "forward", Phase.VERIFY)
     yield Timed(runner, "sample", Phase.SAMPLE)
-    if steps.facts["method"] == "ngram":
-        if hasattr(worker, "_prepare_draft_tokens"):  # without it, coverage is absent
-            yield Watch(worker, "_prepare_draft_tokens", after=counter.after_lookup)
-        yield Timed(worker, "_prepare_for_speculative_decoding", Phase.DRAFT)
-        yield Timed(worker, "_update_ngram_corpus", Phase.DRAFT)
-        yield _acceptance("ngram_worker")
-    elif worker is not None:
-        drafter = getattr(worker, "draft_worker", None)
-        for name in ("draft", "_draft_extend_for_decode", "_draft_extend_for_prefill"):
-            yield Timed(drafter, name, Phase.DRAFT)
-        yield _acceptance("eagle_worker_common")
-
-    if steps.facts["settings"].get("enable_torch_compile"):
-        yield Absent(Part.COLLECTIVES, "they run inside compiled code; drop --enable-torch-compile")
-    yield from coordinator_hooks(type(scheduler.tp_group), COLLECTIVES)
-    yield from distributed_hooks()
+    yield from drafting
+    if drafting:
+        for module_name, class_name, name in ACCEPTANCE:
+            module = sys.modules.get(f"sglang.srt.speculative.{module_name}")
+            owner = look_up(module, class_name) if class_name else module
+            if hasattr(owner, name):
+                yield Timed(owner, name, Phase.SAMPLE)
 
 
-def _acceptance(module_name: str) -> Timed:
-    module = sys.modules.get(f"sglang.srt.speculative.{module_name}")
-    name = "accept_draft_tree" if hasattr(module, "accept_draft_tree") else "eagle_sample"
-    return Timed(module, name, Phase.SAMPLE)
+def _draft_hooks(worker: Any) -> Iterator[Hook]:
+    """Draft-extend and the n-gram cache's update are drafting too: a plain server has neither."""
+    names: tuple[str, ...] = ()
+    if hasattr(worker, "_prepare_for_speculative_decoding"):
+        update = name_on(worker, "_update_ngram_corpus", "_update_ngram_cache")
+        names = ("_prepare_for_speculative_decoding", update)
+    elif hasattr(worker, "forward_draft_extend_after_decode"):
+        names = ("draft", "forward_draft_extend_after_decode", "forward_draft_extend")
+    elif look_up(worker, "draft_worker.draft"):
+        worker = worker.draft_worker
+        names = ("draft", "_draft_extend_for_decode", "_draft_extend_for_prefill")
+    return (Timed(worker, name, Phase.DRAFT) for name in names)
+
+
+def _expect_one_pass(steps: Tracker) -> None:
+    if steps.lane.spans:
+        reason = "this worker runs the target more than once a step, so it may draft with it"
+        steps.notice(reason, Part.VERIFY)
+
+
+class Launch(NamedTuple):
+    """A step as it was launched. Workers change its batch, and so does the next scheduling."""
+
+    key: int
+    kind: int
+    requests: list[Any]
+    decoding: list[int]  # rows of `requests`
+    prefill_tokens: int | None
+    drafted: int
+    real_drafted: list[int]  # filled in by the n-gram lookup
 
 
 class Counter:
-    """Reads each request's counts from lists that are on the host already."""
+    """Reads each request's counts from lists that are on the host already.
 
-    def __init__(self, steps: Tracker) -> None:
-        self._steps = steps
-        self._lookups: dict[int, list[int]] = {}
+    The overlap scheduler takes a result one launch late, so the two are paired by identity.
+    """
+
+    def __init__(self, steps: Tracker, scheduler: Any, sees_idling: bool) -> None:
+        self._steps, self._scheduler, self._sees_idling = steps, scheduler, sees_idling
+        # A pipeline's stages rebuild the result, and keep the batch.
+        self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
+        self._in_flight: dict[int, Launch] = {}
+        self._real_drafted: list[int] = []
+        # The first generation's workers hand out their tokens before `run_batch` returns.
+        self._lengths_at_launch: tuple[int, list[int]] | None = None
+
+    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, Launch] | None:
+        requests, is_decode = list(batch.reqs), batch.forward_mode.is_decode()
+        if not requests or not (is_decode or batch.forward_mode.is_extend()):
+            self._steps.idle()  # it only keeps step with other replicas, or takes over a prefill
+            return None
+        key = self._scheduler.forward_ct + 1
+        self._steps.begin(key)
+        if is_decode:
+            kind, decoding = StepKind.DECODE, list(range(len(requests)))
+        else:
+            riding = set(map(id, batch.decoding_reqs or ()))
+            decoding = [row for row, request in enumerate(requests) if id(request) in riding]
+            kind = StepKind.MIXED if decoding else StepKind.PREFILL
+        if not self._in_flight:
+            self._lengths_at_launch = key, [len(request.output_ids) for request in requests]
+        is_verify = is_decode and self._scheduler.draft_worker is not None
+        drafted = verified_width(self._scheduler) - 1 if is_verify else 0
+        prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
+        self._real_drafted = []
+        launch = Launch(key, kind, requests, decoding, prefill_tokens, drafted, self._real_drafted)
+        return id(batch), launch
+
+    def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
+        if carried is not None:
+            batch_id, launch = carried
+            self._in_flight[batch_id if self._pairs_by_batch else id(result)] = launch
+            if len(self._in_flight) > MOST_STEPS_IN_FLIGHT:
+                raise AttributeError("the results of run_batch do not reach process_batch_result")
 
     def after_lookup(self, drafts_and_mask: Any, _: None) -> None:
         # The n-gram worker fills its unmatched slots with token 0, and verifies them too.
-        width = self._steps.facts["draft_depth"] + 1
-        key = self._steps.lane.key
-        real = drafts_and_mask[0].reshape(-1, width)[:, 1:] != 0
-        self._lookups[key] = real.sum(axis=1).tolist()
-        self._lookups.pop(key - 8, None)  # a result comes at most a few steps late
+        drafts = drafts_and_mask[0].reshape(-1, verified_width(self._scheduler))[:, 1:]
+        self._real_drafted[:] = (drafts != 0).sum(axis=1).tolist()
 
     def before_result(self, batch: Any, result: Any, *_: Any, **__: Any) -> Any:
-        is_decode = batch.forward_mode.is_decode()
-        decoding = batch.reqs if is_decode else (batch.decoding_reqs or ())
-        decoding_ids = set(map(id, decoding))
-        # An overlapping scheduler may have given these tokens to their requests already.
+        launch = self._in_flight.pop(id(batch if self._pairs_by_batch else result), None)
+        early, self._lengths_at_launch = self._lengths_at_launch, None
+        if launch is None:
+            return None  # it began before the probe did
         emitted = getattr(result, "emitted_accept_tokens", None)
         live = []
-        for row, request in enumerate(batch.reqs):
-            if emitted is not None:
+        for row in launch.decoding:
+            request = launch.requests[row]
+            generated = len(request.output_ids)
+            if emitted is not None:  # they were streamed ahead of this call
                 if emitted[row] is not None:
-                    live.append((row, request, len(request.output_ids) - len(emitted[row])))
-            elif id(request) in decoding_ids and not (request.finished() or request.is_retracted):
-                live.append((row, request, len(request.output_ids)))
-        kind = StepKind.MIXED if decoding else StepKind.PREFILL
-        if len(decoding) == len(batch.reqs):
-            kind = StepKind.DECODE
-        context_tokens = sum(request.seqlen for request in batch.reqs)
-        tokens = len(batch.reqs) if is_decode else batch.extend_num_tokens or ABSENT
-        return batch.forward_iter, kind, len(batch.reqs), tokens, context_tokens, live, result
+                    live.append((row, generated - len(emitted[row])))
+            elif early is not None and early[0] == launch.key and early[1][row] < generated:
+                live.append((row, early[1][row]))
+            elif not (request.finished() or request.is_retracted):
+                live.append((row, generated))
+        return launch, live, result
 
     def after_result(self, _: None, carried: Any) -> None:
-        key, kind, batch_size, tokens, context_tokens, live, result = carried
-        if not batch_size:
+        if carried is None:
             return
-        accepted = result.num_correct_drafts_per_req_cpu if live else None
-        drafted = 0 if accepted is None else result.speculative_num_draft_tokens - 1
-        real = self._lookups.pop(key, None)
+        launch, live, result = carried
+        drafted, accepted_by_row = launch.drafted, None
+        if drafted:
+            accepted_by_row = look_up(
+                result, "num_correct_drafts_per_req_cpu", "accept_length_per_req_cpu"
+            )
+            # An adaptive worker chooses its width inside the step.
+            drafted = (look_up(result, "speculative_num_draft_tokens") or drafted + 1) - 1
         is_padded = drafted and self._steps.facts["method"] == "ngram"
         rows: list[int] = []
-        for row, request, generated in live:
-            kept = len(request.output_ids) if request.finished_len is None else request.finished_len
+        context_tokens = sum(request.seqlen for request in launch.requests)
+        for row, generated in live:
+            request = launch.requests[row]
+            grown = len(request.output_ids) - generated
+            context_tokens -= grown
+            accepted = max(grown - 1, 0) if accepted_by_row is None else accepted_by_row[row]
+            if grown != accepted + 1 and not request.finished():
+                self._steps.notice(
+                    "a request got other tokens than its accepted drafts and one more, so tok/s "
+                    "is right, but tokens per step is not"
+                )
+            kept = getattr(request, "finished_len", None)
+            real = launch.real_drafted[row] if launch.real_drafted else ABSENT
             rows += (
                 hash(request.rid),
                 len(request.origin_input_ids) + generated,
                 generated,
                 drafted,
-                drafted if not is_padded else ABSENT if real is None else real[row],
-                0 if accepted is None else accepted[row],
-                max(kept - generated, 0),
+                real if is_padded else drafted,
+                accepted,
+                grown if kept is None else max(kept - generated, 0),
             )
-        tokens += drafted * batch_size
-        self._steps.count(key, kind, batch_size, tokens, context_tokens, rows)
+        batch = len(launch.requests)
+        tokens = launch.prefill_tokens or batch * (drafted + 1)
+        self._steps.count(launch.key, launch.kind, batch, tokens, context_tokens, rows)
+        if not self._sees_idling and all(request.finished() for request in launch.requests):
+            self._steps.idle()

@@ -18,7 +18,9 @@ from specprof.collectors.probe.declare import (
     Timed,
     Watch,
     allowed_settings,
+    look_up,
     model_name,
+    name_on,
     self_of_running,
 )
 from specprof.collectors.probe.hooks import Hooks
@@ -71,12 +73,11 @@ def describe(executor: Any) -> dict[str, Any]:
     mapping, speculation = executor.dist.mapping, executor.model_engine.spec_config
     mode = "none" if speculation is None else speculation.spec_dec_mode.name.lower()
     is_speculative = mode not in NOT_SPECULATIVE
-    model = getattr(getattr(executor, "llm_args", None), "model", None)
     return {
         "version": sys.modules["tensorrt_llm"].__version__,
         "method": mode.removesuffix("_one_model") if is_speculative else None,
         "draft_depth": executor.max_draft_len if is_speculative else None,
-        "model": None if model is None else model_name(model),
+        "model": model_name(look_up(executor, "llm_args.model")),
         "device": "cuda",
         "rank": mapping.rank,
         "ranks": mapping.world_size,
@@ -114,8 +115,8 @@ def _say_limits(steps: Tracker, loop: Loop) -> None:
 
 
 def _counting_hooks(executor: Any, loop: Loop) -> Iterator[Hook]:
-    fetch = "_fetch_and_activate_new_requests"
-    yield Watch(executor, fetch if hasattr(executor, fetch) else "_fetch_new_requests", loop.fetch)
+    fetch = name_on(executor, "_fetch_and_activate_new_requests", "_fetch_new_requests")
+    yield Watch(executor, fetch, loop.fetch)
     yield Watch(executor, "_forward_step", loop.launch)
     yield Watch(executor, "_sample_async", after=loop.await_result)
     if loop.steps.facts["settings"].get("pp_size", 1) > 1:  # only the last stage samples
