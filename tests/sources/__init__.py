@@ -1,0 +1,1 @@
+"""Checking the adapters against the source of releases that cannot run here."""
