@@ -21,7 +21,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="add one real SGLang and one real vLLM")
+    parser.addoption("--engines", action="store_true", help="add a few real engines, as CI does")
     parser.addoption("--matrix", action="store_true", help="add every real-engine configuration")
 
 

@@ -61,7 +61,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add(install, "install an engine and its models into $SPECPROF_RIGS")
 
     sub = add(serve, "become the server; flags after -- go to the engine")
-    sub.add_argument("--method", required=True, help="none, ngram, draft; sglang: eagle3")
+    sub.add_argument(
+        "--method", required=True, help="none, ngram, draft and more; a wrong one lists them"
+    )
     sub.add_argument("--tp", type=positive, default=1, help="tensor-parallel ranks (1)")
     sub.add_argument("--k", type=positive, default=4, help="draft tokens per step (4)")
 

@@ -24,6 +24,7 @@ CACHE = CACHE.expanduser().resolve()
 HOST = "127.0.0.1"
 TORCH = "torch==2.13.0"
 OLDEST_PYTHON = (3, 11)
+TINY_LAYERS = 2
 SLOTS = 4  # requests that a server decodes at once
 
 PASSAGE = (
@@ -122,6 +123,7 @@ class Engine(ABC):
             raise RigError(f"{self.name} versions: {', '.join(self.versions)}.")
         self.kit = KIT / f"{self.name}_kit"
         self.models = CACHE / self.name / "models"
+        self.tiny_models = CACHE / self.name / "tiny-models"
         self.home = CACHE / self.name / self.version
         self.venv = self.home / "venv"
         self.python = self.venv / "bin/python"
@@ -165,6 +167,8 @@ class Engine(ABC):
 
 
 class TorchEngine(Engine):
+    tiny_methods: ClassVar[tuple[str, ...]]  # whose heads need a target from tiny_models.py
+
     def check_host(self) -> None:
         if platform.machine() != "x86_64":
             raise RigError(f"the {self.name} rig runs only on x86-64 hosts.")
@@ -175,6 +179,25 @@ class TorchEngine(Engine):
     @property
     def lock(self) -> Path:
         return self.kit / "requirements.txt"
+
+    def tiny_models_step(self, eagle_class: str) -> Step:
+        script = KIT / "tiny_models.py"
+
+        def build() -> None:
+            shutil.rmtree(self.tiny_models, ignore_errors=True)
+            self.tiny_models.mkdir()
+            run(self.python, script, self.tiny_models, self.models / "target", eagle_class)
+
+        return Step("tiny-models", self.tiny_models, [script, eagle_class], build)
+
+    def target(self, method: str) -> Path:
+        method = method.partition("-")[0]
+        if method not in self.tiny_methods:
+            return self.models / "target"
+        return self.tiny_models / ("mtp" if method == "mtp" else "llama")
+
+    def layers_of(self, method: str) -> int:
+        return self.layers if self.target(method).parent == self.models else TINY_LAYERS
 
     def packages_step(self) -> Step:
         lock = self.lock

@@ -17,11 +17,16 @@ from tests.rigs.base import (
     post,
 )
 
+OVERLAP = "-overlap"  # after a method: run the overlap scheduler
+ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE", "eagle3": "EAGLE3", "mtp": "NEXTN"}
+
 
 class Sglang(TorchEngine):
     name = "sglang"
     versions = ("1.0.1", "0.5.23")
-    methods = ("none", "ngram", "draft", "eagle3")
+    tiny_methods = ("eagle", "mtp")
+    methods = ("none", "ngram", "draft", "eagle3", *tiny_methods)
+    methods += tuple(method + OVERLAP for method in methods)
     layers = 30
 
     def steps(self) -> list[Step]:
@@ -34,8 +39,9 @@ class Sglang(TorchEngine):
             for file in files:
                 shutil.copyfile(file, site / file.relative_to(self.kit))
 
+        tiny = self.tiny_models_step("LlamaForCausalLMEagle")
         stand_ins = Step("stand-ins", self.venv, files, copy)
-        return [self.packages_step(), stand_ins, self.models_step(PASSAGE)]
+        return [self.packages_step(), stand_ins, self.models_step(PASSAGE), tiny]
 
     def environment(self, tp: int) -> dict[str, str]:
         cpus = sorted(os.sched_getaffinity(0))
@@ -54,11 +60,14 @@ class Sglang(TorchEngine):
         }
 
     def command(self, method: str, tp: int, k: int, port: int) -> list[str]:
-        words = [str(self.python), "-m", "sglang.launch_server"]
+        words = [str(self.python), "-m", "sglang.launch_server", "--disable-overlap-schedule"]
+        if method.endswith(OVERLAP):
+            method = method.removesuffix(OVERLAP)
+            words = [str(self.python), "-P", str(self.kit / "overlap.py")]
         words += options(
             host=HOST,
             port=port,
-            model_path=self.models / "target",
+            model_path=self.target(method),
             tp_size=tp,
             device="cpu",
             dtype="float32",
@@ -66,7 +75,6 @@ class Sglang(TorchEngine):
             max_total_tokens=1024 * SLOTS,
             max_running_requests=SLOTS,
             grammar_backend="none",
-            disable_overlap_schedule=True,
             enable_metrics=True,
             # Only intel_amx can verify on a CPU. As the general backend it is dropped
             # on hosts without AMX; named per phase it stays, and calls sgl_kernel.
@@ -83,9 +91,10 @@ class Sglang(TorchEngine):
                 speculative_ngram_capacity=100_000,
             )
         elif method != "none":
+            drafters = self.tiny_models if method in self.tiny_methods else self.models
             words += options(
-                speculative_algorithm="STANDALONE" if method == "draft" else "EAGLE3",
-                speculative_draft_model_path=self.models / method,
+                speculative_algorithm=ALGORITHMS[method],
+                speculative_draft_model_path=drafters / method,
                 speculative_num_steps=k,
                 speculative_num_draft_tokens=k + 1,
                 speculative_eagle_topk=1,

@@ -1,4 +1,4 @@
-"""vLLM on a CPU: GPT-2, drafted by n-grams or DistilGPT-2."""
+"""vLLM on a CPU: GPT-2, drafted by lookups or DistilGPT-2, and tiny targets with heads."""
 
 from __future__ import annotations
 
@@ -27,11 +27,15 @@ from tests.rigs.base import (
     run,
 )
 
+COMPILED = "-compiled"  # after a method: run under torch.compile
+
 
 class Vllm(TorchEngine):
     name = "vllm"
     versions = ("0.33.0", "0.35.0")
-    methods = ("none", "ngram", "draft")
+    tiny_methods = ("eagle", "eagle3", "mtp")
+    methods = ("none", "ngram", "suffix", "draft", *tiny_methods)
+    methods += tuple(method + COMPILED for method in methods)
     layers = 12
     source_sha256: ClassVar = {
         "0.33.0": "f4c33c2503d52bb411146afa9618a4f48bed68912f617e6803ac8d76e4c74112",
@@ -55,8 +59,9 @@ class Vllm(TorchEngine):
 
     def steps(self) -> list[Step]:
         inputs = [self.kit / "build_ext.py"]
+        tiny = self.tiny_models_step("LlamaForCausalLM")
         extension = Step("extension", self.venv, inputs, self.build_extension)
-        return [self.packages_step(), self.models_step(), extension]
+        return [self.packages_step(), self.models_step(), tiny, extension]
 
     def build_extension(self) -> None:
         if not self.v2_runner:  # a CUDA build of torch brings the GPU triton with it
@@ -91,18 +96,21 @@ class Vllm(TorchEngine):
         }
 
     def command(self, method: str, tp: int, k: int, port: int) -> list[str]:
-        words = [str(self.venv / "bin/vllm"), "serve", str(self.models / "target")]
+        words = [str(self.venv / "bin/vllm"), "serve", str(self.target(method))]
         words += options(
             host=HOST,
             port=port,
             served_model_name="target",
             tensor_parallel_size=tp,
             dtype="float32",
-            enforce_eager=True,
             max_model_len=1024,
             max_num_batched_tokens=1024,
             max_num_seqs=SLOTS,
         )
+        if method.endswith(COMPILED):
+            method = method.removesuffix(COMPILED)
+        else:
+            words += options(enforce_eager=True)
         configs: dict[str, dict[str, object]] = {
             "ngram": {
                 "method": "ngram",
@@ -110,6 +118,10 @@ class Vllm(TorchEngine):
                 "prompt_lookup_max": 4,
             },
             "draft": {"method": "draft_model", "model": str(self.models / "draft")},
+            "suffix": {"method": "suffix"},
+            "eagle": {"method": "eagle", "model": str(self.tiny_models / "eagle")},
+            "eagle3": {"method": "eagle3", "model": str(self.tiny_models / "eagle3")},
+            "mtp": {"method": "mtp"},
         }
         if method in configs:
             config = configs[method] | {"num_speculative_tokens": k}
