@@ -8,7 +8,6 @@ standard input, and answers on a socket with the shared memory's descriptor.
 from __future__ import annotations
 
 import ctypes
-import fcntl
 import json
 import mmap
 import os
@@ -18,13 +17,11 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for
 from specprof.collectors.inject.ptrace import InjectionError, Thread, seized
-from specprof.collectors.probe.ring import NOTE_OFFSET, RING_OFFSET, SOURCE_OFFSET
+from specprof.collectors.probe.ring import RING_OFFSET
 
-MEMORY_NAME = "specprof"
 SYS_CLOSE, SYS_MEMFD_CREATE = 3, 319
-MFD_CLOEXEC_AND_SEALING = 3
-F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 1033, 7  # the server must not shrink what specprof maps
 PLAN_BYTES = 4096
 GUARD = """\
 try:
@@ -75,14 +72,10 @@ def _queue_probe(thread: Thread, request: dict[str, Any]) -> int:
             raise InjectionError("has no memory left for the probe")
         undo.callback(thread.call, functions["munmap"], address, length)
         plan = {
-            "pid": request["inner_pid"],
+            **plan_for(own_fd, request["inner_pid"], source),
             "fd": fd,
-            "inode": os.fstat(own_fd).st_ino,
             "address": address,
             "length": length,
-            "source_offset": SOURCE_OFFSET,
-            "source_bytes": len(source),
-            "note_offset": NOTE_OFFSET,
         }
         bootstrap = f"{request['bootstrap']}\nstart({plan!r})\n"
         thread.write(address, _guarded(bootstrap, f"{request['hand_back']}\nstart()\n"))
@@ -104,12 +97,9 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     if os.readlink(own_path) != f"/memfd:{MEMORY_NAME} (deleted)":
         raise InjectionError("replaced the shared memory")
     fd = os.open(own_path, os.O_RDWR)
-    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # held for as long as specprof lives
-    os.ftruncate(fd, RING_OFFSET + ring_bytes)
-    fcntl.fcntl(fd, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD)
+    fill(fd, source, ring_bytes)
     if os.fstat(fd).st_size != RING_OFFSET + ring_bytes:
         raise InjectionError("resized the shared memory")
-    os.pwrite(fd, source, SOURCE_OFFSET)
     return fd
 
 

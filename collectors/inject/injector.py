@@ -1,4 +1,4 @@
-"""Queue the probe in a running process."""
+"""Queue the probe in a running process, through ptrace."""
 
 from __future__ import annotations
 
@@ -8,42 +8,38 @@ import platform
 import socket
 import subprocess
 import sys
-from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
 
-from specprof.collectors.inject.helper import MEMORY_NAME, start_ticks
-from specprof.collectors.inject.permissions import denied, process_status
+from specprof.collectors.inject.helper import start_ticks
+from specprof.collectors.inject.memory import refuse_if_attached
+from specprof.collectors.inject.payload import Adapter, module_source, probe_source
+from specprof.collectors.inject.permissions import (
+    RESTART_UNDER_RUN,
+    denied,
+    inner_pid,
+    process_status,
+)
 from specprof.collectors.inject.symbols import read_layout
-from specprof.collectors.probe.ring import RING_BYTES, SOURCE_BYTES, is_owned
+from specprof.collectors.probe.ring import RING_BYTES
 from specprof.errors import SpecprofError
 
-PROBE_PACKAGE = "specprof.collectors.probe"
 
-
-def adapter_source(engine: str) -> str:
-    return _source(f"{PROBE_PACKAGE}.engines", engine)
-
-
-def _source(package: str, module: str) -> str:
-    return (files(package) / f"{module}.py").read_text("utf-8")
-
-
-def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BYTES) -> int:
+def inject(
+    pid: int, adapter: Adapter | str, wake: bool = False, ring_bytes: int = RING_BYTES
+) -> int:
     """Return the descriptor of the memory shared with the probe, which lives while that is open.
 
     The probe starts when the process's main thread next runs Python.
     """
     if platform.machine() != "x86_64":
         raise SpecprofError(
-            f"specprof can attach only on x86-64, and this machine is {platform.machine()}. "
-            "Recordings made elsewhere can still be read here."
+            f"specprof can enter a running server only on x86-64, and this machine is "
+            f"{platform.machine()}. {RESTART_UNDER_RUN}"
         )
     try:
         request = {"pid": pid, "start_ticks": start_ticks(pid), "wake": wake}
         status = process_status(pid)
         layout = read_layout(pid)
-        _refuse_if_attached(pid)
+        refuse_if_attached(pid)
     except PermissionError:
         raise denied(pid) from None
     except (FileNotFoundError, ProcessLookupError):
@@ -51,44 +47,20 @@ def inject(pid: int, adapter: str, wake: bool = False, ring_bytes: int = RING_BY
     if "shstk" in status.get("x86_Thread_features", ""):
         raise SpecprofError(
             f"process {pid} has a shadow stack, which forbids the injector's calls. "
-            "Start the server without glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES."
+            f"{RESTART_UNDER_RUN} Or drop glibc.cpu.hwcaps=SHSTK from its GLIBC_TUNABLES."
         )
     return _ask_helper(
         pid,
         {
             **request,
             **layout._asdict(),
-            "inner_pid": int(status.get("NSpid", str(pid)).split()[-1]),
+            "inner_pid": inner_pid(status),
             "ring_bytes": ring_bytes,
-            "bootstrap": _source(PROBE_PACKAGE, "bootstrap"),
-            "hand_back": _source(PROBE_PACKAGE, "hand_back"),
-            "source": _probe_source(adapter),
+            "bootstrap": module_source("bootstrap"),
+            "hand_back": module_source("hand_back"),
+            "source": probe_source(adapter),
         },
     )
-
-
-def _probe_source(adapter: str) -> str:
-    parts = ["adapter", adapter]
-    parts += ["specprof.records", _source("specprof", "records")]
-    for file in files(PROBE_PACKAGE).iterdir():
-        if file.name.endswith(".py"):
-            parts += [f"{PROBE_PACKAGE}.{file.name.removesuffix('.py')}", file.read_text("utf-8")]
-    source = "\0".join(parts)
-    if len(source.encode()) > SOURCE_BYTES:
-        raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
-    return source
-
-
-def _refuse_if_attached(pid: int) -> None:
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):  # descriptors come and go
-            if os.readlink(link).startswith(f"/memfd:{MEMORY_NAME} "):
-                with link.open("rb") as memory:
-                    if is_owned(memory.fileno()):
-                        raise SpecprofError(
-                            f"another specprof is attached to process {pid}. Stop that one "
-                            "first, or open its recording with `specprof view`."
-                        )
 
 
 def _ask_helper(pid: int, request: dict[str, object]) -> int:

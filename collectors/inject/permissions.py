@@ -11,14 +11,16 @@ from pathlib import Path
 from specprof.errors import SpecprofError
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+RESTART_UNDER_RUN = "Start the server with `specprof run -- COMMAND`, which needs no ptrace."
 FIXES = """\
 Without restarting the server:
   On the host:  sudo {command} attach --pid {pid}
-  Docker:       run that on the host, with the pid from `docker top CONTAINER`; or
+  Docker:       run that on the host, with --container CONTAINER in place of --pid; or
                 docker exec -it --privileged -u root CONTAINER specprof attach
   Kubernetes:   kubectl debug -it POD --target=CONTAINER --profile=sysadmin --image=python:3.12
                 then install specprof in it and run `specprof attach`
 With a restart:
+  Anywhere:     specprof run -- COMMAND, which needs no ptrace
   Docker:       docker run --cap-add SYS_PTRACE ...
   Kubernetes:   add SYS_PTRACE to the container's securityContext.capabilities.add"""
 
@@ -26,6 +28,11 @@ With a restart:
 def process_status(pid: int) -> dict[str, str]:
     lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def inner_pid(status: dict[str, str]) -> int:
+    """The pid that a process sees for itself, which differs in a container."""
+    return int(status.get("NSpid", status["Pid"]).split()[-1])
 
 
 def denied(pid: int) -> SpecprofError:
@@ -43,7 +50,7 @@ def denied(pid: int) -> SpecprofError:
     if scope == "3":
         return SpecprofError(
             f"{opening}: kernel.yama.ptrace_scope is 3, which forbids it even with sudo, in "
-            "Docker or in Kubernetes. Lower that setting and reboot the host."
+            f"Docker or in Kubernetes. {RESTART_UNDER_RUN}"
         )
     owner = status.get("Uid", "").split()[:1]
     if os.geteuid() != 0 and owner != [str(os.geteuid())]:

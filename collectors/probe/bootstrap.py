@@ -1,6 +1,6 @@
 """The first code that runs in the server. It loads the probe from the shared memory.
 
-The injector sends this file's text, followed by a call of `start`.
+This file's text arrives by ptrace or through the door, followed by a call of `start`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LONGEST_PAUSE_S = 2.0
+NEWEST_PYTHON = (3, 14)
 
 
 def start(plan: dict[str, int]) -> None:
@@ -24,12 +25,15 @@ def start(plan: dict[str, int]) -> None:
     """
     settled = _thread.allocate_lock()
     settled.acquire()
+    actions: list[Callable[[], None]] = []
     if type(_thread.start_new_thread).__name__ != "builtin_function_or_method":
         # Under gevent or eventlet the probe's "thread" would be the server's own.
-        _live(plan, settled, _refuse_green_threads)
+        _live(plan, settled, actions, _refuse_green_threads)
         return
-    _thread.start_new_thread(_live, (plan, settled, _run_probe))
+    _thread.start_new_thread(_live, (plan, settled, actions, _run_probe))
     _hold_main_thread(settled)
+    for action in actions:
+        action()
 
 
 def _hold_main_thread(settled: _thread.LockType) -> None:
@@ -41,8 +45,14 @@ def _refuse_green_threads(*_: object) -> None:
     raise NotImplementedError("the server has replaced threads, as gevent does. Run it without")
 
 
-def _live(plan: dict[str, int], settled: _thread.LockType, run: Callable[..., None]) -> None:
-    def settle() -> None:
+def _live(
+    plan: dict[str, int],
+    settled: _thread.LockType,
+    actions: list[Callable[[], None]],
+    run: Callable[..., None],
+) -> None:
+    def settle(action: Callable[[], None] | None = None) -> None:
+        actions[:] = [action] if action else []
         if settled.locked():
             settled.release()
 
@@ -50,7 +60,8 @@ def _live(plan: dict[str, int], settled: _thread.LockType, run: Callable[..., No
         import os
 
         fd = plan["fd"]
-        _unmap(plan["address"], plan["length"])
+        if "address" in plan:
+            _unmap(plan["address"], plan["length"])
         # The server may have forked, or closed the descriptor, since the call was queued.
         if os.getpid() != plan["pid"] or os.fstat(fd).st_ino != plan["inode"]:
             return
@@ -76,23 +87,43 @@ def _unmap(address: int, length: int) -> None:
     ctypes.CDLL(None).munmap(ctypes.c_void_p(address), ctypes.c_size_t(length))
 
 
-def _run_probe(plan: dict[str, int], settle: Callable[[], None]) -> None:
+def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
     import builtins
     import os
+
+    if sys.version_info[:2] > NEWEST_PYTHON or "t" in sys.abiflags:
+        raise NotImplementedError("run the server on Python 3.10 to 3.14, with the GIL")
 
     # Names and sources alternate. Python source cannot hold a NUL.
     parts = os.pread(plan["fd"], plan["source_bytes"], plan["source_offset"]).decode().split("\0")
     sources = dict(zip(parts[::2], parts[1::2], strict=True))
+    adapter_source, adapter_file = sources.pop("<adapter>"), sources.pop("<adapter file>")
+    is_launch = bool(sources.pop("<is launch>"))
     modules: dict[str, ModuleType] = {}
+
+    def execute(module: ModuleType, source: str, file: str, importer: Callable[..., Any]) -> Any:
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": importer}
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        return module
 
     def load(name: str, *args: Any, **kwargs: Any) -> Any:
         if name not in sources:
             return builtins.__import__(name, *args, **kwargs)
         if name not in modules:
-            modules[name] = module = type(sys)(name)
-            vars(module)["__builtins__"] = private_builtins
-            exec(compile(sources[name], f"<{name}>", "exec", dont_inherit=True), vars(module))
+            modules[name] = type(sys)(name)
+            execute(modules[name], sources[name], f"<{name}>", load)
         return modules[name]
 
-    private_builtins = {**vars(builtins), "__import__": load}
-    load("specprof.collectors.probe.lifetime").run(plan["fd"], lambda: load("adapter"), settle)
+    def load_for_user(
+        name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0
+    ) -> Any:
+        if name in sources or name.partition(".")[0] in sys.stdlib_module_names:
+            return load(name, scope, None, names, level)
+        return load("specprof.collectors.probe.server_modules").already_imported(name, bool(names))
+
+    def load_adapter() -> Any:
+        importer = load_for_user if adapter_file else load
+        return execute(type(sys)("adapter"), adapter_source, adapter_file or "<adapter>", importer)
+
+    lifetime = load("specprof.collectors.probe.lifetime")
+    lifetime.run(plan["fd"], load_adapter, settle, adapter_file, is_launch)

@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Collective, Hook, Timed, Wait, Watch
+from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.wrappers import callbacks, guard
 from specprof.records import ALL_PARTS, Part
@@ -17,12 +18,6 @@ from specprof.records import ALL_PARTS, Part
 INHERITED = object()
 # A method's exact type differs between Python and pybind11 classes.
 METHOD_TYPE_NAMES = (FunctionType.__name__, "instancemethod")
-
-
-def describe_error(error: BaseException) -> str:
-    """Other errors' messages can quote a prompt or a token, so only these are passed on."""
-    quotable = isinstance(error, (AttributeError, ImportError, NameError, SyntaxError))
-    return type(error).__name__ + (f": {error}"[:200] if quotable else "")
 
 
 def _label(hook: Watch | Timed | Collective | Wait) -> str:
@@ -75,6 +70,13 @@ class Hooks:
         self._patches: list[Patch] = []
         self._patching = _thread.RLock()
 
+    def hook(self, adapter: Any, server: Any) -> None:
+        self.tracker.describe(**adapter.describe(server))
+        self.install(adapter.hooks(server, self))
+
+    def explain(self, error: BaseException) -> str:
+        return describe_error(error)
+
     def install(self, hooks: Iterable[Hook]) -> None:
         """An adapter may call this again from a hook, for what it can only find later."""
         device = self.tracker.facts.get("device", "cpu")
@@ -102,11 +104,19 @@ class Hooks:
                 except Exception:
                     continue  # its wrapper only calls through now, and the rest must still go
 
+    def stop_in_fork(self) -> None:
+        self._patching = _thread.RLock()  # its holder was left behind in the parent
+        self.stop("")
+
+    def _explain_failure(self, error: Exception) -> str:
+        return describe_error(error)
+
     def _install(self, hook: Watch | Timed | Collective | Wait) -> None:
         def failed(error: Exception) -> None:
             try:
                 patch.restore()
-                self._lose(hook, f"the hook on {_label(hook)} failed ({describe_error(error)})")
+                cause = self._explain_failure(error)
+                self._lose(hook, f"the hook on {_label(hook)} failed ({cause})")
             except Exception:
                 self.stop(f"the hook on {_label(hook)} failed")
 

@@ -2,56 +2,85 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-from specprof.collectors.probe.hooks import Hooks, describe_error
-from specprof.collectors.probe.ring import HEARTBEAT, HOOKED, LOADING, STATE, STOP, Ring, is_owned
+from specprof.collectors.probe.first_step import FirstLines
+from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.mistakes import NotImportedYet
+from specprof.collectors.probe.ring import (
+    HEARTBEAT,
+    HOOKED,
+    LOADING,
+    PID,
+    STATE,
+    STOP,
+    Ring,
+    is_owned,
+)
 from specprof.collectors.probe.tracker import Tracker
 
 # Probes of every version find each other here, and call `is_wanted()` and `detach(note)`.
+# The door of `specprof run` calls `leave_fork()`.
 REGISTRY = "_specprof_probe"
 POLL_S = 0.2  # each poll takes the GIL from the server for a moment
+LAUNCH_POLL_S = 0.005  # a command that specprof started may have work from its first moment
+LARGEST_POLLING_SHARE = 0.05
 LONGEST_SILENCE_S = 8.0
+
+Settle = Callable[..., None]
 
 
 class Probe:
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, fd: int, adapter_file: str, is_launch: bool) -> None:
+        self._fd, self._adapter_file, self._is_launch = fd, adapter_file, is_launch
         self._closed = False
+        self._pid = os.getpid()
+        self._adapter: Any = None
+        self._first_lines = FirstLines(lambda: not (self._closed or self.tracker.active))
         self.ring = Ring(fd)
-        self.tracker = Tracker(self.ring)
-        self.hooks = Hooks(self.tracker)
+        self.ring.words[PID] = self._pid
+        if adapter_file:
+            from specprof.collectors.probe.own_adapter import CheckedHooks
+            from specprof.collectors.probe.own_steps import CheckedTracker
+
+            self.hooks: Hooks = CheckedHooks(CheckedTracker(self.ring), adapter_file)
+        else:
+            self.hooks = Hooks(Tracker(self.ring))
+        self.tracker = self.hooks.tracker
 
     def is_wanted(self) -> bool:
-        if self._closed or self.hooks.stop_note is not None:
+        if self._closed or self.hooks.stop_note is not None or os.getpid() != self._pid:
             return False
         return not self.ring.words[STOP] and is_owned(self._fd)
 
     def detach(self, note: str) -> None:
         self.hooks.stop(note)
 
-    def hook_when_ready(self, adapter: Any) -> None:
-        server = adapter.locate()
-        if server is None:
-            self.ring.words[STATE] = LOADING
-            return
-        self.tracker.describe(python=sys.version.split()[0], **adapter.describe(server))
-        self.hooks.install(adapter.hooks(server, self.hooks))
-        if self.hooks.stop_note is None:
-            self.tracker.active = True
-            self.ring.words[STATE] = HOOKED
+    def leave_fork(self) -> None:
+        """In a fork, which has the probe's hooks and memory but not its thread."""
+        self._closed = True
+        self.hooks.stop_in_fork()
+        self.ring.close()
+        os.close(self._fd)
+        delattr(sys, REGISTRY)
 
-    def watch(self, adapter: Any, settle: Callable[[], None]) -> None:
+    def watch(self, load_adapter: Callable[[], Any], settle: Settle) -> None:
         beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
         while self.is_wanted():
-            if self.ring.words[STATE] != HOOKED:
-                self.hook_when_ready(adapter)
-                settle()
-            time.sleep(POLL_S)
+            pause_s = POLL_S
+            if not self.tracker.active:
+                started = time.thread_time()
+                with self._first_lines.looking():
+                    self._hook_when_ready(load_adapter)
+                settle(self._first_lines.start if self._is_launch and self._adapter_file else None)
+                rest_s = min((time.thread_time() - started) / LARGEST_POLLING_SHARE, 1)
+                pause_s = max(LAUNCH_POLL_S if self._is_launch else POLL_S, rest_s)
+            self._first_lines.sleep(pause_s)
             self.tracker.flush()
             if beat != self.ring.words[HEARTBEAT]:
                 beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
@@ -65,11 +94,33 @@ class Probe:
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
 
+    def _hook_when_ready(self, load_adapter: Callable[[], Any]) -> None:
+        server, waiting = None, ""
+        try:
+            self._adapter = self._adapter or load_adapter()
+            server = self._adapter.locate()
+        except Exception as error:
+            # A server that is only starting lacks most of what an adapter looks for.
+            if not (self._is_launch or isinstance(error, NotImportedYet)):
+                raise
+            waiting = self.hooks.explain(error)
+        if server is None:
+            self.tracker.describe(waiting=waiting)
+            self.ring.words[STATE] = LOADING
+            return
+        self.tracker.describe(python=sys.version.split()[0], waiting="")
+        self.hooks.hook(self._adapter, server)
+        if self.hooks.stop_note is None:
+            self.tracker.active = True
+            self.ring.words[STATE] = HOOKED
 
-def run(fd: int, load_adapter: Callable[[], Any], settle: Callable[[], None]) -> None:
-    """Live for one attach. `settle` lets the server's main thread go on."""
+
+def run(
+    fd: int, load_adapter: Callable[[], Any], settle: Settle, adapter_file: str, is_launch: bool
+) -> None:
+    """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    probe = Probe(fd)
+    probe = Probe(fd, adapter_file, is_launch)
     try:
         if not probe.is_wanted():
             return
@@ -80,10 +131,11 @@ def run(fd: int, load_adapter: Callable[[], Any], settle: Callable[[], None]) ->
                 return
             earlier.detach("a new specprof took over")
         setattr(sys, REGISTRY, probe)
-        probe.watch(load_adapter(), settle)
-    except Exception as error:
-        probe.detach(f"the adapter failed: {describe_error(error)}")
+        probe.watch(load_adapter, settle)
+    except BaseException as error:  # no signal handler runs on this thread
+        probe.detach(f"the adapter failed: {probe.hooks.explain(error)}")
     finally:
-        probe.close()
+        probe.detach("")
         if getattr(sys, REGISTRY, None) is probe:
             delattr(sys, REGISTRY)
+        probe.close()

@@ -16,7 +16,7 @@ RING_BYTES = 8 * 1024 * 1024
 RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can always be reported
 
 # The header's 64-bit words. Each has one writer.
-WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS = 0, 1, 2, 3  # the probe's
+WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS, PID = 0, 1, 2, 3, 4  # the probe's
 READ, HEARTBEAT, STOP = 8, 9, 10  # specprof's
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE

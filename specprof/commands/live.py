@@ -125,7 +125,7 @@ def _attach_to(server: Server, wake: bool) -> Collector:
     from specprof.collectors import llamacpp
     from specprof.collectors.attachment import Attachment
     from specprof.collectors.discovery import find_server
-    from specprof.collectors.inject.injector import adapter_source
+    from specprof.collectors.inject.payload import adapter_source
 
     if server.engine == llamacpp.ENGINE:
         from specprof.collectors.llamacpp.attachment import UprobeAttachment

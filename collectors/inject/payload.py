@@ -1,0 +1,57 @@
+"""The source text that goes into a server: the probe, and one adapter."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from specprof.collectors.probe.ring import SOURCE_BYTES
+from specprof.errors import SpecprofError
+
+PROBE_PACKAGE = "specprof.collectors.probe"
+
+
+class Adapter(NamedTuple):
+    source: str
+    file: str = ""  # the name of a user's file. What such an adapter hands over is checked
+    is_launch: bool = False  # the server is only starting, so locate() may fail for now
+
+
+def adapter_source(engine: str) -> str:
+    return module_source(f"engines.{engine}")
+
+
+def module_source(name: str) -> str:
+    """Of a module in the probe's package."""
+    return travelling_modules()[f"{PROBE_PACKAGE}.{name}"]
+
+
+@cache
+def travelling_modules() -> dict[str, str]:
+    """The modules of specprof that can be imported inside a server."""
+    modules = {
+        f"specprof.{name}": (files("specprof") / f"{name}.py").read_text("utf-8")
+        for name in ("adapter", "records")
+    }
+    for package in (PROBE_PACKAGE, f"{PROBE_PACKAGE}.engines"):
+        for file in files(package).iterdir():
+            if file.name.endswith(".py"):
+                modules[f"{package}.{file.name.removesuffix('.py')}"] = file.read_text("utf-8")
+    return modules
+
+
+def probe_source(adapter: Adapter | str) -> str:
+    """Names and texts by turns, as the bootstrap reads them."""
+    if isinstance(adapter, str):
+        adapter = Adapter(adapter)
+    parts = {
+        "<adapter>": adapter.source,
+        "<adapter file>": adapter.file,
+        "<is launch>": "yes" if adapter.is_launch else "",
+        **travelling_modules(),
+    }
+    source = "\0".join(text for part in parts.items() for text in part)
+    if len(source.encode()) > SOURCE_BYTES:
+        raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
+    return source

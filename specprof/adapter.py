@@ -1,0 +1,30 @@
+"""What a file for `--adapter` imports. docs/adapters.md is the reference.
+
+This module travels into the server with the probe, so the server needs no specprof.
+"""
+
+from specprof.collectors.probe.declare import (
+    Absent,
+    Signature,
+    Timed,
+    Watch,
+    allowed_settings,
+    self_of_running,
+)
+from specprof.collectors.probe.own_steps import Idle, Step
+from specprof.collectors.probe.torch_hooks import distributed_hooks
+from specprof.records import Part, Phase
+
+__all__ = [
+    "Absent",
+    "Idle",
+    "Part",
+    "Phase",
+    "Signature",
+    "Step",
+    "Timed",
+    "Watch",
+    "allowed_settings",
+    "distributed_hooks",
+    "self_of_running",
+]
