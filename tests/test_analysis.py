@@ -235,3 +235,39 @@ def test_a_baseline_that_does_not_fit_is_refused(report_of, tmp_path, step, fact
     plain = specprof.load(write_recording(tmp_path / "plain", [step] * 30, **facts))
     with pytest.raises(SpecprofError, match=reason):
         report_of([Step()] * 30, plain)
+
+
+def test_catch_up_is_drafting_and_is_also_shown_apart(report_of):
+    report = report_of([Step(draft_ms=5, catch_up_ms=3)] * 30)
+    assert report["budget_ms"]["draft"] == pytest.approx(5)
+    assert [report["catch_up_ms"], report["draft_without_catch_up_ms"]] == pytest.approx([3, 2])
+    assert "draft 5.00 ms 34% ############## proposing 2.00 ms catch-up 3.00 ms" in " ".join(
+        report["text"].split()
+    )
+    without = report_of([Step()] * 30)
+    assert [without[key] for key in ("catch_up_ms", "drafters")] == [None, None]
+
+
+def test_chained_drafters_are_totalled_apart(report_of):
+    first = Step(drafters=((0, 1, 1000, 1, 3, 2),))
+    second = Step(accepted=0, drafters=((0, 1, 1000, 0, 0, 0), (1, 1, 500_000, 1, 3, 0)))
+    report = report_of([first, second] * 10, drafters=["mod", "cache"])
+    assert {name: list(total.values()) for name, total in report["drafters"].items()} == {
+        "mod": [20, 10, 30, 20, 3, 0.02],
+        "cache": [10, 10, 30, 0, 1, 5],
+    }
+    assert "20 of 30 accepted, in 10 drafts; 20 calls took 0.020 ms" in report["text"]
+
+
+def test_without_context_a_baseline_matches_batch_size_and_says_so(report_of, tmp_path):
+    def plain(name, step):
+        return specprof.load(write_recording(tmp_path / name, [step] * 30, method=None))
+
+    unknown = replace(PLAIN, context_tokens=ABSENT)
+    steps = [Step(context_tokens=ABSENT)] * 30
+    report = report_of(steps, plain("like", unknown))
+    assert report["baseline"]["step_ms"] == pytest.approx(9.5)
+    assert "batch size alone" in report["text"]
+    for name, step in {"batch": replace(unknown, batch=4), "context": PLAIN}.items():
+        with pytest.raises(SpecprofError, match="does not fit"):
+            report_of(steps, plain(name, step))

@@ -55,6 +55,14 @@ def test_absent_figures_say_so(path):
     assert "verify: it is on a GPU" in words
 
 
+def test_catch_up_and_single_drafters_are_shown(path):
+    step = Step(draft_ms=5, catch_up_ms=3, drafters=((0, 1, 2_000_000, 1, 3, 2),))
+    write_recording(path, [step] * 30, drafters=["small"])
+    words = " ".join(screen_of(path, (120, 48)).split())
+    assert "proposing 2.00 ms, catch-up 3.00 ms" in words
+    assert "small: 60 of 90 accepted, in 30 drafts" in words
+
+
 def test_an_empty_recording(path):
     assert "0 decode steps were timed" in screen_of(write_recording(path, []))
 

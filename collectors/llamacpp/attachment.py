@@ -41,7 +41,7 @@ class UprobeAttachment:
             raise limits.refusal(process.pid, error) from None
         self._timeline = Timeline(self._plan, self._drafter_types)
         parts = sum(part for part in Part if part.name.lower() not in self.facts.absent)
-        self._counter = StepCounter(self._plan, parts)
+        self._counter = StepCounter(parts)
         self._assembler = Assembler()
         self._assembler.rank_count = 1
         self._settled_ordinal = 0  # steps up to this one are recorded or counted as lost
@@ -145,6 +145,11 @@ class UprobeAttachment:
             return
         self._assembler.add_counts(counts)
         self._assembler.add_timing(0, timing)
+        self._learn_from(step)
+
+    def _learn_from(self, step: Step) -> None:
+        if self.facts.method is None and any(s.told_accepted is not None for s in step.slots):
+            self._learn(method="unnamed drafter")
         if self._counter.drafters != self.facts.drafters:
             self._learn(drafters=self._counter.drafters)
         if self._counter.has_seen_replay:

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from specprof.collectors.llamacpp.probes import Plan, Role
 from specprof.collectors.llamacpp.step import Slot, Step
 from specprof.collectors.messages import Counts, Timing
 from specprof.recording.blocks import Rows
@@ -38,10 +37,10 @@ class Request:
 
 
 class StepCounter:
-    def __init__(self, plan: Plan, measured_parts: int) -> None:
+    def __init__(self, measured_parts: int) -> None:
         self.drafters: list[str] = []
         self.has_seen_replay = False
-        self._plan, self._measured_parts = plan, measured_parts
+        self._measured_parts = measured_parts
         self._numbers, self._keys = itertools.count(), itertools.count()
         self._by_sampler: dict[int, Request] = {}
         self._replaying: list[Request] = []
@@ -99,8 +98,8 @@ class StepCounter:
             )
             if is_told_otherwise or not accepted <= drafted <= DEEPEST_DRAFT:
                 raise ValueError("a slot's samples do not fit its draft")
-            may_be_silent = Role.TOKEN not in self._plan.roles or accepted < drafted
-            if slot.delivered > slot.samples or not (slot.delivered or may_be_silent):
+            may_be_replayed = accepted < drafted and slot.told_accepted is None
+            if slot.delivered > slot.samples or not (slot.delivered or may_be_replayed):
                 raise ValueError("a slot's tokens do not fit its samples")
         return lengths
 
@@ -115,10 +114,7 @@ class StepCounter:
         request = self._by_sampler.pop(slot.sampler, None)
         if request is None:
             request = replaying.pop(0) if replaying else Request(next(self._numbers))
-        accepted, delivered, roles = slot.samples - 1, slot.delivered, self._plan.roles
-        if Role.TOKEN not in roles:
-            is_undone = accepted < drafted and Role.ACCEPT in roles and slot.told_accepted is None
-            delivered = 0 if is_undone else slot.samples
+        accepted, delivered = slot.samples - 1, slot.delivered
         draft = request.unsettled or (drafted, accepted)
         if request.unsettled:
             drafted = accepted = 0  # they were counted in the step that first verified them

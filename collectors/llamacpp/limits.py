@@ -44,12 +44,14 @@ def unsupported(cause: str, fix: str = "") -> SpecprofError:
 
 def absent_parts(plan: Plan, is_speculating: bool) -> dict[str, str]:
     absent = {}
-    if Role.TARGET in plan.roles or (is_speculating and Role.DRAFT not in plan.roles):
+    if is_speculating and not plan.sees_all_drafting:
         absent["draft"] = f"not all of the server's drafting functions were found; {KEEP_SYMBOLS}"
     if Role.WAIT_END not in plan.roles:
         reason = f"the wait for the device was not found in the server; {KEEP_SYMBOLS}"
         absent |= {"verify": reason, "sample": reason}
-    if Role.DRAFTER not in plan.roles:
+    if not is_speculating:
+        absent["drafters"] = "the server's options name no drafter; start it with --spec-type"
+    elif Role.DRAFTER not in plan.roles:
         absent["drafters"] = f"the server has no symbols for single drafters; {KEEP_SYMBOLS}"
     return absent
 
@@ -59,11 +61,6 @@ def notices(plan: Plan, drafter_types: Sequence[str]) -> list[str]:
     if any(name.startswith("ngram") for name in drafter_types) and Role.DRAFT in plan.roles:
         lines.append(
             "draft times include a few µs for each probe, which can exceed an n-gram lookup itself"
-        )
-    if Role.TOKEN not in plan.roles and drafter_types:
-        lines.append(
-            "the server has no symbol for delivering a token, so tok/s is an estimate: it also "
-            "counts tokens that were accepted past a request's stop"
         )
     if not plan.sees_batch_size and Role.LAUNCH not in plan.roles:
         lines.append(

@@ -21,7 +21,9 @@ DECODE_BY_VALUE = r"llama_decode"
 DECODE_BY_POINTER = r"_ZN13llama_context6decodeE\w*llama_batch_ext\w*"
 OUTPUT_RESERVE = r"_ZN13llama_context14output_reserveEi\w*"
 SYNCHRONIZE = r"_ZN13llama_context11synchronizeEv"
+CALLED_TO_WAIT = "llama_synchronize"
 SET_EMBEDDINGS = r"llama_set_embeddings"
+TOKEN_TO_PIECE = r"_Z21common_token_to_piecePK13llama_contextib"
 SAMPLE = r"_Z21common_sampler_sampleP14common_samplerP13llama_contexti\w*"
 SAMPLE_DRAFT = r"_Z34common_sampler_sample_and_accept_nP14common_samplerP13llama_context\w*S7_\w*"
 RESET_SAMPLER = r"_Z20common_sampler_resetP14common_sampler"
@@ -67,6 +69,7 @@ class Role(Enum):
     DRAFTER_ACCEPT = auto()
     ANY_DRAFTER_ACCEPT = auto()
     TOKEN = auto()
+    PIECE = auto()
     PROMPT_DONE = auto()
     LAUNCH = auto()
     RELEASE = auto()
@@ -84,6 +87,7 @@ class Plan:
     probes: list[Probe] = field(default_factory=list)
     roles: set[Role] = field(default_factory=set)
     sees_batch_size: bool = False
+    sees_all_drafting: bool = False
     drafts_per_slot: bool = False  # older builds call a slot's own drafters, once for each slot
 
     @property
@@ -110,14 +114,14 @@ def choose_probes(binaries: Sequence[Binary], drafter_types: Sequence[str]) -> P
     add(SAMPLE, Role.SAMPLE)
     add(RESET_SAMPLER, Role.PROMPT_DONE)
     add(UPDATE_SLOTS, Role.STEP, Role.STEP_END)
-    add(PROCESS_TOKEN, Role.TOKEN)
-    if not ({Role.STEP, Role.TOKEN} <= plan.roles and add(SAMPLE_DRAFT, None, Role.SAMPLE_END)):
-        add(SAMPLE, None, Role.SAMPLE_END)
+    add(SAMPLE_DRAFT, None, Role.SAMPLE_END)
+    if not add(PROCESS_TOKEN, Role.TOKEN):
+        add(TOKEN_TO_PIECE, Role.PIECE)  # exported, so a stripped server has it
 
     # Every getter synchronises, six times a token. Probe that only if a wait can come earlier
     # than sampling: in a drafter that reads the target's hidden states, or in a newer server.
     waits_early = not plan.sees_batch_size or bool(set(models) - {"draft-simple"})
-    if waits_early or not add(SAMPLE, None, Role.WAIT_END, "llama_synchronize"):
+    if waits_early or not add(SAMPLE, None, Role.WAIT_END, CALLED_TO_WAIT):
         add(SYNCHRONIZE, Role.WAIT, Role.WAIT_END)
     if waits_early and add(RELEASE_SLOT, Role.RELEASE) and Role.TOKEN in plan.roles:
         add(LAUNCH_SLOT, Role.LAUNCH)
@@ -126,8 +130,10 @@ def choose_probes(binaries: Sequence[Binary], drafter_types: Sequence[str]) -> P
         add(CATCH_UP, Role.CATCH_UP, Role.CATCH_UP_END)
     else:
         plan.drafts_per_slot = add(DRAFT_ONE_SLOT, Role.DRAFT, Role.DRAFT_END)
-    sees_all_drafting = plan.drafts_per_slot or Role.CATCH_UP in plan.roles
-    if models and not sees_all_drafting:
+    has_catch_up = plan.drafts_per_slot or Role.CATCH_UP in plan.roles
+    plan.sees_all_drafting = has_catch_up if models else Role.DRAFT in plan.roles
+    is_nesting_known = plan.sees_all_drafting and Role.STEP in plan.roles
+    if models and not is_nesting_known:
         add(SET_EMBEDDINGS, Role.TARGET)  # only the target's context is given to it
     add(ACCEPT_ONE_SLOT if plan.drafts_per_slot else ACCEPT_IN_SLOT, Role.ACCEPT)
     if drafter_types and {Role.DRAFT, Role.ACCEPT} <= plan.roles:
@@ -143,11 +149,10 @@ def choose_probes(binaries: Sequence[Binary], drafter_types: Sequence[str]) -> P
     needed = {
         "llama_decode": Role.DECODE in plan.roles,
         "llama_context::output_reserve": Role.OUTPUTS in plan.roles,
-        "common_sampler_sample": {Role.SAMPLE, Role.SAMPLE_END} <= plan.roles,
+        "common_sampler_sample": Role.SAMPLE in plan.roles,
+        "common_token_to_piece": bool({Role.TOKEN, Role.PIECE} & plan.roles),
         "common_sampler_reset": Role.PROMPT_DONE in plan.roles,
-        "common_speculative_draft": not models
-        or Role.TARGET in plan.roles
-        or (sees_all_drafting and (Role.STEP in plan.roles or not plan.drafts_per_slot)),
+        "llama_set_embeddings": not models or is_nesting_known or Role.TARGET in plan.roles,
     }
     for name, is_found in needed.items():
         if not is_found:

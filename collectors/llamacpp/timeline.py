@@ -28,6 +28,8 @@ class Timeline:
         self._openers = {Role.STEP} & plan.roles or {Role.DRAFT, Role.TARGET}
         if Role.STEP not in plan.roles and not plan.has_draft_model:
             self._openers.add(Role.DECODE)
+        # These may come again within a step. Any other opener starts a new one.
+        self._repeated = {Role.TARGET, Role.DECODE, *[Role.DRAFT] * plan.drafts_per_slot}
         self._ended: list[Step] = []
         self._previous_end_ns = ABSENT
         self._target = 0
@@ -39,10 +41,12 @@ class Timeline:
 
     def add(self, hit: Hit) -> None:
         role = self._plan.probes[hit.site].role
-        if role in self._openers and (self.step is None or role is Role.STEP):
+        if role in self._openers and (self.step is None or role not in self._repeated):
             self._start_step(hit.at_ns)
         if self.step is not None or role in (Role.LAUNCH, Role.RELEASE, Role.PROMPT_DONE):
             self._handlers[hit.site](self.step, hit)
+        elif role is Role.SAMPLE:  # in a step whose start was missed
+            self._ending_prompts.discard(hit.arguments[0])
         if hit.site == self._counter and self.step is not None:
             self.step.ordinal = hit.ordinal
 
@@ -109,6 +113,8 @@ class Timeline:
 
     def _on_decode(self, step: Step, hit: Hit) -> None:
         is_foreign = Role.TARGET in self._plan.roles and hit.arguments[0] != self._target
+        if self._drafting:
+            step.enter(self._drafting, hit.at_ns)  # also if the options named no draft model
         if self._drafting or is_foreign:
             return
         step = self._before_decode(step, hit.at_ns)
@@ -186,6 +192,12 @@ class Timeline:
             step.slots[-1].delivered += 1
         else:
             step.is_whole = False  # the token was sampled by a function that has no probe
+
+    def _on_piece(self, step: Step, hit: Hit) -> None:
+        if step.slots and not self._drafting:
+            step.enter(Phase.HOST, hit.at_ns)
+            slot = step.slots[-1]  # `n_probs` has a lone token's rivals turned into text too
+            slot.delivered = min(slot.delivered + 1, slot.samples)
 
     def _on_launch(self, step: Step | None, hit: Hit) -> None:
         self._waiting_prompts.add(hit.arguments[1])

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 
 from tests.rigs.base import (
+    CACHE,
     HOST,
     SLOTS,
     Counts,
@@ -22,9 +23,16 @@ from tests.rigs.base import (
 
 class LlamaCpp(Engine):
     name = "llamacpp"
-    versions = ("9222",)
+    versions = ("9222", "8646", "7880", "7423")
     methods = ("none", "ngram", "draft")
     layers = 32
+
+    def __init__(self, version: str | None) -> None:
+        super().__init__(version)
+        self.program = self.home / "conda/bin/llama-server"
+        # It only converts the models, which all builds share.
+        self.venv = CACHE / self.name / self.versions[0] / "venv"
+        self.python = self.venv / "bin/python"
 
     def check_host(self) -> None:
         require("micromamba", "to install llama.cpp")
@@ -53,7 +61,7 @@ class LlamaCpp(Engine):
     def command(self, method: str, tp: int, k: int, port: int) -> list[str]:
         if tp != 1:
             raise RigError("llama.cpp has no tensor parallelism on a CPU.")
-        words = [str(self.home / "conda/bin/llama-server")]
+        words = [str(self.program)]
         words += options(
             host=HOST,
             port=port,
@@ -66,6 +74,8 @@ class LlamaCpp(Engine):
             no_webui=True,
             offline=True,
         )
+        if self.version != "9222":
+            return words + self._older_options(method, k)
         if method == "ngram":
             words += options(
                 spec_type="ngram-simple",
@@ -80,6 +90,15 @@ class LlamaCpp(Engine):
                 spec_draft_p_min=0,  # always draft k tokens, as the other engines do
             )
         return words
+
+    def _older_options(self, method: str, k: int) -> list[str]:
+        if method == "draft":
+            return options(model_draft=self.models / "draft.gguf", draft_max=k, draft_p_min=0)
+        if method == "none":
+            return []
+        if self.version == "7423":
+            raise RigError("llama.cpp 7423 has no n-gram drafter.")
+        return options(spec_type="ngram-simple", spec_ngram_size_n=min(k, 3), spec_ngram_size_m=k)
 
     def generate(self, port: int, prompt: str, tokens: int) -> Reply:
         body = {"n_predict": tokens, "temperature": 0, "ignore_eos": True}

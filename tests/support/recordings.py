@@ -8,7 +8,7 @@ from specprof.collectors.assembler import Assembler
 from specprof.collectors.messages import Counts, Timing
 from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
-from specprof.records import ALL_PARTS, Op, Phase, StepKind
+from specprof.records import ABSENT, ALL_PARTS, Op, Phase, StepKind
 
 MS = 1_000_000
 
@@ -31,6 +31,8 @@ class Step:
     context_tokens: int = 100
     kind: StepKind = StepKind.DECODE
     measured: int = ALL_PARTS
+    catch_up_ms: float = 0.0  # the end of draft_ms
+    drafters: tuple[tuple[int, ...], ...] = ()  # rows of DRAFTER_FIELDS
     late_ns: int = 0  # how long after the step's end its result is taken
 
     @property
@@ -43,16 +45,20 @@ class Step:
         row = (self.context_tokens, 1, self.drafted, real, self.accepted, self.accepted + 1)
         count = 0 if self.kind == StepKind.PREFILL else self.batch
         rows = np.array([(n, *row) for n in range(count)], np.int64).reshape(count, 7)
-        shape = (self.batch, self.batch * (self.drafted + 1), self.batch * self.context_tokens)
+        context = max(self.batch * self.context_tokens, ABSENT)
+        shape = (self.batch, self.batch * (self.drafted + 1), context)
+        drafters = np.array(self.drafters, np.int64) if self.drafters else None
         previous_ns = start_ns - 1 + (self.step_ns if self.late_ns else 0)
         result_ns = previous_ns + (self.late_ns or self.step_ns)
-        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows)
+        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, drafters)
 
     def timing(self, key, start_ns, rank, group_size=2):
         verify_at = start_ns + round(self.draft_ms * MS)
         verify_ns = round((self.verify_ms + self.transfer_ms + self.wait_ms) * MS)
+        catch_up_ns = round(self.catch_up_ms * MS)
         spans = [
-            (Phase.DRAFT, start_ns, verify_at - start_ns),
+            (Phase.DRAFT, start_ns, verify_at - start_ns - catch_up_ns),
+            *[(Phase.CATCH_UP, verify_at - catch_up_ns, catch_up_ns)] * bool(catch_up_ns),
             (Phase.VERIFY, verify_at, verify_ns),
             (Phase.SAMPLE, verify_at + verify_ns, round(self.sample_ms * MS)),
         ]
