@@ -13,15 +13,16 @@ import psutil
 from specprof.collectors.assembler import Assembler
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
-from specprof.collectors.inject.injector import inject
-from specprof.collectors.link import Link
+from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.link import Link, open_link
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe import ring
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
+from specprof.recording.facts import Facts, plain_text
 
 DETACH_TIMEOUT_S = 3.0
+SAME_RANK = "two processes have the same rank: they are not one server"
 DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
 
 
@@ -29,16 +30,17 @@ class Attachment:
     def __init__(
         self,
         server: Server,
-        adapter: str,
+        adapter: Adapter | str,
         find_again: Callable[[], Sequence[psutil.Process]] = tuple,
         wake: bool = False,
         ring_bytes: int = ring.RING_BYTES,
     ) -> None:
         """`find_again` lists the server's processes, of which more may start while it loads."""
         self.state = State.ARMED
-        self.cause = ""  # of SERVER_GONE or FAILED
+        self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
         self.facts = Facts(engine=server.engine)
-        self._inject = lambda pid: inject(pid, adapter, wake, ring_bytes)
+        self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
+        self._open = lambda process: open_link(process, self._adapter, wake, ring_bytes)
         self._find_again = find_again
         self._assembler = Assembler()
         self._links: list[Link] = []  # the first one's counts are the server's
@@ -61,7 +63,7 @@ class Attachment:
         gone = [link for link in self._links if not link.is_alive()]
         self._receive()
         left = [link for link in self._links if link.note or link.state == ring.DETACHED]
-        if gone:
+        if gone and not any(link.note for link in gone):
             self._end(State.SERVER_GONE, f"the server's process {gone[0].process.pid} exited")
         elif left:
             self._end(State.FAILED, f"the probe left process {left[0].process.pid}: {left[0].note}")
@@ -86,9 +88,9 @@ class Attachment:
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
         with ThreadPoolExecutor() as pool:
-            jobs = [(process, pool.submit(self._inject, process.pid)) for process in processes]
-        self._links += [Link(p, job.result()) for p, job in jobs if job.exception() is None]
-        for _, job in jobs:
+            jobs = [pool.submit(self._open, process) for process in processes]
+        self._links += [job.result() for job in jobs if job.exception() is None]
+        for job in jobs:
             job.result()
 
     def _update_waiting_state(self) -> None:
@@ -98,7 +100,7 @@ class Attachment:
             return
         ranks = [link.rank for link in self._links if link.rank is not None]
         if len(set(ranks)) < len(ranks):
-            self._end(State.FAILED, "two processes have the same rank: they are not one server")
+            self._end(State.FAILED, SAME_RANK)
             return
         if len(ranks) < (self.facts.ranks or 1):
             known = [link.process for link in self._links]
@@ -110,7 +112,7 @@ class Attachment:
                 self._end(State.FAILED, str(error).removesuffix("."))
                 return
             self._notice(f"{len(ranks)} of {self.facts.ranks} ranks were found on this machine", [])
-        self.state = State.RECORDING
+        self.state, self.cause = State.RECORDING, ""
 
     def _receive(self) -> None:
         records: list[tuple[Link, Counts | Timing]] = []
@@ -139,6 +141,8 @@ class Attachment:
 
     def _learn(self, message: dict[str, Any]) -> None:
         self.facts = self.facts.updated({k: message[k] for k in DESCRIBED if k in message})
+        if isinstance(message.get("waiting"), str) and not self.has_ended:
+            self.cause = plain_text(message["waiting"])
         if isinstance(message.get("notice"), str) and isinstance(message.get("absent"), list):
             self._notice(message["notice"], message["absent"])
 

@@ -19,7 +19,7 @@ class State(Enum):
 
 class Collector(Protocol):
     state: State
-    cause: str  # of SERVER_GONE or FAILED
+    cause: str  # of SERVER_GONE or FAILED; while LOADING, what is awaited, if that is known
     facts: Facts
 
     @property

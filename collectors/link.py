@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import psutil
 
+from specprof.collectors.inject.door import DoorClosed, Visit
+from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
 from specprof.collectors.probe import ring
+from specprof.collectors.processes import is_alive
 from specprof.recording.facts import plain_text
 
 
 class Link:
-    def __init__(self, process: psutil.Process, fd: int) -> None:
+    def __init__(
+        self, process: psutil.Process, fd: int, on_close: Callable[[], object] = bool
+    ) -> None:
         self.process = process
         self.rank: int | None = None
         self.state = ring.ARMED
-        self._fd = fd
+        self._fd, self._on_close = fd, on_close
         self._ring = ring.Ring(fd)
         self._beats = 0
 
@@ -49,10 +56,7 @@ class Link:
         return plain_text(self._ring.note)
 
     def is_alive(self) -> bool:
-        try:
-            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+        return is_alive(self.process)
 
     def ask_to_stop(self) -> None:
         self._ring.words[ring.STOP] = 1
@@ -61,5 +65,17 @@ class Link:
         return self._ring.words[ring.STATE] == ring.HOOKED and self.is_alive()
 
     def close(self) -> None:
+        self._on_close()
         self._ring.close()
         os.close(self._fd)
+
+
+def open_link(process: psutil.Process, adapter: Adapter, wake: bool, ring_bytes: int) -> Link:
+    """Through the door if `specprof run` left one, or else by ptrace, which `run` never uses."""
+    try:
+        visit = Visit(process, adapter, wake, ring_bytes)
+    except DoorClosed:
+        if adapter.is_launch:
+            raise
+        return Link(process, inject(process.pid, adapter, wake, ring_bytes))
+    return Link(process, visit.fd, visit.close)

@@ -6,14 +6,37 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 PROCESS_GROUP_THREADS = ("pt_gloo", "gloo_tcp", "pt_nccl")
 TCP_ESTABLISHED = "01"
+SPECPROF_COMMAND = r"\S*python\S* (-\w+ )*(-m specprof|\S*/specprof)( |$|\.collectors)"
+MPI_JOB = (
+    "PMIX_NAMESPACE",
+    "OMPI_MCA_ess_base_jobid",
+    "PMI_JOBID",
+    "SLURM_STEP_ID",
+    "SLURM_JOB_ID",
+)
+# The variables that hold a process's rank, the number of ranks, and what tells jobs apart.
+LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", MPI_JOB),
+    ("PMI_RANK", "PMI_SIZE", MPI_JOB),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS", MPI_JOB),
+    ("RANK", "WORLD_SIZE", ()),  # a job's port can repeat in another container
+)
 
 
-def _read(process: psutil.Process, name: str) -> str:
+class LaunchedRank(NamedTuple):
+    number: int
+    is_alone: bool
+    job: tuple[str, ...]
+    is_mpi: bool
+
+
+def proc_file(process: psutil.Process, name: str) -> str:
     """A file of the process's in /proc. Empty if it has gone or is not ours to read."""
     try:
         return Path(f"/proc/{process.pid}/{name}").read_bytes().decode(errors="replace")
@@ -22,24 +45,24 @@ def _read(process: psutil.Process, name: str) -> str:
 
 
 def command_line(process: psutil.Process) -> str:
-    return _read(process, "cmdline").replace("\0", " ").strip()
+    return proc_file(process, "cmdline").replace("\0", " ").strip()
 
 
 def maps_all(process: psutil.Process, libraries: tuple[str, ...]) -> bool:
-    maps = _read(process, "maps")
+    maps = proc_file(process, "maps")
     return all(re.search(library, maps) for library in libraries)
 
 
 def is_in_process_group(process: psutil.Process) -> bool:
     with suppress(OSError):
         threads = os.listdir(f"/proc/{process.pid}/task")
-        names = (_read(process, f"task/{thread}/comm") for thread in threads)
+        names = (proc_file(process, f"task/{thread}/comm") for thread in threads)
         return any(name.startswith(PROCESS_GROUP_THREADS) for name in names)
     return False
 
 
 def rendezvous(process: psutil.Process) -> tuple[str, ...]:
-    variables = _read(process, "environ").split("\0")
+    variables = proc_file(process, "environ").split("\0")
     return tuple(sorted(v for v in variables if v.startswith(("MASTER_ADDR=", "MASTER_PORT="))))
 
 
@@ -79,9 +102,45 @@ def _connections(process: psutil.Process) -> set[tuple[str, str]]:
         for link in Path(f"/proc/{process.pid}/fd").iterdir():
             with suppress(OSError):
                 files.add(os.readlink(link))
-    lines = (_read(process, "net/tcp") + _read(process, "net/tcp6")).splitlines()
+    lines = (proc_file(process, "net/tcp") + proc_file(process, "net/tcp6")).splitlines()
     return {
         (fields[1].rpartition(":")[2], fields[2].rpartition(":")[2])
         for fields in map(str.split, lines)
         if fields[3] == TCP_ESTABLISHED and f"socket:[{fields[9]}]" in files
     }
+
+
+def is_python(process: psutil.Process) -> bool:
+    try:
+        program = os.readlink(f"/proc/{process.pid}/exe")
+    except OSError:  # another user's shows only its command
+        program = command_line(process).partition(" ")[0]
+    return os.path.basename(program).startswith("python") or maps_all(process, ("/libpython3",))
+
+
+def is_specprof(process: psutil.Process) -> bool:
+    return process.pid == os.getpid() or bool(re.match(SPECPROF_COMMAND, command_line(process)))
+
+
+def launched_rank(process: psutil.Process) -> LaunchedRank | None:
+    """What torchrun, mpirun or srun told a process. Its children inherit that."""
+    variables = dict(line.partition("=")[::2] for line in proc_file(process, "environ").split("\0"))
+    for rank_name, size_name, job_names in LAUNCHERS:
+        rank, size = variables.get(rank_name, ""), variables.get(size_name, "")
+        if rank.isdecimal() and (size.isdecimal() or rank_name != "RANK"):
+            job = tuple(f"{name}={variables[name]}" for name in job_names if name in variables)
+            return LaunchedRank(int(rank), size == "1", job, is_mpi=rank_name != "RANK")
+    return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def cpu_time_s(process: psutil.Process) -> float:
+    with suppress(psutil.Error):
+        return float(sum(process.cpu_times()[:2]))
+    return 0

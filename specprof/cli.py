@@ -12,6 +12,7 @@ from specprof.commands.attach import attach
 from specprof.commands.demo import demo
 from specprof.commands.export import export
 from specprof.commands.report import report
+from specprof.commands.run import run
 from specprof.commands.view import view
 from specprof.errors import SpecprofError
 
@@ -19,7 +20,7 @@ USER_ERROR = 2
 
 
 @click.group(
-    commands=[attach, demo, report, view, export],
+    commands=[attach, run, demo, report, view, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="specprof")

@@ -30,7 +30,7 @@ def test_a_process_that_is_no_server_is_left_alone(tmp_path, command):
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         try:
             result = cli.run("attach", "--pid", process.pid, cwd=tmp_path)
-            cli.assert_user_error(result, "is not a server", "SGLang, vLLM or transformers")
+            cli.assert_user_error(result, "is not a server", "SGLang, vLLM", "--adapter")
             assert process.poll() is None
         finally:
             process.kill()
@@ -50,6 +50,7 @@ def test_denied_ptrace_names_the_fixes_that_need_no_restart_first(planted, path)
         "docker exec",
         "kubectl debug",
         "With a restart",
+        "specprof run",
         "--cap-add",
         "securityContext",
     ]

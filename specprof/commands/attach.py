@@ -1,25 +1,49 @@
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
-from specprof.commands.options import Judge, RecordOptions, record_options, verdict_options
+from specprof.commands.options import (
+    Judge,
+    RecordOptions,
+    adapter_options,
+    record_options,
+    verdict_options,
+)
+from specprof.errors import SpecprofError
 
 
 @click.command()
 @click.option("--pid", type=int, help="Any process of the server, or its launcher.")
+@click.option("--container", metavar="NAME", help="The Docker or Podman container that it runs in.")
 @record_options
-@click.option(
-    "--wake",
-    is_flag=True,
-    help="Interrupt the server's main thread once, if it never leaves its wait by itself.",
-)
+@adapter_options
 @verdict_options
-def attach(pid: int | None, wake: bool, options: RecordOptions, judge: Judge) -> None:
-    """Record a running SGLang, vLLM or transformers server.
+def attach(
+    pid: int | None,
+    container: str | None,
+    adapter: Path | None,
+    wake: bool,
+    options: RecordOptions,
+    judge: Judge,
+) -> None:
+    """Record a running server.
 
-    Without --pid, the one server that is running is taken. Ctrl-C detaches and prints the report.
+    SGLang, vLLM, llama.cpp, TensorRT-LLM and transformers are recognised; any other Python server
+    needs --adapter. Without --pid or --container, the one server that is running is taken.
+    Ctrl-C detaches and prints the report.
     """
-    from specprof.commands.live import output_path, record_and_report, stop_signals
+    if pid is not None and container is not None:
+        raise SpecprofError(
+            "give --pid or --container, not both. With --pid, use the pid that the host sees."
+        )
+    from specprof.commands.live import output_path, record_and_report, require_linux, stop_signals
 
+    require_linux()
     with stop_signals() as stop:
-        record_and_report(pid, output_path(options), options, judge, stop, wake)
+        from specprof.commands.targets import Target
+
+        path, target = output_path(options), Target(adapter, wake)
+        collector = target.at_pid(pid) if container is None else target.in_container(container)
+        record_and_report(collector, path, options, judge, stop)

@@ -49,7 +49,16 @@ def demo(
             f"the demo needs {' and '.join(missing)}. "
             "In specprof's folder, run: pip install '.[demo]'"
         )
-    from specprof.commands.live import output_path, record_and_report, say, stop_signals
+    from specprof.commands.live import (
+        output_path,
+        record_and_report,
+        require_linux,
+        say,
+        stop_signals,
+    )
+
+    require_linux()
+    from specprof.commands.targets import Target
     from specprof.samples.launcher import running_server, sample_command
     from specprof.samples.traffic import steady_traffic
 
@@ -62,4 +71,4 @@ def demo(
         if server is not None:
             say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
             with steady_traffic(server.port, traffic):
-                record_and_report(server.pids[0], path, options, judge, stop)
+                record_and_report(Target().at_pid(server.pids[0]), path, options, judge, stop)

@@ -1,4 +1,4 @@
-"""What `attach` and `demo` both do: find the server, record it, show it, and report."""
+"""What `attach`, `run` and `demo` all do: record a server, show it, and report."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import itertools
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,17 +18,17 @@ from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.collectors.collector import Collector
-    from specprof.collectors.discovery import Server
-
-LIVE_WINDOW_STEPS = 2000  # so that a refresh costs the same after an hour as after a minute
 
 
 class Stop:
     """A plain flag: a signal handler must not take a lock, as threading.Event would."""
 
-    requested = False
+    def __init__(self) -> None:
+        self.requested = False
+        self.signals: list[int] = []
 
-    def request(self, *_: object) -> None:
+    def request(self, number: int, _frame: object) -> None:
+        self.signals.append(number)
         self.requested = True
 
 
@@ -67,79 +67,64 @@ def output_path(options: RecordOptions) -> Path:
     return path
 
 
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise SpecprofError("recording needs Linux. Run specprof on the server's machine.")
+
+
 def record_and_report(
-    pid: int | None,
+    collector: Collector, path: Path, options: RecordOptions, judge: Judge, stop: Stop
+) -> None:
+    from specprof.collectors.collector import State
+
+    failure = record(collector, path, options, judge, stop)
+    if collector.state is State.SERVER_GONE:
+        say(f"{collector.cause}. Everything recorded until then is kept.")
+    if collector.state is State.ARMED:
+        say("a process never started the probe. When it next runs Python, it will only clean up.")
+    print_report(path, judge, failure)
+
+
+def record(
+    collector: Collector,
     path: Path,
     options: RecordOptions,
     judge: Judge,
     stop: Stop,
-    wake: bool = False,
-) -> None:
-    if sys.platform != "linux":
-        raise SpecprofError("attaching needs Linux. Run specprof on the server's machine.")
-    from specprof.collectors.collector import State
-    from specprof.collectors.discovery import find_server
+    tend_command: Callable[[], None] | None = None,
+) -> BaseException | None:
+    """Returns what cut the recording short. `tend_command` is for one that specprof started."""
     from specprof.commands.recorder import Recorder
 
-    attachment = _attach_to(find_server(pid), wake)
+    is_run = tend_command is not None
     recorder = Recorder(
-        attachment,
+        collector,
         path,
         options.force,
         options.duration_s,
         should_stop=lambda: stop.requested,
         say=say if options.headless else lambda line: None,
+        waits_for_load=is_run,
     )
     recorder.start()
     try:
         if options.headless:
             while recorder.is_alive():
                 recorder.join(0.1)
+                if tend_command is not None:
+                    tend_command()
         else:
-            from specprof.recording.reader import Recording
-            from specprof.tui.app import Dashboard
+            from specprof.commands.live_dashboard import show
 
-            def is_over() -> bool:
-                # When the server has gone, its last figures stay on the screen.
-                stays = attachment.state is State.SERVER_GONE and options.duration_s is None
-                return stop.requested or not (recorder.is_alive() or stays)
-
-            with suppress(OSError):  # the terminal was closed
-                Dashboard(
-                    lambda: judge.leniently(Recording(path, LIVE_WINDOW_STEPS)),
-                    status=lambda: recorder.status,
-                    is_over=is_over,
-                ).run()
+            may_linger = options.duration_s is None and not is_run
+            show(recorder, path, judge, stop, may_linger, tend_command)
     finally:
-        stop.request()
+        stop.requested = True
         recorder.join()
-
-    if attachment.state is State.SERVER_GONE:
-        say(f"{attachment.cause}. Everything recorded until then is kept.")
-    if attachment.state is State.ARMED:
-        say("a process never started the probe. When it next runs Python, it will only clean up.")
-    _report(path, judge, recorder.error)
+    return recorder.error
 
 
-def _attach_to(server: Server, wake: bool) -> Collector:
-    from specprof.collectors import llamacpp
-    from specprof.collectors.attachment import Attachment
-    from specprof.collectors.discovery import find_server
-    from specprof.collectors.inject.payload import adapter_source
-
-    if server.engine == llamacpp.ENGINE:
-        from specprof.collectors.llamacpp.attachment import UprobeAttachment
-
-        return UprobeAttachment(server.processes[0])
-    return Attachment(
-        server,
-        adapter_source(server.engine),
-        find_again=lambda: find_server(server.processes[0].pid).processes,
-        wake=wake,
-    )
-
-
-def _report(path: Path, judge: Judge, failure: BaseException | None) -> None:
+def print_report(path: Path, judge: Judge, failure: BaseException | None) -> None:
     from specprof.recording.reader import Recording
     from specprof.reports.text import as_text
 

@@ -115,6 +115,19 @@ def record_options(command: Command) -> Command:
     return with_options
 
 
+def adapter_options(command: Command) -> Command:
+    """Give the command `adapter` and `wake`."""
+    with_wake = click.option(
+        "--wake",
+        is_flag=True,
+        help="Interrupt the server's main thread once, if it never leaves its wait by itself.",
+    )
+    with_adapter = click.option(
+        "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."
+    )
+    return with_adapter(with_wake(command))
+
+
 def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1) and os.isatty(2)
 

@@ -18,6 +18,7 @@ from specprof.recording.writer import Writer
 POLL_S = 0.05
 WRITE_INTERVAL_S = 0.25
 IDLE_AFTER_S = 2.0
+REASON_AFTER_S = 3.0
 HINT_AFTER_S = 15.0
 
 
@@ -32,11 +33,14 @@ class Recorder(threading.Thread):
         duration_s: float | None,
         should_stop: Callable[[], bool],
         say: Callable[[str], None],
+        waits_for_load: bool = False,
     ) -> None:
+        """With `waits_for_load`, the duration does not limit the wait for the server."""
         super().__init__(name="recorder")
         self.attachment = attachment
         self.error: BaseException | None = None
         self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
+        self._waits_for_load = waits_for_load
         self._started_at = datetime.now().astimezone().isoformat(timespec="seconds")
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
@@ -54,6 +58,8 @@ class Recorder(threading.Thread):
         is_idle = time.monotonic() - self._last_rows_at > IDLE_AFTER_S
         if self.attachment.state is State.RECORDING and is_idle:
             return State.ARMED.value
+        if self.attachment.state is State.LOADING and self.attachment.cause:
+            return f"waiting: {self.attachment.cause}"
         return self.attachment.state.value
 
     def run(self) -> None:
@@ -74,21 +80,29 @@ class Recorder(threading.Thread):
 
     def _record(self) -> str:
         attachment, counted_from = self.attachment, time.monotonic()
-        was_recording = False
+        was_recording, timed_from = False, counted_from
         while True:
             rows = attachment.poll()
             self._writer.append(rows, self._facts())
             now = time.monotonic()
             if rows:
                 self._last_rows_at = now
+                if not was_recording and attachment.state is State.SERVER_GONE:
+                    self._say_once(self._recording_line())  # it was over between two polls
             if attachment.has_ended:
                 return attachment.cause
             if attachment.state is State.RECORDING and not was_recording:
                 was_recording, counted_from = True, now
             self._announce(now - counted_from)
-            if self._duration_s is not None and now - counted_from >= self._duration_s:
+            if self._waits_for_load and self._is_loading():
+                timed_from = now
+            elif not self._waits_for_load:
+                timed_from = counted_from
+            if self._duration_s is not None and now - timed_from >= self._duration_s:
                 return "the duration passed"
-            for _ in range(round(WRITE_INTERVAL_S / POLL_S) if was_recording else 1):
+            # Until its first step, a command that was just started may change its processes.
+            is_settled = self._last_rows_at >= 0 if self._waits_for_load else was_recording
+            for _ in range(round(WRITE_INTERVAL_S / POLL_S) if is_settled else 1):
                 if self._should_stop():
                     return "stopped by the user"
                 time.sleep(POLL_S)
@@ -96,24 +110,40 @@ class Recorder(threading.Thread):
     def _announce(self, waited_s: float) -> None:
         attachment, lines = self.attachment, []
         if attachment.state is State.RECORDING:
-            facts = attachment.facts
-            ranks = f"{attachment.rank_count} rank{'' if attachment.rank_count == 1 else 's'}"
-            lines.append(
-                f"recording {facts.engine} {facts.version}, {ranks}, to {self._writer.path}"
-            )
+            lines.append(self._recording_line())
+            if self._waits_for_load and self._duration_s is not None and self._is_loading():
+                lines.append(
+                    "the model may still be loading: --duration counts from its first step"
+                )
             if self._last_rows_at < 0 and waited_s > IDLE_AFTER_S:
                 lines.append(State.ARMED.value)
         elif waited_s > WRITE_INTERVAL_S:
             lines.append(attachment.state.value)
+            if attachment.cause and waited_s > REASON_AFTER_S:
+                lines.append(f"waiting: {attachment.cause}")
             if attachment.state is State.ARMED and waited_s > HINT_AFTER_S:
                 lines.append(
                     "if the server has traffic, its main thread is blocked for good: "
                     "attach again with --wake"
                 )
         for line in lines:
-            if line not in self._said:
-                self._said.add(line)
-                self._say(line)
+            self._say_once(line)
+
+    def _is_loading(self) -> bool:
+        is_hooked = self.attachment.state is State.RECORDING
+        return not is_hooked or getattr(self.attachment, "may_be_loading", False)
+
+    def _recording_line(self) -> str:
+        facts, count = self.attachment.facts, self.attachment.rank_count
+        engine = " ".join(filter(None, (facts.engine, facts.version)))
+        return (
+            f"recording {engine}, {count} rank{'' if count == 1 else 's'}, to {self._writer.path}"
+        )
+
+    def _say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self._say(line)
 
     def _facts(self) -> Facts:
         facts = self.attachment.facts

@@ -1,0 +1,54 @@
+"""One candidate for being the server, and how attaching to it has gone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from specprof.collectors.candidates import Candidate, Evidence
+from specprof.collectors.collector import Collector, State
+from specprof.collectors.processes import cpu_time_s
+
+PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet
+RETRY_S = 0.2
+QUIET_S, QUIET_CPU_SHARE, LONGEST_BUSY_S = 1.0, 0.2, 60.0
+
+
+@dataclass
+class Attempt:
+    candidate: Candidate
+    first_seen_at: float
+    collector: Collector | None = None
+    problem: str = ""
+    retry_at: float = 0
+    cpu_mark: tuple[float, float] = (0, 0)  # when, and the time that its first process had used
+    is_quiet: bool = False
+
+    @property
+    def state(self) -> State | None:
+        return None if self.collector is None else self.collector.state
+
+    def drop(self) -> None:
+        if self.collector is not None:
+            collector, self.collector = self.collector, None
+            collector.detach()
+
+    def fail(self, problem: str, now: float, may_pass: bool) -> None:
+        self.drop()
+        self.problem, self.retry_at = problem, now + RETRY_S if may_pass else math.inf
+
+    def is_hopeless(self, now: float) -> bool:
+        is_overdue = self.retry_at == math.inf or now - self.first_seen_at > PATIENCE_S
+        return bool(self.problem) and is_overdue
+
+    def is_ready(self, now: float) -> bool:
+        """A script that is still busy importing may turn out to start another engine."""
+        if self.candidate.evidence is Evidence.LIBRARIES and not self.is_quiet:
+            marked_at, used_s = self.cpu_mark
+            if now - marked_at >= QUIET_S:
+                self.cpu_mark = (now, cpu_time_s(self.candidate.server.processes[0]))
+                share = (self.cpu_mark[1] - used_s) / (now - marked_at)
+                is_late = now - self.first_seen_at > LONGEST_BUSY_S
+                self.is_quiet = is_late or (marked_at > 0 and share < QUIET_CPU_SHARE)
+            return False
+        return self.state is State.RECORDING

@@ -1,0 +1,107 @@
+"""Which processes make up one server, by their titles, libraries, threads and launcher."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+import psutil
+
+from specprof.collectors.probe.declare import Signature
+from specprof.collectors.processes import (
+    command_line,
+    family_of,
+    is_in_process_group,
+    launched_rank,
+    parent_of,
+    rendezvous,
+    resident_bytes,
+    split_by_connections,
+)
+
+Group = list[psutil.Process]
+
+
+def matches(pattern: str, process: psutil.Process) -> re.Match[str] | None:
+    return re.match(pattern, command_line(process)) if pattern else None
+
+
+def by_titles(signature: Signature, processes: Group) -> Iterator[Group]:
+    groups: defaultdict[Hashable, Group] = defaultdict(list)
+    for process in processes:
+        if matches(signature.head_title, process):
+            groups[process].insert(0, process)
+        elif title := matches(signature.rank_title, process):
+            parent = parent_of(process)
+            key = parent if signature.head_title else (parent, title.groupdict().get("replica"))
+            groups[key].append(process)
+    for owner, group in groups.items():
+        if not signature.head_title or group[0] == owner:  # ranks without their head serve nothing
+            if len({command_line(process) for process in group}) == len(group):
+                yield group
+            else:
+                launched = list(by_launcher(group))
+                yield from launched
+                yield from split_by_connections([p for p in group if p not in members(launched)])
+
+
+def by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:
+    """The processes that were started as the ranks of one job, in the order of their ranks."""
+    told = {process: rank for process in processes if (rank := launched_rank(process))}
+    jobs: defaultdict[Hashable, Group] = defaultdict(list)
+    for process, rank in sorted(told.items(), key=lambda pair: pair[1].number):
+        is_inherited = any(told.get(ancestor) == rank for ancestor in _ancestors(process))
+        if not (is_inherited or rank.is_alone) and (rank.is_mpi or not mpi_only):
+            jobs[rank.job or parent_of(process)].append(process)
+    for job in jobs.values():
+        is_one_job = len({told[process].number for process in job}) == len(job)
+        yield from [job] if is_one_job else split_by_connections(job)
+
+
+def by_process_group(processes: Group) -> Iterator[Group]:
+    ranks = [process for process in processes if is_in_process_group(process)]
+    parents = {rank: parent_of(rank) for rank in ranks}
+    groups: defaultdict[Hashable, Group] = defaultdict(list)
+    for rank in ranks:
+        if parents[rank] in ranks:
+            groups[parents[rank]].append(rank)
+        elif rank in parents.values():
+            groups[rank].append(rank)
+        else:
+            groups[parents[rank], rendezvous(rank)].append(rank)
+    for group in groups.values():
+        yield from [group] if all(map(rendezvous, group)) else split_by_connections(group)
+
+
+def by_libraries(candidates: Group, chosen: psutil.Process | None) -> Iterator[Group]:
+    """`candidates` all map an engine's libraries."""
+    groups = list(by_launcher(candidates, mpi_only=True))
+    groups += by_process_group([p for p in candidates if p not in _families(members(groups))])
+    yield from groups
+
+    # Of a front end, its model process and their helpers, the largest holds the weights.
+    ranks = members(groups)
+    related = _families(ranks)
+    alone = [p for p in candidates if p not in related and not set(family_of(p)) & ranks]
+    if chosen in alone and chosen is not None:
+        alone = [process for process in alone if process in family_of(chosen)]
+    below = {child for process in alone for child in family_of(process)[1:]}
+    for top in alone:
+        if top not in below:
+            yield [max((p for p in family_of(top) if p in alone), key=resident_bytes)]
+
+
+def members(groups: list[Group]) -> set[psutil.Process]:
+    return {process for group in groups for process in group}
+
+
+def _families(processes: set[psutil.Process]) -> set[psutil.Process]:
+    return members([family_of(process) for process in processes])
+
+
+def _ancestors(process: psutil.Process) -> Iterator[psutil.Process]:
+    parent = parent_of(process)
+    while parent is not None:
+        yield parent
+        parent = parent_of(parent)

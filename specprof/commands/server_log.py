@@ -1,0 +1,62 @@
+"""The file that takes the output of the command that `specprof run` starts.
+
+A pipe or a terminal could go away with specprof, and the server's next write would fail.
+"""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import os
+from collections import deque
+from pathlib import Path
+
+from specprof import files
+from specprof.commands.live import say
+from specprof.recording.facts import plain_text
+
+CHUNK_BYTES = 256 * 1024
+LAST_LINES = 10
+
+
+class ServerLog:
+    def __init__(self, recording: Path, is_echoed: bool) -> None:
+        stem = recording.name.removesuffix(".specprof")
+        names = (
+            recording.with_name(f"{stem}{f'-{n}' if n else ''}.log") for n in itertools.count()
+        )
+        self.path = next(name for name in names if not os.path.lexists(name))
+        self.is_echoed = is_echoed
+        files.create(self.path, overwrite=False)
+        self.fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
+        self._echoed_bytes = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
+
+    def echo(self, to_the_end: bool = False) -> None:
+        """Copy what is new to stderr in whole lines, so that specprof's own lines stay whole."""
+        size_bytes = os.fstat(self.fd).st_size
+        while self.is_echoed and self._echoed_bytes < size_bytes:
+            chunk = os.pread(self.fd, CHUNK_BYTES, self._echoed_bytes)
+            self._echoed_bytes = self._echoed_bytes + len(chunk) if chunk else size_bytes
+            text = self._unfinished + self._decoder.decode(chunk)
+            lines, newline, self._unfinished = text.rpartition("\n")
+            if newline:
+                say(lines)
+            if not to_the_end:
+                break
+        if self._unfinished and (to_the_end or len(self._unfinished) > CHUNK_BYTES):
+            say(self._unfinished)
+            self._unfinished = ""
+
+    def last_lines(self) -> list[str]:
+        start = max(os.fstat(self.fd).st_size - CHUNK_BYTES, 0)
+        lines = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace").splitlines()
+        return [plain_text(line) for line in deque(lines, LAST_LINES)]
+
+    def remove_if_empty(self) -> bool:
+        """Only once nothing can write to it any more."""
+        is_empty = not os.fstat(self.fd).st_size
+        if is_empty:
+            self.path.unlink(missing_ok=True)
+        return is_empty

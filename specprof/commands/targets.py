@@ -1,0 +1,112 @@
+"""From what the user named (a pid, a container, a command, an adapter) to a collector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from specprof.collectors import candidates, llamacpp
+from specprof.collectors.adapter_file import read_adapter
+from specprof.collectors.attachment import Attachment
+from specprof.collectors.candidates import Candidate
+from specprof.collectors.collector import Collector
+from specprof.collectors.containers import container_processes
+from specprof.collectors.discovery import (
+    SIGNATURES,
+    Server,
+    find_server,
+    no_server,
+    only,
+    servers_among,
+)
+from specprof.collectors.inject.payload import Adapter, adapter_source
+from specprof.collectors.inject.startup import Gate
+from specprof.collectors.processes import is_alive
+from specprof.collectors.search import Search
+from specprof.errors import SpecprofError
+
+
+class Target:
+    def __init__(self, adapter_path: Path | None = None, wake: bool = False) -> None:
+        """Reads the adapter, so that its mistakes show before any server is touched."""
+        self.adapter_path, self._wake = adapter_path, wake
+        self._own = None if adapter_path is None else read_adapter(adapter_path)
+        self._signatures = SIGNATURES
+        self._unsigned = None  # the name of an adapter without a signature
+        if self._own is not None and self._own.signature is not None:
+            self._signatures = {self._own.name: self._own.signature}
+        elif self._own is not None:
+            self._unsigned = self._own.name
+
+    def at_pid(self, pid: int | None) -> Collector:
+        if self._unsigned is None:
+            return self._attach(find_server(pid, self._signatures))
+        if pid is None:
+            raise SpecprofError(
+                f"{self.adapter_path} has no SIGNATURE by which to find its server. "
+                "Give --pid or --container."
+            )
+        return self._ask(candidates.unsigned_at(self._unsigned, pid))
+
+    def in_container(self, name: str) -> Collector:
+        processes, where = container_processes(name), f"in container {name}"
+        if self._unsigned is not None:
+            return self._ask(candidates.one_unsigned(self._unsigned, processes, where))
+        servers = servers_among(processes, self._signatures)
+        if not servers:
+            raise no_server(f"no server runs {where}", processes, self._signatures)
+        return self._attach(only(servers, f"run {where}"))
+
+    def launched(
+        self,
+        processes: Callable[[], list[psutil.Process]],
+        why_over: Callable[[], str],
+        gate: Gate | None,
+    ) -> Search:
+        def find() -> list[Candidate]:
+            if self._unsigned is not None:
+                return candidates.unsigned(self._unsigned, processes())
+            return candidates.recognised(processes(), self._signatures)
+
+        def attach(server: Server) -> Collector:
+            return self._attach(server, is_launch=True, find_again=lambda: ranks_beside(server))
+
+        def ranks_beside(server: Server) -> list[psutil.Process]:
+            groups = (candidate.server.processes for candidate in find())
+            return next((group for group in groups if server.processes[0] in group), [])
+
+        return Search(find, attach, why_over, gate)
+
+    def _ask(self, found: list[Candidate]) -> Collector:
+        """Only the adapter's locate() can tell which of several processes serves."""
+        if len(found) == 1:
+            return self._attach(found[0].server, find_again=tuple)
+
+        def living() -> list[Candidate]:
+            return [c for c in found if all(map(is_alive, c.server.processes))]
+
+        return Search(
+            living,
+            lambda server: self._attach(server, find_again=tuple),
+            lambda: "" if living() else "the server exited",
+        )
+
+    def _attach(
+        self,
+        server: Server,
+        is_launch: bool = False,
+        find_again: Callable[[], Sequence[psutil.Process]] | None = None,
+    ) -> Collector:
+        first = server.processes[0]
+        if self._own is not None:
+            adapter = Adapter(self._own.source, self._own.file, is_launch)
+        elif server.engine == llamacpp.ENGINE:
+            from specprof.collectors.llamacpp.attachment import UprobeAttachment
+
+            return UprobeAttachment(first)
+        else:
+            adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
+        find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
+        return Attachment(server, adapter, find_again, self._wake)
