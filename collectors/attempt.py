@@ -11,6 +11,7 @@ from specprof.collectors.processes import cpu_time_s
 
 PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet
 RETRY_S = 0.2
+LINKING_S = 0.3  # for a new program to map the libraries that its uprobes go into
 QUIET_S, QUIET_CPU_SHARE, LONGEST_BUSY_S = 1.0, 0.2, 60.0
 
 
@@ -27,6 +28,10 @@ class Attempt:
     @property
     def state(self) -> State | None:
         return None if self.collector is None else self.collector.state
+
+    def __post_init__(self) -> None:
+        if self.candidate.evidence is Evidence.PROGRAM:
+            self.retry_at = self.first_seen_at + LINKING_S
 
     def drop(self) -> None:
         if self.collector is not None:

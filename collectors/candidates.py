@@ -34,6 +34,7 @@ MULTIPROCESSING_WORKER = r".* multiprocessing\.(spawn|forkserver) "
 
 class Evidence(Enum):
     CERTAIN = auto()  # its title says so
+    PROGRAM = auto()  # its name says so, from before it has loaded anything
     LIBRARIES = auto()  # any script that imports the engine looks like this
     NAMED = auto()  # the user named it, and the adapter has no signature
     WORKER = auto()  # a fork or a multiprocessing child of the named one
@@ -54,7 +55,9 @@ def recognised(processes: Group, signatures: Signatures) -> list[Candidate]:
     candidates = []
     for server in servers_among(processes, signatures):
         signature = signatures.get(server.engine)
-        if signature is None or signature.rank_title or signature.head_title:
+        if signature is None:
+            candidates.append(Candidate(server, Evidence.PROGRAM))
+        elif signature.rank_title or signature.head_title:
             candidates.append(Candidate(server, Evidence.CERTAIN))
         elif signatures is not SIGNATURES or not _awaits_other_ranks(server.processes[0]):
             candidates.append(Candidate(server, Evidence.LIBRARIES))

@@ -19,6 +19,7 @@ from specprof.recording.facts import Facts
 Tables = dict[str, list[Rows]]
 
 LARGEST_SEARCH_SHARE = 0.2  # of one core, which the server needs for loading
+BLIND_TO_LOADING = (Evidence.PROGRAM, Evidence.LIBRARIES)
 HEAD_START_S = 0.5  # of the named process, before those below it are asked
 
 
@@ -132,7 +133,7 @@ class Search:
         self._leader = ready[0].collector if ready else next(iter(live), None)
         if ready and not is_awaited:
             self.state, self.cause, self.has_found = State.RECORDING, "", True
-            self.may_be_loading = ready[0].candidate.evidence is Evidence.LIBRARIES
+            self.may_be_loading = ready[0].candidate.evidence in BLIND_TO_LOADING
         else:
             is_armed = live and all(collector.state is State.ARMED for collector in live)
             self.state = State.ARMED if is_armed else State.LOADING

@@ -92,11 +92,11 @@ def record(
     judge: Judge,
     stop: Stop,
     tend_command: Callable[[], None] | None = None,
+    may_be_loading: Callable[[], bool] | None = None,
 ) -> BaseException | None:
-    """Returns what cut the recording short. `tend_command` is for one that specprof started."""
+    """Returns what cut the recording short. The callbacks are for a command under `run`."""
     from specprof.commands.recorder import Recorder
 
-    is_run = tend_command is not None
     recorder = Recorder(
         collector,
         path,
@@ -104,7 +104,7 @@ def record(
         options.duration_s,
         should_stop=lambda: stop.requested,
         say=say if options.headless else lambda line: None,
-        waits_for_load=is_run,
+        may_be_loading=may_be_loading,
     )
     recorder.start()
     try:
@@ -116,7 +116,7 @@ def record(
         else:
             from specprof.commands.live_dashboard import show
 
-            may_linger = options.duration_s is None and not is_run
+            may_linger = options.duration_s is None and tend_command is None
             show(recorder, path, judge, stop, may_linger, tend_command)
     finally:
         stop.requested = True

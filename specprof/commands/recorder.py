@@ -33,14 +33,14 @@ class Recorder(threading.Thread):
         duration_s: float | None,
         should_stop: Callable[[], bool],
         say: Callable[[str], None],
-        waits_for_load: bool = False,
+        may_be_loading: Callable[[], bool] | None = None,
     ) -> None:
-        """With `waits_for_load`, the duration does not limit the wait for the server."""
+        """`may_be_loading` is for a server that is starting: the duration waits for it."""
         super().__init__(name="recorder")
         self.attachment = attachment
         self.error: BaseException | None = None
         self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
-        self._waits_for_load = waits_for_load
+        self._may_be_loading = may_be_loading
         self._started_at = datetime.now().astimezone().isoformat(timespec="seconds")
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
@@ -94,14 +94,14 @@ class Recorder(threading.Thread):
             if attachment.state is State.RECORDING and not was_recording:
                 was_recording, counted_from = True, now
             self._announce(now - counted_from)
-            if self._waits_for_load and self._is_loading():
-                timed_from = now
-            elif not self._waits_for_load:
+            if self._may_be_loading is None:
                 timed_from = counted_from
+            elif attachment.state is not State.RECORDING or self._may_be_loading():
+                timed_from = now
             if self._duration_s is not None and now - timed_from >= self._duration_s:
                 return "the duration passed"
             # Until its first step, a command that was just started may change its processes.
-            is_settled = self._last_rows_at >= 0 if self._waits_for_load else was_recording
+            is_settled = self._last_rows_at >= 0 if self._may_be_loading else was_recording
             for _ in range(round(WRITE_INTERVAL_S / POLL_S) if is_settled else 1):
                 if self._should_stop():
                     return "stopped by the user"
@@ -111,7 +111,7 @@ class Recorder(threading.Thread):
         attachment, lines = self.attachment, []
         if attachment.state is State.RECORDING:
             lines.append(self._recording_line())
-            if self._waits_for_load and self._duration_s is not None and self._is_loading():
+            if self._duration_s is not None and self._may_be_loading and self._may_be_loading():
                 lines.append(
                     "the model may still be loading: --duration counts from its first step"
                 )
@@ -128,10 +128,6 @@ class Recorder(threading.Thread):
                 )
         for line in lines:
             self._say_once(line)
-
-    def _is_loading(self) -> bool:
-        is_hooked = self.attachment.state is State.RECORDING
-        return not is_hooked or getattr(self.attachment, "may_be_loading", False)
 
     def _recording_line(self) -> str:
         facts, count = self.attachment.facts, self.attachment.rank_count

@@ -53,7 +53,15 @@ class Supervisor:
         search = self._target.launched(self._launch.processes, self._why_over, self._gate)
         has_gone = False
         try:
-            failure = record(search, self._path, self._options, judge, self._stop, self._echo)
+            failure = record(
+                search,
+                self._path,
+                self._options,
+                judge,
+                self._stop,
+                self._echo,
+                lambda: search.may_be_loading,
+            )
             self._echo()
             has_gone = search.state is State.SERVER_GONE
             if search.has_found:

@@ -13,6 +13,7 @@ import psutil
 
 from specprof.collectors.attachment import Attachment
 from specprof.collectors.discovery import Server
+from specprof.collectors.inject.startup import environment_with_door
 from specprof.records import TABLES
 from tests.support.cli import wait_until
 
@@ -35,10 +36,12 @@ class Toy:
 
 
 @contextmanager
-def toy_server(mode, *flags, python=sys.executable, prefix=(), exit_code=None):
-    command = [*prefix, python, "-I", str(SERVERS / "toy.py"), mode, *flags]
+def toy_server(mode, *flags, python=sys.executable, prefix=(), exit_code=None, has_door=False):
+    """With `has_door`, it starts in the environment that `specprof run` gives a command."""
+    environment = environment_with_door(None) if has_door else None
+    command = [*prefix, python, "-s" if has_door else "-I", str(SERVERS / "toy.py"), mode, *flags]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as process:
+    with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
         try:
             toy = Toy(process)
             wait_until(lambda: toy.ask()["threads"] >= {"churn": 4, "join": 3}.get(mode, 2))
