@@ -39,7 +39,7 @@ def read_adapter(path: Path) -> AdapterFile:
         source = _tidy(_decode(_read(path)))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source, file)
+            tree = ast.parse(source)
             compile(tree, file, "exec", dont_inherit=True)
             check_declaration(tree, symtable.symtable(source, file, "exec"))
         signature = read_signature(tree)
@@ -47,6 +47,8 @@ def read_adapter(path: Path) -> AdapterFile:
         raise SpecprofError(f"{_place(path, error.line)}: {plain_text(str(error))}.") from None
     except SyntaxError as error:
         cause = plain_text(str(error.msg))
+        if line := plain_text(error.text or "").strip():
+            cause += f", in `{line[:80]}`"
         raise SpecprofError(f"{_place(path, error.lineno)}: syntax error: {cause}.") from None
     except (RecursionError, MemoryError):
         raise SpecprofError(f"{path} is nested too deeply for Python to read.") from None

@@ -21,6 +21,7 @@ class Attempt:
     first_seen_at: float
     collector: Collector | None = None
     problem: str = ""
+    failing_since: float = math.inf
     retry_at: float = 0
     cpu_mark: tuple[float, float] = (0, 0)  # when, and the time that its first process had used
     is_quiet: bool = False
@@ -40,11 +41,13 @@ class Attempt:
 
     def fail(self, problem: str, now: float, may_pass: bool) -> None:
         self.drop()
+        if not self.problem:
+            self.failing_since = now
         self.problem, self.retry_at = problem, now + RETRY_S if may_pass else math.inf
 
     def is_hopeless(self, now: float) -> bool:
-        is_overdue = self.retry_at == math.inf or now - self.first_seen_at > PATIENCE_S
-        return bool(self.problem) and is_overdue
+        is_overdue = self.retry_at == math.inf or now - self.failing_since > PATIENCE_S
+        return bool(self.problem) and self.collector is None and is_overdue
 
     def is_ready(self, now: float) -> bool:
         """A script that is still busy importing may turn out to start another engine."""

@@ -52,7 +52,8 @@ def by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:
     jobs: defaultdict[Hashable, Group] = defaultdict(list)
     for process, rank in sorted(told.items(), key=lambda pair: pair[1].number):
         is_inherited = any(told.get(ancestor) == rank for ancestor in _ancestors(process))
-        if not (is_inherited or rank.is_alone) and (rank.is_mpi or not mpi_only):
+        is_rank = not (is_inherited or rank.is_alone or _starts_ranks(process))
+        if is_rank and (rank.is_mpi or not mpi_only):
             jobs[rank.job or parent_of(process)].append(process)
     for job in jobs.values():
         is_one_job = len({told[process].number for process in job}) == len(job)
@@ -94,6 +95,12 @@ def by_libraries(candidates: Group, chosen: psutil.Process | None) -> Iterator[G
 
 def members(groups: list[Group]) -> set[psutil.Process]:
     return {process for group in groups for process in group}
+
+
+def _starts_ranks(process: psutil.Process) -> bool:
+    """As torchrun does under srun, where the rank that it is told is only its node's."""
+    below = family_of(process)[1:]
+    return not is_in_process_group(process) and any(map(is_in_process_group, below))
 
 
 def _families(processes: set[psutil.Process]) -> set[psutil.Process]:

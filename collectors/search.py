@@ -108,7 +108,7 @@ class Search:
 
     def _try(self, attempt: Attempt) -> None:
         try:
-            attempt.collector, attempt.problem = self._attach(attempt.candidate.server), ""
+            attempt.collector = self._attach(attempt.candidate.server)
         except SpecprofError as error:
             self.problem = str(error).removesuffix(".")
             attempt.fail(self.problem, time.monotonic(), may_pass=True)
@@ -120,6 +120,8 @@ class Search:
                 self.problem = attempt.collector.cause
                 # Until they have all joined their group, ranks may all call themselves 0.
                 attempt.fail(self.problem, now, may_pass=self.problem == SAME_RANK)
+            elif attempt.state in (State.LOADING, State.RECORDING):
+                attempt.problem = ""
         live = [a.collector for a in attempts if a.collector and not a.collector.has_ended]
         if attempts and all(attempt.is_hopeless(now) for attempt in attempts):
             self.state, self.cause = State.FAILED, attempts[0].problem

@@ -73,11 +73,11 @@ class Visit:
         wake: bool = False,
         ring_bytes: int = RING_BYTES,
     ) -> None:
-        self._process, self._signal = process, WAKE if wake else RING
+        self._process, self._signal = process, RING
         source = probe_source(adapter).encode()
         with ExitStack() as undo:
             try:
-                pid_inside = self._listen()
+                pid_inside = self._listen(wake)
                 undo.enter_context(self._listener)
                 self.fd = _create_memory()  # the caller's to close
                 undo.callback(os.close, self.fd)
@@ -102,7 +102,7 @@ class Visit:
         self._wanted.close()
         self._thread.join()
 
-    def _listen(self) -> int:
+    def _listen(self, wake: bool) -> int:
         pid = self._process.pid
         if not has_door(pid):
             raise DoorClosed(
@@ -111,7 +111,10 @@ class Visit:
                 "server without that, or use `specprof attach`."
             )
         status = process_status(pid)
-        if int(status["SigBlk"], 16) >> (self._signal - 1) & 1 and status["State"][0] == "S":
+        is_waiting = status["State"].startswith("S")
+        if wake and is_waiting:  # one that runs could be about to exec, and WAKE would then kill it
+            self._signal = WAKE
+        if is_waiting and int(status["SigBlk"], 16) >> (self._signal - 1) & 1:
             raise DoorClosed(f"process {pid} blocks the signal that specprof rings with, SIGURG.")
         with suppress(PermissionError):  # then the probe itself refuses
             refuse_if_attached(pid)
@@ -138,7 +141,7 @@ class Visit:
             try:
                 socket.send_fds(connection, [self._code], [memory.fileno()])
             except ConnectionError:  # it stopped waiting for us
-                self._process.send_signal(self._signal)
+                self._process.send_signal(RING)
                 return False
         return True
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 import sys
 import time
+from _thread import allocate_lock  # the real one, even if gevent comes later
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -21,7 +22,7 @@ RECHECK_S = 0.01
 class FirstLines:
     def __init__(self, is_looking: Callable[[], bool]) -> None:
         self._is_looking = is_looking
-        self._alarm = _thread.allocate_lock()  # released to end the probe's sleep
+        self._alarm = allocate_lock()  # released to end the probe's sleep
         self._alarm.acquire()
         self._waiting: list[_thread.LockType] = []
         self._deadline = time.monotonic() + LONGEST_TRACE_S
@@ -51,7 +52,8 @@ class FirstLines:
         # Dynamo must not meet a tracer. Nor must the server's threads: before 3.13, a traced
         # frame writes its variables back over what another thread has just stored in them.
         is_alone = "torch" not in sys.modules and _thread._count() <= 1
-        return not (is_alone and self._is_looking() and time.monotonic() < self._deadline)
+        has_time = time.monotonic() < self._deadline and not sys.is_finalizing()
+        return not (is_alone and has_time and self._is_looking())
 
     def _trace(self, frame: FrameType, event: str, _: Any) -> Any:
         if self._is_over():
@@ -66,7 +68,7 @@ class FirstLines:
         return self._trace
 
     def _let_probe_look(self) -> None:
-        looked = _thread.allocate_lock()
+        looked = allocate_lock()
         looked.acquire()
         self._waiting.append(looked)
         if self._alarm.locked():

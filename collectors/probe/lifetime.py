@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any
 
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
-from specprof.collectors.probe.mistakes import NotImportedYet
+from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
 from specprof.collectors.probe.ring import (
     HEARTBEAT,
     HOOKED,
@@ -108,6 +110,8 @@ class Probe:
             self.tracker.describe(waiting=waiting)
             self.ring.words[STATE] = LOADING
             return
+        if not isinstance(_thread.start_new_thread, BuiltinFunctionType):  # since the probe came
+            raise Mistake("the server has replaced threads, as gevent does. Run it without")
         self.tracker.describe(python=sys.version.split()[0], waiting="")
         self.hooks.hook(self._adapter, server)
         if self.hooks.stop_note is None:

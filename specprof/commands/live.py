@@ -80,6 +80,9 @@ def record_and_report(
     failure = record(collector, path, options, judge, stop)
     if collector.state is State.SERVER_GONE:
         say(f"{collector.cause}. Everything recorded until then is kept.")
+    if collector.state is State.LOADING:
+        cause = collector.cause or "it is loading, or the adapter's locate() does not find it"
+        say(f"the server was never hooked: {cause}.")
     if collector.state is State.ARMED:
         say("a process never started the probe. When it next runs Python, it will only clean up.")
     print_report(path, judge, failure)
