@@ -11,12 +11,12 @@ from specprof.collectors.probe.declare import (
     allowed_settings,
     self_of_running,
 )
-from specprof.collectors.probe.own_steps import Idle, Step
-from specprof.collectors.probe.torch_hooks import distributed_hooks
+from specprof.collectors.probe.own_steps import Collectives, Idle, Step
 from specprof.records import Part, Phase
 
 __all__ = [
     "Absent",
+    "Collectives",
     "Idle",
     "Part",
     "Phase",
@@ -25,6 +25,5 @@ __all__ = [
     "Timed",
     "Watch",
     "allowed_settings",
-    "distributed_hooks",
     "self_of_running",
 ]

@@ -133,6 +133,15 @@ def test_a_part_without_a_hook_is_absent_and_not_zero(toy):
     assert "no hook" in probed.attachment.facts.absent["draft"]
 
 
+def test_a_gpu_that_is_taken_after_hooking_is_not_timed_on_the_host():
+    take_gpu = "sys.modules['torch.cuda'] = types.SimpleNamespace(is_initialized=lambda: True)"
+    adapter = Adapter(f"import sys, types\n{TOY}    {take_gpu}\n", "mine.py")
+    with toy_server("busy", has_door=True) as toy, Probed(toy.pid, adapter) as probed:
+        probed.wait_for_steps(5)
+    assert set(probed.table("step_times")["verify_ns"]) == {ABSENT}
+    assert "cuda" in probed.attachment.facts.absent["verify"]
+
+
 @contextmanager
 def running(*command, **variables):
     environment = {**os.environ, **variables}

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from specprof.collectors import containers
 from specprof.collectors.containers import container_processes
 from specprof.errors import SpecprofError
 from tests.support import cli
@@ -59,11 +60,11 @@ def docker_engine(clients, tmp_path):
     if DOCKER is None:
         pytest.skip("needs Docker's client")
     (clients / "docker").symlink_to(DOCKER)
-    containers = {}
+    known = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            found = containers.get(self.path.split("/")[-2])
+            found = known.get(self.path.split("/")[-2])
             self.send_response(200 if found else 404)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
@@ -74,7 +75,7 @@ def docker_engine(clients, tmp_path):
 
     with socketserver.UnixStreamServer(str(tmp_path / "engine"), Handler) as engine:
         threading.Thread(target=engine.serve_forever, args=[0.01]).start()
-        yield containers
+        yield known
         engine.shutdown()
 
 
@@ -125,6 +126,14 @@ def test_a_container_that_cannot_be_entered(docker_engine, known, message):
     docker_engine["llm"] = known
     with pytest.raises(SpecprofError, match=message):
         container_processes("llm")
+
+
+def test_a_container_is_known_by_its_cgroup_without_its_monitor(clients, monkeypatch):
+    us, parent = psutil.Process(), psutil.Process().parent()
+    cgroups = {us: f"0::/libpod-{ID}.scope/container", parent: f"0::/libpod-conmon-{ID}.scope"}
+    monkeypatch.setattr(containers, "proc_file", lambda process, _: cgroups.get(process, ""))
+    stand_in(clients, "podman", answer(us.pid))
+    assert container_processes("llm") == [us]
 
 
 def test_an_engine_that_does_not_run(docker_engine, tmp_path):

@@ -18,7 +18,7 @@ from tests.support.run import (
     SAMPLE_SERVER,
     SAMPLES,
     SPECPROF_WITHOUT_PTRACE,
-    assert_counts_are_the_samples_own,
+    assert_counts_are_the_scripts_own,
     launched,
     run_to_end,
 )
@@ -70,7 +70,7 @@ def test_the_filter_really_forbids_ptrace():
 
 def test_the_documented_example_is_counted_from_its_first_step(path):
     result = run_to_end(path, *SAMPLE, 2)
-    assert_counts_are_the_samples_own(result)
+    assert_counts_are_the_scripts_own(result)
     assert "drafted words" not in result.stdout
 
 
@@ -120,6 +120,21 @@ def test_a_worker_is_found_and_outlives_a_killed_specprof(path, script, method):
         run.process.kill()
         cli.wait_until(lambda: worker.num_threads() == 1, timeout_s=10)
         assert is_alive(worker)
+
+
+def test_ranks_below_a_shell_are_recorded_together(path, script):
+    _, adapter, _, *rank = script(
+        "import custom_server as s\nwhile True: s.Engine().generate(2, 99)"
+    )
+    keyed = 'Step(engine, "step", key=lambda self, words: len(words))'
+    adapter.write_text(adapter.read_text().replace('Step(engine, "step")', keyed))
+    shell = ("sh", "-c", 'export WORLD_SIZE=2; RANK=0 "$@" & RANK=1 "$@"', "sh", *rank)
+    with launched(path, "--adapter", adapter, "--", *shell) as run:
+        run.wait_for("recording adapter, 2 ranks")
+        run.stop(signal.SIGTERM)
+        assert "2 ranks" in run.stdout
+        with pytest.raises(ProcessLookupError):
+            cli.wait_until(lambda: os.killpg(run.server_pid, 0))
 
 
 def test_a_long_load_is_waited_for_and_a_failure_is_passed_on(path, script):

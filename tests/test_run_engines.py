@@ -1,4 +1,7 @@
-"""`specprof run` on real vLLM and SGLang servers, with ptrace forbidden."""
+"""`specprof run` on real engines, with ptrace forbidden."""
+
+import os
+import sys
 
 import pytest
 
@@ -6,7 +9,13 @@ from tests.rigs import control
 from tests.support import cli
 from tests.support.machine import needs_injector
 from tests.support.rig import ROOT, TRAFFIC, free_port, serve_command
-from tests.support.run import SPECPROF_WITHOUT_PTRACE, launched
+from tests.support.run import (
+    SPECPROF_WITHOUT_PTRACE,
+    assert_counts_are_the_scripts_own,
+    launched,
+    run_to_end,
+)
+from tests.support.toy import SERVERS
 
 pytestmark = [needs_injector, pytest.mark.engine(in_ci=False)]
 
@@ -47,3 +56,23 @@ def test_run_and_a_later_attach_count_as_the_engine_does(name, version, tmp_path
             texts_again, counts = control.load(engine, port, TRAFFIC)
         assert texts_again == texts
         assert_counts_match(second, counts)
+
+
+def test_an_offline_vllm_script_is_counted_from_its_first_step(path):
+    engine = control.ENGINES["vllm"]("0.33.0")
+    control.install(engine)
+    environment = os.environ | engine.environment(1)
+    environment |= {"HOME": str(path.parent), "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+    environment["PATH"] = f"{engine.venv}/bin:{environment['PATH']}"
+    script = (SERVERS / "offline_vllm.py", engine.target("ngram"), TRAFFIC[0])
+    result = run_to_end(path, "--", "python", *script, env=environment)
+    print([line for line in result.stderr.splitlines() if line.startswith("recording")])
+    assert_counts_are_the_scripts_own(result)
+    assert "1 rank" in result.stdout
+    assert cli.report(path)["engine"]["name"] == "vllm"
+
+
+def test_an_offline_transformers_script_is_counted_from_its_first_step(path):
+    result = run_to_end(path, "--", sys.executable, SERVERS / "offline_transformers.py")
+    assert result.returncode == 0, result.stderr
+    assert f"\n{cli.report(path)['steps']} forward passes" in result.stderr

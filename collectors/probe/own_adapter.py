@@ -12,8 +12,12 @@ from specprof.collectors.probe.checks import check_description
 from specprof.collectors.probe.declare import Absent, Collective, Hook, Timed, Wait, Watch
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.mistakes import Mistake, describe_error, raised_in
-from specprof.collectors.probe.own_steps import CheckedTracker, Idle, Step
-from specprof.collectors.probe.torch_hooks import rank_and_world_size
+from specprof.collectors.probe.own_steps import CheckedTracker, Collectives, Idle, Step
+from specprof.collectors.probe.torch_hooks import (
+    distributed_hooks,
+    has_compiled_code,
+    rank_and_world_size,
+)
 from specprof.records import ALL_PARTS, Part, Phase
 
 RANK_VARIABLES = (
@@ -32,6 +36,7 @@ class CheckedHooks(Hooks):
         super().__init__(tracker)
         self._file = file
         self._place = file  # of the adapter's function that is running
+        self._wants_collectives = False
         self._places: dict[int, tuple[Hook, str]] = {}
 
     def hook(self, adapter: Any, server: Any) -> None:
@@ -41,10 +46,9 @@ class CheckedHooks(Hooks):
         if facts.get("method", "") is None:  # speculation is off
             self.tracker.unhooked &= ~Part.DRAFT
         # A rank of None marks a process that only schedules.
-        facts = _defaults() | {k: v for k, v in facts.items() if v is not None or k == "rank"}
-        self.tracker.describe(**{"method": None, "draft_depth": None, **facts})
-        if facts["ranks"] == 1:
-            self.tracker.unhooked &= ~Part.COLLECTIVES
+        given = {k: v for k, v in facts.items() if v is not None or k == "rank"}
+        self.tracker.describe(**{"method": None, "draft_depth": None, **_defaults(), **given})
+        self.tracker.before_first_step.append(lambda: self._look_again(given))
         self._place = self._place_of(adapter.hooks)
         self.install(adapter.hooks(server, self))
         if not self._patches and self.stop_note is None:
@@ -54,11 +58,28 @@ class CheckedHooks(Hooks):
         if isinstance(hooks, (Watch, Timed, Step)) or not isinstance(hooks, Iterable):
             raise Mistake(f"hooks() must yield its hooks, and returned {type(hooks).__name__}")
         # All are checked before any goes in.
-        super().install([self._checked(hook, getattr(hooks, "gi_frame", None)) for hook in hooks])
+        checked = []
+        for hook in hooks:
+            if isinstance(hook, Collectives):
+                self._wants_collectives = True
+            else:
+                checked.append(self._checked(hook, getattr(hooks, "gi_frame", None)))
+        super().install(checked)
 
     def explain(self, error: BaseException) -> str:
         text = describe_error(error, self._file)
         return text if text.startswith(self._file) else f"{self._place}: {text}"
+
+    def _look_again(self, given: dict[str, Any]) -> None:
+        """A class can be hooked long before the server takes its GPU or joins the other ranks."""
+        self.tracker.describe(**{k: v for k, v in _defaults().items() if k not in given})
+        late: Iterable[Hook] = ()
+        if self.tracker.facts["ranks"] == 1:
+            self.tracker.unhooked &= ~Part.COLLECTIVES
+        elif self._wants_collectives:
+            compiled = Absent(Part.COLLECTIVES, "a hook would make torch.compile compile again")
+            late = [compiled] if has_compiled_code() else list(distributed_hooks())
+        self.install(late)  # which also gives up timing on a device
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error, self._file)

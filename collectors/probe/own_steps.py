@@ -35,6 +35,10 @@ class Idle(NamedTuple):
     name: str
 
 
+class Collectives:
+    """Time the collectives of `torch.distributed`."""
+
+
 class Added:
     """The requests of the step that is running."""
 
@@ -49,6 +53,7 @@ class CheckedTracker(Tracker):
         self.unhooked = ALL_PARTS  # parts that nothing times, which must not be shown as 0
         self._step_names: set[str] = set()
         self._has_stepped = False
+        self.before_first_step: list[Callable[[], None]] = []
         self._keys = itertools.count(1)
         self._has_named_unhooked = False
 
@@ -86,17 +91,19 @@ class CheckedTracker(Tracker):
     def watch_for(self, word: Step | Idle) -> Watch:
         if isinstance(word, Idle):
             return Watch(word.owner, word.name, lambda *_, **__: self.idle(), self._after_idle)
-        if word.key is None and self.facts["ranks"] > 1:
-            raise Mistake("on several ranks, Step needs a `key` that numbers steps alike on each")
         self._step_names.add(word.name)
 
         def before(*args: Any, **kwargs: Any) -> None:
             self.begin(next(self._keys) if word.key is None else word.key(*args, **kwargs))
+            if word.key is None and self.facts["ranks"] > 1:
+                raise Mistake("on several ranks, Step needs a `key` that is the same on each")
             self.lane.notes[ADDED] = Added()
 
         return Watch(word.owner, word.name, before, self._after_step)
 
     def begin(self, key: int = 0) -> None:
+        while self.before_first_step:
+            self.before_first_step.pop()()
         super().begin(as_int("a step's key", key))
 
     def enter(self, phase: int) -> bool:

@@ -17,12 +17,16 @@ from specprof.collectors.probe.mistakes import NotImportedYet
 def already_imported(name: str, wants_names: bool) -> Any:
     """What `__import__` would return."""
     main, top = sys.modules["__main__"], name.partition(".")[0]
-    main_name = getattr(main.__spec__, "name", None)
+    main_name = getattr(_spec(main), "name", None)
     if main_name is None:
         main_name = os.path.basename(getattr(main, "__file__", "")).removesuffix(".py")
     module = main if name == main_name else sys.modules.get(name)
     if module is None and top not in sys.modules and importlib.util.find_spec(top) is None:
         raise ModuleNotFoundError(f"the server has no module named {top!r}", name=top)
-    if module is None or getattr(module.__spec__, "_initializing", False):
+    if module is None or getattr(_spec(module), "_initializing", False):
         raise NotImportedYet(f"the server has not imported {name!r}", name=name)
     return module if wants_names or name == top else sys.modules[top]
+
+
+def _spec(module: object) -> object:
+    return getattr(module, "__spec__", None)

@@ -33,8 +33,8 @@ def run_to_end(path, *arguments, **options):
     return cli.run("run", "-o", path, *arguments, command=SPECPROF_WITHOUT_PTRACE, **options)
 
 
-def assert_counts_are_the_samples_own(result):
+def assert_counts_are_the_scripts_own(result):
     assert result.returncode == 0, result.stderr
-    accepted, drafted = re.search(r"accepted (\d+) of (\d+) drafted words", result.stderr).groups()
+    accepted, drafted = re.search(r"accepted (\d+) of (\d+) drafted", result.stderr).groups()
     assert int(accepted) > 0
     assert f"{accepted} of {drafted} drafted tokens" in result.stdout
