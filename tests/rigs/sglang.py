@@ -18,6 +18,7 @@ from tests.rigs.base import (
 )
 
 OVERLAP = "-overlap"  # after a method: run the overlap scheduler
+MOST_REPLICAS = 2  # or pipeline stages: each rank of each needs its own entry of cores
 ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE", "eagle3": "EAGLE3", "mtp": "NEXTN"}
 
 
@@ -51,7 +52,7 @@ class Sglang(TorchEngine):
         return {
             "SGLANG_USE_CPU_ENGINE": "1",
             "SGLANG_CPU_OMP_THREADS_BIND": "|".join(
-                str(cpus[rank % len(cpus)]) for rank in range(tp)
+                str(cpus[rank % len(cpus)]) for rank in range(tp * MOST_REPLICAS)
             ),
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}",
             "SGLANG_HOST_IP": HOST,

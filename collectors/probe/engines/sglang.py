@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from specprof.collectors.probe.declare import (
     Absent,
@@ -18,6 +18,7 @@ from specprof.collectors.probe.declare import (
     name_on,
     self_of_running,
 )
+from specprof.collectors.probe.engines.sglang_counts import Counter, verified_width
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.torch_hooks import (
     coordinator_hooks,
@@ -25,7 +26,7 @@ from specprof.collectors.probe.torch_hooks import (
     rank_and_world_size,
 )
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ABSENT, ALL_PARTS, Op, Part, Phase, StepKind
+from specprof.records import ALL_PARTS, Op, Part, Phase
 
 SIGNATURE = Signature(
     rank_title=r"sglang::scheduler(?P<replica>_DP\d+)?",
@@ -61,7 +62,6 @@ ACCEPTANCE = (
     ("ngram_worker", "", "eagle_sample"),
     ("ngram_worker", "", "accept_draft_tree"),
 )
-MOST_STEPS_IN_FLIGHT = 64
 
 
 def locate() -> Any:
@@ -85,14 +85,6 @@ def describe(scheduler: Any) -> dict[str, Any]:
         "ranks": rank_and_world_size()[1],
         "settings": allowed_settings(look_up(scheduler, "server_args"), SETTINGS) | settings,
     }
-
-
-def verified_width(scheduler: Any) -> int:
-    """The tokens verified for each request: its drafts, and the token that they follow."""
-    return int(
-        look_up(scheduler.draft_worker, "speculative_num_draft_tokens", "draft_token_num")
-        or scheduler.server_args.speculative_num_draft_tokens
-    )
 
 
 def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
@@ -157,125 +149,3 @@ def _expect_one_pass(steps: Tracker) -> None:
     if steps.lane.spans:
         reason = "this worker runs the target more than once a step, so it may draft with it"
         steps.notice(reason, Part.VERIFY)
-
-
-class Launch(NamedTuple):
-    """A step as it was launched. Workers change its batch, and so does the next scheduling."""
-
-    key: int
-    kind: int
-    requests: list[Any]
-    decoding: list[int]  # rows of `requests`
-    prefill_tokens: int | None
-    drafted: int
-    real_drafted: list[int]  # filled in by the n-gram lookup
-
-
-class Counter:
-    """Reads each request's counts from lists that are on the host already.
-
-    The overlap scheduler takes a result one launch late, so the two are paired by identity.
-    """
-
-    def __init__(self, steps: Tracker, scheduler: Any, sees_idling: bool) -> None:
-        self._steps, self._scheduler, self._sees_idling = steps, scheduler, sees_idling
-        # A pipeline's stages rebuild the result, and keep the batch.
-        self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
-        self._in_flight: dict[int, Launch] = {}
-        self._real_drafted: list[int] = []
-        # The first generation's workers hand out their tokens before `run_batch` returns.
-        self._lengths_at_launch: tuple[int, list[int]] | None = None
-
-    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, Launch] | None:
-        requests, is_decode = list(batch.reqs), batch.forward_mode.is_decode()
-        if not requests or not (is_decode or batch.forward_mode.is_extend()):
-            self._steps.idle()  # it only keeps step with other replicas, or takes over a prefill
-            return None
-        key = self._scheduler.forward_ct + 1
-        self._steps.begin(key)
-        if is_decode:
-            kind, decoding = StepKind.DECODE, list(range(len(requests)))
-        else:
-            riding = set(map(id, batch.decoding_reqs or ()))
-            decoding = [row for row, request in enumerate(requests) if id(request) in riding]
-            kind = StepKind.MIXED if decoding else StepKind.PREFILL
-        if not self._in_flight:
-            self._lengths_at_launch = key, [len(request.output_ids) for request in requests]
-        is_verify = is_decode and self._scheduler.draft_worker is not None
-        drafted = verified_width(self._scheduler) - 1 if is_verify else 0
-        prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
-        self._real_drafted = []
-        launch = Launch(key, kind, requests, decoding, prefill_tokens, drafted, self._real_drafted)
-        return id(batch), launch
-
-    def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
-        if carried is not None:
-            batch_id, launch = carried
-            self._in_flight[batch_id if self._pairs_by_batch else id(result)] = launch
-            if len(self._in_flight) > MOST_STEPS_IN_FLIGHT:
-                raise AttributeError("the results of run_batch do not reach process_batch_result")
-
-    def after_lookup(self, drafts_and_mask: Any, _: None) -> None:
-        # The n-gram worker fills its unmatched slots with token 0, and verifies them too.
-        drafts = drafts_and_mask[0].reshape(-1, verified_width(self._scheduler))[:, 1:]
-        self._real_drafted[:] = (drafts != 0).sum(axis=1).tolist()
-
-    def before_result(self, batch: Any, result: Any, *_: Any, **__: Any) -> Any:
-        launch = self._in_flight.pop(id(batch if self._pairs_by_batch else result), None)
-        early, self._lengths_at_launch = self._lengths_at_launch, None
-        if launch is None:
-            return None  # it began before the probe did
-        emitted = getattr(result, "emitted_accept_tokens", None)
-        live = []
-        for row in launch.decoding:
-            request = launch.requests[row]
-            generated = len(request.output_ids)
-            if emitted is not None:  # they were streamed ahead of this call
-                if emitted[row] is not None:
-                    live.append((row, generated - len(emitted[row])))
-            elif early is not None and early[0] == launch.key and early[1][row] < generated:
-                live.append((row, early[1][row]))
-            elif not (request.finished() or request.is_retracted):
-                live.append((row, generated))
-        return launch, live, result
-
-    def after_result(self, _: None, carried: Any) -> None:
-        if carried is None:
-            return
-        launch, live, result = carried
-        drafted, accepted_by_row = launch.drafted, None
-        if drafted:
-            accepted_by_row = look_up(
-                result, "num_correct_drafts_per_req_cpu", "accept_length_per_req_cpu"
-            )
-            # An adaptive worker chooses its width inside the step.
-            drafted = (look_up(result, "speculative_num_draft_tokens") or drafted + 1) - 1
-        is_padded = drafted and self._steps.facts["method"] == "ngram"
-        rows: list[int] = []
-        context_tokens = sum(request.seqlen for request in launch.requests)
-        for row, generated in live:
-            request = launch.requests[row]
-            grown = len(request.output_ids) - generated
-            context_tokens -= grown
-            accepted = max(grown - 1, 0) if accepted_by_row is None else accepted_by_row[row]
-            if grown != accepted + 1 and not request.finished():
-                self._steps.notice(
-                    "a request got other tokens than its accepted drafts and one more, so tok/s "
-                    "is right, but tokens per step is not"
-                )
-            kept = getattr(request, "finished_len", None)
-            real = launch.real_drafted[row] if launch.real_drafted else ABSENT
-            rows += (
-                hash(request.rid),
-                len(request.origin_input_ids) + generated,
-                generated,
-                drafted,
-                real if is_padded else drafted,
-                accepted,
-                grown if kept is None else max(kept - generated, 0),
-            )
-        batch = len(launch.requests)
-        tokens = launch.prefill_tokens or batch * (drafted + 1)
-        self._steps.count(launch.key, launch.kind, batch, tokens, context_tokens, rows)
-        if not self._sees_idling and all(request.finished() for request in launch.requests):
-            self._steps.idle()
