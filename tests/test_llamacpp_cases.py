@@ -120,7 +120,7 @@ def test_tokens_accepted_past_a_stop_are_not_delivered(rig, path, monkeypatch, i
 
 @pytest.mark.parametrize(
     ("server", "prompt", "most_hits"),
-    [("rig", "open", 16), ("rig", "copy", 30), ("drafting_rig", "copy", 56)],
+    [("rig", "open", 14), ("rig", "copy", 28), ("drafting_rig", "copy", 50)],
 )
 def test_a_step_takes_few_hits(server, request, prompt, most_hits):
     rig = request.getfixturevalue(server)
@@ -165,6 +165,7 @@ def test_a_plain_recording_is_a_baseline_and_both_export(rig, tmp_path):
     plain, fast = tmp_path / "plain", tmp_path / "fast"
     with llama_rig(tmp_path, "none", SMALL_TARGET) as other, cli.attached(other.pid, plain) as run:
         other.load()
+        assert patched_sites(rig.pid) == 0  # although it runs the same files
         os.kill(other.pid, signal.SIGKILL)
         assert run.process.wait(60) == 0
         assert "exited" in run.stderr
@@ -229,6 +230,16 @@ def test_a_long_prompt_is_prefill_in_all_its_parts(tmp_path, path):
     assert prefill["tokens"].sum() == replies[0]["timings"]["prompt_n"]
     assert steps["drafted"].sum() == sum(reply["timings"]["draft_n"] for reply in replies)
     assert steps["delivered"].sum() == 2 * 7
+
+
+def test_where_tensors_are_split_the_report_says_why_collectives_are_absent(tmp_path, path):
+    flags = (*SMALL_TARGET, "--split-mode", "row")  # `tensor` does not load without a GPU
+    with llama_rig(tmp_path, "none", flags) as rig, attached_here(rig.pid, path):
+        rig.load([PROMPTS["open"]], tokens=4)
+    report = cli.report(path)
+    assert (report["collectives"], report["budget_ms"]["transfer"]) == (None, None)
+    assert "--split-mode row" in report["not_measured"]["collectives"]
+    assert report["budget_ms"]["verify"] > 0
 
 
 def test_a_stripped_renamed_and_deleted_server_in_a_container(engine, tmp_path, path):

@@ -22,6 +22,9 @@ from tests.support.rig import TRAFFIC
 
 SECRET = "hf_not_a_real_token"
 TOKENS = 24
+# Its short repeats suit a lookup of short n-grams, where a longer one finds nothing.
+PATTERN = "A cat is red. A dog is big. A hen is old. A fox is sly. A"
+FIRST_PROMPTS = [*TRAFFIC, PATTERN]
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def run(wanted, rig, tmp_path_factory):
     """The server's very first requests, with idle time between them."""
     path, replies, busy_ns = tmp_path_factory.mktemp("run") / "run.specprof", [], 0
     with cli.attached(rig.pid, path):
-        for prompt in TRAFFIC:
+        for prompt in FIRST_PROMPTS:
             started_ns = time.monotonic_ns()
             replies.append(rig.engine.generate(rig.port, prompt, TOKENS))
             # The last step reaches the file although no other follows it.
@@ -100,7 +103,7 @@ def run(wanted, rig, tmp_path_factory):
             time.sleep(0.5)
     statistics = None
     if wanted.version == NEWEST and wanted.drafters:
-        statistics = own_statistics(rig, len(TRAFFIC), len(wanted.drafters))
+        statistics = own_statistics(rig, len(FIRST_PROMPTS), len(wanted.drafters))
     return {"path": path, "replies": replies, "busy_ns": busy_ns, "statistics": statistics}
 
 
@@ -137,9 +140,11 @@ def test_each_drafters_counts_equal_the_engines_own(wanted, run):
         assert ("drafters" in report["not_measured"]) == bool(wanted.drafters)
         return
     assert list(ours) == list(wanted.drafters)
+    if "ngram-mod" in wanted.drafters:
+        assert all(total["accepted"] for total in ours.values())
     for name in ("drafts", "drafted", "accepted"):
         assert sum(total[name] for total in ours.values()) == report["counts"][name]
-    for drafter, theirs in (run["statistics"] or {}).items():
+    for drafter, theirs in zip(ours, run["statistics"] or [], strict=False):
         for name in ("calls", "drafts", "drafted", "accepted"):
             assert ours[drafter][name] == theirs[name], (drafter, name)
 
@@ -149,7 +154,7 @@ def test_a_draft_models_time_without_catch_up_equals_the_engines_timer(wanted, r
     if wanted.version != NEWEST or wanted.method != "draft":
         assert report["catch_up_ms"] is None
         return
-    theirs_ms = run["statistics"]["draft-simple"]["draft_ms"]
+    theirs_ms = run["statistics"][-1]["draft_ms"]
     ours_ms = report["draft_without_catch_up_ms"] * report["timed_steps"]
     print(f"draft time: {ours_ms:.3f} ms, and {theirs_ms:.3f} ms by the server's timer")
     assert ours_ms == pytest.approx(theirs_ms, rel=0.01)
@@ -166,7 +171,7 @@ def test_the_budget_is_whole_and_holds_no_idle_time(wanted, run):
     assert min(budget["verify"], budget["sample"], budget["host"]) > 0
     assert (budget["draft"] > 0) == bool(wanted.drafters)
     assert recording.step_times["step_ns"].sum() < run["busy_ns"]
-    assert recording.steps["kind"].value_counts()[["prefill", "mixed"]].tolist() == [2, 0]
+    assert recording.steps["kind"].value_counts()[["prefill", "mixed"]].tolist() == [3, 0]
     assert recording.steps["context_tokens"].isna().all()
 
 

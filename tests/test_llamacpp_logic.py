@@ -22,7 +22,7 @@ def options_of(command_line, **environment):
 def test_only_listed_options_are_kept_and_none_with_a_path_or_a_key():
     options = options_of(
         "-mu https://user:key@host/a/b.gguf?token=key --api-key key -md /home/me/d.gguf -c 512 "
-        "--n_gpu_layers 9 -ts 3/1 --device /dev/secret --chat-template-file /etc/t -t",
+        "--n_gpu_layers 9 -ts 3/1 --device /dev/secret --chat-template-file /etc/t --rpc host:1 -t",
         LLAMA_ARG_CTX_SIZE="8",
         LLAMA_ARG_N_PARALLEL="3",
         LLAMA_API_KEY="key",
@@ -34,6 +34,7 @@ def test_only_listed_options_are_kept_and_none_with_a_path_or_a_key():
         "gpu-layers": "9",
         "tensor-split": "3,1",
         "parallel": "3",
+        "rpc": "on",
     }
 
 
@@ -58,6 +59,7 @@ def test_drafters_and_their_depth(command_line, types, depth):
     ("command_line", "is_absent"),
     [
         ("-sm tensor", True),
+        ("--rpc host:50052", True),
         ("-sm tensor -dev CUDA0,CUDA1", True),
         ("-sm tensor -dev CUDA0", False),
         ("-sm layer -dev CUDA0,CUDA1", False),

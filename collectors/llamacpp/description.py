@@ -35,6 +35,8 @@ def describe(pid: int, options: Mapping[str, str], binaries: Sequence[Binary]) -
 
 def why_collectives_are_absent(options: Mapping[str, str]) -> str | None:
     """None where there are no collectives: on one device, or with the layers dealt out."""
+    if "rpc" in options:
+        return "with --rpc tensors cross the network inside the forward pass, which is timed whole"
     mode = options.get("split-mode")
     is_one_device = "device" in options and "," not in options["device"]
     if mode not in SPLITS_WITH_COLLECTIVES or is_one_device:

@@ -13,8 +13,8 @@ from specprof.errors import SpecprofError
 URL = "`specprof attach --url URL`, which polls the server's endpoints and sees less"
 KEEP_SYMBOLS = "run a llama-server that is not stripped, or a newer specprof"
 DENIED = """\
-permission to put uprobes on process {pid} was denied: they take CAP_SYS_ADMIN on the host, \
-and CAP_PERFMON is not enough.
+permission to put uprobes on process {pid} was denied: they take CAP_SYS_ADMIN on the host \
+(CAP_PERFMON is not enough), and the right to read the process's files in /proc.
   On the host:   sudo {command} attach --pid {pid}
   Docker:        run that on the host, with the pid from `docker top CONTAINER`
   Kubernetes:    kubectl debug -it POD --target=CONTAINER --profile=sysadmin --image=python:3.12

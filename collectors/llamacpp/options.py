@@ -44,6 +44,7 @@ SPELLINGS = {
     "gpu-layers": "-ngl --n-gpu-layers N_GPU_LAYERS",
     "split-mode": "-sm SPLIT_MODE",
     "tensor-split": "-ts TENSOR_SPLIT",
+    "rpc": "RPC",
 }
 NAME_BY_SPELLING = {
     spelling if spelling.startswith("-") else f"LLAMA_ARG_{spelling}": name
@@ -85,6 +86,8 @@ def parse_options(arguments: Sequence[str], environment: Mapping[str, str]) -> d
 def _keep(options: dict[str, str], name: str, value: str) -> None:
     if name in (*TARGETS, *DRAFT_MODELS):
         options[name] = os.path.basename(re.split(r"[?#]", value)[0])  # a query may hold a token
+    elif name == "rpc":
+        options[name] = "on"
     elif name == "tensor-split" and re.fullmatch(r"[\d.,/]+", value):
         options[name] = value.replace("/", ",")
     elif re.fullmatch(PLAIN_VALUE, value):
@@ -112,7 +115,7 @@ def draft_depth(options: Mapping[str, str]) -> int | None:
     for name in drafter_types(options):
         own = "spec-draft-n-max" if name.startswith("draft") else f"spec-{name}-size-m"
         value = options.get(own) or options.get(f"spec-{name}-n-max", "")
-        if not value.isdecimal():
+        if not value.isdecimal() or name == "ngram-map-k4v":  # which can ignore its own length
             return None
         depths.append(int(value))
     return max(depths, default=None)

@@ -34,15 +34,10 @@ ACCEPT_IN_SLOT = r"_Z25common_speculative_acceptP18common_speculativeit"
 ACCEPT_ONE_SLOT = r"_Z25common_speculative_acceptP18common_speculativet"
 DRAFTER = r"_ZN\d+common_speculative_(?:impl|state)_(\w+?)5draftE\w*"
 DRAFTER_ACCEPT = r"_ZN\d+common_speculative_(?:impl|state)_\w+?6acceptEit"
+# How all those names start. No other symbol is kept.
 WANTED = (
-    *(
-        b"llama_",
-        b"LLAMA_",
-        b"_ZN13llama_context",
-        b"_ZN19server_context_impl",
-        b"_ZN11server_slot",
-    ),
-    *(b"%s%dcommon_s" % (start, size) for start in (b"_Z", b"_ZN") for size in range(20, 64)),
+    *(b"llama_", b"LLAMA_", b"_ZN13llama_context", b"_ZN19server_context", b"_ZN11server_slot"),
+    *(b"%s%dcommon_" % (start, size) for start in (b"_Z", b"_ZN") for size in range(20, 64)),
 )
 MOST_SITES = 256
 

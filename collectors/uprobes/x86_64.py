@@ -70,7 +70,7 @@ class Function:
         sites = []
         for at, instruction in enumerate(self._body):
             if instruction.mnemonic == "call" and self._calls(instruction, callee):
-                sites += [i.address for i in self._body[at + 1 :] if i.can_be_probed][:1]
+                sites.append(_cheapest_of_run(self._body[at + 1 :]))
         return sites
 
     def _calls(self, call: Instruction, callee: str) -> bool:
@@ -88,6 +88,17 @@ def _probed(instruction: Instruction) -> int:
     if not instruction.can_be_probed:
         raise ValueError(f"`{instruction.mnemonic}` cannot be probed safely")
     return instruction.address
+
+
+def _cheapest_of_run(instructions: list[Instruction]) -> int:
+    """The kernel emulates a direct branch, for a fraction of what single-stepping costs.
+
+    So take the branch that ends the straight run of code, if it is one.
+    """
+    branch = next((i for i in instructions if i.mnemonic.startswith(("j", "call", "ret"))), None)
+    if branch is not None and branch.target is not None:
+        return _probed(branch)
+    return _probed(next((i for i in instructions if i.can_be_probed), instructions[0]))
 
 
 def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:

@@ -101,11 +101,11 @@ class LlamaCpp(Engine):
         return options(spec_type="ngram-simple", spec_ngram_size_n=min(k, 3), spec_ngram_size_m=k)
 
     def generate(self, port: int, prompt: str, tokens: int) -> Reply:
-        body = {"n_predict": tokens, "temperature": 0, "ignore_eos": True}
+        body = {"n_predict": tokens, "temperature": 0, "ignore_eos": True, "return_tokens": True}
         reply = post(port, "/completion", prompt=prompt, cache_prompt=False, **body)
         timings = reply["timings"]
         counts = Counts(
-            timings["predicted_n"],
+            len(reply["tokens"]),  # older builds end early, yet count a whole draft in predicted_n
             timings.get("draft_n", 0),
             timings.get("draft_n_accepted", 0),
         )

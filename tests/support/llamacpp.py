@@ -19,10 +19,10 @@ CAP_SYS_ADMIN = 21
 NEWEST = LlamaCpp.versions[0]
 SMALL_MODEL = LlamaCpp(NEWEST).models / "draft.gguf"
 SMALL_TARGET = ("--model", str(SMALL_MODEL))  # for speed, where the drafter is not that model
-SHORT_MOD = ("--spec-ngram-mod-n-match", "4", "--spec-ngram-mod-n-min", "2")
+SHORT_MOD = ("--spec-ngram-mod-n-match", "8", "--spec-ngram-mod-n-min", "2")
 SHORT_MOD += ("--spec-ngram-mod-n-max", "6")
 STATISTICS = re.compile(
-    r"statistics +([\w-]+): #calls\(b,g,a\) = (\d+) (\d+) \d+, #gen drafts = (\d+), .*"
+    r"statistics +[\w-]+: #calls\(b,g,a\) = (\d+) (\d+) \d+, #gen drafts = (\d+), .*"
     r"#gen tokens = (\d+), #acc tokens = (\d+), dur\(b,g,a\) = [\d.]+, ([\d.]+),"
 )
 
@@ -46,18 +46,19 @@ def llama_rig(folder, method, flags=(), version=NEWEST):
 
 
 def own_statistics(rig, requests, drafters):
-    """Each drafter's totals in the server's log, once that many requests have ended."""
+    """Each drafter's totals in the server's log, once that many requests have ended.
+
+    They are in the chain's order, without names: the log calls ngram-map-k4v ngram-map-k.
+    """
 
     def read():
         lines = STATISTICS.findall(rig.log.read_text(errors="replace"))
-        totals = {
-            name: dict(
-                zip(("calls", "drafts", "drafted", "accepted"), map(int, counts), strict=True),
-                draft_ms=float(ms),
-            )
-            for name, begun, *counts, ms in lines
+        names = ("calls", "drafts", "drafted", "accepted", "draft_ms")
+        totals = [
+            dict(zip(names, map(float, values), strict=True))
+            for begun, *values in lines
             if int(begun) == requests
-        }
+        ]
         return totals if len(totals) == drafters else None
 
     return cli.wait_until(read)
