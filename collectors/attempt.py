@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from specprof.collectors.candidates import Candidate, Evidence
 from specprof.collectors.collector import Collector, State
-from specprof.collectors.processes import cpu_time_s
+from specprof.collectors.discovery import SIGNATURES
+from specprof.collectors.processes import cpu_time_s, maps_all
+from specprof.recording.blocks import Rows
 
 PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet
 RETRY_S = 0.2
 LINKING_S = 0.3  # for a new program to map the libraries that its uprobes go into
+TITLED_ENGINE = "|".join(f"-packages/{name}/" for name, s in SIGNATURES.items() if s.rank_title)
 QUIET_S, QUIET_CPU_SHARE, LONGEST_BUSY_S = 1.0, 0.2, 60.0
 
 
@@ -34,6 +37,9 @@ class Attempt:
         if self.candidate.evidence is Evidence.PROGRAM:
             self.retry_at = self.first_seen_at + LINKING_S
 
+    def poll(self) -> dict[str, list[Rows]]:
+        return {} if self.collector is None else self.collector.poll()
+
     def drop(self) -> None:
         if self.collector is not None:
             collector, self.collector = self.collector, None
@@ -50,13 +56,15 @@ class Attempt:
         return bool(self.problem) and self.collector is None and is_overdue
 
     def is_ready(self, now: float) -> bool:
-        """A script that is still busy importing may turn out to start another engine."""
+        """A script that is still busy, or has imported another engine, may yet start that."""
         if self.candidate.evidence is Evidence.LIBRARIES and not self.is_quiet:
             marked_at, used_s = self.cpu_mark
             if now - marked_at >= QUIET_S:
-                self.cpu_mark = (now, cpu_time_s(self.candidate.server.processes[0]))
+                first = self.candidate.server.processes[0]
+                self.cpu_mark = (now, cpu_time_s(first))
                 share = (self.cpu_mark[1] - used_s) / (now - marked_at)
                 is_late = now - self.first_seen_at > LONGEST_BUSY_S
-                self.is_quiet = is_late or (marked_at > 0 and share < QUIET_CPU_SHARE)
+                is_resting = marked_at > 0 and share < QUIET_CPU_SHARE
+                self.is_quiet = (is_late or is_resting) and not maps_all(first, (TITLED_ENGINE,))
             return False
         return self.state is State.RECORDING

@@ -141,6 +141,9 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def cpu_time_s(process: psutil.Process) -> float:
-    with suppress(psutil.Error):
-        return float(sum(process.cpu_times()[:2]))
-    return 0
+    """Used by a process and all below it, living or not."""
+    total_s = 0.0
+    for member in family_of(process):
+        with suppress(psutil.Error):
+            total_s += sum(member.cpu_times()[:4])
+    return total_s

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import psutil
+
 from specprof.collectors.attachment import SAME_RANK
 from specprof.collectors.attempt import Attempt
 from specprof.collectors.candidates import Candidate, Evidence
@@ -40,6 +42,7 @@ class Search:
         self._attempts: dict[object, Attempt] = {}
         self._leader: Collector | None = None
         self._is_decided = False
+        self._entered: set[psutil.Process] = set()
         self._notices: list[str] = []
         self._started_at = self._search_at = time.monotonic()
 
@@ -55,16 +58,18 @@ class Search:
         if self._leader is not None and self._is_decided:
             return self._follow(self._leader.poll())
         why_over = self._why_over()  # first, so that the rows of its last moments are not lost
+        arrived = [] if self._gate is None else self._gate.arrivals()
+        found = self._find_if_due(is_urgent=bool(arrived))
         for attempt in self._attempts.values():
-            rows = {} if attempt.collector is None else attempt.collector.poll()
-            if rows.get("steps"):
+            if (rows := attempt.poll()).get("steps"):
                 self._decide_for(attempt)
                 return self._follow(rows)
+        self._note_failures()
+        if not why_over:
+            self._update_attempts(found, arrived)
         self._sum_up()
         if why_over and not self.has_ended:
             self.state, self.cause = State.SERVER_GONE, why_over
-        if not self.has_ended:
-            self._search()
         return {}
 
     def detach(self) -> Tables:
@@ -78,18 +83,24 @@ class Search:
         self._follow_facts()
         return rows
 
-    def _search(self) -> None:
-        arrived = [] if self._gate is None else self._gate.arrivals()
+    def _find_if_due(self, is_urgent: bool) -> list[Candidate] | None:
         now, used_s = time.monotonic(), time.thread_time()
-        if arrived or now >= self._search_at:
-            found = {candidate.key: candidate for candidate in self._find()}
-            self._search_at = now + (time.thread_time() - used_s) / LARGEST_SEARCH_SHARE
+        if now < self._search_at and not is_urgent:
+            return None
+        found = self._find()
+        self._search_at = now + (time.thread_time() - used_s) / LARGEST_SEARCH_SHARE
+        return found
+
+    def _update_attempts(self, found: list[Candidate] | None, arrived: list[int]) -> None:
+        now = time.monotonic()
+        if found is not None:
+            by_key = {candidate.key: candidate for candidate in found}
             for key, attempt in list(self._attempts.items()):
                 # One that comes to the gate again has replaced its program, and the probe with it.
                 is_new = any(p.pid in arrived for p in attempt.candidate.server.processes)
-                if is_new or key not in found:
+                if is_new or key not in by_key:
                     self._attempts.pop(key).drop()
-            for key, candidate in found.items():
+            for key, candidate in by_key.items():
                 self._attempts.setdefault(key, Attempt(candidate, now)).candidate = candidate
         for attempt in self._attempts.values():
             if attempt.collector is None and now >= attempt.retry_at and self._is_due(attempt):
@@ -107,21 +118,26 @@ class Search:
         return evidence is Evidence.WORKER or not is_hooked
 
     def _try(self, attempt: Attempt) -> None:
+        server = attempt.candidate.server
         try:
-            attempt.collector = self._attach(attempt.candidate.server)
+            attempt.collector = self._attach(server)
+            self._entered.update(server.processes)
         except SpecprofError as error:
-            self.problem = str(error).removesuffix(".")
-            attempt.fail(self.problem, time.monotonic(), may_pass=True)
+            is_exiting = self._entered.issuperset(server.processes)  # Python closes its door then
+            problem = "" if is_exiting else str(error).removesuffix(".")
+            attempt.fail(problem, time.monotonic(), may_pass=True)
+
+    def _note_failures(self) -> None:
+        for attempt in self._attempts.values():
+            if attempt.collector is not None and attempt.state is State.FAILED:
+                cause = attempt.collector.cause
+                # Until they have all joined their group, ranks may all call themselves 0.
+                attempt.fail(cause, time.monotonic(), may_pass=cause == SAME_RANK)
+            elif attempt.state in (State.LOADING, State.RECORDING):
+                attempt.problem = ""
 
     def _sum_up(self) -> None:
         now, attempts = time.monotonic(), list(self._attempts.values())
-        for attempt in attempts:
-            if attempt.collector is not None and attempt.state is State.FAILED:
-                self.problem = attempt.collector.cause
-                # Until they have all joined their group, ranks may all call themselves 0.
-                attempt.fail(self.problem, now, may_pass=self.problem == SAME_RANK)
-            elif attempt.state in (State.LOADING, State.RECORDING):
-                attempt.problem = ""
         live = [a.collector for a in attempts if a.collector and not a.collector.has_ended]
         if attempts and all(attempt.is_hopeless(now) for attempt in attempts):
             self.state, self.cause = State.FAILED, attempts[0].problem
@@ -139,9 +155,14 @@ class Search:
         else:
             is_armed = live and all(collector.state is State.ARMED for collector in live)
             self.state = State.ARMED if is_armed else State.LOADING
-            causes = [*(a.problem for a in attempts), *(collector.cause for collector in live)]
+            causes = [
+                *(a.problem for a in attempts if a.is_hopeless(now)),
+                *(collector.cause for collector in live),
+            ]
             self.cause = next(filter(None, causes), "")
-            self.problem = self.cause or self.problem
+            self.problem = next(
+                filter(None, [self.cause, *(a.problem for a in attempts)]), self.problem
+            )
         self._follow_facts()
 
     def _decide_for(self, chosen: Attempt) -> None:

@@ -1,5 +1,6 @@
 """The installed product, away from the checkout."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.installs import git_url, install
 from tests.support.machine import needs_injector
+from tests.support.run import SAMPLE_ADAPTER, SAMPLE_SERVER, assert_counts_are_the_scripts_own
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +27,12 @@ def test_it_attaches_to_a_real_server(request, source, planted, path):
         attach.stop()
         assert f"{reply['accepted']} of {reply['drafted']} drafted tokens" in attach.stdout
     assert reply["accepted"] > 0
+
+
+def test_it_runs_a_server_with_an_adapter(installed_from_wheel, tmp_path):
+    arguments = ("run", "--adapter", SAMPLE_ADAPTER, "--", sys.executable, SAMPLE_SERVER, 1)
+    result = cli.run(*arguments, command=installed_from_wheel, cwd=tmp_path)
+    assert_counts_are_the_scripts_own(result)
 
 
 def test_it_brings_no_torch_and_no_other_package_of_its_own(installed_from_wheel, tmp_path):
