@@ -93,9 +93,7 @@ class StepCounter:
             raise ValueError("the batch's rows cannot be dealt to its slots")
         for slot in slots:
             drafted, accepted = lengths[slot.first_row], slot.samples - 1
-            is_told_otherwise = slot.told_accepted is not None and (
-                slot.told_accepted != accepted or not drafted
-            )
+            is_told_otherwise = slot.told_accepted not in (None, accepted)
             if is_told_otherwise or not accepted <= drafted <= DEEPEST_DRAFT:
                 raise ValueError("a slot's samples do not fit its draft")
             may_be_replayed = accepted < drafted and slot.told_accepted is None
@@ -121,7 +119,7 @@ class StepCounter:
         if delivered:
             request.unsettled = None
             self._remember(slot, request)
-            if slot.drafter is not None:
+            if slot.drafter is not None and draft[0]:  # older builds also accept empty drafts
                 total = totals.setdefault(slot.drafter, Counter())
                 total.update(drafts=1, drafted=draft[0], accepted=draft[1])
         else:
