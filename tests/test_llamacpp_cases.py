@@ -247,7 +247,9 @@ def test_a_stripped_renamed_and_deleted_server_in_a_container(engine, tmp_path, 
     folder.mkdir()
     _, *arguments = engine.command("ngram", 1, 4, port)
     inside = 'mount -t tmpfs none "$1" && strip -o "$1/my model" "$2" && p="$1/my model" && shift 2'
-    command = ["unshare", "--mount", "--pid", "--fork", "sh", "-c", f'{inside} && exec "$p" "$@"']
+    # OpenMP registers each pid in /dev/shm, and aborts if /proc is another namespace's.
+    script = f'mount -t tmpfs none /dev/shm && {inside} && exec "$p" "$@"'
+    command = ["unshare", "--mount-proc", "--pid", "--fork", "sh", "-c", script]
     command += ["sh", folder, engine.program, *arguments, *SMALL_TARGET]
     with serving(engine, command, port, tmp_path) as rig:
         (server,) = psutil.Process(rig.pid).children()
