@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from specprof.collectors.messages import Counts, Timing
@@ -10,6 +12,8 @@ from specprof.collectors.step_rows import TableRows, count_rows, timing_rows
 from specprof.recording.blocks import Rows
 
 MOST_PENDING_STEPS = 4096
+
+BurstStep = tuple[int, int, int]  # its number in the recording, its start, and its tokens
 
 
 @dataclass
@@ -22,10 +26,13 @@ class PendingStep:
 class Assembler:
     """Counts become rows at once. A step's times follow when every rank has reported it."""
 
-    def __init__(self) -> None:
+    def __init__(self, replica: int = 0, numbers: Iterator[int] | None = None) -> None:
+        """The assemblers of a server's replicas share their step `numbers`."""
         self.rank_count: int | None = None  # unknown until every process is hooked
+        # For each rank, the steps that a burst profiled, by their number in it.
+        self.burst_steps: defaultdict[int, dict[int, BurstStep]] = defaultdict(dict)
         self._pending: dict[int, PendingStep] = {}
-        self._next_step = 0
+        self._replica, self._numbers = replica, numbers or itertools.count()
         self._tables: defaultdict[str, list[Rows]] = defaultdict(list)
 
     def add_counts(self, counts: Counts) -> None:
@@ -33,9 +40,8 @@ class Assembler:
         if earlier is not None and earlier.counts is not None:
             self._retire(counts.key)
         step = self._pending.setdefault(counts.key, PendingStep())
-        step.number, step.counts = self._next_step, counts
-        self._next_step += 1
-        self._keep(count_rows(step.number, counts))
+        step.number, step.counts = next(self._numbers), counts
+        self._keep(count_rows(step.number, counts, self._replica))
         self._settle(counts.key)
 
     def add_timing(self, rank: int, timing: Timing) -> None:
@@ -76,6 +82,10 @@ class Assembler:
         if step.counts is not None and (step.timings or self.rank_count == 0):
             has_every_rank = len(step.timings) == self.rank_count
             self._keep(timing_rows(step.number, step.counts, step.timings, has_every_rank))
+            for rank, timing in step.timings.items():
+                if 0 <= timing.burst_step < MOST_PENDING_STEPS:
+                    profiled = (step.number, timing.start_ns, step.counts.tokens)
+                    self.burst_steps[rank][timing.burst_step] = profiled
 
     def _keep(self, rows: TableRows) -> None:
         for table, array in rows:

@@ -6,22 +6,28 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import psutil
 
-from specprof.collectors.assembler import Assembler
+from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.bursts import Bursts
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
+from specprof.collectors.grouping import replica_of
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.link import Link, open_link
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe import ring
+from specprof.collectors.replicas import Replicas
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts, plain_text
 
 DETACH_TIMEOUT_S = 3.0
+BURST_TIMEOUT_S = 15.0
 SAME_RANK = "two processes have the same rank: they are not one server"
 DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
 
@@ -34,6 +40,7 @@ class Attachment:
         find_again: Callable[[], Sequence[psutil.Process]] = tuple,
         wake: bool = False,
         ring_bytes: int = ring.RING_BYTES,
+        burst_order: BurstOrder | None = None,
     ) -> None:
         """`find_again` lists the server's processes, of which more may start while it loads."""
         self.state = State.ARMED
@@ -42,8 +49,10 @@ class Attachment:
         self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
         self._open = lambda process: open_link(process, self._adapter, wake, ring_bytes)
         self._find_again = find_again
-        self._assembler = Assembler()
-        self._links: list[Link] = []  # the first one's counts are the server's
+        self._replica_of = partial(replica_of, server.signature)
+        self._may_have_replicas = self._replica_of(server.processes[0]) is not None
+        self._replicas, self._bursts = Replicas(), Bursts(burst_order or BurstOrder())
+        self._links: list[Link] = []
         try:
             self._add(server.processes)
         except BaseException:
@@ -53,6 +62,10 @@ class Attachment:
     @property
     def rank_count(self) -> int:
         return sum(link.rank is not None for link in self._links)
+
+    @property
+    def pids(self) -> list[int]:
+        return [link.process.pid for link in self._links if link.rank is not None]
 
     @property
     def has_ended(self) -> bool:
@@ -69,27 +82,53 @@ class Attachment:
             self._end(State.FAILED, f"the probe left process {left[0].process.pid}: {left[0].note}")
         elif self.state in (State.ARMED, State.LOADING):
             self._update_waiting_state()
-        return self._assembler.take()
+        if self.state is not State.RECORDING:
+            return self._replicas.take()
+        kernels, self.facts = self._bursts.poll(
+            self._ranks(), self._replicas.burst_steps, self.facts
+        )
+        return self._replicas.take() | kernels
 
     def detach(self) -> dict[str, list[Rows]]:
         """Unhook, and take the last rows. A probe that is slow to answer still leaves by itself."""
-        for link in self._links:
-            link.ask_to_stop()
+        try:
+            self._collect_burst()
+        finally:
+            for link in self._links:
+                link.ask_to_stop()
         deadline = time.monotonic() + DETACH_TIMEOUT_S
         while any(link.has_hooks() for link in self._links) and time.monotonic() < deadline:
             time.sleep(0.02)
         try:
             self._receive()
-            self._assembler.finish()
+            self._replicas.finish()
+            kernels, self.facts = self._bursts.finish(self._replicas.burst_steps, self.facts)
         finally:
             while self._links:
                 self._links.pop().close()
-        return self._assembler.take()
+        return self._replicas.take() | kernels
+
+    def _collect_burst(self) -> None:
+        """The server has paid for the steps that are profiled already, so end it and wait."""
+        self._bursts.call_off()
+        deadline = time.monotonic() + BURST_TIMEOUT_S
+        while self._bursts.is_in_server and time.monotonic() < deadline:
+            if not all(link.has_hooks() for link in self._links):
+                return
+            time.sleep(0.05)
+            self._receive()
+
+    def _ranks(self) -> dict[int, Link]:
+        numbered = ((self._replicas.rank_of(link), link) for link in self._links)
+        return {rank: link for rank, link in numbered if rank is not None}
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
         with ThreadPoolExecutor() as pool:
             jobs = [pool.submit(self._open, process) for process in processes]
-        self._links += [job.result() for job in jobs if job.exception() is None]
+        for link in (job.result() for job in jobs if job.exception() is None):
+            self._links.append(link)
+            link.replica = self._replica_of(link.process) or 0
+            self._replicas.add(link)
         for job in jobs:
             job.result()
 
@@ -98,11 +137,11 @@ class Attachment:
         if states != {ring.HOOKED}:
             self.state = State.LOADING if ring.LOADING in states else State.ARMED
             return
-        ranks = [link.rank for link in self._links if link.rank is not None]
-        if len(set(ranks)) < len(ranks):
+        found, expected = len(self._ranks()), self._replicas.ranks_each * len(self._replicas)
+        if found < self.rank_count:
             self._end(State.FAILED, SAME_RANK)
             return
-        if len(ranks) < (self.facts.ranks or 1):
+        if found < expected or self._may_have_replicas:
             known = [link.process for link in self._links]
             try:
                 if late := [process for process in self._find_again() if process not in known]:
@@ -111,7 +150,8 @@ class Attachment:
             except SpecprofError as error:
                 self._end(State.FAILED, str(error).removesuffix("."))
                 return
-            self._notice(f"{len(ranks)} of {self.facts.ranks} ranks were found on this machine", [])
+        if found < expected:
+            self._notice(f"{found} of {expected} ranks were found on this machine", [])
         self.state, self.cause = State.RECORDING, ""
 
     def _receive(self) -> None:
@@ -125,19 +165,20 @@ class Attachment:
                         records.append((link, message))
             except ValueError as error:
                 self._end(State.FAILED, f"process {link.process.pid} sent garbage: {error}")
+        self._replicas.ranks_each = self.facts.ranks or 1
         if all(link.state == ring.HOOKED for link in self._links):
-            self._assembler.rank_count = self.rank_count
+            self._replicas.expect(self._links)
         for link, record in sorted(records, key=lambda pair: pair[1].at_ns):
             try:
-                if isinstance(record, Timing):
-                    if link.rank is not None:
-                        self._assembler.add_timing(link.rank, record)
-                elif link is self._links[0]:
-                    self._assembler.add_counts(record)
+                self._replicas.take_in(link, record)
             except OverflowError:
                 self._end(State.FAILED, f"process {link.process.pid} sent impossible numbers")
-        dropped = max((link.dropped_steps for link in self._links), default=0)
-        self.facts = self.facts.updated({"lost_steps": dropped})
+        dropped = {
+            k.replica: k.dropped_steps for k in sorted(self._links, key=attrgetter("dropped_steps"))
+        }
+        gpus = [link.gpu for _, link in sorted(self._ranks().items())]
+        learnt = {"lost_steps": sum(dropped.values()), "gpus": gpus if any(gpus) else []}
+        self.facts = self.facts.updated({**learnt, "replicas": len(self._replicas) or 1})
 
     def _learn(self, message: dict[str, Any]) -> None:
         self.facts = self.facts.updated({k: message[k] for k in DESCRIBED if k in message})

@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -44,7 +44,8 @@ LARGEST_PID = 2**22
 @dataclass(frozen=True)
 class Server:
     engine: str
-    processes: list[psutil.Process]  # the first one's counts are used
+    processes: list[psutil.Process]  # the counts are those of each replica's first
+    signature: Signature = field(default=Signature(), compare=False)
 
 
 def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
@@ -144,7 +145,7 @@ def servers_among(
             groups = list(by_libraries(candidates, chosen))
             owned = set(candidates)
         free = [process for process in free if process not in owned]
-        servers += [Server(engine, group) for group in groups]
+        servers += [Server(engine, group, signature) for group in groups]
     return servers
 
 

@@ -27,7 +27,32 @@ def matches(pattern: str, process: psutil.Process) -> re.Match[str] | None:
     return re.match(pattern, command_line(process)) if pattern else None
 
 
+def replica_of(signature: Signature, process: psutil.Process) -> int | None:
+    """The number in its title, or else in that of the process which schedules for it."""
+    titles = [matches(signature.head_title, process), matches(signature.rank_title, process)]
+    if parent := parent_of(process):
+        titles.append(matches(signature.head_title, parent))
+    numbers = (title.groupdict().get("replica") or "" for title in titles if title)
+    return next((int(number) for number in numbers if re.fullmatch(r"[0-9]{1,4}", number)), None)
+
+
 def by_titles(signature: Signature, processes: Group) -> Iterator[Group]:
+    """Data-parallel replicas with one parent are one server. Each starts with its scheduler."""
+    siblings: defaultdict[Hashable, list[tuple[int, Group]]] = defaultdict(list)
+    for group in _replicas(signature, processes):
+        number = replica_of(signature, group[0])
+        if number is None:
+            yield group
+        else:
+            siblings[parent_of(group[0])].append((number, group))
+    for replicas in siblings.values():
+        if len(dict(replicas)) < len(replicas):  # a script that started several engines
+            yield from (group for _, group in replicas)
+        else:
+            yield [process for _, group in sorted(dict(replicas).items()) for process in group]
+
+
+def _replicas(signature: Signature, processes: Group) -> Iterator[Group]:
     groups: defaultdict[Hashable, Group] = defaultdict(list)
     for process in processes:
         if matches(signature.head_title, process):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import psutil
 
@@ -16,6 +17,8 @@ from specprof.collectors.probe import ring
 from specprof.collectors.processes import is_alive
 from specprof.recording.facts import plain_text
 
+LARGEST_TRACE_BYTES = 2**30  # gzipped
+
 
 class Link:
     def __init__(
@@ -23,10 +26,14 @@ class Link:
     ) -> None:
         self.process = process
         self.rank: int | None = None
+        self.replica = 0
+        self.gpu = ""  # its UUID
+        self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
+        self._trace: BinaryIO | None = None
         self.state = ring.ARMED
         self._fd, self._on_close = fd, on_close
         self._ring = ring.Ring(fd)
-        self._beats = 0
+        self._beats = self._orders = 0
 
     def receive(self) -> list[Counts | Timing | dict[str, Any]]:
         """Take the new records, and show the probe that specprof lives."""
@@ -40,11 +47,45 @@ class Link:
                 messages.append(decode_counts(body))
             elif kind == ring.TIMING:
                 messages.append(decode_timing(body))
+            elif kind == ring.TRACE:
+                self._keep_trace(body)
             else:
                 messages.append(facts := decode_facts(body))
                 if type(facts.get("rank")) is int and 0 <= facts["rank"] < 2**20:
                     self.rank = facts["rank"]
+                if isinstance(facts.get("gpu"), str):
+                    self.gpu = facts["gpu"]
+                if isinstance(facts.get("burst"), dict) and self.burst_outcome is None:
+                    self.burst_outcome = facts["burst"]
         return messages
+
+    def order_burst(self, steps: int) -> None:
+        """0 ends the one that was ordered."""
+        self._ring.words[ring.BURST_STEPS] = steps
+        if steps:
+            self.forget_burst()
+            self._trace = tempfile.TemporaryFile()  # noqa: SIM115
+            self._ring.words[ring.BURST_ORDERS] = self._orders = self._orders + 1
+
+    def rewound_trace(self) -> BinaryIO:
+        assert self._trace is not None
+        trace, self._trace = self._trace, None
+        trace.seek(0)
+        return trace
+
+    def forget_burst(self) -> None:
+        if self._trace is not None:
+            self._trace.close()
+        self._trace = self.burst_outcome = None
+
+    def _keep_trace(self, piece: bytes) -> None:
+        if self._trace is not None and self.burst_outcome is None:
+            try:
+                if self._trace.tell() > LARGEST_TRACE_BYTES:
+                    raise OSError(0, "it is too large")
+                self._trace.write(piece)
+            except OSError as error:
+                self.burst_outcome = {"problem": f"its trace could not be kept: {error.strerror}"}
 
     @property
     def dropped_steps(self) -> int:

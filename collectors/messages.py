@@ -10,16 +10,19 @@ import numpy as np
 
 from specprof.recording.blocks import Rows
 from specprof.records import (
+    ABSENT,
     ALL_PARTS,
     COLLECTIVE_FIELDS,
     REQUEST_FIELDS,
     SPAN_FIELDS,
+    Clock,
     Op,
     Phase,
     StepKind,
 )
 
 LARGEST_FACTS_BYTES = 16 * 1024
+TIMING_HEADER_WORDS = 12
 REQUEST = {name: at for at, name in enumerate(REQUEST_FIELDS)}
 SPAN = {name: at for at, name in enumerate(SPAN_FIELDS)}
 COLLECTIVE = {name: at for at, name in enumerate(COLLECTIVE_FIELDS)}
@@ -49,6 +52,14 @@ class Timing(NamedTuple):
     measured: int
     spans: Rows
     collectives: Rows
+    device_period: tuple[int, int] | None = None  # start and length, where spans are the device's
+    graph_mode: int = ABSENT
+    draft_replays: int = ABSENT
+    burst_step: int = ABSENT  # any other value means that a burst slowed the step
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.device_period or (self.start_ns, self.at_ns - self.start_ns)
 
 
 def decode_counts(body: bytes) -> Counts:
@@ -62,15 +73,21 @@ def decode_counts(body: bytes) -> Counts:
 
 def decode_timing(body: bytes) -> Timing:
     words = np.frombuffer(body, np.int64)
-    key, end_ns, start_ns, thread, measured, span_words = words[:6].tolist()
-    if not (0 <= start_ns <= end_ns and 0 <= measured <= ALL_PARTS and span_words >= 0):
+    header, words = words[:TIMING_HEADER_WORDS].tolist(), words[TIMING_HEADER_WORDS:]
+    key, end_ns, start_ns, thread, burst_step, measured, clock, *rest = header
+    period_start_ns, period_ns, graph_mode, draft_replays, span_words = rest
+    if not (
+        0 <= start_ns <= end_ns and 0 <= measured <= ALL_PARTS and min(span_words, period_ns) >= 0
+    ):
         raise ValueError("a step's header is impossible")
-    spans = words[6 : 6 + span_words].reshape(-1, len(SPAN_FIELDS))
-    collectives = words[6 + span_words :].reshape(-1, len(COLLECTIVE_FIELDS))
+    spans = words[:span_words].reshape(-1, len(SPAN_FIELDS))
+    collectives = words[span_words:].reshape(-1, len(COLLECTIVE_FIELDS))
     _check_codes(spans[:, SPAN["phase"]], Phase)
     _check_codes(collectives[:, COLLECTIVE["phase"]], Phase)
     _check_codes(collectives[:, COLLECTIVE["op"]], Op)
-    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives)
+    period = (period_start_ns, period_ns) if clock == Clock.DEVICE else None
+    on_gpu = (period, graph_mode, draft_replays)
+    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives, *on_gpu, burst_step)
 
 
 def decode_facts(body: bytes) -> dict[str, Any]:

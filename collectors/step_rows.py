@@ -18,7 +18,7 @@ CALL_IDENTITY = [COLLECTIVE[name] for name in ("op", "is_wait")]
 DURATION = COLLECTIVE["duration_ns"]
 
 
-def count_rows(step: int, counts: Counts) -> TableRows:
+def count_rows(step: int, counts: Counts, replica: int = 0) -> TableRows:
     requests = counts.requests
     drafted, real, accepted, delivered = (
         requests[:, REQUEST[name]] for name in ("drafted", "real_drafted", "accepted", "delivered")
@@ -26,10 +26,8 @@ def count_rows(step: int, counts: Counts) -> TableRows:
     real_drafts = ABSENT if (real == ABSENT).any() else np.count_nonzero(real)
     shape = (counts.kind, counts.at_ns, counts.batch, counts.tokens, counts.context_tokens)
     totals = (drafted.sum(), accepted.sum(), delivered.sum())
-    yield (
-        "steps",
-        _row(step, *shape, len(requests), np.count_nonzero(drafted), real_drafts, *totals),
-    )
+    with_draft = (np.count_nonzero(drafted), real_drafts)
+    yield "steps", _row(step, *shape, len(requests), *with_draft, *totals, replica)
     yield "requests", _prefixed(requests, step)
     for length, drafts in Counter(accepted[drafted > 0].tolist()).items():
         yield "acceptance", _row(step, length, drafts)
@@ -44,12 +42,17 @@ def timing_rows(
     for rank, timing in timings.items():
         phases_ns.append(_phases_ns(timing))
         where = (step, rank, timing.thread)
-        period = (timing.start_ns, timing.at_ns - timing.start_ns)
-        yield "rank_steps", _row(*where, Clock.HOST, *period, *phases_ns[-1])
+        yield "rank_steps", _row(*where, _clock(timing), *timing.period, *phases_ns[-1])
         yield "spans", _prefixed(timing.spans, *where)
         yield "collectives", _prefixed(timing.collectives, *where)
 
     ranks = list(timings.values())
+    # The rank with the fewest graphs sets the pace.
+    conditions = (
+        min((timing.graph_mode for timing in ranks), default=ABSENT),
+        min((timing.draft_replays for timing in ranks), default=ABSENT),
+        any(timing.burst_step != ABSENT for timing in ranks),
+    )
     if not ranks or any(not timing.measured for timing in ranks):
         # On an asynchronous device, only the arrival of results keeps time with the work.
         start_ns = counts.previous_at_ns
@@ -60,17 +63,21 @@ def timing_rows(
         period = (start_ns, counts.at_ns - start_ns)
         is_late = not ranks or any(timing.at_ns < counts.at_ns for timing in ranks)
         clock = Clock.LATE_RESULTS if is_late else Clock.RESULTS
-        yield "step_times", _row(step, clock, *period, *[ABSENT] * 5)
+        yield "step_times", _row(step, clock, *period, *[ABSENT] * 5, *conditions)
     elif has_every_rank:
         sums = _collective_sums(ranks)
         collectives_ns = ABSENT if sums is None else sum(row[4] for row in sums)
-        step_ns = _mean([timing.at_ns - timing.start_ns for timing in ranks])
+        step_ns = _mean([timing.period[1] for timing in ranks])
         *means_ns, catch_up_ns = (_mean(values) for values in zip(*phases_ns, strict=True))
         parts_ns = (*means_ns, collectives_ns, catch_up_ns)
-        start_ns = min(timing.start_ns for timing in ranks)
-        yield "step_times", _row(step, Clock.HOST, start_ns, step_ns, *parts_ns)
+        start_ns = min(timing.period[0] for timing in ranks)
+        yield "step_times", _row(step, _clock(ranks[0]), start_ns, step_ns, *parts_ns, *conditions)
         if sums:
             yield "collective_sums", _prefixed(np.array(sums, np.int64), step)
+
+
+def _clock(timing: Timing) -> Clock:
+    return Clock.HOST if timing.device_period is None else Clock.DEVICE
 
 
 def _phases_ns(timing: Timing) -> list[int]:

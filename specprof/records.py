@@ -38,6 +38,15 @@ class Clock(IntEnum):
     HOST = 0  # CLOCK_MONOTONIC in the rank's process
     RESULTS = 1  # the same clock, read as each step's result reached the host
     LATE_RESULTS = 2  # the same, where the next step was launched before this result was taken
+    DEVICE = 3  # CUDA events, placed on the host's clock
+
+
+class GraphMode(IntEnum):
+    """How the target's forward pass ran on a GPU."""
+
+    EAGER = 0
+    PIECEWISE = 1
+    FULL = 2
 
 
 class Part(IntEnum):
@@ -74,6 +83,16 @@ COLLECTIVE_FIELDS = (
 )
 # `drafter` is a position in the recording's list of drafters.
 DRAFTER_FIELDS = ("drafter", "calls", "draft_ns", "drafts", "drafted", "accepted")
+GPU_READINGS = (
+    "link_generation",
+    "link_width",
+    "busy_percent",
+    "tx_kb_per_s",
+    "rx_kb_per_s",
+    "replays",
+    "sm_clock_mhz",
+    "throttle_reasons",
+)
 
 # The tables of a recording. docs/recording.md explains each column.
 TABLES: dict[str, tuple[str, ...]] = {
@@ -90,6 +109,7 @@ TABLES: dict[str, tuple[str, ...]] = {
         "drafted",
         "accepted",
         "delivered",
+        "replica",
     ),
     "requests": ("step", *REQUEST_FIELDS),
     "acceptance": ("step", "accepted", "drafts"),
@@ -117,6 +137,9 @@ TABLES: dict[str, tuple[str, ...]] = {
         "sample_ns",
         "collectives_ns",
         "catch_up_ns",
+        "graph_mode",
+        "draft_replays",
+        "profiled",
     ),
     "collective_sums": (
         "step",
@@ -129,11 +152,17 @@ TABLES: dict[str, tuple[str, ...]] = {
         "ranks_missing",
     ),
     "drafters": ("step", *DRAFTER_FIELDS),
+    "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
 }
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
 # file such a table reads as empty, and such a column as absent: it must be nullable or an enum.
 SINCE_FORMAT = {
     "drafters": 2,
+    "gpu_samples": 2,
+    "steps.replica": 2,
+    "step_times.graph_mode": 2,
+    "step_times.draft_replays": 2,
+    "step_times.profiled": 2,
     "rank_steps.catch_up_ns": 2,
     "step_times.catch_up_ns": 2,
 }
@@ -142,6 +171,7 @@ ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "phase": Phase,
     "op": Op,
     "clock": Clock,
+    "graph_mode": GraphMode,
 }
 NULLABLE_COLUMNS = frozenset(
     {
@@ -155,6 +185,10 @@ NULLABLE_COLUMNS = frozenset(
         "sample_ns",
         "collectives_ns",
         "catch_up_ns",
+        "replica",
+        "draft_replays",
+        "profiled",
+        *GPU_READINGS,
     }
 )
 

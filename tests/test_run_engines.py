@@ -64,7 +64,6 @@ def test_an_offline_vllm_script_is_counted_from_its_first_step(path):
     environment = os.environ | engine.environment(1)
     environment |= {"HOME": str(path.parent), "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
     environment["PATH"] = f"{engine.venv}/bin:{environment['PATH']}"
-    environment.pop("VLLM_CPU_SIM_MULTI_NUMA", None)  # only replicas need it
     script = (SERVERS / "offline_vllm.py", engine.target("ngram"), TRAFFIC[0])
     result = run_to_end(path, "--", "python", *script, env=environment)
     print([line for line in result.stderr.splitlines() if line.startswith("recording")])

@@ -43,6 +43,15 @@ class Wait(NamedTuple):
     name: str
 
 
+class Replace(NamedTuple):
+    """Give an attribute another value for the length of the attach."""
+
+    owner: Any
+    name: str
+    value: Any
+    serves: int
+
+
 class Absent(NamedTuple):
     """Say that some parts cannot be timed in this server, and why."""
 
@@ -50,13 +59,14 @@ class Absent(NamedTuple):
     reason: str
 
 
-Hook = Watch | Timed | Collective | Wait | Absent
+Patching = Watch | Timed | Collective | Wait | Replace
+Hook = Patching | Absent
 
 
 class Signature(NamedTuple):
     """How an engine's processes look from outside. Titles and commands match from their start."""
 
-    rank_title: str = ""  # a `replica` group tells apart servers that share a parent
+    rank_title: str = ""  # a `replica` group, here or below, has a data-parallel replica's number
     head_title: str = ""  # the process that schedules, where that is not a rank
     helper_title: str = ""
     launch_command: str = ""

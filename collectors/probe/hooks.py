@@ -5,22 +5,24 @@ from __future__ import annotations
 import _thread
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from itertools import chain
 from types import FunctionType
 from typing import Any
 
-from specprof.collectors.probe.declare import Absent, Collective, Hook, Timed, Wait, Watch
+from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, Timed, Watch
+from specprof.collectors.probe.device_hooks import HIDDEN_COLLECTIVES, device_hooks
 from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.wrappers import callbacks, guard
-from specprof.records import ALL_PARTS, Part
+from specprof.records import Part
 
 INHERITED = object()
 # A method's exact type differs between Python and pybind11 classes.
 METHOD_TYPE_NAMES = (FunctionType.__name__, "instancemethod")
 
 
-def _label(hook: Watch | Timed | Collective | Wait) -> str:
+def _label(hook: Patching) -> str:
     owner = hook.owner
     if owner is None:
         return hook.name
@@ -28,8 +30,8 @@ def _label(hook: Watch | Timed | Collective | Wait) -> str:
     return f"{named.__name__}.{hook.name}"
 
 
-def _parts_served(hook: Watch | Timed | Collective | Wait) -> int:
-    if isinstance(hook, Watch):
+def _parts_served(hook: Patching) -> int:
+    if isinstance(hook, (Watch, Replace)):
         return hook.serves
     return Part[hook.phase.name] if isinstance(hook, Timed) else Part.COLLECTIVES
 
@@ -47,11 +49,10 @@ class Patch:
                 raise AttributeError("it is not a plain method")
         else:
             self.original = getattr(owner, name)
-        self.wrapper: Callable[..., Any] | None = None
+        self.wrapper: Any = None
 
-    def apply(self, wrapper: Callable[..., Any]) -> None:
-        # Engines inspect the signatures of their own methods.
-        self.wrapper = functools.update_wrapper(wrapper, self.original)
+    def apply(self, wrapper: Any) -> None:
+        self.wrapper = wrapper
         setattr(self.owner, self.name, wrapper)
 
     def restore(self) -> None:
@@ -69,6 +70,7 @@ class Hooks:
         self.stop_note: str | None = None
         self._patches: list[Patch] = []
         self._patching = _thread.RLock()
+        tracker.bursts.on_start = self._watch_other_profilers
 
     def hook(self, adapter: Any, server: Any) -> None:
         self.tracker.describe(**adapter.describe(server))
@@ -79,21 +81,18 @@ class Hooks:
 
     def install(self, hooks: Iterable[Hook]) -> None:
         """An adapter may call this again from a hook, for what it can only find later."""
-        device = self.tracker.facts.get("device", "cpu")
-        if device != "cpu":
-            self.tracker.notice(
-                f"the model runs on {device}, where a host timer sees only the launch of the "
-                "work, and this version of specprof has no device clock",
-                ALL_PARTS,
-            )
-        for hook in hooks:
+        is_on_host = self.tracker.facts.get("device", "cpu") == "cpu"
+        for hook in chain(() if is_on_host else device_hooks(self.tracker), hooks):
             if isinstance(hook, Absent):
                 self.tracker.notice(hook.reason, hook.parts)
+            elif _parts_served(hook) == Part.COLLECTIVES and not is_on_host:
+                self.tracker.notice(HIDDEN_COLLECTIVES, Part.COLLECTIVES)
             elif not _parts_served(hook) or _parts_served(hook) & self.tracker.measured:
                 self._install(hook)
 
     def stop(self, note: str) -> None:
         """Restore every attribute. Calls that are under way finish as if never hooked."""
+        self.tracker.bursts.abandon()
         self.tracker.active = False
         with self._patching:
             if self.stop_note is None:
@@ -105,13 +104,20 @@ class Hooks:
                     continue  # its wrapper only calls through now, and the rest must still go
 
     def stop_in_fork(self) -> None:
+        self.tracker.bursts.burst = None  # the parent's
         self._patching = _thread.RLock()  # its holder was left behind in the parent
         self.stop("")
+
+    def _watch_other_profilers(self) -> None:
+        profiler = sys.modules["torch.autograd.profiler"].profile
+        for name in ("__enter__", "_prepare_trace"):
+            if hasattr(profiler, name):
+                self._install(Watch(profiler, name, self.tracker.bursts.make_way))
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error)
 
-    def _install(self, hook: Watch | Timed | Collective | Wait) -> None:
+    def _install(self, hook: Patching) -> None:
         def failed(error: Exception) -> None:
             try:
                 patch.restore()
@@ -125,14 +131,19 @@ class Hooks:
                 return
             try:
                 patch = Patch(hook.owner, hook.name)
-                before, after = callbacks(hook, self.tracker)
-                patch.apply(guard(patch.original, before, after, self.tracker, failed))
+                if isinstance(hook, Replace):
+                    patch.apply(hook.value)
+                else:
+                    before, after = callbacks(hook, self.tracker)
+                    wrapper = guard(patch.original, before, after, self.tracker, failed)
+                    # Engines inspect the signatures of their own methods.
+                    patch.apply(functools.update_wrapper(wrapper, patch.original))
             except (AttributeError, TypeError):
                 self._lose(hook, f"this version of the engine has no {_label(hook)} to hook")
             else:
                 self._patches.append(patch)
 
-    def _lose(self, hook: Watch | Timed | Collective | Wait, reason: str) -> None:
+    def _lose(self, hook: Patching, reason: str) -> None:
         if _parts_served(hook):
             self.tracker.notice(reason, _parts_served(hook))
             self.tracker.discard()

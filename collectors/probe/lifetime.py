@@ -83,6 +83,7 @@ class Probe:
                 rest_s = min((time.thread_time() - started) / LARGEST_POLLING_SHARE, 1)
                 pause_s = max(LAUNCH_POLL_S if self._is_launch else POLL_S, rest_s)
             self._first_lines.sleep(pause_s)
+            self.tracker.bursts.tend()
             self.tracker.flush()
             if beat != self.ring.words[HEARTBEAT]:
                 beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from specprof.collectors.probe.checks import check_description
-from specprof.collectors.probe.declare import Absent, Collective, Hook, Timed, Wait, Watch
+from specprof.collectors.probe.declare import Absent, Collective, Hook, Patching, Timed, Wait, Watch
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.mistakes import Mistake, describe_error, raised_in
 from specprof.collectors.probe.own_steps import CheckedTracker, Collectives, Idle, Step
@@ -79,12 +79,12 @@ class CheckedHooks(Hooks):
         elif self._wants_collectives:
             compiled = Absent(Part.COLLECTIVES, "a hook would make torch.compile compile again")
             late = [compiled] if has_compiled_code() else list(distributed_hooks())
-        self.install(late)  # which also gives up timing on a device
+        self.install(late)  # which also turns to the device's clock
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error, self._file)
 
-    def _lose(self, hook: Watch | Timed | Collective | Wait, reason: str) -> None:
+    def _lose(self, hook: Patching, reason: str) -> None:
         place = "" if self._file in reason else f"{self._places[id(hook)][1]}: "
         super()._lose(hook, place + reason)
 

@@ -18,10 +18,11 @@ RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can a
 # The header's 64-bit words. Each has one writer.
 WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS, PID = 0, 1, 2, 3, 4  # the probe's
 READ, HEARTBEAT, STOP = 8, 9, 10  # specprof's
+BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the last one's length
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
 
-FACTS, COUNTS, TIMING = range(3)  # kinds of record
+FACTS, COUNTS, TIMING, TRACE = range(4)  # kinds of record
 FRAME = struct.Struct("<II")  # a record's length and kind
 
 
@@ -40,7 +41,7 @@ class Ring:
         if kind != FACTS:
             free -= RESERVED_BYTES
         if len(record) > free:
-            if kind != FACTS:
+            if kind in (COUNTS, TIMING):
                 words[DROPPED_COUNTS if kind == COUNTS else DROPPED_TIMINGS] += 1
             return
         start = RING_OFFSET + written % self._capacity
@@ -51,6 +52,9 @@ class Ring:
             self._memory[start:] = record[:room]
             self._memory[RING_OFFSET : RING_OFFSET + len(record) - room] = record[room:]
         words[WRITTEN] = written + len(record)
+
+    def is_half_full(self) -> bool:
+        return self.words[WRITTEN] - self.words[READ] > self._capacity // 2
 
     def read(self) -> list[tuple[int, bytes]]:
         """Take every record. The server could have written anything: that is a ValueError."""

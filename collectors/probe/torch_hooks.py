@@ -7,8 +7,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from specprof.collectors.probe.declare import Collective, Hook, Wait
+from specprof.collectors.probe.declare import Collective, Hook, Wait, look_up
 from specprof.records import Op
+
+IN_COMPILED_CODE = "they run inside compiled code; add --kernels 20, or run the server eagerly"
 
 Reader = Callable[[tuple[Any, ...], dict[str, Any]], tuple[int, int, int, bool]]
 
@@ -46,16 +48,25 @@ def rank_and_world_size() -> tuple[int, int]:
     return dist.get_rank(), dist.get_world_size()
 
 
+def model_shape(config: Any) -> dict[str, int]:
+    """What sets the size and number of a step's all-reduces, which a CUDA graph does not show."""
+    text_model = look_up(config, "hf_text_config") or config
+    shape = {
+        "layers": look_up(text_model, "num_hidden_layers"),
+        "hidden_size": look_up(text_model, "hidden_size"),
+        "activation_bytes": look_up(config, "dtype.itemsize"),
+    }
+    return {name: value for name, value in shape.items() if type(value) is int}
+
+
 def has_compiled_code() -> bool:
     """Patching a function that compiled code guards would make the server compile again."""
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return frames is not None and bool(frames.output_codes.seen)
 
 
-def distributed_hooks() -> Iterator[Hook]:
-    """Hooks on `torch.distributed` and its functional collectives."""
-    if rank_and_world_size()[1] == 1:
-        return
+def group_identifier() -> Callable[[Any], tuple[int, int]]:
+    """Gives the number and size of a process group, or of one that is named."""
     dist = sys.modules["torch.distributed"]
     identities: dict[Any, tuple[int, int]] = {}
 
@@ -69,6 +80,15 @@ def distributed_hooks() -> Iterator[Hook]:
             identities[group] = _identity(dist.get_process_group_ranks(found or dist.group.WORLD))
         return identities[group]
 
+    return identify
+
+
+def distributed_hooks() -> Iterator[Hook]:
+    """Hooks on `torch.distributed` and its functional collectives."""
+    if rank_and_world_size()[1] == 1:
+        return
+    dist = sys.modules["torch.distributed"]
+    identify = group_identifier()
     for name, (op, message_at) in DISTRIBUTED.items():
         if hasattr(dist, name):
             yield Collective(dist, name, op, _reader(getattr(dist, name), message_at, identify))

@@ -12,39 +12,14 @@ from collections.abc import Sequence
 from time import monotonic_ns
 from typing import Any
 
-from specprof.collectors.probe.ring import COUNTS, FACTS, TIMING, Ring
-from specprof.records import ABSENT, ALL_PARTS, Part, Phase
+from specprof.collectors.probe.burst_orders import BurstOrders
+from specprof.collectors.probe.device_timing import DeviceTiming
+from specprof.collectors.probe.lane import HOST, Lane, Lanes
+from specprof.collectors.probe.ring import BURST_ORDERS, COUNTS, FACTS, TIMING, Ring
+from specprof.records import ABSENT, ALL_PARTS, Clock, Part
 
-HOST = int(Phase.HOST)
 # A step that never ends, as in a paused server, must not grow without limit.
 MOST_WORDS_A_STEP = 200_000
-
-
-class Lane:
-    """The open step of one thread."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.last_result_ns = ABSENT
-        self.notes: dict[str, Any] = {}  # the adapter's own
-        self.clear()
-
-    def clear(self) -> None:
-        self.is_open = False
-        self.key = 0
-        self.start_ns = 0
-        self.measured = 0
-        self.phase = HOST
-        self.phase_start_ns = 0
-        self.in_collective = False
-        self.spans: list[int] = []
-        self.collectives: list[int] = []
-        self.unawaited: list[tuple[int, ...]] = []
-
-
-class Lanes(_thread._local):
-    def __init__(self, numbers: itertools.count[int]) -> None:
-        self.lane = Lane(next(numbers))
 
 
 class Tracker:
@@ -53,6 +28,9 @@ class Tracker:
         self.measured = ALL_PARTS
         self.facts: dict[str, Any] = {}
         self.lanes = Lanes(itertools.count())
+        self.device: DeviceTiming | None = None  # set where the model is on a GPU
+        self.gpu_index: int | None = None  # an adapter may name it; or it is the current one
+        self.bursts = BurstOrders(ring, self._send)
         self._ring = ring
         self._pid = os.getpid()
         self._outbox: deque[tuple[int, bytes]] = deque()
@@ -68,19 +46,25 @@ class Tracker:
         lane, now = self.lanes.lane, monotonic_ns()
         if lane.is_open:
             self._end(lane, now)
+        if self.device is not None:
+            self.device.before_step()
+        if self._ring.words[BURST_ORDERS]:
+            lane.burst_step = self.bursts.next_step(self.gpu_index)
+            now = monotonic_ns()  # the profiler's own start and stop belong to no step
         lane.is_open, lane.key, lane.start_ns, lane.measured = True, key, now, self.measured
 
     def idle(self) -> None:
         """The server has nothing to do: the time from here on belongs to no step."""
         lane = self.lanes.lane
-        lane.last_result_ns = ABSENT
-        if lane.is_open:
+        was_open = lane.is_open
+        if was_open:
             self._end(lane, monotonic_ns())
+        self._rest(lane, was_open)
 
     def discard(self) -> None:
         """Forget the open step, which did not run to its end."""
         lane = self.lanes.lane
-        lane.last_result_ns = ABSENT
+        self._rest(lane, lane.is_open)
         lane.clear()
 
     def enter(self, phase: int) -> bool:
@@ -88,6 +72,10 @@ class Tracker:
         lane = self.lanes.lane
         if lane.phase != HOST or not lane.is_open:
             return False
+        if (burst := self.bursts.burst) is not None:
+            burst.enter(phase)
+        if self.device is not None:
+            self.device.mark(lane)
         lane.phase, lane.phase_start_ns = phase, monotonic_ns()
         return True
 
@@ -119,6 +107,13 @@ class Tracker:
             parts = [part.name.lower() for part in Part if part & absent]
             self._send(FACTS, json.dumps({"notice": text, "absent": parts}).encode())
 
+    def send_timing(self, header: tuple[int, ...], spans: list[int], calls: list[int]) -> None:
+        """The words are in the order that `messages.decode_timing` reads."""
+        words = array("q", (*header, len(spans)))
+        words.fromlist(spans)
+        words.fromlist(calls)
+        self._send(TIMING, words.tobytes())
+
     def flush(self) -> None:
         # No thread waits for another: whichever is writing takes the others' records along.
         if self._outbox and self._writing.acquire(False):
@@ -134,6 +129,13 @@ class Tracker:
         self._outbox.append((kind, body))
         self.flush()
 
+    def _rest(self, lane: Lane, was_open: bool) -> None:
+        lane.last_result_ns = ABSENT
+        if self.device is not None:
+            self.device.rest(lane, was_open)
+        if (burst := self.bursts.burst) is not None:
+            burst.idle()
+
     def _leave(self, lane: Lane, now: int) -> None:
         if lane.phase != HOST:
             if len(lane.spans) < MOST_WORDS_A_STEP:
@@ -141,14 +143,19 @@ class Tracker:
             else:
                 lane.measured = 0
             lane.phase = HOST
+            if self.device is not None:
+                self.device.mark(lane)
+            if (burst := self.bursts.burst) is not None:
+                burst.leave()
 
     def _end(self, lane: Lane, now: int) -> None:
         self._leave(lane, now)
         measured = lane.measured & self.measured
-        spans = lane.spans if measured else []
-        words = array("q", (lane.key, now, lane.start_ns, lane.number, measured, len(spans)))
-        words.fromlist(spans)
-        if measured & Part.COLLECTIVES:
-            words.fromlist(lane.collectives)
+        on_host = (lane.key, now, lane.start_ns, lane.number, lane.burst_step)
+        if self.device is not None:
+            self.device.end_step(lane, on_host, measured)
+        else:
+            timed = (measured, Clock.HOST, lane.start_ns, now - lane.start_ns, ABSENT, ABSENT)
+            calls = lane.collectives if measured & Part.COLLECTIVES else []
+            self.send_timing(on_host + timed, lane.spans if measured else [], calls)
         lane.clear()
-        self._send(TIMING, words.tobytes())

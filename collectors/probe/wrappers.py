@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic_ns
 from typing import Any
 
@@ -36,7 +37,8 @@ def guard(
         try:
             result = original(*args, **kwargs)
         except BaseException:
-            tracker.discard()
+            with suppress(Exception):
+                tracker.discard()
             raise
         if healthy and tracker.active:
             try:

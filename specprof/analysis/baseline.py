@@ -33,7 +33,7 @@ class Baseline:
 
 def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline:
     """The rate is taken to be over all requests, at this recording's batch size."""
-    step_ms = 1000 * budget.batch / tokens_per_s
+    step_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
     return Baseline(
         step_ms=step_ms,
         origin="given",
@@ -76,6 +76,8 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
 def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
     # A step that replays an earlier draft has none of its own, yet delivers several tokens.
     is_plain = source.steps["delivered"] <= source.steps["request_steps"]
+    # Nor do empty slots, which the target verifies all the same, make a plain step.
+    is_plain &= (source.steps["tokens"] <= source.steps["batch"]).fillna(True)
     plain = source.steps[is_plain & (source.steps["drafted"] == 0)]
     # A lookup that found nothing still took time, which a plain server would not spend.
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)

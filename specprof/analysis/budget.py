@@ -20,6 +20,7 @@ class Budget:
     steps: int
     step_ms: float
     batch: float
+    busy_replicas: float  # the mean number that decode at once, while any does
     tokens: float | None  # verified in a step
     tokens_per_s: float
     tokens_per_s_per_request: float
@@ -68,9 +69,10 @@ def measure_budget(timed: Timed) -> Budget | None:
         steps=len(steps),
         step_ms=step_ms,
         batch=batch,
+        busy_replicas=_busy_replicas(steps),
         tokens=None if steps["tokens"].hasnans else float(steps["tokens"].mean()),
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_request=tokens_per_s / batch,
+        tokens_per_s_per_request=tokens_per_s / batch / _busy_replicas(steps),
         phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
         catch_up_ms=catch_up_ms,
@@ -81,7 +83,22 @@ def measure_budget(timed: Timed) -> Budget | None:
 
 
 def _tokens_per_s(steps: pd.DataFrame) -> float:
-    return float(steps["delivered"].sum()) / float(steps["step_ns"].sum()) * 1e9
+    return (
+        float(steps["delivered"].sum())
+        / float(steps["step_ns"].sum())
+        * 1e9
+        * _busy_replicas(steps)
+    )
+
+
+def _busy_replicas(steps: pd.DataFrame) -> float:
+    if steps["replica"].nunique() < 2:
+        return 1.0
+    ordered = steps.sort_values("start_ns")
+    starts_ns = ordered["start_ns"].to_numpy()
+    reached_ns = np.maximum.accumulate(starts_ns + ordered["step_ns"].to_numpy())
+    gaps_ns = np.maximum(starts_ns[1:] - reached_ns[:-1], 0).sum()
+    return float(ordered["step_ns"].sum()) / max(float(reached_ns[-1] - starts_ns[0] - gaps_ns), 1)
 
 
 def total_collectives(recording: Recording, timed: Timed) -> dict[str, CollectiveTotal] | None:

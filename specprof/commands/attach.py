@@ -44,6 +44,6 @@ def attach(
     with stop_signals() as stop:
         from specprof.commands.targets import Target
 
-        path, target = output_path(options), Target(adapter, wake)
+        path, target = output_path(options), Target(adapter, wake, options.burst)
         collector = target.at_pid(pid) if container is None else target.in_container(container)
         record_and_report(collector, path, options, judge, stop)

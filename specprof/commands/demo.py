@@ -71,4 +71,5 @@ def demo(
         if server is not None:
             say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
             with steady_traffic(server.port, traffic):
-                record_and_report(Target().at_pid(server.pids[0]), path, options, judge, stop)
+                collector = Target(burst=options.burst).at_pid(server.pids[0])
+                record_and_report(collector, path, options, judge, stop)

@@ -108,6 +108,7 @@ def record(
         should_stop=lambda: stop.requested,
         say=say if options.headless else lambda line: None,
         may_be_loading=may_be_loading,
+        burst=options.burst,
     )
     recorder.start()
     try:

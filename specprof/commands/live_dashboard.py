@@ -15,12 +15,12 @@ from specprof.commands.live import Stop
 from specprof.commands.options import Judge
 from specprof.commands.recorder import Recorder
 from specprof.recording.reader import Recording
-from specprof.tui.app import Dashboard
+from specprof.tui.live import LiveDashboard
 
 LIVE_WINDOW_STEPS = 2000  # so that a refresh costs the same after an hour as after a minute
 
 
-class RunDashboard(Dashboard):
+class RunDashboard(LiveDashboard):
     """The terminal sends no signal for Ctrl-C while the dashboard reads its keys."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -48,7 +48,8 @@ def show(
         return stop.requested or not (recorder.is_alive() or stays)
 
     with suppress(OSError):  # the terminal was closed
-        (Dashboard if tend_command is None else RunDashboard)(
+        (LiveDashboard if tend_command is None else RunDashboard)(
+            recorder.burst,
             lambda: judge.leniently(Recording(path, LIVE_WINDOW_STEPS)),
             status=lambda: recorder.status,
             is_over=is_over,

@@ -6,13 +6,14 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from specprof.analysis.references import References
+from specprof.collectors.burst_order import MOST_STEPS, RISKS, BurstOrder
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Number(click.FloatRange):
 
 
 POSITIVE = Number(min=1e-6)
-REFERENCE_NAMES = {field.name.replace("_", "-"): field.name for field in fields(References)}
+REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(References)}
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class RecordOptions:
     force: bool
     duration_s: float | None
     headless: bool
+    burst: BurstOrder = field(default_factory=BurstOrder)
 
 
 def verdict_options(command: Command) -> Command:
@@ -105,11 +107,25 @@ def record_options(command: Command) -> Command:
     @click.option("--force", is_flag=True, help="Overwrite the output file.")
     @click.option("--duration", type=POSITIVE, metavar="SECONDS", help="Stop after this long.")
     @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
+    @click.option(
+        "--kernels",
+        type=click.IntRange(1, MOST_STEPS),
+        metavar="STEPS",
+        help=f"Profile this many steps, to time all-reduces inside CUDA graphs. {RISKS}",
+    )
     @functools.wraps(command)
     def with_options(
-        output: Path | None, force: bool, duration: float | None, headless: bool, **others: Any
+        output: Path | None,
+        force: bool,
+        duration: float | None,
+        headless: bool,
+        kernels: int | None,
+        **others: Any,
     ) -> None:
-        options = RecordOptions(output, force, duration, headless or not has_terminal())
+        if kernels:
+            click.echo(f"--kernels: {RISKS}", err=True)
+        headless = headless or not has_terminal()
+        options = RecordOptions(output, force, duration, headless, BurstOrder(kernels or 0))
         command(options=options, **others)
 
     return with_options

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from specprof import __version__
+from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import Collector, State
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
@@ -34,10 +35,12 @@ class Recorder(threading.Thread):
         should_stop: Callable[[], bool],
         say: Callable[[str], None],
         may_be_loading: Callable[[], bool] | None = None,
+        burst: BurstOrder | None = None,
     ) -> None:
         """`may_be_loading` is for a server that is starting: the duration waits for it."""
         super().__init__(name="recorder")
         self.attachment = attachment
+        self.burst = burst or BurstOrder()
         self.error: BaseException | None = None
         self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
         self._may_be_loading = may_be_loading
@@ -60,7 +63,7 @@ class Recorder(threading.Thread):
             return State.ARMED.value
         if self.attachment.state is State.LOADING and self.attachment.cause:
             return f"waiting: {self.attachment.cause}"
-        return self.attachment.state.value
+        return (self.burst.steps and self.burst.status) or self.attachment.state.value
 
     def run(self) -> None:
         try:
@@ -109,8 +112,10 @@ class Recorder(threading.Thread):
 
     def _announce(self, waited_s: float) -> None:
         attachment, lines = self.attachment, []
+        is_running = self._may_be_loading is None
         if attachment.state is State.RECORDING:
-            lines.append(self._recording_line())
+            lines += [self._recording_line(), *(f"note: {n}" for n in attachment.facts.notices)]
+            lines += filter(None, [self.burst.status])
             if self._duration_s is not None and self._may_be_loading and self._may_be_loading():
                 lines.append(
                     "the model may still be loading: --duration counts from its first step"
@@ -124,7 +129,12 @@ class Recorder(threading.Thread):
             if attachment.state is State.ARMED and waited_s > HINT_AFTER_S:
                 lines.append(
                     "if the server has traffic, its main thread is blocked for good: "
-                    "attach again with --wake"
+                    "attach again with --wake, as TensorRT-LLM on several GPUs needs"
+                )
+            if attachment.state is State.LOADING and waited_s > HINT_AFTER_S and is_running:
+                lines.append(
+                    "if the server already answers requests, specprof cannot find this "
+                    "version's main loop"
                 )
         for line in lines:
             self._say_once(line)

@@ -10,6 +10,7 @@ import psutil
 from specprof.collectors import candidates, llamacpp
 from specprof.collectors.adapter_file import read_adapter
 from specprof.collectors.attachment import Attachment
+from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.candidates import Candidate
 from specprof.collectors.collector import Collector
 from specprof.collectors.containers import container_processes
@@ -27,11 +28,16 @@ from specprof.collectors.processes import is_alive
 from specprof.collectors.search import Search
 from specprof.errors import SpecprofError
 
+NEEDS_TORCH = "runs torch's profiler, and llama.cpp has no torch"
+
 
 class Target:
-    def __init__(self, adapter_path: Path | None = None, wake: bool = False) -> None:
+    def __init__(
+        self, adapter_path: Path | None = None, wake: bool = False, burst: BurstOrder | None = None
+    ) -> None:
         """Reads the adapter, so that its mistakes show before any server is touched."""
         self.adapter_path, self._wake = adapter_path, wake
+        self._burst = burst or BurstOrder()
         self._own = None if adapter_path is None else read_adapter(adapter_path)
         self._signatures = SIGNATURES
         self._unsigned = None  # the name of an adapter without a signature
@@ -105,8 +111,12 @@ class Target:
         elif server.engine == llamacpp.ENGINE:
             from specprof.collectors.llamacpp.attachment import UprobeAttachment
 
+            if self._burst.steps and not is_launch:
+                raise SpecprofError(f"--kernels {NEEDS_TORCH}. Attach without it.")
+            self._burst.status = f"burst: not measured: it {NEEDS_TORCH}" * bool(self._burst.steps)
+            self._burst.steps, self._burst.is_spent = 0, True
             return UprobeAttachment(first)
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
-        return Attachment(server, adapter, find_again, self._wake)
+        return Attachment(server, adapter, find_again, self._wake, burst_order=self._burst)

@@ -9,6 +9,7 @@ from typing import Any
 
 LONGEST_TEXT = 400
 MOST_ITEMS = 64
+DEEPEST_TREE = 4
 DEEPEST_DRAFT = 4096
 
 Setting = bool | int | float | str
@@ -23,11 +24,15 @@ class Facts:
     model: str | None = None
     device: str | None = None
     python: str | None = None
-    ranks: int | None = None  # of the server, recorded or not
+    ranks: int | None = None  # that work on one step, recorded or not
+    replicas: int = 1  # data-parallel ones that were recorded
+    gpus: list[str] = field(default_factory=list)  # each rank's UUID, or ""
     settings: dict[str, Setting] = field(default_factory=dict)
     drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
     notices: list[str] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)  # why a part was not timed
+    burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
+    hardware: dict[str, Any] = field(default_factory=dict)
     lost_steps: int = 0
     started_at: str | None = None
     ended: str | None = None  # why; None while recording, and after a crash
@@ -41,14 +46,16 @@ class Facts:
                 changes[name] = plain_text(value)
             elif name in COUNTS and type(value) is int and 0 <= value <= COUNTS[name]:
                 changes[name] = value
-            elif name in ("drafters", "notices") and isinstance(value, list):
+            elif name in ("drafters", "gpus", "notices") and isinstance(value, list):
                 changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
-            elif name in ("settings", "absent") and isinstance(value, dict):
+            elif name in ("settings", "absent", "burst") and isinstance(value, dict):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
                     for key, item in list(value.items())[:MOST_ITEMS]
-                    if isinstance(item, str) or (name == "settings" and _is_number(item))
+                    if isinstance(item, str) or (name != "absent" and _is_number(item))
                 }
+            elif name == "hardware" and isinstance(value, dict):
+                changes[name] = _plain_tree(value, DEEPEST_TREE)
         return replace(self, **changes)
 
 
@@ -63,11 +70,22 @@ TEXTS = (
     "ended",
     "specprof_version",
 )
-COUNTS = {"draft_depth": DEEPEST_DRAFT, "ranks": 2**20, "lost_steps": 2**62}
+COUNTS = {"draft_depth": DEEPEST_DRAFT, "ranks": 2**20, "replicas": 2**20, "lost_steps": 2**62}
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _plain_tree(value: object, levels: int) -> Any:
+    if isinstance(value, dict) and levels:
+        items = list(value.items())[:MOST_ITEMS]
+        return {plain_text(str(key)): _plain_tree(item, levels - 1) for key, item in items}
+    if isinstance(value, list) and levels:
+        return [_plain_tree(item, levels - 1) for item in value[:MOST_ITEMS]]
+    if isinstance(value, str):
+        return plain_text(value)
+    return value if _is_number(value) else None
 
 
 def plain_text(text: str) -> str:

@@ -66,6 +66,10 @@ class Recording:
     def collectives(self) -> pd.DataFrame:
         return self._read_later("collectives")
 
+    @cached_property
+    def gpu_samples(self) -> pd.DataFrame:
+        return self._read_later("gpu_samples")
+
     def __repr__(self) -> str:
         return f"<Recording {self.path}: {len(self.steps)} steps; frames {', '.join(TABLES)}>"
 

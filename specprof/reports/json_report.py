@@ -23,6 +23,7 @@ def as_json(report: Report) -> dict[str, Any]:
             "version": facts.version,
             "method": facts.method,
             "ranks": facts.ranks,
+            "replicas": facts.replicas,
             "model": facts.model,
             "device": facts.device,
             "draft_depth": acceptance.draft_depth,

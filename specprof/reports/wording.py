@@ -33,6 +33,8 @@ def server_line(report: Report) -> str:
     parts = [" ".join(filter(None, [facts.engine, facts.version])), facts.model, facts.method]
     if facts.ranks:
         parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
+    if facts.replicas > 1:
+        parts.append(f"in each of {facts.replicas} replicas")
     return ", ".join(filter(None, parts))
 
 
@@ -117,6 +119,8 @@ def notices(report: Report) -> list[str]:
     parts_ms = report.budget.parts_ms if report.budget else {}
     if parts_ms.get("verify") is not None and parts_ms["transfer"] is None:
         lines.append("Draft and verify contain their collectives.")
+    if report.facts.replicas > 1:
+        lines.append("Counts and tok/s are totals of the replicas; a step and its batch are one's.")
     if report.pauses_s:
         pauses = f"{counted(len(report.pauses_s), 'step')}, {sum(report.pauses_s):.1f} s in all"
         lines.append(f"The server paused or stalled in {pauses}; the times leave those out.")

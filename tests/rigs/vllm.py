@@ -88,7 +88,8 @@ class Vllm(TorchEngine):
         return (interpreted_triton if self.v2_runner else {}) | {
             "VLLM_TARGET_DEVICE": "cpu",
             "VLLM_CPU_KVCACHE_SPACE": "1",
-            "VLLM_CPU_SIM_MULTI_NUMA": "1",  # or each data-parallel replica wants its own node
+            # Being set at all, it lets data-parallel replicas share a memory node.
+            "VLLM_CPU_SIM_MULTI_NUMA": "0",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
             "VLLM_NO_USAGE_STATS": "1",  # and with them, its cloud detection
             "RAY_USAGE_STATS_ENABLED": "0",

@@ -21,15 +21,17 @@ from specprof.collectors.probe.declare import (
 from specprof.collectors.probe.engines.sglang_counts import Counter, verified_width
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.torch_hooks import (
+    IN_COMPILED_CODE,
     coordinator_hooks,
     distributed_hooks,
+    model_shape,
     rank_and_world_size,
 )
 from specprof.collectors.probe.tracker import Tracker
 from specprof.records import ALL_PARTS, Op, Part, Phase
 
 SIGNATURE = Signature(
-    rank_title=r"sglang::scheduler(?P<replica>_DP\d+)?",
+    rank_title=r"sglang::scheduler(_DP(?P<replica>\d+))?",
     helper_title=r"sglang::",
     launch_command=r"(\S*python\S* (-\w )*)?(-m sglang\.launch_server|(\S*/)?sglang serve\b)",
 )
@@ -71,6 +73,12 @@ def locate() -> Any:
 def describe(scheduler: Any) -> dict[str, Any]:
     worker, method = scheduler.draft_worker, scheduler.spec_algorithm.name.lower()
     settings = allowed_settings(worker, SPECULATION_SETTINGS)
+    settings |= allowed_settings(look_up(scheduler, "server_args"), SETTINGS)
+    settings |= model_shape(look_up(scheduler, "model_config"))
+    # With data-parallel attention, the replicas share one process group.
+    replicas_in_world = settings.get("attn_dp_size") or 1
+    if settings.get("enable_dp_attention"):
+        replicas_in_world = settings.get("dp_size") or 1
     depth = None if worker is None else verified_width(scheduler) - 1
     # A drafter's tree is as deep as it has steps. An n-gram tree can be one chain.
     if method != "ngram" and settings.get("topk", 1) > 1:
@@ -82,8 +90,8 @@ def describe(scheduler: Any) -> dict[str, Any]:
         "model": model_name(look_up(scheduler, "server_args.model_path")),
         "device": str(look_up(scheduler, "tp_worker.device") or "unknown").partition(":")[0],
         "rank": rank_and_world_size()[0],
-        "ranks": rank_and_world_size()[1],
-        "settings": allowed_settings(look_up(scheduler, "server_args"), SETTINGS) | settings,
+        "ranks": max(rank_and_world_size()[1] // replicas_in_world, 1),
+        "settings": settings,
     }
 
 
@@ -106,8 +114,8 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
         yield Absent(ALL_PARTS, "a second thread runs the model; add --disable-overlap-schedule")
     yield from _phase_hooks(scheduler, steps)
     if settings.get("enable_torch_compile"):
-        yield Absent(Part.COLLECTIVES, "they run inside compiled code; drop --enable-torch-compile")
-    if steps.facts["ranks"] > 1:
+        yield Absent(Part.COLLECTIVES, IN_COMPILED_CODE)
+    if rank_and_world_size()[1] > 1:
         groups = sys.modules.get("sglang.srt.distributed.parallel_state")
         yield from coordinator_hooks(look_up(groups, "GroupCoordinator"), COLLECTIVES)
         yield from distributed_hooks()

@@ -8,7 +8,7 @@ from specprof.collectors.probe.declare import (
     look_up,
 )
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ABSENT, StepKind
+from specprof.records import ABSENT, Phase, StepKind
 
 MOST_STEPS_IN_FLIGHT = 64
 
@@ -71,6 +71,9 @@ class Counter:
         return id(batch), launch
 
     def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
+        lane = self._steps.lane
+        if look_up(result, "can_run_cuda_graph") and Phase.VERIFY not in lane.replays:
+            lane.stated_graph_mode = ABSENT  # it replayed a graph without torch's class
         if carried is not None:
             batch_id, launch = carried
             self._in_flight[batch_id if self._pairs_by_batch else id(result)] = launch

@@ -96,8 +96,6 @@ def hooks(executor: Any, installer: Hooks) -> Iterator[Hook]:
 def _say_limits(steps: Tracker, loop: Loop) -> None:
     settings, has_peers = steps.facts["settings"], steps.facts["ranks"] > 1
     steps.notice(NOT_YET_RUN)
-    if has_peers:
-        steps.notice("they run in the engine's own kernels and CUDA graphs", Part.COLLECTIVES)
     if loop.is_one_model:
         steps.notice(ONE_MODEL, ALL_PARTS)
     if settings.get("pp_size", 1) > 1:

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Hook, Signature, Watch, model_name
+from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.torch_hooks import (
     distributed_hooks,
     has_compiled_code,
+    model_shape,
     rank_and_world_size,
 )
-from specprof.collectors.probe.tracker import Lane
-from specprof.records import ABSENT, Part, Phase, StepKind
+from specprof.records import ABSENT, ALL_PARTS, Part, Phase, StepKind
 
 SIGNATURE = Signature(libraries=(r"/libtorch_python\.so", r"/_safetensors_rust\.|/tokenizers\."))
 METHODS = {"PromptLookup": "prompt_lookup", "Assisted": "assistant"}
@@ -173,10 +175,17 @@ class Loop:
         if id(model) not in self._hooked:
             self._hooked.add(id(model))
             name, device = model_name(model.name_or_path), _device(model)
-            self._steps.describe(**describe(None), model=name, device=device)
+            shape = model_shape(model.config)
+            self._steps.describe(**describe(None), model=name, device=device, settings=shape)
             self._installer.install(self._model_hooks(model))
 
     def _model_hooks(self, model: Any) -> Iterator[Hook]:
+        if self._steps.facts["device"] == "cuda":
+            gpus = {p.device.index for p in model.parameters() if p.device.type == "cuda"}
+            if self._steps.gpu_index is None:
+                self._steps.gpu_index = min(gpus, default=None)
+            if gpus != {self._steps.gpu_index}:
+                yield Absent(ALL_PARTS, f"the models are not all on one GPU, {ONLY_LAUNCHES}")
         if has_compiled_code():
             yield Absent(
                 Part.VERIFY | Part.SAMPLE | Part.COLLECTIVES,

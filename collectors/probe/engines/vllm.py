@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from specprof.collectors.probe.compiled_hooks import compiled_hooks
 from specprof.collectors.probe.declare import (
     Absent,
     Hook,
@@ -22,15 +23,16 @@ from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.torch_hooks import (
     coordinator_hooks,
     distributed_hooks,
+    model_shape,
     rank_and_world_size,
 )
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ALL_PARTS, Op, Part
+from specprof.records import ALL_PARTS, Op
 
 SIGNATURE = Signature(
     # The workers of 0.10.1 only add their rank to the title that they started with.
     rank_title=r"\S+::Worker(_|$)|(\S+::\w*EngineCore\w*|.*spawn_main.*)_[PT]P\d+$",
-    head_title=r"\S+::(DP)?EngineCore(?P<replica>_(DP)?\d+)?$",
+    head_title=r"\S+::(DP)?EngineCore(_(DP)?(?P<replica>\d+))?$",
     helper_title=r"\S+::(APIServer|DPCoordinator)",
     launch_command=r"(\S*python\S* (-\w )*)?(-m vllm\.|(\S*/)?vllm serve\b)",
 )
@@ -75,7 +77,7 @@ def describe(process: Process) -> dict[str, Any]:
         "device": look_up(config, "device_config.device_type") or "unknown",
         "rank": None if process.worker is None else rank_and_world_size()[0],
         "ranks": look_up(config, "parallel_config.world_size"),
-        "settings": settings,
+        "settings": settings | model_shape(look_up(config, "model_config")),
     }
 
 
@@ -107,9 +109,9 @@ def model_hooks(process: Process, steps: Tracker) -> Iterator[Hook]:
     if steps.facts["settings"].get("pipeline_parallel_size", 1) > 1:
         yield Absent(ALL_PARTS, "the stages of a pipeline-parallel server are not timed")
     yield from phase_hooks(runner, steps)
-    if rank_and_world_size()[1] > 1:
+    if rank_and_world_size()[1] > 1 and steps.facts["device"] == "cpu":
         if look_up(config, "compilation_config.mode", "compilation_config.level"):
-            yield Absent(Part.COLLECTIVES, "they run inside compiled code; use --enforce-eager")
+            yield from compiled_hooks()
         groups = sys.modules.get("vllm.distributed.parallel_state")
         yield from coordinator_hooks(look_up(groups, "GroupCoordinator"), COLLECTIVES)
         yield from distributed_hooks()

@@ -15,14 +15,18 @@ from specprof.collectors.probe.declare import (
     name_on,
 )
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ALL_PARTS, Part, Phase
+from specprof.records import ALL_PARTS, GraphMode, Part, Phase
 
 V1_RUNNER, V2_RUNNER = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
+GRAPH_MODES = {"NONE": GraphMode.EAGER, "PIECEWISE": GraphMode.PIECEWISE, "FULL": GraphMode.FULL}
 
 
 def phase_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
     # Both classes are named GPUModelRunner, and other devices subclass them.
     modules = {base.__module__ for base in type(runner).__mro__}
+    if steps.device is not None:
+        for name in {V1_RUNNER, V2_RUNNER} & modules:
+            yield _reads_graph_mode(sys.modules[name], steps)
     if V2_RUNNER in modules:
         yield from _v2_hooks(runner, steps)
     elif V1_RUNNER in modules:
@@ -85,6 +89,15 @@ def _v2_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
         yield Timed(speculator, "propose", Phase.DRAFT)
         if hasattr(speculator, "prepare_propose"):
             yield Timed(speculator, "prepare_propose", Phase.DRAFT)
+
+
+def _reads_graph_mode(module: Any, steps: Tracker) -> Watch:
+    """Counting replays is not enough: vLLM's breakable graphs replay through saved methods."""
+
+    def before(*_: Any, cudagraph_runtime_mode: Any = None, **__: Any) -> None:
+        steps.lane.stated_graph_mode = GRAPH_MODES.get(look_up(cudagraph_runtime_mode, "name"))
+
+    return Watch(module, "set_forward_context", before, None, Part.VERIFY)
 
 
 def _bare_model(runner: Any) -> Any:

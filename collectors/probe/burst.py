@@ -1,0 +1,178 @@
+"""One run of torch's profiler over a few steps: the only view of what runs inside a CUDA graph.
+
+The profiler belongs to the thread that started it, so it starts and stops on the model's. The
+trace goes to specprof unread, from the probe's own thread.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+import zlib
+from contextlib import nullcontext
+from typing import Any, BinaryIO
+
+from specprof.collectors.probe.burst_support import (
+    call_on_main_thread,
+    is_main_thread,
+    refusal,
+    trace_folder,
+)
+from specprof.records import ABSENT, Phase
+
+LONGEST_BURST_S = 30.0
+MOST_STEPS_AHEAD = 10  # unprofiled, to compare the steps after the burst with
+# The first step is unreliable, ranks may start a step apart, and the last result may be late.
+SPARE_STEPS = 3
+CHUNK_BYTES = 256 * 1024
+WAITING, RUNNING, CHANGING, ENDED = range(4)
+
+
+class Burst:
+    def __init__(self, steps: int, gpu_index: int | None) -> None:
+        self.state = WAITING
+        self.outcome: dict[str, Any] = {}
+        self.is_wanted = True  # or else its trace is not even written
+        self._steps, self._gpu_index, self._on_gpu = steps, gpu_index, gpu_index is not None
+        self._unclaimed = _thread.allocate_lock()  # it either starts or is called off
+        self._ahead = min(steps, MOST_STEPS_AHEAD)
+        self._thread = self._started = 0
+        self._deadline = self._stall_s = 0.0
+        self._end_reason = ""
+        self._is_idle = self._is_main_thread = self._is_end_queued = False
+        self._profiler: Any = None
+        self._annotations: list[Any] = []
+        self._trace: BinaryIO | None = None
+        self._packer = zlib.compressobj(1, wbits=31)
+
+    def next_step(self) -> int:
+        """Between two steps. Gives the coming step's number within the burst, or ABSENT."""
+        if self.state == WAITING:
+            self._ahead -= 1
+            if self._ahead < 0 and self._unclaimed.acquire(False):
+                self._start()
+        if not self._is_mine():
+            return ABSENT
+        self._is_idle = False
+        self._close_annotations(0)
+        if self._started == self._steps + SPARE_STEPS:
+            self._end_reason = self._end_reason or "it had all its steps"
+        if self._is_due():
+            self._stop()
+            return ABSENT
+        self._annotate(f"step {self._started}")
+        self._started += 1
+        return self._started - 1
+
+    def idle(self) -> None:
+        if self._is_mine():
+            self._close_annotations(0)
+            self._is_idle = True
+            if not self._is_main_thread:  # it may end now, and nothing can call it back
+                self._end_reason = self._end_reason or "the server went idle"
+            if self._is_due():
+                self._stop()
+
+    def enter(self, phase: int) -> None:
+        if self._is_mine() and self._annotations:
+            self._annotate(Phase(phase).name.lower())
+
+    def leave(self) -> None:
+        if self._is_mine():
+            self._close_annotations(1)
+
+    def end(self, reason: str) -> bool:
+        """From any thread. True once the burst is over, or sure to be before the next step."""
+        self._end_reason = self._end_reason or reason
+        if self._unclaimed.acquire(False):
+            self._give_up(f"it had not started when {reason}")
+        elif self._is_mine():
+            self._stop()
+        elif self.state == RUNNING and self._thread not in sys._current_frames():
+            self._give_up("the thread that ran the model ended")
+        elif self.state == RUNNING and self._is_idle and not self._is_end_queued:
+            self._is_end_queued = call_on_main_thread(lambda: self.end(reason))
+        return self.state == ENDED or self._is_end_queued
+
+    def watch_deadline(self) -> None:
+        """On the probe's thread. An idle server calls no hook that would notice."""
+        if self.state == RUNNING and self._is_due():
+            self.end(self._end_reason)
+
+    def next_chunk(self) -> bytes | None:
+        """The trace, gzipped, piece by piece; None after the last."""
+        if self._trace is None:
+            return None
+        if text := self._trace.read(CHUNK_BYTES):
+            return self._packer.compress(text)
+        self.drop_trace()
+        return self._packer.flush()
+
+    def drop_trace(self) -> None:
+        trace, self._trace = self._trace, None
+        if trace is not None:
+            trace.close()
+
+    def _is_mine(self) -> bool:
+        return self.state == RUNNING and self._thread == _thread.get_ident()
+
+    def _is_due(self) -> bool:
+        if time.monotonic() > self._deadline:
+            self._end_reason = self._end_reason or f"its {LONGEST_BURST_S:.0f} s were over"
+        if self._end_reason and self._on_gpu and self._is_mine():
+            return not sys.modules["torch"].cuda.is_current_stream_capturing()  # stopping waits
+        return bool(self._end_reason)
+
+    def _start(self) -> None:
+        self.state, began = CHANGING, time.monotonic()
+        try:
+            if reason := refusal(self._on_gpu):
+                self._give_up(reason)
+                return
+            profilers = sys.modules["torch.autograd.profiler"]
+            device = {"use_device": "cuda"} if self._on_gpu else {}
+            self._profiler = profilers.profile(use_kineto=True, **device)
+            self._profiler.__enter__()
+        except Exception as error:
+            self._give_up(f"torch's profiler did not start ({type(error).__name__})")
+            return
+        self._thread, self._is_main_thread = _thread.get_ident(), is_main_thread()
+        self._deadline = time.monotonic() + LONGEST_BURST_S
+        self._stall_s = time.monotonic() - began
+        self.state = RUNNING
+
+    def _stop(self) -> None:
+        self.state, began = CHANGING, time.monotonic()
+        try:
+            try:
+                self._close_annotations(0)
+            finally:
+                # Stopping waits for the current device, which must be the model's.
+                cuda = sys.modules["torch"].cuda
+                with cuda.device(self._gpu_index) if self._on_gpu else nullcontext():
+                    self._profiler.__exit__(None, None, None)
+            if self.is_wanted:
+                with trace_folder() as folder:
+                    path = os.path.join(folder, "trace.json")
+                    self._profiler.export_chrome_trace(path)
+                    self._trace = open(path, "rb")  # noqa: SIM115
+        except Exception as error:
+            self.outcome["problem"] = f"its trace could not be written ({type(error).__name__})"
+        finally:
+            self._profiler = None
+            stall_ms = (self._stall_s + time.monotonic() - began) * 1000
+            self.outcome |= {"stall_ms": stall_ms, "ended": self._end_reason}
+            self.state = ENDED
+
+    def _give_up(self, problem: str) -> None:
+        self.outcome["problem"], self._profiler, self.state = problem, None, ENDED
+
+    def _annotate(self, name: str) -> None:
+        annotation = sys.modules["torch.autograd.profiler"].record_function(f"specprof {name}")
+        self._annotations.append(annotation.__enter__())
+
+    def _close_annotations(self, kept: int) -> None:
+        while len(self._annotations) > kept:
+            self._annotations.pop().__exit__(None, None, None)

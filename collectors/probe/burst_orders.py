@@ -1,0 +1,66 @@
+"""Taking specprof's order for a burst from the ring, and sending back what came of it."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+
+from specprof.collectors.probe.burst import ENDED, RUNNING, Burst
+from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
+from specprof.records import ABSENT
+
+AFTER_BURST = -2  # the step that waits for the slowest rank to stop its profiler
+
+
+class BurstOrders:
+    def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
+        self.burst: Burst | None = None  # until its outcome has been sent
+        self.on_start: Callable[[], None] | None = None
+        self._ring, self._send = ring, send
+        self._orders = 0
+        self._has_run = False
+
+    def next_step(self, gpu_index: int | None) -> int:
+        """On the model's thread: the coming step's number in the burst, AFTER_BURST or ABSENT."""
+        words = self._ring.words
+        if self.burst is None and self._orders != words[BURST_ORDERS]:
+            self._orders, self.burst = words[BURST_ORDERS], Burst(words[BURST_STEPS], gpu_index)
+        burst = self.burst
+        number = ABSENT if burst is None else burst.next_step()
+        if number == 0 and self.on_start is not None:
+            self.on_start()
+        has_run, self._has_run = self._has_run, number != ABSENT
+        return AFTER_BURST if has_run and number == ABSENT else number
+
+    def make_way(self, *_: object, **__: object) -> None:
+        """The server is starting a profiler of its own, which would fail beside ours."""
+        burst = self.burst
+        if burst is not None and burst.state == RUNNING:
+            burst.end("the server started its own profiler")
+
+    def tend(self) -> None:
+        """On the probe's thread."""
+        burst = self.burst
+        if burst is None:
+            return
+        if not self._ring.words[BURST_STEPS]:
+            burst.end("specprof ended it")
+        burst.watch_deadline()
+        # The other half of the ring stays free for steps.
+        while burst.state == ENDED and not self._ring.is_half_full():
+            chunk = burst.next_chunk()
+            if chunk is None:
+                self._send(FACTS, json.dumps({"burst": burst.outcome}).encode())
+                self.burst = None
+                return
+            self._send(TRACE, chunk)
+
+    def abandon(self) -> None:
+        """Before the hooks go, since they are what can stop the profiler. It takes up to a step."""
+        burst = self.burst
+        if burst is not None:
+            burst.is_wanted = False
+            while not burst.end("specprof left"):
+                time.sleep(0.005)
+            burst.drop_trace()

@@ -1,0 +1,104 @@
+"""The tracker's steps on a GPU. If the device's clock fails, they go on without their phases."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from specprof.collectors.probe.device_clock import (
+    MOST_MARKS_A_STEP,
+    DeviceClock,
+    Reading,
+    Unread,
+    find_gpu,
+)
+from specprof.collectors.probe.lane import Lane
+from specprof.records import ABSENT, ALL_PARTS, Clock
+
+if TYPE_CHECKING:
+    from specprof.collectors.probe.tracker import Tracker
+
+
+class DeviceTiming:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._clock: DeviceClock | None = None
+        self._has_looked = False
+
+    def before_step(self) -> None:
+        try:
+            if not self._has_looked:
+                self._has_looked = True
+                self._start()
+            self._read()
+        except Exception as error:
+            self._fail(error)
+
+    def mark(self, lane: Lane) -> None:
+        if self._clock is None or not lane.measured:
+            return
+        try:
+            mark = self._clock.mark() if len(lane.marks) < MOST_MARKS_A_STEP else None
+        except Exception as error:
+            self._fail(error)
+            return
+        if mark is None:
+            lane.measured = 0
+        else:
+            lane.marks.append(mark)
+
+    def end_step(self, lane: Lane, on_host: tuple[int, ...], measured: int) -> None:
+        phases = lane.spans[::3]
+        step = (on_host, measured, lane.graph_use(), phases)
+        if self._clock is None:
+            self._send(step, None)
+        elif measured and len(lane.marks) == 2 * len(phases):
+            self._clock.add(Unread(lane.number, lane.marks, step))
+        else:
+            self._clock.release(lane.marks)
+            self._clock.add(Unread(lane.number, [], step))
+
+    def rest(self, lane: Lane, was_open: bool) -> None:
+        """The gap before the next step is idle time."""
+        if self._clock is not None:
+            self._clock.release(lane.marks)
+            if was_open:
+                self._clock.add(Unread(lane.number, [], None))
+            try:
+                self._read()
+            except Exception as error:
+                self._fail(error)
+
+    def _start(self) -> None:
+        found = find_gpu(self._tracker.gpu_index)
+        if isinstance(found, str):
+            self._tracker.notice(found, ALL_PARTS)
+            return
+        cuda = sys.modules["torch.cuda"]
+        self._tracker.gpu_index, self._clock = found, DeviceClock(cuda, found)
+        self._tracker.describe(gpu=str(getattr(cuda.get_device_properties(found), "uuid", "")))
+
+    def _read(self) -> None:
+        if self._clock is not None:
+            for step, reading in self._clock.read():
+                if step is not None:
+                    self._send(step, reading)
+
+    def _fail(self, error: Exception) -> None:
+        self._clock = None
+        self._tracker.notice(f"CUDA events failed ({type(error).__name__})", ALL_PARTS)
+
+    def _send(self, step: Any, reading: Reading | None) -> None:
+        on_host, measured, graph_use, phases = step
+        spans: list[int] = []
+        if reading is None:
+            if not phases:
+                graph_use = (graph_use[0], ABSENT)
+            _, end_ns, start_ns, *_ = on_host
+            timed = (0, int(Clock.HOST), start_ns, end_ns - start_ns)
+        else:
+            start_ns, marks_ns = reading
+            for phase, begin_ns, end_ns in zip(phases, marks_ns[::2], marks_ns[1::2], strict=True):
+                spans += (phase, begin_ns, end_ns - begin_ns)
+            timed = (measured, Clock.DEVICE, start_ns, marks_ns[-1] - start_ns)
+        self._tracker.send_timing((*on_host, *timed, *graph_use), spans, [])

@@ -1,0 +1,51 @@
+"""What is known so far of the step that a thread is in."""
+
+from __future__ import annotations
+
+import _thread
+import itertools
+from typing import Any
+
+from specprof.records import ABSENT, GraphMode, Phase
+
+HOST, DRAFT, VERIFY = int(Phase.HOST), int(Phase.DRAFT), int(Phase.VERIFY)
+
+
+class Lane:
+    """The open step of one thread."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.last_result_ns = ABSENT
+        self.notes: dict[str, Any] = {}  # the adapter's own
+        self.clear()
+
+    def clear(self) -> None:
+        self.is_open = False
+        self.key = 0
+        self.start_ns = 0
+        self.measured = 0
+        self.phase = HOST
+        self.phase_start_ns = 0
+        self.in_collective = False
+        self.spans: list[int] = []
+        self.collectives: list[int] = []
+        self.unawaited: list[tuple[int, ...]] = []
+        self.marks: list[Any] = []  # on a GPU, an event at each end of each span
+        self.replays: list[int] = []  # the phase of each CUDA graph that was replayed
+        self.stated_graph_mode: int | None = None  # by an adapter that knows better
+        self.burst_step = ABSENT
+
+    def graph_use(self) -> tuple[int, int]:
+        """The target's graph mode, and the replays while drafting."""
+        mode = self.stated_graph_mode
+        if mode is None:
+            passes = self.spans[::3].count(VERIFY)
+            by_count = (GraphMode.EAGER, GraphMode.FULL, GraphMode.PIECEWISE)
+            mode = by_count[min(self.replays.count(VERIFY), 2)] if passes else ABSENT
+        return mode, self.replays.count(DRAFT)
+
+
+class Lanes(_thread._local):
+    def __init__(self, numbers: itertools.count[int]) -> None:
+        self.lane = Lane(next(numbers))

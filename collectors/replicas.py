@@ -1,0 +1,64 @@
+"""Sorting the records of a server's processes into the steps of its data-parallel replicas."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from specprof.collectors.assembler import Assembler, BurstStep
+from specprof.collectors.link import Link
+from specprof.collectors.messages import Counts, Timing
+from specprof.recording.blocks import Rows
+
+
+class Replicas:
+    """Most servers are one. Each takes its own steps, and its first process has their counts."""
+
+    def __init__(self) -> None:
+        self.ranks_each = 1
+        self._assemblers: dict[int, Assembler] = {}
+        self._counting: dict[int, Link] = {}
+        self._numbers = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._assemblers)
+
+    def add(self, link: Link) -> None:
+        if link.replica not in self._assemblers:
+            self._assemblers[link.replica] = Assembler(link.replica, self._numbers)
+            self._counting[link.replica] = link
+
+    def rank_of(self, link: Link) -> int | None:
+        """Within the whole server. Replicas without a common process group each count from 0."""
+        if link.rank is None or not link.replica:
+            return link.rank
+        return link.rank % self.ranks_each + link.replica * self.ranks_each
+
+    def expect(self, links: Sequence[Link]) -> None:
+        for replica, assembler in self._assemblers.items():
+            assembler.rank_count = sum(k.rank is not None for k in links if k.replica == replica)
+
+    def take_in(self, link: Link, record: Counts | Timing) -> None:
+        assembler, rank = self._assemblers[link.replica], self.rank_of(link)
+        if isinstance(record, Timing):
+            if rank is not None:
+                assembler.add_timing(rank, record)
+        elif link is self._counting[link.replica]:
+            assembler.add_counts(record)
+
+    @property
+    def burst_steps(self) -> dict[int, dict[int, BurstStep]]:
+        assemblers = self._assemblers.values()
+        return {rank: steps for each in assemblers for rank, steps in each.burst_steps.items()}
+
+    def finish(self) -> None:
+        for assembler in self._assemblers.values():
+            assembler.finish()
+
+    def take(self) -> dict[str, list[Rows]]:
+        tables: defaultdict[str, list[Rows]] = defaultdict(list)
+        for assembler in self._assemblers.values():
+            for name, rows in assembler.take().items():
+                tables[name] += rows
+        return tables
