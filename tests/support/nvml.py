@@ -1,0 +1,99 @@
+"""The NVML stub. As a program, this records a made-up server through it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from specprof.collectors.collector import State
+from specprof.recording.facts import Facts
+from specprof.records import TABLES
+
+ROOT = Path(__file__).parents[2]
+SERVER_PID = 4242
+
+
+def uuid(index):
+    return f"0000000{index}-aaaa-bbbb-cccc-dddddddddddd"
+
+
+def build_stub(folder):
+    import pytest
+
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("the NVML stub needs Linux and a C compiler")
+    source = Path(__file__).with_name("nvml_stub.c")
+    library = folder / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return folder
+
+
+def stub_environment(stub, scenario, **others):
+    return {**os.environ, "LD_LIBRARY_PATH": str(stub), "NVML_STUB": scenario, **others}
+
+
+class MadeUpServer:
+    """Takes a step at each poll. Like an engine, it tells its GPUs only after the first."""
+
+    state, cause, rank_count, has_ended = State.RECORDING, "", 1, False
+
+    def __init__(self, gpus, device="cuda", pids=(), ranks=None):
+        self.facts, self.pids = Facts("toy", device=device, ranks=ranks or len(gpus) or 1), pids
+        self.steps, self._gpus = 0, gpus
+
+    def poll(self):
+        if self.steps:
+            self.facts = self.facts.updated({"gpus": self._gpus})
+        self.steps += 1
+        return {"steps": [np.array([[self.steps - 1] + [0] * (len(TABLES["steps"]) - 1)])]}
+
+    def detach(self):
+        return {}
+
+
+def record(path, server, readings=5, interval_s=0.005, most_polls=10_000):
+    """Until some GPU has that many readings, or it is clear that none will."""
+    from specprof.collectors.hardware import WithHardware
+    from specprof.recording.writer import Writer
+
+    collector, writer, gpus = WithHardware(server, interval_s), Writer(Path(path)), []
+    for _ in range(most_polls):
+        tables = collector.poll()
+        writer.append(tables, collector.facts)
+        gpus += [row[2] for rows in tables.get("gpu_samples", []) for row in rows.tolist()]
+        problem = collector.facts.hardware.get("problem", "yet")
+        if max(map(gpus.count, gpus), default=0) >= readings:
+            break
+        if not problem.endswith("yet") and server.steps > 50:
+            break
+        time.sleep(0.002)
+    writer.append(collector.detach(), collector.facts)
+    writer.close()
+
+
+def record_with_stub(stub, scenario, path, server, **options):
+    """Returns whether the process loaded NVML."""
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.support.nvml", path, json.dumps([server, options])],
+        env=stub_environment(stub, scenario, NVML_STUB_PID=str(SERVER_PID)),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+if __name__ == "__main__":
+    from specprof.collectors import nvml
+
+    made_up, options = json.loads(sys.argv[2])
+    nvml.PCI_DEVICES = Path(sys.argv[1]).parent / "pci"
+    record(sys.argv[1], MadeUpServer(**made_up), **options)
+    print(json.dumps("libnvidia-ml" in Path("/proc/self/maps").read_text()))
