@@ -10,7 +10,9 @@ import click
 from specprof import __version__
 from specprof.commands.attach import attach
 from specprof.commands.demo import demo
+from specprof.commands.doctor import doctor
 from specprof.commands.export import export
+from specprof.commands.linkbench import linkbench
 from specprof.commands.report import report
 from specprof.commands.run import run
 from specprof.commands.view import view
@@ -20,7 +22,7 @@ USER_ERROR = 2
 
 
 @click.group(
-    commands=[attach, run, demo, report, view, export],
+    commands=[attach, run, demo, report, view, export, linkbench, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="specprof")

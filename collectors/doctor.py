@@ -1,0 +1,146 @@
+"""What this machine allows. Every check only reads."""
+
+from __future__ import annotations
+
+import errno
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from importlib import metadata
+from pathlib import Path
+
+from specprof.collectors.containers import CLIENTS
+from specprof.collectors.inject import permissions
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, process_status
+from specprof.collectors.uprobes import perf, x86_64
+from specprof.errors import SpecprofError
+
+CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
+SUDO = shlex.join(["sudo", sys.executable, "-m", "specprof"])  # sudo resets PATH
+DEMO_PACKAGES = ("torch", "transformers", "accelerate")
+# It reads from pid 0, which does not exist: the kernel answers ESRCH, and a filter anything else.
+PTRACE_TRIAL = (
+    "import ctypes; c = ctypes.CDLL(None, use_errno=True); c.ptrace(2, 0, None, None); "
+    "raise SystemExit(ctypes.get_errno())"
+)
+
+
+class Status(Enum):
+    OK = "ok"
+    LIMITED = "limited"
+    NO = "no"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    fix: str | None = None
+
+
+def refused(error: SpecprofError, name: str = "attach") -> Check:
+    cause, _, fix = str(error).partition("\n")
+    return Check(name, Status.NO, cause, fix or None)
+
+
+def check_architecture() -> Check:
+    detail = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
+    if sys.platform != "linux":
+        fix = "Recordings open here. To make one, run specprof on the server's Linux machine."
+        return Check("architecture", Status.NO, detail, fix)
+    if platform.machine() != x86_64.MACHINE:
+        detail += "; ptrace and uprobes need x86-64"
+        return Check("architecture", Status.LIMITED, detail, RESTART_UNDER_RUN)
+    return Check("architecture", Status.OK, detail)
+
+
+def check_ptrace() -> Check:
+    if obstacle := ptrace_obstacle():
+        return Check("ptrace", Status.NO, obstacle, RESTART_UNDER_RUN)
+    if _has_capability(CAP_SYS_PTRACE):
+        return Check("ptrace", Status.OK, "allowed by CAP_SYS_PTRACE")
+    fix = f"{SUDO} attach"
+    if os.geteuid() == 0:
+        fix = "Run specprof on the host, or in `docker exec --privileged`."
+    fix += f"\nOr: {RESTART_UNDER_RUN}"
+    if (scope := _yama_scope()) != "0":
+        detail = f"kernel.yama.ptrace_scope is {scope}, and specprof lacks CAP_SYS_PTRACE"
+        return Check("ptrace", Status.NO, detail, fix)
+    return Check("ptrace", Status.LIMITED, "allowed for this user's own servers only", fix)
+
+
+def ptrace_obstacle() -> str:
+    """What forbids it for every process, even with sudo."""
+    if platform.machine() != x86_64.MACHINE:
+        return "specprof can use it only on x86-64"
+    if _yama_scope() == "3":
+        return "kernel.yama.ptrace_scope is 3, which forbids it even with sudo"
+    if process_status(os.getpid()).get("Seccomp", "0") != "0":
+        # In a child, because a filter may kill the caller.
+        trial = subprocess.run([sys.executable, "-I", "-c", PTRACE_TRIAL], capture_output=True)
+        if trial.returncode != errno.ESRCH:
+            return "a seccomp filter forbids the call"
+    return ""
+
+
+def check_uprobes() -> Check:
+    if platform.machine() != x86_64.MACHINE:
+        return Check("uprobes", Status.NO, "llama.cpp needs them, and they work only on x86-64")
+    if not perf.PMU_TYPE.exists():
+        detail = "llama.cpp needs them, and this kernel shows none"
+        return Check("uprobes", Status.NO, detail, "Run on a host with CONFIG_UPROBE_EVENTS.")
+    if not _has_capability(CAP_SYS_ADMIN) or _is_in_user_namespace():
+        detail = "llama.cpp needs them, and they take CAP_SYS_ADMIN on the host"
+        return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach")
+    return Check("uprobes", Status.OK, "the kernel has them, and specprof has CAP_SYS_ADMIN")
+
+
+def check_containers() -> Check:
+    if found := [client for client in CLIENTS if shutil.which(client)]:
+        detail = f"--container can use {' and '.join(found)}; no engine was contacted"
+        return Check("containers", Status.OK, detail)
+    detail = f"--container needs {' or '.join(CLIENTS)}, and neither is on PATH"
+    return Check("containers", Status.INFO, detail, "Give --pid with the server's pid on the host.")
+
+
+def check_packages() -> list[Check]:
+    versions = {}
+    for name in DEMO_PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    linkbench = Check("linkbench", Status.NO, "it needs torch", "pip install torch")
+    if "torch" in versions:
+        linkbench = Check("linkbench", Status.OK, f"torch {versions['torch']}")
+        if versions["torch"].endswith("+cpu"):
+            detail = f"{linkbench.detail} can measure only the CPU"
+            fix = "To measure GPUs, install a CUDA build of torch."
+            linkbench = Check("linkbench", Status.LIMITED, detail, fix)
+    if missing := [name for name in DEMO_PACKAGES if name not in versions]:
+        fix = "In specprof's folder: pip install '.[demo]'"
+        return [linkbench, Check("demo", Status.NO, f"it needs {' and '.join(missing)}", fix)]
+    installed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return [linkbench, Check("demo", Status.OK, installed)]
+
+
+def _yama_scope() -> str:
+    with suppress(OSError):
+        return permissions.YAMA.read_text().strip()
+    return "0"
+
+
+def _has_capability(number: int) -> bool:
+    return bool(int(process_status(os.getpid()).get("CapEff", "0"), 16) >> number & 1)
+
+
+def _is_in_user_namespace() -> bool:
+    with suppress(OSError):
+        return Path("/proc/self/uid_map").read_text().split() != ["0", "0", str(2**32 - 1)]
+    return False

@@ -1,0 +1,142 @@
+"""What one server allows. It is read through /proc, and never entered, stopped or signalled."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import psutil
+
+from specprof.collectors import llamacpp
+from specprof.collectors.discovery import (
+    NAMES,
+    Server,
+    find_server,
+    process_with,
+    servers_among,
+)
+from specprof.collectors.doctor import SUDO, Check, Status, ptrace_obstacle, refused
+from specprof.collectors.doctor_figures import (
+    check_llamacpp,
+    device_check,
+    device_of,
+    python_figures,
+)
+from specprof.collectors.grouping import matches, replica_of
+from specprof.collectors.inject.door import has_door
+from specprof.collectors.inject.memory import refuse_if_attached
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, denied, process_status
+from specprof.collectors.inject.symbols import read_layout
+from specprof.collectors.processes import command_line, family_of, is_python, proc_file
+from specprof.errors import SpecprofError
+from specprof.recording.facts import plain_text
+
+NSIGHT = re.compile(r"/libToolsInjection|/libcuda-injection|CUDA_INJECTION64_PATH=[^\0]")
+PYTHON_VERSION = re.compile(r"/(?:lib)?python(3\.\d+t?)")
+
+
+def list_servers() -> list[Check]:
+    checks = [
+        Check("server", Status.INFO, _named(server), f"specprof doctor --pid {_pid(server)}")
+        for server in servers_among(psutil.process_iter())
+    ]
+    fix = None if os.geteuid() == 0 else f"To see other users' servers: {SUDO} doctor"
+    return checks or [Check("server", Status.INFO, "none that specprof knows is running", fix)]
+
+
+def check_server(pid: int) -> list[Check]:
+    process = process_with(pid)
+    try:
+        return _check(process)
+    except (FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+        raise SpecprofError(f"the server of process {pid} ended while doctor looked.") from None
+
+
+def _check(process: psutil.Process) -> list[Check]:
+    try:
+        server = find_server(process.pid)
+    except SpecprofError as error:
+        family = family_of(process)
+        pythons = [member for member in family if is_python(member)]
+        if not pythons or servers_among(family):  # no server at all, or several to choose from
+            raise
+        if not proc_file(pythons[0], "maps"):
+            return [Check("server", Status.NO, "its files in /proc cannot be read", str(error))]
+        unknown = Check("server", Status.LIMITED, "no engine was recognised", str(error))
+        return [unknown, _python(pythons[0]), _way_in(pythons[:1]), _profilers(pythons[:1])]
+    named = Check("server", Status.OK, _named(server))
+    if server.engine == llamacpp.ENGINE:
+        return [named, *check_llamacpp(server.processes[0])]
+    processes, device = server.processes, device_of(server.processes, {})
+    signature = server.signature
+    workers = [member for member in processes if matches(signature.rank_title, member)] or processes
+    replicas = len({replica_of(signature, worker) for worker in workers})
+    ranks = len(workers) // replicas
+    spread = f", in {replicas} data-parallel replicas" if replicas > 1 else ""
+    return [
+        named,
+        Check("ranks", Status.INFO, f"{len(workers)} on this machine{spread}"),
+        _python(processes[0]),
+        device_check(device),
+        _way_in(processes),
+        _profilers(processes),
+        *python_figures(device, ranks, _pid(server)),
+    ]
+
+
+def _pid(server: Server) -> int:
+    return server.processes[0].pid
+
+
+def _named(server: Server) -> str:
+    pids = ", ".join(str(process.pid) for process in server.processes)
+    command = plain_text(command_line(server.processes[0]))[:60]
+    return f"{NAMES[server.engine]}, in process {pids}: {command}"
+
+
+def _python(process: psutil.Process) -> Check:
+    version = PYTHON_VERSION.search(proc_file(process, "maps"))
+    return Check("python", Status.INFO, version[1] if version else "its version cannot be read")
+
+
+def _way_in(processes: list[psutil.Process]) -> Check:
+    pids = [process.pid for process in processes if not has_door(process.pid)]
+    if not pids:
+        if all(os.geteuid() in (0, process.uids().effective) for process in processes):
+            return Check("attach", Status.OK, "through the door of `specprof run`, without ptrace")
+        detail = "the door of `specprof run` lets in only the server's user and root"
+        return Check("attach", Status.NO, detail, f"{SUDO} attach --pid {processes[0].pid}")
+    if obstacle := ptrace_obstacle():
+        return Check("attach", Status.NO, f"it takes ptrace, and {obstacle}", RESTART_UNDER_RUN)
+    for pid in pids:
+        status = process_status(pid)
+        if "shstk" in status.get("x86_Thread_features", ""):
+            detail = f"process {pid} has a shadow stack"
+            return Check("attach", Status.NO, detail, RESTART_UNDER_RUN)
+        if status.get("TracerPid", "0") != "0":
+            return refused(denied(pid))
+        try:
+            read_layout(pid)  # reading its memory takes the same right as ptrace, Yama included
+        except PermissionError:
+            return refused(denied(pid))
+        except SpecprofError as error:
+            return refused(error)
+    return Check("attach", Status.OK, "by ptrace", f"specprof attach --pid {processes[0].pid}")
+
+
+def _profilers(processes: list[psutil.Process]) -> Check:
+    for process in processes:
+        try:
+            refuse_if_attached(process.pid)
+        except SpecprofError as error:
+            return refused(error, "profilers")
+        except PermissionError:
+            return Check("profilers", Status.INFO, "its open files cannot be read")
+        if (tracer := process_status(process.pid).get("TracerPid", "0")) != "0":
+            detail = f"process {tracer} is tracing process {process.pid}"
+            return Check("profilers", Status.LIMITED, detail, "Detach that debugger or profiler.")
+        if NSIGHT.search(proc_file(process, "maps") + proc_file(process, "environ")):
+            detail = f"a CUDA profiler such as Nsight is in process {process.pid}"
+            return Check("profilers", Status.LIMITED, detail, "For --kernels, restart without it.")
+    detail = "no specprof, debugger or Nsight is in it; torch's own cannot be seen from outside"
+    return Check("profilers", Status.OK, detail)

@@ -1,0 +1,122 @@
+from __future__ import annotations
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from specprof import files
+from specprof.commands.options import FILE, POSITIVE, open_recording
+from specprof.errors import SpecprofError
+
+if TYPE_CHECKING:
+    from specprof.collectors.linkbench import Launcher
+
+MOST_RANKS, CPU_RANKS = 16, 2
+COUNT = click.IntRange(1, 2**20)
+
+
+@click.command()
+@click.option("--like", type=FILE, metavar="RECORDING", help="Take sizes, ranks and GPUs from it.")
+@click.option("--hidden-size", type=COUNT, metavar="N", help="The model's. Default: 4096.")
+@click.option("--activation-bytes", type=click.IntRange(1, 8), metavar="N", help="Default: 2.")
+@click.option("--batch", type=COUNT, metavar="N", help="Requests in a step. Default: 1.")
+@click.option("--draft-length", type=COUNT, metavar="N", help="Tokens a request. Default: 3.")
+@click.option(
+    "--ranks",
+    type=click.IntRange(1, MOST_RANKS),
+    metavar="N",
+    help="Default: every visible GPU, or 2 on the CPU.",
+)
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), help="Default: cuda with two GPUs.")
+@click.option("--even-if-busy", is_flag=True, help="Use GPUs that a server is using, and slow it.")
+@click.option("--timeout", type=POSITIVE, default=180, metavar="SECONDS", help="Default: 180.")
+@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@click.option("-o", "--output", type=FILE, metavar="FILE", help="Also save it, for --link.")
+@click.option("--force", is_flag=True, help="Overwrite the output file.")
+def linkbench(
+    like: Path | None,
+    ranks: int | None,
+    device: str | None,
+    even_if_busy: bool,
+    timeout: float,
+    for_programs: bool,
+    output: Path | None,
+    force: bool,
+    **given: int | None,
+) -> None:
+    """Measure all-reduce latency by message size on this machine.
+
+    It marks the sizes of a plain step and of a verify step, and any cliff between them.
+    `specprof report --link` takes the output.
+    """
+    if not find_spec("torch"):
+        raise SpecprofError(
+            "linkbench needs torch. Run `pip install torch` in specprof's environment, or give "
+            "--link the output of nccl-tests' all_reduce_perf instead."
+        )
+    if output is not None:
+        files.check_can_create(output, force)
+        if like is not None and output.exists() and like.exists() and output.samefile(like):
+            raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
+    from specprof.analysis.link import LinkTable
+    from specprof.analysis.linkbench import LinkBench, sizes_to_measure, step_shape
+    from specprof.collectors.linkbench import Launcher, Stopped, nccl_tuning
+    from specprof.collectors.linkbench_gpus import refuse_if_busy
+    from specprof.commands.live import say, stop_signals
+    from specprof.reports.linkbench import as_json, as_text
+
+    recording = None if like is None else open_recording(like)
+    shape, recorded_gpus = step_shape(given, recording), []
+    if recording is not None:
+        facts, recorded_gpus = recording.facts, recording.facts.gpus
+        ranks = ranks or _ranks_like(recording.path, facts.ranks)
+        device = device or (facts.device and ("cpu" if facts.device == "cpu" else "cuda"))
+    sizes = sizes_to_measure(shape)
+    try:
+        with stop_signals() as stop:
+            launcher = Launcher(timeout, lambda: stop.requested)
+            gpus = _gpus(launcher, device, ranks, recorded_gpus)
+            if gpus:
+                refuse_if_busy(gpus, even_if_busy)
+            ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
+            say(f"measuring {len(sizes)} sizes on {device}")
+            method, latency_us, quartiles_us = launcher.measure(ranks, gpus, sizes)
+    except Stopped:
+        raise click.Abort from None
+    table = LinkTable(latency_us, "linkbench", ranks, device)
+    bench = LinkBench(table, quartiles_us, shape, method, nccl_tuning() if gpus else {})
+    text = json.dumps(as_json(bench), indent=2) if for_programs else as_text(bench)
+    say(text, to_stdout=True)
+    if output is not None:
+        files.create(output, force)
+        output.write_text(f"{text}\n", encoding="utf-8")
+        say(f"saved {output}. Give it to `specprof report RECORDING --link {output}`.")
+
+
+def _ranks_like(path: Path, ranks: int | None) -> int | None:
+    if ranks is not None and not 1 < ranks <= MOST_RANKS:
+        raise SpecprofError(
+            f"linkbench measures a link among 2 to {MOST_RANKS} ranks, and the server in {path} "
+            f"has {ranks}. Add --ranks N."
+        )
+    return ranks
+
+
+def _gpus(
+    launcher: Launcher, device: str | None, ranks: int | None, recorded: list[str]
+) -> list[str]:
+    """Empty for the CPU."""
+    from specprof.collectors.linkbench_gpus import choose_gpus
+    from specprof.commands.live import say
+
+    if device == "cpu":
+        return []
+    torch = launcher.ask_torch()
+    if device is None and len(torch.gpus) < 2:
+        seen = "only one GPU" if torch.gpus else "no GPU"
+        say(f"torch {torch.version} sees {seen}, so this measures gloo between CPU processes")
+        return []
+    return choose_gpus(torch.gpus, ranks, recorded)

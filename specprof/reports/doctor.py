@@ -1,0 +1,52 @@
+"""`doctor`, for people and for programs."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+from specprof.collectors.doctor import Check
+
+WIDTH = 100
+STATUS_WIDTH, NAME_WIDTH = 9, 14
+INDENT = " " * (2 + STATUS_WIDTH + NAME_WIDTH)
+
+
+def as_text(sections: dict[str, list[Check]]) -> str:
+    return "\n\n".join(
+        "\n".join([title.capitalize(), *(line for check in checks for line in _lines(check))])
+        for title, checks in sections.items()
+        if checks
+    )
+
+
+def as_json(sections: dict[str, list[Check]]) -> dict[str, Any]:
+    listed = {
+        title: [{**asdict(check), "status": check.status.value} for check in checks]
+        for title, checks in sections.items()
+    }
+    return {"schema": 1, **listed}
+
+
+def _lines(check: Check) -> list[str]:
+    opening = f"  {check.status.value:<{STATUS_WIDTH}}{check.name:<{NAME_WIDTH}}"
+    lines = _wrapped(check.detail, opening, INDENT)
+    fix = (check.fix or "").splitlines()
+    for at, line in enumerate(fix):
+        first = INDENT + ("   " if at else "-> ")
+        # A command stays on one line, to be copied, and a table keeps its columns.
+        is_prose = line.endswith(".") and not line.startswith(" ")
+        lines += _wrapped(line, first, INDENT + "   ") if is_prose else [first + line]
+    return lines
+
+
+def _wrapped(text: str, first: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

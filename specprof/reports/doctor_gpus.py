@@ -1,0 +1,45 @@
+"""The lines of `doctor` about GPUs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from specprof.analysis.hardware import pair_findings
+from specprof.analysis.hardware_facts import Card, read_cards
+from specprof.analysis.hardware_load import BUSY_PERCENT
+from specprof.collectors.doctor import Check, Status
+from specprof.collectors.nvml import Driver, Reading
+from specprof.reports.hardware import pair_lines, pcie
+from specprof.reports.wording import counted
+
+
+def gpu_checks(driver: Driver, described: dict[str, Any], readings: list[Reading]) -> list[Check]:
+    cards, pairs = read_cards(described)
+    lost = [f"GPU {gpu.index} has fallen off the bus" for gpu in driver.gpus if gpu.is_lost]
+    return [
+        Check("nvml", Status.OK, f"driver {driver.version}, {counted(len(cards), 'GPU')}"),
+        *map(_card_check, cards, readings),
+        *(
+            Check("gpu", Status.NO, line, "Look for Xid in `dmesg`.")
+            for line in (*driver.unreachable, *lost)
+        ),
+        *(Check("links", Status.INFO, line) for line in pair_lines(pairs)),
+        *(Check("links", Status.LIMITED, f.evidence, f.advice) for f in pair_findings(pairs)),
+    ]
+
+
+def _card_check(card: Card, now: Reading) -> Check:
+    """One reading is too little for a finding, so it says what a recording would settle."""
+    generation = max(card.max_generation or 0, card.card_generation or 0)
+    width = max(card.max_width or 0, card.card_width or 0)
+    detail = (
+        f"GPU {card.index}, {card.name}: link {pcie(now.link_generation, now.link_width)} now, "
+        f"the card's best {pcie(generation, width)}"
+    )
+    is_narrow = (now.link_width or width) < width
+    if not is_narrow and (now.link_generation or generation) >= (card.max_generation or 0):
+        return Check("gpu", Status.OK if now.link_width else Status.INFO, detail)
+    if (now.busy_percent or 0) < BUSY_PERCENT:
+        fix = "An idle link may slow down by itself. `specprof attach` judges it under load."
+        return Check("gpu", Status.INFO, detail, fix)
+    return Check("gpu", Status.LIMITED, f"{detail}; it is busy", "Check its slot and riser.")
