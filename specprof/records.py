@@ -32,6 +32,18 @@ class Op(IntEnum):
     GATHER = 5
     REDUCE = 6
     BARRIER = 7
+    SEND_RECV = 8
+    OTHER = 9  # a collective's kernel that does not say which
+
+
+class KernelClass(IntEnum):
+    OTHER = 0
+    ATTENTION = 1
+    GEMM = 2
+    MOE = 3
+    COLLECTIVE = 4
+    COPY = 5
+    IDLE = 6  # between the kernels of a phase
 
 
 class Clock(IntEnum):
@@ -94,6 +106,58 @@ GPU_READINGS = (
     "throttle_reasons",
 )
 
+# From torch profiler traces. `name` is a position in the recording's list of kernels.
+TRACE_TABLES: dict[str, tuple[str, ...]] = {
+    "kernels": (
+        "step",
+        "rank",
+        "stream",
+        "phase",
+        "name",
+        "kernel_class",
+        "in_graph",
+        "start_ns",
+        "duration_ns",
+    ),
+    "kernel_sums": ("step", "phase", "kernel_class", "kernels", "total_ns"),
+    "kernel_totals": (
+        "step",
+        "rank",
+        "kernels",
+        "kernel_ns",
+        "graph_launches",
+        "graph_kernels",
+        "graph_kernel_ns",
+        "busy_ns",
+        "idle_ns",
+    ),
+    "traced_calls": (
+        "step",
+        "rank",
+        "call",
+        "op",
+        "phase",
+        "name",
+        "bytes",
+        "bytes_derived",
+        "in_graph",
+        "start_ns",
+        "duration_ns",
+        "transfer_ns",
+    ),
+    "traced_sums": (
+        "step",
+        "op",
+        "phase",
+        "bytes",
+        "bytes_derived",
+        "is_fused",
+        "calls",
+        "total_ns",
+        "transfer_ns",
+        "ranks_missing",
+    ),
+}
 # The tables of a recording. docs/recording.md explains each column.
 TABLES: dict[str, tuple[str, ...]] = {
     "steps": (
@@ -153,12 +217,14 @@ TABLES: dict[str, tuple[str, ...]] = {
     ),
     "drafters": ("step", *DRAFTER_FIELDS),
     "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
+    **TRACE_TABLES,
 }
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
 # file such a table reads as empty, and such a column as absent: it must be nullable or an enum.
 SINCE_FORMAT = {
     "drafters": 2,
     "gpu_samples": 2,
+    **dict.fromkeys(TRACE_TABLES, 2),
     "steps.replica": 2,
     "step_times.graph_mode": 2,
     "step_times.draft_replays": 2,
@@ -170,6 +236,7 @@ ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,
     "phase": Phase,
     "op": Op,
+    "kernel_class": KernelClass,
     "clock": Clock,
     "graph_mode": GraphMode,
 }
@@ -190,6 +257,10 @@ NULLABLE_COLUMNS = frozenset(
         "profiled",
         *GPU_READINGS,
     }
+)
+# Only traces lack these, so in any other recording they stay plain integers.
+RARELY_ABSENT_COLUMNS = frozenset(
+    {"result_ns", "request_steps", "drafts", "drafted", "accepted", "delivered", "bytes"}
 )
 
 

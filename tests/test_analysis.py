@@ -43,9 +43,8 @@ def test_a_slow_link_under_a_fair_drafter(report_of):
         {"draft": 1.5, "verify": 9.5, "transfer": 15, "rank_wait": 2, "sample": 0.5, "host": 1.5}
     )
     assert report["phase_ms"] == pytest.approx({"draft": 1.5, "verify": 26.5, "all_reduce": 17})
-    assert report["collectives"] == {
-        "all_reduce": {"calls": 10_000, "total_ms": 1700, "transfer_ms": 1500}
-    }
+    totals = {"calls": 10_000, "total_ms": 1700, "transfer_ms": 1500}
+    assert report["collectives"] == {"all_reduce": totals | {"transfer_is_upper_bound": False}}
     figures = [report[key] for key in ("tokens_per_s", "speedup", "break_even")]
     assert figures == pytest.approx([60, 60 / 82, 2.46])
     assert report["what_if"]["proposer"]["gain"] == pytest.approx(2.533 / 1.8)

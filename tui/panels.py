@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.reports import wording
+from specprof.reports import kernel_wording, wording
 from specprof.reports.wording import NOT_MEASURED, bar, figure
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.
@@ -44,10 +44,12 @@ def headline(report: Report) -> Table:
 
 def budget(report: Report, width: int) -> Text:
     lines = []
-    for name, text, share in wording.budget_rows(report):
+    for name, text, share, is_estimate in wording.budget_rows(report):
         line = Text.assemble(f"{name:<10}", _value(text, ""))
         if share is not None:
             line = Text(f"{name:<9}{text:>11}{share:>5.0%} ")
+            if report.budget and report.budget.estimated_from:
+                line.append("est. " if is_estimate else "     ", ABSENT_STYLE)
             line.append(bar(share, width - len(line)), PART_COLOURS[name])
         lines.append(line)
     return Text("\n").join(lines) if lines else _value(NOT_MEASURED)
@@ -79,6 +81,17 @@ def what_if(report: Report, cause: str) -> Text:
     return Text.assemble((wording.gain(price), "bold"), "\n", price.assumption)
 
 
+def _kernel_rows(report: Report) -> list[tuple[str, str]]:
+    classes = ", ".join(f"{name} {time}" for name, time, _ in kernel_wording.class_rows(report))
+    return [
+        ("graphs", kernel_wording.graph_modes(report)),
+        *((f"burst, {name}", text) for name, text in kernel_wording.burst_rows(report)),
+        *kernel_wording.trace_rows(report),
+        (f"verify ({kernel_wording.class_title(report)})", classes),
+        ("idle inside the phases", kernel_wording.idle(report)),
+    ]
+
+
 def notes(report: Report) -> Text:
     lines = [
         Text.assemble((f"{finding.cause}: ", "bold"), f"{finding.evidence}. {finding.advice}")
@@ -89,6 +102,9 @@ def notes(report: Report) -> Text:
     lines += [
         Text.assemble((f"{name}: ", "bold"), wording.drafter(total))
         for name, total in (report.drafters or {}).items()
+    ]
+    lines += [
+        Text.assemble((f"{name}: ", "bold"), text) for name, text in _kernel_rows(report) if text
     ]
     lines += map(Text, wording.notices(report))
     lines += [Text(f"Not measured: {gap}", ABSENT_STYLE) for gap in wording.gaps(report)]

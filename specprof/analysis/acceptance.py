@@ -10,21 +10,25 @@ from specprof.recording.reader import Recording
 
 @dataclass(frozen=True)
 class Acceptance:
-    request_steps: int
-    drafts: int
-    drafted: int
-    accepted: int
-    delivered: int
-    speculating: bool
-    draft_depth: int | None
-    tokens_per_step: float | None
-    accept_length: float | None
-    coverage: float | None
-    by_position: list[float] | None
+    """All is absent in traces, which do not even say that speculation is off."""
+
+    request_steps: int | None = None
+    drafts: int | None = None
+    drafted: int | None = None
+    accepted: int | None = None
+    delivered: int | None = None
+    speculating: bool = True
+    draft_depth: int | None = None
+    tokens_per_step: float | None = None
+    accept_length: float | None = None
+    coverage: float | None = None
+    by_position: list[float] | None = None
 
 
 def measure_acceptance(recording: Recording) -> Acceptance:
     steps = recording.steps
+    if "counts" in recording.facts.absent:
+        return Acceptance()
     request_steps, drafts, drafted, accepted, delivered = (
         int(steps[name].sum())
         for name in ("request_steps", "drafts", "drafted", "accepted", "delivered")

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from specprof.analysis.budget import Budget
-from specprof.analysis.timed import NS_PER_MS, Timed, load_cells, timed_decode_steps
+from specprof.analysis.estimates import timed_with_collectives
+from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 
@@ -31,8 +32,10 @@ class Baseline:
         return self.origin == DRAFT_FREE
 
 
-def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline:
+def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline | None:
     """The rate is taken to be over all requests, at this recording's batch size."""
+    if budget.tokens_per_s is None:
+        return None
     step_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
     return Baseline(
         step_ms=step_ms,
@@ -56,7 +59,7 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
                 "Record the same server with speculation off, or use --baseline-tps."
             )
     baseline = _compare(
-        timed, timed_decode_steps(plain), DRAFT_FREE if plain.facts.method else "recording"
+        timed, timed_with_collectives(plain), DRAFT_FREE if plain.facts.method else "recording"
     )
     if baseline is None:
         raise SpecprofError(
@@ -99,11 +102,12 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
         return None
     break_even = float(covered["step_ns"].mean()) / step_ns
     own_ms = float((like["own_ns"] / like["steps"]).mean()) / NS_PER_MS
+    knows_collectives = "collectives" in source.measured and source.has_rank_wait
     return Baseline(
         step_ms=step_ns / NS_PER_MS,
         origin=origin,
         speedup=float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even,
         break_even=break_even,
-        without_collectives_ms=own_ms if "collectives" in source.measured else None,
+        without_collectives_ms=own_ms if knows_collectives else None,
         ignores_context=covered["context_tokens"].hasnans,
     )

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.timed import NS_PER_MS, PHASES, Timed
+from specprof.analysis.timed import NS_PER_MS, PHASES, Timed, own_sums
 from specprof.recording.reader import Recording
 
 BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
@@ -22,14 +22,22 @@ class Budget:
     batch: float
     busy_replicas: float  # the mean number that decode at once, while any does
     tokens: float | None  # verified in a step
-    tokens_per_s: float
-    tokens_per_s_per_request: float
+    tokens_per_s: float | None
+    tokens_per_s_per_request: float | None
     phase_ms: dict[str, float | None]  # with their collectives
     parts_ms: dict[str, float | None]  # exclusive
     catch_up_ms: float | None  # of the draft phase, where a draft model does that apart
     draft_without_catch_up_ms: float | None
-    transfer_is_upper_bound: bool
+    ranks_are_missing: bool
+    has_fused_kernels: bool  # whose time is not all transfer
+    rank_wait_is_upper_bound: bool
+    estimated_from: str | None
+    estimated_parts: tuple[str, ...]  # the collectives, and the phases that they are taken from
     tokens_per_s_over_time: list[float]
+
+    @property
+    def transfer_is_upper_bound(self) -> bool:
+        return self.ranks_are_missing or self.has_fused_kernels
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class CollectiveTotal:
     calls: int
     total_ms: float
     transfer_ms: float
+    transfer_is_upper_bound: bool
 
 
 def measure_budget(timed: Timed) -> Budget | None:
@@ -55,16 +64,21 @@ def measure_budget(timed: Timed) -> Budget | None:
     parts = dict(inclusive)
     if has_collectives:
         for name in inclusive:
-            parts[name] -= mean_ms(sums.loc[sums["phase"] == name, "total_ns"])
+            inside_ms = mean_ms(sums.loc[sums["phase"] == name, "total_ns"])
+            parts[name] = max(parts[name] - inside_ms, 0.0)
         parts["transfer"] = mean_ms(sums["transfer_ns"])
+    if has_collectives and timed.has_rank_wait:
         parts["rank_wait"] = mean_ms(sums["total_ns"] - sums["transfer_ns"])
         inclusive["all_reduce"] = mean_ms(sums.loc[sums["op"] == "all_reduce", "total_ns"])
 
     has_catch_up = "draft" in inclusive and steps["catch_up_ns"].notna().any()
     catch_up_ms = mean_ms(steps["catch_up_ns"]) if has_catch_up else None
-    tokens_per_s = _tokens_per_s(steps)
-    batch = float(steps["request_steps"].mean()) or float(steps["batch"].mean())
-    edges = np.linspace(0, len(steps), min(RATE_POINTS, len(steps)) + 1).astype(int)
+    tokens_per_s = None if steps["delivered"].hasnans else _tokens_per_s(steps)
+    ranks_are_missing = has_collectives and bool((sums["ranks_missing"] > 0).any())
+    carried = {"transfer", "rank_wait", *sums["phase"].unique()} if timed.estimated_from else set()
+    batch = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
+    points = 0 if tokens_per_s is None else min(RATE_POINTS, len(steps))
+    edges = np.linspace(0, len(steps), points + 1).astype(int)
     return Budget(
         steps=len(steps),
         step_ms=step_ms,
@@ -72,12 +86,18 @@ def measure_budget(timed: Timed) -> Budget | None:
         busy_replicas=_busy_replicas(steps),
         tokens=None if steps["tokens"].hasnans else float(steps["tokens"].mean()),
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_request=tokens_per_s / batch / _busy_replicas(steps),
+        tokens_per_s_per_request=tokens_per_s and tokens_per_s / batch / _busy_replicas(steps),
         phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
         catch_up_ms=catch_up_ms,
         draft_without_catch_up_ms=None if catch_up_ms is None else inclusive["draft"] - catch_up_ms,
-        transfer_is_upper_bound=has_collectives and bool((sums["ranks_missing"] > 0).any()),
+        ranks_are_missing=ranks_are_missing,
+        has_fused_kernels=has_collectives and _has_fused_kernels(sums),
+        rank_wait_is_upper_bound=timed.is_profiled
+        and bool(parts.get("rank_wait"))
+        and not ranks_are_missing,
+        estimated_from=timed.estimated_from,
+        estimated_parts=tuple(name for name in BUDGET_PARTS if name in parts and name in carried),
         tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],
     )
 
@@ -103,11 +123,25 @@ def _busy_replicas(steps: pd.DataFrame) -> float:
 
 def total_collectives(recording: Recording, timed: Timed) -> dict[str, CollectiveTotal] | None:
     """Over steps of every kind: the calls of one rank, and times averaged over the ranks."""
-    sums = recording.collective_sums
-    if "collectives" not in timed.measured and (len(timed.steps) or sums.empty):
-        return None
-    totals = sums.groupby("op", observed=True)[["calls", "total_ns", "transfer_ns"]].sum()
+    sums = own_sums(recording)
+    if recording.facts.source == "traces":
+        return totals_by_op(sums) if len(sums) or recording.facts.ranks == 1 else None
+    is_measured = "collectives" in timed.measured and not timed.estimated_from
+    return totals_by_op(sums) if is_measured or (timed.steps.empty and len(sums)) else None
+
+
+def totals_by_op(sums: pd.DataFrame) -> dict[str, CollectiveTotal]:
     return {
-        str(op): CollectiveTotal(int(calls), total_ns / NS_PER_MS, transfer_ns / NS_PER_MS)
-        for op, calls, total_ns, transfer_ns in totals.itertuples()
+        str(op): CollectiveTotal(
+            calls=int(own["calls"].sum()),
+            total_ms=int(own["total_ns"].sum()) / NS_PER_MS,
+            transfer_ms=int(own["transfer_ns"].sum()) / NS_PER_MS,
+            transfer_is_upper_bound=bool((own["ranks_missing"] > 0).any())
+            or _has_fused_kernels(own),
+        )
+        for op, own in sums.groupby("op", observed=True)
     }
+
+
+def _has_fused_kernels(sums: pd.DataFrame) -> bool:
+    return "is_fused" in sums and bool(sums["is_fused"].any())

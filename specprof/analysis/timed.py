@@ -26,11 +26,22 @@ class Timed:
     prefill_share: float | None  # of the busy time, with mixed steps
     prefill_share_is_estimate: bool
     pauses_s: list[float]
+    estimated_from: str | None = None  # where `collective_sums` are not these steps' own
+    why_not_estimated: str | None = None  # in spite of a burst
+    why_no_other_estimate: str | None = None  # in spite of an Estimator
+    is_profiled: bool = False  # the sums were taken under torch's profiler, which skews the ranks
+    has_rank_wait: bool = True
+
+
+def own_sums(recording: Recording) -> pd.DataFrame:
+    """The collectives that were measured in every step, and not only in a burst."""
+    is_traces = recording.facts.source == "traces"
+    return recording.traced_sums if is_traces else recording.collective_sums
 
 
 def timed_decode_steps(recording: Recording) -> Timed:
     busy = recording.steps.merge(recording.step_times, on="step")
-    busy = busy[(busy["step_ns"] > 0) & (busy["batch"] > 0)]
+    busy = busy[(busy["step_ns"] > 0) & (busy["batch"] > 0) & (busy["profiled"].fillna(0) != 1)]
     decode = busy[busy["kind"] == "decode"]
     median_ns = decode["step_ns"].median() if len(decode) else 0
     is_pause = decode["step_ns"] > max(PAUSE_NS, PAUSE_MEDIANS * median_ns)
@@ -48,7 +59,7 @@ def timed_decode_steps(recording: Recording) -> Timed:
         decode = decode[(decode["start_ns"] + decode["step_ns"]).isin(decode["start_ns"])]
 
     steps, measured = _with_same_parts(decode, recording)
-    sums = recording.collective_sums
+    sums = own_sums(recording)
     share = prefill_ns / busy_ns if busy_ns else None
     return Timed(steps, sums[sums["step"].isin(steps["step"])], measured, share, is_late, pauses_s)
 
@@ -57,7 +68,7 @@ def _with_same_parts(
     steps: pd.DataFrame, recording: Recording
 ) -> tuple[pd.DataFrame, frozenset[str]]:
     """The parts that most steps have, and the steps that have them all."""
-    sums = recording.collective_sums
+    sums = own_sums(recording)
     known = {name: steps[f"{name}_ns"].notna() for name in PHASES}
     # A step of several ranks has collectives: where none was seen, they were hidden.
     known["collectives"] = steps["collectives_ns"].notna()

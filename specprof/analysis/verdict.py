@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.baseline import Baseline
 from specprof.analysis.budget import Budget
 from specprof.analysis.timed import Timed
@@ -56,14 +57,19 @@ def decide(
     what_if: Mapping[str, WhatIf | None],
     baseline: Baseline | None,
     timed: Timed,
-    speculating: bool,
+    acceptance: Acceptance,
+    next_measurement: str = "",
 ) -> Verdict:
+    """`next_measurement` says how to get the absent parts, where one thing gets them."""
+    speculating = acceptance.speculating
     steps = 0 if budget is None else budget.steps
     if budget is None or steps < FEWEST_STEPS:
         summary = (
             f"The limit is unknown: {steps} decode steps were timed, and a verdict takes "
             f"{FEWEST_STEPS}. Record for longer while the server has traffic."
         )
+        if acceptance.accepted is None:
+            summary = f"{summary.partition('. ')[0]}. {next_measurement}"
         return Verdict("unknown", summary, [])
 
     priced = {cause: price for cause, price in what_if.items() if price is not None}
@@ -75,9 +81,18 @@ def decide(
         for at, (cause, price) in enumerate(ranked)
         if price.gain >= WORTHWHILE_GAIN or (losing and at == 0 and price.gain > 1)
     ]
-    limit, clause, rest = _limit(budget, worthwhile, baseline, losing)
+    absent = [name.replace("_", " ") for name, ms in budget.parts_ms.items() if ms is None]
+    wanted = [f"{_listed(absent)} time"] if absent else []
+    wanted += ["acceptance"] * (acceptance.accepted is None)
+    missing = f"It takes a measurement of {', and of '.join(wanted)}. {next_measurement}"
+    limit, clause, rest = _limit(
+        budget, worthwhile, baseline, losing, missing.strip() if wanted else ""
+    )
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
+    if budget.estimated_from:
+        parts = "Transfer is" if "rank wait" in absent else "Transfer and rank wait are"
+        rest += f" {parts} estimated from {budget.estimated_from}."
     if speculating and baseline is None:
         rest += " The speed-up over plain decoding is not measured."
 
@@ -99,20 +114,26 @@ def decide(
 
 
 def _limit(
-    budget: Budget, worthwhile: list[tuple[str, WhatIf]], baseline: Baseline | None, losing: bool
+    budget: Budget,
+    worthwhile: list[tuple[str, WhatIf]],
+    baseline: Baseline | None,
+    losing: bool,
+    missing: str,
 ) -> tuple[str, str, str]:
     """The limit, the clause that states it, and any sentence to follow."""
-    absent = [name.replace("_", " ") for name, ms in budget.parts_ms.items() if ms is None]
     firm = [(cause, price) for cause, price in worthwhile if not price.is_upper_bound]
     decisive = max(DECISIVE_GAIN, baseline.break_even if baseline else 0)
-    if absent and not (firm and firm[0][1].gain >= decisive):
-        rest = f"It takes a measurement of {_listed(absent)} time."
-        return "unknown", "the limit is unknown, because part of the step is not measured", rest
+    if missing and not (firm and firm[0][1].gain >= decisive):
+        return "unknown", "the limit is unknown, because part of the step is not measured", missing
     if worthwhile and worthwhile[0][1].is_upper_bound:
         near = [item for item in firm if item[1].gain >= NEAR_LEADER * worthwhile[0][1].gain]
         if not near:
-            clause = "the limit is unknown, because transfer time is only an upper bound"
-            return "unknown", clause, "Record every rank, to tell transfer from waiting."
+            figure, remedy = _upper_bound(worthwhile[0][0], budget)
+            return (
+                "unknown",
+                f"the limit is unknown, because {figure} is only an upper bound",
+                remedy,
+            )
     if not firm:
         if losing:
             rest = "Record with speculation off and add --baseline, or try a shorter draft."
@@ -129,6 +150,20 @@ def _limit(
     )
     verb = "limits" if len(together) == 1 else "limit"
     return cause, f"{names} {verb} tok/s", f"Estimated gain: {gains}."
+
+
+def _upper_bound(cause: str, budget: Budget) -> tuple[str, str]:
+    """Which figure is one, and how to get a firm one."""
+    if cause == "rank-skew":
+        remedy = (
+            "The profiler itself skews the ranks; `specprof export` shows if one is always last."
+        )
+        return "rank wait", remedy
+    if budget.ranks_are_missing:
+        return "transfer time", "Record every rank, to tell transfer from waiting."
+    if budget.has_fused_kernels:
+        return "transfer time", "Its kernels do other work too; record once without that fusion."
+    return "the gain from a faster link", "It takes message sizes, or the tokens in a step."
 
 
 def _listed(words: list[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.baseline import Baseline
@@ -15,6 +16,7 @@ from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
 
 GOOD_DRAFTER_POSITIONS = 3
 MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
+WIDEST_TOKEN_BYTES = 32 * 1024  # a hidden size of 16,384 in 16 bits
 CAUSES = (
     "proposer",
     "interconnect",
@@ -32,7 +34,7 @@ class WhatIf:
     """Always an estimate."""
 
     gain: float
-    tokens_per_s: float
+    tokens_per_s: float | None
     assumption: str
     evidence: str
     is_upper_bound: bool = False
@@ -45,10 +47,12 @@ class Measurements:
     budget: Budget
     baseline: Baseline | None
     references: References
+    possibly_launch_bound: list[str]
 
     def priced(self, gain: float, assumption: str, evidence: str, bound: bool = False) -> WhatIf:
         gain = max(gain, 1.0)
-        return WhatIf(gain, gain * self.budget.tokens_per_s, assumption, evidence, bound)
+        today = self.budget.tokens_per_s
+        return WhatIf(gain, today and gain * today, assumption, evidence, bound)
 
     def saving(
         self, saved_ms: float, assumption: str, evidence: str, bound: bool = False
@@ -57,8 +61,14 @@ class Measurements:
         left_ms = max(step_ms - saved_ms, step_ms / 1000)
         return self.priced(step_ms / left_ms, assumption, evidence, bound)
 
-    def share(self, part_ms: float) -> str:
-        return f"{part_ms:.2f} ms of a {self.budget.step_ms:.2f} ms step"
+    def share(self, part_ms: float, part: str = "") -> str:
+        return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
+
+    def amount(self, part_ms: float, part: str) -> str:
+        return f"{'an estimated ' * (part in self.budget.estimated_parts)}{part_ms:.2f} ms"
+
+    def doubt(self, phase: str) -> str:
+        return "; it runs eagerly, so may be launch-bound" * (phase in self.possibly_launch_bound)
 
 
 def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
@@ -73,6 +83,8 @@ def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
 
 def _proposer(m: Measurements) -> WhatIf | str:
     today, depth = m.acceptance.tokens_per_step, m.acceptance.draft_depth
+    if m.acceptance.accepted is None:
+        return "it needs the counts of drafted and accepted tokens"
     if today is None or depth is None or today <= 0:
         return "no draft was seen; record for longer"
     positions = min(depth, GOOD_DRAFTER_POSITIONS)
@@ -98,29 +110,49 @@ def _interconnect(m: Measurements) -> WhatIf | str:
     if transfer_ms is None:
         return "collectives are not measured"
     latency_us, gb_per_s = m.references.link_latency_us, m.references.link_gb_per_s
-    good_ns = sums["calls"] * (latency_us * 1000 + sums["bytes"] / gb_per_s)
+    sizes_bytes = _message_sizes_bytes(m.timed)
+    good_ns = sums["calls"] * (latency_us * 1000 + sizes_bytes.fillna(0) / gb_per_s)
     saved_ns = float(np.maximum(sums["transfer_ns"] - good_ns, 0).sum())
     calls = float(sums["calls"].sum()) / m.budget.steps
+    evidence = f"transfer takes {m.share(transfer_ms, 'transfer')}, in {calls:.0f} collectives"
+    if "bytes_derived" in sums and sums["bytes_derived"].any():
+        evidence += " whose sizes are derived from the tokens in a step"
+    elif sums["bytes"].hasnans:
+        evidence += " whose sizes are not all measured"
     return m.saving(
         saved_ns / m.budget.steps / NS_PER_MS,
         f"a link of {latency_us:g} µs and {gb_per_s:g} GB/s",
-        f"transfer takes {m.share(transfer_ms)}, in {calls:.0f} collectives",
-        m.budget.transfer_is_upper_bound,
+        evidence,
+        m.budget.transfer_is_upper_bound or sizes_bytes.hasnans,
     )
+
+
+def _message_sizes_bytes(timed: Timed) -> pd.Series:
+    """A kernel seldom says. Assuming a wide model then errs towards a smaller gain."""
+    sums = timed.collective_sums
+    if not sums["bytes"].hasnans:
+        return sums["bytes"].astype(float)
+    tokens = sums["step"].map(timed.steps.set_index("step")["tokens"].astype(float))
+    return sums["bytes"].astype(float).fillna(tokens * WIDEST_TOKEN_BYTES)
 
 
 def _rank_skew(m: Measurements) -> WhatIf | str:
     wait_ms = m.budget.parts_ms["rank_wait"]
     if wait_ms is None:
         return "collectives are not measured"
-    evidence = f"ranks wait for each other for {m.share(wait_ms)}"
-    return m.saving(wait_ms, "ranks that never wait for each other", evidence)
+    if m.timed.is_profiled and m.budget.ranks_are_missing:
+        return "it needs the trace of every rank"
+    evidence = f"ranks wait for each other for {m.share(wait_ms, 'rank_wait')}"
+    bound = m.budget.rank_wait_is_upper_bound
+    return m.saving(wait_ms, "ranks that never wait for each other", evidence, bound)
 
 
 def _draft_cost(m: Measurements) -> WhatIf | str:
     draft_ms, verify_ms = m.budget.phase_ms["draft"], m.budget.phase_ms["verify"]
     if draft_ms is None or verify_ms is None:
         return "drafting and verifying are not both measured"
+    if m.acceptance.accepted is None:
+        return "it needs the counts of drafted and accepted tokens"
     share = max(
         m.references.draft_share * (m.acceptance.draft_depth or 0), m.references.draft_floor
     )
@@ -128,12 +160,12 @@ def _draft_cost(m: Measurements) -> WhatIf | str:
     evidence = f"drafting takes {m.share(draft_ms)}"
     if m.budget.catch_up_ms is not None:
         evidence += f", with {m.budget.catch_up_ms:.2f} ms of catch-up"
-    return m.saving(draft_ms - share * verify_ms, assumption, evidence)
+    return m.saving(draft_ms - share * verify_ms, assumption, evidence + m.doubt("draft"))
 
 
 def _verify_cost(m: Measurements) -> WhatIf | str:
     verify_ms = m.budget.parts_ms["verify"]
-    if verify_ms is None or m.budget.parts_ms["transfer"] is None:
+    if verify_ms is None or m.budget.parts_ms["rank_wait"] is None:
         return "verifying is not measured apart from its collectives"
     if m.baseline is None or m.baseline.without_collectives_ms is None:
         return "it needs a plain step's time without its collectives; add --baseline RECORDING"
@@ -143,7 +175,8 @@ def _verify_cost(m: Measurements) -> WhatIf | str:
     return m.saving(
         verify_ms - ratio * plain_ms,
         f"verifying at {ratio:g} times a plain step",
-        f"verifying takes {verify_ms:.2f} ms, and a plain step {plain_ms:.2f} ms",
+        f"verifying takes {m.amount(verify_ms, 'verify')}, and a plain step {plain_ms:.2f} ms"
+        + m.doubt("verify"),
     )
 
 

@@ -2,26 +2,36 @@ from __future__ import annotations
 
 import gzip
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, open_recording, warn_of_damage
+from specprof.commands.options import FILE, warn_of_damage
+from specprof.commands.sources import opened, source_arguments
 from specprof.errors import SpecprofError
+
+if TYPE_CHECKING:
+    from specprof.recording.reader import Recording
 
 
 @click.command()
-@click.argument("source", type=FILE)
+@source_arguments
 @click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help=".json or .json.gz")
 @click.option("--force", is_flag=True, help="Overwrite the output file.")
-def export(source: Path, output: Path, force: bool) -> None:
-    """Write a recording as a Chrome trace, for Perfetto or chrome://tracing."""
+def export(sources: tuple[Path, ...], output: Path, force: bool) -> None:
+    """Write a recording or traces as one Chrome trace, for Perfetto or chrome://tracing."""
+    if output.exists() and any(s.exists() and output.samefile(s) for s in sources):
+        raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
+    files.check_can_create(output, force)  # before traces are read, which can take minutes
+    with opened(sources) as recording:
+        _write(recording, output, force)
+
+
+def _write(recording: Recording, output: Path, force: bool) -> None:
     from specprof.reports.chrome_trace import write_trace
 
-    recording = open_recording(source)
     was_damaged = recording.damaged
-    if output.exists() and output.samefile(source):
-        raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
     files.create(output, force)
     try:
         with gzip.open(output, "wt", 6) if output.suffix == ".gz" else output.open("w") as file:

@@ -126,7 +126,7 @@ class Database:
         if application_id != APPLICATION_ID:
             raise SpecprofError(
                 f"{self.path} is not a specprof recording, or its start is damaged. "
-                "`specprof attach` makes one."
+                "`specprof attach` makes one. As a SOURCE, torch profiler traces serve too."
             )
         if version > FORMAT_VERSION:
             raise SpecprofError(

@@ -11,12 +11,14 @@ LONGEST_TEXT = 400
 MOST_ITEMS = 64
 DEEPEST_TREE = 4
 DEEPEST_DRAFT = 4096
+MOST_KERNEL_NAMES = 4096
 
 Setting = bool | int | float | str
 
 
 @dataclass(frozen=True)
 class Facts:
+    source: str | None = None  # "traces" where it was made from an engine's own traces
     engine: str | None = None
     version: str | None = None
     method: str | None = None  # None where speculation is off
@@ -29,6 +31,9 @@ class Facts:
     gpus: list[str] = field(default_factory=list)  # each rank's UUID, or ""
     settings: dict[str, Setting] = field(default_factory=dict)
     drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
+    kernels: list[str] = field(
+        default_factory=list
+    )  # the names behind `kernels` and `traced_calls`
     notices: list[str] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)  # why a part was not timed
     burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
@@ -48,6 +53,8 @@ class Facts:
                 changes[name] = value
             elif name in ("drafters", "gpus", "notices") and isinstance(value, list):
                 changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
+            elif name == "kernels" and isinstance(value, list):
+                changes[name] = [plain_text(str(text)) for text in value[:MOST_KERNEL_NAMES]]
             elif name in ("settings", "absent", "burst") and isinstance(value, dict):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
@@ -60,6 +67,7 @@ class Facts:
 
 
 TEXTS = (
+    "source",
     "engine",
     "version",
     "method",
@@ -90,4 +98,5 @@ def _plain_tree(value: object, levels: int) -> Any:
 
 def plain_text(text: str) -> str:
     """One short line that cannot steer a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text[:LONGEST_TEXT])
+    text = text[:LONGEST_TEXT]
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -14,7 +14,15 @@ import pandas as pd
 from specprof.recording.blocks import MOST_ROWS, Rows, unpack
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
-from specprof.records import ABSENT, ENUM_COLUMNS, NULLABLE_COLUMNS, TABLES, columns_in_format
+from specprof.records import (
+    ABSENT,
+    ENUM_COLUMNS,
+    NULLABLE_COLUMNS,
+    RARELY_ABSENT_COLUMNS,
+    TABLES,
+    TRACE_TABLES,
+    columns_in_format,
+)
 
 MOST_COLUMNS = 64
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
@@ -49,6 +57,11 @@ class Recording:
             self.drafters = self._read(database, "drafters")
             names = dict(enumerate(self.facts.drafters))
             self.drafters["drafter"] = self.drafters["drafter"].map(names).astype("category")
+            self.kernel_sums = self._read(database, "kernel_sums")
+            self.kernel_totals = self._read(database, "kernel_totals")
+            self.traced_sums = self._read(database, "traced_sums")
+            self.traced_calls = self._with_kernel_names(self._read(database, "traced_calls"))
+            self.traced_steps = self._traced_steps(database)
 
     @cached_property
     def requests(self) -> pd.DataFrame:
@@ -70,17 +83,37 @@ class Recording:
     def gpu_samples(self) -> pd.DataFrame:
         return self._read_later("gpu_samples")
 
+    @cached_property
+    def kernels(self) -> pd.DataFrame:
+        return self._with_kernel_names(self._read_later("kernels"))
+
     def __repr__(self) -> str:
         return f"<Recording {self.path}: {len(self.steps)} steps; frames {', '.join(TABLES)}>"
+
+    def _with_kernel_names(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = pd.Categorical(self.facts.kernels)
+        positions = frame["name"].where(frame["name"].between(0, len(names) - 1), ABSENT)
+        return frame.assign(name=names.take(positions.tolist(), allow_fill=True))
+
+    def _traced_steps(self, database: Database) -> pd.DataFrame:
+        """The rows of `steps` that a profiler saw, however long before the latest steps."""
+        numbers = np.union1d(self.kernel_totals["step"], self.traced_sums["step"])
+        numbers, steps = numbers[numbers >= 0], self.steps
+        if len(numbers) and numbers[0] < self.first_step:
+            steps = self._read(database, "steps", range(numbers[0], numbers[-1] + 1))
+        return steps[steps["step"].isin(numbers)]
 
     def _read_later(self, table: str) -> pd.DataFrame:
         with closing(Database(self.path)) as database:
             return self._read(database, table)
 
-    def _read(self, database: Database, table: str) -> pd.DataFrame:
-        columns = self._read_columns(database, table)
+    def _read(self, database: Database, table: str, only: range | None = None) -> pd.DataFrame:
+        first_step = self.first_step if only is None else only.start
+        if table in TRACE_TABLES:  # whole, with the rows that are outside every step
+            first_step = ABSENT
+        columns = self._read_columns(database, table, max(first_step, 0), only)
         steps = columns.get("step", np.zeros(0, np.int64))
-        keep = steps >= self.first_step
+        keep = steps >= first_step
         if self._last_step is not None:
             keep &= steps <= self._last_step
         rows = np.flatnonzero(keep)
@@ -91,7 +124,9 @@ class Recording:
         }
         return pd.DataFrame(series, copy=False)
 
-    def _read_columns(self, database: Database, table: str) -> dict[str, Rows]:
+    def _read_columns(
+        self, database: Database, table: str, first_step: int, only: range | None
+    ) -> dict[str, Rows]:
         """Those that the file has, which in an older format may be none."""
         expected = columns_in_format(table, database.format_version)
         if not expected:
@@ -102,7 +137,7 @@ class Recording:
             self.damaged, stored = True, list(expected)
         blocks: list[Rows] = [np.zeros((len(stored), 0), np.int64)]
         room = 64 * MOST_ROWS + MOST_ROWS_A_BYTE * self.path.stat().st_size
-        for data in database.blocks(table, self.first_step):
+        for data in database.blocks(table, first_step):
             try:
                 blocks.append(unpack(data, len(stored)))
             except ValueError:
@@ -111,6 +146,8 @@ class Recording:
             room -= blocks[-1].shape[1]
             if room < 0:
                 raise database.unreadable("it claims more rows than it could hold")
+            if only and (blocks[-1][stored.index("step")] >= only.stop).any():
+                break
         self.damaged |= database.damaged
         return dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
 
@@ -124,6 +161,6 @@ def _series(name: str, values: Rows) -> Any:
         labels = pd.Index([member.name.lower() for member in ENUM_COLUMNS[name]])
         codes: Any = np.where((values >= 0) & (values < len(labels)), values, -1)
         return pd.Categorical.from_codes(codes, labels)
-    if name in NULLABLE_COLUMNS:
+    if name in NULLABLE_COLUMNS or (name in RARELY_ABSENT_COLUMNS and ABSENT in values):
         return pd.arrays.IntegerArray(values, values == ABSENT)
     return values

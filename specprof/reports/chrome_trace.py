@@ -12,6 +12,7 @@ from specprof.recording.reader import Recording
 
 Event = dict[str, Any]
 NS_PER_US = 1000
+FIRST_STREAM_TRACK = 2**23  # above every thread id
 STEP_ARGUMENTS = ["kind", "batch", "context_tokens", "drafted", "accepted", "delivered"]
 
 
@@ -29,14 +30,17 @@ def write_trace(recording: Recording, file: TextIO) -> int:
 
 def _events(recording: Recording) -> Iterator[Event]:
     steps = recording.steps[["step", *STEP_ARGUMENTS]]
-    context = steps["context_tokens"].astype(object)
-    steps = steps.assign(context_tokens=context.where(context.notna(), None))
+    arguments = steps[STEP_ARGUMENTS].astype(object)
+    steps = steps[["step"]].join(arguments.where(arguments.notna(), None))
     times = recording.step_times
     # Where the device is asynchronous, a rank's own times are only those of its launches.
-    by_results = times[times["clock"] != "host"].merge(steps, on="step")
+    by_results = times[times["clock"].isin(["results", "late_results"])].merge(steps, on="step")
     by_rank = recording.rank_steps.merge(steps, on="step")
     by_rank = by_rank[by_rank[["draft_ns", "verify_ns", "sample_ns"]].notna().any(axis=1)]
-    starts = pd.concat([by_results["start_ns"], by_rank["start_ns"]])
+    kernels = recording.kernels
+    streams = kernels.groupby(["rank", "stream"])
+    kernels = kernels.assign(thread=FIRST_STREAM_TRACK + streams.ngroup())
+    starts = pd.concat([frame["start_ns"] for frame in (by_results, by_rank, kernels)])
     if starts.empty:
         return
     origin_ns = int(starts.min())
@@ -49,10 +53,10 @@ def _events(recording: Recording) -> Iterator[Event]:
             "tid": row.thread,
             "ts": (row.start_ns - origin_ns) / NS_PER_US,
             "dur": duration_ns / NS_PER_US,
-            "args": {"step": row.step, **arguments},
+            "args": {"step": row.step if row.step >= 0 else None, **arguments},
         }
 
-    ranks = sorted(by_rank["rank"].unique().tolist())
+    ranks = sorted({*by_rank["rank"].unique().tolist(), *kernels["rank"].unique().tolist()})
     for rank in ranks:
         yield _track_name(rank, f"rank {rank}")
     server_track = max(ranks, default=-1) + 1
@@ -68,6 +72,12 @@ def _events(recording: Recording) -> Iterator[Event]:
     for row in recording.collectives.itertuples():
         name = f"{row.op}_wait" if row.is_wait else row.op
         yield span(name, row, row.duration_ns, {"phase": row.phase, "bytes": row.bytes})
+    for row in kernels.drop_duplicates("thread").itertuples():
+        stream = f"{'thread' if recording.facts.device == 'cpu' else 'stream'} {row.stream}"
+        yield _track_name(row.rank, stream) | {"name": "thread_name", "tid": row.thread}
+    for row in kernels.itertuples():
+        about = {"phase": row.phase, "class": row.kernel_class, "in_graph": bool(row.in_graph)}
+        yield span(row.name if isinstance(row.name, str) else "kernel", row, row.duration_ns, about)
 
 
 def _track_name(track: int, name: str) -> Event:

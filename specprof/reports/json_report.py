@@ -18,6 +18,7 @@ def as_json(report: Report) -> dict[str, Any]:
     collectives, drafters = report.collectives, report.drafters
     return {
         "schema": SCHEMA,
+        "source": facts.source or "recording",
         "engine": {
             "name": facts.engine,
             "version": facts.version,
@@ -56,8 +57,15 @@ def as_json(report: Report) -> dict[str, Any]:
         "budget_ms": budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS),
         "catch_up_ms": budget and budget.catch_up_ms,
         "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
-        "transfer_is_upper_bound": budget and budget.transfer_is_upper_bound,
+        "transfer_is_upper_bound": _transfer_is_upper_bound(report),
+        "rank_wait_is_upper_bound": budget and budget.rank_wait_is_upper_bound,
+        "transfer_is_estimate": budget and budget.estimated_from is not None,
+        "estimated": _estimated(report),
         "collectives": collectives and {op: asdict(total) for op, total in collectives.items()},
+        "graph_modes": report.graph_modes,
+        "possibly_launch_bound": report.possibly_launch_bound,
+        "burst": report.burst and asdict(report.burst),
+        "kernels": report.kernels and asdict(report.kernels),
         "baseline": baseline and {"step_ms": baseline.step_ms, "origin": baseline.origin},
         "speedup": baseline and baseline.speedup,
         "break_even": baseline and baseline.break_even,
@@ -67,3 +75,19 @@ def as_json(report: Report) -> dict[str, Any]:
         "not_measured": report.not_measured,
         "notices": notices(report),
     }
+
+
+def _transfer_is_upper_bound(report: Report) -> bool | None:
+    if report.budget is None and report.collectives:
+        return any(total.transfer_is_upper_bound for total in report.collectives.values())
+    return report.budget.transfer_is_upper_bound if report.budget else None
+
+
+def _estimated(report: Report) -> dict[str, str | None]:
+    """Each figure of the step that is an estimate, and from what."""
+    budget = report.budget
+    if budget is None or budget.estimated_from is None:
+        return {}
+    keys = [f"budget_ms.{part}" for part in budget.estimated_parts]
+    keys += ["phase_ms.all_reduce"] * (budget.phase_ms["all_reduce"] is not None)
+    return dict.fromkeys(keys, budget.estimated_from)

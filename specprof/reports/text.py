@@ -6,7 +6,7 @@ import textwrap
 from itertools import zip_longest
 
 from specprof.analysis.report import Report
-from specprof.reports import wording
+from specprof.reports import kernel_wording, wording
 from specprof.reports.wording import SIDE_BY_SIDE, counted, figure, gain
 
 WIDTH = 100
@@ -23,6 +23,9 @@ def as_text(report: Report) -> str:
         _headline(report),
         _budget(report),
         _drafters(report),
+        _table("Burst", kernel_wording.burst_rows(report)),
+        _table("In all of the traces", kernel_wording.trace_rows(report)),
+        _kernel_classes(report),
         _what_ifs(report),
         _listed("Findings", findings),
         _listed("Not measured", wording.gaps(report)),
@@ -35,6 +38,16 @@ def _line(label: str, text: str) -> str:
     return f"  {label:<{LABEL_WIDTH}}{text}".rstrip()
 
 
+def _table(title: str, rows: list[tuple[str, str]]) -> list[str]:
+    return [title, *(_line(label, text) for label, text in rows)] if rows else []
+
+
+def _drawn(time: str, share: float | None, mark: str = "") -> str:
+    if share is None:
+        return f"{time:>12}"
+    return f"{time:>12}{share:>5.0%}  {mark}{wording.bar(share, BAR_WIDTH, '#')}"
+
+
 def _headline(report: Report) -> list[str]:
     acceptance = report.acceptance
     lines = [
@@ -42,7 +55,7 @@ def _headline(report: Report) -> list[str]:
         _line("tok/s", wording.rate(report)),
         _line("tokens per step", wording.tokens_per_step(report)),
     ]
-    if not acceptance.speculating:
+    if not acceptance.speculating or acceptance.drafts is None:
         return lines
     shares = [f"{share:.0%}" for share in acceptance.by_position or []]
     if len(shares) > MOST_POSITIONS:
@@ -65,12 +78,20 @@ def _budget(report: Report) -> list[str]:
     lines = [
         f"Step budget: {budget.step_ms:.2f} ms, the mean of {counted(budget.steps, 'decode step')}"
     ]
-    for name, text, share in wording.budget_rows(report):
-        drawn = "" if share is None else f"{share:>5.0%}  {wording.bar(share, BAR_WIDTH, '#')}"
-        lines.append(_line(name, f"{text:>12}{drawn}"))
+    for name, time, share, is_estimate in wording.budget_rows(report):
+        mark = "estimate  " if is_estimate else "measured  " if budget.estimated_from else ""
+        lines.append(_line(name, _drawn(time, share, mark)))
         if name == "draft":
             lines += [_line(f"  {part}", f"{ms:>12}") for part, ms in wording.draft_parts(report)]
+    if modes := kernel_wording.graph_modes(report):
+        lines.append(_line("graphs", modes))
     return lines
+
+
+def _kernel_classes(report: Report) -> list[str]:
+    rows = [(name, _drawn(time, share)) for name, time, share in kernel_wording.class_rows(report)]
+    rows += [("idle in each", kernel_wording.idle(report))] * bool(rows)
+    return _table(f"Verify by kernel class: {kernel_wording.class_title(report)}", rows)
 
 
 def _drafters(report: Report) -> list[str]:

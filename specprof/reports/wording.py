@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from specprof.analysis.drafters import DrafterTotal
 from specprof.analysis.report import Report
@@ -10,6 +11,14 @@ from specprof.analysis.what_if import WhatIf
 
 NOT_MEASURED = "not measured"
 SIDE_BY_SIDE = ("proposer", "interconnect")
+GAP_LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s"}
+
+
+class BudgetRow(NamedTuple):
+    name: str
+    time: str
+    share: float | None  # of the step
+    is_estimate: bool
 
 
 def figure(value: float | None, style: str, unit: str = "") -> str:
@@ -35,12 +44,12 @@ def server_line(report: Report) -> str:
         parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
     if facts.replicas > 1:
         parts.append(f"in each of {facts.replicas} replicas")
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, parts)) or "torch profiler traces" * (facts.source == "traces")
 
 
 def rate(report: Report) -> str:
     budget = report.budget
-    if budget is None:
+    if budget is None or budget.tokens_per_s is None:
         return NOT_MEASURED
     return (
         f"{budget.tokens_per_s:.1f} ({budget.tokens_per_s_per_request:.1f} a request, "
@@ -70,21 +79,27 @@ def gain(price: WhatIf | None) -> str:
     if price is None:
         return NOT_MEASURED
     bound = "at most " if price.is_upper_bound else ""
-    return f"{bound}{price.gain:.2f}x, {price.tokens_per_s:.1f} tok/s"
+    new_rate = "" if price.tokens_per_s is None else f", {price.tokens_per_s:.1f} tok/s"
+    return f"{bound}{price.gain:.2f}x{new_rate}"
 
 
-def budget_rows(report: Report) -> list[tuple[str, str, float | None]]:
-    """Each part's name, its time in words, and its share of the step."""
+def budget_rows(report: Report) -> list[BudgetRow]:
     budget = report.budget
     if budget is None:
         return []
-    rows: list[tuple[str, str, float | None]] = []
-    for name, ms in budget.parts_ms.items():
-        text = milliseconds(ms)
-        if budget.transfer_is_upper_bound:
-            text = {"transfer": "≤ ", "rank_wait": "≥ "}.get(name, "") + text
-        rows.append((name.replace("_", " "), text, None if ms is None else ms / budget.step_ms))
-    return rows
+    bounds = {
+        "transfer": "≤ " * budget.transfer_is_upper_bound,
+        "rank_wait": "≥ " * budget.ranks_are_missing + "≤ " * budget.rank_wait_is_upper_bound,
+    }
+    return [
+        BudgetRow(
+            name.replace("_", " "),
+            NOT_MEASURED if ms is None else bounds.get(name, "") + milliseconds(ms),
+            None if ms is None else ms / budget.step_ms,
+            name in budget.estimated_parts,
+        )
+        for name, ms in budget.parts_ms.items()
+    ]
 
 
 def draft_parts(report: Report) -> list[tuple[str, str]]:
@@ -110,7 +125,7 @@ def gaps(report: Report) -> list[str]:
     names_by_reason = defaultdict(list)
     for name, reason in report.not_measured.items():
         label = name.removeprefix("what_if.") + (" gain" if name.startswith("what_if.") else "")
-        names_by_reason[reason].append({"step_ms": "step time"}.get(label, label))
+        names_by_reason[reason].append(GAP_LABELS.get(label, label.replace("_", " ")))
     return [f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
 
 
@@ -121,6 +136,13 @@ def notices(report: Report) -> list[str]:
         lines.append("Draft and verify contain their collectives.")
     if report.facts.replicas > 1:
         lines.append("Counts and tok/s are totals of the replicas; a step and its batch are one's.")
+    if report.budget and report.budget.has_fused_kernels:
+        lines.append("Some all-reduce kernels are fused with other work, which transfer includes.")
+    lines += [
+        f"{phase.capitalize()} is possibly launch-bound: it runs without a graph, so its time "
+        "includes any in which the GPU waited for the host. --kernels tells them apart."
+        for phase in report.possibly_launch_bound
+    ]
     if report.pauses_s:
         pauses = f"{counted(len(report.pauses_s), 'step')}, {sum(report.pauses_s):.1f} s in all"
         lines.append(f"The server paused or stalled in {pauses}; the times leave those out.")

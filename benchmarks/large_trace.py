@@ -1,0 +1,75 @@
+"""Time and memory of `specprof report` on one large trace.
+
+python -m benchmarks.large_trace [--gigabytes 1] [--folder DIR]
+
+The trace is what costs most for its size: graph replays, so nearly every event is a kernel that
+must be kept, and one in eight is an all-reduce.
+"""
+
+from __future__ import annotations
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+KERNELS_A_STEP = 1024
+STEP_US = 12_000
+NAMES = ["ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)"]
+NAMES += [f"ampere_bf16_s16816gemm_bf16_64x64_ldg8_f2f_stages_{n}x5_tn" for n in range(7)]
+EVENT = '{"ph": "X", "cat": "%s", "name": "%s", "pid": 1, "tid": 7, "ts": %d.125, "dur": %d.5, '
+KERNEL_ARGUMENTS = (
+    '"args": {"External id": 1, "queued": 0, "device": 0, "context": 1, "stream": 7, '
+    '"correlation": %d, "registers per thread": 96, "shared memory": 41744, "blocks per SM": 0.22, '
+    '"warps per SM": 3.77, "grid": [24, 1, 1], "block": [544, 1, 1], '
+    '"est. achieved occupancy %%": 6}},\n'
+)
+
+
+def write_trace(path: Path, size_bytes: float) -> int:
+    """Returns the number of kernels."""
+    steps = 0
+    with path.open("w") as file:
+        file.write('{"distributedInfo": {"rank": 0, "world_size": 8}, "traceEvents": [\n')
+        while file.tell() < size_bytes:
+            steps += 1
+            at_us = 10**12 + steps * STEP_US
+            file.write(
+                EVENT % ("user_annotation", "step[DECODE bs=8]", at_us, 90) + '"args": {}},\n'
+            )
+            file.write(EVENT % ("cuda_runtime", "cudaGraphLaunch", at_us + 1, 40))
+            file.write(f'"args": {{"correlation": {steps}}}}},\n')
+            for n in range(KERNELS_A_STEP):
+                kernel = EVENT % ("kernel", NAMES[n % len(NAMES)], at_us + 100 + 11 * n, 9)
+                file.write(kernel + KERNEL_ARGUMENTS % steps)
+        file.write("{}]}\n")
+    return steps * KERNELS_A_STEP
+
+
+@click.command()
+@click.option("--gigabytes", default=1.0)
+@click.option("--folder", type=click.Path(exists=True), help="Where the trace is kept meanwhile.")
+def main(gigabytes: float, folder: str | None) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path = Path(scratch, "trace.json")
+        kernels = write_trace(path, gigabytes * 1e9)
+        started_s = time.perf_counter()
+        output = subprocess.check_output(
+            [sys.executable, "-m", "specprof", "report", path, "--json"]
+        )
+        elapsed_s = time.perf_counter() - started_s
+    if json.loads(output)["kernels"]["ranks"][0]["kernels"] != kernels:
+        raise click.ClickException("the report did not count every kernel")
+    peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+    print(
+        f"{gigabytes:g} GB, {kernels:,} kernels: {elapsed_s:.0f} s and {peak_mb:.0f} MB of memory"
+    )
+
+
+if __name__ == "__main__":
+    main()

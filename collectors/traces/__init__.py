@@ -1,0 +1,1 @@
+"""torch profiler traces, whether an engine wrote them or a burst did. See docs/traces.md."""

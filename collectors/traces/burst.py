@@ -1,0 +1,132 @@
+"""A burst's traces, checked and turned into rows. They come from the server, so may be anything."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from statistics import median_low
+from typing import Any, BinaryIO, NamedTuple
+
+import pandas as pd
+
+from specprof.collectors.traces.events import read_trace
+from specprof.collectors.traces.matching import match, with_derived_sizes
+from specprof.collectors.traces.profile import Profile, profile_of
+from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
+from specprof.collectors.traces.spans import burst_outline
+from specprof.collectors.traces.stream import BadTrace
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts
+from specprof.records import Op
+
+MOST_UNPAIRED = 0.05  # of a step's kernels and launches
+LARGEST_TOKEN_BYTES = 2**24
+
+
+class BurstStep(NamedTuple):
+    number: int  # the recording's step
+    start_ns: int  # the host's monotonic time at which its annotation opened
+    tokens: int  # in the forward pass, or ABSENT
+
+
+class Burst(NamedTuple):
+    tables: dict[str, list[Rows]]
+    facts: dict[str, Any]  # for Facts.updated
+    steps: int  # that were used
+    problem: str  # why the burst counts as not measured; empty if it is usable
+
+
+def read_burst(
+    traces: Mapping[int, BinaryIO],
+    steps: Mapping[int, Mapping[int, BurstStep]],
+    most_steps: int,
+    facts: Facts,
+) -> Burst:
+    """Both are keyed by rank. `steps[rank][N]` is the step annotated as `specprof step N`."""
+    profiles: dict[int, Profile] = {}
+    ranks_by_step: Counter[int] = Counter()
+    problems = []
+    for rank, file in sorted(traces.items()):
+        try:
+            profile, numbers = _read_rank(file, steps.get(rank, {}), facts)
+        except (BadTrace, OSError) as error:
+            problems.append(f"the trace of rank {rank} {_described(error)}")
+        else:
+            profiles[rank] = profile.shortened(len(traces))
+            ranks_by_step.update(numbers)
+
+    members = {step: n for step, n in sorted(ranks_by_step.items()) if n >= (facts.ranks or 1)}
+    if not members:
+        none_shared = "no step after the first was profiled by all of its ranks; ask for more steps"
+        return Burst({}, {}, 0, problems[0] if problems else none_shared)
+    calls = of_all_ranks(profiles, "calls")
+    calls = match(calls[calls["step"].isin(members)], members, facts.ranks)
+    totals = of_all_ranks(profiles, "totals")
+    faults = _faults(totals[totals["step"].isin(members)], calls, list(members))
+    used = [step for step in members if step not in faults][:most_steps]
+    if not used:
+        return Burst({}, {}, 0, next(iter(faults.values()), "it was asked for no step"))
+
+    tokens = {step.number: step.tokens for by_label in steps.values() for step in by_label.values()}
+    calls = with_derived_sizes(calls[calls["step"].isin(used)], tokens, _token_bytes(facts))
+    same = {step: step for step in used}
+    profiles = {rank: p.renumbered(same, 0, keep_others=False) for rank, p in profiles.items()}
+    names = KernelNames(facts.kernels)
+    tables = kernel_tables(profiles, calls, members, names)
+    return Burst(tables, {"kernels": names.names}, len(used), "")
+
+
+def _read_rank(
+    file: BinaryIO, steps: Mapping[int, BurstStep], facts: Facts
+) -> tuple[Profile, set[int]]:
+    """On the recording's step numbers and clock."""
+    trace = read_trace(file)
+    if not trace.has_kernels and (facts.device or "cpu") != "cpu":
+        raise BadTrace(
+            "has no kernels, as happens when another profiler has run in that process; "
+            "restart the server before the next burst"
+        )
+    outline = burst_outline(trace.spans)
+    if not outline.steps:
+        raise BadTrace("has no step")
+    # The profiler loses kernels as it starts, so the first step is never used.
+    known = {at: steps[s.label] for at, s in enumerate(outline.steps) if at and s.label in steps}
+    offsets_ns = [step.start_ns - outline.steps[at].start_ns for at, step in known.items()]
+    numbers = {at: step.number for at, step in known.items()}
+    profile = profile_of(trace, outline)
+    later_ns = median_low(offsets_ns or [0])
+    return profile.renumbered(numbers, later_ns, keep_others=False), set(numbers.values())
+
+
+def _described(error: Exception) -> str:
+    return f"cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
+
+
+def _faults(totals: pd.DataFrame, calls: pd.DataFrame, steps: list[int]) -> dict[int, str]:
+    """Why each step that cannot be trusted is not."""
+    unpaired = totals["lost_launches"] + totals["stray_kernels"]
+    is_torn = (totals["lost_graphs"] > 0) | (unpaired > MOST_UNPAIRED * totals["kernels"])
+    is_uneven = calls["is_unmatched"] & (calls["op"] != Op.SEND_RECV)
+    checks: dict[str, Iterable[int]] = {
+        "the profiler lost kernels, or did not match them to their launches; restart the server "
+        "before the next burst": totals.loc[is_torn, "step"],
+        "its steps have no kernels that match their launches": totals.loc[
+            totals["kernels"] == 0, "step"
+        ],
+        "the ranks' traces have different numbers of collectives": calls.loc[is_uneven, "step"],
+        "it ran on a CPU and saw no collective, which is all that it measures there": (
+            set(steps) - set(totals["step"]) - set(calls["step"])
+        ),
+    }
+    faults: dict[int, str] = {}
+    for reason, faulty_steps in checks.items():
+        faults = faults | {step: reason for step in faulty_steps if step not in faults}
+    return faults
+
+
+def _token_bytes(facts: Facts) -> int | None:
+    hidden_size, element_bytes = map(facts.settings.get, ("hidden_size", "activation_bytes"))
+    if type(hidden_size) is not int or type(element_bytes) is not int:
+        return None
+    size = hidden_size * element_bytes
+    return size if 0 < size <= LARGEST_TOKEN_BYTES else None

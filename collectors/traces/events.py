@@ -1,0 +1,178 @@
+"""One rank's trace, reduced to the few numbers that matter of each event."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from array import array
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import IntEnum
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from specprof.collectors.traces.kernel_names import Meaning, meaning_of
+from specprof.collectors.traces.spans import KNOWN_SPAN, Span
+from specprof.collectors.traces.stream import BadTrace, EventStream
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import COUNTS, LONGEST_TEXT
+from specprof.records import ABSENT, KernelClass
+
+MOST_KERNELS = 20_000_000
+MOST_KINDS = 100_000
+MOST_SPANS = 1_000_000
+LATEST_NS = 4 * 10**18  # two of these still fit 64 bits
+LONGEST_NS = 3600 * 10**9
+COPIES = frozenset({"gpu_memcpy", "gpu_memset", "Memcpy", "Memset"})
+DEVICE_WORK = COPIES | {"kernel", "Kernel"}
+RUNTIME = frozenset({"cuda_runtime", "cuda_driver", "Runtime"})
+HOST_COLLECTIVE = re.compile(r"gloo:|\w+::shm_(all_?reduce|all_?gather|gather)$")
+ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+ELEMENT_BYTES |= dict.fromkeys(("Byte", "Char", "Bool", "Float8_e4m3fn", "Float8_e5m2"), 1)
+
+
+class Launch(IntEnum):
+    COPY = 0
+    KERNEL = 1
+    GRAPH = 2
+
+
+class Kind(NamedTuple):
+    """What many kernels share."""
+
+    name: str
+    meaning: Meaning
+    bytes: int = ABSENT
+    group: int = 0  # the same on each rank of a group; 0 where the trace does not say
+    group_size: int = ABSENT
+
+
+@dataclass
+class Trace:
+    """Times count from `base_ns`. On a CPU, the collectives stand in for kernels."""
+
+    rank: int | None
+    world_size: int | None
+    version: str | None
+    base_ns: int
+    ran_on_gpu: bool
+    has_kernels: bool
+    kinds: list[Kind]
+    work: Rows  # start_ns, duration_ns, kind, stream, correlation
+    launches: Rows  # correlation, start_ns, Launch
+    spans: list[Span]
+    malformed_events: int
+
+
+def read_trace(file: IO[bytes]) -> Trace:
+    stream, found, malformed = EventStream(file), Found(), 0
+    for event in stream:
+        try:
+            if event.get("ph") == "X":
+                found.add(event)
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+            malformed += 1
+    about = stream.header("distributedInfo")
+    about = about if isinstance(about, dict) else {}
+    backend, version = str(about.get("backend")), stream.header("vllm_version")
+    sees_gpu = bool(stream.header("deviceProperties")) and backend != "gloo"
+    return Trace(
+        rank=_whole(about.get("rank"), COUNTS["ranks"]),
+        world_size=_whole(about.get("world_size"), COUNTS["ranks"]) or None,
+        version=version if isinstance(version, str) else None,
+        base_ns=_whole(stream.header("baseTimeNanoseconds"), LATEST_NS) or 0,
+        ran_on_gpu=bool(found.on_device or found.launches) or sees_gpu or backend == "nccl",
+        has_kernels=bool(found.on_device),
+        kinds=found.kinds,
+        # Beside a GPU, gloo only carries the scheduler's messages.
+        work=np.frombuffer(found.on_device or found.on_host, np.int64).reshape(-1, 5),
+        launches=np.frombuffer(found.launches, np.int64).reshape(-1, 3),
+        spans=sorted(found.spans),
+        malformed_events=malformed,
+    )
+
+
+class Found:
+    def __init__(self) -> None:
+        self.on_device, self.on_host, self.launches = array("q"), array("q"), array("q")
+        self.spans: list[Span] = []
+        self.kinds: list[Kind] = []
+        self._kind_numbers: dict[tuple[Any, ...], int] = {}
+
+    def add(self, event: dict[str, Any]) -> None:
+        category, name = event.get("cat"), event["name"]
+        if category in DEVICE_WORK:
+            self._add_work(self.on_device, event)
+        elif category in RUNTIME:
+            if (launch := _launch(name)) is not None:
+                row = (event["args"]["correlation"], _ns(event["ts"], LATEST_NS), launch)
+                _append(self.launches, row)
+        elif category in ("user_annotation", "cpu_op"):
+            if HOST_COLLECTIVE.match(name):
+                self._add_work(self.on_host, event)
+            elif KNOWN_SPAN.match(name):
+                if len(self.spans) >= MOST_SPANS:
+                    raise BadTrace(f"has over {MOST_SPANS:,} spans")
+                start_ns, duration_ns = _times_ns(event)
+                process = hash(event.get("pid"))
+                self.spans.append(Span(start_ns, start_ns + duration_ns, name[:200], process))
+
+    def _add_work(self, rows: array[int], event: dict[str, Any]) -> None:
+        arguments = event.get("args", {})
+        name, is_copy = event["name"][:LONGEST_TEXT], event["cat"] in COPIES
+        stated_op, *message = _message(arguments)
+        key = (name, is_copy, stated_op, *message)
+        if key not in self._kind_numbers:
+            if len(self.kinds) >= MOST_KINDS:
+                raise BadTrace(f"has over {MOST_KINDS:,} different kernels")
+            meaning = Meaning(KernelClass.COPY) if is_copy else meaning_of(name, stated_op)
+            self._kind_numbers[key] = len(self.kinds)
+            self.kinds.append(Kind(name, meaning, *message))
+        stream = _whole(event.get("tid"), 2**31) or 0
+        correlation = arguments.get("correlation", ABSENT)
+        _append(rows, (*_times_ns(event), self._kind_numbers[key], stream, correlation))
+
+
+def _append(rows: array[int], row: tuple[int, ...]) -> None:
+    if len(rows) >= MOST_KERNELS * len(row):
+        raise BadTrace(f"has over {MOST_KERNELS:,} kernels")
+    rows.fromlist(list(row))  # all of it, or none
+
+
+def _launch(name: str) -> Launch | None:
+    if "GraphLaunch" in name:
+        return Launch.GRAPH
+    if "Launch" in name and "Kernel" in name:
+        return Launch.KERNEL
+    return Launch.COPY if "Memcpy" in name or "Memset" in name else None
+
+
+def _message(arguments: dict[str, Any]) -> tuple[Any, ...]:
+    """The operation, size, group and group size, where torch.distributed states them."""
+    if "Collective name" not in arguments:
+        return ("",)
+    elements = _whole(arguments.get("In msg nelems"), 2**40)
+    element_bytes = ELEMENT_BYTES.get(arguments.get("dtype", ""))
+    return (
+        str(arguments["Collective name"])[:40],
+        ABSENT if elements is None or element_bytes is None else elements * element_bytes,
+        zlib.crc32(ascii(arguments.get("Process Group Ranks")).encode()),
+        _whole(arguments.get("Group size"), COUNTS["ranks"]) or ABSENT,
+    )
+
+
+def _times_ns(event: dict[str, Any]) -> tuple[int, int]:
+    return _ns(event["ts"], LATEST_NS), _ns(event["dur"], LONGEST_NS)
+
+
+def _ns(microseconds: Any, most_ns: int) -> int:
+    # A float would lose the nanoseconds of a time since 1970.
+    if type(microseconds) not in (int, Decimal) or not 0 <= microseconds <= most_ns // 1000:
+        raise ValueError("not a time")
+    nanoseconds: int = round(microseconds * 1000)
+    return nanoseconds
+
+
+def _whole(value: Any, most: int) -> int | None:
+    return value if type(value) is int and 0 <= value <= most else None

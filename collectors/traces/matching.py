@@ -1,0 +1,96 @@
+"""Finding the same collective on every rank, by step and order. No common clock is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from specprof.records import ABSENT, Op, Phase
+
+SERIES = ["step", "stage", "op", "group"]  # the calls that all ranks make in one order
+SUM_KEY = ["step", "op", "phase", "bytes", "bytes_derived", "is_fused"]
+
+
+def match(calls: pd.DataFrame, members: Mapping[int, int], ranks: int | None) -> pd.DataFrame:
+    """Give each rank's calls a `call` number, a `transfer_ns` and the `ranks_missing`.
+
+    `members` is how many ranks were traced in each step, and `ranks` how many work on one.
+    Where the ranks' counts differ, `is_unmatched` is set and each call stands alone.
+    """
+    calls = calls.assign(stage=_pipeline_stages(calls))
+    own_series = calls.groupby([*SERIES, "rank"])["rank"]
+    calls["order"], calls["count"] = own_series.cumcount(), own_series.transform("size")
+    series = calls.groupby(SERIES)
+    is_unmatched = series["count"].transform("min") != series["count"].transform("max")
+    # Where no group is stated, a rank of the stage that made no such call lost its events.
+    in_stage = calls.groupby(["step", "stage"])["rank"].transform("nunique")
+    expected = calls["step"].map(members).where(calls["stage"] == ABSENT, in_stage)
+    is_unmatched |= (calls["group"] == 0) & (series["rank"].transform("nunique") < expected)
+    calls["alone"] = calls["rank"].where(is_unmatched, ABSENT)
+
+    same = calls.groupby([*SERIES, "alone", "order"], sort=False)["duration_ns"]
+    found = same.transform("size")
+    # Where nothing says how many ranks there are, at least one may be missing.
+    size = calls["group_size"].where(calls["group_size"] > 0, ranks or found + 1)
+    return calls.drop(columns=["stage", "order", "count", "alone"]).assign(
+        call=same.ngroup(),
+        transfer_ns=same.transform("min"),
+        ranks_missing=np.maximum(size - found, is_unmatched.astype(int)),
+        is_unmatched=is_unmatched,
+    )
+
+
+def _pipeline_stages(calls: pd.DataFrame) -> pd.Series:
+    """Stages send to each other and reduce one after another. ABSENT where nothing is sent."""
+    stages = pd.Series(ABSENT, index=calls.index)
+    sends = calls["op"] == Op.SEND_RECV
+    piped = calls["step"].isin(calls.loc[sends, "step"]) & (calls["step"] != ABSENT)
+    inner = calls[piped & ~sends & (calls["phase"] == Phase.VERIFY)]
+    if inner.empty:
+        return stages
+    extents = (
+        inner.assign(end_ns=inner["start_ns"] + inner["duration_ns"])
+        .groupby(["step", "rank"])
+        .agg({"start_ns": "min", "end_ns": "max"})
+        .sort_values(["step", "start_ns"])
+    )
+    reached_ns = extents.groupby("step")["end_ns"].cummax().shift(fill_value=0)
+    is_first = extents.groupby("step").cumcount() == 0
+    found = (is_first | (extents["start_ns"] > reached_ns)).cumsum().rename("found")
+    return calls.join(found, on=["step", "rank"])["found"].fillna(ABSENT).astype(np.int64)
+
+
+def with_derived_sizes(
+    calls: pd.DataFrame, tokens: Mapping[int, int], token_bytes: int | None
+) -> pd.DataFrame:
+    """An all-reduce of the target's forward pass carries one hidden state for each token."""
+    size = calls["step"].map(tokens).fillna(ABSENT).astype(np.int64) * (token_bytes or 0)
+    is_derived = (calls["op"] == Op.ALL_REDUCE) & (calls["phase"] == Phase.VERIFY)
+    is_derived &= (calls["bytes"] == ABSENT) & (size > 0)
+    return calls.assign(bytes=calls["bytes"].mask(is_derived, size), bytes_derived=is_derived)
+
+
+def add_up(calls: pd.DataFrame, members: Mapping[int, int]) -> pd.DataFrame:
+    """Means over the ranks, for each operation, phase and size of a step."""
+    # The ranks of an all-to-all send different sizes, which must not split the call's count.
+    shared = calls.groupby("call")[SUM_KEY[2:]].transform("max")
+    sums = (
+        calls.assign(**{name: shared[name] for name in SUM_KEY[2:]})
+        .groupby(SUM_KEY)
+        .agg(
+            calls=("call", "size"),
+            total_ns=("duration_ns", "sum"),
+            transfer_ns=("transfer_ns", "sum"),
+            ranks_missing=("ranks_missing", "max"),
+        )
+    )
+    return mean_over_ranks(sums.reset_index(), ["calls", "total_ns", "transfer_ns"], members)
+
+
+def mean_over_ranks(
+    sums: pd.DataFrame, columns: list[str], members: Mapping[int, int]
+) -> pd.DataFrame:
+    count = sums["step"].map(members)
+    return sums.assign(**{name: (sums[name] / count).round() for name in columns})

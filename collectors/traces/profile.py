@@ -1,0 +1,136 @@
+"""What one rank did in each step. This is all that is kept of its trace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pandas as pd
+
+from specprof.collectors.traces.events import Kind, Trace
+from specprof.collectors.traces.spans import Outline
+from specprof.collectors.traces.timeline import Column, Launches, Timeline, own_and_gap_ns, place
+from specprof.records import ABSENT, KernelClass
+
+KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Every frame has a `step`: a position in the outline, or ABSENT outside every step."""
+
+    names: list[str]  # of the kinds of kernel
+    kernels: pd.DataFrame
+    class_sums: pd.DataFrame
+    totals: pd.DataFrame
+    calls: pd.DataFrame
+    stretches: pd.DataFrame  # on the device's clock where there are kernels
+
+    def renumbered(self, numbers: Mapping[int, int], later_ns: int, keep_others: bool) -> Profile:
+        frames = {}
+        for name in (field.name for field in fields(self) if field.name != "names"):
+            frame = getattr(self, name)
+            frame = frame.assign(step=frame["step"].map(numbers).fillna(ABSENT).astype(np.int64))
+            if "start_ns" in frame:
+                frame["start_ns"] += later_ns
+            frames[name] = frame if keep_others else frame[frame["step"] != ABSENT]
+        return replace(self, **frames)
+
+    def shortened(self, rank_count: int) -> Profile:
+        return replace(self, kernels=self.kernels.head(KEPT_KERNELS // rank_count).copy())
+
+
+def profile_of(trace: Trace, outline: Outline) -> Profile:
+    timeline, launches = place(trace, outline)
+    trace.work = trace.launches = np.zeros((0, 0), np.int64)  # the largest thing in memory
+    classes = np.array([kind.meaning.kernel_class for kind in trace.kinds], np.int8)[timeline.kind]
+    kept = ("step", "stream", "phase", "kind", "in_graph", "start_ns", "duration_ns")
+    kernels = pd.DataFrame({name: getattr(timeline, name)[:KEPT_KERNELS] for name in kept})
+    kernels["kernel_class"] = classes[:KEPT_KERNELS]
+    totals = _totals(timeline, launches, classes, len(outline.steps))
+    class_sums, stretches = _device_phases(timeline, classes)
+    if not trace.has_kernels:
+        totals, class_sums, stretches = totals[:0], class_sums[:0], _host_phases(outline)
+    names, calls = [kind.name for kind in trace.kinds], _calls(timeline, classes, trace.kinds)
+    return Profile(names, kernels, class_sums, totals, calls, stretches)
+
+
+def _totals(line: Timeline, launches: Launches, classes: Column, step_count: int) -> pd.DataFrame:
+    def by_step(steps: Column, values: Column) -> Column:
+        return np.bincount(steps + 1, values, step_count + 1).astype(np.int64)
+
+    is_kernel = classes != KernelClass.COPY
+    own_ns, gap_ns = own_and_gap_ns(line.start_ns, line.duration_ns)
+    # A kernel without its launch has no step, so it counts against the one that ran before it.
+    latest_step = np.maximum.accumulate(line.step)
+    columns = {
+        "step": np.arange(ABSENT, step_count),
+        "kernels": by_step(line.step, is_kernel),
+        "kernel_ns": by_step(line.step, line.duration_ns * is_kernel),
+        "graph_launches": by_step(launches.step, launches.is_graph),
+        "graph_kernels": by_step(line.step, is_kernel & line.in_graph),
+        "graph_kernel_ns": by_step(line.step, line.duration_ns * (is_kernel & line.in_graph)),
+        "busy_ns": by_step(line.step, own_ns),
+        "idle_ns": by_step(line.step, gap_ns),
+        "lost_launches": by_step(launches.step, launches.is_lost),
+        "lost_graphs": by_step(launches.step, launches.is_lost & launches.is_graph),
+        "stray_kernels": by_step(latest_step, is_kernel & ~line.has_launch),
+    }
+    return pd.DataFrame(columns)
+
+
+def _device_phases(line: Timeline, classes: Column) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A stretch runs from its first kernel to its last. Time that kernels share counts once."""
+    inside = line.stretch != ABSENT
+    stretch, start_ns = line.stretch[inside], line.start_ns[inside]
+    own_ns, gap_ns = own_and_gap_ns(start_ns, line.duration_ns[inside])
+    gap_ns[np.diff(stretch, prepend=ABSENT) != 0] = 0  # that is time between phases
+    size, width = int(stretch.max(initial=-1)) + 1, len(KernelClass)
+    cell = stretch * width + classes[inside]
+    counts = np.bincount(cell, minlength=size * width).reshape(size, width)
+    times_ns = np.bincount(cell, own_ns, size * width).astype(np.int64).reshape(size, width)
+    times_ns[:, KernelClass.IDLE] = np.bincount(stretch, gap_ns, size)
+
+    used, first = np.unique(stretch, return_index=True)
+    where = pd.DataFrame({"step": line.step[inside][first], "phase": line.phase[inside][first]})
+    stretches = where.assign(start_ns=start_ns[first], duration_ns=times_ns[used].sum(axis=1))
+    by_class = pd.concat(
+        where.assign(kernel_class=int(c), kernels=counts[used, c], total_ns=times_ns[used, c])
+        for c in KernelClass
+    )
+    by_class = by_class[(by_class["kernels"] > 0) | (by_class["total_ns"] > 0)]
+    return by_class.groupby(["step", "phase", "kernel_class"]).sum().reset_index(), stretches
+
+
+def _host_phases(outline: Outline) -> pd.DataFrame:
+    starts_ns = np.array([step.start_ns for step in outline.steps], np.int64)
+    rows = [
+        (at, stretch.phase, stretch.start_ns, stretch.end_ns - stretch.start_ns)
+        for stretch in outline.stretches
+        if (at := int(np.searchsorted(starts_ns, stretch.start_ns, side="right")) - 1) >= 0
+        and stretch.start_ns < outline.steps[at].end_ns
+    ]
+    return pd.DataFrame(rows, columns=["step", "phase", "start_ns", "duration_ns"], dtype=np.int64)
+
+
+def _calls(line: Timeline, classes: Column, kinds: list[Kind]) -> pd.DataFrame:
+    rows = np.flatnonzero(classes == KernelClass.COLLECTIVE)
+    about = pd.DataFrame(
+        [(k.meaning.op or 0, *k.meaning[2:], k.bytes, k.group, k.group_size) for k in kinds],
+        columns=["op", "is_fused", "is_piece", "bytes", "group", "group_size"],
+        dtype=np.int64,
+    )
+    calls = about.iloc[line.kind[rows]].reset_index(drop=True)
+    for name in ("step", "phase", "kind", "in_graph", "start_ns", "duration_ns"):
+        calls[name] = getattr(line, name)[rows]
+    is_piece = calls.pop("is_piece").to_numpy(bool)
+    if not is_piece.any():
+        return calls
+    # A call made with the copy engine is a run of small kernels, with only copies between them.
+    is_next = np.diff(np.cumsum(classes != KernelClass.COPY)[rows], prepend=-1) == 1
+    is_alike = (calls[["step", "phase"]].diff() == 0).all(axis=1).to_numpy()
+    begins = np.flatnonzero(~(is_piece & np.roll(is_piece, 1) & is_next & is_alike))
+    ends_ns = np.maximum.reduceat((calls["start_ns"] + calls["duration_ns"]).to_numpy(), begins)
+    calls = calls.iloc[begins]
+    return calls.assign(duration_ns=ends_ns - calls["start_ns"])

@@ -1,0 +1,99 @@
+"""Reading one trace a rank, and checking that they are of one run."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from specprof.collectors.traces.events import Trace, read_trace
+from specprof.collectors.traces.files import TraceFile, trace_files
+from specprof.collectors.traces.profile import Profile, profile_of
+from specprof.collectors.traces.spans import Outline, engine_outline
+from specprof.collectors.traces.stream import BadTrace
+from specprof.errors import SpecprofError
+from specprof.recording.facts import plain_text
+
+MOST_CLOCK_SKEW_NS = 60 * 10**9  # between the machines of one run
+RANK_IN_NAME = re.compile(r"(?:rank|worker|TP)[-_]?(\d{1,6})(?!\d)")
+NOT_A_TRACE = "holds no kernel, collective or step of a torch profiler trace"
+ONE_RUN = "Name one trace for each rank of one run."
+
+
+@dataclass(frozen=True)
+class RankTrace:
+    file_name: str
+    trace: Trace  # without its kernels, which are in the profile
+    outline: Outline
+    profile: Profile
+    extent_ns: tuple[int, int]  # since 1970, if the trace says
+
+
+def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
+    ranks: dict[int, RankTrace] = {}
+    for found in trace_files(paths):
+        if (read := _read(found)) is None:
+            continue
+        in_name = RANK_IN_NAME.search(Path(found.name).name)
+        rank = read.trace.rank
+        if rank is None:
+            rank = int(in_name[1]) if in_name else 0
+        if rank in ranks:
+            raise SpecprofError(
+                f"{ranks[rank].file_name} and {read.file_name} are both of rank {rank}. {ONE_RUN}"
+            )
+        if ranks:
+            _check_same_run(next(iter(ranks.values())), read)
+        ranks[rank] = read
+        ranks = {n: replace(r, profile=r.profile.shortened(len(ranks))) for n, r in ranks.items()}
+    if not ranks:
+        raise SpecprofError(
+            f"{plain_text(', '.join(paths))} {NOT_A_TRACE}. Name the traces or their own folder."
+        )
+    return dict(sorted(ranks.items()))
+
+
+def _read(found: TraceFile) -> RankTrace | None:
+    """None for a file beside the traces, such as the trace of an engine's HTTP front end."""
+    try:
+        trace = read_trace(found.file)
+    except (BadTrace, tarfile.TarError) as error:
+        cause = plain_text(str(error)) if isinstance(error, BadTrace) else "is cut short"
+        raise SpecprofError(
+            f"{found.name} {cause}. Wait until the profiler has written all of it and copy it "
+            "again, or leave it out."
+        ) from None
+    outline = engine_outline(trace.spans)
+    if not len(trace.work) and not outline.steps:
+        if found.was_named:
+            raise SpecprofError(f"{found.name} {NOT_A_TRACE}. Profile the model's own process.")
+        return None
+    if trace.ran_on_gpu and not trace.has_kernels:
+        raise SpecprofError(
+            f"{found.name} is of a GPU run but has no kernels, so its times are only those of "
+            "launches. Profile again with GPU activity on, in a freshly started server."
+        )
+    if len({span.process for span in trace.spans}) > 1:
+        raise SpecprofError(f"{found.name} merges several processes. {ONE_RUN}")
+    times_ns = [step.start_ns for step in outline.steps]
+    if len(trace.work):
+        times_ns += [int(trace.work[:, 0].min()), int(trace.work[:, 0].max())]
+    extent_ns = (trace.base_ns + min(times_ns), trace.base_ns + max(times_ns))
+    return RankTrace(found.name, trace, outline, profile_of(trace, outline), extent_ns)
+
+
+def _check_same_run(a: RankTrace, b: RankTrace) -> None:
+    apart_ns = max(a.extent_ns[0], b.extent_ns[0]) - min(a.extent_ns[1], b.extent_ns[1])
+    differences = {
+        "their world sizes differ": a.trace.world_size != b.trace.world_size,
+        "only one has GPU kernels": a.trace.has_kernels != b.trace.has_kernels,
+        "their step spans differ": a.outline.engine != b.outline.engine,
+        f"they were taken {apart_ns / 1e9:,.0f} s apart": apart_ns > MOST_CLOCK_SKEW_NS,
+    }
+    for difference, holds in differences.items():
+        if holds:
+            raise SpecprofError(
+                f"{a.file_name} and {b.file_name} are of different runs: {difference}. {ONE_RUN}"
+            )

@@ -1,0 +1,98 @@
+"""The steps of an engine's own traces: lined up across ranks, and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from specprof.collectors.traces.ranks import RankTrace
+from specprof.collectors.traces.rows import as_rows
+from specprof.collectors.traces.spans import Step
+from specprof.recording.blocks import Rows
+from specprof.records import Clock, Phase, StepKind
+
+PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
+
+
+def shared_steps(ranks: Mapping[int, RankTrace]) -> dict[int, range]:
+    """Which steps of each rank's outline every rank has. One may have begun a step later."""
+    starts_ns = {
+        rank: np.array([read.trace.base_ns + step.start_ns for step in read.outline.steps])
+        for rank, read in ranks.items()
+    }
+    firsts = dict.fromkeys(ranks, 0)
+    if all(map(len, starts_ns.values())) and not _in_step(ranks):
+        latest_ns = max(starts[0] for starts in starts_ns.values())
+        firsts = {rank: int(abs(ns - latest_ns).argmin()) for rank, ns in starts_ns.items()}
+    count = min(len(starts_ns[rank]) - first for rank, first in firsts.items())
+    return {rank: range(first, first + count) for rank, first in firsts.items()}
+
+
+def _in_step(ranks: Mapping[int, RankTrace]) -> bool:
+    """Then the clocks need not agree, as those of two machines do not."""
+    shapes = {tuple(step[2:] for step in read.outline.steps) for read in ranks.values()}
+    return len(shapes) == 1
+
+
+def step_tables(
+    steps: Mapping[int, Sequence[Step]],
+    stretches: pd.DataFrame,
+    sums: pd.DataFrame,
+    on_device: bool,
+) -> dict[str, list[Rows]]:
+    """All are on one clock, and a step's position is its number. `stretches` has a `rank`."""
+    shapes = pd.DataFrame(next(iter(steps.values())), columns=list(Step._fields))
+    stretches = stretches[stretches["step"] >= 0].assign(thread=0)
+    timed = [
+        _timed(own, stretches[stretches["rank"] == rank], on_device).assign(rank=rank)
+        for rank, own in steps.items()
+    ]
+    clock = int(Clock.DEVICE if on_device else Clock.HOST)
+    by_rank = pd.concat(timed).assign(thread=0, clock=clock)
+    by_step = by_rank[by_rank["is_timed"]].groupby("step")
+    means = by_step[["step_ns", *(f"{p.name.lower()}_ns" for p in PHASES)]].mean()
+    means = means.assign(start_ns=by_step["start_ns"].min(), clock=clock)
+    means = means[by_step.size() == len(steps)].reset_index()
+    means["collectives_ns"] = means["step"].map(sums.groupby("step")["total_ns"].sum())
+    if len(steps) == 1 and sums.empty:
+        means["collectives_ns"] = 0
+    ends_ns = by_rank.assign(ns=by_rank["start_ns"] + by_rank["step_ns"]).groupby("step")["ns"]
+    frames = {
+        "steps": shapes.assign(
+            step=shapes.index,
+            replica=0,
+            result_ns=ends_ns.max().reindex(shapes.index, fill_value=-1),
+        ),
+        "rank_steps": by_rank,
+        "spans": stretches,
+        "step_times": means,
+    }
+    return {table: [as_rows(table, frame)] for table, frame in frames.items() if len(frame)}
+
+
+def _timed(steps: Sequence[Step], stretches: pd.DataFrame, on_device: bool) -> pd.DataFrame:
+    """One rank's steps. A trace does not show idle time, which can come only before a prefill.
+
+    So a step lasts until the next unless that is a prefill, and else until its own work ends.
+    The latter leaves out host work, so such a decode step is not used for times.
+    """
+    by_step = stretches.assign(end_ns=stretches["start_ns"] + stretches["duration_ns"])
+    times = by_step.groupby("step").agg({"start_ns": "min", "end_ns": "max"})
+    if not on_device:
+        times["start_ns"] = np.array([steps[at].start_ns for at in times.index], np.int64)
+    kinds = pd.Series([step.kind for step in steps], dtype=np.int64)
+    next_start_ns = times["start_ns"].shift(-1, fill_value=0)
+    goes_on = (times.index + 1).isin(times.index)
+    goes_on &= kinds.shift(-1).loc[times.index] != StepKind.PREFILL
+    times["step_ns"] = next_start_ns.where(goes_on, times["end_ns"]) - times["start_ns"]
+    in_phases_ns = stretches.groupby("step")["duration_ns"].sum()
+    times["is_timed"] = goes_on | (kinds.loc[times.index] != StepKind.DECODE)
+    times["is_timed"] &= times["step_ns"] >= in_phases_ns  # or steps overlap on the device
+    for phase in PHASES:
+        own = stretches[stretches["phase"] == phase].groupby("step")["duration_ns"].sum()
+        times[f"{phase.name.lower()}_ns"] = (
+            own.reindex(times.index, fill_value=0) if len(own) else np.nan
+        )
+    return times.reset_index()

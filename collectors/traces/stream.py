@@ -1,0 +1,119 @@
+"""The events of a trace one at a time, in bounded memory. The file may be anything."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import ijson
+import numpy as np
+
+GZIP_MAGIC = b"\x1f\x8b"
+CHUNK_BYTES = 64 * 1024
+EDGE_CHUNKS = 16  # torch writes the header's keys before the events, or after them
+LARGEST_EVENT_BYTES = 8 * 2**20
+DEEPEST_NESTING = 32
+NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+DEPTH_CHANGE = np.zeros(256, np.int8)
+DEPTH_CHANGE[list(b"[{")], DEPTH_CHANGE[list(b"]}")] = 1, -1
+
+
+class BadTrace(Exception):
+    """The message completes "the trace ...": "is cut short"."""
+
+
+class EventStream:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._head: list[bytes] = []
+        self._tail: list[bytes] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        events = ijson.sendable_list()
+        parser, nesting, pending_bytes = None, Nesting(), 0
+        try:
+            for chunk in self._chunks():
+                nesting.check(chunk)
+                if parser is None and chunk.strip():
+                    is_bare_list = chunk.lstrip().startswith(b"[")
+                    parser = ijson.items_coro(
+                        events, ("" if is_bare_list else "traceEvents.") + "item"
+                    )
+                if parser is not None and chunk:
+                    parser.send(chunk)
+                pending_bytes = 0 if events else pending_bytes + len(chunk)
+                if pending_bytes > LARGEST_EVENT_BYTES:
+                    raise BadTrace(
+                        f"has over {LARGEST_EVENT_BYTES >> 20} MB without an event's end"
+                    )
+                yield from events
+                events.clear()
+            if parser is None:
+                raise BadTrace("is empty")
+            if nesting.depth:
+                raise BadTrace("is cut short")
+            parser.close()
+        except EOFError:
+            raise BadTrace("is cut short") from None
+        except (gzip.BadGzipFile, zlib.error):
+            raise BadTrace("does not decompress") from None
+        except (ijson.JSONError, ValueError, ArithmeticError) as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise BadTrace(f"is not valid JSON ({cause[:80]})") from None
+
+    def header(self, key: str) -> Any:
+        """A value beside `traceEvents`, or None. Ask once the events are read."""
+        for edge in (self._head, self._tail):
+            text = b"".join(edge).decode(errors="replace")
+            if found := re.search(rf'"{key}"\s*:\s*', text):
+                with suppress(ValueError):
+                    return json.JSONDecoder().raw_decode(text, found.end())[0]
+        return None
+
+    def _chunks(self) -> Iterator[bytes]:
+        file = unzipped(self._file)
+        # torch copies names from the program as they are, valid UTF-8 or not.
+        decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+        while raw := file.read(CHUNK_BYTES):
+            chunk = decoder.decode(raw).encode()
+            if len(self._head) < EDGE_CHUNKS:
+                self._head.append(chunk)
+            self._tail = [*self._tail[-EDGE_CHUNKS:], chunk]
+            yield chunk
+
+
+def unzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
+    """From its start, so the file must be able to seek."""
+    file.seek(0)
+    is_zipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+    file.seek(0)
+    return gzip.GzipFile(fileobj=file, mode="rb") if is_zipped else file
+
+
+class Nesting:
+    """ijson has no limit of its own, and its memory grows with the square of the depth."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._in_string = False
+        self._open_escape = b""
+
+    def check(self, chunk: bytes) -> None:
+        chunk = self._open_escape + chunk
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._open_escape = b"\\" if chunk.endswith(b"\\") else b""
+        marks = np.frombuffer(chunk.translate(None, NOT_STRUCTURE), np.uint8)
+        if not len(marks):
+            return
+        in_string = np.logical_xor.accumulate(marks == ord('"')) ^ self._in_string
+        depths = self.depth + np.cumsum(DEPTH_CHANGE[marks] * ~in_string)
+        if depths.max() > DEEPEST_NESTING:
+            raise BadTrace(f"is nested over {DEEPEST_NESTING} levels deep")
+        self.depth, self._in_string = int(depths[-1]), bool(in_string[-1])

@@ -1,0 +1,73 @@
+"""Recordings as the probe makes them on a GPU, with a burst or without."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from specprof.collectors.assembler import Assembler
+from specprof.collectors.messages import Timing
+from specprof.collectors.traces.burst import BurstStep, read_burst
+from specprof.recording.facts import Facts
+from specprof.recording.writer import Writer
+from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
+from tests.support.recordings import MS, Step
+from tests.support.traces import burst_trace
+
+SETTINGS = {"hidden_size": 4096, "activation_bytes": 2}
+GPU = Facts(engine="toy", method="eagle", draft_depth=3, device="cuda", settings=SETTINGS)
+BURST = range(20, 26)
+STALL_MS = 1800
+
+
+@dataclass(frozen=True)
+class GpuStep(Step):
+    """The phases contain their collectives, which no hook sees."""
+
+    draft_ms: float = 2
+    verify_ms: float = 26
+    transfer_ms: float = 0
+    sample_ms: float = 0.5
+    host_ms: float = 1.5
+    graph_mode: GraphMode = GraphMode.FULL
+    draft_replays: int = 1
+
+    def device_timing(self, key, start_ns, label):
+        durations_ns = [round(ms * MS) for ms in (self.draft_ms, self.verify_ms, self.sample_ms)]
+        starts_ns = start_ns + np.cumsum([0, *durations_ns[:2]])
+        spans = np.array([[Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE], starts_ns, durations_ns]).T
+        return Timing(
+            *(key, start_ns + self.step_ns, start_ns, 0, ALL_PARTS & ~Part.COLLECTIVES),
+            spans=spans,
+            collectives=np.zeros((0, 8), np.int64),
+            device_period=(start_ns, self.step_ns),
+            graph_mode=self.graph_mode,
+            draft_replays=self.draft_replays,
+            burst_step=label,
+        )
+
+
+def write_gpu_recording(path, steps, model=None, ranks=8, **facts):
+    """With a `model`, the steps in BURST are profiled, and slowed by it."""
+    known, assembler, writer = replace(GPU, ranks=ranks, **facts), Assembler(), Writer(path)
+    assembler.rank_count = ranks
+    now_ns, profiled = 1000 * MS, {}
+    for key, step in enumerate(steps):
+        label = key - BURST.start if model and key in BURST else ABSENT
+        if label != ABSENT:
+            step = replace(step, host_ms=STALL_MS if key == BURST[-1] else 9)
+            profiled[label] = BurstStep(key, now_ns, step.batch * (step.drafted + 1))
+        assembler.add_counts(step.counts(key, now_ns))
+        for rank in range(ranks):
+            assembler.add_timing(rank, step.device_timing(key, now_ns, label))
+        now_ns += step.step_ns
+        if key % 10 == 9:
+            writer.append(assembler.take(), known)
+    writer.append(assembler.take(), known)
+    if model:
+        traces = {n: burst_trace(model, n, ranks, len(BURST)).zipped() for n in range(ranks)}
+        burst = read_burst(traces, dict.fromkeys(traces, profiled), len(BURST), known)
+        outcome = {"asked_steps": 5, "steps": burst.steps, "stall_ms": STALL_MS}
+        outcome |= {"ended": "it had its steps", "problem": burst.problem}
+        writer.append(burst.tables, known.updated(burst.facts | {"burst": outcome}))
+    writer.close()
+    return path
