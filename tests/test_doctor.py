@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -106,7 +107,7 @@ def test_it_never_wakes_the_server_that_it_describes():
         return status["voluntary_ctxt_switches"], status["nonvoluntary_ctxt_switches"]
 
     with titled("sglang::scheduler") as server:
-        cli.wait_until(lambda: open(f"/proc/{server.pid}/syscall").read().startswith("0 0x0 "))  # noqa: SIM115
+        cli.wait_until(lambda: Path(f"/proc/{server.pid}/syscall").read_text().startswith("0 0x0 "))
         before = switches(server.pid)
         checks = by_name(doctor_server.check_server(server.pid))
         listed = [check.fix for check in doctor_server.list_servers()]

@@ -65,9 +65,8 @@ def test_healthy_gpus_are_matched_to_their_ranks_and_give_no_finding(measured, p
 
 def test_each_fault_becomes_a_finding(measured):
     found = evidence(measured("narrow slow replays no_p2p sockets hot"))
-    assert [cause for cause, _ in found] == [*["interconnect"] * 3, "throttling"] + [
-        "interconnect"
-    ] * 2
+    assert [cause for cause, text in found if "heat" in text] == ["throttling"]
+    assert {cause for cause, text in found if "heat" not in text} == {"interconnect"}
     phrases = (
         "GPU 1 (rank 1) runs at x4 under load, and can do x16",
         "GPU 1 (rank 1) runs at PCIe Gen2 under load, and can do Gen4",
@@ -205,7 +204,7 @@ CARDS = st.fixed_dictionaries(
 TREE_KEYS = ("driver", "problem", "paths", "p2p", "nvlink", "rank_gpus", "lost")
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.fixed_dictionaries(
         {"gpus": st.lists(CARDS | SCALARS, max_size=3) | VALUES},

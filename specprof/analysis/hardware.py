@@ -93,11 +93,12 @@ def _link_faults(card: Card, load: Load, carries_collectives: bool) -> Iterator[
         cost = MEASURE if carries_collectives else UNUSED_LINK
         return Finding("interconnect", evidence, f"{advice} {cost}")
 
-    widest = max(card.card_width or 0, card.max_width or 0)
+    widest = card.card_width or card.max_width or 0
     if load.width and load.width < widest:
         yield fault(
             f"runs at x{load.width} under load, and can do x{widest}",
-            "Use a slot with all its lanes, and check the riser and the BIOS's bifurcation.",
+            "Use a slot with all its lanes, and check the riser and the BIOS's bifurcation. (Some "
+            "small cards report x16 and are wired for x8.)",
         )
     old_generation = (card.card_generation or 0) - OLD_SLOT_GENERATIONS
     if load.generation and load.generation < (card.max_generation or 0):

@@ -31,7 +31,7 @@ def gpu_checks(driver: Driver, described: dict[str, Any], readings: list[Reading
 def _card_check(card: Card, now: Reading) -> Check:
     """One reading is too little for a finding, so it says what a recording would settle."""
     generation = max(card.max_generation or 0, card.card_generation or 0)
-    width = max(card.max_width or 0, card.card_width or 0)
+    width = card.card_width or card.max_width or 0
     detail = (
         f"GPU {card.index}, {card.name}: link {pcie(now.link_generation, now.link_width)} now, "
         f"the card's best {pcie(generation, width)}"
@@ -40,6 +40,6 @@ def _card_check(card: Card, now: Reading) -> Check:
     if not is_narrow and (now.link_generation or generation) >= (card.max_generation or 0):
         return Check("gpu", Status.OK if now.link_width else Status.INFO, detail)
     if (now.busy_percent or 0) < BUSY_PERCENT:
-        fix = "An idle link may slow down by itself. `specprof attach` judges it under load."
+        fix = "Idle links slow down. `specprof attach` judges this one under load."
         return Check("gpu", Status.INFO, detail, fix)
     return Check("gpu", Status.LIMITED, f"{detail}; it is busy", "Check its slot and riser.")
