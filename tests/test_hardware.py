@@ -151,7 +151,7 @@ def test_without_uuids_the_gpus_are_those_where_the_server_holds_memory(measured
     [("unloaded", "Driver Not Loaded"), ("narrow", "none of the server's GPUs")],
 )
 def test_no_driver_or_no_match_is_a_reason_and_not_an_error(measured, scenario, problem):
-    hardware = measured(scenario, {"gpus": [], "pids": [SERVER_PID + 1]})
+    hardware = measured(scenario, {"gpus": [], "pids": [SERVER_PID + 1]}, until_problem=problem)
     assert (hardware.gpus, hardware.findings) == ([], [])
     assert problem in text_lines(hardware)[1]
 

@@ -56,8 +56,8 @@ class MadeUpServer:
         return {}
 
 
-def record(path, server, readings=5, interval_s=0.005, most_polls=10_000):
-    """Until some GPU has that many readings, or it is clear that none will."""
+def record(path, server, readings=5, interval_s=0.005, most_polls=10_000, until_problem=None):
+    """Until some GPU has that many readings, or the facts name that problem."""
     from specprof.collectors.hardware import WithHardware
     from specprof.recording.writer import Writer
 
@@ -66,10 +66,9 @@ def record(path, server, readings=5, interval_s=0.005, most_polls=10_000):
         tables = collector.poll()
         writer.append(tables, collector.facts)
         gpus += [row[2] for rows in tables.get("gpu_samples", []) for row in rows.tolist()]
-        problem = collector.facts.hardware.get("problem", "yet")
         if max(map(gpus.count, gpus), default=0) >= readings:
             break
-        if not problem.endswith("yet") and server.steps > 50:
+        if until_problem and until_problem in collector.facts.hardware.get("problem", ""):
             break
         time.sleep(0.002)
     writer.append(collector.detach(), collector.facts)
