@@ -28,6 +28,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         mark = item.get_closest_marker("engine")
+        if item.name.startswith("test_a_burst_sees") and "-tp1" in item.name:
+            return False  # one rank has no all-reduce
         if mark is None or config.getoption("--matrix"):
             return True
         return config.getoption("--engines") and mark.kwargs["in_ci"]

@@ -139,7 +139,7 @@ def test_a_gpu_that_is_taken_after_hooking_is_not_timed_on_the_host():
     with toy_server("busy", has_door=True) as toy, Probed(toy.pid, adapter) as probed:
         probed.wait_for_steps(5)
     assert set(probed.table("step_times")["verify_ns"]) == {ABSENT}
-    assert "cuda" in probed.attachment.facts.absent["verify"]
+    assert "CUDA events failed" in probed.attachment.facts.absent["verify"]
 
 
 @contextmanager

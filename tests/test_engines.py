@@ -1,6 +1,7 @@
 """`specprof attach` on real SGLang and vLLM servers. Each configuration is started once."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -159,6 +160,23 @@ def test_a_second_attach_counts_three_concurrent_requests(wanted, rig, run, path
     assert_counts_match(path, counts, len(prompts))
     steps = specprof.load(path).steps
     assert steps["batch"].max() == 3 if wanted.replicas == 1 else set(steps["replica"]) == {0, 1}
+
+
+def test_a_burst_sees_the_all_reduces_that_the_hooks_see(rig, run, path):
+    with cli.attached(rig.pid, path, "--kernels", 4, until=READY) as attach:
+        texts, counts = rig.load()
+        attach.wait_for("burst: 4 steps", "burst: not")
+    print(attach.stderr, attach.stdout)
+    recording, keys = specprof.load(path), ["step", "rank", "phase"]
+    traced = recording.traced_calls.query("op == 'all_reduce'")
+    assert traced["step"].nunique() == 4
+    hooked = recording.collectives.query("op == 'all_reduce' and is_wait == 0")
+    hooked = hooked[hooked["step"].isin(traced["step"])]
+    assert Counter(traced[keys].itertuples(index=False)) == Counter(
+        hooked[keys].itertuples(index=False)
+    )
+    assert_counts_match(path, counts, len(TRAFFIC))
+    assert texts == run["texts"][0]
 
 
 def test_positions_are_depths(wanted, run):

@@ -193,11 +193,8 @@ def test_compiling_under_the_probe_works_and_compiled_code_is_not_hooked(tmp_pat
     assert "torch.compile" in report["not_measured"]["verify"]
 
 
-@pytest.mark.parametrize("flag", ["--claim-cuda", pytest.param("--cuda", marks=pytest.mark.gpu)])
-def test_on_a_gpu_counts_are_exact_and_phase_times_are_absent(path, flag):
-    if flag == "--cuda" and not os.path.exists("/dev/nvidiactl"):
-        pytest.skip("no GPU")
-    with planted_server(1, flag) as server, cli.attached(server.pids[0], path):
+def test_with_models_on_several_devices_counts_are_exact_and_phase_times_are_absent(path):
+    with planted_server(1, "--claim-cuda") as server, cli.attached(server.pids[0], path):
         reply = send(server.port, tokens=120)
     report = cli.report(path)
     assert report["counts"]["accepted"] == reply["accepted"] > 0

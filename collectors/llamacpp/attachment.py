@@ -51,6 +51,10 @@ class UprobeAttachment:
     def has_ended(self) -> bool:
         return self.state is State.SERVER_GONE
 
+    @property
+    def pids(self) -> list[int]:
+        return [self._process.pid]
+
     def poll(self) -> dict[str, list[Rows]]:
         is_gone = not self._is_alive()
         self._receive()

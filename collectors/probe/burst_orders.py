@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
+from typing import Any
 
 from specprof.collectors.probe.burst import ENDED, RUNNING, Burst
 from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
@@ -24,8 +25,8 @@ class BurstOrders:
     def next_step(self, gpu_index: int | None) -> int:
         """On the model's thread: the coming step's number in the burst, AFTER_BURST or ABSENT."""
         words = self._ring.words
-        if self.burst is None and self._orders != words[BURST_ORDERS]:
-            self._orders, self.burst = words[BURST_ORDERS], Burst(words[BURST_STEPS], gpu_index)
+        if self.burst is None and self._orders != words[BURST_ORDERS] and words[BURST_STEPS]:
+            self.burst, self._orders = Burst(words[BURST_STEPS], gpu_index), words[BURST_ORDERS]
         burst = self.burst
         number = ABSENT if burst is None else burst.next_step()
         if number == 0 and self.on_start is not None:
@@ -41,17 +42,20 @@ class BurstOrders:
 
     def tend(self) -> None:
         """On the probe's thread."""
-        burst = self.burst
+        burst, words = self.burst, self._ring.words
         if burst is None:
+            if self._orders != words[BURST_ORDERS] and not words[BURST_STEPS]:
+                self._orders = words[BURST_ORDERS]
+                self._report({"problem": "the server took no step before specprof ended it"})
             return
-        if not self._ring.words[BURST_STEPS]:
+        if not words[BURST_STEPS]:
             burst.end("specprof ended it")
         burst.watch_deadline()
         # The other half of the ring stays free for steps.
         while burst.state == ENDED and not self._ring.is_half_full():
             chunk = burst.next_chunk()
             if chunk is None:
-                self._send(FACTS, json.dumps({"burst": burst.outcome}).encode())
+                self._report(burst.outcome)
                 self.burst = None
                 return
             self._send(TRACE, chunk)
@@ -64,3 +68,6 @@ class BurstOrders:
             while not burst.end("specprof left"):
                 time.sleep(0.005)
             burst.drop_trace()
+
+    def _report(self, outcome: dict[str, Any]) -> None:
+        self._send(FACTS, json.dumps({"burst": outcome}).encode())

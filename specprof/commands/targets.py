@@ -22,6 +22,7 @@ from specprof.collectors.discovery import (
     only,
     servers_among,
 )
+from specprof.collectors.hardware import WithHardware
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.inject.startup import Gate
 from specprof.collectors.processes import is_alive
@@ -115,8 +116,9 @@ class Target:
                 raise SpecprofError(f"--kernels {NEEDS_TORCH}. Attach without it.")
             self._burst.status = f"burst: not measured: it {NEEDS_TORCH}" * bool(self._burst.steps)
             self._burst.steps, self._burst.is_spent = 0, True
-            return UprobeAttachment(first)
+            return WithHardware(UprobeAttachment(first))
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
-        return Attachment(server, adapter, find_again, self._wake, burst_order=self._burst)
+        probes = Attachment(server, adapter, find_again, self._wake, burst_order=self._burst)
+        return WithHardware(probes)

@@ -24,6 +24,7 @@ FINDING = [
     Need(
         SCHEDULER,
         *("server_args", "spec_algorithm", "tp_worker", "draft_worker", "forward_ct"),
+        "model_config",
         "event_loop_normal() has self.run_batch(batch)",
         "event_loop_normal has self.process_batch_result(batch, result)",
         "event_loop_overlap() has self.run_batch(batch)",
@@ -41,6 +42,7 @@ FINDING = [
         *("dtype", "quantization", "max_running_requests", "disable_overlap_schedule"),
         *("disable_custom_all_reduce", "enable_torch_compile", "speculative_num_draft_tokens"),
     ),
+    Need("srt.configs.model_config:ModelConfig", "hf_text_config", "dtype"),
     Need("srt.managers.tp_worker:TpModelWorker", "device", "model_runner"),
     Need(
         "srt.managers.tp_worker_overlap_thread:TpModelWorkerClient",
@@ -71,6 +73,7 @@ COUNTING = [
     Need(NGRAM_INPUT, "verify()", "_fill_requests has req.output_ids.append(", before=ONLY_V2),
     Need(RESULT, "num_correct_drafts_per_req_cpu | accept_length_per_req_cpu", since="0.5.7"),
     Need(RESULT, "speculative_num_draft_tokens", since="0.5.12"),
+    Need(RESULT, "can_run_cuda_graph"),
     Need(RESULT, "emitted_accept_tokens", since="1.0"),
 ]
 

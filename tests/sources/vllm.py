@@ -56,6 +56,9 @@ SETTINGS = [
         "config:SpeculativeConfig",
         *("method", "num_speculative_tokens", "prompt_lookup_min", "prompt_lookup_max"),
     ),
+    Need("config:ModelConfig", "hf_text_config", "dtype"),
+    Need("config:CUDAGraphMode", "NONE", "PIECEWISE", "FULL"),
+    Need("forward_context", "set_forward_context() has cudagraph_runtime_mode: CUDAGraphMode"),
     Need("config:DeviceConfig", "device_type"),
     Need("config:CompilationConfig", "mode | level"),
 ]
@@ -99,8 +102,15 @@ COUNTING = [
 
 V1_PHASES = [
     Need(V1_RUNNER, "get_model()", "execute_model has self.model.compute_logits(", before=ONLY_V2),
-    Need(V1, "set_forward_context", before="0.11"),
-    Need(V1_RUNNER, "execute_model has with set_forward_context(", before="0.11"),
+    Need(V1, "set_forward_context", before=ONLY_V2),
+    Need(
+        V1_RUNNER,
+        *(
+            "execute_model has with set_forward_context(",
+            "execute_model has cudagraph_runtime_mode=",
+        ),
+        before=ONLY_V2,
+    ),
     Need(V1_RUNNER, "execute_model has self.propose_draft_token_ids(", before="0.11.1"),
     Need(V1_RUNNER, "sampler", "rejection_sampler", before="0.10.2"),
     Need("v1.sample.sampler:Sampler", "forward()", before="0.10.2"),

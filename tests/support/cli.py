@@ -43,14 +43,21 @@ def wait_until(condition, timeout_s=60):
 class Attach:
     def __init__(self, process, folder):
         self.process, self._folder = process, folder
+        self._kept = {}
+
+    def keep_output(self):
+        self._kept = {"out": self.stdout, "err": self.stderr}
+
+    def _read(self, name):
+        return self._kept[name] if self._kept else (self._folder / name).read_text()
 
     @property
     def stdout(self):
-        return (self._folder / "out").read_text()
+        return self._read("out")
 
     @property
     def stderr(self):
-        return (self._folder / "err").read_text()
+        return self._read("err")
 
     def wait_for(self, *starts, timeout_s=120):
         def seen():
@@ -78,11 +85,13 @@ def started(*arguments, command=SPECPROF, **options):
                 stderr=err,
                 **options,
             )
+        attach = Attach(process, folder)
         try:
-            yield Attach(process, folder)
+            yield attach
         finally:
             process.kill()
             process.wait()
+            attach.keep_output()
 
 
 @contextmanager

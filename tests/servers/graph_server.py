@@ -1,0 +1,144 @@
+"""A speculative loop in torch. On a GPU it replays CUDA graphs, as a real engine does.
+
+It answers one JSON line for each line of standard input.
+usage: graph_server.py cpu|cuda [--thread]
+"""
+
+import ctypes
+import json
+import os
+import select
+import statistics
+import sys
+import threading
+import time
+
+import torch
+import torch.distributed as dist
+
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+DEVICE, DRAFTS = sys.argv[1], 3
+ON_GPU = DEVICE == "cuda"
+SPIN_CYCLES = 500_000  # about 0.3 ms
+torch.set_num_threads(1)
+
+
+def as_graph(function):
+    if not ON_GPU:
+        return function
+    warm_up = torch.cuda.Stream()
+    warm_up.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warm_up):
+        function()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function()
+    return lambda: graph.replay()  # looked up late, as engines do
+
+
+def wait_for_device():
+    if ON_GPU:
+        torch.cuda.synchronize()
+
+
+class Engine:
+    def __init__(self):
+        torch.manual_seed(0)
+        self.weights = torch.randn(64, 64, device=DEVICE) / 8
+        self.state = torch.ones(4, 64, device=DEVICE)
+        self.steps, self.host_stall_s = 0, 0
+        self.capture()
+
+    def capture(self):
+        self._draft, self._verify = (
+            as_graph(lambda: self.layers(1)),
+            as_graph(lambda: self.layers(12)),
+        )
+
+    def layers(self, count):
+        for _ in range(count):
+            self.state.copy_(torch.tanh(self.state @ self.weights))
+            if ON_GPU:
+                torch.cuda._sleep(SPIN_CYCLES)  # its kernel is named spin_kernel
+
+    def draft(self):
+        for _ in range(DRAFTS):
+            self._draft()
+
+    def verify(self):
+        self._verify()
+        if not ON_GPU:  # all that a burst measures on a CPU
+            dist.all_reduce(self.state)
+
+    def sample(self):
+        return self.state.argmax()
+
+    def step(self):
+        self.steps += 1
+        self.draft()
+        self.verify()
+        token = self.sample()
+        time.sleep(self.host_stall_s)
+        return int(token) % (DRAFTS + 1)
+
+    def rest(self):
+        pass
+
+
+def run(steps):
+    engine.state.fill_(1)
+    began = time.perf_counter()
+    accepted = sum(engine.step() for _ in range(steps))
+    seconds = time.perf_counter() - began
+    engine.rest()
+    return {"accepted": accepted, "seconds": seconds}
+
+
+def synchronised_ms(phase):
+    def once():
+        wait_for_device()
+        began = time.perf_counter()
+        phase()
+        wait_for_device()
+        return (time.perf_counter() - began) * 1000
+
+    return statistics.median(once() for _ in range(30))
+
+
+def answer(command):
+    global own_profiler
+    reply = {}
+    engine.host_stall_s = command.get("stall_s", 0)
+    if command.get("profiler") == "start":
+        own_profiler = torch.profiler.profile(acc_events=True)
+        own_profiler.start()
+    if "capture" in command:  # in the middle of a step, as an engine that captures on demand
+        engine.verify = lambda: (vars(engine).pop("verify"), engine.capture(), engine.verify())
+    if "run" in command:
+        reply |= run(command["run"])
+    if "truth" in command:
+        reply |= {name: synchronised_ms(getattr(engine, name)) for name in ("draft", "verify")}
+    if command.get("profiler") == "stop":
+        own_profiler.stop()
+        reply["own_matmuls"] = sum(event.name == "aten::mm" for event in own_profiler.events())
+    return reply | {
+        "profiling": torch.autograd._profiler_enabled(),
+        "hooked": "step" in vars(engine),
+    }
+
+
+def serve():
+    while True:
+        if select.select([sys.stdin], [], [], 0.05)[0]:
+            print(json.dumps(answer(json.loads(sys.stdin.readline() or os._exit(0)))), flush=True)
+
+
+if not ON_GPU:
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+engine = Engine()
+if "--thread" in sys.argv:
+    threading.Thread(target=serve, daemon=True).start()
+    while True:
+        time.sleep(0.05)
+serve()

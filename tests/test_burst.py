@@ -1,0 +1,123 @@
+"""The start and end of a kernel burst, in a real torch process on the CPU."""
+
+import signal
+
+import pytest
+
+import specprof
+from specprof.collectors.adapter_file import read_adapter
+from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.collector import State
+from specprof.collectors.inject import payload
+from tests.support import cli
+from tests.support.graphs import attached, graph_server
+from tests.support.machine import needs_injector
+from tests.support.toy import SERVERS, Probed
+
+pytestmark = needs_injector
+
+
+@pytest.fixture(scope="module")
+def temporary(tmp_path_factory):
+    return tmp_path_factory.mktemp("server-tmp")
+
+
+@pytest.fixture(scope="module")
+def server(temporary):
+    with graph_server("cpu", TMPDIR=str(temporary)) as server:
+        yield server
+
+
+def run_until_profiling(server):
+    cli.wait_until(lambda: server.ask(run=1)["profiling"])
+
+
+def wait_until_left_alone(server):
+    cli.wait_until(lambda: not any(server.ask()[name] for name in ("profiling", "hooked")), 10)
+
+
+def test_it_names_its_risks_first_and_ends_by_its_step_count(server, path, temporary):
+    plain = server.ask(run=40)["accepted"]
+    with attached(server, path, "--kernels", 5) as attach:
+        attach.wait_for("burst: profiling")
+        reply = server.ask(run=40)
+        attach.wait_for("burst: 5", "burst: not")
+    assert "burst: 5 steps measured; it stalled the server for" in attach.stderr
+    assert (reply["accepted"], reply["profiling"]) == (plain, False)
+    first_line = attach.stderr.splitlines()[0]
+    assert all(risk in first_line for risk in ("stalls", "stay slower", "second burst"))
+    recording = specprof.load(path)
+    assert recording.steps["accepted"].sum() == plain
+    # Five steps to compare with, the burst with its spare steps, and the one that waits for it.
+    assert recording.step_times["profiled"].tolist() == [0] * 5 + [1] * 9 + [0] * 26
+    assert recording.facts.burst["stall_ms"] > 0
+    assert cli.report(path)["timed_steps"] == 31
+    assert not list(temporary.glob("specprof*"))
+
+
+def test_detaching_ends_it_and_keeps_the_steps_so_far(server, path):
+    with attached(server, path, "--kernels", 100):
+        run_until_profiling(server)
+        server.ask(run=7)
+    burst = specprof.load(path).facts.burst
+    assert (burst["steps"], burst["ended"]) == (7, "specprof ended it")
+    wait_until_left_alone(server)
+
+
+@pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+def test_it_ends_when_specprof_is_killed(server, path, is_busy):
+    with attached(server, path, "--kernels", 200) as attach:
+        run_until_profiling(server)
+        attach.process.send_signal(signal.SIGKILL)
+        attach.process.wait()
+        if is_busy:
+            assert not server.ask(run=100, stall_s=0.01)["profiling"]
+        wait_until_left_alone(server)
+
+
+def test_it_ends_by_its_deadline_on_a_server_that_went_idle(server, monkeypatch):
+    modules, name = payload.travelling_modules(), "specprof.collectors.probe.burst"
+    monkeypatch.setitem(modules, name, modules[name].replace("BURST_S = 30.0", "BURST_S = 1.0"))
+    own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(100)
+    with Probed(server.pid, payload.Adapter(own.source, own.file), burst_order=order) as probed:
+        probed.wait_for(State.RECORDING)
+        server.ask(run=15)
+        cli.wait_until(lambda: probed.poll() and order.is_spent)
+        assert server.ask() == {"profiling": False, "hooked": True}
+    assert probed.attachment.facts.burst["ended"] == "its 1 s were over"
+
+
+def test_it_is_refused_while_the_servers_own_profiler_runs(server, path):
+    server.ask(profiler="start")
+    with attached(server, path, "--kernels", 2) as attach:
+        attach.wait_for("burst: profiling")
+        server.ask(run=10)
+        attach.wait_for("burst: not measured: another profiler is running")
+    assert server.ask(profiler="stop")["own_matmuls"] == 10 * 15
+    assert cli.report(path)["timed_steps"] == 10
+
+
+def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path):
+    with attached(server, path, "--kernels", 100):
+        run_until_profiling(server)
+        server.ask(run=3)
+        server.ask(profiler="start", run=4)
+        assert server.ask(profiler="stop")["own_matmuls"] == 4 * 15
+    assert specprof.load(path).facts.burst["ended"] == "the server started its own profiler"
+
+
+def test_on_a_thread_that_may_end_it_stops_before_the_server_rests(path):
+    with (
+        graph_server("cpu", "--thread") as server,
+        attached(server, path, "--kernels", 100) as attach,
+    ):
+        attach.wait_for("burst: profiling")
+        assert not server.ask(run=20)["profiling"]
+    burst = specprof.load(path).facts.burst
+    assert (burst["steps"], burst["ended"]) == (9, "the server went idle")
+
+
+def test_without_steps_it_is_not_measured(server, path):
+    with attached(server, path, "--kernels", 5) as attach:
+        attach.wait_for("burst: profiling")
+    assert "took no step" in specprof.load(path).facts.burst["problem"]
