@@ -41,9 +41,10 @@ def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
         if rank is None:
             rank = int(in_name[1]) if in_name else 0
         if rank in ranks:
-            raise SpecprofError(
-                f"{ranks[rank].file_name} and {read.file_name} are both of rank {rank}. {ONE_RUN}"
-            )
+            both = f"{ranks[rank].file_name} and {read.file_name}"
+            if read.trace.rank is None and not in_name:
+                raise SpecprofError(f"{both} do not say their ranks. Name them like rank0.json.")
+            raise SpecprofError(f"{both} are both of rank {rank}. {ONE_RUN}")
         if ranks:
             _check_same_run(next(iter(ranks.values())), read)
         ranks[rank] = read

@@ -129,16 +129,17 @@ def _named(spans: Sequence[Span], phases: Mapping[str, Phase]) -> list[Stretch]:
 
 def _flattened(stretches: Sequence[Stretch]) -> list[Stretch]:
     """Each moment goes to the stretch that began last among those open then."""
+    stretches = [stretch for stretch in stretches if stretch.start_ns < stretch.end_ns]
     waiting = sorted(stretches, key=lambda s: (s.start_ns, -s.end_ns), reverse=True)
     edges_ns = sorted({ns for stretch in stretches for ns in stretch[:2]})
     opened: list[Stretch] = []
     flat: list[Stretch] = []
     last = None
     for start_ns, end_ns in pairwise(edges_ns):
-        while waiting and waiting[-1].start_ns <= start_ns:
-            opened.append(waiting.pop())
         while opened and opened[-1].end_ns <= start_ns:
             opened.pop()
+        while waiting and waiting[-1].start_ns <= start_ns:
+            opened.append(waiting.pop())
         if not opened:
             continue
         # A span inside another of the same phase does not divide it.

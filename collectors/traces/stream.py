@@ -19,6 +19,9 @@ CHUNK_BYTES = 64 * 1024
 EDGE_CHUNKS = 16  # torch writes the header's keys before the events, or after them
 LARGEST_EVENT_BYTES = 8 * 2**20
 DEEPEST_NESTING = 32
+# ijson's C parser crashes on an integer that Python finds too long, which takes over 640 digits.
+TOO_MANY_DIGITS = b"0" * 600
+DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 DEPTH_CHANGE = np.zeros(256, np.int8)
 DEPTH_CHANGE[list(b"[{")], DEPTH_CHANGE[list(b"]}")] = 1, -1
@@ -36,10 +39,10 @@ class EventStream:
 
     def __iter__(self) -> Iterator[Any]:
         events = ijson.sendable_list()
-        parser, nesting, pending_bytes = None, Nesting(), 0
+        parser, limits, pending_bytes = None, Limits(), 0
         try:
             for chunk in self._chunks():
-                nesting.check(chunk)
+                limits.check(chunk)
                 if parser is None and chunk.strip():
                     is_bare_list = chunk.lstrip().startswith(b"[")
                     parser = ijson.items_coro(
@@ -56,7 +59,7 @@ class EventStream:
                 events.clear()
             if parser is None:
                 raise BadTrace("is empty")
-            if nesting.depth:
+            if limits.depth:
                 raise BadTrace("is cut short")
             parser.close()
         except EOFError:
@@ -96,15 +99,22 @@ def unzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     return gzip.GzipFile(fileobj=file, mode="rb") if is_zipped else file
 
 
-class Nesting:
-    """ijson has no limit of its own, and its memory grows with the square of the depth."""
+class Limits:
+    """ijson has none of its own, so each chunk is checked before it gets there."""
 
     def __init__(self) -> None:
         self.depth = 0
         self._in_string = False
-        self._open_escape = b""
+        self._open_escape = self._latest = b""
 
     def check(self, chunk: bytes) -> None:
+        self._latest = self._latest[-len(TOO_MANY_DIGITS) :] + chunk.translate(DIGITS_AS_ZERO)
+        if TOO_MANY_DIGITS in self._latest:
+            raise BadTrace("has a number of hundreds of digits")
+        self._check_depth(chunk)
+
+    def _check_depth(self, chunk: bytes) -> None:
+        """The parser's memory grows with its square."""
         chunk = self._open_escape + chunk
         if b"\\" in chunk:
             chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -5,6 +5,11 @@ import io
 import json
 from dataclasses import dataclass
 
+from specprof.analysis.report import analyse
+from specprof.commands.sources import opened
+from specprof.reports.json_report import as_json
+from specprof.reports.text import as_text
+
 ATTENTION = "void flash::flash_fwd_splitkv_kernel<Flash_fwd_kernel_traits<128, 64>>(Params)"
 GEMM = "ampere_bf16_s16816gemm_bf16_64x64_ldg8_f2f_stages_64x5_tn"
 NCCL = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
@@ -109,3 +114,9 @@ def sglang_trace(model, rank, ranks, steps, skipped=0):
         phases = ("draft", "step[VERIFY bs=2]", "unmarked")
         model.run(trace, "scheduler.run_batch", phases, rank == ranks - 1)
     return trace
+
+
+def report_on(*sources):
+    with opened(sources) as recording:
+        report = analyse(recording)
+    return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
