@@ -12,6 +12,7 @@ from specprof.collectors.inject import payload
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
 from tests.support.machine import needs_injector
+from tests.support.terminal import in_terminal
 from tests.support.toy import SERVERS, Probed
 
 pytestmark = needs_injector
@@ -121,3 +122,30 @@ def test_without_steps_it_is_not_measured(server, path):
     with attached(server, path, "--kernels", 5) as attach:
         attach.wait_for("burst: profiling")
     assert "took no step" in specprof.load(path).facts.burst["problem"]
+
+
+def test_the_dashboards_key_asks_first(server, path):
+    arguments = (
+        "attach",
+        "--pid",
+        server.pid,
+        "--adapter",
+        SERVERS / "graph_adapter.py",
+        "-o",
+        path,
+    )
+    with in_terminal(*arguments) as terminal:
+        terminal.wait_for("Kernel burst")
+        terminal.press("k")
+        terminal.wait_for("stalls every request")
+        terminal.press("n")
+        terminal.wait_for("verdict")
+        assert not server.ask(run=15)["profiling"]
+        terminal.press("k")
+        terminal.wait_for("y: yes")
+        terminal.press("y")
+        terminal.wait_for("burst: profiling 20 steps")
+        server.ask(run=40)
+        cli.wait_until(lambda: specprof.load(path).facts.burst.get("steps") == 20)
+        terminal.press("q")
+        terminal.wait_for("saved")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from specprof.collectors.llamacpp.probes import Plan, Role
 from specprof.errors import SpecprofError
 
-URL = "`specprof attach --url URL`, which polls the server's endpoints and sees less"
+URL = "`specprof attach --url URL`, for polling the server's endpoints, is not in this version yet"
 KEEP_SYMBOLS = "run a llama-server that is not stripped, or a newer specprof"
 DENIED = """\
 permission to put uprobes on process {pid} was denied: they take CAP_SYS_ADMIN on the host \
@@ -39,7 +39,7 @@ def refusal(pid: int, error: OSError) -> SpecprofError:
 
 
 def unsupported(cause: str, fix: str = "") -> SpecprofError:
-    return SpecprofError(f"{cause}. {f'{fix}, or use' if fix else 'Use'} {URL}.")
+    return SpecprofError(". ".join(filter(None, (cause, fix, URL))) + ".")
 
 
 def absent_parts(plan: Plan, is_speculating: bool) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from tests.sources.needs import Need
 
-CHECKED = ("0.10.2", "0.13.0", "0.20.0", "0.30.0")
+CHECKED = ("0.10.2", "0.13.0", "0.20.0", "0.30.0", "0.33.0")
 ONLY_V2 = "0.34"
 CORE, SCHEDULER = "v1.engine.core:EngineCoreProc", "v1.core.sched.scheduler:Scheduler"
 WORKERS = "v1.executor.multiproc_executor:WorkerProc"
