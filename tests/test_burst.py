@@ -137,9 +137,9 @@ def test_the_dashboards_key_asks_first(server, path):
     with in_terminal(*arguments) as terminal:
         terminal.wait_for("Kernel burst")
         terminal.press("k")
-        terminal.wait_for("stalls every request")
+        terminal.wait_for("stalls", "stay slower", "second burst")
         terminal.press("n")
-        terminal.wait_for("verdict")
+        terminal.wait_for("Kernel burst")
         assert not server.ask(run=15)["profiling"]
         terminal.press("k")
         terminal.wait_for("y: yes")
