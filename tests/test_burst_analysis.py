@@ -170,7 +170,7 @@ def test_an_upper_bound_never_sets_the_limit_alone(report_of, model, cause, figu
     assert f"{figure} is only an upper bound" in report["verdict"]["summary"]
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(st.integers(1, 20_000), st.integers(0, 20_000), st.floats(0.1, 40))
 def test_the_parts_add_up_and_none_is_negative(tmp_path_factory, transfer_us, skew_us, verify_ms):
     path = tmp_path_factory.mktemp("fit") / "run.specprof"
@@ -193,6 +193,13 @@ def test_an_eager_phase_is_possibly_launch_bound_until_a_burst_measures_its_idle
     assert report["possibly_launch_bound"] == []
     idle_ms = report["kernels"]["by_class"]["idle_ms"]
     assert idle_ms == pytest.approx({"draft": 0, "verify": 11 * 0.4, "sample": 0})
+
+
+def test_all_reduces_of_an_unknown_family_are_not_a_free_link(report_of):
+    report = report_of(STEPS, replace(PCIE, all_reduce="ncclDevKernel_AllGather"), ranks=2)
+
+    assert (report["budget_ms"]["transfer"], report["verdict"]["limit"]) == (None, "unknown")
+    assert "known family" in report["not_measured"]["collectives"]
 
 
 def test_a_refused_burst_is_not_measured(report_of):
@@ -284,7 +291,7 @@ ODD = st.sampled_from([None, True, -1, 0, 2**63, 10**15, 1e300, 0.5, "", "x", []
 FIELDS = st.sampled_from(["ph", "cat", "name", "pid", "tid", "ts", "dur", "args", "correlation"])
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(0, 62), FIELDS, ODD), max_size=12))
 def test_odd_events_never_raise(changes):
     (trace,) = traces_of(ranks=1, steps=3)

@@ -59,6 +59,7 @@ def test_a_missing_rank_makes_transfer_an_upper_bound(tmp_path):
 
     assert report["transfer_is_upper_bound"] is True
     assert "≤ 16.80 ms" in report["text"]
+    assert (report["phase_ms"]["all_reduce"], report["budget_ms"]["rank_wait"]) == (16.8, None)
     assert report["verdict"]["limit"] == "unknown"
 
 
@@ -193,8 +194,9 @@ def test_a_folder_an_archive_and_plain_files_read_alike(pair, tmp_path):
             archive.add(path, f"../{path.name}")
     assert report_on(tmp_path / "more/traces") == expected
 
-    for path in pair:  # with the header after the events, and saved by a Windows editor
-        content = dict(reversed(json.loads(gzip.decompress(path.read_bytes())).items()))
+    for path in pair:  # rewritten by another tool, and saved by a Windows editor
+        content = json.loads(gzip.decompress(path.read_bytes()), parse_int=float)
+        content = dict(reversed(content.items()))
         path.write_text(json.dumps(content, indent=1), "utf-8-sig", newline="\r\n")
     assert report_on(*pair) == expected
 
@@ -265,11 +267,13 @@ def test_malformed_events_are_counted_and_names_cannot_steer_a_terminal(tmp_path
     trace = sglang_trace(replace(SKEWED, all_reduce="all_reduce\x1b[2J" + "x" * 10**5), 0, 2, 1)
     trace.add("kernel", GEMM, "soon", 1)
     trace.add("kernel", GEMM, 1, -1)
+    trace.add("kernel", GEMM, trace.device_us, 1, correlation=999)
     report = report_on(*saved(tmp_path, trace))
 
     (name,) = report["kernels"]["ranks"][0]["collectives"]["all_reduce"]["by_kernel"]
     assert name == "all_reduce [2J".ljust(400, "x")
     assert "left out: 2." in report["text"]
+    assert "lack their launches: 1." in report["text"]
 
 
 @given(st.text('"\\[]{}é', max_size=30), st.integers(1, 9))

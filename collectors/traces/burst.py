@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pandas as pd
 
-from specprof.collectors.traces.events import read_trace
+from specprof.collectors.traces.events import LATEST_NS, read_trace
 from specprof.collectors.traces.matching import match, with_derived_sizes
 from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
@@ -95,6 +95,8 @@ def _read_rank(
     numbers = {at: step.number for at, step in known.items()}
     profile = profile_of(trace, outline)
     later_ns = median_low(offsets_ns or [0])
+    if abs(later_ns) > LATEST_NS:
+        raise BadTrace("has steps at impossible times")
     return profile.renumbered(numbers, later_ns, keep_others=False), set(numbers.values())
 
 

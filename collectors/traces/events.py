@@ -82,7 +82,7 @@ def read_trace(file: IO[bytes]) -> Trace:
         world_size=_whole(about.get("world_size"), COUNTS["ranks"]) or None,
         version=version if isinstance(version, str) else None,
         base_ns=_whole(stream.header("baseTimeNanoseconds"), LATEST_NS) or 0,
-        ran_on_gpu=bool(found.on_device or found.launches) or sees_gpu or backend == "nccl",
+        ran_on_gpu=found.names_gpu_work or sees_gpu or backend == "nccl",
         has_kernels=bool(found.on_device),
         kinds=found.kinds,
         # Beside a GPU, gloo only carries the scheduler's messages.
@@ -96,6 +96,7 @@ def read_trace(file: IO[bytes]) -> Trace:
 class Found:
     def __init__(self) -> None:
         self.on_device, self.on_host, self.launches = array("q"), array("q"), array("q")
+        self.names_gpu_work = False  # even in events that are malformed
         self.spans: list[Span] = []
         self.kinds: list[Kind] = []
         self._kind_numbers: dict[tuple[Any, ...], int] = {}
@@ -103,10 +104,12 @@ class Found:
     def add(self, event: dict[str, Any]) -> None:
         category, name = event.get("cat"), event["name"]
         if category in DEVICE_WORK:
+            self.names_gpu_work = True
             self._add_work(self.on_device, event)
         elif category in RUNTIME:
             if (launch := _launch(name)) is not None:
-                row = (event["args"]["correlation"], _ns(event["ts"], LATEST_NS), launch)
+                self.names_gpu_work = True
+                row = (_correlation(event["args"]), _ns(event["ts"], LATEST_NS), launch)
                 _append(self.launches, row)
         elif category in ("user_annotation", "cpu_op"):
             if HOST_COLLECTIVE.match(name):
@@ -130,7 +133,7 @@ class Found:
             self._kind_numbers[key] = len(self.kinds)
             self.kinds.append(Kind(name, meaning, *message))
         stream = _whole(event.get("tid"), 2**31) or 0
-        correlation = arguments.get("correlation", ABSENT)
+        correlation = _correlation(arguments) if "correlation" in arguments else ABSENT
         _append(rows, (*_times_ns(event), self._kind_numbers[key], stream, correlation))
 
 
@@ -162,6 +165,13 @@ def _message(arguments: dict[str, Any]) -> tuple[Any, ...]:
     )
 
 
+def _correlation(arguments: dict[str, Any]) -> int:
+    number = _whole(arguments["correlation"], 2**63 - 1)
+    if number is None:
+        raise ValueError("not an id")
+    return number
+
+
 def _times_ns(event: dict[str, Any]) -> tuple[int, int]:
     return _ns(event["ts"], LATEST_NS), _ns(event["dur"], LONGEST_NS)
 
@@ -175,4 +185,6 @@ def _ns(microseconds: Any, most_ns: int) -> int:
 
 
 def _whole(value: Any, most: int) -> int | None:
-    return value if type(value) is int and 0 <= value <= most else None
+    """Tools that rewrite JSON may turn 2 into 2.0."""
+    is_number = type(value) in (int, Decimal, float) and 0 <= value <= most
+    return int(value) if is_number and value == int(value) else None

@@ -69,7 +69,7 @@ def _absent(read: RankTrace) -> dict[str, str]:
     return {
         "counts": f"a trace does not say what was drafted, accepted or delivered; {ATTACH}",
         "step_ms": untimed if read.outline.steps else no_steps,
-        "collectives": "the traces have no collective of a known family in the model's steps",
+        "collectives": "the traces have no all-reduce of a known family in the model's steps",
     } | {phase.name.lower(): f"the traces do not mark this phase; {more}" for phase in PHASES}
 
 
@@ -80,6 +80,7 @@ def _notices(ranks: Mapping[int, RankTrace], calls: pd.DataFrame, step_count: in
     malformed = sum(read.trace.malformed_events for read in reads)
     totals = pd.concat([read.profile.totals for read in reads])
     lost = int(totals["lost_launches"].sum())
+    stray = int(totals.loc[totals["step"] != ABSENT, "stray_kernels"].sum())
     is_shortened = any(len(r.profile.kernels) < r.profile.totals["kernels"].sum() for r in reads)
     notices = {
         "the profiler slows the steps that it traces, and skews the waiting between ranks": True,
@@ -93,6 +94,7 @@ def _notices(ranks: Mapping[int, RankTrace], calls: pd.DataFrame, step_count: in
         ),
         f"events without a valid time or name, left out: {malformed:,}": malformed > 0,
         f"launches whose kernels the traces lack: {lost:,}": lost > 0,
+        f"kernels in no step, because the traces lack their launches: {stray:,}": stray > 0,
         "an export shows only the first kernels of each rank; the figures cover all": is_shortened,
     }
     return [text for text, applies in notices.items() if applies]

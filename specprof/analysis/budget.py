@@ -69,6 +69,7 @@ def measure_budget(timed: Timed) -> Budget | None:
         parts["transfer"] = mean_ms(sums["transfer_ns"])
     if has_collectives and timed.has_rank_wait:
         parts["rank_wait"] = mean_ms(sums["total_ns"] - sums["transfer_ns"])
+    if has_collectives and (timed.has_rank_wait or not timed.estimated_from):
         inclusive["all_reduce"] = mean_ms(sums.loc[sums["op"] == "all_reduce", "total_ns"])
 
     has_catch_up = "draft" in inclusive and steps["catch_up_ns"].notna().any()

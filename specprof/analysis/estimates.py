@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.timed import PHASES, Timed, timed_decode_steps
+from specprof.analysis.timed import PHASES, Timed, steps_with_reductions, timed_decode_steps
 from specprof.recording.reader import Recording
 
 LEAST_COVER = 0.8  # the share of steps that must have a like step in the burst
@@ -33,7 +33,10 @@ def timed_with_collectives(recording: Recording, estimator: Estimator | None = N
     if timed.steps.empty:
         return timed
     if recording.facts.source == "traces":
-        return _fitted(replace(timed, is_profiled=True), timed.collective_sums)
+        # Waiting shows only in the difference between ranks.
+        is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
+        timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone)
+        return _fitted(timed, timed.collective_sums)
     if "collectives" in timed.measured:
         return timed
     estimated = replace(timed, measured=timed.measured | {"collectives"})
@@ -54,9 +57,7 @@ def timed_with_collectives(recording: Recording, estimator: Estimator | None = N
 
 
 def _burst_decode_steps(recording: Recording) -> pd.DataFrame:
-    """Those in whose forward passes it saw collectives. In the others they were hidden."""
-    steps, sums = recording.traced_steps, recording.traced_sums
-    seen = sums.loc[sums["phase"].isin(["draft", "verify"]), "step"]
+    steps, seen = recording.traced_steps, steps_with_reductions(recording.traced_sums)
     return steps[(steps["kind"] == "decode") & (steps["batch"] > 0) & steps["step"].isin(seen)]
 
 

@@ -37,10 +37,14 @@ def find_gaps(
     gaps |= {part: facts.absent.get(part, UNSEEN) for part in PHASES if part not in timed.measured}
     if "collectives" not in timed.measured:
         gaps["collectives"] = _why_no_collectives(facts, timed)
+    elif not timed.has_rank_wait and facts.source == "traces":
+        gaps["rank_wait"] = "it needs the trace of every rank"
     elif not timed.has_rank_wait:
         gaps["rank_wait"] = gaps["collectives"] = _why_no_collectives(facts, timed)
     elif timed.estimated_from:
-        gaps["collectives"] = "outside the burst, whose steps --kernels sets, they are estimates"
+        gaps["collectives"] = (
+            "--kernels measures them in its burst alone; the budget estimates them"
+        )
     if timed.why_no_other_estimate:
         gaps["transfer_estimate"] = timed.why_no_other_estimate
     if "drafters" in facts.absent and acceptance.speculating:
@@ -62,6 +66,6 @@ def _why_no_collectives(facts: Facts, timed: Timed) -> str:
     if problem := facts.burst.get("problem"):
         return f"the burst of --kernels gave nothing: {problem}"
     if facts.burst.get("steps"):
-        return "the burst of --kernels had no decode step with a collective of a known family"
+        return "the burst of --kernels had no decode step with an all-reduce of a known family"
     reason = facts.absent.get("collectives", IN_GRAPHS)
     return reason if "--kernels" in reason else f"{reason}; {TAKE_A_BURST}"

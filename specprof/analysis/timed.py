@@ -39,6 +39,12 @@ def own_sums(recording: Recording) -> pd.DataFrame:
     return recording.traced_sums if is_traces else recording.collective_sums
 
 
+def steps_with_reductions(traced_sums: pd.DataFrame) -> pd.Series:
+    """A forward pass that seems only to gather its logits reduced with kernels of unknown names."""
+    only_gathers = traced_sums["op"].isin(["all_gather", "gather", "broadcast", "barrier"])
+    return traced_sums.loc[traced_sums["phase"].isin(["draft", "verify"]) & ~only_gathers, "step"]
+
+
 def timed_decode_steps(recording: Recording) -> Timed:
     busy = recording.steps.merge(recording.step_times, on="step")
     busy = busy[(busy["step_ns"] > 0) & (busy["batch"] > 0) & (busy["profiled"].fillna(0) != 1)]
@@ -74,7 +80,9 @@ def _with_same_parts(
     known["collectives"] = steps["collectives_ns"].notna()
     if (recording.facts.ranks or 1) > 1 or len(sums):
         in_model = sums["phase"].isin(["draft", "verify"]) | (not known["verify"].any())
-        known["collectives"] &= steps["step"].isin(sums.loc[in_model, "step"])
+        is_traces = recording.facts.source == "traces"
+        seen = steps_with_reductions(sums) if is_traces else sums.loc[in_model, "step"]
+        known["collectives"] &= steps["step"].isin(seen)
 
     measured = {name for name, mask in known.items() if mask.sum() * 2 > len(steps)}
     # A phase that always took no time has a hook that the engine no longer calls.

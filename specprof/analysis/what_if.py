@@ -138,10 +138,10 @@ def _message_sizes_bytes(timed: Timed) -> pd.Series:
 
 def _rank_skew(m: Measurements) -> WhatIf | str:
     wait_ms = m.budget.parts_ms["rank_wait"]
-    if wait_ms is None:
-        return "collectives are not measured"
     if m.timed.is_profiled and m.budget.ranks_are_missing:
         return "it needs the trace of every rank"
+    if wait_ms is None:
+        return "collectives are not measured"
     evidence = f"ranks wait for each other for {m.share(wait_ms, 'rank_wait')}"
     bound = m.budget.rank_wait_is_upper_bound
     return m.saving(wait_ms, "ranks that never wait for each other", evidence, bound)
