@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from specprof.collectors.traces.burst import Burst
 
 Tables = dict[str, list[Rows]]
+STRAGGLERS_S = 3.0
 
 
 class Bursts:
@@ -23,6 +26,7 @@ class Bursts:
         self._order = order
         self._ranks: dict[int, Link] = {}  # those that have the order
         self._asked_steps = 0
+        self._call_off_at = math.inf
         self._traces: dict[int, BinaryIO] = {}
         self._reading: Future[Burst] | None = None
 
@@ -38,11 +42,13 @@ class Bursts:
             facts = self._with(facts, {"problem": "the recording ended before the burst did"})
         if not self._ranks:
             return {}, facts
-        if self._problem():
+        if self._complete_ranks():  # a replica without requests never starts
+            self._call_off_at = min(self._call_off_at, time.monotonic() + STRAGGLERS_S)
+        if self._problem() or time.monotonic() > self._call_off_at:
             self.call_off()
         if self.is_in_server:
             return {}, facts
-        if self._problem():
+        if self._reading is None and not self._complete_ranks():
             return {}, self._conclude(facts, self._problem())
         if self._reading is None:
             self._start_reading(steps, facts)
@@ -63,7 +69,7 @@ class Bursts:
                     {"burst": {"asked_steps": self._order.steps, "problem": problem}}
                 )
             return {}, facts
-        if self._problem() or self.is_in_server:
+        if not self._complete_ranks():
             return {}, self._conclude(facts, self._problem() or "the recording ended before it did")
         if self._reading is None:
             self._start_reading(steps, facts)
@@ -71,12 +77,22 @@ class Bursts:
 
     def _give_order(self, ranks: Mapping[int, Link]) -> None:
         self._ranks, self._asked_steps = dict(ranks), self._order.steps
+        self._call_off_at = math.inf
         for link in ranks.values():
             link.order_burst(self._asked_steps)
         self._order.status = f"burst: profiling {self._asked_steps} steps as they come"
 
     def _outcomes(self) -> list[dict[str, Any]]:
         return [link.burst_outcome for link in self._ranks.values() if link.burst_outcome]
+
+    def _complete_ranks(self) -> dict[int, Link]:
+        """Those of the replicas whose ranks have all sent a trace."""
+        lacking = {
+            link.replica
+            for link in self._ranks.values()
+            if link.burst_outcome is None or "problem" in link.burst_outcome
+        }
+        return {rank: link for rank, link in self._ranks.items() if link.replica not in lacking}
 
     def _problem(self) -> str:
         """A refusal says more than the others' being called off because of it."""
@@ -87,7 +103,8 @@ class Bursts:
         from specprof.collectors.traces import burst
 
         self._order.status = "burst: reading the traces"
-        traces = self._traces = {rank: link.rewound_trace() for rank, link in self._ranks.items()}
+        traces = {rank: link.rewound_trace() for rank, link in self._complete_ranks().items()}
+        self._traces = traces
         numbered = {
             rank: {at: burst.BurstStep(*step) for at, step in steps.get(rank, {}).items()}
             for rank in traces

@@ -86,7 +86,10 @@ def _phases_ns(timing: Timing) -> list[int]:
     for phase, _, duration_ns in timing.spans.tolist():
         totals[phase] += duration_ns
     # Every step has a forward pass. Where none was seen, that hook is being bypassed.
+    # The same holds for sampling, while a step may well have no drafting.
     measured = timing.measured if Phase.VERIFY in totals else timing.measured & Part.DRAFT
+    if Phase.SAMPLE not in totals:
+        measured &= ~Part.SAMPLE
     totals[Phase.DRAFT] += totals.get(Phase.CATCH_UP, 0)
     phases_ns = [totals[phase] if measured & Part[phase.name] else ABSENT for phase in PHASES]
     return [*phases_ns, totals.get(Phase.CATCH_UP, ABSENT)]

@@ -2,12 +2,16 @@
 
 import signal
 
+import psutil
 import pytest
 
 import specprof
+from specprof.adapter import Signature
 from specprof.collectors.adapter_file import read_adapter
+from specprof.collectors.attachment import Attachment
 from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import State
+from specprof.collectors.discovery import Server
 from specprof.collectors.inject import payload
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
@@ -30,7 +34,8 @@ def server(temporary):
 
 
 def run_until_profiling(server):
-    cli.wait_until(lambda: server.ask(run=1)["profiling"])
+    """It takes no rest, so that the burst goes on."""
+    cli.wait_until(lambda: server.ask(run=1, rests=False)["profiling"])
 
 
 def wait_until_left_alone(server):
@@ -59,9 +64,9 @@ def test_it_names_its_risks_first_and_ends_by_its_step_count(server, path, tempo
 def test_detaching_ends_it_and_keeps_the_steps_so_far(server, path):
     with attached(server, path, "--kernels", 100):
         run_until_profiling(server)
-        server.ask(run=7)
+        server.ask(run=7, rests=False)
     burst = specprof.load(path).facts.burst
-    assert (burst["steps"], burst["ended"]) == (7, "specprof ended it")
+    assert (burst["steps"], burst["ended"]) == (6, "specprof ended it")  # the 7th never ended
     wait_until_left_alone(server)
 
 
@@ -72,50 +77,68 @@ def test_it_ends_when_specprof_is_killed(server, path, is_busy):
         attach.process.send_signal(signal.SIGKILL)
         attach.process.wait()
         if is_busy:
-            assert not server.ask(run=100, stall_s=0.01)["profiling"]
+            assert not server.ask(run=100, stall_s=0.01, rests=False)["profiling"]
         wait_until_left_alone(server)
 
 
-def test_it_ends_by_its_deadline_on_a_server_that_went_idle(server, monkeypatch):
+def test_it_ends_by_its_deadline_on_a_server_that_takes_no_more_steps(server, monkeypatch):
     modules, name = payload.travelling_modules(), "specprof.collectors.probe.burst"
     monkeypatch.setitem(modules, name, modules[name].replace("BURST_S = 30.0", "BURST_S = 1.0"))
     own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(100)
     with Probed(server.pid, payload.Adapter(own.source, own.file), burst_order=order) as probed:
         probed.wait_for(State.RECORDING)
-        server.ask(run=15)
+        server.ask(run=15, rests=False)
         cli.wait_until(lambda: probed.poll() and order.is_spent)
         assert server.ask() == {"profiling": False, "hooked": True}
     assert probed.attachment.facts.burst["ended"] == "its 1 s were over"
 
 
-def test_it_is_refused_while_the_servers_own_profiler_runs(server, path):
-    server.ask(profiler="start")
+@pytest.mark.parametrize(("warm_up", "profiled"), [(None, 10), (6, 5)], ids=["running", "warming"])
+def test_it_is_refused_beside_the_servers_own_profiler(server, path, warm_up, profiled):
+    server.ask(profiler="start", warm_up=warm_up)
     with attached(server, path, "--kernels", 2) as attach:
         attach.wait_for("burst: profiling")
         server.ask(run=10)
         attach.wait_for("burst: not measured: another profiler is running")
-    assert server.ask(profiler="stop")["own_matmuls"] == 10 * 15
+    assert server.ask(profiler="stop")["own_matmuls"] == profiled * 15
     assert cli.report(path)["timed_steps"] == 10
 
 
-def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path):
-    with attached(server, path, "--kernels", 100):
+@pytest.mark.parametrize("where", [{}, {"from_endpoint": True}], ids=["same thread", "another"])
+def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path, where):
+    with attached(server, path, "--kernels", 200):
         run_until_profiling(server)
-        server.ask(run=3)
-        server.ask(profiler="start", run=4)
-        assert server.ask(profiler="stop")["own_matmuls"] == 4 * 15
+        server.ask(run=3, rests=False)
+        server.ask(profiler="start", run=4, stall_s=0.01, **where)
+        # torch records only the thread that started its profiler.
+        assert server.ask(profiler="stop", **where)["own_matmuls"] == (0 if where else 4 * 15)
     assert specprof.load(path).facts.burst["ended"] == "the server started its own profiler"
 
 
-def test_on_a_thread_that_may_end_it_stops_before_the_server_rests(path):
-    with (
-        graph_server("cpu", "--thread") as server,
-        attached(server, path, "--kernels", 100) as attach,
-    ):
-        attach.wait_for("burst: profiling")
-        assert not server.ask(run=20)["profiling"]
-    burst = specprof.load(path).facts.burst
-    assert (burst["steps"], burst["ended"]) == (9, "the server went idle")
+@pytest.mark.parametrize("flags", [["--block"], ["--block", "--thread"]], ids=" ".join)
+def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
+    with graph_server("cpu", *flags) as server:
+        with attached(server, path, "--kernels", 100, until=("armed", "recording")) as attach:
+            server.ask()
+            attach.wait_for("burst: profiling")
+            server.ask(run=6)
+            server.ask(run=6)  # it would start near the end of these, so it waits for the next
+            assert not server.ask(run=20)["profiling"]
+        burst = specprof.load(path).facts.burst
+    assert (burst["steps"], burst["ended"]) == (19, "the server went idle")
+
+
+def test_a_replica_without_requests_does_not_void_the_others_burst(server):
+    own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(3)
+    with graph_server("cpu", "replica1") as quiet:
+        processes = [psutil.Process(each.pid) for each in (server, quiet)]
+        both = Server("graphs", processes, Signature(rank_title=r".* replica(?P<replica>\d)"))
+        attachment = Attachment(both, payload.Adapter(own.source, own.file), burst_order=order)
+        cli.wait_until(lambda: attachment.poll() is None or order.status)
+        server.ask(run=12)
+        cli.wait_until(lambda: attachment.poll() is None or order.is_spent)
+        attachment.detach()
+    assert (attachment.facts.replicas, attachment.facts.burst["steps"]) == (2, 3)
 
 
 def test_without_steps_it_is_not_measured(server, path):

@@ -58,15 +58,16 @@ def test_events_agree_with_synchronised_timing_and_a_hidden_stall_is_free(gpu, p
     assert report["budget_ms"]["host"] < truth_ms["verify"] / 4
 
 
-def test_a_graph_can_be_captured_while_attached(server, path):
+def test_a_graph_can_be_captured_while_attached(device, server, path):
     plain = server.ask(run=30)["accepted"]
     with attached(server, path):
         server.ask(run=5, capture=True)
         assert server.ask(run=30)["accepted"] == plain
-    assert cli.report(path)["steps"] == 35
+    times = specprof.load(path).step_times
+    assert times["verify_ns"].isna().tolist() == [device == "cuda"] + [False] * 34
 
 
-def test_overhead_is_reported(device, server, path):
+def test_every_step_is_timed_and_the_overhead_is_small(device, server, path):
     def step_us():
         return statistics.median(server.ask(run=100)["seconds"] for _ in range(5)) * 10**4
 
@@ -78,6 +79,8 @@ def test_overhead_is_reported(device, server, path):
     )
     report = cli.report(path)
     assert (report["timed_steps"], report["lost_steps"]) == (500, 0)
+    if device == "cuda":  # its steps take about 5 ms
+        assert hooked_us < 1.15 * plain_us
 
 
 def test_a_burst_finds_a_named_kernel_inside_a_graph(device, server, path):

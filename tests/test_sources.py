@@ -42,7 +42,11 @@ def names_used_by(engine):
 
     own = {name for kind in (builtins, dict, list, str) for name in dir(kind)}
     for node in adapter + walk(
-        PROBE / "tracker.py", PROBE / "lane.py", PROBE / "hooks.py", ROOT / "specprof/records.py"
+        PROBE / "tracker.py",
+        PROBE / "lane.py",
+        *PROBE.glob("burst_*.py"),
+        PROBE / "hooks.py",
+        ROOT / "specprof/records.py",
     ):
         if isinstance(node, ast.ClassDef):
             for inner in ast.walk(node):

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.reports import kernel_wording, wording
+from specprof.reports import hardware, kernel_wording, wording
 from specprof.reports.wording import NOT_MEASURED, bar, figure
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.
@@ -106,6 +106,8 @@ def notes(report: Report) -> Text:
     lines += [
         Text.assemble((f"{name}: ", "bold"), text) for name, text in _kernel_rows(report) if text
     ]
+    if report.hardware is not None:
+        lines += map(Text, hardware.text_lines(report.hardware))
     lines += map(Text, wording.notices(report))
     lines += [Text(f"Not measured: {gap}", ABSENT_STYLE) for gap in wording.gaps(report)]
     return Text("\n").join(lines)

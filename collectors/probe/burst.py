@@ -15,6 +15,7 @@ from contextlib import nullcontext
 from typing import Any, BinaryIO
 
 from specprof.collectors.probe.burst_support import (
+    Idling,
     call_on_main_thread,
     is_main_thread,
     refusal,
@@ -24,6 +25,8 @@ from specprof.records import ABSENT, Phase
 
 LONGEST_BURST_S = 30.0
 MOST_STEPS_AHEAD = 10  # unprofiled, to compare the steps after the burst with
+MOST_STEPS_AWAITED = 100
+LONGEST_STEP_S = 1.0
 # The first step is unreliable, ranks may start a step apart, and the last result may be late.
 SPARE_STEPS = 3
 CHUNK_BYTES = 256 * 1024
@@ -31,7 +34,7 @@ WAITING, RUNNING, CHANGING, ENDED = range(4)
 
 
 class Burst:
-    def __init__(self, steps: int, gpu_index: int | None) -> None:
+    def __init__(self, steps: int, gpu_index: int | None, idling: Idling) -> None:
         self.state = WAITING
         self.outcome: dict[str, Any] = {}
         self.is_wanted = True  # or else its trace is not even written
@@ -41,21 +44,27 @@ class Burst:
         self._thread = self._started = 0
         self._deadline = self._stall_s = 0.0
         self._end_reason = ""
-        self._is_idle = self._is_main_thread = self._is_end_queued = False
+        self._idling, self._is_main_thread = idling, is_main_thread()
+        # Only a main thread that goes on running Python can be called back to stop it.
+        self._outlasts_idling = idling is Idling.WAKEFUL and self._is_main_thread
+        self._is_idle = self._has_idled = self._is_end_queued = False
+        self._stepped_at = 0.0
         self._profiler: Any = None
         self._annotations: list[Any] = []
         self._trace: BinaryIO | None = None
         self._packer = zlib.compressobj(1, wbits=31)
 
+    @property
+    def is_profiling(self) -> bool:
+        return self._thread != 0 and self.state != ENDED
+
     def next_step(self) -> int:
         """Between two steps. Gives the coming step's number within the burst, or ABSENT."""
-        if self.state == WAITING:
-            self._ahead -= 1
-            if self._ahead < 0 and self._unclaimed.acquire(False):
-                self._start()
+        if self.state == WAITING and self._is_time_to_start() and self._unclaimed.acquire(False):
+            self._start()
         if not self._is_mine():
             return ABSENT
-        self._is_idle = False
+        self._is_idle, self._stepped_at = False, time.monotonic()
         self._close_annotations(0)
         if self._started == self._steps + SPARE_STEPS:
             self._end_reason = self._end_reason or "it had all its steps"
@@ -67,10 +76,12 @@ class Burst:
         return self._started - 1
 
     def idle(self) -> None:
-        if self._is_mine():
+        if self.state == WAITING:
+            self._is_idle = self._has_idled = True
+        elif self._is_mine():
             self._close_annotations(0)
             self._is_idle = True
-            if not self._is_main_thread:  # it may end now, and nothing can call it back
+            if not self._outlasts_idling:
                 self._end_reason = self._end_reason or "the server went idle"
             if self._is_due():
                 self._stop()
@@ -89,11 +100,15 @@ class Burst:
         if self._unclaimed.acquire(False):
             self._give_up(f"it had not started when {reason}")
         elif self._is_mine():
-            self._stop()
+            if self._is_due():
+                self._stop()
         elif self.state == RUNNING and self._thread not in sys._current_frames():
             self._give_up("the thread that ran the model ended")
-        elif self.state == RUNNING and self._is_idle and not self._is_end_queued:
-            self._is_end_queued = call_on_main_thread(lambda: self.end(reason))
+        elif self.state == RUNNING and self._is_main_thread and not self._is_end_queued:
+            # A busy server's next hook does it, between two steps.
+            is_quiet = self._is_idle or time.monotonic() - self._stepped_at > LONGEST_STEP_S
+            if is_quiet:
+                self._is_end_queued = call_on_main_thread(self._end_if_possible)
         return self.state == ENDED or self._is_end_queued
 
     def watch_deadline(self) -> None:
@@ -115,6 +130,17 @@ class Burst:
         if trace is not None:
             trace.close()
 
+    def _is_time_to_start(self) -> bool:
+        self._ahead -= 1
+        was_idle, self._is_idle = self._is_idle, False
+        # If idle time will end it, and there is some, a new stretch of work is the longest.
+        is_awaiting = self._has_idled and not (was_idle or self._outlasts_idling)
+        return self._ahead < (-MOST_STEPS_AWAITED if is_awaiting else 0)
+
+    def _end_if_possible(self) -> bool:
+        self.end(self._end_reason)
+        return self.state == ENDED
+
     def _is_mine(self) -> bool:
         return self.state == RUNNING and self._thread == _thread.get_ident()
 
@@ -128,7 +154,7 @@ class Burst:
     def _start(self) -> None:
         self.state, began = CHANGING, time.monotonic()
         try:
-            if reason := refusal(self._on_gpu):
+            if reason := refusal(self._on_gpu, self._idling):
                 self._give_up(reason)
                 return
             profilers = sys.modules["torch.autograd.profiler"]
@@ -138,7 +164,7 @@ class Burst:
         except Exception as error:
             self._give_up(f"torch's profiler did not start ({type(error).__name__})")
             return
-        self._thread, self._is_main_thread = _thread.get_ident(), is_main_thread()
+        self._thread, self._stepped_at = _thread.get_ident(), time.monotonic()
         self._deadline = time.monotonic() + LONGEST_BURST_S
         self._stall_s = time.monotonic() - began
         self.state = RUNNING

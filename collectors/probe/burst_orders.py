@@ -7,16 +7,19 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from specprof.collectors.probe.burst import ENDED, RUNNING, Burst
+from specprof.collectors.probe.burst import ENDED, LONGEST_BURST_S, Burst
+from specprof.collectors.probe.burst_support import Idling
 from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
 from specprof.records import ABSENT
 
+POLL_S = 0.02
 AFTER_BURST = -2  # the step that waits for the slowest rank to stop its profiler
 
 
 class BurstOrders:
     def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
         self.burst: Burst | None = None  # until its outcome has been sent
+        self.idling = Idling.MAY_BLOCK
         self.on_start: Callable[[], None] | None = None
         self._ring, self._send = ring, send
         self._orders = 0
@@ -26,7 +29,8 @@ class BurstOrders:
         """On the model's thread: the coming step's number in the burst, AFTER_BURST or ABSENT."""
         words = self._ring.words
         if self.burst is None and self._orders != words[BURST_ORDERS] and words[BURST_STEPS]:
-            self.burst, self._orders = Burst(words[BURST_STEPS], gpu_index), words[BURST_ORDERS]
+            self.burst = Burst(words[BURST_STEPS], gpu_index, self.idling)
+            self._orders = words[BURST_ORDERS]
         burst = self.burst
         number = ABSENT if burst is None else burst.next_step()
         if number == 0 and self.on_start is not None:
@@ -35,10 +39,14 @@ class BurstOrders:
         return AFTER_BURST if has_run and number == ABSENT else number
 
     def make_way(self, *_: object, **__: object) -> None:
-        """The server is starting a profiler of its own, which would fail beside ours."""
-        burst = self.burst
-        if burst is not None and burst.state == RUNNING:
+        """The server is starting a profiler of its own, which would crash beside ours.
+
+        On a thread other than the model's, this holds that start until the step is over.
+        """
+        burst, deadline = self.burst, time.monotonic() + LONGEST_BURST_S
+        while burst is not None and burst.is_profiling and time.monotonic() < deadline:
             burst.end("the server started its own profiler")
+            time.sleep(0 if burst.state == ENDED else POLL_S)
 
     def tend(self) -> None:
         """On the probe's thread."""
@@ -66,7 +74,7 @@ class BurstOrders:
         if burst is not None:
             burst.is_wanted = False
             while not burst.end("specprof left"):
-                time.sleep(0.005)
+                time.sleep(POLL_S)
             burst.drop_trace()
 
     def _report(self, outcome: dict[str, Any]) -> None:

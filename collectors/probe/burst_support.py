@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 import _thread
+import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Any
 
 # Nsight Systems and Nsight Compute load these, and CUPTI serves one tool at a time.
 OTHER_TOOLS = ("libToolsInjection", "libcuda-injection")
 LEAST_FREE_BYTES = 256 * 2**20
+RETRY_S = 0.05
 
 
-def refusal(on_gpu: bool) -> str:
+class Idling(Enum):
+    """What an adapter knows of the model's thread while the server has no work."""
+
+    UNSEEN = auto()
+    MAY_BLOCK = auto()
+    WAKEFUL = auto()  # it runs Python every few seconds
+
+
+def refusal(on_gpu: bool, idling: Idling) -> str:
     """Why no burst can start now. Empty if one can."""
     torch, profilers = sys.modules.get("torch"), sys.modules.get("torch.autograd.profiler")
     if torch is None or profilers is None:
         return "the server does not use torch"
-    # A second profiler would start without complaint, and empty the first one's trace.
-    if torch.autograd._profiler_enabled() or getattr(profilers, "_is_profiler_enabled", False):
+    if idling is Idling.UNSEEN and not is_main_thread():
+        return "nothing could stop the profiler on this thread; give the adapter an Idle hook"
+    if torch.autograd._profiler_enabled() or _has_open_session(profilers):
         return "another profiler is running in the server; stop that one first"
     with open("/proc/self/maps", errors="replace") as maps:
         if any(tool in line for line in maps for tool in OTHER_TOOLS):
@@ -34,6 +48,16 @@ def refusal(on_gpu: bool) -> str:
     if _roomy_folder() is None:
         return f"the server has no temporary folder with {LEAST_FREE_BYTES >> 20} MiB free"
     return ""
+
+
+def _has_open_session(profilers: Any) -> bool:
+    """Two sessions crash the process. One that is warming up sets no flag, so look for it."""
+    return getattr(profilers, "_is_profiler_enabled", False) or any(
+        type(found) is profilers.profile
+        and getattr(found, "entered", False)
+        and getattr(found, "kineto_results", None) is None
+        for found in gc.get_referrers(profilers.profile)
+    )
 
 
 @contextmanager
@@ -64,14 +88,25 @@ class _Call:
 
     def __bool__(self) -> bool:
         try:
-            self._actions.pop()()
+            action = self._actions.pop()
+            if not action():
+                _thread.start_new_thread(_call_again, (action,))
         except Exception:
             return False  # it would be raised in the server's code
         return False
 
 
+def _call_again(action: Callable[[], object]) -> None:
+    time.sleep(RETRY_S)
+    while not call_on_main_thread(action):
+        time.sleep(RETRY_S)
+
+
 def call_on_main_thread(action: Callable[[], object]) -> bool:
-    """Run `action` when the main thread next runs Python. False if the queue is full."""
+    """Run `action` when the main thread next runs Python, and again until it gives True.
+
+    False if the interpreter's queue is full.
+    """
     import ctypes
 
     call = ctypes.py_object(_Call(action))

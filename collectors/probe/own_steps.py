@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from specprof.collectors.probe.burst_support import Idling
 from specprof.collectors.probe.checks import as_count, as_int, check_row
 from specprof.collectors.probe.declare import Watch
 from specprof.collectors.probe.lane import Lane
@@ -51,6 +52,7 @@ class Added:
 class CheckedTracker(Tracker):
     def __init__(self, ring: Ring) -> None:
         super().__init__(ring)
+        self.bursts.idling = Idling.UNSEEN
         self.unhooked = ALL_PARTS  # parts that nothing times, which must not be shown as 0
         self._step_names: set[str] = set()
         self._has_stepped = False
@@ -91,6 +93,7 @@ class CheckedTracker(Tracker):
 
     def watch_for(self, word: Step | Idle) -> Watch:
         if isinstance(word, Idle):
+            self.bursts.idling = Idling.MAY_BLOCK
             return Watch(word.owner, word.name, lambda *_, **__: self.idle(), self._after_idle)
         self._step_names.add(word.name)
 

@@ -79,6 +79,8 @@ def measure_budget(timed: Timed) -> Budget | None:
     carried = {"transfer", "rank_wait", *sums["phase"].unique()} if timed.estimated_from else set()
     batch = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
     points = 0 if tokens_per_s is None else min(RATE_POINTS, len(steps))
+    # An overlapping scheduler runs a last step for a request that has finished.
+    requests_at_once = max(batch, 1) * _busy_replicas(steps)
     edges = np.linspace(0, len(steps), points + 1).astype(int)
     return Budget(
         steps=len(steps),
@@ -87,7 +89,7 @@ def measure_budget(timed: Timed) -> Budget | None:
         busy_replicas=_busy_replicas(steps),
         tokens=None if steps["tokens"].hasnans else float(steps["tokens"].mean()),
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_request=tokens_per_s and tokens_per_s / batch / _busy_replicas(steps),
+        tokens_per_s_per_request=tokens_per_s and tokens_per_s / requests_at_once,
         phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
         catch_up_ms=catch_up_ms,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.estimates import Estimator
 from specprof.recording.facts import Facts
 from specprof.records import TABLES, Op, Phase
 
@@ -30,6 +32,10 @@ class LinkTable:
     def for_ranks(self, ranks: int | None) -> LinkTable:
         """The last table of the file that has this many ranks, or else the last of all."""
         return next((t for t in (self, *reversed(self.earlier)) if t.ranks == ranks), self)
+
+
+def link_estimator(table: LinkTable, facts: Facts) -> Estimator:
+    return Estimator(describe_origin(table, facts), partial(estimate_collectives, table, facts))
 
 
 def estimate_collectives(table: LinkTable, facts: Facts, steps: pd.DataFrame) -> pd.DataFrame | str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specprof.analysis import baseline as baselines
 from specprof.analysis.acceptance import Acceptance, measure_acceptance
@@ -13,6 +13,7 @@ from specprof.analysis.drafters import DrafterTotal, total_drafters
 from specprof.analysis.estimates import Estimator, timed_with_collectives
 from specprof.analysis.gaps import TAKE_A_BURST, burst_would_help, find_gaps, why_no_steps
 from specprof.analysis.graphs import graph_modes, possibly_launch_bound
+from specprof.analysis.hardware import Hardware, measure_hardware
 from specprof.analysis.kernels import Kernels, total_kernels
 from specprof.analysis.references import References
 from specprof.analysis.timed import Timed
@@ -35,6 +36,7 @@ class Report:
     collectives: dict[str, CollectiveTotal] | None
     kernels: Kernels | None
     burst: BurstSummary | None
+    hardware: Hardware | None
     graph_modes: dict[str, float] | None
     possibly_launch_bound: list[str]  # phases
     prefill_share: float | None
@@ -76,6 +78,11 @@ def analyse(
         )
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
     unpriced = {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
+    hardware = measure_hardware(recording) if recording.facts.hardware else None
+    to_measure = _next_measurement(recording.facts, timed)
+    verdict = decide(budget, what_if, plain, timed, acceptance, to_measure)
+    if hardware is not None:
+        verdict = replace(verdict, findings=[*verdict.findings, *hardware.findings])
     return Report(
         facts=recording.facts,
         steps=len(recording.steps),
@@ -88,6 +95,7 @@ def analyse(
         collectives=total_collectives(recording, timed),
         kernels=kernels,
         burst=summarise_burst(recording, timed),
+        hardware=hardware,
         graph_modes=graph_modes(timed),
         possibly_launch_bound=launch_bound,
         prefill_share=timed.prefill_share,
@@ -95,9 +103,7 @@ def analyse(
         pauses_s=timed.pauses_s,
         baseline=plain,
         what_if=what_if,
-        verdict=decide(
-            budget, what_if, plain, timed, acceptance, _next_measurement(recording.facts, timed)
-        ),
+        verdict=verdict,
         not_measured=find_gaps(recording.facts, acceptance, timed, plain) | unpriced,
     )
 

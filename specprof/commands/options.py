@@ -17,6 +17,7 @@ from specprof.collectors.burst_order import MOST_STEPS, RISKS, BurstOrder
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
+    from specprof.analysis.link import LinkTable
     from specprof.analysis.report import Report
     from specprof.recording.reader import Recording
 
@@ -46,11 +47,14 @@ class Judge:
 
     baseline: Recording | float | None
     references: References
+    link: LinkTable | None = None
 
     def __call__(self, recording: Recording) -> Report:
+        from specprof.analysis.link import link_estimator
         from specprof.analysis.report import analyse
 
-        return analyse(recording, self.baseline, self.references)
+        estimator = None if self.link is None else link_estimator(self.link, recording.facts)
+        return analyse(recording, self.baseline, self.references, estimator)
 
     def leniently(self, recording: Recording) -> Report:
         """For a recording being made: a baseline that does not fit yet is a note, not an error."""
@@ -82,6 +86,12 @@ def verdict_options(command: Command) -> Command:
         help="tok/s with speculation off, over all requests, under the same load.",
     )
     @click.option(
+        "--link",
+        type=FILE,
+        metavar="FILE",
+        help="Output of linkbench or nccl-tests, to estimate all-reduce time without a burst.",
+    )
+    @click.option(
         "--good",
         multiple=True,
         metavar="NAME=VALUE",
@@ -89,13 +99,17 @@ def verdict_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_judge(
-        baseline: Path | None, baseline_tps: float | None, good: tuple[str, ...], **others: Any
+        baseline: Path | None,
+        baseline_tps: float | None,
+        link: Path | None,
+        good: tuple[str, ...],
+        **others: Any,
     ) -> None:
         if baseline is not None and baseline_tps is not None:
             raise SpecprofError("give --baseline or --baseline-tps, not both.")
         references = _references(good)
         plain = baseline_tps if baseline is None else open_recording(baseline)
-        command(judge=Judge(plain, references), **others)
+        command(judge=Judge(plain, references, None if link is None else _read_link(link)), **others)
 
     return with_judge
 
@@ -163,6 +177,12 @@ def warn_of_damage(recording: Recording) -> None:
         "can still be read; the file was left unchanged.",
         err=True,
     )
+
+
+def _read_link(path: Path) -> LinkTable:
+    from specprof.collectors.link_table import read_link
+
+    return read_link(path)
 
 
 def _references(assignments: tuple[str, ...]) -> References:

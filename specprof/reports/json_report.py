@@ -7,6 +7,7 @@ from typing import Any
 
 from specprof.analysis.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
+from specprof.reports import hardware
 from specprof.reports.wording import notices
 
 SCHEMA = 1
@@ -66,6 +67,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "possibly_launch_bound": report.possibly_launch_bound,
         "burst": report.burst and asdict(report.burst),
         "kernels": report.kernels and asdict(report.kernels),
+        "hardware": report.hardware and hardware.as_json(report.hardware),
         "baseline": baseline and {"step_ms": baseline.step_ms, "origin": baseline.origin},
         "speedup": baseline and baseline.speedup,
         "break_even": baseline and baseline.break_even,

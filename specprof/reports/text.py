@@ -6,7 +6,7 @@ import textwrap
 from itertools import zip_longest
 
 from specprof.analysis.report import Report
-from specprof.reports import kernel_wording, wording
+from specprof.reports import hardware, kernel_wording, wording
 from specprof.reports.wording import SIDE_BY_SIDE, counted, figure, gain
 
 WIDTH = 100
@@ -26,6 +26,7 @@ def as_text(report: Report) -> str:
         _table("Burst", kernel_wording.burst_rows(report)),
         _table("In all of the traces", kernel_wording.trace_rows(report)),
         _kernel_classes(report),
+        [] if report.hardware is None else hardware.text_lines(report.hardware),
         _what_ifs(report),
         _listed("Findings", findings),
         _listed("Not measured", wording.gaps(report)),

@@ -1,7 +1,7 @@
 """A speculative loop in torch. On a GPU it replays CUDA graphs, as a real engine does.
 
 It answers one JSON line for each line of standard input.
-usage: graph_server.py cpu|cuda [--thread]
+usage: graph_server.py cpu|cuda [--thread] [--block]
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import statistics
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -48,9 +49,7 @@ class Engine:
         self.weights = torch.randn(64, 64, device=DEVICE) / 8
         self.state = torch.ones(4, 64, device=DEVICE)
         self.steps, self.host_stall_s = 0, 0
-        self.capture()
-
-    def capture(self):
+        self.on_step, self.rests = bool, True
         self._draft, self._verify = (
             as_graph(lambda: self.layers(1)),
             as_graph(lambda: self.layers(12)),
@@ -76,6 +75,7 @@ class Engine:
 
     def step(self):
         self.steps += 1
+        self.on_step()
         self.draft()
         self.verify()
         token = self.sample()
@@ -91,7 +91,8 @@ def run(steps):
     began = time.perf_counter()
     accepted = sum(engine.step() for _ in range(steps))
     seconds = time.perf_counter() - began
-    engine.rest()
+    if engine.rests:
+        engine.rest()
     return {"accepted": accepted, "seconds": seconds}
 
 
@@ -106,21 +107,38 @@ def synchronised_ms(phase):
     return statistics.median(once() for _ in range(30))
 
 
+def capture_a_phase():
+    engine.on_step = bool
+    as_graph(engine.sample)()
+
+
 def answer(command):
     global own_profiler
     reply = {}
     engine.host_stall_s = command.get("stall_s", 0)
+    engine.rests = command.get("rests", True)
+    call = (lambda f: endpoint.submit(f).result()) if "from_endpoint" in command else lambda f: f()
     if command.get("profiler") == "start":
-        own_profiler = torch.profiler.profile(acc_events=True)
-        own_profiler.start()
+        warm_up = command.get("warm_up")
+        schedule = warm_up and torch.profiler.schedule(wait=0, warmup=warm_up, active=10**6)
+        own_profiler = torch.profiler.profile(acc_events=True, schedule=schedule)
+        engine.on_step = own_profiler.step
+        if "from_endpoint" in command:  # while the model's thread goes on stepping
+            starting = endpoint.submit(own_profiler.start)
+            engine.on_step, engine.rests = bool, False
+            while not starting.done():
+                run(1)
+        else:
+            own_profiler.start()
     if "capture" in command:  # in the middle of a step, as an engine that captures on demand
-        engine.verify = lambda: (vars(engine).pop("verify"), engine.capture(), engine.verify())
+        engine.on_step = capture_a_phase
     if "run" in command:
         reply |= run(command["run"])
     if "truth" in command:
         reply |= {name: synchronised_ms(getattr(engine, name)) for name in ("draft", "verify")}
     if command.get("profiler") == "stop":
-        own_profiler.stop()
+        engine.on_step = bool
+        call(own_profiler.stop)
         reply["own_matmuls"] = sum(event.name == "aten::mm" for event in own_profiler.events())
     return reply | {
         "profiling": torch.autograd._profiler_enabled(),
@@ -130,13 +148,13 @@ def answer(command):
 
 def serve():
     while True:
-        if select.select([sys.stdin], [], [], 0.05)[0]:
+        if select.select([sys.stdin], [], [], None if "--block" in sys.argv else 0.05)[0]:
             print(json.dumps(answer(json.loads(sys.stdin.readline() or os._exit(0)))), flush=True)
 
 
 if not ON_GPU:
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-engine = Engine()
+engine, endpoint = Engine(), ThreadPoolExecutor(1)
 if "--thread" in sys.argv:
     threading.Thread(target=serve, daemon=True).start()
     while True:

@@ -59,7 +59,7 @@ COUNTING = [
     ),
     Need(
         "srt.managers.schedule_batch:ScheduleBatch",
-        *("reqs", "forward_mode", "decoding_reqs", "extend_num_tokens"),
+        *("reqs", "forward_mode", "decoding_reqs", "extend_num_tokens", "is_extend_in_batch"),
     ),
     Need("srt.model_executor.forward_batch_info:ForwardMode", "is_decode()", "is_extend()"),
     Need(REQUEST, "rid", "origin_input_ids", "output_ids", "seqlen", "is_retracted", "finished()"),
@@ -149,6 +149,7 @@ PHASES = [
             f"{SPECULATIVE}.eagle_worker_common | {SPECULATIVE}.multi_layer_eagle_worker_v2",
         )
     ),
+    Need(f"{SPECULATIVE}.eagle_post_verify_graphs:EaglePostVerifyGraphs", "run()", since="1.0"),
     Need(
         "srt.distributed.parallel_state:GroupCoordinator",
         *("ranks", "all_reduce(input_)", "all_gather(input_)"),

@@ -31,5 +31,7 @@ def graph_server(device, *flags, **environment):
             process.kill()
 
 
-def attached(server, path, *arguments):
-    return cli.attached(server.pid, path, "--adapter", SERVERS / "graph_adapter.py", *arguments)
+def attached(server, path, *arguments, **options):
+    return cli.attached(
+        server.pid, path, "--adapter", SERVERS / "graph_adapter.py", *arguments, **options
+    )

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from specprof.collectors.probe.burst_support import Idling
 from specprof.collectors.probe.declare import (
     Absent,
     Hook,
@@ -61,6 +62,7 @@ ACCEPTANCE = (
     ("multi_layer_eagle_worker_v2", "", "eagle_sample"),
     ("eagle_worker_common", "", "eagle_sample"),
     ("eagle_worker_common", "", "accept_draft_tree"),
+    ("eagle_post_verify_graphs", "EaglePostVerifyGraphs", "run"),
     ("ngram_worker", "", "eagle_sample"),
     ("ngram_worker", "", "accept_draft_tree"),
 )
@@ -97,6 +99,7 @@ def describe(scheduler: Any) -> dict[str, Any]:
 
 def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     steps = installer.tracker
+    steps.bursts.idling = Idling.WAKEFUL
     idle = name_on(scheduler, "on_idle", "self_check_during_idle")
     counter = Counter(steps, scheduler, sees_idling=hasattr(scheduler, idle))
     yield Watch(scheduler, "run_batch", counter.before_launch, counter.after_launch)
@@ -132,11 +135,16 @@ def _phase_hooks(scheduler: Any, steps: Tracker) -> Iterator[Hook]:
     yield Timed(runner, "sample", Phase.SAMPLE)
     yield from drafting
     if drafting:
-        for module_name, class_name, name in ACCEPTANCE:
-            module = sys.modules.get(f"sglang.srt.speculative.{module_name}")
-            owner = look_up(module, class_name) if class_name else module
-            if hasattr(owner, name):
-                yield Timed(owner, name, Phase.SAMPLE)
+        moved = Absent(Part.SAMPLE, "this version accepts drafts where specprof does not look")
+        yield from list(_acceptance_hooks()) or [moved]
+
+
+def _acceptance_hooks() -> Iterator[Hook]:
+    for module_name, class_name, name in ACCEPTANCE:
+        module = sys.modules.get(f"sglang.srt.speculative.{module_name}")
+        owner = look_up(module, class_name) if class_name else module
+        if hasattr(owner, name):
+            yield Timed(owner, name, Phase.SAMPLE)
 
 
 def _draft_hooks(worker: Any) -> Iterator[Hook]:

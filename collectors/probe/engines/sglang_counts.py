@@ -56,7 +56,9 @@ class Counter:
         key = self._scheduler.forward_ct + 1
         self._steps.begin(key)
         if is_decode:
-            kind, decoding = StepKind.DECODE, list(range(len(requests)))
+            # With data-parallel attention, it can be in lockstep with another replica's prefill.
+            kind = StepKind.MIXED if look_up(batch, "is_extend_in_batch") else StepKind.DECODE
+            decoding = list(range(len(requests)))
         else:
             riding = set(map(id, batch.decoding_reqs or ()))
             decoding = [row for row, request in enumerate(requests) if id(request) in riding]

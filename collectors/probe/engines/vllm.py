@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from specprof.collectors.probe.burst_support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
 from specprof.collectors.probe.declare import (
     Absent,
@@ -86,6 +87,8 @@ def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
     if process.scheduler is not None:
         counter = Counter(steps, process.scheduler)
         yield Watch(process.scheduler, "update_from_output", counter.before, counter.after)
+    else:  # an idle EngineCore blocks in its queue, but a worker polls
+        steps.bursts.idling = Idling.WAKEFUL
     if process.worker is not None:
         # A worker cannot tell whether warm-up is over. Only real steps come through this
         # wrapper, so the model's hooks go in with the first of them.
