@@ -21,7 +21,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="add a few real engines, as CI does")
+    parser.addoption("--engines", action="store_true", help="add slow tests and a few real engines")
     parser.addoption("--matrix", action="store_true", help="add every real-engine configuration")
 
 
@@ -30,8 +30,10 @@ def pytest_collection_modifyitems(config, items):
         mark = item.get_closest_marker("engine")
         if item.name.startswith("test_a_burst_sees") and "-tp1" in item.name:
             return False  # one rank has no all-reduce
-        if mark is None or config.getoption("--matrix"):
+        if config.getoption("--matrix"):
             return True
+        if mark is None:
+            return config.getoption("--engines") or not item.get_closest_marker("slow")
         return config.getoption("--engines") and mark.kwargs["in_ci"]
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

@@ -116,6 +116,7 @@ def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path, where)
 
 
 @pytest.mark.parametrize("flags", [["--block"], ["--block", "--thread"]], ids=" ".join)
+@pytest.mark.slow
 def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
     with graph_server("cpu", *flags) as server:
         with attached(server, path, "--kernels", 100, until=("armed", "recording")) as attach:
@@ -128,6 +129,7 @@ def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
     assert (burst["steps"], burst["ended"]) == (19, "the server went idle")
 
 
+@pytest.mark.slow
 def test_a_replica_without_requests_does_not_void_the_others_burst(server):
     own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(3)
     with graph_server("cpu", "replica1") as quiet:
@@ -147,6 +149,7 @@ def test_without_steps_it_is_not_measured(server, path):
     assert "took no step" in specprof.load(path).facts.burst["problem"]
 
 
+@pytest.mark.slow
 def test_the_dashboards_key_asks_first(server, path):
     arguments = (
         "attach",

@@ -82,7 +82,16 @@ def test_view_opens_a_file_and_quits(path):
 
 
 @needs_injector
-@pytest.mark.parametrize("ending", ["q", "ctrl-c", "sigterm", "terminal closed"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "q",
+        *(
+            pytest.param(how, marks=pytest.mark.slow)
+            for how in ("ctrl-c", "sigterm", "terminal closed")
+        ),
+    ],
+)
 def test_live_it_waits_then_follows_the_server_and_ends_cleanly(planted, path, ending):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path) as terminal:
         terminal.wait_for("armed, waiting for traffic", "2 ranks")

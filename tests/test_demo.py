@@ -4,6 +4,7 @@ import os
 import re
 
 import psutil
+import pytest
 
 import specprof
 from tests.support import cli
@@ -29,6 +30,7 @@ def run_demo(path, *options):
     return cli.report(path)
 
 
+@pytest.mark.slow
 def test_copying_traffic_over_a_slow_link_blames_the_link(path):
     report = run_demo(path, "--link-delay-ms", 5)
     assert report["tokens_per_step"] > 4

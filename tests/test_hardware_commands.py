@@ -19,6 +19,7 @@ def adapter(tmp_path):
 
 
 @needs_injector
+@pytest.mark.slow
 def test_a_narrow_link_of_the_servers_gpu_is_a_finding(adapter, tmp_path, path):
     environment = stub_environment(build_stub(tmp_path), "narrow")
     with (

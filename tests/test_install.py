@@ -19,7 +19,9 @@ def installed_from_git(tmp_path_factory):
 
 
 @needs_injector
-@pytest.mark.parametrize("source", ["installed_from_wheel", "installed_from_git"])
+@pytest.mark.parametrize(
+    "source", ["installed_from_wheel", pytest.param("installed_from_git", marks=pytest.mark.slow)]
+)
 def test_it_attaches_to_a_real_server(request, source, planted, path):
     command = request.getfixturevalue(source)
     with cli.attached(planted.pids[0], path, command=command, cwd=path.parent) as attach:

@@ -53,7 +53,11 @@ def with_hook(declaration):
     return f"{ADAPTER}    yield {declaration}\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)],
+    ids=["killed", "stopped"],
+)
 def test_the_probe_unhooks_within_10_s_of_losing_specprof(toy, number):
     with other_specprof(toy) as other:
         other.send_signal(number)

@@ -37,12 +37,15 @@ class Binary:
     def __init__(self, file: BinaryIO, loaded_at: int, wanted: tuple[bytes, ...]) -> None:
         """Only symbols whose names start with one of `wanted` are kept."""
         self.file = file
-        elf = ELFFile(file)
-        self.machine: str = elf["e_machine"]
-        if elf.elfclass != 64 or max(elf.num_sections(), elf.num_segments()) > MOST_HEADERS:
-            raise ValueError("it is not an ordinary 64-bit ELF file")
-        self._segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
-        self._sections = [section.header for section in elf.iter_sections()]
+        try:
+            elf = ELFFile(file)
+            self.machine: str = elf["e_machine"]
+            if elf.elfclass != 64 or max(elf.num_sections(), elf.num_segments()) > MOST_HEADERS:
+                raise ValueError("it is not an ordinary 64-bit ELF file")
+            self._segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+            self._sections = [section.header for section in elf.iter_sections()]
+        except Exception as error:  # pyelftools seeks to, and follows, whatever a header says
+            raise ValueError(f"its headers cannot be read ({type(error).__name__})") from None
         self.load_bias: int = loaded_at - self._segments[0]["p_vaddr"]
         self.functions: dict[str, Symbol] = {}
         self.variables: dict[str, Symbol] = {}
@@ -96,6 +99,8 @@ class Binary:
         return np.frombuffer(self._read(section["sh_offset"], section["sh_size"]), row)
 
     def _read(self, offset: int, size: int) -> bytes:
+        if offset + size > os.fstat(self.file.fileno()).st_size:
+            raise ValueError("a part of it lies beyond its end")
         data = os.pread(self.file.fileno(), min(size, LARGEST_TABLE_BYTES), offset)
         if len(data) != size:
             raise ValueError("a part of it is cut short or too large")

@@ -109,7 +109,9 @@ def verdict_options(command: Command) -> Command:
             raise SpecprofError("give --baseline or --baseline-tps, not both.")
         references = _references(good)
         plain = baseline_tps if baseline is None else open_recording(baseline)
-        command(judge=Judge(plain, references, None if link is None else _read_link(link)), **others)
+        command(
+            judge=Judge(plain, references, None if link is None else _read_link(link)), **others
+        )
 
     return with_judge
 
