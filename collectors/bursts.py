@@ -37,6 +37,11 @@ class Bursts:
     def poll(
         self, ranks: Mapping[int, Link], steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts
     ) -> tuple[Tables, Facts]:
+        if self._order.steps and facts.is_pipelined:
+            self._asked_steps = self._order.steps
+            return {}, self._conclude(
+                facts, "the stages of a pipeline-parallel server are not timed"
+            )
         if self._order.steps and not self._ranks:
             self._give_order(ranks)
             facts = self._with(facts, {"problem": "the recording ended before the burst did"})

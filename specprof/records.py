@@ -155,6 +155,8 @@ TRACE_TABLES: dict[str, tuple[str, ...]] = {
         "calls",
         "total_ns",
         "transfer_ns",
+        "exposed_ns",
+        "exposed_transfer_ns",
         "ranks_missing",
     ),
 }
@@ -243,7 +245,6 @@ ENUM_COLUMNS: dict[str, type[IntEnum]] = {
 NULLABLE_COLUMNS = frozenset(
     {
         "tokens",
-        "context_tokens",
         "generated_tokens",
         "real_drafts",
         "real_drafted",
@@ -258,9 +259,18 @@ NULLABLE_COLUMNS = frozenset(
         *GPU_READINGS,
     }
 )
-# Only traces lack these, so in any other recording they stay plain integers.
+# Only traces and llama.cpp lack these, so in any other recording they stay plain integers.
 RARELY_ABSENT_COLUMNS = frozenset(
-    {"result_ns", "request_steps", "drafts", "drafted", "accepted", "delivered", "bytes"}
+    {
+        "result_ns",
+        "request_steps",
+        "drafts",
+        "drafted",
+        "accepted",
+        "delivered",
+        "bytes",
+        "context_tokens",
+    }
 )
 
 

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.estimates import Estimator
 from specprof.analysis.report import analyse
+from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.bursts import Bursts
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
@@ -234,7 +236,7 @@ def test_only_steps_that_every_rank_profiled_after_its_first_are_used():
 
     assert used_steps(burst_of([early, late], range(5))) == [102, 103]
     assert used_steps(burst_of(traces_of(steps=5), range(5), most_steps=2)) == [101, 102]
-    assert "all of its ranks" in burst_of(traces_of(), ranks=4).problem
+    assert "all of its ranks" in burst_of(traces_of(), labels=[0]).problem
 
 
 def test_replicas_are_matched_apart():
@@ -244,7 +246,7 @@ def test_replicas_are_matched_apart():
     burst = read_burst(traces, steps, 10, replace(GPU, ranks=2))
 
     (sums,) = burst.tables["traced_sums"]
-    assert sums[:, [0, -4, -2, -1]].tolist() == [[2, 4, 16_000_000, 0], [3, 2, 20_000, 0]]
+    assert sums[:, [0, -6, -4, -1]].tolist() == [[2, 4, 16_000_000, 0], [3, 2, 20_000, 0]]
 
 
 def without(trace, is_dropped):
@@ -301,3 +303,24 @@ def test_odd_events_never_raise(changes):
 
     assert bool(burst.problem) != bool(burst.steps)
     assert Facts().updated(burst.facts).kernels == burst.facts.get("kernels", [])
+
+
+def test_with_ranks_on_another_machine_a_burst_gives_an_upper_bound():
+    burst = burst_of(traces_of(), ranks=4)
+    assert (burst.problem, burst.steps) == ("", 3)
+    assert {int(n) for rows in burst.tables["traced_sums"] for n in rows[:, -1]} == {2}
+
+
+def test_a_burst_does_not_stand_for_a_few_steps_that_take_most_of_the_time(report_of):
+    report = report_of([*STEPS, *[GpuStep(batch=64, verify_ms=200)] * 10], PCIE)
+    assert report["budget_ms"]["transfer"] is None
+    assert "another load" in report["not_measured"]["collectives"]
+
+
+def test_a_pipeline_is_neither_advised_nor_given_a_burst(report_of):
+    settings = {"pp_size": 2}
+    assert "--kernels" not in report_of(STEPS, settings=settings)["text"]
+    order = BurstOrder(5)
+    _, facts = Bursts(order).poll({}, {}, Facts(settings=settings))
+    assert "pipeline" in facts.burst["problem"]
+    assert not order.steps

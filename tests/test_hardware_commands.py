@@ -44,6 +44,11 @@ def test_a_link_table_gives_an_estimate_where_there_was_no_burst(tmp_path, path)
     assert 0.06 < report["budget_ms"]["transfer"] / 61 < 0.07
     assert "estimate" in cli.run("report", path, "--link", table).stdout.split("  transfer")[1][:40]
 
+    table.write_text(nccl(ranks=8, scale=10))  # slower than the whole verify phase was
+    report = cli.report(path, "--link", table)
+    assert report["budget_ms"]["transfer"] is None
+    assert "faster all-reduce" in report["not_measured"]["transfer_estimate"]
+
     table.write_text(nccl(ranks=4))
     report = cli.report(path, "--link", table)
     assert report["budget_ms"]["transfer"] is None

@@ -306,3 +306,49 @@ def test_real_traces_of_two_gloo_ranks(tmp_path):
     each += [(Op.ALL_GATHER, Phase.VERIFY, 1)]
     (sums,) = burst.tables["traced_sums"]
     assert sums[:, columns].tolist() == [[step, *row] for step in (1, 2) for row in each]
+
+
+def test_an_all_reduce_that_runs_beside_compute_costs_the_step_only_the_rest(tmp_path):
+    traces = [sglang_trace(Model(), rank, 2, 30) for rank in range(2)]
+    for trace in traces:
+        for event in [event for event in trace.events if event["name"] == NCCL]:
+            trace.events.append(event | {"name": GEMM, "dur": 3000, "tid": 9})
+    report = report_on(*saved(tmp_path, *traces))
+    assert (report["budget_ms"]["verify"], report["budget_ms"]["transfer"]) == (20, 4)
+    assert report["collectives"]["all_reduce"]["transfer_ms"] == 30 * 16
+
+
+def test_a_step_whose_kernels_were_lost_is_not_timed(tmp_path):
+    trace = sglang_trace(Model(), 0, 1, 40)
+    lost = range(2, 3 * 40, 3 * 4)  # the verify replay of every fourth step
+    trace.events = [
+        e for e in trace.events if e["cat"] != "kernel" or e["args"]["correlation"] not in lost
+    ]
+    report = report_on(*saved(tmp_path, trace))
+    assert (report["timed_steps"], report["phase_ms"]["verify"]) == (20, 24)
+
+
+def test_ranks_that_are_a_step_apart_with_equal_counts_are_lined_up(tmp_path):
+    traces = [Trace(rank, 2) for rank in range(2)]
+    for rank, trace in enumerate(traces):
+        for number in range(30 + rank):
+            if rank == number == 1:
+                trace.events.clear()
+            model = Model(transfer_us=1000 + number * 7 % 5 * 700)
+            model.run(trace, "scheduler.run_batch", ("draft", "step[VERIFY bs=2]", "unmarked"))
+    report = report_on(*saved(tmp_path, *traces))
+    assert (report["steps"], report["budget_ms"]["rank_wait"]) == (29, 0)
+
+
+def test_one_numbered_rank_without_known_collectives_has_no_measured_zero(tmp_path):
+    trace = sglang_trace(Model(all_reduce="mystery_kernel"), 3, 8, 30)
+    trace.header = {}
+    report = report_on(trace.save(tmp_path / "x-TP-3.trace.json"))
+    assert report["engine"]["ranks"] is report["budget_ms"]["transfer"] is None
+
+
+def test_other_json_and_logs_beside_the_traces_are_passed_over(tmp_path):
+    (tmp_path / "bench.jsonl").write_text('{"ttft": NaN}\n{"ttft": 2}\n')
+    (tmp_path / "server.log.gz").write_bytes(b"\x1f\x8b\x08\0")
+    saved(tmp_path, sglang_trace(Model(), 0, 1, 5))
+    assert report_on(tmp_path)["steps"] == 5

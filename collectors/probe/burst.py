@@ -99,17 +99,17 @@ class Burst:
         self._end_reason = self._end_reason or reason
         if self._unclaimed.acquire(False):
             self._give_up(f"it had not started when {reason}")
-        elif self._is_mine():
-            if self._is_due():
-                self._stop()
+        elif self._is_mine() and self._is_due():
+            self._stop()
         elif self.state == RUNNING and self._thread not in sys._current_frames():
             self._give_up("the thread that ran the model ended")
         elif self.state == RUNNING and self._is_main_thread and not self._is_end_queued:
             # A busy server's next hook does it, between two steps.
             is_quiet = self._is_idle or time.monotonic() - self._stepped_at > LONGEST_STEP_S
-            if is_quiet:
+            if is_quiet or self._is_mine():
                 self._is_end_queued = call_on_main_thread(self._end_if_possible)
-        return self.state == ENDED or self._is_end_queued
+        # In a graph capture it cannot stop yet, and its own thread must not wait for that.
+        return self.state == ENDED or self._is_end_queued or self._is_mine()
 
     def watch_deadline(self) -> None:
         """On the probe's thread. An idle server calls no hook that would notice."""

@@ -10,16 +10,14 @@ from typing import Any, BinaryIO, NamedTuple
 import pandas as pd
 
 from specprof.collectors.traces.events import LATEST_NS, read_trace
-from specprof.collectors.traces.matching import match, with_derived_sizes
-from specprof.collectors.traces.profile import Profile, profile_of
+from specprof.collectors.traces.matching import match, uneven_steps, with_derived_sizes
+from specprof.collectors.traces.profile import Profile, profile_of, torn_steps
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
-from specprof.records import Op
 
-MOST_UNPAIRED = 0.05  # of a step's kernels and launches
 LARGEST_TOKEN_BYTES = 2**24
 
 
@@ -55,7 +53,8 @@ def read_burst(
             profiles[rank] = profile.shortened(len(traces))
             ranks_by_step.update(numbers)
 
-    members = {step: n for step, n in sorted(ranks_by_step.items()) if n >= (facts.ranks or 1)}
+    expected = min(facts.ranks or 1, len(traces))  # the others may be on another machine
+    members = {step: n for step, n in sorted(ranks_by_step.items()) if n >= expected}
     if not members:
         none_shared = "no step after the first was profiled by all of its ranks; ask for more steps"
         return Burst({}, {}, 0, problems[0] if problems else none_shared)
@@ -106,16 +105,13 @@ def _described(error: Exception) -> str:
 
 def _faults(totals: pd.DataFrame, calls: pd.DataFrame, steps: list[int]) -> dict[int, str]:
     """Why each step that cannot be trusted is not."""
-    unpaired = totals["lost_launches"] + totals["stray_kernels"]
-    is_torn = (totals["lost_graphs"] > 0) | (unpaired > MOST_UNPAIRED * totals["kernels"])
-    is_uneven = calls["is_unmatched"] & (calls["op"] != Op.SEND_RECV)
     checks: dict[str, Iterable[int]] = {
         "the profiler lost kernels, or did not match them to their launches; restart the server "
-        "before the next burst": totals.loc[is_torn, "step"],
+        "before the next burst": torn_steps(totals),
         "its steps have no kernels that match their launches": totals.loc[
             totals["kernels"] == 0, "step"
         ],
-        "the ranks' traces have different numbers of collectives": calls.loc[is_uneven, "step"],
+        "the ranks' traces have different numbers of collectives": uneven_steps(calls),
         "it ran on a CPU and saw no collective, which is all that it measures there": (
             set(steps) - set(totals["step"]) - set(calls["step"])
         ),

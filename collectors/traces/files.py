@@ -18,6 +18,7 @@ from specprof.recording.facts import plain_text
 
 HEAD_BYTES = 4096
 TAR_MAGIC, TAR_MAGIC_AT = b"ustar", 257
+TRACE_KEYS = (b"traceEvents", b"schemaVersion", b"deviceProperties", b"distributedInfo", b'"ph"')
 BROKEN_ZIP = (EOFError, gzip.BadGzipFile, zlib.error)
 
 
@@ -84,10 +85,22 @@ def _if_trace(found: TraceFile) -> Iterator[TraceFile]:
             f"{found.name} is a recording, and cannot be read together with other files. "
             "Name either one recording, or the traces of one run."
         )
-    if content == Content.TRACE or (content == Content.EMPTY and found.was_named):
+    if not found.was_named:
+        if content == Content.TRACE and _looks_like_a_trace(found):
+            yield found
+    elif content in (Content.TRACE, Content.EMPTY):
         yield found
-    elif found.was_named:
+    else:
         raise SpecprofError(f"{found.name} is not a torch profiler trace. Leave it out.")
+
+
+def _looks_like_a_trace(found: TraceFile) -> bool:
+    """A folder of traces often holds a benchmark's JSON and logs too."""
+    try:
+        head = unzipped(found.file).read(HEAD_BYTES)
+    except BROKEN_ZIP:
+        return "json" in Path(found.name).name
+    return any(key in head for key in TRACE_KEYS)
 
 
 def _content(file: IO[bytes]) -> Content:

@@ -34,12 +34,19 @@ def match(calls: pd.DataFrame, members: Mapping[int, int], ranks: int | None) ->
     found = same.transform("size")
     # Where nothing says how many ranks there are, at least one may be missing.
     size = calls["group_size"].where(calls["group_size"] > 0, ranks or found + 1)
+    is_whole_stage = (calls["stage"] != ABSENT) & (calls["step"].map(members) == ranks)
+    size = size.mask(is_whole_stage & (calls["group_size"] <= 0), in_stage)
     return calls.drop(columns=["stage", "order", "count", "alone"]).assign(
         call=same.ngroup(),
         transfer_ns=same.transform("min"),
         ranks_missing=np.maximum(size - found, is_unmatched.astype(int)),
         is_unmatched=is_unmatched,
     )
+
+
+def uneven_steps(calls: pd.DataFrame) -> pd.Series:
+    """Those in which the ranks made different numbers of some collective."""
+    return calls.loc[calls["is_unmatched"] & (calls["op"] != Op.SEND_RECV), "step"]
 
 
 def _pipeline_stages(calls: pd.DataFrame) -> pd.Series:
@@ -78,15 +85,18 @@ def add_up(calls: pd.DataFrame, members: Mapping[int, int]) -> pd.DataFrame:
     shared = calls.groupby("call")[SUM_KEY[2:]].transform("max")
     sums = (
         calls.assign(**{name: shared[name] for name in SUM_KEY[2:]})
+        .assign(exposed_transfer_ns=np.minimum(calls["transfer_ns"], calls["exposed_ns"]))
         .groupby(SUM_KEY)
         .agg(
             calls=("call", "size"),
             total_ns=("duration_ns", "sum"),
             transfer_ns=("transfer_ns", "sum"),
+            exposed_ns=("exposed_ns", "sum"),
+            exposed_transfer_ns=("exposed_transfer_ns", "sum"),
             ranks_missing=("ranks_missing", "max"),
         )
     )
-    return mean_over_ranks(sums.reset_index(), ["calls", "total_ns", "transfer_ns"], members)
+    return mean_over_ranks(sums.reset_index(), list(sums.columns.drop("ranks_missing")), members)
 
 
 def mean_over_ranks(

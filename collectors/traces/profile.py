@@ -10,10 +10,18 @@ import pandas as pd
 
 from specprof.collectors.traces.events import Kind, Trace
 from specprof.collectors.traces.spans import Outline
-from specprof.collectors.traces.timeline import Column, Launches, Timeline, own_and_gap_ns, place
+from specprof.collectors.traces.timeline import (
+    Column,
+    Launches,
+    Timeline,
+    covered_ns,
+    own_and_gap_ns,
+    place,
+)
 from specprof.records import ABSENT, KernelClass
 
 KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
+MOST_UNPAIRED = 0.05  # of a step's kernels and launches
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,13 @@ def profile_of(trace: Trace, outline: Outline) -> Profile:
         totals, class_sums, stretches = totals[:0], class_sums[:0], _host_phases(outline)
     names, calls = [kind.name for kind in trace.kinds], _calls(timeline, classes, trace.kinds)
     return Profile(names, kernels, class_sums, totals, calls, stretches)
+
+
+def torn_steps(totals: pd.DataFrame) -> pd.Series:
+    """Those in which the profiler lost kernels, or did not match them to their launches."""
+    unpaired = totals["lost_launches"] + totals["stray_kernels"]
+    is_torn = (totals["lost_graphs"] > 0) | (unpaired > MOST_UNPAIRED * totals["kernels"])
+    return totals.loc[is_torn, "step"]
 
 
 def _totals(line: Timeline, launches: Launches, classes: Column, step_count: int) -> pd.DataFrame:
@@ -125,10 +140,17 @@ def _calls(line: Timeline, classes: Column, kinds: list[Kind]) -> pd.DataFrame:
     for name in ("step", "phase", "kind", "in_graph", "start_ns", "duration_ns"):
         calls[name] = getattr(line, name)[rows]
     is_piece = calls.pop("is_piece").to_numpy(bool)
-    if not is_piece.any():
-        return calls
-    # A call made with the copy engine is a run of small kernels, with only copies between them.
-    is_next = np.diff(np.cumsum(classes != KernelClass.COPY)[rows], prepend=-1) == 1
+    if is_piece.any():
+        calls = _joined(calls, is_piece, np.cumsum(classes != KernelClass.COPY)[rows])
+    is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
+    starts_ns, durations_ns = calls["start_ns"].to_numpy(), calls["duration_ns"].to_numpy()
+    hidden_ns = covered_ns(line, is_compute, starts_ns, starts_ns + durations_ns)
+    return calls.assign(exposed_ns=durations_ns - hidden_ns)
+
+
+def _joined(calls: pd.DataFrame, is_piece: Column, places: Column) -> pd.DataFrame:
+    """A call made with the copy engine is a run of small kernels, with only copies between them."""
+    is_next = np.diff(places, prepend=-1) == 1
     is_alike = (calls[["step", "phase"]].diff() == 0).all(axis=1).to_numpy()
     begins = np.flatnonzero(~(is_piece & np.roll(is_piece, 1) & is_next & is_alike))
     ends_ns = np.maximum.reduceat((calls["start_ns"] + calls["duration_ns"]).to_numpy(), begins)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from specprof import __version__
-from specprof.collectors.traces.matching import add_up, match, with_derived_sizes
-from specprof.collectors.traces.ranks import RankTrace, read_ranks
+from specprof.collectors.traces.matching import add_up, match, uneven_steps, with_derived_sizes
+from specprof.collectors.traces.profile import torn_steps
+from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
 from specprof.recording.facts import Facts
@@ -38,15 +39,22 @@ def record_traces(paths: Mapping[str, Path], output: Path) -> None:
     calls = with_derived_sizes(calls, {}, None)
     names = KernelNames()
     tables = kernel_tables(profiles, calls, members, names)
+    is_unnumbered = list(ranks) == [0] and not RANK_IN_NAME.search(Path(first.file_name).name)
+    rank_count = first.trace.world_size or (1 if is_unnumbered and calls.empty else None)
     if step_count:
-        stretches = of_all_ranks(profiles, "stretches")
-        tables |= step_tables(steps, stretches, add_up(calls, members), first.trace.has_kernels)
+        stretches, sums = of_all_ranks(profiles, "stretches"), add_up(calls, members)
+        untimed = torn_steps(of_all_ranks(profiles, "totals"))
+        uneven = uneven_steps(calls)
+        if uneven.nunique() * 2 < step_count:  # where most are, transfer is an upper bound
+            untimed = pd.concat([untimed, uneven])
+        on_device = first.trace.has_kernels
+        tables |= step_tables(steps, stretches, sums, on_device, untimed, rank_count == 1)
     facts = {
         "source": "traces",
         "engine": first.outline.engine,
         "version": first.trace.version,
         "device": "cuda" if first.trace.has_kernels else "cpu",
-        "ranks": first.trace.world_size or (len(ranks) if calls.empty else None),
+        "ranks": rank_count,
         "kernels": names.names,
         "absent": _absent(first),
         "notices": _notices(ranks, calls, step_count),
@@ -64,7 +72,8 @@ def _absent(read: RankTrace) -> dict[str, str]:
     more = f"{read.outline.more_phases}, or {ATTACH}" if read.outline.more_phases else ATTACH
     no_steps = f"the traces have no step spans of SGLang or vLLM; {ATTACH}"
     untimed = (
-        "a decode step is timed up to the next, and no two follow each other; trace more steps"
+        "a decode step is timed up to the next, and no two whole ones follow each other; "
+        "trace more steps"
     )
     return {
         "counts": f"a trace does not say what was drafted, accepted or delivered; {ATTACH}",

@@ -14,6 +14,7 @@ from specprof.recording.blocks import Rows
 from specprof.records import Clock, Phase, StepKind
 
 PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
+FEWEST_STEPS_TO_ALIGN = 6
 
 
 def shared_steps(ranks: Mapping[int, RankTrace]) -> dict[int, range]:
@@ -26,7 +27,11 @@ def shared_steps(ranks: Mapping[int, RankTrace]) -> dict[int, range]:
     if all(map(len, starts_ns.values())) and not _in_step(ranks):
         latest_ns = max(starts[0] for starts in starts_ns.values())
         firsts = {rank: int(abs(ns - latest_ns).argmin()) for rank, ns in starts_ns.items()}
-    count = min(len(starts_ns[rank]) - first for rank, first in firsts.items())
+    elif len(ranks) > 1:
+        reference = next(iter(ranks.values()))
+        shifts = {rank: _shift(reference, read) for rank, read in ranks.items()}
+        firsts = {rank: shift - min(shifts.values()) for rank, shift in shifts.items()}
+    count = max(min(len(starts_ns[rank]) - first for rank, first in firsts.items()), 0)
     return {rank: range(first, first + count) for rank, first in firsts.items()}
 
 
@@ -36,13 +41,39 @@ def _in_step(ranks: Mapping[int, RankTrace]) -> bool:
     return len(shapes) == 1
 
 
+def _shift(reference: RankTrace, other: RankTrace) -> int:
+    """Steady decoding looks alike a step later. But a step's last collective ends at the same
+    moment on every rank, so the right pairing leaves only the constant offset of their clocks.
+    """
+
+    def ends_ns(read: RankTrace) -> pd.Series:
+        calls = read.profile.calls[read.profile.calls["step"] >= 0]
+        return (calls["start_ns"] + calls["duration_ns"]).groupby(calls["step"]).max()
+
+    ours, theirs = ends_ns(reference), ends_ns(other)
+    fits = {}
+    for shift in (0, -1, 1):
+        apart_ns = (theirs.set_axis(theirs.index - shift) - ours).dropna()
+        if len(apart_ns) < FEWEST_STEPS_TO_ALIGN:
+            return 0
+        offset_ns = apart_ns.median() + other.trace.base_ns - reference.trace.base_ns
+        fits[shift] = (apart_ns - apart_ns.mean()).abs().mean(), abs(offset_ns)
+    clearly_better = [shift for shift in (-1, 1) if fits[shift][0] < fits[0][0] / 4]
+    return min(clearly_better, key=lambda shift: fits[shift][1], default=0)
+
+
 def step_tables(
     steps: Mapping[int, Sequence[Step]],
     stretches: pd.DataFrame,
     sums: pd.DataFrame,
     on_device: bool,
+    untimed: pd.Series,
+    is_alone: bool,
 ) -> dict[str, list[Rows]]:
-    """All are on one clock, and a step's position is its number. `stretches` has a `rank`."""
+    """All are on one clock, and a step's position is its number. `stretches` has a `rank`.
+
+    The `untimed` steps are incomplete. So is the one before each, which lasts until it starts.
+    """
     shapes = pd.DataFrame(next(iter(steps.values())), columns=list(Step._fields))
     stretches = stretches[stretches["step"] >= 0].assign(thread=0)
     timed = [
@@ -55,8 +86,9 @@ def step_tables(
     means = by_step[["step_ns", *(f"{p.name.lower()}_ns" for p in PHASES)]].mean()
     means = means.assign(start_ns=by_step["start_ns"].min(), clock=clock)
     means = means[by_step.size() == len(steps)].reset_index()
+    means = means[~(means["step"].isin(untimed) | (means["step"] + 1).isin(untimed))].copy()
     means["collectives_ns"] = means["step"].map(sums.groupby("step")["total_ns"].sum())
-    if len(steps) == 1 and sums.empty:
+    if is_alone and sums.empty:
         means["collectives_ns"] = 0
     ends_ns = by_rank.assign(ns=by_rank["start_ns"] + by_rank["step_ns"]).groupby("step")["ns"]
     frames = {

@@ -76,6 +76,22 @@ def own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Colum
     return own_ns, advance_ns
 
 
+def covered_ns(line: Timeline, chosen: Column, starts_ns: Column, ends_ns: Column) -> Column:
+    """For how long in each interval one of the chosen kernels was running."""
+    if not len(starts_ns) or not chosen.any():
+        return np.zeros_like(starts_ns)
+    began_ns, lasted_ns = line.start_ns[chosen], line.duration_ns[chosen]
+    busy_ns = np.cumsum(own_and_gap_ns(began_ns, lasted_ns)[0])
+    reached_ns = np.maximum.accumulate(began_ns + lasted_ns)
+
+    def busy_until_ns(times_ns: Column) -> Column:
+        at = np.searchsorted(began_ns, times_ns, side="right") - 1
+        return np.where(at < 0, 0, busy_ns[at] - np.maximum(reached_ns[at] - times_ns, 0))
+
+    covered: Column = busy_until_ns(ends_ns) - busy_until_ns(starts_ns)
+    return covered
+
+
 def _holding(intervals: Sequence[Step] | Sequence[Stretch], times_ns: Column) -> Column:
     edges_ns = np.array([interval[:2] for interval in intervals], np.int64).reshape(-1, 2)
     at = (np.searchsorted(edges_ns[:, 0], times_ns, side="right") - 1).astype(np.int32)

@@ -31,6 +31,7 @@ class Budget:
     ranks_are_missing: bool
     has_fused_kernels: bool  # whose time is not all transfer
     rank_wait_is_upper_bound: bool
+    rank_wait_is_lower_bound: bool
     estimated_from: str | None
     estimated_parts: tuple[str, ...]  # the collectives, and the phases that they are taken from
     tokens_per_s_over_time: list[float]
@@ -99,6 +100,7 @@ def measure_budget(timed: Timed) -> Budget | None:
         rank_wait_is_upper_bound=timed.is_profiled
         and bool(parts.get("rank_wait"))
         and not ranks_are_missing,
+        rank_wait_is_lower_bound=ranks_are_missing and not timed.is_profiled,
         estimated_from=timed.estimated_from,
         estimated_parts=tuple(name for name in BUDGET_PARTS if name in parts and name in carried),
         tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],

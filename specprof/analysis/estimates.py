@@ -11,8 +11,13 @@ import pandas as pd
 from specprof.analysis.timed import PHASES, Timed, steps_with_reductions, timed_decode_steps
 from specprof.recording.reader import Recording
 
-LEAST_COVER = 0.8  # the share of steps that must have a like step in the burst
+LEAST_COVER = 0.8  # the share of the time whose steps must have a like step in the burst
 LIKE_OCTAVES = 1.0  # in the tokens of the forward pass, which set the size of the messages
+MOST_OF_A_PHASE = 0.9
+TOO_SLOW = (
+    "predicts about as much all-reduce time as was measured in all, or more, so the server has a "
+    "faster all-reduce than the one that it timed"
+)
 OTHER_LOAD = (
     "the burst's decode steps had another load than most; repeat --kernels under usual load"
 )
@@ -36,11 +41,11 @@ def timed_with_collectives(recording: Recording, estimator: Estimator | None = N
         # Waiting shows only in the difference between ranks.
         is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
         timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone)
-        return _fitted(timed, timed.collective_sums)
+        return _fitted(timed, _exposed(timed.collective_sums))
     if "collectives" in timed.measured:
         return timed
     estimated = replace(timed, measured=timed.measured | {"collectives"})
-    burst = _burst_decode_steps(recording)
+    burst = _burst_decode_steps(recording, timed)
     if len(burst):
         sums = _carried_over(timed.steps, burst, recording)
         if sums is not None:
@@ -52,12 +57,24 @@ def timed_with_collectives(recording: Recording, estimator: Estimator | None = N
     other = estimator.sums_of(timed.steps)
     if isinstance(other, str):
         return replace(timed, why_no_other_estimate=other)
+    claimed_ns = other["transfer_ns"].sum()
+    room_ns = timed.steps["verify_ns" if "verify" in timed.measured else "step_ns"].sum()
+    if claimed_ns > MOST_OF_A_PHASE * room_ns:
+        return replace(timed, why_no_other_estimate=f"{estimator.origin} {TOO_SLOW}")
     other = other.assign(total_ns=other["transfer_ns"], ranks_missing=0)
     return _fitted(replace(estimated, estimated_from=estimator.origin, has_rank_wait=False), other)
 
 
-def _burst_decode_steps(recording: Recording) -> pd.DataFrame:
-    steps, seen = recording.traced_steps, steps_with_reductions(recording.traced_sums)
+def _exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
+    """A collective that runs beside other kernels costs the step only the rest of its time."""
+    return traced_sums.assign(
+        total_ns=traced_sums["exposed_ns"], transfer_ns=traced_sums["exposed_transfer_ns"]
+    )
+
+
+def _burst_decode_steps(recording: Recording, timed: Timed) -> pd.DataFrame:
+    steps = recording.traced_steps
+    seen = steps_with_reductions(recording.traced_sums, "verify" in timed.measured)
     return steps[(steps["kind"] == "decode") & (steps["batch"] > 0) & steps["step"].isin(seen)]
 
 
@@ -69,13 +86,14 @@ def _carried_over(
     wanted, offered = (np.log2(f[by].clip(lower=1).to_numpy(float)) for f in (steps, burst))
     loads, cell, cell_steps = np.unique(offered, return_inverse=True, return_counts=True)
     nearest = np.searchsorted((loads[1:] + loads[:-1]) / 2, wanted)
-    if (abs(loads[nearest] - wanted) <= LIKE_OCTAVES).mean() < LEAST_COVER:
+    is_like = abs(loads[nearest] - wanted) <= LIKE_OCTAVES
+    if np.average(is_like, weights=steps["step_ns"]) < LEAST_COVER:
         return None
 
     cells = pd.DataFrame({"step": burst["step"].to_numpy(), "cell": cell})
     times = ["calls", "total_ns", "transfer_ns"]
     kinds = ["cell", "op", "phase", "bytes", "bytes_derived", "is_fused", "ranks_missing"]
-    sums = recording.traced_sums.merge(cells, on="step")
+    sums = _exposed(recording.traced_sums).merge(cells, on="step")
     means = sums.groupby(kinds, observed=True, dropna=False)[times].sum().reset_index()
 
     kernels = recording.kernel_sums.merge(cells, on="step")

@@ -39,10 +39,11 @@ def own_sums(recording: Recording) -> pd.DataFrame:
     return recording.traced_sums if is_traces else recording.collective_sums
 
 
-def steps_with_reductions(traced_sums: pd.DataFrame) -> pd.Series:
+def steps_with_reductions(traced_sums: pd.DataFrame, has_phases: bool = True) -> pd.Series:
     """A forward pass that seems only to gather its logits reduced with kernels of unknown names."""
     only_gathers = traced_sums["op"].isin(["all_gather", "gather", "broadcast", "barrier"])
-    return traced_sums.loc[traced_sums["phase"].isin(["draft", "verify"]) & ~only_gathers, "step"]
+    in_model = traced_sums["phase"].isin(["draft", "verify"]) | (not has_phases)
+    return traced_sums.loc[in_model & ~only_gathers, "step"]
 
 
 def timed_decode_steps(recording: Recording) -> Timed:

@@ -167,6 +167,8 @@ def _verify_cost(m: Measurements) -> WhatIf | str:
     verify_ms = m.budget.parts_ms["verify"]
     if verify_ms is None or m.budget.parts_ms["rank_wait"] is None:
         return "verifying is not measured apart from its collectives"
+    if m.acceptance.accepted is None:
+        return "it needs the counts of drafted and accepted tokens"
     if m.baseline is None or m.baseline.without_collectives_ms is None:
         return "it needs a plain step's time without its collectives; add --baseline RECORDING"
     if m.budget.tokens is None or m.budget.tokens > MOST_TOKENS_FOR_CHEAP_VERIFY:

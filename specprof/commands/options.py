@@ -54,7 +54,10 @@ class Judge:
         from specprof.analysis.report import analyse
 
         estimator = None if self.link is None else link_estimator(self.link, recording.facts)
-        return analyse(recording, self.baseline, self.references, estimator)
+        report = analyse(recording, self.baseline, self.references, estimator)
+        if recording.facts.source == "traces" and (self.baseline or self.link):
+            return _with_notice(report, "a baseline and --link are not used with traces")
+        return report
 
     def leniently(self, recording: Recording) -> Report:
         """For a recording being made: a baseline that does not fit yet is a note, not an error."""
@@ -62,8 +65,11 @@ class Judge:
             return self(recording)
         except SpecprofError as error:
             report = replace(self, baseline=None)(recording)
-            notices = [*report.facts.notices, f"the baseline was not used: {error}".rstrip(".")]
-            return replace(report, facts=replace(report.facts, notices=notices))
+            return _with_notice(report, f"the baseline was not used: {error}".rstrip("."))
+
+
+def _with_notice(report: Report, notice: str) -> Report:
+    return replace(report, facts=replace(report.facts, notices=[*report.facts.notices, notice]))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import os
 import sqlite3
@@ -14,6 +15,7 @@ from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
 from specprof.recording.facts import plain_text
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
 HEADER_BYTES = 100
 MOST_MISSES = 5000  # consecutive lost blocks after which the rest of a table counts as gone
 # Python raises the last two for damaged text and lengths.
@@ -113,7 +115,11 @@ class Database:
             raise SpecprofError(f"cannot read {path}: {error.strerror}.") from None
         if not header:
             raise self.unreadable("it is empty")
-        if header.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        if header.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise SpecprofError(
+                f"{path} is UTF-16 text, as PowerShell's `>` writes. Copy the original file."
+            )
+        if header.startswith(COMPRESSED):
             raise SpecprofError(f"{path} is compressed. Unpack it first.")
         if header.startswith(SQLITE_MAGIC[:15]) and (
             len(header) < HEADER_BYTES or not header.startswith(SQLITE_MAGIC)

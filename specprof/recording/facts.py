@@ -43,6 +43,11 @@ class Facts:
     ended: str | None = None  # why; None while recording, and after a crash
     specprof_version: str | None = None
 
+    @property
+    def is_pipelined(self) -> bool:
+        stages = map(self.settings.get, ("pp_size", "pipeline_parallel_size"))
+        return any(type(count) is int and count > 1 for count in stages)
+
     def updated(self, untrusted: Mapping[str, Any]) -> Facts:
         """Take the known keys whose values have the right type."""
         changes: dict[str, Any] = {}

@@ -89,7 +89,8 @@ def budget_rows(report: Report) -> list[BudgetRow]:
         return []
     bounds = {
         "transfer": "≤ " * budget.transfer_is_upper_bound,
-        "rank_wait": "≥ " * budget.ranks_are_missing + "≤ " * budget.rank_wait_is_upper_bound,
+        "rank_wait": "≥ " * budget.rank_wait_is_lower_bound
+        + "≤ " * budget.rank_wait_is_upper_bound,
     }
     return [
         BudgetRow(
@@ -134,6 +135,8 @@ def notices(report: Report) -> list[str]:
     parts_ms = report.budget.parts_ms if report.budget else {}
     if parts_ms.get("verify") is not None and parts_ms["transfer"] is None:
         lines.append("Draft and verify contain their collectives.")
+    elif report.budget and report.budget.estimated_from and parts_ms["rank_wait"] is None:
+        lines.append("Draft contains its collectives, and verify its wait for other ranks.")
     if report.facts.replicas > 1:
         lines.append("Counts and tok/s are totals of the replicas; a step and its batch are one's.")
     if report.budget and report.budget.has_fused_kernels:
