@@ -34,18 +34,23 @@ class LiveDashboard(Dashboard):
 
     def __init__(self, order: BurstOrder, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._order = order
+        self._order, self._offers_burst = order, order.can_be_given
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "burst" or self._order.can_be_given
 
     def on_mount(self) -> None:
-        self.set_interval(1, self.refresh_bindings)
+        self.set_interval(1, self._follow_order)
+
+    def _follow_order(self) -> None:
+        if self._offers_burst != self._order.can_be_given:
+            self._offers_burst = self._order.can_be_given
+            self.refresh_bindings()
 
     def action_burst(self) -> None:
         def answered(is_wanted: bool | None) -> None:
             if is_wanted:
                 self._order.steps = DEFAULT_STEPS
-                self.refresh_bindings()
+                self._follow_order()
 
         self.push_screen(AskBeforeBurst(), answered)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,6 +15,7 @@ from specprof.commands.options import Judge
 from specprof.commands.recorder import Recorder
 from specprof.recording.reader import Recording
 from specprof.tui.live import LiveDashboard
+from specprof.tui.terminal import forgiving_terminal
 
 LIVE_WINDOW_STEPS = 2000  # so that a refresh costs the same after an hour as after a minute
 
@@ -47,7 +47,7 @@ def show(
         stays = may_linger and recorder.attachment.state is State.SERVER_GONE
         return stop.requested or not (recorder.is_alive() or stays)
 
-    with suppress(OSError):  # the terminal was closed
+    with forgiving_terminal():
         (LiveDashboard if tend_command is None else RunDashboard)(
             recorder.burst,
             lambda: judge.leniently(Recording(path, LIVE_WINDOW_STEPS)),
