@@ -166,8 +166,7 @@ class Attachment:
             except ValueError as error:
                 self._end(State.FAILED, f"process {link.process.pid} sent garbage: {error}")
         self._replicas.ranks_each = self.facts.ranks or 1
-        if all(link.state == ring.HOOKED for link in self._links):
-            self._replicas.expect(self._links)
+        self._replicas.expect(self._links)
         for link, record in sorted(records, key=lambda pair: pair[1].at_ns):
             try:
                 self._replicas.take_in(link, record)

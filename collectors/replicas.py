@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from specprof.collectors.assembler import Assembler, BurstStep
 from specprof.collectors.link import Link
 from specprof.collectors.messages import Counts, Timing
+from specprof.collectors.probe.ring import HOOKED
 from specprof.recording.blocks import Rows
 
 
@@ -36,8 +37,11 @@ class Replicas:
         return link.rank % self.ranks_each + link.replica * self.ranks_each
 
     def expect(self, links: Sequence[Link]) -> None:
+        """A replica that has had no request may not be hooked yet. The others need not wait."""
         for replica, assembler in self._assemblers.items():
-            assembler.rank_count = sum(k.rank is not None for k in links if k.replica == replica)
+            own = [link for link in links if link.replica == replica]
+            if all(link.state == HOOKED for link in own):
+                assembler.rank_count = sum(link.rank is not None for link in own)
 
     def take_in(self, link: Link, record: Counts | Timing) -> None:
         assembler, rank = self._assemblers[link.replica], self.rank_of(link)

@@ -12,6 +12,7 @@ import pytest
 import specprof
 from specprof.analysis.report import analyse
 from specprof.collectors.discovery import find_server
+from specprof.collectors.probe.ring import ARMED, HOOKED
 from specprof.collectors.replicas import Replicas
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
@@ -56,10 +57,12 @@ def test_two_engines_of_one_script_stay_two_servers(title):
 @pytest.mark.parametrize(("second_starts_ms", "tokens_per_s"), [(0, 600), (150, 400), (900, 300)])
 def test_tok_s_is_over_the_time_in_which_any_replica_decodes(path, second_starts_ms, tokens_per_s):
     step, replicas, writer = Step(), Replicas(), Writer(path)  # 3 tokens in 10 ms
-    links = [SimpleNamespace(replica=replica, rank=0) for replica in (0, 1)]
+    links = [SimpleNamespace(replica=replica, rank=0, state=HOOKED) for replica in (0, 1)]
     for link in links:
         replicas.add(link)
-    replicas.expect(links)
+    asleep = SimpleNamespace(replica=2, rank=None, state=ARMED)
+    replicas.add(asleep)
+    replicas.expect([*links, asleep])
     for key in range(30):  # both use the same keys
         for link in links:
             start_ns = (1000 + 10 * key + link.replica * second_starts_ms) * MS
