@@ -124,9 +124,13 @@ def test_greedy_output_is_the_same_before_during_and_after(run):
 def test_every_verify_has_the_models_all_reduces(wanted, rig, run):
     recording, tp = specprof.load(run["path"]), wanted.tp
     calls = recording.collectives.query("op == 'all_reduce' and phase == 'verify' and is_wait == 0")
+    # Async scheduling runs one more step after the last reply, which detaching can cut.
+    last = recording.steps.iloc[-1]
+    steps = len(recording.steps) - (last["request_steps"] == 0)
+    calls = calls[calls["step"] < steps]
     per_verify = calls.groupby(["step", "rank"]).size().tolist()
     expected = 2 * rig.engine.layers_of(wanted.method) + 1
-    assert per_verify == [expected] * (len(recording.steps) * tp if tp > 1 else 0)
+    assert per_verify == [expected] * (steps * tp if tp > 1 else 0)
 
 
 def test_the_budget_is_whole(wanted, run):
