@@ -18,7 +18,6 @@ Setting = bool | int | float | str
 
 @dataclass(frozen=True)
 class Facts:
-    source: str | None = None  # "traces" where it was made from an engine's own traces
     engine: str | None = None
     version: str | None = None
     method: str | None = None  # None where speculation is off
@@ -27,21 +26,21 @@ class Facts:
     device: str | None = None
     python: str | None = None
     ranks: int | None = None  # that work on one step, recorded or not
-    replicas: int = 1  # data-parallel ones that were recorded
-    gpus: list[str] = field(default_factory=list)  # each rank's UUID, or ""
     settings: dict[str, Setting] = field(default_factory=dict)
-    drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
-    kernels: list[str] = field(
-        default_factory=list
-    )  # the names behind `kernels` and `traced_calls`
     notices: list[str] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)  # why a part was not timed
-    burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
-    hardware: dict[str, Any] = field(default_factory=dict)
     lost_steps: int = 0
     started_at: str | None = None
     ended: str | None = None  # why; None while recording, and after a crash
     specprof_version: str | None = None
+    # New fields go last, so that each keeps its position.
+    source: str | None = None  # "traces" where it was made from an engine's own traces
+    replicas: int = 1  # data-parallel ones that were recorded
+    gpus: list[str] = field(default_factory=list)  # each rank's UUID, or ""
+    drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
+    kernels: list[str] = field(default_factory=list)  # likewise for `kernels` and `traced_calls`
+    burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
+    hardware: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_pipelined(self) -> bool:
