@@ -22,7 +22,7 @@ from specprof.records import (
 )
 
 LARGEST_FACTS_BYTES = 16 * 1024
-TIMING_HEADER_WORDS = 12
+COUNTS_HEADER_WORDS, TIMING_HEADER_WORDS = 9, 12
 REQUEST = {name: at for at, name in enumerate(REQUEST_FIELDS)}
 SPAN = {name: at for at, name in enumerate(SPAN_FIELDS)}
 COLLECTIVE = {name: at for at, name in enumerate(COLLECTIVE_FIELDS)}
@@ -40,6 +40,8 @@ class Counts(NamedTuple):
     context_tokens: int
     requests: Rows
     drafters: Rows | None = None  # rows of DRAFTER_FIELDS, where the engine tells them apart
+    waiting: int = ABSENT  # requests that have no place in the batch yet
+    kv_permille: int = ABSENT  # of the KV cache that is in use, while any request waits
 
 
 class Timing(NamedTuple):
@@ -64,11 +66,11 @@ class Timing(NamedTuple):
 
 def decode_counts(body: bytes) -> Counts:
     words = np.frombuffer(body, np.int64)
-    key, at_ns, previous_at_ns, kind, batch, tokens, context_tokens = words[:7].tolist()
-    requests = words[7:].reshape(-1, len(REQUEST_FIELDS))
-    return Counts(
-        key, at_ns, previous_at_ns, StepKind(kind), batch, tokens, context_tokens, requests
-    )
+    header, words = words[:COUNTS_HEADER_WORDS].tolist(), words[COUNTS_HEADER_WORDS:]
+    key, at_ns, previous_at_ns, kind, batch, tokens, context_tokens, waiting, kv_permille = header
+    requests = words.reshape(-1, len(REQUEST_FIELDS))
+    shape = (StepKind(kind), batch, tokens, context_tokens)
+    return Counts(key, at_ns, previous_at_ns, *shape, requests, None, waiting, kv_permille)
 
 
 def decode_timing(body: bytes) -> Timing:

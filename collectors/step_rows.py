@@ -27,7 +27,8 @@ def count_rows(step: int, counts: Counts, replica: int = 0) -> TableRows:
     shape = (counts.kind, counts.at_ns, counts.batch, counts.tokens, counts.context_tokens)
     totals = (drafted.sum(), accepted.sum(), delivered.sum())
     with_draft = (np.count_nonzero(drafted), real_drafts)
-    yield "steps", _row(step, *shape, len(requests), *with_draft, *totals, replica)
+    queue = (counts.waiting, counts.kv_permille)
+    yield "steps", _row(step, *shape, len(requests), *with_draft, *totals, replica, *queue)
     yield "requests", _prefixed(requests, step)
     for length, drafts in Counter(accepted[drafted > 0].tolist()).items():
         yield "acceptance", _row(step, length, drafts)

@@ -10,7 +10,7 @@ import pytest
 
 import specprof
 from specprof.collectors.discovery import find_server
-from tests.rigs.base import PROMPTS
+from tests.rigs.base import PROMPTS, SLOTS
 from tests.support import cli
 from tests.support.rig import TRAFFIC, running_rig
 
@@ -156,14 +156,21 @@ def test_lookups_that_miss_do_not_count_as_coverage(wanted, run):
         assert 0 < coverage < 1
 
 
-def test_a_second_attach_counts_three_concurrent_requests(wanted, rig, run, path):
-    prompts = [*TRAFFIC, PROMPTS["copy"] + " the"]
+def test_a_second_attach_counts_more_requests_than_slots(wanted, rig, run, path):
+    prompts = [f"{n}. {TRAFFIC[n % 2]}" for n in range(SLOTS + 1)]
     rank = find_server(rig.pid).processes[-1]
     with cli.attached(rank.pid, path, until=READY):
-        _, counts = rig.load(prompts, concurrency=3)
+        _, counts = rig.load(prompts, tokens=24, concurrency=len(prompts))
     assert_counts_match(path, counts, len(prompts))
     steps = specprof.load(path).steps
-    assert steps["batch"].max() == 3 if wanted.replicas == 1 else set(steps["replica"]) == {0, 1}
+    if wanted.replicas > 1:
+        assert set(steps["replica"]) == {0, 1}
+        return
+    assert steps["batch"].max() == SLOTS
+    queued = steps[(steps["waiting"] > 0) & (steps["batch"] == SLOTS)]
+    assert len(queued)
+    assert queued["kv_permille"].between(1, 500).fillna(False).all()
+    assert steps["waiting"].iloc[-1] == 0
 
 
 def test_a_burst_sees_the_all_reduces_that_the_hooks_see(rig, run, path):

@@ -8,7 +8,8 @@ import json
 import os
 from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from time import monotonic_ns
 from typing import Any
 
@@ -36,6 +37,7 @@ class Tracker:
         self._outbox: deque[tuple[int, bytes]] = deque()
         self._writing = _thread.allocate_lock()
         self._notices: set[str] = set()
+        self._queue = (ABSENT, ABSENT)
 
     @property
     def lane(self) -> Lane:
@@ -87,10 +89,21 @@ class Tracker:
     ) -> None:
         """Report a step's result. `rows` has REQUEST_FIELDS for each request that decoded."""
         lane, now = self.lanes.lane, monotonic_ns()
-        words = array("q", (key, now, lane.last_result_ns, kind, batch, tokens, context_tokens))
+        shape = (kind, batch, tokens, context_tokens)
+        words = array("q", (key, now, lane.last_result_ns, *shape, *self._queue))
         words.extend(rows)
         lane.last_result_ns = now
         self._send(COUNTS, words.tobytes())
+
+    def see_queue(self, waiting: Sized | None, kv_share: Callable[[], float | None]) -> None:
+        """Note who waits for a place, for the next `count`. A full KV cache matters only then."""
+        self._queue = (ABSENT, ABSENT)
+        # Counting goes on where a cache is of a kind that cannot say how full it is.
+        with suppress(Exception):
+            if waiting is not None:
+                self._queue = (len(waiting), ABSENT)
+                if len(waiting) and (share := kv_share()) is not None and 0 <= share <= 1:
+                    self._queue = (len(waiting), round(1000 * share))
 
     def describe(self, **facts: Any) -> None:
         """Say what the server is. Only what changed is sent."""

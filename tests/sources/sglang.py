@@ -74,6 +74,21 @@ COUNTING = [
     Need(RESULT, "num_correct_drafts_per_req_cpu | accept_length_per_req_cpu", since="0.5.7"),
     Need(RESULT, "speculative_num_draft_tokens", since="0.5.12"),
     Need(RESULT, "can_run_cuda_graph"),
+    Need(
+        SCHEDULER,
+        *("waiting_queue", "token_to_kv_pool_allocator", "tree_cache", "max_total_num_tokens"),
+    ),
+    *(
+        Need(
+            f"srt.mem_cache.allocator:{name} | srt.mem_cache.allocator.{module}:{name}",
+            "available_size() has len(self.free_pages)",
+        )
+        for module, name in (
+            ("token", "TokenToKVPoolAllocator"),
+            ("paged", "PagedTokenToKVPoolAllocator"),
+        )
+    ),
+    Need("srt.mem_cache.base_prefix_cache:BasePrefixCache", "evictable_size()"),
     Need(RESULT, "emitted_accept_tokens", since="1.0"),
 ]
 

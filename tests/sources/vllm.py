@@ -95,6 +95,8 @@ COUNTING = [
         "_update_after_schedule has [-1] * | __init__ has [-1] *",
         since="0.12",
     ),
+    Need(SCHEDULER, "waiting", "kv_cache_manager"),
+    Need("v1.core.kv_cache_manager:KVCacheManager", "usage has self.block_pool.get_usage()"),
     Need("v1.engine:EngineCoreOutputs", "scheduler_stats"),
     Need("v1.metrics.stats:SchedulerStats", "spec_decoding_stats"),
     Need("v1.spec_decode.metrics:SpecDecodingStats", "num_draft_tokens", "num_accepted_tokens"),

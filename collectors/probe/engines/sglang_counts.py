@@ -11,6 +11,8 @@ from specprof.collectors.probe.tracker import Tracker
 from specprof.records import ABSENT, Phase, StepKind
 
 MOST_STEPS_IN_FLIGHT = 64
+# These know their free room from lengths on the host. Others have several pools.
+PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
 
 
 def verified_width(scheduler: Any) -> int:
@@ -92,6 +94,7 @@ class Counter:
         early, self._lengths_at_launch = self._lengths_at_launch, None
         if launch is None:
             return None  # it began before the probe did
+        self._steps.see_queue(getattr(self._scheduler, "waiting_queue", None), self._kv_share)
         emitted = getattr(result, "emitted_accept_tokens", None)
         live = []
         for row in launch.decoding:
@@ -146,3 +149,12 @@ class Counter:
         self._steps.count(launch.key, launch.kind, batch, tokens, context_tokens, rows)
         if not self._sees_idling and all(request.finished() for request in launch.requests):
             self._steps.idle()
+
+    def _kv_share(self) -> float | None:
+        """Cached prefixes make way for a new request, so they count as free."""
+        scheduler = self._scheduler
+        allocator = scheduler.token_to_kv_pool_allocator
+        if type(allocator).__name__ not in PLAIN_ALLOCATORS:
+            return None
+        free_tokens = allocator.available_size() + scheduler.tree_cache.evictable_size()
+        return float(1 - free_tokens / scheduler.max_total_num_tokens)

@@ -34,6 +34,7 @@ class Counter:
         """Take the lengths now: the scheduler is about to trim the lists at each stop."""
         if not scheduled.total_num_scheduled_tokens:
             return None
+        self._steps.see_queue(getattr(self._scheduler, "waiting", None), self._kv_share)
         sampled = dict(zip(output.req_ids, output.sampled_token_ids or (), strict=False))
         # Two ways in which versions tell empty slots from drafts.
         invalid = getattr(scheduled, "num_invalid_spec_tokens", None) or {}
@@ -82,6 +83,9 @@ class Counter:
             self._check(outputs, drafted, accepted)
         if not self._scheduler.has_unfinished_requests():
             self._steps.idle()
+
+    def _kv_share(self) -> float:
+        return float(self._scheduler.kv_cache_manager.usage)
 
     def _check(self, outputs: Any, drafted: int, accepted: int) -> None:
         """A version that counts in a new way must not go unnoticed."""
