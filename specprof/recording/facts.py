@@ -41,6 +41,7 @@ class Facts:
     kernels: list[str] = field(default_factory=list)  # likewise for `kernels` and `traced_calls`
     burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
     hardware: dict[str, Any] = field(default_factory=dict)
+    host_functions: dict[str, Any] = field(default_factory=dict)  # py-spy's samples, or why none
 
     @property
     def is_pipelined(self) -> bool:
@@ -65,7 +66,7 @@ class Facts:
                     for key, item in list(value.items())[:MOST_ITEMS]
                     if isinstance(item, str) or (name != "absent" and _is_number(item))
                 }
-            elif name == "hardware" and isinstance(value, dict):
+            elif name in ("hardware", "host_functions") and isinstance(value, dict):
                 changes[name] = _plain_tree(value, DEEPEST_TREE)
         return replace(self, **changes)
 
