@@ -1,0 +1,60 @@
+"""The numbered objects of a JSON Lines file, however it was saved."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from specprof.errors import SpecprofError
+
+MOST_LINE_CHARACTERS = 16_000_000
+GZIP_MAGIC = b"\x1f\x8b"
+ONE_A_LINE = "Put one JSON object on each line: `jq -c '.[]'` does that for an array."
+
+
+def bad_line(name: str, number: int, problem: object) -> SpecprofError:
+    return SpecprofError(f"line {number} of {name} {problem}")
+
+
+def numbered_objects(file: io.BufferedReader, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    number = 1
+    try:
+        text = _as_text(file)
+        for number in itertools.count(1):
+            line = text.readline(MOST_LINE_CHARACTERS + 1)
+            if not line:
+                return
+            if len(line.removesuffix("\n")) > MOST_LINE_CHARACTERS:
+                problem = f"is longer than {MOST_LINE_CHARACTERS:,} characters. {ONE_A_LINE}"
+                raise bad_line(name, number, problem)
+            if line := line.lstrip("\ufeff").rstrip():  # `cat` leaves each file's mark in place
+                yield number, _parsed(line, name, number)
+    except UnicodeError:
+        raise bad_line(name, number, "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise bad_line(name, number, "is in damaged or cut gzip data. Copy it again.") from None
+
+
+def _as_text(file: io.BufferedReader) -> io.TextIOWrapper[Any]:
+    plain = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+    # Decoding runs ahead of the lines, so a bad byte is let through, and found in its own line.
+    return io.TextIOWrapper(plain, json.detect_encoding(plain.peek(4)[:4]), "surrogateescape")
+
+
+def _parsed(line: str, name: str, number: int) -> dict[str, Any]:
+    line.encode()  # raises for a byte that was let through
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        problem = f"is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
+        raise bad_line(name, number, f"{problem} {ONE_A_LINE}") from None
+    except (RecursionError, ValueError):
+        raise bad_line(name, number, "nests too deeply, or has too long a number.") from None
+    if not isinstance(value, dict):
+        raise bad_line(name, number, f"is not a JSON object. {ONE_A_LINE}")
+    return value

@@ -1,0 +1,236 @@
+"""The shapes that one line of traffic can have. No message quotes a line's text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+Object = dict[str, Any]
+Content = str | list[int]
+
+PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
+COMPLETION_IDS = ("token_ids", "completion_token_ids", "output_token_ids", "output_ids")
+PROMPTS = ("messages", "conversations", "conversation", "prompt", "input", "question")
+PREAMBLES = ("system", "instructions", "instruction")
+COMPLETIONS = ("completion", "response", "output", "answer", "generated_text", "message")
+TEXTS = ("content", "text", "value", "thinking")
+REASONING = ("reasoning_content", "reasoning")
+ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+MOST_TOKEN_ID = 2**31 - 1
+
+
+class BadLine(Exception):
+    """Its message follows "line N of FILE"."""
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: list[Object]  # each with a role, and its content as one string
+    variables: Object  # the request's own, for the chat template
+    earlier_replies: dict[int, str] = field(default_factory=dict)  # to replay, by message
+
+
+@dataclass(frozen=True)
+class Exchange:
+    prompt: Content | Chat
+    completion: Content
+    lacks_end_token: bool  # the model stopped by itself, with a token that text does not show
+    usage_tokens: int | None = None  # prompt and completion, as the server counted them
+
+
+def body(value: Any) -> Object:
+    """A request or response, out of the wrapper that batches and proxies give it."""
+    if not isinstance(value, dict):
+        return {}
+    inner = value.get("body")
+    return inner if isinstance(inner, dict) else value
+
+
+def has_failed(line: Object) -> bool:
+    return bool(line.get("error") or body(line.get("response")).get("error"))
+
+
+def is_answer(line: Object) -> bool:
+    return "response" in line or "error" in line
+
+
+def is_half(line: Object) -> bool:
+    """Whether it is a line of a batch's input file, or of its output file."""
+    asks = any(name in line for name in ("body", "request", *PROMPTS, *PROMPT_IDS))
+    return "custom_id" in line and asks != is_answer(line) and (not asks or "body" in line)
+
+
+class Shapes:
+    """Reads lines, and notes where it had to simplify the last one."""
+
+    def __init__(self) -> None:
+        self.simplified: set[str] = set()
+
+    def exchanges(self, line: Object) -> list[Exchange]:
+        self.simplified = set()
+        request = body(line.get("request")) or body(line)
+        response = body(line.get("response")) or line
+        choices = _first(response, ("choices", "outputs"))
+        if choices is None:
+            return [self._without_choices(request, response)]
+        if not choices or not _is_list_of(choices, dict):
+            raise BadLine("has choices that are not a list of objects.")
+        exchanges = []
+        for place, choice in enumerate(choices):
+            completion = self._completion(choice, ("message", "text"))
+            if completion is None:
+                raise BadLine("has a choice with no text or message. Join a stream's chunks first.")
+            prompt = self._prompt(_asking(request, choice, place, len(choices)), choice, response)
+            if request.get("echo") and isinstance(prompt, str) and isinstance(completion, str):
+                completion = completion.removeprefix(prompt)
+            stopped = choice.get("finish_reason") in ("stop", "tool_calls")
+            usage_tokens = _usage_tokens(response) if len(choices) == 1 else None
+            exchanges.append(_exchange(prompt, completion, stopped, usage_tokens))
+        return exchanges
+
+    def _without_choices(self, request: Object, response: Object) -> Exchange:
+        completion = self._completion(response, (*COMPLETIONS, "content", "text"))
+        prompt = self._prompt(request, response)
+        if completion is not None:
+            stopped = response.get("finish_reason", "stop" * isinstance(prompt, Chat)) == "stop"
+            return _exchange(prompt, completion, stopped, _usage_tokens(response))
+        messages = _first(request, PROMPTS)
+        if isinstance(prompt, Chat):
+            first = len(prompt.messages) - len(messages)  # after any preamble
+            replies = {
+                place: self._generated(messages[place - first])
+                for place, message in enumerate(prompt.messages)
+                if place and message["role"] == "assistant"
+            }
+            if replies:
+                last, completion = replies.popitem()
+                chat = Chat(prompt.messages[:last], prompt.variables, replies)
+                return Exchange(chat, completion, lacks_end_token=True)
+        raise BadLine(
+            'has no completion. Give it "completion", "token_ids", a "response" with "choices", or '
+            "an assistant's message after a user's."
+        )
+
+    def _completion(self, holder: Object, names: Iterable[str]) -> Content | None:
+        if (ids := _first(holder, COMPLETION_IDS)) is not None:
+            return _token_ids(ids)
+        value = _first(holder, names)
+        if value is None:
+            return None
+        return _token_ids(value) if _starts_with(value, int) else self._generated(value)
+
+    def _prompt(self, request: Object, *responses: Object) -> Content | Chat:
+        for holder in (*responses, request):
+            if (ids := _first(holder, PROMPT_IDS)) is not None:
+                return _token_ids(ids)
+        value = _first(request, PROMPTS)
+        preamble = [self._text(request[name]) for name in PREAMBLES if request.get(name)]
+        if _starts_with(value, int):
+            return _token_ids(value)
+        if _starts_with(value, dict) and _first(value[0], ("role", "from")) is not None:
+            system = [{"role": "system", "content": text} for text in preamble]
+            extra = request.get("chat_template_kwargs")
+            variables = {
+                **(extra if isinstance(extra, dict) else {}),
+                "tools": request.get("tools"),
+            }
+            return Chat([*system, *map(self._message, value)], variables)
+        if value is None and not preamble:
+            raise BadLine('has no prompt. Give it "prompt", "messages" or "prompt_token_ids".')
+        return "\n\n".join(filter(None, [*preamble, self._text(value)]))
+
+    def _message(self, message: Any) -> Object:
+        role = _first(message, ("role", "from")) if isinstance(message, dict) else None
+        if not isinstance(role, str):
+            raise BadLine('has a message without a "role".')
+        tidy = {**message, "role": ROLES.get(role, role), "content": self._text(message)}
+        calls = tidy.pop("tool_calls", None)  # templates only ask whether the key is there
+        if functions := _functions(calls):
+            pairs = zip(calls, functions, strict=True)
+            tidy["tool_calls"] = [{**call, "function": function} for call, function in pairs]
+        return tidy
+
+    def _generated(self, value: Any) -> str:
+        """All that the model wrote. The server has taken it apart, and dropped its markup."""
+        if _starts_with(value, dict):
+            return "".join(map(self._generated, value))
+        if not isinstance(value, dict):
+            return self._text(value)
+        reasoning = self._text(_first(value, REASONING))
+        calls = [
+            json.dumps(each, ensure_ascii=False) for each in _functions(value.get("tool_calls"))
+        ]
+        if reasoning or calls:
+            self.simplified.add("reasoning or tool calls, replayed without the model's own markup")
+        return "\n".join(filter(None, [reasoning, self._text(value), *calls]))
+
+    def _text(self, value: Any) -> str:
+        if value is None or isinstance(value, str):
+            return value or ""
+        if isinstance(value, list):
+            return "\n".join(filter(None, map(self._text, value)))
+        if isinstance(value, dict) and any(name in value for name in (*TEXTS, "role")):
+            return self._text(_first(value, TEXTS))
+        if isinstance(value, dict) and "type" in value:
+            self.simplified.add("parts that are not text, which were left out")
+            return ""
+        kind = "an object with no content" if isinstance(value, dict) else "a number or a boolean"
+        raise BadLine(f"has {kind} where text belongs.")
+
+
+def _exchange(
+    prompt: Content | Chat, completion: Content, stopped: bool, usage_tokens: int | None
+) -> Exchange:
+    return Exchange(prompt, completion, stopped and isinstance(completion, str), usage_tokens)
+
+
+def _asking(request: Object, choice: Object, place: int, choices: int) -> Object:
+    """The request with only the prompt that this choice answers, where it has several."""
+    prompts = request.get("prompt")
+    if not isinstance(prompts, list) or not _starts_with(prompts, (str, list)):
+        return request
+    index = choice.get("index", place)
+    if choices % len(prompts) or not isinstance(index, int) or not 0 <= index < choices:
+        raise BadLine(f"has {len(prompts)} prompts, and choices that do not pair up with them.")
+    return {**request, "prompt": prompts[index // (choices // len(prompts))]}
+
+
+def _functions(tool_calls: Any) -> list[Object]:
+    """With their arguments as objects, which is how templates take them and models write them."""
+    if not tool_calls:
+        return []
+    if not _is_list_of(tool_calls, dict):
+        raise BadLine("has tool_calls that are not a list of objects.")
+    functions = [dict(body(call.get("function")) or call) for call in tool_calls]
+    for function in functions:
+        with suppress(KeyError, TypeError, ValueError):
+            function["arguments"] = json.loads(function["arguments"])
+    return functions
+
+
+def _token_ids(value: Any) -> list[int]:
+    if not _is_list_of(value, int) or (
+        value and not 0 <= min(value) <= max(value) <= MOST_TOKEN_ID
+    ):
+        raise BadLine(f"has token ids that are not a list of integers from 0 to {MOST_TOKEN_ID:,}.")
+    return list(value)
+
+
+def _usage_tokens(response: Object) -> int | None:
+    total = body(response.get("usage")).get("total_tokens")
+    return total if isinstance(total, int) else None
+
+
+def _first(holder: Object, names: Iterable[str]) -> Any:
+    return next((holder[name] for name in names if holder.get(name) is not None), None)
+
+
+def _starts_with(value: Any, kind: type | tuple[type, ...]) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
+
+
+def _is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and set(map(type, value)) <= {kind}

@@ -1,0 +1,165 @@
+"""What an n-gram lookup would draft at each token of some traffic, and how much of it is right.
+
+The completions are known, so a draft depends only on where its step starts. Every possible start
+is therefore worked out at once, and the steps really taken are picked out afterwards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+NO_MATCH = -1
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Sequences of tokens, end to end. A conversation is one sequence with several completions."""
+
+    tokens: Ints
+    sequence_ends: Ints
+    completion_starts: Ints
+    completion_ends: Ints
+
+    @property
+    def requests(self) -> int:
+        return len(self.completion_starts)
+
+    @property
+    def completion_tokens(self) -> int:
+        return int((self.completion_ends - self.completion_starts).sum())
+
+
+class Sizes(NamedTuple):
+    """The longest n-gram in this range that has occurred before is the one that drafts."""
+
+    least: int
+    most: int
+
+
+class Rule(NamedTuple):
+    takes_latest: bool  # of an n-gram's earlier occurrences; otherwise the earliest
+    pads: bool  # a short or missing draft is filled up with the last token, and verified
+
+
+class Drafts(NamedTuple):
+    """For each start, the longest draft. A shorter one is a prefix of it."""
+
+    found_tokens: Ints  # without padding
+    right_tokens: Ints
+
+
+class Lookup:
+    """A start is a completion token that a decode step could emit first."""
+
+    def __init__(self, traffic: Traffic, rule: Rule, sizes: Collection[Sizes]) -> None:
+        self._tokens, self._rule = traffic.tokens, rule
+        lengths = np.diff(traffic.sequence_ends, prepend=np.int32(0))
+        self._sequence_end = np.repeat(traffic.sequence_ends, lengths)
+        self._sequence_start = self._sequence_end - np.repeat(lengths, lengths)
+
+        # A completion's first token comes from prefill.
+        decoded = np.maximum(traffic.completion_ends - traffic.completion_starts - 1, 0)
+        self.request = np.repeat(np.arange(traffic.requests, dtype=np.int32), decoded)
+        before = (np.cumsum(decoded) - decoded).astype(np.int32)
+        self.tokens_done = np.arange(len(self.request), dtype=np.int32) - before[self.request] + 1
+        self._starts = traffic.completion_starts[self.request] + self.tokens_done
+        self.tokens_left = traffic.completion_ends[self.request] - self._starts
+
+        wanted = {size for each in sizes for size in range(each.least, each.most + 1)}
+        self._sources = {
+            size: self._sources_among(places, is_first)
+            for size, places, is_first in self._repeats(max(wanted))
+            if size in wanted
+        }
+
+    def drafts(self, sizes: Sizes, is_shared: bool, most_tokens: int) -> Drafts:
+        tokens, starts = self._tokens, self._starts
+        source = np.full(len(starts), NO_MATCH, np.int32)
+        for size in range(sizes.least, sizes.most + 1):
+            longer = self._sources[size][is_shared]
+            np.copyto(source, longer, where=longer != NO_MATCH)
+        known_end = np.minimum(self._sequence_end[source], starts)
+        found = np.where(source == NO_MATCH, 0, np.minimum(known_end - source, most_tokens))
+
+        checkable = np.minimum(most_tokens if self._rule.pads else found, self.tokens_left)
+        right = np.zeros(len(starts), np.int32)
+        alive = np.flatnonzero(checkable)
+        for depth in range(most_tokens):
+            at = starts[alive]
+            copied = np.where(depth < found[alive], source[alive] + depth, at - 1)
+            alive = alive[tokens[copied] == tokens[at + depth]]
+            right[alive] = depth + 1
+            alive = alive[checkable[alive] > depth + 1]
+        return Drafts(found, right)
+
+    def _repeats(self, most: int) -> Iterator[tuple[int, Ints, NDArray[np.bool_]]]:
+        """For each size, the places that follow an n-gram: grouped by it, and rising in a group.
+
+        Each size splits the groups of the one before, so there is no hash that could collide.
+        """
+        places = np.arange(len(self._tokens), dtype=np.int32)
+        groups = np.zeros(len(places), np.int64)
+        for size in range(1, most + 1):
+            fits = places - size >= self._sequence_start[places]
+            places = places[fits]
+            keys = groups[fits] << 32 | self._tokens[places - size]
+            order = np.argsort(keys, kind="stable")
+            places, is_first = places[order], np.diff(keys[order], prepend=-1) != 0
+            is_alone = is_first & np.roll(is_first, -1)
+            places, is_first = places[~is_alone], is_first[~is_alone]
+            yield size, places, is_first
+            groups = np.cumsum(is_first)
+
+    def _sources_among(self, places: Ints, is_first: NDArray[np.bool_]) -> tuple[Ints, Ints]:
+        """Where each start's draft is copied from: in its own sequence, and in any so far."""
+        previous = np.where(is_first, NO_MATCH, np.roll(places, 1))
+        has_own = previous >= self._sequence_start[places]
+        own = previous
+        if not self._rule.takes_latest:
+            own = places[np.maximum.accumulate(np.where(has_own, 0, np.arange(len(places))))]
+
+        def at_starts(otherwise: Ints | int) -> Ints:
+            sources = np.full(len(self._tokens), NO_MATCH, np.int32)
+            sources[places] = np.where(has_own, own, otherwise)
+            return sources[self._starts]
+
+        return at_starts(NO_MATCH), at_starts(previous)
+
+
+def steps_taken(advances: Ints) -> NDArray[np.intp]:
+    """The indices reached from 0, where index i leads to i + advances[i].
+
+    A loop over the steps would be slow. So the indices are cut into blocks, and all blocks are
+    crossed together: backwards to learn where each index leaves its block, and then forwards.
+    """
+    count = len(advances)
+    width = math.isqrt(count) | 1  # a power of two would be hard on the CPU's cache
+    following = np.arange(count) + advances
+    block_ends = np.minimum(np.arange(width, count + width, width), count)
+    exits = np.append(following, count)
+    for column in reversed(range(width)):
+        targets = following[column::width]
+        stays = targets < block_ends[: len(targets)]
+        exits[column:count:width] = np.where(stays, exits[targets], targets)
+
+    entries, index = [], 0
+    while index < count:
+        entries.append(index)
+        index = int(exits[index])
+
+    is_taken = np.zeros(count, bool)
+    walkers = np.array(entries, np.intp)
+    goals = exits[walkers]
+    while len(walkers):
+        is_taken[walkers] = True
+        walkers = following[walkers]
+        goes_on = walkers != goals
+        walkers, goals = walkers[goes_on], goals[goes_on]
+    return np.flatnonzero(is_taken)

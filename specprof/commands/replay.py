@@ -1,0 +1,108 @@
+from __future__ import annotations
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from specprof.commands.sources import STANDARD_INPUT
+from specprof.errors import SpecprofError
+
+if TYPE_CHECKING:
+    from specprof.analysis.ngram_lookup import Traffic
+
+MOST_NGRAM, MOST_DRAFT = 32, 64
+NGRAMS, DRAFT_LENGTHS = "1-3,2-4,3-5,5", "1,2,4,8"
+LOOKUPS = {
+    "vllm-v1": {"takes_latest": False, "pads": False},
+    "vllm-v2": {"takes_latest": True, "pads": True},
+}
+SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
+
+
+@click.command()
+@click.argument("traffic", type=click.Path(path_type=Path, readable=False, allow_dash=True))
+@click.option(
+    "--tokenizer",
+    metavar="NAME_OR_FOLDER",
+    help="The model's Hugging Face name, its folder, or a tokenizer.json. Token ids need none.",
+)
+@click.option(
+    "--ngram",
+    multiple=True,
+    default=[NGRAMS],
+    metavar="MIN-MAX,...",
+    help=f"Sizes to look up, as prompt_lookup_min and _max. Default: {NGRAMS}.",
+)
+@click.option(
+    "--draft-length",
+    multiple=True,
+    default=[DRAFT_LENGTHS],
+    metavar="N,...",
+    help=f"Tokens a draft. Default: {DRAFT_LENGTHS}.",
+)
+@click.option(
+    "--lookup",
+    type=click.Choice(list(LOOKUPS)),
+    default="vllm-v1",
+    help="The model runner to follow. V1, the default, copies from the earliest match; V2 copies "
+    "from the latest, and pads its drafts.",
+)
+@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+def replay(
+    traffic: Path,
+    tokenizer: str | None,
+    ngram: tuple[str, ...],
+    draft_length: tuple[str, ...],
+    lookup: str,
+    for_programs: bool,
+) -> None:
+    """Simulate what n-gram lookup would earn on your traffic.
+
+    TRAFFIC is JSON Lines of prompts and completions, as plain pairs, OpenAI-style exchanges or
+    token ids; `-` is standard input. No server is needed.
+    """
+    spans = _spans("--ngram", ngram, MOST_NGRAM, NGRAMS)
+    length_spans = _spans("--draft-length", draft_length, MOST_DRAFT, DRAFT_LENGTHS)
+    lengths = sorted({each for least, most in length_spans for each in range(least, most + 1)})
+    from specprof.analysis.ngram_lookup import Rule, Sizes
+    from specprof.analysis.replay import replay_traffic
+    from specprof.reports.replay import as_json, as_text
+
+    tokens, notices = _read(traffic, tokenizer)
+    sizes = [Sizes(*span) for span in spans]
+    result = replay_traffic(tokens, Rule(**LOOKUPS[lookup]), sizes, lengths)
+    if for_programs:
+        click.echo(json.dumps(as_json(result, lookup, notices), indent=2))
+    else:
+        click.echo(as_text(result, lookup, notices))
+
+
+def _spans(option: str, given: tuple[str, ...], limit: int, example: str) -> list[tuple[int, int]]:
+    spans = set()
+    for text in ",".join(given).split(","):
+        match = SPAN.fullmatch(text)
+        least, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= least <= most <= limit:
+            raise SpecprofError(
+                f"{option} takes numbers or rising ranges from 1 to {limit}, such as {example}."
+            )
+        spans.add((least, most))
+    return sorted(spans)
+
+
+def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
+    from specprof.collectors.tokenizer_files import load_tokenizer
+    from specprof.collectors.traffic_file import read_traffic
+
+    is_piped = path == STANDARD_INPUT
+    if is_piped and (sys.stdin is None or sys.stdin.isatty()):
+        raise SpecprofError("`-` reads standard input, and nothing is piped to it. Name a file.")
+    if not is_piped and (path.is_dir() or not path.exists()):
+        raise SpecprofError(f"there is no file {path}. Give a JSON Lines file, or `-`.")
+    with open(0 if is_piped else path, "rb") as file:
+        tokenizer = None if tokenizer_name is None else load_tokenizer(tokenizer_name)
+        return read_traffic(file, "standard input" if is_piped else str(path), tokenizer)
