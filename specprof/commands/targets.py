@@ -9,7 +9,6 @@ import psutil
 
 from specprof.collectors import candidates, llamacpp
 from specprof.collectors.adapter_file import read_adapter
-from specprof.collectors.attachment import Attachment
 from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.candidates import Candidate
 from specprof.collectors.collector import Collector
@@ -23,6 +22,7 @@ from specprof.collectors.discovery import (
     servers_among,
 )
 from specprof.collectors.hardware import WithHardware
+from specprof.collectors.host_stacks import AttachmentWithHostStacks
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.inject.startup import Gate
 from specprof.collectors.processes import is_alive
@@ -120,5 +120,7 @@ class Target:
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
-        probes = Attachment(server, adapter, find_again, self._wake, burst_order=self._burst)
+        probes = AttachmentWithHostStacks(
+            server, adapter, find_again, self._wake, burst_order=self._burst
+        )
         return WithHardware(probes)
