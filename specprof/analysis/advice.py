@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.advice_table import CONFIRM, GENERIC
+from specprof.analysis.advice_releases import checked_release
+from specprof.analysis.advice_server import Server
+from specprof.analysis.advice_table import CONFIRM, GENERAL, ROWS
 from specprof.recording.facts import Facts
+
+MOST_SENTENCES = 3
 
 
 @dataclass(frozen=True)
@@ -16,4 +20,11 @@ class Advice:
 
 def advise(cause: str, facts: Facts, best_length: int | None = None) -> Advice:
     """`best_length` is the best draft depth, for the cause `draft-length`."""
-    return Advice(GENERIC[cause], CONFIRM[cause])
+    server, release = Server(facts, best_length), checked_release(facts)
+    by_place: dict[int, str] = {}
+    for row in (*ROWS.get(facts.engine or "", ()), *GENERAL):
+        is_wanted = cause in row.causes.split() and row.holds_in(release)
+        if is_wanted and (sentence := row.sentence(server)):
+            by_place.setdefault(row.place, sentence)
+    sentences = [by_place[place] for place in sorted(by_place)[:MOST_SENTENCES]]
+    return Advice(" ".join(sentences), CONFIRM[cause])

@@ -1,24 +1,38 @@
-"""What to change for each cause, and which figure should then move."""
+"""The advice table: by engine, then by cause and version. See docs/advice.md."""
 
-COMPARE = "In `specprof compare BEFORE AFTER`,"
-GENERIC = {
-    "proposer": "Use a drafter that fits this traffic.",
-    "interconnect": "Use fewer tensor-parallel ranks, a faster link or a faster all-reduce.",
-    "rank-skew": "Find the rank that the others wait for, and what else uses its device or cores.",
-    "draft-cost": "Use a smaller drafter or a shorter draft.",
-    "verify-cost": "Verify fewer tokens a step: use a shorter draft or a narrower tree.",
-    "host": "Profile the scheduler, and check for costly sampling options.",
-    "draft-length": "Use a shorter draft.",
-    "not-speculating": "Look in the start-up log for why speculation was turned off.",
-    "broken-pairing": "Check that the drafter was made for this exact model and tokenizer.",
-    "cold-cache": "Warm the lookup with typical traffic before you measure.",
-    "cache-not-learning": "Use a lookup that learns from the output.",
-    "low-coverage": "Match shorter n-grams, or use a trained drafter.",
-    "context-decay": "Use a drafter that was trained on contexts this long.",
-    "lost-graphs": "Look in the start-up log for why CUDA graphs are not used.",
-    "drafter-collectives": "Run the drafter on one rank.",
-    "kv-pressure": "Give the KV cache more memory, or admit fewer requests at once.",
-    "too-little-data": "Record for longer while the server has traffic.",
-    "turn-it-off": "Start the server without speculation.",
+from __future__ import annotations
+
+from specprof.analysis.advice_general import GENERAL
+from specprof.analysis.advice_llamacpp import LLAMACPP
+from specprof.analysis.advice_sglang import SGLANG
+from specprof.analysis.advice_transformers import TRANSFORMERS
+from specprof.analysis.advice_vllm import VLLM
+
+__all__ = ["CONFIRM", "GENERAL", "ROWS"]
+
+# TensorRT-LLM publishes no source that a test could read, so it gets the general rows alone.
+ROWS = {"vllm": VLLM, "sglang": SGLANG, "llamacpp": LLAMACPP, "transformers": TRANSFORMERS}
+
+SHOULD_MOVE = {
+    "proposer": "tokens per step should rise by more than the step time does",
+    "interconnect": "transfer time should fall",
+    "rank-skew": "rank wait should fall",
+    "draft-cost": "draft time should fall, and tok/s should rise",
+    "verify-cost": "verify time should fall, and tok/s should rise",
+    "host": "host and sample time should fall",
+    "draft-length": "the step time should fall by more than tokens per step do",
+    "not-speculating": "tokens per step should rise above 1",
+    "broken-pairing": "acceptance at the first position should rise from near zero",
+    "cold-cache": "tokens per step should be higher just after a start",
+    "cache-not-learning": "coverage and tokens per step should rise on long outputs",
+    "low-coverage": "coverage and tokens per step should both rise",
+    "context-decay": "tokens per step should rise on long requests",
+    "lost-graphs": "the step time should fall while tokens per step stay the same",
+    "drafter-collectives": "the draft phase and transfer time should both fall",
+    "kv-pressure": "the batch and tok/s should both rise",
+    "turn-it-off": "tok/s should rise",
 }
-CONFIRM = dict.fromkeys(GENERIC, f"{COMPARE} tok/s should rise.")
+CONFIRM = {
+    cause: f"In `specprof compare BEFORE AFTER`, under the same load, {figure}."
+    for cause, figure in SHOULD_MOVE.items()
+} | {"too-little-data": "`specprof report` should then count more timed steps, and name a limit."}

@@ -1,4 +1,4 @@
-"""Check that a release has every name, argument and field that its adapter relies on."""
+"""Check that a release has all that its adapter relies on, and all that the advice names."""
 
 import argparse
 import importlib
@@ -8,6 +8,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from tests.rigs.base import RigError
+from tests.sources import advice_definitions
+from tests.sources.advice import check_advice
 from tests.sources.fetch import published_source
 from tests.sources.needs import check
 from tests.sources.reader import Source
@@ -27,11 +29,17 @@ def main() -> None:
     if not (folder / "__init__.py").is_file():
         parser.error(f"{folder} has no __init__.py. Name the folder `{args.engine}` itself.")
     needs = importlib.import_module(f"tests.sources.{args.engine}").NEEDS
-    count, unmet = check(needs, Source(args.engine, folder), version)
+    source = Source(args.engine, folder)
+    count, unmet = check(needs, source, version)
     for line in unmet:
         print(f"missing in {line}")
     print(f"{args.engine} {version}: {count - len(unmet)} of {count} checks pass")
-    sys.exit(bool(unmet))
+    defined = getattr(advice_definitions, args.engine)(source)
+    rows, lacking = check_advice(args.engine, args.version.base_version, defined)
+    for name in lacking:
+        print(f"missing, but named by the advice: {name}")
+    print(f"{args.engine} {version}: {len(lacking)} names missing in {rows} rows of advice")
+    sys.exit(bool(unmet or lacking))
 
 
 if __name__ == "__main__":
