@@ -168,7 +168,7 @@ GENERAL = (
     Row(
         "context-decay",
         1,
-        "Match longer n-grams, since short ones turn ambiguous in a long text.",
+        "Match longer n-grams if the lookup allows it: short ones turn ambiguous in a long text.",
         lambda s: s.only_looks_up,
     ),
     Row("context-decay", 1, "Use a drafter that was trained on contexts this long."),

@@ -250,8 +250,8 @@ LLAMACPP = (
     Row(
         "cache-not-learning low-coverage",
         1,
-        "In this build `--spec-type ngram-cache` learns almost nothing from the output, nor from "
-        "prompts after a slot's longest.",
+        "In this build `--spec-type ngram-cache` learns almost nothing from the output, or from "
+        "a prompt that is shorter than an earlier request.",
         _does_not_learn,
         since=HAS_NGRAMS,
     ),

@@ -14,13 +14,13 @@ __all__ = ["CONFIRM", "GENERAL", "ROWS"]
 ROWS = {"vllm": VLLM, "sglang": SGLANG, "llamacpp": LLAMACPP, "transformers": TRANSFORMERS}
 
 SHOULD_MOVE = {
-    "proposer": "tokens per step should rise by more than the step time does",
+    "proposer": "tokens per step should rise by a larger share than the step time",
     "interconnect": "transfer time should fall",
     "rank-skew": "rank wait should fall",
     "draft-cost": "draft time should fall, and tok/s should rise",
     "verify-cost": "verify time should fall, and tok/s should rise",
     "host": "host and sample time should fall",
-    "draft-length": "the step time should fall by more than tokens per step do",
+    "draft-length": "the step time should fall by a larger share than tokens per step",
     "not-speculating": "tokens per step should rise above 1",
     "broken-pairing": "acceptance at the first position should rise from near zero",
     "cold-cache": "tokens per step should be higher just after a start",
