@@ -9,6 +9,7 @@ import click
 
 from specprof import __version__
 from specprof.commands.attach import attach
+from specprof.commands.compare import compare
 from specprof.commands.demo import demo
 from specprof.commands.doctor import doctor
 from specprof.commands.export import export
@@ -23,7 +24,7 @@ USER_ERROR = 2
 
 
 @click.group(
-    commands=[attach, run, demo, report, view, export, replay, linkbench, doctor],
+    commands=[attach, run, demo, report, view, export, compare, replay, linkbench, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="specprof")

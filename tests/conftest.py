@@ -1,3 +1,5 @@
+import itertools
+import json
 import signal
 import sys
 from contextlib import contextmanager
@@ -5,8 +7,13 @@ from contextlib import contextmanager
 import pytest
 from hypothesis import settings
 
+import specprof
+from specprof.analysis.report import analyse
+from specprof.reports.json_report import as_json
+from specprof.reports.text import as_text
 from specprof.samples.launcher import ENVIRONMENT, running_server
 from tests.support.installs import build_wheel, install
+from tests.support.recordings import write_recording
 from tests.support.toy import SERVERS
 
 settings.register_profile(
@@ -60,6 +67,24 @@ def planted():
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.specprof"
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """Makes a recording of known steps."""
+    names = (tmp_path / f"{number}.specprof" for number in itertools.count())
+    return lambda steps, **facts: specprof.load(write_recording(next(names), steps, **facts))
+
+
+@pytest.fixture
+def report_of(recorded):
+    """Makes the JSON report of known steps, with the text report as `text`."""
+
+    def make(steps, baseline=None, references=None, **facts):
+        report = analyse(recorded(steps, **facts), baseline, references)
+        return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
+
+    return make
 
 
 @pytest.fixture(scope="session")

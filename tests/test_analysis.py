@@ -1,36 +1,15 @@
 """From known steps to the report's figures and verdict."""
 
-import json
 from dataclasses import replace
 
 import pytest
 
 import specprof
 from specprof.analysis.references import References
-from specprof.analysis.report import analyse
 from specprof.analysis.what_if import CAUSES, SPECULATION_CAUSES
 from specprof.errors import SpecprofError
 from specprof.records import ABSENT, ALL_PARTS, Part, StepKind
-from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
-from tests.support.recordings import Step, with_late_results, write_recording
-
-PLAIN = Step(draft_ms=0, drafted=0, accepted=0)
-
-
-@pytest.fixture
-def report_of(path):
-    def make(steps, baseline=None, references=None, **options):
-        path.unlink(missing_ok=True)
-        recording = specprof.load(write_recording(path, steps, **options))
-        report = analyse(recording, baseline, references)
-        return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
-
-    return make
-
-
-def accepting(step, *lengths):
-    return [replace(step, accepted=length) for length in lengths] * 10
+from tests.support.recordings import PLAIN, Step, accepting, with_late_results, write_recording
 
 
 def test_a_slow_link_under_a_fair_drafter(report_of):
@@ -72,7 +51,8 @@ def test_each_cause_is_named_and_priced(report_of, step, limit, gain):
     report = report_of([step] * 30)
     assert report["verdict"]["limit"] == limit
     assert list(report["what_if"]) == list(CAUSES)
-    assert [f["cause"] for f in report["verdict"]["findings"]] == ([limit] if gain else [])
+    named = [f["cause"] for f in report["verdict"]["findings"] if f["cause"] in CAUSES]
+    assert named == ([limit] if gain else [])
     if gain:
         assert report["what_if"][limit]["gain"] == pytest.approx(gain)
 

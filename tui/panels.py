@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.reports import hardware, kernel_wording, wording
+from specprof.reports import diagnosis_wording, hardware, kernel_wording, wording
 from specprof.reports.wording import NOT_MEASURED, bar, figure
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.
@@ -94,9 +94,11 @@ def _kernel_rows(report: Report) -> list[tuple[str, str]]:
 
 def notes(report: Report) -> Text:
     lines = [
-        Text.assemble((f"{finding.cause}: ", "bold"), f"{finding.evidence}. {finding.advice}")
+        Text.assemble((f"{finding.cause}: ", "bold"), wording.finding(finding))
         for finding in report.verdict.findings
     ]
+    for title, rows in diagnosis_wording.tables(report).items():
+        lines += [Text(title, "bold"), *(Text(f"  {label}: {text}") for label, text in rows)]
     if parts := wording.draft_parts(report):
         lines.append(Text.assemble(("draft: ", "bold"), ", ".join(map(" ".join, parts))))
     lines += [

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from specprof.analysis.budget import Budget
 from specprof.analysis.estimates import timed_with_collectives
+from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Interval, Sampled, relative
 from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
 from specprof.errors import SpecprofError
+from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 
 DRAFT_FREE = "draft-free steps"
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
+OF_DRAFTS = re.compile(r"\S*(spec|draft|lookup|ngram|topk)")  # settings that a baseline has to lack
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,34 @@ class Baseline:
     without_collectives_ms: float | None
     differences: tuple[str, ...] = ()  # between the two servers' settings
     ignores_context: bool = False  # it was not measured, so steps are alike by batch size alone
+    speedup_interval: Interval | None = None  # a given rate is taken to be exact
 
     @property
     def is_estimate(self) -> bool:
         return self.origin == DRAFT_FREE
 
 
+def choose_baseline(
+    given: Recording | float | None,
+    recording: Recording,
+    timed: Timed,
+    budget: Budget,
+    speculating: bool,
+) -> Baseline | None:
+    if budget.tokens_per_s is None:
+        return None
+    if isinstance(given, Recording):
+        return from_recording(given, recording, timed)
+    if given is not None:
+        return from_rate(given, budget, recording.facts.ranks)
+    return from_own_steps(timed) if speculating else None
+
+
 def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline | None:
     """The rate is taken to be over all requests, at this recording's batch size."""
     if budget.tokens_per_s is None:
         return None
+    rates = budget.tokens_per_s_interval
     step_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
     return Baseline(
         step_ms=step_ms,
@@ -43,6 +65,7 @@ def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baselin
         speedup=budget.tokens_per_s / tokens_per_s,
         break_even=budget.step_ms / step_ms,
         without_collectives_ms=step_ms if ranks == 1 else None,
+        speedup_interval=rates and (rates[0] / tokens_per_s, rates[1] / tokens_per_s),
     )
 
 
@@ -67,21 +90,29 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
             "this recording's batch sizes and context lengths. Record the same traffic with "
             "speculation off, or use --baseline-tps."
         )
-    settings = [{"version": r.facts.version, **r.facts.settings} for r in (plain, recording)]
-    differences = [
-        f"{name} {settings[0].get(name, 'unset')} there, {settings[1].get(name, 'unset')} here"
-        for name in settings[0] | settings[1]
-        if settings[0].get(name) != settings[1].get(name)
+    differences = setting_differences(plain.facts, recording.facts, ("there", "here"))
+    return replace(baseline, differences=tuple(d for d in differences if not OF_DRAFTS.match(d)))
+
+
+def setting_differences(first: Facts, second: Facts, labels: tuple[str, str]) -> list[str]:
+    one, other = ({"version": facts.version, **facts.settings} for facts in (first, second))
+    return [
+        f"{name} {one.get(name, 'unset')} {labels[0]}, {other.get(name, 'unset')} {labels[1]}"
+        for name in one | other
+        if one.get(name) != other.get(name)
     ]
-    return replace(baseline, differences=tuple(differences))
+
+
+def plain_steps(timed: Timed) -> pd.DataFrame:
+    # A step that replays an earlier draft has none of its own, yet delivers several tokens.
+    is_plain = timed.steps["delivered"] <= timed.steps["request_steps"]
+    # Nor do empty slots, which the target verifies all the same, make a plain step.
+    is_plain &= (timed.steps["tokens"] <= timed.steps["batch"]).fillna(True)
+    return timed.steps[is_plain & (timed.steps["drafted"] == 0)]
 
 
 def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
-    # A step that replays an earlier draft has none of its own, yet delivers several tokens.
-    is_plain = source.steps["delivered"] <= source.steps["request_steps"]
-    # Nor do empty slots, which the target verifies all the same, make a plain step.
-    is_plain &= (source.steps["tokens"] <= source.steps["batch"]).fillna(True)
-    plain = source.steps[is_plain & (source.steps["drafted"] == 0)]
+    plain = plain_steps(source)
     # A lookup that found nothing still took time, which a plain server would not spend.
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
     outside_drafting = source.collective_sums[source.collective_sums["phase"] != "draft"]
@@ -103,11 +134,28 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
     break_even = float(covered["step_ns"].mean()) / step_ns
     own_ms = float((like["own_ns"] / like["steps"]).mean()) / NS_PER_MS
     knows_collectives = "collectives" in source.measured and source.has_rank_wait
+    speedup = float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even
+    delivered, request_steps, covered_ns, like_ns = (
+        timed.blocks.over(covered["step"], values)
+        for values in (
+            *(covered[name] for name in ("delivered", "request_steps", "step_ns")),
+            like["ns"] / like["steps"],
+        )
+    )
+    noise = relative(delivered / request_steps * like_ns / covered_ns)
     return Baseline(
         step_ms=step_ns / NS_PER_MS,
         origin=origin,
-        speedup=float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even,
+        speedup=speedup,
+        speedup_interval=timed.blocks.interval(speedup * noise * _noise(costs, plain["step"])),
         break_even=break_even,
         without_collectives_ms=own_ms if knows_collectives else None,
         ignores_context=covered["context_tokens"].hasnans,
     )
+
+
+def _noise(costs: pd.DataFrame, steps: pd.Series) -> Sampled:
+    """Of the plain steps' own time, at like load."""
+    blocks = Blocks(steps, FEWEST_GROUPS, seed=1)
+    usual_ns = costs.groupby(["batch", "context"])["ns"].transform("mean")
+    return relative(blocks.over(steps, costs["ns"]) / blocks.over(steps, usual_ns))

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.resampling import Interval, Sampled
 from specprof.analysis.timed import NS_PER_MS, PHASES, Timed, own_sums
 from specprof.recording.reader import Recording
 
@@ -35,6 +36,8 @@ class Budget:
     estimated_from: str | None
     estimated_parts: tuple[str, ...]  # the collectives, and the phases that they are taken from
     tokens_per_s_over_time: list[float]
+    tokens_per_s_interval: Interval | None = None
+    step_ms_interval: Interval | None = None
 
     @property
     def transfer_is_upper_bound(self) -> bool:
@@ -49,32 +52,47 @@ class CollectiveTotal:
     transfer_is_upper_bound: bool
 
 
-def measure_budget(timed: Timed) -> Budget | None:
+@dataclass(frozen=True)
+class SampledBudget:
+    """A part that is absent has no key."""
+
+    step_ms: Sampled
+    phase_ms: dict[str, Sampled]
+    parts_ms: dict[str, Sampled]
+
+
+def sample_budget(timed: Timed) -> SampledBudget:
     steps, sums = timed.steps, timed.collective_sums
-    if steps.empty:
-        return None
-
-    def mean_ms(values_ns: pd.Series) -> float:
-        return float(values_ns.sum()) / len(steps) / NS_PER_MS
-
-    step_ms = mean_ms(steps["step_ns"])
+    step_ms = timed.mean_ms(steps, steps["step_ns"])
     has_collectives = "collectives" in timed.measured
-    inclusive = {name: mean_ms(steps[f"{name}_ns"]) for name in PHASES if name in timed.measured}
+    inclusive = {p: timed.mean_ms(steps, steps[f"{p}_ns"]) for p in PHASES if p in timed.measured}
     if len(inclusive) == len(PHASES):
         inclusive["host"] = step_ms - sum(inclusive.values())
     parts = dict(inclusive)
     if has_collectives:
         for name in inclusive:
-            inside_ms = mean_ms(sums.loc[sums["phase"] == name, "total_ns"])
-            parts[name] = max(parts[name] - inside_ms, 0.0)
-        parts["transfer"] = mean_ms(sums["transfer_ns"])
+            inside_ms = timed.mean_ms(sums, sums["total_ns"] * (sums["phase"] == name))
+            parts[name] = np.maximum(parts[name] - inside_ms, 0.0)
+        parts["transfer"] = timed.mean_ms(sums, sums["transfer_ns"])
     if has_collectives and timed.has_rank_wait:
-        parts["rank_wait"] = mean_ms(sums["total_ns"] - sums["transfer_ns"])
+        parts["rank_wait"] = timed.mean_ms(sums, sums["total_ns"] - sums["transfer_ns"])
     if has_collectives and (timed.has_rank_wait or not timed.estimated_from):
-        inclusive["all_reduce"] = mean_ms(sums.loc[sums["op"] == "all_reduce", "total_ns"])
+        is_all_reduce = sums["op"] == "all_reduce"
+        inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
+    return SampledBudget(step_ms, inclusive, parts)
+
+
+def measure_budget(timed: Timed) -> Budget | None:
+    steps, sums = timed.steps, timed.collective_sums
+    if steps.empty:
+        return None
+    sampled, has_collectives = sample_budget(timed), "collectives" in timed.measured
+    step_ms = float(sampled.step_ms[0])
+    inclusive = {name: float(ms[0]) for name, ms in sampled.phase_ms.items()}
+    parts = {name: float(ms[0]) for name, ms in sampled.parts_ms.items()}
 
     has_catch_up = "draft" in inclusive and steps["catch_up_ns"].notna().any()
-    catch_up_ms = mean_ms(steps["catch_up_ns"]) if has_catch_up else None
+    catch_up_ms = float(timed.mean_ms(steps, steps["catch_up_ns"])[0]) if has_catch_up else None
     tokens_per_s = None if steps["delivered"].hasnans else _tokens_per_s(steps)
     ranks_are_missing = has_collectives and bool((sums["ranks_missing"] > 0).any())
     carried = {"transfer", "rank_wait", *sums["phase"].unique()} if timed.estimated_from else set()
@@ -104,7 +122,16 @@ def measure_budget(timed: Timed) -> Budget | None:
         estimated_from=timed.estimated_from,
         estimated_parts=tuple(name for name in BUDGET_PARTS if name in parts and name in carried),
         tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],
+        tokens_per_s_interval=timed.blocks.interval(sample_rate(timed)) if tokens_per_s else None,
+        step_ms_interval=timed.blocks.interval(sampled.step_ms),
     )
+
+
+def sample_rate(timed: Timed) -> Sampled:
+    """tok/s."""
+    steps = timed.steps
+    delivered = timed.blocks.mean(steps["step"], steps["delivered"])
+    return 1000 * delivered / timed.mean_ms(steps, steps["step_ns"]) * _busy_replicas(steps)
 
 
 def _tokens_per_s(steps: pd.DataFrame) -> float:

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from specprof.analysis import baseline as baselines
 from specprof.analysis.acceptance import Acceptance, measure_acceptance
-from specprof.analysis.baseline import Baseline
+from specprof.analysis.baseline import Baseline, choose_baseline
+from specprof.analysis.breakdown import Breakdown, break_down
 from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
 from specprof.analysis.burst import BurstSummary, summarise_burst
+from specprof.analysis.ceilings import Ceilings, find_ceilings
+from specprof.analysis.draft_signs import draft_signs
 from specprof.analysis.drafters import DrafterTotal, total_drafters
 from specprof.analysis.estimates import Estimator, timed_with_collectives
+from specprof.analysis.forecast import (
+    Concurrency,
+    DraftLength,
+    break_even_concurrency,
+    by_draft_length,
+)
 from specprof.analysis.gaps import TAKE_A_BURST, burst_would_help, find_gaps, why_no_steps
 from specprof.analysis.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.hardware import Hardware, measure_hardware
+from specprof.analysis.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.kernels import Kernels, total_kernels
 from specprof.analysis.references import References
-from specprof.analysis.timed import Timed
-from specprof.analysis.verdict import Verdict, decide
-from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, price_causes
+from specprof.analysis.step_cost import StepCost, step_cost
+from specprof.analysis.step_signs import step_signs, too_little_data
+from specprof.analysis.timed import Timed, timed_decode_steps
+from specprof.analysis.verdict import WORTHWHILE_GAIN, Context, Verdict, decide
+from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, best_draft_length, price_causes
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 
@@ -46,6 +57,12 @@ class Report:
     what_if: dict[str, WhatIf | None]
     verdict: Verdict
     not_measured: dict[str, str]  # why, and how to get it
+    breakdown: Breakdown | None = None
+    step_cost: StepCost | None = None
+    by_draft_length: list[DraftLength] | None = None
+    concurrency: Concurrency | None = None
+    ceilings: Ceilings = field(default_factory=Ceilings)
+    host_functions: HostFunctions | None = None
 
 
 def analyse(
@@ -63,24 +80,36 @@ def analyse(
     budget = measure_budget(timed)
     kernels = total_kernels(recording)
     launch_bound = possibly_launch_bound(timed, kernels)
-    plain = None
+    plain_timed = timed_decode_steps(baseline) if isinstance(baseline, Recording) else None
+    plain = cost = lengths = None
+    ceilings = Ceilings()
     prices: dict[str, WhatIf | str] = dict.fromkeys(CAUSES, why_no_steps(recording.facts))
-    if budget is not None and budget.tokens_per_s is not None:
-        if isinstance(baseline, Recording):
-            plain = baselines.from_recording(baseline, recording, timed)
-        elif baseline is not None:
-            plain = baselines.from_rate(baseline, budget, recording.facts.ranks)
-        elif acceptance.speculating:
-            plain = baselines.from_own_steps(timed)
     if budget is not None:
-        prices = price_causes(
-            Measurements(acceptance, timed, budget, plain, references or References(), launch_bound)
-        )
+        plain = choose_baseline(baseline, recording, timed, budget, acceptance.speculating)
+        cost = step_cost(recording.facts, timed, budget, plain, plain_timed)
+        lengths = by_draft_length(cost, recording, timed, budget, acceptance) if cost else None
+        good = references or References()
+        measurements = Measurements(acceptance, timed, budget, plain, good, launch_bound, lengths)
+        prices, ceilings = price_causes(measurements), find_ceilings(measurements)
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
-    unpriced = {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
+    gaps = find_gaps(recording.facts, acceptance, timed, plain)
+    gaps |= {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
+    host_functions = top_host_functions(recording)
+    if isinstance(host_functions, str) and _is_worthwhile(what_if["host"]):
+        gaps["host_functions"] = host_functions
+    breakdown = None
+    if acceptance.speculating and acceptance.request_steps:
+        breakdown = break_down(recording, plain.break_even if plain else None)
+    signs = dict(draft_signs(recording, acceptance, breakdown, _is_worthwhile(what_if["proposer"])))
+    if budget is not None:
+        signs.update(step_signs(timed, budget, plain_timed))
+    if acceptance.accepted is not None:
+        signs.update(too_little_data(budget, breakdown, bool(acceptance.drafts)))
+    best_length = best_draft_length(lengths).k if lengths else None
+    context = Context(recording.facts, signs, ceilings, best_length)
     hardware = measure_hardware(recording) if recording.facts.hardware else None
     to_measure = _next_measurement(recording.facts, timed)
-    verdict = decide(budget, what_if, plain, timed, acceptance, to_measure)
+    verdict = decide(budget, what_if, plain, timed, acceptance, to_measure, context)
     if hardware is not None:
         verdict = replace(verdict, findings=[*verdict.findings, *hardware.findings])
     return Report(
@@ -104,8 +133,18 @@ def analyse(
         baseline=plain,
         what_if=what_if,
         verdict=verdict,
-        not_measured=find_gaps(recording.facts, acceptance, timed, plain) | unpriced,
+        not_measured=gaps,
+        breakdown=breakdown,
+        step_cost=cost,
+        by_draft_length=lengths,
+        concurrency=break_even_concurrency(cost, plain) if cost and plain and lengths else None,
+        ceilings=ceilings,
+        host_functions=None if isinstance(host_functions, str) else host_functions,
     )
+
+
+def _is_worthwhile(price: WhatIf | None) -> bool:
+    return price is not None and price.gain >= WORTHWHILE_GAIN
 
 
 def _next_measurement(facts: Facts, timed: Timed) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.resampling import Blocks, Sampled
 from specprof.recording.reader import Recording
 
 NS_PER_MS = 1e6
@@ -31,6 +33,19 @@ class Timed:
     why_no_other_estimate: str | None = None  # in spite of an Estimator
     is_profiled: bool = False  # the sums were taken under torch's profiler, which skews the ranks
     has_rank_wait: bool = True
+    prefills: int = 0  # steps that took in a request
+    seed: int = 0  # of the resampling; two recordings need two
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """Acceptance goes with the request, so a block lasts about as long as one does."""
+        batch = float(self.steps["batch"].mean()) if len(self.steps) else 1
+        return Blocks(self.steps["step"], self.prefills / batch, self.seed)
+
+    def mean_ms(self, rows: pd.DataFrame, values_ns: pd.Series | np.ndarray) -> Sampled:
+        """For a decode step, from any rows that have a `step`."""
+        values = pd.Series(values_ns).to_numpy(float, na_value=0)
+        return self.blocks.mean(rows["step"], values) / NS_PER_MS
 
 
 def own_sums(recording: Recording) -> pd.DataFrame:
@@ -68,7 +83,8 @@ def timed_decode_steps(recording: Recording) -> Timed:
     steps, measured = _with_same_parts(decode, recording)
     sums = own_sums(recording)
     share = prefill_ns / busy_ns if busy_ns else None
-    return Timed(steps, sums[sums["step"].isin(steps["step"])], measured, share, is_late, pauses_s)
+    sums, prefills = sums[sums["step"].isin(steps["step"])], int((busy["kind"] != "decode").sum())
+    return Timed(steps, sums, measured, share, is_late, pauses_s, prefills=prefills)
 
 
 def _with_same_parts(

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from specprof.analysis.acceptance import Acceptance
-from specprof.analysis.baseline import Baseline
+from specprof.analysis.advice import advise
+from specprof.analysis.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.budget import Budget
+from specprof.analysis.ceilings import Ceilings
 from specprof.analysis.timed import Timed
 from specprof.analysis.what_if import WhatIf
+from specprof.recording.facts import Facts
 
 FEWEST_STEPS = 20
 WORTHWHILE_GAIN = 1.15
@@ -24,17 +27,18 @@ NAMES = {
     "draft-cost": "the cost of drafting",
     "verify-cost": "the cost of verifying",
     "host": "host work",
+    "draft-length": "the draft length",
 }
-ADVICE = {
-    "proposer": "Use a drafter that fits this traffic. N-gram lookup helps only where the output "
-    "repeats text that it has seen.",
-    "interconnect": "Use fewer tensor-parallel ranks, a faster link or a faster all-reduce. A "
-    "drafter that is split over the ranks pays for its own collectives too.",
-    "rank-skew": "Find the rank that the others wait for (`specprof export` shows it), and what "
-    "else uses its device or cores. A faster link would not help.",
-    "draft-cost": "Use a smaller drafter or a shorter draft.",
-    "verify-cost": "Verify fewer tokens a step: use a shorter draft or a narrower tree.",
-    "host": "Profile the scheduler's Python, and check for costly sampling options.",
+# Signs that change what a poor acceptance means, and how the summary says so.
+EXCUSES = {
+    "not-speculating": "Speculation is configured, but no draft was made.",
+    "broken-pairing": "Almost no draft is accepted, so the drafter may not belong to this model.",
+    "cold-cache": "The n-gram cache may still be cold, so this does not condemn the proposer.",
+}
+ORIGINS = {
+    "given": "the given tok/s",
+    "recording": "the baseline recording",
+    DRAFT_FREE: DRAFT_FREE,
 }
 
 
@@ -43,6 +47,23 @@ class Finding:
     cause: str
     evidence: str
     advice: str
+    confirm: str = ""  # how to see whether the change helped
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a verdict says besides the limit."""
+
+    facts: Facts = field(default_factory=Facts)
+    signs: Mapping[str, str] = field(default_factory=dict)  # the evidence for each
+    ceilings: Ceilings = field(default_factory=Ceilings)
+    best_length: int | None = None
+
+    def finding(self, cause: str, evidence: str) -> Finding:
+        advice = advise(cause, self.facts, self.best_length)
+        excuses = [name for name in EXCUSES if name in self.signs and cause == "proposer"]
+        first = f"See {excuses[0]} first. " if excuses else ""
+        return Finding(cause, evidence, first + advice.change, advice.confirm)
 
 
 @dataclass(frozen=True)
@@ -59,9 +80,11 @@ def decide(
     timed: Timed,
     acceptance: Acceptance,
     next_measurement: str = "",
+    context: Context | None = None,
 ) -> Verdict:
     """`next_measurement` says how to get the absent parts, where one thing gets them."""
-    speculating = acceptance.speculating
+    speculating, context = acceptance.speculating, context or Context()
+    signs = [context.finding(cause, evidence) for cause, evidence in context.signs.items()]
     steps = 0 if budget is None else budget.steps
     if budget is None or steps < FEWEST_STEPS:
         summary = (
@@ -70,10 +93,10 @@ def decide(
         )
         if acceptance.accepted is None:
             summary = f"{summary.partition('. ')[0]}. {next_measurement}"
-        return Verdict("unknown", summary, [])
+        return Verdict("unknown", summary, signs)
 
     priced = {cause: price for cause, price in what_if.items() if price is not None}
-    ranked = sorted(priced.items(), key=lambda item: -item[1].gain)
+    ranked = [(cause, priced[cause]) for cause in ranking(what_if)]
     losing = speculating and baseline is not None and baseline.speedup < LOSING_SPEEDUP
     # When speculation loses, any gain at all is worth naming.
     worthwhile = [
@@ -90,6 +113,10 @@ def decide(
     )
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
+    if speculating and baseline is not None:
+        rest = f"{_break_even(baseline, acceptance)} {rest}".strip()
+        rest += _even_if(context.ceilings) * losing
+    rest += "".join(f" {text}" for cause, text in EXCUSES.items() if cause in context.signs)
     if budget.estimated_from:
         parts = "Transfer is" if "rank wait" in absent else "Transfer and rank wait are"
         rest += f" {parts} estimated from {budget.estimated_from}."
@@ -109,8 +136,37 @@ def decide(
         share = f"{estimated}{timed.prefill_share:.0%}"
         sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
     summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
-    findings = [Finding(cause, price.evidence, ADVICE[cause]) for cause, price in worthwhile]
-    return Verdict(limit, summary, findings)
+    findings = [context.finding(cause, price.evidence) for cause, price in worthwhile]
+    if losing and baseline is not None:
+        evidence = f"a step costs {baseline.break_even:.2f} plain steps, and gives fewer tokens"
+        signs.append(
+            context.finding("turn-it-off", evidence + ", by estimate" * baseline.is_estimate)
+        )
+    return Verdict(limit, summary, findings + signs)
+
+
+def ranking(what_if: Mapping[str, WhatIf | None]) -> list[str]:
+    """The priced causes, by falling gain."""
+    gains = {cause: price.gain for cause, price in what_if.items() if price is not None}
+    return sorted(gains, key=lambda cause: -gains[cause])
+
+
+def _break_even(baseline: Baseline, acceptance: Acceptance) -> str:
+    return (
+        f"Break-even is {baseline.break_even:.2f} tokens a step, from {ORIGINS[baseline.origin]}, "
+        f"and it gets {acceptance.tokens_per_step:.2f}."
+    )
+
+
+def _even_if(ceilings: Ceilings) -> str:
+    text = ""
+    if ceilings.perfect_drafter is not None and ceilings.perfect_drafter < 1:
+        text += (
+            f" Even a perfect drafter would lose (an estimated {ceilings.perfect_drafter:.2f}x)."
+        )
+    if ceilings.free_link is not None and ceilings.free_link < 1:
+        text += f" A free link would not be enough (an estimated {ceilings.free_link:.2f}x)."
+    return text
 
 
 def _limit(
@@ -145,8 +201,7 @@ def _limit(
     together.sort(key=lambda item: item[0] != cause)
     names = _listed([NAMES[name] for name, _ in together])
     gains = "; ".join(
-        f"{'at most ' if price.is_upper_bound else ''}{price.gain:.2f}x with {price.assumption}"
-        for _, price in together
+        f"{price.bound}{price.gain:.2f}x with {price.assumption}" for _, price in together
     )
     verb = "limits" if len(together) == 1 else "limit"
     return cause, f"{names} {verb} tok/s", f"Estimated gain: {gains}."

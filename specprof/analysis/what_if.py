@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.baseline import Baseline
-from specprof.analysis.budget import Budget
+from specprof.analysis.budget import Budget, SampledBudget, sample_budget
+from specprof.analysis.forecast import DraftLength
 from specprof.analysis.references import References
-from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
+from specprof.analysis.resampling import Interval, Sampled, relative
+from specprof.analysis.timed import Timed, load_cells
 
 GOOD_DRAFTER_POSITIONS = 3
 MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
 WIDEST_TOKEN_BYTES = 32 * 1024  # a hidden size of 16,384 in 16 bits
+OPEN_RANGE = 1.02  # between the ends of a range that counts as one figure
 CAUSES = (
     "proposer",
     "interconnect",
@@ -38,6 +42,12 @@ class WhatIf:
     assumption: str
     evidence: str
     is_upper_bound: bool = False
+    interval: Interval | None = None  # of the gain
+    is_lower_bound: bool = False  # the data do not fix a slope, and `interval` has the other end
+
+    @property
+    def bound(self) -> str:
+        return "at most " if self.is_upper_bound else "at least " * self.is_lower_bound
 
 
 @dataclass(frozen=True)
@@ -48,17 +58,35 @@ class Measurements:
     baseline: Baseline | None
     references: References
     possibly_launch_bound: list[str]
+    draft_lengths: list[DraftLength] | None = None
 
-    def priced(self, gain: float, assumption: str, evidence: str, bound: bool = False) -> WhatIf:
-        gain = max(gain, 1.0)
-        today = self.budget.tokens_per_s
-        return WhatIf(gain, today and gain * today, assumption, evidence, bound)
+    @cached_property
+    def sampled(self) -> SampledBudget:
+        return sample_budget(self.timed)
+
+    @cached_property
+    def drafted_step_ms(self) -> tuple[Sampled, bool]:
+        """If every step had a draft; and whether enough of them show what that costs."""
+        # Compare at like load: large batches nearly always hold a draft, and small ones may not.
+        steps = self.timed.steps
+        with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
+        like_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
+        drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])
+        return self.timed.mean_ms(steps, drafted_ns), bool(like_ns.isna().mean() <= 0.5)
+
+    def priced(
+        self, gain: Sampled | float, assumption: str, evidence: str, bound: bool = False
+    ) -> WhatIf:
+        gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
+        value, today = float(gains[0]), self.budget.tokens_per_s
+        interval = self.timed.blocks.interval(gains)
+        return WhatIf(value, today and value * today, assumption, evidence, bound, interval)
 
     def saving(
-        self, saved_ms: float, assumption: str, evidence: str, bound: bool = False
+        self, saved_ms: Sampled | float, assumption: str, evidence: str, bound: bool = False
     ) -> WhatIf:
-        step_ms = self.budget.step_ms
-        left_ms = max(step_ms - saved_ms, step_ms / 1000)
+        step_ms = self.sampled.step_ms
+        left_ms = np.maximum(step_ms - saved_ms, step_ms / 1000)
         return self.priced(step_ms / left_ms, assumption, evidence, bound)
 
     def share(self, part_ms: float, part: str = "") -> str:
@@ -95,14 +123,14 @@ def _proposer(m: Measurements) -> WhatIf | str:
         evidence += f", with a real draft in {m.acceptance.coverage:.0%} of steps"
     if today >= good:
         return m.priced(1.0, assumption, evidence)
-    # Compare at like load: large batches nearly always hold a draft, and small ones may not.
-    steps = m.timed.steps
-    with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
-    drafted_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
-    if drafted_ns.isna().mean() > 0.5:
+    steps, (new_step_ms, is_known) = m.timed.steps, m.drafted_step_ms
+    if not is_known:
         assumption += " and today's step time"
-    new_step_ms = float(drafted_ns.fillna(steps["step_ns"]).mean()) / NS_PER_MS
-    return m.priced(good / today * m.budget.step_ms / new_step_ms, assumption, evidence)
+    accepted, request_steps = (
+        m.timed.blocks.over(steps["step"], steps[name]) for name in ("accepted", "request_steps")
+    )
+    noise = relative(1 + accepted / np.maximum(request_steps, 1e-9))
+    return m.priced(good / (today * noise) * m.sampled.step_ms / new_step_ms, assumption, evidence)
 
 
 def _interconnect(m: Measurements) -> WhatIf | str:
@@ -112,7 +140,6 @@ def _interconnect(m: Measurements) -> WhatIf | str:
     latency_us, gb_per_s = m.references.link_latency_us, m.references.link_gb_per_s
     sizes_bytes = _message_sizes_bytes(m.timed)
     good_ns = sums["calls"] * (latency_us * 1000 + sizes_bytes.fillna(0) / gb_per_s)
-    saved_ns = float(np.maximum(sums["transfer_ns"] - good_ns, 0).sum())
     calls = float(sums["calls"].sum()) / m.budget.steps
     evidence = f"transfer takes {m.share(transfer_ms, 'transfer')}, in {calls:.0f} collectives"
     if "bytes_derived" in sums and sums["bytes_derived"].any():
@@ -120,7 +147,7 @@ def _interconnect(m: Measurements) -> WhatIf | str:
     elif sums["bytes"].hasnans:
         evidence += " whose sizes are not all measured"
     return m.saving(
-        saved_ns / m.budget.steps / NS_PER_MS,
+        m.timed.mean_ms(sums, np.maximum(sums["transfer_ns"] - good_ns, 0)),
         f"a link of {latency_us:g} µs and {gb_per_s:g} GB/s",
         evidence,
         m.budget.transfer_is_upper_bound or sizes_bytes.hasnans,
@@ -144,7 +171,9 @@ def _rank_skew(m: Measurements) -> WhatIf | str:
         return "collectives are not measured"
     evidence = f"ranks wait for each other for {m.share(wait_ms, 'rank_wait')}"
     bound = m.budget.rank_wait_is_upper_bound
-    return m.saving(wait_ms, "ranks that never wait for each other", evidence, bound)
+    return m.saving(
+        m.sampled.parts_ms["rank_wait"], "ranks that never wait for each other", evidence, bound
+    )
 
 
 def _draft_cost(m: Measurements) -> WhatIf | str:
@@ -160,7 +189,8 @@ def _draft_cost(m: Measurements) -> WhatIf | str:
     evidence = f"drafting takes {m.share(draft_ms)}"
     if m.budget.catch_up_ms is not None:
         evidence += f", with {m.budget.catch_up_ms:.2f} ms of catch-up"
-    return m.saving(draft_ms - share * verify_ms, assumption, evidence + m.doubt("draft"))
+    saved_ms = m.sampled.phase_ms["draft"] - share * m.sampled.phase_ms["verify"]
+    return m.saving(saved_ms, assumption, evidence + m.doubt("draft"))
 
 
 def _verify_cost(m: Measurements) -> WhatIf | str:
@@ -175,7 +205,7 @@ def _verify_cost(m: Measurements) -> WhatIf | str:
         return f"it is not priced above {MOST_TOKENS_FOR_CHEAP_VERIFY} tokens a step"
     plain_ms, ratio = m.baseline.without_collectives_ms, m.references.verify_ratio
     return m.saving(
-        verify_ms - ratio * plain_ms,
+        m.sampled.parts_ms["verify"] - ratio * plain_ms,
         f"verifying at {ratio:g} times a plain step",
         f"verifying takes {m.amount(verify_ms, 'verify')}, and a plain step {plain_ms:.2f} ms"
         + m.doubt("verify"),
@@ -186,8 +216,10 @@ def _host(m: Measurements) -> WhatIf | str:
     host_ms, sample_ms = m.budget.parts_ms["host"], m.budget.parts_ms["sample"]
     if host_ms is None or sample_ms is None:
         return "host work and sampling are not measured"
-    share, step_ms = m.references.host_share, m.budget.step_ms
-    good_step_ms = (step_ms - host_ms - sample_ms) / (1 - share)
+    share, step_ms = m.references.host_share, m.sampled.step_ms
+    good_step_ms = (step_ms - m.sampled.parts_ms["host"] - m.sampled.parts_ms["sample"]) / (
+        1 - share
+    )
     return m.saving(
         step_ms - good_step_ms,
         f"host work and sampling at {share:.0%} of the step",
@@ -195,8 +227,33 @@ def _host(m: Measurements) -> WhatIf | str:
     )
 
 
-def _draft_length(_: Measurements) -> str:
-    return "this version does not price it; record again with a shorter draft and compare tok/s"
+def best_draft_length(lengths: list[DraftLength]) -> DraftLength:
+    """The one that is fastest under the least favourable step cost. Today's wins a tie."""
+    return max(reversed(lengths), key=lambda length: round(length.tokens_per_s_range[0], 6))
+
+
+def _draft_length(m: Measurements) -> WhatIf | str:
+    if m.acceptance.accepted is None:
+        return "it needs the counts of drafted and accepted tokens"
+    if not m.draft_lengths:
+        return "no draft was seen; record for longer"
+    best, today = best_draft_length(m.draft_lengths), m.draft_lengths[-1]
+    evidence = (
+        f"a draft of {best.k} would give an estimated {best.tokens_per_step:.2f} tokens in "
+        f"{best.step_ms:.2f} ms, and that of {today.k} gives {today.tokens_per_step:.2f} in "
+        f"{today.step_ms:.2f} ms"
+    )
+    if best is today:
+        evidence = f"no draft shorter than {today.k} is sure to be faster"
+    sure = best.tokens_per_s_range[0] / today.tokens_per_s
+    possible = max(length.tokens_per_s_range[1] for length in m.draft_lengths) / today.tokens_per_s
+    intervals = [length.tokens_per_s_interval for length in m.draft_lengths]
+    price = m.priced(sure, f"a draft length of {best.k}", evidence)
+    if best.tokens_per_s_interval is not None:
+        ends = best.tokens_per_s_interval[0], max(each[1] for each in intervals if each)
+        low, high = (max(end / today.tokens_per_s, 1.0) for end in ends)
+        price = replace(price, interval=(low, high))
+    return replace(price, is_lower_bound=possible > OPEN_RANGE * sure)
 
 
 PRICERS: dict[str, Callable[[Measurements], WhatIf | str]] = {

@@ -7,17 +7,25 @@ import click
 
 from specprof.commands.options import Judge, verdict_options
 from specprof.commands.sources import opened, source_arguments
+from specprof.errors import SpecprofError
 
 
 @click.command()
 @source_arguments
 @click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@click.option("--markdown", is_flag=True, help="Print a short summary to paste into a bug report.")
 @verdict_options
-def report(sources: tuple[Path, ...], for_programs: bool, judge: Judge) -> None:
+def report(sources: tuple[Path, ...], for_programs: bool, markdown: bool, judge: Judge) -> None:
     """Print the verdict, the step budget and the what-ifs of a recording or of traces."""
     from specprof.reports.json_report import as_json
+    from specprof.reports.markdown import as_markdown
     from specprof.reports.text import as_text
 
+    if for_programs and markdown:
+        raise SpecprofError("give --json or --markdown, not both.")
     with opened(sources) as recording:
         result = judge(recording)
-    click.echo(json.dumps(as_json(result), indent=2) if for_programs else as_text(result))
+    if for_programs:
+        click.echo(json.dumps(as_json(result), indent=2))
+    else:
+        click.echo(as_markdown(result) if markdown else as_text(result))

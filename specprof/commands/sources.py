@@ -19,12 +19,9 @@ if TYPE_CHECKING:
     from specprof.recording.reader import Recording
 
 STANDARD_INPUT = Path("-")
+SOURCE = click.Path(path_type=Path, readable=False, allow_dash=True)
 source_arguments = click.argument(
-    "sources",
-    metavar="SOURCE...",
-    nargs=-1,
-    required=True,
-    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    "sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE
 )
 
 

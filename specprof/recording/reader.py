@@ -25,6 +25,7 @@ from specprof.records import (
 )
 
 MOST_COLUMNS = 64
+MOST_LATEST_REQUESTS = 500_000
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
 
 
@@ -66,6 +67,15 @@ class Recording:
     @cached_property
     def requests(self) -> pd.DataFrame:
         return self._read_later("requests")
+
+    @cached_property
+    def latest_requests(self) -> pd.DataFrame:
+        """The end of `requests`: as much as a report can afford to read."""
+        rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
+        steps = self.steps["step"][rows_after[::-1] <= MOST_LATEST_REQUESTS]
+        first_step = int(steps.min()) if len(steps) else 0
+        with closing(Database(self.path)) as database:
+            return self._read(database, "requests", range(first_step, (self._last_step or 0) + 1))
 
     @cached_property
     def rank_steps(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any
 
 from specprof.analysis.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
+from specprof.analysis.verdict import ranking
 from specprof.reports import hardware
 from specprof.reports.wording import notices
 
@@ -15,7 +16,7 @@ SCHEMA = 1
 
 def as_json(report: Report) -> dict[str, Any]:
     facts, acceptance = report.facts, report.acceptance
-    budget, baseline = report.budget, report.baseline
+    budget, baseline, cost = report.budget, report.baseline, report.step_cost
     collectives, drafters = report.collectives, report.drafters
     return {
         "schema": SCHEMA,
@@ -72,7 +73,18 @@ def as_json(report: Report) -> dict[str, Any]:
         "speedup": baseline and baseline.speedup,
         "break_even": baseline and baseline.break_even,
         "what_if": {cause: price and asdict(price) for cause, price in report.what_if.items()},
-        "by_draft_length": None,
+        "ranking": ranking(report.what_if),
+        "ceilings": asdict(report.ceilings),
+        "intervals": {
+            "step_ms": budget and budget.step_ms_interval,
+            "tokens_per_s": budget and budget.tokens_per_s_interval,
+            "speedup": baseline and baseline.speedup_interval,
+        },
+        "step_cost": cost and {"terms_ms": cost.terms_ms, "to_narrow": cost.open_question},
+        "by_draft_length": report.by_draft_length and list(map(asdict, report.by_draft_length)),
+        "break_even_concurrency": report.concurrency and asdict(report.concurrency),
+        "acceptance": report.breakdown and asdict(report.breakdown),
+        "host_functions": report.host_functions and asdict(report.host_functions),
         "verdict": asdict(report.verdict),
         "not_measured": report.not_measured,
         "notices": notices(report),

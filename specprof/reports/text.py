@@ -6,7 +6,8 @@ import textwrap
 from itertools import zip_longest
 
 from specprof.analysis.report import Report
-from specprof.reports import hardware, kernel_wording, wording
+from specprof.analysis.verdict import ranking
+from specprof.reports import diagnosis_wording, hardware, kernel_wording, wording
 from specprof.reports.wording import SIDE_BY_SIDE, counted, figure, gain
 
 WIDTH = 100
@@ -17,7 +18,7 @@ MOST_POSITIONS = 12
 
 
 def as_text(report: Report) -> str:
-    findings = [f"{f.cause}: {f.evidence}. {f.advice}" for f in report.verdict.findings]
+    findings = [f"{f.cause}: {wording.finding(f)}" for f in report.verdict.findings]
     sections = [
         [report.verdict.summary],
         _headline(report),
@@ -28,15 +29,24 @@ def as_text(report: Report) -> str:
         _kernel_classes(report),
         [] if report.hardware is None else hardware.text_lines(report.hardware),
         _what_ifs(report),
-        _listed("Findings", findings),
-        _listed("Not measured", wording.gaps(report)),
-        _listed("Notes", wording.notices(report)),
+        *(
+            [title, *(_wrapped(label, text) for label, text in rows)]
+            for title, rows in diagnosis_wording.tables(report).items()
+        ),
+        listed("Findings", findings),
+        listed("Not measured", wording.gaps(report)),
+        listed("Notes", wording.notices(report)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _line(label: str, text: str) -> str:
     return f"  {label:<{LABEL_WIDTH}}{text}".rstrip()
+
+
+def _wrapped(label: str, text: str) -> str:
+    first, indent = _line(label, "").ljust(LABEL_WIDTH + 2), " " * (LABEL_WIDTH + 2)
+    return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=indent)
 
 
 def _table(title: str, rows: list[tuple[str, str]]) -> list[str]:
@@ -110,18 +120,18 @@ def _what_ifs(report: Report) -> list[str]:
         [cause, gain(price), *textwrap.wrap(price.assumption if price else "", COLUMN_WIDTH)]
         for cause, price in zip(SIDE_BY_SIDE, pair, strict=True)
     ]
-    lines = ["What if one part were good? (estimates)"]
+    lines = ["What if one part were good? (estimates, with 95% intervals)"]
     for left, right in zip_longest(*columns, fillvalue=""):
         lines.append(f"  {left:<{COLUMN_WIDTH}}  {right}".rstrip())
     others = [
         _line(cause, f"{gain(price)} with {price.assumption}")
-        for cause, price in report.what_if.items()
-        if price is not None and cause not in SIDE_BY_SIDE
+        for cause in ranking(report.what_if)
+        if (price := report.what_if[cause]) and cause not in SIDE_BY_SIDE
     ]
     return [*lines, "", *others] if others else lines
 
 
-def _listed(title: str, items: list[str]) -> list[str]:
+def listed(title: str, items: list[str]) -> list[str]:
     wrapper = textwrap.TextWrapper(
         WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
     )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from specprof.analysis.drafters import DrafterTotal
 from specprof.analysis.report import Report
+from specprof.analysis.resampling import Interval
+from specprof.analysis.verdict import ORIGINS, Finding
 from specprof.analysis.what_if import WhatIf
 
 NOT_MEASURED = "not measured"
@@ -27,6 +29,16 @@ def figure(value: float | None, style: str, unit: str = "") -> str:
 
 def milliseconds(ms: float | None) -> str:
     return figure(ms, ".3f" if ms and ms < 0.1 else ".2f", " ms")
+
+
+def within(interval: Interval | None, style: str) -> str:
+    """A 95% interval, to follow its figure. Nothing where its ends print the same."""
+    low, high = (f"{end:{style}}" for end in interval or (0, 0))
+    return "" if low == high else f" [{low}, {high}]"
+
+
+def finding(found: Finding) -> str:
+    return f"{found.evidence}. {found.advice} {found.confirm}".strip()
 
 
 def counted(count: int, noun: str) -> str:
@@ -52,8 +64,8 @@ def rate(report: Report) -> str:
     if budget is None or budget.tokens_per_s is None:
         return NOT_MEASURED
     return (
-        f"{budget.tokens_per_s:.1f} ({budget.tokens_per_s_per_request:.1f} a request, "
-        f"at batch {budget.batch:.1f})"
+        f"{budget.tokens_per_s:.1f}{within(budget.tokens_per_s_interval, '.1f')} "
+        f"({budget.tokens_per_s_per_request:.1f} a request, at batch {budget.batch:.1f})"
     )
 
 
@@ -61,10 +73,8 @@ def speedup(report: Report) -> str:
     baseline = report.baseline
     if baseline is None:
         return NOT_MEASURED
-    if baseline.is_estimate:
-        return f"{baseline.speedup:.2f}x (estimated from {baseline.origin})"
-    origin = "from the given tok/s" if baseline.origin == "given" else "from the baseline recording"
-    return f"{baseline.speedup:.2f}x ({origin})"
+    origin = f"{'estimated ' * baseline.is_estimate}from {ORIGINS[baseline.origin]}"
+    return f"{baseline.speedup:.2f}x{within(baseline.speedup_interval, '.2f')} ({origin})"
 
 
 def tokens_per_step(report: Report) -> str:
@@ -78,9 +88,8 @@ def tokens_per_step(report: Report) -> str:
 def gain(price: WhatIf | None) -> str:
     if price is None:
         return NOT_MEASURED
-    bound = "at most " if price.is_upper_bound else ""
     new_rate = "" if price.tokens_per_s is None else f", {price.tokens_per_s:.1f} tok/s"
-    return f"{bound}{price.gain:.2f}x{new_rate}"
+    return f"{price.bound}{price.gain:.2f}x{within(price.interval, '.2f')}{new_rate}"
 
 
 def budget_rows(report: Report) -> list[BudgetRow]:

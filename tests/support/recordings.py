@@ -34,6 +34,12 @@ class Step:
     catch_up_ms: float = 0.0  # the end of draft_ms
     drafters: tuple[tuple[int, ...], ...] = ()  # rows of DRAFTER_FIELDS
     late_ns: int = 0  # how long after the step's end its result is taken
+    first_request: int = 0
+    generated_tokens: int = 1
+    waiting: int = ABSENT
+    kv_permille: int = ABSENT
+    graph_mode: int = ABSENT
+    calls_in: Phase = Phase.VERIFY
 
     @property
     def step_ns(self):
@@ -42,19 +48,23 @@ class Step:
 
     def counts(self, key, start_ns):
         real = self.drafted if self.real_drafted is None else self.real_drafted
-        row = (self.context_tokens, 1, self.drafted, real, self.accepted, self.accepted + 1)
+        lengths = (self.context_tokens, self.generated_tokens)
+        row = (*lengths, self.drafted, real, self.accepted, self.accepted + 1)
         count = 0 if self.kind == StepKind.PREFILL else self.batch
-        rows = np.array([(n, *row) for n in range(count)], np.int64).reshape(count, 7)
+        rows = [(self.first_request + n, *row) for n in range(count)]
+        rows = np.array(rows, np.int64).reshape(count, 7)
         context = max(self.batch * self.context_tokens, ABSENT)
         shape = (self.batch, self.batch * (self.drafted + 1), context)
         drafters = np.array(self.drafters, np.int64) if self.drafters else None
         previous_ns = start_ns - 1 + (self.step_ns if self.late_ns else 0)
         result_ns = previous_ns + (self.late_ns or self.step_ns)
-        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, drafters)
+        queue = (self.waiting, self.kv_permille)
+        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, drafters, *queue)
 
     def timing(self, key, start_ns, rank, group_size=2):
-        verify_at = start_ns + round(self.draft_ms * MS)
-        verify_ns = round((self.verify_ms + self.transfer_ms + self.wait_ms) * MS)
+        in_calls_ms = {self.calls_in: self.transfer_ms + self.wait_ms}
+        verify_at = start_ns + round((self.draft_ms + in_calls_ms.get(Phase.DRAFT, 0)) * MS)
+        verify_ns = round((self.verify_ms + in_calls_ms.get(Phase.VERIFY, 0)) * MS)
         catch_up_ns = round(self.catch_up_ms * MS)
         spans = [
             (Phase.DRAFT, start_ns, verify_at - start_ns - catch_up_ns),
@@ -72,7 +82,7 @@ class Step:
                 group_size,
                 10_000,
                 0,
-                Phase.VERIFY,
+                self.calls_in,
                 verify_at + n * call_ns,
                 call_ns,
             )
@@ -86,7 +96,15 @@ class Step:
             self.measured,
             np.array(spans if self.measured else [], np.int64).reshape(-1, 3),
             np.array(collectives if self.measured == ALL_PARTS else [], np.int64).reshape(-1, 8),
+            graph_mode=self.graph_mode,
         )
+
+
+PLAIN = Step(draft_ms=0, drafted=0, accepted=0)
+
+
+def accepting(step, *lengths):
+    return [replace(step, accepted=length) for length in lengths] * 10
 
 
 def with_late_results(steps):

@@ -1,0 +1,129 @@
+"""Acceptance by context length, batch size, request, and how far a generation has got."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.resampling import (
+    FEWEST_GROUPS,
+    MOST_GROUPS,
+    Blocks,
+    Groups,
+    Interval,
+    interval,
+)
+from specprof.recording.reader import Recording
+
+SHORT_CONTEXT_TOKENS, FIRST_TOKENS = 256, 32
+PERIODS = 4
+FEWEST_STEPS_A_REQUEST = 5
+FEWEST_FOR_AN_INTERVAL = 20  # request steps
+
+
+@dataclass(frozen=True)
+class Bucket:
+    low: int
+    high: int  # inclusive
+    request_steps: int
+    tokens_per_step: float
+    interval: Interval | None
+    accept_length: float | None
+    coverage: float | None
+
+
+@dataclass(frozen=True)
+class ByRequest:
+    """Tokens per step among the requests that have a few steps."""
+
+    requests: int
+    lowest: float
+    p10: float
+    median: float
+    p90: float
+    highest: float
+    share_below_break_even: float | None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    is_whole: bool  # or else the recording is long, and these are its latest steps
+    first_step: int
+    requests: int
+    by_context: list[Bucket] | None  # tokens, in octaves
+    by_batch: list[Bucket]
+    by_progress: list[Bucket] | None  # tokens generated so far
+    by_period: list[Bucket]  # step numbers
+    by_request: ByRequest | None
+
+
+def break_down(recording: Recording, break_even: float | None) -> Breakdown | None:
+    rows = recording.latest_requests
+    if rows.empty:
+        return None
+    steps = recording.steps.drop_duplicates("step").set_index("step")
+    first, last = int(rows["step"].min()), int(rows["step"].max())
+    period_steps = (last - first) // PERIODS + 1
+    lows = first + (rows["step"] - first) // period_steps * period_steps
+    return Breakdown(
+        is_whole=len(rows) >= int(recording.steps["request_steps"].sum()),
+        first_step=first,
+        requests=int(rows["request"].nunique()),
+        by_context=_in_octaves(rows, rows["context_tokens"], SHORT_CONTEXT_TOKENS) or None,
+        by_batch=_in_octaves(rows, rows["step"].map(steps["batch"]), 2, lowest=1),
+        by_progress=_in_octaves(rows, rows["generated_tokens"], FIRST_TOKENS) or None,
+        by_period=[
+            bucket(own, int(str(low)), min(int(str(low)) + period_steps - 1, last))
+            for low, own in rows.groupby(lows)
+        ],
+        by_request=_by_request(rows, break_even),
+    )
+
+
+def _in_octaves(rows: pd.DataFrame, values: pd.Series, first: int, lowest: int = 0) -> list[Bucket]:
+    """The first bucket holds all that is below `first`."""
+    known = values.dropna().astype(float).clip(lower=first / 2)
+    octaves = np.floor(np.log2(known.to_numpy() / first)).astype(int)
+    return [
+        bucket(
+            rows.loc[known.index[octaves == octave]],
+            lowest if octave < 0 else first << octave,
+            (first << (octave + 1)) - 1,
+        )
+        for octave in np.unique(octaves).tolist()
+    ]
+
+
+def bucket(rows: pd.DataFrame, low: int, high: int) -> Bucket:
+    """Resampled over requests, or over blocks of steps where the requests are few."""
+    requests, names = pd.factorize(rows["request"])
+    if len(names) >= FEWEST_GROUPS:
+        groups, of_row = Groups(min(len(names), MOST_GROUPS)), requests % MOST_GROUPS
+    else:
+        groups = blocks = Blocks(rows["step"].unique(), FEWEST_GROUPS)
+        of_row = blocks.of(rows["step"])
+    accepted = groups.total(of_row, rows["accepted"])
+    tokens_per_step = 1 + accepted / groups.total(of_row, np.ones(len(rows)))
+    drafts, real = int((rows["drafted"] > 0).sum()), rows["real_drafted"]
+    is_enough = groups.count >= FEWEST_GROUPS and len(rows) >= FEWEST_FOR_AN_INTERVAL
+    return Bucket(
+        low=low,
+        high=high,
+        request_steps=len(rows),
+        tokens_per_step=float(tokens_per_step[0]),
+        interval=interval(tokens_per_step) if is_enough else None,
+        accept_length=1 + float(accepted[0]) / drafts if drafts else None,
+        coverage=None if real.hasnans else float((real > 0).mean()),
+    )
+
+
+def _by_request(rows: pd.DataFrame, break_even: float | None) -> ByRequest | None:
+    accepted = rows.groupby("request")["accepted"]
+    each = (1 + accepted.mean()[accepted.size() >= FEWEST_STEPS_A_REQUEST]).to_numpy(float)
+    if not len(each):
+        return None
+    lowest, p10, median, p90, highest = np.percentile(each, [0, 10, 50, 90, 100]).tolist()
+    losing = None if break_even is None else float((each < break_even).mean())
+    return ByRequest(len(each), lowest, p10, median, p90, highest, losing)

@@ -1,0 +1,71 @@
+"""A time as a sum of non-negative terms, with every way of splitting it that the data allow.
+
+A server at one batch size and draft length does not show which term its time belongs to. So all
+subsets of the terms are fitted, and those are kept that do about as well as the best.
+"""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float64]
+
+FEWEST_STEPS = 3  # of one load
+DRIFT = 0.03  # how far the mean at one load may be off, however many steps it has
+AS_GOOD = 4.0  # in chi-square: two standard errors
+
+
+def load_means(steps: pd.DataFrame, keys: list[pd.Series]) -> pd.DataFrame:
+    """Each column's mean at each load, and the standard `error` of that of `ms`."""
+    groups = steps.groupby([key.to_numpy() for key in keys])
+    means, counts = groups.mean(), groups.size()
+    shares = steps["ms"] / groups["ms"].transform("mean").clip(lower=1e-9)
+    means["error"] = means["ms"] * np.sqrt(np.nan_to_num(shares.var()) / counts + DRIFT**2)
+    return means[counts >= min(FEWEST_STEPS, counts.max())].reset_index(drop=True)
+
+
+def plausible_fits(loads: pd.DataFrame, terms: list[str]) -> Matrix:
+    """One row of coefficients for each fit."""
+    errors = loads["error"].clip(lower=1e-9).to_numpy(float)
+    design = loads[terms].to_numpy(float) / errors[:, None]
+    scales = np.linalg.norm(design, axis=0)
+    design, target = design / np.maximum(scales, 1e-30), loads["ms"].to_numpy(float) / errors
+    present = np.flatnonzero(scales)
+
+    def misfit(fit: Matrix) -> float:
+        return float(((design @ fit - target) ** 2).sum())
+
+    found = []
+    for size in range(1, len(present) + 1):
+        for chosen in map(list, combinations(present, size)):
+            part = design[:, chosen]
+            solution, _, rank, _ = np.linalg.lstsq(part, target, rcond=1e-6)
+            if rank == size and (solution >= 0).all():
+                fit, spread = np.zeros(len(terms)), np.zeros((len(terms), len(terms)))
+                fit[chosen], spread[np.ix_(chosen, chosen)] = solution, np.linalg.inv(part.T @ part)
+                found.append((fit, spread))
+    if not found:
+        return np.zeros((1, len(terms)))
+    best = min(misfit(fit) for fit, _ in found)
+    # Where no sum of terms fits well, the errors must have been larger.
+    allowed = best + AS_GOOD * max(best / max(len(target) - len(present), 1), 1)
+    fits = []
+    for fit, spread in found:
+        if (room := allowed - misfit(fit)) >= 0:
+            fits += [fit, *_edges(fit, spread, room)]
+    return np.asarray(np.array(fits) / np.maximum(scales, 1e-30))
+
+
+def _edges(fit: Matrix, spread: Matrix, room: float) -> list[Matrix]:
+    """The fits in which one term is as large or as small as the misfit allows."""
+    edges = []
+    for term in np.flatnonzero(np.diag(spread) > 0):
+        for sign in (-1, 1):
+            move = sign * spread[term] * np.sqrt(room / spread[term, term])
+            reach = np.min(fit[move < 0] / -move[move < 0], initial=1.0)
+            edges.append(np.maximum(fit + reach * move, 0))
+    return edges

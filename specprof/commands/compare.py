@@ -1,0 +1,27 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from specprof.commands.sources import SOURCE, STANDARD_INPUT, opened
+from specprof.errors import SpecprofError
+
+
+@click.command()
+@click.argument("a", type=SOURCE)
+@click.argument("b", type=SOURCE)
+@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+def compare(a: Path, b: Path, for_programs: bool) -> None:
+    """Split the change in tok/s from recording A to B into acceptance and the parts of the step."""
+    from specprof.analysis import comparison
+    from specprof.reports.comparison import comparison_json, comparison_text
+
+    if a == b == STANDARD_INPUT:
+        raise SpecprofError("only one of A and B can be standard input. Name a file for the other.")
+    with opened([a]) as first, opened([b]) as second:
+        result = comparison.compare(first, second)
+    click.echo(
+        json.dumps(comparison_json(result), indent=2) if for_programs else comparison_text(result)
+    )

@@ -1,0 +1,53 @@
+"""`compare`, as text and as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from specprof.analysis.comparison import Change, Comparison
+from specprof.reports.json_report import SCHEMA
+from specprof.reports.text import listed
+from specprof.reports.wording import within
+
+UNITS = {"acceptance": "tokens a step", "batch": "requests"}
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    return {"schema": SCHEMA, **asdict(comparison)}
+
+
+def comparison_text(comparison: Comparison) -> str:
+    unit = "ms" if comparison.tokens_per_s is None else "tok/s"
+    rows = [f"  {'':<27}{'A':>10}{'B':>10}   effect in {unit}, with its 95% interval"]
+    rows += [
+        _row(f"{name.replace('_', ' ')} ({UNITS.get(name, 'ms')})", change)
+        for name, change in comparison.parts.items()
+    ]
+    rows.append(_row(f"in all ({unit})", comparison.tokens_per_s or comparison.step_ms))
+    sections = [
+        [_summary(comparison)],
+        rows,
+        listed("Settings that differ", comparison.differences),
+        listed("Notes", comparison.notices),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _summary(comparison: Comparison) -> str:
+    whole = comparison.tokens_per_s or comparison.step_ms
+    what = "tok/s" if comparison.tokens_per_s else "ms a step"
+    text = f"From {whole.a:.1f} to {whole.b:.1f} {what} ({whole.b / whole.a - 1:+.1%}), which is "
+    if not whole.is_beyond_noise:
+        return f"{text}within noise."
+    name = max(comparison.parts, key=lambda part: comparison.parts[part].effect * whole.effect)
+    estimated = ", by estimate," * comparison.parts[name].is_estimate
+    return f"{text}beyond noise. The largest share{estimated} is from {name.replace('_', ' ')}."
+
+
+def _row(label: str, change: Change) -> str:
+    marks = ["estimate"] * change.is_estimate + ["beyond noise"] * change.is_beyond_noise
+    effect = f"{change.effect + 0:+.2f}{within(change.interval, '+.2f')}"
+    return (
+        f"  {label:<27}{change.a:>10.2f}{change.b:>10.2f}   {effect:<28}{', '.join(marks)}".rstrip()
+    )

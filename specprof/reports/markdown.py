@@ -1,0 +1,96 @@
+"""`report --markdown`: a short summary to paste into a bug report."""
+
+from __future__ import annotations
+
+import re
+
+from specprof import __version__
+from specprof.analysis.report import Report
+from specprof.analysis.verdict import ranking
+from specprof.reports import diagnosis_wording, kernel_wording, wording
+from specprof.reports.wording import counted, figure
+
+MOST_POSITIONS = 8
+MARKUP = re.compile(r"[\\`*_\[\]<>|~&#@$!]")
+
+
+def as_markdown(report: Report) -> str:
+    """Whatever the server named is in a code span, or else escaped."""
+    settings = ", ".join(f"{name}={value}" for name, value in report.facts.settings.items())
+    sections = [
+        f"**{_escaped(report.verdict.summary)}**",
+        f"{_code(wording.server_line(report))}, {counted(report.steps, 'step')}, "
+        f"profiled with specprof {__version__}",
+        _table(("Figure", "Value, with its 95% interval"), _figures(report)),
+        _table(("Part of a decode step", "Time"), _budget(report)),
+        _table(("What if (estimates)", "Gain", "Assuming"), _what_ifs(report)),
+        _listed("Findings", [f"{f.cause}: {f.evidence}" for f in report.verdict.findings]),
+        _listed("Host time, estimated by py-spy", _host_functions(report)),
+        _listed("Not measured", wording.gaps(report)),
+        _listed("Notes", wording.notices(report)),
+        settings and f"Settings: {_code(settings)}",
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _escaped(text: str) -> str:
+    # A zero-width space keeps an address from becoming a link, and a name from notifying anyone.
+    unlinked = re.sub(r"(?i)(@|:(?=//)|www(?=\.))", "\\1\u200b", text)
+    return MARKUP.sub(r"\\\g<0>", unlinked)
+
+
+def _code(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    padding = " " * (len(fence) > 1)
+    return f"{fence}{padding}{text or 'unknown server'}{padding}{fence}"
+
+
+def _table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+    lines = [head, ("---",) * len(head), *([_escaped(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def _listed(title: str, items: list[str]) -> str:
+    return "\n".join([f"{title}:", *(f"- {_escaped(item)}" for item in items)]) if items else ""
+
+
+def _figures(report: Report) -> list[tuple[str, ...]]:
+    acceptance = report.acceptance
+    rows = [("tok/s", wording.rate(report)), ("tokens per step", wording.tokens_per_step(report))]
+    if acceptance.speculating:
+        shares = [f"{share:.0%}" for share in (acceptance.by_position or [])[:MOST_POSITIONS]]
+        rows += [
+            ("speed-up", wording.speedup(report)),
+            ("accept length", figure(acceptance.accept_length, ".2f")),
+            ("coverage", figure(acceptance.coverage, ".0%")),
+            ("accepted by position", " ".join(shares) or wording.NOT_MEASURED),
+        ]
+    if modes := kernel_wording.graph_modes(report):
+        rows.append(("graphs", modes))
+    return [*rows]
+
+
+def _budget(report: Report) -> list[tuple[str, ...]]:
+    if report.budget is None:
+        return []
+    rows = [
+        (name, time + ("" if share is None else f" ({share:.0%})") + ", estimate" * is_estimate)
+        for name, time, share, is_estimate in wording.budget_rows(report)
+    ]
+    return [*rows, ("whole step", wording.milliseconds(report.budget.step_ms))]
+
+
+def _what_ifs(report: Report) -> list[tuple[str, ...]]:
+    """The two that are always shown, and the others that would gain anything."""
+    if report.budget is None:
+        return []
+    prices = {c: report.what_if[c] for c in (*ranking(report.what_if), *wording.SIDE_BY_SIDE)}
+    return [
+        (cause, wording.gain(price), price.assumption if price else "")
+        for cause, price in prices.items()
+        if cause in wording.SIDE_BY_SIDE or (price is not None and price.gain >= 1.01)
+    ]
+
+
+def _host_functions(report: Report) -> list[str]:
+    return [f"{share} {name}" for share, name in diagnosis_wording.host_rows(report)]
