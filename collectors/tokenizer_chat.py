@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from specprof.collectors.tokenizer_files import Tokenizer
 from specprof.collectors.traffic_file_shapes import Chat
 
 # transformers' own tag, which marks text for training and adds none.
@@ -19,8 +20,8 @@ AS_PLAIN_TEXT = "messages, joined as plain text because"
 
 
 class ChatLayout:
-    def __init__(self, templates: dict[str, str], special_tokens: dict[str, str]) -> None:
-        self._sources, self._special_tokens = templates, special_tokens
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._sources, self._special_tokens = tokenizer.chat_templates, tokenizer.special_tokens
         self._compiled: dict[str, Template | None] = {}
         self._mark = uuid.uuid4().hex
 

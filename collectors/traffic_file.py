@@ -94,7 +94,7 @@ def read_traffic(
 class _Reader:
     def __init__(self, name: str, tokenizer: Tokenizer | None) -> None:
         self._name, self._tokenizer, self._shapes = name, tokenizer, Shapes()
-        self._layout = tokenizer and ChatLayout(tokenizer.chat_templates, tokenizer.special_tokens)
+        self._layout = None if tokenizer is None else ChatLayout(tokenizer)
         self._caveats: dict[str, _Caveat] = {}
         self._waiting: list[_Sequence] = []
         self._waiting_size = 0

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from specprof.analysis.ngram_lookup import Rule, Sizes, Traffic, steps_taken
 from specprof.analysis.replay import replay_traffic
+from specprof.commands.replay import MOST_DRAFT
 
 EARLIEST, LATEST_PADDED = Rule(False, False), Rule(True, True)
 
@@ -84,7 +85,7 @@ def test_the_steps_taken_are_those_of_a_walk(wanted):
     walk = [0]
     while (following := walk[-1] + advances[walk[-1]]) < len(advances):
         walk.append(following)
-    assert steps_taken(np.array(advances, np.int32)).tolist() == walk
+    assert steps_taken(np.array(advances, np.uint8)).tolist() == walk
 
 
 def test_a_request_warms_up_once_it_repeats_itself():
@@ -100,3 +101,11 @@ def test_a_shared_cache_warms_up_with_the_second_request():
     own, shared = replay_traffic(traffic, EARLIEST, [Sizes(2, 2)], [3]).outcomes
     assert own.by_request == [(1, 1, 8, 0, 1), (2, 2, 8, 0, 1), (3, 3, 8, 0, 1)]
     assert shared.by_request == [(1, 1, 8, 0, 1), (2, 2, 2, 1, 4), (3, 3, 2, 1, 4)]
+
+
+@pytest.mark.parametrize("rule", [EARLIEST, LATEST_PADDED])
+def test_the_longest_drafts_in_a_long_request(rule):
+    sequences = [[[], [*range(100)] * 4 + [7] * 200]] * 2
+    for each in replay_traffic(traffic_of(sequences), rule, [Sizes(1, 2)], [MOST_DRAFT]).outcomes:
+        expected = step_by_step(sequences, rule, each.sizes, MOST_DRAFT, each.is_shared)
+        assert {name: getattr(each, name) for name in expected} == expected

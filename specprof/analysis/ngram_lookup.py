@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int32]
+Lengths = NDArray[np.uint8]  # of drafts; small, to stay in the CPU's cache
 NO_MATCH = -1
 
 
@@ -51,8 +52,8 @@ class Rule(NamedTuple):
 class Drafts(NamedTuple):
     """For each start, the longest draft. A shorter one is a prefix of it."""
 
-    found_tokens: Ints  # without padding
-    right_tokens: Ints
+    found_tokens: Lengths  # without padding
+    right_tokens: Lengths
 
 
 class Lookup:
@@ -70,7 +71,8 @@ class Lookup:
         before = (np.cumsum(decoded) - decoded).astype(np.int32)
         self.tokens_done = np.arange(len(self.request), dtype=np.int32) - before[self.request] + 1
         self._starts = traffic.completion_starts[self.request] + self.tokens_done
-        self.tokens_left = traffic.completion_ends[self.request] - self._starts
+        left = traffic.completion_ends[self.request] - self._starts
+        self.tokens_left = np.minimum(left, 255).astype(np.uint8)  # more than any draft has
 
         wanted = {size for each in sizes for size in range(each.least, each.most + 1)}
         self._sources = {
@@ -81,22 +83,22 @@ class Lookup:
 
     def drafts(self, sizes: Sizes, is_shared: bool, most_tokens: int) -> Drafts:
         tokens, starts = self._tokens, self._starts
-        source = np.full(len(starts), NO_MATCH, np.int32)
-        for size in range(sizes.least, sizes.most + 1):
+        source = self._sources[sizes.least][is_shared]
+        for size in range(sizes.least + 1, sizes.most + 1):
             longer = self._sources[size][is_shared]
-            np.copyto(source, longer, where=longer != NO_MATCH)
-        known_end = np.minimum(self._sequence_end[source], starts)
-        found = np.where(source == NO_MATCH, 0, np.minimum(known_end - source, most_tokens))
+            source = np.where(longer == NO_MATCH, source, longer)
+        known_end = np.minimum(self._sequence_end.take(source), starts)
+        found = np.minimum(known_end - source, most_tokens).astype(np.uint8) * (source != NO_MATCH)
 
         checkable = np.minimum(most_tokens if self._rule.pads else found, self.tokens_left)
-        right = np.zeros(len(starts), np.int32)
-        alive = np.flatnonzero(checkable)
+        right, alive = np.zeros_like(found), np.flatnonzero(checkable)
         for depth in range(most_tokens):
-            at = starts[alive]
-            copied = np.where(depth < found[alive], source[alive] + depth, at - 1)
-            alive = alive[tokens[copied] == tokens[at + depth]]
+            at, copied = starts.take(alive), source.take(alive) + depth
+            if self._rule.pads:
+                copied = np.where(depth < found.take(alive), copied, at - 1)
+            alive = alive.compress(tokens.take(copied) == tokens.take(at + depth))
             right[alive] = depth + 1
-            alive = alive[checkable[alive] > depth + 1]
+            alive = alive.compress(checkable.take(alive) > depth + 1)
         return Drafts(found, right)
 
     def _repeats(self, most: int) -> Iterator[tuple[int, Ints, NDArray[np.bool_]]]:
@@ -128,38 +130,35 @@ class Lookup:
         def at_starts(otherwise: Ints | int) -> Ints:
             sources = np.full(len(self._tokens), NO_MATCH, np.int32)
             sources[places] = np.where(has_own, own, otherwise)
-            return sources[self._starts]
+            return sources.take(self._starts)
 
         return at_starts(NO_MATCH), at_starts(previous)
 
 
-def steps_taken(advances: Ints) -> NDArray[np.intp]:
+def steps_taken(advances: Lengths) -> NDArray[np.intp]:
     """The indices reached from 0, where index i leads to i + advances[i].
 
-    A loop over the steps would be slow. So the indices are cut into blocks, and all blocks are
-    crossed together: backwards to learn where each index leaves its block, and then forwards.
+    A loop over the steps would be slow. So the indices are cut into blocks, one a column, and all
+    are crossed together: upwards to learn where each index leaves its block, and then downwards.
     """
-    count = len(advances)
-    width = math.isqrt(count) | 1  # a power of two would be hard on the CPU's cache
-    following = np.arange(count) + advances
-    block_ends = np.minimum(np.arange(width, count + width, width), count)
-    exits = np.append(following, count)
-    for column in reversed(range(width)):
-        targets = following[column::width]
-        stays = targets < block_ends[: len(targets)]
-        exits[column:count:width] = np.where(stays, exits[targets], targets)
+    count, longest = len(advances), int(advances.max())
+    depth = max(math.isqrt(count), longest)
+    blocks = -(-count // depth)
+    grid = np.zeros((depth + longest, blocks), np.uint8)  # the rows below a block lead nowhere
+    grid[:depth] = np.pad(advances, (0, blocks * depth - count), "edge").reshape(blocks, depth).T
+    columns, strides = np.arange(blocks), np.arange(longest + 1) * blocks
 
-    entries, index = [], 0
-    while index < count:
-        entries.append(index)
-        index = int(exits[index])
+    overshoots = np.empty_like(grid)
+    overshoots[depth:] = np.arange(longest)[:, None]
+    for row in reversed(range(depth)):
+        overshoots[row] = overshoots[row:].take(strides.take(grid[row]) + columns)
+    entries = [0]
+    for block in range(blocks - 1):
+        entries.append(int(overshoots[entries[-1], block]))
 
-    is_taken = np.zeros(count, bool)
-    walkers = np.array(entries, np.intp)
-    goals = exits[walkers]
-    while len(walkers):
+    is_taken = np.zeros(grid.size, bool)
+    walkers = strides[entries] + columns
+    for _ in range(depth):
         is_taken[walkers] = True
-        walkers = following[walkers]
-        goes_on = walkers != goals
-        walkers, goals = walkers[goes_on], goals[goes_on]
-    return np.flatnonzero(is_taken)
+        walkers += strides.take(grid.take(walkers))
+    return np.flatnonzero(is_taken.reshape(grid.shape)[:depth].T.ravel()[:count])

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specprof.analysis.ngram_lookup import Drafts, Ints, Lookup, Rule, Sizes, Traffic, steps_taken
 from specprof.errors import SpecprofError
 
+if TYPE_CHECKING:
+    from specprof.analysis.step_cost import StepCost
+
 FIRST_STAGE_TOKENS, FIRST_STAGE_REQUESTS = 16, 1
+
+
+class Rate(NamedTuple):
+    """An estimate of tok/s."""
+
+    low: float
+    high: float
 
 
 class Stage(NamedTuple):
@@ -52,10 +64,6 @@ class Outcome:
     def accept_length(self) -> float | None:
         return 1 + self.accepted / self.drafts if self.drafts else None
 
-    @property
-    def drafted_per_step(self) -> float:
-        return self.drafted / self.request_steps
-
 
 @dataclass(frozen=True)
 class Replay:
@@ -63,17 +71,40 @@ class Replay:
     prompt_tokens: int
     completion_tokens: int
     outcomes: list[Outcome]
+    cost: StepCost | None
+
+    def tokens_per_s(self, outcome: Outcome) -> Rate | None:
+        steps = outcome.request_steps
+        return self._rate(outcome.tokens_per_step, outcome.drafted / steps, outcome.drafts / steps)
+
+    @property
+    def draft_free_tokens_per_s(self) -> Rate | None:
+        return self._rate(1, 0, 0)
 
     def best(self, is_shared: bool) -> Outcome:
-        """Among equals, the one that drafts least."""
-        return max(
-            (each for each in self.outcomes if each.is_shared == is_shared),
-            key=lambda each: (each.tokens_per_step, -each.drafted),
-        )
+        """By the low end of tok/s, or without a cost by tokens per step; then by fewest drafts."""
+
+        def merit(outcome: Outcome) -> tuple[float, int]:
+            rate = self.tokens_per_s(outcome)
+            return (outcome.tokens_per_step if rate is None else rate.low), -outcome.drafted
+
+        return max((each for each in self.outcomes if each.is_shared == is_shared), key=merit)
+
+    def _rate(self, tokens: float, drafted_tokens: float, with_draft: float) -> Rate | None:
+        """From the means of one request's step."""
+        if self.cost is None:
+            return None
+        shortest_ms, longest_ms = self.cost.lookup_step_ms(drafted_tokens, with_draft)
+        tokens *= self.cost.requests_at_once
+        return Rate(1000 * tokens / longest_ms, 1000 * tokens / shortest_ms)
 
 
 def replay_traffic(
-    traffic: Traffic, rule: Rule, all_sizes: Sequence[Sizes], draft_lengths: Sequence[int]
+    traffic: Traffic,
+    rule: Rule,
+    all_sizes: Sequence[Sizes],
+    draft_lengths: Sequence[int],
+    cost: StepCost | None = None,
 ) -> Replay:
     lookup = Lookup(traffic, rule, all_sizes)
     if not len(lookup.request):
@@ -88,22 +119,27 @@ def replay_traffic(
             outcomes += [counter.outcome(drafts, sizes, each, is_shared) for each in draft_lengths]
     completion_tokens = traffic.completion_tokens
     prompt_tokens = len(traffic.tokens) - completion_tokens
-    return Replay(traffic.requests, prompt_tokens, completion_tokens, outcomes)
+    return Replay(traffic.requests, prompt_tokens, completion_tokens, outcomes, cost)
 
 
 class _Counter:
     def __init__(self, lookup: Lookup, rule: Rule) -> None:
         self._tokens_left, self._pads = lookup.tokens_left, rule.pads
-        self._by_token = _Stages(lookup.tokens_done + 1, FIRST_STAGE_TOKENS)
-        self._by_request = _Stages(lookup.request + 1, FIRST_STAGE_REQUESTS)
+        self._token_lasts, by_token = _stages(lookup.tokens_done + 1, FIRST_STAGE_TOKENS)
+        self._request_lasts, by_request = _stages(lookup.request + 1, FIRST_STAGE_REQUESTS)
+        self._cells = (by_token * len(self._request_lasts) + by_request).astype(np.int32)
 
     def outcome(self, drafts: Drafts, sizes: Sizes, draft_length: int, is_shared: bool) -> Outcome:
-        right = np.minimum(drafts.right_tokens, draft_length)
+        right = drafts.right_tokens.clip(0, draft_length)
         steps = steps_taken(np.minimum(right + 1, self._tokens_left))
-        accepted, found = right[steps], np.minimum(drafts.found_tokens[steps], draft_length)
+        accepted, found = right.take(steps), drafts.found_tokens.take(steps).clip(0, draft_length)
         drafted = np.full_like(found, draft_length) if self._pads else found
-        is_open = accepted == self._tokens_left[steps]
-        weights = (found > 0).astype(float), accepted.astype(float)
+        is_open = accepted == self._tokens_left.take(steps)
+
+        # One histogram holds both curves: by token, by request, by accepted, and by covered.
+        shape = len(self._token_lasts), len(self._request_lasts), draft_length + 1, 2
+        bins = self._cells.take(steps) * (2 * shape[2]) + (2 * accepted + (found > 0))
+        histogram = np.bincount(bins, minlength=math.prod(shape)).reshape(shape)
         return Outcome(
             sizes,
             draft_length,
@@ -114,27 +150,25 @@ class _Counter:
             drafted=int(drafted.sum()),
             accepted=int(accepted.sum()),
             drafted_past_end=int((drafted[is_open] - accepted[is_open]).sum()),
-            by_token=self._by_token.curve(steps, *weights),
-            by_request=self._by_request.curve(steps, *weights),
+            by_token=_curve(self._token_lasts, histogram.sum(axis=1)),
+            by_request=_curve(self._request_lasts, histogram.sum(axis=0)),
         )
 
 
-class _Stages:
-    """Each stage ends at twice the number of the one before."""
+def _stages(numbers: Ints, first_stage: int) -> tuple[list[int], NDArray[np.intp]]:
+    """Each stage's last number, twice that of the one before; and the stage of each number."""
+    most, lasts = int(numbers.max()), [first_stage]
+    while lasts[-1] < most:
+        lasts.append(2 * lasts[-1])
+    return [*lasts[:-1], most], np.searchsorted(lasts, numbers)
 
-    def __init__(self, numbers: Ints, first_stage: int) -> None:
-        most, self._lasts = int(numbers.max()), [first_stage]
-        while self._lasts[-1] < most:
-            self._lasts.append(2 * self._lasts[-1])
-        self._lasts[-1] = most
-        self._stage = np.searchsorted(self._lasts, numbers)
 
-    def curve(self, steps: np.ndarray, covered: np.ndarray, accepted: np.ndarray) -> list[Stage]:
-        stage = self._stage[steps]
-        sums = [np.bincount(stage, each).tolist() for each in (None, covered, accepted)]
-        firsts = [1, *(last + 1 for last in self._lasts)]
-        return [
-            Stage(first, last, count, drafts / count, 1 + tokens / count)
-            for first, last, count, drafts, tokens in zip(firsts, self._lasts, *sums, strict=False)
-            if count
-        ]
+def _curve(lasts: list[int], histogram: NDArray[np.intp]) -> list[Stage]:
+    curve = []
+    for before, last, counts in zip([0, *lasts[:-1]], lasts, histogram, strict=True):
+        if steps := int(counts.sum()):
+            covered, accepted = counts[:, 1].sum(), counts.sum(axis=1) @ np.arange(len(counts))
+            curve.append(
+                Stage(before + 1, last, steps, int(covered) / steps, 1 + int(accepted) / steps)
+            )
+    return curve

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from specprof.commands.options import FILE, POSITIVE, open_recording
 from specprof.commands.sources import STANDARD_INPUT
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.analysis.ngram_lookup import Traffic
+    from specprof.analysis.step_cost import StepCost
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
 NGRAMS, DRAFT_LENGTHS = "1-3,2-4,3-5,5", "1,2,4,8"
@@ -51,6 +53,14 @@ SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
     help="The model runner to follow. V1, the default, copies from the earliest match; V2 copies "
     "from the latest, and pads its drafts.",
 )
+@click.option("--recording", type=FILE, metavar="FILE", help="Estimate tok/s from its step times.")
+@click.option("--baseline", type=FILE, metavar="FILE", help="A recording with speculation off.")
+@click.option(
+    "--baseline-tps",
+    type=POSITIVE,
+    metavar="N",
+    help="tok/s with speculation off, under the recording's load.",
+)
 @click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
 def replay(
     traffic: Path,
@@ -58,6 +68,9 @@ def replay(
     ngram: tuple[str, ...],
     draft_length: tuple[str, ...],
     lookup: str,
+    recording: Path | None,
+    baseline: Path | None,
+    baseline_tps: float | None,
     for_programs: bool,
 ) -> None:
     """Simulate what n-gram lookup would earn on your traffic.
@@ -72,9 +85,10 @@ def replay(
     from specprof.analysis.replay import replay_traffic
     from specprof.reports.replay import as_json, as_text
 
+    cost = _step_cost(recording, baseline, baseline_tps)
     tokens, notices = _read(traffic, tokenizer)
     sizes = [Sizes(*span) for span in spans]
-    result = replay_traffic(tokens, Rule(**LOOKUPS[lookup]), sizes, lengths)
+    result = replay_traffic(tokens, Rule(**LOOKUPS[lookup]), sizes, lengths, cost)
     if for_programs:
         click.echo(json.dumps(as_json(result, lookup, notices), indent=2))
     else:
@@ -92,6 +106,28 @@ def _spans(option: str, given: tuple[str, ...], limit: int, example: str) -> lis
             )
         spans.add((least, most))
     return sorted(spans)
+
+
+def _step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> StepCost | None:
+    if baseline is not None and tps is not None:
+        raise SpecprofError("give --baseline or --baseline-tps, not both.")
+    if path is None:
+        if baseline is not None or tps is not None:
+            raise SpecprofError(
+                "a baseline only refines the step times of a recording. Add --recording FILE; "
+                "it may be one with speculation off."
+            )
+        return None
+    from specprof.analysis.step_cost import fit_step_cost
+
+    plain = tps if baseline is None else open_recording(baseline)
+    cost = fit_step_cost(open_recording(path), plain)
+    if cost is None:
+        raise SpecprofError(
+            f"{path} has no timed decode steps with their counts. Record the server under load, "
+            "or leave out --recording."
+        )
+    return cost
 
 
 def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from specprof.analysis.ngram_lookup import Sizes
-from specprof.analysis.replay import Outcome, Replay, Stage
-from specprof.reports.wording import bar, counted
+from specprof.analysis.replay import Outcome, Rate, Replay, Stage
 
 TOOL = "specprof replay"
 WIDTH, BAR_WIDTH = 100, 20
@@ -18,8 +17,8 @@ SHARED_IS_A_MODEL = "a model: requests run in turn, and the cache forgets nothin
 
 def as_text(replay: Replay, lookup: str, notices: Sequence[str]) -> str:
     lines = [
-        f"{TOOL}: {counted(replay.requests, 'request')}, {replay.prompt_tokens:,} tokens of "
-        f"prompts and {replay.completion_tokens:,} of completions",
+        f"{TOOL}: requests {replay.requests:,}, prompt tokens {replay.prompt_tokens:,}, "
+        f"completion tokens {replay.completion_tokens:,}",
         "Every figure is simulated, as if each completion were the model's greedy output.",
     ]
     for is_shared, how in ((False, f"as {lookup} drafts"), (True, SHARED_IS_A_MODEL)):
@@ -38,7 +37,7 @@ def _heading(replay: Replay) -> str:
     heading = (
         f"  n-gram  draft  coverage  accept length  tokens/step{'accepted':>12}{'drafted':>12}"
     )
-    return heading
+    return heading if replay.cost is None else f"{heading}{'tok/s (estimate)':>22}"
 
 
 def _row(replay: Replay, outcome: Outcome) -> str:
@@ -47,36 +46,53 @@ def _row(replay: Replay, outcome: Outcome) -> str:
         f"{_sizes(outcome.sizes):>8}{outcome.draft_length:>7}{outcome.coverage:>10.1%}{length:>15}"
         f"{outcome.tokens_per_step:>13.2f}{outcome.accepted:>12,}{outcome.drafted:>12,}"
     )
-    return row
+    rate = replay.tokens_per_s(outcome)
+    return row if rate is None else f"{row}{_rate(rate):>22}"
 
 
 def _warm_up(outcome: Outcome, noun: str, curve: list[Stage]) -> list[str]:
-    most = max(stage.tokens_per_step for stage in curve)
+    scale = BAR_WIDTH / max(stage.tokens_per_step for stage in curve)
     return [
         f"  Warm-up at {_setting(outcome)}",
         f"{noun + 's':>17}{'steps':>11}  coverage  tokens/step",
         *(
             f"{_span(stage.first, stage.last):>17}{stage.request_steps:>11,}{stage.coverage:>10.1%}"
-            f"{stage.tokens_per_step:>13.2f}  {bar(stage.tokens_per_step / most, BAR_WIDTH)}"
+            f"{stage.tokens_per_step:>13.2f}  {'█' * round(scale * stage.tokens_per_step)}"
             for stage in curve
         ),
     ]
 
 
 def _conclusions(replay: Replay) -> list[str]:
+    def reach(outcome: Outcome) -> str:
+        rate = replay.tokens_per_s(outcome)
+        speed = "" if rate is None else f" and an estimated {_rate(rate)} tok/s"
+        return f"{outcome.tokens_per_step:.2f} tokens per step{speed} at {_setting(outcome)}"
+
     own, shared = replay.best(False), replay.best(True)
-    lines = [
-        f"Lookup would reach {own.tokens_per_step:.2f} tokens per step at {_setting(own)}, and "
-        f"{shared.tokens_per_step:.2f} with a shared cache at {_setting(shared)}.",
-        "That leaves out what longer drafts cost. Add --recording FILE for tok/s.",
-    ]
+    lines = [f"Best per request: {reach(own)}.", f"Best with a shared cache: {reach(shared)}."]
+    cost, draft_free = replay.cost, replay.draft_free_tokens_per_s
+    if cost is None or draft_free is None:
+        lines.append("That leaves out what longer drafts cost. Add --recording FILE for tok/s.")
+    else:
+        lines.append(
+            f"With no drafts: an estimated {_rate(draft_free)} tok/s. Step times are from the "
+            f"recording, at batch {cost.requests_at_once:.1f}."
+        )
+        if cost.open_question:
+            lines.append(f"To narrow the ranges: {cost.open_question}.")
     if own.drafted_past_end:
         lines.append(
-            f"An engine's own accepted total would be {own.accepted:,} to "
-            f"{own.accepted + own.drafted_past_end:,} there: it also counts tokens accepted past "
-            "a request's end, which the traffic does not show."
+            f"At {_setting(own)}, the engine would count {own.accepted:,} to "
+            f"{own.accepted + own.drafted_past_end:,} accepted tokens: it includes those past a "
+            "request's end, which the traffic does not show."
         )
     return lines
+
+
+def _rate(rate: Rate) -> str:
+    low, high = f"{rate.low:.1f}", f"{rate.high:.1f}"
+    return low if low == high else f"{low} to {high}"
 
 
 def _setting(outcome: Outcome) -> str:
@@ -95,6 +111,7 @@ def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, An
     def scope(is_shared: bool) -> list[dict[str, Any]]:
         return [_outcome(replay, each) for each in replay.outcomes if each.is_shared == is_shared]
 
+    cost, draft_free = replay.cost, replay.draft_free_tokens_per_s
     return {
         "tool": TOOL,
         "schema": 1,
@@ -105,11 +122,15 @@ def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, An
         "completion_tokens": replay.completion_tokens,
         "per_request": scope(False),
         "shared_cache": scope(True),
+        "requests_at_once": cost and cost.requests_at_once,
+        "draft_free_tokens_per_s": draft_free and draft_free._asdict(),
+        "open_question": cost and cost.open_question,
         "notices": list(notices),
     }
 
 
 def _outcome(replay: Replay, outcome: Outcome) -> dict[str, Any]:
+    rate = replay.tokens_per_s(outcome)
     return {
         "ngram_min": outcome.sizes.least,
         "ngram_max": outcome.sizes.most,
@@ -125,6 +146,7 @@ def _outcome(replay: Replay, outcome: Outcome) -> dict[str, Any]:
         "coverage": outcome.coverage,
         "accept_length": outcome.accept_length,
         "tokens_per_step": outcome.tokens_per_step,
+        "tokens_per_s": rate and rate._asdict(),
         "warm_up": {
             "by_token": [stage._asdict() for stage in outcome.by_token],
             "by_request": [stage._asdict() for stage in outcome.by_request],
