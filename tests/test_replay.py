@@ -2,10 +2,12 @@
 
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+from specprof.analysis.replay import Replay
 from specprof.commands.replay import replay as command
 from specprof.errors import SpecprofError
 from specprof.records import StepKind
@@ -60,6 +62,11 @@ def test_a_recording_gives_tokens_per_second(traffic, path):
     assert "4.00 tokens per step and an estimated 800.0 tok/s at n-gram 1-2, draft 3" in text
     low, high = map(float, text.split("With no drafts: an estimated ")[1].split()[:3:2])
     assert 200 < low <= high < 300
+
+
+def test_a_step_that_could_be_free_sets_no_high_end():
+    cost = SimpleNamespace(requests_at_once=2, lookup_step_ms=lambda *_: (1e-12, 10))
+    assert Replay(1, 1, 1, [], cost).draft_free_tokens_per_s == (200, None)
 
 
 def test_a_recording_without_decode_steps_is_refused(traffic, path):

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from specprof.analysis.step_cost import StepCost
 
 FIRST_STAGE_TOKENS, FIRST_STAGE_REQUESTS = 16, 1
+WIDEST_RANGE = 10  # beyond it, the high end rests on a fit in which a step is next to free
 
 
 class Rate(NamedTuple):
     """An estimate of tok/s."""
 
     low: float
-    high: float
+    high: float | None  # None where the recording sets no useful bound
 
 
 class Stage(NamedTuple):
@@ -96,7 +97,8 @@ class Replay:
             return None
         shortest_ms, longest_ms = self.cost.lookup_step_ms(drafted_tokens, with_draft)
         tokens *= self.cost.requests_at_once
-        return Rate(1000 * tokens / longest_ms, 1000 * tokens / shortest_ms)
+        is_bounded = longest_ms <= WIDEST_RANGE * shortest_ms
+        return Rate(1000 * tokens / longest_ms, 1000 * tokens / shortest_ms if is_bounded else None)
 
 
 def replay_traffic(

@@ -91,6 +91,8 @@ def _conclusions(replay: Replay) -> list[str]:
 
 
 def _rate(rate: Rate) -> str:
+    if rate.high is None:
+        return f"{rate.low:.1f} or more"
     low, high = f"{rate.low:.1f}", f"{rate.high:.1f}"
     return low if low == high else f"{low} to {high}"
 
