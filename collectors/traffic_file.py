@@ -27,7 +27,7 @@ from specprof.collectors.traffic_file_shapes import (
 from specprof.errors import SpecprofError
 
 MOST_TOKENS = 20_000_000
-BATCH_SIZE = 1_000_000  # characters or ids: enough for the tokenizer to keep every core busy
+BATCH_SIZE = 250_000  # characters or ids: enough for the tokenizer to keep every core busy
 BATCH_SEQUENCES = 5_000
 NEEDS_TOKENIZER = "has text and no token ids. Add --tokenizer with the model's name or folder."
 LACKS_HALF = (

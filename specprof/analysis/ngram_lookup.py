@@ -87,7 +87,7 @@ class Lookup:
         for size in range(sizes.least + 1, sizes.most + 1):
             longer = self._sources[size][is_shared]
             source = np.where(longer == NO_MATCH, source, longer)
-        known_end = np.minimum(self._sequence_end.take(source), starts)
+        known_end = np.minimum(self._sequence_end.take(source), starts) if is_shared else starts
         found = np.minimum(known_end - source, most_tokens).astype(np.uint8) * (source != NO_MATCH)
 
         checkable = np.minimum(most_tokens if self._rule.pads else found, self.tokens_left)
@@ -109,11 +109,11 @@ class Lookup:
         places = np.arange(len(self._tokens), dtype=np.int32)
         groups = np.zeros(len(places), np.int64)
         for size in range(1, most + 1):
-            fits = places - size >= self._sequence_start[places]
+            fits = places - size >= self._sequence_start.take(places)
             places = places[fits]
-            keys = groups[fits] << 32 | self._tokens[places - size]
+            keys = groups[fits] << 32 | self._tokens.take(places - size)
             order = np.argsort(keys, kind="stable")
-            places, is_first = places[order], np.diff(keys[order], prepend=-1) != 0
+            places, is_first = places.take(order), np.diff(keys.take(order), prepend=-1) != 0
             is_alone = is_first & np.roll(is_first, -1)
             places, is_first = places[~is_alone], is_first[~is_alone]
             yield size, places, is_first
@@ -122,7 +122,7 @@ class Lookup:
     def _sources_among(self, places: Ints, is_first: NDArray[np.bool_]) -> tuple[Ints, Ints]:
         """Where each start's draft is copied from: in its own sequence, and in any so far."""
         previous = np.where(is_first, NO_MATCH, np.roll(places, 1))
-        has_own = previous >= self._sequence_start[places]
+        has_own = previous >= self._sequence_start.take(places)
         own = previous
         if not self._rule.takes_latest:
             own = places[np.maximum.accumulate(np.where(has_own, 0, np.arange(len(places))))]
@@ -130,7 +130,7 @@ class Lookup:
         def at_starts(otherwise: Ints | int) -> Ints:
             sources = np.full(len(self._tokens), NO_MATCH, np.int32)
             sources[places] = np.where(has_own, own, otherwise)
-            return sources.take(self._starts)
+            return np.asarray(sources.take(self._starts))
 
         return at_starts(NO_MATCH), at_starts(previous)
 
@@ -138,27 +138,29 @@ class Lookup:
 def steps_taken(advances: Lengths) -> NDArray[np.intp]:
     """The indices reached from 0, where index i leads to i + advances[i].
 
-    A loop over the steps would be slow. So the indices are cut into blocks, one a column, and all
-    are crossed together: upwards to learn where each index leaves its block, and then downwards.
+    A loop over the steps would be slow. So the indices are cut into blocks, which are crossed
+    together: first from every place at which one could be entered, and then from the right one.
     """
-    count, longest = len(advances), int(advances.max())
-    depth = max(math.isqrt(count), longest)
+    count = len(advances)
+    depth = math.isqrt(count) // 4 | 1  # odd, since a power of two transposes slowly
     blocks = -(-count // depth)
-    grid = np.zeros((depth + longest, blocks), np.uint8)  # the rows below a block lead nowhere
-    grid[:depth] = np.pad(advances, (0, blocks * depth - count), "edge").reshape(blocks, depth).T
-    columns, strides = np.arange(blocks), np.arange(longest + 1) * blocks
+    padded = np.pad(advances, (0, blocks * depth - count), "edge")
+    rows = np.ascontiguousarray(padded.reshape(blocks, depth).T)
 
-    overshoots = np.empty_like(grid)
-    overshoots[depth:] = np.arange(longest)[:, None]
-    for row in reversed(range(depth)):
-        overshoots[row] = overshoots[row:].take(strides.take(grid[row]) + columns)
+    overshoots = np.arange(advances.max(), dtype=np.uint8)[:, None].repeat(blocks, axis=1)
+    for row in rows:
+        _pass_one(overshoots, row)
     entries = [0]
     for block in range(blocks - 1):
-        entries.append(int(overshoots[entries[-1], block]))
+        entries.append(overshoots.item(entries[-1], block))
+    to_skip = np.array(entries, np.uint8)
+    is_taken = np.array([_pass_one(to_skip, row) for row in rows])
+    return np.flatnonzero(is_taken.T.ravel()[:count])
 
-    is_taken = np.zeros(grid.size, bool)
-    walkers = strides[entries] + columns
-    for _ in range(depth):
-        is_taken[walkers] = True
-        walkers += strides.take(grid.take(walkers))
-    return np.flatnonzero(is_taken.reshape(grid.shape)[:depth].T.ravel()[:count])
+
+def _pass_one(to_skip: Lengths, advances: Lengths) -> NDArray[np.bool_]:
+    """Move each walker on by one index. Returns which of them took a step there."""
+    is_taken: NDArray[np.bool_] = to_skip == 0
+    to_skip += is_taken.view(np.uint8) * advances
+    to_skip -= 1
+    return is_taken
