@@ -121,7 +121,7 @@ def measure_budget(timed: Timed) -> Budget | None:
         rank_wait_is_lower_bound=ranks_are_missing and not timed.is_profiled,
         estimated_from=timed.estimated_from,
         estimated_parts=tuple(name for name in BUDGET_PARTS if name in parts and name in carried),
-        tokens_per_s_over_time=[_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)],
+        tokens_per_s_over_time=_rates(steps, edges),
         tokens_per_s_interval=timed.blocks.interval(sample_rate(timed)) if tokens_per_s else None,
         step_ms_interval=timed.blocks.interval(sampled.step_ms),
     )
@@ -132,6 +132,16 @@ def sample_rate(timed: Timed) -> Sampled:
     steps = timed.steps
     delivered = timed.blocks.mean(steps["step"], steps["delivered"])
     return 1000 * delivered / timed.mean_ms(steps, steps["step_ns"]) * _busy_replicas(steps)
+
+
+def _rates(steps: pd.DataFrame, edges: np.ndarray) -> list[float]:
+    if len(edges) < 2 or steps["replica"].nunique() > 1:
+        return [_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)]
+    # The dashboard asks every second, and slicing a frame is slow.
+    tokens, ns = (
+        np.add.reduceat(steps[n].to_numpy(float), edges[:-1]) for n in ("delivered", "step_ns")
+    )
+    return [float(rate) for rate in tokens / ns * 1e9]
 
 
 def _tokens_per_s(steps: pd.DataFrame) -> float:

@@ -37,14 +37,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def serve_command(engine_name, version, method, tp, port, flags=()):
+def serve_command(engine_name, version, method, tp, port, flags=(), k=4):
     """To be run in ROOT."""
     command = [sys.executable, "-m", "tests.rigs", "serve", engine_name, "--version", version]
-    return [*command, "--method", method, "--tp", str(tp), "--port", str(port), "--", *flags]
+    command += ["--method", method, "--tp", str(tp), "--k", str(k), "--port", str(port)]
+    return [*command, "--", *flags]
 
 
 @contextmanager
-def running_rig(engine_name, version, method, tp, flags, log_path):
+def running_rig(engine_name, version, method, tp, flags, log_path, k=4):
     if platform.machine() != "x86_64":
         pytest.skip("the rigs run only on x86-64")
     if os.geteuid() != 0 and YAMA.exists() and YAMA.read_text().strip() != "0":
@@ -54,7 +55,7 @@ def running_rig(engine_name, version, method, tp, flags, log_path):
     print(f"the server's log is {log_path}")
     with log_path.open("w") as file:
         server = psutil.Popen(
-            serve_command(engine_name, version, method, tp, port, flags),
+            serve_command(engine_name, version, method, tp, port, flags, k),
             cwd=ROOT,
             stdin=subprocess.DEVNULL,
             stdout=file,
