@@ -170,7 +170,9 @@ def test_the_concurrency_at_which_speculation_stops_paying(report_of, recorded):
 
 def test_a_lookup_is_priced_on_a_plain_recording_as_a_range(recorded):
     cost = fit_step_cost(recorded([costing(1, 0)] * 30, **OFF))
-    assert cost.lookup_step_ms(3) == pytest.approx((10.7, 4 * 10.7))
+    assert cost.lookup_step_ms(3, 1) == pytest.approx((10.7, 4 * 10.7))
+    drafting = fit_step_cost(recorded([Step()] * 30, method="eagle3"))
+    assert drafting.lookup_step_ms(0, 0) == pytest.approx((9.5 / 4, 9.5))
     assert cost.open_question
 
 

@@ -59,15 +59,9 @@ class StepCost:
         )
         return float(steps_ms.min()), float(steps_ms.max())
 
-    def lookup_step_ms(self, drafted_tokens: float, with_draft: float | None = None) -> Interval:
+    def lookup_step_ms(self, drafted_tokens: float, with_draft: float) -> Interval:
         """With a lookup for a drafter, which is taken to be free unless one was recorded."""
-        shares = (min(drafted_tokens, 1.0), self.with_draft * bool(drafted_tokens))
-        growth = np.array(
-            [
-                self._growth(self.batch, drafted_tokens, share)
-                for share in (shares if with_draft is None else [with_draft])
-            ]
-        )
+        growth = self._growth(self.batch, drafted_tokens, with_draft)
         steps_ms = growth * self.rest_ms + self.proposing_ms * self.is_lookup
         return float(steps_ms.min()), float(steps_ms.max())
 
@@ -85,7 +79,7 @@ class StepCost:
     def terms_ms(self) -> dict[str, Interval]:
         """The range of each coefficient, and of those alone that the data can show."""
         lows, highs = self._anchored.min(axis=0), self._anchored.max(axis=0)
-        shown = {"speculating": self.with_draft, "context_token": self.context_tokens}
+        shown = {"speculating": highs[TERMS.index("speculating")], "context_token": self.context_tokens}
         return {
             term: (float(low), float(high))
             for term, low, high in zip(TERMS, lows, highs, strict=True)
@@ -147,6 +141,9 @@ def step_cost(
     if baseline is not None and baseline.origin == "given":
         given = {"speculating": 0, "token": today["request"], "ms": baseline.step_ms}
         loads.append(pd.DataFrame([{**today, **given, "error": DRIFT * baseline.step_ms}]))
+    all_loads = pd.concat(loads)
+    if all_loads["speculating"].min() > 0:  # or a plain step could come out as free
+        all_loads["speculating"] = 0
     draft_loads = load_means(own[DRAFT_TERMS].assign(ms=own["draft_ms"]), [own["batch_cell"]])
     is_lookup = lookup_traits(facts) is not None and "draft" not in (facts.method or "")
     growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
@@ -154,7 +151,7 @@ def step_cost(
         growth = (1.0, 1.0)
     catch_up_ms = budget.catch_up_ms or 0.0
     return StepCost(
-        fits=plausible_fits(pd.concat(loads), TERMS),
+        fits=plausible_fits(all_loads, TERMS),
         draft_fits=plausible_fits(draft_loads, DRAFT_TERMS),
         draft_growth=growth,
         is_lookup=is_lookup,
@@ -162,7 +159,7 @@ def step_cost(
         catch_up_ms=catch_up_ms,
         rest_ms=budget.step_ms - drafting_ms,
         batch=float(today["request"]),
-        largest_batch=max(round(load["request"].max()) for load in loads),
+        largest_batch=round(all_loads["request"].max()),
         requests_at_once=budget.batch * budget.busy_replicas,
         context_tokens=float(today["context_token"] / today["request"]),
         drafted_tokens=float(steps["drafted"].sum() / steps["request_steps"].sum()),
