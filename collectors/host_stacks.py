@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from specprof.collectors.attachment import Attachment
 from specprof.collectors.host_stacks_naming import name_functions
-from specprof.collectors.host_stacks_timing import Placed, Timeline, by_majority, columns_of
+from specprof.collectors.host_stacks_timing import Placed, Timeline, columns_of
 from specprof.collectors.host_stacks_trigger import Trigger
-from specprof.collectors.py_spy import Sighting, running_py_spy
+from specprof.collectors.host_stacks_votes import by_majority
+from specprof.collectors.py_spy import Profile, running_py_spy
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
 
@@ -115,16 +117,16 @@ class HostSampler:
 
     def _run_round(self, rank: int, pids: Sequence[int]) -> None:
         try:
-            sightings = self._sample(pids)
+            profiles = self._sample(pids)
             self._has_last_rows.wait(LATE_STEPS_S)
-            self._add(rank, *sightings)
+            self._add(rank, *profiles)
         except SpecprofError as error:
             self._rounds_left = 0
             self.fact = {**self.fact, "problem": str(error)}
         finally:
             self._polled = []
 
-    def _sample(self, pids: Sequence[int]) -> list[list[Sighting]]:
+    def _sample(self, pids: Sequence[int]) -> list[Profile]:
         with ExitStack() as stack:
             spies = [stack.enter_context(running_py_spy(pid, ROUND_S)) for pid in pids]
             # A py-spy that falls behind would go on until it had its number of samples.
@@ -135,11 +137,9 @@ class HostSampler:
             for spy in spies:
                 spy.interrupt()
             deadline_s = time.monotonic() + LAST_WORDS_S
-            return [spy.sightings(deadline_s) for spy in spies]
+            return [spy.profile(deadline_s) for spy in spies]
 
-    def _add(
-        self, rank: int, of_rank: Sequence[Sighting], of_scheduler: Sequence[Sighting] = ()
-    ) -> None:
+    def _add(self, rank: int, of_rank: Profile, of_scheduler: Profile | None = None) -> None:
         tables: Tables = defaultdict(list)
         for polled in list(self._polled):
             for name, rows in polled.items():
@@ -147,11 +147,12 @@ class HostSampler:
         timeline = Timeline(tables, rank)
         self._is_on_device |= timeline.is_on_device
         self._of_rank += timeline.of_rank(of_rank)
-        self._of_scheduler += timeline.of_scheduler(of_scheduler)
-        # On a device's clock, the same call can be hidden behind the forward pass or not.
-        placed = self._of_rank if self._is_on_device else by_majority(self._of_rank)
+        self._of_scheduler += timeline.of_scheduler(of_scheduler or Profile())
+        is_host = [each.is_host for each in self._of_rank]
+        if not self._is_on_device:  # there the same call can hide behind the forward pass, or not
+            is_host = by_majority([each.stack for each in self._of_rank], is_host)
         self.fact = name_functions(
-            [each for each in placed if each.is_host],
+            list(compress(self._of_rank, is_host)),
             [each for each in self._of_scheduler if each.is_host],
         )
         if self.fact["samples"] >= ENOUGH_SAMPLES:

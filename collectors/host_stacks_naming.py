@@ -47,6 +47,7 @@ def name_functions(rank: Sequence[Placed], scheduler: Sequence[Placed]) -> dict[
     functions = [
         {**call._asdict(), "samples": _samples(min(held_ns, total_ns))}
         for call, held_ns in own_ns.most_common(MOST_FUNCTIONS)
+        if _samples(held_ns)
     ]
     return {"samples": _samples(total_ns), "functions": functions}
 

@@ -6,14 +6,15 @@ on a GPU the phases are the device's.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from specprof.collectors.py_spy import Sighting, Stack
+from specprof.collectors.host_stacks_votes import best_shift_ns
+from specprof.collectors.py_spy import Profile, Sighting, Stack
 from specprof.recording.blocks import Rows
 from specprof.records import ABSENT, TABLES, Clock, Phase, StepKind
 
@@ -21,8 +22,7 @@ WRAPPER = "hooked_by_specprof"
 MAIN_THREAD_STARTS = ("<module>", "_run_module_as_main")
 HOST_PHASES = (Phase.HOST, Phase.SAMPLE)
 PAUSE_NS = 2 * 10**9  # a longer step is taken for a pause of the server
-FEWEST_VOTES = 8
-CLEAR_MAJORITY = 0.7
+IDLE = -1  # in place of a phase
 
 Mask = NDArray[np.bool_]
 Columns = dict[str, Rows]
@@ -69,11 +69,19 @@ class Timeline:
             _where(spans, (spans["rank"] == rank) & ~np.isin(spans["phase"], HOST_PHASES)),
             _where(calls, calls["rank"] == rank),
         )
+        spans = _where(spans, spans["rank"] == rank)
+        self._phases = {int(Phase.HOST): Intervals(self._steps["start_ns"], self._steps["step_ns"])}
+        for phase in np.unique(spans["phase"]).tolist():
+            own = _where(spans, spans["phase"] == phase)
+            self._phases[phase] = Intervals(own["start_ns"], own["duration_ns"])
         self._lanes: list[int] = np.unique(self._decode["thread"]).tolist()
         self.is_on_device = bool((self._decode["clock"] == Clock.DEVICE).any())
 
-    def of_rank(self, sightings: Sequence[Sighting]) -> Iterator[Placed]:
+    def of_rank(self, profile: Profile) -> Iterator[Placed]:
         """py-spy numbers threads otherwise: a lane's is the one that is in hooks in its steps."""
+        threads = {each.thread for each in profile.sightings if _is_in_hook(each.stack)}
+        stepping = [each for each in profile.sightings if each.thread in threads]
+        sightings = self._aligned(stepping, profile.slack_ns)
         at_ns = np.array([each.at_ns for each in sightings], np.int64)
         every = np.unique(self._steps["thread"]).tolist()
         in_step = {lane: _intervals(self._steps, lane, "step_ns").cover(at_ns) for lane in every}
@@ -85,11 +93,23 @@ class Timeline:
             for thread, _ in hooked.most_common(1):
                 yield from self._place([each for each in during if each.thread == thread], lane)
 
-    def of_scheduler(self, sightings: Sequence[Sighting]) -> Iterator[Placed]:
+    def of_scheduler(self, profile: Profile) -> Iterator[Placed]:
         """Of another process, which schedules on its main thread."""
-        main = [each for each in sightings if each.stack[0].name in MAIN_THREAD_STARTS]
+        main = [each for each in profile.sightings if each.stack[0].name in MAIN_THREAD_STARTS]
+        main = self._aligned(main, profile.slack_ns)
         for lane in self._lanes:
             yield from self._place(main, lane)
+
+    def _aligned(self, sightings: Sequence[Sighting], slack_ns: int) -> list[Sighting]:
+        at_ns = np.array([each.at_ns for each in sightings], np.int64)
+        by_ns = best_shift_ns([each.stack for each in sightings], at_ns, slack_ns, self._phases_at)
+        return [s._replace(at_ns=s.at_ns + by_ns, until_ns=s.until_ns + by_ns) for s in sightings]
+
+    def _phases_at(self, times_ns: Rows) -> Rows:
+        phases = np.full(len(times_ns), IDLE, np.int64)
+        for phase, intervals in self._phases.items():
+            phases[intervals.cover(times_ns)] = phase
+        return phases
 
     def _place(self, sightings: Sequence[Sighting], lane: int) -> Iterator[Placed]:
         at_ns = np.array([each.at_ns for each in sightings], np.int64)
@@ -100,26 +120,6 @@ class Timeline:
         for at in np.flatnonzero(steps.cover(at_ns)).tolist():
             is_host = not (in_model[at] or in_collective[at])
             yield Placed(sightings[at].stack, int(held_ns[at]), is_host)
-
-
-def by_majority(placed: Sequence[Placed]) -> Iterator[Placed]:
-    """A sample's time can be a millisecond off, so the forward pass would seem to be host work.
-
-    On the host's clock a call belongs to one phase, so those that share a call path vote on it.
-    Paths that are too rare for a vote join their caller's.
-    """
-    groups: defaultdict[Stack, list[Placed]] = defaultdict(list)
-    for each in placed:
-        groups[each.stack].append(each)
-    for depth in range(max(map(len, groups), default=0), 0, -1):
-        for path in [path for path in groups if len(path) == depth]:
-            if len(groups[path]) < FEWEST_VOTES:
-                groups[path[:-1]] += groups.pop(path)
-    for path, group in groups.items():
-        in_host = sum(each.is_host for each in group) / len(group)
-        is_clear = bool(path) and max(in_host, 1 - in_host) >= CLEAR_MAJORITY
-        for each in group:
-            yield each._replace(is_host=in_host > 0.5) if is_clear else each
 
 
 def has_host_time(times: Columns) -> Mask:

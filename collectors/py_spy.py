@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import groupby
@@ -27,8 +27,10 @@ LARGEST_OUTPUT_BYTES = 64 * 2**20
 LARGEST_LOG_BYTES = 2**16
 # py-spy stamps a stack once it has read every thread's. This much earlier fitted best.
 READING_NS = 400_000
-# Its times count from just after this line of its log.
-CLOCK_START = re.compile(r"\[(\S+)\.(\d{9})Z +INFO +py_spy::config\]")
+# Its clock starts between the first lines that these two of its modules log: nearly always right
+# after the one, but a page fault or a busy core can come between.
+LOGGERS = ("py_spy::config", "py_spy::python_process_info")
+LARGEST_SLACK_NS = 100_000_000
 # The kernel kills py-spy when the thread that started it ends, also by SIGKILL.
 # A seccomp filter may kill it too, which must leave no core file.
 TIED_TO_PARENT = """
@@ -63,6 +65,11 @@ class Sighting(NamedTuple):
     stack: Stack
 
 
+class Profile(NamedTuple):
+    sightings: Sequence[Sighting] = ()
+    slack_ns: int = 0  # they may all have been up to this much later
+
+
 class PySpy:
     def __init__(self, child: subprocess.Popen[bytes], output: IO[bytes], log: IO[bytes]) -> None:
         self._child, self._output, self._log = child, output, log
@@ -78,21 +85,24 @@ class PySpy:
         self._was_interrupted = self.is_running
         self._child.send_signal(signal.SIGINT)
 
-    def sightings(self, deadline_s: float) -> list[Sighting]:
+    def profile(self, deadline_s: float) -> Profile:
         """Waits for its end, until that time of the monotonic clock."""
         try:
             self._child.wait(max(deadline_s - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
-            return []
+            return Profile()
         self._log.seek(0)
         log = self._log.read(LARGEST_LOG_BYTES).decode(errors="replace")
         if not (text := self._output.read(LARGEST_OUTPUT_BYTES)):
             if self._was_interrupted:  # before it had started
-                return []
+                return Profile()
             raise SpecprofError(_why_failed(self._child.returncode, log))
         try:
-            start_ns = _wall_start_ns(log) - self._wall_ahead_ns - READING_NS
-            return list(read_trace(json.loads(text), start_ns))
+            earliest_ns, latest_ns = (_first_line_ns(log, logger) for logger in LOGGERS)
+            if not 0 <= latest_ns - earliest_ns <= LARGEST_SLACK_NS:
+                return Profile()
+            start_ns = earliest_ns - self._wall_ahead_ns - READING_NS
+            return Profile(list(read_trace(json.loads(text), start_ns)), latest_ns - earliest_ns)
         except (ValueError, LookupError, TypeError):
             raise SpecprofError(
                 "py-spy's output could not be read: reinstall specprof, for the version it needs"
@@ -102,6 +112,7 @@ class PySpy:
 @contextmanager
 def running_py_spy(pid: int, duration_s: int) -> Iterator[PySpy]:
     """With --nonblocking it only reads the process's memory: no ptrace, and no pause."""
+    levels = ",".join(f"{logger}=info" for logger in LOGGERS)
     with ExitStack() as stack:
         try:
             output, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
@@ -113,7 +124,7 @@ def running_py_spy(pid: int, duration_s: int) -> Iterator[PySpy]:
             ]
             child = subprocess.Popen(
                 command,
-                env={**os.environ, "RUST_LOG": "py_spy::config=info", "RUST_LOG_STYLE": "never"},
+                env={**os.environ, "RUST_LOG": levels, "RUST_LOG_STYLE": "never"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -152,8 +163,9 @@ def read_trace(events: list[dict[str, Any]], start_ns: int) -> Iterator[Sighting
                 stack.pop()
 
 
-def _wall_start_ns(log: str) -> int:
-    if not (line := CLOCK_START.search(log)):
+def _first_line_ns(log: str, logger: str) -> int:
+    """On the wall clock."""
+    if not (line := re.search(rf"\[(\S+)\.(\d{{9}})Z +INFO +{logger}\]", log)):
         raise ValueError("the log has no time")
     return int(datetime.fromisoformat(f"{line[1]}+00:00").timestamp()) * 10**9 + int(line[2])
 

@@ -9,8 +9,9 @@ from specprof.analysis.host_functions import HostFunction, HostFunctions, top_ho
 from specprof.collectors.assembler import Assembler
 from specprof.collectors.host_stacks import TOO_SHORT, HostSampler
 from specprof.collectors.host_stacks_naming import PROBE, name_functions
-from specprof.collectors.host_stacks_timing import Placed, Timeline, by_majority
-from specprof.collectors.py_spy import Frame, Sighting
+from specprof.collectors.host_stacks_timing import Placed, Timeline
+from specprof.collectors.host_stacks_votes import by_majority
+from specprof.collectors.py_spy import Frame, Profile, Sighting
 from specprof.records import Part, Phase, StepKind
 from tests.support.recordings import MS, Step, write_recording
 
@@ -66,28 +67,39 @@ def test_only_the_stepping_threads_host_work_in_decode_steps_counts():
         seen(15, "idle"),
         seen(29, "after_prefill"),
     ]
-    placed = list(Timeline(tables, 0).of_rank(sightings))
+    placed = list(Timeline(tables, 0).of_rank(Profile(sightings)))
     assert in_host(placed) == ["sample", "host"]
     assert placed[-1].held_ns == MS  # idle time follows
 
 
 def test_a_collective_in_host_time_is_not_host_work():
     timeline = Timeline(tables_of([STEP], with_collective_in_host_time), 0)
-    assert in_host(timeline.of_rank([seen(7.5, HOOK, "sample"), seen(9, "reduce")])) == ["sample"]
+    profile = Profile([seen(7.5, HOOK, "sample"), seen(9, "reduce")])
+    assert in_host(timeline.of_rank(profile)) == ["sample"]
 
 
 def test_steps_that_run_side_by_side_are_left_out():
     tables = tables_of([STEP] * 2, lambda timing: timing._replace(thread=timing.key), every_ms=8)
     sightings = [seen(7.5, HOOK, "alone"), seen(9, HOOK, "both"), seen(17, HOOK, "b", thread=2)]
-    assert in_host(Timeline(tables, 0).of_rank(sightings)) == ["alone", "b"]
+    assert in_host(Timeline(tables, 0).of_rank(Profile(sightings))) == ["alone", "b"]
 
 
 def test_a_late_sample_of_the_forward_pass_is_outvoted():
     sightings = [seen(10 * n + 4, "step", HOOK, "forward", f"layer{n}") for n in range(9)]
     sightings += [seen(97.2, "step", HOOK, "forward", "late"), seen(99, "step", "rare_host_work")]
-    placed = list(Timeline(tables_of([STEP] * 10), 0).of_rank(sightings))
+    placed = list(Timeline(tables_of([STEP] * 10), 0).of_rank(Profile(sightings)))
     assert in_host(placed) == ["late", "rare_host_work"]
-    assert in_host(by_majority(placed)) == ["rare_host_work"]
+    stacks, _, is_host = zip(*placed, strict=True)
+    assert by_majority(stacks, is_host) == [False] * 10 + [True]
+
+
+@pytest.mark.parametrize("early_ms", [0, 1, 3, 5])
+def test_a_clock_that_started_late_is_set_by_the_steps(early_ms):
+    names = ["draft", *["verify"] * 6, "sample", "host", "host"]
+    times_ms = [10 + 10.37 * n for n in range(100)]
+    sightings = [seen(at - early_ms, HOOK, names[int(at % 10)]) for at in times_ms]
+    placed = Timeline(tables_of([STEP] * 110), 0).of_rank(Profile(sightings, slack_ns=6 * MS))
+    assert set(in_host(placed)) == {"sample", "host"}
 
 
 def test_on_a_device_a_call_counts_for_as_long_as_the_device_waits_for_it():
@@ -96,7 +108,8 @@ def test_on_a_device_a_call_counts_for_as_long_as_the_device_waits_for_it():
 
     sampler = HostSampler()
     sampler._polled = [tables_of([STEP] * 11, on_device)]
-    sampler._add(0, [seen(10 * n + (9 if n < 2 else 4), HOOK, "schedule") for n in range(10)])
+    sightings = [seen(10 * n + (9 if n < 2 else 4), HOOK, "schedule") for n in range(10)]
+    sampler._add(0, Profile(sightings))
     assert [(each["name"], each["samples"]) for each in sampler.fact["functions"]] == [
         ("schedule", 2)
     ]

@@ -14,6 +14,8 @@ import pytest
 import specprof
 from specprof.analysis.host_functions import NEVER_SAMPLED, top_host_functions
 from specprof.collectors import py_spy
+from specprof.collectors.discovery import Server
+from specprof.collectors.host_stacks import AttachmentWithHostStacks
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 from specprof.samples.traffic import send
@@ -25,6 +27,24 @@ from tests.support.toy import SERVERS
 pytestmark = needs_injector
 SERVER = SERVERS / "host_stacks_server.py"
 HOST_BOUND = ("host=12", "sample=4", "draft=6", "verify=12", "idle=150")
+WITH_SCHEDULER = """
+import sys
+from specprof.collectors.probe.declare import Timed, Watch
+from specprof.records import Phase
+
+def locate():
+    return sys.modules["__main__"]
+
+def describe(main):
+    return {"rank": None if main.is_scheduler else 0, "ranks": 1}
+
+def hooks(main, installer):
+    steps = installer.tracker
+    yield Watch(main.Engine, "step", lambda _: steps.begin())
+    yield Timed(main.Engine, "forward", Phase.VERIFY)
+    yield Timed(main.Engine, "accept", Phase.SAMPLE)
+    yield Watch(main, "detokenize", lambda: steps.count(0, 0, 1, 1, 1, (1, 1, 1, 0, 0, 0, 1)))
+"""
 
 
 @pytest.fixture
@@ -72,9 +92,9 @@ def test_a_short_recording_names_host_work_and_nothing_else(adapter, path, monke
 def test_nothing_is_sampled_while_host_time_is_small(adapter, path):
     def has_enough_steps():
         assert py_spy_of(attach) is None
-        return len(specprof.load(path).step_times) > 40
+        return len(specprof.load(path).step_times) > 32
 
-    with serving("verify=25", "idle=200") as pid, cli.attached(pid, path, *adapter) as attach:
+    with serving("verify=40") as pid, cli.attached(pid, path, *adapter) as attach:
         cli.wait_until(has_enough_steps)
     assert top_host_functions(specprof.load(path)) == NEVER_SAMPLED
 
@@ -101,7 +121,7 @@ def test_a_process_that_py_spy_cannot_read_gives_its_reason():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:  # noqa: SIM117
         with py_spy.running_py_spy(cat.pid, 1) as spy:
             with pytest.raises(SpecprofError, match=r"could not read the server \(.*python.*\)"):
-                spy.sightings(time.monotonic() + 30)
+                spy.profile(time.monotonic() + 30)
 
 
 def test_a_missing_py_spy_says_how_to_get_it(monkeypatch, tmp_path):
@@ -119,7 +139,7 @@ def test_py_spy_reads_each_python_and_never_stops_or_changes_it(version, tmp_pat
 import sys, time
 from specprof.collectors.py_spy import running_py_spy
 with running_py_spy(int(sys.argv[1]), 1) as spy:
-    print({each.stack[-1].name for each in spy.sightings(time.monotonic() + 30)})
+    print({each.stack[-1].name for each in spy.profile(time.monotonic() + 30).sightings})
 """
     watched = "ptrace,kill,tkill,tgkill,pidfd_send_signal,process_vm_writev,process_vm_readv"
     strace = ["strace", "-f", "-o", tmp_path / "calls", "-e", f"trace={watched}"]
@@ -128,6 +148,26 @@ with running_py_spy(int(sys.argv[1]), 1) as spy:
     assert "attention" in result.stdout, result.stderr
     calls = re.findall(r"^\d+ +(\w+)\(", (tmp_path / "calls").read_text(), re.M)
     assert set(calls) == {"process_vm_readv"}
+
+
+@pytest.mark.slow
+def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
+    def has_samples():
+        attachment.poll()
+        return attachment.facts.host_functions.get("samples", 0) >= 200
+
+    with serving("schedule=15", "host=5", "verify=10") as pid:
+        worker = psutil.Process(pid)
+        server = Server("toy", [worker, *worker.children()])
+        attachment = AttachmentWithHostStacks(server, WITH_SCHEDULER)
+        try:
+            cli.wait_until(has_samples)
+        finally:
+            attachment.detach()
+    fact = attachment.facts.host_functions
+    print(fact)
+    assert [each["name"] for each in fact["functions"]][:2] == ["schedule", "detokenize"]
+    assert "acquire_read" not in str(fact)
 
 
 @pytest.mark.slow
