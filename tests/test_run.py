@@ -97,7 +97,7 @@ def test_a_signal_reaches_the_server_once_and_is_waited_for(path, script, number
         run.wait_for("recording")
         run.stop(number)
         assert re.findall(r"got \d+", run.stderr) == [f"got {number}"]
-        assert "Not measured" in run.stdout
+        assert "tokens per step" in run.stdout
         assert not psutil.pid_exists(run.server_pid)
 
 
