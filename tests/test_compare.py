@@ -53,6 +53,16 @@ def test_runs_of_one_server_are_within_noise_and_a_real_change_is_not(recorded):
     assert "(+0.0%), which is within noise." in comparison_text(compare(runs[0], runs[0]))
 
 
+def test_the_spread_between_the_same_requests_does_not_hide_a_gain(recorded):
+    def served(transfer_ms):
+        lengths = (0, 3, 1, 0, 3, 2, 0, 3)
+        return recorded(
+            [Step(accepted=n, transfer_ms=transfer_ms) for n in lengths for _ in range(20)]
+        )
+
+    assert compare(served(2), served(0.3)).tokens_per_s.is_beyond_noise
+
+
 @pytest.mark.parametrize(
     ("measured", "parts"),
     [(ALL_PARTS - Part.COLLECTIVES, ["draft", "verify", "sample", "host"]), (0, ["rest_of_step"])],

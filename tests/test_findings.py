@@ -88,7 +88,12 @@ def test_speculation_that_never_drafts_is_not_called_broken(report_of, step):
 
 @pytest.mark.parametrize(
     ("hits", "method", "is_broken"),
-    [(4, "eagle3", True), (6, "eagle3", False), (0, "ngram", False)],
+    [
+        (4, "eagle3", True),
+        (6, "eagle3", False),
+        (0, "ngram", False),
+        (4, "ngram-mod,draft-simple", True),
+    ],
 )
 def test_a_broken_pairing(report_of, hits, method, is_broken):
     report = report_of([Step(accepted=1)] * hits + [Step(accepted=0)] * (100 - hits), method=method)
@@ -167,6 +172,7 @@ def test_lost_graphs_name_the_batch_where_they_end(report_of, recorded):
 
     assert against(GraphMode.FULL)["lost-graphs"].endswith("the baseline ran 100% full")
     assert "lost-graphs" not in against(GraphMode.EAGER)
+    assert "lost-graphs" not in evidence(report_of([eager] * 30))
 
 
 def test_a_drafter_that_pays_its_own_collectives(report_of):
@@ -225,3 +231,33 @@ def test_the_hosts_functions_are_shown_or_said_to_be_missing(report_of):
     report = report_of(steps, host_functions={"samples": 100, "functions": [function]})
     assert report["host_functions"]["top"][0]["share"] == 0.8
     assert "penalise (logits.py), from sample" in report["text"]
+
+
+def test_a_trivial_gain_is_not_blamed_for_a_loss(report_of):
+    verdict = report_of([Step(verify_ms=38, transfer_ms=0.5)] * 30, 82.0)["verdict"]
+    assert verdict["limit"] == "unknown"
+    assert "add --baseline" in verdict["summary"]
+    assert "free link" not in verdict["summary"]
+
+
+def test_a_healthy_verdict_says_what_it_could_not_rule_out(report_of):
+    verdict = report_of([Step(drafted=16)] * 30, draft_depth=16)["verdict"]
+    assert verdict["limit"] == "healthy"
+    assert "leave open whether a shorter draft would gain" in verdict["summary"]
+
+
+def test_with_a_rank_missing_its_wait_is_not_called_transfer(report_of):
+    report = report_of([Step(transfer_ms=1, wait_ms=8)] * 30, seen_ranks=1)
+    assert evidence(report)["interconnect"].startswith("transfer takes at most 17.00 ms")
+    assert report["verdict"]["findings"][0]["advice"].startswith("Record every rank")
+
+
+def test_a_change_of_load_is_not_too_little_data(report_of):
+    steps = [Step(batch=batch) for batch in (1, 8, 64) for _ in range(30)]
+    assert "too-little-data" not in evidence(report_of(steps))
+
+
+def test_an_interval_stays_within_what_is_possible(report_of):
+    steps = [Step(accepted=2)] * 200 + requests(6, [Step(accepted=0), Step(accepted=3)])
+    (bucket,) = report_of(steps)["acceptance"]["by_batch"]
+    assert 1 <= bucket["interval"][0] < bucket["interval"][1] <= 4

@@ -165,6 +165,8 @@ def test_the_concurrency_at_which_speculation_stops_paying(report_of, recorded):
     report = report_of(served(3, 1, [1]), 1000 / 10.7)
     assert report["break_even_concurrency"]["high"] is None
     assert "record at a concurrency of 4" in report["break_even_concurrency"]["to_narrow"]
+    found = report_of(served(3, 2, [32]), 32_000 / 26.2)["break_even_concurrency"]
+    assert found["low"] > 32  # it pays today, whatever it might do at smaller batches
     assert report_of(served(3, 1))["break_even_concurrency"] is None  # without a baseline
 
 

@@ -95,7 +95,9 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
 
 
 def setting_differences(first: Facts, second: Facts, labels: tuple[str, str]) -> list[str]:
-    one, other = ({"version": facts.version, **facts.settings} for facts in (first, second))
+    one, other = (
+        {"version": facts.version or "unknown", **facts.settings} for facts in (first, second)
+    )
     return [
         f"{name} {one.get(name, 'unset')} {labels[0]}, {other.get(name, 'unset')} {labels[1]}"
         for name in one | other

@@ -13,7 +13,6 @@ from specprof.analysis.resampling import (
     Blocks,
     Groups,
     Interval,
-    interval,
 )
 from specprof.recording.reader import Recording
 
@@ -107,13 +106,13 @@ def bucket(rows: pd.DataFrame, low: int, high: int) -> Bucket:
     accepted = groups.total(of_row, rows["accepted"])
     tokens_per_step = 1 + accepted / groups.total(of_row, np.ones(len(rows)))
     drafts, real = int((rows["drafted"] > 0).sum()), rows["real_drafted"]
-    is_enough = groups.count >= FEWEST_GROUPS and len(rows) >= FEWEST_FOR_AN_INTERVAL
+    interval = groups.interval(tokens_per_step, 1, 1 + rows["accepted"].max())
     return Bucket(
         low=low,
         high=high,
         request_steps=len(rows),
         tokens_per_step=float(tokens_per_step[0]),
-        interval=interval(tokens_per_step) if is_enough else None,
+        interval=interval if len(rows) >= FEWEST_FOR_AN_INTERVAL else None,
         accept_length=1 + float(accepted[0]) / drafts if drafts else None,
         coverage=None if real.hasnans else float((real > 0).mean()),
     )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from specprof.analysis.baseline import setting_differences
 from specprof.analysis.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
 from specprof.analysis.estimates import timed_with_collectives
-from specprof.analysis.resampling import Interval, Sampled, interval
+from specprof.analysis.resampling import Blocks, Interval, Sampled
 from specprof.analysis.timed import PHASES, Timed
 from specprof.analysis.verdict import FEWEST_STEPS
 from specprof.errors import SpecprofError
@@ -49,35 +50,36 @@ class _Side:
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
-    sides = _side(a, "A", seed=0), _side(b, "B", seed=1)
-    first, second = sides
+    # Both get the same draws. Where the same requests came in the same order, their spread cancels.
+    first, second = sides = _side(a, "A"), _side(b, "B")
+    change = partial(_judged, min((side.timed.blocks for side in sides), key=lambda b: b.count))
     parts_ms, notices = _like_parts(first, second)
     estimated = {*first.budget.estimated_parts, *second.budget.estimated_parts}
-    step_ms = _change(first.step_ms, second.step_ms, second.step_ms - first.step_ms, first.step_ms)
+    step_ms = change(first.step_ms, second.step_ms, second.step_ms - first.step_ms, first.step_ms)
     tokens_per_s, parts, whole = None, {}, first.step_ms
     effect_of_a_ms: Sampled | float = 1.0
     if first.factors and second.factors:
         whole, then = (
             1000 * s.factors["acceptance"] * s.factors["batch"] / s.step_ms for s in sides
         )
-        tokens_per_s = _change(whole, then, then - whole, whole)
+        tokens_per_s = change(whole, then, then - whole, whole)
         # With logarithmic means as weights, no share is left over and no order is favoured.
         weight = _logarithmic_mean(whole, then)
         for name, before in first.factors.items():
             after = second.factors[name]
-            parts[name] = _change(before, after, weight * np.log(after / before), whole)
+            parts[name] = change(before, after, weight * np.log(after / before), whole)
         effect_of_a_ms = -weight / _logarithmic_mean(first.step_ms, second.step_ms)
     else:
         notices.append("Tokens are not counted in both, so only the step time is compared.")
     for name, (before, after) in parts_ms.items():
         effect = effect_of_a_ms * (after - before)
-        parts[name] = _change(before, after, effect, whole, name in estimated)
+        parts[name] = change(before, after, effect, whole, name in estimated)
     notices += _unlike_loads(first, second)
     return Comparison(tokens_per_s, step_ms, parts, _differences(a, b), notices)
 
 
-def _side(recording: Recording, name: str, seed: int) -> _Side:
-    timed = replace(timed_with_collectives(recording), seed=seed)
+def _side(recording: Recording, name: str) -> _Side:
+    timed = timed_with_collectives(recording)
     budget, steps = measure_budget(timed), timed.steps
     if budget is None or budget.steps < FEWEST_STEPS:
         raise SpecprofError(
@@ -109,10 +111,15 @@ def _like_parts(a: _Side, b: _Side) -> tuple[dict[str, tuple[Sampled, Sampled]],
     return parts, ["Not every part is measured in both, so the phases contain their collectives."]
 
 
-def _change(
-    a: Sampled, b: Sampled, effect: Sampled, whole: Sampled, is_estimate: bool = False
+def _judged(
+    blocks: Blocks,
+    a: Sampled,
+    b: Sampled,
+    effect: Sampled,
+    whole: Sampled,
+    is_estimate: bool = False,
 ) -> Change:
-    ends = interval(effect)
+    ends = blocks.interval(effect, least=-np.inf)
     is_clear = ends is not None and (ends[0] > 0 or ends[1] < 0)
     is_beyond_noise = is_clear and bool(abs(effect[0]) > RUN_TO_RUN * whole[0])
     return Change(float(a[0]), float(b[0]), float(effect[0]), ends, is_beyond_noise, is_estimate)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.breakdown import Breakdown, Bucket, bucket
-from specprof.analysis.lookup_traits import LookupTraits, lookup_traits
+from specprof.analysis.lookup_traits import LookupTraits, lookup_traits, only_looks_up
 from specprof.recording.reader import Recording
 
 Signs = Iterator[tuple[str, str]]  # a cause and its evidence
@@ -19,7 +19,7 @@ BROKEN_FIRST_POSITION = 0.05
 LOW_COVERAGE, MISLEADING_RATIO = 0.5, 1.25
 SHORT_OUTPUT_TOKENS, SHORT_CONTEXT_TOKENS = 256, 2048
 EARLY_TOKENS, LATE_TOKENS, BARREN_COVERAGE = 128, 512, 0.1
-WARMING_RATIO = 1.15
+POOR_TOKENS_PER_STEP, WARMING_RATIO = 1.5, 1.15
 DECAYED_SHARE = 0.75  # of the accepted tokens a step
 
 
@@ -34,7 +34,7 @@ def draft_signs(
         yield "not-speculating", f"none of {acceptance.request_steps:,} request steps had a draft"
     else:
         yield from _low_coverage(acceptance)
-        if lookup is None:  # a lookup has no weights to mismatch
+        if not only_looks_up(recording.facts):  # a lookup has no weights to mismatch
             yield from _broken_pairing(acceptance)
     if breakdown is not None:
         if lookup is not None and is_weak:
@@ -94,7 +94,8 @@ def _cold_cache(rows: pd.DataFrame, breakdown: Breakdown, lookup: LookupTraits) 
     evidence = []
     generated, context = (rows[name].dropna() for name in ("generated_tokens", "context_tokens"))
     is_short = len(generated) > 0 and generated.quantile(0.9) < SHORT_OUTPUT_TOKENS
-    if is_short and (context.empty or context.median() < SHORT_CONTEXT_TOKENS):
+    is_poor = 1 + rows["accepted"].mean() < POOR_TOKENS_PER_STEP
+    if is_poor and is_short and (context.empty or context.median() < SHORT_CONTEXT_TOKENS):
         evidence.append(
             f"nine steps in ten came within {generated.quantile(0.9) + 1:.0f} generated tokens, "
             "so a request had little of its own to look in"

@@ -34,7 +34,7 @@ class DraftLength:
 
 @dataclass(frozen=True)
 class Concurrency:
-    """The smallest batch at which speculation loses. None is not up to `searched_up_to`."""
+    """The batch nearest to today's from which speculation loses. None is not up to the last."""
 
     low: int | None
     high: int | None
@@ -57,8 +57,9 @@ def by_draft_length(
     today = drafts.at(depth)
     today_ms = cost.step_ms(cost.drafted_tokens, cost.with_draft, 1)[0]
     longer = np.geomspace(min(EVERY_LENGTH_UP_TO, depth), depth, LONGER_LENGTHS).round()
-    rows = []
-    for length in sorted({*range(1, min(EVERY_LENGTH_UP_TO, depth)), *map(int, longer)}):
+    lengths = sorted({*range(1, min(EVERY_LENGTH_UP_TO, depth)), *map(int, longer)})
+    rows, longest_seen = [], requests["drafted"].max()
+    for length in (each for each in lengths if each < longest_seen or each == depth):
         draft = drafts.at(length)
         more_drafts = draft.with_draft / today.with_draft
         drafted = cost.drafted_tokens * more_drafts * draft.draft_length
@@ -85,8 +86,18 @@ def break_even_concurrency(cost: StepCost, baseline: Baseline) -> Concurrency:
     furthest = FURTHEST_BATCH * cost.largest_batch
     batches = np.unique(np.geomspace(1, furthest, 200).round().astype(int))
     loses = np.array([cost.break_even_growth(batch) for batch in batches]) > baseline.speedup
-    high, low = (int(batches[each.argmax()]) if each.any() else None for each in loses.T)
+    high, low = (_first_loss(batches, each, cost.batch, baseline.speedup < 1) for each in loses.T)
     to_narrow = None
     if high is None or low is None or high > 1.5 * low:
         to_narrow = f"record at a concurrency of {furthest} too, with speculation on and off"
     return Concurrency(low, high, furthest, to_narrow)
+
+
+def _first_loss(
+    batches: np.ndarray, loses: np.ndarray, today: float, is_losing: bool
+) -> int | None:
+    if is_losing:
+        paying = batches[~loses & (batches < today)]
+        return int(paying.max()) + 1 if len(paying) else 1
+    losing = batches[loses & (batches > today)]
+    return int(losing.min()) if len(losing) else None

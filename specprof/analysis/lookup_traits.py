@@ -71,3 +71,7 @@ def _traits(facts: Facts, method: str) -> LookupTraits:
 def _any(values: Iterable[bool | None]) -> bool | None:
     known = set(values)
     return True if True in known else None if None in known else False
+
+
+def only_looks_up(facts: Facts) -> bool:
+    return bool(methods(facts)) and all(map(is_lookup, methods(facts)))

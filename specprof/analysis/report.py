@@ -28,7 +28,7 @@ from specprof.analysis.references import References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
 from specprof.analysis.timed import Timed, timed_decode_steps
-from specprof.analysis.verdict import WORTHWHILE_GAIN, Context, Verdict, decide
+from specprof.analysis.verdict import FEWEST_STEPS, WORTHWHILE_GAIN, Context, Verdict, decide
 from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, best_draft_length, price_causes
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
@@ -87,7 +87,11 @@ def analyse(
     if budget is not None:
         plain = choose_baseline(baseline, recording, timed, budget, acceptance.speculating)
         cost = step_cost(recording.facts, timed, budget, plain, plain_timed)
-        lengths = by_draft_length(cost, recording, timed, budget, acceptance) if cost else None
+        lengths = (
+            by_draft_length(cost, recording, timed, budget, acceptance)
+            if cost and budget.steps >= FEWEST_STEPS
+            else None
+        )
         good = references or References()
         measurements = Measurements(acceptance, timed, budget, plain, good, launch_bound, lengths)
         prices, ceilings = price_causes(measurements), find_ceilings(measurements)
@@ -104,7 +108,7 @@ def analyse(
     if budget is not None:
         signs.update(step_signs(timed, budget, plain_timed))
     if acceptance.accepted is not None:
-        signs.update(too_little_data(budget, breakdown, bool(acceptance.drafts)))
+        signs.update(too_little_data(timed, budget, breakdown, bool(acceptance.drafts)))
     best_length = best_draft_length(lengths).k if lengths else None
     context = Context(recording.facts, signs, ceilings, best_length)
     hardware = measure_hardware(recording) if recording.facts.hardware else None

@@ -21,10 +21,7 @@ FEWEST_GROUPS, MOST_GROUPS = 6, 32
 @cache
 def _weights(groups: int, seed: int) -> NDArray[np.float64]:
     drawn = np.random.default_rng(seed).multinomial(groups, np.full(groups, 1 / groups), DRAWS)
-    # Few groups understate the spread. This widens it to Student's t.
-    free = max(groups - 1, 1)
-    widening = (1 + 1.22 / free + 1.55 / free**2) * (groups / free) ** 0.5
-    return np.vstack([np.ones(groups), 1 + (drawn - 1) * widening])
+    return np.vstack([np.ones(groups), drawn])
 
 
 class Groups:
@@ -38,7 +35,19 @@ class Groups:
         sums = np.bincount(np.asarray(groups, np.int64), values, self.count)
         totals = _weights(self.count, self._seed) @ sums
         totals[0] = values.sum()
+        # A draw can miss every group that has any, and a total may be divided by.
         return np.asarray(np.maximum(totals, totals[0] / 100) if totals[0] > 0 else totals)
+
+    def interval(self, figure: Sampled, least: float = 0, most: float = np.inf) -> Interval | None:
+        """None where the groups are too few."""
+        if self.count < FEWEST_GROUPS or not np.isfinite(figure).all():
+            return None
+        # Few groups understate the spread. This widens it to about Student's t.
+        free = self.count - 1
+        widening = (1 + 1.22 / free + 1.55 / free**2) * (self.count / free) ** 0.5
+        low, high = (np.percentile(figure[1:], [2.5, 97.5]) - figure[0]) * widening
+        ends = np.clip([figure[0] + min(low, 0), figure[0] + max(high, 0)], least, most)
+        return float(ends[0]), float(ends[1])
 
 
 class Blocks(Groups):
@@ -61,16 +70,6 @@ class Blocks(Groups):
     def mean(self, steps: ArrayLike, values: ArrayLike) -> Sampled:
         """For each of the steps that the blocks were cut from."""
         return self.over(steps, values) / self._steps
-
-    def interval(self, figure: Sampled) -> Interval | None:
-        return interval(figure) if self.count >= FEWEST_GROUPS else None
-
-
-def interval(figure: Sampled) -> Interval | None:
-    if not np.isfinite(figure).all():
-        return None
-    low, high = np.percentile(figure[1:], [2.5, 97.5])
-    return float(min(low, figure[0])), float(max(high, figure[0]))
 
 
 def relative(figure: Sampled) -> Sampled:

@@ -13,7 +13,7 @@ from specprof.analysis.baseline import Baseline, choose_baseline, plain_steps
 from specprof.analysis.budget import Budget, measure_budget
 from specprof.analysis.cost_fit import DRIFT, Matrix, load_means, plausible_fits
 from specprof.analysis.estimates import timed_with_collectives
-from specprof.analysis.lookup_traits import lookup_traits
+from specprof.analysis.lookup_traits import only_looks_up
 from specprof.analysis.resampling import Interval
 from specprof.analysis.timed import NS_PER_MS, Timed, load_cells, timed_decode_steps
 from specprof.recording.facts import Facts
@@ -79,7 +79,10 @@ class StepCost:
     def terms_ms(self) -> dict[str, Interval]:
         """The range of each coefficient, and of those alone that the data can show."""
         lows, highs = self._anchored.min(axis=0), self._anchored.max(axis=0)
-        shown = {"speculating": highs[TERMS.index("speculating")], "context_token": self.context_tokens}
+        shown = {
+            "speculating": highs[TERMS.index("speculating")],
+            "context_token": self.context_tokens,
+        }
         return {
             term: (float(low), float(high))
             for term, low, high in zip(TERMS, lows, highs, strict=True)
@@ -145,7 +148,7 @@ def step_cost(
     if all_loads["speculating"].min() > 0:  # or a plain step could come out as free
         all_loads["speculating"] = 0
     draft_loads = load_means(own[DRAFT_TERMS].assign(ms=own["draft_ms"]), [own["batch_cell"]])
-    is_lookup = lookup_traits(facts) is not None and "draft" not in (facts.method or "")
+    is_lookup = only_looks_up(facts)
     growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
     if ONE_PASS_A_POSITION.fullmatch(facts.method or ""):
         growth = (1.0, 1.0)

@@ -7,13 +7,14 @@ from specprof.analysis.budget import Budget
 from specprof.analysis.draft_signs import Signs
 from specprof.analysis.graphs import EAGER_SHARE, graph_modes
 from specprof.analysis.timed import Timed
-from specprof.analysis.verdict import FEWEST_STEPS
+from specprof.analysis.verdict import FEWEST_STEPS, steps_with_tokens, too_few
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
 PRESSED_SHARE = 0.2  # of the decode steps
 FEWEST_REQUESTS = 3
 WIDE_INTERVAL = 0.3  # of tok/s, from end to end
+STEADY_BATCH = 0.25  # its standard deviation, as a share of its mean
 
 
 def step_signs(timed: Timed, budget: Budget, plain: Timed | None) -> Signs:
@@ -23,13 +24,17 @@ def step_signs(timed: Timed, budget: Budget, plain: Timed | None) -> Signs:
     yield from _kv_pressure(timed, plain)
 
 
-def too_little_data(budget: Budget | None, breakdown: Breakdown | None, drafts: bool) -> Signs:
-    steps = budget.steps if budget else 0
+def too_little_data(
+    timed: Timed, budget: Budget | None, breakdown: Breakdown | None, drafts: bool
+) -> Signs:
+    steps, batches = steps_with_tokens(budget), timed.steps["batch"]
     evidence = []
     if steps < FEWEST_STEPS:
-        evidence.append(f"{steps} decode steps were timed, and a verdict takes {FEWEST_STEPS}")
+        evidence.append(too_few(steps))
     elif budget and budget.tokens_per_s and (ends := budget.tokens_per_s_interval):
-        if ends[1] - ends[0] > WIDE_INTERVAL * budget.tokens_per_s:
+        # tok/s follows a changing load, however long the recording is.
+        is_steady = batches.std() < STEADY_BATCH * batches.mean()
+        if is_steady and ends[1] - ends[0] > WIDE_INTERVAL * budget.tokens_per_s:
             evidence.append(f"tok/s is only known to lie between {ends[0]:.1f} and {ends[1]:.1f}")
         if drafts and breakdown is not None and breakdown.requests < FEWEST_REQUESTS:
             requests = "one request" if breakdown.requests == 1 else "two requests"
@@ -48,6 +53,8 @@ def _lost_graphs(timed: Timed, plain: Timed | None) -> Signs:
         return
     if plain_modes is not None and _graph_level(plain_modes) - _graph_level(modes) < EAGER_SHARE:
         return
+    if plain_modes is None and not _graph_level(modes):
+        return  # nothing shows that this server ever had graphs
     shares = " and ".join(f"{share:.0%} {mode}" for mode, share in lost.items())
     evidence = f"decode steps ran without a full graph: {shares}"
     is_full = steps["graph_mode"] == "full"
@@ -91,7 +98,9 @@ def _drafter_collectives(timed: Timed, budget: Budget) -> Signs:
 
 def _kv_pressure(timed: Timed, plain: Timed | None) -> Signs:
     steps = timed.steps
-    pressed = steps[(steps["kv_permille"] >= FULL_CACHE_PERMILLE).fillna(False)]
+    pressed = steps[
+        ((steps["kv_permille"] >= FULL_CACHE_PERMILLE) & (steps["waiting"] > 0)).fillna(False)
+    ]
     if len(pressed) < PRESSED_SHARE * len(steps):
         return
     evidence = (

@@ -34,13 +34,12 @@ class Timed:
     is_profiled: bool = False  # the sums were taken under torch's profiler, which skews the ranks
     has_rank_wait: bool = True
     prefills: int = 0  # steps that took in a request
-    seed: int = 0  # of the resampling; two recordings need two
 
     @cached_property
     def blocks(self) -> Blocks:
         """Acceptance goes with the request, so a block lasts about as long as one does."""
         batch = float(self.steps["batch"].mean()) if len(self.steps) else 1
-        return Blocks(self.steps["step"], self.prefills / batch, self.seed)
+        return Blocks(self.steps["step"], self.prefills / batch)
 
     def mean_ms(self, rows: pd.DataFrame, values_ns: pd.Series | np.ndarray) -> Sampled:
         """For a decode step, from any rows that have a `step`."""

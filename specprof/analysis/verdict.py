@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.advice import advise
@@ -16,6 +16,7 @@ from specprof.recording.facts import Facts
 
 FEWEST_STEPS = 20
 WORTHWHILE_GAIN = 1.15
+NOTICEABLE_GAIN = 1.05  # enough where speculation loses
 DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
 LOSING_SPEEDUP = 0.95
 NEAR_LEADER = 0.8
@@ -33,7 +34,7 @@ NAMES = {
 EXCUSES = {
     "not-speculating": "Speculation is configured, but no draft was made.",
     "broken-pairing": "Almost no draft is accepted, so the drafter may not belong to this model.",
-    "cold-cache": "The n-gram cache may still be cold, so this does not condemn the proposer.",
+    "cold-cache": "The n-gram cache was cold, so this does not condemn the proposer on more text.",
 }
 ORIGINS = {
     "given": "the given tok/s",
@@ -85,11 +86,11 @@ def decide(
     """`next_measurement` says how to get the absent parts, where one thing gets them."""
     speculating, context = acceptance.speculating, context or Context()
     signs = [context.finding(cause, evidence) for cause, evidence in context.signs.items()]
-    steps = 0 if budget is None else budget.steps
+    steps = steps_with_tokens(budget)
     if budget is None or steps < FEWEST_STEPS:
         summary = (
-            f"The limit is unknown: {steps} decode steps were timed, and a verdict takes "
-            f"{FEWEST_STEPS}. Record for longer while the server has traffic."
+            f"The limit is unknown: {too_few(steps)}. "
+            "Record for longer while the server has traffic."
         )
         if acceptance.accepted is None:
             summary = f"{summary.partition('. ')[0]}. {next_measurement}"
@@ -98,11 +99,10 @@ def decide(
     priced = {cause: price for cause, price in what_if.items() if price is not None}
     ranked = [(cause, priced[cause]) for cause in ranking(what_if)]
     losing = speculating and baseline is not None and baseline.speedup < LOSING_SPEEDUP
-    # When speculation loses, any gain at all is worth naming.
     worthwhile = [
         (cause, price)
         for at, (cause, price) in enumerate(ranked)
-        if price.gain >= WORTHWHILE_GAIN or (losing and at == 0 and price.gain > 1)
+        if price.gain >= WORTHWHILE_GAIN or (losing and at == 0 and price.gain >= NOTICEABLE_GAIN)
     ]
     absent = [name.replace("_", " ") for name, ms in budget.parts_ms.items() if ms is None]
     wanted = [f"{_listed(absent)} time"] if absent else []
@@ -113,9 +113,13 @@ def decide(
     )
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
+    length = priced.get("draft-length")
+    is_open = limit in ("healthy", "unknown") and length is not None and length.is_lower_bound
+    if is_open and length and length.interval and length.interval[1] >= WORTHWHILE_GAIN:
+        rest += " The data leave open whether a shorter draft would gain; try one and compare."
     if speculating and baseline is not None:
         rest = f"{_break_even(baseline, acceptance)} {rest}".strip()
-        rest += _even_if(context.ceilings) * losing
+        rest += _even_if(context.ceilings, baseline) * losing
     rest += "".join(f" {text}" for cause, text in EXCUSES.items() if cause in context.signs)
     if budget.estimated_from:
         parts = "Transfer is" if "rank wait" in absent else "Transfer and rank wait are"
@@ -136,13 +140,26 @@ def decide(
         share = f"{estimated}{timed.prefill_share:.0%}"
         sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
     summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
-    findings = [context.finding(cause, price.evidence) for cause, price in worthwhile]
+    findings = []
+    for cause, price in worthwhile:
+        found = context.finding(cause, price.evidence)
+        first = f"{_upper_bound(cause, budget)[1]} If it holds: " if price.is_upper_bound else ""
+        findings.append(replace(found, advice=first + found.advice))
     if losing and baseline is not None:
         evidence = f"a step costs {baseline.break_even:.2f} plain steps, and gives fewer tokens"
         signs.append(
             context.finding("turn-it-off", evidence + ", by estimate" * baseline.is_estimate)
         )
     return Verdict(limit, summary, findings + signs)
+
+
+def steps_with_tokens(budget: Budget | None) -> int:
+    return 0 if budget is None or budget.tokens_per_s == 0 else budget.steps
+
+
+def too_few(steps: int) -> str:
+    were = "step was" if steps == 1 else "steps were"
+    return f"{steps} decode {were} timed, and a verdict takes {FEWEST_STEPS}"
 
 
 def ranking(what_if: Mapping[str, WhatIf | None]) -> list[str]:
@@ -158,13 +175,16 @@ def _break_even(baseline: Baseline, acceptance: Acceptance) -> str:
     )
 
 
-def _even_if(ceilings: Ceilings) -> str:
+def _even_if(ceilings: Ceilings, baseline: Baseline) -> str:
     text = ""
     if ceilings.perfect_drafter is not None and ceilings.perfect_drafter < 1:
         text += (
             f" Even a perfect drafter would lose (an estimated {ceilings.perfect_drafter:.2f}x)."
         )
-    if ceilings.free_link is not None and ceilings.free_link < 1:
+    if (
+        ceilings.free_link is not None
+        and NOTICEABLE_GAIN * baseline.speedup <= ceilings.free_link < 1
+    ):
         text += f" A free link would not be enough (an estimated {ceilings.free_link:.2f}x)."
     return text
 

@@ -79,7 +79,7 @@ class Measurements:
     ) -> WhatIf:
         gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
         value, today = float(gains[0]), self.budget.tokens_per_s
-        interval = self.timed.blocks.interval(gains)
+        interval = self.timed.blocks.interval(gains, least=1)
         return WhatIf(value, today and value * today, assumption, evidence, bound, interval)
 
     def saving(
@@ -93,7 +93,12 @@ class Measurements:
         return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
 
     def amount(self, part_ms: float, part: str) -> str:
-        return f"{'an estimated ' * (part in self.budget.estimated_parts)}{part_ms:.2f} ms"
+        is_bound = {
+            "transfer": self.budget.transfer_is_upper_bound,
+            "rank_wait": self.budget.rank_wait_is_upper_bound,
+        }.get(part, False)
+        estimated = "an estimated " * (part in self.budget.estimated_parts)
+        return f"{'at most ' * is_bound}{estimated}{part_ms:.2f} ms"
 
     def doubt(self, phase: str) -> str:
         return "; it runs eagerly, so may be launch-bound" * (phase in self.possibly_launch_bound)
@@ -236,7 +241,7 @@ def _draft_length(m: Measurements) -> WhatIf | str:
     if m.acceptance.accepted is None:
         return "it needs the counts of drafted and accepted tokens"
     if not m.draft_lengths:
-        return "no draft was seen; record for longer"
+        return "too few steps with a draft were seen; record for longer"
     best, today = best_draft_length(m.draft_lengths), m.draft_lengths[-1]
     evidence = (
         f"a draft of {best.k} would give an estimated {best.tokens_per_step:.2f} tokens in "
@@ -246,9 +251,13 @@ def _draft_length(m: Measurements) -> WhatIf | str:
     if best is today:
         evidence = f"no draft shorter than {today.k} is sure to be faster"
     sure = best.tokens_per_s_range[0] / today.tokens_per_s
-    possible = max(length.tokens_per_s_range[1] for length in m.draft_lengths) / today.tokens_per_s
+    hopeful = max(m.draft_lengths, key=lambda length: length.tokens_per_s_range[1])
+    possible = hopeful.tokens_per_s_range[1] / today.tokens_per_s
     intervals = [length.tokens_per_s_interval for length in m.draft_lengths]
-    price = m.priced(sure, f"a draft length of {best.k}", evidence)
+    assumption = f"a draft length of {best.k}"
+    if best is today and possible > OPEN_RANGE:
+        assumption = f"today's draft length; {hopeful.k} might be better"
+    price = m.priced(sure, assumption, evidence)
     if best.tokens_per_s_interval is not None:
         ends = best.tokens_per_s_interval[0], max(each[1] for each in intervals if each)
         low, high = (max(end / today.tokens_per_s, 1.0) for end in ends)

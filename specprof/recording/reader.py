@@ -26,6 +26,7 @@ from specprof.records import (
 
 MOST_COLUMNS = 64
 MOST_LATEST_REQUESTS = 500_000
+LIVE_THRIFT = 10  # the dashboard reads its window again every second
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
 
 
@@ -37,7 +38,7 @@ class Recording:
 
     def __init__(self, path: str | os.PathLike[str], last_steps: int | None = None) -> None:
         self.path = Path(path)
-        self.damaged = False
+        self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
         with closing(Database(self.path)) as database:
             self.facts = Facts().updated(database.facts())
@@ -71,8 +72,9 @@ class Recording:
     @cached_property
     def latest_requests(self) -> pd.DataFrame:
         """The end of `requests`: as much as a report can afford to read."""
+        most_rows = MOST_LATEST_REQUESTS // (LIVE_THRIFT if self._is_window else 1)
         rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
-        steps = self.steps["step"][rows_after[::-1] <= MOST_LATEST_REQUESTS]
+        steps = self.steps["step"][rows_after[::-1] <= most_rows]
         first_step = int(steps.min()) if len(steps) else 0
         with closing(Database(self.path)) as database:
             return self._read(database, "requests", range(first_step, (self._last_step or 0) + 1))

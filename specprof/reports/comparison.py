@@ -25,6 +25,9 @@ def comparison_text(comparison: Comparison) -> str:
         for name, change in comparison.parts.items()
     ]
     rows.append(_row(f"in all ({unit})", comparison.tokens_per_s or comparison.step_ms))
+    if comparison.tokens_per_s is not None:
+        step = comparison.step_ms
+        rows.append(f"  {'whole step (ms)':<27}{step.a:>10.2f}{step.b:>10.2f}")
     sections = [
         [_summary(comparison)],
         rows,
@@ -36,10 +39,12 @@ def comparison_text(comparison: Comparison) -> str:
 
 def _summary(comparison: Comparison) -> str:
     whole = comparison.tokens_per_s or comparison.step_ms
-    what = "tok/s" if comparison.tokens_per_s else "ms a step"
+    what = "tok/s of decode steps" if comparison.tokens_per_s else "ms a step"
     text = f"From {whole.a:.1f} to {whole.b:.1f} {what} ({whole.b / whole.a - 1:+.1%}), which is "
     if not whole.is_beyond_noise:
-        return f"{text}within noise."
+        moved = [name for name, part in comparison.parts.items() if part.is_beyond_noise]
+        but = f" These changed beyond it: {', '.join(moved).replace('_', ' ')}." * bool(moved)
+        return f"{text}within noise.{but}"
     name = max(comparison.parts, key=lambda part: comparison.parts[part].effect * whole.effect)
     estimated = ", by estimate," * comparison.parts[name].is_estimate
     return f"{text}beyond noise. The largest share{estimated} is from {name.replace('_', ' ')}."
@@ -47,7 +52,12 @@ def _summary(comparison: Comparison) -> str:
 
 def _row(label: str, change: Change) -> str:
     marks = ["estimate"] * change.is_estimate + ["beyond noise"] * change.is_beyond_noise
-    effect = f"{change.effect + 0:+.2f}{within(change.interval, '+.2f')}"
+    ends = change.interval and (_tidy(change.interval[0]), _tidy(change.interval[1]))
+    effect = f"{_tidy(change.effect):+.2f}{within(ends, '+.2f')}"
     return (
         f"  {label:<27}{change.a:>10.2f}{change.b:>10.2f}   {effect:<28}{', '.join(marks)}".rstrip()
     )
+
+
+def _tidy(value: float) -> float:
+    return round(value, 2) + 0.0  # not -0.00

@@ -60,9 +60,9 @@ def _draft_length(length: DraftLength) -> str:
 def _concurrency(found: Concurrency) -> str:
     low, high, furthest = found.low, found.high, found.searched_up_to
     if low is None:
-        text = f"speculation pays up to a batch of {furthest}, and beyond that is not known"
+        text = f"speculation pays from today's batch up to {furthest}, and beyond that is not known"
     elif high == 1:
-        text = "speculation loses even at a batch of 1"
+        text = "speculation loses at today's batch and at every smaller one"
     elif high is None:
         text = f"speculation stops paying at a batch of {low} or more, perhaps beyond {furthest}"
     else:
