@@ -1,6 +1,7 @@
 """The real servers behind predictions.py. Those of one engine take turns, round after round."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from benchmarks.steered import steered_server
@@ -11,7 +12,7 @@ from tests.support import cli
 from tests.support.rig import running_rig
 
 PROMPTS = (COPY_PROMPTS[0], *OPEN_PROMPTS[:2], COPY_PROMPTS[1], *OPEN_PROMPTS[2:4])
-TOKENS = 48
+TOKENS = 32
 STRICT = {"prompt_lookup_min": 8, "prompt_lookup_max": 8, "num_speculative_tokens": 6}
 # A method, its draft length, and further flags.
 RIGS = {
@@ -52,12 +53,16 @@ def recording(folder, engine, name, turn):
 
 
 def record_rigs(folder, engine, version, rounds):
+    def start(name):
+        method, k, *flags = RIGS[engine, version][name]
+        log = folder / f"{engine}-{name}.log"
+        rig = stack.enter_context(running_rig(engine, version, method, 1, flags, log, k))
+        rig.load(PROMPTS[1:3], tokens=8, concurrency=2)
+        return name, rig
+
     with ExitStack() as stack:
-        rigs = {}
-        for name, (method, k, *flags) in RIGS[engine, version].items():
-            log = folder / f"{engine}-{name}.log"
-            rigs[name] = stack.enter_context(running_rig(engine, version, method, 1, flags, log, k))
-            rigs[name].load(PROMPTS[:3], tokens=8, concurrency=3)
+        with ThreadPoolExecutor(2) as pool:
+            rigs = dict(pool.map(start, RIGS[engine, version]))
         if engine == "vllm":
             save_traffic(rigs["plain"].port, folder / "traffic.jsonl")
         for turn in range(rounds):
@@ -65,8 +70,8 @@ def record_rigs(folder, engine, version, rounds):
                 path = recording(folder, engine, name, turn)
                 with cli.attached(rig.pid, path, until=("recording", "armed")):
                     # Two concurrencies, which is what the report asks for to fix a token's cost.
-                    rig.load(PROMPTS[:2], TOKENS)
-                    rig.load(PROMPTS[2:], TOKENS, concurrency=4)
+                    rig.load(PROMPTS[:2], tokens=TOKENS)
+                    rig.load(PROMPTS[2:], tokens=TOKENS, concurrency=4)
 
 
 def save_traffic(port, path):

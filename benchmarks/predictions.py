@@ -6,6 +6,7 @@ medians over the rounds. Recordings already in FOLDER are used again. usage: FOL
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from statistics import harmonic_mean, median, stdev
@@ -25,7 +26,7 @@ class Round(NamedTuple):
 
     def judged(self, *good):
         options = [word for each in good for word in ("--good", each)]
-        return report(self.before, "--baseline", self.plain, *options)
+        return report(self.before, *baseline(self.before, self.plain), *options)
 
     def leviathan(self, k=None, alpha=None, draft_ms=None):
         """The plain tok/s times (1 - a^(k+1)) / ((1 - a)(kc + 1)), from arXiv 2211.17192."""
@@ -35,6 +36,13 @@ class Round(NamedTuple):
         cost = (before["phase_ms"]["draft"] if draft_ms is None else draft_ms) / depth
         cost /= plain["step_ms"]
         return plain["tokens_per_s"] * (1 - alpha ** (k + 1)) / (1 - alpha) / (k * cost + 1)
+
+
+@cache
+def baseline(before, plain):
+    """None where it is refused, as when the plain run had no steps at some batch size."""
+    is_refused = "does not fit" in cli.run("report", before, "--baseline", plain).stderr
+    return () if is_refused else ("--baseline", plain)
 
 
 def hit_rate(of):
@@ -71,7 +79,7 @@ def good_proposer(run):
 
 def wider_lookup(run):
     traffic = run.before.with_name("traffic.jsonl")
-    options = ("--recording", run.before, "--baseline", run.plain, "--json")
+    options = ("--recording", run.before, *baseline(run.before, run.plain), "--json")
     result = cli.run("replay", traffic, "--ngram", "2-4", "--draft-length", 6, *options)
     ends = json.loads(result.stdout)["per_request"][0]["tokens_per_s"]
     return harmonic_mean(ends.values()), run.leviathan(alpha=hit_rate(report(run.after)))
@@ -108,9 +116,9 @@ CASES = [
 
 def main(folder, rounds):
     folder.mkdir(exist_ok=True)
-    for engine, version in runs.RIGS:
-        if not any(folder.glob(f"{engine}-*.specprof")):
-            runs.record_rigs(folder, engine, version, rounds)
+    missing = [rig for rig in runs.RIGS if not any(folder.glob(f"{rig[0]}-*.specprof"))]
+    with ThreadPoolExecutor() as pool:  # each of these engines computes on one core
+        list(pool.map(lambda rig: runs.record_rigs(folder, *rig, rounds), missing))
     if not any(folder.glob("transformers-*.specprof")):
         runs.record_steered(folder, rounds)
 
