@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 
-FEWEST_STEPS = 3  # of one load
 DRIFT = 0.03  # how far the mean at one load may be off, however many steps it has
 AS_GOOD = 4.0  # in chi-square: two standard errors
 
@@ -24,12 +23,13 @@ def load_means(steps: pd.DataFrame, keys: list[pd.Series]) -> pd.DataFrame:
     groups = steps.groupby([key.to_numpy() for key in keys])
     means, counts = groups.mean(), groups.size()
     shares = steps["ms"] / groups["ms"].transform("mean").clip(lower=1e-9)
-    means["error"] = means["ms"] * np.sqrt(np.nan_to_num(shares.var()) / counts + DRIFT**2)
-    return means[counts >= min(FEWEST_STEPS, counts.max())].reset_index(drop=True)
+    spread = float(((shares - 1) ** 2).sum()) / max(len(steps) - len(means), 1)
+    means["error"] = means["ms"] * np.sqrt(spread / counts + DRIFT**2)
+    return means.reset_index(drop=True)
 
 
 def plausible_fits(loads: pd.DataFrame, terms: list[str]) -> Matrix:
-    """One row of coefficients for each fit."""
+    """One row of coefficients for each fit. The first is their mean, weighted by likelihood."""
     errors = loads["error"].clip(lower=1e-9).to_numpy(float)
     design = loads[terms].to_numpy(float) / errors[:, None]
     scales = np.linalg.norm(design, axis=0)
@@ -52,12 +52,14 @@ def plausible_fits(loads: pd.DataFrame, terms: list[str]) -> Matrix:
         return np.zeros((1, len(terms)))
     best = min(misfit(fit) for fit, _ in found)
     # Where no sum of terms fits well, the errors must have been larger.
-    allowed = best + AS_GOOD * max(best / max(len(target) - len(present), 1), 1)
+    unit = max(best / max(len(target) - len(present), 1), 1)
     fits = []
     for fit, spread in found:
-        if (room := allowed - misfit(fit)) >= 0:
+        if (room := best + AS_GOOD * unit - misfit(fit)) >= 0:
             fits += [fit, *_edges(fit, spread, room)]
-    return np.asarray(np.array(fits) / np.maximum(scales, 1e-30))
+    weights = [np.exp((best - misfit(fit)) / unit / 2) for fit, _ in found]
+    likeliest = np.average([fit for fit, _ in found], axis=0, weights=weights)
+    return np.asarray(np.array([likeliest, *fits]) / np.maximum(scales, 1e-30))
 
 
 def _edges(fit: Matrix, spread: Matrix, room: float) -> list[Matrix]:

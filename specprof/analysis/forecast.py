@@ -24,7 +24,7 @@ class DraftLength:
     """An estimate, except at today's length."""
 
     k: int
-    tokens_per_s: float  # at the middle of the step's range
+    tokens_per_s: float  # at the likeliest step cost
     tokens_per_s_range: Interval  # over every step cost that fits the data
     tokens_per_s_interval: Interval | None  # the same, with the noise in the acceptance
     tokens_per_step: float
@@ -55,7 +55,7 @@ def by_draft_length(
         return None
     drafts = ShorterDrafts(requests, depth, blocks)
     today = drafts.at(depth)
-    today_ms = cost.step_ms(cost.drafted_tokens, cost.with_draft, 1)[0]
+    today_ms = cost.step_ms(cost.drafted_tokens, cost.with_draft, 1).likeliest_ms
     longer = np.geomspace(min(EVERY_LENGTH_UP_TO, depth), depth, LONGER_LENGTHS).round()
     lengths = sorted({*range(1, min(EVERY_LENGTH_UP_TO, depth)), *map(int, longer)})
     rows, longest_seen = [], requests["drafted"].max()
@@ -63,18 +63,20 @@ def by_draft_length(
         draft = drafts.at(length)
         more_drafts = draft.with_draft / today.with_draft
         drafted = cost.drafted_tokens * more_drafts * draft.draft_length
-        low_ms, high_ms = cost.step_ms(drafted, cost.with_draft * more_drafts, draft.draft_length)
+        step_ms, low_ms, high_ms = cost.step_ms(
+            drafted, cost.with_draft * more_drafts, draft.draft_length
+        )
         tokens = draft.tokens_per_step / today.tokens_per_step
         rate_by_ms = tokens_per_s * today_ms * tokens
-        noise, middle_ms = blocks.interval(rate_by_ms), (low_ms + high_ms) / 2
+        noise = blocks.interval(rate_by_ms)
         rows.append(
             DraftLength(
                 k=length,
-                tokens_per_s=float(rate_by_ms[0] / middle_ms),
+                tokens_per_s=float(rate_by_ms[0] / step_ms),
                 tokens_per_s_range=(float(rate_by_ms[0] / high_ms), float(rate_by_ms[0] / low_ms)),
                 tokens_per_s_interval=noise and (noise[0] / high_ms, noise[1] / low_ms),
                 tokens_per_step=max(float(tokens_per_step * tokens[0]), 1.0),
-                step_ms=middle_ms,
+                step_ms=step_ms,
                 is_estimate=length < depth,
             )
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,12 @@ NEEDS_OTHER_LENGTHS = (
 )
 
 
+class StepTime(NamedTuple):
+    likeliest_ms: float
+    low_ms: float
+    high_ms: float
+
+
 @dataclass(frozen=True)
 class StepCost:
     """Every prediction scales what was measured, so at today's load it is the measured time."""
@@ -49,15 +56,16 @@ class StepCost:
     context_tokens: float  # of one request
     drafted_tokens: float  # of one request, over steps with a draft and without
     with_draft: float  # the share of request steps
+    steps_with_draft: float  # the share of steps, in any of their requests
 
-    def step_ms(self, drafted_tokens: float, with_draft: float, draft_length: float) -> Interval:
+    def step_ms(self, drafted_tokens: float, with_draft: float, draft_length: float) -> StepTime:
         """At today's load. `draft_length` is a share of today's."""
         growth = self._growth(self.batch, drafted_tokens, with_draft)
         proposing = [1 + share * (draft_length - 1) for share in self.draft_growth]
         steps_ms = np.add.outer(
             growth * (self.rest_ms + self.catch_up_ms), np.multiply(proposing, self.proposing_ms)
         )
-        return float(steps_ms.min()), float(steps_ms.max())
+        return StepTime(float(steps_ms[0].mean()), float(steps_ms.min()), float(steps_ms.max()))
 
     def lookup_step_ms(self, drafted_tokens: float, with_draft: float) -> Interval:
         """With a lookup for a drafter, which is taken to be free unless one was recorded."""
@@ -93,7 +101,7 @@ class StepCost:
     def open_question(self) -> str | None:
         """The run that would narrow the range, if that is wide."""
         other = self.drafted_tokens / 2 or 1.0
-        low, high = self.step_ms(other, self.with_draft, 1)
+        _, low, high = self.step_ms(other, self.with_draft, 1)
         return NEEDS_OTHER_LENGTHS if high - low > FIXED_WITHIN * high else None
 
     @property
@@ -108,7 +116,11 @@ class StepCost:
         return _ratio(self.fits, self._terms(batch, drafted_tokens, with_draft), self._today)
 
     def _terms(self, batch: float, drafted_tokens: float, with_draft: float) -> list[float]:
-        speculating = 1 - (1 - min(with_draft, 1)) ** batch
+        # Requests do not draft independently: today's steps show how many count as one.
+        apart = batch
+        if 0 < self.with_draft < 1 and 0 < self.steps_with_draft < 1:
+            apart *= np.log1p(-self.steps_with_draft) / np.log1p(-self.with_draft) / self.batch
+        speculating = 1 - (1 - min(with_draft, 1)) ** apart
         return [1, speculating, batch, batch * (1 + drafted_tokens), batch * self.context_tokens]
 
 
@@ -167,6 +179,7 @@ def step_cost(
         context_tokens=float(today["context_token"] / today["request"]),
         drafted_tokens=float(steps["drafted"].sum() / steps["request_steps"].sum()),
         with_draft=float(steps["drafts"].sum() / steps["request_steps"].sum()),
+        steps_with_draft=float(today["speculating"]),
     )
 
 

@@ -91,6 +91,7 @@ class Vllm(TorchEngine):
             # Being set at all, it lets data-parallel replicas share a memory node.
             "VLLM_CPU_SIM_MULTI_NUMA": "0",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "NUMBA_NUM_THREADS": "1",  # or the n-gram proposer also gives torch every core
             "VLLM_NO_USAGE_STATS": "1",  # and with them, its cloud detection
             "RAY_USAGE_STATS_ENABLED": "0",
             "VLLM_HOST_IP": HOST,
