@@ -1,7 +1,7 @@
 """Predict a change from a recording, make it on the real engine, and compare.
 
 A prediction sees only the run before the change and a plain run of the same round. Figures are
-means over the rounds. Recordings already in FOLDER are used again. usage: FOLDER [ROUNDS]
+medians over the rounds. Recordings already in FOLDER are used again. usage: FOLDER [ROUNDS]
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from statistics import harmonic_mean, mean, median, stdev
+from statistics import harmonic_mean, median, stdev
 from typing import NamedTuple
 
 from benchmarks import prediction_runs as runs
@@ -131,10 +131,10 @@ def main(folder, rounds):
             for n in range(rounds)
         ]
         predictions = list(map(predict, each))
-        was = mean(report(run.before)["tokens_per_s"] for run in each)
+        was = median(report(run.before)["tokens_per_s"] for run in each)
         rates = [report(run.after)["tokens_per_s"] for run in each]
-        predicted, became = mean(own for own, _ in predictions), mean(rates)
-        formula = mean(theirs for _, theirs in predictions)
+        predicted, became = median(own for own, _ in predictions), median(rates)
+        formula = median(theirs for _, theirs in predictions)
         columns.append((predicted / became - 1, formula / became - 1, stdev(rates) / became))
         shares = "{:+.1%} | {:+.1%} | {:.1%}".format(*columns[-1])
         print(f"| {engine} | {change} | {was:.1f} | {predicted:.1f} | {became:.1f} | {shares} |")

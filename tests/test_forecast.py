@@ -106,6 +106,19 @@ def test_drafts_of_several_lengths_fix_the_slope_without_a_baseline(report_of):
     assert at_length(report, 2)["tokens_per_s"] == pytest.approx(rate(served(2)), rel=0.03)
 
 
+def test_a_cliff_in_the_cost_is_found_from_the_batches_below_it(report_of):
+    def served(drafted):
+        steps = [
+            costing(b, n, min(n, 1), jump_ms=0, token_ms=0)
+            for b, n in ((1, 0), (2, 0), (3, 0), (5, 0), (1, drafted))
+        ]
+        return [replace(s, verify_ms=10 + 15 * (s.batch * (s.drafted + 1) > 3)) for s in steps] * 20
+
+    report = report_of(served(6), draft_depth=6)
+    assert at_length(report, 2)["tokens_per_s"] == pytest.approx(rate(served(2)), rel=0.03)
+    assert report["step_cost"]["terms_ms"]["cliff"] == pytest.approx([15, 15], rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("method", "gains"),
     [("eagle3", [20 / 12.5] * 2), ("ngram", [1, 1]), ("something-new", [1, 20 / 12.5])],

@@ -19,19 +19,22 @@ AS_GOOD = 4.0  # in chi-square: two standard errors
 
 
 def load_means(steps: pd.DataFrame, keys: list[pd.Series]) -> pd.DataFrame:
-    """Each column's mean at each load, and the standard `error` of that of `ms`."""
+    """Each column's mean at each load, its `steps`, and the standard `error` of `ms`."""
     groups = steps.groupby([key.to_numpy() for key in keys])
     means, counts = groups.mean(), groups.size()
     shares = steps["ms"] / groups["ms"].transform("mean").clip(lower=1e-9)
     spread = float(((shares - 1) ** 2).sum()) / max(len(steps) - len(means), 1)
     means["error"] = means["ms"] * np.sqrt(spread / counts + DRIFT**2)
-    return means.reset_index(drop=True)
+    return means.assign(steps=counts).reset_index(drop=True)
 
 
-def plausible_fits(loads: pd.DataFrame, terms: list[str]) -> Matrix:
-    """One row of coefficients for each fit. The first is their mean, weighted by likelihood."""
-    errors = loads["error"].clip(lower=1e-9).to_numpy(float)
-    design = loads[terms].to_numpy(float) / errors[:, None]
+def plausible_fits(loads: pd.DataFrame, terms: Matrix, alternatives: int = 0) -> Matrix:
+    """One row of coefficients for each fit. The first is their mean, weighted by likelihood.
+
+    `terms` has a row for each load. Of its last `alternatives` columns, a fit uses one at most.
+    """
+    errors, term_count = loads["error"].clip(lower=1e-9).to_numpy(float), terms.shape[1]
+    design = terms / errors[:, None]
     scales = np.linalg.norm(design, axis=0)
     design, target = design / np.maximum(scales, 1e-30), loads["ms"].to_numpy(float) / errors
     present = np.flatnonzero(scales)
@@ -39,25 +42,33 @@ def plausible_fits(loads: pd.DataFrame, terms: list[str]) -> Matrix:
     def misfit(fit: Matrix) -> float:
         return float(((design @ fit - target) ** 2).sum())
 
+    usual, extra = (
+        present[(present >= term_count - alternatives) == is_extra] for is_extra in (False, True)
+    )
+    subsets = [list(each) for size in range(len(usual)) for each in combinations(usual, size + 1)]
     found = []
-    for size in range(1, len(present) + 1):
-        for chosen in map(list, combinations(present, size)):
-            part = design[:, chosen]
-            solution, _, rank, _ = np.linalg.lstsq(part, target, rcond=1e-6)
-            if rank == size and (solution >= 0).all():
-                fit, spread = np.zeros(len(terms)), np.zeros((len(terms), len(terms)))
-                fit[chosen], spread[np.ix_(chosen, chosen)] = solution, np.linalg.inv(part.T @ part)
-                found.append((fit, spread))
+    for chosen in [*subsets, *([*each, one] for each in subsets for one in extra)]:
+        part = design[:, chosen]
+        solution, _, rank, _ = np.linalg.lstsq(part, target, rcond=1e-6)
+        if rank == len(chosen) and (solution >= 0).all():
+            fit, spread = np.zeros(term_count), np.zeros((term_count, term_count))
+            fit[chosen], spread[np.ix_(chosen, chosen)] = solution, np.linalg.inv(part.T @ part)
+            found.append((fit, spread))
     if not found:
-        return np.zeros((1, len(terms)))
+        return np.zeros((1, term_count))
     best = min(misfit(fit) for fit, _ in found)
     # Where no sum of terms fits well, the errors must have been larger.
-    unit = max(best / max(len(target) - len(present), 1), 1)
-    fits = []
+    unit = max(best / max(len(target) - len(usual), 1), 1)
+
+    def toll(fit: Matrix) -> float:
+        """One of many alternatives will fit the noise, so it has to do clearly better."""
+        return AS_GOOD * unit * bool(fit[extra].any())
+
+    best, fits = min(misfit(fit) + toll(fit) for fit, _ in found), []
     for fit, spread in found:
-        if (room := best + AS_GOOD * unit - misfit(fit)) >= 0:
+        if (room := best + AS_GOOD * unit - misfit(fit) - toll(fit)) >= 0:
             fits += [fit, *_edges(fit, spread, room)]
-    weights = [np.exp((best - misfit(fit)) / unit / 2) for fit, _ in found]
+    weights = [np.exp((best - misfit(fit) - toll(fit)) / unit / 2) for fit, _ in found]
     likeliest = np.average([fit for fit, _ in found], axis=0, weights=weights)
     return np.asarray(np.array([likeliest, *fits]) / np.maximum(scales, 1e-30))
 

@@ -15,6 +15,7 @@ TERM_LABELS = {
     "request": "a request",
     "token": "a verified token",
     "context_token": "1,000 tokens of context",
+    "cliff": "above some number of tokens",
 }
 
 
