@@ -27,7 +27,7 @@ ONE_PASS_A_POSITION = re.compile(
 TINY = 1e-12
 FIXED_WITHIN = 0.1  # of the step: a narrower range needs no further run
 NEEDS_OTHER_LENGTHS = (
-    "a recording under two or more concurrencies, with a baseline recording of the same, would "
+    "more steps under two or more concurrencies, with a baseline recording of the same, would "
     "fix the cost of a verified token"
 )
 

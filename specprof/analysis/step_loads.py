@@ -54,7 +54,7 @@ class Mix:
         shares = np.append(plain * (1 - steps_with_draft), drafting * steps_with_draft)
         drafted = np.append(0 * self.batch, self.drafted if has_draft.any() else self.batch)
         batch = np.tile(self.batch, 2)
-        drafted *= drafted_tokens * (shares @ batch) / max(shares @ drafted, 1e-12)
+        drafted *= drafted_tokens * (shares @ batch) / max(float(shares @ drafted), 1e-12)
         return Mix(shares, batch, drafted, np.tile(self.context_tokens, 2))
 
     def at_batch(self, batch: float) -> Mix:

@@ -43,7 +43,7 @@ def _forecasts(report: Report) -> Rows:
     if report.concurrency is not None:
         rows.append(("concurrency", _concurrency(report.concurrency)))
     if cost.open_question:
-        return [*rows, ("for less range", cost.open_question)]
+        return [*rows, ("to narrow these", cost.open_question)]
     terms = [
         f"{_span((low * scale, high * scale), '.2f')} ms {'for ' * (scale > 1)}{TERM_LABELS[term]}"
         for term, (low, high) in cost.terms_ms.items()

@@ -46,7 +46,9 @@ def _line(label: str, text: str) -> str:
 
 def _wrapped(label: str, text: str) -> str:
     first, indent = _line(label, "").ljust(LABEL_WIDTH + 2), " " * (LABEL_WIDTH + 2)
-    return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=indent)
+    return textwrap.fill(
+        text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def _table(title: str, rows: list[tuple[str, str]]) -> list[str]:
