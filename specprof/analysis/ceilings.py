@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.what_if import Measurements
+from specprof.analysis.pricing import Measurements
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,13 @@ from specprof.analysis.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.hardware import Hardware, measure_hardware
 from specprof.analysis.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.kernels import Kernels, total_kernels
+from specprof.analysis.pricing import Measurements, WhatIf
 from specprof.analysis.references import References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
 from specprof.analysis.timed import Timed, timed_decode_steps
 from specprof.analysis.verdict import FEWEST_STEPS, WORTHWHILE_GAIN, Context, Verdict, decide
-from specprof.analysis.what_if import CAUSES, Measurements, WhatIf, best_draft_length, price_causes
+from specprof.analysis.what_if import CAUSES, best_draft_length, price_causes
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 

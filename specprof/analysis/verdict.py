@@ -10,8 +10,8 @@ from specprof.analysis.advice import advise
 from specprof.analysis.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.budget import Budget
 from specprof.analysis.ceilings import Ceilings
+from specprof.analysis.pricing import WhatIf
 from specprof.analysis.timed import Timed
-from specprof.analysis.what_if import WhatIf
 from specprof.recording.facts import Facts
 
 FEWEST_STEPS = 20

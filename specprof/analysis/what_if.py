@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.acceptance import Acceptance
-from specprof.analysis.baseline import Baseline
-from specprof.analysis.budget import Budget, SampledBudget, sample_budget
 from specprof.analysis.forecast import DraftLength
-from specprof.analysis.references import References
-from specprof.analysis.resampling import Interval, Sampled, relative
-from specprof.analysis.timed import Timed, load_cells
+from specprof.analysis.pricing import Measurements, WhatIf
+from specprof.analysis.resampling import relative
+from specprof.analysis.timed import Timed
 
 GOOD_DRAFTER_POSITIONS = 3
 MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
@@ -31,77 +27,6 @@ CAUSES = (
     "draft-length",
 )
 SPECULATION_CAUSES = ("proposer", "draft-cost", "verify-cost", "draft-length")
-
-
-@dataclass(frozen=True)
-class WhatIf:
-    """Always an estimate."""
-
-    gain: float
-    tokens_per_s: float | None
-    assumption: str
-    evidence: str
-    is_upper_bound: bool = False
-    interval: Interval | None = None  # of the gain
-    is_lower_bound: bool = False  # the data do not fix a slope, and `interval` has the other end
-
-    @property
-    def bound(self) -> str:
-        return "at most " if self.is_upper_bound else "at least " * self.is_lower_bound
-
-
-@dataclass(frozen=True)
-class Measurements:
-    acceptance: Acceptance
-    timed: Timed
-    budget: Budget
-    baseline: Baseline | None
-    references: References
-    possibly_launch_bound: list[str]
-    draft_lengths: list[DraftLength] | None = None
-
-    @cached_property
-    def sampled(self) -> SampledBudget:
-        return sample_budget(self.timed)
-
-    @cached_property
-    def drafted_step_ms(self) -> tuple[Sampled, bool]:
-        """If every step had a draft; and whether enough of them show what that costs."""
-        # Compare at like load: large batches nearly always hold a draft, and small ones may not.
-        steps = self.timed.steps
-        with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
-        like_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
-        drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])
-        return self.timed.mean_ms(steps, drafted_ns), bool(like_ns.isna().mean() <= 0.5)
-
-    def priced(
-        self, gain: Sampled | float, assumption: str, evidence: str, bound: bool = False
-    ) -> WhatIf:
-        gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
-        value, today = float(gains[0]), self.budget.tokens_per_s
-        interval = self.timed.blocks.interval(gains, least=1)
-        return WhatIf(value, today and value * today, assumption, evidence, bound, interval)
-
-    def saving(
-        self, saved_ms: Sampled | float, assumption: str, evidence: str, bound: bool = False
-    ) -> WhatIf:
-        step_ms = self.sampled.step_ms
-        left_ms = np.maximum(step_ms - saved_ms, step_ms / 1000)
-        return self.priced(step_ms / left_ms, assumption, evidence, bound)
-
-    def share(self, part_ms: float, part: str = "") -> str:
-        return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
-
-    def amount(self, part_ms: float, part: str) -> str:
-        is_bound = {
-            "transfer": self.budget.transfer_is_upper_bound,
-            "rank_wait": self.budget.rank_wait_is_upper_bound,
-        }.get(part, False)
-        estimated = "an estimated " * (part in self.budget.estimated_parts)
-        return f"{'at most ' * is_bound}{estimated}{part_ms:.2f} ms"
-
-    def doubt(self, phase: str) -> str:
-        return "; it runs eagerly, so may be launch-bound" * (phase in self.possibly_launch_bound)
 
 
 def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:

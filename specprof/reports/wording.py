@@ -6,10 +6,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from specprof.analysis.drafters import DrafterTotal
+from specprof.analysis.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
 from specprof.analysis.verdict import ORIGINS, Finding
-from specprof.analysis.what_if import WhatIf
 
 NOT_MEASURED = "not measured"
 SIDE_BY_SIDE = ("proposer", "interconnect")
