@@ -19,13 +19,16 @@ main()
 MODEL_FILES = {"gpt2.py", "llama.py", "linear.py", "parallel_state.py", "logits_processor.py"}
 
 
-@pytest.mark.parametrize(("engine", "version"), [("vllm", "0.33.0"), ("sglang", "1.0.1")])
-def test_host_functions_are_the_engines_own_and_not_the_models(engine, version, path):
+# SGLang's usual model leaves too few samples in host time. EAGLE's target is tiny.
+@pytest.mark.parametrize(
+    ("engine", "version", "method"), [("vllm", "0.33.0", "ngram"), ("sglang", "1.0.1", "eagle")]
+)
+def test_host_functions_are_the_engines_own_and_not_the_models(engine, version, method, path):
     command = (sys.executable, "-c", ALWAYS_SAMPLING)
-    with running_rig(engine, version, "ngram", 2, (), path.with_name("server.log")) as rig:
+    with running_rig(engine, version, method, 2, (), path.with_name("server.log")) as rig:
         before, _ = rig.load()
         with cli.attached(rig.pid, path, until=("recording", "armed"), command=command):
-            for _ in range(10):
+            for _ in range(30):
                 assert rig.load()[0] == before
                 if specprof.load(path).facts.host_functions.get("samples", 0) >= 60:
                     break
