@@ -15,7 +15,7 @@ from specprof.analysis.what_if import CAUSES
 from tests.support import cli
 
 PROMPTS, TOKENS = ("one", "two", "three"), 48
-VERIFY_MS, ALL_REDUCES = 40, 2  # the tiny model itself takes about 3 ms
+VERIFY_MS, ALL_REDUCES = 60, 2  # far above the tiny model's own time, and gloo's
 HEALTHY = {"drafter": "assistant", "k": 3, "hit_rate": 0.8}
 PAIRS = [
     ("proposer", "interconnect"),
