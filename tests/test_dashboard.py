@@ -106,7 +106,7 @@ def test_live_it_waits_then_follows_the_server_and_ends_cleanly(planted, path, e
             else:
                 terminal.press("q" if ending == "q" else "\x03")
             assert terminal.exit_code() == 0
-            assert "Step budget" in terminal.text()
+            assert "Open it with" in " ".join(terminal.text().split())  # which follows the report
     assert os.listdir(path.parent) == [path.name]
     assert cli.report(path)["counts"]["accepted"] == reply["accepted"]
     assert send(planted.port, ask="hooks") == {"hooks": 0}
