@@ -88,7 +88,7 @@ def test_replay_counts_what_vllm_counts(version, lookup, tmp_path):
                 assert 0 <= engine["accepted"] - counts["accepted"] <= counts["drafted_past_end"]
                 if not counts["drafted_past_end"] or engine["tokens"] < tokens:
                     break
-                tokens += counts["drafted_past_end"] + 1
+                tokens += engine["accepted"] - counts["accepted"] + 1
             exchanges.append((line, engine))
     assert_same_totals(exchanges, *options)
 
