@@ -111,8 +111,7 @@ def verdict_options(command: Command) -> Command:
         good: tuple[str, ...],
         **others: Any,
     ) -> None:
-        if baseline is not None and baseline_tps is not None:
-            raise SpecprofError("give --baseline or --baseline-tps, not both.")
+        check_one_baseline(baseline, baseline_tps)
         references = _references(good)
         plain = baseline_tps if baseline is None else open_recording(baseline)
         command(
@@ -120,6 +119,11 @@ def verdict_options(command: Command) -> Command:
         )
 
     return with_judge
+
+
+def check_one_baseline(baseline: Path | None, baseline_tps: float | None) -> None:
+    if baseline is not None and baseline_tps is not None:
+        raise SpecprofError("give --baseline or --baseline-tps, not both.")
 
 
 def record_options(command: Command) -> Command:

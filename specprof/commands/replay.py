@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from specprof.commands.options import FILE, POSITIVE, open_recording
+from specprof.commands.options import FILE, POSITIVE, check_one_baseline, open_recording
 from specprof.commands.sources import STANDARD_INPUT
 from specprof.errors import SpecprofError
 
@@ -109,8 +109,7 @@ def _spans(option: str, given: tuple[str, ...], limit: int, example: str) -> lis
 
 
 def _step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> StepCost | None:
-    if baseline is not None and tps is not None:
-        raise SpecprofError("give --baseline or --baseline-tps, not both.")
+    check_one_baseline(baseline, tps)
     if path is None:
         if baseline is not None or tps is not None:
             raise SpecprofError(
