@@ -160,6 +160,37 @@ TRACE_TABLES: dict[str, tuple[str, ...]] = {
         "ranks_missing",
     ),
 }
+# From logs and endpoints, which give totals and means over many steps. Any value may be absent.
+WINDOW_TABLES: dict[str, tuple[str, ...]] = {
+    "windows": (
+        "window",
+        "run",
+        "replica",
+        "merged",
+        "is_total",
+        "at_ns",
+        "running",
+        "waiting",
+        "kv_permille",
+        "context_tokens",
+        "graph_mode",
+        "holds_prefill",
+        "steps",
+        "request_steps",
+        "assumed_request_steps",
+        "drafts",
+        "drafted",
+        "accepted",
+        "delivered",
+        "accept_length_ppm",
+        "step_ns",
+        "draft_ns",
+        "verify_ns",
+        "sample_ns",
+    ),
+    "window_positions": ("window", "position", "share_ppm", "weight"),
+    "window_drafters": ("window", *DRAFTER_FIELDS),
+}
 # The tables of a recording. docs/recording.md explains each column.
 TABLES: dict[str, tuple[str, ...]] = {
     "steps": (
@@ -222,6 +253,7 @@ TABLES: dict[str, tuple[str, ...]] = {
     "drafters": ("step", *DRAFTER_FIELDS),
     "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
     **TRACE_TABLES,
+    **WINDOW_TABLES,
 }
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
 # file such a table reads as empty, and such a column as absent: it must be nullable or an enum.
@@ -237,6 +269,7 @@ SINCE_FORMAT = {
     "step_times.profiled": 2,
     "rank_steps.catch_up_ns": 2,
     "step_times.catch_up_ns": 2,
+    **dict.fromkeys(WINDOW_TABLES, 3),
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,

@@ -64,6 +64,7 @@ class Report:
     concurrency: Concurrency | None = None
     ceilings: Ceilings = field(default_factory=Ceilings)
     host_functions: HostFunctions | None = None
+    estimated: dict[str, str] = field(default_factory=dict)  # by the JSON's key, from what
 
 
 def analyse(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 APPLICATION_ID = int.from_bytes(b"SPRF", "big")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_ROWS = 65536
 WIDTHS_BYTES = (0, 1, 2, 4, 8)
 

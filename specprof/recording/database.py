@@ -13,6 +13,7 @@ from typing import Any
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
 from specprof.recording.facts import plain_text
+from specprof.records import columns_in_format
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
@@ -60,8 +61,10 @@ class Database:
         rows = self._small_table("columns", "table_name, names")
         return {table: str(names).split(",") for table, names in rows}
 
-    def newest_step(self) -> int:
-        rows = self._small_table("steps", "max(last_step)")
+    def newest_step(self, table: str = "steps") -> int:
+        if not columns_in_format(table, self.format_version):
+            return 0
+        rows = self._small_table(table, "max(last_step)")
         return rows[0][0] if rows and isinstance(rows[0][0], int) else 0
 
     def blocks(self, table: str, first_step: int) -> Iterator[bytes]:

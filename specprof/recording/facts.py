@@ -13,6 +13,8 @@ DEEPEST_TREE = 4
 DEEPEST_DRAFT = 4096
 MOST_KERNEL_NAMES = 4096
 
+WINDOW_SOURCES = ("log", "metrics", "url")
+
 Setting = bool | int | float | str
 
 
@@ -34,7 +36,7 @@ class Facts:
     ended: str | None = None  # why; None while recording, and after a crash
     specprof_version: str | None = None
     # New fields go last, so that each keeps its position.
-    source: str | None = None  # "traces" where it was made from an engine's own traces
+    source: str | None = None  # "traces" or one of WINDOW_SOURCES; None where it was attached
     replicas: int = 1  # data-parallel ones that were recorded
     gpus: list[str] = field(default_factory=list)  # each rank's UUID, or ""
     drafters: list[str] = field(default_factory=list)  # the names behind the `drafters` table
@@ -42,6 +44,15 @@ class Facts:
     burst: dict[str, Setting] = field(default_factory=dict)  # what was asked, and what came of it
     hardware: dict[str, Any] = field(default_factory=dict)
     host_functions: dict[str, Any] = field(default_factory=dict)  # py-spy's samples, or why none
+    estimated: dict[str, str] = field(default_factory=dict)  # by the report's key, from what
+    signs: dict[str, str] = field(default_factory=dict)  # the server's own warnings, by cause
+    label: str | None = None  # what tells this run from the others
+    run: int = 0  # the one in `windows` that these facts describe
+    runs: list[Facts] = field(default_factory=list)  # all of them, where there are several
+
+    @property
+    def has_windows(self) -> bool:
+        return self.source in WINDOW_SOURCES
 
     @property
     def is_pipelined(self) -> bool:
@@ -60,11 +71,14 @@ class Facts:
                 changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
             elif name == "kernels" and isinstance(value, list):
                 changes[name] = [plain_text(str(text)) for text in value[:MOST_KERNEL_NAMES]]
-            elif name in ("settings", "absent", "burst") and isinstance(value, dict):
+            elif name == "runs" and isinstance(value, list):
+                runs = [run for run in value[:MOST_ITEMS] if isinstance(run, dict)]
+                changes[name] = [Facts().updated({**run, "runs": []}) for run in runs]
+            elif name in (*TEXT_MAPS, "settings", "burst") and isinstance(value, dict):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
                     for key, item in list(value.items())[:MOST_ITEMS]
-                    if isinstance(item, str) or (name != "absent" and _is_number(item))
+                    if isinstance(item, str) or (name not in TEXT_MAPS and _is_number(item))
                 }
             elif name in ("hardware", "host_functions") and isinstance(value, dict):
                 changes[name] = _plain_tree(value, DEEPEST_TREE)
@@ -82,8 +96,16 @@ TEXTS = (
     "started_at",
     "ended",
     "specprof_version",
+    "label",
 )
-COUNTS = {"draft_depth": DEEPEST_DRAFT, "ranks": 2**20, "replicas": 2**20, "lost_steps": 2**62}
+TEXT_MAPS = ("absent", "estimated", "signs")
+COUNTS = {
+    "draft_depth": DEEPEST_DRAFT,
+    "ranks": 2**20,
+    "replicas": 2**20,
+    "lost_steps": 2**62,
+    "run": 2**62,
+}
 
 
 def _is_number(value: object) -> bool:

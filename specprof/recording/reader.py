@@ -21,6 +21,7 @@ from specprof.records import (
     RARELY_ABSENT_COLUMNS,
     TABLES,
     TRACE_TABLES,
+    WINDOW_TABLES,
     columns_in_format,
 )
 
@@ -47,7 +48,10 @@ class Recording:
             if last_steps is not None:
                 self.first_step = max(database.newest_step() + 1 - last_steps, 0)
             self.steps = self._read(database, "steps")
-            if self.damaged and self.steps.empty:
+            self.windows, self.window_positions, self.window_drafters = self._read_windows(
+                database, last_steps
+            )
+            if self.damaged and self.steps.empty and self.windows.empty:
                 raise database.unreadable("its pages are missing or corrupt")
             self._last_step = -1 if self.steps.empty else int(self.steps["step"].max())
             # Steps are numbered without gaps.
@@ -99,6 +103,13 @@ class Recording:
     def kernels(self) -> pd.DataFrame:
         return self._with_kernel_names(self._read_later("kernels"))
 
+    def rows(self, table: str, steps: range) -> pd.DataFrame:
+        """A table's rows for some steps. It reads only their blocks, and keeps nothing."""
+        with closing(Database(self.path)) as database:
+            frame = self._read(database, table, steps)
+        frame = frame[frame["step"].between(steps.start, steps.stop - 1)]
+        return self._with_kernel_names(frame) if "name" in frame else frame
+
     def __repr__(self) -> str:
         return f"<Recording {self.path}: {len(self.steps)} steps; frames {', '.join(TABLES)}>"
 
@@ -114,6 +125,16 @@ class Recording:
         if len(numbers) and numbers[0] < self.first_step:
             steps = self._read(database, "steps", range(numbers[0], numbers[-1] + 1))
         return steps[steps["step"].isin(numbers)]
+
+    def _read_windows(self, database: Database, last: int | None) -> list[pd.DataFrame]:
+        first = 0 if last is None else max(database.newest_step("windows") + 1 - last, 0)
+        frames = []
+        for table, names in WINDOW_TABLES.items():
+            columns = self._read_columns(database, table, first, None)
+            keep = columns.get("window", _absent(0)) >= first
+            series = {n: _series(n, columns.get(n, _absent(0))[keep], True) for n in names}
+            frames.append(pd.DataFrame(series, copy=False))
+        return frames
 
     def _read_later(self, table: str) -> pd.DataFrame:
         with closing(Database(self.path)) as database:
@@ -168,11 +189,12 @@ def _absent(row_count: int) -> Rows:
     return np.full(row_count, ABSENT, np.int64)
 
 
-def _series(name: str, values: Rows) -> Any:
+def _series(name: str, values: Rows, is_nullable: bool = False) -> Any:
     if name in ENUM_COLUMNS:
         labels = pd.Index([member.name.lower() for member in ENUM_COLUMNS[name]])
         codes: Any = np.where((values >= 0) & (values < len(labels)), values, -1)
         return pd.Categorical.from_codes(codes, labels)
-    if name in NULLABLE_COLUMNS or (name in RARELY_ABSENT_COLUMNS and ABSENT in values):
+    is_nullable |= name in NULLABLE_COLUMNS
+    if is_nullable or (name in RARELY_ABSENT_COLUMNS and ABSENT in values):
         return pd.arrays.IntegerArray(values, values == ABSENT)
     return values

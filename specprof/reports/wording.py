@@ -59,6 +59,11 @@ def server_line(report: Report) -> str:
     return ", ".join(filter(None, parts)) or "torch profiler traces" * (facts.source == "traces")
 
 
+def extent(report: Report) -> str:
+    """How much the figures cover."""
+    return "the last " * bool(report.first_step) + counted(report.steps, "step")
+
+
 def rate(report: Report) -> str:
     budget = report.budget
     if budget is None or budget.tokens_per_s is None:

@@ -1,0 +1,1 @@
+"""Polling a server's own HTTP endpoints, which needs no privileges."""

@@ -1,0 +1,1 @@
+"""Reading what engines print: logs, saved metrics and pasted replies."""

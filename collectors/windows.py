@@ -1,0 +1,85 @@
+"""A window: what a log line, a reply or two polls say about many steps at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts
+from specprof.records import ABSENT, WINDOW_TABLES
+
+PPM = 1_000_000
+LARGEST = 2**62  # a value beyond this, or below zero, is nonsense and counts as absent
+
+
+class DrafterCounts(NamedTuple):
+    drafter: int  # a position in the run's `Facts.drafters`
+    calls: int
+    draft_ns: int | None
+    drafts: int
+    drafted: int
+    accepted: int
+
+
+@dataclass
+class Window:
+    """None is absent. Counts are totals over the window, and times are means for a decode step."""
+
+    run: int = 0
+    replica: int | None = None
+    merged: int = 1  # like windows that were added up
+    is_total: bool = False  # it counts the whole run, so the others only add times
+    at_ns: float | None = None  # its end, on any clock that the run shares
+    running: float | None = None  # requests
+    waiting: float | None = None
+    kv_permille: float | None = None
+    context_tokens: float | None = None  # over the batch
+    graph_mode: int | None = None
+    holds_prefill: bool = False  # so `step_ns` may be too high
+    steps: float | None = None  # the engine's, where it counts them
+    request_steps: float | None = None
+    assumed_request_steps: float | None = None  # a weight, where they are not counted
+    drafts: float | None = None
+    drafted: float | None = None
+    accepted: float | None = None
+    delivered: float | None = None
+    accept_length_ppm: float | None = None  # as printed, where it has no counts
+    step_ns: float | None = None  # only where no idle time is in it
+    draft_ns: float | None = None
+    verify_ns: float | None = None
+    sample_ns: float | None = None
+    by_position: Sequence[float] = ()  # shares of `drafts`
+    drafters: Sequence[DrafterCounts] = ()
+
+
+def window_tables(windows: Iterable[Window], first_number: int = 0) -> dict[str, list[Rows]]:
+    rows: dict[str, list[Sequence[float | None]]] = {name: [] for name in WINDOW_TABLES}
+    for number, window in enumerate(windows, first_number):
+        values = (getattr(window, name) for name in WINDOW_TABLES["windows"][1:])
+        rows["windows"].append((number, *values))
+        rows["window_positions"] += [
+            (number, position, share * PPM, window.drafts or 1)
+            for position, share in enumerate(window.by_position)
+        ]
+        rows["window_drafters"] += [(number, *counts) for counts in window.drafters]
+    return {
+        name: [np.array([list(map(_integer, row)) for row in table], np.int64)]
+        for name, table in rows.items()
+        if table
+    }
+
+
+def facts_of_runs(runs: Sequence[Facts], speculative: Sequence[bool]) -> Facts:
+    """Those of the last speculative run, or else of the last. Each run has its own `run`."""
+    chosen = [facts for facts, drafts in zip(runs, speculative, strict=True) if drafts] or runs
+    return replace(chosen[-1], runs=list(runs) if len(runs) > 1 else [])
+
+
+def _integer(value: float | None) -> int:
+    is_sound = value is not None and 0 <= value < LARGEST and math.isfinite(value)
+    return round(value or 0) if is_sound else ABSENT
