@@ -1,0 +1,96 @@
+"""The series of one scrape, sorted by server."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from prometheus_client.samples import Sample
+
+from specprof.collectors.windows import LARGEST
+from specprof.recording.facts import DEEPEST_DRAFT
+
+ENGINES = ("vllm", "sglang", "llamacpp")
+# Ray and some Prometheus agents replace the colon.
+NAME_PREFIXES = (*(engine + mark for engine in ENGINES for mark in ":_"), "ray_vllm_", "ray_vllm:")
+NAME = re.compile(rf"(?:ray_)?({'|'.join(ENGINES)})[:_](.+?)(?:_total)?")
+PLACE_LABELS = ("instance", "pod")
+REPLICA_LABELS = ("engine", "dp_rank")
+RANK_LABELS = ("pp_rank", "tp_rank")
+
+Labels = frozenset[tuple[str, str]]
+
+
+@dataclass
+class Series:
+    """One server's. Names have no prefix and no `_total`."""
+
+    engine: str
+    model: str | None = None
+    place: str | None = None
+    values: dict[str, dict[Labels, float]] = field(default_factory=lambda: defaultdict(dict))
+
+    def matching(self, name: str, **wanted: str) -> Iterator[tuple[dict[str, str], float]]:
+        for labels, value in self.values.get(name, {}).items():
+            if labels.issuperset(wanted.items()):
+                yield dict(labels), value
+
+    def total(self, *names: str, **wanted: str) -> float | None:
+        """Of the first name that is there. Ranks repeat each other, so only the first counts."""
+        for name in names:
+            # With priority scheduling, the empty priority is the sum of the others.
+            rows = list(self.matching(name, priority="", **wanted))
+            if rows := rows or list(self.matching(name, **wanted)):
+                first = min(_rank(labels) for labels, _ in rows)
+                return sum(value for labels, value in rows if _rank(labels) == first)
+        return None
+
+    def totals(self, names: Mapping[str, str]) -> dict[str, float]:
+        """`names` has, for each key, the names that releases have given its series."""
+        found = {key: self.total(*spellings.split()) for key, spellings in names.items()}
+        return {key: value for key, value in found.items() if value is not None}
+
+    def positions(self) -> dict[int, float]:
+        counts: dict[int, float] = defaultdict(float)
+        for labels, value in self.matching("spec_decode_num_accepted_tokens_per_pos"):
+            position = _number(labels.get("position"))
+            if position is not None and position < DEEPEST_DRAFT:
+                counts[position] += value
+        return dict(counts)
+
+    def by_replica(self) -> dict[int | None, Series]:
+        """Under None is what belongs to the server as a whole."""
+        replicas: dict[int | None, Series] = {}
+        for name, rows in self.values.items():
+            for labels, value in rows.items():
+                texts = (text for label, text in labels if label in REPLICA_LABELS)
+                replica = _number(min(texts, default=None))
+                if replica not in replicas:
+                    replicas[replica] = Series(self.engine, self.model, self.place)
+                replicas[replica].values[name][labels] = value
+        return replicas
+
+
+def servers_in(samples: Iterable[Sample]) -> list[Series]:
+    """Where a series comes twice, the later value holds."""
+    servers: dict[tuple[str, str | None, str | None], Series] = {}
+    for sample in samples:
+        named, labels = NAME.fullmatch(sample.name), sample.labels
+        if named is None or named[2].endswith("_bucket") or not 0 <= sample.value < LARGEST:
+            continue
+        place = next(filter(None, map(labels.get, PLACE_LABELS)), None)
+        key = (named[1], labels.get("model_name") or labels.get("model"), place)
+        if key not in servers:
+            servers[key] = Series(*key)
+        servers[key].values[named[2]][frozenset(labels.items())] = float(sample.value)
+    return list(servers.values())
+
+
+def _rank(labels: Mapping[str, str]) -> tuple[int, ...]:
+    return tuple(_number(labels.get(name)) or 0 for name in RANK_LABELS)
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 7 else None

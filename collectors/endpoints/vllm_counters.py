@@ -1,0 +1,117 @@
+"""What vLLM's counters mean. They move with every step's output."""
+
+from __future__ import annotations
+
+from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.totals import UNNAMED, Totals, draft_depth, nanoseconds, ratio
+from specprof.collectors.windows import PPM, Window
+from specprof.recording.facts import DEEPEST_DRAFT, Facts
+
+NAME = "vllm"
+NEEDS = (
+    "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, or "
+    "vllm:generation_tokens_total with the _count of vllm:inter_token_latency_seconds and "
+    "vllm:time_to_first_token_seconds (from V0: vllm:spec_decode_num_emitted_tokens_total, "
+    "vllm:spec_decode_num_draft_tokens_total and vllm:spec_decode_efficiency)"
+)
+COUNTERS = {
+    "drafts": "spec_decode_num_drafts",
+    "drafted": "spec_decode_num_draft_tokens",
+    "accepted": "spec_decode_num_accepted_tokens",
+    "emitted": "spec_decode_num_emitted_tokens",
+    "generated": "generation_tokens",
+    "first_tokens": "time_to_first_token_seconds_count",
+    # One latency is taken for each request in each step, however many tokens it got.
+    "request_steps": "inter_token_latency_seconds_count time_per_output_token_seconds_count",
+    "request_s": "inter_token_latency_seconds_sum time_per_output_token_seconds_sum",
+    "iterations": "iteration_tokens_total_count",
+    "preemptions": "num_preemptions",
+}
+GAUGES = {
+    "running": "num_requests_running",
+    "waiting": "num_requests_waiting",
+    "kv_share": "kv_cache_usage_perc gpu_cache_usage_perc",
+    "efficiency": "spec_decode_efficiency",
+}
+DEPTH_TOLERANCE = 0.2
+
+
+def totals(series: Series) -> dict[int | None, Totals]:
+    return {
+        replica: Totals(own.totals(COUNTERS), own.totals(GAUGES), own.positions())
+        for replica, own in series.by_replica().items()
+    }
+
+
+def window(change: Totals) -> Window | None:
+    counts, window = change.counters, change.load()
+    if _is_v0(change):
+        depth = _v0_depth(change)
+        if depth is None:
+            return None
+        # V0's accepted tokens include those after a rejection, so only the emitted ones count.
+        window.assumed_request_steps = counts["drafted"] / depth
+        window.accept_length_ppm = PPM * counts["emitted"] / window.assumed_request_steps
+        return window
+    window.request_steps = request_steps = counts.get("request_steps")
+    if "generated" in counts and "first_tokens" in counts:
+        window.delivered = max(counts["generated"] - counts["first_tokens"], 0)
+    if "accepted" in counts and ("drafts" in counts or request_steps):
+        window.drafts, window.drafted = counts.get("drafts"), counts.get("drafted")
+        window.accepted, window.by_position = counts["accepted"], change.shares_by_position()
+    elif request_steps and window.delivered is not None:
+        window.accepted = max(window.delivered - request_steps, 0)
+        if not window.accepted and not _has_draft_series(change):
+            window.drafts = window.drafted = 0
+    if window.accepted is None or not (window.drafts or window.accepted or request_steps):
+        return None
+    if request_steps:
+        iterations, prefills = counts.get("iterations"), counts.get("first_tokens", 0)
+        # Iterations include those that only prefill.
+        window.steps = min(iterations, request_steps) if iterations else None
+        was_alone = iterations is not None and request_steps + prefills <= iterations
+        window.holds_prefill = bool(counts.get("preemptions") or (prefills and not was_alone))
+        window.step_ns = nanoseconds(ratio(counts, "request_s", "request_steps"))
+    return window
+
+
+def facts(replicas: list[Totals]) -> Facts:
+    windows = filter(None, map(window, replicas))
+    speculates = any(map(_has_draft_series, replicas)) or any(w.accepted for w in windows)
+    depth = draft_depth(replicas)
+    estimated = {"step_ms": "vLLM's inter-token latency, which is a mean over requests"}
+    absent = {}
+    if v0 := next(filter(_is_v0, replicas), None):
+        depth = _v0_depth(v0)
+        estimated = {"accept_length": "V0's emitted tokens, which reach back to its start"}
+        why = "vLLM V0's counters do not count steps: use its log, or upgrade"
+        absent = dict.fromkeys(("counts", "tokens_per_step", "coverage", "step_ms"), why)
+    elif not any("request_steps" in totals.counters for totals in replicas):
+        why = "vllm:inter_token_latency_seconds is missing: save the whole of /metrics"
+        estimated, absent = {}, dict.fromkeys(("tokens_per_step", "coverage", "step_ms"), why)
+    return Facts(
+        engine=NAME,
+        method=UNNAMED if speculates else None,
+        draft_depth=depth,
+        settings={"num_speculative_tokens": depth} if depth else {},
+        estimated=estimated,
+        absent=absent,
+    )
+
+
+def _has_draft_series(totals: Totals) -> bool:
+    return bool(totals.positions or totals.counters.keys() & {"drafts", "drafted", "accepted"})
+
+
+def _is_v0(totals: Totals) -> bool:
+    return "emitted" in totals.counters and "drafts" not in totals.counters
+
+
+def _v0_depth(totals: Totals) -> int | None:
+    """Efficiency is emitted tokens over drafts * (depth + 1), and drafts are drafted / depth."""
+    per_drafted = ratio(totals.counters, "emitted", "drafted")
+    efficiency = totals.gauges.get("efficiency", 0)
+    if per_drafted is None or not 0 < efficiency < per_drafted:
+        return None
+    depth = min(efficiency / (per_drafted - efficiency), DEEPEST_DRAFT)
+    return round(depth) or None if abs(depth - round(depth)) < DEPTH_TOLERANCE else None
