@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 from contextlib import ExitStack
 from typing import BinaryIO, NamedTuple
@@ -11,6 +12,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
+from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
 
 FUNCTIONS = (
@@ -45,13 +47,16 @@ def read_layout(pid: int) -> Layout:
     executable = os.readlink(f"/proc/{pid}/exe")
     addresses: dict[str, int] = {}
     unsafe_ranges = []
+    searched = set()
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for mapping in read_mappings(pid):
             name = os.path.basename(mapping.path)
             has_symbols = mapping.path == executable or name.startswith(SYMBOL_LIBRARIES)
             if has_symbols or name.startswith(LOCK_LIBRARIES):
                 unsafe_ranges.append((mapping.start, mapping.end))
-            if has_symbols and mapping.offset == 0:
+            # With 64 KiB pages, a small file's data is mapped from its start too.
+            if has_symbols and mapping.offset == 0 and mapping.path not in searched:
+                searched.add(mapping.path)
                 with _open_mapped(pid, mapping, executable, memory.fileno()) as file:
                     addresses = _symbols(file, mapping) | addresses  # the first definition wins
         _check_interpreter(pid, addresses, memory.fileno())
@@ -96,7 +101,7 @@ def _symbols(file: BinaryIO, mapping: Mapping) -> dict[str, int]:
     found = {}
     try:
         elf = ELFFile(file)
-        if elf["e_machine"] != "EM_X86_64":
+        if elf["e_machine"] != ELF_MACHINES.get(platform.machine()):
             return {}
         first = next(s for s in elf.iter_segments("PT_LOAD") if s["p_offset"] == 0)
         tables = (s for s in elf.iter_sections() if isinstance(s, GNUHashSection | ELFHashSection))

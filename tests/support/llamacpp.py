@@ -1,6 +1,5 @@
 """What the tests of llama.cpp support share."""
 
-import platform
 import re
 import sys
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from specprof.collectors import machines
 from specprof.collectors.llamacpp.attachment import UprobeAttachment
 from specprof.recording.writer import Writer
 from tests.rigs.llamacpp import LlamaCpp
@@ -28,7 +28,7 @@ STATISTICS = re.compile(
 
 
 def _can_probe():
-    if sys.platform != "linux" or platform.machine() != "x86_64":
+    if sys.platform != "linux" or not machines.is_supported():
         return False
     capabilities = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     has_uprobes = Path("/sys/bus/event_source/devices/uprobe").exists()
@@ -36,12 +36,12 @@ def _can_probe():
 
 
 CAN_PROBE = _can_probe()
-needs_uprobes = pytest.mark.skipif(not CAN_PROBE, reason="needs CAP_SYS_ADMIN on x86-64 Linux")
+needs_uprobes = pytest.mark.skipif(not CAN_PROBE, reason="needs CAP_SYS_ADMIN on Linux")
 
 
 def llama_rig(folder, method, flags=(), version=NEWEST):
     if not CAN_PROBE:
-        pytest.skip("uprobes need CAP_SYS_ADMIN on x86-64 Linux")
+        pytest.skip("uprobes need CAP_SYS_ADMIN on Linux")
     return running_rig("llamacpp", version, method, 1, flags, folder / "server.log")
 
 

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -10,9 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from specprof.collectors import machines
+
 needs_injector = pytest.mark.skipif(
-    sys.platform != "linux" or platform.machine() != "x86_64",
-    reason="the injector runs only on x86-64 Linux",
+    sys.platform != "linux" or not machines.is_supported(),
+    reason=f"the injector runs only on Linux, on {machines.SUPPORTED}",
+)
+needs_aarch64 = pytest.mark.skipif(
+    sys.platform != "linux" or not machines.is_aarch64(), reason="run by `python -m tests.arm`"
 )
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
