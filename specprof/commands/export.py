@@ -1,59 +1,186 @@
 from __future__ import annotations
 
 import gzip
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, warn_of_damage
+from specprof.commands.options import FILE, Number
 from specprof.commands.progress import Advance, progress
-from specprof.commands.sources import opened, source_arguments
+from specprof.commands.sources import STANDARD_INPUT, opened, source_arguments
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
+    from specprof.commands.viewer import Viewer
     from specprof.recording.reader import Recording
+    from specprof.recording.stream import Stream
+    from specprof.reports.chrome_trace_period import TimeRange
+
+SECONDS = Number(min=-1e9, max=1e9)
+GZIP_LEVEL = 3
+MOST_EVENTS_TO_VIEW = 3_000_000
 
 
 @click.command()
 @source_arguments
-@click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help=".json or .json.gz")
+@click.option("-o", "--output", type=FILE, metavar="FILE", help=".json or .json.gz")
 @click.option("--force", is_flag=True, help="Overwrite the output file.")
-def export(sources: tuple[Path, ...], output: Path, force: bool) -> None:
-    """Write a recording or traces as one Chrome trace, for Perfetto or chrome://tracing."""
-    if output.exists() and any(s.exists() and output.samefile(s) for s in sources):
-        raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
-    files.check_can_create(output, force)  # before traces are read, which can take minutes
-    with opened(sources) as recording:
-        was_damaged = recording.damaged
-        with progress(f"writing {output}") as advance:
-            events = write_export(recording, output, force, advance=advance)
-        if recording.damaged and not was_damaged:
-            warn_of_damage(recording)
-    click.echo(f"wrote {events:,} events to {output}. Open it at https://ui.perfetto.dev", err=True)
+@click.option(
+    "--from",
+    "from_s",
+    type=SECONDS,
+    metavar="SECONDS",
+    help="Start this long after the first step. Negative: before the end.",
+)
+@click.option("--to", "to_s", type=SECONDS, metavar="SECONDS", help="End there, likewise.")
+@click.option("--open", "serves", is_flag=True, help="Show it in Perfetto, served on loopback.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="PORT", help="For --open. Default: a free one."
+)
+def export(
+    sources: tuple[Path, ...],
+    output: Path | None,
+    force: bool,
+    from_s: float | None = None,
+    to_s: float | None = None,
+    serves: bool = False,
+    port: int | None = None,
+) -> None:
+    """Write a recording, traces or a log as one Chrome trace, for Perfetto or chrome://tracing."""
+    if output is None and not serves:
+        raise SpecprofError("give -o FILE to save the trace, --open to view it, or both.")
+    if port is not None and not serves:
+        raise SpecprofError("--port is the viewer's. Add --open.")
+    if output is not None:
+        if output.exists() and any(s.exists() and output.samefile(s) for s in sources):
+            raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
+        files.check_can_create(output, force)  # before traces are read, which can take minutes
+    time_range_s = None if from_s is None and to_s is None else (from_s, to_s)
+    with ExitStack() as stack:
+        stack.enter_context(_ended_like_ctrl_c())
+        path = output or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")), "trace.json.gz"
+        )
+        viewer = stack.enter_context(_viewer(path, port)) if serves else None
+        events = _export(sources, path, force, time_range_s)
+        if output is not None:
+            advice = "" if serves else " Open it at https://ui.perfetto.dev, or add --open."
+            click.echo(f"wrote {events:,} events to {output}.{advice}", err=True)
+        if events > MOST_EVENTS_TO_VIEW:
+            click.echo("a browser may not hold that much: --from and --to pick a part.", err=True)
+        if viewer is not None:
+            _serve(viewer)
 
 
 def write_export(
-    recording: Recording,
+    recording: Recording | Stream,
     output: Path,
     force: bool = False,
-    time_range_s: tuple[float | None, float | None] | None = None,
+    time_range_s: TimeRange | None = None,
     advance: Advance | None = None,
 ) -> int:
     """Write the trace and return its number of events. It prints nothing, on any thread.
 
     `time_range_s` counts from the recording's first step, and None leaves an end open.
-    Whatever `advance` raises ends the export, and leaves no file.
+    Whatever `advance` raises ends the export, and leaves the folder as it was.
     """
     from specprof.reports.chrome_trace import write_trace
 
-    files.create(output, force)
+    files.check_can_create(output, force)
+    # An old file is replaced only by a whole new one.
+    replaces = os.path.lexists(output)
+    path = output.with_name(f".specprof-{os.getpid()}.part") if replaces else output
+    files.create(path, replaces)
     try:
-        with gzip.open(output, "wt", 6) if output.suffix == ".gz" else output.open("w") as file:
-            return write_trace(recording, file)
+        is_zipped = output.suffix == ".gz"
+        with gzip.open(path, "wt", GZIP_LEVEL) if is_zipped else path.open("w") as file:
+            events = write_trace(recording, file, time_range_s, advance)
+        path.replace(output)
     except BaseException as error:
-        output.unlink()
+        path.unlink(missing_ok=True)
         if isinstance(error, OSError):
             raise SpecprofError(f"cannot write {output}: {error.strerror}.") from None
         raise
+    return events
+
+
+def _export(
+    sources: tuple[Path, ...], output: Path, force: bool, time_range_s: TimeRange | None
+) -> int:
+    from specprof.recording.stream import Stream
+
+    with ExitStack() as stack:
+        path, was_damaged = sources[0], False
+        if len(sources) > 1 or not _is_recording(path):
+            recording = stack.enter_context(opened(sources))
+            path, was_damaged = recording.path, recording.damaged
+        stream = stack.enter_context(closing(Stream(path)))
+        with progress("writing the trace") as advance:
+            events = write_export(stream, output, force, time_range_s, advance)
+        if stream.damaged and not was_damaged:
+            click.echo(
+                f"specprof: {path} is damaged. The trace has what can still be read; the file "
+                "was left unchanged.",
+                err=True,
+            )
+        if first_step := stream.first_step_with_every_call():
+            click.echo(
+                f"single collectives are shown from step {first_step:,} on. Of older ones the "
+                "recording keeps only sums.",
+                err=True,
+            )
+    return events
+
+
+def _is_recording(source: Path) -> bool:
+    """Such a source is streamed as it is, where `opened` would load its summaries."""
+    from specprof.recording.database import SQLITE_MAGIC
+
+    if source == STANDARD_INPUT or not os.path.isfile(source):
+        return False
+    with suppress(OSError), source.open("rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+    return False
+
+
+def _viewer(trace: Path, port: int | None) -> Viewer:
+    from specprof.commands.viewer import Viewer
+
+    return Viewer(trace, port or 0)
+
+
+def _serve(viewer: Viewer) -> None:
+    from specprof.commands.viewer import open_browser, tunnel_command
+
+    with suppress(KeyboardInterrupt):
+        if command := tunnel_command(viewer.server_port, os.environ):
+            click.echo(f"to reach it over ssh, run this on your computer:\n  {command}", err=True)
+        click.echo(f"serving the trace at {viewer.url} until Ctrl-C.", err=True)
+        # A browser's command may last as long as its window.
+        threading.Thread(target=open_browser, args=(viewer.url,), daemon=True).start()
+        viewer.serve_forever()
+
+
+@contextmanager
+def _ended_like_ctrl_c() -> Iterator[None]:
+    """So that a closed ssh connection leaves no half-written or temporary file."""
+    numbers = [
+        number
+        for name in ("SIGTERM", "SIGHUP")
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL
+    ] * (threading.current_thread() is threading.main_thread())
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -38,6 +38,8 @@ class Database:
             self._db = self._connect(has_log)
         except DAMAGE as error:
             raise self.unreadable(plain_text(str(error))) from None
+        self.size_bytes = path.stat().st_size
+        self._column_names: dict[str, list[str]] | None = None
 
     def close(self) -> None:
         self._db.close()
@@ -58,8 +60,10 @@ class Database:
         return facts
 
     def column_names(self) -> dict[str, list[str]]:
-        rows = self._small_table("columns", "table_name, names")
-        return {table: str(names).split(",") for table, names in rows}
+        if self._column_names is None:
+            rows = self._small_table("columns", "table_name, names")
+            self._column_names = {table: str(names).split(",") for table, names in rows}
+        return self._column_names
 
     def newest_step(self, table: str = "steps") -> int:
         if not columns_in_format(table, self.format_version):

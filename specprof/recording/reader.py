@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from specprof.recording.blocks import MOST_ROWS, Rows, unpack
+from specprof.recording.blocks import Rows
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
+from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
+from specprof.recording.tables import MOST_ROWS_A_BYTE as MOST_ROWS_A_BYTE
+from specprof.recording.tables import Columns, joined, read_batches
 from specprof.records import (
     ABSENT,
     ENUM_COLUMNS,
@@ -22,13 +25,10 @@ from specprof.records import (
     TABLES,
     TRACE_TABLES,
     WINDOW_TABLES,
-    columns_in_format,
 )
 
-MOST_COLUMNS = 64
 MOST_LATEST_REQUESTS = 500_000
 LIVE_THRIFT = 10  # the dashboard reads its window again every second
-MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
 
 
 class Recording:
@@ -43,7 +43,6 @@ class Recording:
         self._last_step: int | None = None
         with closing(Database(self.path)) as database:
             self.facts = Facts().updated(database.facts())
-            self._columns = database.column_names()
             self.first_step = 0
             if last_steps is not None:
                 self.first_step = max(database.newest_step() + 1 - last_steps, 0)
@@ -129,10 +128,10 @@ class Recording:
     def _read_windows(self, database: Database, last: int | None) -> list[pd.DataFrame]:
         first = 0 if last is None else max(database.newest_step("windows") + 1 - last, 0)
         frames = []
-        for table, names in WINDOW_TABLES.items():
+        for table in WINDOW_TABLES:
             columns = self._read_columns(database, table, first, None)
-            keep = columns.get("window", _absent(0)) >= first
-            series = {n: _series(n, columns.get(n, _absent(0))[keep], True) for n in names}
+            keep = columns["window"] >= first
+            series = {name: _series(name, values[keep], True) for name, values in columns.items()}
             frames.append(pd.DataFrame(series, copy=False))
         return frames
 
@@ -142,51 +141,25 @@ class Recording:
 
     def _read(self, database: Database, table: str, only: range | None = None) -> pd.DataFrame:
         first_step = self.first_step if only is None else only.start
+        stop_step = only.stop if only else None
         if table in TRACE_TABLES:  # whole, with the rows that are outside every step
-            first_step = ABSENT
-        columns = self._read_columns(database, table, max(first_step, 0), only)
-        steps = columns.get("step", np.zeros(0, np.int64))
+            first_step, stop_step = ABSENT, None
+        columns = self._read_columns(database, table, max(first_step, 0), stop_step)
+        steps = columns["step"]
         keep = steps >= first_step
         if self._last_step is not None:
             keep &= steps <= self._last_step
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(steps[rows], kind="stable")]
-        series = {
-            name: _series(name, columns[name][rows] if name in columns else _absent(len(rows)))
-            for name in TABLES[table]
-        }
+        series = {name: _series(name, columns.pop(name)[rows]) for name in TABLES[table]}
         return pd.DataFrame(series, copy=False)
 
     def _read_columns(
-        self, database: Database, table: str, first_step: int, only: range | None
-    ) -> dict[str, Rows]:
-        """Those that the file has, which in an older format may be none."""
-        expected = columns_in_format(table, database.format_version)
-        if not expected:
-            return {}
-        stored = self._columns.get(table, [])
-        if not set(expected) <= set(stored) or len(stored) > MOST_COLUMNS:
-            # The format's own order is the best guess, and each block has a checksum.
-            self.damaged, stored = True, list(expected)
-        blocks: list[Rows] = [np.zeros((len(stored), 0), np.int64)]
-        room = 64 * MOST_ROWS + MOST_ROWS_A_BYTE * self.path.stat().st_size
-        for data in database.blocks(table, first_step):
-            try:
-                blocks.append(unpack(data, len(stored)))
-            except ValueError:
-                self.damaged = True
-                continue
-            room -= blocks[-1].shape[1]
-            if room < 0:
-                raise database.unreadable("it claims more rows than it could hold")
-            if only and (blocks[-1][stored.index("step")] >= only.stop).any():
-                break
+        self, database: Database, table: str, first_step: int, stop_step: int | None
+    ) -> Columns:
+        columns = joined(table, list(read_batches(database, table, first_step, stop_step)))
         self.damaged |= database.damaged
-        return dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
-
-
-def _absent(row_count: int) -> Rows:
-    return np.full(row_count, ABSENT, np.int64)
+        return columns
 
 
 def _series(name: str, values: Rows, is_nullable: bool = False) -> Any:

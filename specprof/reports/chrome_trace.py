@@ -3,82 +3,128 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, TextIO
 
-import pandas as pd
+from specprof.errors import SpecprofError
+from specprof.recording.stream import EVERY_STEP, Stream
+from specprof.recording.tables import Columns, chosen, joined
+from specprof.reports import chrome_trace_counters as counters
+from specprof.reports import chrome_trace_spans as spans
+from specprof.reports.chrome_trace_events import FIRST_STREAM_TRACK, NS_PER_US, Events, Tracks
+from specprof.reports.chrome_trace_period import Period, TimeRange, find_period
+from specprof.reports.chrome_trace_spans import STEP_ARGUMENTS
 
-from specprof.recording.reader import Recording
+if TYPE_CHECKING:
+    from specprof.recording.reader import Recording
+
+__all__ = ["FIRST_STREAM_TRACK", "NS_PER_US", "STEP_ARGUMENTS", "Event", "write_trace"]
 
 Event = dict[str, Any]
-NS_PER_US = 1000
-FIRST_STREAM_TRACK = 2**23  # above every thread id
-STEP_ARGUMENTS = ["kind", "batch", "context_tokens", "drafted", "accepted", "delivered"]
+Advance = Callable[[float, float | None], None]
+# Where each long table's part of the work starts and ends, roughly.
+PROGRESS = {
+    "rank_steps": (0.0, 0.2),
+    "spans": (0.2, 0.8),
+    "collectives": (0.8, 0.9),
+    "kernels": (0.9, 0.95),
+    "step_times": (0.95, 1.0),
+}
 
 
-def write_trace(recording: Recording, file: TextIO) -> int:
-    """Returns the number of events."""
-    facts = recording.facts
+def write_trace(
+    recording: Recording | Stream,
+    file: TextIO,
+    time_range_s: TimeRange | None = None,
+    advance: Advance | None = None,
+) -> int:
+    """Returns the number of events. A Recording gives the steps that it holds, from its file."""
+    if isinstance(recording, Stream):
+        return _write(recording, EVERY_STEP, file, time_range_s, advance)
+    stop = int(recording.steps["step"].max()) + 1 if len(recording.steps) else 0
+    with closing(Stream(recording.path)) as stream:
+        count = _write(stream, range(recording.first_step, stop), file, time_range_s, advance)
+        recording.damaged |= stream.damaged
+    return count
+
+
+def _write(
+    stream: Stream,
+    steps: range,
+    file: TextIO,
+    time_range_s: TimeRange | None,
+    advance: Advance | None,
+) -> int:
+    facts = stream.facts
     about = {"engine": facts.engine, "version": facts.version, "not_measured": facts.absent}
-    file.write(f'{{"displayTimeUnit": "ms", "otherData": {json.dumps(about)}, "traceEvents": [')
+    about |= {"method": facts.method, "model": facts.model}
+    other_data = json.dumps({**about, "notices": facts.notices})
+    file.write(f'{{"displayTimeUnit": "ms", "otherData": {other_data}, "traceEvents": [')
     count = 0
-    for count, event in enumerate(_events(recording), 1):
-        file.write(("\n" if count == 1 else ",\n") + json.dumps(event, separators=(",", ":")))
+    for events in _events(stream, steps, time_range_s, advance or (lambda done, total: None)):
+        if events:
+            file.write((",\n" if count else "\n") + ",\n".join(events))
+            count += len(events)
     file.write("\n]}\n")
     return count
 
 
-def _events(recording: Recording) -> Iterator[Event]:
-    steps = recording.steps[["step", *STEP_ARGUMENTS]]
-    arguments = steps[STEP_ARGUMENTS].astype(object)
-    steps = steps[["step"]].join(arguments.where(arguments.notna(), None))
-    times = recording.step_times
-    # Where the device is asynchronous, a rank's own times are only those of its launches.
-    by_results = times[times["clock"].isin(["results", "late_results"])].merge(steps, on="step")
-    by_rank = recording.rank_steps.merge(steps, on="step")
-    by_rank = by_rank[by_rank[["draft_ns", "verify_ns", "sample_ns"]].notna().any(axis=1)]
-    kernels = recording.kernels
-    streams = kernels.groupby(["rank", "stream"])
-    kernels = kernels.assign(thread=FIRST_STREAM_TRACK + streams.ngroup())
-    starts = pd.concat([frame["start_ns"] for frame in (by_results, by_rank, kernels)])
-    if starts.empty:
+def _events(
+    stream: Stream, steps: range, time_range_s: TimeRange | None, advance: Advance
+) -> Iterator[Events]:
+    if not stream.facts.has_windows:
+        if period := find_period(stream, steps, time_range_s):
+            yield from _step_events(stream, period, Tracks(), advance)
         return
-    origin_ns = int(starts.min())
-
-    def span(name: str, row: Any, duration_ns: int, arguments: Event) -> Event:
-        return {
-            "name": name,
-            "ph": "X",
-            "pid": row.rank,
-            "tid": row.thread,
-            "ts": (row.start_ns - origin_ns) / NS_PER_US,
-            "dur": duration_ns / NS_PER_US,
-            "args": {"step": row.step if row.step >= 0 else None, **arguments},
-        }
-
-    ranks = sorted({*by_rank["rank"].unique().tolist(), *kernels["rank"].unique().tolist()})
-    for rank in ranks:
-        yield _track_name(rank, f"rank {rank}")
-    server_track = max(ranks, default=-1) + 1
-    if len(by_results):
-        yield _track_name(server_track, "server (from one result to the next)")
-
-    row: Any
-    for frame in (by_rank, by_results.assign(rank=server_track, thread=0)):
-        for row in frame.itertuples():
-            yield span("step", row, row.step_ns, {n: getattr(row, n) for n in STEP_ARGUMENTS})
-    for row in recording.spans.merge(steps[["step", "kind"]], on="step").itertuples():
-        yield span(row.phase, row, row.duration_ns, {"kind": row.kind})
-    for row in recording.collectives.itertuples():
-        name = f"{row.op}_wait" if row.is_wait else row.op
-        yield span(name, row, row.duration_ns, {"phase": row.phase, "bytes": row.bytes})
-    for row in kernels.drop_duplicates("thread").itertuples():
-        stream = f"{'thread' if recording.facts.device == 'cpu' else 'stream'} {row.stream}"
-        yield _track_name(row.rank, stream) | {"name": "thread_name", "tid": row.thread}
-    for row in kernels.itertuples():
-        about = {"phase": row.phase, "class": row.kernel_class, "in_graph": bool(row.in_graph)}
-        yield span(row.name if isinstance(row.name, str) else "kernel", row, row.duration_ns, about)
+    windows = counters.timed_windows(joined("windows", list(stream.batches("windows"))))
+    tracks = Tracks(" (a burst, from its own time 0)")
+    # A burst's clock is not the windows', so a time range cannot select from it.
+    if burst := find_period(stream, steps, None):
+        yield from _step_events(stream, burst, tracks, advance)
+    elif not len(windows["at_ns"]):
+        raise SpecprofError(
+            "this source has totals, but no steps and no times, so there is no timeline to "
+            "export. `specprof report` shows the totals; `specprof attach` records steps."
+        )
+    first_pid = max(tracks.ranks, default=-1) + 1
+    yield from counters.window_counters(windows, time_range_s, first_pid, stream.facts)
 
 
-def _track_name(track: int, name: str) -> Event:
-    return {"name": "process_name", "ph": "M", "pid": track, "tid": 0, "args": {"name": name}}
+def _step_events(
+    stream: Stream, period: Period, tracks: Tracks, advance: Advance
+) -> Iterator[Events]:
+    facts, steps, origin_ns = stream.facts, period.steps, period.origin_ns
+    step_count = max(min(steps.stop, stream.newest_step() + 1) - steps.start, 1)
+
+    def followed(table: str, batches: Iterator[Columns]) -> Iterator[Columns]:
+        start, end = PROGRESS[table]
+        share = 0.0
+        for batch in batches:
+            yield batch
+            share = min(max(share, (int(batch["step"].max()) + 1 - steps.start) / step_count), 1)
+            advance(start + (end - start) * share, 1)
+
+    def with_steps(table: str) -> Iterator[Columns]:
+        return followed(table, stream.with_steps(table, steps))
+
+    def traced(table: str) -> Iterator[Columns]:
+        for batch in stream.batches(table, steps):
+            yield chosen(batch, (batch["step"] >= 0) | period.holds(batch["start_ns"]))
+
+    yield from spans.rank_steps(with_steps("rank_steps"), origin_ns, tracks)
+    yield from spans.phases(with_steps("spans"), origin_ns, tracks)
+    hooked = followed("collectives", stream.batches("collectives", steps))
+    yield from spans.collectives(hooked, origin_ns, tracks)
+    if not any(stream.batches("collective_sums", steps)):  # or these would be there twice
+        yield from spans.traced_calls(traced("traced_calls"), origin_ns, tracks)
+    kernels = followed("kernels", (batch for batch in traced("kernels") if len(batch["step"])))
+    yield from spans.kernels(kernels, origin_ns, tracks, facts)
+
+    times = stream.with_steps("step_times", steps)
+    yield from spans.server_steps(times, origin_ns, tracks, facts.replicas > 1)
+    first_pid = min(tracks.ranks, default=0)
+    yield from counters.step_counters(with_steps("step_times"), origin_ns, first_pid, facts)
+    samples = stream.batches("gpu_samples")
+    yield from counters.pcie_counters(samples, period, first_pid, tracks.ranks, facts)
+    advance(1, 1)

@@ -1,0 +1,80 @@
+"""A recording of any length, read in a fixed amount of memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from specprof.recording.database import Database
+from specprof.recording.facts import Facts
+from specprof.recording.tables import Columns, chosen, joined, read_batches
+from specprof.records import TRACE_TABLES, WINDOW_TABLES
+
+EVERY_STEP = range(2**62)
+# A step's times are written once every rank has sent them, which can be this many steps later.
+LATEST_STEPS = 8192
+
+
+class Stream:
+    """One view of the file, also while it is being written. Close it after use."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._database = database = Database(self.path)
+        self.facts = Facts().updated(database.facts())
+        try:
+            is_empty = not any(next(self.batches(table), None) for table in ("steps", "windows"))
+            if database.damaged and is_empty:
+                raise database.unreadable("its pages are missing or corrupt")
+        except BaseException:
+            database.close()
+            raise
+
+    @property
+    def damaged(self) -> bool:
+        """As far as it has been read."""
+        return self._database.damaged
+
+    def close(self) -> None:
+        self._database.close()
+
+    def newest_step(self) -> int:
+        return self._database.newest_step()
+
+    def first_step_with_every_call(self) -> int | None:
+        """None unless older `collectives` were dropped, which leaves their sums."""
+        calls, sums = (next(self.batches(t), None) for t in ("collectives", "collective_sums"))
+        if calls is None or sums is None or calls["step"].min() <= sums["step"].min():
+            return None
+        return int(calls["step"].min()) + 1
+
+    def batches(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
+        """In the file's order, and never empty. A trace's rows outside every step come too."""
+        if table in WINDOW_TABLES:
+            yield from read_batches(self._database, table)
+            return
+        is_traced = table in TRACE_TABLES  # those are not in the order of their steps
+        extent = (0, None) if is_traced else (steps.start, steps.stop + LATEST_STEPS)
+        for batch in read_batches(self._database, table, *extent):
+            step = batch["step"]
+            keep = ((step >= steps.start) & (step < steps.stop)) | (is_traced & (step < 0))
+            if keep.any():
+                yield chosen(batch, keep)
+
+    def with_steps(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
+        """The same, and beside each row its step's columns of `steps`, where that can be read."""
+        ahead, near = self.batches("steps", steps), joined("steps", [])
+        for batch in self.batches(table, steps):
+            wanted = batch["step"]
+            parts = [chosen(near, near["step"] >= wanted.min() - LATEST_STEPS)]
+            while not (parts[-1]["step"] >= wanted.max()).any() and (more := next(ahead, None)):
+                parts.append(chosen(more, more["step"] >= wanted.min() - LATEST_STEPS))
+            near = joined("steps", parts)
+            if len(near["step"]):
+                at = np.minimum(np.searchsorted(near["step"], wanted), len(near["step"]) - 1)
+                is_known = near["step"][at] == wanted
+                if is_known.any():
+                    yield chosen(near, at[is_known]) | chosen(batch, is_known)
