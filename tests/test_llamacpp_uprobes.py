@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specprof.collectors import machines
 from specprof.collectors.uprobes.binary import MALFORMED, Binary
+from specprof.collectors.uprobes.cpus import function_in
 from specprof.collectors.uprobes.perf import Site, Uprobes
-from specprof.collectors.uprobes.x86_64 import Function
 from tests.support.llamacpp import needs_uprobes
 
 pytestmark = [needs_uprobes, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
@@ -34,21 +35,26 @@ int main() {
 }
 #define FUNCTION(name, code) asm(".text; .type " name ",@function;" name ":" code \
                                  ";.size " name ",.-" name);
+#ifdef __x86_64__
 FUNCTION("t_hides_a_ret", "mov $0xc3c3c3c3, %eax; ret")
 FUNCTION("t_jumps_into_an_instruction", "jmp 1f+1; 1: mov $0xc3c3c3c3, %eax; ret")
 FUNCTION("t_holds_data", "ret; .byte 0x06; ret")
 FUNCTION("t_starts_with_a_vector", "vzeroupper; ret")
+#endif
 """
+FLAGS = ["-fno-plt", "-fcf-protection=full"]
+if machines.is_aarch64():  # from Armv8.3 on, a function returns with `retaa`
+    FLAGS[1:] = ["-mbranch-protection=standard", "-mbranch-protection=standard -march=armv8.3-a"]
 
 
 def opened(file):
     return Binary(file, 0, (b"t_", b"getppid"))
 
 
-@pytest.fixture(scope="module", params=["-fno-plt", "-fcf-protection=full"])
+@pytest.fixture(scope="module", params=FLAGS)
 def program(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("native") / "program"
-    command = ["g++", "-O2", request.param, "-x", "c++", "-", "-o", path]
+    command = ["g++", "-O2", *request.param.split(), "-x", "c++", "-", "-o", path]
     subprocess.run(command, input=SOURCE, text=True, check=True)
     return path
 
@@ -72,7 +78,7 @@ def work(process, calls):
 
 
 def test_arguments_and_results_are_seen_and_exceptions_pass(binary, process):
-    function = Function(binary, "t_work")
+    function = function_in(binary, "t_work")
     (after_call,) = function.after_calls_to("getppid")
     sites = [Site(binary, at) for at in (function.entry(), after_call, *function.returns())]
     with closing(Uprobes(process.pid, sites)) as uprobes:
@@ -86,27 +92,28 @@ def test_arguments_and_results_are_seen_and_exceptions_pass(binary, process):
 
 
 def test_a_full_ring_is_noticed_at_once_and_holds_up_nothing(binary, process):
-    site = Site(binary, Function(binary, "t_work").entry())
+    site = Site(binary, function_in(binary, "t_work").entry(), reads_stack_argument=False)
     with closing(Uprobes(process.pid, [site], ring_bytes=4096)) as uprobes:
         work(process, 1000)
         hits, has_gap = uprobes.read()
         assert (has_gap, uprobes.count(0)) == (True, 1000)
         assert [hit.ordinal for hit in hits] == list(range(1, len(hits) + 1))
-        for done in range(1000, 1100, 10):  # several times round the ring
+        for done in range(1000, 3000, 10):  # several times round the ring, also with large pages
             work(process, 10)
             hits, has_gap = uprobes.read()
             assert [hit.ordinal for hit in hits] == list(range(done + 1, done + 11))
             assert not has_gap
 
 
+@pytest.mark.skipif(machines.is_aarch64(), reason="test_uprobes_aarch64.py has these cases")
 def test_no_probe_goes_where_it_could_do_harm(binary):
     start = binary.functions["t_hides_a_ret"].address
-    assert Function(binary, "t_hides_a_ret").returns() == [start + 5]
+    assert function_in(binary, "t_hides_a_ret").returns() == [start + 5]
     for name in ("t_jumps_into_an_instruction", "t_holds_data"):
         with pytest.raises(ValueError, match="with certainty"):
-            Function(binary, name)
+            function_in(binary, name)
     with pytest.raises(ValueError, match="vzeroupper"):
-        Function(binary, "t_starts_with_a_vector").entry()
+        function_in(binary, "t_starts_with_a_vector").entry()
 
 
 @given(data=st.data())
@@ -118,4 +125,4 @@ def test_a_corrupt_file_is_only_ever_malformed(program, data):
     path = program.with_name("corrupt")
     path.write_bytes(content)
     with path.open("rb") as file, suppress(*MALFORMED):
-        Function(opened(file), "t_work").after_calls_to("getppid")
+        function_in(opened(file), "t_work").after_calls_to("getppid")

@@ -29,7 +29,8 @@ __all__ = ["InjectionError", "IoVector", "Registers", "Thread", "seized"]
 
 STACK_GAP_BYTES = 512  # well clear of x86-64's 128-byte red zone
 # The kernel takes away the handler of a fault that is blocked.
-FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGSYS)
+FAULTS: tuple[int, ...] = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+FAULTS += (signal.SIGTRAP, signal.SIGSYS)
 ALL_SIGNALS_BUT_FAULTS = 2**64 - 1 - sum(1 << (number - 1) for number in FAULTS)
 SAFE_POINT_TIMEOUT_S = 10.0
 CALL_TIMEOUT_S = 5.0

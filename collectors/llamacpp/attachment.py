@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import psutil
 
+from specprof.collectors import machines
 from specprof.collectors.assembler import Assembler
 from specprof.collectors.collector import State
 from specprof.collectors.llamacpp import ENGINE, description, limits
@@ -18,7 +19,7 @@ from specprof.collectors.llamacpp.options import drafter_types, read_options
 from specprof.collectors.llamacpp.probes import MissingFunctionError, Role, choose_probes
 from specprof.collectors.llamacpp.step import Step
 from specprof.collectors.llamacpp.timeline import Timeline
-from specprof.collectors.uprobes import perf, x86_64
+from specprof.collectors.uprobes import perf
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
 from specprof.records import Part, Phase
@@ -74,8 +75,10 @@ class UprobeAttachment:
 
     def _attach(self, ring_bytes: int) -> None:
         pid = self._process.pid
-        if platform.machine() != x86_64.MACHINE:
-            raise limits.unsupported(f"uprobes work only on x86-64, not {platform.machine()}")
+        if not machines.is_supported():
+            raise limits.unsupported(
+                f"uprobes work only on {machines.SUPPORTED}, not {platform.machine()}"
+            )
         if not perf.PMU_TYPE.exists():
             raise limits.unsupported(
                 "this kernel shows no uprobes", "Run on a host with CONFIG_UPROBE_EVENTS"

@@ -10,7 +10,7 @@ from specprof.collectors.inject.symbols import read_mappings
 from specprof.collectors.llamacpp import limits
 from specprof.collectors.llamacpp.probes import WANTED
 from specprof.collectors.uprobes.binary import MALFORMED, Binary
-from specprof.collectors.uprobes.x86_64 import ELF_MACHINE
+from specprof.collectors.uprobes.cpus import NATIVE as CPU
 
 MOST_FILES = 8
 
@@ -34,6 +34,8 @@ def open_binaries(pid: int, files: ExitStack) -> list[Binary]:
             raise limits.unsupported(
                 f"{name!r} in process {pid} is not a well-formed ELF file", "Reinstall the server"
             ) from None
-        if binaries[mapping.path].machine != ELF_MACHINE:
-            raise limits.unsupported(f"uprobes work only on x86-64 code, and {name!r} is not that")
+        if binaries[mapping.path].machine != CPU.ELF_MACHINE:
+            raise limits.unsupported(
+                f"uprobes need {CPU.MACHINE} code here, and {name!r} is not that"
+            )
     return list(binaries.values())

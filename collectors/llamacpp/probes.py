@@ -9,8 +9,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from specprof.collectors.uprobes.binary import MALFORMED, Binary
+from specprof.collectors.uprobes.cpus import function_in
 from specprof.collectors.uprobes.perf import Site
-from specprof.collectors.uprobes.x86_64 import Function
 
 # A mangled name spells out the arguments, so a pattern fixes those that are read and no others.
 UPDATE_SLOTS = r"_ZN19server_context_impl12update_slotsEv(\.(isra|constprop|lto_priv)\.\d+)*"
@@ -184,11 +184,12 @@ class _Finder:
 def _probes_in(
     binary: Binary, name: str, entry: Role | None, end: Role | None, callee: str
 ) -> list[Probe]:
-    function = Function(binary, name)
-    probes = [Probe(entry, Site(binary, function.entry()), name)] if entry else []
+    function = function_in(binary, name)
+    has_batch = name == DECODE_BY_VALUE
+    probes = [Probe(entry, Site(binary, function.entry(), has_batch), name)] if entry else []
     if end:
         ends = function.after_calls_to(callee) if callee else function.returns()
         if not ends:
             raise LookupError(f"the end of {name} cannot be probed")
-        probes += [Probe(end, Site(binary, address), name) for address in ends]
+        probes += [Probe(end, Site(binary, address, False), name) for address in ends]
     return probes

@@ -12,6 +12,7 @@ from ctypes import c_int32
 from specprof.collectors.llamacpp.drafters import Chain
 from specprof.collectors.llamacpp.probes import Plan, Role
 from specprof.collectors.llamacpp.step import Slot, Step
+from specprof.collectors.uprobes.cpus import NATIVE as CPU
 from specprof.collectors.uprobes.perf import Hit
 from specprof.records import ABSENT, Phase
 
@@ -84,8 +85,8 @@ class Timeline:
 
     def _on_draft(self, step: Step, hit: Hit) -> None:
         step = self._before_decode(step, hit.at_ns)
-        # A function that returns tokens gets the place for them as its first argument.
-        owner = hit.arguments[self._plan.drafts_per_slot]
+        # A function that returns tokens may get the place for them as its first argument.
+        owner = hit.arguments[self._plan.drafts_per_slot and CPU.RESULT_POINTER_IS_ARGUMENT]
         self._chain.start_round(owner)
         self._drafting = Phase.DRAFT
         step.enter(Phase.DRAFT if owner else Phase.HOST, hit.at_ns)  # null with speculation off

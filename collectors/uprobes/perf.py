@@ -17,8 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from specprof.collectors.uprobes import x86_64 as cpu
+from specprof.collectors.probe.ordering import fence
 from specprof.collectors.uprobes.binary import Binary
+from specprof.collectors.uprobes.cpus import NATIVE as CPU
+from specprof.records import ABSENT
 
 PMU_TYPE = Path("/sys/bus/event_source/devices/uprobe/type")
 RING_BYTES = 4 * 2**20
@@ -33,15 +35,21 @@ HEAD_AT, TAIL_AT = 1024, 1032
 ATTRIBUTES = struct.Struct("<IIQQQQQIIQQQQIi")
 HEADER, WORD = struct.Struct("<IHH"), struct.Struct("<Q")
 
-REGISTERS = sorted({cpu.RESULT_REGISTER, *cpu.ARGUMENT_REGISTERS})
-STACK_BYTES = cpu.STACK_ARGUMENT_OFFSET + 8
-SAMPLE = struct.Struct(f"<8xQQQ8x{len(REGISTERS)}Q8x{cpu.STACK_ARGUMENT_OFFSET}xQ8x")
-RESULT_AT, *ARGUMENTS_AT = map(REGISTERS.index, (cpu.RESULT_REGISTER, *cpu.ARGUMENT_REGISTERS))
+WANTED_REGISTERS = (CPU.RESULT_REGISTER, CPU.STACK_POINTER, *CPU.ARGUMENT_REGISTERS)
+REGISTERS = sorted(set(WANTED_REGISTERS))
+RESULT_AT, STACK_POINTER_AT, *ARGUMENTS_AT = map(REGISTERS.index, WANTED_REGISTERS)
+# The piece of the stack follows it, and then how many of those bytes could be read.
+SAMPLE = struct.Struct(f"<8xQQQ8x{len(REGISTERS)}Q8x")
 
 
 class Site(NamedTuple):
     binary: Binary
     address: int
+    reads_stack_argument: bool = True  # on aarch64, that makes each hit's record large
+
+    @property
+    def stack_bytes(self) -> int:
+        return int(CPU.STACK_ARGUMENT_WINDOW_BYTES) if self.reads_stack_argument else WORD.size
 
 
 class Hit(NamedTuple):
@@ -51,7 +59,7 @@ class Hit(NamedTuple):
     at_ns: int
     ordinal: int  # among this site's hits, also those that were dropped
     arguments: tuple[int, ...]
-    stack_argument: int
+    stack_argument: int  # the first word of a large second argument, or ABSENT
     result: int
 
 
@@ -61,6 +69,8 @@ class Uprobes:
         self._descriptors: list[int] = []
         self._site_by_id: dict[int, int] = {}
         self._ring: mmap.mmap | None = None
+        most_stack_bytes = max((site.stack_bytes for site in sites), default=0)
+        self._record_bytes = SAMPLE.size + most_stack_bytes + WORD.size
         try:
             for position, site in enumerate(sites):
                 descriptor = _open_uprobe(thread_id, site)
@@ -85,12 +95,14 @@ class Uprobes:
         size = len(ring) - mmap.PAGESIZE
         with memoryview(ring) as view, view.cast("Q") as words:  # whole words, never torn
             head, tail = words[HEAD_AT // 8], words[TAIL_AT // 8]
+            fence()
             start = mmap.PAGESIZE + tail % size
             data = ring[start : start + head - tail]
             data += ring[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+            fence()
             words[TAIL_AT // 8] = head
             # The kernel tells of a loss only with its next record, which may never come.
-            was_full = words[HEAD_AT // 8] - tail > size - 2 * SAMPLE.size
+            was_full = words[HEAD_AT // 8] - tail > size - 2 * self._record_bytes
             if was_full:
                 words[TAIL_AT // 8] = words[HEAD_AT // 8]  # the gap is somewhere among these
         return self._decode(data), was_full
@@ -112,9 +124,14 @@ class Uprobes:
         hits, at = [], 0
         while at < len(data):
             kind, _, size = HEADER.unpack_from(data, at)
-            if kind == RECORD_SAMPLE and size == SAMPLE.size:
-                event_id, at_ns, ordinal, *registers, stack = SAMPLE.unpack_from(data, at)
+            if kind == RECORD_SAMPLE and size > SAMPLE.size:
+                event_id, at_ns, ordinal, *registers = SAMPLE.unpack_from(data, at)
                 arguments = tuple([registers[position] for position in ARGUMENTS_AT])
+                offset = CPU.stack_argument_offset(arguments, registers[STACK_POINTER_AT])
+                (stack_bytes,) = WORD.unpack_from(data, at + size - WORD.size)
+                stack = ABSENT
+                if 0 <= offset <= stack_bytes - WORD.size:
+                    (stack,) = WORD.unpack_from(data, at + SAMPLE.size + offset)
                 site = self._site_by_id[event_id]
                 hits.append(Hit(site, at_ns, ordinal, arguments, stack, registers[RESULT_AT]))
             at += size
@@ -138,20 +155,21 @@ def _open_uprobe(thread_id: int, site: Site) -> int:
         "probe_offset": site.binary.code_offset(site.address),
         "branch_sample_type": 0,
         "sample_regs_user": sum(1 << register for register in REGISTERS),
-        "sample_stack_user": STACK_BYTES,
+        "sample_stack_user": site.stack_bytes,
         "clockid": time.CLOCK_MONOTONIC,
     }
     attributes = ctypes.create_string_buffer(ATTRIBUTES.pack(*fields.values()))
     any_cpu = no_group = -1
     numbers = (ctypes.addressof(attributes), thread_id, any_cpu, no_group, FD_CLOEXEC)
     syscall = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = syscall(*map(ctypes.c_long, (cpu.PERF_EVENT_OPEN, *numbers)))
+    descriptor: int = syscall(*map(ctypes.c_long, (CPU.PERF_EVENT_OPEN, *numbers)))
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
 
 
 def _map_ring(descriptor: int, ring_bytes: int) -> mmap.mmap:
+    ring_bytes = max(ring_bytes, mmap.PAGESIZE)
     try:
         return mmap.mmap(descriptor, mmap.PAGESIZE + ring_bytes)
     except PermissionError:

@@ -7,6 +7,7 @@ decoding a whole function from its first byte, and a function that does not deco
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import capstone
@@ -16,9 +17,11 @@ from specprof.collectors.uprobes.binary import Binary, Symbol
 MACHINE, ELF_MACHINE = "x86_64", "EM_X86_64"
 PERF_EVENT_OPEN = 298
 # The kernel's numbers, from asm/perf_regs.h.
-RESULT_REGISTER = 0  # ax
+RESULT_REGISTER, STACK_POINTER = 0, 7  # ax, sp
 ARGUMENT_REGISTERS = (5, 4, 3, 2)  # di, si, dx, cx
+RESULT_POINTER_IS_ARGUMENT = True  # the place for a large result comes first
 STACK_ARGUMENT_OFFSET = 8  # at entry, past the return address
+STACK_ARGUMENT_WINDOW_BYTES = STACK_ARGUMENT_OFFSET + 8
 # Some kernels take these for other instructions: `vzeroupper`, for one, is emulated as a jump.
 VECTOR_PREFIXES = (0xC4, 0xC5, 0x62)
 LINK_STUB_BYTES = 16
@@ -44,6 +47,11 @@ class Instruction(NamedTuple):
         """Where an indirect jump or call reads its target, if that place is fixed."""
         found = re.fullmatch(r"qword ptr \[rip ([+-]) (\w+)\]", self.operands)
         return self.address + self.size + int(found[1] + found[2], 0) if found else None
+
+
+def stack_argument_offset(arguments: Sequence[int], stack_pointer: int) -> int:
+    """Of a large structure that is the second argument."""
+    return STACK_ARGUMENT_OFFSET
 
 
 class Function:

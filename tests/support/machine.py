@@ -15,9 +15,6 @@ needs_injector = pytest.mark.skipif(
     sys.platform != "linux" or not machines.is_supported(),
     reason=f"the injector runs only on Linux, on {machines.SUPPORTED}",
 )
-needs_aarch64 = pytest.mark.skipif(
-    sys.platform != "linux" or not machines.is_aarch64(), reason="run by `python -m tests.arm`"
-)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
