@@ -22,6 +22,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from socketserver import TCPServer
 from typing import Any
+from urllib.parse import urlencode
 
 from specprof.errors import SpecprofError
 
@@ -31,6 +32,7 @@ OWN_NAMES = (HOST, "localhost", "[::1]")
 TRACE_PATH = "/localtrace"
 # The viewer loads TRACE_PATH from its own server if these answer.
 EMPTY_ANSWERS = ("/vizviewer_info", "/file_info")
+EXPAND_TRACKS = '[{"id":"dev.perfetto.ExpandTracksByRegex","args":[".*"]}]'
 ONLY_THIS_SERVER = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
 
@@ -64,6 +66,10 @@ class _Handler(BaseHTTPRequestHandler):
         host, path = self.headers.get("Host", ""), self.path.partition("?")[0]
         if host not in OWN_NAMES and host.rpartition(":")[0] not in OWN_NAMES:
             self.send_error(HTTPStatus.FORBIDDEN, f"Open this page as {HOST} or localhost")
+        elif self.path == "/":
+            self.send_response(HTTPStatus.FOUND)
+            self.send_header("Location", f"/?{urlencode({'startupCommands': EXPAND_TRACKS})}")
+            self.end_headers()
         elif path in EMPTY_ANSWERS:
             self._start("application/json", 2)
             self.wfile.write(b"{}")
@@ -81,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(size_bytes))
         self.send_header("Content-Security-Policy", ONLY_THIS_SERVER)
         # The viewer's other files have its version in their path, and are slow over ssh.
-        is_versioned = self.path.count("/") > 1
+        is_versioned = self.path.rpartition("/")[0].startswith("/v")
         self.send_header("Cache-Control", "max-age=86400" if is_versioned else "no-store")
         self.end_headers()
 
