@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import files
+from specprof.collectors.claims import claim
 from specprof.commands.options import Judge, RecordOptions
 from specprof.errors import SpecprofError
 
@@ -36,7 +38,7 @@ class Stop:
 def stop_signals() -> Iterator[Stop]:
     stop = Stop()
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
     earlier = {number: signal.signal(number, stop.request) for number in numbers}
     try:
@@ -62,7 +64,11 @@ def output_path(options: RecordOptions) -> Path:
     if path is None:
         stem = datetime.now().strftime("specprof-%Y%m%d-%H%M%S")
         names = (Path(f"{stem}{f'-{n}' if n else ''}.specprof") for n in itertools.count())
-        path = next(name for name in names if not os.path.lexists(name))
+        # The file comes only after attaching, and another specprof may start in the same second.
+        held = ExitStack()
+        atexit.register(held.close)
+        free = (name for name in names if not os.path.lexists(name))
+        path = next(name for name in free if claim(os.path.abspath(name), held))
     files.check_can_create(path, options.force)
     return path
 
@@ -133,11 +139,12 @@ def print_report(path: Path, judge: Judge, failure: BaseException | None) -> Non
     from specprof.reports.text import as_text
 
     try:
-        report = judge.leniently(Recording(path))
+        recording = Recording(path)
+        report = judge.leniently(recording)
     except SpecprofError as error:
         raise (failure or error) from None
-    if failure is not None and not report.steps:
-        path.unlink()
+    if failure is not None and not report.steps and recording.windows.empty:
+        files.remove(path)
     else:
         say(as_text(report), to_stdout=True)
         say(f"saved {path}. Open it with `specprof view` or `specprof export`.")

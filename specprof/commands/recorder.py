@@ -14,7 +14,7 @@ from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import Collector, State
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
-from specprof.recording.writer import Writer
+from specprof.recording.writer import MAKE_ROOM, Writer
 
 POLL_S = 0.05
 WRITE_INTERVAL_S = 0.25
@@ -48,7 +48,7 @@ class Recorder(threading.Thread):
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
         try:
-            self._writer = Writer(path, overwrite)
+            self._writer = Writer(path, overwrite, reserves_space=True)
             self._writer.append({}, self._facts())
         except BaseException:
             attachment.detach()
@@ -61,7 +61,7 @@ class Recorder(threading.Thread):
         is_idle = time.monotonic() - self._last_rows_at > IDLE_AFTER_S
         if self.attachment.state is State.RECORDING and is_idle:
             return State.ARMED.value
-        if self.attachment.state is State.LOADING and self.attachment.cause:
+        if self.attachment.state in (State.LOADING, State.UNREACHABLE) and self.attachment.cause:
             return f"waiting: {self.attachment.cause}"
         return (self.burst.steps and self.burst.status) or self.attachment.state.value
 
@@ -75,6 +75,10 @@ class Recorder(threading.Thread):
             if self.attachment.state is State.FAILED:
                 raise SpecprofError(
                     f"{self.attachment.cause}. The process was left running and unhooked."
+                )
+            if ended and ended == self._writer.problem:
+                raise SpecprofError(
+                    f"{ended}. The recording was ended, and has every step until then. {MAKE_ROOM}"
                 )
         except BaseException as error:
             self.error = error
@@ -94,6 +98,8 @@ class Recorder(threading.Thread):
                     self._say_once(self._recording_line())  # it was over between two polls
             if attachment.has_ended:
                 return attachment.cause
+            if self._writer.problem:
+                return self._writer.problem
             if attachment.state is State.RECORDING and not was_recording:
                 was_recording, counted_from = True, now
             self._announce(now - counted_from)
@@ -142,9 +148,8 @@ class Recorder(threading.Thread):
     def _recording_line(self) -> str:
         facts, count = self.attachment.facts, self.attachment.rank_count
         engine = " ".join(filter(None, (facts.engine, facts.version)))
-        return (
-            f"recording {engine}, {count} rank{'' if count == 1 else 's'}, to {self._writer.path}"
-        )
+        ranks = f", {count} rank{'' if count == 1 else 's'}" if count else ""
+        return f"recording {engine}{ranks}, to {self._writer.path}"
 
     def _say_once(self, line: str) -> None:
         if line not in self._said:

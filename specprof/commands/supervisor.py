@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from specprof import files
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import KNOWN_ENGINES
 from specprof.collectors.inject.startup import Gate, environment_with_door
@@ -67,7 +68,7 @@ class Supervisor:
             if search.has_found:
                 print_report(self._path, judge, failure)
             else:
-                self._path.unlink()
+                files.remove(self._path)
                 if failure is not None:
                     raise failure
                 if has_gone and not self._stop.signals:

@@ -6,8 +6,8 @@ import json
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,25 +17,37 @@ from specprof import files
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
 from specprof.recording.facts import Facts
+from specprof.recording.reserve import Reserve
 from specprof.records import TABLES
 
 # An hour of 8 ranks makes hundreds of millions. Older ones remain as `collective_sums`.
 KEPT_COLLECTIVES = 2_000_000
 CHECKPOINT_INTERVAL_S = 1.0
 BUSY_TIMEOUT_S = 2.0
+MAKE_ROOM = "Free some space, or give -o a file on a local disk."
 
 
 class Writer:
     def __init__(
-        self, path: Path, overwrite: bool = False, kept_collectives: int = KEPT_COLLECTIVES
+        self,
+        path: Path,
+        overwrite: bool = False,
+        kept_collectives: int = KEPT_COLLECTIVES,
+        reserves_space: bool = False,
     ) -> None:
+        """With `reserves_space`, the first write that fails is made good, and sets `problem`."""
         self.path = path
+        self.problem = ""  # why the caller should now write its last rows, and close
         self._facts: Facts | None = None
         self._kept_collectives = kept_collectives
         self._collective_blocks: deque[tuple[int | None, int]] = deque()  # ids and sizes
         self._collective_count = 0
         self._checkpointed_at = 0.0
-        files.create(path, overwrite)
+        with files.drafted(path, overwrite) as draft:
+            try:
+                _create_tables(draft)
+            except sqlite3.Error as error:
+                raise SpecprofError(f"cannot create {path}: {error}. {MAKE_ROOM}") from None
         with self._explained():
             self._db = sqlite3.connect(
                 path.absolute(),
@@ -43,30 +55,24 @@ class Writer:
                 isolation_level=None,
                 check_same_thread=False,
             )
-            with self._transaction():
-                self._create_tables()
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+        self._reserve = Reserve(path.parent) if reserves_space else None
 
     def append(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
         """Commit new rows, all or none."""
         with self._explained():
             if facts != self._facts or any(tables.values()):
-                with self._transaction():
-                    for name, arrays in tables.items():
-                        if arrays:
-                            self._insert(name, np.concatenate(arrays))
-                    if facts != self._facts:
-                        values = [(k, json.dumps(v)) for k, v in asdict(facts).items()]
-                        self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
-                self._facts = facts
+                self._using_reserve(lambda: self._commit(tables, facts))
             # After a crash people copy the main file alone, so keep that nearly whole.
             if time.monotonic() - self._checkpointed_at > CHECKPOINT_INTERVAL_S:
-                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                self._using_reserve(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)"))
                 self._checkpointed_at = time.monotonic()
 
     def close(self) -> None:
         """Leave a single file. If a reader prevents that, the file is whole all the same."""
+        if self._reserve is not None:
+            self._reserve.release()
         deadline = time.monotonic() + BUSY_TIMEOUT_S
         while time.monotonic() < deadline:
             with suppress(sqlite3.Error):
@@ -76,16 +82,24 @@ class Writer:
             time.sleep(0.05)
         self._db.close()
 
-    def _create_tables(self) -> None:
-        execute = self._db.execute
-        execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
-        execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
-        for name, columns in TABLES.items():
-            execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
-            execute(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB)")
-            execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
+    def _using_reserve(self, write: Callable[[], object]) -> None:
+        try:
+            write()
+        except sqlite3.OperationalError as error:
+            if self._reserve is None or not self._reserve.release():
+                raise
+            self.problem = f"cannot write {self.path}: {error}"
+            write()
+
+    def _commit(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
+        with self._transaction():
+            for name, arrays in tables.items():
+                if arrays:
+                    self._insert(name, np.concatenate(arrays))
+            if facts != self._facts:
+                values = [(k, json.dumps(v)) for k, v in asdict(facts).items()]
+                self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
+        self._facts = facts
 
     def _insert(self, name: str, rows: Rows) -> None:
         for start in range(0, len(rows), MOST_ROWS):
@@ -105,9 +119,15 @@ class Writer:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        blocks, count = self._collective_blocks.copy(), self._collective_count
         self._db.execute("BEGIN")
-        with self._db:
-            yield
+        try:
+            with self._db:
+                yield
+        except sqlite3.Error:
+            self._db.rollback()
+            self._collective_blocks, self._collective_count = blocks, count
+            raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -115,6 +135,22 @@ class Writer:
             yield
         except sqlite3.Error as error:
             raise SpecprofError(
-                f"cannot write {self.path}: {error}. What was written before is kept. "
-                "Free some space, or give -o a file on a local disk."
+                f"cannot write {self.path}: {error}. What was written before is kept. {MAKE_ROOM}"
             ) from None
+
+
+def _create_tables(path: Path) -> None:
+    with closing(sqlite3.connect(path.absolute(), isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = OFF")  # nobody sees this file until it is whole
+        db.execute("BEGIN")
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
+        db.execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
+        for name, columns in TABLES.items():
+            layout = "id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB"
+            db.execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
+            db.execute(f"CREATE TABLE {name} ({layout})")
+            db.execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
+        db.execute("COMMIT")
+        db.execute("PRAGMA journal_mode = WAL")
