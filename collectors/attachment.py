@@ -14,11 +14,12 @@ import psutil
 
 from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.bursts import Bursts
+from specprof.collectors.claims import in_turn
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.grouping import replica_of
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.link import Link, open_link
+from specprof.collectors.link import Link, Message, open_link
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe import ring
 from specprof.collectors.replicas import Replicas
@@ -54,7 +55,9 @@ class Attachment:
         self._replicas, self._bursts = Replicas(), Bursts(burst_order or BurstOrder())
         self._links: list[Link] = []
         try:
-            self._add(server.processes)
+            # Two that came at once could each get some of the ranks, and so refuse each other.
+            with in_turn(f"attach to {min(process.pid for process in server.processes)}"):
+                self._add(server.processes)
         except BaseException:
             self.detach()
             raise
@@ -157,14 +160,17 @@ class Attachment:
     def _receive(self) -> None:
         records: list[tuple[Link, Counts | Timing]] = []
         for link in self._links:
+            messages: list[Message] = []
             try:
-                for message in link.receive():
-                    if isinstance(message, dict):
-                        self._learn(message)
-                    else:
-                        records.append((link, message))
+                link.receive(messages)
             except ValueError as error:
+                link.distrust()
                 self._end(State.FAILED, f"process {link.process.pid} sent garbage: {error}")
+            for message in messages:
+                if isinstance(message, dict):
+                    self._learn(message)
+                else:
+                    records.append((link, message))
         self._replicas.ranks_each = self.facts.ranks or 1
         self._replicas.expect(self._links)
         for link, record in sorted(records, key=lambda pair: pair[1].at_ns):

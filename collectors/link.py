@@ -14,10 +14,16 @@ from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
 from specprof.collectors.probe import ring
+from specprof.collectors.probe.ordering import fence
 from specprof.collectors.processes import is_alive
 from specprof.recording.facts import plain_text
+from specprof.records import ABSENT, REQUEST_FIELDS
 
 LARGEST_TRACE_BYTES = 2**30  # gzipped
+MOST_TOKENS = 2**20  # that one request drafts or is given in a step
+FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
+
+Message = Counts | Timing | dict[str, Any]
 
 
 class Link:
@@ -34,21 +40,38 @@ class Link:
         self._fd, self._on_close = fd, on_close
         self._ring = ring.Ring(fd)
         self._beats = self._orders = 0
+        self._is_trusted = True
 
-    def receive(self) -> list[Counts | Timing | dict[str, Any]]:
-        """Take the new records, and show the probe that specprof lives."""
+    def receive(self, into: list[Message] | None = None) -> list[Message]:
+        """Take the new records, and show the probe that specprof lives.
+
+        Garbage is a ValueError, after which `into` has the records that came before it.
+        """
         self._beats += 1
         self._ring.words[ring.HEARTBEAT] = self._beats
         # Read first, so that everything which the probe said before this state is in hand.
         self.state = self._ring.words[ring.STATE]
-        messages: list[Counts | Timing | dict[str, Any]] = []
-        for kind, body in self._ring.read():
+        messages = [] if into is None else into
+        records: list[tuple[int, bytes]] = []
+        try:
+            if self._is_trusted:
+                self._ring.read(records)
+        finally:
+            self._decode(records, messages)
+        if self.state > ring.DETACHED:
+            raise ValueError("the probe's state is impossible")
+        return messages
+
+    def _decode(self, records: list[tuple[int, bytes]], messages: list[Message]) -> None:
+        for kind, body in records:
             if kind == ring.COUNTS:
-                messages.append(decode_counts(body))
+                messages.append(_plausible(decode_counts(body)))
             elif kind == ring.TIMING:
                 messages.append(decode_timing(body))
             elif kind == ring.TRACE:
                 self._keep_trace(body)
+            elif kind != ring.FACTS:
+                raise ValueError("a record is of no known kind")
             else:
                 messages.append(facts := decode_facts(body))
                 if type(facts.get("rank")) is int and 0 <= facts["rank"] < 2**20:
@@ -57,7 +80,10 @@ class Link:
                     self.gpu = facts["gpu"]
                 if isinstance(facts.get("burst"), dict) and self.burst_outcome is None:
                     self.burst_outcome = facts["burst"]
-        return messages
+
+    def distrust(self) -> None:
+        """Read nothing more: what follows garbage may only look like records."""
+        self._is_trusted = False
 
     def order_burst(self, steps: int) -> None:
         """0 ends the one that was ordered."""
@@ -65,6 +91,7 @@ class Link:
         if steps:
             self.forget_burst()
             self._trace = tempfile.TemporaryFile()  # noqa: SIM115
+            fence()
             self._ring.words[ring.BURST_ORDERS] = self._orders = self._orders + 1
 
     def rewound_trace(self) -> BinaryIO:
@@ -111,6 +138,13 @@ class Link:
         os.close(self._fd)
 
 
+def _plausible(counts: Counts) -> Counts:
+    tokens = counts.requests[:, FIRST_TOKEN_COUNT:]
+    if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
+        raise ValueError("a step's counts are impossible")
+    return counts
+
+
 def open_link(process: psutil.Process, adapter: Adapter, wake: bool, ring_bytes: int) -> Link:
     """Through the door if `specprof run` left one, or else by ptrace, which `run` never uses."""
     try:
@@ -118,5 +152,6 @@ def open_link(process: psutil.Process, adapter: Adapter, wake: bool, ring_bytes:
     except DoorClosed:
         if adapter.is_launch:
             raise
-        return Link(process, inject(process.pid, adapter, wake, ring_bytes))
+        fd = inject(process.pid, adapter, wake, ring_bytes, is_meant=process.is_running)
+        return Link(process, fd)
     return Link(process, visit.fd, visit.close)

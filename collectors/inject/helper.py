@@ -14,14 +14,17 @@ import os
 import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from specprof.collectors import machines
 from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for
 from specprof.collectors.inject.ptrace import InjectionError, Thread, seized
 from specprof.collectors.probe.ring import RING_OFFSET
 
-SYS_CLOSE, SYS_MEMFD_CREATE = 3, 319
+SYS_CLOSE, SYS_MEMFD_CREATE = (57, 279) if machines.is_aarch64() else (3, 319)
+OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 PLAN_BYTES = 4096
 GUARD = """\
 try:
@@ -36,15 +39,43 @@ except BaseException:
 
 def start_ticks(pid: int) -> int:
     """When a process started, which tells it from a later one with the same pid."""
+    return int(_stat(pid)[19])
+
+
+def program_addresses(pid: int) -> list[int]:
+    """Where a process's code and stack are, which changes when it runs another program."""
+    return [int(field) for field in _stat(pid)[23:26]]
+
+
+def _stat(pid: int) -> list[bytes]:
     with open(f"/proc/{pid}/stat", "rb") as stat:
-        return int(stat.read().rpartition(b")")[2].split()[19])
+        return stat.read().rpartition(b")")[2].split()
+
+
+def _check_identity(request: dict[str, Any]) -> None:
+    if start_ticks(request["pid"]) != request["start_ticks"]:
+        raise ProcessLookupError
+    if program_addresses(request["pid"]) != request["program_addresses"]:
+        raise InjectionError("ended or started another program while specprof was attaching")
+
+
+def _seize_in_turn(request: dict[str, Any], stack: ExitStack) -> Thread:
+    deadline = time.monotonic() + OTHER_TRACER_S
+    while True:
+        _check_identity(request)  # a stranger that has taken the pid is not even paused
+        try:
+            return stack.enter_context(seized(request["pid"]))
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
 
 
 def inject(request: dict[str, Any]) -> int:
-    with seized(request["pid"]) as thread:
+    with ExitStack() as stack:
+        thread = _seize_in_turn(request, stack)
         thread.stop_at_safe_point(request["unsafe_ranges"])
-        if start_ticks(thread.pid) != request["start_ticks"]:
-            raise ProcessLookupError
+        _check_identity(request)
         with thread.state_kept(request["wake"]):
             errno_address = thread.call(request["addresses"]["__errno_location"])
             errno_value = thread.read(errno_address, 4)

@@ -8,8 +8,10 @@ import platform
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 
-from specprof.collectors.inject.helper import start_ticks
+from specprof.collectors import machines
+from specprof.collectors.inject.helper import program_addresses, start_ticks
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
 from specprof.collectors.inject.permissions import (
@@ -24,19 +26,27 @@ from specprof.errors import SpecprofError
 
 
 def inject(
-    pid: int, adapter: Adapter | str, wake: bool = False, ring_bytes: int = RING_BYTES
+    pid: int,
+    adapter: Adapter | str,
+    wake: bool = False,
+    ring_bytes: int = RING_BYTES,
+    is_meant: Callable[[], bool] = lambda: True,
 ) -> int:
     """Return the descriptor of the memory shared with the probe, which lives while that is open.
 
-    The probe starts when the process's main thread next runs Python.
+    The probe starts when the process's main thread next runs Python. `is_meant` says whether the
+    pid still belongs to the process that the caller found.
     """
-    if platform.machine() != "x86_64":
+    if not machines.is_supported():
         raise SpecprofError(
-            f"specprof can enter a running server only on x86-64, and this machine is "
-            f"{platform.machine()}. {RESTART_UNDER_RUN}"
+            f"specprof can enter a running server only on {machines.SUPPORTED}, and this "
+            f"machine is {platform.machine()}. {RESTART_UNDER_RUN}"
         )
     try:
-        request = {"pid": pid, "start_ticks": start_ticks(pid), "wake": wake}
+        identity = {"start_ticks": start_ticks(pid), "program_addresses": program_addresses(pid)}
+        if not is_meant():
+            raise ProcessLookupError
+        request = {"pid": pid, "wake": wake, **identity}
         status = process_status(pid)
         layout = read_layout(pid)
         refuse_if_attached(pid)

@@ -11,7 +11,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any
 
 LONGEST_PAUSE_S = 2.0
@@ -30,8 +30,9 @@ def start(plan: dict[str, int]) -> None:
         # Under gevent or eventlet the probe's "thread" would be the server's own.
         _live(plan, settled, actions, _refuse_green_threads)
         return
+    hold = _hold_main_thread  # its name goes when the thread ends
     _thread.start_new_thread(_live, (plan, settled, actions, _run_probe))
-    _hold_main_thread(settled)
+    hold(settled)
     for action in actions:
         action()
 
@@ -63,10 +64,11 @@ def _live(
         if "address" in plan:
             _unmap(plan["address"], plan["length"])
         # The server may have forked, or closed the descriptor, since the call was queued.
-        if os.getpid() != plan["pid"] or os.fstat(fd).st_ino != plan["inode"]:
+        if os.fstat(fd).st_ino != plan["inode"]:
             return
         try:
-            run(plan, settle)
+            if os.getpid() == plan["pid"]:
+                run(plan, settle)
         except BaseException as error:
             note = f"the probe could not start: {type(error).__name__}: {error}"
             os.pwrite(fd, note.encode(errors="replace")[:1000], plan["note_offset"])
@@ -76,6 +78,9 @@ def _live(
         pass  # there is no way left to report it, and the server must not see it
     finally:
         settle()
+        # These functions and their globals are a cycle, which would wait for a full collection.
+        for name in [name for name, value in globals().items() if callable(value)]:
+            del globals()[name]
 
 
 def _unmap(address: int, length: int) -> None:
@@ -84,11 +89,11 @@ def _unmap(address: int, length: int) -> None:
         import ctypes
     except ImportError:
         return
-    ctypes.CDLL(None).munmap(ctypes.c_void_p(address), ctypes.c_size_t(length))
+    # Any function of the process is found there. A new CDLL would leave a class behind.
+    ctypes.pythonapi["munmap"](ctypes.c_void_p(address), ctypes.c_size_t(length))
 
 
 def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
-    import builtins
     import os
 
     if sys.version_info[:2] > NEWEST_PYTHON or "t" in sys.abiflags:
@@ -99,31 +104,73 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
     sources = dict(zip(parts[::2], parts[1::2], strict=True))
     adapter_source, adapter_file = sources.pop("<adapter>"), sources.pop("<adapter file>")
     is_launch = bool(sources.pop("<is launch>"))
-    modules: dict[str, ModuleType] = {}
+    loader = _loader_left_behind(sources) or _new_loader(sources)
+    del parts, sources
+    lifetime = loader.load("specprof.collectors.probe.lifetime")
+    lifetime.run(
+        plan["fd"],
+        lambda: loader.load_adapter(adapter_source, adapter_file),
+        settle,
+        adapter_file,
+        is_launch,
+    )
 
-    def execute(module: ModuleType, source: str, file: str, importer: Callable[..., Any]) -> Any:
-        vars(module)["__builtins__"] = {**vars(builtins), "__import__": importer}
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+
+def _loader_left_behind(sources: dict[str, str]) -> Any:
+    """An earlier probe's modules are garbage, which only a full collection frees.
+
+    A server may never make one. So that attaching again does not add more, the same code is used
+    again while it is there. `__subclasses__` finds it without keeping it alive.
+    """
+    for each in object.__subclasses__():
+        is_loader = type(each) is type and each.__name__ == "SpecprofLoader"
+        if is_loader and vars(each).get("sources") == sources:
+            return each
+    return None
+
+
+def _new_loader(texts: dict[str, str]) -> Any:
+    import builtins
+
+    modules: dict[str, ModuleType] = {}  # by name; a built-in adapter, by its source
+    compiled: dict[tuple[str, str], CodeType] = {}
+
+    def execute(name: str, source: str, file: str, known: dict[str, Any]) -> ModuleType:
+        if (source, file) not in compiled:
+            compiled[source, file] = compile(source, file, "exec", dont_inherit=True)
+        module = type(sys)(name)
+        vars(module)["__builtins__"] = known
+        exec(compiled[source, file], vars(module))
         return module
 
-    def load(name: str, *args: Any, **kwargs: Any) -> Any:
-        if name not in sources:
-            return builtins.__import__(name, *args, **kwargs)
-        if name not in modules:
-            modules[name] = type(sys)(name)
-            execute(modules[name], sources[name], f"<{name}>", load)
-        return modules[name]
+    class SpecprofLoader:
+        sources = texts
 
-    def load_for_user(
-        name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0
-    ) -> Any:
-        if name in sources or name.partition(".")[0] in sys.stdlib_module_names:
-            return load(name, scope, None, names, level)
-        return load("specprof.collectors.probe.server_modules").already_imported(name, bool(names))
+        @classmethod
+        def load(cls, name: str, *args: Any, **kwargs: Any) -> Any:
+            if name not in texts:
+                return builtins.__import__(name, *args, **kwargs)
+            if name not in modules:
+                modules.setdefault(name, execute(name, texts[name], f"<{name}>", for_probe))
+            return modules[name]
 
-    def load_adapter() -> Any:
-        importer = load_for_user if adapter_file else load
-        return execute(type(sys)("adapter"), adapter_source, adapter_file or "<adapter>", importer)
+        @classmethod
+        def load_for_user(
+            cls, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0
+        ) -> Any:
+            if name in texts or name.partition(".")[0] in sys.stdlib_module_names:
+                return cls.load(name, scope, None, names, level)
+            server_modules = cls.load("specprof.collectors.probe.server_modules")
+            return server_modules.already_imported(name, bool(names))
 
-    lifetime = load("specprof.collectors.probe.lifetime")
-    lifetime.run(plan["fd"], load_adapter, settle, adapter_file, is_launch)
+        @staticmethod
+        def load_adapter(source: str, file: str) -> ModuleType:
+            if file:  # a user's may keep state in its module, so that is new each time
+                return execute("adapter", source, file, for_user)
+            if source not in modules:
+                modules[source] = execute("adapter", source, "<adapter>", for_probe)
+            return modules[source]
+
+    for_probe = {**vars(builtins), "__import__": SpecprofLoader.load}
+    for_user = {**vars(builtins), "__import__": SpecprofLoader.load_for_user}
+    return SpecprofLoader

@@ -6,6 +6,7 @@ import _thread
 import functools
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from types import FunctionType
 from typing import Any
@@ -90,6 +91,13 @@ class Hooks:
             elif not _parts_served(hook) or _parts_served(hook) & self.tracker.measured:
                 self._install(hook)
 
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        """For the probe's own needs. It is restored with the rest."""
+        with self._patching:
+            if self.stop_note is None:
+                self._patches.append(patch := Patch(owner, name))
+                patch.apply(value)
+
     def stop(self, note: str) -> None:
         """Restore every attribute. Calls that are under way finish as if never hooked."""
         self.tracker.bursts.abandon()
@@ -98,10 +106,12 @@ class Hooks:
             if self.stop_note is None:
                 self.stop_note = note
             while self._patches:
-                try:
-                    self._patches.pop().restore()
-                except Exception:
-                    continue  # its wrapper only calls through now, and the rest must still go
+                patch = self._patches.pop()
+                # If it fails, its wrapper only calls through now, and the rest must still go.
+                with suppress(Exception):
+                    patch.restore()
+                patch.wrapper = None  # a cycle would keep both until a full collection
+        self.tracker.bursts.on_start = None
 
     def stop_in_fork(self) -> None:
         self.tracker.bursts.burst = None  # the parent's

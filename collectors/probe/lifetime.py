@@ -8,12 +8,14 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import BuiltinFunctionType
 from typing import Any
 
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
+from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import (
     HEARTBEAT,
     HOOKED,
@@ -43,7 +45,6 @@ class Probe:
         self._closed = False
         self._pid = os.getpid()
         self._adapter: Any = None
-        self._first_lines = FirstLines(lambda: not (self._closed or self.tracker.active))
         self.ring = Ring(fd)
         self.ring.words[PID] = self._pid
         if adapter_file:
@@ -54,22 +55,28 @@ class Probe:
         else:
             self.hooks = Hooks(Tracker(self.ring))
         self.tracker = self.hooks.tracker
+        hooks = self.hooks
+        self._first_lines = FirstLines(lambda: hooks.stop_note is None and not hooks.tracker.active)
 
     def is_wanted(self) -> bool:
         if self._closed or self.hooks.stop_note is not None or os.getpid() != self._pid:
             return False
-        return not self.ring.words[STOP] and is_owned(self._fd)
+        try:
+            return not self.ring.words[STOP] and is_owned(self._fd)
+        except (ValueError, OSError):  # a newer probe asks, and this one has closed meanwhile
+            return False
 
     def detach(self, note: str) -> None:
         self.hooks.stop(note)
 
     def leave_fork(self) -> None:
         """In a fork, which has the probe's hooks and memory but not its thread."""
-        self._closed = True
-        self.hooks.stop_in_fork()
-        self.ring.close()
-        os.close(self._fd)
-        delattr(sys, REGISTRY)
+        if vars(sys).get(REGISTRY) is self:
+            delattr(sys, REGISTRY)
+            self._closed = True
+            self.hooks.stop_in_fork()
+            self.ring.close()
+            os.close(self._fd)
 
     def watch(self, load_adapter: Callable[[], Any], settle: Settle) -> None:
         beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
@@ -97,6 +104,19 @@ class Probe:
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
 
+    def _watch_forks(self) -> None:
+        """Not with os.register_at_fork, which cannot be undone."""
+        fork = os.fork
+
+        def fork_without_probe() -> int:
+            pid = fork()
+            if pid == 0:
+                with suppress(Exception):
+                    self.leave_fork()
+            return pid
+
+        self.hooks.replace(os, "fork", fork_without_probe)
+
     def _hook_when_ready(self, load_adapter: Callable[[], Any]) -> None:
         server, waiting = None, ""
         try:
@@ -109,14 +129,17 @@ class Probe:
             waiting = self.hooks.explain(error)
         if server is None:
             self.tracker.describe(waiting=waiting)
+            fence()
             self.ring.words[STATE] = LOADING
             return
         if not isinstance(_thread.start_new_thread, BuiltinFunctionType):  # since the probe came
             raise Mistake("the server has replaced threads, as gevent does. Run it without")
         self.tracker.describe(python=sys.version.split()[0], waiting="")
+        self._watch_forks()
         self.hooks.hook(self._adapter, server)
         if self.hooks.stop_note is None:
             self.tracker.active = True
+            fence()
             self.ring.words[STATE] = HOOKED
 
 

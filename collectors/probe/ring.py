@@ -7,6 +7,8 @@ import fcntl
 import mmap
 import struct
 
+from specprof.collectors.probe.ordering import REORDERS, fence
+
 NOTE_OFFSET = 256  # why the probe left, as text
 NOTE_BYTES = 2048
 SOURCE_OFFSET = 4096
@@ -51,22 +53,31 @@ class Ring:
         else:
             self._memory[start:] = record[:room]
             self._memory[RING_OFFSET : RING_OFFSET + len(record) - room] = record[room:]
+        if REORDERS:
+            fence()
         words[WRITTEN] = written + len(record)
 
     def is_half_full(self) -> bool:
         return self.words[WRITTEN] - self.words[READ] > self._capacity // 2
 
-    def read(self) -> list[tuple[int, bytes]]:
-        """Take every record. The server could have written anything: that is a ValueError."""
+    def read(self, into: list[tuple[int, bytes]] | None = None) -> list[tuple[int, bytes]]:
+        """Take every record.
+
+        The server could have written anything. That is a ValueError, after which `into` has the
+        records that came before it.
+        """
+        fence()
         read, written = self.words[READ], self.words[WRITTEN]
+        fence()
         size = written - read
         if not 0 <= size <= self._capacity:
             raise ValueError("the ring's position is impossible")
         start = RING_OFFSET + read % self._capacity
         data = self._memory[start : start + size]
         data += self._memory[RING_OFFSET : RING_OFFSET + size - len(data)]
+        fence()
         self.words[READ] = written
-        records, at = [], 0
+        records, at = [] if into is None else into, 0
         while at < size:
             if at + FRAME.size > size:
                 raise ValueError("a record is cut short")
@@ -79,12 +90,14 @@ class Ring:
 
     @property
     def note(self) -> str:
+        fence()
         text = self._memory[NOTE_OFFSET : NOTE_OFFSET + NOTE_BYTES]
         return text.partition(b"\0")[0].decode(errors="replace")
 
     def leave(self, note: str) -> None:
         text = note.encode(errors="replace")[:NOTE_BYTES]
         self._memory[NOTE_OFFSET : NOTE_OFFSET + len(text)] = text
+        fence()
         self.words[STATE] = DETACHED
 
     def close(self) -> None:
