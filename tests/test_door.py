@@ -68,7 +68,7 @@ def test_an_idle_server_counts_its_first_step_and_a_second_specprof_is_refused()
             with pytest.raises(SpecprofError, match="another specprof"):
                 Visit(psutil.Process(toy.pid), ADAPTER)
             toy.ask(run=8)
-            assert toy.ask(fork=True)["child_status"] == 0
+            assert not toy.ask(fork="unseen")["child"][0]["hooked"]
         assert probed.table("steps")["accepted"].tolist() == [1, 2, 3, 0] * 2
 
 

@@ -141,7 +141,8 @@ def test_a_forked_child_unhooks_and_writes_nothing():
     with toy_server("queue") as toy:
         with Probed(toy.pid) as probed:
             toy.ask(run=2)
-            assert toy.ask(fork=True)["child_status"] == 0
+            _, after_steps = toy.ask(fork="unseen")["child"]
+            assert after_steps["wrong"] == 0
             toy.ask(run=2)
         assert len(probed.table("steps")) == 4
 

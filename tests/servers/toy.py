@@ -1,10 +1,12 @@
 """A speculative loop with no dependencies, to try the injector and the probe on any Python.
 
-It answers one JSON line for each line of standard input. usage: toy.py busy|churn|queue|join
+It answers one JSON line for each line of standard input.
+usage: toy.py busy|churn|queue|join [--rank=R/N] [--loading] [--cuda] [--green]
 """
 
 import _thread
 import ctypes
+import gc
 import json
 import math
 import os
@@ -24,6 +26,9 @@ class Engine:
         self.device = "cuda" if "--cuda" in sys.argv else "cpu"
         self.steps = self.wrong = self.caught = 0
         self.fail_verify = False
+        self.verify_s, self.is_churning = 0.001, True
+        place = next((flag[7:] for flag in sys.argv if flag.startswith("--rank=")), "0/1")
+        self.rank, self.ranks = map(int, place.split("/"))
 
     def step(self):
         self.steps += 1
@@ -42,7 +47,7 @@ class Engine:
     def verify(self, drafted):
         if self.fail_verify:
             raise ZeroDivisionError
-        time.sleep(0.001)
+        time.sleep(self.verify_s)
         return arithmetic()
 
     def finish(self, drafted, accepted):
@@ -58,13 +63,14 @@ def arithmetic():
 
 
 EXPECTED = arithmetic()
-METHODS = dict(vars(Engine))
+METHODS, FORK = dict(vars(Engine)), os.fork
 engine = Engine()
 requests = queue.Queue()
 
 
 def is_hooked():
-    return any(map(callable, vars(engine).values())) or dict(vars(Engine)) != METHODS
+    is_patched = dict(vars(Engine)) != METHODS or os.fork is not FORK
+    return is_patched or any(map(callable, list(vars(engine).values())))
 
 
 def status():
@@ -82,14 +88,22 @@ def status():
     }
 
 
-def fork_and_step():
+def fork_and_step(fork):
+    """The child's status at its birth, and after five steps."""
     warnings.filterwarnings("ignore", ".*multi-threaded")
-    child = os.fork()
+    reading, writing = os.pipe()
+    child = fork()
     if not child:
+        at_birth = status()
         for _ in range(5):
             engine.step()
-        os._exit(engine.wrong + is_hooked())
-    return os.waitpid(child, 0)[1]
+        os.write(writing, json.dumps([at_birth, status()]).encode())
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        statuses = json.load(pipe)
+    os.waitpid(child, 0)
+    return statuses
 
 
 def answer_commands():
@@ -102,7 +116,13 @@ def answer_commands():
             requests.put(command["run"])
             requests.join()
         if "fork" in command:
-            answer["child_status"] = fork_and_step()
+            answer["child"] = fork_and_step(FORK if command["fork"] == "unseen" else os.fork)
+        if "collect" in command:
+            gc.collect()
+        if "collect" in command or "count" in command:
+            answer["objects"] = len(gc.get_objects())
+        if "gc" in command:
+            (gc.enable if command["gc"] else gc.disable)()
         print(json.dumps({**status(), **answer}), flush=True)
     os._exit(0)
 
@@ -118,6 +138,8 @@ def serve_queue():
 def churn_heap():
     while True:
         [bytearray(600 + 37 * n) for n in range(200)]
+        if not engine.is_churning:
+            time.sleep(0.1)
 
 
 mode = sys.argv[1]

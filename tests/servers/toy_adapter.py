@@ -12,7 +12,8 @@ def locate():
 
 
 def describe(engine):
-    return {"method": "toy", "draft_depth": 3, "device": engine.device, "rank": 0, "ranks": 1}
+    place = {"rank": engine.rank, "ranks": engine.ranks}
+    return {"method": "toy", "draft_depth": 3, "device": engine.device, **place}
 
 
 def hooks(engine, installer):

@@ -1,6 +1,7 @@
 """Driving tests/servers/toy.py, and attaching to it with its own adapter."""
 
 import json
+import select
 import subprocess
 import sys
 from collections import defaultdict
@@ -18,7 +19,9 @@ from specprof.records import TABLES
 from tests.support.cli import wait_until
 
 SERVERS = Path(__file__).parents[1] / "servers"
-ADAPTER = (SERVERS / "toy_adapter.py").read_text()
+ADAPTER_FILE = SERVERS / "toy_adapter.py"
+ADAPTER = ADAPTER_FILE.read_text()
+HANG_S = 120
 
 
 class Toy:
@@ -28,7 +31,10 @@ class Toy:
 
     def ask(self, **command):
         print(json.dumps(command), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+        assert select.select([self.process.stdout], [], [], HANG_S)[0], "the server hangs"
+        line = self.process.stdout.readline()
+        assert line, f"the server ended with {self.process.wait()}"
+        return json.loads(line)
 
     def footprint(self):
         status = self.ask()
@@ -57,7 +63,9 @@ class Probed:
     """An attachment that keeps its rows in memory."""
 
     def __init__(self, pid, adapter=ADAPTER, **options):
-        self.attachment = Attachment(Server("toy", [psutil.Process(pid)]), adapter, **options)
+        """`pid` may be a list, with one for each rank."""
+        processes = [psutil.Process(each) for each in (pid if isinstance(pid, list) else [pid])]
+        self.attachment = Attachment(Server("toy", processes), adapter, **options)
         self._tables = defaultdict(list)
 
     def __enter__(self):

@@ -1,0 +1,1 @@
+"""Attaching over and over, and killing specprof, to see that a server takes no harm."""

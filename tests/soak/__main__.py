@@ -1,0 +1,110 @@
+"""usage: python -m tests.soak [cycles] [kills] [vllm] [sglang] [llamacpp] [transformers]
+
+Without a part, all of them run. It attaches only to servers that it starts.
+"""
+
+import argparse
+import itertools
+import math
+import signal
+import sys
+import tempfile
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from random import Random
+
+from tests.soak import cycles, engines, kills
+from tests.soak.footprint import assert_no_growth
+from tests.soak.pythons import find_builds
+from tests.support.toy import toy_server
+
+PARTS = ("cycles", "kills", *engines.ENGINES)
+LONGEST_UNHOOKING_S, LONGEST_UNWRITTEN_S = 10, 1
+ENGINE_SLACK_KB = 8192  # an engine's own heap moves by megabytes under traffic
+
+
+def soak_build(build, count, random, folder):
+    growth, objects = cycles.soak(build.program, count, random, folder)
+    return f"{count} cycles; {growth}, {objects:+} objects"
+
+
+def kill_on_build(build, count, random, folder):
+    plan = list(itertools.product((signal.SIGKILL, signal.SIGSTOP), kills.MOMENTS))
+    random.shuffle(plan)
+    with toy_server("busy", python=build.program) as toy:
+        toy.ask(set={"verify_s": 0.02})
+        outcomes = [
+            kills.interrupt(toy, number, moment, random, folder / f"{toy.pid}-{turn}.specprof")
+            for turn, (number, moment) in zip(range(count), itertools.cycle(plan))
+        ]
+    traced, unhooking_s, unwritten_s = zip(*outcomes, strict=True)
+    summary = (
+        f"{count} signals, {sum(traced)} under ptrace; unhooked within {max(unhooking_s):.1f} s; "
+        f"at most {max(unwritten_s):.2f} s unwritten"
+    )
+    assert max(unhooking_s) < LONGEST_UNHOOKING_S, summary
+    assert max(unwritten_s) < LONGEST_UNWRITTEN_S, summary
+    return summary
+
+
+def soak_engine(name, options, folder):
+    with engines.running_engine(name, options.ranks, folder) as engine:
+        result = engines.soak(engine, options.engine_cycles, folder)
+    summary = (
+        f"{options.engine_cycles} cycles on {result.processes} processes, {result.steps} steps "
+        f"recorded, {result.replies} replies unchanged; {result.growth}"
+    )
+    assert_no_growth(result.growth, ENGINE_SLACK_KB)
+    return summary
+
+
+def passes(label, work):
+    try:
+        print(f"ok      {label}: {work()}", flush=True)
+    except Exception:
+        print(f"FAILED  {label}\n{traceback.format_exc()}", flush=True)
+        return False
+    return True
+
+
+def run_part(part, options, folder):
+    if part in engines.ENGINES:
+        return passes(part, partial(soak_engine, part, options, folder))
+    builds = list(find_builds(folder))
+    if not builds:
+        sys.exit("no Python 3.10 to 3.14 was found. Name their folders in SPECPROF_TEST_PYTHONS.")
+    work = soak_build if part == "cycles" else kill_on_build
+    count = max(math.ceil(getattr(options, part) / len(builds)), 2)
+
+    def on(build):
+        random = Random(f"{options.seed} {build}")
+        return passes(f"{part}, {build}", partial(work, build, count, random, folder))
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        return all(list(pool.map(on, builds)))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--cycles", type=int, default=1000, help="shared among the Pythons")
+    parser.add_argument("--kills", type=int, default=100, help="likewise")
+    parser.add_argument("--engine-cycles", type=int, default=50, help="on each engine")
+    parser.add_argument("--ranks", type=int, default=2, help="of each engine that can have several")
+    parser.add_argument("--jobs", type=int, default=2, help="Pythons at a time")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}. Choose from {', '.join(PARTS)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended
+    results = []
+    for part in options.parts or PARTS:
+        with tempfile.TemporaryDirectory(prefix="specprof-soak-") as folder:
+            results.append(run_part(part, options, Path(folder)))
+    sys.exit(0 if all(results) else 1)
+
+
+if __name__ == "__main__":
+    main()
