@@ -61,7 +61,10 @@ def window(change: Totals) -> Window | None:
             window.request_steps, window.drafts, window.drafted = window.delivered, 0, 0
         window.steps = min(counts["batches"], window.request_steps)
         window.accepted = window.delivered - window.request_steps
-        if window.accepted < 0:
+        if window.accepted < 0 and "is_live" in change.gauges and not window.running:
+            window.request_steps, window.accepted = window.delivered, 0  # prompts took the rest
+            window.steps = min(window.steps, window.delivered)
+        elif window.accepted < 0:
             return None  # some of these steps read prompts, or their tokens are yet to be counted
     else:
         return None

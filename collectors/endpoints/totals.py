@@ -26,9 +26,6 @@ class Totals:
             positions={k: v - before.positions.get(k, 0) for k, v in self.positions.items()},
         )
 
-    def fell_since(self, before: Totals) -> bool:
-        return any(self.counters.get(key, 0) < value for key, value in before.counters.items())
-
     def load(self) -> Window:
         """A window with the gauges alone."""
         kv_share = self.gauges.get("kv_share")

@@ -13,6 +13,7 @@ from specprof.collectors.traces.profile import torn_steps
 from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
+from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
@@ -22,6 +23,15 @@ ATTACH = "record the server with `specprof attach`"
 
 def record_traces(paths: Mapping[str, Path], output: Path) -> None:
     """`paths` is keyed by the name that messages give each."""
+    tables, facts = read_traces(paths)
+    writer = Writer(output)
+    try:
+        writer.append(tables, facts)
+    finally:
+        writer.close()
+
+
+def read_traces(paths: Mapping[str, Path]) -> tuple[dict[str, list[Rows]], Facts]:
     ranks = read_ranks(paths)
     first, shared = next(iter(ranks.values())), shared_steps(ranks)
     origin_ns = min(read.extent_ns[0] for read in ranks.values())
@@ -61,11 +71,7 @@ def record_traces(paths: Mapping[str, Path], output: Path) -> None:
         "ended": "the traces ended",
         "specprof_version": __version__,
     }
-    writer = Writer(output)
-    try:
-        writer.append(tables, Facts().updated(facts))
-    finally:
-        writer.close()
+    return tables, Facts().updated(facts)
 
 
 def _absent(read: RankTrace) -> dict[str, str]:

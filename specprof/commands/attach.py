@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from specprof.commands.options import (
+    FILE,
     Judge,
     RecordOptions,
     adapter_options,
@@ -17,6 +18,24 @@ from specprof.errors import SpecprofError
 @click.command()
 @click.option("--pid", type=int, help="Any process of the server, or its launcher.")
 @click.option("--container", metavar="NAME", help="The Docker or Podman container that it runs in.")
+@click.option(
+    "--url",
+    metavar="URL",
+    help="Poll the server's own endpoints, which needs no privileges. "
+    "An API key is taken from SPECPROF_API_KEY.",
+)
+@click.option(
+    "--trace-dir",
+    type=FILE,
+    metavar="DIR",
+    help="For a burst with --url: where the server's profiler folder is on this machine.",
+)
+@click.option(
+    "--server-trace-dir",
+    metavar="DIR",
+    help="The path at which SGLang sees --trace-dir, to make it write there. "
+    "SGLang exits if it cannot.",
+)
 @record_options
 @adapter_options
 @verdict_options
@@ -27,17 +46,33 @@ def attach(
     wake: bool,
     options: RecordOptions,
     judge: Judge,
+    url: str | None = None,
+    trace_dir: Path | None = None,
+    server_trace_dir: str | None = None,
 ) -> None:
     """Record a running server.
 
     SGLang, vLLM, llama.cpp, TensorRT-LLM and transformers are recognised; any other Python server
-    needs --adapter. Without --pid or --container, the one server that is running is taken.
-    Ctrl-C detaches and prints the report.
+    needs --adapter. Without --pid, --container or --url, the one server that is running is
+    taken. Ctrl-C detaches and prints the report.
     """
     if pid is not None and container is not None:
         raise SpecprofError(
             "give --pid or --container, not both. With --pid, use the pid that the host sees."
         )
+    if server_trace_dir is not None and trace_dir is None:
+        raise SpecprofError("--server-trace-dir needs --trace-dir, the same folder as seen here.")
+    if url is not None:
+        others = {"--pid": pid, "--container": container, "--adapter": adapter}
+        given = [flag for flag, value in others.items() if value is not None] + ["--wake"] * wake
+        if given:
+            raise SpecprofError(
+                f"give --url or {given[0]}, not both. With --url nothing enters the server."
+            )
+        _attach_by_url(url, trace_dir, server_trace_dir, options, judge)
+        return
+    if trace_dir is not None:
+        raise SpecprofError("--trace-dir is for --url. Without it, a burst needs no folder.")
     from specprof.commands.live import output_path, record_and_report, require_linux, stop_signals
 
     require_linux()
@@ -46,4 +81,24 @@ def attach(
 
         path, target = output_path(options), Target(adapter, wake, options.burst)
         collector = target.at_pid(pid) if container is None else target.in_container(container)
+        record_and_report(collector, path, options, judge, stop)
+
+
+def _attach_by_url(
+    url: str,
+    trace_dir: Path | None,
+    server_trace_dir: str | None,
+    options: RecordOptions,
+    judge: Judge,
+) -> None:
+    from specprof.collectors.endpoints.address import parse_address
+    from specprof.collectors.endpoints.attachment import UrlAttachment
+    from specprof.collectors.endpoints.client import Client
+    from specprof.collectors.endpoints.trace_folder import TracePlace
+    from specprof.commands.live import output_path, record_and_report, stop_signals
+
+    client, path = Client(parse_address(url)), output_path(options)
+    # Signals are caught only afterwards, so that Ctrl-C ends the wait for a first reply.
+    collector = UrlAttachment(client, options.burst, TracePlace(trace_dir, server_trace_dir))
+    with stop_signals() as stop:
         record_and_report(collector, path, options, judge, stop)

@@ -1,0 +1,82 @@
+"""Taking values out of replies, which may hold anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from specprof.collectors.endpoints.client import NoReply, Reply
+from specprof.collectors.endpoints.metrics import COUNTERS
+from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
+from specprof.collectors.windows import LARGEST
+from specprof.recording.facts import Setting
+
+LONGEST_LINE = 4096
+MOST_SERIES = 20_000  # without the buckets of histograms
+MOST_ENTRIES = 1024  # of a list: slots, replicas, models
+
+
+def servers_of(reply: Reply) -> list[Series]:
+    """Those in a reply of /metrics that have something of use."""
+    if reply.status != 200:
+        return []
+    return [
+        series
+        for series in servers_in(_samples(reply.body.decode(errors="replace")))
+        if any(
+            own.counters or own.gauges for own in COUNTERS[series.engine].totals(series).values()
+        )
+    ]
+
+
+def _samples(text: str) -> Iterator[Sample]:
+    lines = [
+        line
+        for line in text.split("\n")
+        if line.startswith(NAME_PREFIXES) and "_bucket{" not in line and len(line) < LONGEST_LINE
+    ]
+    if len(lines) > MOST_SERIES:
+        raise NoReply(f"/metrics has over {MOST_SERIES:,} series", "Give the URL of one server")
+    for line in lines:  # one by one, so that a bad line spoils no other
+        with suppress(ValueError, IndexError, OverflowError):
+            for family in text_string_to_metric_families(line):
+                yield from family.samples
+
+
+def member(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def entries(value: Any) -> list[dict[str, Any]]:
+    listed = value[:MOST_ENTRIES] if isinstance(value, list) else []
+    return [entry for entry in listed if isinstance(entry, dict)]
+
+
+def text(value: Any, *keys: str) -> str | None:
+    found = member(value, *keys)
+    return found if isinstance(found, str) and found else None
+
+
+def number(value: Any, *keys: str) -> float | None:
+    found = member(value, *keys)
+    return found if type(found) in (int, float) and 0 <= found < LARGEST else None
+
+
+def numbers(value: Any, names: Mapping[str, str]) -> dict[str, float]:
+    found = {key: number(value, name) for key, name in names.items()}
+    return {key: amount for key, amount in found.items() if amount is not None}
+
+
+def allowed(value: Any, names: Iterable[str]) -> dict[str, Setting]:
+    """The named settings, where they are plain values. Nothing else is kept."""
+    return {
+        name: found
+        for name in names
+        if type(found := member(value, name)) in (bool, str) or number(found) is not None
+    }

@@ -1,0 +1,253 @@
+"""From replayed replies of the real engines to windows, across resets and outages."""
+
+import re
+import time
+from contextlib import suppress
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specprof.collectors.endpoints import llamacpp_steps
+from specprof.collectors.endpoints.client import NoReply
+from specprof.collectors.endpoints.llamacpp_slots import Ledger, Slot
+from specprof.collectors.endpoints.watch import MOST_QUICK_RESETS, NotOneServer, Watch
+from specprof.collectors.windows import window_tables
+from tests.support.replay import ENGINES, replay, saved
+
+POLLS = range(1, 5)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with replay() as server:
+        yield server
+
+
+def watched(server, engine, first=0, **changes):
+    server.show(engine, first, **changes)
+    return Watch(server.client())
+
+
+def windows_of(server, watch, engine, polls=POLLS, **changes):
+    windows = []
+    for poll in polls:
+        server.show(engine, poll, **changes)
+        windows += watch.poll()
+    return windows
+
+
+def total(windows, name):
+    return sum(getattr(window, name) or 0 for window in windows)
+
+
+def without(lines, pattern):
+    return [line for line in lines if not re.search(pattern, line)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_windows_add_up_to_the_engines_own_counts_and_idling_gives_none(server, engine):
+    counts, watch = saved(engine)["counts"], watched(server, engine)
+    assert watch.poll() == []
+    windows = windows_of(server, watch, engine)
+    assert watch.poll() == []
+    assert len(windows) > 2
+    assert total(windows, "accepted") == counts["accepted"]
+    assert total(windows, "drafted") == (0 if engine == "llamacpp" else counts["drafted"])
+    if engine != "sglang":  # which counts the drafts accepted past a request's end
+        assert total(windows, "delivered") == counts["tokens"] - counts["requests"]
+    assert total(windows, "steps") == total(windows, "request_steps")  # one request at a time
+    assert any(window.step_ns for window in windows)
+    method = {"vllm": "unnamed drafter", "sglang": "eagle", "llamacpp": "ngram-simple"}[engine]
+    assert (watch.run.engine, watch.run.method, watch.run.source) == (engine, method, "url")
+    assert "/" not in watch.run.model
+
+
+def test_sglangs_step_time_is_its_own_timers(server):
+    first, *_, last = (
+        p["/v1/loads"]["loads"][0]["decode_moments"] for p in saved("sglang")["polls"]
+    )
+    watch = watched(server, "sglang")
+    (window,) = windows_of(server, watch, "sglang", [-1])
+    assert window.step_ns == pytest.approx(1000 * (last[2] - first[2]) / (last[0] - first[0]))
+    assert "step_ms" not in watch.run.estimated
+
+
+@pytest.mark.parametrize(
+    ("lacking", "has_loads", "basis"),
+    [
+        (".", True, "steps that SGLang times"),
+        ("realtime_spec", False, "requests that ended"),
+        ("spec_verify", False, "gauge"),
+        ("spec_verify|realtime|graph_passes", False, "gauge"),
+    ],
+)
+def test_sglang_falls_back_on_what_it_has_and_says_so(server, lacking, has_loads, basis):
+    replies, watch, windows = saved("sglang"), None, []
+    for at, poll in enumerate(replies["polls"]):
+        changes = {"metrics": without(poll["/metrics"], lacking) or 404}
+        server.show("sglang", at, **changes, **({} if has_loads else {"v1/loads": 404}))
+        watch = watch or Watch(server.client())
+        windows += watch.poll()
+    assert watch.poll() == []  # a gauge that stays the same is stale
+    counts = replies["counts"]
+    if basis == "gauge":
+        length = total(windows, "accept_length_ppm") / len(windows) / 1e6
+    else:
+        length = 1 + total(windows, "accepted") / total(windows, "drafts")
+    assert length == pytest.approx(1 + 4 * counts["accepted"] / counts["drafted"], rel=0.1)
+    assert basis in watch.run.estimated["accept_length"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_after_a_reset_the_run_goes_on_from_zero(server, engine):
+    once = windows_of(server, watched(server, engine), engine)
+    watch = watched(server, engine)
+    twice = windows_of(server, watch, engine, [*POLLS, *POLLS])
+    warm_up = 6 if engine == "sglang" else 0  # accepted before the first poll
+    assert total(twice, "accepted") == 2 * total(once, "accepted") + warm_up
+    assert {window.run for window in twice} == {0}
+    assert any("restarted" in notice for notice in watch.facts({}).notices)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_outage_loses_no_count_and_its_window_has_no_time(server, engine):
+    watch = watched(server, engine)
+    windows = windows_of(server, watch, engine, [1])
+    server.routes = dict.fromkeys(server.routes, 503)
+    for _ in range(2):
+        with pytest.raises(NoReply, match="503"):
+            watch.poll()
+    after = windows_of(server, watch, engine, [-1])
+    assert total(windows + after, "accepted") == saved(engine)["counts"]["accepted"]
+    assert [window.step_ns for window in after] == [None]
+    assert not any("restarted" in notice for notice in watch.facts({}).notices)
+
+
+def test_a_scrape_that_lacks_series_is_no_reset(server):
+    watch = watched(server, "vllm")
+    windows = windows_of(server, watch, "vllm", [2])
+    partial = without(saved("vllm")["polls"][3]["/metrics"], "spec_decode")
+    windows += windows_of(server, watch, "vllm", [3], metrics=partial)
+    windows += windows_of(server, watch, "vllm", [4])
+    assert total(windows, "accepted") == saved("vllm")["counts"]["accepted"]
+
+
+def test_another_engine_after_an_outage_is_another_run(server):
+    watch = watched(server, "sglang")
+    windows = windows_of(server, watch, "sglang")
+    server.routes = {}
+    with pytest.raises(NoReply):
+        watch.poll()
+    windows += windows_of(server, watch, "llamacpp", range(5))
+    facts = watch.facts({})
+    assert [(run.run, run.engine) for run in facts.runs] == [(0, "sglang"), (1, "llamacpp")]
+    later = [window for window in windows if window.run == facts.run == 1]
+    assert total(later, "accepted") == saved("llamacpp")["counts"]["accepted"]
+
+
+def test_servers_that_take_turns_at_one_url_add_nothing_and_end_it(server):
+    def show(poll, started):
+        lines = without(saved("vllm")["polls"][poll]["/metrics"], "_created")
+        created = f'vllm:generation_tokens_created{{engine="0",model_name="target"}} {started}'
+        server.show("vllm", poll, metrics=[*lines, created])
+
+    long_ago = time.time() - 3600
+    show(4, long_ago)
+    watch = Watch(server.client())
+    for turn in range(1, MOST_QUICK_RESETS + 1):
+        show(4 - 3 * (turn % 2), long_ago + turn % 2)
+        assert watch.poll() == []
+    show(1, long_ago + 1)
+    with pytest.raises(NotOneServer, match="several servers"):
+        watch.poll()
+
+
+def test_replicas_get_windows_of_their_own(server):
+    def doubled(poll):
+        lines = saved("vllm")["polls"][poll]["/metrics"]
+        return lines + [line.replace('engine="0"', 'engine="1"') for line in lines]
+
+    watch = watched(server, "vllm", metrics=doubled(0))
+    windows = windows_of(server, watch, "vllm", [4], metrics=doubled(4))
+    accepted = saved("vllm")["counts"]["accepted"]
+    assert [(w.replica, w.accepted) for w in windows] == [(0, accepted), (1, accepted)]
+    assert watch.run.replicas == 2
+
+
+def test_a_sleeping_llamacpp_is_not_woken_and_its_past_is_not_counted(server):
+    props = saved("llamacpp")["constant"]["/props"] | {"is_sleeping": True}
+    server.requests.clear()
+    watch = watched(server, "llamacpp", 4, props=props)
+    assert watch.poll() == []
+    assert {path for _, path, _ in server.requests} == {"/v1/models", "/props"}
+    assert windows_of(server, watch, "llamacpp", [4]) == []
+
+
+def test_llamacpps_ledger_with_a_long_prompt_and_a_cancelled_request():
+    ledger = Ledger()
+    ledger.add({0: Slot(1, False, 50)}, {"ended_tokens": 50, "prompt_tokens": 10}, 0)
+    ledger.add({0: Slot(2, True, 50)}, {"ended_tokens": 50, "prompt_tokens": 10}, 1)
+    assert ledger.counters["tokens"] == 50  # the slot still shows the request before
+    ledger.add({0: Slot(2, True, 7)}, {"ended_tokens": 50, "prompt_tokens": 5010}, 2)
+    ledger.add({0: Slot(2, False, 20)}, {"ended_tokens": 50, "prompt_tokens": 5010}, 3)
+    counted = [ledger.counters[key] for key in ("tokens", "requests", "prompt_batches")]
+    assert counted == [70, 2, 2]
+
+
+@pytest.mark.parametrize(("round_trip_s", "is_seen"), [(0.001, True), (0.03, False)])
+def test_slots_give_steps_only_where_replies_are_faster(monkeypatch, round_trip_s, is_seen):
+    now_s, steps = [0.0], count(1)
+
+    def look():
+        now_s[0] += 0.02 + round_trip_s / 100  # as a step ends
+        return {0: Slot(1, True, 3 * next(steps))}
+
+    clock = type("Clock", (), {"monotonic": lambda: now_s[0], "sleep": lambda _: None})
+    monkeypatch.setattr(llamacpp_steps, "time", clock)
+    counts = llamacpp_steps.sample_steps(look, round_trip_s)
+    assert counts["tokens"] == 3 * counts["steps"]
+    assert (counts["steps"] > 0, counts["blurred"] > 0) == (is_seen, not is_seen)
+    assert counts["seconds"] == pytest.approx(0.02 * counts["steps"], rel=0.01)
+
+
+ODD = ["NaN", "+Inf", "-1", "0", "1e308", "1e-320", "4e18", "9" * 400, "", "x", '"', "{", "} 1"]
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=6,
+)
+
+
+def damaged(data, value):
+    if isinstance(value, (dict, list)) and value and data.draw(st.integers(0, 7)):
+        value = value.copy()
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        for key in data.draw(st.lists(st.sampled_from(keys), min_size=1, max_size=3)):
+            value[key] = damaged(data, value[key])
+        return value
+    if isinstance(value, str) and value:
+        cut = data.draw(st.just(value.rfind(" ") + 1) | st.integers(0, len(value)))
+        return value[:cut] + data.draw(st.sampled_from(ODD))
+    return data.draw(JSON)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(ENGINES), st.data())
+def test_no_reply_gives_a_traceback_or_a_hang(server, engine, data):
+    watch = None
+    for poll in data.draw(st.lists(st.integers(0, 4), min_size=2, max_size=4)):
+        server.show(engine, poll)
+        path = data.draw(st.sampled_from(sorted(server.routes)))
+        whole = st.sampled_from([204, 401, 404, 500]) | st.binary(max_size=40)
+        route = data.draw(whole) if data.draw(st.integers(0, 3)) == 3 else None
+        if route is None:
+            route = damaged(data, server.routes[path])
+            route = route if isinstance(route, (dict, list)) else [route]
+        server.routes[path] = route
+        with suppress(NoReply, NotOneServer):
+            watch = watch or Watch(server.client())
+            for rows in window_tables(watch.poll()).values():
+                assert rows[0].min() >= -1
+            assert watch.facts({}).engine in ENGINES
