@@ -15,14 +15,16 @@ from enum import Enum
 from importlib import metadata
 from pathlib import Path
 
+from specprof.collectors import machines
 from specprof.collectors.containers import CLIENTS
 from specprof.collectors.inject import permissions
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, process_status
-from specprof.collectors.uprobes import perf, x86_64
+from specprof.collectors.uprobes import perf
 from specprof.errors import SpecprofError
 
 CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
 SUDO = shlex.join(["sudo", sys.executable, "-m", "specprof"])  # sudo resets PATH
+BY_URL = "`specprof attach --url URL` measures less, and needs no privileges."
 DEMO_PACKAGES = ("torch", "transformers", "accelerate")
 # It reads from pid 0, which does not exist: the kernel answers ESRCH, and a filter anything else.
 PTRACE_TRIAL = (
@@ -54,10 +56,10 @@ def refused(error: SpecprofError, name: str = "attach") -> Check:
 def check_architecture() -> Check:
     detail = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
     if sys.platform != "linux":
-        fix = "Recordings open here. To make one, run specprof on the server's Linux machine."
+        fix = "Recordings open here, and `attach --url` works. For --pid, use the server's machine."
         return Check("architecture", Status.NO, detail, fix)
-    if platform.machine() != x86_64.MACHINE:
-        detail += "; ptrace and uprobes need x86-64"
+    if not machines.is_supported():
+        detail += f"; ptrace and uprobes work only on {machines.SUPPORTED}"
         return Check("architecture", Status.LIMITED, detail, RESTART_UNDER_RUN)
     return Check("architecture", Status.OK, detail)
 
@@ -79,8 +81,8 @@ def check_ptrace() -> Check:
 
 def ptrace_obstacle() -> str:
     """What forbids it for every process, even with sudo."""
-    if platform.machine() != x86_64.MACHINE:
-        return "specprof can use it only on x86-64"
+    if not machines.is_supported():
+        return f"specprof can use it only on {machines.SUPPORTED}"
     if _yama_scope() == "3":
         return "kernel.yama.ptrace_scope is 3, which forbids it even with sudo"
     if process_status(os.getpid()).get("Seccomp", "0") != "0":
@@ -92,14 +94,15 @@ def ptrace_obstacle() -> str:
 
 
 def check_uprobes() -> Check:
-    if platform.machine() != x86_64.MACHINE:
-        return Check("uprobes", Status.NO, "llama.cpp needs them, and they work only on x86-64")
+    if not machines.is_supported():
+        detail = f"llama.cpp needs them, and they work only on {machines.SUPPORTED}"
+        return Check("uprobes", Status.NO, detail, BY_URL)
     if not perf.PMU_TYPE.exists():
         detail = "llama.cpp needs them, and this kernel shows none"
         return Check("uprobes", Status.NO, detail, "Run on a host with CONFIG_UPROBE_EVENTS.")
     if not _has_capability(CAP_SYS_ADMIN) or _is_in_user_namespace():
         detail = "llama.cpp needs them, and they take CAP_SYS_ADMIN on the host"
-        return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach")
+        return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach\nOr: {BY_URL}")
     return Check("uprobes", Status.OK, "the kernel has them, and specprof has CAP_SYS_ADMIN")
 
 

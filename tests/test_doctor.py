@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ def test_it_describes_the_machine_and_its_links(tmp_path):
         f"{c['status']} {c['name']} {c['detail']}" for c in json.loads(result.stdout)["machine"]
     ]
     for start in (
-        "ok architecture Linux on x86_64",
+        f"ok architecture Linux on {platform.machine()}",
         "ok containers --container can use docker",
         "ok nvml driver 999.1, 3 GPUs",
         "no gpu GPU 0 cannot be opened",
