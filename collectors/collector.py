@@ -15,6 +15,7 @@ class State(Enum):
     RECORDING = "recording"
     SERVER_GONE = "the server exited"
     FAILED = "failed"
+    UNREACHABLE = "waiting for the server to answer again"
 
 
 class Collector(Protocol):

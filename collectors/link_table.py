@@ -1,27 +1,25 @@
-"""Reading the file of `--link`: the output of `linkbench` or nccl-tests, saved or pasted."""
+"""Reading the file of `--link`: linkbench, nccl-tests or `nvidia-smi topo -m`, saved or pasted."""
 
 from __future__ import annotations
 
-import gzip
-import io
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import click
-
 from specprof.analysis.link import LinkTable
+from specprof.analysis.topology import Topology
+from specprof.collectors.link_table_nccl import ROW as NCCL_ROW
 from specprof.collectors.link_table_nccl import nccl_tables
+from specprof.collectors.link_table_topology import topologies
+from specprof.collectors.logs.repair import readable, unfolded
+from specprof.collectors.logs.text import Text
 from specprof.errors import SpecprofError
 
 MOST_BYTES = 16 * 2**20
-GZIP_MAGIC = b"\x1f\x8b"
-LONGEST_LINE = 2000
 LONGEST_LATENCY_US = 1e8
 HOW_TO_MAKE = (
     "Make one with `specprof linkbench -o FILE`, or save the output of nccl-tests' "
@@ -30,45 +28,75 @@ HOW_TO_MAKE = (
 TABLE_DECORATION = re.compile(r'[|;,"*`\s]+')  # of Markdown and of spreadsheets
 HEADING = re.compile(r"linkbench: all-reduce of (\d{1,6}) ranks? on (cuda|cpu)")
 ROW = re.compile(r"(?<![\d.])([1-9]\d{0,11}) B (\d{1,8}(?:\.\d+)?) us\b")
+NEW_LINE = re.compile(r"[\n#]|(?=NCCL INFO|Rank \d)")
 JSON_KEY = '"latency_us"'
 MOST_JSON_STARTS = 200
 
 
-def read_link(path: Path) -> LinkTable:
-    """The last all-reduce table of the file. It holds the others as `earlier`."""
-    raw_lines = click.unstyle(_read_text(path)).splitlines()
-    lines = [TABLE_DECORATION.sub(" ", line[:LONGEST_LINE]) for line in raw_lines]
-    found = [*nccl_tables(lines), *_text_tables(lines), *_json_tables(raw_lines)]
-    tables = [table for table in found if isinstance(table, LinkTable)]
-    if tables:
-        return replace(tables[-1], earlier=tuple(tables[:-1]))
+def read_link(path: Path, *others: Path) -> LinkTable:
+    """The last all-reduce table of the files. It holds the others as `earlier`, and topologies."""
+    tables, matrices = [], []
+    for each in (path, *others):
+        own_tables, own_matrices = _read_one(each)
+        tables, matrices = tables + own_tables, matrices + own_matrices
+    last = tables[-1] if tables else LinkTable({}, "")
+    return replace(last, earlier=tuple(tables[:-1]), topologies=tuple(matrices))
+
+
+def _read_one(path: Path) -> tuple[list[LinkTable], list[Topology]]:
+    text = readable(_read_text(path))
+    # Of the two ways to read a text that may be folded, the right one gives more.
+    texts = list(dict.fromkeys((text, unfolded(text))))
+    found = max(
+        map(_tables, texts), key=lambda found: sum(len(t.latency_us) for t in _usable(found))
+    )
+    matrices = max(map(topologies, texts), key=_known_of)
+    if _usable(found) or (matrices and not found):
+        return _usable(found), matrices
     if found:
         cause = f"its table cannot be used: {found[-1]}"
-    elif any(JSON_KEY in line for line in raw_lines):
+    elif JSON_KEY in text:
         cause = "its JSON is cut short or was changed"
-    elif any("NCCL INFO" in line for line in lines):
+    elif "NCCL INFO" in text:
         cause = "it has no complete row, and NCCL_DEBUG's output can split rows, so unset that"
     else:
-        cause = "it has no complete row of linkbench or nccl-tests"
+        cause = "it has no complete row of linkbench, nccl-tests or `nvidia-smi topo -m`"
     raise SpecprofError(f"{path} gives no all-reduce latencies: {cause}. {HOW_TO_MAKE}")
 
 
+def _tables(text: str) -> list[LinkTable | str]:
+    """A paste may have lost its line breaks or gained some, so lines are cut anew."""
+    words = TABLE_DECORATION.sub(" ", text)
+    for row in (NCCL_ROW, ROW, HEADING):
+        words = row.sub(r"\n\g<0>\n", words)
+    lines = NEW_LINE.split(words)
+    return [*nccl_tables(lines), *_text_tables(lines), *_json_tables(text.splitlines())]
+
+
+def _usable(found: list[LinkTable | str]) -> list[LinkTable]:
+    return [table for table in found if isinstance(table, LinkTable)]
+
+
+def _known_of(matrices: list[Topology]) -> tuple[int, ...]:
+    whole = [each for each in matrices if each.is_whole]
+    links = [link for each in whole or matrices for link in each.links.values()]
+    return bool(whole), len("".join(links)), sum(each.numa_nodes is not None for each in matrices)
+
+
 def _read_text(path: Path) -> str:
+    data = bytearray()
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if data.startswith(GZIP_MAGIC) and len(data) <= MOST_BYTES:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise SpecprofError(f"{path} is a damaged gzip file. Copy it again.") from None
+            for block in Text(file, str(path)).blocks():
+                data += block
+                if len(data) > MOST_BYTES:
+                    raise SpecprofError(
+                        f"{path} holds over {MOST_BYTES // 2**20} MiB, which is too much for a "
+                        "table of latencies. Give --link a file with the table alone."
+                    )
     except OSError as error:
         raise SpecprofError(f"cannot read {path}: {error.strerror}. {HOW_TO_MAKE}") from None
-    if len(data) > MOST_BYTES:
-        raise SpecprofError(
-            f"{path} holds over {MOST_BYTES // 2**20} MiB, which is too much for a table of "
-            "latencies. Give --link a file with the table alone."
-        )
-    return data.decode(json.detect_encoding(data), errors="replace")
+    return "\n".join(data.decode(errors="replace").splitlines())
 
 
 def _text_tables(lines: list[str]) -> list[LinkTable]:

@@ -23,6 +23,18 @@ class Acceptance:
     accept_length: float | None = None
     coverage: float | None = None
     by_position: list[float] | None = None
+    # For a source of windows:
+    accept_length_is_lower_bound: bool = False
+    least_depth: int | None = None  # what the acceptance shows, where the depth is not stated
+    seen_steps: float = 0  # request steps or drafts, counted or assumed
+
+    @property
+    def is_measured(self) -> bool:
+        return not (self.accepted is self.accept_length is self.tokens_per_step is None)
+
+    @property
+    def accept_rate(self) -> float | None:
+        return (self.accepted or 0) / self.drafted if self.drafted else None
 
 
 def measure_acceptance(recording: Recording) -> Acceptance:

@@ -104,6 +104,12 @@ GENERAL = (
         "not-speculating", 3, "Look in the start-up log for a warning that turned speculation off."
     ),
     Row(
+        "nothing-accepted",
+        1,
+        "Either speculation is switched off at this load, or the drafter does not belong to this "
+        "model: `specprof attach --pid` counts the drafts, and tells which.",
+    ),
+    Row(
         "broken-pairing",
         1,
         "A lookup has no weights that could mismatch: its matches do not predict this output, so "

@@ -22,6 +22,7 @@ SHOULD_MOVE = {
     "host": "host and sample time should fall",
     "draft-length": "the step time should fall by a larger share than tokens per step",
     "not-speculating": "tokens per step should rise above 1",
+    "nothing-accepted": "tokens per step should rise above 1",
     "broken-pairing": "acceptance at the first position should rise from near zero",
     "cold-cache": "tokens per step should be higher just after a start",
     "cache-not-learning": "coverage and tokens per step should rise on long outputs",

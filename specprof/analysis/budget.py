@@ -96,6 +96,8 @@ def measure_budget(timed: Timed) -> Budget | None:
     tokens_per_s = None if steps["delivered"].hasnans else _tokens_per_s(steps)
     ranks_are_missing = has_collectives and bool((sums["ranks_missing"] > 0).any())
     carried = {"transfer", "rank_wait", *sums["phase"].unique()} if timed.estimated_from else set()
+    if timed.phases_are_estimates:
+        carried = set(BUDGET_PARTS)
     batch = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
     points = 0 if tokens_per_s is None else min(RATE_POINTS, len(steps))
     # An overlapping scheduler runs a last step for a request that has finished.

@@ -18,7 +18,7 @@ def find_ceilings(m: Measurements) -> Ceilings:
         return Ceilings()
     step_ms, transfer_ms = m.budget.step_ms, m.budget.parts_ms["transfer"]
     perfect_drafter = free_link = None
-    if m.acceptance.drafts and m.acceptance.draft_depth:
+    if m.acceptance.accept_length and m.acceptance.draft_depth:
         break_even = m.baseline.break_even * float(m.drafted_step_ms[0][0]) / step_ms
         perfect_drafter = (m.acceptance.draft_depth + 1) / break_even
     if transfer_ms:

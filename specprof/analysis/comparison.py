@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from specprof.analysis.acceptance import measure_acceptance
 from specprof.analysis.baseline import setting_differences
 from specprof.analysis.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
 from specprof.analysis.estimates import timed_with_collectives
 from specprof.analysis.resampling import Blocks, Interval, Sampled
 from specprof.analysis.timed import PHASES, Timed
 from specprof.analysis.verdict import FEWEST_STEPS
+from specprof.analysis.window_counts import window_acceptance
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 
@@ -33,7 +35,7 @@ class Change:
 @dataclass(frozen=True)
 class Comparison:
     tokens_per_s: Change | None
-    step_ms: Change  # whose effect is in ms
+    step_ms: Change | None  # whose effect is in ms; none where a log gives no times
     parts: dict[str, Change]  # "acceptance", "batch", and the parts of the step
     differences: list[str]
     notices: list[str]
@@ -50,24 +52,37 @@ class _Side:
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
+    timed_a, timed_b = timed_with_collectives(a), timed_with_collectives(b)
+    if any(t.windows is not None and t.steps.empty for t in (timed_a, timed_b)):
+        return _of_counts(a, b)
     # Both get the same draws. Where the same requests came in the same order, their spread cancels.
-    first, second = sides = _side(a, "A"), _side(b, "B")
+    first, second = sides = _side(timed_a, "A"), _side(timed_b, "B")
     change = partial(_judged, min((side.timed.blocks for side in sides), key=lambda b: b.count))
     parts_ms, notices = _like_parts(first, second)
     estimated = {*first.budget.estimated_parts, *second.budget.estimated_parts}
-    step_ms = change(first.step_ms, second.step_ms, second.step_ms - first.step_ms, first.step_ms)
+    guessed = {key for each in (a, b) for key in each.facts.estimated}
+    if timed_a.holds_prefill or timed_b.holds_prefill:
+        guessed.add("step_ms")
+        notices.append("The step times of A or B also hold prefill, so they may be too high.")
+    is_estimate = "step_ms" in guessed
+    estimated |= {"batch", "rest_of_step"} if is_estimate else set()
+    estimated |= {"acceptance"} if "tokens_per_step" in guessed else set()
+    longer_ms = second.step_ms - first.step_ms
+    step_ms = change(first.step_ms, second.step_ms, longer_ms, first.step_ms, is_estimate)
     tokens_per_s, parts, whole = None, {}, first.step_ms
     effect_of_a_ms: Sampled | float = 1.0
     if first.factors and second.factors:
         whole, then = (
             1000 * s.factors["acceptance"] * s.factors["batch"] / s.step_ms for s in sides
         )
-        tokens_per_s = change(whole, then, then - whole, whole)
+        tokens_per_s = change(whole, then, then - whole, whole, is_estimate)
         # With logarithmic means as weights, no share is left over and no order is favoured.
         weight = _logarithmic_mean(whole, then)
         for name, before in first.factors.items():
             after = second.factors[name]
-            parts[name] = change(before, after, weight * np.log(after / before), whole)
+            parts[name] = change(
+                before, after, weight * np.log(after / before), whole, name in estimated
+            )
         effect_of_a_ms = -weight / _logarithmic_mean(first.step_ms, second.step_ms)
     else:
         notices.append("Tokens are not counted in both, so only the step time is compared.")
@@ -78,10 +93,31 @@ def compare(a: Recording, b: Recording) -> Comparison:
     return Comparison(tokens_per_s, step_ms, parts, _differences(a, b), notices)
 
 
-def _side(recording: Recording, name: str) -> _Side:
-    timed = timed_with_collectives(recording)
+def _of_counts(a: Recording, b: Recording) -> Comparison:
+    first, second = (
+        (window_acceptance if each.facts.has_windows else measure_acceptance)(each)
+        for each in (a, b)
+    )
+    for name in ("tokens_per_step", "accept_length"):
+        before, after = getattr(first, name), getattr(second, name)
+        if before is not None and after is not None:
+            is_estimate = any(name in each.facts.estimated for each in (a, b))
+            is_estimate |= name == "accept_length" and any(
+                each.accept_length_is_lower_bound for each in (first, second)
+            )
+            change = Change(before, after, after - before, None, False, is_estimate)
+            key = "acceptance" if name == "tokens_per_step" else name
+            notice = "The step is not timed in both, so only acceptance is compared."
+            return Comparison(None, None, {key: change}, _differences(a, b), [notice])
+    raise SpecprofError(
+        "A and B have no figure in common: neither step time, tokens per step nor accept length. "
+        "`specprof report` says what each lacks."
+    )
+
+
+def _side(timed: Timed, name: str) -> _Side:
     budget, steps = measure_budget(timed), timed.steps
-    if budget is None or budget.steps < FEWEST_STEPS:
+    if budget is None or budget.steps < (FEWEST_STEPS if timed.windows is None else 1):
         raise SpecprofError(
             f"{name} has {len(steps)} timed decode steps, and a comparison takes {FEWEST_STEPS}. "
             "Record it for longer while the server has traffic."
@@ -108,6 +144,8 @@ def _like_parts(a: _Side, b: _Side) -> tuple[dict[str, tuple[Sampled, Sampled]],
     if "host" not in parts:
         before, after = (s.step_ms - sum(s.phase_ms[name] for name in names) for s in (a, b))
         parts["rest_of_step"] = (before, after)
+    if not names:
+        return parts, ["The parts of a step are not measured in both."]
     return parts, ["Not every part is measured in both, so the phases contain their collectives."]
 
 
@@ -148,6 +186,8 @@ def _unlike_loads(a: _Side, b: _Side) -> list[str]:
 def _differences(a: Recording, b: Recording) -> list[str]:
     names = ("engine", "model", "device", "ranks", "replicas", "method", "draft_depth")
     pairs = {name: [getattr(each.facts, name) or "none" for each in (a, b)] for name in names}
+    if a.facts.has_windows or b.facts.has_windows:  # which do not state all of them
+        pairs = {name: pair for name, pair in pairs.items() if "none" not in pair}
     own = [
         f"{name} {one} in A, {other} in B" for name, (one, other) in pairs.items() if one != other
     ]

@@ -27,11 +27,14 @@ def draft_signs(
     recording: Recording, acceptance: Acceptance, breakdown: Breakdown | None, is_weak: bool
 ) -> Signs:
     """`is_weak` says that a good proposer would gain enough to mention."""
-    if not acceptance.speculating or (acceptance.request_steps or 0) < FEWEST_REQUEST_STEPS:
+    steps = acceptance.request_steps or round(acceptance.seen_steps)
+    if not acceptance.speculating or steps < FEWEST_REQUEST_STEPS:
         return
     lookup = lookup_traits(recording.facts)
-    if not acceptance.drafts or acceptance.coverage == 0:
-        yield "not-speculating", f"none of {acceptance.request_steps:,} request steps had a draft"
+    if acceptance.drafts is None:
+        yield from _nothing_accepted(acceptance)
+    elif not acceptance.drafts or acceptance.coverage == 0:
+        yield "not-speculating", f"none of {steps:,} request steps had a draft"
     else:
         yield from _low_coverage(acceptance)
         if not only_looks_up(recording.facts):  # a lookup has no weights to mismatch
@@ -41,6 +44,16 @@ def draft_signs(
             rows = recording.latest_requests
             yield from list(_not_learning(rows, lookup)) or _cold_cache(rows, breakdown, lookup)
         yield from _context_decay(breakdown)
+
+
+def _nothing_accepted(acceptance: Acceptance) -> Signs:
+    """A source that does not count drafts cannot tell why."""
+    if (acceptance.tokens_per_step or 2) < 1 + BROKEN_FIRST_POSITION:
+        yield (
+            "nothing-accepted",
+            f"a step gives {acceptance.tokens_per_step:.2f} tokens, and this source does not "
+            "count drafts",
+        )
 
 
 def _broken_pairing(acceptance: Acceptance) -> Signs:
@@ -53,7 +66,9 @@ def _broken_pairing(acceptance: Acceptance) -> Signs:
 
 
 def _low_coverage(acceptance: Acceptance) -> Signs:
-    printed, true = acceptance.accept_length or 0, acceptance.tokens_per_step or 1
+    printed, true = acceptance.accept_length or 0, acceptance.tokens_per_step
+    if true is None:
+        return
     coverage = acceptance.coverage
     if coverage is None:
         coverage = (acceptance.drafts or 0) / (acceptance.request_steps or 1)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.timed import PHASES, Timed, steps_with_reductions, timed_decode_steps
+from specprof.analysis.timed import PHASES, Timed, steps_with_reductions
+from specprof.analysis.window_steps import timed_steps
 from specprof.recording.reader import Recording
 
 LEAST_COVER = 0.8  # the share of the time whose steps must have a like step in the burst
@@ -33,8 +34,10 @@ class Estimator:
     sums_of: Callable[[pd.DataFrame], pd.DataFrame | str]
 
 
-def timed_with_collectives(recording: Recording, estimator: Estimator | None = None) -> Timed:
-    timed = timed_decode_steps(recording)
+def timed_with_collectives(
+    recording: Recording, estimator: Estimator | None = None, with_prefill: bool | None = None
+) -> Timed:
+    timed = timed_steps(recording, with_prefill)
     if timed.steps.empty:
         return timed
     if recording.facts.source == "traces":
@@ -74,6 +77,8 @@ def _exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
 
 def _burst_decode_steps(recording: Recording, timed: Timed) -> pd.DataFrame:
     steps = recording.traced_steps
+    if recording.facts.has_windows and not recording.facts.burst:  # it was another run's
+        return steps.iloc[:0]
     seen = steps_with_reductions(recording.traced_sums, "verify" in timed.measured)
     return steps[(steps["kind"] == "decode") & (steps["batch"] > 0) & steps["step"].isin(seen)]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.estimates import Estimator
+from specprof.analysis.topology import Topology
 from specprof.recording.facts import Facts
 from specprof.records import TABLES, Op, Phase
 
@@ -23,11 +24,17 @@ SPLIT_ATTENTION = ("enable_dp_attention", "enable_attention_dp")
 @dataclass(frozen=True)
 class LinkTable:
     latency_us: dict[int, float]  # by message size in bytes
-    tool: str  # "linkbench" or "nccl-tests"
+    tool: str  # "linkbench" or "nccl-tests"; empty, as are the latencies, for topologies alone
     ranks: int | None = None
     device: str | None = None  # "cuda" or "cpu"
     transport: str | None = None  # as NCCL's debug output names it
     earlier: tuple[LinkTable, ...] = ()  # the other all-reduce tables of the same file
+    topologies: tuple[Topology, ...] = ()
+
+    def topology_for(self, ranks: int | None) -> Topology | None:
+        """The last that has this many GPUs, or else the last of all."""
+        fitting = [each for each in self.topologies if each.gpus == ranks]
+        return next(reversed(fitting or self.topologies), None)
 
     def for_ranks(self, ranks: int | None) -> LinkTable:
         """The last table of the file that has this many ranks, or else the last of all."""
@@ -91,6 +98,8 @@ def step_tokens(steps: pd.DataFrame) -> pd.Series:
 
 
 def _why_unfit(table: LinkTable, facts: Facts) -> str:
+    if not table.latency_us:
+        return "a topology does not say how long an all-reduce takes; run `specprof linkbench`"
     if not facts.ranks:
         return "the recording does not say how many ranks the server has"
     if facts.ranks == 1:

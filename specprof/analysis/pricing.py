@@ -15,6 +15,8 @@ from specprof.analysis.references import References
 from specprof.analysis.resampling import Interval, Sampled
 from specprof.analysis.timed import Timed, load_cells
 
+FULL_COVERAGE = 0.9
+
 
 @dataclass(frozen=True)
 class WhatIf:
@@ -52,6 +54,8 @@ class Measurements:
         """If every step had a draft; and whether enough of them show what that costs."""
         # Compare at like load: large batches nearly always hold a draft, and small ones may not.
         steps = self.timed.steps
+        if self.timed.windows is not None:  # which mix steps with a draft and without
+            return self.sampled.step_ms, (self.acceptance.coverage or 0) > FULL_COVERAGE
         with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
         like_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
         drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])

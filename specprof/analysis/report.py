@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from specprof.analysis.acceptance import Acceptance, measure_acceptance
-from specprof.analysis.baseline import Baseline, choose_baseline
+from specprof.analysis.baseline import Baseline, choose_baseline, plain_run
 from specprof.analysis.breakdown import Breakdown, break_down
 from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
 from specprof.analysis.burst import BurstSummary, summarise_burst
@@ -24,13 +24,18 @@ from specprof.analysis.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.hardware import Hardware, measure_hardware
 from specprof.analysis.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.kernels import Kernels, total_kernels
+from specprof.analysis.link import LinkTable
 from specprof.analysis.pricing import Measurements, WhatIf
 from specprof.analysis.references import References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
-from specprof.analysis.timed import Timed, timed_decode_steps
+from specprof.analysis.timed import Timed
 from specprof.analysis.verdict import FEWEST_STEPS, WORTHWHILE_GAIN, Context, Verdict, decide
 from specprof.analysis.what_if import CAUSES, best_draft_length, price_causes
+from specprof.analysis.window_counts import window_acceptance, window_drafters
+from specprof.analysis.window_gaps import why_no_parts, window_estimates, window_gaps, window_prices
+from specprof.analysis.window_steps import timed_steps
+from specprof.analysis.window_summary import Windows, summarise_windows
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 
@@ -65,6 +70,8 @@ class Report:
     ceilings: Ceilings = field(default_factory=Ceilings)
     host_functions: HostFunctions | None = None
     estimated: dict[str, str] = field(default_factory=dict)  # by the JSON's key, from what
+    windows: Windows | None = None  # of a log, saved metrics or a server's endpoints
+    link: LinkTable | None = None
 
 
 def analyse(
@@ -77,55 +84,67 @@ def analyse(
 
     `estimator` is asked where collectives were neither measured nor carried over from a burst.
     """
-    acceptance = measure_acceptance(recording)
+    facts, good = recording.facts, references or References()
+    acceptance = (window_acceptance if facts.has_windows else measure_acceptance)(recording)
     timed = timed_with_collectives(recording, estimator)
     budget = measure_budget(timed)
     kernels = total_kernels(recording)
     launch_bound = possibly_launch_bound(timed, kernels)
-    plain_timed = timed_decode_steps(baseline) if isinstance(baseline, Recording) else None
+    plain_timed = timed_steps(plain_run(baseline)) if isinstance(baseline, Recording) else None
     plain = cost = lengths = None
     ceilings = Ceilings()
-    prices: dict[str, WhatIf | str] = dict.fromkeys(CAUSES, why_no_steps(recording.facts))
+    prices: dict[str, WhatIf | str] = dict.fromkeys(CAUSES, why_no_steps(facts))
     if budget is not None:
         plain = choose_baseline(baseline, recording, timed, budget, acceptance.speculating)
-        cost = step_cost(recording.facts, timed, budget, plain, plain_timed)
+        if not facts.has_windows:  # whose means cannot show what one more token costs
+            plain_steps = None if plain_timed and plain_timed.windows is not None else plain_timed
+            cost = step_cost(facts, timed, budget, plain, plain_steps)
         lengths = (
             by_draft_length(cost, recording, timed, budget, acceptance)
             if cost and budget.steps >= FEWEST_STEPS
             else None
         )
-        good = references or References()
         measurements = Measurements(acceptance, timed, budget, plain, good, launch_bound, lengths)
         prices, ceilings = price_causes(measurements), find_ceilings(measurements)
+    windows, estimated = None, _estimated_parts(budget, timed)
+    if facts.has_windows:
+        windows = summarise_windows(recording, acceptance, timed, budget)
+        estimated |= window_estimates(facts, acceptance, timed, budget)
+        prices = window_prices(prices, facts, acceptance, budget, good)
+        gaps = window_gaps(facts, acceptance, timed, windows.phase_ms, plain)
+    else:
+        gaps = find_gaps(facts, acceptance, timed, plain)
+    if plain is not None and plain.has_estimated_times:
+        estimated |= dict.fromkeys(("speedup", "break_even"), "step times that are estimates")
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
-    gaps = find_gaps(recording.facts, acceptance, timed, plain)
     gaps |= {f"what_if.{cause}": p for cause, p in prices.items() if isinstance(p, str)}
     host_functions = top_host_functions(recording)
     if isinstance(host_functions, str) and _is_worthwhile(what_if["host"]):
         gaps["host_functions"] = host_functions
     breakdown = None
-    if acceptance.speculating and acceptance.request_steps:
+    if acceptance.speculating and acceptance.request_steps and not facts.has_windows:
         breakdown = break_down(recording, plain.break_even if plain else None)
     signs = dict(draft_signs(recording, acceptance, breakdown, _is_worthwhile(what_if["proposer"])))
     if budget is not None:
         signs.update(step_signs(timed, budget, plain_timed))
-    if acceptance.accepted is not None:
+    if acceptance.is_measured:
         signs.update(too_little_data(timed, budget, breakdown, bool(acceptance.drafts)))
+    signs = {cause: text for cause, text in signs.items() if cause not in facts.signs}
     best_length = best_draft_length(lengths).k if lengths else None
-    context = Context(recording.facts, signs, ceilings, best_length)
-    hardware = measure_hardware(recording) if recording.facts.hardware else None
-    to_measure = _next_measurement(recording.facts, timed)
+    context = Context(facts, signs, ceilings, best_length)
+    hardware = measure_hardware(recording) if facts.hardware else None
+    to_measure = _next_measurement(facts, timed)
     verdict = decide(budget, what_if, plain, timed, acceptance, to_measure, context)
     if hardware is not None:
         verdict = replace(verdict, findings=[*verdict.findings, *hardware.findings])
     return Report(
-        facts=recording.facts,
+        facts=facts,
         steps=len(recording.steps),
         first_step=recording.first_step,
-        lost_steps=recording.facts.lost_steps + recording.unreadable_steps,
+        lost_steps=facts.lost_steps + recording.unreadable_steps,
         damaged=recording.damaged,
         acceptance=acceptance,
-        drafters=total_drafters(recording),
+        drafters=(window_drafters if facts.has_windows else total_drafters)(recording),
         budget=budget,
         collectives=total_collectives(recording, timed),
         kernels=kernels,
@@ -146,7 +165,27 @@ def analyse(
         concurrency=break_even_concurrency(cost, plain) if cost and plain and lengths else None,
         ceilings=ceilings,
         host_functions=None if isinstance(host_functions, str) else host_functions,
+        estimated=estimated,
+        windows=windows,
     )
+
+
+def with_link(report: Report, link: LinkTable) -> Report:
+    """What NVML saw of the server's own GPUs counts for more than a pasted topology."""
+    topology, verdict = link.topology_for(report.facts.ranks), report.verdict
+    if topology is not None and not (report.hardware and report.hardware.pairs):
+        findings = topology.findings(report.facts.ranks)
+        verdict = replace(verdict, findings=[*verdict.findings, *findings])
+    return replace(report, link=link, verdict=verdict)
+
+
+def _estimated_parts(budget: Budget | None, timed: Timed) -> dict[str, str]:
+    if budget is None:
+        return {}
+    keys = [f"budget_ms.{part}" for part in budget.estimated_parts]
+    phases = list(budget.phase_ms) if timed.phases_are_estimates else ["all_reduce"] * bool(keys)
+    keys += [f"phase_ms.{name}" for name in phases if budget.phase_ms[name] is not None]
+    return dict.fromkeys(keys, budget.estimated_from or "their shares of the burst's steps")
 
 
 def _is_worthwhile(price: WhatIf | None) -> bool:
@@ -156,6 +195,9 @@ def _is_worthwhile(price: WhatIf | None) -> bool:
 def _next_measurement(facts: Facts, timed: Timed) -> str:
     if facts.source == "traces":
         return "`specprof attach` measures what a trace cannot."
+    if facts.has_windows:
+        why = why_no_parts(facts)
+        return f"{why[0].upper()}{why[1:]}."
     lacks_collectives = "collectives" not in timed.measured or not timed.has_rank_wait
     if lacks_collectives and burst_would_help(facts, timed):
         return f"{TAKE_A_BURST.capitalize()} to measure the collectives."

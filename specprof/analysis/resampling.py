@@ -53,10 +53,12 @@ class Groups:
 class Blocks(Groups):
     """Runs of consecutive steps, since neighbours are alike."""
 
-    def __init__(self, steps: ArrayLike, wanted: float, seed: int = 0) -> None:
+    def __init__(
+        self, steps: ArrayLike, wanted: float, seed: int = 0, most: int = MOST_GROUPS
+    ) -> None:
         """`steps` are step numbers in order."""
         numbers = np.asarray(steps)
-        count = min(int(np.clip(wanted, FEWEST_GROUPS, MOST_GROUPS)), len(numbers))
+        count = min(int(np.clip(wanted, FEWEST_GROUPS, MOST_GROUPS)), len(numbers), most)
         super().__init__(count, seed)
         self._starts = numbers[np.arange(1, self.count) * len(numbers) // self.count]
         self._steps = self.over(numbers, np.ones(len(numbers)))

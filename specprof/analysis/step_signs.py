@@ -29,7 +29,7 @@ def too_little_data(
 ) -> Signs:
     steps, batches = steps_with_tokens(budget), timed.steps["batch"]
     evidence = []
-    if steps < FEWEST_STEPS:
+    if steps < FEWEST_STEPS and (budget or timed.windows is None):
         evidence.append(too_few(steps))
     elif budget and budget.tokens_per_s and (ends := budget.tokens_per_s_interval):
         # tok/s follows a changing load, however long the recording is.
@@ -62,7 +62,7 @@ def _lost_graphs(timed: Timed, plain: Timed | None) -> Signs:
     if is_full.any():
         full = steps[is_full]
         if others["batch"].min() > full["batch"].max():
-            evidence += f", all of them at batches of {others['batch'].min()} or more"
+            evidence += f", all of them at batches of {others['batch'].min():.0f} or more"
         evidence += (
             f"; they take {others['step_ns'].mean() / 1e6:.2f} ms, and the others "
             f"{full['step_ns'].mean() / 1e6:.2f} ms"

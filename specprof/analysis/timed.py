@@ -34,10 +34,15 @@ class Timed:
     is_profiled: bool = False  # the sums were taken under torch's profiler, which skews the ranks
     has_rank_wait: bool = True
     prefills: int = 0  # steps that took in a request
+    windows: int | None = None  # where the steps only stand for this many windows
+    holds_prefill: bool = False  # in those windows' times
+    phases_are_estimates: bool = False
 
     @cached_property
     def blocks(self) -> Blocks:
         """Acceptance goes with the request, so a block lasts about as long as one does."""
+        if self.windows is not None:
+            return Blocks(self.steps["step"], self.windows, most=self.windows)
         batch = float(self.steps["batch"].mean()) if len(self.steps) else 1
         return Blocks(self.steps["step"], self.prefills / batch)
 

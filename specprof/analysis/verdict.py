@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.advice import advise
+from specprof.analysis.advice_table import CONFIRM
 from specprof.analysis.baseline import DRAFT_FREE, Baseline
-from specprof.analysis.budget import Budget
+from specprof.analysis.budget import BUDGET_PARTS, Budget
 from specprof.analysis.ceilings import Ceilings
 from specprof.analysis.pricing import WhatIf
 from specprof.analysis.timed import Timed
@@ -34,12 +35,16 @@ NAMES = {
 EXCUSES = {
     "not-speculating": "Speculation is configured, but no draft was made.",
     "broken-pairing": "Almost no draft is accepted, so the drafter may not belong to this model.",
+    "nothing-accepted": "Almost nothing is accepted: drafting may be off at this load, or broken.",
     "cold-cache": "The n-gram cache was cold, so this does not condemn the proposer on more text.",
 }
 ORIGINS = {
     "given": "the given tok/s",
     "recording": "the baseline recording",
     DRAFT_FREE: DRAFT_FREE,
+    "log": "the baseline's log",
+    "metrics": "the baseline's metrics",
+    "url": "the baseline recording",
 }
 
 
@@ -86,8 +91,14 @@ def decide(
     """`next_measurement` says how to get the absent parts, where one thing gets them."""
     speculating, context = acceptance.speculating, context or Context()
     signs = [context.finding(cause, evidence) for cause, evidence in context.signs.items()]
+    signs += [context.finding(cause, text) for cause, text in _warnings(context.facts)]
+    warned = "".join(f" At start-up {text}." for text in context.facts.signs.values())
     steps = steps_with_tokens(budget)
-    if budget is None or steps < FEWEST_STEPS:
+    if context.facts.has_windows:
+        # Counts alone can show that the proposer is the limit.
+        if max(steps, acceptance.seen_steps) < FEWEST_STEPS:
+            return Verdict("unknown", _too_few_windows(acceptance, context.facts) + warned, signs)
+    elif budget is None or steps < FEWEST_STEPS:
         summary = (
             f"The limit is unknown: {too_few(steps)}. "
             "Record for longer while the server has traffic."
@@ -104,10 +115,13 @@ def decide(
         for at, (cause, price) in enumerate(ranked)
         if price.gain >= WORTHWHILE_GAIN or (losing and at == 0 and price.gain >= NOTICEABLE_GAIN)
     ]
-    absent = [name.replace("_", " ") for name, ms in budget.parts_ms.items() if ms is None]
+    parts_ms = budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS)
+    absent = [name.replace("_", " ") for name, ms in parts_ms.items() if ms is None]
     wanted = [f"{_listed(absent)} time"] if absent else []
-    wanted += ["acceptance"] * (acceptance.accepted is None)
+    wanted += ["acceptance"] * (not acceptance.is_measured)
     missing = f"It takes a measurement of {', and of '.join(wanted)}. {next_measurement}"
+    if context.facts.has_windows:
+        missing = f"{_what_counts_say(acceptance, what_if.get('proposer'))} {next_measurement}"
     limit, clause, rest = _limit(
         budget, worthwhile, baseline, losing, missing.strip() if wanted else ""
     )
@@ -121,7 +135,8 @@ def decide(
         rest = f"{_break_even(baseline, acceptance)} {rest}".strip()
         rest += _even_if(context.ceilings, baseline) * losing
     rest += "".join(f" {text}" for cause, text in EXCUSES.items() if cause in context.signs)
-    if budget.estimated_from:
+    rest += warned
+    if budget and budget.estimated_from:
         parts = "Transfer is" if "rank wait" in absent else "Transfer and rank wait are"
         rest += f" {parts} estimated from {budget.estimated_from}."
     if speculating and baseline is None:
@@ -168,6 +183,43 @@ def ranking(what_if: Mapping[str, WhatIf | None]) -> list[str]:
     return sorted(gains, key=lambda cause: -gains[cause])
 
 
+def _warnings(facts: Facts) -> list[tuple[str, str]]:
+    """A file may name any cause, and only known ones have advice."""
+    return [
+        (cause, f"at start-up {text}") for cause, text in facts.signs.items() if cause in CONFIRM
+    ]
+
+
+def _too_few_windows(acceptance: Acceptance, facts: Facts) -> str:
+    if facts.source == "url":
+        why = "too few steps were seen. Record for longer while the server has traffic."
+    elif acceptance.seen_steps:
+        why = f"the text covers under {FEWEST_STEPS} steps. Give more of it, from under load."
+    else:
+        why = "the text counts no steps or drafts. Give more of it, with its lines whole."
+    return f"The limit is unknown: {why} {_acceptance_in_words(acceptance)}".strip()
+
+
+def _acceptance_in_words(acceptance: Acceptance) -> str:
+    if not acceptance.speculating:
+        return ""
+    if acceptance.tokens_per_step is not None:
+        return f"A step gives about {acceptance.tokens_per_step:.2f} tokens."
+    if acceptance.accept_length is not None:
+        return f"The accept length is {acceptance.accept_length:.2f}."
+    rate = acceptance.accept_rate
+    return "" if rate is None else f"Of the drafted tokens, {rate:.0%} were accepted."
+
+
+def _what_counts_say(acceptance: Acceptance, proposer: WhatIf | None) -> str:
+    if proposer is not None and proposer.gain >= WORTHWHILE_GAIN:
+        gain = f"{proposer.bound or 'an estimated '}{proposer.gain:.2f}x"
+        return f"A good proposer would gain {gain}."
+    if proposer is None or proposer.is_lower_bound:
+        return _acceptance_in_words(acceptance)
+    return "It is not the proposer: a good one would gain under 15%."
+
+
 def _break_even(baseline: Baseline, acceptance: Acceptance) -> str:
     return (
         f"Break-even is {baseline.break_even:.2f} tokens a step, from {ORIGINS[baseline.origin]}, "
@@ -190,7 +242,7 @@ def _even_if(ceilings: Ceilings, baseline: Baseline) -> str:
 
 
 def _limit(
-    budget: Budget,
+    budget: Budget | None,
     worthwhile: list[tuple[str, WhatIf]],
     baseline: Baseline | None,
     losing: bool,
@@ -227,16 +279,16 @@ def _limit(
     return cause, f"{names} {verb} tok/s", f"Estimated gain: {gains}."
 
 
-def _upper_bound(cause: str, budget: Budget) -> tuple[str, str]:
+def _upper_bound(cause: str, budget: Budget | None) -> tuple[str, str]:
     """Which figure is one, and how to get a firm one."""
     if cause == "rank-skew":
         remedy = (
             "The profiler itself skews the ranks; `specprof export` shows if one is always last."
         )
         return "rank wait", remedy
-    if budget.ranks_are_missing:
+    if budget and budget.ranks_are_missing:
         return "transfer time", "Record every rank, to tell transfer from waiting."
-    if budget.has_fused_kernels:
+    if budget and budget.has_fused_kernels:
         return "transfer time", "Its kernels do other work too; record once without that fusion."
     return "the gain from a faster link", "It takes message sizes, or the tokens in a step."
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.forecast import DraftLength
 from specprof.analysis.pricing import Measurements, WhatIf
+from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
 from specprof.analysis.timed import Timed
 
@@ -39,20 +42,36 @@ def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
     }
 
 
-def _proposer(m: Measurements) -> WhatIf | str:
-    today, depth = m.acceptance.tokens_per_step, m.acceptance.draft_depth
-    if m.acceptance.accepted is None:
+def price_proposer(acceptance: Acceptance, references: References) -> WhatIf | str:
+    """From the counts alone, as if the step time stayed the same."""
+    today, depth = acceptance.tokens_per_step, acceptance.draft_depth or acceptance.least_depth
+    if not acceptance.is_measured:
         return "it needs the counts of drafted and accepted tokens"
+    evidence = f"{today or 0:.2f} tokens a step"
+    if today is None and acceptance.accept_length is not None:
+        today = acceptance.accept_length  # steps without a draft can only lower it
+        evidence = f"at most {today:.2f} tokens a step"
+    elif today is None and acceptance.drafted:
+        return "it needs the number of drafts or of steps"
     if today is None or depth is None or today <= 0:
         return "no draft was seen; record for longer"
     positions = min(depth, GOOD_DRAFTER_POSITIONS)
-    good = sum(m.references.acceptance**position for position in range(positions + 1))
+    good = sum(references.acceptance**position for position in range(positions + 1))
+    if acceptance.coverage is not None:
+        evidence += f", with a real draft in {acceptance.coverage:.0%} of steps"
+    may_be_deeper = acceptance.draft_depth is None and depth < GOOD_DRAFTER_POSITIONS
+    is_bound = may_be_deeper or acceptance.tokens_per_step is None
     assumption = f"a drafter at {good:.2f} tokens a step"
-    evidence = f"{today:.2f} tokens a step"
-    if m.acceptance.coverage is not None:
-        evidence += f", with a real draft in {m.acceptance.coverage:.0%} of steps"
-    if today >= good:
-        return m.priced(1.0, assumption, evidence)
+    return WhatIf(max(good / today, 1.0), None, assumption, evidence, is_lower_bound=is_bound)
+
+
+def _proposer(m: Measurements) -> WhatIf | str:
+    by_counts = price_proposer(m.acceptance, m.references)
+    if isinstance(by_counts, str):
+        return by_counts
+    assumption, evidence = by_counts.assumption, by_counts.evidence
+    if by_counts.gain == 1:
+        return replace(m.priced(1.0, assumption, evidence), is_lower_bound=by_counts.is_lower_bound)
     steps, (new_step_ms, is_known) = m.timed.steps, m.drafted_step_ms
     if not is_known:
         assumption += " and today's step time"
@@ -60,7 +79,8 @@ def _proposer(m: Measurements) -> WhatIf | str:
         m.timed.blocks.over(steps["step"], steps[name]) for name in ("accepted", "request_steps")
     )
     noise = relative(1 + accepted / np.maximum(request_steps, 1e-9))
-    return m.priced(good / (today * noise) * m.sampled.step_ms / new_step_ms, assumption, evidence)
+    price = m.priced(by_counts.gain / noise * m.sampled.step_ms / new_step_ms, assumption, evidence)
+    return replace(price, is_lower_bound=by_counts.is_lower_bound)
 
 
 def _interconnect(m: Measurements) -> WhatIf | str:
@@ -108,26 +128,34 @@ def _rank_skew(m: Measurements) -> WhatIf | str:
 
 def _draft_cost(m: Measurements) -> WhatIf | str:
     draft_ms, verify_ms = m.budget.phase_ms["draft"], m.budget.phase_ms["verify"]
-    if draft_ms is None or verify_ms is None:
+    if draft_ms is None or (verify_ms is None and m.timed.windows is None):
         return "drafting and verifying are not both measured"
-    if m.acceptance.accepted is None:
+    if not m.acceptance.is_measured:
         return "it needs the counts of drafted and accepted tokens"
-    share = max(
-        m.references.draft_share * (m.acceptance.draft_depth or 0), m.references.draft_floor
-    )
+    depth = m.acceptance.draft_depth or _mean_draft_length(m.acceptance)
+    share = max(m.references.draft_share * depth, m.references.draft_floor)
     assumption = f"drafting at {share:.0%} of the verify time"
     evidence = f"drafting takes {m.share(draft_ms)}"
     if m.budget.catch_up_ms is not None:
         evidence += f", with {m.budget.catch_up_ms:.2f} ms of catch-up"
-    saved_ms = m.sampled.phase_ms["draft"] - share * m.sampled.phase_ms["verify"]
-    return m.saving(saved_ms, assumption, evidence + m.doubt("draft"))
+    # A log may time drafting alone. Verifying is then at most the rest of the step.
+    drafting_ms = m.sampled.phase_ms["draft"]
+    saved_ms = drafting_ms - share * m.sampled.phase_ms.get(
+        "verify", m.sampled.step_ms - drafting_ms
+    )
+    price = m.saving(saved_ms, assumption, evidence + m.doubt("draft"))
+    return replace(price, is_lower_bound=verify_ms is None)
+
+
+def _mean_draft_length(acceptance: Acceptance) -> int:
+    return math.ceil((acceptance.drafted or 0) / (acceptance.drafts or math.inf))
 
 
 def _verify_cost(m: Measurements) -> WhatIf | str:
     verify_ms = m.budget.parts_ms["verify"]
     if verify_ms is None or m.budget.parts_ms["rank_wait"] is None:
         return "verifying is not measured apart from its collectives"
-    if m.acceptance.accepted is None:
+    if not m.acceptance.is_measured:
         return "it needs the counts of drafted and accepted tokens"
     if m.baseline is None or m.baseline.without_collectives_ms is None:
         return "it needs a plain step's time without its collectives; add --baseline RECORDING"
@@ -163,6 +191,8 @@ def best_draft_length(lengths: list[DraftLength]) -> DraftLength:
 
 
 def _draft_length(m: Measurements) -> WhatIf | str:
+    if m.timed.windows is not None:
+        return "it needs single steps, which `specprof attach --pid` records"
     if m.acceptance.accepted is None:
         return "it needs the counts of drafted and accepted tokens"
     if not m.draft_lengths:

@@ -51,10 +51,12 @@ class Judge:
 
     def __call__(self, recording: Recording) -> Report:
         from specprof.analysis.link import link_estimator
-        from specprof.analysis.report import analyse
+        from specprof.analysis.report import analyse, with_link
 
         estimator = None if self.link is None else link_estimator(self.link, recording.facts)
         report = analyse(recording, self.baseline, self.references, estimator)
+        if self.link is not None:
+            report = with_link(report, self.link)
         if recording.facts.source == "traces" and (self.baseline or self.link):
             return _with_notice(report, "a baseline and --link are not used with traces")
         return report
@@ -84,7 +86,9 @@ class RecordOptions:
 def verdict_options(command: Command) -> Command:
     """Give the command a `judge`."""
 
-    @click.option("--baseline", type=FILE, metavar="FILE", help="A recording with speculation off.")
+    @click.option(
+        "--baseline", type=FILE, metavar="SOURCE", help="A recording or log with speculation off."
+    )
     @click.option(
         "--baseline-tps",
         type=POSITIVE,
@@ -94,8 +98,10 @@ def verdict_options(command: Command) -> Command:
     @click.option(
         "--link",
         type=FILE,
+        multiple=True,
         metavar="FILE",
-        help="Output of linkbench or nccl-tests, to estimate all-reduce time without a burst.",
+        help="Output of linkbench or nccl-tests, to estimate all-reduce time without a burst, or "
+        "of `nvidia-smi topo -m`. May be repeated.",
     )
     @click.option(
         "--good",
@@ -107,16 +113,20 @@ def verdict_options(command: Command) -> Command:
     def with_judge(
         baseline: Path | None,
         baseline_tps: float | None,
-        link: Path | None,
+        link: tuple[Path, ...],
         good: tuple[str, ...],
         **others: Any,
     ) -> None:
         check_one_baseline(baseline, baseline_tps)
         references = _references(good)
-        plain = baseline_tps if baseline is None else open_recording(baseline)
-        command(
-            judge=Judge(plain, references, None if link is None else _read_link(link)), **others
-        )
+        table = _read_link(*link) if link else None
+        if baseline is None:
+            command(judge=Judge(baseline_tps, references, table), **others)
+            return
+        from specprof.commands.sources import opened
+
+        with opened([baseline]) as plain:
+            command(judge=Judge(plain, references, table), **others)
 
     return with_judge
 
@@ -191,10 +201,10 @@ def warn_of_damage(recording: Recording) -> None:
     )
 
 
-def _read_link(path: Path) -> LinkTable:
+def _read_link(*paths: Path) -> LinkTable:
     from specprof.collectors.link_table import read_link
 
-    return read_link(path)
+    return read_link(*paths)
 
 
 def _references(assignments: tuple[str, ...]) -> References:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-QUIET_S = 1.0
+QUIET_S, REDRAW_S = 1.0, 0.1
 LINE_INTERVAL_S = 5.0  # without a terminal
 
 Advance = Callable[[float, float | None], None]  # how much is done, of a total if that is known
@@ -15,32 +16,49 @@ Advance = Callable[[float, float | None], None]  # how much is done, of a total 
 
 @contextmanager
 def progress(doing: str) -> Iterator[Advance]:
-    """A bar that goes away on a terminal, and a line now and then elsewhere."""
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    next_at = time.monotonic() + (QUIET_S if is_terminal else LINE_INTERVAL_S)
-    draw: Advance | None = None
+    """On a terminal, a bar that goes away. Elsewhere, a line now and then as the work advances."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield _Lines(doing).advance
+        return
+    bar = _Bar(doing)
+    bar.start()
+    try:
+        yield bar.advance
+    finally:
+        bar.is_done.set()
+        bar.join()
 
-    def advance(done: float, total: float | None) -> None:
-        nonlocal draw, next_at
-        if time.monotonic() < next_at:
+
+class _Lines:
+    def __init__(self, doing: str) -> None:
+        self._doing, self._next_at = doing, time.monotonic() + LINE_INTERVAL_S
+
+    def advance(self, done: float, total: float | None) -> None:
+        if time.monotonic() >= self._next_at:
+            share = f": {done / total:.0%}" if total else ""
+            print(self._doing + share, file=sys.stderr, flush=True)
+            self._next_at = time.monotonic() + LINE_INTERVAL_S
+
+
+class _Bar(threading.Thread):
+    """It moves also while the work cannot say how far it is."""
+
+    def __init__(self, doing: str) -> None:
+        super().__init__(daemon=True)
+        self.is_done, self._doing = threading.Event(), doing
+        self._state: tuple[float, float | None] = (0, None)
+
+    def advance(self, done: float, total: float | None) -> None:
+        self._state = (done, total)
+
+    def run(self) -> None:
+        if self.is_done.wait(QUIET_S):
             return
-        if is_terminal:
-            draw = draw or stack.enter_context(_bar(doing))
-            draw(done, total)
-        else:
-            print(f"{doing}: {done / total:.0%}" if total else doing, file=sys.stderr, flush=True)
-            next_at = time.monotonic() + LINE_INTERVAL_S
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
 
-    with ExitStack() as stack:
-        yield advance
-
-
-@contextmanager
-def _bar(doing: str) -> Iterator[Advance]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(doing), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(escape(self._doing), total=None)
+            while not self.is_done.wait(REDRAW_S):
+                bar.update(task, completed=self._state[0], total=self._state[1])

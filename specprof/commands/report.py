@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from specprof.commands.options import Judge, verdict_options
-from specprof.commands.sources import opened, source_arguments
+from specprof.commands.progress import progress
+from specprof.commands.sources import opened, run_option, source_arguments
 from specprof.errors import SpecprofError
 
 
@@ -14,16 +15,23 @@ from specprof.errors import SpecprofError
 @source_arguments
 @click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
 @click.option("--markdown", is_flag=True, help="Print a short summary to paste into a bug report.")
+@run_option
 @verdict_options
-def report(sources: tuple[Path, ...], for_programs: bool, markdown: bool, judge: Judge) -> None:
-    """Print the verdict, the step budget and the what-ifs of a recording or of traces."""
+def report(
+    sources: tuple[Path, ...], for_programs: bool, markdown: bool, judge: Judge, run: int | None
+) -> None:
+    """Print the verdict, the step budget and the what-ifs.
+
+    SOURCE is a recording, an engine's log, saved /metrics text, or torch profiler traces.
+    `-` is standard input.
+    """
     from specprof.reports.json_report import as_json
     from specprof.reports.markdown import as_markdown
     from specprof.reports.text import as_text
 
     if for_programs and markdown:
         raise SpecprofError("give --json or --markdown, not both.")
-    with opened(sources) as recording:
+    with opened(sources, run) as recording, progress("analysing"):
         result = judge(recording)
     if for_programs:
         click.echo(json.dumps(as_json(result), indent=2))

@@ -1,4 +1,4 @@
-"""SOURCE...: a recording, or torch profiler traces, told apart by content."""
+"""SOURCE...: a recording, logs, saved metrics or torch profiler traces, told apart by content."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import click
 
 from specprof.commands.options import open_recording
+from specprof.commands.progress import progress
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
+    from specprof.collectors.logs.text import Text
     from specprof.recording.reader import Recording
 
 STANDARD_INPUT = Path("-")
@@ -23,41 +26,109 @@ SOURCE = click.Path(path_type=Path, readable=False, allow_dash=True)
 source_arguments = click.argument(
     "sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE
 )
+run_option = click.option(
+    "--run",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Which run of a log that holds several. Default: the last with speculation.",
+)
+
+
+class Source(NamedTuple):
+    name: str  # for messages
+    path: Path | None  # none for a log that is read straight from a pipe
+    text: Text | None  # where it may be a log
 
 
 @contextmanager
-def opened(sources: Sequence[Path]) -> Iterator[Recording]:
-    """Traces become a temporary recording, which lasts as long as the block."""
-    from specprof.collectors.traces.files import holds_traces
+def opened(sources: Sequence[Path], run: int | None = None) -> Iterator[Recording]:
+    """All but a recording become a temporary one, which lasts as long as the block."""
+    from specprof.analysis.runs import numbered_run
 
-    if len(sources) == 1 and sources[0] != STANDARD_INPUT and not holds_traces(sources[0]):
-        yield open_recording(sources[0])  # with no need of a writable folder
-        return
     if len(set(sources)) < len(sources):
         raise SpecprofError("a SOURCE is named twice. Name each once.")
-    with tempfile.TemporaryDirectory(prefix="specprof-") as name:
-        folder = Path(name)
-        paths = {str(source): source for source in sources if source != STANDARD_INPUT}
-        if STANDARD_INPUT in sources:
-            paths["standard input"] = _saved_input(folder / "standard input")
-        yield open_recording(_as_recording(paths, folder))
+    with ExitStack() as stack:
+        path = _as_recording([_source(path, stack) for path in sources], stack)
+        with progress("reading the recording"):
+            recording = open_recording(path)
+        yield numbered_run(recording, run)
 
 
-def _as_recording(paths: dict[str, Path], folder: Path) -> Path:
+def _source(path: Path, stack: ExitStack) -> Source:
+    from specprof.collectors.logs.text import HEAD_BYTES, Text
+    from specprof.collectors.sniffing import is_json, is_text
+
+    name, is_piped = str(path), path == STANDARD_INPUT or path.is_fifo()
+    if path == STANDARD_INPUT:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise SpecprofError(
+                "`-` reads standard input, and nothing is piped to it. Name a file."
+            )
+        name, file = "standard input", cast(BufferedIOBase, sys.stdin.buffer)
+    elif not (is_piped or path.is_file()) or _is_being_written(path):
+        return Source(name, path, None)
+    else:
+        try:
+            file = stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise SpecprofError(f"cannot read {path}: {error.strerror}.") from None
+    head = file.read(HEAD_BYTES)
+    if not head and path.suffix != ".specprof":
+        hint = " Servers also log to standard error, so pipe with `2>&1`." * is_piped
+        raise SpecprofError(f"{name} is empty.{hint}")
+    is_log = is_text(head, path.suffix)
+    if is_piped and is_log and not is_json(head):
+        return Source(name, None, Text(file, name, head))
+    if is_piped:  # SQLite and tar archives both need a file in which they can seek
+        path = _folder(stack) / "standard input"
+        with path.open("wb") as saved:
+            saved.write(head)
+            shutil.copyfileobj(file, saved)
+        file, head = stack.enter_context(path.open("rb")), b""
+    return Source(name, path, Text(file, name, head) if is_log else None)
+
+
+def _is_being_written(path: Path) -> bool:
+    """Then only SQLite may open it."""
+    return Path(f"{path.resolve()}-wal").exists()
+
+
+def _as_recording(sources: list[Source], stack: ExitStack) -> Path:
+    from specprof.collectors.logs.source import NoStatistics
     from specprof.collectors.traces.files import holds_traces
-    from specprof.collectors.traces.source import record_traces
 
+    paths = {source.name: source.path for source in sources if source.path is not None}
+    if all(source.text for source in sources):
+        try:
+            return _from_logs(sources, _folder(stack) / "logs.specprof")
+        except NoStatistics:
+            if len(paths) < len(sources) or not all(map(holds_traces, paths.values())):
+                raise
+    if len(paths) < len(sources):
+        raise SpecprofError(
+            "a log cannot be read together with a recording or traces. Name either."
+        )
     first, *others = paths.values()
     if not others and not holds_traces(first):
-        return first
-    record_traces(paths, folder / "traces.specprof")
-    return folder / "traces.specprof"
+        return first  # with no need of a writable folder
+    from specprof.collectors.traces.source import record_traces
+
+    output = _folder(stack) / "traces.specprof"
+    with progress("reading the traces"):
+        record_traces(paths, output)
+    return output
 
 
-def _saved_input(path: Path) -> Path:
-    """SQLite and tar archives both need a file in which they can seek."""
-    if sys.stdin is None or sys.stdin.isatty():
-        raise SpecprofError("`-` reads standard input, and nothing is piped to it. Name a file.")
-    with path.open("wb") as file:
-        shutil.copyfileobj(sys.stdin.buffer, file)
-    return path
+def _from_logs(sources: list[Source], output: Path) -> Path:
+    from specprof.collectors.logs.source import record_logs
+
+    sizes = [source.path.stat().st_size for source in sources if source.path is not None]
+    total = sum(sizes) if len(sizes) == len(sources) else None
+    with progress("reading the log") as advance:
+        texts = (source.text for source in sources if source.text is not None)
+        record_logs(texts, output, lambda done: advance(done, total))
+    return output
+
+
+def _folder(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")))

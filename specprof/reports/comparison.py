@@ -10,7 +10,7 @@ from specprof.reports.json_report import SCHEMA
 from specprof.reports.text import listed
 from specprof.reports.wording import within
 
-UNITS = {"acceptance": "tokens a step", "batch": "requests"}
+UNITS = {"acceptance": "tokens a step", "accept_length": "tokens", "batch": "requests"}
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
@@ -18,15 +18,16 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def comparison_text(comparison: Comparison) -> str:
-    unit = "ms" if comparison.tokens_per_s is None else "tok/s"
+    step = comparison.step_ms
+    unit = "tok/s" if comparison.tokens_per_s else "ms" if step else "tokens"
     rows = [f"  {'':<27}{'A':>10}{'B':>10}   effect in {unit}, with its 95% interval"]
     rows += [
         _row(f"{name.replace('_', ' ')} ({UNITS.get(name, 'ms')})", change)
         for name, change in comparison.parts.items()
     ]
-    rows.append(_row(f"in all ({unit})", comparison.tokens_per_s or comparison.step_ms))
-    if comparison.tokens_per_s is not None:
-        step = comparison.step_ms
+    if step is not None:
+        rows.append(_row(f"in all ({unit})", comparison.tokens_per_s or step))
+    if step is not None and comparison.tokens_per_s is not None:
         rows.append(f"  {'whole step (ms)':<27}{step.a:>10.2f}{step.b:>10.2f}")
     sections = [
         [_summary(comparison)],
@@ -40,14 +41,25 @@ def comparison_text(comparison: Comparison) -> str:
 def _summary(comparison: Comparison) -> str:
     whole = comparison.tokens_per_s or comparison.step_ms
     what = "tok/s of decode steps" if comparison.tokens_per_s else "ms a step"
-    text = f"From {whole.a:.1f} to {whole.b:.1f} {what} ({whole.b / whole.a - 1:+.1%}), which is "
-    if not whole.is_beyond_noise:
+    if whole is None:
+        ((name, whole),) = comparison.parts.items()
+        what = "tokens a step" if name == "acceptance" else "in accept length"
+    style = ".1f" if comparison.step_ms else ".2f"
+    change = f"{whole.b / whole.a - 1:+.1%}{', estimated' * whole.is_estimate}"
+    text = f"From {whole.a:{style}} to {whole.b:{style}} {what} ({change}), which is "
+    if whole.interval is None:
+        text += "from too few windows to tell from noise."
+        if comparison.step_ms is None:
+            return text
+    elif whole.is_beyond_noise:
+        text += "beyond noise."
+    else:
         moved = [name for name, part in comparison.parts.items() if part.is_beyond_noise]
         but = f" These changed beyond it: {', '.join(moved).replace('_', ' ')}." * bool(moved)
         return f"{text}within noise.{but}"
     name = max(comparison.parts, key=lambda part: comparison.parts[part].effect * whole.effect)
     estimated = ", by estimate," * comparison.parts[name].is_estimate
-    return f"{text}beyond noise. The largest share{estimated} is from {name.replace('_', ' ')}."
+    return f"{text} The largest share{estimated} is from {name.replace('_', ' ')}."
 
 
 def _row(label: str, change: Change) -> str:

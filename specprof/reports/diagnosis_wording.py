@@ -6,6 +6,7 @@ from specprof.analysis.breakdown import Bucket, ByRequest
 from specprof.analysis.forecast import Concurrency, DraftLength
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
+from specprof.analysis.window_summary import RunSummary
 from specprof.reports.wording import counted, within
 
 Rows = list[tuple[str, str]]
@@ -25,6 +26,7 @@ def tables(report: Report) -> dict[str, Rows]:
     found = {
         "Other settings (estimates)": _forecasts(report),
         "Tokens per step": _breakdown(report),
+        "By load" + " (estimates)" * ("step_ms" in report.estimated): _loads(report),
         f"Host time (estimated from {samples:,} py-spy samples)": host_rows(report),
     }
     return {title: rows for title, rows in found.items() if rows}
@@ -69,6 +71,19 @@ def _concurrency(found: Concurrency) -> str:
     else:
         text = f"speculation stops paying at a batch of {_span((low, high), 'd')}"
     return f"{text}; to narrow that, {found.to_narrow}" if found.to_narrow else text
+
+
+def _loads(report: Report) -> Rows:
+    loads = report.windows.by_load if report.windows else []
+    return [
+        (
+            f"{load.batch:.1f} running",
+            f"{load.tokens_per_step:.2f} tokens in {load.step_ms:.2f} ms, "
+            f"{load.tokens_per_s:.1f} tok/s",
+        )
+        for load in loads
+        if len(loads) > 1
+    ]
 
 
 def _breakdown(report: Report) -> Rows:
@@ -117,3 +132,33 @@ def host_rows(report: Report) -> Rows:
         )
         for each in (report.host_functions.top if report.host_functions else [])
     ]
+
+
+def run_rows(report: Report) -> Rows:
+    """Nothing where there is only one."""
+    runs = report.windows.runs if report.windows else []
+    return [(f"run {r.number}" + " (shown)" * r.is_shown, _run(r)) for r in runs if len(runs) > 1]
+
+
+def _run(run: RunSummary) -> str:
+    acceptance, budget = run.acceptance, run.budget
+    figures = {
+        "accept_length": ("accept length {:.2f}", acceptance.accept_length),
+        "tokens_per_step": (
+            "{:.2f} tokens a step",
+            acceptance.speculating and acceptance.tokens_per_step,
+        ),
+        "step_ms": ("{:.1f} ms a step", budget and budget.step_ms),
+        "tokens_per_s": ("{:.1f} tok/s", budget and budget.tokens_per_s),
+        "running": ("{:.1f} running", run.running),
+    }
+    parts = ["speculation off"] * (not acceptance.speculating)
+    parts += [
+        style.format(value) + " (est.)" * (key in run.estimated)
+        for key, (style, value) in figures.items()
+        if value
+    ]
+    if acceptance.accept_length is None and acceptance.accept_rate is not None:
+        parts.append(f"{acceptance.accept_rate:.0%} accepted")
+    name = ", ".join(filter(None, (run.facts.engine, run.facts.method, run.facts.label)))
+    return f"{name or 'unnamed'}: {', '.join([counted(run.windows, 'window'), *parts])}"

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
-from specprof.reports import hardware
+from specprof.analysis.window_summary import RunSummary
+from specprof.reports import hardware, link
 from specprof.reports.wording import notices
 
 SCHEMA = 1
@@ -17,7 +19,10 @@ SCHEMA = 1
 def as_json(report: Report) -> dict[str, Any]:
     facts, acceptance = report.facts, report.acceptance
     budget, baseline, cost = report.budget, report.baseline, report.step_cost
-    collectives, drafters = report.collectives, report.drafters
+    collectives, drafters, windows = report.collectives, report.drafters, report.windows
+    printed_ms = windows.phase_ms if windows else {}
+    phase_ms = {name: printed_ms.get(name) for name in ("draft", "verify", "all_reduce")}
+    parts_ms = {name: printed_ms.get(name) for name in BUDGET_PARTS}
     return {
         "schema": SCHEMA,
         "source": facts.source or "recording",
@@ -32,20 +37,16 @@ def as_json(report: Report) -> dict[str, Any]:
             "draft_depth": acceptance.draft_depth,
             "settings": facts.settings,
         },
-        "steps": report.steps,
-        "timed_steps": budget.steps if budget else 0,
+        "steps": None if windows else report.steps,
+        "timed_steps": None if windows else budget.steps if budget else 0,
         "lost_steps": report.lost_steps,
         "damaged": report.damaged,
         "ended": facts.ended,
-        "counts": {
-            "request_steps": acceptance.request_steps,
-            "drafts": acceptance.drafts,
-            "drafted": acceptance.drafted,
-            "accepted": acceptance.accepted,
-        },
+        "counts": _counts(acceptance),
         "delivered": acceptance.delivered,
         "tokens_per_step": acceptance.tokens_per_step,
         "accept_length": acceptance.accept_length,
+        "accept_rate": acceptance.accept_rate,
         "coverage": acceptance.coverage,
         "accepted_by_position": acceptance.by_position,
         "drafters": drafters and {name: asdict(total) for name, total in drafters.items()},
@@ -55,20 +56,21 @@ def as_json(report: Report) -> dict[str, Any]:
         "tokens_per_s_per_request": budget and budget.tokens_per_s_per_request,
         "prefill_share": report.prefill_share,
         "prefill_share_is_estimate": report.prefill_share_is_estimate,
-        "phase_ms": budget.phase_ms if budget else dict.fromkeys(("draft", "verify", "all_reduce")),
-        "budget_ms": budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS),
+        "phase_ms": budget.phase_ms if budget else phase_ms,
+        "budget_ms": budget.parts_ms if budget else parts_ms,
         "catch_up_ms": budget and budget.catch_up_ms,
         "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
         "transfer_is_upper_bound": _transfer_is_upper_bound(report),
         "rank_wait_is_upper_bound": budget and budget.rank_wait_is_upper_bound,
         "transfer_is_estimate": budget and budget.estimated_from is not None,
-        "estimated": _estimated(report),
+        "estimated": report.estimated,
         "collectives": collectives and {op: asdict(total) for op, total in collectives.items()},
         "graph_modes": report.graph_modes,
         "possibly_launch_bound": report.possibly_launch_bound,
         "burst": report.burst and asdict(report.burst),
         "kernels": report.kernels and asdict(report.kernels),
         "hardware": report.hardware and hardware.as_json(report.hardware),
+        "link": link.as_json(report),
         "baseline": baseline and {"step_ms": baseline.step_ms, "origin": baseline.origin},
         "speedup": baseline and baseline.speedup,
         "break_even": baseline and baseline.break_even,
@@ -85,6 +87,9 @@ def as_json(report: Report) -> dict[str, Any]:
         "break_even_concurrency": report.concurrency and asdict(report.concurrency),
         "acceptance": report.breakdown and asdict(report.breakdown),
         "host_functions": report.host_functions and asdict(report.host_functions),
+        "runs": windows and list(map(_run, windows.runs)),
+        "by_load": windows and list(map(asdict, windows.by_load)),
+        "windows": windows and list(map(asdict, windows.latest)),
         "verdict": asdict(report.verdict),
         "not_measured": report.not_measured,
         "notices": notices(report),
@@ -97,11 +102,27 @@ def _transfer_is_upper_bound(report: Report) -> bool | None:
     return report.budget.transfer_is_upper_bound if report.budget else None
 
 
-def _estimated(report: Report) -> dict[str, str | None]:
-    """Each figure of the step that is an estimate, and from what."""
-    budget = report.budget
-    if budget is None or budget.estimated_from is None:
-        return {}
-    keys = [f"budget_ms.{part}" for part in budget.estimated_parts]
-    keys += ["phase_ms.all_reduce"] * (budget.phase_ms["all_reduce"] is not None)
-    return dict.fromkeys(keys, budget.estimated_from)
+def _counts(acceptance: Acceptance) -> dict[str, int | None]:
+    names = ("request_steps", "drafts", "drafted", "accepted")
+    return {name: getattr(acceptance, name) for name in names}
+
+
+def _run(run: RunSummary) -> dict[str, Any]:
+    facts, acceptance, budget = run.facts, run.acceptance, run.budget
+    return {
+        "run": run.number,
+        "is_shown": run.is_shown,
+        "label": facts.label,
+        "engine": {"name": facts.engine, "version": facts.version, "method": facts.method},
+        "is_speculative": acceptance.speculating,
+        "windows": run.windows,
+        "counts": _counts(acceptance),
+        "tokens_per_step": acceptance.tokens_per_step,
+        "accept_length": acceptance.accept_length,
+        "accept_rate": acceptance.accept_rate,
+        "coverage": acceptance.coverage,
+        "running": run.running,
+        "step_ms": budget and budget.step_ms,
+        "tokens_per_s": budget and budget.tokens_per_s,
+        "estimated": run.estimated,
+    }

@@ -7,8 +7,7 @@ import re
 from specprof import __version__
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
-from specprof.reports import diagnosis_wording, kernel_wording, wording
-from specprof.reports.wording import counted, figure
+from specprof.reports import diagnosis_wording, kernel_wording, link, wording
 
 MOST_POSITIONS = 8
 MARKUP = re.compile(r"[\\`*_\[\]<>|~&#@$!]")
@@ -19,13 +18,16 @@ def as_markdown(report: Report) -> str:
     settings = ", ".join(f"{name}={value}" for name, value in report.facts.settings.items())
     sections = [
         f"**{_escaped(report.verdict.summary)}**",
-        f"{_code(wording.server_line(report))}, {counted(report.steps, 'step')}, "
+        f"{_code(wording.server_line(report))}, {wording.extent(report)}, "
         f"profiled with specprof {__version__}",
         _table(("Figure", "Value, with its 95% interval"), _figures(report)),
         _table(("Part of a decode step", "Time"), _budget(report)),
         _table(("What if (estimates)", "Gain", "Assuming"), _what_ifs(report)),
         _listed("Findings", [f"{f.cause}: {f.evidence}" for f in report.verdict.findings]),
         _listed("Host time, estimated by py-spy", _host_functions(report)),
+        _listed("From --link", [": ".join(row) for row in link.rows(report)]),
+        _listed("Runs", [": ".join(row) for row in diagnosis_wording.run_rows(report)]),
+        _listed("Estimated", wording.estimates(report)),
         _listed("Not measured", wording.gaps(report)),
         _listed("Notes", wording.notices(report)),
         settings and f"Settings: {_code(settings)}",
@@ -61,8 +63,8 @@ def _figures(report: Report) -> list[tuple[str, ...]]:
         shares = [f"{share:.0%}" for share in (acceptance.by_position or [])[:MOST_POSITIONS]]
         rows += [
             ("speed-up", wording.speedup(report)),
-            ("accept length", figure(acceptance.accept_length, ".2f")),
-            ("coverage", figure(acceptance.coverage, ".0%")),
+            ("accept length", wording.accept_length(report)),
+            ("coverage", wording.coverage(report)),
             ("accepted by position", " ".join(shares) or wording.NOT_MEASURED),
         ]
     if modes := kernel_wording.graph_modes(report):
@@ -71,18 +73,19 @@ def _figures(report: Report) -> list[tuple[str, ...]]:
 
 
 def _budget(report: Report) -> list[tuple[str, ...]]:
-    if report.budget is None:
-        return []
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (name, time + ("" if share is None else f" ({share:.0%})") + ", estimate" * is_estimate)
         for name, time, share, is_estimate in wording.budget_rows(report)
     ]
-    return [*rows, ("whole step", wording.milliseconds(report.budget.step_ms))]
+    if report.budget is None:
+        return rows
+    step = wording.milliseconds(report.budget.step_ms) + wording.mark(report, "step_ms")
+    return [*rows, ("whole step", step)]
 
 
 def _what_ifs(report: Report) -> list[tuple[str, ...]]:
     """The two that are always shown, and the others that would gain anything."""
-    if report.budget is None:
+    if report.budget is None and not ranking(report.what_if):
         return []
     prices = {c: report.what_if[c] for c in (*ranking(report.what_if), *wording.SIDE_BY_SIDE)}
     return [

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable
 from itertools import zip_longest
 
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
-from specprof.reports import diagnosis_wording, hardware, kernel_wording, wording
-from specprof.reports.wording import SIDE_BY_SIDE, counted, figure, gain
+from specprof.reports import diagnosis_wording, hardware, kernel_wording, link, wording
+from specprof.reports.wording import SIDE_BY_SIDE, gain
 
 WIDTH = 100
 LABEL_WIDTH = 18
@@ -23,17 +24,20 @@ def as_text(report: Report) -> str:
         [report.verdict.summary],
         _headline(report),
         _budget(report),
+        _table("Runs (choose one with --run)", diagnosis_wording.run_rows(report), _wrapped),
         _drafters(report),
         _table("Burst", kernel_wording.burst_rows(report)),
         _table("In all of the traces", kernel_wording.trace_rows(report)),
         _kernel_classes(report),
         [] if report.hardware is None else hardware.text_lines(report.hardware),
+        _table("From --link", link.rows(report), _wrapped),
         _what_ifs(report),
         *(
             [title, *(_wrapped(label, text) for label, text in rows)]
             for title, rows in diagnosis_wording.tables(report).items()
         ),
         listed("Findings", findings),
+        listed("Estimated", wording.estimates(report)),
         listed("Not measured", wording.gaps(report)),
         listed("Notes", wording.notices(report)),
     ]
@@ -51,8 +55,10 @@ def _wrapped(label: str, text: str) -> str:
     )
 
 
-def _table(title: str, rows: list[tuple[str, str]]) -> list[str]:
-    return [title, *(_line(label, text) for label, text in rows)] if rows else []
+def _table(
+    title: str, rows: list[tuple[str, str]], line: Callable[[str, str], str] = _line
+) -> list[str]:
+    return [title, *(line(label, text) for label, text in rows)] if rows else []
 
 
 def _drawn(time: str, share: float | None, mark: str = "") -> str:
@@ -64,34 +70,35 @@ def _drawn(time: str, share: float | None, mark: str = "") -> str:
 def _headline(report: Report) -> list[str]:
     acceptance = report.acceptance
     lines = [
-        f"{wording.server_line(report)}: {counted(report.steps, 'step')}",
+        f"{wording.server_line(report)}: {wording.extent(report)}",
         _line("tok/s", wording.rate(report)),
         _line("tokens per step", wording.tokens_per_step(report)),
     ]
-    if not acceptance.speculating or acceptance.drafts is None:
+    if not acceptance.speculating or not acceptance.is_measured:
         return lines
     shares = [f"{share:.0%}" for share in acceptance.by_position or []]
     if len(shares) > MOST_POSITIONS:
         shares[MOST_POSITIONS:] = ["..."]
-    totals = f"{acceptance.accepted:,} of {acceptance.drafted:,} drafted tokens"
     return [
         *lines,
         _line("speed-up", wording.speedup(report)),
-        _line("accept length", figure(acceptance.accept_length, ".2f")),
-        _line("coverage", figure(acceptance.coverage, ".0%")),
-        _line("accepted", f"{totals}, in {counted(acceptance.drafts, 'draft')}"),
+        _line("accept length", wording.accept_length(report)),
+        _line("coverage", wording.coverage(report)),
+        _line("accepted", wording.accepted(report)),
         _line("by position", " ".join(shares) or wording.NOT_MEASURED),
     ]
 
 
 def _budget(report: Report) -> list[str]:
     budget = report.budget
+    rows = wording.budget_rows(report)
     if budget is None:
-        return []
-    lines = [
-        f"Step budget: {budget.step_ms:.2f} ms, the mean of {counted(budget.steps, 'decode step')}"
-    ]
-    for name, time, share, is_estimate in wording.budget_rows(report):
+        return _table("Parts of a step", [(row.name, _drawn(row.time, None)) for row in rows])
+    step = f"{budget.step_ms:.2f} ms{wording.mark(report, 'step_ms')}"
+    lines = [f"Step budget: {step}, the mean of {wording.step_basis(report)}"]
+    if report.windows is not None and all(row.share is None for row in rows):
+        rows = [wording.BudgetRow("its parts", wording.NOT_MEASURED, None, False)]
+    for name, time, share, is_estimate in rows:
         mark = "estimate  " if is_estimate else "measured  " if budget.estimated_from else ""
         lines.append(_line(name, _drawn(time, share, mark)))
         if name == "draft":
@@ -115,7 +122,7 @@ def _drafters(report: Report) -> list[str]:
 
 
 def _what_ifs(report: Report) -> list[str]:
-    if report.budget is None:
+    if report.budget is None and not ranking(report.what_if):
         return []
     pair = [report.what_if[cause] for cause in SIDE_BY_SIDE]
     columns = [

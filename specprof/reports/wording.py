@@ -10,10 +10,11 @@ from specprof.analysis.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
 from specprof.analysis.verdict import ORIGINS, Finding
+from specprof.analysis.window_gaps import SOURCE_NAMES
 
 NOT_MEASURED = "not measured"
 SIDE_BY_SIDE = ("proposer", "interconnect")
-GAP_LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s"}
+GAP_LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s", "break_even": "break-even"}
 
 
 class BudgetRow(NamedTuple):
@@ -56,12 +57,50 @@ def server_line(report: Report) -> str:
         parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
     if facts.replicas > 1:
         parts.append(f"in each of {facts.replicas} replicas")
-    return ", ".join(filter(None, parts)) or "torch profiler traces" * (facts.source == "traces")
+    unnamed = {"traces": "torch profiler traces", "log": "an unnamed engine"}
+    return ", ".join(filter(None, parts)) or unnamed.get(facts.source or "", "")
 
 
 def extent(report: Report) -> str:
     """How much the figures cover."""
-    return "the last " * bool(report.first_step) + counted(report.steps, "step")
+    if report.windows is None:
+        return "the last " * bool(report.first_step) + counted(report.steps, "step")
+    runs = report.windows.runs
+    which = "".join(f" of run {run.number}" for run in runs if run.is_shown and len(runs) > 1)
+    source = SOURCE_NAMES[report.facts.source or "log"]
+    return f"{counted(report.windows.count, 'window')}{which}, from {source}"
+
+
+def mark(report: Report, key: str) -> str:
+    """To follow the figure that has this key in the JSON."""
+    return ", estimated" * (key in report.estimated)
+
+
+def accept_length(report: Report) -> str:
+    bound = "at least " * report.acceptance.accept_length_is_lower_bound
+    return bound + figure(report.acceptance.accept_length, ".2f") + mark(report, "accept_length")
+
+
+def coverage(report: Report) -> str:
+    share = report.acceptance.coverage
+    return figure(share, ".1%" if 0 < (share or 0) < 0.1 else ".0%") + mark(report, "coverage")
+
+
+def accepted(report: Report) -> str:
+    counts = report.acceptance
+    if counts.accepted is None:
+        return NOT_MEASURED
+    of = " tokens" if counts.drafted is None else f" of {counts.drafted:,} drafted tokens"
+    drafts = "" if counts.drafts is None else f", in {counted(counts.drafts, 'draft')}"
+    is_estimate = report.estimated.keys() & {"counts", "counts.drafts"}
+    return f"{counts.accepted:,}{of}{drafts}" + ", estimated" * bool(is_estimate)
+
+
+def step_basis(report: Report) -> str:
+    """What the step's time is a mean of."""
+    if report.windows is None:
+        return counted(report.budget.steps if report.budget else 0, "decode step")
+    return counted(report.windows.timed, "window")
 
 
 def rate(report: Report) -> str:
@@ -71,6 +110,7 @@ def rate(report: Report) -> str:
     return (
         f"{budget.tokens_per_s:.1f}{within(budget.tokens_per_s_interval, '.1f')} "
         f"({budget.tokens_per_s_per_request:.1f} a request, at batch {budget.batch:.1f})"
+        f"{mark(report, 'tokens_per_s')}"
     )
 
 
@@ -83,7 +123,8 @@ def speedup(report: Report) -> str:
 
 
 def tokens_per_step(report: Report) -> str:
-    text, baseline = figure(report.acceptance.tokens_per_step, ".2f"), report.baseline
+    text = figure(report.acceptance.tokens_per_step, ".2f") + mark(report, "tokens_per_step")
+    baseline = report.baseline
     if baseline is None:
         return text
     estimated = ", estimated" if baseline.is_estimate else ""
@@ -100,7 +141,8 @@ def gain(price: WhatIf | None) -> str:
 def budget_rows(report: Report) -> list[BudgetRow]:
     budget = report.budget
     if budget is None:
-        return []
+        printed_ms = report.windows.phase_ms if report.windows else {}
+        return [BudgetRow(name, milliseconds(ms), None, False) for name, ms in printed_ms.items()]
     bounds = {
         "transfer": "≤ " * budget.transfer_is_upper_bound,
         "rank_wait": "≥ " * budget.rank_wait_is_lower_bound
@@ -129,17 +171,29 @@ def draft_parts(report: Report) -> list[tuple[str, str]]:
 
 
 def drafter(total: DrafterTotal) -> str:
+    took = "" if total.draft_ms is None else f" took {milliseconds(total.draft_ms)}"
+    length = "" if total.accept_length is None else f"; length {total.accept_length:.2f}"
     return (
         f"{total.accepted:,} of {total.drafted:,} accepted, in {counted(total.drafts, 'draft')}; "
-        f"{counted(total.calls, 'call')} took {milliseconds(total.draft_ms)}"
+        f"{counted(total.calls, 'call')}{took}{length}"
     )
 
 
 def gaps(report: Report) -> list[str]:
     """What is not measured, once for each reason."""
+    return _by_reason(report.not_measured)
+
+
+def estimates(report: Report) -> list[str]:
+    """What is estimated, once for each origin. The budget marks its own parts."""
+    origins = report.estimated.items()
+    return _by_reason({key: f"from {text}" for key, text in origins if "_ms." not in key})
+
+
+def _by_reason(reasons: dict[str, str]) -> list[str]:
     names_by_reason = defaultdict(list)
-    for name, reason in report.not_measured.items():
-        label = name.removeprefix("what_if.") + (" gain" if name.startswith("what_if.") else "")
+    for name, reason in reasons.items():
+        label = name.rpartition(".")[2] + (" gain" if name.startswith("what_if.") else "")
         names_by_reason[reason].append(GAP_LABELS.get(label, label.replace("_", " ")))
     return [f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
 

@@ -1,0 +1,68 @@
+"""What stands before an engine's own words: whose line it is, and when it was written.
+
+The last match counts, since the engine's own prefix follows those of containers and collectors,
+and the remains of an earlier line may stand before them all.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+LONGEST_PREFIX = 400
+COLOUR_CODE = r"(?:\x1b|\^\[|\u241b|\ufffd|\\(?:x1[bB]|u001[bB]|033|e)|#033)?\[[\d;]{1,20}m"
+COMPOSE_NAME = r"[a-z][a-z0-9_.-]{0,62}"
+ORIGIN = re.compile(
+    rf"(?:^|(?<=\s)|{COLOUR_CODE})(?P<compose>{COMPOSE_NAME}) {{0,60}}\|(?=[ \x1b])"
+    r"|\[(?P<pod>pod/[\w./-]{1,160})\]"
+    r"|(?:^|(?<=[\sa-z)]))\[(?P<port>\d{4,5})\] "  # of llama.cpp's router
+    r"|\d\d:\d\d:\d\d\S{0,12} (?P<unit>[\w.-]{1,63} [\w.@-]{1,63})\[\d{1,7}\]:"  # journald
+    r"|\bip=(?P<node>[\d.]{7,15})\)"  # Ray
+)
+PID = re.compile(
+    r"\bpid=(\d{1,7})|\bPID ?(\d{1,7})|\b(?:INFO|WARNING) ?(\d{1,7}) ?\[|\w\[(\d{1,7})\]:"
+)
+TIME = re.compile(
+    r"(?:(?P<month>\d\d)[-/](?P<day>\d\d)[ T]?)?(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
+)
+UNITS_S = {"month": 31 * 86400, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
+REPLICA, STAGE = re.compile(r"DP(\d{1,4})"), re.compile(r"(?<![A-Z])PP(\d{1,4})")
+LINE_START = re.compile(
+    r"\n(?=\n|\([\w.:-]{1,60} pid=|\W{0,2}(?:INFO|WARNING|ERROR|DEBUG)\b|\[?\d{4}-\d\d-\d\d"
+    rf"|[A-Z][a-z]{{2}} [ \d]\d \d\d:|\[pod/|\[\d{{4,5}}\] |{COMPOSE_NAME} +\| "
+    r"|\d+\.\d\d\.\d{3}\.)"
+)
+
+Span = tuple[int, int]
+
+
+class Prefix(NamedTuple):
+    origin: Span | None  # a container, pod, unit or node
+    pid: Span | None
+    replica: Span | None
+    stage: Span | None  # of a pipeline
+    time: dict[str, Span]  # by the keys of UNITS_S
+
+
+def read_prefix(line: str, end: int) -> Prefix:
+    def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return next(reversed(list(pattern.finditer(line, max(end - LONGEST_PREFIX, 0), end))), None)
+
+    origin, pid, replica, stage = (
+        match and match.span(match.lastindex or 0)
+        for match in map(last, (ORIGIN, PID, REPLICA, STAGE))
+    )
+    time = last(TIME)
+    times = {unit: time.span(unit) for unit in UNITS_S if time[unit]} if time else {}
+    # Each replica and stage of a server has a pid of its own.
+    return Prefix(origin, None if replica or stage else pid, replica, stage, times)
+
+
+def label(line: str, end: int) -> str:
+    """Tells a run from the others, for people."""
+    prefix = read_prefix(line, end)
+    words = [line[slice(*prefix.origin)]] if prefix.origin else []
+    words += [f"pid {line[slice(*prefix.pid)]}"] if prefix.pid else []
+    if spans := list(prefix.time.values()):
+        words.append(f"from {line[spans[0][0] : spans[-1][1]]}")
+    return ", ".join(words)

@@ -1,0 +1,99 @@
+"""Undoing what terminals, editors and web pages do to text on its way into a paste."""
+
+from __future__ import annotations
+
+import html
+import re
+import unicodedata
+from collections import Counter
+
+from specprof.collectors.logs.kinds import Found, fields_of, starts_in
+from specprof.collectors.logs.prefix import (
+    COLOUR_CODE,
+    COMPOSE_NAME,
+    LINE_START,
+    LONGEST_PREFIX,
+)
+
+NARROWEST, WIDEST = 30, 400  # of a terminal
+MOST_NAMES = 16
+CONTROL_CODE = re.compile(rf"{COLOUR_CODE}|\x1b\[[\d;?]{{0,20}}[A-Za-z]")
+QUOTING = re.compile(r"(?m)^(?:[ \t]{0,8}> ?){1,4}")
+ESCAPED = re.compile(r"\\([#_*\[\]()|<>.\"-])")
+LINE_BREAK = re.compile(r"\\n|<br ?/?>")
+EMPHASIS = re.compile(r"[*`\ufeff\u200b\0]|(?<!\w)_{1,3}(?=[^\W_]|#)|(?<=[^\W_])_{1,3}(?![\w\n])")
+ENTITY = re.compile(r"&(?:[a-z]{2,6}|#\d{1,5}|#x[0-9a-fA-F]{1,4});")
+PLAIN_MARKS = str.maketrans("\u201c\u201d\u2018\u2019\u2010\u2013", "\"\"''--")
+FIRST_WORD = re.compile(rf"(?m)^({COMPOSE_NAME}) {{1,60}}\| ")
+GLUED_TIME = re.compile(r"(?<=\d)(?=20\d\d-[01]\d-[0-3]\d[ T])")
+
+
+def readable(text: str) -> str:
+    """Without colour codes, Markdown and HTML, and with lost line breaks where they matter."""
+    text = CONTROL_CODE.sub("", text)
+    text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS)
+    text = ESCAPED.sub(r"\1", QUOTING.sub("", LINE_BREAK.sub("\n", text)))
+    return _with_lost_breaks(EMPHASIS.sub("", text))
+
+
+def repaired(text: str) -> str:
+    """Each of an engine's known lines on a line of its own, with its prefix, and nothing else."""
+    text = readable(text)
+    readings = [(each, _find_all(each)) for each in dict.fromkeys((unfolded(text), text))]
+    text, lines = max(readings, key=lambda reading: _worth(*reading))
+    is_wrapped = any("\n" in text[line.start : line.end].strip() for line in lines if line.spans)
+    kept, previous_end = [], 0
+    for line in lines:
+        prefix = text[max(previous_end, line.start - LONGEST_PREFIX) : line.start]
+        if not is_wrapped:
+            prefix = prefix.rpartition("\n")[2]
+        kept.append(" ".join((prefix + text[line.start : line.end + 1]).split()))
+        # Settings have no clear end, so they may have taken in the next line's prefix.
+        previous_end = line.spans["settings"][0] if "settings" in line.spans else line.end
+    return "".join(f"{line}\n" for line in kept)
+
+
+def _find_all(text: str) -> list[Found]:
+    starts, found = starts_in(text), []
+    ends = [match.start() for _, match in starts[1:]] + [len(text)]
+    for (kind, start), end in zip(starts, ends, strict=False):
+        next_line = LINE_START.search(text, start.end(), end)
+        found.append(fields_of(kind, start, next_line.start() if next_line else end))
+    return found
+
+
+def _worth(text: str, lines: list[Found]) -> tuple[int, int]:
+    """Of two ways to read a text, the right one finds more values, and longer ones."""
+    spans = [span for line in lines for name, span in line.spans.items() if name != "settings"]
+    return len(spans), sum(len("".join(text[slice(*span)].split())) for span in spans)
+
+
+def _with_lost_breaks(text: str) -> str:
+    """Only where a line's start would run into the word or number before it."""
+    for name in list(dict.fromkeys(FIRST_WORD.findall(text)))[:MOST_NAMES]:
+        text = re.sub(rf"(?<=[A-Za-z\d])(?={re.escape(name)} +\| )", "\n", text)
+    return GLUED_TIME.sub("\n", text)
+
+
+def _width(lines: list[str]) -> int | None:
+    """The length at which lines were folded, if they were: many have it, and few are longer."""
+    lengths = Counter(len(line) for line in lines if NARROWEST <= len(line) <= WIDEST)
+    if not lengths:
+        return None
+    width = max(lengths, key=lambda length: (lengths[length], length))
+    longer = sum(count for length, count in lengths.items() if length > width)
+    return width if longer * 2 < lengths[width] else None
+
+
+def unfolded(text: str) -> str:
+    """With the lines joined that a terminal cut at its edge."""
+    width = _width(text.split("\n"))
+    if width is None:
+        return text
+    return re.sub(
+        rf"(?m)^.{{{width}}}\n",
+        lambda line: line[0] if LINE_START.match(text, line.end() - 1) else line[0][:-1],
+        text,
+    )

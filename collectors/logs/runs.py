@@ -1,0 +1,86 @@
+"""The runs of a log: each is one server from one start, with its windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from specprof.collectors.logs.merging import COLUMNS, Table, merged
+from specprof.collectors.windows import DrafterCounts, Window
+from specprof.recording.facts import MOST_ITEMS
+
+MOST_RUNS = MOST_ITEMS
+MOST_WINDOWS = 120_000  # of all runs; beyond that, like ones are merged
+
+
+@dataclass(eq=False)
+class Run:
+    """Places count the known lines of the source."""
+
+    engine: str | None
+    origin: float
+    label: str
+    first_place: int
+    last_place: int
+    is_restart: bool = False  # the same server has an earlier run
+    speculates: bool = False
+    is_left_out: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)  # for Facts.updated
+    absent: dict[str, str] = field(default_factory=dict)
+    estimated: dict[str, str] = field(default_factory=dict)
+    notices: dict[str, None] = field(default_factory=dict)  # each once, in order
+    drafters: Sequence[DrafterCounts] = ()
+    drafts_by_position: Table = field(default_factory=lambda: np.zeros(0))
+    positioned_drafts: float = 0
+    _tables: list[Table] = field(default_factory=list)
+    _single: list[list[float | None]] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, window: Window) -> None:
+        self._single.append([getattr(window, name) for name in COLUMNS])
+        self.size += 1
+
+    def add_table(self, table: Table) -> None:
+        self._tables.append(table)
+        self.size += len(table)
+
+    def add_positions(self, drafts_by_position: Table, drafts: float) -> None:
+        if len(drafts_by_position) != len(self.drafts_by_position):
+            self.drafts_by_position, self.positioned_drafts = np.zeros(len(drafts_by_position)), 0
+        self.drafts_by_position += drafts_by_position
+        self.positioned_drafts += drafts
+
+    def table(self) -> Table:
+        """A row for each window, with NaN for what is absent."""
+        single = np.array(self._single, float).reshape(-1, len(COLUMNS))
+        self._tables, self._single = [np.concatenate([*self._tables, single])], []
+        return self._tables[0]
+
+    def replace_table(self, table: Table) -> None:
+        self._tables, self._single, self.size = [table], [], len(table)
+
+
+class Runs:
+    def __init__(self) -> None:
+        self.kept: list[Run] = []
+        self.left_out = 0
+
+    def start(self, run: Run) -> Run:
+        self.kept.append(run)
+        return run
+
+    def bound(self) -> None:
+        """Keep the memory bounded, however long the log is."""
+        if len(self.kept) > MOST_RUNS:
+            self.kept.sort(key=lambda run: run.last_place)
+            self.left_out += len(self.kept) - MOST_RUNS
+            for run in self.kept[:-MOST_RUNS]:
+                run.is_left_out = True
+                run.replace_table(np.zeros((0, len(COLUMNS))))
+            del self.kept[:-MOST_RUNS]
+        if sum(run.size for run in self.kept) > MOST_WINDOWS:
+            for run in self.kept:
+                run.replace_table(merged(run.table()))

@@ -1,0 +1,48 @@
+"""Choosing among the runs of a log, or of a server that came back with other settings."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+
+import pandas as pd
+
+from specprof.errors import SpecprofError
+from specprof.recording.reader import Recording
+
+
+def every_run(recording: Recording) -> list[Recording]:
+    """Each is the recording with one run's facts."""
+    runs, whole = [], recording.facts
+    for facts in whole.runs:
+        runs.append(copy.copy(recording))
+        runs[-1].facts = replace(facts, runs=whole.runs, source=facts.source or whole.source)
+    return [recording if run.facts.run == whole.run else run for run in runs] or [recording]
+
+
+def numbered_run(recording: Recording, number: int | None) -> Recording:
+    """People count runs from 1."""
+    if number is None:
+        return recording
+    runs = every_run(recording)
+    if not 1 <= number <= len(runs):
+        has = "one run" if len(runs) == 1 else f"runs 1 to {len(runs)}"
+        raise SpecprofError(f"there is no run {number}: {name_of(recording)} has {has}.")
+    return runs[number - 1]
+
+
+def name_of(recording: Recording) -> str:
+    """For messages."""
+    return recording.facts.file_name or str(recording.path)
+
+
+def own_windows(recording: Recording) -> pd.DataFrame:
+    """Those of the run that the facts describe, as floats with NaN for what is absent."""
+    windows = recording.windows
+    windows = windows[windows["run"].fillna(0) == recording.facts.run]
+    numbers = windows.drop(columns="graph_mode").astype(float)
+    return numbers.assign(graph_mode=windows["graph_mode"])
+
+
+def own_rows(table: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
+    return table[table["window"].isin(windows["window"])].astype(float)
