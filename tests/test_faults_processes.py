@@ -63,6 +63,28 @@ def test_a_server_that_shuts_down_while_hooked_exits_as_it_would_have(path):
     assert_every_step(specprof.load(path).steps)
 
 
+@pytest.mark.parametrize("has_door", [False, True])
+def test_a_server_that_can_start_no_thread_says_so_and_keeps_nothing(has_door):
+    with toy_server("busy", "--no-threads", has_door=has_door) as toy:
+        cli.wait_until(lambda: toy.ask()["steps"])
+        before = toy.footprint()
+        with Probed(toy.pid) as probed:
+            probed.wait_for(State.FAILED)
+        assert "cannot start a thread" in probed.attachment.cause
+        assert_unharmed(toy, before)
+
+
+def test_a_server_with_no_descriptor_to_spare_is_refused_and_goes_on():
+    with toy_server("busy") as toy:
+        before, process = toy.footprint(), psutil.Process(toy.pid)
+        limits = process.rlimit(psutil.RLIMIT_NOFILE)
+        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds(), limits[1]))
+        with pytest.raises(SpecprofError, match="limit on open files"):
+            Probed(toy.pid)
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+        assert_unharmed(toy, before)
+
+
 def test_a_forked_child_is_born_without_the_probe():
     with toy_server("queue") as toy:
         plain, _ = toy.ask(fork="os.fork")["child"]

@@ -29,17 +29,9 @@ from specprof.collectors.probe.ring import RING_BYTES
 from specprof.errors import SpecprofError
 
 CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
-# An error that escapes a signal handler is raised in the server. Only the server's own may.
 ENTRY = """\
 {bootstrap}
-try:
-    start({{**{plan!r}, "fd": memory_fd}})
-except RuntimeError as error:
-    if "thread" not in str(error):
-        raise
-    import os
-    os.pwrite(memory_fd, b"the probe could not start a thread", {plan[note_offset]})
-    os.close(memory_fd)
+start({{**{plan!r}, "fd": memory_fd}})
 """
 
 

@@ -31,7 +31,13 @@ def start(plan: dict[str, int]) -> None:
         _live(plan, settled, actions, _refuse_green_threads)
         return
     hold = _hold_main_thread  # its name goes when the thread ends
-    _thread.start_new_thread(_live, (plan, settled, actions, _run_probe))
+    try:
+        _thread.start_new_thread(_live, (plan, settled, actions, _run_probe))
+    except RuntimeError as error:
+        if "thread" not in str(error):  # then a signal handler of the server's raised it
+            raise
+        _live(plan, settled, actions, _refuse_without_thread)
+        return
     hold(settled)
     for action in actions:
         action()
@@ -44,6 +50,10 @@ def _hold_main_thread(settled: _thread.LockType) -> None:
 
 def _refuse_green_threads(*_: object) -> None:
     raise NotImplementedError("the server has replaced threads, as gevent does. Run it without")
+
+
+def _refuse_without_thread(*_: object) -> None:
+    raise RuntimeError("the server cannot start a thread. Check its limits on processes and memory")
 
 
 def _live(

@@ -1,7 +1,7 @@
 """A speculative loop with no dependencies, to try the injector and the probe on any Python.
 
 It answers one JSON line for each line of standard input.
-usage: toy.py busy|churn|queue|join [--rank=R/N] [--loading] [--cuda] [--green]
+usage: toy.py busy|churn|queue|join [--rank=R/N] [--loading] [--cuda] [--green] [--no-threads]
 """
 
 import _thread
@@ -150,6 +150,8 @@ if mode == "churn":
         threading.Thread(target=churn_heap, daemon=True).start()
 if "--green" in sys.argv:  # as gevent does
     _thread.start_new_thread = lambda function, arguments: function(*arguments)
+if "--no-threads" in sys.argv:  # no more of them fit into its address space
+    threading.stack_size(2**60)
 if mode == "queue":
     serve_queue()
 if mode == "join":
