@@ -209,7 +209,7 @@ def test_slots_give_steps_only_where_replies_are_faster(monkeypatch, round_trip_
     counts = llamacpp_steps.sample_steps(look, round_trip_s)
     assert counts["tokens"] == 3 * counts["steps"]
     assert (counts["steps"] > 0, counts["blurred"] > 0) == (is_seen, not is_seen)
-    assert counts["seconds"] == pytest.approx(0.02 * counts["steps"], rel=0.01)
+    assert counts["ns"] == pytest.approx(20e6 * counts["steps"], rel=0.01)
 
 
 ODD = ["NaN", "+Inf", "-1", "0", "1e308", "1e-320", "4e18", "9" * 400, "", "x", '"', "{", "} 1"]

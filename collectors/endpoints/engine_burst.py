@@ -84,10 +84,10 @@ class EngineBurst(threading.Thread):
             reply = self._client.post("/start_profile", self._request(), CALL_TIMEOUT_S)
         except NoReply:
             self.has_profiled = True  # it may have arrived
-            self._stop()
+            self._stop_profiler()
             raise
         if reply.status in (502, 504):  # a proxy gave up on it
-            self._stop()
+            self._stop_profiler()
         if reply.status != 200:
             raise SpecprofError(self._refusal(reply.status))
         self.has_profiled, self._steps_seen = True, 0
@@ -98,7 +98,7 @@ class EngineBurst(threading.Thread):
             if self._is_sglang and has_stopped:
                 self._wait_for_schedulers()
             else:
-                self._stop()
+                self._stop_profiler()
 
     def _request(self) -> dict[str, Any]:
         """With a number of steps, the engine stops by itself even if specprof is killed."""
@@ -120,7 +120,7 @@ class EngineBurst(threading.Thread):
 
     def _wait(self) -> str:
         began_s = self._busy_at_s = time.monotonic()
-        while not self._folder.traces():
+        while not self._folder.has_ours():
             # Older vLLM releases take no number of steps. One poll may predate the start.
             if not self._is_sglang and self._steps_seen > 2 * self._steps + 10:
                 break
@@ -142,9 +142,9 @@ class EngineBurst(threading.Thread):
                     return
             if time.monotonic() - asked_s < 1:  # refused, and not busy
                 break
-        self._stop()
+        self._stop_profiler()
 
-    def _stop(self) -> None:
+    def _stop_profiler(self) -> None:
         for _ in range(STOP_TRIES):
             with suppress(NoReply):
                 status = self._client.post("/stop_profile", {}, CALL_TIMEOUT_S).status

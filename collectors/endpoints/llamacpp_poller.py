@@ -49,7 +49,7 @@ class LlamaCppPoller:
         self._sampled: Counter[str] = Counter()
 
     def window(self, change: Totals) -> Window | None:
-        return (llamacpp_counters if self._has_metrics else llamacpp_steps).window(change)
+        return (llamacpp_counters.window if self._has_metrics else llamacpp_steps.window)(change)
 
     def read(self) -> Reading | None:
         if self._may_sleep and not self._is_busy and self._is_asleep():

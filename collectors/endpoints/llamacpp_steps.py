@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from specprof.collectors.endpoints.llamacpp_slots import Slot
-from specprof.collectors.endpoints.totals import Totals, nanoseconds, ratio
+from specprof.collectors.endpoints.totals import NS_PER_S, Totals, ratio
 from specprof.collectors.windows import Window
 
 MOST_REQUESTS = 40  # in one sample, after which the collector rests for a second
@@ -45,8 +45,8 @@ def sample_steps(look: Callable[[], dict[int, Slot]], round_trip_s: float) -> Co
         is_decode &= all(at in before and before[at].task == s.task for at, s in slots.items())
         if changed_s is not None and is_decode:
             if answered_s - changed_s >= CLEAR_MARGIN * blind_s:
-                counts.update(steps=1, request_steps=len(gains), tokens=sum(gains))
-                counts.update(seconds=answered_s - changed_s)
+                counts.update(steps=1, request_steps=len(gains), tokens=round(sum(gains)))
+                counts.update(ns=round((answered_s - changed_s) * NS_PER_S))
             else:
                 counts.update(blurred=1)
         # A request's first step is left out: its slot may still show the request before.
@@ -62,7 +62,7 @@ def window(change: Totals) -> Window | None:
     window.steps, window.request_steps = counts["steps"], counts["request_steps"]
     window.delivered = counts["tokens"]
     window.accepted = max(counts["tokens"] - counts["request_steps"], 0)
-    window.step_ns = nanoseconds(ratio(counts, "seconds", "steps"))
+    window.step_ns = ratio(counts, "ns", "steps")
     if change.gauges.get("speculates") == 0:
         window.drafts = window.drafted = window.accepted = 0
     return window

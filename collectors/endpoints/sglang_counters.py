@@ -144,7 +144,10 @@ def facts(replicas: list[Totals]) -> Facts:
             "requests that stream or are long"
         )
     basis = None
-    if "decoded" in keys and ("verifies" in keys or not drafts):
+    if "decoded" in keys and "verifies" in keys:
+        if "timed_steps" in keys:
+            estimated["tokens_per_s"] = "tokens that include drafts accepted past a request's end"
+    elif "decoded" in keys and not drafts:
         pass
     elif "ended_verifies" in keys:
         basis = "the requests that ended, without the drafts accepted past their last token"

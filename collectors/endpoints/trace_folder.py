@@ -47,6 +47,9 @@ class TraceFolder:
         new = [p for p in self._new() if TRACE_NAME.search(p.name) and FRONT_END not in p.name]
         return [path for path in new if self.mark in path.name] or new
 
+    def has_ours(self) -> bool:
+        return any(self.mark in path.name for path in self.traces())
+
     def remove_ours(self) -> int:
         """Gives the number of new traces that stay."""
         taken = self.traces()

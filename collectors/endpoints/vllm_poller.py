@@ -14,6 +14,7 @@ from specprof.collectors.endpoints.client import Client
 from specprof.collectors.endpoints.local_server import local_server
 from specprof.collectors.endpoints.poller import Reading
 from specprof.collectors.endpoints.replies import allowed, servers_of, text
+from specprof.collectors.endpoints.totals import UNNAMED
 from specprof.collectors.probe.declare import model_name
 from specprof.collectors.probe.engines.vllm import SETTINGS, SIGNATURE
 
@@ -51,7 +52,7 @@ class VllmPoller:
         settings = facts.settings | self.description["settings"]
         facts = facts.updated({"model": model_name(series.model)})
         facts = facts.updated(self.description | {"settings": settings})
-        if facts.method and facts.method.startswith((vllm_counters.UNNAMED, "ngram", "suffix")):
+        if facts.method and facts.method.startswith((UNNAMED, "ngram", "suffix")):
             facts = replace(facts, estimated=facts.estimated | {"coverage": PADDING})
         created = (value for _, value in series.matching("generation_tokens_created"))
         return Reading(replicas, facts, min(created, default=None))

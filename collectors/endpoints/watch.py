@@ -51,7 +51,7 @@ class Watch:
         runs, shared = [], list(self._notices)
         kernels = [name for more in extra.values() for name in more.get("kernels", ())]
         for run in list(self._runs):
-            more = extra.get(run.run, {}) | {"kernels": kernels}
+            more: dict[str, Any] = extra.get(run.run, {}) | {"kernels": kernels}
             notices = [*run.notices, *shared, *more.get("notices", ())]
             absent = more.get("absent", {}) | run.absent
             runs.append(run.updated(more | {"notices": notices, "absent": absent}))
