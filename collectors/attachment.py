@@ -18,6 +18,7 @@ from specprof.collectors.claims import in_turn
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.grouping import replica_of
+from specprof.collectors.inject.helpers import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.link import Link, Message, open_link
 from specprof.collectors.messages import Counts, Timing
@@ -48,7 +49,9 @@ class Attachment:
         self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
         self.facts = Facts(engine=server.engine)
         self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
-        self._open = lambda process: open_link(process, self._adapter, wake, ring_bytes)
+        self._open = lambda process, helpers: open_link(
+            process, self._adapter, wake, ring_bytes, helpers
+        )
         self._find_again = find_again
         self._replica_of = partial(replica_of, server.signature)
         self._may_have_replicas = self._replica_of(server.processes[0]) is not None
@@ -126,8 +129,10 @@ class Attachment:
         return {rank: link for rank, link in numbered if rank is not None}
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
-        with ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(self._open, process) for process in processes]
+        # Under `run` there are only doors, which need no helper.
+        at_once = None if self._adapter.is_launch else most_at_once()
+        with Helpers() as helpers, ThreadPoolExecutor(at_once) as pool:
+            jobs = [pool.submit(self._open, process, helpers) for process in processes]
         for link in (job.result() for job in jobs if job.exception() is None):
             self._links.append(link)
             link.replica = self._replica_of(link.process) or 0

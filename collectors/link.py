@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import psutil
 
 from specprof.collectors.inject.door import DoorClosed, Visit
+from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
@@ -145,13 +146,19 @@ def _plausible(counts: Counts) -> Counts:
     return counts
 
 
-def open_link(process: psutil.Process, adapter: Adapter, wake: bool, ring_bytes: int) -> Link:
+def open_link(
+    process: psutil.Process,
+    adapter: Adapter,
+    wake: bool,
+    ring_bytes: int,
+    helpers: Helpers | None = None,
+) -> Link:
     """Through the door if `specprof run` left one, or else by ptrace, which `run` never uses."""
     try:
         visit = Visit(process, adapter, wake, ring_bytes)
     except DoorClosed:
         if adapter.is_launch:
             raise
-        fd = inject(process.pid, adapter, wake, ring_bytes, is_meant=process.is_running)
+        fd = inject(process.pid, adapter, wake, ring_bytes, process.is_running, helpers)
         return Link(process, fd)
     return Link(process, visit.fd, visit.close)

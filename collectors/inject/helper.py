@@ -1,8 +1,8 @@
 """The short-lived process that makes the calls in the server.
 
 A tracer that dies in the middle of a call crashes its target. So this work is done apart
-from specprof, in a session of its own and with every signal blocked. It reads a request on
-standard input, and answers on a socket with the shared memory's descriptor.
+from specprof, in a session of its own and with every signal blocked. It reads each request from
+a line of standard input, and answers on a socket with the shared memory's descriptor.
 """
 
 from __future__ import annotations
@@ -128,6 +128,7 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     if os.readlink(own_path) != f"/memfd:{MEMORY_NAME} (deleted)":
         raise InjectionError("replaced the shared memory")
     fd = os.open(own_path, os.O_RDWR)
+    os.close(handle)
     fill(fd, source, ring_bytes)
     if os.fstat(fd).st_size != RING_OFFSET + ring_bytes:
         raise InjectionError("resized the shared memory")
@@ -143,14 +144,12 @@ def _guarded(bootstrap: str, hand_back: str) -> bytes:
     return GUARD.format(first, second).encode()
 
 
-def main() -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    answers = socket.socket(fileno=int(sys.argv[1]))
+def _serve(line: bytes, answers: socket.socket) -> bool:
+    """Whether the probe is queued."""
     answer: dict[str, object] = {}
     fds = []
     try:
-        fds.append(inject(json.load(sys.stdin)))
+        fds.append(inject(json.loads(line)))
     except InjectionError as error:
         answer = {"problem": str(error)}
     except PermissionError:
@@ -161,6 +160,18 @@ def main() -> None:
         answer = {"problem": f"could not be entered: {error.strerror}"}
     with suppress(OSError):  # specprof has gone, so the probe will find no owner
         socket.send_fds(answers, [json.dumps(answer).encode()], fds)
+    for fd in fds:
+        os.close(fd)
+    return bool(fds)
+
+
+def main() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    answers = socket.socket(fileno=int(sys.argv[1]))
+    for line in sys.stdin.buffer:
+        if not _serve(line, answers):
+            return  # only our exit lets go of a thread that never stopped
 
 
 if __name__ == "__main__":

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import os
 import platform
-import socket
-import subprocess
-import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from specprof.collectors import machines
 from specprof.collectors.inject.helper import program_addresses, start_ticks
+from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
 from specprof.collectors.inject.permissions import (
@@ -31,6 +28,7 @@ def inject(
     wake: bool = False,
     ring_bytes: int = RING_BYTES,
     is_meant: Callable[[], bool] = lambda: True,
+    helpers: Helpers | None = None,
 ) -> int:
     """Return the descriptor of the memory shared with the probe, which lives while that is open.
 
@@ -60,6 +58,7 @@ def inject(
             f"{RESTART_UNDER_RUN} Or drop glibc.cpu.hwcaps=SHSTK from its GLIBC_TUNABLES."
         )
     return _ask_helper(
+        helpers,
         pid,
         {
             **request,
@@ -73,28 +72,13 @@ def inject(
     )
 
 
-def _ask_helper(pid: int, request: dict[str, object]) -> int:
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with ours:
-        with theirs:
-            # Not subprocess.run, which kills its child when it is interrupted.
-            helper = subprocess.Popen(
-                [sys.executable, "-m", "specprof.collectors.inject.helper", str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                cwd="/",  # -m imports from the working directory
-            )
-        _, complaints = helper.communicate(json.dumps(request).encode())
-        message, fds, _, _ = socket.recv_fds(ours, 4096, 1)
-    if fds:
-        os.set_inheritable(fds[0], False)
-        return fds[0]
-    if not message:
-        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+def _ask_helper(shared: Helpers | None, pid: int, request: dict[str, object]) -> int:
+    with Helpers() if shared is None else nullcontext(shared) as helpers:
+        fd, answer, last_line = helpers.ask(request)
+    if fd is not None:
+        return fd
+    if not answer:
         raise SpecprofError(f"the injector for process {pid} ended unexpectedly. {last_line}")
-    answer = json.loads(message)
     if answer.get("denied"):
         raise denied(pid)
     raise SpecprofError(f"process {pid} {answer['problem']}.")

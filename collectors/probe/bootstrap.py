@@ -114,8 +114,9 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
     sources = dict(zip(parts[::2], parts[1::2], strict=True))
     adapter_source, adapter_file = sources.pop("<adapter>"), sources.pop("<adapter file>")
     is_launch = bool(sources.pop("<is launch>"))
-    loader = _loader_left_behind(sources) or _new_loader(sources)
-    del parts, sources
+    bytecode = _bytecode(sources.pop("<bytecode>", ""))
+    loader = _loader_left_behind(sources) or _new_loader(sources, bytecode)
+    del parts, sources, bytecode
     lifetime = loader.load("specprof.collectors.probe.lifetime")
     lifetime.run(
         plan["fd"],
@@ -139,7 +140,22 @@ def _loader_left_behind(sources: dict[str, str]) -> Any:
     return None
 
 
-def _new_loader(texts: dict[str, str]) -> Any:
+def _bytecode(packed: str) -> Callable[[str], CodeType | None]:
+    """Gives a file's code, where specprof has compiled it with this version of Python."""
+    magic, _, text = packed.partition(" ")
+    try:
+        import binascii
+        import marshal
+        import zlib
+
+        is_ours = magic == sys.modules["_frozen_importlib_external"].MAGIC_NUMBER.hex()
+    except Exception:
+        is_ours = False
+    by_file = marshal.loads(binascii.a2b_base64(text)) if is_ours else {}
+    return lambda file: marshal.loads(zlib.decompress(by_file[file])) if file in by_file else None
+
+
+def _new_loader(texts: dict[str, str], bytecode: Callable[[str], CodeType | None]) -> Any:
     import builtins
 
     modules: dict[str, ModuleType] = {}  # by name; a built-in adapter, by its source
@@ -147,7 +163,8 @@ def _new_loader(texts: dict[str, str]) -> Any:
 
     def execute(name: str, source: str, file: str, known: dict[str, Any]) -> ModuleType:
         if (source, file) not in compiled:
-            compiled[source, file] = compile(source, file, "exec", dont_inherit=True)
+            ready = None if known is for_user else bytecode(file)
+            compiled[source, file] = ready or compile(source, file, "exec", dont_inherit=True)
         module = type(sys)(name)
         vars(module)["__builtins__"] = known
         exec(compiled[source, file], vars(module))
@@ -178,7 +195,8 @@ def _new_loader(texts: dict[str, str]) -> Any:
             if file:  # a user's may keep state in its module, so that is new each time
                 return execute("adapter", source, file, for_user)
             if source not in modules:
-                modules[source] = execute("adapter", source, "<adapter>", for_probe)
+                built_in = (f"<{name}>" for name, text in texts.items() if text == source)
+                modules[source] = execute("adapter", source, next(built_in, "<adapter>"), for_probe)
             return modules[source]
 
     for_probe = {**vars(builtins), "__import__": SpecprofLoader.load}

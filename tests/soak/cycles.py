@@ -25,7 +25,7 @@ def soak(python, cycles, random, folder):
         for cycle in range(cycles):
             if cycle == max(round(cycles * WARM_UP_SHARE), 1):
                 warm, warm_objects = footprint(toy.pid), toy.ask(collect=True)["objects"]
-            if cycle % COMMAND_EVERY == COMMAND_EVERY - 1:
+            if cycle % COMMAND_EVERY == 0:
                 by_command(toy, folder / f"{toy.pid}-{cycle}.specprof")
             else:
                 by_collector(toy, random)

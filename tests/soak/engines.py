@@ -63,7 +63,7 @@ def soak(engine, cycles, folder):
     for part in (range(warm_up), range(warm_up, cycles)):
         with _traffic(engine, expected, replies) as check:
             for cycle in part:
-                if cycle % COMMAND_EVERY == COMMAND_EVERY - 1:
+                if cycle % COMMAND_EVERY == 0:
                     steps += _by_command(engine, folder / f"{engine.pid}-{cycle}.specprof")
                 else:
                     steps += _by_collector(engine)
