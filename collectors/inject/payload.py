@@ -6,6 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from specprof.collectors.inject.bytecode import packed_bytecode
 from specprof.collectors.probe.ring import SOURCE_BYTES
 from specprof.errors import SpecprofError
 
@@ -54,4 +55,5 @@ def probe_source(adapter: Adapter | str) -> str:
     source = "\0".join(text for part in parts.items() for text in part)
     if len(source.encode()) > SOURCE_BYTES:
         raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
-    return source
+    with_code = f"{source}\0<bytecode>\0{packed_bytecode(tuple(travelling_modules()))}"
+    return with_code if len(with_code.encode()) <= SOURCE_BYTES else source

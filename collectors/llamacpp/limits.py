@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from specprof.collectors.llamacpp.probes import Plan, Role
 from specprof.errors import SpecprofError
 
-URL = "`specprof attach --url URL`, for polling the server's endpoints, is not in this version yet"
+URL = "`specprof attach --url URL` needs no privileges, and gives tokens per step and step time"
 KEEP_SYMBOLS = "run a llama-server that is not stripped, or a newer specprof"
 DENIED = """\
 permission to put uprobes on process {pid} was denied: they take CAP_SYS_ADMIN on the host \
