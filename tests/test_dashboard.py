@@ -1,102 +1,102 @@
-"""The dashboard: on saved data, and live in a terminal."""
+"""The real dashboard in a pseudo-terminal: on saved data, and on a live server."""
 
-import asyncio
+import gzip
+import json
 import os
 import signal
 
 import pytest
 
-import specprof
-from specprof.analysis.report import analyse
 from specprof.samples.traffic import send
-from specprof.tui.app import Dashboard
 from tests.support import cli
+from tests.support.dashboard import write_log
 from tests.support.machine import needs_injector
 from tests.support.recordings import Step, write_recording
 from tests.support.terminal import in_terminal
+from tests.support.toy import ADAPTER_FILE, toy_server
+
+LINK = {"tokens": 120, "delays_ms": {"link": 8}}
 
 
-def screen_of(path, size=(80, 24), baseline=None):
-    report = analyse(specprof.load(path), baseline)
-
-    async def show():
-        app = Dashboard(lambda: report, lambda: "a status", is_live=False)
-        async with app.run_test(size=size) as pilot:
-            await app.workers.wait_for_complete()
-            await pilot.pause()
-            return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-    return asyncio.run(show())
-
-
-@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
-def test_the_first_screen_has_the_verdict_rate_budget_acceptance_and_what_ifs(path, size):
-    write_recording(path, [Step(transfer_ms=20.1, accepted=1)] * 30)
-    words = " ".join(screen_of(path, size, baseline=82.0).split())
-    for phrase in [
-        "Speculation gives 0.81x",
-        "tok/s 66.7",
-        "tokens per step 2.00",
-        "transfer 20.10 ms 67% █",
-        "position 1 100% █",
-        "position 2 0%",
-        "good proposer (estimate)",
-        "1.27x, 84.4 tok/s",
-        "3.00x, 200.0 tok/s",
-        "Quit",
-    ]:
-        assert phrase in words
+@pytest.mark.parametrize(
+    ("environment", "has_colour"),
+    [({}, True), ({"NO_COLOR": "1"}, False)],
+    ids=["colour", "NO_COLOR"],
+)
+def test_view_keeps_the_terminals_background_and_follows_its_size(path, environment, has_colour):
+    write_recording(path, [Step()] * 30)
+    with in_terminal("view", path, size=(80, 24), **environment) as terminal:
+        terminal.wait_for("HEALTHY", path.name, "Quit")
+        cells = terminal.cells()
+        assert any({cell.fg, cell.bg} != {"default"} for cell in cells) == has_colour
+        assert {(cell.fg, cell.bg) for cell in cells if cell.data == "k"} == {("default",) * 2}
+        terminal.resize((160, 48))
+        terminal.wait_for("gain if one part were good")
+        terminal.press("q")
+        assert terminal.exit_code() == 0
 
 
-def test_absent_figures_say_so(path):
-    write_recording(path, [Step(measured=0)] * 30, absent={"verify": "it is on a GPU"})
-    words = " ".join(screen_of(path, (120, 48)).split())
-    assert "transfer not measured" in words
-    assert "verify: it is on a GPU" in words
-
-
-def test_catch_up_and_single_drafters_are_shown(path):
-    step = Step(draft_ms=5, catch_up_ms=3, drafters=((0, 1, 2_000_000, 1, 3, 2),))
-    write_recording(path, [step] * 30, drafters=["small"])
-    words = " ".join(screen_of(path, (120, 48)).split())
-    assert "proposing 2.00 ms, catch-up 3.00 ms" in words
-    assert "small: 60 of 90 accepted, in 30 drafts" in words
-
-
-def test_an_empty_recording(path):
-    assert "0 decode steps were timed" in screen_of(write_recording(path, []))
-
-
-def test_text_from_a_server_is_not_markup(path):
-    write_recording(path, [Step()] * 30, model="[bold]x[/nope]", notices=["[link=y]z[/]"])
-    screen = screen_of(path, (120, 48))
-    assert "[bold]x[/nope]" in screen
-    assert "[link=y]z[/]" in screen
-
-
-def test_view_opens_a_file_and_quits(path):
-    with in_terminal("view", write_recording(path, [Step()] * 30)) as terminal:
-        terminal.wait_for("healthy", path.name)
+def test_view_opens_the_chosen_run_of_a_log(path):
+    with in_terminal("view", write_log(path, runs=2), "--run", 1) as terminal:
+        terminal.wait_for("12 windows of run 1", "1.52")
         terminal.press("q")
         assert terminal.exit_code() == 0
 
 
 @needs_injector
-@pytest.mark.parametrize(
-    "ending",
-    [
-        "q",
-        *(
-            pytest.param(how, marks=pytest.mark.slow)
-            for how in ("ctrl-c", "sigterm", "terminal closed")
-        ),
-    ],
-)
-def test_live_it_waits_then_follows_the_server_and_ends_cleanly(planted, path, ending):
+def test_live_every_tab_and_key_works(planted, path):
+    with in_terminal("attach", "--pid", planted.pids[0], "-o", path, cwd=path.parent) as terminal:
+        terminal.wait_for("armed, waiting for traffic", "2 ranks", "Send the server requests")
+        reply = send(planted.port, **LINK)
+        terminal.wait_for("LIMIT: INTERCONNECT", "Idle: ")
+        for keys, phrases in [
+            ("2", ["sort by", "decode"]),
+            ("\r", ["rank 0", "rank 1", "transfer"]),
+            ("3", [f"accepted {reply['accepted']:,} of"]),
+            ("4", ["all-reduce", "rank 1"]),
+            ("5\x1b[Ag", ["what if", " 10 µs "]),
+            ("6", ["1. interconnect", "advice"]),
+            ("?", ["Choose a tab"]),
+            ("ww", ["Window: all"]),
+            ("p", ["Paused"]),
+            ("e", ["Wrote run.json.gz"]),
+        ]:
+            terminal.press(keys)
+            terminal.wait_for(*phrases)
+        terminal.press("q")
+        assert terminal.exit_code() == 0
+        assert "Open it with" in " ".join(terminal.text().split())  # which follows the report
+    trace = path.with_name("run.json.gz")
+    names = {
+        event["name"] for event in json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    }
+    assert names >= {"step", "verify", "all_reduce"}
+    assert sorted(path.parent.iterdir()) == [trace, path]
+    assert cli.report(path)["counts"]["accepted"] == reply["accepted"]
+    assert send(planted.port, ask="hooks") == {"hooks": 0}
+
+
+@needs_injector
+def test_when_the_server_has_gone_its_figures_stay(path):
+    with toy_server("busy", exit_code=-signal.SIGKILL) as toy:
+        arguments = ("attach", "--pid", toy.pid, "--adapter", ADAPTER_FILE, "-o", path)
+        with in_terminal(*arguments, size=(80, 24)) as terminal:
+            terminal.wait_for("recording", "step budget: ")
+            toy.process.kill()
+            toy.process.wait()
+            terminal.wait_for("The server has gone", "step budget: ")
+            terminal.press("q")
+            assert terminal.exit_code() == 0
+
+
+@needs_injector
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "terminal closed"])
+def test_live_it_ends_cleanly(planted, path, ending):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path) as terminal:
         terminal.wait_for("armed, waiting for traffic", "2 ranks")
-        reply = send(planted.port, tokens=120, delays_ms={"link": 8})
-        terminal.wait_for("interconnect limit")
+        reply = send(planted.port, **LINK)
+        terminal.wait_for("LIMIT: INTERCONNECT")
         if ending == "terminal closed":
             terminal.hang_up()
             assert terminal.process.wait(30) == 0
@@ -104,9 +104,9 @@ def test_live_it_waits_then_follows_the_server_and_ends_cleanly(planted, path, e
             if ending == "sigterm":
                 terminal.process.send_signal(signal.SIGTERM)
             else:
-                terminal.press("q" if ending == "q" else "\x03")
+                terminal.press("\x03")
             assert terminal.exit_code() == 0
-            assert "Open it with" in " ".join(terminal.text().split())  # which follows the report
+            assert "Open it with" in " ".join(terminal.text().split())
     assert os.listdir(path.parent) == [path.name]
     assert cli.report(path)["counts"]["accepted"] == reply["accepted"]
     assert send(planted.port, ask="hooks") == {"hooks": 0}

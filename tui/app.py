@@ -1,136 +1,195 @@
-"""The dashboard's layout and its refresh."""
+"""The dashboard's keys and its refresh."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from rich.text import Text
-from textual.app import App, ComposeResult, RenderResult
+from textual import events
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
-from textual.widget import Widget
-from textual.widgets import Footer, Sparkline, Static
 
+from specprof.analysis.details import Details
 from specprof.analysis.report import Report
+from specprof.collectors.collector import State
 from specprof.errors import SpecprofError
-from specprof.reports import wording
-from specprof.tui import panels
+from specprof.recording.facts import plain_text
+from specprof.tui import frame
+from specprof.tui.bar_panel import BarPanel as BarPanel
+from specprof.tui.canvas import Canvas
+from specprof.tui.exporting import Export
+from specprof.tui.feed import WINDOWS_S, Feed
+from specprof.tui.layout import Key, Layout, Surroundings
+from specprof.tui.page import Page
 
 REFRESH_S = 1.0
 STATUS_REFRESH_S = 0.2
-
-
-class BarPanel(Widget):
-    """A panel whose bars take the width that it has."""
-
-    def __init__(self, draw: Callable[[Report, int], Text], id: str, classes: str) -> None:
-        super().__init__(id=id, classes=classes)
-        self._draw = draw
-        self._report: Report | None = None
-
-    def show(self, report: Report, title: str) -> None:
-        self._report, self.border_title = report, title
-        self.refresh()
-
-    def render(self) -> RenderResult:
-        return Text() if self._report is None else self._draw(self._report, self.size.width)
+REST_PER_READ = 3  # so that a long window takes a quarter of a core at most from the server
+KEY_ORDER = ("p", "w", "k", "e", "question_mark", "q", "ctrl+c")
+STATES = {state.value: state for state in State}
 
 
 class Dashboard(App[None]):
     TITLE = "specprof"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("p", "pause", "Pause", tooltip="Freeze the screen. The recording goes on"),
+        Binding("w", "window", "Window", tooltip=f"Cover the last {', '.join(WINDOWS_S)}"),
+        Binding("e", "export", "Export", tooltip="Write these steps as a Chrome trace"),
+        Binding("question_mark", "press('question_mark')", "Help", tooltip="Open or close this"),
         Binding("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
+        Binding("tab", "press('tab')", show=False, priority=True),
+        Binding("shift+tab", "press('shift+tab')", show=False, priority=True),
     ]
-    CSS = """
-    #status { height: 1; padding: 0 1; background: $panel; text-wrap: nowrap;
-              text-overflow: ellipsis; }
-    VerticalScroll { scrollbar-size-vertical: 1; }
-    Horizontal { height: auto; }
-    .panel { border: round $foreground 40%; border-title-color: $foreground; padding: 0 1;
-             width: 1fr; }
-    #verdict { border: round $accent; }
-    #budget, #acceptance { height: 8; }
-    #proposer, #interconnect { min-height: 4; }
-    #headline, #notes { padding: 0 2; }
-    #history { height: 5; }
-    Sparkline { height: 3; }
-    """
+    CSS = "Screen, Canvas { background: ansi_default; color: ansi_default; overflow: hidden; }"
 
     def __init__(
         self,
-        read_report: Callable[[], Report],
+        read_report: Callable[[], Report] | Feed,
         status: Callable[[], str],
         is_over: Callable[[], bool] = bool,
         is_live: bool = True,
+        state: Callable[[], State] | None = None,
     ) -> None:
-        """`read_report` runs off the UI thread. The app quits once `is_over` says so."""
-        super().__init__()
+        """`read_report` runs off the UI thread. The app quits once `is_over` says so.
+
+        `state` is ARMED whenever the server takes no step. Without it, `status` has to tell.
+        """
+        super().__init__(ansi_color=True)
         self._read_report, self._status, self._is_over = read_report, status, is_over
-        self._is_live = is_live
-        self._about = ""
+        self._state = state or (lambda: STATES.get(status(), State.RECORDING))
+        self._is_live, self._is_paused = is_live, False
+        self._window = self._shown_window = "1 min" if is_live else "all"
+        self._problem = ""
+        self._export: Export | None = None
+        self._canvas, self._layout = Canvas(), Layout(self._later)
+        self._drawn: Surroundings | None = None
+        self._reading, self._working = asyncio.Lock(), asyncio.Lock()
 
     def compose(self) -> ComposeResult:
-        yield Static(id="status")
-        with VerticalScroll():
-            yield Static(id="verdict", classes="panel")
-            yield Static(id="headline")
-            with Horizontal():
-                yield BarPanel(panels.budget, id="budget", classes="panel")
-                yield BarPanel(panels.acceptance, id="acceptance", classes="panel")
-            with Horizontal():
-                for cause in wording.SIDE_BY_SIDE:
-                    yield Static(id=cause, classes="panel")
-            with Horizontal(id="history", classes="panel"):
-                yield Sparkline([])
-            yield Static(id="notes")
-        yield Footer()
+        yield self._canvas
 
     def on_mount(self) -> None:
-        self.query_one("#verdict").border_title = "verdict"
-        for cause in wording.SIDE_BY_SIDE:
-            self.query_one(f"#{cause}").border_title = f"good {cause} (estimate)"
-        self._show_status()
         self.set_interval(STATUS_REFRESH_S, self._show_status)
         self.run_worker(self._keep_fresh())
 
+    def on_unmount(self) -> None:
+        if self._export is not None:
+            self._export.is_cancelled = True
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.call_later(self._draw)
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key not in KEY_ORDER:
+            self.action_press(event.key)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        details = self._layout.details
+        if action == "window" and not self._is_live and self._window == "all":
+            return details is not None and details.history.span_s is not None
+        if action in ("window", "export"):
+            return isinstance(self._read_report, Feed)
+        return action != "pause" or self._is_live
+
+    def action_press(self, key: str) -> None:
+        if len(self.screen_stack) == 1:
+            if self._export is not None and not self._export.is_running:
+                self._export = None
+            self._layout.press(key)
+            self._draw()
+
+    def action_pause(self) -> None:
+        self._is_paused = not self._is_paused
+        self._draw()
+
+    def action_window(self) -> None:
+        names = list(WINDOWS_S)
+        self._window = names[(names.index(self._window) + 1) % len(names)]
+        self._draw()
+        self.run_worker(self._refresh())
+
+    def action_export(self) -> None:
+        feed, details = self._read_report, self._layout.details
+        if self._export is not None and self._export.is_running:
+            self._export.is_cancelled = True
+        elif isinstance(feed, Feed) and details is not None:
+            export = self._export = Export()
+            self.run_worker(asyncio.to_thread(export.run, feed, details))
+        self._draw()
+
     async def _keep_fresh(self) -> None:
-        while True:
+        cost_s = await self._refresh()
+        while self._is_live:
+            await asyncio.sleep(max(REFRESH_S, REST_PER_READ * cost_s))
+            cost_s = 0 if self._is_paused else await self._refresh()
+
+    async def _refresh(self) -> float:
+        """Returns the CPU time that it took."""
+        async with self._reading:
+            window, cost_s = self._window, 0.0
             try:
-                self._show(await asyncio.to_thread(self._read_report))
-            except SpecprofError as error:
-                self.query_one("#verdict", Static).update(Text(str(error)))
-            if not self._is_live:
-                return
-            await asyncio.sleep(REFRESH_S)
+                details, cost_s = await asyncio.to_thread(self._read, WINDOWS_S[window])
+            except Exception as error:  # the recording matters more than its figures
+                cause = error if isinstance(error, SpecprofError) else f"it failed with {error!r}"
+                self._problem = f"Cannot read the figures: {plain_text(str(cause))}"
+            else:
+                self._problem, is_frozen = "", self._is_paused and window == self._shown_window
+                if details is not self._layout.details and not is_frozen:
+                    self._layout.follow(details)
+            self._shown_window = window
+            self._draw()
+            return cost_s
+
+    def _read(self, window_s: float | None) -> tuple[Details, float]:
+        source, began_s = self._read_report, time.thread_time()
+        details = source.read(window_s) if isinstance(source, Feed) else Details(source())
+        return details, time.thread_time() - began_s
+
+    def _later(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        async def in_turn() -> None:
+            async with self._working:
+                try:
+                    then(await asyncio.to_thread(work))
+                except SpecprofError as error:
+                    self._problem = f"Cannot read the figures: {plain_text(str(error))}"
+                self._draw()
+
+        self.run_worker(in_turn())
 
     def _show_status(self) -> None:
         if self._is_over():
             self.exit()
-        for status in self.query("#status").results(Static):  # none while the app shuts down
-            status.update(Text.assemble((self._status(), "bold"), self._about))
+        elif self._surroundings() != self._drawn:
+            self._draw()
 
-    def _show(self, report: Report) -> None:
-        steps = wording.counted(report.steps, "step")
-        if report.first_step:
-            steps = f"the last {steps}"
-        self._about = f" · {steps} · {wording.server_line(report)}"
-        self._show_status()
-        self.query_one("#verdict", Static).update(panels.verdict(report))
-        self.query_one("#headline", Static).update(panels.headline(report))
-        self.query_one("#notes", Static).update(panels.notes(report))
-        for cause in wording.SIDE_BY_SIDE:
-            self.query_one(f"#{cause}", Static).update(panels.what_if(report, cause))
-        budget = report.budget
-        step = "" if budget is None else f": {budget.step_ms:.2f} ms"
-        self.query_one("#budget", BarPanel).show(report, f"step budget{step}")
-        self.query_one("#acceptance", BarPanel).show(report, "acceptance")
+    def _surroundings(self) -> Surroundings:
+        state, details = self._state() if self._is_live else None, self._layout.details
+        notices = frame.conditions(state, details.report if details else None, self._is_paused)
+        notices += filter(None, [self._problem, self._export.status if self._export else ""])
+        if self._window != self._shown_window:
+            notices.append(f"Reading the new window: {self._window}.")
+        return Surroundings(plain_text(self._status()), state, notices, self._keys())
 
-        history, rates = self.query_one("#history"), budget.tokens_per_s_over_time if budget else []
-        history.display = len(rates) > 1
-        if rates:
-            history.border_title = f"tok/s over these steps: {min(rates):.1f} to {max(rates):.1f}"
-            self.query_one(Sparkline).data = rates
+    def _keys(self) -> list[Key]:
+        labels = {"window": f"Window: {self._window}", "pause": "Resume" * self._is_paused}
+        bound = self._bindings.key_to_bindings
+        return [
+            Key(
+                self.get_key_display(binding),
+                labels.get(binding.action) or binding.description,
+                binding.tooltip or binding.description,
+            )
+            for key in KEY_ORDER
+            for binding in bound.get(key, [])[:1]
+            if binding.show and self.check_action(binding.action, ())
+        ]
+
+    def _draw(self) -> None:
+        # Among 16 colours, some of the palette's would become one.
+        has_colour = not self.no_color and self.console.color_system != "standard"
+        self._drawn = self._surroundings()
+        self._canvas.show(self._layout.draw(self._drawn, Page(*self.size, has_colour)))

@@ -7,10 +7,13 @@ from typing import Any, ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
-from textual.widgets import Footer, Static
+from textual.widgets import Static
 
 from specprof.collectors.burst_order import DEFAULT_STEPS, RISKS, BurstOrder
+from specprof.recording.facts import plain_text
 from specprof.tui.app import Dashboard
+from specprof.tui.frame import ENDED
+from specprof.tui.layout import Surroundings
 
 
 class AskBeforeBurst(ModalScreen[bool]):
@@ -19,38 +22,48 @@ class AskBeforeBurst(ModalScreen[bool]):
         Binding("n,escape,q", "dismiss(False)", "Cancel"),
     ]
     CSS = """
-    AskBeforeBurst { align: center middle; }
-    #question { width: 68; max-width: 100%; padding: 1 2; border: round $warning; }
+    AskBeforeBurst { align: center middle; background: transparent; }
+    #question { width: 68; max-width: 100%; padding: 1 2; border: double ansi_default;
+                background: ansi_default; color: ansi_default; }
     """
 
     def compose(self) -> ComposeResult:
         text = f"Profile the kernels of {DEFAULT_STEPS} steps?\n\n{RISKS}\n\ny: yes    n: no"
         yield Static(text, id="question", markup=False)
-        yield Footer()
 
 
 class LiveDashboard(Dashboard):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("k", "burst", "Kernel burst")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(
+            "k", "burst", "Kernel burst", tooltip="Time the kernels of a few steps. It asks first"
+        )
+    ]
 
     def __init__(self, order: BurstOrder, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._order, self._offers_burst = order, order.can_be_given
+        self._order, self._seen_outcome = order, ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "burst" or self._order.can_be_given
+        if action == "burst":
+            return self._order.can_be_given and self._state() not in ENDED
+        return super().check_action(action, parameters)
 
-    def on_mount(self) -> None:
-        self.set_interval(1, self._follow_order)
+    def action_press(self, key: str) -> None:
+        self._seen_outcome = self._outcome()
+        super().action_press(key)
 
-    def _follow_order(self) -> None:
-        if self._offers_burst != self._order.can_be_given:
-            self._offers_burst = self._order.can_be_given
-            self.refresh_bindings()
+    def _outcome(self) -> str:
+        """While a burst runs, the status tells of it."""
+        return "" if self._order.steps else plain_text(self._order.status)
+
+    def _surroundings(self) -> Surroundings:
+        around, outcome = super()._surroundings(), self._outcome()
+        is_new = outcome not in ("", self._seen_outcome)
+        return around._replace(notices=[*around.notices, *[outcome] * is_new])
 
     def action_burst(self) -> None:
         def answered(is_wanted: bool | None) -> None:
             if is_wanted:
                 self._order.steps = DEFAULT_STEPS
-                self._follow_order()
 
         self.push_screen(AskBeforeBurst(), answered)

@@ -1,4 +1,4 @@
-"""What each panel shows. Everything is a `Text`, so no text from a server is read as markup."""
+"""The palette, and pieces of a report as `Text`, in which no text from a server is markup."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def what_if(report: Report, cause: str) -> Text:
     return Text.assemble((wording.gain(price), "bold"), "\n", price.assumption)
 
 
-def _kernel_rows(report: Report) -> list[tuple[str, str]]:
+def kernel_rows(report: Report) -> list[tuple[str, str]]:
     classes = ", ".join(f"{name} {time}" for name, time, _ in kernel_wording.class_rows(report))
     return [
         ("graphs", kernel_wording.graph_modes(report)),
@@ -106,7 +106,7 @@ def notes(report: Report) -> Text:
         for name, total in (report.drafters or {}).items()
     ]
     lines += [
-        Text.assemble((f"{name}: ", "bold"), text) for name, text in _kernel_rows(report) if text
+        Text.assemble((f"{name}: ", "bold"), text) for name, text in kernel_rows(report) if text
     ]
     if report.hardware is not None:
         lines += map(Text, hardware.text_lines(report.hardware))

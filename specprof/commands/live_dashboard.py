@@ -10,14 +10,15 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from specprof.collectors.collector import State
+from specprof.commands.dashboard_feed import RecordingFeed
 from specprof.commands.live import Stop
 from specprof.commands.options import Judge
 from specprof.commands.recorder import Recorder
-from specprof.recording.reader import Recording
+from specprof.recording.latest import FIRST_GUESS_ROWS
 from specprof.tui.live import LiveDashboard
-from specprof.tui.terminal import forgiving_terminal
+from specprof.tui.terminal import forgiving_terminal, prompt_keys
 
-LIVE_WINDOW_STEPS = 2000  # so that a refresh costs the same after an hour as after a minute
+LIVE_WINDOW_STEPS = FIRST_GUESS_ROWS  # where the search for the window's first step starts
 
 
 class RunDashboard(LiveDashboard):
@@ -47,10 +48,14 @@ def show(
         stays = may_linger and recorder.attachment.state is State.SERVER_GONE
         return stop.requested or not (recorder.is_alive() or stays)
 
-    with forgiving_terminal():
+    def state() -> State:
+        return State.ARMED if recorder.status == State.ARMED.value else recorder.attachment.state
+
+    with forgiving_terminal(), prompt_keys():
         (LiveDashboard if tend_command is None else RunDashboard)(
             recorder.burst,
-            lambda: judge.leniently(Recording(path, LIVE_WINDOW_STEPS)),
+            RecordingFeed(path, judge, path.stem),
             status=lambda: recorder.status,
             is_over=is_over,
-        ).run()
+            state=state,
+        ).run(mouse=False)

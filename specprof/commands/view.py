@@ -6,25 +6,34 @@ from pathlib import Path
 
 import click
 
+from specprof.commands.live import stop_signals
 from specprof.commands.options import Judge, has_terminal, verdict_options
-from specprof.commands.sources import STANDARD_INPUT, opened, source_arguments
+from specprof.commands.sources import STANDARD_INPUT, opened, run_option, source_arguments
 from specprof.errors import SpecprofError
 
 
 @click.command()
 @source_arguments
+@run_option
 @verdict_options
-def view(sources: tuple[Path, ...], judge: Judge) -> None:
-    """Open a recording or traces in the dashboard."""
-    from specprof.recording.facts import plain_text
+def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> None:
+    """Open a recording, a log, saved metrics or traces in the dashboard."""
+    from specprof.commands.dashboard_feed import RecordingFeed
     from specprof.tui.app import Dashboard
+    from specprof.tui.terminal import forgiving_terminal, prompt_keys
 
-    with opened(sources) as recording:
+    with opened(sources, run) as recording:
         report = judge(recording)
-    if STANDARD_INPUT in sources:  # the keys must come from the terminal, not from the pipe
-        with suppress(OSError), open("/dev/tty", "rb") as terminal:
-            os.dup2(terminal.fileno(), 0)
-    if not has_terminal():
-        raise SpecprofError("the dashboard needs a terminal. Use `specprof report` without one.")
-    title = plain_text(", ".join(source.name for source in sources))
-    Dashboard(lambda: report, status=lambda: title, is_live=False).run()
+        if STANDARD_INPUT in sources:  # the keys must come from the terminal, not from the pipe
+            with suppress(OSError), open("/dev/tty", "rb") as terminal:
+                os.dup2(terminal.fileno(), 0)
+        if not has_terminal():
+            raise SpecprofError(
+                "the dashboard needs a terminal. Use `specprof report` without one."
+            )
+        title = ", ".join(source.name for source in sources)
+        name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
+        feed = RecordingFeed(recording.path, judge, name, (recording, report))
+        # A signal must not leave a temporary recording behind.
+        with stop_signals() as stop, forgiving_terminal(), prompt_keys():
+            Dashboard(feed, lambda: title, lambda: stop.requested, is_live=False).run(mouse=False)

@@ -16,9 +16,9 @@ COLUMNS, ROWS = 100, 40
 
 
 class Terminal:
-    def __init__(self, process, fd):
+    def __init__(self, process, fd, size=(COLUMNS, ROWS)):
         self.process, self.fd = process, fd
-        self._screen = pyte.Screen(COLUMNS, ROWS)
+        self._screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self._screen)
 
     def text(self):
@@ -26,6 +26,15 @@ class Terminal:
             while select.select([self.fd], [], [], 0)[0]:
                 self._stream.feed(os.read(self.fd, 65536))
         return "\n".join(self._screen.display)
+
+    def cells(self):
+        """Every character with its colours, as pyte has them."""
+        self.text()
+        return [cell for row in self._screen.buffer.values() for cell in row.values()]
+
+    def resize(self, size):
+        self._screen.resize(*reversed(size))
+        _set_size(self.fd, size)
 
     def wait_for(self, *phrases):
         try:
@@ -45,20 +54,27 @@ class Terminal:
             os.dup2(nothing.fileno(), self.fd)
 
 
+def _set_size(fd, size):
+    fcntl.ioctl(fd, termios.TIOCSWINSZ, struct.pack("HHHH", *reversed(size), 0, 0))
+
+
 @contextmanager
-def in_terminal(*arguments):
+def in_terminal(*arguments, size=(COLUMNS, ROWS), command=SPECPROF, cwd=None, **environment):
     ours, theirs = os.openpty()
-    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
+    _set_size(ours, size)
+    unset = ("COLUMNS", "LINES", "NO_COLOR", "COLORTERM")
+    inherited = {name: value for name, value in os.environ.items() if name not in unset}
     process = subprocess.Popen(
-        ["setsid", "--ctty", *SPECPROF, *map(str, arguments)],
+        ["setsid", "--ctty", *command, *map(str, arguments)],
         stdin=theirs,
         stdout=theirs,
         stderr=theirs,
-        env={**os.environ, "TERM": "xterm-256color", "COLUMNS": str(COLUMNS), "LINES": str(ROWS)},
+        cwd=cwd,
+        env={**inherited, "TERM": "xterm-256color", **environment},
     )
     os.close(theirs)
     try:
-        yield Terminal(process, ours)
+        yield Terminal(process, ours, size)
     finally:
         process.kill()
         process.wait()

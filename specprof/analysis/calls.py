@@ -1,0 +1,30 @@
+"""Single collectives, each with the part of its duration that was transfer."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from specprof.recording.reader import Recording
+
+
+def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:
+    """Rows of `collectives` with `transfer_ns`, the shortest duration in the group.
+
+    Steps in which the ranks of a group made different numbers of calls are left out.
+    """
+    calls = recording.rows("collectives", steps)
+    by_rank = calls.groupby(["step", "group", "rank"], sort=False)
+    group = calls.groupby(["step", "group"], sort=False).ngroup().to_numpy()
+    # One key for the n-th call of a group is far quicker than three columns.
+    call = group * len(calls) + by_rank.cumcount().to_numpy()
+    by_call = calls["duration_ns"].groupby(call, sort=False)
+    members = pd.Series(by_call.transform("size").to_numpy()).groupby(group, sort=False)
+    is_uneven = (members.transform("min") != members.transform("max")).to_numpy()
+    calls = calls.assign(transfer_ns=by_call.transform("min"))
+    return calls[~calls["step"].isin(np.unique(calls["step"].to_numpy()[is_uneven]))]
+
+
+def transfer_is_upper_bound(sums: pd.DataFrame) -> bool:
+    """It then holds some waiting for a rank that was not seen, or a fused kernel's other work."""
+    return any(name in sums and sums[name].any() for name in ("ranks_missing", "is_fused"))

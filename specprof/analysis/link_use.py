@@ -1,0 +1,136 @@
+"""The collectives of decode steps: by rank, and by the size of the message."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.calls import matched_calls, transfer_is_upper_bound
+from specprof.analysis.references import References
+from specprof.analysis.step_parts import floats
+from specprof.analysis.timed import NS_PER_MS, Timed
+from specprof.recording.reader import Recording
+
+NS_PER_US = 1000
+MOST_CALLS = 60_000  # over all ranks: what a refresh can afford to match
+
+
+@dataclass(frozen=True)
+class RankTime:
+    rank: int
+    transfer_ms: float
+    wait_ms: float
+
+
+@dataclass(frozen=True)
+class SizeLatency:
+    """One operation, for messages within an octave. Times are means for a call."""
+
+    op: str
+    bytes: float | None
+    calls: float
+    transfer_us: float
+    wait_us: float
+    good_us: float | None  # on the reference link
+
+
+@dataclass(frozen=True)
+class LinkUse:
+    """Means for a step. Traces that have no steps give totals."""
+
+    by_rank: list[RankTime] = field(default_factory=list)
+    by_size: list[SizeLatency] = field(default_factory=list)
+    steps: int = 0  # behind `by_rank`
+    is_total: bool = False
+    is_profiled: bool = False
+    has_wait: bool = False
+    is_estimate: bool = False  # `by_size` comes from a table of the link
+    transfer_is_upper_bound: bool = False
+
+    @property
+    def last_rank(self) -> RankTime | None:
+        """The one that the others clearly wait for."""
+        if not self.has_wait or len(self.by_rank) < 2:
+            return None
+        least, second, *_ = sorted(self.by_rank, key=lambda each: each.wait_ms)
+        is_clear = second.wait_ms - least.wait_ms > max(second.wait_ms / 2, least.transfer_ms / 20)
+        return least if is_clear else None
+
+
+def measure_link_use(recording: Recording, timed: Timed, good: References) -> LinkUse:
+    sums, steps = timed.collective_sums, timed.steps["step"]
+    has_own = "collectives" in timed.measured and not timed.estimated_from
+    if has_own and recording.facts.source != "traces" and len(sums):
+        calls_a_step = sums["calls"].sum() / len(steps) * (recording.facts.ranks or 1)
+        latest = steps.iloc[-max(int(MOST_CALLS / max(calls_a_step, 1)), 1) :]
+        calls = matched_calls(recording, range(latest.iloc[0], latest.iloc[-1] + 1))
+        calls = calls[calls["step"].isin(latest)]
+        return LinkUse(
+            _by_rank(calls, False),
+            _by_size(sums, len(steps), good),
+            steps=calls["step"].nunique(),
+            has_wait=calls["rank"].nunique() != 1,
+            transfer_is_upper_bound=transfer_is_upper_bound(sums),
+        )
+    if len(recording.traced_sums):
+        return _traced(recording, steps if has_own else None, good)
+    if timed.estimated_from:
+        return LinkUse(by_size=_by_size(sums, len(steps), good), is_estimate=True)
+    return LinkUse()
+
+
+def _traced(recording: Recording, steps: pd.Series | None, good: References) -> LinkUse:
+    calls, sums, traced = recording.traced_calls, recording.traced_sums, recording.traced_steps
+    if steps is None:
+        steps = traced.loc[traced["kind"] == "decode", "step"]
+    is_total = not sums["step"].isin(steps).any()
+    if not is_total:
+        calls, sums = calls[calls["step"].isin(steps)], sums[sums["step"].isin(steps)]
+    count = 0 if is_total else sums["step"].nunique()
+    return LinkUse(
+        _by_rank(calls, is_total),
+        _by_size(sums, count or 1, good),
+        steps=count,
+        is_total=is_total,
+        is_profiled=True,
+        has_wait=calls["rank"].nunique() > 1,
+        transfer_is_upper_bound=transfer_is_upper_bound(sums),
+    )
+
+
+def _by_rank(calls: pd.DataFrame, is_total: bool) -> list[RankTime]:
+    by_rank = calls.groupby("rank")
+    steps = 1 if is_total else by_rank["step"].nunique()  # replicas have their own
+    means = by_rank[["duration_ns", "transfer_ns"]].sum().div(steps, axis=0) / NS_PER_MS
+    return [
+        RankTime(int(rank), transfer_ms, total_ms - transfer_ms)
+        for rank, total_ms, transfer_ms in means.itertuples()
+    ]
+
+
+def _by_size(sums: pd.DataFrame, steps: int, good: References) -> list[SizeLatency]:
+    sizes = floats(sums["bytes"])
+    sums = sums.assign(
+        octave=np.nan_to_num(np.floor(np.log2(np.maximum(sizes, 1))), nan=-1),
+        moved=sizes * sums["calls"],
+    )
+    columns = ["calls", "moved", "total_ns", "transfer_ns"]
+    totals = sums.groupby(["op", "octave"], observed=True)[columns].sum().reset_index()
+    rows: list[Any] = list(totals[totals["calls"] > 0].itertuples())
+    return [
+        SizeLatency(
+            op=row.op,
+            bytes=size,
+            calls=row.calls / steps,
+            transfer_us=row.transfer_ns / row.calls / NS_PER_US,
+            wait_us=(row.total_ns - row.transfer_ns) / row.calls / NS_PER_US,
+            good_us=None
+            if size is None
+            else good.link_latency_us + size / good.link_gb_per_s / NS_PER_US,
+        )
+        for row in rows
+        for size in [None if row.octave < 0 else row.moved / row.calls]
+    ]

@@ -1,0 +1,56 @@
+"""The dashboard's figures, from a recording that may still be growing."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from pathlib import Path
+
+from specprof.analysis.details import Details, add_details
+from specprof.analysis.link import link_estimator
+from specprof.analysis.report import Report
+from specprof.commands.export import write_export
+from specprof.commands.options import Judge
+from specprof.commands.progress import Advance
+from specprof.errors import SpecprofError
+from specprof.recording.latest import Mark, latest_windows, mark_of, rows_within
+from specprof.recording.reader import Recording
+
+
+class RecordingFeed:
+    def __init__(
+        self, path: Path, judge: Judge, name: str, whole: tuple[Recording, Report] | None = None
+    ) -> None:
+        """Exports are named after `name`. `whole` is the file, if it is read already."""
+        self._path, self._judge, self._name, self._whole = path, judge, name, whole
+        self._mark: Mark | None = None
+        self._by_window: dict[float | None, Details] = {}
+
+    def read(self, window_s: float | None) -> Details:
+        tip = Recording(self._path, 1)
+        if (mark := mark_of(tip)) != self._mark:
+            self._whole = self._whole if self._mark is None else None
+            self._mark, self._by_window = mark, {}
+        if window_s not in self._by_window:
+            self._by_window[window_s] = self._analyse(tip, window_s)
+        return self._by_window[window_s]
+
+    def export(self, details: Details, advance: Advance) -> Path:
+        if details.recording is None:
+            raise SpecprofError("nothing has been read yet.")
+        names = (Path(f"{self._name}{f'-{n}' if n else ''}.json.gz") for n in itertools.count())
+        output = next(name for name in names if not os.path.lexists(name))
+        write_export(details.recording, output, advance=advance)
+        return output
+
+    def _analyse(self, tip: Recording, window_s: float | None) -> Details:
+        judge, whole = self._judge, self._whole
+        if whole is not None and window_s is not None and tip.facts.has_windows:
+            recording = latest_windows(whole[0], window_s)
+        else:
+            last_rows = None if window_s is None else rows_within(tip, window_s)
+            is_read = whole is not None and last_rows is None
+            recording = whole[0] if whole and is_read else Recording(self._path, last_rows)
+        report = whole[1] if whole and recording is whole[0] else judge.leniently(recording)
+        estimator = None if judge.link is None else link_estimator(judge.link, recording.facts)
+        return add_details(report, recording, judge.references, estimator)

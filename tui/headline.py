@@ -1,0 +1,68 @@
+"""tok/s against plain decoding, beside tokens per step against break-even."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from rich.text import Text
+
+from specprof.analysis.details import Details
+from specprof.analysis.report import Report
+from specprof.analysis.verdict import ORIGINS
+from specprof.tui import charts, marks
+from specprof.tui.charts import Bar
+from specprof.tui.page import RULE, Lines, Page, Section
+from specprof.tui.panels import ACCEPTED_COLOUR
+
+
+def draw(details: Details, page: Page) -> Lines:
+    report, plain = details.report, details.plain_tokens_per_s
+    budget, baseline, estimated = report.budget, report.baseline, report.estimated
+    rate = budget.tokens_per_s if budget else None
+    tokens = report.acceptance.tokens_per_step
+    rates = [_bar("now", rate, ".1f", ACCEPTED_COLOUR, "tokens_per_s" in estimated)]
+    steps = [_bar("now", tokens, ".2f", ACCEPTED_COLOUR, "tokens_per_step" in estimated)]
+    title, steps_title = "tok/s", "tokens per step"
+    if tokens is None and (length := report.acceptance.accept_length) is not None:
+        steps = [Bar(["now", Text(f"≤{length:.2f}", "bold")], length, ACCEPTED_COLOUR)]
+        steps_title += ", from accept length"
+    if report.acceptance.speculating:
+        is_estimate = baseline is not None and (baseline.is_estimate or "speedup" in estimated)
+        break_even = baseline.break_even if baseline else None
+        rates.append(_bar("plain", plain, ".1f", RULE, is_estimate))
+        steps.append(_bar("break-even", break_even, ".2f", RULE, is_estimate))
+        if baseline is not None:
+            title += f": {marks.number(baseline.speedup, '.2f', is_estimate)}x plain decoding"
+    if page.is_roomy and budget and budget.tokens_per_s_per_request:
+        each = marks.number(budget.tokens_per_s_per_request, ".1f", "tokens_per_s" in estimated)
+        title += f" ({each} a request, at batch {budget.batch:.1f})"
+    return [
+        *page.row(
+            Section(title, partial(charts.bars, rates)),
+            Section(steps_title, partial(charts.bars, steps)),
+        ),
+        *page.loose(_origins(report, page.inner_width)),
+    ]
+
+
+def _bar(name: str, value: float | None, style: str, colour: str, is_estimate: bool) -> Bar:
+    figure = marks.number(value, style, is_estimate)
+    return Bar([name, marks.bold(figure) if name == "now" else figure], value, colour, is_estimate)
+
+
+def _origins(report: Report, width: int) -> Lines:
+    """One note: that of the first figure which is not simply measured."""
+    gaps, baseline = report.not_measured, report.baseline
+    if report.budget is None:
+        return []  # the step budget says why
+    if report.budget.tokens_per_s is None:
+        return marks.how_to_get("tok/s", gaps.get("tokens_per_s", ""), width)
+    if baseline is None and "speedup" in gaps:
+        return marks.how_to_get("plain", gaps["speedup"], width)
+    for key, name in (("tokens_per_s", "tok/s"), ("tokens_per_step", "tokens per step")):
+        if key in report.estimated:
+            return marks.estimated_from(name, report.estimated[key], width)
+    if baseline is not None and baseline.is_estimate:
+        origin = f"{ORIGINS[baseline.origin]}; --baseline RECORDING measures it"
+        return marks.estimated_from("plain", origin, width)
+    return []

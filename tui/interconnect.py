@@ -1,0 +1,161 @@
+"""The interconnect's tab: who waits for whom, what a message costs, and the links themselves."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from specprof.analysis.details import Details
+from specprof.analysis.hardware import Hardware, label
+from specprof.analysis.hardware_facts import Pair
+from specprof.analysis.link_use import LinkUse
+from specprof.analysis.report import Report
+from specprof.reports import link, wording
+from specprof.reports.hardware import pair_lines, pcie
+from specprof.tui import charts, marks
+from specprof.tui.charts import Bar
+from specprof.tui.page import Lines, Page, paragraphs, table, wrapped
+from specprof.tui.tab import Tab
+
+NO_NVML = (
+    "`specprof attach --pid` reads them on a machine with NVIDIA GPUs, and --link FILE takes the "
+    "output of `nvidia-smi topo -m`"
+)
+NEEDS_CALLS = "it needs single collectives: `specprof attach --pid`, with --kernels 20 on a GPU"
+
+
+class Interconnect(Tab):
+    title = "Interconnect"
+
+    def draw(self, details: Details, page: Page) -> Lines:
+        report, use, width = details.report, details.link_use, page.inner_width
+        if report.facts.ranks == 1 and not use.by_size:
+            lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
+        else:
+            lines = page.box(_title(use), _by_rank(report, use, page))
+            lines += page.box("latency by message size", _by_size(report, use, width))
+        given = (Text.assemble((f"{name}: ", "bold"), text) for name, text in link.rows(report))
+        lines += page.box("from --link", paragraphs(given, width))
+        return lines + _hardware(report.hardware, page)
+
+
+def _title(use: LinkUse) -> str:
+    steps = wording.counted(use.steps, f"{'profiled' if use.is_profiled else 'decode'} step")
+    over = "in all of the traces" if use.is_total else f"in ms a step, over the last {steps}"
+    return f"transfer and wait by rank, {over}" if use.by_rank else "transfer and wait by rank"
+
+
+def _why_absent(report: Report) -> str:
+    gaps = report.not_measured
+    return NEEDS_CALLS if report.facts.has_windows else gaps.get("collectives", NEEDS_CALLS)
+
+
+def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
+    width = page.inner_width
+    if not use.by_rank:
+        return marks.how_to_get("", _why_absent(report), width)
+    at_most = "≤" * use.transfer_is_upper_bound
+    rows = [
+        [
+            f"rank {each.rank}",
+            at_most + wording.milliseconds(each.transfer_ms),
+            "≤" * use.is_profiled + wording.milliseconds(each.wait_ms)
+            if use.has_wait
+            else marks.absent(),
+        ]
+        for each in use.by_rank
+    ]
+    head, *lines = table([["", "transfer", "wait"], *rows])
+    longest_ms = max(each.transfer_ms + each.wait_ms for each in use.by_rank) or 1
+    for line, each in zip(lines, use.by_rank, strict=True):
+        shares = {"transfer": each.transfer_ms / longest_ms, "rank_wait": each.wait_ms / longest_ms}
+        room = max(width - line.cell_len - 1, 0)
+        line.append(Text.assemble(" ", charts.stacked_bar(shares, room, page.has_colour, {})))
+    head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], page.has_colour)))
+    notes = []
+    if last := use.last_rank:
+        notes.append(Text(f"The others wait for rank {last.rank}: it arrives last.", "bold"))
+    if not use.has_wait:
+        notes.append(marks.absent("Telling transfer from waiting takes every rank."))
+    elif use.is_profiled:
+        notes.append(Text("The profiler itself skews the ranks, so the wait is an upper bound."))
+    return [head, *lines, *paragraphs(notes, width)]
+
+
+def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
+    if not use.by_size:
+        by_table = "; --link FILE estimates it from linkbench" * (report.facts.source is None)
+        return marks.how_to_get("", f"see above{by_table}", width)
+    calls = "calls" if use.is_total else "a step"
+    rows = [Bar(["", "size", calls, "transfer", "wait", "good link"], None, "")]
+    for each in use.by_size:
+        transfer = marks.number(each.transfer_us, ",.0f", use.is_estimate, " µs")
+        cells: list[Text | str] = [
+            each.op.replace("_", "-"),
+            marks.absent("unknown") if each.bytes is None else _size(each.bytes),
+            f"{each.calls:,.{0 if use.is_total else 1}f}",
+            Text.assemble("≤" * use.transfer_is_upper_bound, transfer, style="bold"),
+            f"{each.wait_us:,.0f} µs" if use.has_wait else marks.absent("-"),
+            marks.absent("-")
+            if each.good_us is None
+            else marks.estimate(f"{each.good_us:,.0f} µs"),
+        ]
+        rows.append(Bar(cells, each.transfer_us, marks.COLOURS["transfer"], use.is_estimate))
+    origin = report.budget.estimated_from if report.budget and use.is_estimate else None
+    notes = marks.estimated_from("transfer", origin, width) if origin else []
+    return charts.bars(rows, width) + notes
+
+
+def _size(size_bytes: float) -> str:
+    for unit, unit_bytes in (("MiB", 2**20), ("KiB", 2**10)):
+        if size_bytes >= unit_bytes:
+            return f"{size_bytes / unit_bytes:,.1f} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+def _hardware(hardware: Hardware | None, page: Page) -> Lines:
+    width = page.inner_width
+    if hardware is None or not hardware.gpus:
+        reason = (hardware and hardware.problem) or NO_NVML
+        return page.box("PCIe link and topology", marks.how_to_get("", reason, width))
+    rows: list[list[Text | str]] = [["", "under load", "maximum", "sent", "received", "replays"]]
+    for card, load in hardware.gpus:
+        counts = [(load.tx_mb_per_s, " MB/s"), (load.rx_mb_per_s, " MB/s"), (load.replays, "")]
+        rows.append(
+            [
+                label(card) + ", lost" * card.is_lost,
+                *(
+                    marks.absent() if text == wording.NOT_MEASURED else text
+                    for text in (
+                        pcie(load.generation, load.width),
+                        pcie(card.max_generation, card.max_width),
+                    )
+                ),
+                *(
+                    marks.absent("-") if value is None else f"{value:,.0f}{unit}"
+                    for value, unit in counts
+                ),
+                *[card.name] * page.is_roomy,
+            ]
+        )
+    faults = [Text(f"! {finding.evidence}", "bold") for finding in hardware.findings]
+    faults += [marks.absent(hardware.problem)] if hardware.problem else []
+    return [
+        *page.box("PCIe link", table(rows) + paragraphs(faults, width)),
+        *page.box("topology", _topology(hardware, width)),
+    ]
+
+
+def _topology(hardware: Hardware, width: int) -> Lines:
+    if not hardware.pairs:
+        return []
+    paths = {frozenset(pair.gpus): _path(pair) for pair in hardware.pairs}
+    gpus = [card.index for card, _ in hardware.gpus]
+    rows = [[f"GPU {a}", *(paths.get(frozenset((a, b)), "·") for b in gpus)] for a in gpus]
+    legend = "; ".join(pair_lines(hardware.pairs))
+    if any(path.endswith("*") for path in paths.values()):
+        legend += ". * is P2P off"
+    return table([["", *map(str, gpus)], *rows]) + wrapped(Text(legend), width)
+
+
+def _path(pair: Pair) -> str:
+    return "NVLink" if pair.has_nvlink else (pair.path or "?") + "*" * (pair.has_p2p is False)

@@ -1,0 +1,119 @@
+"""Laying out lines of `Text`, which no text from a server can turn into markup."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
+
+from rich.text import Text
+
+Lines = list[Text]
+RULE = "#808080"  # shows on a dark and on a light background
+ROOMY_ROWS = 34
+NARROW_COLUMNS = 72
+
+
+class Section(NamedTuple):
+    title: str
+    draw: Callable[[int], Lines]  # for a width
+
+
+@dataclass(frozen=True)
+class Page:
+    width: int
+    height: int
+    has_colour: bool = True
+
+    @property
+    def is_roomy(self) -> bool:
+        """Then a section has a frame, and otherwise only a rule above it."""
+        return self.height >= ROOMY_ROWS
+
+    @property
+    def frame_rows(self) -> int:
+        return 1 + self.is_roomy
+
+    @property
+    def inner_width(self) -> int:
+        return self._inner(self.width)
+
+    def row(self, *sections: Section) -> Lines:
+        """Side by side, unless the terminal is too narrow."""
+        if len(sections) > 1 and self.width < NARROW_COLUMNS:
+            return [line for section in sections for line in self.row(section)]
+        edges = [self.width * at // len(sections) for at in range(len(sections) + 1)]
+        widths = [end - start for start, end in pairwise(edges)]
+        bodies = [s.draw(self._inner(width)) for s, width in zip(sections, widths, strict=True)]
+        height = max(map(len, bodies))
+        boxes = [
+            self._box(section.title, body + [Text()] * (height - len(body)), width)
+            for section, body, width in zip(sections, bodies, widths, strict=True)
+        ]
+        return [Text.assemble(*pieces) for pieces in zip(*boxes, strict=True)]
+
+    def box(self, title: str, lines: Lines) -> Lines:
+        return self._box(title, lines, self.width) if lines else []
+
+    def loose(self, lines: Lines) -> Lines:
+        """Outside any section, and in line with what is inside one."""
+        return [Text.assemble(" " * self.frame_rows, line) for line in lines]
+
+    def _inner(self, width: int) -> int:
+        return max(width - 2 * self.frame_rows, 1)
+
+    def _box(self, title: str, lines: Lines, width: int) -> Lines:
+        inner = self._inner(width)
+        name = Text(title, "bold")
+        name.truncate(max(inner - 3, 1), overflow="ellipsis")
+        rule = "─" * (inner - name.cell_len - 2)
+        if not self.is_roomy:
+            top = Text.assemble((" ─ ", RULE), name, (f" {rule[1:]} ", RULE))
+            return [top, *(Text.assemble(" ", fitted(line, inner), " ") for line in lines)]
+        return [
+            Text.assemble(("╭─ ", RULE), name, (f" {rule}─╮", RULE)),
+            *(Text.assemble(("│ ", RULE), fitted(line, inner), (" │", RULE)) for line in lines),
+            Text(f"╰{'─' * (inner + 2)}╯", RULE),
+        ]
+
+
+def fitted(line: Text, width: int) -> Text:
+    if line.cell_len <= width:
+        return Text.assemble(line, " " * (width - line.cell_len))
+    line = line.copy()
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
+def wrapped(text: Text, width: int, indent: int = 0) -> Lines:
+    """Lines after the first are indented. A flag is never broken at its hyphens."""
+    plain, at = text.plain.replace("\n", " "), 0
+    lines: Lines = []
+    margin = " " * min(indent, width // 2)
+    for piece in textwrap.wrap(plain, width, subsequent_indent=margin, break_on_hyphens=False):
+        start = plain.find(piece.strip(), at)
+        at = start + len(piece.strip())
+        lines.append(Text.assemble(margin if lines else "", text[start:at]))
+        lines[-1].stylize_before(text.style, len(margin) * (len(lines) > 1))
+    return lines
+
+
+def paragraphs(texts: Iterable[Text], width: int, indent: int = 2) -> Lines:
+    return [line for text in texts for line in wrapped(text, width, indent)]
+
+
+def table(rows: Sequence[Sequence[Text | str]], left_columns: int = 1) -> Lines:
+    """The first columns are set flush left, and the others flush right."""
+    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(c.cell_len for c in column) for column in zip_longest(*cells, fillvalue=Text())]
+    lines = []
+    for row in cells:
+        line = Text()
+        for at, (cell, width) in enumerate(zip(row, widths, strict=False)):
+            padding = " " * (width - cell.cell_len)
+            pieces = (cell, padding) if at < left_columns else (padding, cell)
+            line.append(Text.assemble("  " * bool(at), *pieces))
+        lines.append(line)
+    return lines
