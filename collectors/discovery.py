@@ -59,7 +59,7 @@ def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
     process = process_with(pid)
     family = family_of((is_helper(process, signatures) and parent_of(process)) or process)
     # A rank's siblings are not its descendants, so look at the whole machine.
-    servers = servers_among(psutil.process_iter(), signatures, chosen=process)
+    servers = servers_among(psutil.process_iter(), signatures, process, set(family))
     own = [server for server in servers if process in server.processes]
     below = [server for server in servers if set(server.processes) & set(family)]
     if not below:
@@ -124,14 +124,23 @@ def servers_among(
     processes: Iterable[psutil.Process],
     signatures: Signatures = SIGNATURES,
     chosen: psutil.Process | None = None,
+    wanted: set[psutil.Process] | None = None,
 ) -> list[Server]:
-    """A process belongs to the first engine whose signature it matches."""
-    free = [p for p in processes if not is_specprof(p) and not is_helper(p, signatures)]
+    """A process belongs to the first engine whose signature it matches.
+
+    Reading every process's libraries is slow, so servers without a `wanted` one may be left out.
+    """
+    # Kernel threads have no command line, and a large machine has thousands.
+    commands = filter(command_line, processes)
+    free = [p for p in commands if not is_specprof(p) and not is_helper(p, signatures)]
     if signatures is SIGNATURES:
-        servers = [Server(llamacpp.ENGINE, [p]) for p in free if is_llama_server(p)]
+        servers = [Server(llamacpp.ENGINE, [p]) for p in _among(free, wanted) if is_llama_server(p)]
     else:  # a user's pattern may also match a shell or an editor that names the script
         servers, free = [], [process for process in free if is_python(process)]
-    for engine, signature in signatures.items():
+    for at, (engine, signature) in enumerate(signatures.items()):
+        remaining = list(signatures.values())[at:]
+        if wanted and not any(_may_match(p, remaining) for p in _among(free, wanted)):
+            break
         if signature.rank_title or signature.head_title:
             mapping = [
                 p for p in free if not signature.libraries or maps_all(p, signature.libraries)
@@ -147,6 +156,16 @@ def servers_among(
         free = [process for process in free if process not in owned]
         servers += [Server(engine, group, signature) for group in groups]
     return servers
+
+
+def _among(
+    processes: list[psutil.Process], wanted: set[psutil.Process] | None
+) -> list[psutil.Process]:
+    return [process for process in processes if wanted is None or process in wanted]
+
+
+def _may_match(process: psutil.Process, signatures: list[Signature]) -> bool:
+    return any(not each.libraries or maps_all(process, each.libraries) for each in signatures)
 
 
 def is_helper(process: psutil.Process, signatures: Signatures) -> bool:

@@ -39,7 +39,9 @@ class LaunchedRank(NamedTuple):
 def proc_file(process: psutil.Process, name: str) -> str:
     """A file of the process's in /proc. Empty if it has gone or is not ours to read."""
     try:
-        return Path(f"/proc/{process.pid}/{name}").read_bytes().decode(errors="replace")
+        # Not through pathlib, which takes longer than the reading.
+        with open(f"/proc/{process.pid}/{name}", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 
