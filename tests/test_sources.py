@@ -22,7 +22,7 @@ downloads = pytest.mark.engine(in_ci=True)
 NOT_THE_ENGINES = {
     *("cpu", "unknown", "ngram", "ngram_gpu", "suffix", "sglang", "vllm", "engine", "executor"),
     *("version", "method", "model", "device", "draft_depth", "rank", "settings", "event_loop"),
-    *("modules", "crc32", "reshape", "tolist"),
+    *("modules", "crc32", "reshape", "astype", "tobytes"),
     *("__module__", "__mro__"),
 }
 

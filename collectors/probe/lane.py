@@ -8,7 +8,9 @@ from typing import Any
 
 from specprof.records import ABSENT, GraphMode, Phase
 
-HOST, DRAFT, VERIFY = int(Phase.HOST), int(Phase.DRAFT), int(Phase.VERIFY)
+# A member of an enumeration is slow to look up, so those of every step are kept as numbers.
+HOST, DRAFT, VERIFY, SAMPLE = map(int, (Phase.HOST, Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE))
+GRAPH_MODE_BY_REPLAYS = (GraphMode.EAGER, GraphMode.FULL, GraphMode.PIECEWISE)
 
 
 class Lane:
@@ -41,8 +43,7 @@ class Lane:
         mode = self.stated_graph_mode
         if mode is None:
             passes = self.spans[::3].count(VERIFY)
-            by_count = (GraphMode.EAGER, GraphMode.FULL, GraphMode.PIECEWISE)
-            mode = by_count[min(self.replays.count(VERIFY), 2)] if passes else ABSENT
+            mode = GRAPH_MODE_BY_REPLAYS[min(self.replays.count(VERIFY), 2)] if passes else ABSENT
         return mode, self.replays.count(DRAFT)
 
 

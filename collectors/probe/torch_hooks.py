@@ -112,7 +112,8 @@ def coordinator_hooks(coordinator: Any, methods: dict[str, Op]) -> Iterator[Hook
 
     def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, int, int, bool]:
         message = args[1] if len(args) > 1 else kwargs["input_"]
-        return *_identity(args[0].ranks), _size_bytes(message), False
+        ranks = tuple(args[0].ranks)
+        return hash(ranks), len(ranks), _size_bytes(message), False
 
     for name, op in methods.items():
         yield Collective(coordinator, name, op, read)
@@ -124,9 +125,10 @@ def _identity(ranks: list[int]) -> tuple[int, int]:
 
 
 def _size_bytes(message: Any) -> int:
-    if isinstance(message, (list, tuple)):
-        return sum(map(_size_bytes, message))
-    return int(getattr(message, "nbytes", 0))
+    size_bytes = getattr(message, "nbytes", None)
+    if size_bytes is not None:
+        return int(size_bytes)
+    return sum(map(_size_bytes, message)) if isinstance(message, (list, tuple)) else 0
 
 
 def _reader(
@@ -144,6 +146,7 @@ def _reader(
         message = args[message_at] if given > message_at else kwargs.get(message_name)
         group = args[group_at] if given > group_at else kwargs.get("group")
         is_async = always_async or (args[async_at] if given > async_at else kwargs.get("async_op"))
-        return *identify(group), _size_bytes(message), bool(is_async)
+        number, group_size = identify(group)
+        return number, group_size, _size_bytes(message), bool(is_async)
 
     return read

@@ -6,10 +6,10 @@ import _thread
 import itertools
 import json
 import os
-from array import array
 from collections import deque
 from collections.abc import Callable, Sequence, Sized
-from contextlib import suppress
+from functools import lru_cache
+from struct import Struct
 from time import monotonic_ns
 from typing import Any
 
@@ -21,6 +21,8 @@ from specprof.records import ABSENT, ALL_PARTS, Clock, Part
 
 # A step that never ends, as in a paused server, must not grow without limit.
 MOST_WORDS_A_STEP = 200_000
+HOST_CLOCK, COLLECTIVES = int(Clock.HOST), int(Part.COLLECTIVES)
+NO_QUEUE = (ABSENT, ABSENT)
 
 
 class Tracker:
@@ -37,7 +39,7 @@ class Tracker:
         self._outbox: deque[tuple[int, bytes]] = deque()
         self._writing = _thread.allocate_lock()
         self._notices: set[str] = set()
-        self._queue = (ABSENT, ABSENT)
+        self._queue = NO_QUEUE
 
     @property
     def lane(self) -> Lane:
@@ -81,29 +83,38 @@ class Tracker:
         lane.phase, lane.phase_start_ns = phase, monotonic_ns()
         return True
 
-    def leave(self) -> None:
-        self._leave(self.lanes.lane, monotonic_ns())
+    def leave(self, now: int = 0) -> None:
+        lane, now = self.lanes.lane, now or monotonic_ns()
+        if lane.phase != HOST:
+            if len(lane.spans) < MOST_WORDS_A_STEP:
+                lane.spans += (lane.phase, lane.phase_start_ns, now - lane.phase_start_ns)
+            else:
+                lane.measured = 0
+            lane.phase = HOST
+            if self.device is not None:
+                self.device.mark(lane)
+            if (burst := self.bursts.burst) is not None:
+                burst.leave()
 
     def count(
         self, key: int, kind: int, batch: int, tokens: int, context_tokens: int, rows: Sequence[int]
     ) -> None:
         """Report a step's result. `rows` has REQUEST_FIELDS for each request that decoded."""
         lane, now = self.lanes.lane, monotonic_ns()
-        shape = (kind, batch, tokens, context_tokens)
-        words = array("q", (key, now, lane.last_result_ns, *shape, *self._queue))
-        words.extend(rows)
+        words = (key, now, lane.last_result_ns, kind, batch, tokens, context_tokens, *self._queue)
         lane.last_result_ns = now
-        self._send(COUNTS, words.tobytes())
+        self._send(COUNTS, _packer(len(words) + len(rows))(*words, *rows))
 
     def see_queue(self, waiting: Sized | None, kv_share: Callable[[], float | None]) -> None:
         """Note who waits for a place, for the next `count`. A full KV cache matters only then."""
-        self._queue = (ABSENT, ABSENT)
-        # Counting goes on where a cache is of a kind that cannot say how full it is.
-        with suppress(Exception):
+        self._queue = NO_QUEUE
+        try:
             if waiting is not None:
                 self._queue = (len(waiting), ABSENT)
                 if len(waiting) and (share := kv_share()) is not None and 0 <= share <= 1:
                     self._queue = (len(waiting), round(1000 * share))
+        except Exception:
+            pass  # counting goes on where a cache is of a kind that cannot say how full it is
 
     def describe(self, **facts: Any) -> None:
         """Say what the server is. Only what changed is sent."""
@@ -122,17 +133,17 @@ class Tracker:
 
     def send_timing(self, header: tuple[int, ...], spans: list[int], calls: list[int]) -> None:
         """The words are in the order that `messages.decode_timing` reads."""
-        words = array("q", (*header, len(spans)))
-        words.fromlist(spans)
-        words.fromlist(calls)
-        self._send(TIMING, words.tobytes())
+        words = (*header, len(spans), *spans, *calls)
+        self._send(TIMING, _packer(len(words))(*words))
 
     def flush(self) -> None:
         # No thread waits for another: whichever is writing takes the others' records along.
-        if self._outbox and self._writing.acquire(False):
+        outbox = self._outbox
+        if outbox and self._writing.acquire(False):
             try:
-                while self._outbox:
-                    self._ring.write(*self._outbox.popleft())
+                while outbox:
+                    kind, body = outbox.popleft()
+                    self._ring.write(kind, body)
             finally:
                 self._writing.release()
 
@@ -149,26 +160,21 @@ class Tracker:
         if (burst := self.bursts.burst) is not None:
             burst.idle()
 
-    def _leave(self, lane: Lane, now: int) -> None:
-        if lane.phase != HOST:
-            if len(lane.spans) < MOST_WORDS_A_STEP:
-                lane.spans += (lane.phase, lane.phase_start_ns, now - lane.phase_start_ns)
-            else:
-                lane.measured = 0
-            lane.phase = HOST
-            if self.device is not None:
-                self.device.mark(lane)
-            if (burst := self.bursts.burst) is not None:
-                burst.leave()
-
     def _end(self, lane: Lane, now: int) -> None:
-        self._leave(lane, now)
+        if lane.phase != HOST:
+            self.leave(now)
         measured = lane.measured & self.measured
         on_host = (lane.key, now, lane.start_ns, lane.number, lane.burst_step)
         if self.device is not None:
             self.device.end_step(lane, on_host, measured)
         else:
-            timed = (measured, Clock.HOST, lane.start_ns, now - lane.start_ns, ABSENT, ABSENT)
-            calls = lane.collectives if measured & Part.COLLECTIVES else []
+            timed = (measured, HOST_CLOCK, lane.start_ns, now - lane.start_ns, ABSENT, ABSENT)
+            calls = lane.collectives if measured & COLLECTIVES else []
             self.send_timing(on_host + timed, lane.spans if measured else [], calls)
         lane.clear()
+
+
+@lru_cache(maxsize=256)
+def _packer(word_count: int) -> Callable[..., bytes]:
+    """For 64-bit words. It takes a fraction of the time that `array` does."""
+    return Struct(f"{word_count}n").pack

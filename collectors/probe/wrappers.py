@@ -59,8 +59,10 @@ def callbacks(hook: Watch | Timed | Collective | Wait, tracker: Tracker) -> tupl
 
 
 def _watch(hook: Watch) -> tuple[Before, After]:
+    own = hook.before
+
     def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return None if hook.before is None else hook.before(*args, **kwargs)
+        return None if own is None else own(*args, **kwargs)
 
     return before, hook.after or (lambda result, carried: None)
 
@@ -104,6 +106,6 @@ def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Before, Afte
             lane, call, start_ns = carried
             if lane.in_collective:  # unless the step was discarded meanwhile
                 lane.in_collective = False
-                lane.collectives += (*call, lane.phase, start_ns, now - start_ns)
+                lane.collectives += call + (lane.phase, start_ns, now - start_ns)  # noqa: RUF005
 
     return before, after

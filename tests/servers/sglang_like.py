@@ -16,16 +16,20 @@ from types import SimpleNamespace as Bag
 import numpy as np
 
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+IS_MAIN = __name__ == "__main__"  # the cost benchmarks import it
 __name__ = "sglang.srt.managers.scheduler"
 WIDTH = 4
 totals = Counter()
 
 
-class Request:
-    is_retracted = False
+def work():
+    time.sleep(0.001)
 
+
+class Request:
     def __init__(self, number, limit):
         self.rid, self.limit = str(number), limit
+        self.is_retracted, self.finished_reason = False, None
         self.origin_input_ids, self.output_ids, self.turns = [1] * 10, [], number
 
     @property
@@ -33,7 +37,7 @@ class Request:
         return len(self.origin_input_ids) + len(self.output_ids)
 
     def finished(self):
-        return len(self.output_ids) >= self.limit
+        return self.finished_reason is not None
 
     def guess(self):
         self.turns += 1
@@ -43,6 +47,7 @@ class Request:
         """The first generation stops at the limit. The second keeps all, and notes the limit."""
         delivered = min(accepted + 1, self.limit - len(self.output_ids))
         self.output_ids += [5] * (delivered if cut else accepted + 1)
+        self.finished_reason = "length" if len(self.output_ids) >= self.limit else None
         if not cut:
             self.finished_len = self.limit if self.finished() else None
         accepted = delivered - 1 if cut else accepted
@@ -59,7 +64,7 @@ class Batch:
 
 class Runner:
     def forward(self):
-        time.sleep(0.001)
+        work()
 
     def sample(self):
         pass
@@ -208,4 +213,5 @@ sys.modules["sglang.srt.speculative.eagle_info"] = Bag(EagleVerifyInput=EagleVer
 scheduler = Scheduler()
 if "--moved" in sys.argv:
     del Scheduler.self_check_during_idle, EagleV1.forward_draft_extend, scheduler.server_args
-scheduler.event_loop_overlap() if "--overlap" in sys.argv else scheduler.event_loop_normal()
+if IS_MAIN:
+    scheduler.event_loop_overlap() if "--overlap" in sys.argv else scheduler.event_loop_normal()

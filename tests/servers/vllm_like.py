@@ -11,11 +11,13 @@ import select
 import sys
 import time
 from collections import Counter
+from enum import IntEnum
 from types import SimpleNamespace as Bag
 
 import numpy as np
 
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+IS_MAIN = __name__ == "__main__"  # the cost benchmarks import it
 __name__ = "vllm.v1.engine.core"
 V1, V2 = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
 SLOTS = 3
@@ -71,20 +73,50 @@ class GraphRunner:
         self.speculator.propose()
 
 
+class RequestStatus(IntEnum):
+    RUNNING, PREEMPTED = 1, 2
+
+    @staticmethod
+    def is_finished(status):
+        return status > RequestStatus.PREEMPTED
+
+
+class Request:
+    """It takes as many calls to read as vLLM's, which the cost benchmarks rely on."""
+
+    def __init__(self):
+        self.status, self.num_stale_output_tokens = RequestStatus.RUNNING, 0
+        self._all_token_ids, self._output_token_ids = [1] * 10, []
+
+    @property
+    def num_tokens(self):
+        return len(self._all_token_ids)
+
+    @property
+    def num_output_tokens(self):
+        return len(self._output_token_ids)
+
+    def is_finished(self):
+        return RequestStatus.is_finished(self.status)
+
+
 class Scheduler:
     def __init__(self):
-        self.requests = {}
+        self.requests, self.waiting = {}, []
 
     def has_unfinished_requests(self):
         return bool(self.requests)
 
     def update_from_output(self, scheduled, output):
-        request, new = self.requests["a"], len(output.sampled_token_ids[0])
-        request.num_tokens += new
-        request.num_output_tokens += new
-        drafted = SLOTS + ("--counts-otherwise" in sys.argv)
-        totals.update(steps=1, request_steps=1, drafted=drafted, accepted=new - 1, delivered=new)
-        stats = Bag(num_draft_tokens=drafted, num_accepted_tokens=new - 1)
+        for request_id, new in zip(output.req_ids, output.sampled_token_ids, strict=True):
+            request = self.requests[request_id]
+            request._all_token_ids.extend(new)
+            request._output_token_ids.extend(new)
+        batch, delivered = len(output.req_ids), sum(map(len, output.sampled_token_ids))
+        drafted, accepted = batch * (SLOTS + ("--counts-otherwise" in sys.argv)), delivered - batch
+        totals.update(steps=1, request_steps=batch, delivered=delivered)
+        totals.update(drafted=drafted, accepted=accepted)
+        stats = Bag(num_draft_tokens=drafted, num_accepted_tokens=accepted)
         return {0: Bag(scheduler_stats=Bag(spec_decoding_stats=stats))}
 
 
@@ -100,32 +132,45 @@ class EngineCore:
             device_config=Bag(device_type="cpu"),
         )
 
+    def step(self, sampled):
+        """One step of every request, each of which gets its list of `sampled` tokens."""
+        requests = self.scheduler.requests
+        scheduled = Bag(
+            num_scheduled_tokens=dict.fromkeys(requests, 1 + SLOTS),
+            total_num_scheduled_tokens=len(requests) * (1 + SLOTS),
+            scheduled_spec_decode_tokens=dict.fromkeys(requests, [-1] * SLOTS),
+            scheduled_cached_reqs=Bag(
+                num_computed_tokens=[request.num_tokens for request in requests.values()]
+            ),
+        )
+        self.model_executor.driver_worker.execute_model(scheduled)
+        output = Bag(req_ids=list(requests), sampled_token_ids=sampled)
+        self.scheduler.update_from_output(scheduled, output)
+
+    def finish(self):
+        nothing = Bag(num_scheduled_tokens={}, total_num_scheduled_tokens=0)
+        self.model_executor.driver_worker.execute_model(nothing)
+
     def serve(self, steps):
         """The request arrives with its prompt done, and with slots that no drafter has filled."""
-        request = Bag(num_tokens=10, num_output_tokens=0, is_finished=lambda: False)
-        self.scheduler.requests["a"] = request
-        worker = self.model_executor.driver_worker
+        self.scheduler.requests["a"] = Request()
         for step in range(steps):
-            scheduled = Bag(
-                num_scheduled_tokens={"a": 1 + SLOTS},
-                total_num_scheduled_tokens=1 + SLOTS,
-                scheduled_spec_decode_tokens={"a": [-1] * SLOTS},
-                scheduled_cached_reqs=Bag(num_computed_tokens=[request.num_tokens]),
-            )
-            worker.execute_model(scheduled)
-            output = Bag(req_ids=["a"], sampled_token_ids=[np.ones(1 + step % 4, int)])
-            self.scheduler.update_from_output(scheduled, output)
-        worker.execute_model(Bag(num_scheduled_tokens={}, total_num_scheduled_tokens=0))
+            self.step([np.ones(1 + step % 4, int)])
+        self.finish()
+
+    def take_command(self):
+        if select.select([sys.stdin], [], [], 0.02)[0]:
+            for steps in json.loads(sys.stdin.readline()).get("run", []):
+                self.serve(steps)
+            print(json.dumps(totals), flush=True)
 
     def run_busy_loop(self):
         while True:
-            if select.select([sys.stdin], [], [], 0.02)[0]:
-                for steps in json.loads(sys.stdin.readline()).get("run", []):
-                    self.serve(steps)
-                print(json.dumps(totals), flush=True)
+            self.take_command()
 
 
 sys.modules["vllm"] = Bag(__version__="0")
 for name in (V1, V2):
     sys.modules[name] = Bag(set_forward_context=lambda: None)
-EngineCore().run_busy_loop()
+if IS_MAIN:
+    EngineCore().run_busy_loop()

@@ -63,6 +63,7 @@ COUNTING = [
     ),
     Need("srt.model_executor.forward_batch_info:ForwardMode", "is_decode()", "is_extend()"),
     Need(REQUEST, "rid", "origin_input_ids", "output_ids", "seqlen", "is_retracted", "finished()"),
+    Need(REQUEST, "seqlen has len(self.origin_input_ids) + len(self.output_ids)"),
     Need(REQUEST, "finished_len", since="0.5.6"),
     # Where the result has no list, accepted drafts are the growth of the output, less one.
     Need(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import Any, NamedTuple
 
-from specprof.collectors.probe.declare import (
-    look_up,
-)
+from specprof.collectors.probe.lane import VERIFY
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ABSENT, Phase, StepKind
+from specprof.records import ABSENT, StepKind
 
+DECODE = int(StepKind.DECODE)
 MOST_STEPS_IN_FLIGHT = 64
 # These know their free room from lengths on the host. Others have several pools.
 PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
@@ -18,7 +18,8 @@ PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
 def verified_width(scheduler: Any) -> int:
     """The tokens verified for each request: its drafts, and the token that they follow."""
     return int(
-        look_up(scheduler.draft_worker, "speculative_num_draft_tokens", "draft_token_num")
+        getattr(scheduler.draft_worker, "speculative_num_draft_tokens", None)
+        or getattr(scheduler.draft_worker, "draft_token_num", None)
         or scheduler.server_args.speculative_num_draft_tokens
     )
 
@@ -29,7 +30,7 @@ class Launch(NamedTuple):
     key: int
     kind: int
     requests: list[Any]
-    decoding: list[int]  # rows of `requests`
+    prefilling: list[int]  # rows of `requests`
     prefill_tokens: int | None
     drafted: int
     real_drafted: list[int]  # filled in by the n-gram lookup
@@ -59,25 +60,24 @@ class Counter:
         self._steps.begin(key)
         if is_decode:
             # With data-parallel attention, it can be in lockstep with another replica's prefill.
-            kind = StepKind.MIXED if look_up(batch, "is_extend_in_batch") else StepKind.DECODE
-            decoding = list(range(len(requests)))
+            kind = StepKind.MIXED if getattr(batch, "is_extend_in_batch", None) else DECODE
+            prefilling = []
         else:
             riding = set(map(id, batch.decoding_reqs or ()))
-            decoding = [row for row, request in enumerate(requests) if id(request) in riding]
-            kind = StepKind.MIXED if decoding else StepKind.PREFILL
+            prefilling = [row for row, request in enumerate(requests) if id(request) not in riding]
+            kind = StepKind.MIXED if len(prefilling) < len(requests) else StepKind.PREFILL
         if not self._in_flight:
             self._lengths_at_launch = key, [len(request.output_ids) for request in requests]
         is_verify = is_decode and self._scheduler.draft_worker is not None
         drafted = verified_width(self._scheduler) - 1 if is_verify else 0
         prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
         self._real_drafted = []
-        launch = Launch(key, kind, requests, decoding, prefill_tokens, drafted, self._real_drafted)
-        return id(batch), launch
+        shape = (key, kind, requests, prefilling, prefill_tokens, drafted)
+        return id(batch), Launch(*shape, self._real_drafted)
 
     def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
-        lane = self._steps.lane
-        if look_up(result, "can_run_cuda_graph") and Phase.VERIFY not in lane.replays:
-            lane.stated_graph_mode = ABSENT  # it replayed a graph without torch's class
+        if getattr(result, "can_run_cuda_graph", None) and VERIFY not in self._steps.lane.replays:
+            self._steps.lane.stated_graph_mode = ABSENT  # it replayed a graph without torch's class
         if carried is not None:
             batch_id, launch = carried
             self._in_flight[batch_id if self._pairs_by_batch else id(result)] = launch
@@ -86,8 +86,11 @@ class Counter:
 
     def after_lookup(self, drafts_and_mask: Any, _: None) -> None:
         # The n-gram worker fills its unmatched slots with token 0, and verifies them too.
-        drafts = drafts_and_mask[0].reshape(-1, verified_width(self._scheduler))[:, 1:]
-        self._real_drafted[:] = (drafts != 0).sum(axis=1).tolist()
+        width = verified_width(self._scheduler)
+        is_real = drafts_and_mask[0].reshape(-1, width).astype(bool).tobytes()
+        # Each row is counted without its first token, which is no draft. numpy would take longer.
+        starts, ends = range(1, len(is_real) + 1, width), range(width, len(is_real) + 1, width)
+        self._real_drafted[:] = map(is_real.count, repeat(1), starts, ends)
 
     def before_result(self, batch: Any, result: Any, *_: Any, **__: Any) -> Any:
         launch = self._in_flight.pop(id(batch if self._pairs_by_batch else result), None)
@@ -95,52 +98,72 @@ class Counter:
         if launch is None:
             return None  # it began before the probe did
         self._steps.see_queue(getattr(self._scheduler, "waiting_queue", None), self._kv_share)
-        emitted = getattr(result, "emitted_accept_tokens", None)
-        live = []
-        for row in launch.decoding:
-            request = launch.requests[row]
-            generated = len(request.output_ids)
-            if emitted is not None:  # they were streamed ahead of this call
-                if emitted[row] is not None:
-                    live.append((row, generated - len(emitted[row])))
-            elif early is not None and early[0] == launch.key and early[1][row] < generated:
-                live.append((row, early[1][row]))
-            elif not (request.finished() or request.is_retracted):
-                live.append((row, generated))
-        return launch, live, result
+        # Each request's output ahead of this step's tokens. None where the step does not count.
+        starts: list[int | None]
+        requests, emitted = launch.requests, getattr(result, "emitted_accept_tokens", None)
+        if launch.kind != DECODE and len(launch.prefilling) == len(requests):
+            starts = [None] * len(requests)
+        elif emitted is not None:  # they were streamed ahead of this call
+            starts = [
+                None if emitted[row] is None else len(request.output_ids) - len(emitted[row])
+                for row, request in enumerate(requests)
+            ]
+        elif early is not None and early[0] == launch.key:
+            starts = [
+                at_launch
+                if at_launch < (generated := len(request.output_ids))
+                else (None if request.finished() or request.is_retracted else generated)
+                for request, at_launch in zip(requests, early[1])  # noqa: B905
+            ]
+        else:
+            starts = [
+                None if request.finished() or request.is_retracted else len(request.output_ids)
+                for request in requests
+            ]
+        for row in launch.prefilling:
+            starts[row] = None
+        return launch, starts, result
 
     def after_result(self, _: None, carried: Any) -> None:
         if carried is None:
             return
-        launch, live, result = carried
+        launch, starts, result = carried
         drafted, accepted_by_row = launch.drafted, None
         if drafted:
-            accepted_by_row = look_up(
-                result, "num_correct_drafts_per_req_cpu", "accept_length_per_req_cpu"
-            )
+            accepted_by_row = getattr(result, "num_correct_drafts_per_req_cpu", None)
+            if accepted_by_row is None:
+                accepted_by_row = getattr(result, "accept_length_per_req_cpu", None)
             # An adaptive worker chooses its width inside the step.
-            drafted = (look_up(result, "speculative_num_draft_tokens") or drafted + 1) - 1
-        is_padded = drafted and self._steps.facts["method"] == "ngram"
+            drafted = (getattr(result, "speculative_num_draft_tokens", None) or drafted + 1) - 1
+        real, real_by_row = drafted, None
+        if drafted and self._steps.facts["method"] == "ngram":
+            real, real_by_row = ABSENT, launch.real_drafted
         rows: list[int] = []
-        context_tokens = sum(request.seqlen for request in launch.requests)
-        for row, generated in live:
-            request = launch.requests[row]
+        context_tokens = 0
+        for row, request in enumerate(launch.requests):
+            generated = starts[row]
+            if generated is None:
+                context_tokens += request.seqlen
+                continue
+            context = len(request.origin_input_ids) + generated
+            context_tokens += context
             grown = len(request.output_ids) - generated
-            context_tokens -= grown
-            accepted = max(grown - 1, 0) if accepted_by_row is None else accepted_by_row[row]
+            if accepted_by_row is not None:
+                accepted = accepted_by_row[row]
+            else:
+                accepted = grown - 1 if grown > 0 else 0
             if grown != accepted + 1 and not request.finished():
                 self._steps.notice(
                     "a request got other tokens than its accepted drafts and one more, so tok/s "
                     "is right, but tokens per step is not"
                 )
             kept = getattr(request, "finished_len", None)
-            real = launch.real_drafted[row] if launch.real_drafted else ABSENT
             rows += (
                 hash(request.rid),
-                len(request.origin_input_ids) + generated,
+                context,
                 generated,
                 drafted,
-                real if is_padded else drafted,
+                real_by_row[row] if real_by_row else real,
                 accepted,
                 grown if kept is None else max(kept - generated, 0),
             )

@@ -5,13 +5,19 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-from specprof.collectors.probe.declare import (
-    look_up,
-)
 from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ABSENT, StepKind
+from specprof.records import ABSENT, REQUEST_FIELDS, StepKind
 
 PLACEHOLDER = -1  # stands for a draft token that is still on the device
+DECODE = int(StepKind.DECODE)
+ROW_WORDS = len(REQUEST_FIELDS)
+# The columns of a step's rows, in the order of REQUEST_FIELDS.
+_, _, GENERATED, DRAFTED, _, ACCEPTED, DELIVERED = (
+    slice(at, None, ROW_WORDS) for at in range(ROW_WORDS)
+)
+
+# A step's kind, its context tokens, the requests that count, and their rows but for `delivered`.
+Reading = tuple[int, int, list[Any], list[int]]
 
 
 def step_key(scheduled: Any) -> int:
@@ -28,71 +34,94 @@ class Counter:
         self._steps, self._scheduler = steps, scheduler
         method = str(steps.facts["method"])
         self._looks_up = "ngram" in method or method == "suffix"
-        self._drafts_on_device = method == "ngram_gpu" or look_up(scheduler, "use_v2_model_runner")
+        is_v2 = getattr(scheduler, "use_v2_model_runner", None)
+        self._drafts_on_device = method == "ngram_gpu" or is_v2
 
     def before(self, scheduled: Any, output: Any, *_: Any, **__: Any) -> Any:
         """Take the lengths now: the scheduler is about to trim the lists at each stop."""
-        if not scheduled.total_num_scheduled_tokens:
+        tokens = scheduled.total_num_scheduled_tokens
+        if not tokens:
             return None
         self._steps.see_queue(getattr(self._scheduler, "waiting", None), self._kv_share)
-        sampled = dict(zip(output.req_ids, output.sampled_token_ids or (), strict=False))
-        # Two ways in which versions tell empty slots from drafts.
-        invalid = getattr(scheduled, "num_invalid_spec_tokens", None) or {}
-        proposed = getattr(output, "num_drafted_tokens_per_req", None) or ()
-        proposed = dict(zip(output.req_ids, proposed, strict=False))
-        live, decoding, context_tokens = [], 0, 0
-        for request_id, tokens in scheduled.num_scheduled_tokens.items():
-            slots = scheduled.scheduled_spec_decode_tokens.get(request_id, ())
-            request = self._scheduler.requests.get(request_id)
-            is_decode = tokens == 1 + len(slots) and (request is None or request.num_output_tokens)
-            decoding += bool(is_decode)
-            if request is None or request.is_finished():
-                continue
-            context_tokens += request.num_tokens
-            new_tokens = len(sampled.get(request_id, ()))  # an array in 0.11
-            is_dropped = getattr(request, "num_stale_output_tokens", 0) and getattr(
-                request, "drop_stale_output", False
-            )
-            if new_tokens and (slots or is_decode) and not is_dropped:
-                drafted = real = 0
-                if slots:
-                    drafted = proposed.get(request_id, len(slots) - invalid.get(request_id, 0))
-                    # On the device, a lookup that misses fills its slots with ordinary tokens.
-                    is_unseen = self._drafts_on_device or proposed or slots[0] == PLACEHOLDER
-                    real = ABSENT if self._looks_up and is_unseen and drafted else drafted
-                    if not request.num_output_tokens:
-                        real = 0  # a new request is padded to the others' shape, with no drafter
-                row = (hash(request_id), request.num_tokens, request.num_output_tokens, drafted)
-                live.append((request, row, real, new_tokens - 1))
-        batch = len(scheduled.num_scheduled_tokens)
-        kind = StepKind.MIXED if decoding else StepKind.PREFILL
-        if decoding == batch:
-            kind = StepKind.DECODE
-        tokens = scheduled.total_num_scheduled_tokens
-        return (step_key(scheduled), kind, batch, tokens, context_tokens), live
+        reading = self._read(scheduled, output)
+        return step_key(scheduled), len(scheduled.num_scheduled_tokens), tokens, reading
 
     def after(self, outputs: Any, carried: Any) -> None:
         if carried is not None:
-            (key, kind, batch, tokens, context_tokens), live = carried
-            rows: list[int] = []
-            drafted = accepted = 0
-            for request, row, real_drafted, matched in live:
-                rows += (*row, real_drafted, matched, max(request.num_output_tokens - row[2], 0))
-                drafted, accepted = drafted + row[3], accepted + matched
+            key, batch, tokens, (kind, context_tokens, live, rows) = carried
+            rows[DELIVERED] = [
+                grown if (grown := request.num_output_tokens - generated) > 0 else 0
+                for request, generated in zip(live, rows[GENERATED])  # noqa: B905
+            ]
             self._steps.count(key, kind, batch, tokens, context_tokens, rows)
-            self._check(outputs, drafted, accepted)
+            self._check(outputs, rows)
         if not self._scheduler.has_unfinished_requests():
             self._steps.idle()
+
+    def _read(self, scheduled: Any, output: Any) -> Reading:
+        sampled = dict(zip(output.req_ids, output.sampled_token_ids or ()))  # noqa: B905
+        # Two ways in which versions tell empty slots from drafts.
+        invalid = getattr(scheduled, "num_invalid_spec_tokens", None)
+        proposed = getattr(output, "num_drafted_tokens_per_req", None)
+        proposed = proposed and dict(zip(output.req_ids, proposed))  # noqa: B905
+        # On the device, a lookup that misses fills its slots with ordinary tokens.
+        looks_up, is_unseen = self._looks_up, self._drafts_on_device or proposed
+        requests, all_slots = self._scheduler.requests, scheduled.scheduled_spec_decode_tokens
+        live: list[Any] = []
+        rows: list[int] = []
+        prefills = context_tokens = 0
+        unfinished = None  # asking is slow, and requests with one status give one answer
+        for request_id, tokens in scheduled.num_scheduled_tokens.items():
+            slots = all_slots.get(request_id, ())
+            request, drafted = requests.get(request_id), len(slots)
+            generated = 1 if request is None else request.num_output_tokens
+            is_decode = tokens == 1 + drafted and generated
+            if not is_decode:
+                prefills += 1
+            if request is None:
+                continue
+            if request.status is not unfinished:
+                if request.is_finished():
+                    continue
+                unfinished = request.status
+            context = request.num_tokens
+            context_tokens += context
+            new_tokens = len(sampled.get(request_id, ()))  # an array in 0.11
+            if not (new_tokens and (drafted or is_decode)) or (
+                getattr(request, "num_stale_output_tokens", 0)
+                and getattr(request, "drop_stale_output", False)
+            ):
+                continue
+            if invalid and drafted:
+                drafted -= invalid.get(request_id, 0)
+            if proposed and slots:
+                drafted = proposed.get(request_id, drafted)
+            # A new request is padded to the others' shape, with no drafter.
+            real = drafted if generated else 0
+            if looks_up and real and (is_unseen or slots[0] == PLACEHOLDER):
+                real = ABSENT
+            live.append(request)
+            rows += (hash(request_id), context, generated, drafted, real, new_tokens - 1, 0)
+        kind = DECODE
+        if prefills:
+            is_mixed = prefills < len(scheduled.num_scheduled_tokens)
+            kind = StepKind.MIXED if is_mixed else StepKind.PREFILL
+        return kind, context_tokens, live, rows
 
     def _kv_share(self) -> float:
         return float(self._scheduler.kv_cache_manager.usage)
 
-    def _check(self, outputs: Any, drafted: int, accepted: int) -> None:
+    def _check(self, outputs: Any, rows: list[int]) -> None:
         """A version that counts in a new way must not go unnoticed."""
         for output in outputs.values() if isinstance(outputs, dict) else ():
-            own = look_up(output, "scheduler_stats.spec_decoding_stats")
-            theirs = look_up(own, "num_draft_tokens"), look_up(own, "num_accepted_tokens")
-            if None not in theirs and theirs != (drafted, accepted):
+            own = getattr(getattr(output, "scheduler_stats", None), "spec_decoding_stats", None)
+            if own is None:
+                continue
+            theirs = (
+                getattr(own, "num_draft_tokens", None),
+                getattr(own, "num_accepted_tokens", None),
+            )
+            if theirs != (sum(rows[DRAFTED]), sum(rows[ACCEPTED])) and None not in theirs:
                 self._steps.notice(
                     "this vLLM counted some steps' drafts differently than specprof did, so "
                     "trust its own metrics for drafted and accepted"

@@ -14,6 +14,7 @@ from specprof.collectors.probe.declare import (
     look_up,
     name_on,
 )
+from specprof.collectors.probe.lane import HOST, SAMPLE, VERIFY
 from specprof.collectors.probe.tracker import Tracker
 from specprof.records import ALL_PARTS, GraphMode, Part, Phase
 
@@ -64,16 +65,16 @@ def _v2_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
     def start_logits(*_: Any, **__: Any) -> int:
         """V2 computes the logits inside `sample`. They are the target's work, as in V1."""
         interrupted = steps.lane.phase
-        if interrupted in (Phase.HOST, Phase.SAMPLE):
+        if interrupted in (HOST, SAMPLE):
             steps.leave()
-            steps.enter(Phase.VERIFY)
+            steps.enter(VERIFY)
         return interrupted
 
     def end_logits(_: Any, interrupted: int) -> None:
-        if interrupted in (Phase.HOST, Phase.SAMPLE):
+        if interrupted in (HOST, SAMPLE):
             steps.leave()
-        if interrupted == Phase.SAMPLE:
-            steps.enter(Phase.SAMPLE)
+        if interrupted == SAMPLE:
+            steps.enter(SAMPLE)
 
     def logits_hook(owner: Any, name: str) -> Watch:
         return Watch(owner, name, start_logits, end_logits, Part.VERIFY | Part.SAMPLE)
@@ -106,12 +107,12 @@ def _bare_model(runner: Any) -> Any:
 
 
 def _starts_verify(owner: Any, name: str, steps: Tracker) -> Watch:
-    return Watch(owner, name, lambda *_, **__: steps.enter(Phase.VERIFY), None, Part.VERIFY)
+    return Watch(owner, name, lambda *_, **__: steps.enter(VERIFY), None, Part.VERIFY)
 
 
 def _ends_verify(owner: Any, name: str, steps: Tracker) -> Watch:
     def leave(*_: Any) -> None:
-        if steps.lane.phase == Phase.VERIFY:
+        if steps.lane.phase == VERIFY:
             steps.leave()
 
     return Watch(owner, name, None, leave, Part.VERIFY)
