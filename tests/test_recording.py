@@ -1,5 +1,6 @@
 """The file: what goes in comes out, and damage loses only what it hit."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -21,6 +22,7 @@ from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import ENUM_COLUMNS, NULLABLE_COLUMNS, SINCE_FORMAT, TABLES
+from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from tests.support import cli
 from tests.support.machine import needs_root
@@ -69,6 +71,29 @@ def test_a_recording_of_format_1_opens_whole():
     )
     assert (len(recording.requests), len(recording.rank_steps)) == (39, 2 * report.steps)
     assert set(recording.spans["phase"]) == {"draft", "verify", "sample"}
+
+
+def assert_holds(found, expected):
+    """Later versions may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value)
+    else:
+        assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_format_gives_the_values_that_its_release_gave(version):
+    path = FIXTURES / f"format-{version}.specprof"
+    recording, released = specprof.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert int.from_bytes(path.read_bytes()[60:64], "big") == version
+    assert_holds(as_json(analyse(recording)), released["report"])
+    assert {name for name in TABLES if len(getattr(recording, name))} == set(released["frames"])
+    for name, expected in released["frames"].items():
+        frame = getattr(recording, name)
+        sums = {column: sum(map(int, frame[column].dropna())) for column in expected["sums"]}
+        assert {"rows": len(frame), "sums": sums} == expected
+    assert not recording.damaged
 
 
 def test_what_format_1_lacks_reads_as_empty_or_absent():
@@ -196,6 +221,18 @@ def test_no_damage_gives_a_traceback_or_a_wrong_figure(small, data):
     if report.budget:
         assert report.budget.step_ms == pytest.approx(10)
         assert report.budget.parts_ms["transfer"] in (None, pytest.approx(0.1))
+
+
+@pytest.mark.parametrize(("column", "value"), [("batch", -5), ("accepted", 2**50), ("step", 0)])
+def test_a_row_that_cannot_be_true_is_left_out_as_damage(path, column, value):
+    write_recording(path, [Step()] * 3)
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        columns = unpack(db.execute("SELECT data FROM steps").fetchone()[0], len(TABLES["steps"]))
+        columns[TABLES["steps"].index(column), 1] = value
+        db.execute("UPDATE steps SET data = ?", (pack(columns.T),))
+    report = analyse(specprof.load(path))
+    assert (report.damaged, report.steps, report.lost_steps) == (True, 2, 1)
+    assert report.acceptance.tokens_per_step == 3
 
 
 @pytest.mark.parametrize(

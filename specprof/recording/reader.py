@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,10 @@ import pandas as pd
 from specprof.recording.blocks import Rows
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
+from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
 from specprof.recording.tables import MOST_ROWS_A_BYTE as MOST_ROWS_A_BYTE
-from specprof.recording.tables import Columns, joined, read_batches
+from specprof.recording.tables import Columns, chosen, joined, read_batches
 from specprof.records import (
     ABSENT,
     ENUM_COLUMNS,
@@ -27,6 +29,7 @@ from specprof.records import (
     WINDOW_TABLES,
 )
 
+LONG_SUMMARIES = 4
 MOST_LATEST_REQUESTS = 500_000
 LIVE_THRIFT = 10  # the dashboard reads its window again every second
 
@@ -37,8 +40,16 @@ class Recording:
     Where `damaged` is set, the frames hold what could still be read.
     """
 
-    def __init__(self, path: str | os.PathLike[str], last_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        last_steps: int | None = None,
+        advance: Callable[[float, float | None], None] | None = None,
+    ) -> None:
+        """`advance` is told how many of the long summaries have been read."""
         self.path = Path(path)
+        self.name = str(path)  # for messages
+        advance = advance or (lambda done, total: None)
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
         with closing(Database(self.path)) as database:
@@ -47,6 +58,7 @@ class Recording:
             if last_steps is not None:
                 self.first_step = max(database.newest_step() + 1 - last_steps, 0)
             self.steps = self._read(database, "steps")
+            advance(1, LONG_SUMMARIES)
             self.windows, self.window_positions, self.window_drafters = self._read_windows(
                 database, last_steps
             )
@@ -57,8 +69,11 @@ class Recording:
             self.unreadable_steps = max(self._last_step + 1 - self.first_step - len(self.steps), 0)
             self.damaged |= self.unreadable_steps > 0
             self.step_times = self._read(database, "step_times")
+            advance(2, LONG_SUMMARIES)
             self.collective_sums = self._read(database, "collective_sums")
+            advance(3, LONG_SUMMARIES)
             self.acceptance = self._read(database, "acceptance")
+            advance(4, LONG_SUMMARIES)
             self.drafters = self._read(database, "drafters")
             names = dict(enumerate(self.facts.drafters))
             self.drafters["drafter"] = self.drafters["drafter"].map(names).astype("category")
@@ -159,6 +174,11 @@ class Recording:
     ) -> Columns:
         columns = joined(table, list(read_batches(database, table, first_step, stop_step)))
         self.damaged |= database.damaged
+        if table in KEYED_TABLES:  # a join would multiply rows that are there twice
+            keys = columns[TABLES[table][0]]
+            firsts = np.unique(keys, return_index=True)[1]
+            if len(firsts) < len(keys):
+                self.damaged, columns = True, chosen(columns, firsts)
         return columns
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from specprof.recording.blocks import MOST_ROWS, Rows, unpack
 from specprof.recording.database import Database
+from specprof.recording.limits import possible_rows
 from specprof.records import ABSENT, TABLES, columns_in_format
 
 MOST_COLUMNS = 64
@@ -22,7 +23,7 @@ def read_batches(
 ) -> Iterator[Columns]:
     """Whole blocks, so with some rows outside the steps. What an older format lacks is absent.
 
-    Blocks that cannot be read are left out, and set `database.damaged`.
+    Unreadable blocks and impossible rows are left out, and set `database.damaged`.
     """
     expected = columns_in_format(table, database.format_version)
     if not expected:
@@ -48,10 +49,10 @@ def read_batches(
         if stop_step is not None and (block[step_at] >= stop_step).any():
             break
         if row_count >= BATCH_ROWS:
-            yield _named(table, stored, blocks)
+            yield _possible(database, table, _named(table, stored, blocks))
             blocks, row_count = [], 0
     if row_count:
-        yield _named(table, stored, blocks)
+        yield _possible(database, table, _named(table, stored, blocks))
 
 
 def joined(table: str, batches: Sequence[Columns]) -> Columns:
@@ -68,3 +69,10 @@ def _named(table: str, stored: list[str], blocks: list[Rows]) -> Columns:
     found = dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
     absent = np.full(sum(block.shape[1] for block in blocks), ABSENT, np.int64)
     return {name: found.get(name, absent) for name in TABLES[table]}
+
+
+def _possible(database: Database, table: str, columns: Columns) -> Columns:
+    if (is_possible := possible_rows(table, columns)).all():
+        return columns
+    database.damaged = True
+    return chosen(columns, is_possible)
