@@ -11,7 +11,7 @@ import numpy as np
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
 from specprof.recording.tables import Columns, chosen, joined, read_batches
-from specprof.records import TRACE_TABLES, WINDOW_TABLES
+from specprof.records import TABLES, TRACE_TABLES
 
 EVERY_STEP = range(2**62)
 # A step's times are written once every rank has sent them, which can be this many steps later.
@@ -53,13 +53,10 @@ class Stream:
 
     def batches(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
         """In the file's order, and never empty. A trace's rows outside every step come too."""
-        if table in WINDOW_TABLES:
-            yield from read_batches(self._database, table)
-            return
         is_traced = table in TRACE_TABLES  # those are not in the order of their steps
         extent = (0, None) if is_traced else (steps.start, steps.stop + LATEST_STEPS)
         for batch in read_batches(self._database, table, *extent):
-            step = batch["step"]
+            step = batch[TABLES[table][0]]  # or the number of a window
             keep = ((step >= steps.start) & (step < steps.stop)) | (is_traced & (step < 0))
             if keep.any():
                 yield chosen(batch, keep)

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, TextIO
 
 from specprof.errors import SpecprofError
+from specprof.recording.facts import Facts
 from specprof.recording.stream import EVERY_STEP, Stream
 from specprof.recording.tables import Columns, chosen, joined
 from specprof.reports import chrome_trace_counters as counters
@@ -17,6 +18,8 @@ from specprof.reports.chrome_trace_period import Period, TimeRange, find_period
 from specprof.reports.chrome_trace_spans import STEP_ARGUMENTS
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from specprof.recording.reader import Recording
 
 __all__ = ["FIRST_STREAM_TRACK", "NS_PER_US", "STEP_ARGUMENTS", "Event", "write_trace"]
@@ -40,29 +43,28 @@ def write_trace(
     advance: Advance | None = None,
 ) -> int:
     """Returns the number of events. A Recording gives the steps that it holds, from its file."""
+    advance = advance or (lambda done, total: None)
     if isinstance(recording, Stream):
-        return _write(recording, EVERY_STEP, file, time_range_s, advance)
-    stop = int(recording.steps["step"].max()) + 1 if len(recording.steps) else 0
+        events = _events(recording, EVERY_STEP, EVERY_STEP, time_range_s, advance)
+        return _write(recording.facts, events, file)
+    steps, windows = _extent(recording.steps["step"]), _extent(recording.windows["window"])
     with closing(Stream(recording.path)) as stream:
-        count = _write(stream, range(recording.first_step, stop), file, time_range_s, advance)
+        count = _write(stream.facts, _events(stream, steps, windows, time_range_s, advance), file)
         recording.damaged |= stream.damaged
     return count
 
 
-def _write(
-    stream: Stream,
-    steps: range,
-    file: TextIO,
-    time_range_s: TimeRange | None,
-    advance: Advance | None,
-) -> int:
-    facts = stream.facts
+def _extent(numbers: pd.Series) -> range:
+    return range(int(numbers.min()), int(numbers.max()) + 1) if len(numbers) else range(0)
+
+
+def _write(facts: Facts, batches: Iterator[Events], file: TextIO) -> int:
     about = {"engine": facts.engine, "version": facts.version, "not_measured": facts.absent}
     about |= {"method": facts.method, "model": facts.model}
     other_data = json.dumps({**about, "notices": facts.notices})
     file.write(f'{{"displayTimeUnit": "ms", "otherData": {other_data}, "traceEvents": [')
     count = 0
-    for events in _events(stream, steps, time_range_s, advance or (lambda done, total: None)):
+    for events in batches:
         if events:
             file.write((",\n" if count else "\n") + ",\n".join(events))
             count += len(events)
@@ -71,24 +73,25 @@ def _write(
 
 
 def _events(
-    stream: Stream, steps: range, time_range_s: TimeRange | None, advance: Advance
+    stream: Stream, steps: range, windows: range, time_range_s: TimeRange | None, advance: Advance
 ) -> Iterator[Events]:
     if not stream.facts.has_windows:
         if period := find_period(stream, steps, time_range_s):
             yield from _step_events(stream, period, Tracks(), advance)
         return
-    windows = counters.timed_windows(joined("windows", list(stream.batches("windows"))))
+    rows = joined("windows", list(stream.batches("windows", windows)))
+    timed = chosen(rows, (rows["at_ns"] >= 0) & (rows["is_total"] != 1))
     tracks = Tracks(" (a burst, from its own time 0)")
     # A burst's clock is not the windows', so a time range cannot select from it.
     if burst := find_period(stream, steps, None):
         yield from _step_events(stream, burst, tracks, advance)
-    elif not len(windows["at_ns"]):
+    elif not len(timed["at_ns"]):
         raise SpecprofError(
             "this source has totals, but no steps and no times, so there is no timeline to "
             "export. `specprof report` shows the totals; `specprof attach` records steps."
         )
     first_pid = max(tracks.ranks, default=-1) + 1
-    yield from counters.window_counters(windows, time_range_s, first_pid, stream.facts)
+    yield from counters.window_counters(timed, time_range_s, first_pid, stream.facts)
 
 
 def _step_events(

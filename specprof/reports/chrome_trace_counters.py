@@ -108,34 +108,36 @@ def window_counters(
         raise nothing_there(0, longest_ns)
 
 
-def timed_windows(windows: Columns) -> Columns:
-    return chosen(windows, (windows["at_ns"] >= 0) & (windows["is_total"] != 1))
-
-
 def _window_values(windows: Columns, facts: Facts) -> dict[tuple[str, str], Values]:
     def of(name: str) -> Values:
         return np.where(windows[name] > ABSENT, windows[name], np.nan)
 
-    def mean(json_key: str) -> str:
-        return "(estimate)" if json_key in facts.estimated else "in the window"
+    def either(first: Values, second: Values) -> Values:
+        return np.where(np.isfinite(first), first, second)
+
+    def marked(*json_keys: str, is_estimate: bool = False) -> str:
+        is_estimate |= any(key in facts.estimated for key in json_keys)
+        return "(estimate)" if is_estimate else "in the window"
 
     with np.errstate(all="ignore"):
-        length = 1 + of("accepted") / of("drafts")
-        return {
-            ("tok/s", mean("tokens_per_s")): NS_PER_S
-            * of("delivered")
-            / of("steps")
-            / of("step_ns"),
-            ("accepted tokens", "in the window"): of("accepted"),
-            ("drafted tokens", "in the window"): of("drafted"),
-            ("accept length", mean("accept_length")): np.where(
-                np.isfinite(length), length, of("accept_length_ppm") / 1e6
-            ),
-            ("tokens per step", mean("tokens_per_step")): 1 + of("accepted") / of("request_steps"),
-            ("step ms", mean("step_ms")): of("step_ns") / 1e6,
-            ("draft ms", mean("phase_ms.draft")): of("draft_ns") / 1e6,
-            ("verify ms", mean("phase_ms.verify")): of("verify_ns") / 1e6,
-            ("requests", "running"): of("running"),
-            ("requests", "waiting"): of("waiting"),
-            ("KV cache", "% in use"): of("kv_permille") / 10,
-        }
+        printed = of("accept_length_ppm") / 1e6
+        length = either(1 + of("accepted") / of("drafts"), printed)
+        per_request = 1 + of("accepted") / of("request_steps")
+        counted = of("delivered") / of("steps")
+        by_load = of("running") * either(per_request, printed)
+        rate = NS_PER_S * either(counted, by_load) / of("step_ns")
+    is_timed = np.isfinite(rate)
+    is_rough = bool((is_timed & (~np.isfinite(counted) | (windows["holds_prefill"] == 1))).any())
+    return {
+        ("tok/s", marked("step_ms", "delivered", "tokens_per_s", is_estimate=is_rough)): rate,
+        ("accepted tokens", marked("counts.accepted")): of("accepted"),
+        ("drafted tokens", marked("counts.drafted")): of("drafted"),
+        ("accept length", marked("counts.drafts")): length,
+        ("tokens per step", marked("tokens_per_step", "counts.request_steps")): per_request,
+        ("step ms", marked("step_ms")): of("step_ns") / 1e6,
+        ("draft ms", marked("phase_ms.draft")): of("draft_ns") / 1e6,
+        ("verify ms", marked("phase_ms.verify")): of("verify_ns") / 1e6,
+        ("requests", "running"): of("running"),
+        ("requests", "waiting"): of("waiting"),
+        ("KV cache", "% in use"): of("kv_permille") / 10,
+    }
