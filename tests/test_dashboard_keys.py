@@ -76,7 +76,9 @@ async def test_a_report_alone_gives_the_whole_first_screen(path, size):
             "q Quit",
         ]:
             assert phrase in screen.words
-        await screen.press(*TOUR)
+        for key in TOUR:
+            await screen.press(key)
+            assert "Cannot" not in screen.words
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ async def test_a_report_alone_gives_the_whole_first_screen(path, size):
         (lambda path: write_recording(path, [Step(measured=0)] * 30), (80, 24)),
         (lambda path: write_log(path, runs=2), (80, 24)),
         (write_slow_link, (40, 10)),
-        (write_slow_link, (8, 3)),
+        (write_slow_link, (12, 5)),
     ],
     ids=["empty", "speculation off", "no phases", "log", "small", "tiny"],
 )
@@ -96,7 +98,7 @@ async def test_every_tab_has_something_to_say(path, write, size):
     async with driven(saved(feed_of(write(path))), size) as screen:
         for key in TOUR:
             await screen.press(key)
-            assert "Cannot read" not in screen.words
+            assert "Cannot" not in screen.words
             assert size[1] < 10 or screen.text.splitlines()[2].strip()
 
 

@@ -26,6 +26,7 @@ from specprof.tui.page import Page
 
 REFRESH_S = 1.0
 STATUS_REFRESH_S = 0.2
+CHOOSING_S = 0.3
 REST_PER_READ = 3  # so that a long window takes a quarter of a core at most from the server
 KEY_ORDER = ("p", "w", "k", "e", "question_mark", "q", "ctrl+c")
 STATES = {state.value: state for state in State}
@@ -63,7 +64,7 @@ class Dashboard(App[None]):
         self._state = state or (lambda: STATES.get(status(), State.RECORDING))
         self._is_live, self._is_paused = is_live, False
         self._window = self._shown_window = "1 min" if is_live else "all"
-        self._problem = ""
+        self._problem, self._rest_until = "", 0.0
         self._export: Export | None = None
         self._canvas, self._layout = Canvas(), Layout(self._later)
         self._drawn: Surroundings | None = None
@@ -110,7 +111,7 @@ class Dashboard(App[None]):
         names = list(WINDOWS_S)
         self._window = names[(names.index(self._window) + 1) % len(names)]
         self._draw()
-        self.run_worker(self._refresh())
+        self.run_worker(self._read_once_chosen(self._window))
 
     def action_export(self) -> None:
         feed, details = self._read_report, self._layout.details
@@ -122,13 +123,20 @@ class Dashboard(App[None]):
         self._draw()
 
     async def _keep_fresh(self) -> None:
-        cost_s = await self._refresh()
+        await self._refresh()
         while self._is_live:
-            await asyncio.sleep(max(REFRESH_S, REST_PER_READ * cost_s))
-            cost_s = 0 if self._is_paused else await self._refresh()
+            await asyncio.sleep(REFRESH_S)
+            is_choosing = self._window != self._shown_window
+            if not (self._is_paused or is_choosing) and time.monotonic() >= self._rest_until:
+                await self._refresh()
 
-    async def _refresh(self) -> float:
-        """Returns the CPU time that it took."""
+    async def _read_once_chosen(self, window: str) -> None:
+        """On the way to a short window, a long one is not read."""
+        await asyncio.sleep(CHOOSING_S)
+        if self._window == window != self._shown_window:
+            await self._refresh()
+
+    async def _refresh(self) -> None:
         async with self._reading:
             window, cost_s = self._window, 0.0
             try:
@@ -141,8 +149,10 @@ class Dashboard(App[None]):
                 if details is not self._layout.details and not is_frozen:
                     self._layout.follow(details)
             self._shown_window = window
+            if self._window != window:  # it was changed back while this one was read
+                self.run_worker(self._read_once_chosen(self._window))
+            self._rest_until = time.monotonic() + REST_PER_READ * cost_s
             self._draw()
-            return cost_s
 
     def _read(self, window_s: float | None) -> tuple[Details, float]:
         source, began_s = self._read_report, time.thread_time()
@@ -176,16 +186,15 @@ class Dashboard(App[None]):
 
     def _keys(self) -> list[Key]:
         labels = {"window": f"Window: {self._window}", "pause": "Resume" * self._is_paused}
-        bound = self._bindings.key_to_bindings
+        active = self.screen_stack[0].active_bindings if self.screen_stack else {}  # none at exit
         return [
             Key(
                 self.get_key_display(binding),
                 labels.get(binding.action) or binding.description,
                 binding.tooltip or binding.description,
             )
-            for key in KEY_ORDER
-            for binding in bound.get(key, [])[:1]
-            if binding.show and self.check_action(binding.action, ())
+            for binding in (active[key].binding for key in KEY_ORDER if key in active)
+            if binding.show
         ]
 
     def _draw(self) -> None:

@@ -50,13 +50,16 @@ def bars(rows: Sequence[Bar], width: int, top: float | None = None) -> Lines:
 def stacked_bar(
     shares: Mapping[str, float], width: int, has_colour: bool, labels: Mapping[str, Sequence[str]]
 ) -> Text:
-    """Each part holds the first of its `labels` that fits."""
+    """Each part holds the first of its `labels` that fits. Without any, the bar is thin."""
     pieces, filled, reached = [], 0, 0.0
     for part, share in shares.items():
         reached += share
         cells = max(round(min(reached, 1) * width) - filled, 0)
         label = next((f" {t} " for t in labels.get(part, ()) if len(t) + 4 <= cells), "")
-        (pattern, style), before = marks.cell(part, has_colour), (cells - len(label)) // 2
+        (pattern, style), before = (
+            marks.cell(part, has_colour, not labels),
+            (cells - len(label)) // 2,
+        )
         if label:
             pieces += [(pattern * before, style), (label, marks.ink(part) * has_colour)]
         pieces.append((pattern * (cells - len(label) - before * bool(label)), style))

@@ -14,9 +14,8 @@ from specprof.tui.page import Lines, Page, fitted, paragraphs, wrapped
 
 ENDED = (State.SERVER_GONE, State.FAILED)
 SYMBOLS = {State.RECORDING: "●", **dict.fromkeys(ENDED, "■")}
-NO_ANSWER = "The server does not answer. specprof keeps asking."
 WAITING = {
-    State.UNREACHABLE: NO_ANSWER,
+    State.UNREACHABLE: "The server does not answer. specprof keeps asking.",
     State.LOADING: "The server is still loading. specprof hooks nothing until it is ready.",
     State.SERVER_GONE: "The server has gone, and no step was recorded. Press q.",
     State.FAILED: "The recording failed before its first step.",
@@ -61,7 +60,7 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
     if state is State.SERVER_GONE and has_figures(report):
         found.append("The server has gone. These are its last figures; q prints the report.")
     if state is State.UNREACHABLE and has_figures(report):
-        found.append(f"{NO_ANSWER} These are its last figures.")
+        found.append("The server does not answer. These are its last figures.")
     if state is State.ARMED and has_figures(report) and not is_paused:
         found.append("Idle: the server takes no step. These figures end at its last one.")
     if report.lost_steps:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from specprof.analysis.details import Details
 from specprof.collectors.collector import State
+from specprof.recording.facts import plain_text
 from specprof.tui import frame, help
 from specprof.tui.findings import Findings
 from specprof.tui.interconnect import Interconnect
@@ -83,4 +84,7 @@ class Layout:
             return help.draw([(key.name, key.help) for key in around.keys], page)
         if details is None or (around.state and not frame.has_figures(details.report)):
             return frame.waiting(around.state, details.report if details else None, page)
-        return self._tabs[self._chosen].draw(details, page)
+        try:
+            return self._tabs[self._chosen].draw(details, page)
+        except Exception as error:  # a bug here must not end a recording
+            return frame.banners([f"Cannot draw this tab: {plain_text(repr(error))}"], page.width)

@@ -85,20 +85,24 @@ def ink(part: str) -> str:
     return f"{'#FFFFFF' if part in DARK_PARTS else '#000000'} on {COLOURS[part]}"
 
 
-def cell(part: str, has_colour: bool) -> tuple[str, str]:
-    """In colour the pattern is hidden, and still there when the screen is copied as text."""
+def cell(part: str, has_colour: bool, is_thin: bool = False) -> tuple[str, str]:
+    """In colour the pattern is hidden, and still there when the screen is copied as text.
+
+    A thin cell does not touch the one above it.
+    """
+    colour = COLOURS[part]
     if not has_colour:
-        return PATTERNS[part], ""
-    return PATTERNS[part], ink(part) if part in TEXTURED else f"{COLOURS[part]} on {COLOURS[part]}"
+        return PATTERNS[part], colour  # which NO_COLOR takes off, and 16 colours may confuse
+    if part in TEXTURED:
+        return PATTERNS[part], ink(part)
+    return ("▆", colour) if is_thin else (PATTERNS[part], f"{colour} on {colour}")
 
 
-def swatch(part: str, has_colour: bool, cells: int = 2) -> Text:
-    pattern, style = cell(part, has_colour)
-    return Text.assemble((pattern * cells, style))
-
-
-def legend(parts: list[str], has_colour: bool) -> Text:
-    return Text("  ").join(Text.assemble(swatch(p, has_colour), " ", part_name(p)) for p in parts)
+def legend(parts: list[str], has_colour: bool, is_thin: bool = True) -> Text:
+    keys = ((cell(part, has_colour, is_thin), part_name(part)) for part in parts)
+    return Text("  ").join(
+        Text.assemble((mark * 2, style), f" {name}") for (mark, style), name in keys
+    )
 
 
 def hints(*keys: tuple[str, str]) -> Text:

@@ -7,19 +7,19 @@ from functools import partial
 from rich.text import Text
 
 from specprof.analysis.details import Details
+from specprof.analysis.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.what_if import CAUSES
 from specprof.reports import kernel_wording, wording
 from specprof.tui import charts, headline, marks, panels, step_budget
 from specprof.tui.charts import Bar
 from specprof.tui.findings import GAINS, gains
-from specprof.tui.page import RULE, Lines, Page, Section, paragraphs, wrapped
+from specprof.tui.page import RULE, Lines, Page, Section, fitted, paragraphs, wrapped
 from specprof.tui.proposer import OFF, by_position, over_time
 from specprof.tui.tab import Tab
 
 FEWEST_VERDICT_ROWS, FEWEST_CHART_ROWS, ROOMY_CHART_ROWS = 3, 3, 6
 LIST_ROWS = len(CAUSES)
-GAIN_COLUMNS = 22  # so that the two bars are to one scale
 
 
 class Overview(Tab):
@@ -82,15 +82,19 @@ def _gain_section(report: Report, cause: str) -> Section:
             if reason != OFF and _lacks_its_figure(report, cause):
                 reason = "see above"
             return marks.how_to_get("", reason, width) if reason != OFF else [marks.absent(OFF)]
-        rate = "" if price.tokens_per_s is None else f", to {price.tokens_per_s:.1f} tok/s"
-        figure = Text.assemble(marks.gain(price), (rate, marks.ESTIMATE_STYLE))
-        figure.align("left", max(figure.cell_len, GAIN_COLUMNS))
-        pair = filter(None, map(report.what_if.get, wording.SIDE_BY_SIDE))
+        pair = list(filter(None, map(report.what_if.get, wording.SIDE_BY_SIDE)))
+        # So that the two bars are to one scale.
+        figure = fitted(_gain(price), max(_gain(each).cell_len for each in pair))
         bar = Bar([figure], price.gain - 1, marks.CAUSE_COLOURS[cause], is_estimate=True)
         top = max(1.0, *(each.gain - 1 for each in pair))
         return [*charts.bars([bar], width, top), *wrapped(Text(price.assumption), width)]
 
     return Section(f"gain from a good {cause}", draw)
+
+
+def _gain(price: WhatIf) -> Text:
+    rate = "" if price.tokens_per_s is None else f", to {price.tokens_per_s:.1f} tok/s"
+    return Text.assemble(marks.gain(price), (rate, marks.ESTIMATE_STYLE))
 
 
 def _lacks_its_figure(report: Report, cause: str) -> bool:

@@ -64,10 +64,7 @@ def _entry(report: Report, part: str, row: wording.BudgetRow, has_colour: bool) 
     figure = Text(f"{bound}{time} ms")
     if marks.is_estimated(report, part):
         figure = marks.estimate(f"{time} ms", bound)
-    key = marks.swatch(part, has_colour)
-    if has_colour and part not in marks.TEXTURED:
-        key = Text("▆▆", marks.COLOURS[part])  # which does not touch the bar
-    return Text.assemble(key, f" {row.name} ", marks.bold(figure))
+    return Text.assemble(marks.legend([part], has_colour), " ", marks.bold(figure))
 
 
 def _origins(report: Report, width: int) -> Lines:

@@ -71,7 +71,7 @@ class TimelineView:
             parts = _spread(lane.shares(start_ms, end_ms, cells))
             bar = charts.runs(marks.cell(p, page.has_colour) if p else (" ", "") for p in parts)
             lines += [Text.assemble(f"rank {lane.rank}".ljust(margin), bar), *[Text()] * has_gaps]
-        return [*lines, marks.legend(_parts_in(timeline), page.has_colour)]
+        return [*lines, marks.legend(_parts_in(timeline), page.has_colour, is_thin=False)]
 
 
 def _spread(shares: Floats) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from specprof.analysis.resampling import Interval
 
 DRAFT_LENGTH, ACCEPTANCE, LINK_LATENCY = KNOBS = ("draft length", "acceptance", "link latency")
-LONGER = "no draft this long was seen, so its cost is extrapolated"
+LONGER = "no draft this long was seen; a token costs what it does today"
 DEEPER = "its further positions are accepted as often as today's last"
 SLOWER = "no link this slow was seen: every collective is given the same added delay"
 TOGETHER = "the changes are priced one by one, and then combined"
