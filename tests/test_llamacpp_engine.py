@@ -10,7 +10,7 @@ import pytest
 
 import specprof
 from tests.rigs.base import PROMPTS
-from tests.support import cli
+from tests.support import by_url, cli
 from tests.support.llamacpp import (
     NEWEST,
     SHORT_MOD,
@@ -92,7 +92,7 @@ def rig(wanted, tmp_path_factory):
 def run(wanted, rig, tmp_path_factory):
     """The server's very first requests, with idle time between them."""
     path, replies, busy_ns = tmp_path_factory.mktemp("run") / "run.specprof", [], 0
-    with cli.attached(rig.pid, path):
+    with by_url.beside_the_probe(rig, path) as others:
         for prompt in FIRST_PROMPTS:
             started_ns = time.monotonic_ns()
             replies.append(rig.engine.generate(rig.port, prompt, TOKENS))
@@ -104,7 +104,8 @@ def run(wanted, rig, tmp_path_factory):
     statistics = None
     if wanted.version == NEWEST and wanted.drafters:
         statistics = own_statistics(rig, len(FIRST_PROMPTS), len(wanted.drafters))
-    return {"path": path, "replies": replies, "busy_ns": busy_ns, "statistics": statistics}
+    own = {"replies": replies, "busy_ns": busy_ns, "statistics": statistics}
+    return {"path": path, **others, **own}
 
 
 def assert_requests_match(path, replies):
@@ -121,6 +122,21 @@ def assert_requests_match(path, replies):
 def test_each_requests_counts_equal_the_engines_own(wanted, run):
     assert (run["replies"][0].counts.accepted > 0) == bool(wanted.drafters)
     assert_requests_match(run["path"], run["replies"])
+
+
+def test_the_log_the_url_and_the_probe_agree(wanted, run):
+    probe, url, log = (cli.report(run[source]) for source in ("path", "url", "log"))
+    for name, report in {"probe": probe, "url": url, "log": log}.items():
+        print(name, [report[key] for key in ("accept_length", "tokens_per_step", "step_ms")])
+    if wanted.version == NEWEST:  # older builds count a last draft that they never deliver
+        assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.02)
+        assert log["accept_length"] == pytest.approx(probe["accept_length"], rel=0.005)
+        assert url["engine"]["method"] == probe["engine"]["method"]
+    else:
+        assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.1)
+    assert url["accept_length"] is None  # these builds publish no drafts
+    assert url["engine"]["model"] == probe["engine"]["model"]
+    assert url["step_ms"] > 0
 
 
 def test_the_server_is_described(wanted, run):
@@ -191,6 +207,6 @@ def test_three_slots_are_counted_apart_also_in_mixed_steps(rig, run, path):
 
 
 def test_no_prompt_key_or_path_is_stored(run):
-    stored = run["path"].read_bytes()
+    stored = run["path"].read_bytes() + run["url"].read_bytes()
     for private in (b"keeper", SECRET.encode(), os.fsencode(Path.home())):
         assert private not in stored

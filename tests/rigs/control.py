@@ -26,6 +26,7 @@ from tests.rigs.llamacpp import LlamaCpp
 from tests.rigs.sglang import Sglang
 from tests.rigs.vllm import Vllm
 
+NO_METRICS = "--no-metrics"  # among a server's own flags: take back the rig's
 ENGINES: dict[str, Callable[[str | None], Engine]] = {
     "vllm": Vllm,
     "sglang": Sglang,
@@ -55,6 +56,8 @@ def serve(engine: Engine, method: str, tp: int, k: int, port: int, extra: Sequen
     if method not in engine.methods:
         raise RigError(f"{engine.name} methods: {', '.join(engine.methods)}.")
     command = engine.command(method, tp, k, port) + list(extra)
+    if NO_METRICS in extra:
+        command = [w for w in command if w not in (NO_METRICS, "--metrics", "--enable-metrics")]
     if not all(step.done() for step in engine.steps()):
         raise RigError(
             f"run `python -m tests.rigs install {engine.name} --version {engine.version}` first."

@@ -45,12 +45,12 @@ def serve_command(engine_name, version, method, tp, port, flags=(), k=4):
 
 
 @contextmanager
-def running_rig(engine_name, version, method, tp, flags, log_path, k=4):
+def running_rig(engine_name, version, method, tp, flags, log_path, k=4, port=None):
     if platform.machine() != "x86_64":
         pytest.skip("the rigs run only on x86-64")
     if os.geteuid() != 0 and YAMA.exists() and YAMA.read_text().strip() != "0":
         pytest.skip("kernel.yama.ptrace_scope forbids attaching without root")
-    engine, port = control.ENGINES[engine_name](version), free_port()
+    engine, port = control.ENGINES[engine_name](version), port or free_port()
     control.install(engine)
     print(f"the server's log is {log_path}")
     with log_path.open("w") as file:
