@@ -13,6 +13,7 @@ from specprof.records import ABSENT, Clock, Part, Phase
 
 TableRows = Iterator[tuple[str, Rows]]
 PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
+PHASE_PARTS = [(int(phase), int(Part[phase.name])) for phase in PHASES]
 SUM_KEY = [COLLECTIVE[name] for name in ("op", "phase", "bytes")]
 CALL_IDENTITY = [COLLECTIVE[name] for name in ("op", "is_wait")]
 DURATION = COLLECTIVE["duration_ns"]
@@ -45,7 +46,8 @@ def timing_rows(
         where = (step, rank, timing.thread)
         yield "rank_steps", _row(*where, _clock(timing), *timing.period, *phases_ns[-1])
         yield "spans", _prefixed(timing.spans, *where)
-        yield "collectives", _prefixed(timing.collectives, *where)
+        if len(timing.collectives):
+            yield "collectives", _prefixed(timing.collectives, *where)
 
     ranks = list(timings.values())
     # The rank with the fewest graphs sets the pace.
@@ -92,7 +94,7 @@ def _phases_ns(timing: Timing) -> list[int]:
     if Phase.SAMPLE not in totals:
         measured &= ~Part.SAMPLE
     totals[Phase.DRAFT] += totals.get(Phase.CATCH_UP, 0)
-    phases_ns = [totals[phase] if measured & Part[phase.name] else ABSENT for phase in PHASES]
+    phases_ns = [totals[phase] if measured & part else ABSENT for phase, part in PHASE_PARTS]
     return [*phases_ns, totals.get(Phase.CATCH_UP, ABSENT)]
 
 

@@ -88,7 +88,7 @@ class Counter:
             context_tokens += context
             new_tokens = len(sampled.get(request_id, ()))  # an array in 0.11
             if not (new_tokens and (drafted or is_decode)) or (
-                getattr(request, "num_stale_output_tokens", 0)
+                getattr(request, "num_stale_output_tokens", False)
                 and getattr(request, "drop_stale_output", False)
             ):
                 continue
