@@ -1,93 +1,119 @@
-"""What attaching costs a server: the pause, and the time that hooks add to a step.
+"""The time that the SGLang and vLLM adapters add to a step and to a collective.
 
-The server is a loop of empty steps, so the difference in step time is all the probe's.
-Hooked and unhooked rounds alternate, and medians are printed.
+Two copies of a stand-in loop, whose model does nothing, take short runs by turns on one core. One
+is attached to and detached from. Each figure is how far that moves its CPU time from the other's.
 """
 
-import json
-import statistics
-import subprocess
+import argparse
 import sys
-import time
+from collections import defaultdict
+from contextlib import ExitStack
 
+from benchmarks.cost_server import WARM_UP_STEPS
+from benchmarks.cost_support import leave_server_core, shift, show, started
 from specprof.collectors.attachment import State
-from tests.support.toy import ADAPTER, Probed, Toy
+from specprof.collectors.inject.payload import adapter_source
+from tests.support.toy import Probed
 
-ROUNDS = 15
-STEPS = 200
-COLLECTIVES = 100
-
-SERVER = """
-import json, select, sys, time
-
-class Engine:
-    ready, device, steps, collectives = True, "cpu", 0, 0
-    def step(self):
-        self.steps += 1
-        self.verify(self.draft())
-        self.finish(3, 2)
-    def draft(self): return 3
-    def verify(self, drafted):
-        for _ in range(self.collectives):
-            self.all_reduce()
-    def all_reduce(self): pass
-    def finish(self, drafted, accepted): pass
-    def rest(self): pass
-
-engine = Engine()
-while True:
-    last, pause = time.perf_counter(), 0
-    while True:
-        asked = select.select([sys.stdin], [], [], 0.0005)[0]
-        now = time.perf_counter()
-        last, pause = now, max(pause, now - last)
-        if asked:
-            break
-    command = json.loads(sys.stdin.readline())
-    engine.collectives = command["collectives"]
-    start = time.perf_counter()
-    for _ in range(command["steps"]):
-        engine.step()
-    step_us = (time.perf_counter() - start) / command["steps"] * 1e6
-    engine.rest()
-    print(json.dumps({"step_us": step_us, "pause_ms": pause * 1000}), flush=True)
-"""
-WITH_COLLECTIVE = f"""{ADAPTER}
-    from specprof.collectors.probe.declare import Collective
-    yield Collective(type(engine), "all_reduce", 0, lambda *_: (1, 2, 4096, False))
-"""
+LOOPS = {
+    "SGLang, EAGLE": ("sglang", "eagle-v2"),
+    "SGLang, n-gram": ("sglang", "ngram-v1"),
+    "vLLM, V1 runner": ("vllm", "inline"),
+    "vLLM, V2 runner": ("vllm", "graphs"),
+}
+STEP_TARGETS_US = {1: 25, 64: 60}
+COLLECTIVE_TARGET_US = 2
+ROUTES = {
+    "engine": "the engine's own all-reduce",
+    "torch": "torch.distributed.all_reduce",
+    "both": "the one around the other, which is two hooks",
+}
+STEPS, COLLECTIVES = 30, 100
 
 
-def one_round(server):
-    def step_times():
-        return [server.ask(steps=STEPS, collectives=count) for count in (0, COLLECTIVES)]
+def measure(engine, arguments, commands, options):
+    """For each state and command, the differences between the servers, and the last answer."""
+    differences, answers = defaultdict(list), {}
 
-    plain = step_times()
-    start = time.perf_counter()
-    with Probed(server.pid, WITH_COLLECTIVE) as probed:
-        while probed.poll() is not State.RECORDING:
-            time.sleep(0.002)
-        attach_ms = (time.perf_counter() - start) * 1000
-        hooked = step_times()
-    assert len(probed.table("steps")) == 2 * STEPS
-    added_us = [a["step_us"] - b["step_us"] for a, b in zip(hooked, plain, strict=True)]
-    return {
-        "attach_ms": attach_ms,
-        "pause_ms": hooked[0]["pause_ms"],
-        "step_us": added_us[0],
-        "collective_us": (added_us[1] - added_us[0]) / COLLECTIVES,
-    }
+    def take_turns(state, poll=bool):
+        for _ in range(options.turns):
+            for name, command in commands.items():
+                answers[state, name] = answer = server.ask(steps=STEPS, **command)
+                plain = control.ask(steps=STEPS, **command)
+                differences[state, name].append(answer["cpu_us"] - plain["cpu_us"])
+            poll()
+
+    # No two processes are exactly as fast, so there is a new pair for each round.
+    for _ in range(options.rounds):
+        with ExitStack() as stack:
+            server, control = (
+                stack.enter_context(
+                    started("benchmarks.cost_server", *arguments, python=options.python)
+                )
+                for _ in range(2)
+            )
+            take_turns("before")
+            with Probed(server.pid, adapter_source(engine)) as probed:
+                probed.wait_for(State.RECORDING)
+                take_turns("attached", probed.poll)
+            take_turns("after")
+        steps = options.turns * len(commands) * (STEPS + WARM_UP_STEPS)
+        assert len(probed.table("steps")) == len(probed.table("step_times")) == steps
+        assert not probed.attachment.facts.absent
+        calls = sum(command.get("collectives", 0) for command in commands.values())
+        assert len(probed.table("collectives")) == calls * steps // len(commands)
+        for name in commands:
+            own = differences["before", name][-options.turns :]
+            level = sorted(own)[len(own) // 2]
+            for state in ("before", "attached", "after"):
+                values = differences[state, name]
+                values[-options.turns :] = [value - level for value in values[-options.turns :]]
+    return differences, answers
+
+
+def added(differences, state, name):
+    return shift(differences[state, name], differences["before", name])
+
+
+def step_costs(label, engine, kind, options):
+    batches = {batch: {"batch": batch} for batch in STEP_TARGETS_US}
+    differences, _ = measure(engine, [kind], batches, options)
+    for batch, target_us in STEP_TARGETS_US.items():
+        cost_us, error_us = added(differences, "attached", batch)
+        show(f"{label}, batch {batch}", cost_us, "µs", target_us, error_us)
+    cost_us, error_us = added(differences, "after", 1)
+    show(f"{label}, batch 1, after detaching", cost_us, "µs", give_or_take=error_us)
+
+
+def event_costs(label, engine, kind, options):
+    differences, answers = measure(engine, [kind, "--gpu"], {1: {}}, options)
+    calls = {name: n for name, n in answers["attached", 1].items() if not name.endswith("_us")}
+    cost_us, error_us = added(differences, "attached", 1)
+    show(f"{label}, batch 1, with empty CUDA events {calls}", cost_us, "µs", None, error_us)
+
+
+def collective_costs(options):
+    commands = {route: {"collectives": COLLECTIVES, "through": route} for route in ROUTES}
+    differences, _ = measure("sglang", ["eagle-v2", "--ranks", 8], {"": {}, **commands}, options)
+    step_us, _ = added(differences, "attached", "")
+    for route, label in ROUTES.items():
+        total_us, error_us = added(differences, "attached", route)
+        cost_us = (total_us - step_us) / COLLECTIVES
+        show(label, cost_us, "µs", COLLECTIVE_TARGET_US, error_us / COLLECTIVES)
 
 
 def main():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", SERVER], text=True, **pipes) as process:
-        try:
-            rounds = [one_round(Toy(process)) for _ in range(ROUNDS)]
-        finally:
-            process.kill()
-    medians = {name: round(statistics.median(r[name] for r in rounds), 2) for name in rounds[0]}
-    print(json.dumps(medians))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="the servers'; it needs numpy")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=30)
+    options = parser.parse_args()
+    leave_server_core()
+    for label, loop in LOOPS.items():
+        step_costs(label, *loop, options)
+    collective_costs(options)
+    for label, loop in LOOPS.items():
+        event_costs(label, *loop, options)
 
 
 if __name__ == "__main__":
