@@ -1,0 +1,24 @@
+"""The probe's bytecode, which a server on specprof's own version of Python need not compile."""
+
+from specprof.collectors.inject.payload import adapter_source, probe_source, travelling_modules
+from specprof.collectors.probe import bootstrap
+
+TRACKER = "specprof.collectors.probe.tracker"
+
+
+def sent_bytecode():
+    parts = probe_source(adapter_source("vllm")).split("\0")
+    return parts[parts.index("<bytecode>") + 1]
+
+
+def test_it_is_what_the_server_would_have_compiled_and_names_no_folder():
+    file = f"<{TRACKER}>"
+    code = bootstrap._bytecode(sent_bytecode())(file)
+    assert code == compile(travelling_modules()[TRACKER], file, "exec", dont_inherit=True)
+    inner = [each for each in code.co_consts if type(each) is type(code)]
+    assert {each.co_filename for each in (code, *inner)} == {file}
+
+
+def test_that_of_another_python_is_not_used():
+    text = sent_bytecode().partition(" ")[2]
+    assert bootstrap._bytecode(f"00000d0a {text}")(f"<{TRACKER}>") is None
