@@ -1,0 +1,10 @@
+import os
+
+from specprof.collectors import machines
+
+collect_ignore_glob = [] if machines.is_aarch64() else ["test_*.py"]
+
+
+def pytest_runtest_logreport(report):
+    if report.failed and "SPECPROF_TEST_GUEST" in os.environ:  # the summary can be minutes away
+        print(f"\n{report.longreprtext}")

@@ -1,0 +1,39 @@
+"""The ring between two processes. It tests ordering only on two real aarch64 cores."""
+
+import os
+import subprocess
+import sys
+
+from specprof.collectors.probe import ring
+from specprof.collectors.probe.ordering import REORDERS
+
+RECORDS = 20_000
+WRITER = f"""
+import os, sys
+from specprof.collectors.probe import ring
+writer = ring.Ring(int(sys.argv[1]))
+for number in range({RECORDS}):
+    while writer.is_half_full():
+        os.sched_yield()
+    writer.write(ring.COUNTS, number.to_bytes(4, "little") * (1 + number % 40))
+writer.leave("finished")
+"""
+
+
+def test_a_reader_sees_each_record_whole():
+    assert REORDERS
+    fd = os.memfd_create("ring")
+    os.ftruncate(fd, ring.RING_OFFSET + 4 * ring.RESERVED_BYTES)
+    reader, bodies, has_left = ring.Ring(fd), [], False
+    with subprocess.Popen([sys.executable, "-c", WRITER, str(fd)], pass_fds=[fd]) as writer:
+        try:
+            while not has_left:
+                has_left = writer.poll() is not None or reader.words[ring.STATE] == ring.DETACHED
+                bodies += [body for _, body in reader.read()]
+                os.sched_yield()
+        finally:
+            writer.kill()
+    assert reader.note == "finished"
+    assert bodies == [n.to_bytes(4, "little") * (1 + n % 40) for n in range(RECORDS)]
+    reader.close()
+    os.close(fd)
