@@ -18,6 +18,7 @@ from specprof.collectors.claims import in_turn
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.grouping import replica_of
+from specprof.collectors.impossible_rows import before_step, first_impossible_step
 from specprof.collectors.inject.helpers import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.link import Link, Message, open_link
@@ -89,11 +90,11 @@ class Attachment:
         elif self.state in (State.ARMED, State.LOADING):
             self._update_waiting_state()
         if self.state is not State.RECORDING:
-            return self._replicas.take()
+            return self._take_rows()
         kernels, self.facts = self._bursts.poll(
             self._ranks(), self._replicas.burst_steps, self.facts
         )
-        return self._replicas.take() | kernels
+        return self._take_rows() | kernels
 
     def detach(self) -> dict[str, list[Rows]]:
         """Unhook, and take the last rows. A probe that is slow to answer still leaves by itself."""
@@ -112,7 +113,16 @@ class Attachment:
         finally:
             while self._links:
                 self._links.pop().close()
-        return self._replicas.take() | kernels
+        return self._take_rows() | kernels
+
+    def _take_rows(self) -> dict[str, list[Rows]]:
+        tables = self._replicas.take()
+        if (step := first_impossible_step(tables)) is None:
+            return tables
+        for link in self._links:
+            link.distrust()
+        self._end(State.FAILED, "the server sent garbage: a step's numbers are impossible")
+        return before_step(tables, step)
 
     def _collect_burst(self) -> None:
         """The server has paid for the steps that are profiled already, so end it and wait."""

@@ -68,7 +68,7 @@ def record_and_report(attachment):
         assert isinstance(recorder.error, SpecprofError | None), repr(recorder.error)
         recording = specprof.load(Path(folder, "run"))
         assert as_text(analyse(recording))
-    assert not recording.damaged
+        assert not recording.damaged
     assert recording.steps["accepted"][:GOOD_STEPS].tolist() == [2] * GOOD_STEPS
     return len(recording.steps), str(recorder.error)
 
@@ -110,6 +110,15 @@ def test_a_bad_record_ends_the_recording_where_it_is(kind, body):
 def test_counts_that_no_step_can_have_are_not_recorded(row):
     with server_with_good_steps() as (_, tracker, attachment):
         tracker.count(GOOD_STEPS, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, *row])
+        steps, error = record_and_report(attachment)
+    assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
+
+
+def test_a_time_that_no_clock_can_show_is_not_recorded():
+    with server_with_good_steps() as (shared, tracker, attachment):
+        result_time_at = ring.RING_OFFSET + shared.words[ring.WRITTEN] + ring.FRAME.size + 8
+        tracker.count(GOOD_STEPS, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, 3, 3, 2, 3])
+        shared._memory[result_time_at : result_time_at + 8] = b"\x7f" * 8
         steps, error = record_and_report(attachment)
     assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
 

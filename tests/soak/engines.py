@@ -1,6 +1,7 @@
 """Attach and detach cycles on a real engine, whose every reply must be the same as before."""
 
 import itertools
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -13,16 +14,18 @@ from specprof.collectors.discovery import find_server
 from specprof.commands.targets import Target
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
+from tests.rigs import control
 from tests.soak.cycles import WARM_UP_SHARE
 from tests.soak.footprint import Footprint, footprint
 from tests.support import cli
 from tests.support.rig import running_rig
 from tests.support.toy import SERVERS
 
+# Each with a tiny random model, so that a cycle is quick.
 RIGS = {
     "vllm": ("0.33.0", "eagle"),
     "sglang": ("1.0.1", "eagle"),
-    "llamacpp": ("9222", "ngram"),
+    "llamacpp": ("9222", "draft"),
 }
 ENGINES = (*RIGS, "transformers")
 PROMPT, TOKENS = "one two three one two three one two", 12
@@ -45,13 +48,20 @@ class Result(NamedTuple):
 @contextmanager
 def running_engine(name, ranks, folder):
     if name in RIGS:
-        ranks = 1 if name == "llamacpp" else ranks
-        with running_rig(name, *RIGS[name], ranks, (), folder / f"{name}.log") as rig:
+        ranks, flags = (1, _tiny_gguf_models(folder)) if name == "llamacpp" else (ranks, ())
+        with running_rig(name, *RIGS[name], ranks, flags, folder / f"{name}.log") as rig:
             yield Engine(rig.pid, lambda: rig.engine.generate(rig.port, PROMPT, TOKENS).text)
     else:
         with running_server([sys.executable, str(SERVERS / "planted.py")], ranks) as server:
             request = {"method": "lookup", "tokens": TOKENS}
             yield Engine(server.pids[0], lambda: send(server.port, **request))
+
+
+def _tiny_gguf_models(folder):
+    rig = control.ENGINES["llamacpp"](RIGS["llamacpp"][0])
+    control.install(rig)
+    subprocess.run([rig.python, rig.kit / "recurrent.py", folder], check=True)
+    return ("--model", str(folder / "target.gguf"), "-md", str(folder / "draft.gguf"))
 
 
 def soak(engine, cycles, folder):
@@ -64,6 +74,7 @@ def soak(engine, cycles, folder):
         with _traffic(engine, expected, replies) as check:
             for cycle in part:
                 if cycle % COMMAND_EVERY == 0:
+                    print(f"cycle {cycle + 1} of {cycles}", file=sys.stderr, flush=True)
                     steps += _by_command(engine, folder / f"{engine.pid}-{cycle}.specprof")
                 else:
                     steps += _by_collector(engine)
