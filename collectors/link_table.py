@@ -15,7 +15,7 @@ from specprof.analysis.topology import Topology
 from specprof.collectors.link_table_nccl import ROW as NCCL_ROW
 from specprof.collectors.link_table_nccl import nccl_tables
 from specprof.collectors.link_table_topology import topologies
-from specprof.collectors.logs.repair import readable, unfolded
+from specprof.collectors.logs.repair import readable_forms
 from specprof.collectors.logs.text import Text
 from specprof.errors import SpecprofError
 
@@ -35,22 +35,18 @@ MOST_JSON_STARTS = 200
 
 def read_link(path: Path, *others: Path) -> LinkTable:
     """The last all-reduce table of the files. It holds the others as `earlier`, and topologies."""
-    tables, matrices = [], []
-    for each in (path, *others):
-        own_tables, own_matrices = _read_one(each)
-        tables, matrices = tables + own_tables, matrices + own_matrices
+    files = list(map(_read_one, (path, *others)))
+    tables = [table for own, _ in files for table in own]
+    matrices = [matrix for _, own in files for matrix in own]
     last = tables[-1] if tables else LinkTable({}, "")
     return replace(last, earlier=tuple(tables[:-1]), topologies=tuple(matrices))
 
 
 def _read_one(path: Path) -> tuple[list[LinkTable], list[Topology]]:
-    text = readable(_read_text(path))
-    # Of the two ways to read a text that may be folded, the right one gives more.
-    texts = list(dict.fromkeys((text, unfolded(text))))
-    found = max(
-        map(_tables, texts), key=lambda found: sum(len(t.latency_us) for t in _usable(found))
-    )
-    matrices = max(map(topologies, texts), key=_known_of)
+    texts = readable_forms(_read_text(path))[::-1]
+    text = texts[0]
+    found = max(map(_tables, texts), key=_rows_of)
+    matrices = max(map(topologies, texts), key=_links_of)
     if _usable(found) or (matrices and not found):
         return _usable(found), matrices
     if found:
@@ -77,7 +73,11 @@ def _usable(found: list[LinkTable | str]) -> list[LinkTable]:
     return [table for table in found if isinstance(table, LinkTable)]
 
 
-def _known_of(matrices: list[Topology]) -> tuple[int, ...]:
+def _rows_of(found: list[LinkTable | str]) -> int:
+    return sum(len(table.latency_us) + bool(table.transport) for table in _usable(found))
+
+
+def _links_of(matrices: list[Topology]) -> tuple[int, ...]:
     whole = [each for each in matrices if each.is_whole]
     links = [link for each in whole or matrices for link in each.links.values()]
     return bool(whole), len("".join(links)), sum(each.numa_nodes is not None for each in matrices)
@@ -87,7 +87,8 @@ def _read_text(path: Path) -> str:
     data = bytearray()
     try:
         with path.open("rb") as file:
-            for block in Text(file, str(path)).blocks():
+            text = Text(file, str(path))
+            for block in text.blocks():
                 data += block
                 if len(data) > MOST_BYTES:
                     raise SpecprofError(
@@ -96,6 +97,8 @@ def _read_text(path: Path) -> str:
                     )
     except OSError as error:
         raise SpecprofError(f"cannot read {path}: {error.strerror}. {HOW_TO_MAKE}") from None
+    if text.notices:  # a table is small, so it is easily copied whole
+        raise SpecprofError(f"{path} is a damaged gzip file. Copy it again.")
     return "\n".join(data.decode(errors="replace").splitlines())
 
 

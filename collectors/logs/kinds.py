@@ -6,6 +6,8 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
+from ahocorasick_rs import AhoCorasick
+
 
 class Kind(IntEnum):
     # Printed every few steps or seconds, so there can be millions, which are read as columns.
@@ -144,7 +146,7 @@ LINES = {
         longest=3000,
     ),
     Kind.TOTAL: _line(
-        rf"(?<![a-z_])(?P<key>{TOTALS})(?:[\"']? :|\s+=) (?P<value>NUM|\[[\d,\s]{{1,2000}}\])"
+        rf"(?<!_)(?P<key>{TOTALS})(?:[\"']? :|\s+=) (?P<value>NUM|\[[\d,\s]{{1,2000}}\])"
         r"(?P<is_cut>\x03)?"
     ),
     Kind.DECODED: _line(r"decoded INT tokens in (?P<seconds>NUM) seconds"),
@@ -184,14 +186,30 @@ LINES = {
         needs="why",
     ),
 }
-# One of these is in the start of every line above. Most lines of a log have none.
-HINTS = (
-    *("generation throughput", "Spec", "Decode batch", "Prefill batch", "print_timing"),
-    *("eval time", "draft", "#calls", "_tokens", "_spec_steps", "_histogram", "predict"),
-    *("n_accept", "decoded ", "Accepted tokens", "vllm:", "sglang:", "llamacpp:", "LLM engine"),
-    *("server_args=", "loading model", "build", "speculative", "CUDAGraph", "cudagraph_mode"),
-    "is disabled",
-)
+# A word that is in the start of each line above. Most lines of a log have none of them.
+HINTS = {
+    "throughput": (Kind.VLLM_LOAD,),
+    "SpecDecod": (Kind.VLLM_DRAFTS, Kind.V0_TIMES),
+    "Decode": (Kind.SGLANG_DECODE,),
+    "Prefill": (Kind.SGLANG_PREFILL,),
+    "Speculative": (Kind.V0_DRAFTS,),
+    "print_timing": (Kind.LLAMA_SLOT,),
+    "eval": (Kind.LLAMA_PROMPT, Kind.LLAMA_EVAL),
+    "acceptance": (Kind.LLAMA_ACCEPTANCE,),
+    "#calls": (Kind.LLAMA_STATISTICS,),
+    **dict.fromkeys(TOTALS.split("|"), (Kind.TOTAL,)),
+    "decoded": (Kind.DECODED,),
+    "Accepted": (Kind.LENGTHS,),
+    **dict.fromkeys(("vllm:", "sglang:", "llamacpp:"), (Kind.SAMPLE,)),
+    "Initializing": (Kind.VLLM_START,),
+    "server_args=": (Kind.SGLANG_START,),
+    "load_model": (Kind.LLAMA_START,),
+    "build": (Kind.LLAMA_BUILD,),
+    "implementation": (Kind.LLAMA_DRAFTER,),
+    **dict.fromkeys(("CUDAGraphMode.", "Dynamic", "Overriding"), (Kind.GRAPHS,)),
+    "Custom": (Kind.CUSTOM_ALL_REDUCE,),
+}
+HINT_FINDER = AhoCorasick(list(HINTS))
 
 
 class Found(NamedTuple):
@@ -207,7 +225,9 @@ class Found(NamedTuple):
 
 def starts_in(text: str) -> list[tuple[Kind, re.Match[str]]]:
     """In order. Of two that overlap, the first counts."""
-    matches = [(kind, m) for kind, line in LINES.items() for m in line.start.finditer(text)]
+    hints = set(HINT_FINDER.find_matches_as_strings(text, overlapping=True))
+    kinds = sorted({kind for hint in hints for kind in HINTS[hint]})
+    matches = [(kind, match) for kind in kinds for match in LINES[kind].start.finditer(text)]
     kept: list[tuple[Kind, re.Match[str]]] = []
     for kind, match in sorted(matches, key=lambda item: item[1].start()):
         if kept and kept[-1][0] == kind == Kind.GRAPHS and _is_one_warning(kept[-1][1], match):

@@ -83,8 +83,11 @@ class LlamaReader(Reader):
         values = line.values
         if values.keys() >= {"calls", "drafts", "drafted", "accepted"}:
             self._chain[_name(line)] = Statistics(
-                line.count("requests"),
-                *(int(values[name]) for name in ("calls", "drafts", "drafted", "accepted")),
+                line.integer("requests"),
+                int(values["calls"]),
+                int(values["drafts"]),
+                int(values["drafted"]),
+                int(values["accepted"]),
                 line.number("draft_ms"),
                 values.get("shares"),
             )
@@ -95,7 +98,7 @@ class LlamaReader(Reader):
         window = _window(lines.get(Kind.LLAMA_EVAL), lines.get(Kind.LLAMA_ACCEPTANCE))
         if window is None and not chain:
             return
-        slot = lines[Kind.LLAMA_SLOT].count("slot") if Kind.LLAMA_SLOT in lines else None
+        slot = lines[Kind.LLAMA_SLOT].integer("slot") if Kind.LLAMA_SLOT in lines else None
         if chain:
             self._follow(chain, None if slot is None else slot % MOST_SLOTS, window)
         run = self._current(next(iter(lines.values())))
@@ -151,8 +154,9 @@ class LlamaReader(Reader):
             run.notices["the counts run from the server's start, beyond what the log shows"] = None
         times_ns = [each.draft_ns for each in run.drafters if each.draft_ns is not None]
         draft_ns = sum(times_ns) / calls if calls and len(times_ns) == len(by_drafter) else None
-        counts = {"drafts": drafts, "drafted": drafted, "accepted": accepted}
-        run.add(Window(is_total=True, request_steps=request_steps, draft_ns=draft_ns, **counts))
+        total = Window(is_total=True, request_steps=request_steps, draft_ns=draft_ns)
+        total.drafts, total.drafted, total.accepted = drafts, drafted, accepted
+        run.add(total)
         run.facts |= {"drafters": list(self._latest), "method": ",".join(self._latest)}
         run.absent["draft"] = "this build's `statistics` lines have no times"
         _add_positions(run, [each for slots in by_drafter for each in slots])
@@ -177,10 +181,11 @@ def _fell(before: Chain, after: Chain) -> bool:
 
 
 def _window(timing: Line | None, acceptance: Line | None) -> Window | None:
-    accepted, drafted = (acceptance and acceptance.count(n) for n in ("accepted", "drafted"))
-    if acceptance is not None and not isinstance(drafted, int):
-        return None  # it was cut
-    accepted, drafted = (count if isinstance(count, int) else 0 for count in (accepted, drafted))
+    accepted = drafted = 0
+    if acceptance is not None:
+        if "drafted" not in acceptance.values:
+            return None  # it was cut
+        accepted, drafted = int(acceptance.values["accepted"]), int(acceptance.values["drafted"])
     if timing is not None and "tokens" in timing.values and "runs" not in timing.values:
         window = request_window(
             int(timing.values["tokens"]), timing.number("ms"), accepted, drafted

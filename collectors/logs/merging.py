@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.records import WINDOW_TABLES
@@ -10,7 +11,7 @@ from specprof.records import WINDOW_TABLES
 Table = NDArray[np.float64]
 COLUMNS = WINDOW_TABLES["windows"][1:]
 AT = {name: at for at, name in enumerate(COLUMNS)}
-LATEST, MOST_GROUPS = 200, 1000  # the latest windows stay as they are
+LATEST, MOST_GROUPS = 200, 500  # the latest windows stay as they are
 SUMS = (
     *("merged", "steps", "request_steps", "assumed_request_steps"),
     *("drafts", "drafted", "accepted", "delivered"),
@@ -46,7 +47,9 @@ def _groups(table: Table) -> tuple[NDArray[np.intp], int]:
     weights = np.random.default_rng(0).integers(1, 2**40, len(COLUMNS) * 2).astype(float)
     lacks = np.isnan(table)
     lacks[:, AT["at_ns"]] = False
-    kind = lacks @ weights[: len(COLUMNS)] + (table[:, AT["drafts"]] == 0)
+    kind = (table[:, AT["drafts"]] == 0).astype(float)
+    for at in np.flatnonzero(lacks.any(axis=0) & ~lacks.all(axis=0)):
+        kind += lacks[:, at] * weights[at]
     for fineness in (1, 0.5, 0.25, 0):
         key = kind.copy()
         for name in SAME[: None if fineness else -1]:
@@ -54,7 +57,7 @@ def _groups(table: Table) -> tuple[NDArray[np.intp], int]:
         for name, cells in SIMILAR.items():
             cell = np.round(np.log2(np.fmax(table[:, AT[name]], 1)) * cells * fineness)
             key += cell * weights[len(COLUMNS) + AT[name]]
-        keys, group = np.unique(key, return_inverse=True)
+        group, keys = pd.factorize(key)
         if len(keys) <= MOST_GROUPS:
             break
     return group, len(keys)

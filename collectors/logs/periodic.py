@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from specprof.collectors.logs.merging import AT, COLUMNS
 from specprof.collectors.logs.runs import Run, Runs
-from specprof.collectors.logs.scan import Column
+from specprof.collectors.logs.shape import Column
 
 Mask = NDArray[np.bool_]
 CONTEXT_LINES = 256  # of the chunk before, which a window may depend on
@@ -94,13 +94,13 @@ class Server:
         if known.any():
             shares, drafts = windows.shares[own][known], np.fmax(table[known, AT["drafts"]], 1)
             shares = np.nan_to_num(shares[:, : int((~np.isnan(shares)).sum(axis=1).max())])
-            run.add_positions(drafts @ shares, float(drafts.sum()))
+            run.add_positions((drafts[:, None] * shares).sum(axis=0), float(drafts.sum()))
 
 
 def previous(values: Column, among: Column | None = None) -> Column:
     """Each value's predecessor, or that among the rows which have the same value of `among`."""
     before = np.full(len(values), np.nan)
-    if among is None:
+    if among is None or np.isnan(among).all():
         before[1:] = values[:-1]
         return before
     groups = np.nan_to_num(among, nan=-1)
@@ -112,7 +112,7 @@ def previous(values: Column, among: Column | None = None) -> Column:
 
 def last_known(values: Column) -> Column:
     """The nearest earlier value that is not NaN."""
-    return previous(pd.Series(values).ffill().to_numpy())
+    return previous(pd.Series(values).ffill().to_numpy(float))
 
 
 def differs(values: Column, others: Column) -> Mask:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+
 import numpy as np
 import pandas as pd
 
@@ -48,11 +50,12 @@ class Reading:
         if (scanned := self._scanner.scan(chunk)) is None:
             return
         frame = scanned.frame
-        self._take_single(frame[frame["kind"] > Kind.SGLANG_PREFILL], scanned)
-        for kinds, engine in PERIODIC.items():
-            own = frame[frame["kind"].between(*kinds)]
-            for key in pd.unique(own["server"]):
-                lines = own[own["server"] == key]
+        all_kinds, servers = frame["kind"].to_numpy(), frame["server"].to_numpy()
+        self._take_single(scanned)
+        for (one, other), engine in PERIODIC.items():
+            is_engines = (all_kinds == one) | (all_kinds == other)
+            for key in pd.unique(servers[is_engines]):
+                lines = frame[is_engines & (servers == key)]
                 if (engine, key) not in self._servers:
                     self._check_room()
                     self._servers[engine, key] = Server(engine, self._periodic)
@@ -81,12 +84,20 @@ class Reading:
                     engine.finish(run)
         return sorted(runs + only_warnings, key=lambda run: run.first_place)
 
-    def _take_single(self, frame: pd.DataFrame, scanned: Scanned) -> None:
-        columns = [frame[name].to_numpy(np.int64).tolist() for name in ("kind", "place")]
-        columns += [frame[name].tolist() for name in ("origin", "server", "time_s")]
-        for number, place, origin, server, time_s in zip(*columns, strict=True):
-            kind = KINDS[number]
-            line = Line(kind, place, origin, time_s * 1e9, scanned.values(place), scanned)
+    def _take_single(self, scanned: Scanned) -> None:
+        rows = np.flatnonzero(scanned.frame["kind"].to_numpy() > Kind.SGLANG_PREFILL)
+        kinds, places, origins, servers, times_s = (
+            scanned.frame[name].to_numpy()[rows]
+            for name in ("kind", "place", "origin", "server", "time_s")
+        )
+        fields = (
+            map(KINDS.__getitem__, kinds.astype(int).tolist()),
+            *(each.tolist() for each in (places.astype(int), origins, times_s * 1e9)),
+            scanned.values(rows),
+            repeat(scanned),
+        )
+        for line, server in zip(map(Line, *fields), servers.tolist(), strict=True):
+            kind, origin = line.kind, line.origin
             if reader := READERS.get(kind):
                 if (reader, server) not in self._readers:
                     self._check_room()

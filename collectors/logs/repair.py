@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from specprof.collectors.logs.kinds import Found, fields_of, starts_in
+from specprof.collectors.logs.kinds import STARTS, Found, Kind, fields_of, starts_in
 from specprof.collectors.logs.prefix import (
     COLOUR_CODE,
     COMPOSE_NAME,
@@ -28,27 +28,35 @@ FIRST_WORD = re.compile(rf"(?m)^({COMPOSE_NAME}) {{1,60}}\| ")
 GLUED_TIME = re.compile(r"(?<=\d)(?=20\d\d-[01]\d-[0-3]\d[ T])")
 
 
-def readable(text: str) -> str:
+def readable_forms(text: str) -> list[str]:
+    """The ways to read a text that a terminal may have folded. The right one gives most values."""
+    text = QUOTING.sub("", text)
+    return list(dict.fromkeys(map(_readable, (*_unfoldings(text), text))))
+
+
+def _readable(text: str) -> str:
     """Without colour codes, Markdown and HTML, and with lost line breaks where they matter."""
     text = CONTROL_CODE.sub("", text)
     text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS)
-    text = ESCAPED.sub(r"\1", QUOTING.sub("", LINE_BREAK.sub("\n", text)))
+    text = ESCAPED.sub(r"\1", LINE_BREAK.sub("\n", text.replace("\\t", " ")))
     return _with_lost_breaks(EMPHASIS.sub("", text))
 
 
 def repaired(text: str) -> str:
     """Each of an engine's known lines on a line of its own, with its prefix, and nothing else."""
-    text = readable(text)
-    readings = [(each, _find_all(each)) for each in dict.fromkeys((unfolded(text), text))]
+    readings = [(each, _find_all(each)) for each in readable_forms(text)]
     text, lines = max(readings, key=lambda reading: _worth(*reading))
-    is_wrapped = any("\n" in text[line.start : line.end].strip() for line in lines if line.spans)
-    kept, previous_end = [], 0
+    is_wrapped = any("\n" in text[x.start : x.end].strip() for x in lines if x.kind not in STARTS)
+    kept, previous_end, group_prefix = [], 0, None
     for line in lines:
         prefix = text[max(previous_end, line.start - LONGEST_PREFIX) : line.start]
         if not is_wrapped:
             prefix = prefix.rpartition("\n")[2]
+        # The keys of one reply share the prefix of the first.
+        group_prefix = (group_prefix or f"{prefix} ") if line.kind == Kind.TOTAL else None
+        prefix = (group_prefix or "") + prefix
         kept.append(" ".join((prefix + text[line.start : line.end + 1]).split()))
         # Settings have no clear end, so they may have taken in the next line's prefix.
         previous_end = line.spans["settings"][0] if "settings" in line.spans else line.end
@@ -59,7 +67,7 @@ def _find_all(text: str) -> list[Found]:
     starts, found = starts_in(text), []
     ends = [match.start() for _, match in starts[1:]] + [len(text)]
     for (kind, start), end in zip(starts, ends, strict=False):
-        next_line = LINE_START.search(text, start.end(), end)
+        next_line = LINE_START.search(text, start.end(), end) if kind in STARTS else None
         found.append(fields_of(kind, start, next_line.start() if next_line else end))
     return found
 
@@ -73,25 +81,23 @@ def _worth(text: str, lines: list[Found]) -> tuple[int, int]:
 def _with_lost_breaks(text: str) -> str:
     """Only where a line's start would run into the word or number before it."""
     for name in list(dict.fromkeys(FIRST_WORD.findall(text)))[:MOST_NAMES]:
-        text = re.sub(rf"(?<=[A-Za-z\d])(?={re.escape(name)} +\| )", "\n", text)
+        text = re.sub(rf"(?<=[^\s_-])(?={re.escape(name)} +\| )", "\n", text)
     return GLUED_TIME.sub("\n", text)
 
 
-def _width(lines: list[str]) -> int | None:
-    """The length at which lines were folded, if they were: many have it, and few are longer."""
-    lengths = Counter(len(line) for line in lines if NARROWEST <= len(line) <= WIDEST)
+def _unfoldings(text: str) -> list[str]:
+    """With the lines joined that a terminal cut at its edge, for each likely width of it."""
+    lengths = Counter(len(line) for line in text.split("\n") if NARROWEST <= len(line) <= WIDEST)
     if not lengths:
-        return None
-    width = max(lengths, key=lambda length: (lengths[length], length))
-    longer = sum(count for length, count in lengths.items() if length > width)
-    return width if longer * 2 < lengths[width] else None
+        return []
+    # Prose around a paste may be longer.
+    usual = max(lengths, key=lambda length: (lengths[length], length))
+    longer = sum(count for length, count in lengths.items() if length > usual)
+    widths = {max(lengths), *[usual] * (longer < lengths[usual])}
+    return [_unfolded(text, width) for width in sorted(widths)]
 
 
-def unfolded(text: str) -> str:
-    """With the lines joined that a terminal cut at its edge."""
-    width = _width(text.split("\n"))
-    if width is None:
-        return text
+def _unfolded(text: str, width: int) -> str:
     return re.sub(
         rf"(?m)^.{{{width}}}\n",
         lambda line: line[0] if LINE_START.match(text, line.end() - 1) else line[0][:-1],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from specprof.collectors.logs.merging import COLUMNS, Table, merged
 from specprof.collectors.windows import DrafterCounts, Window
 from specprof.recording.facts import MOST_ITEMS
 
+VALUES_OF = attrgetter(*COLUMNS)
 MOST_RUNS = MOST_ITEMS
-MOST_WINDOWS = 120_000  # of all runs; beyond that, like ones are merged
+MOST_WINDOWS = 60_000  # of all runs; beyond that, like ones are merged
 
 
 @dataclass(eq=False)
@@ -36,11 +38,11 @@ class Run:
     drafts_by_position: Table = field(default_factory=lambda: np.zeros(0))
     positioned_drafts: float = 0
     _tables: list[Table] = field(default_factory=list)
-    _single: list[list[float | None]] = field(default_factory=list)
+    _single: list[tuple[float | None, ...]] = field(default_factory=list)
     size: int = 0
 
     def add(self, window: Window) -> None:
-        self._single.append([getattr(window, name) for name in COLUMNS])
+        self._single.append(VALUES_OF(window))
         self.size += 1
 
     def add_table(self, table: Table) -> None:
@@ -55,9 +57,15 @@ class Run:
 
     def table(self) -> Table:
         """A row for each window, with NaN for what is absent."""
-        single = np.array(self._single, float).reshape(-1, len(COLUMNS))
-        self._tables, self._single = [np.concatenate([*self._tables, single])], []
+        self.pack()
+        if len(self._tables) != 1:
+            self._tables = [np.concatenate([np.zeros((0, len(COLUMNS))), *self._tables])]
         return self._tables[0]
+
+    def pack(self) -> None:
+        if self._single:
+            self._tables.append(np.array(self._single, float))
+            self._single = []
 
     def replace_table(self, table: Table) -> None:
         self._tables, self._single, self.size = [table], [], len(table)
@@ -81,6 +89,8 @@ class Runs:
                 run.is_left_out = True
                 run.replace_table(np.zeros((0, len(COLUMNS))))
             del self.kept[:-MOST_RUNS]
+        for run in self.kept:
+            run.pack()
         if sum(run.size for run in self.kept) > MOST_WINDOWS:
             for run in self.kept:
                 run.replace_table(merged(run.table()))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from prometheus_client.parser import parse_labels
 from prometheus_client.samples import Sample
 
 from specprof.collectors.endpoints.metrics import read_scrape
 from specprof.collectors.logs.single import Line
+from specprof.collectors.logs.totals import MAYBE_CUT
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.recording.facts import MOST_ITEMS, Facts
@@ -26,12 +28,16 @@ class SavedMetrics:
         self._finished: list[Scrape] = []
         self._whole: Scrape = {}
         self._current: Scrape = {}
+        self._has_floats = self._may_be_cut = False
 
     def take(self, line: Line) -> None:
         name, text = line.values["name"], line.values["value"]
-        may_be_cut = "is_cut" in line.values and not WHOLE_FLOAT.fullmatch(text)
-        if name.endswith(("_bucket", "_created")) or (may_be_cut and "." in text):
+        is_whole = bool(WHOLE_FLOAT.fullmatch(text))
+        may_be_cut = "is_cut" in line.values and not is_whole
+        self._has_floats |= is_whole and not name.startswith("llamacpp")
+        if name.endswith(("_bucket", "_created")) or (may_be_cut and self._has_floats):
             return
+        self._may_be_cut |= may_be_cut
         key = (name, line.values.get("labels", "").strip())
         if key in self._current:
             self._end_scrape()
@@ -49,7 +55,8 @@ class SavedMetrics:
                 errors.append(error)
         if errors and not runs:
             raise errors[-1]
-        return runs
+        doubt = [MAYBE_CUT] * self._may_be_cut
+        return [(replace(facts, notices=facts.notices + doubt), windows) for facts, windows in runs]
 
     def _end_scrape(self) -> None:
         current, self._current = self._current, {}

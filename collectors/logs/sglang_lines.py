@@ -29,6 +29,8 @@ def windows(lines: pd.DataFrame) -> Windows:
     rows = np.flatnonzero(~is_prefill & (running > 0) & ~(lines["stage"].to_numpy() > 0))
 
     def came_since_last(happened: np.ndarray) -> np.ndarray:
+        if not happened.any():
+            return happened[rows]
         counts = pd.Series(happened).groupby(np.nan_to_num(replica)).cumsum().to_numpy(float)[rows]
         return np.asarray(counts > np.nan_to_num(previous(counts, replica[rows])))
 

@@ -18,7 +18,7 @@ class Line(NamedTuple):
     values: dict[str, str]
     scanned: Scanned
 
-    def count(self, name: str) -> int | None:
+    def integer(self, name: str) -> int | None:
         return int(self.values[name]) if name in self.values else None
 
     def number(self, name: str) -> float | None:

@@ -44,8 +44,7 @@ def record_logs(texts: Iterable[Text], output: Path, advance: Callable[[int], No
         for chunk in text.chunks():
             reading.take(chunk)
             advance(earlier_bytes + text.read_bytes)
-        named = {"file_name": text.name}
-        runs += [run._replace(facts=run.facts.updated(named)) for run in _runs_of(reading, text)]
+        runs += read_runs(reading, text)
         left_out += reading.left_out + len(runs[:-MOST_RUNS])
         runs, earlier_bytes = runs[-MOST_RUNS:], earlier_bytes + text.read_bytes
 
@@ -67,7 +66,7 @@ def record_logs(texts: Iterable[Text], output: Path, advance: Callable[[int], No
         writer.close()
 
 
-def _runs_of(reading: Reading, text: Text) -> list[Read]:
+def read_runs(reading: Reading, text: Text) -> list[Read]:
     runs = [_from_log(run, text.notices) for run in reading.finish()]
     try:
         scraped = reading.metrics.runs()

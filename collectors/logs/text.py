@@ -11,7 +11,7 @@ from io import BufferedIOBase
 from specprof.errors import SpecprofError
 
 HEAD_BYTES = 4096
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 2 * 2**20
 LONGEST_LINE_BYTES = 8 * 2**20
 BLOCK_BYTES = 2**20
 GZIP_MAGIC = b"\x1f\x8b"

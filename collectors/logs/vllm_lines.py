@@ -9,7 +9,7 @@ from specprof.collectors.logs.kinds import Kind
 from specprof.collectors.logs.merging import AT
 from specprof.collectors.logs.periodic import Windows, differs, is_steady, last_known, previous
 from specprof.collectors.logs.runs import Run
-from specprof.collectors.logs.scan import Column
+from specprof.collectors.logs.shape import Column
 from specprof.collectors.windows import PPM
 
 NAME = "vllm"

@@ -27,14 +27,14 @@ class V0Reader(Reader):
                 self._timed_steps += 1
                 self._sums_ms = [a + (b or 0) for a, b in zip(self._sums_ms, times_ms, strict=True)]
             return
-        depth, drafted, emitted = map(line.count, ("depth", "drafted", "emitted"))
+        depth, drafted, emitted = map(line.integer, ("depth", "drafted", "emitted"))
         if depth and drafted is not None and emitted is not None:
             self._take_totals(line, depth, drafted, emitted)
         elif depth is None and drafted and "accepted" in line.values:
             run = self._current(line)
             run.speculates = True
             run.absent["accept_length"] = "these lines give neither the drafts nor their length"
-            run.add(Window(at_ns=line.at_ns, drafted=drafted, accepted=line.count("accepted")))
+            run.add(Window(at_ns=line.at_ns, drafted=drafted, accepted=line.integer("accepted")))
 
     def _take_totals(self, line: Line, depth: int, drafted: int, emitted: int) -> None:
         if self._totals[0] not in (0, depth) or drafted < self._totals[1]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from specprof.collectors.probe.burst import ENDED, LONGEST_BURST_S, Burst
 from specprof.collectors.probe.burst_support import Idling
+from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
 from specprof.records import ABSENT
 
@@ -29,6 +30,7 @@ class BurstOrders:
         """On the model's thread: the coming step's number in the burst, AFTER_BURST or ABSENT."""
         words = self._ring.words
         if self.burst is None and self._orders != words[BURST_ORDERS] and words[BURST_STEPS]:
+            fence()
             self.burst = Burst(words[BURST_STEPS], gpu_index, self.idling)
             self._orders = words[BURST_ORDERS]
         burst = self.burst
@@ -52,7 +54,9 @@ class BurstOrders:
         """On the probe's thread."""
         burst, words = self.burst, self._ring.words
         if burst is None:
-            if self._orders != words[BURST_ORDERS] and not words[BURST_STEPS]:
+            is_ordered = self._orders != words[BURST_ORDERS]
+            fence()  # if the two loads swapped, a fresh order would look called off
+            if is_ordered and not words[BURST_STEPS]:
                 self._orders = words[BURST_ORDERS]
                 self._report({"problem": "the server took no step before specprof ended it"})
             return

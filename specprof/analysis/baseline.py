@@ -11,7 +11,7 @@ import pandas as pd
 from specprof.analysis.budget import Budget
 from specprof.analysis.estimates import timed_with_collectives
 from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Interval, Sampled, relative
-from specprof.analysis.runs import every_run, name_of
+from specprof.analysis.runs import every_run
 from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
 from specprof.analysis.window_counts import window_acceptance
 from specprof.errors import SpecprofError
@@ -93,14 +93,14 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
             is_partial and _may_be_alike(name, plain.facts, recording.facts)
         ):
             raise SpecprofError(
-                f"{name_of(plain)} does not fit as a baseline: its {name} is {theirs}, not {ours}. "
+                f"{plain.name} does not fit as a baseline: its {name} is {theirs}, not {ours}. "
                 "Record the same server with speculation off, or use --baseline-tps."
             )
     plain_timed = timed_with_collectives(plain, with_prefill=timed.holds_prefill)
     if timed.holds_prefill and not plain.facts.has_windows:
         raise SpecprofError(
-            f"{name_of(plain)} does not fit as a baseline: it times decode steps alone, and "
-            f"every window of {name_of(recording)} also holds prefill. Give a log, or use "
+            f"{plain.name} does not fit as a baseline: it times decode steps alone, and "
+            f"every window of {recording.name} also holds prefill. Give a log, or use "
             "--baseline-tps."
         )
     origin = plain.facts.source if plain.facts.has_windows else None
@@ -110,13 +110,13 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
     if baseline is None and plain.facts.has_windows and plain_timed.steps.empty:
         why = plain.facts.absent.get("step_ms", "every window also holds prefill")
         raise SpecprofError(
-            f"{name_of(plain)} does not fit as a baseline, as it gives no time for a decode step: "
+            f"{plain.name} does not fit as a baseline, as it gives no time for a decode step: "
             f"{why}. Or use --baseline-tps."
         )
     if baseline is None:
         raise SpecprofError(
-            f"{name_of(plain)} does not fit as a baseline: it has too few draft-free decode steps at "
-            "this recording's batch sizes and context lengths. Record the same traffic with "
+            f"{plain.name} does not fit as a baseline: it has too few draft-free decode steps "
+            "at this recording's batch sizes and context lengths. Record the same traffic with "
             "speculation off, or use --baseline-tps."
         )
     differences = setting_differences(plain.facts, recording.facts, ("there", "here"))

@@ -27,13 +27,8 @@ def numbered_run(recording: Recording, number: int | None) -> Recording:
     runs = every_run(recording)
     if not 1 <= number <= len(runs):
         has = "one run" if len(runs) == 1 else f"runs 1 to {len(runs)}"
-        raise SpecprofError(f"there is no run {number}: {name_of(recording)} has {has}.")
+        raise SpecprofError(f"there is no run {number}: {recording.name} has {has}.")
     return runs[number - 1]
-
-
-def name_of(recording: Recording) -> str:
-    """For messages."""
-    return recording.facts.file_name or str(recording.path)
 
 
 def own_windows(recording: Recording) -> pd.DataFrame:

@@ -6,6 +6,8 @@ over the rows are pooled means. The rows are no measured steps, and no view show
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -83,7 +85,7 @@ def _as_steps(windows: pd.DataFrame) -> pd.DataFrame:
     share = rows["batch"] / weights_of(rows)
     delivered = (rows["delivered"] * share).fillna(rows["batch"] * rows["tokens_per_step"])
     replica = rows["replica"].fillna(0)
-    steps = {
+    steps: dict[str, Any] = {
         "step": np.arange(len(rows)),
         "kind": "decode",
         "clock": "host",

@@ -19,6 +19,7 @@ from specprof.errors import SpecprofError
 if TYPE_CHECKING:
     from specprof.analysis.link import LinkTable
     from specprof.analysis.report import Report
+    from specprof.commands.progress import Advance
     from specprof.recording.reader import Recording
 
 Command = Callable[..., None]
@@ -184,10 +185,10 @@ def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1) and os.isatty(2)
 
 
-def open_recording(path: Path) -> Recording:
+def open_recording(path: Path, advance: Advance | None = None) -> Recording:
     from specprof.recording.reader import Recording
 
-    recording = Recording(path)
+    recording = Recording(path, advance=advance)
     if recording.damaged:
         warn_of_damage(recording)
     return recording

@@ -15,6 +15,7 @@ import click
 
 from specprof.commands.options import open_recording
 from specprof.commands.progress import progress
+from specprof.commands.source_path import SourcePath
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from specprof.recording.reader import Recording
 
 STANDARD_INPUT = Path("-")
-SOURCE = click.Path(path_type=Path, readable=False, allow_dash=True)
+SOURCE = SourcePath(path_type=Path, readable=False, allow_dash=True)
 source_arguments = click.argument(
     "sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE
 )
@@ -48,9 +49,11 @@ def opened(sources: Sequence[Path], run: int | None = None) -> Iterator[Recordin
     if len(set(sources)) < len(sources):
         raise SpecprofError("a SOURCE is named twice. Name each once.")
     with ExitStack() as stack:
-        path = _as_recording([_source(path, stack) for path in sources], stack)
-        with progress("reading the recording"):
-            recording = open_recording(path)
+        named = [_source(path, stack) for path in sources]
+        path = _as_recording(named, stack)
+        with progress("reading the recording") as advance:
+            recording = open_recording(path, advance)
+        recording.name = ", ".join(source.name for source in named)
         yield numbered_run(recording, run)
 
 

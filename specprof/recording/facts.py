@@ -46,7 +46,6 @@ class Facts:
     host_functions: dict[str, Any] = field(default_factory=dict)  # py-spy's samples, or why none
     estimated: dict[str, str] = field(default_factory=dict)  # by the report's key, from what
     signs: dict[str, str] = field(default_factory=dict)  # the server's own warnings, by cause
-    file_name: str | None = None  # of a log that was turned into a temporary recording
     label: str | None = None  # what tells this run from the others
     run: int = 0  # the one in `windows` that these facts describe
     runs: list[Facts] = field(default_factory=list)  # all of them, where there are several
@@ -97,7 +96,6 @@ TEXTS = (
     "started_at",
     "ended",
     "specprof_version",
-    "file_name",
     "label",
 )
 TEXT_MAPS = ("absent", "estimated", "signs")

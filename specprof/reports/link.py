@@ -22,7 +22,7 @@ def rows(report: Report) -> list[tuple[str, str]]:
         times = [
             f"{link.latency_us[s]:g} µs at {s:,} B" for s in sizes or list(link.latency_us)[:4]
         ]
-        about = [link.tool, link.ranks and counted(link.ranks, "rank"), link.transport]
+        about = [link.tool, counted(link.ranks, "rank") if link.ranks else None, link.transport]
         found.append(("all-reduce", f"{', '.join(filter(None, about))}: {'; '.join(times)}"))
     used, several = report.link.topology_for(report.facts.ranks), len(report.link.topologies) > 1
     return found + [

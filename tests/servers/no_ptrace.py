@@ -5,7 +5,8 @@ import os
 import struct
 import sys
 
-FORBIDDEN = (101, 310, 311)  # ptrace, process_vm_readv and process_vm_writev on x86-64
+# ptrace, process_vm_readv and process_vm_writev
+FORBIDDEN = (117, 270, 271) if os.uname().machine == "aarch64" else (101, 310, 311)
 LOAD_NUMBER, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 KILL, ALLOW = 0x80000000, 0x7FFF0000
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38

@@ -1,0 +1,144 @@
+"""Time and memory of `specprof report` on large logs.
+
+python -m benchmarks.large_log [--gigabytes 1] [--folder DIR] [KIND ...]
+
+`vllm` and `sglang` hold nothing but lines of statistics, which cost most. `llamacpp` has the lines
+that its server prints for each request. In `requests`, most lines log a request, and no two of
+those are alike.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from itertools import count
+from pathlib import Path
+
+import click
+
+START = datetime(2026, 1, 1)
+Lines = Iterator[tuple[str, int]]  # with the tokens that they say were accepted
+
+
+def vllm(draw: random.Random) -> Lines:
+    for window in count():
+        prefix = f"(APIServer pid=1) INFO {START + timedelta(seconds=10 * window):%m-%d %H:%M:%S}"
+        running = 1 + window // 20 % 32
+        drafts = running * draw.randint(300, 330)
+        reached = [draw.randint(drafts * low // 10, drafts * (low + 1) // 10) for low in (7, 5, 3)]
+        accepted, shares = sum(reached), ", ".join(f"{n / drafts:.3f}" for n in reached)
+        text = (
+            f"{prefix} [loggers.py:271] Engine 000: Avg prompt throughput: "
+            f"{draw.choice([0, draw.random() * 4000]):.1f} tokens/s, Avg generation throughput: "
+            f"{(drafts + accepted) / 10:.1f} tokens/s, Running: {running} reqs, Waiting: 0 reqs, "
+            f"GPU KV cache usage: {running * 2.5:.1f}%, Prefix cache hit rate: 40.0%\n"
+            f"{prefix} [metrics.py:101] SpecDecoding metrics: Mean acceptance length: "
+            f"{1 + accepted / drafts:.2f}, Accepted throughput: {accepted / 10:.2f} tokens/s, "
+            f"Drafted throughput: {drafts * 0.3:.2f} tokens/s, Accepted: {accepted} tokens, "
+            f"Drafted: {3 * drafts} tokens, Per-position acceptance rate: {shares}, "
+            f"Avg Draft acceptance rate: {accepted / drafts / 0.03:.1f}%\n"
+        )
+        yield text, accepted
+
+
+def sglang(draw: random.Random) -> Lines:
+    for second in count():
+        stamp, running = START + timedelta(seconds=second), 1 + second // 20 % 32
+        lengths = [2 + draw.random() for _ in range(2)]
+        lines = [
+            f"[{stamp} TP0] Decode batch, #running-req: {running}, #token: "
+            f"{running * draw.randint(100, 4000)}, token usage: 0.20, accept len: {length:.2f}, "
+            f"accept rate: {(length - 1) / 3:.2f}, cuda graph: True, gen throughput (token/s): "
+            f"{running * length * 80:.2f}, #queue-req: 0\n"
+            for length in lengths
+        ]
+        yield "".join(lines), 0
+
+
+def llamacpp(draw: random.Random) -> Lines:
+    calls = total = 0
+    for task in count(1):
+        steps, accepted = draw.randint(50, 200), draw.randint(20, 150)
+        calls, total, tokens = calls + steps, total + accepted, steps + accepted + 1
+        at = f"{task // 10}.{task % 10 * 6:02}.208.994 I"
+        slot = f"id  {task % 4} | task {task} |"
+        text = (
+            f"{at} slot get_availabl: {slot} selected slot by LRU, t_last = {task * 6000}\n"
+            f"{at} slot launch_slot_: {slot} processing task, is_child = 0\n"
+            f"{at} slot print_timing: {slot} \n"
+            "prompt eval time =     243.22 ms /    81 tokens (    3.00 ms per token,   333.03 "
+            f"tokens per second)\n       eval time = {steps * 30:10.2f} ms / {tokens:5} tokens "
+            f"({steps * 30 / tokens:8.2f} ms per token, {tokens / steps / 0.03:8.2f} tokens per "
+            f"second)\n      total time = {steps * 30 + 243.22:10.2f} ms / {tokens + 81:5} tokens\n"
+            f"draft acceptance rate = {accepted / steps / 4:.5f} ({accepted:5} accepted / "
+            f"{4 * steps:5} generated)\n{at} statistics draft-simple: #calls(b,g,a) = {task} "
+            f"{calls} {calls}, #gen drafts = {calls}, #acc drafts = {calls // 2}, #gen tokens = "
+            f"{4 * calls}, #acc tokens = {total}, dur(b,g,a) = 0.001, {calls * 5:.3f}, 0.004 ms\n"
+            f"{at} slot      release: {slot} stop processing: n_tokens = 112, truncated = 0\n"
+            f"{at} srv  update_slots: all slots are idle\n"
+        )
+        yield text, accepted
+
+
+def requests(draw: random.Random) -> Lines:
+    for text, accepted in vllm(draw):
+        prefix = text[: text.index(" [")]
+        others = [
+            f"{prefix} [logger.py:47] Received request chatcmpl-{draw.getrandbits(128):x}: params: "
+            "SamplingParams(n=1, temperature=0.7, top_p=1.0, max_tokens=512, min_tokens=0)\n"
+            f'(APIServer pid=1) INFO:     127.0.0.1:{draw.randint(30000, 60000)} - "POST '
+            '/v1/chat/completions HTTP/1.1" 200 OK\n'
+            for _ in range(20)
+        ]
+        yield "".join([text, *others]), accepted
+
+
+KINDS: dict[str, Callable[[random.Random], Lines]] = {
+    kind.__name__: kind for kind in (vllm, sglang, llamacpp, requests)
+}
+
+
+def write_log(path: Path, kind: str, size_bytes: float) -> int:
+    """Returns the accepted tokens."""
+    accepted = 0
+    with path.open("w") as file:
+        for text, tokens in KINDS[kind](random.Random(0)):
+            size_bytes, accepted = size_bytes - file.write(text), accepted + tokens
+            if size_bytes <= 0:
+                break
+    return accepted
+
+
+@click.command()
+@click.argument("kinds", nargs=-1, type=click.Choice(list(KINDS)))
+@click.option("--gigabytes", default=1.0)
+@click.option("--folder", type=click.Path(exists=True), help="Where the log is kept meanwhile.")
+def main(kinds: tuple[str, ...], gigabytes: float, folder: str | None) -> None:
+    for kind in kinds or KINDS:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            log, report = Path(scratch, "server.log"), Path(scratch, "report.json")
+            accepted = write_log(log, kind, gigabytes * 1e9)
+            started_s = time.perf_counter()
+            with report.open("w") as output:
+                command = [sys.executable, "-m", "specprof", "report", str(log), "--json"]
+                child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+                _, child.returncode, usage = os.wait4(child.pid, 0)
+            elapsed_s = time.perf_counter() - started_s
+            result = json.loads(report.read_text())
+        if (result["counts"]["accepted"] or 0) != accepted or len(result["runs"]) != 1:
+            raise click.ClickException(f"{kind}: the report did not count the whole log as one run")
+        print(
+            f"{kind}, {gigabytes:g} GB: {elapsed_s:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s "
+            f"of CPU) and {usage.ru_maxrss * 1024 / 1e6:.0f} MB of memory"
+        )
+
+
+if __name__ == "__main__":
+    main()
