@@ -37,11 +37,11 @@ KEYS = [
     ("5", "other loads"),
     (RIGHT, "what if"),
     ("t", "plain today"),
-    ("6", "evidence"),
+    ("6", "gain if one part were good"),
     ("?", "coverage"),
     ("p", "Resume"),
     ("p", "Pause"),
-    ("1", "gain if one part were good"),
+    ("1", "step budget over"),
 ]
 
 

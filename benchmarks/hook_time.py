@@ -12,9 +12,11 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
+
 from benchmarks.cost_support import show, started
 from specprof.collectors.attachment import Attachment, State
-from specprof.collectors.discovery import find_server
+from specprof.collectors.discovery import Server, find_server
 from specprof.collectors.inject.payload import adapter_source
 from specprof.records import StepKind
 from tests.rigs.base import SLOTS
@@ -49,10 +51,10 @@ Tracker.count = count_and_log
 """
 
 
-def times_us(pid, loads, log):
+def times_us(server, loads, log):
     """For each load, the time inside hooks in its decode steps, by their batch."""
     adapter = f"{adapter_source('vllm')}\nLOG = {str(log)!r}\n{STOPWATCHES}"
-    attachment = Attachment(find_server(pid), adapter)
+    attachment = Attachment(server, adapter)
     try:
         for load in loads:
             log.write_text("")
@@ -74,17 +76,18 @@ def times_us(pid, loads, log):
         attachment.detach()
 
 
-def show_times(label, pid, load, folder):
+def show_times(label, server, load, folder):
     loads = [lambda batch=batch: load(batch) for batch in BATCHES]
-    for batch, by_batch in zip(BATCHES, times_us(pid, loads, folder / "hooks"), strict=True):
+    for batch, by_batch in zip(BATCHES, times_us(server, loads, folder / "hooks"), strict=True):
         steps = by_batch[batch]
         show(f"{label}, batch {batch}, {len(steps)} steps", statistics.median(steps), "µs")
 
 
 def on_stand_in(label, folder, **command):
-    with started("benchmarks.cost_server", "inline", title="VLLM::EngineCore") as server:
-        server.ask(steps=1)
-        show_times(label, server.pid, lambda batch: server.ask(batch=batch, **command), folder)
+    with started("benchmarks.cost_server", "inline") as loop:
+        loop.ask(steps=1)
+        server = Server("vllm", [psutil.Process(loop.pid)])
+        show_times(label, server, lambda batch: loop.ask(batch=batch, **command), folder)
 
 
 def on_vllm(version, folder):
@@ -93,7 +96,7 @@ def on_vllm(version, folder):
         def load(batch):
             rig.load(TRAFFIC[1:] * batch, tokens=64, concurrency=batch)
 
-        show_times(f"vLLM {version}", rig.pid, load, folder)
+        show_times(f"vLLM {version}", find_server(rig.pid), load, folder)
 
 
 def main():

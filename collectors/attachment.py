@@ -18,7 +18,7 @@ from specprof.collectors.claims import in_turn
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.grouping import replica_of
-from specprof.collectors.impossible_rows import before_step, first_impossible_step
+from specprof.collectors.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.inject.helpers import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.link import Link, Message, open_link
@@ -117,12 +117,12 @@ class Attachment:
 
     def _take_rows(self) -> dict[str, list[Rows]]:
         tables = self._replicas.take()
-        if (step := first_impossible_step(tables)) is None:
+        if not (steps := impossible_steps(tables)):
             return tables
         for link in self._links:
             link.distrust()
         self._end(State.FAILED, "the server sent garbage: a step's numbers are impossible")
-        return before_step(tables, step)
+        return without_steps(tables, steps)
 
     def _collect_burst(self) -> None:
         """The server has paid for the steps that are profiled already, so end it and wait."""

@@ -12,16 +12,19 @@ Tables = dict[str, list[Rows]]
 TOO_MANY_TO_CHECK = ("spans", "collectives")  # their sums are checked, and a reader checks them all
 
 
-def first_impossible_step(tables: Tables) -> int | None:
+def impossible_steps(tables: Tables) -> list[int]:
     steps = []
     for name, arrays in tables.items():
         if arrays and name not in TOO_MANY_TO_CHECK:
             rows = np.concatenate(arrays)
             is_possible = possible_rows(name, dict(zip(TABLES[name], rows.T, strict=True)))
             steps += rows[~is_possible, 0].tolist()
-    return min(steps, default=None)
+    return steps
 
 
-def before_step(tables: Tables, step: int) -> Tables:
-    cut = {name: [rows[rows[:, 0] < step] for rows in arrays] for name, arrays in tables.items()}
-    return {name: list(filter(len, arrays)) for name, arrays in cut.items()}
+def without_steps(tables: Tables, steps: list[int]) -> Tables:
+    """Later ones stay, since an impossible time can sort a step ahead of good ones."""
+    return {
+        name: list(filter(len, (rows[~np.isin(rows[:, 0], steps)] for rows in arrays)))
+        for name, arrays in tables.items()
+    }

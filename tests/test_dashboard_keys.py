@@ -202,11 +202,11 @@ async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick)
         await screen.wait_for("[3 Proposer]")
         feed.details = SpecprofError("the disk is gone")
         feed.may_go_on.set()
-        await screen.wait_for("Cannot read the figures: the disk is gone")
+        await screen.wait_for("Cannot show the figures: the disk is gone")
         assert "accept length 2.00" in screen.words
         feed.details = replace(details, report=replace(details.report, steps=31))
         await screen.wait_for("31 steps")
-        assert "Cannot read" not in screen.words
+        assert "Cannot show" not in screen.words
 
 
 @piloted

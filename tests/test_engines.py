@@ -1,7 +1,10 @@
 """`specprof attach` on real SGLang and vLLM servers. Each configuration is started once."""
 
+import json
 import os
+import re
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +14,12 @@ import pytest
 import specprof
 from specprof.collectors.discovery import find_server
 from tests.rigs.base import PROMPTS, SLOTS
-from tests.support import cli
+from tests.support import by_url, cli
 from tests.support.rig import TRAFFIC, running_rig
 
 # An idle process may run no Python, and then hooks itself only when a request wakes it.
 READY = ("recording", "armed")
+ADMIN_KEY = "not-a-real-key"  # without one, SGLang serves no /start_profile
 TREE = ("--speculative-eagle-topk", "2", "--speculative-num-draft-tokens", "6")
 
 
@@ -77,23 +81,38 @@ def wanted(request):
 
 
 @pytest.fixture(scope="module")
-def rig(wanted, tmp_path_factory):
+def traces(wanted, tmp_path_factory):
+    """Where the engine's own profiler writes."""
+    return tmp_path_factory.mktemp("traces")
+
+
+@pytest.fixture(scope="module")
+def rig(wanted, traces, tmp_path_factory):
     log = tmp_path_factory.mktemp("rig") / "server.log"
-    with running_rig(
-        wanted.engine, wanted.version, wanted.method, wanted.tp, wanted.flags, log
-    ) as rig:
+    profiler = {"profiler": "torch", "torch_profiler_dir": str(traces), "ignore_frontend": True}
+    flags = {
+        "sglang": ("--decode-log-interval", "1", "--admin-api-key", ADMIN_KEY),
+        "vllm": ("--profiler-config", json.dumps(profiler)),
+    }[wanted.engine] + wanted.flags
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("VLLM_LOG_STATS_INTERVAL", "0.5")
+            patch.setenv("SGLANG_TORCH_PROFILER_DIR", str(traces))
+            rig = stack.enter_context(
+                running_rig(wanted.engine, wanted.version, wanted.method, wanted.tp, flags, log)
+            )
         yield rig
 
 
 @pytest.fixture(scope="module")
 def run(rig, tmp_path_factory):
-    """The same traffic before, during and after an attach."""
+    """The same traffic before, during and after an attach by pid and one by URL."""
     path = tmp_path_factory.mktemp("run") / "run.specprof"
     before, _ = rig.load()
-    with cli.attached(rig.pid, path, until=READY):
+    with by_url.beside_the_probe(rig, path, until=READY) as others:
         during, counts = rig.load()
     after, _ = rig.load()
-    return {"texts": (before, during, after), "counts": counts, "path": path}
+    return {"texts": (before, during, after), "counts": counts, "path": path, **others}
 
 
 def assert_counts_match(path, counts, requests):
@@ -113,6 +132,30 @@ def test_counts_equal_the_engines_own(wanted, run):
     assert (engine["name"], engine["version"]) == (wanted.engine, wanted.version)
     assert (engine["ranks"], engine["method"] is None) == (wanted.tp, wanted.method == "none")
     assert engine["replicas"] == wanted.replicas
+
+
+def test_the_log_the_url_and_the_probe_agree(wanted, run):
+    probe, url, log = (cli.report(run[source]) for source in ("path", "url", "log"))
+    for name, report in {"probe": probe, "url": url, "log": log}.items():
+        print(name, [report[key] for key in ("accept_length", "tokens_per_step", "step_ms")])
+    # SGLang also counts the step that overlap runs for a request that has ended, and before
+    # 1.0 it counts only what was delivered.
+    is_exact = "overlap" not in wanted.method and wanted.version != "0.5.23"
+    assert url["counts"] == probe["counts"] or not is_exact
+    for key in ("accept_length", "tokens_per_step"):
+        assert url[key] == pytest.approx(probe[key], rel=1e-9 if is_exact else 0.1)
+    assert log["accept_length"] == pytest.approx(
+        probe["accept_length"], rel=0.005 if is_exact else 0.1
+    )
+    assert url["step_ms"] > 0
+
+
+def test_the_url_describes_the_server_as_the_probe_does(run):
+    probe, url = (specprof.load(run[source]).facts for source in ("path", "url"))
+    for name in ("engine", "version", "method", "draft_depth", "model", "ranks"):
+        assert getattr(url, name) == getattr(probe, name), name
+    assert url.settings
+    assert url.settings.keys() & {"tp_size", "tensor_parallel_size"} <= probe.settings.keys()
 
 
 def test_greedy_output_is_the_same_before_during_and_after(run):
@@ -190,6 +233,28 @@ def test_a_burst_sees_the_all_reduces_that_the_hooks_see(rig, run, path):
     assert texts == run["texts"][0]
 
 
+def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
+    environment = os.environ | {"SPECPROF_ADMIN_API_KEY": ADMIN_KEY}
+    (traces / "earlier.trace.json").write_text("not ours")
+    with by_url.attached(rig.port, path, "--kernels", 4, env=environment) as attach:
+        while not re.search(r"burst: (\d|not)", attach.stderr):
+            assert attach.process.poll() is None, attach.stderr
+            texts, _ = rig.load(TRAFFIC[1:])
+            assert texts == run["texts"][0][1:]
+    print(attach.stderr, attach.stdout)
+    recording = specprof.load(path)
+    assert recording.facts.burst["problem"] == ""
+    assert recording.facts.burst["steps"] == len(recording.steps) >= 4
+    assert [file.name for file in traces.iterdir()] == ["earlier.trace.json"]
+    assert ADMIN_KEY.encode() not in path.read_bytes()
+    if wanted.tp > 1:
+        calls = recording.traced_calls.query("op == 'all_reduce' and phase == 'verify'")
+        assert set(calls["rank"]) == {0, 1}
+        per_verify = calls.groupby(["step", "rank"]).size()
+        assert per_verify.median() == 2 * rig.engine.layers_of(wanted.method) + 1
+        assert cli.report(path)["collectives"]["all_reduce"]["transfer_ms"] > 0
+
+
 def test_positions_are_depths(wanted, run):
     report = cli.report(run["path"])
     drafted_at_once = report["counts"]["drafted"] / max(report["counts"]["drafts"], 1)
@@ -204,7 +269,8 @@ def test_every_process_of_the_server_leads_to_the_same_ranks(rig):
 
 
 def test_no_prompt_or_path_is_stored(run):
-    stored = run["path"].read_bytes()
+    stored = run["path"].read_bytes() + run["url"].read_bytes()
+    assert ADMIN_KEY.encode() not in stored
     assert b"keeper" not in stored
     assert os.fsencode(Path.home()) not in stored
 

@@ -316,3 +316,13 @@ def test_totals_without_times_are_refused(path):
     with pytest.raises(SpecprofError, match="no timeline"):
         write_export(specprof.load(path), path.with_name("trace.json"))
     assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_burst_beside_windows_keeps_its_own_tracks(path):
+    writer = Writer(path)
+    writer.append(window_tables([Window(at_ns=5e9, running=3)]), Facts())
+    events = events_of(write_recording(path, [Step()] * 2, ranks=1, writer=writer, source="url"))
+    names = [event["args"]["name"] for event in events if event["ph"] == "M"]
+    assert names == ["rank 0 (a burst, from its own time 0)", "server"]
+    assert step_numbers(events) == [0, 1]
+    assert counters(named(events, "requests", 1)) == {"requests running": [(0, 3)]}

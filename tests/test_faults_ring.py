@@ -68,8 +68,9 @@ def record_and_report(attachment):
         assert isinstance(recorder.error, SpecprofError | None), repr(recorder.error)
         recording = specprof.load(Path(folder, "run"))
         assert as_text(analyse(recording))
-        assert not recording.damaged
-    assert recording.steps["accepted"][:GOOD_STEPS].tolist() == [2] * GOOD_STEPS
+        # A step that was left out can leave a gap, which a reader warns of.
+        assert not recording.damaged or "numbers are impossible" in str(recorder.error)
+    assert (recording.steps["accepted"] == 2).sum() >= GOOD_STEPS
     return len(recording.steps), str(recorder.error)
 
 
@@ -114,11 +115,12 @@ def test_counts_that_no_step_can_have_are_not_recorded(row):
     assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
 
 
-def test_a_time_that_no_clock_can_show_is_not_recorded():
+@pytest.mark.parametrize("byte", [b"\x7f", b"\x80"], ids=["late", "early"])
+def test_a_time_that_no_clock_can_show_is_not_recorded(byte):
     with server_with_good_steps() as (shared, tracker, attachment):
         result_time_at = ring.RING_OFFSET + shared.words[ring.WRITTEN] + ring.FRAME.size + 8
         tracker.count(GOOD_STEPS, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, 3, 3, 2, 3])
-        shared._memory[result_time_at : result_time_at + 8] = b"\x7f" * 8
+        shared._memory[result_time_at : result_time_at + 8] = byte * 8
         steps, error = record_and_report(attachment)
     assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
 

@@ -14,7 +14,6 @@ from textual.binding import Binding, BindingType
 from specprof.analysis.details import Details
 from specprof.analysis.report import Report
 from specprof.collectors.collector import State
-from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
 from specprof.tui import frame
 from specprof.tui.bar_panel import BarPanel as BarPanel
@@ -141,9 +140,8 @@ class Dashboard(App[None]):
             window, cost_s = self._window, 0.0
             try:
                 details, cost_s = await asyncio.to_thread(self._read, WINDOWS_S[window])
-            except Exception as error:  # the recording matters more than its figures
-                cause = error if isinstance(error, SpecprofError) else f"it failed with {error!r}"
-                self._problem = f"Cannot read the figures: {plain_text(str(cause))}"
+            except Exception as error:
+                self._problem = frame.problem(error)
             else:
                 self._problem, is_frozen = "", self._is_paused and window == self._shown_window
                 if details is not self._layout.details and not is_frozen:
@@ -164,9 +162,10 @@ class Dashboard(App[None]):
             async with self._working:
                 try:
                     then(await asyncio.to_thread(work))
-                except SpecprofError as error:
-                    self._problem = f"Cannot read the figures: {plain_text(str(error))}"
-                self._draw()
+                except Exception as error:
+                    self._problem = frame.problem(error)
+                if self._layout.shows_steps:  # the one tab that asks
+                    self._draw()
 
         self.run_worker(in_turn())
 

@@ -8,6 +8,8 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.collectors.collector import State
+from specprof.errors import SpecprofError
+from specprof.recording.facts import plain_text
 from specprof.reports import wording
 from specprof.tui import marks
 from specprof.tui.page import Lines, Page, fitted, paragraphs, wrapped
@@ -68,6 +70,12 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
     if report.damaged:
         found.append("The file is damaged; the figures cover what could be read.")
     return found
+
+
+def problem(error: Exception) -> str:
+    """Whatever it is, it is shown and not raised: the recording matters more than its figures."""
+    cause = str(error) if isinstance(error, SpecprofError) else f"it failed with {error!r}"
+    return f"Cannot show the figures: {plain_text(cause)}"
 
 
 def banners(texts: Sequence[str], width: int) -> Lines:

@@ -11,7 +11,7 @@ from specprof.analysis.report import Report
 from specprof.analysis.verdict import ORIGINS
 from specprof.tui import charts, marks
 from specprof.tui.charts import Bar
-from specprof.tui.page import RULE, Lines, Page, Section
+from specprof.tui.page import RULE, Lines, Page, Section, table
 from specprof.tui.panels import ACCEPTED_COLOUR
 
 
@@ -38,8 +38,8 @@ def draw(details: Details, page: Page) -> Lines:
         title += f" ({each} a request, at batch {budget.batch:.1f})"
     return [
         *page.row(
-            Section(title, partial(charts.bars, rates)),
-            Section(steps_title, partial(charts.bars, steps)),
+            Section(title, partial(_compared, rates)),
+            Section(steps_title, partial(_compared, steps)),
         ),
         *page.loose(_origins(report, page.inner_width)),
     ]
@@ -48,6 +48,13 @@ def draw(details: Details, page: Page) -> Lines:
 def _bar(name: str, value: float | None, style: str, colour: str, is_estimate: bool) -> Bar:
     figure = marks.number(value, style, is_estimate)
     return Bar([name, marks.bold(figure) if name == "now" else figure], value, colour, is_estimate)
+
+
+def _compared(rows: list[Bar], width: int) -> Lines:
+    """A bar alone would say nothing."""
+    if len(rows) > 1 and all(row.value is not None for row in rows):
+        return charts.bars(rows, width)
+    return table([row.cells for row in rows])
 
 
 def _origins(report: Report, width: int) -> Lines:

@@ -10,7 +10,6 @@ from rich.text import Text
 
 from specprof.analysis.details import Details
 from specprof.collectors.collector import State
-from specprof.recording.facts import plain_text
 from specprof.tui import frame, help
 from specprof.tui.findings import Findings
 from specprof.tui.interconnect import Interconnect
@@ -43,6 +42,10 @@ class Layout:
         self._tabs = [Overview(), Steps(later), Proposer(), Interconnect(), WhatIf(), Findings()]
         self._chosen, self._shows_help = 0, False
         self._scrolled, self._body_rows = 0, 1
+
+    @property
+    def shows_steps(self) -> bool:
+        return isinstance(self._tabs[self._chosen], Steps)
 
     def follow(self, details: Details) -> None:
         self.details = details
@@ -86,5 +89,5 @@ class Layout:
             return frame.waiting(around.state, details.report if details else None, page)
         try:
             return self._tabs[self._chosen].draw(details, page)
-        except Exception as error:  # a bug here must not end a recording
-            return frame.banners([f"Cannot draw this tab: {plain_text(repr(error))}"], page.width)
+        except Exception as error:
+            return frame.banners([frame.problem(error)], page.width)

@@ -40,8 +40,8 @@ def _limits(table: str) -> dict[str, tuple[int, int]]:
             return -LONGEST_NS, LONGEST_NS
         if name in ("context_tokens", "generated_tokens"):  # differences of an engine's lengths
             return -LARGEST_COUNT, LARGEST_COUNT
-        if name == "accepted" and table in ("requests", "acceptance"):
-            return ABSENT, MOST_ACCEPTED
+        if table in ("requests", "acceptance") and name != "real_drafted":  # never absent
+            return 0, MOST_ACCEPTED if name == "accepted" else LARGEST_COUNT
         return ABSENT, LARGEST.get(name, LARGEST_COUNT)
 
     return {name: of(name) for name in TABLES[table] if name not in OPAQUE_COLUMNS}
