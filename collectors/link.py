@@ -52,6 +52,8 @@ class Link:
         self._ring.words[ring.HEARTBEAT] = self._beats
         # Read first, so that everything which the probe said before this state is in hand.
         self.state = self._ring.words[ring.STATE]
+        if self.state == ring.HOOKED and not self._ring.words[ring.ALLOCATED]:
+            self._ring.allocate_pages()
         messages = [] if into is None else into
         records: list[tuple[int, bytes]] = []
         try:

@@ -15,7 +15,7 @@ from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, T
 from specprof.collectors.probe.device_hooks import HIDDEN_COLLECTIVES, device_hooks
 from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.tracker import Tracker
-from specprof.collectors.probe.wrappers import callbacks, guard
+from specprof.collectors.probe.wrappers import guard
 from specprof.records import Part
 
 INHERITED = object()
@@ -144,8 +144,7 @@ class Hooks:
                 if isinstance(hook, Replace):
                     patch.apply(hook.value)
                 else:
-                    before, after = callbacks(hook, self.tracker)
-                    wrapper = guard(patch.original, before, after, self.tracker, failed)
+                    wrapper = guard(patch.original, hook, self.tracker, failed)
                     # Engines inspect the signatures of their own methods.
                     patch.apply(functools.update_wrapper(wrapper, patch.original))
             except (AttributeError, TypeError):

@@ -17,6 +17,7 @@ from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import (
+    ALLOCATED,
     HEARTBEAT,
     HOOKED,
     LOADING,
@@ -80,6 +81,7 @@ class Probe:
 
     def watch(self, load_adapter: Callable[[], Any], settle: Settle) -> None:
         beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
+        is_mapped = False
         while self.is_wanted():
             pause_s = POLL_S
             if not self.tracker.active:
@@ -90,6 +92,9 @@ class Probe:
                 rest_s = min((time.thread_time() - started) / LARGEST_POLLING_SHARE, 1)
                 pause_s = max(LAUNCH_POLL_S if self._is_launch else POLL_S, rest_s)
             self._first_lines.sleep(pause_s)
+            if not is_mapped and self.ring.words[ALLOCATED]:
+                is_mapped = True
+                self.ring.map_pages()
             self.tracker.bursts.tend()
             self.tracker.flush()
             if beat != self.ring.words[HEARTBEAT]:

@@ -15,11 +15,12 @@ SOURCE_OFFSET = 4096
 SOURCE_BYTES = 512 * 1024
 RING_OFFSET = SOURCE_OFFSET + SOURCE_BYTES
 RING_BYTES = 8 * 1024 * 1024
+FAULT_AROUND_BYTES = 64 * 1024
 RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can always be reported
 
 # The header's 64-bit words. Each has one writer.
 WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS, PID = 0, 1, 2, 3, 4  # the probe's
-READ, HEARTBEAT, STOP = 8, 9, 10  # specprof's
+READ, HEARTBEAT, STOP, ALLOCATED = 8, 9, 10, 13  # specprof's
 BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the last one's length
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
@@ -32,30 +33,37 @@ class Ring:
     def __init__(self, fd: int) -> None:
         self._memory = mmap.mmap(fd, 0)
         self._capacity = len(self._memory) - RING_OFFSET
+        self._for_steps = self._capacity - RESERVED_BYTES
+        self._records = memoryview(self._memory)[RING_OFFSET:]
         # A memoryview stores a word in one go; struct.pack_into zeroes it first.
         self.words = memoryview(self._memory)[:NOTE_OFFSET].cast("Q")
 
     def write(self, kind: int, body: bytes) -> None:
         record = FRAME.pack(len(body), kind) + body
-        words = self.words
+        words, size, capacity = self.words, len(record), self._capacity
         written = words[WRITTEN]
-        free = self._capacity - (written - words[READ])
-        if kind != FACTS:
-            free -= RESERVED_BYTES
-        if len(record) > free:
+        if written - words[READ] + size > (capacity if kind == FACTS else self._for_steps):
             if kind in (COUNTS, TIMING):
                 words[DROPPED_COUNTS if kind == COUNTS else DROPPED_TIMINGS] += 1
             return
-        start = RING_OFFSET + written % self._capacity
-        room = len(self._memory) - start
-        if len(record) <= room:
-            self._memory[start : start + len(record)] = record
+        start = written % capacity
+        if start + size <= capacity:
+            self._records[start : start + size] = record
         else:
-            self._memory[start:] = record[:room]
-            self._memory[RING_OFFSET : RING_OFFSET + len(record) - room] = record[room:]
+            room = capacity - start
+            self._records[start:], self._records[: size - room] = record[:room], record[room:]
         if REORDERS:
             fence()
-        words[WRITTEN] = written + len(record)
+        words[WRITTEN] = written + size
+
+    def allocate_pages(self) -> None:
+        """By specprof. The first write to a page would cost a step several microseconds."""
+        self._memory[RING_OFFSET :: mmap.PAGESIZE]
+        self.words[ALLOCATED] = 1
+
+    def map_pages(self) -> None:
+        """By the probe's thread, once they are allocated. Each read maps its neighbours too."""
+        self._memory[RING_OFFSET::FAULT_AROUND_BYTES]
 
     def is_half_full(self) -> bool:
         return self.words[WRITTEN] - self.words[READ] > self._capacity // 2
@@ -102,6 +110,7 @@ class Ring:
 
     def close(self) -> None:
         self.words.release()
+        self._records.release()
         self._memory.close()
 
 

@@ -23,6 +23,7 @@ from specprof.records import ABSENT, ALL_PARTS, Clock, Part
 MOST_WORDS_A_STEP = 200_000
 HOST_CLOCK, COLLECTIVES = int(Clock.HOST), int(Part.COLLECTIVES)
 NO_QUEUE = (ABSENT, ABSENT)
+pack_counts = Struct("9n").pack
 
 
 class Tracker:
@@ -101,18 +102,21 @@ class Tracker:
     ) -> None:
         """Report a step's result. `rows` has REQUEST_FIELDS for each request that decoded."""
         lane, now = self.lanes.lane, monotonic_ns()
-        words = (key, now, lane.last_result_ns, kind, batch, tokens, context_tokens, *self._queue)
-        lane.last_result_ns = now
-        self._send(COUNTS, _packer(len(words) + len(rows))(*words, *rows))
+        previous_ns, lane.last_result_ns = lane.last_result_ns, now
+        waiting, kv_permille = self._queue
+        head = pack_counts(
+            key, now, previous_ns, kind, batch, tokens, context_tokens, waiting, kv_permille
+        )
+        self._send(COUNTS, head + _packer(len(rows))(*rows))
 
     def see_queue(self, waiting: Sized | None, kv_share: Callable[[], float | None]) -> None:
         """Note who waits for a place, for the next `count`. A full KV cache matters only then."""
         self._queue = NO_QUEUE
         try:
             if waiting is not None:
-                self._queue = (len(waiting), ABSENT)
-                if len(waiting) and (share := kv_share()) is not None and 0 <= share <= 1:
-                    self._queue = (len(waiting), round(1000 * share))
+                self._queue = (length := len(waiting), ABSENT)
+                if length and (share := kv_share()) is not None and 0 <= share <= 1:
+                    self._queue = (length, round(1000 * share))
         except Exception:
             pass  # counting goes on where a cache is of a kind that cannot say how full it is
 
@@ -137,7 +141,7 @@ class Tracker:
         self._send(TIMING, _packer(len(words))(*words))
 
     def flush(self) -> None:
-        # No thread waits for another: whichever is writing takes the others' records along.
+        """No thread waits for another: a record that finds one writing is left for the next."""
         outbox = self._outbox
         if outbox and self._writing.acquire(False):
             try:
@@ -150,8 +154,14 @@ class Tracker:
     def _send(self, kind: int, body: bytes) -> None:
         if os.getpid() != self._pid:
             raise ChildProcessError("a fork of the server must not write to its parent's ring")
-        self._outbox.append((kind, body))
-        self.flush()
+        if self._outbox or not self._writing.acquire(False):
+            self._outbox.append((kind, body))
+            self.flush()
+            return
+        try:
+            self._ring.write(kind, body)
+        finally:
+            self._writing.release()
 
     def _rest(self, lane: Lane, was_open: bool) -> None:
         lane.last_result_ns = ABSENT
@@ -164,11 +174,12 @@ class Tracker:
         if lane.phase != HOST:
             self.leave(now)
         measured = lane.measured & self.measured
-        on_host = (lane.key, now, lane.start_ns, lane.number, lane.burst_step)
+        start_ns = lane.start_ns
+        on_host = (lane.key, now, start_ns, lane.number, lane.burst_step)
         if self.device is not None:
             self.device.end_step(lane, on_host, measured)
         else:
-            timed = (measured, HOST_CLOCK, lane.start_ns, now - lane.start_ns, ABSENT, ABSENT)
+            timed = (measured, HOST_CLOCK, start_ns, now - start_ns, ABSENT, ABSENT)
             calls = lane.collectives if measured & COLLECTIVES else []
             self.send_timing(on_host + timed, lane.spans if measured else [], calls)
         lane.clear()

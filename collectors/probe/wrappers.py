@@ -12,27 +12,35 @@ from specprof.collectors.probe.declare import Collective, Timed, Wait, Watch
 from specprof.collectors.probe.tracker import MOST_WORDS_A_STEP, Tracker
 from specprof.records import Part
 
-Before = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-After = Callable[[Any, Any], object]
+Function = Callable[..., Any]
+Failed = Callable[[Exception], None]
 
 
 def guard(
-    original: Callable[..., Any],
-    before: Before,
-    after: After,
-    tracker: Tracker,
-    failed: Callable[[Exception], None],
-) -> Callable[..., Any]:
+    original: Function, hook: Watch | Timed | Collective | Wait, tracker: Tracker, failed: Failed
+) -> Function:
     # Dynamo reads this call as True, so a compilation that starts later sees no probe code.
     is_traced = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)
+    # One wrapper has a branch for each kind, since a call costs many times what a branch does.
+    phase = int(hook.phase) if isinstance(hook, Timed) else None
+    watch, after = (hook.before, hook.after) if isinstance(hook, Watch) else (None, None)
+    start_call = None
+    if not isinstance(hook, (Watch, Timed)):
+        start_call, after = _collective(hook, tracker)
 
     def hooked_by_specprof(*args: Any, **kwargs: Any) -> Any:
         if is_traced() or not tracker.active:
             return original(*args, **kwargs)
+        carried, healthy = None, True
         try:
-            carried, healthy = before(args, kwargs), True
+            if phase is not None:
+                carried = tracker.enter(phase)
+            elif start_call is not None:
+                carried = start_call(args, kwargs)
+            elif watch is not None:
+                carried = watch(*args, **kwargs)
         except Exception as error:
-            carried, healthy = None, False
+            healthy = False
             failed(error)
         try:
             result = original(*args, **kwargs)
@@ -42,7 +50,10 @@ def guard(
             raise
         if healthy and tracker.active:
             try:
-                after(result, carried)
+                if after is not None:
+                    after(result, carried)
+                elif phase is not None and carried:
+                    tracker.leave()
             except Exception as error:
                 failed(error)
         return result
@@ -50,32 +61,7 @@ def guard(
     return hooked_by_specprof
 
 
-def callbacks(hook: Watch | Timed | Collective | Wait, tracker: Tracker) -> tuple[Before, After]:
-    if isinstance(hook, Watch):
-        return _watch(hook)
-    if isinstance(hook, Timed):
-        return _timed(int(hook.phase), tracker)
-    return _collective(hook, tracker)
-
-
-def _watch(hook: Watch) -> tuple[Before, After]:
-    own = hook.before
-
-    def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return None if own is None else own(*args, **kwargs)
-
-    return before, hook.after or (lambda result, carried: None)
-
-
-def _timed(phase: int, tracker: Tracker) -> tuple[Before, After]:
-    def after(result: Any, entered: bool) -> None:
-        if entered:
-            tracker.leave()
-
-    return (lambda args, kwargs: tracker.enter(phase)), after
-
-
-def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Before, After]:
+def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Function, Function]:
     lanes = tracker.lanes
     op, read = (int(hook.op), hook.read) if isinstance(hook, Collective) else (0, None)
 

@@ -86,6 +86,11 @@ COUNTING = [
     Need("v1.core.sched.output:CachedRequestData", "num_computed_tokens has list[int]"),
     Need("v1.outputs:ModelRunnerOutput", "req_ids", "sampled_token_ids has : list["),
     Need("v1.request:Request", "num_tokens", "num_output_tokens", "is_finished()"),
+    Need(
+        "v1.request:Request",
+        *("_all_token_ids", "num_tokens has return len(self._all_token_ids)"),
+        *("_output_token_ids", "num_output_tokens has return len(self._output_token_ids)"),
+    ),
     Need("v1.request:Request", "status", "is_finished has RequestStatus.is_finished(self.status)"),
     Need("v1.request:Request", "num_stale_output_tokens", "drop_stale_output", since="0.30"),
     Need(SCHEDULED, "num_invalid_spec_tokens", since="0.14", before="0.35"),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import repeat
+from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from specprof.collectors.probe.lane import VERIFY
@@ -48,6 +49,7 @@ class Counter:
         self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
         self._in_flight: dict[int, Launch] = {}
         self._real_drafted: list[int] = []
+        self._width = 1  # of the latest step that verified
         # The first generation's workers hand out their tokens before `run_batch` returns.
         self._lengths_at_launch: tuple[int, list[int]] | None = None
 
@@ -69,11 +71,14 @@ class Counter:
         if not self._in_flight:
             self._lengths_at_launch = key, [len(request.output_ids) for request in requests]
         is_verify = is_decode and self._scheduler.draft_worker is not None
-        drafted = verified_width(self._scheduler) - 1 if is_verify else 0
+        drafted = 0
+        if is_verify:
+            self._width = verified_width(self._scheduler)
+            drafted = self._width - 1
         prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
         self._real_drafted = []
-        shape = (key, kind, requests, prefilling, prefill_tokens, drafted)
-        return id(batch), Launch(*shape, self._real_drafted)
+        launch = key, kind, requests, prefilling, prefill_tokens, drafted, self._real_drafted
+        return id(batch), tuple.__new__(Launch, launch)  # its own constructor is slow
 
     def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
         if getattr(result, "can_run_cuda_graph", None) and VERIFY not in self._steps.lane.replays:
@@ -86,8 +91,9 @@ class Counter:
 
     def after_lookup(self, drafts_and_mask: Any, _: None) -> None:
         # The n-gram worker fills its unmatched slots with token 0, and verifies them too.
-        width = verified_width(self._scheduler)
-        is_real = drafts_and_mask[0].reshape(-1, width).astype(bool).tobytes()
+        is_real, width = drafts_and_mask[0].astype(bool).tobytes(), self._width
+        if len(is_real) % width:
+            raise ValueError("the drafts are not rows of the verified width")
         # Each row is counted without its first token, which is no draft. numpy would take longer.
         starts, ends = range(1, len(is_real) + 1, width), range(width, len(is_real) + 1, width)
         self._real_drafted[:] = map(is_real.count, repeat(1), starts, ends)
@@ -135,38 +141,30 @@ class Counter:
                 accepted_by_row = getattr(result, "accept_length_per_req_cpu", None)
             # An adaptive worker chooses its width inside the step.
             drafted = (getattr(result, "speculative_num_draft_tokens", None) or drafted + 1) - 1
-        real, real_by_row = drafted, None
+        real_by_row: Iterable[int] = repeat(drafted)
         if drafted and self._steps.facts["method"] == "ngram":
-            real, real_by_row = ABSENT, launch.real_drafted
+            real_by_row = chain(launch.real_drafted, repeat(ABSENT))
+        accepted_by_row = chain(() if accepted_by_row is None else accepted_by_row, repeat(None))
         rows: list[int] = []
         context_tokens = 0
-        for row, request in enumerate(launch.requests):
-            generated = starts[row]
+        by_row = zip(launch.requests, starts, accepted_by_row, real_by_row)  # noqa: B905
+        for request, generated, accepted, real in by_row:
             if generated is None:
                 context_tokens += request.seqlen
                 continue
             context = len(request.origin_input_ids) + generated
             context_tokens += context
-            grown = len(request.output_ids) - generated
-            if accepted_by_row is not None:
-                accepted = accepted_by_row[row]
-            else:
-                accepted = grown - 1 if grown > 0 else 0
-            if grown != accepted + 1 and not request.finished():
+            delivered = len(request.output_ids) - generated
+            if accepted is None:
+                accepted = delivered - 1 if delivered > 0 else 0
+            if delivered != accepted + 1 and not request.finished():
                 self._steps.notice(
                     "a request got other tokens than its accepted drafts and one more, so tok/s "
                     "is right, but tokens per step is not"
                 )
-            kept = getattr(request, "finished_len", None)
-            rows += (
-                hash(request.rid),
-                context,
-                generated,
-                drafted,
-                real_by_row[row] if real_by_row else real,
-                accepted,
-                grown if kept is None else max(kept - generated, 0),
-            )
+            if (kept := getattr(request, "finished_len", None)) is not None:
+                delivered = max(kept - generated, 0)
+            rows += (hash(request.rid), context, generated, drafted, real, accepted, delivered)
         batch = len(launch.requests)
         tokens = launch.prefill_tokens or batch * (drafted + 1)
         self._steps.count(launch.key, launch.kind, batch, tokens, context_tokens, rows)

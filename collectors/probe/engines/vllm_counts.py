@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import zlib
+from itertools import repeat
+from operator import attrgetter, countOf
 from typing import Any
 
 from specprof.collectors.probe.tracker import Tracker
@@ -12,9 +14,11 @@ PLACEHOLDER = -1  # stands for a draft token that is still on the device
 DECODE = int(StepKind.DECODE)
 ROW_WORDS = len(REQUEST_FIELDS)
 # The columns of a step's rows, in the order of REQUEST_FIELDS.
-_, _, GENERATED, DRAFTED, _, ACCEPTED, DELIVERED = (
+REQUEST, CONTEXT, GENERATED, DRAFTED, REAL_DRAFTED, ACCEPTED, DELIVERED = (
     slice(at, None, ROW_WORDS) for at in range(ROW_WORDS)
 )
+STATUS, STALE_TOKENS = attrgetter("status"), attrgetter("num_stale_output_tokens")
+LEAST_FOR_COLUMNS = 3  # one or two requests are quicker to read by row
 
 # A step's kind, its context tokens, the requests that count, and their rows but for `delivered`.
 Reading = tuple[int, int, list[Any], list[int]]
@@ -43,8 +47,9 @@ class Counter:
         if not tokens:
             return None
         self._steps.see_queue(getattr(self._scheduler, "waiting", None), self._kv_share)
-        reading = self._read(scheduled, output)
-        return step_key(scheduled), len(scheduled.num_scheduled_tokens), tokens, reading
+        batch = len(scheduled.num_scheduled_tokens)
+        steady = self._read_steady(scheduled, output) if batch >= LEAST_FOR_COLUMNS else None
+        return step_key(scheduled), batch, tokens, steady or self._read(scheduled, output)
 
     def after(self, outputs: Any, carried: Any) -> None:
         if carried is not None:
@@ -57,6 +62,43 @@ class Counter:
             self._check(outputs, rows)
         if not self._scheduler.has_unfinished_requests():
             self._steps.idle()
+
+    def _read_steady(self, scheduled: Any, output: Any) -> Reading | None:
+        """What `_read` gives, a column at a time. None unless every request simply decoded."""
+        ids, sampled = output.req_ids, output.sampled_token_ids or ()
+        if (
+            not len(ids) == len(sampled) == len(scheduled.num_scheduled_tokens)
+            or getattr(scheduled, "num_invalid_spec_tokens", None)
+            or getattr(output, "num_drafted_tokens_per_req", None)
+        ):
+            return None
+        try:
+            live = [*map(self._scheduler.requests.__getitem__, ids)]
+            generated = [len(request._output_token_ids) for request in live]
+            contexts = [len(request._all_token_ids) for request in live]
+        except (KeyError, AttributeError):
+            return None
+        slots = [*map(scheduled.scheduled_spec_decode_tokens.get, ids, repeat(()))]
+        drafted, accepted = [*map(len, slots)], [len(tokens) - 1 for tokens in sampled]
+        first = live[0]
+        if (
+            sum(drafted) + len(ids) != scheduled.total_num_scheduled_tokens
+            or not all(generated)
+            or -1 in accepted
+            or first.is_finished()
+            or countOf(map(STATUS, live), first.status) < len(live)
+            or (hasattr(first, "num_stale_output_tokens") and any(map(STALE_TOKENS, live)))
+        ):
+            return None
+        rows = [0] * (ROW_WORDS * len(ids))
+        rows[REQUEST], rows[CONTEXT], rows[GENERATED] = map(hash, ids), contexts, generated
+        rows[DRAFTED], rows[REAL_DRAFTED], rows[ACCEPTED] = drafted, drafted, accepted
+        if self._looks_up:
+            rows[REAL_DRAFTED] = [
+                ABSENT if each and (self._drafts_on_device or each[0] == PLACEHOLDER) else len(each)
+                for each in slots
+            ]
+        return DECODE, sum(contexts), live, rows
 
     def _read(self, scheduled: Any, output: Any) -> Reading:
         sampled = dict(zip(output.req_ids, output.sampled_token_ids or ()))  # noqa: B905
