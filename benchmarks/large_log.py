@@ -2,9 +2,9 @@
 
 python -m benchmarks.large_log [--gigabytes 1] [--folder DIR] [KIND ...]
 
-`vllm` and `sglang` hold nothing but lines of statistics, which cost most. `llamacpp` has the lines
-that its server prints for each request. In `requests`, most lines log a request, and no two of
-those are alike.
+`vllm`, `vllm_v0` and `sglang` hold nothing but lines of statistics, which cost most. `llamacpp` and
+`llamacpp_newer` have the lines that its server prints for each request. In `requests`, most lines
+log a request, and no two of those are alike.
 """
 
 from __future__ import annotations
@@ -62,27 +62,55 @@ def sglang(draw: random.Random) -> Lines:
         yield "".join(lines), 0
 
 
-def llamacpp(draw: random.Random) -> Lines:
+def llamacpp(draw: random.Random, repeats_slot: bool = False) -> Lines:
     calls = total = 0
     for task in count(1):
         steps, accepted = draw.randint(50, 200), draw.randint(20, 150)
         calls, total, tokens = calls + steps, total + accepted, steps + accepted + 1
         at = f"{task // 10}.{task % 10 * 6:02}.208.994 I"
         slot = f"id  {task % 4} | task {task} |"
-        text = (
-            f"{at} slot get_availabl: {slot} selected slot by LRU, t_last = {task * 6000}\n"
-            f"{at} slot launch_slot_: {slot} processing task, is_child = 0\n"
-            f"{at} slot print_timing: {slot} \n"
+        timings = [
             "prompt eval time =     243.22 ms /    81 tokens (    3.00 ms per token,   333.03 "
-            f"tokens per second)\n       eval time = {steps * 30:10.2f} ms / {tokens:5} tokens "
+            "tokens per second)",
+            f"       eval time = {steps * 30:10.2f} ms / {tokens:5} tokens "
             f"({steps * 30 / tokens:8.2f} ms per token, {tokens / steps / 0.03:8.2f} tokens per "
-            f"second)\n      total time = {steps * 30 + 243.22:10.2f} ms / {tokens + 81:5} tokens\n"
+            "second)",
+            f"      total time = {steps * 30 + 243.22:10.2f} ms / {tokens + 81:5} tokens",
             f"draft acceptance rate = {accepted / steps / 4:.5f} ({accepted:5} accepted / "
-            f"{4 * steps:5} generated)\n{at} statistics draft-simple: #calls(b,g,a) = {task} "
-            f"{calls} {calls}, #gen drafts = {calls}, #acc drafts = {calls // 2}, #gen tokens = "
-            f"{4 * calls}, #acc tokens = {total}, dur(b,g,a) = 0.001, {calls * 5:.3f}, 0.004 ms\n"
-            f"{at} slot      release: {slot} stop processing: n_tokens = 112, truncated = 0\n"
-            f"{at} srv  update_slots: all slots are idle\n"
+            f"{4 * steps:5} generated)",
+        ]
+        head = f"{at} slot print_timing: {slot} "
+        lines = [
+            f"{at} slot get_availabl: {slot} selected slot by LRU, t_last = {task * 6000}",
+            f"{at} slot launch_slot_: {slot} processing task, is_child = 0",
+            *([head + line for line in timings] if repeats_slot else [head, *timings]),
+            f"{at} statistics draft-simple: #calls(b,g,a) = {task} {calls} {calls}, #gen drafts = "
+            f"{calls}, #acc drafts = {calls // 2}, #gen tokens = {4 * calls}, #acc tokens = "
+            f"{total}, dur(b,g,a) = 0.001, {calls * 5:.3f}, 0.004 ms",
+            f"{at} slot      release: {slot} stop processing: n_tokens = 112, truncated = 0",
+            f"{at} srv  update_slots: all slots are idle",
+        ]
+        yield "\n".join([*lines, ""]), accepted
+
+
+def llamacpp_newer(draw: random.Random) -> Lines:
+    return llamacpp(draw, repeats_slot=True)
+
+
+def vllm_v0(draw: random.Random) -> Lines:
+    drafts = total = 0
+    for window in count():
+        prefix = f"INFO {START + timedelta(seconds=5 * window):%m-%d %H:%M:%S} metrics.py:455]"
+        steps, accepted = draw.randint(150, 170), draw.randint(100, 300)
+        drafts, total = drafts + steps, total + accepted
+        text = (
+            f"{prefix} Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: "
+            f"{steps / 5:.1f} tokens/s, Running: 1 reqs, Swapped: 0 reqs, Pending: 0 reqs, GPU KV "
+            f"cache usage: 2.5%, CPU KV cache usage: 0.0%.\n{prefix} Speculative metrics: Draft "
+            f"acceptance rate: {total / drafts / 3:.3f}, System efficiency: "
+            f"{(1 + total / drafts) / 4:.3f}, Number of speculative tokens: 3, Number of accepted "
+            f"tokens: {total}, Number of draft tokens: {3 * drafts}, Number of emitted tokens: "
+            f"{drafts + total}.\n"
         )
         yield text, accepted
 
@@ -101,7 +129,7 @@ def requests(draw: random.Random) -> Lines:
 
 
 KINDS: dict[str, Callable[[random.Random], Lines]] = {
-    kind.__name__: kind for kind in (vllm, sglang, llamacpp, requests)
+    kind.__name__: kind for kind in (vllm, vllm_v0, sglang, llamacpp, llamacpp_newer, requests)
 }
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from specprof import SpecprofError
 from specprof.collectors.logs import scan, text
 from specprof.collectors.logs.reading import Reading
+from specprof.collectors.logs.repair import repaired
 from specprof.collectors.logs.source import read_runs
 from tests.support import cli
 from tests.support.logs import (
@@ -70,7 +71,28 @@ def test_a_long_log_is_repaired_too(damage, monkeypatch):
     log = vllm_run(40)
     clean = figures(report(log))
     monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "MOST_SINGLE_REPAIRS", 3)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1010)
     assert figures(report(DAMAGE[damage](log))) == clean
+
+
+def test_a_few_damaged_lines_in_a_long_log_are_repaired_alone(monkeypatch):
+    lines = vllm_run(40).splitlines(keepends=True)
+    clean = figures(report("".join(lines)))
+    lines[9], lines[30] = DAMAGE["folded-120"](lines[9]), lines[30].rstrip()
+    repairs = []
+    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "repaired", lambda part: repairs.append(part) or repaired(part))
+    assert figures(report("".join(lines))) == clean
+    assert sum(map(len, repairs)) < 1000
+
+
+@pytest.mark.parametrize("name", REAL | SHORT)
+def test_a_long_log_that_needs_no_repair_gives_what_a_paste_does(name, monkeypatch):
+    clean = clean_contents(name)
+    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    assert contents((REAL | SHORT)[name]) == clean
 
 
 @pytest.mark.parametrize("name", ["vllm", "sglang", "llamacpp", "v0", "metrics"])

@@ -19,6 +19,7 @@ from tests.support.logs import (
     vllm_run,
 )
 from tests.support.recordings import PLAIN, Step, write_recording
+from tests.test_logs import V0, V0_TIMES
 
 GOOD, POOR = {"shares": (0.9, 0.7, 0.4)}, {"shares": (0.3, 0.1, 0.1)}
 BANNER = "(EngineCore pid=7) INFO Initializing a V1 LLM engine (v0.33.0) with config: model='m'\n"
@@ -182,3 +183,45 @@ def test_the_command_reads_a_pipe_and_prints_text_and_markdown():
     assert re.search(r"tok/s +5\.2 .*, estimated", printed)
     assert re.search(r"speed-up +1\.30x \(estimated", printed)
     assert "| accept length | 4.00 |" in output_of("report", "-", "--markdown", piped=log)
+
+
+@pytest.mark.parametrize(
+    "prefixes",
+    [
+        ("Qwen-A  | ", "Qwen-B  | "),
+        ("llm.1.k2x@node-a    | ", "llm.2.p7y@node-b    | "),
+        ("logs/k3.log:", "logs/k5.log:"),
+        ("(Engine pid=71) ", "(Engine pid=72) "),
+    ],
+    ids=["capitals", "swarm", "grep", "ray"],
+)
+def test_servers_with_replicas_are_told_apart_by_their_prefixes(prefixes):
+    log = "".join(
+        prefix + sglang_line(second, 2, 10, length, f"DP{rank} TP{rank}")
+        for second in range(3)
+        for prefix, length in zip(prefixes, (3, 1.5), strict=True)
+        for rank in range(2)
+    )
+    assert lengths(report(log)) == approx([3, 1.5])
+
+
+def test_after_silence_sglangs_other_draft_length_or_graph_mode_starts_a_run():
+    def lines(start_s, length, rate, graph=True):
+        own = (sglang_line(start_s + n, 1, 10, length, graph=graph) for n in range(3))
+        return "".join(own).replace("rate: 0.50", f"rate: {rate:.2f}")
+
+    first = lines(0, 3, 2 / 5)
+    assert lengths(report(first + lines(600, 1.5, 0.5 / 2))) == approx([3, 1.5])
+    assert lengths(report(first + lines(600, 1.5, 0.5 / 5, graph=False))) == approx([3, 1.5])
+    for same in (first + lines(600, 1.5, 0.5 / 5), lines(0, 3, 3 / 4) + lines(600, 1.5, 1.5 / 4)):
+        assert lengths(report(same)) == approx([2.25])
+
+
+def test_v0s_totals_count_once_however_many_lines_lie_between_them(monkeypatch):
+    log = "".join(V0.format(n, 0, 400 * n, 150 * n) + V0_TIMES * 300 for n in range(1, 6))
+    monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(runs, "MOST_WINDOWS", 800)
+    result = report(log)
+    assert [result["counts"][key] for key in ("drafts", "accepted")] == [500, 250]
+    assert (len(result["runs"]), result["phase_ms"]["draft"]) == (1, approx(10))

@@ -237,3 +237,50 @@ def test_a_start_up_warning_is_a_finding_of_its_own_run(warning, cause, phrase):
 def test_graphs_that_stay_full_are_no_finding():
     line = "CUDAGraphMode.FULL is not supported with X; setting cudagraph_mode=FULL_AND_PIECEWISE\n"
     assert "lost-graphs" not in causes(report(line + vllm_run()))
+
+
+def test_a_list_of_positions_that_is_cut_among_its_zeros_changes_no_figure():
+    for shares, length in (((0.6, 0.2, 0, 0, 0, 0), 1.8), ((0, 0, 0, 0, 0, 0), 1)):
+        log = vllm_run(3, shares=shares)
+        result = report(log.rpartition("0.000, 0.000, Avg")[0])
+        assert len(result["runs"]) == 1
+        assert (result["accept_length"], result["engine"]["draft_depth"]) == (approx(length), 6)
+
+
+def test_lines_that_are_printed_twice_count_once():
+    log = vllm_run()
+    doubled = report("".join(2 * line for line in log.splitlines(keepends=True)))
+    assert doubled["counts"] == report(log)["counts"]
+    assert (doubled["tokens_per_step"], doubled["step_ms"]) == approx((2.5, 25))
+
+
+def test_replicas_that_log_for_themselves_keep_their_lines_apart():
+    def own(n, **more):
+        log = vllm_run(engine=n, pid=n + 5, **more).replace("APIServer", f"APIServer_DP{n}")
+        return log.splitlines(keepends=True)
+
+    lines = zip(own(0), own(1, running=4), strict=True)
+    result = report("".join(line for both in lines for line in both))
+    assert (len(result["runs"]), result["engine"]["replicas"]) == (1, 2)
+    assert (result["tokens_per_step"], result["step_ms"]) == approx((2.5, 25))
+
+
+def test_sglangs_length_is_read_from_a_line_that_was_trimmed_to_it():
+    assert report("Decode batch, accept len: 2.25, accept rate: 0.42\n")["accept_length"] == 2.25
+
+
+def test_a_warning_without_a_full_stop_ends_with_its_line():
+    warning = "Custom allreduce is disabled because of missing custom allreduce library\n"
+    summary = report(warning + "INFO Loading weights.\n" + vllm_run())["verdict"]["summary"]
+    assert "missing custom allreduce library." in summary
+    assert "Loading" not in summary
+
+
+def test_a_window_whose_line_of_speculation_was_lost_is_not_one_without_drafts():
+    lines = vllm_run().splitlines(keepends=True)
+    result = report("".join(lines[:5] + lines[6:]))
+    assert (result["tokens_per_step"], result["coverage"]) == approx((2.5, 1))
+
+    # Had it printed none, the next line's rates would cover both windows.
+    lines[7] = lines[7].replace("Drafted throughput: 120.00", "Drafted throughput: 60.00")
+    assert report("".join(lines[:5] + lines[6:]))["coverage"] < 0.8

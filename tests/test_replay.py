@@ -12,6 +12,7 @@ from specprof.commands.replay import replay as command
 from specprof.errors import SpecprofError
 from specprof.records import StepKind
 from tests.support import cli
+from tests.support.logs import vllm_run
 from tests.support.recordings import Step, write_recording
 
 # After its first token, the completion copies the prompt: 12 tokens, in steps of 1 + the draft.
@@ -73,6 +74,12 @@ def test_a_recording_without_decode_steps_is_refused(traffic, path):
     write_recording(path, [Step(kind=StepKind.PREFILL)] * 5)
     with pytest.raises(SpecprofError, match="no timed decode steps"):
         replayed(traffic, "--recording", path)
+
+
+def test_a_log_is_refused_as_a_source_of_step_times(traffic, tmp_path):
+    (log := tmp_path / "server.log").write_text(vllm_run())
+    with pytest.raises(SpecprofError, match=r"server.log has only totals.*leave out --recording"):
+        replayed(traffic, "--recording", log)
 
 
 def test_a_bad_line_is_a_user_error():

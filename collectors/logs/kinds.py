@@ -10,12 +10,10 @@ from ahocorasick_rs import AhoCorasick
 
 
 class Kind(IntEnum):
-    # Printed every few steps or seconds, so there can be millions, which are read as columns.
     VLLM_LOAD = 0
     VLLM_DRAFTS = 1
     SGLANG_DECODE = 2
     SGLANG_PREFILL = 3
-    # Read one at a time.
     V0_DRAFTS = 4
     V0_TIMES = 5
     LLAMA_SLOT = 6
@@ -36,7 +34,21 @@ class Kind(IntEnum):
     CUSTOM_ALL_REDUCE = 21
 
 
-PERIODIC = frozenset(kind for kind in Kind if kind <= Kind.SGLANG_PREFILL)
+class Family(IntEnum):
+    """Kinds that a server prints again and again. There can be millions, read as columns."""
+
+    VLLM = 0
+    VLLM_V0 = 1
+    SGLANG = 2
+    LLAMACPP = 3
+
+
+FAMILY_OF = {
+    **dict.fromkeys((Kind.VLLM_LOAD, Kind.VLLM_DRAFTS), Family.VLLM),
+    **dict.fromkeys((Kind.V0_DRAFTS, Kind.V0_TIMES), Family.VLLM_V0),
+    **dict.fromkeys((Kind.SGLANG_DECODE, Kind.SGLANG_PREFILL), Family.SGLANG),
+    **dict.fromkeys(list(Kind)[Kind.LLAMA_SLOT : Kind.LLAMA_STATISTICS + 1], Family.LLAMACPP),
+}
 STARTS = frozenset({Kind.VLLM_START, Kind.SGLANG_START, Kind.LLAMA_START})
 
 
@@ -63,7 +75,7 @@ SHARES = r"\d\.\d{3}(?: , \d\.\d{3}){0,255}"
 TOTALS = (
     "total_num_output_tokens|num_drafts|num_draft_tokens|num_accepted_tokens|num_spec_steps|"
     "num_accepted_draft_tokens|num_spec_tokens|acceptance_histogram|predicted_n|predicted_ms|"
-    "draft_n_accepted|draft_n|n_drafted|n_draft|n_predict|n_accept"
+    "prompt_ms|draft_n_accepted|draft_n|n_drafted|n_draft|n_predict|n_accept"
 )
 LINES = {
     Kind.VLLM_LOAD: _line(
@@ -83,7 +95,7 @@ LINES = {
         r"Accepted : (?P<accepted>INT) tok",
         r"Drafted : (?P<drafted>INT) tok",
         rf"Per- position acceptance rate : (?P<shares>{SHARES})",
-        r"Draft acceptance rate : (?:NUM|nan) %",
+        r"(?P<has_rate>Draft acceptance rate) : (?:NUM|nan) %",
         needs="accepted drafted shares",
         longest=3000,
     ),
@@ -93,6 +105,7 @@ LINES = {
         r"#(?:full )?token : (?P<context_tokens>INT) ,",
         r"token usage : (?P<kv_share>\d\.\d\d)",
         r"accept len : (?P<length>INT\.\d\d)",
+        r"accept rate : (?P<accept_rate>\d\.\d\d)",
         r"cuda graph : (?:(?P<has_graph>True)|(?P<lacks_graph>False))",
         r"gen throughput \(token/s\) : (?P<rate>INT\.\d\d)",
         r"#queue- req : (?P<waiting>INT)",
@@ -106,7 +119,7 @@ LINES = {
     ),
     Kind.V0_DRAFTS: _line(
         r"Speculative metrics :",
-        r"speculative tokens : (?P<depth>INT) ,",
+        r"speculative tokens : (?P<draft_length>INT) ,",
         r"accepted tokens : (?P<accepted>INT) ,",
         r"draft tokens : (?P<drafted>INT) ,",
         r"emitted tokens(?: tokens)? : (?P<emitted>INT) \.",
@@ -119,18 +132,21 @@ LINES = {
         r"verification_time_ms = (?P<sample_ms>INT\.\d\d)",
         needs="sample_ms",
     ),
-    Kind.LLAMA_SLOT: _line(r"print_timing : id (?P<slot>INT) \| task INT \|"),
+    Kind.LLAMA_SLOT: _line(  # newer builds repeat it before each of a request's lines
+        r"print_timing : id (?P<slot>INT) \| task (?P<task>INT) \|"
+        r"(?! (?:eval|draft|total|graphs|n_))"
+    ),
     Kind.LLAMA_PROMPT: _line(r"prompt eval time ="),  # so that it is not taken for the next
     Kind.LLAMA_EVAL: _line(
         r"eval time =",
-        r"eval time = (?P<ms>INT[.,]\d\d) ms / (?P<tokens>INT) (?:tokens|(?P<runs>runs))",
-        needs="tokens",
+        r"eval time = (?P<ms>INT[.,]\d\d) ms / (?:(?P<tokens>INT) tokens|INT runs)",
+        needs="ms",
         longest=200,
     ),
     Kind.LLAMA_ACCEPTANCE: _line(
         r"draft acceptance(?: rate)? =",
         r"\( (?P<accepted>INT) accepted / (?P<drafted>INT) gen",
-        r"mean len = (?P<length>INT\.\d\d)",
+        r"mean (?:len|acceptance length) = (?P<length>INT\.\d\d)",
         needs="drafted",
         longest=200,
     ),
@@ -141,7 +157,7 @@ LINES = {
         r"#gen tokens = (?P<drafted>INT) ,",
         r"#acc tokens = (?P<accepted>INT)(?![\d\x03])",
         rf"#acc rate/pos = \((?P<shares>{SHARES}|)\)",
-        r"dur\(b,g,a[\w,]{0,20}\) = NUM , (?P<draft_ms>NUM) ,(?: NUM ,?){0,8}(?: ms)?",
+        r"dur\(b,g,a[\w,]{0,20}\) = NUM , (?P<ms>NUM) ,(?: NUM ,?){0,8}(?: ms)?",
         needs="calls accepted",
         longest=3000,
     ),
@@ -182,7 +198,7 @@ LINES = {
     ),
     Kind.CUSTOM_ALL_REDUCE: _line(
         r"Custom (?:all-?reduce|All[rR]educe(?:V\d)?) is disabled",
-        r"(?P<why>(?:because|due to)[^.]{1,160})\.",
+        r"(?P<why>(?:because|due to)[^.]{1,160}?)(?:\.|(?<=library))",
         needs="why",
     ),
 }
@@ -204,10 +220,24 @@ HINTS = {
     "Initializing": (Kind.VLLM_START,),
     "server_args=": (Kind.SGLANG_START,),
     "load_model": (Kind.LLAMA_START,),
-    "build": (Kind.LLAMA_BUILD,),
+    **dict.fromkeys(("build", "build_info"), (Kind.LLAMA_BUILD,)),
     "implementation": (Kind.LLAMA_DRAFTER,),
     **dict.fromkeys(("CUDAGraphMode.", "Dynamic", "Overriding"), (Kind.GRAPHS,)),
     "Custom": (Kind.CUSTOM_ALL_REDUCE,),
+}
+# In place of the hints that logged prompts are full of, in text that needs no repair.
+PHRASES = {
+    "throughput": "generation throughput",
+    "Decode": "Decode batch",
+    "eval": "eval time",
+    "acceptance": "draft acceptance",
+    "decoded": " tokens in ",
+    "Accepted": "Accepted tokens",
+    "Initializing": "LLM engine",
+    "build": "build:",
+    "implementation": "speculative implementation",
+    "Dynamic": "Dynamic speculative",
+    "Custom": "is disabled",
 }
 HINT_FINDER = AhoCorasick(list(HINTS))
 

@@ -1,4 +1,4 @@
-"""Lines that a server prints every few steps or seconds, turned into windows a chunk at a time."""
+"""Lines that a server prints again and again, turned into windows a chunk at a time."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from specprof.collectors.logs.shape import Column
 Mask = NDArray[np.bool_]
 CONTEXT_LINES = 256  # of the chunk before, which a window may depend on
 DISORDER_S = 5  # replicas' lines may be this far out of order
+SILENCE_S = 30  # a restart takes longer
 NEW_YEAR_S, MIDNIGHT_S = 300 * 86400, 23 * 3600
 
 
@@ -26,6 +27,7 @@ class Windows(NamedTuple):
     starts_run: Mask
     speculates: Mask
     shares: Column | None = None  # of each window's drafts, for each position
+    keep: Callable[[Run, slice], None] | None = None  # gives a run what else these windows hold
 
 
 class Engine(Protocol):
@@ -33,7 +35,8 @@ class Engine(Protocol):
 
     NAME: str
 
-    def windows(self, lines: pd.DataFrame) -> Windows: ...
+    def windows(self, lines: pd.DataFrame) -> Windows:
+        """The columns are the lines' fields, and `starts`, which counts the known restarts."""
 
     def finish(self, run: Run) -> None:
         """Once the run's start-up lines are known: say what is absent or estimated."""
@@ -44,7 +47,6 @@ class Server:
         self._engine, self._runs = engine, runs
         self._context: pd.DataFrame | None = None
         self._run: Run | None = None
-        self._starts: list[int] = []
         self._done_place = -1.0
         self._last_label = ""
 
@@ -52,7 +54,12 @@ class Server:
         """`starts` are the places of start-up lines."""
         if self._context is not None:
             lines = pd.concat([self._context, lines], ignore_index=True)
-        self._context, self._starts = lines.iloc[-CONTEXT_LINES:].copy(), starts
+        lines["starts"] = _starts_so_far(lines, starts)
+        kinds = lines["kind"].to_numpy()
+        is_context = np.arange(len(lines)) >= len(lines) - CONTEXT_LINES
+        for kind in pd.unique(kinds):  # however rare it is
+            is_context[np.flatnonzero(kinds == kind)[-2:]] = True
+        self._context = lines[is_context]
         self._read(lines, label, is_last=False)
 
     def finish(self) -> None:
@@ -65,18 +72,20 @@ class Server:
         places, times_s = (lines[name].to_numpy()[windows.lines] for name in ("place", "time_s"))
         # The last window waits, since the rest of its lines may be in the next chunk.
         first, end = np.searchsorted(places, self._done_place, "right"), len(places) - (not is_last)
-        back_s = previous(times_s) - times_s
-        wraps_s = np.where(lines["has_date"].to_numpy()[windows.lines], NEW_YEAR_S, MIDNIGHT_S)
-        starts_run = windows.starts_run | ((back_s > DISORDER_S) & (back_s < wraps_s))
-        starts_run[1:] |= np.diff(np.searchsorted(self._starts, places)) > 0
+        starts = lines["starts"].to_numpy()[windows.lines]
+        starts_run = windows.starts_run | differs(starts, previous(starts))
 
+        origins = lines["origin"].to_numpy()
         table = np.full((len(places), len(COLUMNS)), np.nan)
         for name, values in {"merged": 1, "at_ns": times_s * 1e9, **windows.values}.items():
             table[:, AT[name]] = values
-        edges = [first, *(np.flatnonzero(starts_run[first + 1 : end]) + first + 1), end]
-        for a, b in pairwise(edges if first < end else ()):
+        edges = [first, *(np.flatnonzero(starts_run[first + 1 : end]) + first + 1).tolist(), end]
+        stretches = list(pairwise(edges if first < end else ()))
+        # The first may go on with a run that has started.
+        del stretches[1 : 1 + self._runs.surplus(len(stretches) - 1)]
+        for a, b in stretches:
             if starts_run[a] or self._run is None or self._run.is_left_out:
-                place, origin = int(places[a]), lines["origin"].iloc[0]
+                place, origin = int(places[a]), origins[0]
                 name = label(place) or self._last_label
                 run = Run(self._engine.NAME, origin, name, place, place, self._run is not None)
                 self._run = self._runs.start(run)
@@ -88,6 +97,8 @@ class Server:
     def _add(self, run: Run, table: Column, windows: Windows, own: slice) -> None:
         run.add_table(table)
         run.speculates |= bool(windows.speculates[own].any())
+        if windows.keep:
+            windows.keep(run, own)
         if windows.shares is None:
             return
         known = ~np.isnan(windows.shares[own, :1]).all(axis=1)
@@ -95,6 +106,15 @@ class Server:
             shares, drafts = windows.shares[own][known], np.fmax(table[known, AT["drafts"]], 1)
             shares = np.nan_to_num(shares[:, : int((~np.isnan(shares)).sum(axis=1).max())])
             run.add_positions((drafts[:, None] * shares).sum(axis=0), float(drafts.sum()))
+
+
+def _starts_so_far(lines: pd.DataFrame, start_up_places: list[int]) -> Column:
+    """The start-up lines before each line, and the times that a clock has gone back."""
+    times_s, uptimes_s = lines["time_s"].to_numpy(), lines["uptime_s"].to_numpy()
+    back_s = previous(times_s) - times_s
+    wraps_s = np.where(lines["has_date"].to_numpy(), NEW_YEAR_S, MIDNIGHT_S)
+    is_back = ((back_s > DISORDER_S) & (back_s < wraps_s)) | (uptimes_s < last_known(uptimes_s))
+    return np.asarray(np.cumsum(is_back) + np.searchsorted(start_up_places, lines["place"]), float)
 
 
 def previous(values: Column, among: Column | None = None) -> Column:
@@ -110,9 +130,14 @@ def previous(values: Column, among: Column | None = None) -> Column:
     return before
 
 
+def filled(values: Column) -> Column:
+    """With the nearest earlier value in place of each NaN."""
+    return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
+
+
 def last_known(values: Column) -> Column:
     """The nearest earlier value that is not NaN."""
-    return previous(pd.Series(values).ffill().to_numpy(float))
+    return previous(filled(values))
 
 
 def differs(values: Column, others: Column) -> Mask:
@@ -122,4 +147,4 @@ def differs(values: Column, others: Column) -> Mask:
 
 def is_steady(running: Column, before: Column) -> Mask:
     """Whether a count of requests at a window's end can stand for the whole of it."""
-    return (running > 0) & (abs(running - before) <= 0.15 * running)
+    return np.asarray((running > 0) & (abs(running - before) <= 0.15 * running))

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 LONGEST_PREFIX = 400
 COLOUR_CODE = r"(?:\x1b|\^\[|\u241b|\ufffd|\\(?:x1[bB]|u001[bB]|033|e)|#033)?\[[\d;]{1,20}m"
-COMPOSE_NAME = r"[a-z][a-z0-9_.-]{0,62}"
+COMPOSE_NAME = r"(?:[a-z]|[A-Z](?=[\w.-]{0,62}[a-z]))[A-Za-z0-9_.@-]{0,99}"  # no log level
 ORIGIN = re.compile(
     rf"(?:^|(?<=\s)|{COLOUR_CODE})(?P<compose>{COMPOSE_NAME}) {{0,60}}\|(?=[ \x1b])"
+    r"|(?:^|(?<=\s))(?P<file>[\w./=+-]{1,200}\.(?:log|txt|out|err)):"  # of grep
     r"|\[(?P<pod>pod/[\w./-]{1,160})\]"
     r"|(?:^|(?<=[\sa-z)]))\[(?P<port>\d{4,5})\] "  # of llama.cpp's router
     r"|\d\d:\d\d:\d\d\S{0,12} (?P<unit>[\w.-]{1,63} [\w.@-]{1,63})\[\d{1,7}\]:"  # journald
@@ -25,8 +26,11 @@ PID = re.compile(
 TIME = re.compile(
     r"(?:(?P<month>\d\d)[-/](?P<day>\d\d)[ T]?)?(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
 )
+UPTIME = re.compile(  # after `=`, it has run into the number that ended the line before
+    r"(?<![\d.-])(?<!= )(?P<minute>\d{1,7})\.(?P<second>\d\d\.\d{3})\.\d{3}[^.]{0,100}$"
+)
 UNITS_S = {"month": 31 * 86400, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
-REPLICA, STAGE = re.compile(r"DP(\d{1,4})"), re.compile(r"(?<![A-Z])PP(\d{1,4})")
+REPLICA, STAGE = re.compile(r"(?<!MOE_)DP(\d{1,4})"), re.compile(r"(?<![A-Z])PP(\d{1,4})")
 LINE_START = re.compile(
     r"\n(?=\n|\([\w.:-]{1,60} pid=|\W{0,2}(?:INFO|WARNING|ERROR|DEBUG)\b|\[?\d{4}-\d\d-\d\d"
     rf"|[A-Z][a-z]{{2}} [ \d]\d \d\d:|\[pod/|\[\d{{4,5}}\] |{COMPOSE_NAME} +\| "
@@ -42,6 +46,7 @@ class Prefix(NamedTuple):
     replica: Span | None
     stage: Span | None  # of a pipeline
     time: dict[str, Span]  # by the keys of UNITS_S
+    uptime: dict[str, Span]  # the same, since llama.cpp started
 
 
 def read_prefix(line: str, end: int) -> Prefix:
@@ -52,10 +57,16 @@ def read_prefix(line: str, end: int) -> Prefix:
         match and match.span(match.lastindex or 0)
         for match in map(last, (ORIGIN, PID, REPLICA, STAGE))
     )
-    time = last(TIME)
-    times = {unit: time.span(unit) for unit in UNITS_S if time[unit]} if time else {}
-    # Each replica and stage of a server has a pid of its own.
-    return Prefix(origin, None if replica or stage else pid, replica, stage, times)
+    time, uptime = (
+        {unit: match.span(unit) for unit, text in match.groupdict().items() if text}
+        if match
+        else {}
+        for match in map(last, (TIME, UPTIME))
+    )
+    # Each replica and stage of a server has a pid of its own, but Ray names the whole server's.
+    if pid and (part := replica or stage) and not (pid < part and line.endswith("=", 0, pid[0])):
+        pid = None
+    return Prefix(origin, pid, replica, stage, time, uptime)
 
 
 def label(line: str, end: int) -> str:

@@ -2,118 +2,107 @@
 
 from __future__ import annotations
 
-from itertools import repeat
-
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.logs import sglang_lines, vllm_lines
-from specprof.collectors.logs.kinds import STARTS, Kind
-from specprof.collectors.logs.llamacpp_lines import LlamaReader
+from specprof.collectors.logs import llamacpp_lines, sglang_lines, vllm_lines, vllm_v0_lines
+from specprof.collectors.logs.kinds import FAMILY_OF, STARTS, Family, Kind
 from specprof.collectors.logs.periodic import Engine, Server
 from specprof.collectors.logs.runs import Run, Runs
 from specprof.collectors.logs.saved_metrics import SavedMetrics
 from specprof.collectors.logs.scan import Scanned, Scanner
-from specprof.collectors.logs.single import Line, Reader
-from specprof.collectors.logs.startup import ENGINES, Startups
+from specprof.collectors.logs.single import Line
+from specprof.collectors.logs.startup import Startups
 from specprof.collectors.logs.totals import TotalsReader
-from specprof.collectors.logs.vllm_v0_lines import V0Reader
 from specprof.errors import SpecprofError
 
 MOST_SERVERS = 1000
+READERS: dict[Family, Engine] = {
+    Family.VLLM: vllm_lines,
+    Family.VLLM_V0: vllm_v0_lines,
+    Family.SGLANG: sglang_lines,
+    Family.LLAMACPP: llamacpp_lines,
+}
 KINDS = list(Kind)
-PERIODIC: dict[tuple[Kind, Kind], Engine] = {
-    (Kind.VLLM_LOAD, Kind.VLLM_DRAFTS): vllm_lines,
-    (Kind.SGLANG_DECODE, Kind.SGLANG_PREFILL): sglang_lines,
-}
-READERS: dict[Kind, type[Reader]] = {
-    **dict.fromkeys((Kind.V0_DRAFTS, Kind.V0_TIMES), V0Reader),
-    **dict.fromkeys(KINDS[Kind.LLAMA_SLOT : Kind.LLAMA_STATISTICS + 1], LlamaReader),
-    **dict.fromkeys((Kind.TOTAL, Kind.DECODED, Kind.LENGTHS), TotalsReader),
-}
+FAMILIES = np.array([FAMILY_OF.get(kind, -1) for kind in Kind])
+TOTALS = (Kind.TOTAL, Kind.DECODED, Kind.LENGTHS)
 NO_LINES = "the log has no line of statistics; add those that the server prints under load"
 
 
 class Reading:
     def __init__(self, name: str) -> None:
         self._name, self._scanner, self._startups = name, Scanner(), Startups()
-        self._servers: dict[tuple[Engine, float], Server] = {}
-        self._readers: dict[tuple[type[Reader], float], Reader] = {}
-        self._periodic, self._from_totals, self._others = Runs(), Runs(), Runs()
+        self._servers: dict[tuple[Family, float], Server] = {}
+        self._totals: dict[float, TotalsReader] = {}
+        self._runs, self._from_totals = {family: Runs() for family in Family}, Runs()
         self.metrics = SavedMetrics()
 
     @property
     def left_out(self) -> int:
-        return self._periodic.left_out + self._from_totals.left_out + self._others.left_out
+        return sum(runs.left_out for runs in (*self._runs.values(), self._from_totals))
 
     def take(self, chunk: bytes) -> None:
         if (scanned := self._scanner.scan(chunk)) is None:
             return
-        frame = scanned.frame
-        all_kinds, servers = frame["kind"].to_numpy(), frame["server"].to_numpy()
-        self._take_single(scanned)
-        for (one, other), engine in PERIODIC.items():
-            is_engines = (all_kinds == one) | (all_kinds == other)
-            for key in pd.unique(servers[is_engines]):
-                lines = frame[is_engines & (servers == key)]
-                if (engine, key) not in self._servers:
+        families, servers = FAMILIES[scanned.column("kind").astype(int)], scanned.column("server")
+        self._take_single(scanned, np.flatnonzero(families < 0))
+        for family, engine in READERS.items():
+            for key in pd.unique(servers[families == family]):
+                lines = scanned.lines(family, (families == family) & (servers == key))
+                if (family, key) not in self._servers:
                     self._check_room()
-                    self._servers[engine, key] = Server(engine, self._periodic)
+                    self._servers[family, key] = Server(engine, self._runs[family])
                 starts = self._startups.starts(lines["origin"].iloc[0], engine.NAME)
-                self._servers[engine, key].take(lines, starts, scanned.label)
-        for runs in (self._periodic, self._from_totals, self._others):
+                self._servers[family, key].take(lines, starts, scanned.label)
+        for runs in (*self._runs.values(), self._from_totals):
             runs.bound()
 
     def finish(self) -> list[Run]:
         for server in self._servers.values():
             server.finish()
-        for reader in self._readers.values():
+        for reader in self._totals.values():
             reader.end_run()
-        runs = [run for run in self._others.kept if run.size]
+        kept = {family: runs.kept for family, runs in self._runs.items()}
         # V0's throughput lines have no speculation lines of their own, and miscount its tokens.
-        runs += [run for run in self._periodic.kept if run.speculates or not _overlaps(run, runs)]
+        kept[Family.VLLM] = [
+            run
+            for run in kept[Family.VLLM]
+            if run.speculates or not _overlaps(run, kept[Family.VLLM_V0])
+        ]
+        runs = [run for own in kept.values() for run in own]
         # A verbose server prints its replies too.
         runs += [run for run in self._from_totals.kept if not _overlaps(run, runs)]
         only_warnings = self._startups.describe(runs)
         for run in only_warnings:
             keys = ("counts", "step_ms", "tokens_per_step", "accept_length", "coverage")
             run.absent |= dict.fromkeys(keys, NO_LINES)
-        for engine in PERIODIC.values():
-            for run in runs:
-                if run.engine == engine.NAME and run in self._periodic.kept:
-                    engine.finish(run)
-        return sorted(runs + only_warnings, key=lambda run: run.first_place)
+        for family, own in kept.items():
+            for run in own:
+                READERS[family].finish(run)
+        runs = [run for run in runs if run.size] + only_warnings
+        return sorted(runs, key=lambda run: run.first_place)
 
-    def _take_single(self, scanned: Scanned) -> None:
-        rows = np.flatnonzero(scanned.frame["kind"].to_numpy() > Kind.SGLANG_PREFILL)
-        kinds, places, origins, servers, times_s = (
-            scanned.frame[name].to_numpy()[rows]
-            for name in ("kind", "place", "origin", "server", "time_s")
-        )
-        fields = (
-            map(KINDS.__getitem__, kinds.astype(int).tolist()),
-            *(each.tolist() for each in (places.astype(int), origins, times_s * 1e9)),
-            scanned.values(rows),
-            repeat(scanned),
-        )
-        for line, server in zip(map(Line, *fields), servers.tolist(), strict=True):
-            kind, origin = line.kind, line.origin
-            if reader := READERS.get(kind):
-                if (reader, server) not in self._readers:
+    def _take_single(self, scanned: Scanned, rows: np.ndarray) -> None:
+        columns = (scanned.column(n)[rows].tolist() for n in ("kind", "place", "origin", "server"))
+        for number, place, origin, server, values in zip(
+            *columns, scanned.values(rows), strict=True
+        ):
+            line = Line(kind := KINDS[int(number)], int(place), origin, values, scanned)
+            if kind in TOTALS:
+                if server not in self._totals:
                     self._check_room()
-                    runs = self._from_totals if reader is TotalsReader else self._others
-                    self._readers[reader, server] = reader(runs, origin)
-                self._readers[reader, server].take(line)
+                    self._totals[server] = TotalsReader(self._from_totals, origin)
+                self._totals[server].take(line)
             elif kind == Kind.SAMPLE:
                 self.metrics.take(line)
             else:
                 self._startups.take(line)
-                for each in self._readers.values() if kind in STARTS else ():
-                    if each.engine == ENGINES[kind] and each.origin == origin:
+                for each in self._totals.values() if kind in STARTS else ():
+                    if each.origin == origin:
                         each.end_run()
 
     def _check_room(self) -> None:
-        if len(self._servers) + len(self._readers) >= MOST_SERVERS:
+        if len(self._servers) + len(self._totals) >= MOST_SERVERS:
             raise SpecprofError(
                 f"{self._name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
             )

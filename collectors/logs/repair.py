@@ -21,6 +21,7 @@ CONTROL_CODE = re.compile(rf"{COLOUR_CODE}|\x1b\[[\d;?]{{0,20}}[A-Za-z]")
 QUOTING = re.compile(r"(?m)^(?:[ \t]{0,8}> ?){1,4}")
 ESCAPED = re.compile(r"\\([#_*\[\]()|<>.\"-])")
 LINE_BREAK = re.compile(r"\\n|<br ?/?>")
+FENCE = re.compile(r"```(?:text|console|shell|bash|log)")
 EMPHASIS = re.compile(r"[*`\ufeff\u200b\0]|(?<!\w)_{1,3}(?=[^\W_]|#)|(?<=[^\W_])_{1,3}(?![\w\n])")
 ENTITY = re.compile(r"&(?:[a-z]{2,6}|#\d{1,5}|#x[0-9a-fA-F]{1,4});")
 PLAIN_MARKS = str.maketrans("\u201c\u201d\u2018\u2019\u2010\u2013", "\"\"''--")
@@ -30,8 +31,9 @@ GLUED_TIME = re.compile(r"(?<=\d)(?=20\d\d-[01]\d-[0-3]\d[ T])")
 
 def readable_forms(text: str) -> list[str]:
     """The ways to read a text that a terminal may have folded. The right one gives most values."""
-    text = QUOTING.sub("", text)
-    return list(dict.fromkeys(map(_readable, (*_unfoldings(text), text))))
+    unquoted = QUOTING.sub("", text)
+    folded_last = [QUOTING.sub("", each) for each in _unfoldings(text)] if unquoted != text else []
+    return list(dict.fromkeys(map(_readable, (*_unfoldings(unquoted), *folded_last, unquoted))))
 
 
 def _readable(text: str) -> str:
@@ -41,7 +43,7 @@ def _readable(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS)
     text = ESCAPED.sub(r"\1", LINE_BREAK.sub("\n", text.replace("\\t", " ")))
-    return _with_lost_breaks(EMPHASIS.sub("", text))
+    return _with_lost_breaks(EMPHASIS.sub("", FENCE.sub("\n", text)))
 
 
 def repaired(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,19 @@ from specprof.recording.facts import MOST_ITEMS
 
 VALUES_OF = attrgetter(*COLUMNS)
 MOST_RUNS = MOST_ITEMS
-MOST_WINDOWS = 60_000  # of all runs; beyond that, like ones are merged
+MOST_WINDOWS = 40_000  # of all runs; beyond that, like ones are merged
+
+
+class Statistics(NamedTuple):
+    """The running totals of one of llama.cpp's drafters, with NaN for what is not printed."""
+
+    requests: float
+    calls: float
+    drafts: float
+    drafted: float
+    accepted: float
+    draft_ms: float
+    shares: list[float]
 
 
 @dataclass(eq=False)
@@ -35,6 +47,8 @@ class Run:
     estimated: dict[str, str] = field(default_factory=dict)
     notices: dict[str, None] = field(default_factory=dict)  # each once, in order
     drafters: Sequence[DrafterCounts] = ()
+    chains: dict[int, dict[str, Statistics]] = field(default_factory=dict)  # each slot's latest
+    counts_by_slot: bool = False
     drafts_by_position: Table = field(default_factory=lambda: np.zeros(0))
     positioned_drafts: float = 0
     _tables: list[Table] = field(default_factory=list)
@@ -50,9 +64,9 @@ class Run:
         self.size += len(table)
 
     def add_positions(self, drafts_by_position: Table, drafts: float) -> None:
-        if len(drafts_by_position) != len(self.drafts_by_position):
-            self.drafts_by_position, self.positioned_drafts = np.zeros(len(drafts_by_position)), 0
-        self.drafts_by_position += drafts_by_position
+        if (more := len(drafts_by_position) - len(self.drafts_by_position)) > 0:
+            self.drafts_by_position = np.append(self.drafts_by_position, np.zeros(more))
+        self.drafts_by_position[: len(drafts_by_position)] += drafts_by_position
         self.positioned_drafts += drafts
 
     def table(self) -> Table:
@@ -79,6 +93,11 @@ class Runs:
     def start(self, run: Run) -> Run:
         self.kept.append(run)
         return run
+
+    def surplus(self, runs: int) -> int:
+        """Of so many that are about to start, how many are left out at once."""
+        self.left_out += (surplus := max(runs - MOST_RUNS, 0))
+        return surplus
 
     def bound(self) -> None:
         """Keep the memory bounded, however long the log is."""

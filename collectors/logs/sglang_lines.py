@@ -1,6 +1,6 @@
 """SGLang's `Decode batch` lines, and the `Prefill batch` lines between them.
 
-Its accept rate is not read: it has meant two things, and the length says the same.
+Its accept rate has meant two things, so it serves only to notice another draft length.
 """
 
 from __future__ import annotations
@@ -10,13 +10,23 @@ import pandas as pd
 
 from specprof.collectors.logs.kinds import Kind
 from specprof.collectors.logs.merging import AT
-from specprof.collectors.logs.periodic import Windows, differs, is_steady, last_known, previous
+from specprof.collectors.logs.periodic import (
+    SILENCE_S,
+    Mask,
+    Windows,
+    differs,
+    is_steady,
+    last_known,
+    previous,
+)
 from specprof.collectors.logs.runs import Run
+from specprof.collectors.logs.shape import Column
 from specprof.collectors.windows import PPM
 from specprof.records import GraphMode
 
 NAME = "sglang"
 STEPS_A_LINE = 40  # the default of --decode-log-interval
+ROUNDING = 0.0051  # of two decimals
 NO_COUNTS = "SGLang's log has no counts; use `specprof attach`"
 
 
@@ -26,7 +36,8 @@ def windows(lines: pd.DataFrame) -> Windows:
     )
     is_prefill = lines["kind"].to_numpy() == Kind.SGLANG_PREFILL
     # Every stage of a pipeline prints the same batch.
-    rows = np.flatnonzero(~is_prefill & (running > 0) & ~(lines["stage"].to_numpy() > 0))
+    has_values = (running > 0) | (np.isnan(running) & (length >= 1))
+    rows = np.flatnonzero(~is_prefill & has_values & ~(lines["stage"].to_numpy() > 0))
 
     def came_since_last(happened: np.ndarray) -> np.ndarray:
         if not happened.any():
@@ -55,12 +66,27 @@ def windows(lines: pd.DataFrame) -> Windows:
             [has_graph, lacks_graph], [GraphMode.FULL, GraphMode.EAGER], np.nan
         ),
         "holds_prefill": holds_prefill,
-        "assumed_request_steps": running * STEPS_A_LINE,
+        "assumed_request_steps": np.fmax(running, 1) * STEPS_A_LINE,
         "accept_length_ppm": np.where(speculates, length * PPM, np.nan),
         "step_ns": np.where(is_timed, step_s * 1e9, np.nan),
         **dict.fromkeys(("drafts", "drafted", "accepted"), np.where(is_plain, 0, np.nan)),
     }
-    return Windows(rows, values, differs(kind, last_known(kind)), speculates)
+    at_s, accept_rate = (lines[name].to_numpy()[rows] for name in ("time_s", "accept_rate"))
+    graphs = values["graph_mode"]
+    is_other = differs(graphs, previous(graphs)) & (running == previous(running))
+    is_other |= _has_other_depth(length, accept_rate)
+    starts_run = differs(kind, last_known(kind)) | (is_other & (at_s - previous(at_s) > SILENCE_S))
+    return Windows(rows, values, starts_run, speculates)
+
+
+def _has_other_depth(length: Column, accept_rate: Column) -> Mask:
+    """Whether no draft length fits a line and the one before, with or without the bonus token."""
+    is_other = np.ones(len(length), bool)
+    for tokens in (length, length - 1):
+        least = (tokens - ROUNDING) / (accept_rate + ROUNDING)
+        most = (tokens + ROUNDING) / np.maximum(accept_rate - ROUNDING, 0)
+        is_other &= np.ceil(np.maximum(least, previous(least))) > np.minimum(most, previous(most))
+    return is_other
 
 
 def finish(run: Run) -> None:
@@ -75,6 +101,6 @@ def finish(run: Run) -> None:
     }
     run.estimated["step_ms"] = "the requests running and the throughput in the log"
     running = run.table()[:, AT["running"]]
-    if run.speculates and (running != running[0]).any():
+    if run.speculates and differs(running, running[:1]).any():
         by_load = "the printed lengths, weighted by the requests running"
         run.estimated |= dict.fromkeys(("accept_length", "tokens_per_step"), by_load)

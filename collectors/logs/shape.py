@@ -12,25 +12,40 @@ import zlib
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.logs.kinds import PERIODIC, Found
+from specprof.collectors.logs.kinds import FAMILY_OF, LINES, Family, Found
 from specprof.collectors.logs.prefix import UNITS_S, Span, read_prefix
 
 Column = NDArray[np.float64]
 DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 SHARE = re.compile(r"0\.000")
+DECIMAL_MARK = re.compile("[.,]")
 MOST_POSITIONS = 64
-NUMBERS = (
-    *("replica", "stage", "running", "waiting", "rate", "prompt_rate", "drafted_rate", "length"),
-    *("kv_percent", "kv_share", "hit_percent", "context_tokens", "accepted", "drafted"),
-)
-FLAGS = ("has_graph", "lacks_graph")
-# The shares of the draft positions follow these.
-COLUMNS = ("kind", "origin", "server", "time_s", "has_date", "depth", "share_sum", *NUMBERS, *FLAGS)
-AT = {name: at for at, name in enumerate(COLUMNS)}
+FLAGS = frozenset({"has_graph", "lacks_graph", "has_rate"})
+SHARED = ("kind", "place", "origin", "server", "replica", "stage", "time_s", "has_date", "uptime_s")
+
+
+def _columns(family: Family) -> tuple[str, ...]:
+    """Its fields, with the length and the sum of `shares`. Each position's share follows these."""
+    lines = (LINES[kind] for kind, own in FAMILY_OF.items() if own == family)
+    names = (
+        name for line in lines for each in (line.start, *line.fields) for name in each.groupindex
+    )
+    columns = dict.fromkeys((*SHARED, *names))
+    return (*columns, "depth") if "shares" in columns else tuple(columns)
+
+
+COLUMNS = {family: _columns(family) for family in Family}
 # Of each character of a name, so that different names have different sums.
 NAME_WEIGHTS = np.random.default_rng(0).integers(1, 2**32, 512).tolist()
+
+
+def shares_of(lines: pd.DataFrame) -> Column:
+    """A column for each draft position."""
+    names = [name for name in lines.columns if name.startswith("position_")]
+    return np.column_stack([np.empty((len(lines), 0)), *(lines[name].to_numpy() for name in names)])
 
 
 class Shape:
@@ -38,26 +53,32 @@ class Shape:
 
     def __init__(self, line: str, found: Found) -> None:
         self.found, self._line = found, line
-        spans = found.spans if found.kind in PERIODIC else {}
+        family = FAMILY_OF.get(found.kind)
+        spans, columns = ({}, SHARED) if family is None else (found.spans, COLUMNS[family])
+        at = {name: column for column, name in enumerate(columns)}
         shares = [match.span() for match in SHARE.finditer(line, *spans.get("shares", (0, 0)))]
-        self.constants = np.full(len(COLUMNS) + min(len(shares), MOST_POSITIONS), np.nan)
+        self.constants = np.full(len(columns) + min(len(shares), MOST_POSITIONS), np.nan)
         self._terms: dict[int, list[tuple[int, float]]] = defaultdict(list)  # offset and weight
 
         prefix = read_prefix(line, found.start)
-        self._add_name(AT["origin"], prefix.origin)
-        self._add_name(AT["server"], prefix.origin, prefix.pid)
-        for unit, span in prefix.time.items():
-            self._add_number(AT["time_s"], span, UNITS_S[unit])
+        self.constants[[at["kind"], at["has_date"]]] = found.kind, "month" in prefix.time
+        self._add_name(at["origin"], prefix.origin)
+        self._add_name(at["server"], prefix.origin, prefix.pid)
+        for name, time in (("time_s", prefix.time), ("uptime_s", prefix.uptime)):
+            for unit, span in time.items():
+                self._add_number(at[name], span, UNITS_S[unit])
         for name, own in ({"replica": prefix.replica, "stage": prefix.stage} | spans).items():
-            if own and name in NUMBERS:
-                self._add_number(AT[name], own)
+            if name in FLAGS:
+                self.constants[at[name]] = True
+            elif name == "name":
+                self._add_name(at[name], own)
+            elif own and name != "shares":
+                self._add_number(at[name], own)
         for position, span in enumerate(shares):
-            self._add_number(AT["share_sum"], span)
+            self.constants[at["depth"]] = position + 1
+            self._add_number(at["shares"], span)
             if position < MOST_POSITIONS:
-                self._add_number(len(COLUMNS) + position, span)
-        known = {name: name in spans for name in FLAGS} | {"has_date": "month" in prefix.time}
-        for name, value in (known | {"kind": found.kind, "depth": len(shares) or np.nan}).items():
-            self.constants[AT[name]] = value
+                self._add_number(len(columns) + position, span)
 
         terms = np.array([term for own in self._terms.values() for term in own]).reshape(-1, 2)
         self._offsets, self._weights = terms[:, 0].astype(np.intp), terms[:, 1].copy()
@@ -75,7 +96,8 @@ class Shape:
         return values
 
     def _add_number(self, column: int, span: Span, unit: float = 1) -> None:
-        self.constants[column], point = 0, (self._line[: span[1]] + ".").index(".", span[0])
+        point = span[0] + len(DECIMAL_MARK.split(self._line[slice(*span)])[0])
+        self.constants[column] = 0
         self._terms[column] += [
             (at, unit * 10.0 ** (point - at - (at < point))) for at in range(*span) if at != point
         ]

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from io import BufferedIOBase
 
+from specprof.collectors.logs.prefix import LINE_START
 from specprof.errors import SpecprofError
 
 HEAD_BYTES = 4096
@@ -39,7 +40,7 @@ class Text:
                     f"{self.name} has a line of over {LONGEST_LINE_BYTES >> 20} MiB, which is more "
                     "than a log may have. Leave it out, for example with `cut -c 1-100000`."
                 )
-            if end:
+            if end := _before_last_start(pending, end):
                 yield _with_newlines(bytes(pending[:end]))
                 del pending[:end]
         if pending:
@@ -111,6 +112,13 @@ def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
 def _line_end(data: bytearray) -> int:
     end = data.find(b"\n") % (len(data) + 1)
     return data.find(b"\r", 0, end) % (end + 1)
+
+
+def _before_last_start(data: bytearray, end: int) -> int:
+    """So that a line that a terminal folded stays in one chunk."""
+    tail = data[max(end - HEAD_BYTES, 0) : end].decode("latin-1")
+    starts = [match.end() for match in LINE_START.finditer(tail)]
+    return end - len(tail) + starts[-1] if starts else end
 
 
 def _with_newlines(data: bytes) -> bytes:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from specprof.collectors.logs.kinds import Kind
-from specprof.collectors.logs.llamacpp_lines import ONE_AT_A_TIME, request_window
+from specprof.collectors.logs.llamacpp_lines import NS_PER_MS, ONE_AT_A_TIME
 from specprof.collectors.logs.runs import Run, Runs
-from specprof.collectors.logs.single import Line, Reader, numbers_in
+from specprof.collectors.logs.single import Line
 from specprof.collectors.windows import Window
 
 NOT_IN_TOTALS = "these totals do not have it; use the server's log, or `specprof attach --url`"
@@ -16,15 +18,19 @@ MAYBE_CUT = (
 )
 
 
-class TotalsReader(Reader):
+class TotalsReader:
+    """Of one server's lines."""
+
     def __init__(self, runs: Runs, origin: float) -> None:
-        super().__init__(runs, origin)
+        self._runs, self.origin = runs, origin
+        self._replies: Run | None = None
         self._lines: dict[str, Line] = {}
+        self._held: dict[str, Line] = {}  # the group before, which a stream's next part replaces
 
     def take(self, line: Line) -> None:
         if line.kind == Kind.LENGTHS:
             self.end_run()
-            self._add_lengths(line, np.array(numbers_in(line.values["lengths"]), int))
+            self._add_lengths(line, np.array(_numbers_in(line.values["lengths"]), int))
             return
         key = "seconds" if line.kind == Kind.DECODED else line.values["key"]
         if key in self._lines:
@@ -33,11 +39,16 @@ class TotalsReader(Reader):
 
     def end_run(self) -> None:
         self._end_group()
-        super().end_run()
+        self._add_group(self._held)
+        self._held, self._replies = {}, None
 
     def _end_group(self) -> None:
-        lines, self._lines = self._lines, {}
-        lists = {k: numbers_in(v.values.get("value") or v.values[k]) for k, v in lines.items()}
+        if not _is_same_stream(self._held, self._lines):
+            self._add_group(self._held)
+        self._held, self._lines = self._lines, {}
+
+    def _add_group(self, lines: dict[str, Line]) -> None:
+        lists = {k: _numbers_in(v.values.get("value") or v.values[k]) for k, v in lines.items()}
         values = {key: numbers[0] for key, numbers in lists.items() if numbers}
         for engine, read in (("llamacpp", _timings), ("llamacpp", _example), ("vllm", _drafts)):
             if (window := read(values)) is None:
@@ -56,16 +67,17 @@ class TotalsReader(Reader):
 
     def _add(self, engine: str | None, line: Line, window: Window, is_reply: bool) -> Run:
         """Replies are pooled, and each summary is a run of its own."""
-        if not is_reply or engine != self.engine:
-            self.run = None
-        self.engine = engine
-        run = self._current(line)
+        run = self._replies
+        if run is None or run.is_left_out or run.engine != engine or not is_reply:
+            label = line.scanned.label(line.place)
+            run = self._runs.start(Run(engine, line.origin, label, line.place, line.place))
+        run.last_place = line.place
         run.add(window)
         run.speculates |= bool(window.drafted or window.accepted)
         run.estimated["step_ms"] = ONE_AT_A_TIME
         keys = ("step_ms", "tokens_per_step", "accept_length")
         run.absent |= dict.fromkeys(keys, NOT_IN_TOTALS)
-        self.run = run if is_reply else None
+        self._replies = run if is_reply else None
         return run
 
     def _add_lengths(self, line: Line, lengths: np.ndarray) -> None:
@@ -80,6 +92,31 @@ class TotalsReader(Reader):
         run.notices[f"each number is taken as one step's tokens, {how} the target's own"] = None
 
 
+def _is_same_stream(earlier: dict[str, Line], later: dict[str, Line]) -> bool:
+    """With `timings_per_token`, each part of a streamed reply has its totals so far."""
+    keys = ("prompt_ms", "predicted_n")
+    if not all(key in lines for key in keys for lines in (earlier, later)):
+        return False
+    before, after = (
+        [_numbers_in(lines[key].values["value"]) for key in keys] for lines in (earlier, later)
+    )
+    return before[0] == after[0] and before[1] < after[1]
+
+
+def _request(tokens: float, ms: float | None, accepted: float, drafted: float) -> Window:
+    """Its first token comes from its prompt, and that time is not in `ms`."""
+    steps = tokens - 1 - accepted
+    return Window(
+        running=1,
+        request_steps=steps if steps > 0 else None,
+        drafts=None if drafted else 0,
+        drafted=drafted,
+        accepted=accepted,
+        delivered=tokens - 1,
+        step_ns=ms * NS_PER_MS / steps if ms and steps > 0 else None,
+    )
+
+
 def _timings(values: dict[str, float]) -> Window | None:
     drafted, accepted = values.get("draft_n"), values.get("draft_n_accepted")
     if (drafted is None) != (accepted is None):
@@ -87,7 +124,7 @@ def _timings(values: dict[str, float]) -> Window | None:
     if "predicted_n" not in values:
         return Window(drafted=drafted, accepted=accepted) if drafted else None
     ms = values.get("predicted_ms")
-    return request_window(values["predicted_n"], ms, accepted or 0, drafted or 0)
+    return _request(values["predicted_n"], ms, accepted or 0, drafted or 0)
 
 
 def _example(values: dict[str, float]) -> Window | None:
@@ -95,7 +132,7 @@ def _example(values: dict[str, float]) -> Window | None:
     if not values.keys() >= {"n_predict", "n_drafted", "n_accept"}:
         return None
     ms = values.get("seconds", 0) * 1000
-    return request_window(values["n_predict"], ms, values["n_accept"], values["n_drafted"])
+    return _request(values["n_predict"], ms, values["n_accept"], values["n_drafted"])
 
 
 def _drafts(values: dict[str, float]) -> Window | None:
@@ -107,3 +144,7 @@ def _drafts(values: dict[str, float]) -> Window | None:
     if "total_num_output_tokens" in values:
         window.request_steps = max(values["total_num_output_tokens"] - accepted, drafts)
     return window
+
+
+def _numbers_in(text: str) -> list[float]:
+    return [float(number) for number in re.findall(r"\d{1,15}(?:\.\d+)?", text)]

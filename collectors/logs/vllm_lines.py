@@ -7,14 +7,22 @@ import pandas as pd
 
 from specprof.collectors.logs.kinds import Kind
 from specprof.collectors.logs.merging import AT
-from specprof.collectors.logs.periodic import Windows, differs, is_steady, last_known, previous
+from specprof.collectors.logs.periodic import (
+    SILENCE_S,
+    Mask,
+    Windows,
+    differs,
+    filled,
+    is_steady,
+    last_known,
+    previous,
+)
 from specprof.collectors.logs.runs import Run
-from specprof.collectors.logs.shape import Column
+from specprof.collectors.logs.shape import Column, shares_of
 from specprof.collectors.windows import PPM
 
 NAME = "vllm"
 INTERVAL_S = 10.0  # unless the lines come more often
-SILENCE_S = 30  # a restart takes longer
 FEWEST_TOKENS, FULL_COVERAGE = 50, 0.9
 NEEDS_LOAD = "it needs vLLM's `Avg generation throughput` lines too"
 NOT_STEADY = (
@@ -24,12 +32,7 @@ NOT_STEADY = (
 
 
 def windows(lines: pd.DataFrame) -> Windows:
-    is_load = lines["kind"].to_numpy() == Kind.VLLM_LOAD
-    times_s = lines["time_s"].to_numpy()
-    follows_load = (previous(is_load * 1.0) == 1) & ~is_load
-    follows_load &= ~(abs(times_s - previous(times_s)) > 2)
-    firsts = np.flatnonzero(~follows_load)
-    lasts = np.append(firsts[1:], len(lines)) - 1
+    firsts, lasts = _pairs(lines)
 
     def of(rows: np.ndarray, *names: str) -> list[Column]:
         return [lines[name].to_numpy()[rows] for name in names]
@@ -37,18 +40,25 @@ def windows(lines: pd.DataFrame) -> Windows:
     replica, running, rate, at_s = of(firsts, "replica", "running", "rate", "time_s")
     prompt_rate, kv, hits = of(firsts, "prompt_rate", "kv_percent", "hit_percent")
     accepted, drafted, drafted_rate = of(lasts, "accepted", "drafted", "drafted_rate")
-    length, depth, share_sum = of(lasts, "length", "depth", "share_sum")
-    speculates = ~is_load[lasts]
+    length, depth, share_sum = of(lasts, "length", "depth", "shares")
+    speculates = of(lasts, "kind")[0] == Kind.VLLM_DRAFTS
 
     # The earliest lines left the bonus token out of the length.
     slack = 0.0051 + 0.0005 * depth
     length = length + (abs(share_sum - length) <= slack)
     has_shares = ~(abs(1 + share_sum - length) > slack) & (depth > 0)
+    # The sum does not show that a list was cut among its zeros.
+    least_length = 1 + accepted / np.ceil(drafted / depth)
+    has_shares &= ~(length > least_length + 0.0051)
+    has_shares &= (of(lasts, "has_rate")[0] == 1) | (length > 1)
     depth, share_sum = (np.where(has_shares, each, np.nan) for each in (depth, share_sum))
     drafts = _drafts(accepted, drafted, length, depth, share_sum)
     # No line means no draft, but at the end of a log it may have been cut off.
     has_no_draft = ~speculates & (np.arange(len(firsts)) < len(firsts) - 1)
     has_no_draft |= ~speculates.any()
+    has_no_draft &= ~_lost_its_line(
+        at_s, replica, drafted / drafted_rate, (drafts + accepted) / rate
+    )
     drafts, drafted, accepted = (np.where(has_no_draft, 0, x) for x in (drafts, drafted, accepted))
 
     gap_s = at_s - previous(at_s, replica)
@@ -72,7 +82,7 @@ def windows(lines: pd.DataFrame) -> Windows:
     is_other |= (hits == 0) & (previous(hits, replica) >= 1)
     starts_run = (is_other & (gap_s > SILENCE_S)) | differs(depth, last_known(depth))
 
-    shares = lines.filter(regex=r"^share_\d").to_numpy()[lasts]
+    shares = shares_of(lines)[lasts]
     values = {
         "replica": replica,
         "running": np.where(is_timed, (running + before) / 2, running),
@@ -94,6 +104,26 @@ def windows(lines: pd.DataFrame) -> Windows:
     )
 
 
+def _pairs(lines: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last line of each window."""
+    kinds, times_s = lines["kind"].to_numpy(), lines["time_s"].to_numpy()
+    replica = filled(lines["replica"].to_numpy())
+    # A logger with two handlers prints each line twice.
+    is_repeat = (kinds == previous(kinds)) & (times_s == previous(times_s))
+    for values in (replica, *(lines[name].to_numpy() for name in ("rate", "drafted", "accepted"))):
+        is_repeat &= ~differs(values, previous(values))
+    rows = np.flatnonzero(~is_repeat)
+    kinds, times_s, replica = kinds[rows], times_s[rows], replica[rows]
+    # Replicas that log for themselves may come between each other's two lines.
+    follows_load = (kinds == Kind.VLLM_DRAFTS) & (previous(kinds, replica) == Kind.VLLM_LOAD)
+    follows_load &= ~(abs(times_s - previous(times_s, replica)) > 2)
+    firsts = rows[~follows_load]
+    loads = previous(rows.astype(float), replica)[follows_load]
+    lasts = firsts.copy()
+    lasts[np.searchsorted(firsts, loads)] = rows[follows_load]
+    return firsts, lasts
+
+
 def _drafts(
     accepted: Column, drafted: Column, length: Column, depth: Column, share_sum: Column
 ) -> Column:
@@ -106,12 +136,20 @@ def _drafts(
     return np.where(np.isfinite(drafts) & (drafts > 0), drafts, np.nan)
 
 
+def _lost_its_line(at_s: Column, replica: Column, since_s: Column, drafting_s: Column) -> Mask:
+    """Whether the next window drafted throughout, and says that a line was printed in this one."""
+    next_s, since_s, drafting_s = (
+        previous(each[::-1], replica[::-1])[::-1] for each in (at_s, since_s, drafting_s)
+    )
+    return np.asarray((abs(next_s - at_s - since_s) < 2) & (drafting_s > FULL_COVERAGE * since_s))
+
+
 def _interval_s(gap_s: Column, since_last_drafts_s: Column) -> float:
     confirmed = since_last_drafts_s[abs(since_last_drafts_s - gap_s) <= 1]
     gaps = gap_s[gap_s >= 0]
     if len(confirmed) > 2 and len(confirmed) * 2 > len(gaps):
         return float(np.median(confirmed))
-    usual_s = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else INTERVAL_S
+    usual_s = float(np.quantile(gaps, 0.5, method="lower")) if gaps.any() else INTERVAL_S
     if usual_s < INTERVAL_S - 1:  # the stamps have whole seconds, so only a mean is exact
         return max(float(gaps[gaps <= usual_s + 1].mean()), 0.01)
     return usual_s if len(gaps) > 5 and np.ptp(gaps) <= 1 else INTERVAL_S

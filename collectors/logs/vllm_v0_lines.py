@@ -2,70 +2,80 @@
 
 from __future__ import annotations
 
-from specprof.collectors.logs.kinds import Kind
-from specprof.collectors.logs.runs import Run, Runs
-from specprof.collectors.logs.single import Line, Reader
+import numpy as np
+import pandas as pd
+
+from specprof.collectors.logs.merging import AT, Table
+from specprof.collectors.logs.periodic import Windows, differs, filled, last_known
+from specprof.collectors.logs.runs import Run
 from specprof.collectors.windows import Window
 
+NAME = "vllm"
 NS_PER_MS = 1e6
 NO_STEPS = "V0's log does not count the steps without a draft; use `specprof attach --url`"
 
 
-class V0Reader(Reader):
-    engine = "vllm"
-
-    def __init__(self, runs: Runs, origin: float) -> None:
-        super().__init__(runs, origin)
-        self._totals = (0, 0, 0)  # the depth, drafted and emitted
-        self._timed_steps, self._sums_ms = 0, [0.0, 0.0, 0.0]
-
-    def take(self, line: Line) -> None:
-        if line.kind == Kind.V0_TIMES:
-            times_ms = [line.number(name) for name in ("token_ms", "verify_ms", "sample_ms")]
-            if None not in times_ms:
-                self._current(line).speculates = True
-                self._timed_steps += 1
-                self._sums_ms = [a + (b or 0) for a, b in zip(self._sums_ms, times_ms, strict=True)]
-            return
-        depth, drafted, emitted = map(line.integer, ("depth", "drafted", "emitted"))
-        if depth and drafted is not None and emitted is not None:
-            self._take_totals(line, depth, drafted, emitted)
-        elif depth is None and drafted and "accepted" in line.values:
-            run = self._current(line)
-            run.speculates = True
-            run.absent["accept_length"] = "these lines give neither the drafts nor their length"
-            run.add(Window(at_ns=line.at_ns, drafted=drafted, accepted=line.integer("accepted")))
-
-    def _take_totals(self, line: Line, depth: int, drafted: int, emitted: int) -> None:
-        if self._totals[0] not in (0, depth) or drafted < self._totals[1]:
-            self.end_run()
-        run, (_, drafted_before, emitted_before) = self._current(line), self._totals
-        run.speculates, run.facts["draft_depth"] = True, depth
-        self._totals, drafts = (depth, drafted, emitted), (drafted - drafted_before) / depth
-        if drafts:
-            # Its own count of accepted tokens includes those after a rejection.
-            accepted = max(emitted - emitted_before - drafts, 0)
-            run.add(
-                Window(at_ns=line.at_ns, drafts=drafts, drafted=drafts * depth, accepted=accepted)
-            )
-
-    def end_run(self) -> None:
-        if self.run is not None:
-            self.run.absent |= dict.fromkeys(("step_ms", "tokens_per_step"), NO_STEPS)
-            if self._timed_steps:
-                self._add_times(self.run)
-        self._totals, self._timed_steps, self._sums_ms = (0, 0, 0), 0, [0.0, 0.0, 0.0]
-        super().end_run()
-
-    def _add_times(self, run: Run) -> None:
-        """Its "scoring" is the target's forward pass, and its "verification" only the sampler."""
-        token_ns, verify_ns, sample_ns = (
-            ms * NS_PER_MS / self._timed_steps for ms in self._sums_ms
+def windows(lines: pd.DataFrame) -> Windows:
+    """Its "scoring" is the target's forward pass, and its "verification" only the sampler."""
+    depth, drafted, accepted, emitted, token_ms, verify_ms, sample_ms, starts = (
+        lines[name].to_numpy()
+        for name in (
+            *("draft_length", "drafted", "accepted", "emitted"),
+            *("token_ms", "verify_ms", "sample_ms", "starts"),
         )
-        depth = self._totals[0]
-        if not depth:
-            run.absent["draft"] = (
-                f"drafting took {token_ns / NS_PER_MS:.2f} ms a draft token, and the draft length "
-                "is missing; add a `Speculative metrics` line"
-            )
-        run.add(Window(draft_ns=token_ns * depth or None, verify_ns=verify_ns, sample_ns=sample_ns))
+    )
+    is_total = (depth > 0) & (drafted + emitted >= 0)
+    is_earliest_v1 = np.isnan(depth) & (drafted > 0) & (accepted >= 0)
+    has_times = token_ms + verify_ms + sample_ms >= 0
+    depth, all_drafted, emitted, starts = (
+        np.where(is_total, each, np.nan) for each in (depth, drafted, emitted, starts)
+    )
+    is_back = differs(depth, last_known(depth)) | (all_drafted < last_known(all_drafted))
+    goes_on = (starts == last_known(starts)) & ~is_back
+    new_drafted, new_emitted = (
+        each - np.where(goes_on, last_known(each), 0) for each in (all_drafted, emitted)
+    )
+    drafts = new_drafted / depth
+    values = {
+        "drafts": drafts,
+        "drafted": np.where(is_earliest_v1, drafted, new_drafted),
+        # V0's own count of accepted tokens includes those after a rejection.
+        "accepted": np.where(is_earliest_v1, accepted, np.maximum(new_emitted - drafts, 0)),
+        "draft_ns": token_ms * NS_PER_MS,  # of one token
+        "verify_ns": verify_ms * NS_PER_MS,
+        "sample_ns": np.where(has_times, sample_ms * NS_PER_MS, np.nan),
+    }
+    rows = np.flatnonzero((drafts > 0) | is_earliest_v1 | has_times)
+    depths = np.where(is_total, depth, np.nan)[rows]
+
+    def keep(run: Run, own: slice) -> None:
+        if (latest := filled(depths[own])[-1]) > 0:
+            run.facts["draft_depth"] = int(latest)
+
+    starts_run = np.diff(np.cumsum(is_back & ~differs(starts, last_known(starts)))[rows], prepend=0)
+    own = {name: each[rows] for name, each in values.items()}
+    return Windows(rows, own, starts_run > 0, np.ones(len(rows), bool), keep=keep)
+
+
+def finish(run: Run) -> None:
+    run.absent |= dict.fromkeys(("step_ms", "tokens_per_step"), NO_STEPS)
+    table = run.table()
+    has_times = table[:, AT["sample_ns"]] >= 0
+    run.replace_table(table[~has_times])
+    if run.size:
+        run.absent["accept_length"] = "these lines give neither the drafts nor their length"
+    if has_times.any():
+        _add_times(run, table[has_times])
+
+
+def _add_times(run: Run, steps: Table) -> None:
+    token_ns, verify_ns, sample_ns = (
+        float(np.average(steps[:, AT[name]], weights=steps[:, AT["merged"]]))
+        for name in ("draft_ns", "verify_ns", "sample_ns")
+    )
+    if not (depth := run.facts.get("draft_depth") or 0):
+        run.absent["draft"] = (
+            f"drafting took {token_ns / NS_PER_MS:.2f} ms a draft token, and the draft length "
+            "is missing; add a `Speculative metrics` line"
+        )
+    run.add(Window(draft_ns=token_ns * depth or None, verify_ns=verify_ns, sample_ns=sample_ns))

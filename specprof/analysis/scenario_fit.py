@@ -21,8 +21,8 @@ from specprof.analysis.step_parts import floats
 from specprof.analysis.timed import NS_PER_MS, Timed
 from specprof.analysis.what_if import (
     GOOD_DRAFTER_POSITIONS,
-    _message_sizes_bytes,
     best_draft_length,
+    message_sizes_bytes,
 )
 
 ACCEPTANCES = tuple(percent / 100 for percent in range(5, 101, 5))
@@ -108,7 +108,7 @@ def _link(report: Report, timed: Timed, good: References) -> tuple[Knob, dict[fl
     calls = floats(sums["calls"])
     if not calls.sum():
         return Knob(why_not="these steps make no collective"), {}
-    moving_ns = calls * floats(_message_sizes_bytes(timed).fillna(0)) / good.link_gb_per_s
+    moving_ns = calls * floats(message_sizes_bytes(timed).fillna(0)) / good.link_gb_per_s
     latency_ns = floats(sums["transfer_ns"]) - moving_ns
     today_us = max(float(latency_ns.sum() / calls.sum()) / NS_PER_US, 0.0)
     steps_ns = budget.step_ms * NS_PER_MS * len(timed.steps)

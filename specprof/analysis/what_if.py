@@ -88,7 +88,7 @@ def _interconnect(m: Measurements) -> WhatIf | str:
     if transfer_ms is None:
         return "collectives are not measured"
     latency_us, gb_per_s = m.references.link_latency_us, m.references.link_gb_per_s
-    sizes_bytes = _message_sizes_bytes(m.timed)
+    sizes_bytes = message_sizes_bytes(m.timed)
     good_ns = sums["calls"] * (latency_us * 1000 + sizes_bytes.fillna(0) / gb_per_s)
     calls = float(sums["calls"].sum()) / m.budget.steps
     evidence = f"transfer takes {m.share(transfer_ms, 'transfer')}, in {calls:.0f} collectives"
@@ -104,7 +104,7 @@ def _interconnect(m: Measurements) -> WhatIf | str:
     )
 
 
-def _message_sizes_bytes(timed: Timed) -> pd.Series:
+def message_sizes_bytes(timed: Timed) -> pd.Series:
     """A kernel seldom says. Assuming a wide model then errs towards a smaller gain."""
     sums = timed.collective_sums
     if not sums["bytes"].hasnans:

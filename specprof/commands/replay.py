@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from specprof.commands.options import FILE, POSITIVE, check_one_baseline, open_recording
-from specprof.commands.sources import STANDARD_INPUT
+from specprof.commands.options import FILE, POSITIVE, check_one_baseline
+from specprof.commands.sources import STANDARD_INPUT, opened
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.analysis.ngram_lookup import Traffic
     from specprof.analysis.step_cost import StepCost
+    from specprof.recording.reader import Recording
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
 NGRAMS, DRAFT_LENGTHS = "1-3,2-4,3-5,5", "1,2,4,8"
@@ -119,14 +120,24 @@ def _step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> S
         return None
     from specprof.analysis.step_cost import fit_step_cost
 
-    plain = tps if baseline is None else open_recording(baseline)
-    cost = fit_step_cost(open_recording(path), plain)
+    plain = tps if baseline is None else _with_steps(baseline, "--baseline")
+    cost = fit_step_cost(_with_steps(path, "--recording"), plain)
     if cost is None:
         raise SpecprofError(
             f"{path} has no timed decode steps with their counts. Record the server under load, "
             "or leave out --recording."
         )
     return cost
+
+
+def _with_steps(path: Path, option: str) -> Recording:
+    with opened([path]) as recording:
+        if recording.facts.has_windows and recording.steps.empty:
+            raise SpecprofError(
+                f"{path} has only totals over many steps, like any log or `attach --url`, and "
+                f"replay needs each step. Record with `attach --pid`, or leave out {option}."
+            )
+        return recording
 
 
 def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
