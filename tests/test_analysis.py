@@ -232,8 +232,8 @@ def test_chained_drafters_are_totalled_apart(report_of):
     second = Step(accepted=0, drafters=((0, 1, 1000, 0, 0, 0), (1, 1, 500_000, 1, 3, 0)))
     report = report_of([first, second] * 10, drafters=["mod", "cache"])
     assert {name: list(total.values()) for name, total in report["drafters"].items()} == {
-        "mod": [20, 10, 30, 20, 3, 0.02],
-        "cache": [10, 10, 30, 0, 1, 5],
+        "mod": [20, 10, 30, 20, 3, 0.02, 0.5, 0.001],
+        "cache": [10, 10, 30, 0, 1, 5, 1, 0.5],
     }
     assert "20 of 30 accepted, in 10 drafts; 20 calls took 0.020 ms" in report["text"]
 

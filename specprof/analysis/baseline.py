@@ -166,7 +166,8 @@ def plain_steps(timed: Timed) -> pd.DataFrame:
 
 def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
     plain, steps = plain_steps(source), timed.steps
-    if any(each["context_tokens"].isna().all() for each in (plain, steps)):
+    has_windows = timed.windows is not None or source.windows is not None
+    if has_windows and any(each["context_tokens"].isna().all() for each in (plain, steps)):
         plain, steps = (each.assign(context_tokens=np.nan) for each in (plain, steps))
     # A lookup that found nothing still took time, which a plain server would not spend.
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
