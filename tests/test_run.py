@@ -24,7 +24,7 @@ from tests.support.run import (
 )
 from tests.support.terminal import in_terminal
 
-pytestmark = needs_injector  # the seccomp filter is for x86-64
+pytestmark = needs_injector
 SAMPLE = ("--adapter", SAMPLE_ADAPTER, "--", sys.executable, SAMPLE_SERVER)
 COUNTS_SIGNALS = """
 import signal, sys, threading, time, custom_server
