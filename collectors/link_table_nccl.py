@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from statistics import median
 from typing import NamedTuple
 
 from specprof.analysis.link import LinkTable
@@ -112,7 +114,8 @@ def _table(run: Run) -> LinkTable | str:
         return "its rows are those of another collective, not all-reduce"
     # A paste may have lost some of the lines that list the ranks.
     ranks = fitting[0] if len(fitting) == 1 else run.listed_ranks or None
-    latency_us = {row.size_bytes: row.latency_us for row in run.rows}
+    by_size = groupby(run.rows, key=lambda row: row.size_bytes)  # a size may be run many times
+    latency_us = {size: median(row.latency_us for row in rows) for size, rows in by_size}
     transport = "+".join(sorted(run.transports)) or None
     return LinkTable(latency_us, "nccl-tests", ranks, "cuda", transport)
 

@@ -45,6 +45,11 @@ def test_both_tables_are_read_however_they_were_pasted(saved, damage):
     assert (table.latency_us, table.ranks) == ({1024: 12.34, 16384: 15.67, 262144: 41.05}, 2)
 
 
+def test_a_size_that_was_run_several_times_gives_its_median(saved):
+    rows = (f"1024 256 float sum -1 {us} 0.05 0.05 0\n" for us in (20.0, 19.5, 21.5, 22.0, 18.0))
+    assert read_link(saved("".join(rows))).latency_us == {1024: 20}
+
+
 def test_a_matrix_cut_anywhere_gives_no_wrong_link(saved):
     for end in range(TOPOLOGY.index("SYS"), TOPOLOGY.index("Legend")):
         (topology,) = read_link(saved(TOPOLOGY[:end])).topologies

@@ -26,6 +26,7 @@ from tests.support.logs import (
     sglang_line,
     vllm_run,
 )
+from tests.test_log_llamacpp import chain, request
 from tests.test_logs import V0, V0_TIMES
 
 REAL = {path.name: path.read_text() for path in sorted(PASTES.glob("*_*"))}
@@ -34,6 +35,7 @@ SHORT = {
     "v0": V0.format(0, 220, 400, 120) + V0_TIMES,
     "sglang": sglang_line(0, 12, 10, 2.25) + sglang_line(1, 12, 10, 2.75),
     "llamacpp": llamacpp_request(0, 51, 20, 40, (1, 30, 10, 40, 20)),
+    "llamacpp-newer": request("slot-always", 1, 50, 20, 30) + chain(1),
     "metrics": "".join(line for line in REAL["vllm_ngram.prom"].splitlines(True) if "spec" in line),
     "timings": '{"predicted_n": 41, "predicted_ms": 600, "draft_n": 60, "draft_n_accepted": 10}\n',
     "lengths": "Accepted tokens: 1,2,3,1,1,4\n",

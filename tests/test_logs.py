@@ -1,6 +1,7 @@
 """What each engine's lines give, from the rigs' own logs and from lines with known contents."""
 
 import json
+import re
 
 import pytest
 from pytest import approx  # noqa: PT013
@@ -284,3 +285,21 @@ def test_a_window_whose_line_of_speculation_was_lost_is_not_one_without_drafts()
     # Had it printed none, the next line's rates would cover both windows.
     lines[7] = lines[7].replace("Drafted throughput: 120.00", "Drafted throughput: 60.00")
     assert report("".join(lines[:5] + lines[6:]))["coverage"] < 0.8
+
+
+def test_v0s_older_wording_is_read_and_a_cut_line_is_no_sign_of_speculation_off():
+    load, line = vllm_window(0, 1, plain_steps=100), V0.format(0, 220, 400, 120)
+    older = re.sub(r"(draft|emitted) tokens:", r"\1 tokens tokens:", line)
+    assert report(load + older)["accept_length"] == approx(1.2)
+    assert [run["is_speculative"] for run in report(load + line[:-30])["runs"]] == [True]
+
+
+def test_an_sglang_line_that_lost_its_length_is_not_one_of_plain_decoding():
+    result = report(sglang_line(0, 4, 10, 2.5).replace("accept len: 2.50, ", ""))
+    assert (result["tokens_per_step"], result["step_ms"]) == (None, None)
+
+
+def test_a_step_time_from_sglangs_first_line_alone_names_its_doubt():
+    first, second = sglang_line(0, 1, 900, 2.5), sglang_line(1, 1, 10, 2.5)
+    assert "idle time" in report(first)["estimated"]["step_ms"]
+    assert "idle time" not in report(first + second)["estimated"]["step_ms"]

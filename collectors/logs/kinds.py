@@ -121,7 +121,7 @@ LINES = {
         r"Speculative metrics :",
         r"speculative tokens : (?P<draft_length>INT) ,",
         r"accepted tokens : (?P<accepted>INT) ,",
-        r"draft tokens : (?P<drafted>INT) ,",
+        r"draft tokens(?: tokens)? : (?P<drafted>INT) ,",
         r"emitted tokens(?: tokens)? : (?P<emitted>INT) \.",
         needs="accepted drafted",
     ),

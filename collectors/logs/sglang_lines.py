@@ -48,7 +48,8 @@ def windows(lines: pd.DataFrame) -> Windows:
     holds_prefill = came_since_last(is_prefill)
     was_idle = came_since_last(is_prefill & (running == 0))
     replica, running, rate, length = (each[rows] for each in (replica, running, rate, length))
-    speculates = length >= 1
+    at_s, accept_rate = (lines[name].to_numpy()[rows] for name in ("time_s", "accept_rate"))
+    speculates = (length >= 1) | (accept_rate >= 0)
     is_plain = ~speculates & (rate >= 0)
     before = previous(running, replica)
     before = np.where(np.isnan(before), running, before)
@@ -67,11 +68,10 @@ def windows(lines: pd.DataFrame) -> Windows:
         ),
         "holds_prefill": holds_prefill,
         "assumed_request_steps": np.fmax(running, 1) * STEPS_A_LINE,
-        "accept_length_ppm": np.where(speculates, length * PPM, np.nan),
+        "accept_length_ppm": np.where(length >= 1, length * PPM, np.nan),
         "step_ns": np.where(is_timed, step_s * 1e9, np.nan),
         **dict.fromkeys(("drafts", "drafted", "accepted"), np.where(is_plain, 0, np.nan)),
     }
-    at_s, accept_rate = (lines[name].to_numpy()[rows] for name in ("time_s", "accept_rate"))
     graphs = values["graph_mode"]
     is_other = differs(graphs, previous(graphs)) & (running == previous(running))
     is_other |= _has_other_depth(length, accept_rate)
@@ -100,7 +100,9 @@ def finish(run: Run) -> None:
         "keep the load steady for a few lines",
     }
     run.estimated["step_ms"] = "the requests running and the throughput in the log"
-    running = run.table()[:, AT["running"]]
+    running, step_ns = (run.table()[:, AT[name]] for name in ("running", "step_ns"))
+    if (step_ns > 0).sum() == 1 and step_ns[0] > 0:
+        run.estimated["step_ms"] += "'s first line, which may span idle time"
     if run.speculates and differs(running, running[:1]).any():
         by_load = "the printed lengths, weighted by the requests running"
         run.estimated |= dict.fromkeys(("accept_length", "tokens_per_step"), by_load)

@@ -96,7 +96,9 @@ def _from_log(run: Run, notices: list[str]) -> Read:
     last.by_position = (run.drafts_by_position / max(run.positioned_drafts, 1)).tolist()
     tables = window_tables([last], len(rows) - 1) if len(rows) else {}
     tables["windows"] = [np.column_stack([np.arange(len(rows)), rows])]
-    is_off = len(rows) and not run.speculates and "model" not in run.facts
+    is_off = (
+        (rows[:, AT["accepted"]] == 0).any() and not run.speculates and "model" not in run.facts
+    )
     replicas = len(np.unique(rows[:, AT["replica"]][rows[:, AT["replica"]] != ABSENT]))
     facts = run.facts | {
         "source": "log",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from specprof.collectors.logs.kinds import Kind
 from specprof.collectors.logs.merging import AT, Table
 from specprof.collectors.logs.periodic import Windows, differs, filled, last_known
 from specprof.collectors.logs.runs import Run
@@ -45,11 +46,12 @@ def windows(lines: pd.DataFrame) -> Windows:
         "verify_ns": verify_ms * NS_PER_MS,
         "sample_ns": np.where(has_times, sample_ms * NS_PER_MS, np.nan),
     }
-    rows = np.flatnonzero((drafts > 0) | is_earliest_v1 | has_times)
-    depths = np.where(is_total, depth, np.nan)[rows]
+    # Even a line that was cut shows that the server speculates.
+    is_other_count = (lines["kind"].to_numpy() == Kind.V0_DRAFTS) & ~is_total
+    rows = np.flatnonzero((drafts > 0) | is_other_count | has_times)
 
     def keep(run: Run, own: slice) -> None:
-        if (latest := filled(depths[own])[-1]) > 0:
+        if (latest := filled(depth[rows[own]])[-1]) > 0:
             run.facts["draft_depth"] = int(latest)
 
     starts_run = np.diff(np.cumsum(is_back & ~differs(starts, last_known(starts)))[rows], prepend=0)

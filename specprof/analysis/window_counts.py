@@ -30,6 +30,7 @@ def window_acceptance(recording: Recording) -> Acceptance:
     printed = rows[rows["accept_length_ppm"].notna()]
     speculating = bool(facts.method or len(printed) or rows[list(COUNTS[1:4])].sum().sum())
     speculating |= bool(windows["verify_ns"].notna().any())
+    speculating |= facts.source == "log" and counted.empty  # a line of plain decoding counts zero
     tokens_per_step = _pooled(rows, "accepted", "request_steps", plus=1)
     accept_length = _pooled(rows, "accepted", "drafts", plus=1)
     if accept_length is None and len(printed):
