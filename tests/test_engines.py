@@ -236,7 +236,9 @@ def test_a_burst_sees_the_all_reduces_that_the_hooks_see(rig, run, path):
 def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
     environment = os.environ | {"SPECPROF_ADMIN_API_KEY": ADMIN_KEY}
     (traces / "earlier.trace.json").write_text("not ours")
-    with by_url.attached(rig.port, path, "--kernels", 4, env=environment) as attach:
+    # That rig has a launcher of its own, by which specprof does not know the server.
+    folder = ("--trace-dir", traces) * ("overlap" in wanted.method)
+    with by_url.attached(rig.port, path, "--kernels", 4, *folder, env=environment) as attach:
         while not re.search(r"burst: (\d|not)", attach.stderr):
             assert attach.process.poll() is None, attach.stderr
             texts, _ = rig.load(TRAFFIC[1:])
@@ -252,7 +254,7 @@ def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
         assert set(calls["rank"]) == {0, 1}
         per_verify = calls.groupby(["step", "rank"]).size()
         assert per_verify.median() == 2 * rig.engine.layers_of(wanted.method) + 1
-        assert cli.report(path)["collectives"]["all_reduce"]["transfer_ms"] > 0
+        assert cli.report(path)["burst"]["collectives"]["all_reduce"]["transfer_ms"] > 0
 
 
 def test_positions_are_depths(wanted, run):

@@ -29,8 +29,10 @@ def too_little_data(
 ) -> Signs:
     steps, batches = steps_with_tokens(budget), timed.steps["batch"]
     evidence = []
-    if steps < FEWEST_STEPS and (budget or timed.windows is None):
+    if steps < FEWEST_STEPS and timed.windows is None:
         evidence.append(too_few(steps))
+    elif steps < FEWEST_STEPS and budget:  # the counts of other windows may give a verdict
+        evidence.append(f"the step time rests on fewer than {FEWEST_STEPS} decode steps")
     elif budget and budget.tokens_per_s and (ends := budget.tokens_per_s_interval):
         # tok/s follows a changing load, however long the recording is.
         is_steady = batches.std() < STEADY_BATCH * batches.mean()

@@ -33,7 +33,8 @@ from specprof.records import ALL_PARTS, Op, Part, Phase
 
 SIGNATURE = Signature(
     rank_title=r"sglang::scheduler(_DP(?P<replica>\d+))?",
-    helper_title=r"sglang::",
+    # The second renders /metrics.
+    helper_title=r"sglang::|\S+ -c \s*import (?s:.*)\.MultiProcessCollector\(",
     launch_command=r"(\S*python\S* (-\w )*)?(-m sglang\.launch_server|(\S*/)?sglang serve\b)",
 )
 SETTINGS = (
