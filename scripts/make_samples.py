@@ -26,9 +26,9 @@ SAMPLES = {
     "healthy": (0.8, {"verify": 320}),
     "proposer": (0.2, {}),
     "interconnect": (0.75, {"link": 40}),
-    "rank-skew": (0.75, {"rank1": 200}),
+    "rank-skew": (0.75, {"rank1": 120}),
     "draft-cost": (0.85, {"position": 50}),
-    "host": (0.75, {"host": 140}),
+    "host": (0.75, {"host": 70}),
 }
 PLACES = {
     "verify": "forward pass",
