@@ -10,13 +10,15 @@ from specprof.analysis.references import References
 from specprof.analysis.runs import numbered_run
 from specprof.analysis.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LATENCY
 from specprof.analysis.step_timeline import step_timeline
+from specprof.collectors.assembler import Assembler
 from specprof.commands.dashboard_feed import RecordingFeed
 from specprof.commands.options import Judge
 from specprof.recording import latest
+from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from tests.support.dashboard import details_of, feed_of, slow_link_steps, write_log
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
-from tests.support.recordings import PLAIN, Step, accepting, write_recording
+from tests.support.recordings import MS, PLAIN, Step, accepting, write_recording
 from tests.support.traces import Model
 
 SLOW = Step(draft_ms=2, transfer_ms=10, wait_ms=1, accepted=1)
@@ -167,3 +169,15 @@ def test_nothing_is_analysed_again_until_the_file_grows(path):
     write_recording(path, [Step()] * 30, writer=writer)
     assert feed.read(60).report.steps == 30
     close()
+
+
+def test_the_last_steps_times_are_read_when_they_come_late(path):
+    assembler, writer, feed = Assembler(), Writer(path), feed_of(path)
+    assembler.rank_count = 1
+    assembler.add_counts(Step().counts(0, MS))
+    writer.append(assembler.take(), Facts(ranks=1))
+    assert feed.read(60).report.budget is None
+    assembler.add_timing(0, Step().timing(0, MS, 0, 1))
+    writer.append(assembler.take(), Facts(ranks=1))
+    assert feed.read(60).report.budget.step_ms == 10
+    writer.close()

@@ -90,7 +90,9 @@ class Dashboard(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         details = self._layout.details
         if action == "window" and not self._is_live and self._window == "all":
-            return details is not None and details.history.span_s is not None
+            if details is None or details.report.damaged:  # a window is read from the file's end
+                return False
+            return details.history.span_s is not None
         if action in ("window", "export"):
             return isinstance(self._read_report, Feed)
         return action != "pause" or self._is_live
@@ -99,7 +101,10 @@ class Dashboard(App[None]):
         if len(self.screen_stack) == 1:
             if self._export is not None and not self._export.is_running:
                 self._export = None
-            self._layout.press(key)
+            try:
+                self._layout.press(key)
+            except Exception as error:
+                self._problem = frame.problem(error)
             self._draw()
 
     def action_pause(self) -> None:
@@ -140,12 +145,11 @@ class Dashboard(App[None]):
             window, cost_s = self._window, 0.0
             try:
                 details, cost_s = await asyncio.to_thread(self._read, WINDOWS_S[window])
-            except Exception as error:
-                self._problem = frame.problem(error)
-            else:
                 self._problem, is_frozen = "", self._is_paused and window == self._shown_window
                 if details is not self._layout.details and not is_frozen:
                     self._layout.follow(details)
+            except Exception as error:
+                self._problem = frame.problem(error)
             self._shown_window = window
             if self._window != window:  # it was changed back while this one was read
                 self.run_worker(self._read_once_chosen(self._window))
@@ -200,4 +204,8 @@ class Dashboard(App[None]):
         # Among 16 colours, some of the palette's would become one.
         has_colour = not self.no_color and self.console.color_system != "standard"
         self._drawn = self._surroundings()
-        self._canvas.show(self._layout.draw(self._drawn, Page(*self.size, has_colour)))
+        try:
+            lines = self._layout.draw(self._drawn, Page(*self.size, has_colour))
+        except Exception as error:
+            lines = frame.banners([frame.problem(error), "q quits."], self.size.width)
+        self._canvas.show(lines)

@@ -46,6 +46,8 @@ def _are_same(one: Text, other: Text) -> bool:
 def _segments(line: Text) -> list[Segment]:
     """`Text.render` builds each style anew, which for a screen takes longer than all else."""
     plain = line.plain
+    if not plain.isprintable():  # whatever its source, no text may steer the terminal
+        plain = "".join(each if each.isprintable() else " " for each in plain)
     edges = sorted({0, len(plain), *(edge for span in line.spans for edge in span[:2])})
     positions = {edge: at for at, edge in enumerate(edges)}
     styles: list[tuple[str | Style, ...]] = [(line.style,)] * len(edges)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from specprof.analysis.details import Details
-from specprof.errors import SpecprofError
+from specprof.tui import frame
 from specprof.tui.feed import Feed
 
 
@@ -21,8 +21,8 @@ class Export:
             self.status = f"Wrote {feed.export(details, self._advance)}: open it in Perfetto."
         except _Cancelled:
             self.status = "The export was cancelled."
-        except SpecprofError as error:
-            self.status = f"Not exported: {error}"
+        except Exception as error:  # raised from a worker, it would end the recording
+            self.status = f"Not exported: {frame.cause(error)}"
         finally:
             self.is_running = False
 

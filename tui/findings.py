@@ -31,8 +31,8 @@ class Findings(Tab):
         kernels = [Text(f"{name}: {text}") for name, text in panels.kernel_rows(report) if text]
         runs = [Text.assemble((f"{name}: ", "bold"), text) for name, text in run_rows(report)]
         estimates = list(map(marks.estimate, wording.estimates(report)))
-        if report.budget and report.budget.estimated_from:
-            estimates.append(marks.estimate(f"collectives: from {report.budget.estimated_from}"))
+        if origin := marks.parts_origin(report):
+            estimates.append(marks.estimate(": from ".join(origin)))
         if report.baseline and report.baseline.is_estimate:
             estimates.append(marks.estimate(f"speed-up: {wording.speedup(report)}"))
         sections = {

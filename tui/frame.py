@@ -72,10 +72,14 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
     return found
 
 
-def problem(error: Exception) -> str:
+def cause(error: Exception) -> str:
     """Whatever it is, it is shown and not raised: the recording matters more than its figures."""
-    cause = str(error) if isinstance(error, SpecprofError) else f"it failed with {error!r}"
-    return f"Cannot show the figures: {plain_text(cause)}"
+    is_explained = isinstance(error, SpecprofError)
+    return plain_text(str(error) if is_explained else f"it failed with {error!r}")
+
+
+def problem(error: Exception) -> str:
+    return f"Cannot show the figures: {cause(error)}"
 
 
 def banners(texts: Sequence[str], width: int) -> Lines:

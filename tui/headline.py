@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from rich.text import Text
 
@@ -24,7 +26,8 @@ def draw(details: Details, page: Page) -> Lines:
     steps = [_bar("now", tokens, ".2f", ACCEPTED_COLOUR, "tokens_per_step" in estimated)]
     title, steps_title = "tok/s", "tokens per step"
     if tokens is None and (length := report.acceptance.accept_length) is not None:
-        steps = [Bar(["now", Text(f"≤{length:.2f}", "bold")], length, ACCEPTED_COLOUR)]
+        figure = Text.assemble("≤", marks.number(length, ".2f", "accept_length" in estimated))
+        steps = [Bar(["now", marks.bold(figure)], length, ACCEPTED_COLOUR)]
         steps_title += ", from accept length"
     if report.acceptance.speculating:
         is_estimate = baseline is not None and (baseline.is_estimate or "speedup" in estimated)
@@ -36,12 +39,13 @@ def draw(details: Details, page: Page) -> Lines:
     if page.is_roomy and budget and budget.tokens_per_s_per_request:
         each = marks.number(budget.tokens_per_s_per_request, ".1f", "tokens_per_s" in estimated)
         title += f" ({each} a request, at batch {budget.batch:.1f})"
+    notes = islice(_origins(report, page.inner_width), None if page.is_roomy else 1)
     return [
         *page.row(
             Section(title, partial(_compared, rates)),
             Section(steps_title, partial(_compared, steps)),
         ),
-        *page.loose(_origins(report, page.inner_width)),
+        *page.loose([line for note in notes for line in note]),
     ]
 
 
@@ -57,19 +61,18 @@ def _compared(rows: list[Bar], width: int) -> Lines:
     return table([row.cells for row in rows])
 
 
-def _origins(report: Report, width: int) -> Lines:
-    """One note: that of the first figure which is not simply measured."""
+def _origins(report: Report, width: int) -> Iterator[Lines]:
+    """A note for each figure that is not simply measured, the most needed first."""
     gaps, baseline = report.not_measured, report.baseline
     if report.budget is None:
-        return []  # the step budget says why
+        return  # the step budget says why
     if report.budget.tokens_per_s is None:
-        return marks.how_to_get("tok/s", gaps.get("tokens_per_s", ""), width)
+        yield marks.how_to_get("tok/s", gaps.get("tokens_per_s", ""), width)
     if baseline is None and "speedup" in gaps:
-        return marks.how_to_get("plain", gaps["speedup"], width)
+        yield marks.how_to_get("plain", gaps["speedup"], width)
     for key, name in (("tokens_per_s", "tok/s"), ("tokens_per_step", "tokens per step")):
         if key in report.estimated:
-            return marks.estimated_from(name, report.estimated[key], width)
+            yield marks.estimated_from(name, report.estimated[key], width)
     if baseline is not None and baseline.is_estimate:
         origin = f"{ORIGINS[baseline.origin]}; --baseline RECORDING measures it"
-        return marks.estimated_from("plain", origin, width)
-    return []
+        yield marks.estimated_from("plain", origin, width)

@@ -32,7 +32,7 @@ class Interconnect(Tab):
             lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
             lines = page.box(_title(use), _by_rank(report, use, page))
-            lines += page.box("latency by message size", _by_size(report, use, width))
+            lines += page.box("latency by message size", _by_size(details, width))
         given = (Text.assemble((f"{name}: ", "bold"), text) for name, text in link.rows(report))
         lines += page.box("from --link", paragraphs(given, width))
         return lines + _hardware(report.hardware, page)
@@ -49,6 +49,17 @@ def _why_absent(report: Report) -> str:
     return NEEDS_CALLS if report.facts.has_windows else gaps.get("collectives", NEEDS_CALLS)
 
 
+def _lacks_ranks(report: Report) -> bool:
+    return report.budget is not None and report.budget.ranks_are_missing
+
+
+def _wait_mark(report: Report, use: LinkUse) -> str:
+    """The profiler adds to the wait, and a rank that was not seen hides some."""
+    if _lacks_ranks(report):
+        return "~" if use.is_profiled else "≥"
+    return "≤" * use.is_profiled
+
+
 def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     width = page.inner_width
     if not use.by_rank:
@@ -58,7 +69,7 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
         [
             f"rank {each.rank}",
             at_most + wording.milliseconds(each.transfer_ms),
-            "≤" * use.is_profiled + wording.milliseconds(each.wait_ms)
+            _wait_mark(report, use) + wording.milliseconds(each.wait_ms)
             if use.has_wait
             else marks.absent(),
         ]
@@ -72,16 +83,17 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
         line.append(Text.assemble(" ", charts.stacked_bar(shares, room, page.has_colour, {})))
     head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], page.has_colour)))
     notes = []
-    if last := use.last_rank:
+    if (last := use.last_rank) and not _lacks_ranks(report):
         notes.append(Text(f"The others wait for rank {last.rank}: it arrives last.", "bold"))
-    if not use.has_wait:
+    if not use.has_wait or _lacks_ranks(report):
         notes.append(marks.absent("Telling transfer from waiting takes every rank."))
     elif use.is_profiled:
         notes.append(Text("The profiler itself skews the ranks, so the wait is an upper bound."))
     return [head, *lines, *paragraphs(notes, width)]
 
 
-def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
+def _by_size(details: Details, width: int) -> Lines:
+    report, use, is_derived = details.report, details.link_use, details.sizes_are_estimates
     if not use.by_size:
         by_table = "; --link FILE estimates it from linkbench" * (report.facts.source is None)
         return marks.how_to_get("", f"see above{by_table}", width)
@@ -89,12 +101,13 @@ def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
     rows = [Bar(["", "size", calls, "transfer", "wait", "good link"], None, "")]
     for each in use.by_size:
         transfer = marks.number(each.transfer_us, ",.0f", use.is_estimate, " µs")
+        wait = f"{_wait_mark(report, use)}{each.wait_us:,.0f} µs"
         cells: list[Text | str] = [
             each.op.replace("_", "-"),
-            marks.absent("unknown") if each.bytes is None else _size(each.bytes),
-            f"{each.calls:,.{0 if use.is_total else 1}f}",
+            marks.absent("unknown") if each.bytes is None else "~" * is_derived + _size(each.bytes),
+            marks.number(each.calls, ",.0f" if use.is_total else ",.1f", use.is_estimate),
             Text.assemble("≤" * use.transfer_is_upper_bound, transfer, style="bold"),
-            f"{each.wait_us:,.0f} µs" if use.has_wait else marks.absent("-"),
+            wait if use.has_wait else marks.absent("-"),
             marks.absent("-")
             if each.good_us is None
             else marks.estimate(f"{each.good_us:,.0f} µs"),
@@ -102,6 +115,7 @@ def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
         rows.append(Bar(cells, each.transfer_us, marks.COLOURS["transfer"], use.is_estimate))
     origin = report.budget.estimated_from if report.budget and use.is_estimate else None
     notes = marks.estimated_from("transfer", origin, width) if origin else []
+    notes += marks.estimated_from("size", "the model's shape", width) * is_derived
     return charts.bars(rows, width) + notes
 
 

@@ -76,6 +76,14 @@ def is_estimated(report: Report, part: str) -> bool:
     return part in carried or f"budget_ms.{part}" in report.estimated
 
 
+def parts_origin(report: Report) -> tuple[str, str] | None:
+    """Which of the step's parts are estimates, and from what."""
+    if report.budget and report.budget.estimated_from:
+        return "collectives", report.budget.estimated_from
+    origins = (text for key, text in report.estimated.items() if key.startswith("budget_ms."))
+    return next((("parts", origin) for origin in origins), None)
+
+
 def part_name(part: str) -> str:
     return part.replace("_", " ")
 

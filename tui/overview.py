@@ -114,7 +114,8 @@ def _budgets(details: Details, page: Page, rows: int) -> Section:
             return charts.columns(history.step_ms, width, rows, RULE)
         return charts.stacked_columns(history, width, rows, page.has_colour)
 
-    mark = "~" * ("step_ms" in details.report.estimated)
+    report = details.report
+    mark = "~" * ("step_ms" in report.estimated or marks.parts_origin(report) is not None)
     return Section(f"{mark}step budget {charts.over(history)}, in ms", draw)
 
 

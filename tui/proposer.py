@@ -20,6 +20,7 @@ OFF = "speculation is off"
 NEEDS_STEPS = "it needs each request's steps, which `specprof attach --pid` records"
 NO_DRAFT = "no draft was seen; record for longer"
 NOT_TOLD = "this engine does not tell"
+TOTALS = ("tokens_per_step", "accept_length", "coverage")
 FEWEST_CHART_ROWS, MOST_CHART_ROWS = 4, 16
 
 
@@ -67,9 +68,9 @@ class Proposer(Tab):
 
 
 def by_position(report: Report, most_rows: int) -> Section:
-    length, title = report.acceptance.accept_length, "accepted by position"
-    if length is not None:
-        title += f", length {marks.number(length, '.2f', 'accept_length' in report.estimated)}"
+    title = "accepted by position"
+    if report.acceptance.accept_length is not None:
+        title += f", length {_figure(report, 'accept_length')}"
     return Section(title, partial(_positions, report, most_rows))
 
 
@@ -96,18 +97,27 @@ def _why_no_counts(report: Report) -> str:
     return report.not_measured.get("counts", usual)
 
 
+def _figure(report: Report, key: str) -> Text:
+    value, style = getattr(report.acceptance, key), ".2f"
+    if key == "accept_length" and value and report.acceptance.accept_length_is_lower_bound:
+        return marks.estimate(f"{value:.2f}", "≥")
+    if key == "coverage":
+        style = ".1%" if 0 < (value or 0) < 0.1 else ".0%"
+    return marks.number(value, style, key in report.estimated)
+
+
 def _totals(report: Report, width: int) -> Lines:
     counts, line = report.acceptance, Text()
     lines: Lines = []
-    for key, style in (("tokens_per_step", ".2f"), ("accept_length", ".2f"), ("coverage", ".0%")):
-        figure = marks.number(getattr(counts, key), style, key in report.estimated)
-        line.append(Text.assemble(marks.part_name(key), " ", marks.bold(figure), "   "))
+    for key in TOTALS:
+        figure = marks.bold(_figure(report, key))
+        line.append(Text.assemble(marks.part_name(key), " ", figure, "   "))
     if counts.accepted is not None:
         totals = f"accepted {wording.accepted(report)}"
         lines += [Text(totals)] * (line.cell_len + len(totals) > width)
         line.append(totals * (not lines))
     lines = wrapped(line, width) + lines
-    for key in ("tokens_per_step", "accept_length", "coverage"):
+    for key in TOTALS:
         if key in report.estimated:
             lines += marks.estimated_from(marks.part_name(key), report.estimated[key], width)
         elif key in report.not_measured:

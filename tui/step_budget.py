@@ -36,7 +36,7 @@ def draw(report: Report, page: Page) -> Lines:
         return page.box(f"step budget: {step}", marks.how_to_get("parts", reason, width))
     if len(shares) < len(rows):
         shares[UNMEASURED] = max(1 - sum(shares.values()), 0)
-    labels = {part: _labels(report, part, share) for part, share in shares.items()}
+    labels = {part: _labels(report, part, share, rows.get(part)) for part, share in shares.items()}
     entries = [_entry(report, part, row, page.has_colour) for part, row in rows.items()]
     across = next(count for count in (6, 3, 2, 1) if count * LEGEND_COLUMNS <= width or count == 1)
     lines = [
@@ -51,8 +51,9 @@ def draw(report: Report, page: Page) -> Lines:
     return page.box(f"step budget: {step}", lines)
 
 
-def _labels(report: Report, part: str, share: float) -> list[str]:
-    percent = f"{'~' * marks.is_estimated(report, part)}{share:.0%}"
+def _labels(report: Report, part: str, share: float, row: wording.BudgetRow | None) -> list[str]:
+    bound = _bound_and_time(row)[0] if row else ""
+    percent = f"{bound}{'~' * marks.is_estimated(report, part)}{share:.0%}"
     name = wording.NOT_MEASURED if part == UNMEASURED else marks.part_name(part)
     return [f"{name} {percent}", percent]
 
@@ -60,11 +61,16 @@ def _labels(report: Report, part: str, share: float) -> list[str]:
 def _entry(report: Report, part: str, row: wording.BudgetRow, has_colour: bool) -> Text:
     if row.share is None:
         return marks.absent(f"   {row.name} {row.time}")
-    bound, _, time = row.time.removesuffix(" ms").rpartition(" ")
+    bound, time = _bound_and_time(row)
     figure = Text(f"{bound}{time} ms")
     if marks.is_estimated(report, part):
         figure = marks.estimate(f"{time} ms", bound)
     return Text.assemble(marks.legend([part], has_colour), " ", marks.bold(figure))
+
+
+def _bound_and_time(row: wording.BudgetRow) -> tuple[str, str]:
+    bound, _, time = row.time.removesuffix(" ms").rpartition(" ")
+    return bound, time
 
 
 def _origins(report: Report, width: int) -> Lines:
@@ -75,6 +81,6 @@ def _origins(report: Report, width: int) -> Lines:
     keys = [key for part in absent for key in (part, *EXPLAINED_BY.get(part, ())) if key in gaps]
     if keys:
         lines += marks.how_to_get(marks.part_name(keys[0]), gaps[keys[0]], width)
-    if origin := budget.estimated_from or report.estimated.get("budget_ms.transfer"):
-        lines += marks.estimated_from("collectives", origin, width)
+    if origin := marks.parts_origin(report):
+        lines += marks.estimated_from(*origin, width)
     return lines

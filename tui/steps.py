@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from specprof.analysis.details import Details
 from specprof.analysis.step_list import KINDS, StepList
-from specprof.analysis.step_timeline import step_timeline
+from specprof.analysis.step_timeline import Timeline, step_timeline
 from specprof.tui import marks, step_table
 from specprof.tui.page import Lines, Page, fitted, wrapped
 from specprof.tui.tab import Later, Tab
@@ -139,5 +138,10 @@ class Steps(Tab):
             return
         values = {name: float(column[row]) for name, column in shown.steps.columns.items()}
         kind = "" if math.isnan(values["kind"]) else KINDS[int(values["kind"])]
-        self._opened = TimelineView(values, kind)
-        self._later(partial(step_timeline, recording, int(values["step"])), self._opened.take)
+        view = self._opened = TimelineView(values, kind)
+
+        def work() -> Timeline | None:
+            """A key that is held down passes steps faster than they can be read."""
+            return step_timeline(recording, int(values["step"])) if self._opened is view else None
+
+        self._later(work, view.take)

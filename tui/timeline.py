@@ -28,7 +28,7 @@ class TimelineView:
         self._timeline: Timeline | None = None
         self._zoom, self._start = 1, 0.0  # the latter as a share of the step
 
-    def take(self, timeline: Timeline) -> None:
+    def take(self, timeline: Timeline | None) -> None:
         self._timeline = timeline
 
     def press(self, key: str) -> bool:
@@ -110,11 +110,11 @@ def _parts_in(timeline: Timeline) -> list[str]:
 
 def _totals(timeline: Timeline) -> Lines:
     parts = _parts_in(timeline)
-    rows = [
-        [f"rank {lane.rank}", *(f"{totals_ms.get(part, 0):.2f}" for part in parts)]
-        for lane in timeline.lanes
-        for totals_ms in [lane.totals_ms]
-    ]
+    rows = []
+    for lane in timeline.lanes:
+        figures = {part: f"{ms:.2f}" for part, ms in lane.totals_ms.items()}
+        without = "-" if UNMEASURED in figures else "0.00"
+        rows.append([f"rank {lane.rank}", *(figures.get(part, without) for part in parts)])
     return table([["", *map(marks.part_name, parts)], *rows])
 
 

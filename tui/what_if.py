@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from specprof.analysis.details import Details
+from specprof.analysis.report import Report
 from specprof.analysis.scenario import (
     ACCEPTANCE,
     DRAFT_LENGTH,
@@ -79,7 +80,7 @@ class WhatIf(Tab):
         ]
         bottom = page.box("other loads (estimates)", paragraphs(rows, width))
         room = page.height - len(top) - len(bottom) * page.is_roomy - page.frame_rows
-        curve = self._curve(width, max(room, FEWEST_CURVE_ROWS))
+        curve = self._curve(details.report, width, max(room, FEWEST_CURVE_ROWS))
         return top + page.box(f"by {self._knob}, with the others as set", curve) + bottom
 
     def _stops(self) -> list[float | None]:
@@ -103,6 +104,8 @@ class WhatIf(Tab):
         return settings if value is None else settings | {self._knob: value}
 
     def _name(self, name: str, value: float | None) -> str:
+        if value is not None and name == ACCEPTANCE:
+            return f"{100 * value:.3g}%"  # the good one can lie close to another
         if value is not None:
             return FORMATS[name].format(value)
         today = FORMATS[name].format(self._model.knobs[name].today or 0)
@@ -127,12 +130,11 @@ class WhatIf(Tab):
         if model.tokens_per_s is None and not any(knob.values for knob in model.knobs.values()):
             return []
         then = model.predict(self._settings)
-        is_estimate = bool({"tokens_per_s", "tokens_per_step"} & set(report.estimated))
-        rows = [_bar("today", model.predict({}), is_estimate, ACCEPTED_COLOUR)]
+        rows = [_bar("today", model.predict({}), _is_estimated(report), ACCEPTED_COLOUR)]
         if self._settings:
             rows.append(_bar("what if", then, True, ACCEPTED_COLOUR))
         if (plain := details.plain_tokens_per_s) and report.baseline:
-            is_estimate = report.baseline.is_estimate
+            is_estimate = report.baseline.is_estimate or "speedup" in report.estimated
             rate = marks.number(plain, ".1f", is_estimate)
             rows.append(
                 Bar(
@@ -150,14 +152,15 @@ class WhatIf(Tab):
             notes.append(marks.absent("tok/s is not measured, so these are multiples of today's."))
         return charts.bars(rows, width) + paragraphs(notes, width)
 
-    def _curve(self, width: int, most_rows: int) -> Lines:
+    def _curve(self, report: Report, width: int, most_rows: int) -> Lines:
         if not self._model.knobs[self._knob].values:
             return []
         stops, chosen = self._stops(), self._settings.get(self._knob)
         first = min(max(stops.index(chosen) - most_rows // 2, 0), max(len(stops) - most_rows, 0))
         rows, good = [], self._model.knobs[self._knob].good
         for value in stops[first : first + most_rows]:
-            then, is_estimate = self._model.predict(self._with(value)), bool(self._with(value))
+            then = self._model.predict(self._with(value))
+            is_estimate = bool(self._with(value)) or _is_estimated(report)
             name = f"{'▸' if value == chosen else ' '} {self._name(self._knob, value)}"
             bar = _bar(name, then, is_estimate, ACCEPTED_COLOUR if value == chosen else RULE)
             is_good = value is not None and value == good
@@ -165,6 +168,11 @@ class WhatIf(Tab):
             note = "extrapolated" if alone.extrapolations else "good" * is_good
             rows.append(bar._replace(cells=[*bar.cells[:3], note]))
         return charts.bars(rows, width)
+
+
+def _is_estimated(report: Report) -> bool:
+    """Today's figures."""
+    return bool({"tokens_per_s", "tokens_per_step"} & set(report.estimated))
 
 
 def _bar(name: str, then: Prediction, is_estimate: bool, colour: str) -> Bar:

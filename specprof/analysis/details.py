@@ -33,6 +33,13 @@ class Details:
             return None
         return budget.tokens_per_s / baseline.speedup
 
+    @property
+    def sizes_are_estimates(self) -> bool:
+        """Those of `link_use`, where they were worked out from the model's shape."""
+        if self.recording is None or not self.link_use.is_profiled:
+            return self.link_use.is_estimate
+        return bool((self.recording.traced_sums["bytes_derived"] == 1).any())
+
 
 def add_details(
     report: Report, recording: Recording, good: References, estimator: Estimator | None = None

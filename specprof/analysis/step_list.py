@@ -99,7 +99,9 @@ def list_windows(report: Report) -> StepList:
         **{name: [getattr(row, name) for row in rows] for name in WINDOW_FIGURES},
     }
     arrays = {name: np.array(values, float) for name, values in columns.items()}
-    return StepList(arrays, frozenset(report.estimated), has_single_steps=False)
+    # A window can have a figure that the report as a whole lacks.
+    estimated = frozenset({*report.estimated, *report.facts.estimated})
+    return StepList(arrays, estimated, has_single_steps=False)
 
 
 def _exposed(sums: pd.DataFrame) -> pd.DataFrame:

@@ -23,12 +23,15 @@ class RecordingFeed:
     ) -> None:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
         self._path, self._judge, self._name, self._whole = path, judge, name, whole
-        self._mark: Mark | None = None
+        self._mark: tuple[Mark, int] | None = None
         self._by_window: dict[float | None, Details] = {}
 
     def read(self, window_s: float | None) -> Details:
-        tip = Recording(self._path, 1)
-        if (mark := mark_of(tip)) != self._mark:
+        whole = self._whole[0] if self._whole else None
+        # A damaged file may have lost its last step.
+        tip = whole if whole and whole.damaged else Recording(self._path, 1)
+        # The last step's times can come after its counts, when the server is idle already.
+        if (mark := (mark_of(tip), len(tip.step_times))) != self._mark:
             self._whole = self._whole if self._mark is None else None
             self._mark, self._by_window = mark, {}
         if window_s not in self._by_window:

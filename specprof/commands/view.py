@@ -8,6 +8,7 @@ import click
 
 from specprof.commands.live import stop_signals
 from specprof.commands.options import Judge, has_terminal, verdict_options
+from specprof.commands.progress import progress
 from specprof.commands.sources import STANDARD_INPUT, opened, run_option, source_arguments
 from specprof.errors import SpecprofError
 
@@ -23,7 +24,8 @@ def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> Non
     from specprof.tui.terminal import forgiving_terminal, prompt_keys
 
     with opened(sources, run) as recording:
-        report = judge(recording)
+        with progress("analysing"):
+            report = judge(recording)
         if STANDARD_INPUT in sources:  # the keys must come from the terminal, not from the pipe
             with suppress(OSError), open("/dev/tty", "rb") as terminal:
                 os.dup2(terminal.fileno(), 0)

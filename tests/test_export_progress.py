@@ -1,0 +1,30 @@
+"""Progress on long reads and exports."""
+
+import sys
+
+from specprof.commands import progress
+from tests.support.terminal import in_terminal
+
+UNTIL_A_KEY = """
+from specprof.commands.progress import progress
+with progress("reading [b]it") as advance:
+    advance(1, 4)
+    input()
+print("finished")
+"""
+
+
+def test_without_a_terminal_only_long_work_prints_a_line(capsys, monkeypatch):
+    for interval_s, expected in ((3600, ""), (0, "reading: 25%\n")):
+        monkeypatch.setattr(progress, "LINE_INTERVAL_S", interval_s)
+        with progress.progress("reading") as advance:
+            advance(1, 4)
+        assert capsys.readouterr() == ("", expected)
+
+
+def test_on_a_terminal_there_is_a_bar():
+    with in_terminal("-c", UNTIL_A_KEY, command=[sys.executable]) as terminal:
+        terminal.wait_for("reading [b]it", "25%")
+        terminal.press("\r")
+        assert terminal.exit_code() == 0
+        assert "finished" in terminal.text()
