@@ -195,8 +195,9 @@ def test_kernels_that_overlap_get_a_track_of_their_own(path):
     assert first == third != second
 
 
-def test_steps_that_a_drifting_clock_overlaps_still_nest(path):
-    events = events_of(write_gpu_recording(path, [Drifting()] * 5, ranks=1))
+@pytest.mark.parametrize("draft_ms", [2, 0.0005], ids=["long draft", "shorter than the drift"])
+def test_steps_that_a_drifting_clock_overlaps_still_nest(path, draft_ms):
+    events = events_of(write_gpu_recording(path, [Drifting(draft_ms=draft_ms)] * 5, ranks=1))
     assert step_numbers(events) == [0, 1, 2, 3, 4]
     assert_spans_nest(events)
 

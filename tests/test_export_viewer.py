@@ -73,7 +73,7 @@ def test_it_listens_on_loopback_alone_and_prints_the_tunnel(viewer):
     command, url, _ = viewer
     port, sockets = urlsplit(url).port, psutil.Process(command.process.pid).net_connections()
     assert [each.laddr for each in sockets if each.status == "LISTEN"] == [("127.0.0.1", port)]
-    assert f"ssh -N -L {port}:127.0.0.1:{port} -p 2222 me@192.0.2.1\n" in command.stderr
+    assert f"ssh -L {port}:127.0.0.1:{port} -N -p 2222 me@192.0.2.1\n" in command.stderr
 
 
 def test_it_serves_the_viewer_and_the_trace_and_nothing_else(viewer):
@@ -119,4 +119,4 @@ def test_the_tunnel_is_left_out_only_where_there_is_a_screen():
     assert tunnel_command(9, {"DISPLAY": ":0"}) is None
     assert tunnel_command(9, {"DISPLAY": ":10", "SSH_CONNECTION": "a 1 b 22"}).endswith("@b")
     under_sudo = tunnel_command(9, {"SUDO_USER": "me"})
-    assert under_sudo == f"ssh -N -L 9:127.0.0.1:9 me@{socket.gethostname()}"
+    assert under_sudo == f"ssh -L 9:127.0.0.1:9 -N me@{socket.gethostname()}"

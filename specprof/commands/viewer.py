@@ -105,7 +105,7 @@ def tunnel_command(port: int, environment: Mapping[str, str]) -> str | None:
         user = user or getpass.getuser()
     target = f"{user}@" * bool(user) + (address or socket.gethostname())  # sudo drops the address
     other_port = ["-p", ssh_port] if ssh_port not in ("", "22") else []
-    return shlex.join(["ssh", "-N", "-L", f"{port}:{HOST}:{port}", *other_port, target])
+    return shlex.join(["ssh", "-L", f"{port}:{HOST}:{port}", "-N", *other_port, target])
 
 
 def open_browser(url: str) -> None:

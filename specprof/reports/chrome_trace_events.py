@@ -77,9 +77,9 @@ class Ends:
 
     def trim(self, track: tuple[int, int], start_ns: int, duration_ns: int) -> tuple[int, int]:
         overlap_ns = self._ends_ns.get(track, start_ns) - start_ns
-        self._ends_ns[track] = start_ns + duration_ns
         if 0 < overlap_ns <= LARGEST_DRIFT_NS:
-            return start_ns + overlap_ns, max(duration_ns - overlap_ns, 0)
+            start_ns, duration_ns = start_ns + overlap_ns, max(duration_ns - overlap_ns, 0)
+        self._ends_ns[track] = start_ns + duration_ns
         return start_ns, duration_ns
 
 
