@@ -25,6 +25,9 @@ settings.load_profile("seeded")
 # Under nohup, the commands that tests start would inherit an ignored SIGHUP. A handler they do not.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+# Likewise SIGINT, in a script's background job.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -142,11 +142,15 @@ def test_the_log_the_url_and_the_probe_agree(wanted, run):
     # 1.0 it counts only what was delivered.
     is_exact = "overlap" not in wanted.method and wanted.version != "0.5.23"
     assert url["counts"] == probe["counts"] or not is_exact
-    for key in ("accept_length", "tokens_per_step"):
-        assert url[key] == pytest.approx(probe[key], rel=1e-9 if is_exact else 0.1)
-    assert log["accept_length"] == pytest.approx(
-        probe["accept_length"], rel=0.005 if is_exact else 0.1
-    )
+    rounding = 1e-9 if is_exact else 0.1
+    assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=rounding)
+    if wanted.method == "none":
+        assert url["accept_length"] is log["accept_length"] is probe["accept_length"] is None
+    else:
+        assert url["accept_length"] == pytest.approx(probe["accept_length"], rel=rounding)
+        assert log["accept_length"] == pytest.approx(
+            probe["accept_length"], rel=max(rounding, 0.005)
+        )
     assert url["step_ms"] > 0
 
 
