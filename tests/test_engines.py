@@ -135,22 +135,23 @@ def test_counts_equal_the_engines_own(wanted, run):
 
 
 def test_the_log_the_url_and_the_probe_agree(wanted, run):
-    probe, url, log = (cli.report(run[source]) for source in ("path", "url", "log"))
-    for name, report in {"probe": probe, "url": url, "log": log}.items():
-        print(name, [report[key] for key in ("accept_length", "tokens_per_step", "step_ms")])
+    # With several API servers, vLLM logs no statistics.
+    has_log = (wanted.engine, wanted.replicas) != ("vllm", 2)
+    probe, url = cli.report(run["path"]), cli.report(run["url"])
+    others = [url, cli.report(run["log"])] if has_log else [url]
+    for report in (probe, *others):
+        print([report[key] for key in ("source", "accept_length", "tokens_per_step", "step_ms")])
     # SGLang also counts the step that overlap runs for a request that has ended, and before
     # 1.0 it counts only what was delivered.
     is_exact = "overlap" not in wanted.method and wanted.version != "0.5.23"
     assert url["counts"] == probe["counts"] or not is_exact
     rounding = 1e-9 if is_exact else 0.1
     assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=rounding)
-    if wanted.method == "none":
-        assert url["accept_length"] is log["accept_length"] is probe["accept_length"] is None
-    else:
-        assert url["accept_length"] == pytest.approx(probe["accept_length"], rel=rounding)
-        assert log["accept_length"] == pytest.approx(
-            probe["accept_length"], rel=max(rounding, 0.005)
-        )
+    for report, tolerance in zip(others, (rounding, max(rounding, 0.005)), strict=False):
+        if wanted.method == "none":
+            assert report["accept_length"] is probe["accept_length"] is None
+        else:
+            assert report["accept_length"] == pytest.approx(probe["accept_length"], rel=tolerance)
     assert url["step_ms"] > 0
 
 
@@ -250,7 +251,8 @@ def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
     print(attach.stderr, attach.stdout)
     recording = specprof.load(path)
     assert recording.facts.burst["problem"] == ""
-    assert recording.facts.burst["steps"] == len(recording.steps) >= 4
+    went_idle = recording.facts.burst["ended"] == "the server went idle"
+    assert recording.facts.burst["steps"] == len(recording.steps) >= (1 if went_idle else 4)
     assert [file.name for file in traces.iterdir()] == ["earlier.trace.json"]
     assert ADMIN_KEY.encode() not in path.read_bytes()
     if wanted.tp > 1:

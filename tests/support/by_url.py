@@ -34,6 +34,6 @@ def _settled_log(rig):
         logged = re.findall(rb"Drafted: (\d+) tokens", rig.log.read_bytes())
         return sum(map(int, logged)) >= rig.engine.counters(rig.port).drafted
 
-    if rig.engine.name == "vllm":
+    if rig.engine.name == "vllm" and b"disabling stats logging" not in rig.log.read_bytes():
         cli.wait_until(has_all)
     return rig.log.read_bytes()
