@@ -20,9 +20,9 @@ writer.leave("finished")
 """
 
 
-def test_a_reader_sees_each_record_whole():
+def test_a_reader_sees_each_record_whole(tmp_path):
     assert REORDERS
-    fd = os.memfd_create("ring")
+    fd = os.open(tmp_path / "ring", os.O_RDWR | os.O_CREAT)
     os.ftruncate(fd, ring.RING_OFFSET + 4 * ring.RESERVED_BYTES)
     reader, bodies, has_left = ring.Ring(fd), [], False
     with subprocess.Popen([sys.executable, "-c", WRITER, str(fd)], pass_fds=[fd]) as writer:
