@@ -254,7 +254,9 @@ TABLES: dict[str, tuple[str, ...]] = {
     "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
     **TRACE_TABLES,
     **WINDOW_TABLES,
+    "step_marks": ("step", "key", "at_ns"),
 }
+OPTIONAL_TABLES = ("step_marks",)  # a file of any format may be without these
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
 # file such a table reads as empty, and such a column as absent: it must be nullable or an enum.
 SINCE_FORMAT = {
@@ -270,6 +272,7 @@ SINCE_FORMAT = {
     "rank_steps.catch_up_ns": 2,
     "step_times.catch_up_ns": 2,
     **dict.fromkeys(WINDOW_TABLES, 3),
+    "step_marks": 3,
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,

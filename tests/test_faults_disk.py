@@ -13,6 +13,7 @@ import pytest
 import specprof
 from specprof.collectors.claims import claim
 from specprof.commands import live
+from specprof.commands.options import RecordOptions
 from specprof.errors import SpecprofError
 from specprof.recording.writer import Writer
 from tests.soak.cycles import assert_every_step, assert_unharmed
@@ -117,5 +118,5 @@ def test_two_that_start_in_the_same_second_choose_different_names(tmp_path, monk
     monkeypatch.setattr(live, "datetime", SimpleNamespace(now=lambda: datetime(2026, 1, 2)))
     with ExitStack() as other:
         assert claim(str(tmp_path / "specprof-20260102-000000.specprof"), other)
-        chosen = live.output_path(SimpleNamespace(output=None, force=False))
+        chosen = live.output_path(RecordOptions(None, False, None, True))
     assert chosen.name == "specprof-20260102-000000-1.specprof"

@@ -9,6 +9,7 @@ from typing import Any
 
 LONGEST_TEXT = 400
 MOST_ITEMS = 64
+MOST_NODE_ITEMS = 256
 DEEPEST_TREE = 4
 DEEPEST_DRAFT = 4096
 MOST_KERNEL_NAMES = 4096
@@ -16,6 +17,22 @@ MOST_KERNEL_NAMES = 4096
 WINDOW_SOURCES = ("log", "metrics", "url")
 
 Setting = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Node:
+    """One machine of a server that spans several."""
+
+    name: str = ""
+    ranks: list[int] = field(default_factory=list)  # those that were recorded on it
+    lost: str = ""  # why its records stopped early
+    lost_at_step: int | None = None
+    clock_offset_ns: int | None = None  # estimated; it was taken off all of the node's times
+    clock_error_ns: int | None = None
+    clock_from: str = ""  # what the offset is estimated from
+    # For `merge`, in one node's own recording:
+    wall_ahead_ns: int | None = None  # of its monotonic clock
+    port_pairs: list[int] = field(default_factory=list)  # of TCP connections that leave it
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,9 @@ class Facts:
     label: str | None = None  # what tells this run from the others
     run: int = 0  # the one in `windows` that these facts describe
     runs: list[Facts] = field(default_factory=list)  # all of them, where there are several
+    trimmed_steps: int = 0  # the oldest, left out to stay under a size cap
+    trimmed_windows: int = 0
+    nodes: list[Node] = field(default_factory=list)  # empty where the server is on one machine
 
     @property
     def has_windows(self) -> bool:
@@ -58,6 +78,9 @@ class Facts:
     def is_pipelined(self) -> bool:
         stages = map(self.settings.get, ("pp_size", "pipeline_parallel_size"))
         return any(type(count) is int and count > 1 for count in stages)
+
+    def node_of(self, rank: int) -> str | None:
+        return next((node.name for node in self.nodes if rank in node.ranks), None)
 
     def updated(self, untrusted: Mapping[str, Any]) -> Facts:
         """Take the known keys whose values have the right type."""
@@ -74,6 +97,8 @@ class Facts:
             elif name == "runs" and isinstance(value, list):
                 runs = [run for run in value[:MOST_ITEMS] if isinstance(run, dict)]
                 changes[name] = [Facts().updated({**run, "runs": []}) for run in runs]
+            elif name == "nodes" and isinstance(value, list):
+                changes[name] = [_node(n) for n in value[:MOST_ITEMS] if isinstance(n, dict)]
             elif name in (*TEXT_MAPS, "settings", "burst") and isinstance(value, dict):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
@@ -98,6 +123,7 @@ TEXTS = (
     "specprof_version",
     "label",
 )
+NODE_NUMBERS = ("lost_at_step", "clock_offset_ns", "clock_error_ns", "wall_ahead_ns")
 TEXT_MAPS = ("absent", "estimated", "signs")
 COUNTS = {
     "draft_depth": DEEPEST_DRAFT,
@@ -105,7 +131,24 @@ COUNTS = {
     "replicas": 2**20,
     "lost_steps": 2**62,
     "run": 2**62,
+    "trimmed_steps": 2**62,
+    "trimmed_windows": 2**62,
 }
+
+
+def _node(untrusted: dict[str, Any]) -> Node:
+    def is_whole(value: object, limit: int) -> bool:
+        return type(value) is int and abs(value) < limit
+
+    known: dict[str, Any] = {}
+    for name, value in untrusted.items():
+        if name in ("name", "lost", "clock_from") and isinstance(value, str):
+            known[name] = plain_text(value)
+        elif name in ("ranks", "port_pairs") and isinstance(value, list):
+            known[name] = [n for n in value[:MOST_NODE_ITEMS] if is_whole(n, 2**32) and n >= 0]
+        elif name in NODE_NUMBERS and is_whole(value, 2**62):
+            known[name] = value
+    return Node(**known)
 
 
 def _is_number(value: object) -> bool:

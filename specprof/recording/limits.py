@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from specprof.recording.blocks import Rows
 from specprof.records import ABSENT, TABLES, TRACE_TABLES, WINDOW_TABLES
 
-OPAQUE_COLUMNS = ("request", "group", "thread", "stream", "throttle_reasons")
+OPAQUE_COLUMNS = ("request", "group", "thread", "stream", "throttle_reasons", "key")
 MOMENT_COLUMNS = ("result_ns", "start_ns", "at_ns")
 LATEST_NS, LONGEST_NS = 2**62, 2**52
 MOST_ACCEPTED = 2**16  # by one request in one step

@@ -16,6 +16,7 @@ from specprof.recording.blocks import Rows
 from specprof.recording.database import Database
 from specprof.recording.facts import Facts
 from specprof.recording.limits import KEYED_TABLES
+from specprof.recording.memory import open_database
 from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
 from specprof.recording.tables import MOST_ROWS_A_BYTE as MOST_ROWS_A_BYTE
 from specprof.recording.tables import Columns, chosen, joined, read_batches
@@ -52,11 +53,11 @@ class Recording:
         advance = advance or (lambda done, total: None)
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
-        with closing(Database(self.path)) as database:
+        with closing(open_database(self.path)) as database:
             self.facts = Facts().updated(database.facts())
-            self.first_step = 0
+            self.first_step = self.facts.trimmed_steps
             if last_steps is not None:
-                self.first_step = max(database.newest_step() + 1 - last_steps, 0)
+                self.first_step = max(database.newest_step() + 1 - last_steps, self.first_step)
             self.steps = self._read(database, "steps")
             advance(1, LONG_SUMMARIES)
             self.windows, self.window_positions, self.window_drafters = self._read_windows(
@@ -94,7 +95,7 @@ class Recording:
         rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
         steps = self.steps["step"][rows_after[::-1] <= most_rows]
         first_step = int(steps.min()) if len(steps) else 0
-        with closing(Database(self.path)) as database:
+        with closing(open_database(self.path)) as database:
             return self._read(database, "requests", range(first_step, (self._last_step or 0) + 1))
 
     @cached_property
@@ -110,6 +111,10 @@ class Recording:
         return self._read_later("collectives")
 
     @cached_property
+    def step_marks(self) -> pd.DataFrame:
+        return self._read_later("step_marks")
+
+    @cached_property
     def gpu_samples(self) -> pd.DataFrame:
         return self._read_later("gpu_samples")
 
@@ -119,7 +124,7 @@ class Recording:
 
     def rows(self, table: str, steps: range) -> pd.DataFrame:
         """A table's rows for some steps. It reads only their blocks, and keeps nothing."""
-        with closing(Database(self.path)) as database:
+        with closing(open_database(self.path)) as database:
             frame = self._read(database, table, steps)
         frame = frame[frame["step"].between(steps.start, steps.stop - 1)]
         return self._with_kernel_names(frame) if "name" in frame else frame
@@ -151,7 +156,7 @@ class Recording:
         return frames
 
     def _read_later(self, table: str) -> pd.DataFrame:
-        with closing(Database(self.path)) as database:
+        with closing(open_database(self.path)) as database:
             return self._read(database, table)
 
     def _read(self, database: Database, table: str, only: range | None = None) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.recording.database import Database
 from specprof.recording.facts import Facts
+from specprof.recording.memory import open_database
 from specprof.recording.tables import Columns, chosen, joined, read_batches
 from specprof.records import TABLES, TRACE_TABLES
 
@@ -23,7 +23,7 @@ class Stream:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._database = database = Database(self.path)
+        self._database = database = open_database(self.path)
         self.facts = Facts().updated(database.facts())
         try:
             is_empty = not any(next(self.batches(table), None) for table in ("steps", "windows"))
@@ -53,6 +53,7 @@ class Stream:
 
     def batches(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
         """In the file's order, and never empty. A trace's rows outside every step come too."""
+        steps = range(max(steps.start, self.facts.trimmed_steps), steps.stop)
         is_traced = table in TRACE_TABLES  # those are not in the order of their steps
         extent = (0, None) if is_traced else (steps.start, steps.stop + LATEST_STEPS)
         for batch in read_batches(self._database, table, *extent):

@@ -9,7 +9,7 @@ import numpy as np
 from specprof.recording.blocks import MOST_ROWS, Rows, unpack
 from specprof.recording.database import Database
 from specprof.recording.limits import possible_rows
-from specprof.records import ABSENT, TABLES, columns_in_format
+from specprof.records import ABSENT, OPTIONAL_TABLES, TABLES, columns_in_format
 
 MOST_COLUMNS = 64
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
@@ -26,7 +26,7 @@ def read_batches(
     Unreadable blocks and impossible rows are left out, and set `database.damaged`.
     """
     expected = columns_in_format(table, database.format_version)
-    if not expected:
+    if not expected or (table in OPTIONAL_TABLES and table not in database.column_names()):
         return
     stored = database.column_names().get(table, [])
     if not set(expected) <= set(stored) or len(stored) > MOST_COLUMNS:

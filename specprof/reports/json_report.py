@@ -40,6 +40,8 @@ def as_json(report: Report) -> dict[str, Any]:
         "steps": None if windows else report.steps,
         "timed_steps": None if windows else budget.steps if budget else 0,
         "lost_steps": report.lost_steps,
+        "trimmed_steps": facts.trimmed_steps,
+        "trimmed_windows": facts.trimmed_windows,
         "damaged": report.damaged,
         "ended": facts.ended,
         "counts": _counts(acceptance),
