@@ -41,7 +41,7 @@ def demo(
 ) -> None:
     """Start a real two-rank server on the CPU, send it traffic, and attach to it.
 
-    It runs until you quit the dashboard, or for 30 seconds without one.
+    It runs until you quit the dashboard, or for 30 seconds without one and without --prometheus.
     """
     missing = [name for name in ("torch", "transformers", "accelerate") if not find_spec(name)]
     if missing:
@@ -62,7 +62,7 @@ def demo(
     from specprof.samples.launcher import running_server, sample_command
     from specprof.samples.traffic import steady_traffic
 
-    if options.headless and options.duration_s is None:
+    if options.headless and options.duration_s is None and options.exporter is None:
         options = replace(options, duration_s=HEADLESS_DURATION_S)
     path = output_path(options)
     say(f"starting {model} on two ranks. The first run downloads it.")

@@ -69,7 +69,8 @@ def output_path(options: RecordOptions) -> Path:
         atexit.register(held.close)
         free = (name for name in names if not os.path.lexists(name))
         path = next(name for name in free if claim(os.path.abspath(name), held))
-    files.check_can_create(path, options.force)
+    if options.writes_file:  # or the name is only that of the recording in memory
+        files.check_can_create(path, options.force)
     return path
 
 
@@ -85,7 +86,8 @@ def record_and_report(
 
     failure = record(collector, path, options, judge, stop)
     if collector.state is State.SERVER_GONE:
-        say(f"{collector.cause}. Everything recorded until then is kept.")
+        is_whole = options.writes_file and options.max_bytes is None
+        say(f"{collector.cause}." + " Everything recorded until then is kept." * is_whole)
     if collector.state is State.LOADING:
         cause = collector.cause or "it is loading, or the adapter's locate() does not find it"
         say(f"the server was never hooked: {cause}.")
@@ -106,18 +108,24 @@ def record(
     """Returns what cut the recording short. The callbacks are for a command under `run`."""
     from specprof.commands.recorder import Recorder
 
+    tell = say if options.headless else lambda line: None
     recorder = Recorder(
         collector,
         path,
         options.force,
         options.duration_s,
         should_stop=lambda: stop.requested,
-        say=say if options.headless else lambda line: None,
+        say=tell,
         may_be_loading=may_be_loading,
         burst=options.burst,
+        max_bytes=options.max_bytes,
+        writes_file=options.writes_file,
+        exporter=options.exporter,
     )
     recorder.start()
     try:
+        if options.exporter is not None:
+            options.exporter.follow(path, judge, tell)
         if options.headless:
             while recorder.is_alive():
                 recorder.join(0.1)
@@ -135,6 +143,7 @@ def record(
 
 
 def print_report(path: Path, judge: Judge, failure: BaseException | None) -> None:
+    from specprof.recording.memory import HELD
     from specprof.recording.reader import Recording
     from specprof.reports.text import as_text
 
@@ -143,10 +152,14 @@ def print_report(path: Path, judge: Judge, failure: BaseException | None) -> Non
         report = judge.leniently(recording)
     except SpecprofError as error:
         raise (failure or error) from None
-    if failure is not None and not report.steps and recording.windows.empty:
+    is_wanted = failure is None or report.steps or not recording.windows.empty
+    if is_wanted:
+        say(as_text(report), to_stdout=True)
+    if path in HELD:
+        say("no recording was written.")
+    elif not is_wanted:
         files.remove(path)
     else:
-        say(as_text(report), to_stdout=True)
         say(f"saved {path}. Open it with `specprof view` or `specprof export`.")
     if failure is not None:
         raise failure

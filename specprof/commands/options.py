@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,7 @@ from specprof.errors import SpecprofError
 if TYPE_CHECKING:
     from specprof.analysis.link import LinkTable
     from specprof.analysis.report import Report
+    from specprof.commands.exporter import Exporter
     from specprof.commands.progress import Advance
     from specprof.recording.reader import Recording
 
@@ -38,6 +41,24 @@ class Number(click.FloatRange):
         return number
 
 
+class Size(click.types.ParamType):  # type: ignore[type-arg]
+    """In bytes."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]*)?) *([kmgt])(i?)b?", str(value).lower())
+        if found is None:
+            self.fail("give a number and a unit, such as 500MB or 2GiB.", param, ctx)
+        unit_bytes = (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
+        size_bytes: int = round(float(found[1]) * unit_bytes)
+        if size_bytes < SMALLEST_CAP_BYTES:
+            self.fail("give 1MB or more.", param, ctx)
+        return size_bytes
+
+
+SMALLEST_CAP_BYTES = 1_000_000
+DEFAULT_WINDOW_S = 60.0
 POSITIVE = Number(min=1e-6)
 REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(References)}
 
@@ -82,6 +103,9 @@ class RecordOptions:
     duration_s: float | None
     headless: bool
     burst: BurstOrder = field(default_factory=BurstOrder)
+    max_bytes: int | None = None
+    writes_file: bool = True
+    exporter: Exporter | None = None
 
 
 def verdict_options(command: Command) -> Command:
@@ -150,6 +174,26 @@ def record_options(command: Command) -> Command:
         metavar="STEPS",
         help=f"Profile this many steps, to time all-reduces inside CUDA graphs. {RISKS}",
     )
+    @click.option(
+        "--prometheus",
+        metavar="[HOST:]PORT",
+        help="Serve metrics at /metrics, on loopback unless HOST is given.",
+    )
+    @click.option(
+        "--prometheus-window",
+        type=Number(min=2, max=3600),
+        metavar="SECONDS",
+        help=f"How far back its gauges look. Default: {DEFAULT_WINDOW_S:.0f}.",
+    )
+    @click.option(
+        "--max-size",
+        type=Size(),
+        metavar="SIZE",
+        help="Keep the recording under this size, such as 500MB, by dropping its oldest steps.",
+    )
+    @click.option(
+        "--no-recording", is_flag=True, help="Write no file. The latest steps are held in memory."
+    )
     @functools.wraps(command)
     def with_options(
         output: Path | None,
@@ -157,15 +201,46 @@ def record_options(command: Command) -> Command:
         duration: float | None,
         headless: bool,
         kernels: int | None,
+        prometheus: str | None = None,
+        prometheus_window: float | None = None,
+        max_size: int | None = None,
+        no_recording: bool = False,
         **others: Any,
     ) -> None:
+        if no_recording and output is not None:
+            raise SpecprofError("give -o or --no-recording, not both.")
+        if prometheus is None and prometheus_window is not None:
+            raise SpecprofError("--prometheus-window needs --prometheus [HOST:]PORT.")
         if kernels:
             click.echo(f"--kernels: {RISKS}", err=True)
         headless = headless or not has_terminal()
-        options = RecordOptions(output, force, duration, headless, BurstOrder(kernels or 0))
-        command(options=options, **others)
+        burst = BurstOrder(kernels or 0)
+        options = RecordOptions(
+            output, force, duration, headless, burst, max_size, not no_recording
+        )
+        with _exporting(prometheus, prometheus_window or DEFAULT_WINDOW_S, options) as exporter:
+            command(options=replace(options, exporter=exporter), **others)
 
     return with_options
+
+
+@contextmanager
+def _exporting(
+    address: str | None, window_s: float, options: RecordOptions
+) -> Iterator[Exporter | None]:
+    """It listens before the command starts, so that a bad address costs the server nothing."""
+    if address is None:
+        yield None
+        return
+    from specprof.commands.exporter import Exporter
+    from specprof.commands.live import say
+
+    with closing(Exporter(address, window_s)) as exporter:
+        reach = "" if exporter.server.is_loopback else ", to anyone who can reach it"
+        say(f"serving metrics at {exporter.server.url}{reach}")
+        if options.writes_file and options.max_bytes is None and options.duration_s is None:
+            say("the file grows without limit: for a long run, add --max-size or --no-recording")
+        yield exporter
 
 
 def adapter_options(command: Command) -> Command:

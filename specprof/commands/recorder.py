@@ -8,14 +8,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specprof import __version__
 from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import Collector, State
 from specprof.errors import SpecprofError
+from specprof.recording.cap import Tables
 from specprof.recording.facts import Facts
+from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.writer import MAKE_ROOM, Writer
 
+if TYPE_CHECKING:
+    from specprof.commands.exporter import Exporter
+
+HELD_BYTES = 32_000_000  # in memory, where no file is written and no size is given
 POLL_S = 0.05
 WRITE_INTERVAL_S = 0.25
 IDLE_AFTER_S = 2.0
@@ -36,6 +43,9 @@ class Recorder(threading.Thread):
         say: Callable[[str], None],
         may_be_loading: Callable[[], bool] | None = None,
         burst: BurstOrder | None = None,
+        max_bytes: int | None = None,
+        writes_file: bool = True,
+        exporter: Exporter | None = None,
     ) -> None:
         """`may_be_loading` is for a server that is starting: the duration waits for it."""
         super().__init__(name="recorder")
@@ -47,9 +57,14 @@ class Recorder(threading.Thread):
         self._started_at = datetime.now().astimezone().isoformat(timespec="seconds")
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
+        self._exporter, self._where = exporter, f"to {path}" if writes_file else "with no file"
         try:
-            self._writer = Writer(path, overwrite, reserves_space=True)
-            self._writer.append({}, self._facts())
+            self._writer = (
+                Writer(path, overwrite, reserves_space=True, max_bytes=max_bytes)
+                if writes_file
+                else MemoryWriter(path, max_bytes or HELD_BYTES)
+            )
+            self._write({}, self._facts())
         except BaseException:
             attachment.detach()
             raise
@@ -71,7 +86,7 @@ class Recorder(threading.Thread):
                 ended = self._record()
             finally:
                 last_rows = self.attachment.detach()
-            self._writer.append(last_rows, replace(self._facts(), ended=ended))
+            self._write(last_rows, replace(self._facts(), ended=ended))
             if self.attachment.state is State.FAILED:
                 raise SpecprofError(
                     f"{self.attachment.cause}. The process was left running and unhooked."
@@ -83,14 +98,21 @@ class Recorder(threading.Thread):
         except BaseException as error:
             self.error = error
         finally:
+            if self._exporter is not None:
+                self._exporter.finish()
             self._writer.close()
+
+    def _write(self, rows: Tables, facts: Facts) -> None:
+        self._writer.append(rows, facts)
+        if self._exporter is not None:
+            self._exporter.written(rows, facts, self.attachment.state)
 
     def _record(self) -> str:
         attachment, counted_from = self.attachment, time.monotonic()
         was_recording, timed_from = False, counted_from
         while True:
             rows = attachment.poll()
-            self._writer.append(rows, self._facts())
+            self._write(rows, self._facts())
             now = time.monotonic()
             if rows:
                 self._last_rows_at = now
@@ -149,7 +171,7 @@ class Recorder(threading.Thread):
         facts, count = self.attachment.facts, self.attachment.rank_count
         engine = " ".join(filter(None, (facts.engine, facts.version)))
         ranks = f", {count} rank{'' if count == 1 else 's'}" if count else ""
-        return f"recording {engine}{ranks}, to {self._writer.path}"
+        return f"recording {engine}{ranks}, {self._where}"
 
     def _say_once(self, line: str) -> None:
         if line not in self._said:

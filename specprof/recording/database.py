@@ -79,11 +79,11 @@ class Database:
         block_id = 0
         try:
             for found_id, data in self._db.execute(f"SELECT id, data FROM {table} {where}"):
-                block_id = found_id
+                block_id = max(block_id, found_id)
                 yield data
         except DAMAGE:
             self.damaged = True
-            if not first_step:
+            if block_id or not first_step:
                 yield from self._salvage(table, block_id)
 
     def _salvage(self, table: str, block_id: int) -> Iterator[bytes]:

@@ -15,6 +15,7 @@ from specprof.records import TABLES
 
 class Block(NamedTuple):
     last_step: int
+    rows: int
     data: bytes
 
 

@@ -16,7 +16,9 @@ import numpy as np
 from specprof import files
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
+from specprof.recording.cap import Cap
 from specprof.recording.facts import Facts
+from specprof.recording.file_store import FileStore
 from specprof.recording.reserve import Reserve
 from specprof.records import TABLES
 
@@ -34,18 +36,26 @@ class Writer:
         overwrite: bool = False,
         kept_collectives: int = KEPT_COLLECTIVES,
         reserves_space: bool = False,
+        max_bytes: int | None = None,
     ) -> None:
-        """With `reserves_space`, the first write that fails is made good, and sets `problem`."""
+        """With `reserves_space`, the first write that fails is made good, and sets `problem`.
+
+        With `max_bytes`, each commit also drops as many of the oldest steps as it must.
+        """
         self.path = path
         self.problem = ""  # why the caller should now write its last rows, and close
         self._facts: Facts | None = None
+        self._cap = None if max_bytes is None else Cap(max_bytes)
         self._kept_collectives = kept_collectives
-        self._collective_blocks: deque[tuple[int | None, int]] = deque()  # ids and sizes
+        if self._cap is not None:
+            self._kept_collectives = min(kept_collectives, self._cap.most_single_rows)
+        # Ids, last steps and sizes. An id alone can come again, once the cap has emptied the table.
+        self._collective_blocks: deque[tuple[int | None, int, int]] = deque()
         self._collective_count = 0
         self._checkpointed_at = 0.0
         with files.drafted(path, overwrite) as draft:
             try:
-                _create_tables(draft)
+                _create_tables(draft, can_shrink=max_bytes is not None)
             except sqlite3.Error as error:
                 raise SpecprofError(f"cannot create {path}: {error}. {MAKE_ROOM}") from None
         with self._explained():
@@ -57,6 +67,7 @@ class Writer:
             )
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._store = FileStore(self._db)
         self._reserve = Reserve(path.parent) if reserves_space else None
 
     def append(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
@@ -92,14 +103,23 @@ class Writer:
             write()
 
     def _commit(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
+        cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables)
         with self._transaction():
             for name, arrays in tables.items():
                 if arrays:
                     self._insert(name, np.concatenate(arrays))
             if facts != self._facts:
-                values = [(k, json.dumps(v)) for k, v in asdict(facts).items()]
-                self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
-        self._facts = facts
+                self._write_facts(facts if cap is None else cap.told_in(facts))
+            if cap is not None:
+                cap = cap.trim(self._store, facts)
+                if cap != self._cap:
+                    self._write_facts(cap.told_in(facts))
+                self._store.shrink_to(cap.max_bytes)
+        self._facts, self._cap = facts, cap
+
+    def _write_facts(self, facts: Facts) -> None:
+        values = [(name, json.dumps(value)) for name, value in asdict(facts).items()]
+        self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
 
     def _insert(self, name: str, rows: Rows) -> None:
         for start in range(0, len(rows), MOST_ROWS):
@@ -107,14 +127,14 @@ class Writer:
             values = (int(block[:, 0].max()), pack(block))
             cursor = self._db.execute(f"INSERT INTO {name} VALUES (NULL, ?, ?)", values)
             if name == "collectives":
-                self._collective_blocks.append((cursor.lastrowid, len(block)))
+                self._collective_blocks.append((cursor.lastrowid, values[0], len(block)))
                 self._collective_count += len(block)
                 self._drop_old_collectives()
 
     def _drop_old_collectives(self) -> None:
-        while self._collective_count - self._collective_blocks[0][1] >= self._kept_collectives:
-            block_id, size = self._collective_blocks.popleft()
-            self._db.execute("DELETE FROM collectives WHERE id = ?", (block_id,))
+        while self._collective_count - self._collective_blocks[0][2] >= self._kept_collectives:
+            *block, size = self._collective_blocks.popleft()
+            self._db.execute("DELETE FROM collectives WHERE id = ? AND last_step = ?", block)
             self._collective_count -= size
 
     @contextmanager
@@ -139,9 +159,11 @@ class Writer:
             ) from None
 
 
-def _create_tables(path: Path) -> None:
+def _create_tables(path: Path, can_shrink: bool) -> None:
     with closing(sqlite3.connect(path.absolute(), isolation_level=None)) as db:
         db.execute("PRAGMA journal_mode = OFF")  # nobody sees this file until it is whole
+        if can_shrink:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("BEGIN")
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

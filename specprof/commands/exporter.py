@@ -1,0 +1,158 @@
+"""`--prometheus`. The recorder adds to the counters, a thread refreshes the gauges, and a scrape
+formats what they last left. Each replaces one value whole, so none waits for another.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.metrics_core import Metric
+
+from specprof.analysis.totals import Totals
+from specprof.collectors.collector import State
+from specprof.commands.exporter_http import MetricsServer
+from specprof.recording.cap import Tables
+from specprof.recording.facts import Facts
+from specprof.reports.prometheus import Status, status_metrics, window_metrics
+
+if TYPE_CHECKING:
+    from specprof.analysis.report import Report
+    from specprof.commands.options import Judge
+
+REFRESH_S = 2.0
+MOST_OF_A_CORE = 0.05  # refreshes are spaced out to keep to this, up to half a window apart
+MOST_WINDOW_STEPS = 20_000
+IDLE_AFTER_S = 5.0
+STATE_NAMES = {
+    State.ARMED: "idle",
+    State.LOADING: "loading",
+    State.RECORDING: "recording",
+    State.UNREACHABLE: "unreachable",
+}
+
+
+class Arrival(NamedTuple):
+    """specprof's own clock sets the window, since a server's clock stops at its last step."""
+
+    at_s: float
+    rows_before: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    state: str = "starting"
+    facts: Facts | None = None
+    totals: Totals = field(default_factory=Totals)
+    is_counting: bool = False
+    arrivals: tuple[Arrival, ...] = ()
+    last_step_unix_s: float | None = None
+
+
+class Gauges(NamedTuple):
+    rows: range
+    expires_s: float  # when the newest of those rows leaves the window
+    metrics: list[Metric]
+
+
+NO_GAUGES = Gauges(range(0), 0.0, [])
+
+
+class Exporter:
+    def __init__(
+        self, address: str, window_s: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        """Raises SpecprofError if it cannot listen there."""
+        self._window_s, self._clock = window_s, clock
+        self._progress, self._gauges, self._failures = Progress(), NO_GAUGES, 0
+        self._finished = threading.Event()
+        self._refreshing = threading.Lock()
+        registry = CollectorRegistry()
+        registry.register(self)
+        self.server = MetricsServer(address, registry)
+
+    def close(self) -> None:
+        self.server.close()
+
+    def written(self, tables: Tables, facts: Facts, state: State) -> None:
+        """For the recorder, once these rows can be read."""
+        before, now_s = self._progress, self._clock()
+        name = STATE_NAMES.get(state, "ended") if facts.ended is None else "ended"
+        facts = facts.runs[-1] if facts.runs else facts
+        totals = before.totals.plus(tables, facts)
+        arrivals, last_step_unix_s = before.arrivals, before.last_step_unix_s
+        if totals.rows > before.totals.rows:
+            arrivals = (*self._in_window(arrivals), Arrival(now_s, before.totals.rows))
+            last_step_unix_s = time.time()
+        is_counting = before.is_counting or bool(totals.rows) or name in ("idle", "recording")
+        self._progress = Progress(name, facts, totals, is_counting, arrivals, last_step_unix_s)
+
+    def finish(self) -> None:
+        """Waits for a refresh, whose reading would keep the file from becoming a single one."""
+        self._finished.set()
+        with self._refreshing:
+            self._gauges = NO_GAUGES
+
+    def follow(self, path: Path, judge: Judge, say: Callable[[str], None]) -> None:
+        """Keep the gauges fresh until `finish`."""
+        analyse = window_analysis(path, judge)  # imports here, not beside the dashboard's
+
+        def keep_refreshing() -> None:
+            wait_s = min(REFRESH_S, self._window_s / 2)
+            while not self._finished.wait(wait_s):
+                began_s = time.thread_time()
+                if (error := self.refresh(analyse)) and self._failures == 1:
+                    say(f"note: the gauges could not be refreshed: {error!r}")
+                spaced_s = (time.thread_time() - began_s) / MOST_OF_A_CORE
+                wait_s = min(max(REFRESH_S, spaced_s), self._window_s / 2)
+
+        threading.Thread(target=keep_refreshing, name="gauges", daemon=True).start()
+
+    def refresh(self, analyse: Callable[[int], Report]) -> Exception | None:
+        with self._refreshing:
+            progress = self._progress
+            arrivals, stop = self._in_window(progress.arrivals), progress.totals.rows
+            if self._finished.is_set() or not arrivals:
+                self._gauges = NO_GAUGES
+                return None
+            rows = range(max(arrivals[0].rows_before, stop - MOST_WINDOW_STEPS), stop)
+            if rows != self._gauges.rows:
+                try:
+                    metrics = window_metrics(analyse(len(rows)))
+                except Exception as error:  # the counters and the recording go on
+                    self._gauges, self._failures = NO_GAUGES, self._failures + 1
+                    return error
+                self._gauges = Gauges(rows, arrivals[-1].at_s + self._window_s, metrics)
+        return None
+
+    def collect(self) -> Iterator[Metric]:
+        """For a scrape."""
+        progress, gauges, now_s = self._progress, self._gauges, self._clock()
+        state, facts = progress.state, progress.facts
+        is_busy = progress.arrivals and now_s - progress.arrivals[-1].at_s < IDLE_AFTER_S
+        if state in ("idle", "recording"):
+            state = "recording" if is_busy else "idle"
+        totals = progress.totals.known(facts) if facts and progress.is_counting else {}
+        yield from status_metrics(
+            Status(state, self._window_s, facts, totals, progress.last_step_unix_s, self._failures)
+        )
+        if now_s < gauges.expires_s:
+            yield from gauges.metrics
+
+    def _in_window(self, arrivals: tuple[Arrival, ...]) -> tuple[Arrival, ...]:
+        oldest_s = self._clock() - self._window_s
+        return tuple(arrival for arrival in arrivals if arrival.at_s > oldest_s)
+
+
+def window_analysis(path: Path, judge: Judge) -> Callable[[int], Report]:
+    """Gives the report of so many of the latest steps or windows, for the run that is on."""
+    import specprof.analysis.report  # noqa: F401
+    from specprof.analysis.runs import every_run
+    from specprof.recording.reader import Recording
+
+    return lambda rows: judge.leniently(every_run(Recording(path, rows))[-1])
