@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from specprof.collectors.messages import Counts, Timing
-from specprof.collectors.step_rows import TableRows, count_rows, timing_rows
+from specprof.collectors.step_rows import TableRows, count_rows, mark_rows, timing_rows, uncounted
 from specprof.recording.blocks import Rows
 
 MOST_PENDING_STEPS = 4096
@@ -29,6 +29,8 @@ class Assembler:
     def __init__(self, replica: int = 0, numbers: Iterator[int] | None = None) -> None:
         """The assemblers of a server's replicas share their step `numbers`."""
         self.rank_count: int | None = None  # unknown until every process is hooked
+        self.lacks_ranks = False  # then steps are marked, for merging with those of the others
+        self.has_scheduler = True  # or else nothing here counts, and steps have only times
         # For each rank, the steps that a burst profiled, by their number in it.
         self.burst_steps: defaultdict[int, dict[int, BurstStep]] = defaultdict(dict)
         self._pending: dict[int, PendingStep] = {}
@@ -52,8 +54,12 @@ class Assembler:
             or (earlier.counts is not None and earlier.counts.at_ns < timing.start_ns)
         ):
             self._retire(timing.key)
-        self._pending.setdefault(timing.key, PendingStep()).timings[rank] = timing
-        self._settle(timing.key)
+        timings = self._pending.setdefault(timing.key, PendingStep()).timings
+        timings[rank] = timing
+        if not self.has_scheduler and len(timings) == self.rank_count:
+            self.add_counts(uncounted(timing))
+        else:
+            self._settle(timing.key)
 
     def finish(self) -> None:
         for key in list(self._pending):
@@ -82,6 +88,8 @@ class Assembler:
         if step.counts is not None and (step.timings or self.rank_count == 0):
             has_every_rank = len(step.timings) == self.rank_count
             self._keep(timing_rows(step.number, step.counts, step.timings, has_every_rank))
+            if has_every_rank and (self.lacks_ranks or not self.has_scheduler):
+                self._keep(mark_rows(step.number, step.counts, step.timings))
             for rank, timing in step.timings.items():
                 if 0 <= timing.burst_step < MOST_PENDING_STEPS:
                     profiled = (step.number, timing.start_ns, step.counts.tokens)

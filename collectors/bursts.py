@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from specprof.collectors.assembler import BurstStep
 from specprof.collectors.burst_order import BurstOrder
-from specprof.collectors.link import Link
+from specprof.collectors.link import BaseLink
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts, plain_text
 
@@ -24,7 +24,7 @@ STRAGGLERS_S = 3.0
 class Bursts:
     def __init__(self, order: BurstOrder) -> None:
         self._order = order
-        self._ranks: dict[int, Link] = {}  # those that have the order
+        self._ranks: dict[int, BaseLink] = {}  # those that have the order
         self._asked_steps = 0
         self._call_off_at = math.inf
         self._traces: dict[int, BinaryIO] = {}
@@ -35,7 +35,10 @@ class Bursts:
         return any(link.burst_outcome is None for link in self._ranks.values())
 
     def poll(
-        self, ranks: Mapping[int, Link], steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts
+        self,
+        ranks: Mapping[int, BaseLink],
+        steps: Mapping[int, Mapping[int, BurstStep]],
+        facts: Facts,
     ) -> tuple[Tables, Facts]:
         if self._order.steps and facts.is_pipelined:
             self._asked_steps = self._order.steps
@@ -80,7 +83,7 @@ class Bursts:
             self._start_reading(steps, facts)
         return self._take_result(facts)
 
-    def _give_order(self, ranks: Mapping[int, Link]) -> None:
+    def _give_order(self, ranks: Mapping[int, BaseLink]) -> None:
         self._ranks, self._asked_steps = dict(ranks), self._order.steps
         self._call_off_at = math.inf
         for link in ranks.values():
@@ -90,7 +93,7 @@ class Bursts:
     def _outcomes(self) -> list[dict[str, Any]]:
         return [link.burst_outcome for link in self._ranks.values() if link.burst_outcome]
 
-    def _complete_ranks(self) -> dict[int, Link]:
+    def _complete_ranks(self) -> dict[int, BaseLink]:
         """Those of the replicas whose ranks have all sent a trace."""
         lacking = {
             link.replica

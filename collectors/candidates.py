@@ -92,6 +92,11 @@ def one_unsigned(engine: str, processes: Group, where: str) -> list[Candidate]:
     return candidates
 
 
+def ranks_among(processes: Sequence[psutil.Process]) -> list[Group]:
+    """The Pythons that were launched as ranks, or have joined a process group."""
+    return _rank_groups(_pythons(processes))
+
+
 def _pythons(processes: Sequence[psutil.Process]) -> Group:
     return [p for p in processes if is_python(p) and not is_specprof(p) and not is_helper(p, {})]
 

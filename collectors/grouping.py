@@ -11,7 +11,9 @@ import psutil
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.processes import (
     command_line,
+    connections_of,
     family_of,
+    far_ends,
     is_in_process_group,
     launched_rank,
     parent_of,
@@ -19,6 +21,7 @@ from specprof.collectors.processes import (
     resident_bytes,
     split_by_connections,
 )
+from specprof.collectors.ray_actors import is_actor
 
 Group = list[psutil.Process]
 
@@ -34,6 +37,29 @@ def replica_of(signature: Signature, process: psutil.Process) -> int | None:
         titles.append(matches(signature.head_title, parent))
     numbers = (title.groupdict().get("replica") or "" for title in titles if title)
     return next((int(number) for number in numbers if re.fullmatch(r"[0-9]{1,4}", number)), None)
+
+
+def replicas_in(signature: Signature, server: Group) -> dict[psutil.Process, int | None]:
+    """A Ray actor's title has no number, but it follows its scheduler."""
+    numbers: dict[psutil.Process, int | None] = {}
+    number = None
+    for process in server:
+        if not is_actor(process):
+            number = replica_of(signature, process)
+        numbers[process] = number
+    return numbers
+
+
+def lacks_scheduler(signature: Signature, server: Group) -> bool:
+    """It is on another machine, and the counts with it."""
+    return bool(signature.head_title) and not any(matches(signature.head_title, p) for p in server)
+
+
+def launchers_of(signature: Signature, server: Group) -> Group:
+    """With their helpers. Replicas on other machines are connected only to these."""
+    parents = {parent for process in server if (parent := parent_of(process))}
+    below = members([family_of(p) for p in parents if matches(signature.launch_command, p)])
+    return [process for process in below if process not in server]
 
 
 def by_titles(signature: Signature, processes: Group) -> Iterator[Group]:
@@ -54,21 +80,31 @@ def by_titles(signature: Signature, processes: Group) -> Iterator[Group]:
 
 def _replicas(signature: Signature, processes: Group) -> Iterator[Group]:
     groups: defaultdict[Hashable, Group] = defaultdict(list)
+    actors: Group = []
     for process in processes:
         if matches(signature.head_title, process):
             groups[process].insert(0, process)
         elif title := matches(signature.rank_title, process):
             parent = parent_of(process)
             key = parent if signature.head_title else (parent, title.groupdict().get("replica"))
-            groups[key].append(process)
+            (actors if signature.head_title and is_actor(process) else groups[key]).append(process)
     for owner, group in groups.items():
-        if not signature.head_title or group[0] == owner:  # ranks without their head serve nothing
+        if actors and group[0] == owner:
+            far = far_ends(connections_of(group[0]))
+            if called := [actor for actor in actors if far & connections_of(actor)]:
+                actors = [actor for actor in actors if actor not in called]
+                yield [*group, *called]
+                continue
+        # Ranks that have lost their head serve nothing. A launcher's have it on another machine.
+        is_launched = isinstance(owner, psutil.Process) and matches(signature.launch_command, owner)
+        if not signature.head_title or group[0] == owner or is_launched:
             if len({command_line(process) for process in group}) == len(group):
                 yield group
             else:
                 launched = list(by_launcher(group))
                 yield from launched
                 yield from split_by_connections([p for p in group if p not in members(launched)])
+    yield from split_by_connections(actors)
 
 
 def by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:

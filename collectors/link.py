@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import psutil
 
-from specprof.collectors.inject.door import DoorClosed, Visit
+from specprof.collectors.inject.entry import enter
 from specprof.collectors.inject.helpers import Helpers
-from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
 from specprof.collectors.probe import ring
@@ -27,19 +27,28 @@ FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
 Message = Counts | Timing | dict[str, Any]
 
 
-class Link:
-    def __init__(
-        self, process: psutil.Process, fd: int, on_close: Callable[[], object] = bool
-    ) -> None:
-        self.process = process
+class Memory(Protocol):
+    """A ring, or the copy of one on another machine."""
+
+    @property
+    def words(self) -> Any: ...
+
+    @property
+    def note(self) -> str: ...
+
+    def read(self, into: list[tuple[int, bytes]]) -> object: ...
+
+
+class BaseLink(ABC):
+    def __init__(self, name: str, memory: Memory) -> None:
+        self.name = name  # of the process, for messages
         self.rank: int | None = None
         self.replica = 0
         self.gpu = ""  # its UUID
         self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
         self._trace: BinaryIO | None = None
         self.state = ring.ARMED
-        self._fd, self._on_close = fd, on_close
-        self._ring = ring.Ring(fd)
+        self._ring = memory
         self._beats = self._orders = 0
         self._is_trusted = True
 
@@ -117,25 +126,41 @@ class Link:
 
     @property
     def dropped_steps(self) -> int:
-        return max(self._ring.words[ring.DROPPED_COUNTS], self._ring.words[ring.DROPPED_TIMINGS])
+        words = self._ring.words
+        return int(max(words[ring.DROPPED_COUNTS], words[ring.DROPPED_TIMINGS]))
 
     @property
     def note(self) -> str:
         """Why the probe left, or could not start."""
         return plain_text(self._ring.note)
 
-    def is_alive(self) -> bool:
-        return is_alive(self.process)
+    @abstractmethod
+    def is_alive(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def ask_to_stop(self) -> None:
         self._ring.words[ring.STOP] = 1
 
     def has_hooks(self) -> bool:
-        return self._ring.words[ring.STATE] == ring.HOOKED and self.is_alive()
+        return bool(self._ring.words[ring.STATE] == ring.HOOKED) and self.is_alive()
+
+
+class Link(BaseLink):
+    def __init__(
+        self, process: psutil.Process, fd: int, on_close: Callable[[], object] = bool
+    ) -> None:
+        self.process, self._fd, self._on_close = process, fd, on_close
+        self._mapped = ring.Ring(fd)
+        super().__init__(f"process {process.pid}", self._mapped)
+
+    def is_alive(self) -> bool:
+        return is_alive(self.process)
 
     def close(self) -> None:
         self._on_close()
-        self._ring.close()
+        self._mapped.close()
         os.close(self._fd)
 
 
@@ -153,12 +178,4 @@ def open_link(
     ring_bytes: int,
     helpers: Helpers | None = None,
 ) -> Link:
-    """Through the door if `specprof run` left one, or else by ptrace, which `run` never uses."""
-    try:
-        visit = Visit(process, adapter, wake, ring_bytes)
-    except DoorClosed:
-        if adapter.is_launch:
-            raise
-        fd = inject(process.pid, adapter, wake, ring_bytes, process.is_running, helpers)
-        return Link(process, fd)
-    return Link(process, visit.fd, visit.close)
+    return Link(process, *enter(process, adapter, wake, ring_bytes, helpers))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import psutil
 
 PROCESS_GROUP_THREADS = ("pt_gloo", "gloo_tcp", "pt_nccl")
 TCP_ESTABLISHED = "01"
+MAPPED_IPV4 = "0000000000000000FFFF0000"  # as /proc prints ::ffff:
 SPECPROF_COMMAND = r"\S*python\S* (-\w+ )*(-m specprof|\S*/specprof)( |$|\.collectors)"
 MPI_JOB = (
     "PMIX_NAMESPACE",
@@ -27,6 +29,8 @@ LAUNCHERS = (
     ("PMIX_RANK", "SLURM_STEP_NUM_TASKS", MPI_JOB),
     ("RANK", "WORLD_SIZE", ()),  # a job's port can repeat in another container
 )
+
+Connection = tuple[str, str]  # the local end and the remote one: ADDRESS:PORT, in hexadecimal
 
 
 class LaunchedRank(NamedTuple):
@@ -88,17 +92,32 @@ def resident_bytes(process: psutil.Process) -> int:
 
 def split_by_connections(processes: list[psutil.Process]) -> list[list[psutil.Process]]:
     """The ranks of one server hold TCP connections to each other, and none to another server's."""
-    ends = {process: _connections(process) for process in processes}
+    ends = {process: _ports(process) for process in processes}
     groups: list[set[psutil.Process]] = []
     for process in processes:
-        far_ends = {(remote, local) for local, remote in ends[process]}
-        linked = [group for group in groups if any(far_ends & ends[peer] for peer in group)]
+        far = far_ends(ends[process])
+        linked = [group for group in groups if any(far & ends[peer] for peer in group)]
         groups = [group for group in groups if group not in linked] + [{process}.union(*linked)]
     return [[process for process in processes if process in group] for group in groups]
 
 
-def _connections(process: psutil.Process) -> set[tuple[str, str]]:
-    """Local and remote ports. psutil would look in our network namespace, not the process's."""
+def leaving_port_pairs(processes: Iterable[psutil.Process]) -> list[int]:
+    """A number for each connection to a process outside these. Both ends get the same one."""
+    own = {ports for process in processes for ports in _ports(process)}
+    return sorted({int(min(ports) + max(ports), 16) for ports in own - far_ends(own)})
+
+
+def far_ends(connections: Iterable[Connection]) -> set[Connection]:
+    """The same connections, as their other sides see them."""
+    return {(remote, local) for local, remote in connections}
+
+
+def _ports(process: psutil.Process) -> set[Connection]:
+    return {(local[-4:], remote[-4:]) for local, remote in connections_of(process)}
+
+
+def connections_of(process: psutil.Process) -> set[Connection]:
+    """psutil would look in our network namespace, not the process's."""
     files = set()
     with suppress(OSError):
         for link in Path(f"/proc/{process.pid}/fd").iterdir():
@@ -106,7 +125,7 @@ def _connections(process: psutil.Process) -> set[tuple[str, str]]:
                 files.add(os.readlink(link))
     lines = (proc_file(process, "net/tcp") + proc_file(process, "net/tcp6")).splitlines()
     return {
-        (fields[1].rpartition(":")[2], fields[2].rpartition(":")[2])
+        (fields[1].removeprefix(MAPPED_IPV4), fields[2].removeprefix(MAPPED_IPV4))
         for fields in map(str.split, lines)
         if fields[3] == TCP_ESTABLISHED and f"socket:[{fields[9]}]" in files
     }

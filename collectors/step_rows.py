@@ -7,19 +7,49 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from specprof.collectors.messages import COLLECTIVE, REQUEST, Counts, Timing
+from specprof.collectors.messages import COLLECTIVE, REQUEST, SPAN, Counts, Timing
 from specprof.recording.blocks import Rows
-from specprof.records import ABSENT, Clock, Part, Phase
+from specprof.records import ABSENT, TABLES, Clock, Op, Part, Phase
 
 TableRows = Iterator[tuple[str, Rows]]
 PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
 PHASE_PARTS = [(int(phase), int(Part[phase.name])) for phase in PHASES]
 SUM_KEY = [COLLECTIVE[name] for name in ("op", "phase", "bytes")]
 CALL_IDENTITY = [COLLECTIVE[name] for name in ("op", "is_wait")]
+NO_REQUESTS = np.zeros((0, len(REQUEST)), np.int64)
 DURATION = COLLECTIVE["duration_ns"]
 
 
+def uncounted(timing: Timing) -> Counts:
+    """For a step whose scheduler is on another machine."""
+    return Counts(timing.key, timing.at_ns, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, NO_REQUESTS)
+
+
+def mark_rows(step: int, counts: Counts, timings: Mapping[int, Timing]) -> TableRows:
+    """What finds the step on another machine: its key, and a moment that all ranks share."""
+    moments = (_shared_moment_ns(timing, len(timings)) for timing in timings.values())
+    yield "step_marks", _row(step, counts.key, *min(moments, default=(counts.at_ns, ABSENT)))
+
+
+def _shared_moment_ns(timing: Timing, ranks_here: int) -> tuple[int, int]:
+    """Ranks leave an all-reduce together, and a forward pass ends soon after its last one.
+
+    Also gives that all-reduce's length, from its call to the end of any wait for it.
+    """
+    calls = dict(zip(COLLECTIVE, timing.collectives.T, strict=True))
+    is_shared = (calls["op"] == Op.ALL_REDUCE) & (calls["group_size"] > ranks_here)
+    if len(starts_ns := calls["start_ns"][is_shared & (calls["is_wait"] == 0)]):
+        end_ns = int((calls["start_ns"] + calls["duration_ns"])[is_shared][-1])
+        return end_ns, end_ns - int(starts_ns[-1])
+    spans = timing.spans[timing.spans[:, SPAN["phase"]] == Phase.VERIFY].tolist()
+    return (spans[-1][1] + spans[-1][2] if spans else timing.start_ns), ABSENT
+
+
 def count_rows(step: int, counts: Counts, replica: int = 0) -> TableRows:
+    if counts.kind == ABSENT:
+        known = {"step": step, "result_ns": counts.at_ns, "replica": replica}
+        yield "steps", _row(*(known.get(name, ABSENT) for name in TABLES["steps"]))
+        return
     requests = counts.requests
     drafted, real, accepted, delivered = (
         requests[:, REQUEST[name]] for name in ("drafted", "real_drafted", "accepted", "delivered")
@@ -60,7 +90,7 @@ def timing_rows(
         # On an asynchronous device, only the arrival of results keeps time with the work.
         start_ns = counts.previous_at_ns
         if start_ns == ABSENT:
-            if not ranks:
+            if not ranks or counts.kind == ABSENT:
                 return
             start_ns = min(timing.start_ns for timing in ranks)
         period = (start_ns, counts.at_ns - start_ns)

@@ -14,6 +14,7 @@ from specprof.commands.demo import demo
 from specprof.commands.doctor import doctor
 from specprof.commands.export import export
 from specprof.commands.linkbench import linkbench
+from specprof.commands.merge import merge
 from specprof.commands.replay import replay
 from specprof.commands.report import report
 from specprof.commands.run import run
@@ -24,7 +25,7 @@ USER_ERROR = 2
 
 
 @click.group(
-    commands=[attach, run, demo, report, view, export, compare, replay, linkbench, doctor],
+    commands=[attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="specprof")

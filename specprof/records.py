@@ -254,7 +254,7 @@ TABLES: dict[str, tuple[str, ...]] = {
     "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
     **TRACE_TABLES,
     **WINDOW_TABLES,
-    "step_marks": ("step", "key", "at_ns"),
+    "step_marks": ("step", "key", "at_ns", "call_ns"),
 }
 OPTIONAL_TABLES = ("step_marks",)  # a file of any format may be without these
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
@@ -293,6 +293,7 @@ NULLABLE_COLUMNS = frozenset(
         "sample_ns",
         "collectives_ns",
         "catch_up_ns",
+        "call_ns",
         "replica",
         "waiting",
         "kv_permille",

@@ -31,7 +31,7 @@ print(getattr(sys, "customised", None), sys.gettrace(), len(sys.meta_path))
 
 @pytest.fixture(autouse=True)
 def without_ptrace(monkeypatch):
-    monkeypatch.delattr("specprof.collectors.link.inject")
+    monkeypatch.delattr("specprof.collectors.inject.entry.inject")
 
 
 @pytest.mark.parametrize("version", PYTHON_VERSIONS)

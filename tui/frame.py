@@ -10,7 +10,7 @@ from specprof.analysis.report import Report
 from specprof.collectors.collector import State
 from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
-from specprof.reports import wording
+from specprof.reports import rank_wording, wording
 from specprof.tui import marks
 from specprof.tui.page import Lines, Page, fitted, paragraphs, wrapped
 
@@ -65,6 +65,7 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
         found.append("The server does not answer. These are its last figures.")
     if state is State.ARMED and has_figures(report) and not is_paused:
         found.append("Idle: the server takes no step. These figures end at its last one.")
+    found += rank_wording.lost_nodes(report.facts)
     if report.lost_steps:
         found.append(f"Dropped: {wording.counted(report.lost_steps, 'step')}, left out of totals.")
     if report.damaged:

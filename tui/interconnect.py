@@ -9,7 +9,7 @@ from specprof.analysis.hardware import Hardware, label
 from specprof.analysis.hardware_facts import Pair
 from specprof.analysis.link_use import LinkUse
 from specprof.analysis.report import Report
-from specprof.reports import link, wording
+from specprof.reports import link, rank_wording, wording
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.tui import charts, marks
 from specprof.tui.charts import Bar
@@ -33,6 +33,12 @@ class Interconnect(Tab):
         else:
             lines = page.box(_title(use), _by_rank(report, use, page))
             lines += page.box("latency by message size", _by_size(report, use, width))
+        for title, rows in (
+            ("nodes", rank_wording.node_rows(report.facts)),
+            ("replicas", rank_wording.replica_rows(report)),
+        ):
+            texts = (Text.assemble((f"{name}: ", "bold"), text) for name, text in rows)
+            lines += page.box(title, paragraphs(texts, width))
         given = (Text.assemble((f"{name}: ", "bold"), text) for name, text in link.rows(report))
         lines += page.box("from --link", paragraphs(given, width))
         return lines + _hardware(report.hardware, page)
@@ -56,7 +62,7 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     at_most = "≤" * use.transfer_is_upper_bound
     rows = [
         [
-            f"rank {each.rank}",
+            " on ".join(filter(None, [f"rank {each.rank}", report.facts.node_of(each.rank)])),
             at_most + wording.milliseconds(each.transfer_ms),
             "≤" * use.is_profiled + wording.milliseconds(each.wait_ms)
             if use.has_wait
@@ -72,8 +78,9 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
         line.append(Text.assemble(" ", charts.stacked_bar(shares, room, page.has_colour, {})))
     head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], page.has_colour)))
     notes = []
-    if last := use.last_rank:
-        notes.append(Text(f"The others wait for rank {last.rank}: it arrives last.", "bold"))
+    for late in report.ranks.waited_for:
+        arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
+        notes.append(Text(f"The others wait for {late.name}: {arrive} last.", "bold"))
     if not use.has_wait:
         notes.append(marks.absent("Telling transfer from waiting takes every rank."))
     elif use.is_profiled:

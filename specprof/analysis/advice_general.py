@@ -38,8 +38,8 @@ GENERAL = (
     Row(
         "rank-skew",
         1,
-        "Find the rank that the others wait for in `specprof export`, and what else uses its "
-        "device or cores.",
+        "See what else uses the device or cores of the rank that the others wait for; "
+        "`specprof export` shows it step by step.",
     ),
     Row("rank-skew", 3, "A faster link would not help."),
     Row(

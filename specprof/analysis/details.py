@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from specprof.analysis.estimates import Estimator, timed_with_collectives
 from specprof.analysis.history import History, history_of_steps, history_of_windows
-from specprof.analysis.link_use import LinkUse, measure_link_use
+from specprof.analysis.link_use import LinkUse
 from specprof.analysis.references import References
 from specprof.analysis.report import Report
 from specprof.analysis.runs import own_windows
@@ -39,7 +39,7 @@ def add_details(
 ) -> Details:
     """`report` is that of the recording, with the same references and estimator."""
     timed = timed_with_collectives(recording, estimator)
-    link_use, model = measure_link_use(recording, timed, good), fit_model(report, timed, good)
+    link_use, model = report.ranks.link_use, fit_model(report, timed, good)
     if recording.facts.has_windows:
         history = history_of_windows(own_windows(recording), timed, report.budget)
         return Details(report, recording, history, list_windows(report), link_use, model)

@@ -78,6 +78,8 @@ def _within_replicas(pairs: list[Pair], cards: list[Card], ranks: int | None) ->
 def _gpu_findings(gpus: list[GpuUse], pairs: list[Pair], ranks: int | None) -> Iterator[Finding]:
     """GPUs with the same fault share one finding."""
     has_unseen_ranks = (ranks or 1) > len(gpus)
+    # Between nodes, collectives cross each GPU's PCIe link on their way to the network.
+    has_unseen_ranks |= len({card.node for card, _ in gpus}) > 1
     on_pcie = {index for pair in pairs if not pair.has_nvlink for index in pair.gpus}
     evidence: dict[tuple[str, str], list[str]] = defaultdict(list)
     for card, load in gpus:
@@ -146,7 +148,8 @@ def _gpu_faults(card: Card, load: Load) -> Iterator[Finding]:
 def label(card: Card) -> str:
     ranks = ", ".join(map(str, card.ranks))
     noun = "rank" if len(card.ranks) == 1 else "ranks"
-    return f"GPU {card.index}" + (f" ({noun} {ranks})" if ranks else "")
+    name = f"GPU {card.index_on_node} of {card.node}" if card.node else f"GPU {card.index}"
+    return name + (f" ({noun} {ranks})" if ranks else "")
 
 
 def _between(some: list[Pair], pairs: list[Pair]) -> str:

@@ -27,6 +27,8 @@ class Card:
     card_generation: int | None  # of the card alone
     card_width: int | None
     max_sm_clock_mhz: int | None
+    node: str | None = None  # where there are several; `index` is then the recording's own
+    index_on_node: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def read_cards(hardware: Mapping[str, Any]) -> tuple[list[Card], list[Pair]]:
     }
     pairs = []
     for (row, a), (column, b) in combinations(by_position.items(), 2):
+        if a.node != b.node:
+            continue
         level, p2p, nvlink = (
             _at(_at(hardware.get(name), row), column) for name in ("paths", "p2p", "nvlink")
         )
@@ -70,6 +74,8 @@ def _card(entry: dict[str, Any], hardware: Mapping[str, Any]) -> Card:
         ranks=[rank for rank, gpu in enumerate(_items(hardware.get("rank_gpus"))) if gpu == index],
         is_lost=index in _items(hardware.get("lost")),
         nvlinks=_count(entry.get("nvlinks")),
+        node=text_fact(entry, "node"),
+        index_on_node=_count(entry.get("index_on_node")),
         **{name: _count(entry.get(name)) or None for name in LIMITS},
     )
 

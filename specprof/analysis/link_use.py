@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,19 @@ class LinkUse:
     @property
     def last_rank(self) -> RankTime | None:
         """The one that the others clearly wait for."""
-        if not self.has_wait or len(self.by_rank) < 2:
-            return None
-        least, second, *_ = sorted(self.by_rank, key=lambda each: each.wait_ms)
-        is_clear = second.wait_ms - least.wait_ms > max(second.wait_ms / 2, least.transfer_ms / 20)
-        return least if is_clear else None
+        late = late_ranks(self.by_rank) if self.has_wait else []
+        return late[0] if len(late) == 1 else None
+
+
+def late_ranks(times: list[RankTime]) -> list[RankTime]:
+    """Those that clearly wait less than the rest, and so arrive last. At most half of them."""
+    ordered = sorted(times, key=lambda each: each.wait_ms)
+    gaps_ms = {
+        count: gap_ms
+        for count, (late, early) in enumerate(pairwise(ordered[: len(ordered) // 2 + 1]), 1)
+        if (gap_ms := early.wait_ms - late.wait_ms) > max(early.wait_ms / 2, late.transfer_ms / 20)
+    }
+    return ordered[: max(gaps_ms, key=gaps_ms.__getitem__, default=0)]
 
 
 def measure_link_use(recording: Recording, timed: Timed, good: References) -> LinkUse:
@@ -65,7 +74,11 @@ def measure_link_use(recording: Recording, timed: Timed, good: References) -> Li
     has_own = "collectives" in timed.measured and not timed.estimated_from
     if has_own and recording.facts.source != "traces" and len(sums):
         calls_a_step = sums["calls"].sum() / len(steps) * (recording.facts.ranks or 1)
-        latest = steps.iloc[-max(int(MOST_CALLS / max(calls_a_step, 1)), 1) :]
+        # Once a node is lost, only the steps before that show who waits for whom.
+        whole = steps[~steps.isin(sums.loc[sums["ranks_missing"] > 0, "step"])]
+        latest = (whole if len(whole) else steps).iloc[
+            -max(int(MOST_CALLS / max(calls_a_step, 1)), 1) :
+        ]
         calls = matched_calls(recording, range(latest.iloc[0], latest.iloc[-1] + 1))
         calls = calls[calls["step"].isin(latest)]
         return LinkUse(

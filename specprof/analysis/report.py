@@ -25,7 +25,9 @@ from specprof.analysis.hardware import Hardware, measure_hardware
 from specprof.analysis.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.kernels import Kernels, total_kernels
 from specprof.analysis.link import LinkTable
+from specprof.analysis.link_use import measure_link_use
 from specprof.analysis.pricing import Measurements, WhatIf
+from specprof.analysis.ranks import Ranks, measure_ranks
 from specprof.analysis.references import References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
@@ -72,6 +74,7 @@ class Report:
     estimated: dict[str, str] = field(default_factory=dict)  # by the JSON's key, from what
     windows: Windows | None = None  # of a log, saved metrics or a server's endpoints
     link: LinkTable | None = None
+    ranks: Ranks = field(default_factory=Ranks)
 
 
 def analyse(
@@ -131,7 +134,9 @@ def analyse(
         signs.update(too_little_data(timed, budget, breakdown, bool(acceptance.drafts)))
     signs = {cause: text for cause, text in signs.items() if cause not in facts.signs}
     best_length = best_draft_length(lengths).k if lengths else None
-    context = Context(facts, signs, ceilings, best_length)
+    ranks = measure_ranks(recording, timed, budget, measure_link_use(recording, timed, good))
+    waited_for = " and ".join(each.name for each in ranks.waited_for)
+    context = Context(facts, signs, ceilings, best_length, waited_for)
     hardware = measure_hardware(recording) if facts.hardware else None
     to_measure = _next_measurement(facts, timed)
     verdict = decide(budget, what_if, plain, timed, acceptance, to_measure, context)
@@ -167,6 +172,7 @@ def analyse(
         host_functions=None if isinstance(host_functions, str) else host_functions,
         estimated=estimated,
         windows=windows,
+        ranks=ranks,
     )
 
 
@@ -198,6 +204,8 @@ def _next_measurement(facts: Facts, timed: Timed) -> str:
     if facts.has_windows:
         why = why_no_parts(facts)
         return f"{why[0].upper()}{why[1:]}."
+    if facts.nodes and "counts" in facts.absent:
+        return "The scheduler is on another node: `specprof merge` joins this with its recording."
     lacks_collectives = "collectives" not in timed.measured or not timed.has_rank_wait
     if lacks_collectives and burst_would_help(facts, timed):
         return f"{TAKE_A_BURST.capitalize()} to measure the collectives."

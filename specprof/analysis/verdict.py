@@ -64,6 +64,7 @@ class Context:
     signs: Mapping[str, str] = field(default_factory=dict)  # the evidence for each
     ceilings: Ceilings = field(default_factory=Ceilings)
     best_length: int | None = None
+    waited_for: str = ""  # the ranks, with their nodes
 
     def finding(self, cause: str, evidence: str) -> Finding:
         advice = advise(cause, self.facts, self.best_length)
@@ -127,6 +128,8 @@ def decide(
     )
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
+    if context.waited_for and "rank-skew" in dict(worthwhile):
+        rest += f" The others wait for {context.waited_for}."
     length = priced.get("draft-length")
     is_open = limit in ("healthy", "unknown") and length is not None and length.is_lower_bound
     if is_open and length and length.interval and length.interval[1] >= WORTHWHILE_GAIN:
@@ -157,7 +160,10 @@ def decide(
     summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
     findings = []
     for cause, price in worthwhile:
-        found = context.finding(cause, price.evidence)
+        is_named = cause == "rank-skew" and context.waited_for
+        found = context.finding(
+            cause, price.evidence + f", most for {context.waited_for}" * bool(is_named)
+        )
         first = f"{_upper_bound(cause, budget)[1]} If it holds: " if price.is_upper_bound else ""
         findings.append(replace(found, advice=first + found.advice))
     if losing and baseline is not None:

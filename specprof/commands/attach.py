@@ -19,6 +19,12 @@ from specprof.errors import SpecprofError
 @click.option("--pid", type=int, help="Any process of the server, or its launcher.")
 @click.option("--container", metavar="NAME", help="The Docker or Podman container that it runs in.")
 @click.option(
+    "--ray",
+    metavar="ADDRESS",
+    help="Record every node of the server in this Ray cluster: auto, HOST:PORT or ray://HOST:PORT.",
+)
+@click.option("--node", metavar="NAME", help="With --ray: a node of the server, where --pid is.")
+@click.option(
     "--url",
     metavar="URL",
     help="Poll the server's own endpoints, which needs no privileges. "
@@ -49,6 +55,8 @@ def attach(
     url: str | None = None,
     trace_dir: Path | None = None,
     server_trace_dir: str | None = None,
+    ray: str | None = None,
+    node: str | None = None,
 ) -> None:
     """Record a running server.
 
@@ -60,6 +68,10 @@ def attach(
         raise SpecprofError(
             "give --pid or --container, not both. With --pid, use the pid that the host sees."
         )
+    if ray is not None and (container, url) != (None, None):
+        raise SpecprofError(f"give --ray or {'--container' if url is None else '--url'}, not both.")
+    if node is not None and ray is None:
+        raise SpecprofError("--node is for --ray. Without Ray, attach on each node and merge.")
     if server_trace_dir is not None and trace_dir is None:
         raise SpecprofError("--server-trace-dir needs --trace-dir, the same folder as seen here.")
     if url is not None:
@@ -76,12 +88,43 @@ def attach(
     from specprof.commands.live import output_path, record_and_report, require_linux, stop_signals
 
     require_linux()
+    if ray is not None:
+        _attach_by_ray(ray, node, pid, adapter, wake, options, judge)
+        return
     with stop_signals() as stop:
         from specprof.commands.targets import Target
 
         path, target = output_path(options), Target(adapter, wake, options.burst)
         collector = target.at_pid(pid) if container is None else target.in_container(container)
         record_and_report(collector, path, options, judge, stop)
+
+
+def _attach_by_ray(
+    address: str,
+    node: str | None,
+    pid: int | None,
+    adapter: Path | None,
+    wake: bool,
+    options: RecordOptions,
+    judge: Judge,
+) -> None:
+    from specprof.collectors.adapter_file import read_adapter
+    from specprof.collectors.cluster.ray_nodes import collectors_on_nodes
+    from specprof.collectors.cluster.search import Wanted, attach_in_cluster
+    from specprof.commands.live import output_path, record_and_report, say, stop_signals
+
+    own = None if adapter is None else read_adapter(adapter)
+    if own is not None and own.signature is None and pid is None:
+        raise SpecprofError(
+            f"{adapter} has no SIGNATURE by which to find its server. Give --node and --pid."
+        )
+    path = output_path(options)
+    # Ray sets a signal handler of its own as it connects, so ours come afterwards.
+    with collectors_on_nodes(address) as nodes:
+        say(f"searching {len(nodes)} node{'' if len(nodes) == 1 else 's'} of the Ray cluster")
+        with stop_signals() as stop:
+            collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake, options.burst))
+            record_and_report(collector, path, options, judge, stop)
 
 
 def _attach_by_url(

@@ -59,8 +59,11 @@ def _extent(numbers: pd.Series) -> range:
 
 
 def _write(facts: Facts, batches: Iterator[Events], file: TextIO) -> int:
-    about = {"engine": facts.engine, "version": facts.version, "not_measured": facts.absent}
-    about |= {"method": facts.method, "model": facts.model}
+    about: dict[str, Any] = {"engine": facts.engine, "version": facts.version}
+    about |= {"not_measured": facts.absent, "method": facts.method, "model": facts.model}
+    if facts.nodes:
+        names = ("name", "ranks", "clock_offset_ns", "clock_error_ns", "clock_from", "lost")
+        about["nodes"] = [{name: getattr(node, name) for name in names} for node in facts.nodes]
     other_data = json.dumps({**about, "notices": facts.notices})
     file.write(f'{{"displayTimeUnit": "ms", "otherData": {other_data}, "traceEvents": [')
     count = 0
@@ -77,7 +80,7 @@ def _events(
 ) -> Iterator[Events]:
     if not stream.facts.has_windows:
         if period := find_period(stream, steps, time_range_s):
-            yield from _step_events(stream, period, Tracks(), advance)
+            yield from _step_events(stream, period, Tracks(node_of=stream.facts.node_of), advance)
         return
     rows = joined("windows", list(stream.batches("windows", windows)))
     timed = chosen(rows, (rows["at_ns"] >= 0) & (rows["is_total"] != 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -86,16 +86,19 @@ class Ends:
 class Tracks:
     """Names each track on its first use, in `events`."""
 
-    def __init__(self, rank_suffix: str = "") -> None:
+    def __init__(
+        self, rank_suffix: str = "", node_of: Callable[[int], str | None] = lambda rank: None
+    ) -> None:
         self.ranks: set[int] = set()
-        self._rank_suffix = rank_suffix
+        self._rank_suffix, self._node_of = rank_suffix, node_of
         self._lanes: defaultdict[tuple[int, str], list[list[int]]] = defaultdict(list)
         self._lane_count = 0
 
     def name_ranks(self, batch: Columns) -> Events:
         new = sorted(set(np.unique(batch["rank"]).tolist()) - self.ranks)
         self.ranks.update(new)
-        return [track_name(f"rank {rank}{self._rank_suffix}", rank) for rank in new]
+        places = {rank: f" on {node}" for rank in new if (node := self._node_of(rank))}
+        return [track_name(f"rank {r}{places.get(r, self._rank_suffix)}", r) for r in new]
 
     def lane(self, events: Events, pid: int, name: str, start_ns: int, duration_ns: int) -> int:
         """A track by that name on which the span overlaps no other. Kernels of one stream can."""

@@ -10,7 +10,7 @@ from specprof.analysis.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
 from specprof.analysis.window_summary import RunSummary
-from specprof.reports import hardware, link
+from specprof.reports import hardware, link, rank_wording
 from specprof.reports.wording import notices
 
 SCHEMA = 1
@@ -67,6 +67,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "transfer_is_estimate": budget and budget.estimated_from is not None,
         "estimated": report.estimated,
         "collectives": collectives and {op: asdict(total) for op, total in collectives.items()},
+        **rank_wording.as_json(report),
         "graph_modes": report.graph_modes,
         "possibly_launch_bound": report.possibly_launch_bound,
         "burst": report.burst and asdict(report.burst),

@@ -7,7 +7,7 @@ import re
 from specprof import __version__
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
-from specprof.reports import diagnosis_wording, kernel_wording, link, wording
+from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
 
 MOST_POSITIONS = 8
 MARKUP = re.compile(r"[\\`*_\[\]<>|~&#@$!]")
@@ -24,6 +24,10 @@ def as_markdown(report: Report) -> str:
         _table(("Part of a decode step", "Time"), _budget(report)),
         _table(("What if (estimates)", "Gain", "Assuming"), _what_ifs(report)),
         _listed("Findings", [f"{f.cause}: {f.evidence}" for f in report.verdict.findings]),
+        *(
+            _listed(title, [": ".join(row) for row in rows])
+            for title, rows in rank_wording.tables(report).items()
+        ),
         _listed("Host time, estimated by py-spy", _host_functions(report)),
         _listed("From --link", [": ".join(row) for row in link.rows(report)]),
         _listed("Runs", [": ".join(row) for row in diagnosis_wording.run_rows(report)]),

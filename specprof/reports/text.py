@@ -8,7 +8,14 @@ from itertools import zip_longest
 
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
-from specprof.reports import diagnosis_wording, hardware, kernel_wording, link, wording
+from specprof.reports import (
+    diagnosis_wording,
+    hardware,
+    kernel_wording,
+    link,
+    rank_wording,
+    wording,
+)
 from specprof.reports.wording import SIDE_BY_SIDE, gain
 
 WIDTH = 100
@@ -24,6 +31,7 @@ def as_text(report: Report) -> str:
         [report.verdict.summary],
         _headline(report),
         _budget(report),
+        *(_table(title, rows, _wrapped) for title, rows in rank_wording.tables(report).items()),
         _table("Runs (choose one with --run)", diagnosis_wording.run_rows(report), _wrapped),
         _drafters(report),
         _table("Burst", kernel_wording.burst_rows(report)),
@@ -49,7 +57,7 @@ def _line(label: str, text: str) -> str:
 
 
 def _wrapped(label: str, text: str) -> str:
-    first, indent = _line(label, "").ljust(LABEL_WIDTH + 2), " " * (LABEL_WIDTH + 2)
+    first, indent = f"  {label} ".ljust(LABEL_WIDTH + 2), " " * (LABEL_WIDTH + 2)
     return textwrap.fill(
         text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
     )

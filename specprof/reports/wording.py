@@ -11,6 +11,7 @@ from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
 from specprof.analysis.verdict import ORIGINS, Finding
 from specprof.analysis.window_gaps import SOURCE_NAMES
+from specprof.reports import rank_wording
 
 NOT_MEASURED = "not measured"
 SIDE_BY_SIDE = ("proposer", "interconnect")
@@ -57,6 +58,8 @@ def server_line(report: Report) -> str:
         parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
     if facts.replicas > 1:
         parts.append(f"in each of {facts.replicas} replicas")
+    if len(facts.nodes) > 1:
+        parts.append(f"over {len(facts.nodes)} nodes")
     unnamed = {"traces": "torch profiler traces", "log": "an unnamed engine"}
     return ", ".join(filter(None, parts)) or unnamed.get(facts.source or "", "")
 
@@ -200,6 +203,7 @@ def _by_reason(reasons: dict[str, str]) -> list[str]:
 
 def notices(report: Report) -> list[str]:
     lines = [f"{text[:1].upper()}{text[1:]}." for text in report.facts.notices]
+    lines += rank_wording.notices(report)
     parts_ms = report.budget.parts_ms if report.budget else {}
     if parts_ms.get("verify") is not None and parts_ms["transfer"] is None:
         lines.append("Draft and verify contain their collectives.")

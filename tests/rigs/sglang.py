@@ -20,6 +20,7 @@ from tests.rigs.base import (
 OVERLAP = "-overlap"  # after a method: run the overlap scheduler
 MOST_REPLICAS = 2  # or pipeline stages: each rank of each needs its own entry of cores
 ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE", "eagle3": "EAGLE3", "mtp": "NEXTN"}
+RENDEZVOUS = "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"  # two launchers of one server share it
 
 
 class Sglang(TorchEngine):
@@ -54,7 +55,7 @@ class Sglang(TorchEngine):
             "SGLANG_CPU_OMP_THREADS_BIND": "|".join(
                 str(cpus[rank % len(cpus)]) for rank in range(tp * MOST_REPLICAS)
             ),
-            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}",
+            RENDEZVOUS: os.environ.get(RENDEZVOUS, f"file://{rendezvous}"),
             "SGLANG_HOST_IP": HOST,
             "HOST_IP": HOST,
             "TORCHDYNAMO_DISABLE": "1",

@@ -1,0 +1,182 @@
+"""The probes of one server on several nodes, as one recording on the driver's clock."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.cluster.clock import earlier
+from specprof.collectors.cluster.counting import Counting
+from specprof.collectors.cluster.remote import NodeLost, RemoteLink, RemoteNode
+from specprof.collectors.cluster.servers import ClusterServer
+from specprof.collectors.collector import State
+from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
+from specprof.collectors.hardware_sampler import MOST_WAITING_ROWS
+from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.messages import Counts, Timing
+from specprof.collectors.probes import Probes, Records
+from specprof.errors import SpecprofError
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Node
+from specprof.records import ABSENT
+
+Tables = dict[str, list[Rows]]
+
+ENTER_TIMEOUT_S = 120.0
+NO_PY_SPY = "py-spy does not run under --ray; `specprof attach --pid` on one node runs it"
+
+
+class ClusterAttachment(Probes[RemoteLink]):
+    def __init__(
+        self,
+        server: ClusterServer,
+        adapter: Adapter,
+        wake: bool = False,
+        burst_order: BurstOrder | None = None,
+        notices: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__(server.engine, burst_order, server.has_scheduler)
+        self.facts = replace(self.facts, notices=[*notices], host_functions={"problem": NO_PY_SPY})
+        self._nodes = list(dict.fromkeys(part.node for part in server.parts))
+        self._lost_at: dict[RemoteNode, int] = {}
+        self._counting: defaultdict[int, Counting] = defaultdict(Counting)
+        self._held: Records = []  # until every node has been read up to their time
+        self._is_detaching = False
+        self._newest_step: int | None = None
+        replicas = server.replicas()
+        for member in server.members:
+            link = RemoteLink(member.node, member.pid, replicas[member])
+            member.node.links.append(link)
+            self._links.append(link)
+            self._replicas.add(link)
+        self._schedulers = {
+            k for k, m in zip(self._links, server.members, strict=True) if m.is_head
+        }
+        with ThreadPoolExecutor(len(self._nodes)) as pool:
+            jobs = [pool.submit(_enter, node, adapter, wake) for node in self._nodes]
+        if failure := next(filter(None, (job.exception() for job in jobs)), None):
+            self._close_nodes()
+            raise failure
+
+    def poll(self) -> Tables:
+        return self._with_nodes(super().poll())
+
+    def detach(self) -> Tables:
+        try:
+            return self._with_nodes(super().detach())
+        finally:
+            self._close_nodes()
+
+    def _start_recording(self, found: int, expected: int) -> None:
+        if found < expected and not self._lost_at:
+            self._notice(f"{found} of {expected} ranks were found in the cluster", [])
+        self.state, self.cause = State.RECORDING, ""
+
+    def _fetch(self) -> None:
+        for node in self._nodes:
+            node.fetch()
+
+    def _collect_burst(self) -> None:
+        super()._collect_burst()
+        self._is_detaching = True
+
+    def _receive(self) -> None:
+        super()._receive()
+        # Only now, so that the last records of a lost node are matched with all of its ranks.
+        for node in self._nodes:
+            if node.lost and node not in self._lost_at and not self._holds_records_of(node):
+                self._go_on_without(node)
+
+    def _in_order(self, records: Records) -> Records:
+        """Keys can repeat, so the records of all nodes must meet in the order of their times."""
+        for link, record in records:
+            assert isinstance(link, RemoteLink)
+            ours = earlier(record, link.node.clock.offset_ns)
+            if isinstance(ours, Counts):
+                self._counting[link.replica].add(link, ours)
+            else:
+                self._held.append((link, ours))
+        living = [link for link in self._links if not link.node.lost]
+        for replica, counting in self._counting.items():
+            first = self._replicas.counting_link(replica)
+            self._held += [(first, counts) for counts in counting.take(living)]
+        ordered = super()._in_order(self._held)
+        # A node that has just been lost still sets the limit, until its ranks are given up.
+        read_ns = [node.read_until_ns for node in self._nodes if node not in self._lost_at]
+        due = sum(self._is_detaching or r.at_ns <= min(read_ns, default=0) for _, r in ordered)
+        self._held = ordered[due:]
+        return ordered[:due]
+
+    def _holds_records_of(self, lost: RemoteNode) -> bool:
+        others = (node for node in self._nodes if not node.lost)
+        return not self._is_detaching and any(n.read_until_ns < lost.read_until_ns for n in others)
+
+    def _has_all_steps_of_burst(self) -> bool:
+        return not any(isinstance(r, Timing) and r.burst_step != ABSENT for _, r in self._held)
+
+    def _go_on_without(self, node: RemoteNode) -> None:
+        self._lost_at[node] = 0 if self._newest_step is None else self._newest_step + 1
+        self._held = [(k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.links]
+        self._links = [link for link in self._links if link.node is not node]
+        for link in node.links:
+            link.burst_outcome = link.burst_outcome or {"problem": f"{node.name} was lost"}
+        schedulers = self._schedulers.intersection(node.links)
+        if not self._links or (schedulers and not self._schedulers.intersection(self._links)):
+            lost = f"{node.name} was lost: {node.lost}"
+            self._end(State.FAILED, f"{lost}, and no other node can count the server's steps")
+        elif schedulers:
+            replicas = ", ".join(map(str, sorted(link.replica for link in schedulers)))
+            self._notice(f"{node.name} was lost, and the steps of replica {replicas} with it", [])
+        else:
+            self._notice(f"{node.name} was lost, and the other nodes go on", [])
+
+    def _with_nodes(self, tables: Tables) -> Tables:
+        for steps in filter(len, tables.get("steps", [])):
+            self._newest_step = max(self._newest_step or 0, int(steps[:, 0].max()))
+        nodes = list(map(self._described, self._nodes))
+        hardware = joined_hardware(nodes, [node.hardware for node in self._nodes])
+        self.facts = replace(self.facts, nodes=nodes, hardware=hardware)
+        samples = []
+        for at, node in enumerate(self._nodes):
+            self._show_server_to(node)
+            # The recorder takes any rows for traffic, so samples wait for those of a step.
+            if tables and node.samples:
+                samples.append(joined_samples(np.array(node.samples), at, node.clock.offset_ns))
+                node.samples = []
+            del node.samples[:-MOST_WAITING_ROWS]
+        return {**tables, "gpu_samples": samples} if samples else tables
+
+    def _show_server_to(self, node: RemoteNode) -> None:
+        ranks = sorted((k for k in node.links if k.rank is not None), key=lambda k: k.rank or 0)
+        if ranks and (self.facts.device not in (None, "cpu") or any(k.gpu for k in ranks)):
+            uuids, pids = [link.gpu for link in ranks], [link.pid for link in ranks]
+            node.gpus = {"uuids": uuids, "pids": pids, "newest_step": self._newest_step}
+
+    def _described(self, node: RemoteNode) -> Node:
+        ranks = (self._replicas.rank_of(link) for link in node.links)
+        return Node(
+            node.name,
+            sorted(rank for rank in ranks if rank is not None),
+            lost=node.lost * (node in self._lost_at),
+            lost_at_step=self._lost_at.get(node),
+            clock_offset_ns=node.clock.offset_ns,
+            clock_error_ns=node.clock.error_ns,
+            clock_from="round trips",
+        )
+
+    def _close_nodes(self) -> None:
+        with ThreadPoolExecutor(len(self._nodes)) as pool:
+            list(pool.map(RemoteNode.close, self._nodes))
+
+
+def _enter(node: RemoteNode, adapter: Adapter, wake: bool) -> None:
+    pids, code = [link.pid for link in node.links], {"source": adapter.source, "file": adapter.file}
+    try:
+        node.start(lambda: node.ask("enter", ENTER_TIMEOUT_S, pids=pids, wake=wake, **code))
+    except NodeLost as error:
+        node.lost = str(error)
+        raise SpecprofError(f"{node.name} was lost while attaching: {error}. Try again.") from None

@@ -1,0 +1,187 @@
+"""The driver's end of one node's collector, and its copies of the rings there."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from specprof.collectors.cluster import wire
+from specprof.collectors.cluster.clock import NodeClock
+from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
+from specprof.collectors.cluster.wire import checked, list_of
+from specprof.collectors.link import BaseLink
+from specprof.collectors.probe import ring
+from specprof.errors import SpecprofError
+from specprof.recording.facts import Facts, plain_text
+from specprof.records import TABLES
+
+EXCHANGE_INTERVAL_S = 0.1
+LOST_AFTER_S = 7.0  # its probes leave after 8
+LEAVE_TIMEOUT_S = 2.0
+MOST_UNREAD = 300  # answers. If the recorder hangs, the heartbeats must stop
+FIRST_TRIPS = 20
+LONGEST_REFUSAL_LINES = 20
+
+
+class NodeLost(Exception):
+    """Its collector has died or fallen silent. The text says which."""
+
+
+class Transport(Protocol):
+    address: str
+
+    def call(self, verb: str, request: str, timeout_s: float) -> object:
+        """What `SpecprofNode.answer` returned. Raises NodeLost."""
+
+    def close(self) -> None:
+        """End the collector."""
+
+
+class Reply(NamedTuple):
+    header: dict[str, Any]
+    records: list[wire.Record]
+    trip_ns: tuple[int, int, int, int]
+
+
+class RingCopy:
+    def __init__(self) -> None:
+        self.words = [0] * (ring.BURST_STEPS + 1)
+        self.note = self.garbage = ""
+        self.records: list[wire.Record] = []
+
+    def read(self, into: list[wire.Record]) -> None:
+        into += self.records
+        self.records = []
+        if self.garbage:
+            raise ValueError(self.garbage)
+
+
+class RemoteLink(BaseLink):
+    def __init__(self, node: RemoteNode, pid: int, replica: int) -> None:
+        self.node, self.pid, self.copy = node, pid, RingCopy()
+        self._lives = True
+        super().__init__(f"process {pid} on {node.name}", self.copy)
+        self.replica = replica
+
+    def update(self, about: dict[str, Any], records: list[wire.Record]) -> None:
+        for at, word in zip(PROBE_WORDS, list_of(about.get("words"), int), strict=True):
+            self.copy.words[at] = word
+        self.copy.note = checked(about.get("note"), str)
+        self.copy.garbage = self.copy.garbage or plain_text(checked(about.get("garbage"), str))
+        self.copy.records += records
+        self._lives = checked(about.get("is_alive"), bool)
+
+    def is_alive(self) -> bool:
+        return self._lives
+
+    def has_hooks(self) -> bool:
+        return not self.node.lost and super().has_hooks()
+
+    def close(self) -> None:
+        self.forget_burst()
+
+
+class RemoteNode:
+    """A thread asks for records, so that a node which hangs holds up no other."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.name = self.address = plain_text(transport.address)
+        self.links: list[RemoteLink] = []
+        self.lost = ""  # why
+        self.clock = NodeClock()
+        self.read_until_ns = 0  # on our clock: every record before this is in hand
+        self.gpus: dict[str, Any] | None = None  # which it should sample
+        self.hardware: dict[str, Any] = {}
+        self.samples: list[list[int]] = []
+        self._transport = transport
+        self._replies: deque[Reply | str] = deque()  # the last may say why it was lost
+        self._closing = threading.Event()
+        self._asker = threading.Thread(target=self._keep_asking, name="node", daemon=True)
+
+    def ask(self, verb: str, timeout_s: float, **request: object) -> Reply:
+        asked_ns = time.monotonic_ns()
+        data = self._transport.call(verb, json.dumps(request), timeout_s)
+        answered_ns = time.monotonic_ns()
+        try:
+            header, records = wire.unpack(data)
+            received_ns, sent_ns = (
+                checked(header.get(f"{n}_ns"), int) for n in ("received", "sent")
+            )
+            if not 0 <= received_ns <= sent_ns < 2**62:
+                raise ValueError("its clock is impossible")
+        except ValueError as error:
+            raise NodeLost(garbled(error)) from None
+        if "refusal" in header:
+            lines = str(header["refusal"]).splitlines()[:LONGEST_REFUSAL_LINES]
+            raise SpecprofError(f"on {self.name}, " + "\n".join(map(plain_text, lines)))
+        return Reply(header, records, (asked_ns, received_ns, sent_ns, answered_ns))
+
+    def start(self, enter: Callable[[], object]) -> None:
+        """Set the clock while nothing is entered, and keep asking once `enter` has run."""
+        for _ in range(FIRST_TRIPS):
+            self.clock.add_trip(*self.ask("exchange", LOST_AFTER_S, orders=[], gpus=None).trip_ns)
+        self.clock.settle()
+        enter()
+        self._asker.start()
+
+    def fetch(self) -> None:
+        """Move what has arrived into the links."""
+        while self._replies and not self.lost:
+            reply = self._replies.popleft()
+            try:
+                if isinstance(reply, str):
+                    self.lost = reply
+                else:
+                    self._take(reply)
+            except ValueError as error:
+                self.lost = garbled(error)
+        if self.lost:
+            self._closing.set()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._asker.is_alive():
+            self._asker.join(LEAVE_TIMEOUT_S)
+        if self.links and not self.lost:
+            with suppress(NodeLost, SpecprofError):
+                self.ask("leave", LEAVE_TIMEOUT_S)
+        self._transport.close()
+
+    def _take(self, reply: Reply) -> None:
+        header, at = reply.header, 0
+        for link, about in zip(self.links, list_of(header.get("probes"), dict), strict=True):
+            count = checked(about.get("records"), int)
+            link.update(about, reply.records[at : at + count])
+            at += count
+        self.clock.add_trip(*reply.trip_ns)
+        self.clock.settle()
+        self.read_until_ns = reply.trip_ns[0]
+        self.hardware = Facts().updated(header).hardware or self.hardware
+        rows = [list_of(row, int) for row in list_of(header.get("samples", []), list)]
+        if any(len(row) != len(TABLES["gpu_samples"]) for row in rows):
+            raise ValueError("a sample of a GPU has the wrong size")
+        self.samples += rows
+
+    def _keep_asking(self) -> None:
+        try:
+            while not self._closing.is_set():
+                if len(self._replies) < MOST_UNREAD:
+                    # Backwards: an order's length is written before its number, and read after.
+                    orders = [
+                        [link.copy.words[at] for at in DRIVER_WORDS[::-1]][::-1]
+                        for link in self.links
+                    ]
+                    reply = self.ask("exchange", LOST_AFTER_S, orders=orders, gpus=self.gpus)
+                    self._replies.append(reply)
+                self._closing.wait(EXCHANGE_INTERVAL_S)
+        except (NodeLost, SpecprofError) as error:
+            self._replies.append(plain_text(str(error)))
+
+
+def garbled(error: ValueError) -> str:
+    return plain_text(f"its collector sent garbage: {error}")

@@ -1,0 +1,116 @@
+"""Asking every node what runs there, and attaching to the one server that is meant."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from specprof.collectors.adapter_file import AdapterFile
+from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.cluster.attachment import ClusterAttachment
+from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
+from specprof.collectors.cluster.servers import Part, choose, join_parts, read_parts
+from specprof.collectors.cluster.wire import checked
+from specprof.collectors.discovery import SIGNATURES
+from specprof.collectors.inject.payload import Adapter, adapter_source
+from specprof.collectors.ray_actors import OLDER_EXECUTOR
+from specprof.errors import SpecprofError
+from specprof.recording.facts import MOST_ITEMS, plain_text
+
+SURVEY_TIMEOUT_S = 60.0  # with the start of the collector
+MOST_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Wanted:
+    node: str | None = None
+    pid: int | None = None
+    adapter: AdapterFile | None = None
+    wake: bool = False
+    burst: BurstOrder = field(default_factory=BurstOrder)
+
+
+@dataclass(frozen=True)
+class Survey:
+    host: str
+    machine: str
+    parts: list[Part]
+    has_older_workers: bool
+
+
+def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> ClusterAttachment:
+    """Takes the transports over, and closes those of the nodes that it does not need."""
+    unused = [RemoteNode(transport) for transport in transports]
+    try:
+        surveys, notices = _survey_all(unused, wanted.adapter)
+        servers = join_parts([part for survey in surveys.values() for part in survey.parts])
+        if not servers:
+            raise _no_server(len(surveys), notices, wanted.adapter)
+        server = choose(servers, wanted.node, wanted.pid)
+        nodes = {part.node for part in server.parts}
+        if len(nodes) > MOST_ITEMS:
+            raise SpecprofError(
+                f"the server spans {len(nodes)} nodes; specprof takes {MOST_ITEMS}."
+            )
+        is_alone = server.engine == "vllm" and all(member.is_head for member in server.members)
+        if is_alone and any(survey.has_older_workers for survey in surveys.values()):
+            notices.append(OLDER_EXECUTOR)
+        own = wanted.adapter
+        adapter = Adapter(own.source, own.file) if own else Adapter(adapter_source(server.engine))
+        unused = [node for node in unused if node not in nodes]
+    finally:
+        for node in unused:
+            node.close()
+    return ClusterAttachment(server, adapter, wanted.wake, wanted.burst, tuple(notices))
+
+
+def _survey_all(
+    nodes: list[RemoteNode], adapter: AdapterFile | None
+) -> tuple[dict[RemoteNode, Survey], list[str]]:
+    """Also names the nodes, and says which gave no answer."""
+    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+        answers = list(pool.map(lambda node: _survey(node, adapter), nodes))
+    surveys: dict[RemoteNode, Survey] = {}
+    notices = []
+    for node, answer in zip(nodes, answers, strict=True):
+        if isinstance(answer, str):
+            notices.append(f"node {node.address} was not searched: {answer}")
+        elif all(answer.machine != other.machine for other in surveys.values()):
+            surveys[node] = answer
+    hosts, taken = Counter(survey.host for survey in surveys.values()), Counter[str]()
+    for node, survey in surveys.items():
+        name = survey.host if survey.host and hosts[survey.host] == 1 else node.address
+        taken[name] += 1
+        node.name = name if taken[name] == 1 else f"{name}-{taken[name]}"
+    return surveys, notices
+
+
+def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey | str:
+    signature = adapter.signature._asdict() if adapter and adapter.signature else None
+    name = adapter.name if adapter else None
+    try:
+        answer = node.ask("survey", SURVEY_TIMEOUT_S, adapter_name=name, signature=signature).header
+        parts = read_parts(node, answer)
+        if not {part.engine for part in parts} <= ({name} if name else set(SIGNATURES)):
+            raise ValueError("an engine is unknown")
+        host, machine = (plain_text(checked(answer.get(n), str)) for n in ("host", "machine"))
+        return Survey(host, machine, parts, answer.get("has_older_workers") is True)
+    except ValueError as error:
+        return garbled(error)
+    except (NodeLost, SpecprofError) as error:
+        return plain_text(str(error))
+
+
+def _no_server(searched: int, notices: list[str], adapter: AdapterFile | None) -> SpecprofError:
+    sought = (
+        "server for this adapter"
+        if adapter
+        else "SGLang, vLLM, TensorRT-LLM or transformers server"
+    )
+    opening = (
+        f"no {sought} was found on the {searched} searched node{'' if searched == 1 else 's'}. "
+        "It must have loaded, and run in the same container as Ray and as the same user."
+    )
+    return SpecprofError("\n".join([opening, *(f"  {notice}" for notice in notices)]))

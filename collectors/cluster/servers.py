@@ -1,0 +1,173 @@
+"""Which of the nodes' processes make up one server, by their connections to each other."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from specprof.collectors.cluster.remote import RemoteNode
+from specprof.collectors.cluster.wire import checked, list_of
+from specprof.collectors.discovery import NAMES
+from specprof.collectors.processes import Connection, far_ends
+from specprof.errors import SpecprofError
+from specprof.recording.facts import plain_text
+
+MOST_REPLICAS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A process that gets the probe."""
+
+    node: RemoteNode
+    pid: int
+    command: str
+    role: str  # no two of one server share it; may be empty
+    is_head: bool
+    is_actor: bool
+    replica: int | None  # as its title says
+    connections: set[Connection]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What a node takes for a server."""
+
+    engine: str
+    needs_head: bool
+    members: list[Member]
+    relatives: list[int]  # the pids that lead to it
+    connections: set[Connection]  # with those of its launcher
+
+    @property
+    def node(self) -> RemoteNode:
+        return self.members[0].node
+
+
+@dataclass(frozen=True)
+class ClusterServer:
+    parts: list[Part]
+
+    @property
+    def engine(self) -> str:
+        return self.parts[0].engine
+
+    @property
+    def members(self) -> list[Member]:
+        """Schedulers first."""
+        members = [member for part in self.parts for member in part.members]
+        return sorted(members, key=lambda member: not member.is_head)
+
+    @property
+    def has_scheduler(self) -> bool:
+        return not self.parts[0].needs_head or self.members[0].is_head
+
+    def replicas(self) -> dict[Member, int]:
+        """A worker belongs to the scheduler that it follows on its node, or is connected to."""
+        heads = [member for member in self.members if member.is_head]
+        is_numbered = all(head.replica is not None for head in heads)
+        numbers = {
+            head: (head.replica or 0) if is_numbered else at for at, head in enumerate(heads)
+        }
+        for part in self.parts:
+            head = None
+            for member in part.members:
+                head = member if member.is_head else head
+                far = far_ends(member.connections)
+                own = head or max(heads, key=lambda h: len(h.connections & far), default=None)
+                numbers[member] = (member.replica or 0) if own is None else numbers[own]
+        return numbers
+
+
+def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[Part]:
+    """A node's answer is data: a bad one is a ValueError."""
+    parts = []
+    for about in list_of(survey.get("parts"), dict):
+        members = [_member(node, each) for each in list_of(about.get("processes"), dict)]
+        if not members:
+            raise ValueError("a server has no process")
+        connections = _connections(about.get("launcher_connections"))
+        parts.append(
+            Part(
+                engine=plain_text(checked(about.get("engine"), str)),
+                needs_head=checked(about.get("needs_head"), bool),
+                members=members,
+                relatives=list_of(about.get("relatives"), int),
+                connections=connections.union(*(member.connections for member in members)),
+            )
+        )
+    return parts
+
+
+def _member(node: RemoteNode, about: dict[str, Any]) -> Member:
+    replica = about.get("replica")
+    if replica is not None and not 0 <= checked(replica, int) < MOST_REPLICAS:
+        raise ValueError("a replica's number is impossible")
+    return Member(
+        node=node,
+        pid=checked(about.get("pid"), int),
+        command=plain_text(checked(about.get("command"), str)),
+        role=checked(about.get("role"), str),
+        is_head=checked(about.get("is_head"), bool),
+        is_actor=checked(about.get("is_actor"), bool),
+        replica=replica,
+        connections=_connections(about.get("connections")),
+    )
+
+
+def _connections(value: object) -> set[Connection]:
+    return {text.partition(" ")[::2] for text in list_of(value, str)}
+
+
+def join_parts(parts: list[Part]) -> list[ClusterServer]:
+    """The most connected first, since servers can talk too, as to hand over a KV cache."""
+    owners: defaultdict[Connection, list[int]] = defaultdict(list)
+    for at, part in enumerate(parts):
+        for connection in part.connections:
+            owners[connection].append(at)
+    ties = Counter(
+        (a, b)
+        for a, part in enumerate(parts)
+        for connection in far_ends(part.connections) - part.connections
+        for b in owners.get(connection, ())
+        if a < b and part.engine == parts[b].engine
+    )
+    groups = [[part] for part in parts]
+    for (a, b), _ in ties.most_common():
+        first, second = (next(g for g in groups if parts[at] in g) for at in (a, b))
+        if first is not second and not _roles(first) & _roles(second):
+            groups.remove(second)
+            first += second
+    return [ClusterServer(sorted(group, key=parts.index)) for group in groups]
+
+
+def _roles(parts: list[Part]) -> set[str]:
+    return {member.role for part in parts for member in part.members} - {""}
+
+
+def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> ClusterServer:
+    """`node` and `pid` narrow the choice. Unless one server is left, none is touched."""
+
+    def parts_on_node(server: ClusterServer) -> list[Part]:
+        return [p for p in server.parts if node in (None, p.node.name, p.node.address)]
+
+    fitting = [server for server in servers if parts_on_node(server)]
+    if pid is not None:
+        own = [s for s in fitting if any(m.pid == pid for p in parts_on_node(s) for m in p.members)]
+        fitting = own or [s for s in fitting if any(pid in p.relatives for p in parts_on_node(s))]
+    if len(fitting) == 1:
+        return fitting[0]
+    opening = f"{len(fitting)} servers run in the cluster. Choose one:"
+    if not fitting:
+        asked = f" {pid}" * (pid is not None) + f" on {plain_text(node or '')}" * (node is not None)
+        opening = f"no server has a process{asked}. Choose one of these:"
+    raise SpecprofError("\n".join([opening, *map(choice_line, fitting or servers)]))
+
+
+def choice_line(server: ClusterServer) -> str:
+    first, nodes = server.members[0], {part.node.name for part in server.parts}
+    return (
+        f"  --node {first.node.name} --pid {first.pid:<8} {NAMES.get(server.engine, server.engine)}"
+        f" on {', '.join(sorted(nodes))}: {first.command[:100]}"
+    )

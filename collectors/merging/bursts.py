@@ -1,0 +1,90 @@
+"""The nodes' kernel bursts. Only a step that all of them profiled tells transfer from waiting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from specprof.collectors.merging.shares import Replica, Share
+from specprof.collectors.traces.matching import add_up, match, mean_over_ranks, uneven_steps
+from specprof.collectors.traces.rows import KernelNames, as_rows
+from specprof.recording.blocks import Rows
+from specprof.records import ABSENT, TRACE_TABLES
+
+SAME_CALLS = ["share", "step", "op", "phase"]
+
+Frames = dict[str, pd.DataFrame]
+
+
+class MergedBurst(NamedTuple):
+    tables: dict[str, list[Rows]]
+    kernel_names: list[str]
+    steps: int
+    is_apart: bool  # each step is one node's alone
+
+
+def merge_bursts(replicas: Sequence[Replica], ranks_each: int | None) -> MergedBurst:
+    names, shares = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
+    if not shares:
+        return MergedBurst({}, [], 0, False)
+    frames = {
+        table: pd.concat([_frame(s, at, table, names) for at, s in enumerate(shares)]).reset_index(
+            drop=True
+        )
+        for table in TRACE_TABLES
+    }
+    rank_counts = {r[0].replica: sum(len(share.own_ranks) for share in r) for r in replicas}
+    traced = pd.concat([frames["traced_sums"], frames["kernel_totals"]])
+    traced = traced.drop_duplicates(["step", "share"])
+    members = traced.groupby("step")["members"].sum()
+    is_whole = members == traced.groupby("step")["replica"].first().map(rank_counts)
+    joint = _joint(frames, members[is_whole], ranks_each) if is_whole.any() else None
+    if joint is None:
+        owners = traced.groupby("step")["share"].min()
+        frames = {n: f[f["share"] == f["step"].map(owners)] for n, f in frames.items()}
+    tables = {n: [as_rows(n, frame)] for n, frame in (joint or frames).items() if len(frame)}
+    steps = {step for rows in tables.values() for step in np.unique(rows[0][:, 0]).tolist()}
+    return MergedBurst(tables, names.names, len(steps), bool(tables) and joint is None)
+
+
+def _frame(share: Share, position: int, table: str, names: KernelNames) -> pd.DataFrame:
+    frame = pd.DataFrame(share.renumbered(share.source.table(table)))
+    if "name" in frame:
+        known = share.source.facts.kernels
+        is_named = frame["name"].between(0, len(known) - 1)
+        positions = names.positions(frame.loc[is_named, "name"], known)
+        frame["name"] = positions.reindex(frame.index, fill_value=ABSENT).astype(np.int64)
+    return frame.assign(share=position, members=len(share.own_ranks), replica=share.replica)
+
+
+def _joint(frames: Frames, members: pd.Series, ranks_each: int | None) -> Frames | None:
+    """Of the steps in `members`, matched again over all ranks. None if none can be."""
+    sums = frames["traced_sums"]
+    # A recording does not say who is in a smaller group, so only those of all ranks can be matched.
+    in_subgroups = sums["ranks_missing"] != (ranks_each or 0) - sums["members"]
+    steps = members.index.difference(sums.loc[in_subgroups, "step"].unique().tolist())
+    counts = dict(zip(members.index.tolist(), members.tolist(), strict=True))
+    calls = frames["traced_calls"][frames["traced_calls"]["step"].isin(steps)]
+    if calls.empty:
+        return None
+    totals = sums.groupby(SAME_CALLS).agg(
+        {"total_ns": "sum", "exposed_ns": "sum", "is_fused": "max"}
+    )
+    calls = calls.join(totals, on=SAME_CALLS).fillna(0)
+    exposed = calls["exposed_ns"] / calls["total_ns"].clip(lower=1)
+    calls = calls.assign(group=0, group_size=0, exposed_ns=(calls["duration_ns"] * exposed).round())
+    calls = match(calls, counts, ranks_each)
+    steps = steps.difference(uneven_steps(calls).unique().tolist())
+    if steps.empty:
+        return None
+    kept = {n: f[f["step"].isin(steps)] for n, f in (frames | {"traced_calls": calls}).items()}
+    classes, means = kept["kernel_sums"], ["kernels", "total_ns"]
+    classes = classes.assign(**{name: classes[name] * classes["members"] for name in means})
+    classes = classes.groupby(["step", "phase", "kernel_class"])[means].sum().reset_index()
+    return kept | {
+        "traced_sums": add_up(kept["traced_calls"], counts),
+        "kernel_sums": mean_over_ranks(classes, means, counts),
+    }

@@ -1,0 +1,145 @@
+"""From the nodes' recordings to one file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from specprof import __version__, files
+from specprof.collectors.attachment import FOUND_HERE
+from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
+from specprof.collectors.merging.bursts import MergedBurst, merge_bursts
+from specprof.collectors.merging.inputs import Input, check_mergeable
+from specprof.collectors.merging.shares import (
+    BY_STEPS,
+    REFERENCE,
+    Replica,
+    Share,
+    match_shares,
+    wall_offset_ns,
+)
+from specprof.collectors.merging.steps import MergedSteps, as_rows
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts, Node
+from specprof.recording.stream import Stream
+from specprof.recording.writer import Writer
+
+BATCH_STEPS = 8192
+LARGE_WALL_GAP_S = 1.0
+BURSTS_APART = (
+    "the nodes' bursts have no step that can be matched, so their transfer is an upper bound; "
+    "attach on every node before the traffic starts, or use --ray"
+)
+
+
+def merge_recordings(
+    streams: Sequence[Stream],
+    output: Path,
+    overwrite: bool = False,
+    advance: Callable[[float, float | None], None] = lambda done, total: None,
+) -> Facts:
+    """The output appears only once it is whole."""
+    inputs = [Input(stream) for stream in streams]
+    check_mergeable(inputs)
+    replicas = match_shares(inputs)
+    inputs.sort(key=lambda each: _ranks_of(each, replicas))
+    steps, burst = MergedSteps(replicas), merge_bursts(replicas, inputs[0].facts.ranks)
+    facts = _facts(inputs, replicas, burst)
+    with files.drafted(output, overwrite) as draft, closing(Writer(draft, True)) as writer:
+        for start in range(0, steps.count, BATCH_STEPS):
+            writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
+            advance(min(start + BATCH_STEPS, steps.count), steps.count)
+        facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
+        writer.append(burst.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
+    return facts
+
+
+def _shares_of(source: Input, replicas: Sequence[Replica]) -> list[Share]:
+    return [share for replica in replicas for share in replica if share.source is source]
+
+
+def _ranks_of(source: Input, replicas: Sequence[Replica]) -> list[int]:
+    return sorted(rank for share in _shares_of(source, replicas) for rank in share.ranks)
+
+
+def _samples(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Rows]:
+    parts = []
+    for position, each in enumerate(inputs):
+        samples, share = each.table("gpu_samples"), _shares_of(each, replicas)[0]
+        at = np.minimum(np.searchsorted(share.own, samples["step"]), len(share.own) - 1)
+        rows = as_rows("gpu_samples", samples | {"step": share.merged[at]})
+        parts.append(joined_samples(rows, position, each.clock_offset_ns))
+    rows = np.concatenate(parts)
+    return [rows[np.argsort(rows[:, 0], kind="stable")]] if len(rows) else []
+
+
+def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBurst) -> Facts:
+    lead, nodes = replicas[0][0].source, _nodes(inputs, replicas)
+    every = [each.facts for each in inputs]
+    notices = [text for facts in every for text in facts.notices if FOUND_HERE not in text]
+    notices += [BURSTS_APART] * burst.is_apart
+    notices += [
+        f"{node.name}'s file was damaged"
+        for node, each in zip(nodes, inputs, strict=True)
+        if each.stream.damaged
+    ]
+    for node, each in zip(nodes, inputs, strict=True):
+        gap_s = (wall_offset_ns(each, lead) - each.clock_offset_ns) / 1e9
+        if each.clock_from == BY_STEPS and abs(gap_s) > LARGE_WALL_GAP_S:
+            notices.append(
+                f"the steps of {node.name} match, but its wall clock is {abs(gap_s):,.1f} s off. "
+                "If the clocks are right, these are two runs of the same requests"
+            )
+    absent = {part: why for facts in every for part, why in facts.absent.items()}
+    gpus = {
+        rank: gpu
+        for node, facts in zip(nodes, every, strict=True)
+        for rank, gpu in zip(node.ranks, facts.gpus, strict=False)
+    }
+    told = next((facts.burst for facts in every if facts.burst.get("steps")), lead.facts.burst)
+    return replace(
+        lead.facts,
+        notices=list(dict.fromkeys(notices)),
+        absent={part: why for part, why in absent.items() if part not in ("counts", "step_ms")},
+        lost_steps=max(facts.lost_steps for facts in every),
+        trimmed_steps=0,
+        specprof_version=__version__,
+        replicas=len(replicas),
+        nodes=nodes,
+        gpus=[gpu for _, gpu in sorted(gpus.items())],
+        hardware=joined_hardware(nodes, [facts.hardware for facts in every]),
+        kernels=burst.kernel_names,
+        burst=told | {"steps": burst.steps} if told.get("steps") else told,
+    )
+
+
+def _nodes(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Node]:
+    """Containers on one machine may have one name, so then each goes by its file's too."""
+    names = Counter(each.node.name for each in inputs)
+    return [
+        Node(
+            each.node.name + f" ({each.stream.path.name})" * (names[each.node.name] > 1),
+            _ranks_of(each, replicas),
+            clock_offset_ns=each.clock_offset_ns,
+            clock_error_ns=0 if each.clock_from == REFERENCE else each.clock_error_ns,
+            clock_from=each.clock_from,
+        )
+        for each in inputs
+    ]
+
+
+def _about_steps(steps: MergedSteps) -> list[str]:
+    reasons = {
+        "not every node recorded them": steps.unshared,
+        "a node had dropped their single collectives for newer ones": steps.without_calls,
+    }
+    return [
+        f"{count:,} of {steps.count:,} steps are counted but not timed: {reason}"
+        for reason, count in reasons.items()
+        if count
+    ]

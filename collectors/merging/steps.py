@@ -1,0 +1,107 @@
+"""The merged steps: each rank's record is put together again, and matched as when recording."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from specprof.collectors.merging.shares import Replica, Share
+from specprof.collectors.messages import Counts, Timing
+from specprof.collectors.step_rows import NO_REQUESTS, timing_rows
+from specprof.recording.blocks import Rows
+from specprof.recording.tables import Columns, chosen
+from specprof.records import ABSENT, COLLECTIVE_FIELDS, SPAN_FIELDS, TABLES, Clock, Part
+
+Tables = defaultdict[str, list[Rows]]
+
+COUNT_TABLES = ("steps", "requests", "acceptance", "drafters")
+PHASE_PARTS = {"draft_ns": Part.DRAFT, "verify_ns": Part.VERIFY, "sample_ns": Part.SAMPLE}
+RANK_LIMIT = 2**22
+
+
+class MergedSteps:
+    def __init__(self, replicas: Sequence[Replica]) -> None:
+        self.count = sum(len(replica[0].own) for replica in replicas)
+        self.unshared = 0  # steps that some node did not record
+        self.without_calls = 0  # steps whose single collectives some node has not kept
+        self._replicas = replicas
+
+    def tables(self, steps: range) -> dict[str, list[Rows]]:
+        tables: Tables = defaultdict(list)
+        for replica in self._replicas:
+            for name in COUNT_TABLES:
+                tables[name].append(as_rows(name, _read(replica[0], name, steps)))
+            self._add_times(tables, replica, steps)
+        joined = {name: np.concatenate(parts) for name, parts in tables.items()}
+        return {n: [r[np.argsort(r[:, 0], kind="stable")]] for n, r in joined.items() if len(r)}
+
+    def _add_times(self, tables: Tables, replica: Replica, steps: range) -> None:
+        by_step: defaultdict[int, dict[int, Timing]] = defaultdict(dict)
+        thinned: set[int] = set()
+        for share in replica:
+            for step, rank, timing in _timings(share, steps):
+                by_step[step][rank] = timing
+            thinned.update(share.merged[share.own < share.source.first_whole_step].tolist())
+        rank_count = sum(len(share.own_ranks) for share in replica)
+        for step, counts in _results(replica[0], steps):
+            timings = dict(sorted(by_step[step].items()))
+            is_shared = len(timings) == rank_count
+            is_whole = is_shared and step not in thinned
+            self.unshared += not is_shared
+            self.without_calls += is_shared and not is_whole
+            for name, rows in timing_rows(step, counts, timings, is_whole):
+                if is_whole or name != "step_times":
+                    tables[name].append(rows)
+
+
+def as_rows(table: str, columns: Columns) -> Rows:
+    return np.stack([columns[name] for name in TABLES[table]], axis=1)
+
+
+def _read(share: Share, table: str, steps: range) -> Columns:
+    own = share.own[(share.merged >= steps.start) & (share.merged < steps.stop)]
+    extent = range(int(own[0]), int(own[-1]) + 1) if len(own) else range(0)
+    return share.renumbered(share.source.table(table, extent))
+
+
+def _results(lead: Share, steps: range) -> Iterator[tuple[int, Counts]]:
+    """With the times at which they arrived, for where nothing else keeps time."""
+    results, times = _read(lead, "steps", steps), _read(lead, "step_times", steps)
+    times = chosen(times, np.isin(times["clock"], [Clock.RESULTS, Clock.LATE_RESULTS]))
+    previous_ns = dict(zip(times["step"].tolist(), times["start_ns"].tolist(), strict=True))
+    columns = (results[name].tolist() for name in ("step", "result_ns", "kind"))
+    for step, at_ns, kind in zip(*columns, strict=True):
+        yield step, Counts(0, at_ns, previous_ns.get(step, ABSENT), kind, 0, 0, 0, NO_REQUESTS)
+
+
+def _timings(share: Share, steps: range) -> Iterator[tuple[int, int, Timing]]:
+    spans_of = _by_step_and_rank(_read(share, "spans", steps), SPAN_FIELDS)
+    calls_of = _by_step_and_rank(_read(share, "collectives", steps), COLLECTIVE_FIELDS)
+    conditions = {row["step"]: row for row in _dicts(_read(share, "step_times", steps))}
+    for row in _dicts(_read(share, "rank_steps", steps)):
+        step, rank, start_ns, step_ns = (row[n] for n in ("step", "rank", "start_ns", "step_ns"))
+        whole = conditions.get(step, {})
+        measured = sum(int(part) for name, part in PHASE_PARTS.items() if row[name] != ABSENT)
+        measured += Part.COLLECTIVES * (whole.get("collectives_ns", ABSENT) != ABSENT)
+        period = (start_ns, step_ns) if row["clock"] == Clock.DEVICE else None
+        graphs = (whole.get("graph_mode", ABSENT), whole.get("draft_replays", ABSENT))
+        burst_step = 0 if whole.get("profiled") == 1 else ABSENT
+        header = (0, start_ns + step_ns, start_ns, row["thread"], measured)
+        parts = (spans_of(step, rank), calls_of(step, rank))
+        yield step, rank, Timing(*header, *parts, period, *graphs, burst_step)
+
+
+def _dicts(columns: Columns) -> Iterator[dict[str, int]]:
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+    return (dict(zip(columns, row, strict=True)) for row in rows)
+
+
+def _by_step_and_rank(columns: Columns, fields: Sequence[str]) -> Callable[[int, int], Rows]:
+    keys = columns["step"] * RANK_LIMIT + columns["rank"]
+    order = np.argsort(keys, kind="stable")
+    rows = np.stack([columns[name][order] for name in fields], axis=1)
+    found, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    places = dict(zip(found.tolist(), map(slice, starts, starts + sizes), strict=True))
+    return lambda step, rank: rows[places.get(step * RANK_LIMIT + rank, slice(0))]

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack, closing
+from itertools import combinations
+from pathlib import Path
+
+import click
+
+from specprof.commands.options import FILE
+from specprof.errors import SpecprofError
+
+
+@click.command()
+@click.argument("recordings", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The merged one.")
+@click.option("--force", is_flag=True, help="Overwrite the output file.")
+def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
+    """Join the recordings that the nodes of one server made at the same time.
+
+    Steps are matched by their content and order, so the nodes' clocks need not agree.
+    """
+    from specprof import files
+    from specprof.collectors.merging.merge import merge_recordings
+    from specprof.commands.progress import progress
+    from specprof.recording.stream import Stream
+    from specprof.reports.rank_wording import node_rows
+
+    _check_names(recordings, output)
+    files.check_can_create(output, force)
+    with ExitStack() as stack:
+        streams = []
+        for path in recordings:
+            try:
+                streams.append(stack.enter_context(closing(Stream(path))))
+            except SpecprofError as error:
+                if not (path.is_dir() or "is not a specprof recording" in str(error)):
+                    raise
+                raise SpecprofError(
+                    f"{path} is not a specprof recording, and merge takes nothing else. "
+                    "`specprof report` reads several logs or traces at once."
+                ) from None
+        with progress("merging") as advance:
+            facts = merge_recordings(streams, output, force, advance)
+    lines = [f"{name}: {text}" for name, text in node_rows(facts)]
+    lines += [f"note: {notice}" for notice in facts.notices]
+    click.echo("\n".join([*lines, f"saved {output}. Open it with `specprof report`."]), err=True)
+
+
+def _check_names(recordings: tuple[Path, ...], output: Path) -> None:
+    def are_one(a: Path, b: Path) -> bool:
+        return os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b)
+
+    if len(recordings) < 2:
+        raise SpecprofError("merge takes two recordings or more: one of each node.")
+    if any(are_one(path, output) for path in recordings):
+        raise SpecprofError(f"{output} is one of the recordings to merge. Give -o another name.")
+    for a, b in combinations(recordings[:100], 2):
+        if are_one(a, b):
+            raise SpecprofError(f"{a} is named twice. Give one recording of each node.")
