@@ -1,5 +1,6 @@
 """The exporter's figures, on steps with known contents and a clock that the test moves."""
 
+import itertools
 from contextlib import closing
 from dataclasses import replace
 
@@ -100,7 +101,22 @@ def test_gauges_are_the_budget_in_seconds_and_counters_are_exact(watched):
     assert list(named(values, "accepted_by_position_ratio").values()) == [1, 1, 0]
     assert values["gain_ratio{cause=interconnect,estimated=true}"] == pytest.approx(10 / 6.1, 0.01)
     assert (chosen(values, "limit"), chosen(values, "state")) == ("interconnect", "recording")
-    assert not named(values, "speedup_ratio")
+    assert named(values, "waited_for_seconds") == {"{rank=1}": pytest.approx(0.002)}
+    assert not named(values, "speedup_ratio") | named(values, "replica_step_seconds")
+
+
+def test_data_parallel_replicas_are_kept_apart(watched):
+    numbers, facts = itertools.count(), replace(FACTS, ranks=1, replicas=2)
+    for replica, step in enumerate([Step(accepted=0), Step(accepted=2, verify_ms=19)]):
+        assembler = Assembler(replica, numbers)
+        assembler.rank_count = 1
+        for key in range(1, 11):
+            assembler.add_counts(step.counts(key, key * step.step_ns))
+            assembler.add_timing(replica, step.timing(key, key * step.step_ns, 0, 1))
+        watched.write(assembler.take(), facts)
+    values = watched.refreshed()
+    assert named(values, "replica_tokens_per_step") == {"{replica=0}": 1, "{replica=1}": 3}
+    assert [*named(values, "replica_step_seconds").values()] == pytest.approx([0.01, 0.02])
 
 
 def test_gauges_forget_what_left_the_window_and_an_idle_server_has_none(watched):

@@ -74,12 +74,14 @@ def test_prometheus_scrapes_a_real_server_and_every_query_has_data(planted, path
             cli.wait_until(lambda: len(ask("query", query=query)["result"]) == len(INSTANCES))
 
         wait_for("specprof_drafted_tokens_total == 0")
-        replies = [send(planted.port, tokens=60, delays_ms={"link": 15}) for _ in range(2)]
+        delays_ms = {"link": 25, "rank1": 40}
+        replies = [send(planted.port, tokens=60, delays_ms=delays_ms) for _ in range(2)]
         for name in ("drafted", "accepted"):
             wait_for(f"specprof_{name}_tokens_total == {sum(reply[name] for reply in replies)}")
         wait_for('specprof_limit{limit="interconnect"} == 1')
-        # Each of a step's five all-reduces sleeps for 15 ms.
-        wait_for('specprof_step_part_seconds{part="transfer"} > 0.075')
+        # Four of a step's all-reduces sleep for 25 ms.
+        wait_for('specprof_step_part_seconds{part="transfer"} > 0.09')
+        wait_for('specprof_waited_for_seconds{rank="1"}')
         wait_for(
             "abs(sum without (part) (specprof_step_part_seconds) - specprof_step_seconds) < 1e-6"
         )

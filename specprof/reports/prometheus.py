@@ -79,7 +79,7 @@ def status_metrics(status: Status) -> Iterator[Metric]:
 
 
 def window_metrics(report: Report) -> list[Metric]:
-    return [*_acceptance(report), *_budget(report), *_verdict(report)]
+    return [*_acceptance(report), *_budget(report), *_ranks(report), *_verdict(report)]
 
 
 def _acceptance(report: Report) -> Iterator[Metric]:
@@ -157,6 +157,29 @@ def _budget(report: Report) -> Iterator[Metric]:
         "request_tokens_per_second",
         "The same for one request.",
         Sample(budget.tokens_per_s_per_request, is_estimate=rate_is_estimate),
+    )
+
+
+def _ranks(report: Report) -> Iterator[Metric]:
+    waits = []
+    for late in report.ranks.waited_for:
+        for rank in late.ranks:
+            node = (report.facts.node_of(rank) or "")[:LONGEST_LABEL]
+            labels, is_burst = {"rank": str(rank), "node": node}, late.is_upper_bound
+            waits.append(Sample(late.wait_ms / MS_PER_S, labels, is_burst, "upper" * is_burst))
+    yield from _gauge(
+        "waited_for_seconds", "How much longer the others wait in a step than this rank.", *waits
+    )
+    replicas = [({"replica": str(each.replica)}, each) for each in report.ranks.by_replica]
+    yield from _gauge(
+        "replica_tokens_per_step",
+        "Tokens per step of one data-parallel replica.",
+        *(Sample(each.tokens_per_step, labels) for labels, each in replicas),
+    )
+    yield from _gauge(
+        "replica_step_seconds",
+        "Time of one data-parallel replica's mean decode step.",
+        *(Sample(r.budget.step_ms / MS_PER_S, labels) for labels, r in replicas if r.budget),
     )
 
 
