@@ -37,7 +37,8 @@ def split_server(layout, folder):
         (side := folder / "side").mkdir()
         link_ray(side, next(engine.venv.glob("lib/*/site-packages")))
         python, flags = engine.python, ["--num-gpus=1"]
-        environment = engine.environment(2) | {"GLOO_SOCKET_IFNAME": "lo", "HOME": str(folder)}
+        environment = engine.environment(2) | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        environment |= {"XDG_CACHE_HOME": str(folder), "HF_HUB_OFFLINE": "1"}
         environment["PYTHONPATH"] = f"{side}:{engine.kit / 'ray'}"
     with two_nodes() as cluster, running_ray(cluster, python, flags, environment):
         environment = os.environ | RAY_ENVIRONMENT | environment | {"RAY_ADDRESS": RAY_ADDRESS}

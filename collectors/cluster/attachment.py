@@ -122,6 +122,7 @@ class ClusterAttachment(Probes[RemoteLink]):
         self._lost_at[node] = 0 if self._newest_step is None else self._newest_step + 1
         self._held = [(k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.links]
         self._links = [link for link in self._links if link.node is not node]
+        self._replicas.expect(self._links)
         for link in node.links:
             link.burst_outcome = link.burst_outcome or {"problem": f"{node.name} was lost"}
         schedulers = self._schedulers.intersection(node.links)
@@ -144,7 +145,7 @@ class ClusterAttachment(Probes[RemoteLink]):
         for at, node in enumerate(self._nodes):
             self._show_server_to(node)
             # The recorder takes any rows for traffic, so samples wait for those of a step.
-            if tables and node.samples:
+            if node.samples and (tables or self._is_detaching):
                 samples.append(joined_samples(np.array(node.samples), at, node.clock.offset_ns))
                 node.samples = []
             del node.samples[:-MOST_WAITING_ROWS]

@@ -30,6 +30,9 @@ class NodeClock:
         if not (self._is_set and low_ns <= self.offset_ns <= high_ns):
             self.offset_ns, self.error_ns = (low_ns + high_ns) // 2, (high_ns - low_ns) // 2
             self._is_set = True
+        # Stated only where it has much improved, since the file is told of each change.
+        if 2 * (error_ns := max(self.offset_ns - low_ns, high_ns - self.offset_ns)) < self.error_ns:
+            self.error_ns = error_ns
 
     def _ends_ns(self) -> tuple[int, int]:
         lows_ns, highs_ns = zip(*self._bounds_ns, strict=True)

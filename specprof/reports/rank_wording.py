@@ -71,7 +71,8 @@ def _replica(each: ReplicaFigures) -> str:
 def lost_nodes(facts: Facts) -> list[str]:
     return [
         f"{node.name} was lost at step {node.lost_at_step or 0:,}: {node.lost}."
-        + f" Without {named_ranks(node.ranks)}, transfer is an upper bound." * bool(node.ranks)
+        + f" Later steps lack {named_ranks(node.ranks)}, so their transfer is an upper bound."
+        * bool(node.ranks)
         for node in facts.nodes
         if node.lost
     ]
