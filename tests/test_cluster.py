@@ -109,6 +109,8 @@ def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, l
     assert report["nodes"][1 - lost]["lost"] is None
     assert report["transfer_is_upper_bound"]
     assert f"{node.name} was lost at step" in attach.stdout
+    assert attach.stdout.startswith(report["verdict"]["summary"])
+    assert "raylet" not in attach.stderr
     assert set(recording.rank_steps["rank"].tail(10)) == {1 - lost}
     assert len(recording.step_times) >= report["steps"] - 2
 

@@ -74,7 +74,7 @@ def _joint(frames: Frames, members: pd.Series, ranks_each: int | None) -> Frames
         {"total_ns": "sum", "exposed_ns": "sum", "is_fused": "max"}
     )
     calls = calls.join(totals, on=SAME_CALLS).fillna(0)
-    exposed = calls["exposed_ns"] / calls["total_ns"].clip(lower=1)
+    exposed = (calls["exposed_ns"] / calls["total_ns"].clip(lower=1)).clip(0, 1)
     calls = calls.assign(group=0, group_size=0, exposed_ns=(calls["duration_ns"] * exposed).round())
     calls = match(calls, counts, ranks_each)
     steps = steps.difference(uneven_steps(calls).unique().tolist())

@@ -33,6 +33,8 @@ RAY_ADDRESS = "127.0.0.2:6379"
 CLONE_NEWNET = 0x40000000
 RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_health_check_failure_threshold": "60",  # a busy machine is not a dead node
+    "RAY_enable_worker_prestart": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(),
 }
@@ -172,6 +174,7 @@ def running_ray(cluster, python=None, flags=(), environment=None):
                     "--head",
                     "--port=6379",
                     "--include-dashboard=false",
+                    "--no-monitor",
                     f"--temp-dir={folder}",
                 ]
             command = [*node.enter, "env", "--chdir=/", python]
