@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,6 @@ import psutil
 
 import specprof
 from benchmarks.attach_cost import running_ranks
-from benchmarks.cost_support import show
 from benchmarks.recorder_cost import BATCH, RANKS, WARM_UP_S
 from specprof.collectors.processes import cpu_time_s
 from tests.support import cli
@@ -43,24 +43,32 @@ def measure(server, path, clients, rest_s, seconds):
         ]
         time.sleep(seconds)
         steps, took_s = server.ask()["steps"], time.monotonic() - began_s
-        show("  specprof's CPU", (cpu_time_s(recorder) - used_s) / took_s, "cores")
-        show("  the server's steps a second", steps / took_s)
+        figures = {
+            "specprof's CPU, in cores": (cpu_time_s(recorder) - used_s) / took_s,
+            "the server's steps a second": steps / took_s,
+        }
         if scrapes_s := [each for job in jobs for each in job.result()]:
-            show("  scrapes a second", len(scrapes_s) / took_s)
-            show("  the median scrape", statistics.median(scrapes_s) * 1e3, "ms")
-    show("  steps lost", specprof.load(path).facts.lost_steps, at_most=0)
+            figures["scrapes a second"] = len(scrapes_s) / took_s
+            figures["the median scrape, in ms"] = statistics.median(scrapes_s) * 1e3
+    return figures | {"steps lost": specprof.load(path).facts.lost_steps}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=60)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--rounds", type=int, default=3, help="the cases take turns")
+    options, results = parser.parse_args(), {name: [] for name in CASES}
     with running_ranks(RANKS, BATCH, 0) as server:
-        for name, (clients, rest_s) in CASES.items():
-            print(f"{name}:")
+        for name in [*CASES] * options.rounds:
             with tempfile.TemporaryDirectory() as folder:
-                measure(server, Path(folder, "x.specprof"), clients, rest_s, seconds)
+                path = Path(folder, "x.specprof")
+                results[name].append(measure(server, path, *CASES[name], options.seconds))
+    for name, rounds in results.items():
+        print(f"{name}:")
+        for figure in rounds[0]:
+            print(f"  {figure}:", ", ".join(f"{each[figure]:.3g}" for each in rounds))
+    return not any(each["steps lost"] for rounds in results.values() for each in rounds)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(0 if main() else 1)

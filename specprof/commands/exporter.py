@@ -9,21 +9,23 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.metrics_core import Metric
 
+# These bring in pandas before the server is touched. Later, on a busy machine, that could hold up
+# the recorder until the probes give up on it.
+from specprof.analysis.report import Report
+from specprof.analysis.runs import every_run
 from specprof.analysis.totals import Totals
 from specprof.collectors.collector import State
 from specprof.commands.exporter_http import MetricsServer
+from specprof.commands.options import Judge
 from specprof.recording.cap import Tables
 from specprof.recording.facts import Facts
+from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
-
-if TYPE_CHECKING:
-    from specprof.analysis.report import Report
-    from specprof.commands.options import Judge
 
 REFRESH_S = 2.0
 MOST_OF_A_CORE = 0.05  # refreshes are spaced out to keep to this, up to half a window apart
@@ -100,7 +102,7 @@ class Exporter:
 
     def follow(self, path: Path, judge: Judge, say: Callable[[str], None]) -> None:
         """Keep the gauges fresh until `finish`."""
-        analyse = window_analysis(path, judge)  # imports here, not beside the dashboard's
+        analyse = window_analysis(path, judge)
 
         def keep_refreshing() -> None:
             wait_s = min(REFRESH_S, self._window_s / 2)
@@ -151,8 +153,4 @@ class Exporter:
 
 def window_analysis(path: Path, judge: Judge) -> Callable[[int], Report]:
     """Gives the report of so many of the latest steps or windows, for the run that is on."""
-    import specprof.analysis.report  # noqa: F401
-    from specprof.analysis.runs import every_run
-    from specprof.recording.reader import Recording
-
     return lambda rows: judge.leniently(every_run(Recording(path, rows))[-1])

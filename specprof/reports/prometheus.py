@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
 from specprof import __version__
-
-if TYPE_CHECKING:  # these bring in numpy and pandas, which the first scrape must not wait for
-    from specprof.analysis.report import Report
-    from specprof.analysis.totals import Total
-    from specprof.recording.facts import Facts
+from specprof.analysis.report import Report
+from specprof.analysis.totals import Total
+from specprof.recording.facts import Facts
 
 STATES = ("starting", "loading", "idle", "recording", "unreachable", "ended")
 MOST_POSITIONS = 16
