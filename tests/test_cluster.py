@@ -13,6 +13,7 @@ from tests.support.cluster import CLOCK_GAP_S, RAY_ADDRESS, running_ray, two_nod
 from tests.support.machine import needs_injector, needs_root
 
 pytestmark = [needs_injector, needs_root, pytest.mark.slow]
+with_ray = pytest.mark.usefixtures("ray")
 BY_RAY = ("--ray", RAY_ADDRESS)
 COLLECTOR = "ray::SpecprofNode"
 DELAY_MS = 40
@@ -21,8 +22,14 @@ SLOW_RANK = {"tokens": 60, "delays_ms": {"rank1": DELAY_MS}}
 
 @pytest.fixture(scope="module")
 def cluster():
-    with two_nodes() as cluster, running_ray(cluster):
+    with two_nodes() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def ray(cluster):
+    with running_ray(cluster):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +75,7 @@ def traffic(ask):
         thread.join()
 
 
+@with_ray
 def test_ray_counts_exactly_and_names_the_slow_rank_and_its_node(cluster, ask, path, tmp_path):
     before = ask(**SLOW_RANK)
     with cluster.nodes[0].attached(path, *BY_RAY) as attach:
@@ -91,6 +99,7 @@ def test_ray_counts_exactly_and_names_the_slow_rank_and_its_node(cluster, ask, p
 
 
 @pytest.mark.parametrize("lost", [0, 1])
+@with_ray
 def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, lost):
     """Rank 0 gives the counts, so its loss also hands those over."""
     node = cluster.nodes[lost]
@@ -115,6 +124,7 @@ def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, l
     assert len(recording.step_times) >= report["steps"] - 2
 
 
+@with_ray
 def test_every_probe_unhooks_when_the_driver_is_killed(cluster, ask, path):
     def holds_probe(rank):
         return any("specprof" in each.path and "memfd" in each.path for each in rank.memory_maps())
@@ -157,6 +167,7 @@ def test_each_nodes_own_recording_merges_with_the_others(cluster, ask, path, tmp
     assert specprof.load(path).step_times["step"].tolist() == list(range(quarter, 3 * quarter))
 
 
+@with_ray
 def test_several_servers_are_listed_and_one_can_be_chosen_for_a_burst(cluster, ask, path):
     with cluster.planted_server() as ask_second:
         result = cli.run("attach", *BY_RAY, "-o", path, command=cluster.nodes[0].specprof)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.report import analyse
+from specprof.collectors.adapter_file import read_adapter
 from specprof.collectors.cluster import node as node_module
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
@@ -26,12 +27,14 @@ from specprof.collectors.cluster.survey import describe_node
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import servers_among
 from specprof.collectors.grouping import lacks_scheduler
+from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
 from specprof.recording.writer import Writer
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.machine import needs_injector
 from tests.support.rig import free_port
+from tests.support.toy import ADAPTER_FILE, toy_server
 
 RAY_WORKER, ENGINE_CORE = "ray::RayWorkerProc.run", "VLLM::EngineCore"
 
@@ -155,9 +158,9 @@ class InProcess:
 
 
 @contextmanager
-def recorded(server, path):
-    nodes = [InProcess(pid) for pid in server.pids]
-    attachment = attach_in_cluster(nodes, Wanted())
+def recorded(pids, path, adapter=None, until=State.RECORDING):
+    nodes = [InProcess(pid) for pid in pids]
+    attachment = attach_in_cluster(nodes, Wanted(adapter=adapter))
     with closing(Writer(path)) as writer:
 
         def poll_until(condition):
@@ -166,7 +169,7 @@ def recorded(server, path):
             )
 
         try:
-            poll_until(lambda: attachment.state is State.RECORDING)
+            poll_until(lambda: attachment.state in (until, State.RECORDING))
             yield nodes, attachment, poll_until
         finally:
             writer.append(attachment.detach(), attachment.facts)
@@ -182,7 +185,7 @@ def recorded(server, path):
     ],
 )
 def test_no_step_is_lost_or_doubled_with_the_node_that_counts(planted, path, spoil, why):
-    with recorded(planted, path) as (nodes, attachment, poll_until):
+    with recorded(planted.pids, path) as (nodes, attachment, poll_until):
         replies = [send(planted.port, tokens=40)]
         nodes[0].spoil = spoil
         replies += [send(planted.port, tokens=40) for _ in range(2)]
@@ -199,7 +202,7 @@ def test_no_step_is_lost_or_doubled_with_the_node_that_counts(planted, path, spo
 
 @needs_injector
 def test_losing_every_node_ends_the_recording(planted, path):
-    with recorded(planted, path) as (nodes, attachment, poll_until):
+    with recorded(planted.pids, path) as (nodes, attachment, poll_until):
         for node in nodes:
             node.spoil = {"probes": None}
         poll_until(lambda: attachment.has_ended)
@@ -222,7 +225,7 @@ class MadeUpGpu:
 @needs_injector
 def test_each_nodes_gpus_are_sampled_and_named_with_it(planted, path, monkeypatch):
     monkeypatch.setattr(node_module, "Sampler", MadeUpGpu)
-    with recorded(planted, path) as (nodes, attachment, poll_until):
+    with recorded(planted.pids, path) as (nodes, attachment, poll_until):
         send(planted.port, tokens=40)
         poll_until(lambda: attachment.facts.device)
         attachment.facts = replace(attachment.facts, device="cuda")
@@ -256,3 +259,15 @@ def test_without_ray_it_says_how_to_install_it(path):
     script = "import sys; sys.modules['ray'] = None; from specprof.cli import main; main()"
     result = cli.run("attach", "--ray", "auto", "-o", path, command=[sys.executable, "-c", script])
     cli.assert_user_error(result, "pip install '.[ray]'")
+
+
+@needs_injector
+def test_an_adapters_signature_finds_its_server_on_a_node(path):
+    adapter = read_adapter(ADAPTER_FILE)._replace(signature=Signature(rank_title=r".*/toy\.py"))
+    with (
+        toy_server("queue") as server,
+        recorded([server.pid], path, adapter, State.ARMED) as (_, _, poll_until),
+    ):
+        server.ask(run=3)
+        poll_until(lambda: len(specprof.load(path).steps) == 3)
+    assert specprof.load(path).facts.engine == "toy"
