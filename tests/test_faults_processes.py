@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import specprof
 from specprof.collectors.attachment import State
 from specprof.collectors.inject import injector
 from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.link import open_link
+from specprof.collectors.probe.lifetime import LONGEST_SILENCE_S
 from specprof.errors import SpecprofError
 from tests.soak.cycles import assert_every_step, assert_unharmed
 from tests.support import cli
@@ -175,3 +178,18 @@ def test_a_server_in_other_namespaces_of_another_user_with_no_writable_file_syst
             cli.wait_until(lambda: len(specprof.load(path).steps) > 3)
         assert_unharmed(toy, before)
     assert_every_step(specprof.load(path).steps)
+
+
+@pytest.mark.slow
+def test_a_rank_that_is_slow_to_enter_does_not_make_the_others_leave(monkeypatch):
+    def slow_for_the_second(process, *arguments):
+        if process.pid == second.pid:
+            cli.wait_until(lambda: first.ask()["hooked"])
+            time.sleep(LONGEST_SILENCE_S + 1)
+        return open_link(process, *arguments)
+
+    monkeypatch.setattr("specprof.collectors.attachment.open_link", slow_for_the_second)
+    with toy_server("busy") as first, toy_server("busy") as second:
+        first.ask(set={"verify_s": 0.02})
+        with Probed([first.pid, second.pid]):
+            assert first.ask()["hooked"]

@@ -58,8 +58,9 @@ class Ring:
 
     def allocate_pages(self) -> None:
         """By specprof. The first write to a page would cost a step several microseconds."""
-        self._memory[RING_OFFSET :: mmap.PAGESIZE]
-        self.words[ALLOCATED] = 1
+        if self.words[STATE] == HOOKED and not self.words[ALLOCATED]:
+            self._memory[RING_OFFSET :: mmap.PAGESIZE]
+            self.words[ALLOCATED] = 1
 
     def map_pages(self) -> None:
         """By the probe's thread, once they are allocated. Each read maps its neighbours too."""
