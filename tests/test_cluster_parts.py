@@ -19,6 +19,7 @@ from specprof.collectors.adapter_file import read_adapter
 from specprof.collectors.cluster import node as node_module
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
+from specprof.collectors.cluster.counting import Counting
 from specprof.collectors.cluster.node import SpecprofNode
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode
 from specprof.collectors.cluster.search import Wanted, attach_in_cluster
@@ -33,6 +34,7 @@ from specprof.recording.writer import Writer
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.machine import needs_injector
+from tests.support.recordings import MS, Step
 from tests.support.rig import free_port
 from tests.support.toy import ADAPTER_FILE, toy_server
 
@@ -271,3 +273,17 @@ def test_an_adapters_signature_finds_its_server_on_a_node(path):
         server.ask(run=3)
         poll_until(lambda: len(specprof.load(path).steps) == 3)
     assert specprof.load(path).facts.engine == "toy"
+
+
+def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
+    class Rank:
+        rank = 0
+
+    counting, first, second, counts = Counting(), Rank(), Rank(), Step().counts(0, 0)
+    steps = [counts._replace(key=key, at_ns=key * 5 * MS) for key in range(12_000)]
+    for link, own in ((first, steps[:6000]), (second, steps)):
+        for each in own:
+            counting.add(link, each)
+    assert [each.key for each in counting.take([first, second])] == [*range(6000)]
+    assert len(counting._waiting[second]) < 6500
+    assert [each.key for each in counting.take([second])] == [*range(6000, 12_000)]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -20,7 +21,7 @@ from specprof.collectors.discovery import find_server
 from specprof.collectors.inject.payload import adapter_source
 from specprof.collectors.merging.alignment import Marks, align
 from specprof.collectors.merging.merge import merge_recordings
-from specprof.collectors.messages import Counts
+from specprof.collectors.messages import REQUEST, Counts
 from specprof.collectors.replicas import Replicas
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.errors import SpecprofError
@@ -156,6 +157,33 @@ def test_drift_stalls_and_one_key_for_every_step():
     assert len(found.lead) == len(at_ns) - 777 - 500
 
 
+def test_clocks_that_drift_while_the_server_idles_cost_no_collective(tmp_path):
+    events = run_of(idle_ms=3_600_000)
+    recording = merged_parts(tmp_path, events, A, replace(B, drift=2e-5))
+    assert figures(recording) == figures(whole(tmp_path, events))
+    starts_ns = recording.rank_steps.groupby("step")["start_ns"]
+    assert (starts_ns.max() - starts_ns.min()).max() < MS / 10
+
+
+@pytest.mark.parametrize(("accepted", "steps"), [(None, 96), (0, 86)], ids=["alike", "otherwise"])
+def test_a_longer_recording_gives_the_counts_only_if_it_counts_as_the_first_rank(
+    tmp_path, accepted, steps
+):
+    events, theirs = run_of(), run_of()
+    for (_, counts), *_ in theirs if accepted is not None else ():
+        counts.requests[:, REQUEST["accepted"]] = accepted
+    paths = replace(A, steps=slice(10, None)).write(tmp_path, events), B.write(tmp_path, theirs)
+    assert merged(*paths).steps["accepted"].tolist() == [n % 4 for n in range(96 - steps, 96)]
+
+
+def test_nodes_with_one_host_name_and_one_file_name_are_told_apart(tmp_path):
+    paths = []
+    for folder, part in {tmp_path / "x": A, tmp_path / "y": replace(B, name="a")}.items():
+        folder.mkdir()
+        paths.append(part.write(folder, run_of()))
+    assert [node.name for node in merged(*paths).facts.nodes] == [f"a ({p})" for p in paths]
+
+
 def test_steps_whose_single_collectives_were_dropped_are_not_timed(tmp_path):
     events = run_of()
     recording = merged_parts(tmp_path, events, A, replace(B, kept_collectives=400))
@@ -176,7 +204,7 @@ def test_results_keep_time_where_the_ranks_do_not(tmp_path):
 def test_replicas_stay_apart_and_workers_find_their_own(tmp_path):
     runs = run_of(seed=1), run_of(seed=2, step=Step(verify_ms=19, wait_ms=4))
     paths = [
-        part.write(tmp_path, events)
+        part.write(tmp_path, events, replace(TOY, lost_steps=3))
         for number, events in enumerate(runs)
         for part in (
             Part(f"head{number}", [0], number * S, replica=number),
@@ -184,6 +212,8 @@ def test_replicas_stay_apart_and_workers_find_their_own(tmp_path):
         )
     ]
     report = analyse(merged(*paths))
+    assert report.lost_steps == 6
+    assert "tok/s over all replicas is an estimate" in report.facts.notices[0]
     by_replica = as_json(report)["by_replica"]
     assert [each["nodes"] for each in by_replica] == [["head0", "worker0"], ["head1", "worker1"]]
     for number, events in enumerate(runs):
@@ -245,6 +275,14 @@ def test_bursts_tell_transfer_from_waiting_only_where_all_nodes_took_them(tmp_pa
         assert report.kernels == single.kernels
     else:
         assert any("bursts have no step" in notice for notice in report.facts.notices)
+
+
+def test_a_burst_whose_steps_a_size_cap_took_is_said_to_be_gone(tmp_path):
+    paths = [gpu_part(tmp_path, Part(f"n{n}", [n, n + 1]), BURST) for n in (0, 2)]
+    for path in paths:
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("REPLACE INTO facts VALUES ('trimmed_steps', '30')")
+    assert "a size cap took them" in " ".join(as_text(analyse(merged(*paths))).split())
 
 
 @pytest.mark.parametrize(

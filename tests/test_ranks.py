@@ -58,6 +58,12 @@ def test_the_dashboard_shows_a_lost_node_on_every_tab(path):
     ]
 
 
+def test_after_a_node_is_lost_the_wait_is_not_said_to_be_of_the_last_steps(report_of):
+    nodes = [NODES[0], replace(NODES[1], lost="its collector died", lost_at_step=30)]
+    text = report_of([Step(wait_ms=5)] * 30, nodes=nodes)["text"]
+    assert "longer a step, over 30 steps" in " ".join(text.split())
+
+
 def test_a_files_nodes_are_checked():
     node = {"name": "a\x1b", "ranks": [1, "2", -3, True], "lost": 4, "clock_offset_ns": 1e3, "x": 1}
     assert Facts().updated({"nodes": [node, 5]}).nodes == [Node("a ", [1])]

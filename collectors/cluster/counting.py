@@ -8,7 +8,8 @@ from collections.abc import Collection
 from specprof.collectors.link import BaseLink
 from specprof.collectors.messages import Counts
 
-KEPT_STEPS = 4096  # more than pass before a silent node counts as lost
+KEPT_STEPS = 65_536  # more than pass while a node is silent, or the recorder stalls
+KEPT_BEFORE_NS = 2_000_000_000  # of another rank's counts, before the last that was taken
 
 
 class Counting:
@@ -32,6 +33,9 @@ class Counting:
             self._source = min(ready, key=lambda link: link.rank or 0, default=None)
             self._is_taking_over = self._last is not None
             taken += self._take_from_source()
+        for waiting in self._waiting.values():
+            while self._last and waiting and waiting[0].at_ns < self._last.at_ns - KEPT_BEFORE_NS:
+                waiting.popleft()
         return taken
 
     def _take_from_source(self) -> list[Counts]:

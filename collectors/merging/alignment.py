@@ -23,7 +23,7 @@ LARGEST_DRIFT = 2e-4  # between two clocks
 LEAST_MATCHED = 0.8  # of the steps in the common time
 # Over this many steps, a wandering offset changes about four times as much as over one.
 FAR_STEPS, LARGEST_WANDER = 16, 2.5
-NEGLIGIBLE_SHARE = 0.02  # of a step
+NEGLIGIBLE_SHARE, LARGEST_PAUSE_DRIFT = 0.02, 0.05  # of a step
 LEAST_MEETING, MEETING_SLACK_NS = 0.75, 50_000
 LIKE_NOISE = 1.5
 UNMATCHED = -1
@@ -100,10 +100,8 @@ def _alignment(
     if len(ours) < FEWEST_STEPS:
         return None
     apart_ns, times_ns = other.at_ns[theirs] - lead.at_ns[ours], lead.at_ns[ours]
-    stretches = np.array_split(np.arange(len(ours)), -(-len(ours) // STRETCH_STEPS))
-    base_ns = int(apart_ns[0])  # a float has too few digits for a clock
-    medians = [(np.median(times_ns[s]), np.median(apart_ns[s] - base_ns)) for s in stretches]
-    offsets_ns = base_ns + np.interp(times_ns, *np.array(medians).T).astype(np.int64)
+    stretches = _stretches(np.arange(len(ours)))
+    offsets_ns = _offsets_ns(apart_ns, times_ns, stretches)
 
     their_ns = other.at_ns - int(np.median(offsets_ns))
     first_ns, last_ns = max(lead.at_ns[0], their_ns[0]), min(lead.at_ns[-1], their_ns[-1])
@@ -117,7 +115,22 @@ def _alignment(
     meets = (later_ns >= -our_ns - slack_ns) & (later_ns <= their_ns + slack_ns)
     if (meets | (our_ns == ABSENT) | (their_ns == ABSENT)).mean() < LEAST_MEETING:
         return None
+    # Clocks drift on while the server idles. Only now, since any runs fit in short enough pieces.
+    is_pause = LARGEST_DRIFT * np.diff(times_ns) > LARGEST_PAUSE_DRIFT * period_ns
+    busy = np.split(np.arange(len(ours)), np.flatnonzero(is_pause) + 1)
+    offsets_ns = _offsets_ns(apart_ns, times_ns, [s for each in busy for s in _stretches(each)])
     return Alignment(ours, theirs, offsets_ns, int(np.median(np.abs(later_ns))))
+
+
+def _stretches(positions: Rows) -> list[Rows]:
+    return np.array_split(positions, -(-len(positions) // STRETCH_STEPS))
+
+
+def _offsets_ns(apart_ns: Rows, times_ns: Rows, stretches: list[Rows]) -> Rows:
+    base_ns = int(apart_ns[0])  # a float has too few digits for a clock
+    medians = [(np.median(times_ns[s]), np.median(apart_ns[s] - base_ns)) for s in stretches]
+    drifts_ns: Rows = np.interp(times_ns, *np.array(medians).T).astype(np.int64)
+    return base_ns + drifts_ns
 
 
 def _wanders(apart_ns: Rows, times_ns: Rows, period_ns: float) -> bool:

@@ -17,6 +17,7 @@ from specprof.collectors.merging.bursts import MergedBurst, merge_bursts
 from specprof.collectors.merging.inputs import Input, check_mergeable
 from specprof.collectors.merging.shares import (
     BY_STEPS,
+    BY_WALL_CLOCK,
     REFERENCE,
     Replica,
     Share,
@@ -25,7 +26,7 @@ from specprof.collectors.merging.shares import (
 )
 from specprof.collectors.merging.steps import MergedSteps, as_rows
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts, Node
+from specprof.recording.facts import Facts, Node, plain_text
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 
@@ -35,6 +36,11 @@ BURSTS_APART = (
     "the nodes' bursts have no step that can be matched, so their transfer is an upper bound; "
     "attach on every node before the traffic starts, or use --ray"
 )
+RATE_BY_WALL_CLOCKS = (
+    "tok/s over all replicas is an estimate, which takes the nodes' wall clocks to agree; "
+    "each replica's own figures are measured"
+)
+BURST_GONE = "its steps are not in the merged recording: it came too early, or a size cap took them"
 
 
 def merge_recordings(
@@ -83,6 +89,7 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBu
     every = [each.facts for each in inputs]
     notices = [text for facts in every for text in facts.notices if FOUND_HERE not in text]
     notices += [BURSTS_APART] * burst.is_apart
+    notices += [RATE_BY_WALL_CLOCKS] * any(node.clock_from == BY_WALL_CLOCK for node in nodes)
     notices += [
         f"{node.name}'s file was damaged"
         for node, each in zip(nodes, inputs, strict=True)
@@ -102,11 +109,16 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBu
         for rank, gpu in zip(node.ranks, facts.gpus, strict=False)
     }
     told = next((facts.burst for facts in every if facts.burst.get("steps")), lead.facts.burst)
+    if told.get("steps"):
+        told = told | {"steps": burst.steps} | ({} if burst.steps else {"problem": BURST_GONE})
+    counting = {replica[0].source for replica in replicas}
     return replace(
         lead.facts,
         notices=list(dict.fromkeys(notices)),
         absent={part: why for part, why in absent.items() if part not in ("counts", "step_ms")},
-        lost_steps=max(facts.lost_steps for facts in every),
+        lost_steps=max(
+            sum(each.facts.lost_steps for each in counting), *(facts.lost_steps for facts in every)
+        ),
         trimmed_steps=0,
         specprof_version=__version__,
         replicas=len(replicas),
@@ -114,22 +126,25 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBu
         gpus=[gpu for _, gpu in sorted(gpus.items())],
         hardware=joined_hardware(nodes, [facts.hardware for facts in every]),
         kernels=burst.kernel_names,
-        burst=told | {"steps": burst.steps} if told.get("steps") else told,
+        burst=told,
     )
 
 
 def _nodes(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Node]:
     """Containers on one machine may have one name, so then each goes by its file's too."""
     names = Counter(each.node.name for each in inputs)
+    file_names = [each.stream.path.name for each in inputs]
+    if len(set(file_names)) < len(inputs):
+        file_names = [each.name for each in inputs]
     return [
         Node(
-            each.node.name + f" ({each.stream.path.name})" * (names[each.node.name] > 1),
+            each.node.name + f" ({plain_text(file_name)})" * (names[each.node.name] > 1),
             _ranks_of(each, replicas),
             clock_offset_ns=each.clock_offset_ns,
             clock_error_ns=0 if each.clock_from == REFERENCE else each.clock_error_ns,
             clock_from=each.clock_from,
         )
-        for each in inputs
+        for each, file_name in zip(inputs, file_names, strict=True)
     ]
 
 

@@ -20,6 +20,7 @@ BY_STEPS, BY_WALL_CLOCK = "matched steps", "the wall clocks"
 REFERENCE = "its own, which is the recording's"
 NOTHING_IN_COMMON = f"they do not share {FEWEST_STEPS} steps with the same content and rhythm"
 LARGE_PRIME = 1_000_003
+TOKEN_COUNTS = ("request_steps", "drafts", "drafted", "accepted", "delivered")
 
 
 @dataclass(eq=False)
@@ -67,7 +68,7 @@ def match_shares(inputs: Sequence[Input]) -> list[Replica]:
     for share in sorted(shares, key=lambda share: (share.replica, share.own_ranks)):
         if share.source.is_counted:
             counted[share.replica].append(share)
-    replicas = [sorted(each, key=lambda s: -len(s.all_steps["step"])) for each in counted.values()]
+    replicas = [_with_lead_first(each) for each in counted.values()]
     for replica in replicas:
         _check_ranks(replica)
     check_connected(inputs)
@@ -98,6 +99,18 @@ def _shares_of(source: Input) -> list[Share]:
         )
         for number in numbers
     ]
+
+
+def _with_lead_first(by_rank: Replica) -> Replica:
+    """The longest, unless it counts otherwise than the first rank, as an adapter's others may."""
+    first, lead = by_rank[0], max(by_rank, key=lambda share: len(share.all_steps["step"]))
+    if lead is not first and (pairs := align(_marks(lead, True), _marks(first, True))):
+        differences = (
+            lead.marks[n][pairs.lead] != first.marks[n][pairs.other] for n in TOKEN_COUNTS
+        )
+        if any(each.any() for each in differences):
+            lead = first
+    return sorted(by_rank, key=lambda share: share is not lead)
 
 
 def _check_ranks(replica: Replica) -> None:

@@ -43,7 +43,8 @@ class MergedSteps:
         for share in replica:
             for step, rank, timing in _timings(share, steps):
                 by_step[step][rank] = timing
-            thinned.update(share.merged[share.own < share.source.first_whole_step].tolist())
+            is_thinned = (share.own < share.source.first_whole_step) & _is_among(share, steps)
+            thinned.update(share.merged[is_thinned].tolist())
         rank_count = sum(len(share.own_ranks) for share in replica)
         for step, counts in _results(replica[0], steps):
             timings = dict(sorted(by_step[step].items()))
@@ -60,8 +61,12 @@ def as_rows(table: str, columns: Columns) -> Rows:
     return np.stack([columns[name] for name in TABLES[table]], axis=1)
 
 
+def _is_among(share: Share, steps: range) -> np.ndarray:
+    return (share.merged >= steps.start) & (share.merged < steps.stop)
+
+
 def _read(share: Share, table: str, steps: range) -> Columns:
-    own = share.own[(share.merged >= steps.start) & (share.merged < steps.stop)]
+    own = share.own[_is_among(share, steps)]
     extent = range(int(own[0]), int(own[-1]) + 1) if len(own) else range(0)
     return share.renumbered(share.source.table(table, extent))
 

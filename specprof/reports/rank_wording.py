@@ -27,10 +27,11 @@ def tables(report: Report) -> dict[str, Rows]:
 
 def waits(report: Report) -> list[str]:
     steps, has_replicas = report.ranks.link_use.steps, report.facts.replicas > 1
+    which = "" if any(node.lost for node in report.facts.nodes) else "the last "
     return [
         f"{each.name}{f', in replica {each.replica}' * has_replicas}: the others wait "
         f"{'at most ' * each.is_upper_bound}{each.wait_ms:.2f} ms longer a step, over "
-        + (f"{steps:,} profiled steps" if each.is_upper_bound else f"the last {steps:,} steps")
+        + (f"{steps:,} profiled steps" if each.is_upper_bound else f"{which}{steps:,} steps")
         for each in report.ranks.waited_for
     ]
 
