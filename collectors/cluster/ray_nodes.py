@@ -68,6 +68,8 @@ def collectors_on_nodes(address: str) -> Iterator[list[RayTransport]]:
             "--ray needs Ray, in the cluster's own version. In specprof's folder, run "
             "`pip install '.[ray]' ray==VERSION`."
         ) from None
+    # Or Ray tells of a dead actor on standard output, in the report or over the dashboard.
+    vars(importlib.import_module("ray._private.worker"))["_worker_logs_enabled"] = False
     hook = sys.excepthook
     with tempfile.TemporaryDirectory(prefix="specprof-") as folder:
         _stage(Path(folder))
