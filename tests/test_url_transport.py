@@ -1,8 +1,10 @@
 """Addresses, keys, and replies that are slow, large, cut or lead elsewhere."""
 
 import gzip
+import ssl
 
 import pytest
+import trustme
 
 from specprof.collectors.endpoints.address import parse_address
 from specprof.collectors.endpoints.client import ADMIN_KEY, KEY, LARGEST_REPLY_BYTES, NoReply
@@ -119,3 +121,18 @@ def test_redirects_are_followed_only_within_the_server(server):
         with pytest.raises(NoReply, match="circle"):
             server.client().get("/circle")
         assert other.requests == []
+
+
+def test_a_certificate_counts_only_from_a_trusted_authority(tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    with replay(tls) as server:
+        server.routes = {"/metrics": b"up 1", "/slow": server.hang}
+        with pytest.raises(NoReply, match=r"not trusted.*SSL_CERT_FILE"):
+            server.client().get("/metrics")
+        assert server.requests == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        assert server.client().get("/metrics").body == b"up 1"
+        with pytest.raises(NoReply, match="did not answer within"):
+            server.client(timeout_s=0.5).get("/slow")

@@ -73,8 +73,11 @@ class Replay(ThreadingHTTPServer):
 
 
 @contextmanager
-def replay():
+def replay(tls=None):
     with Replay() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = f"https://{server.url}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
