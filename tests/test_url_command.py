@@ -162,3 +162,17 @@ def test_a_bad_trace_is_a_problem_and_only_our_own_files_are_removed(server, tmp
     assert "rank0" in burst.result()["problem"]
     kept = sorted(file.name for file in tmp_path.iterdir() if not file.is_symlink())
     assert kept == ["earlier.trace.json", "theirs.pt.trace.json"]
+
+
+@pytest.mark.parametrize("busy", [0, 1])
+def test_of_several_replicas_the_one_that_traced_most_is_read(server, tmp_path, busy):
+    def start(request):
+        mark = json.loads(request.body)["profile_prefix"]
+        for replica in (0, 1):
+            cut = '{"traceEvents": [{"ph"' + " " * 100 * (replica == busy)
+            (tmp_path / f"{mark}_dp{replica}_rank0.pt.trace.json").write_text(cut)
+        return 200
+
+    burst = Burst(server, tmp_path, start_profile=start)
+    burst.send_traffic()
+    assert f"_dp{busy}_" in burst.result()["problem"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,7 @@ CALL_TIMEOUT_S = 180.0  # the server writes its traces before it answers
 STOP_TRIES = 3
 LATE_FILES_S = 5.0
 WAIT_S = 0.05
-LATER_REPLICA = re.compile(r"(DP-|dp)[1-9]")
+REPLICA_IN_NAME = re.compile(r"(?:DP-|dp)\d+")
 KEPT_ABSENT = ("draft", "verify", "sample", "collectives")
 COMPLETE = "it had all its steps"
 
@@ -181,8 +182,14 @@ class EngineBurst(threading.Thread):
             self.outcome.problem = facts.absent["step_ms"]
 
     def _of_one_replica(self, paths: list[Path]) -> list[Path]:
-        """With data-parallel attention, the replicas are ranks of one group."""
+        """The one that traced most, since light traffic can leave a replica idle."""
         settings = self._facts.settings
         if settings.get("enable_dp_attention") or settings.get("attn_dp_size", 1) != 1:
-            return paths
-        return [path for path in paths if not LATER_REPLICA.search(path.name)] or paths
+            return paths  # these replicas are ranks of one group
+        by_replica, sizes = defaultdict(list), Counter[str]()
+        for path in paths:
+            replica = "".join(REPLICA_IN_NAME.findall(path.name.replace(self._folder.mark, "")))
+            by_replica[replica].append(path)
+            with suppress(OSError):
+                sizes[replica] += path.stat().st_size
+        return by_replica[max(by_replica, key=lambda replica: sizes[replica])]
