@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -18,6 +19,17 @@ from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, 
 from tests.support.toy import ADAPTER, Probed, toy_server
 
 pytestmark = needs_injector
+TICKING = """
+import ctypes, os, signal, time
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0001, 0.0001)
+print(flush=True)
+while True:
+    for _ in range(5_000_000):
+        pass
+    time.sleep(0.02)
+"""
 
 
 def signal_mask(pid):
@@ -49,7 +61,11 @@ def test_the_injected_text_is_unmapped():
         spans = [m.addr.split("-") for m in maps if m.path == "[anon]" and m.perms == "rw-p"]
         pages = [at for low, high in spans for at in range(int(low, 16), int(high, 16), 4096)]
         with open(f"/proc/{toy.pid}/mem", "rb") as memory:
-            return {at for at in pages if os.pread(memory.fileno(), len(start), at) == start}
+            return {at for at in pages if begins_the_text(memory, at)}
+
+    def begins_the_text(memory, address):
+        with suppress(OSError):  # Python has unmapped it meanwhile
+            return os.pread(memory.fileno(), len(start), address) == start
 
     with toy_server("queue") as toy:
         toy.ask(run=1)
@@ -136,6 +152,17 @@ def test_signals_during_injection_do_no_harm():
             finally:
                 sender.kill()
         assert toy.ask()["wrong"] == 0
+
+
+def test_a_thread_under_a_fast_timer_still_gets_to_a_safe_point():
+    with subprocess.Popen([sys.executable, "-c", TICKING], stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            for _ in range(3):
+                with Probed(server.pid):
+                    assert server.poll() is None
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize("version", PYTHON_VERSIONS)

@@ -21,6 +21,7 @@ from specprof.collectors.inject.tracee import (
     SYSCALL_STOP,
     InjectionError,
     IoVector,
+    Stop,
     Tracee,
 )
 from specprof.collectors.inject.x86_64 import Registers
@@ -33,6 +34,7 @@ FAULTS: tuple[int, ...] = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.
 FAULTS += (signal.SIGTRAP, signal.SIGSYS)
 ALL_SIGNALS_BUT_FAULTS = 2**64 - 1 - sum(1 << (number - 1) for number in FAULTS)
 SAFE_POINT_TIMEOUT_S = 10.0
+BETWEEN_TRIES_S = 0.001
 CALL_TIMEOUT_S = 5.0
 
 Context = aarch64.Context | x86_64.Context
@@ -58,8 +60,7 @@ class Thread(Tracee):
                 return
             if time.monotonic() > deadline:
                 raise InjectionError("never paused at a point that is safe to enter. Try again")
-            self.request(CONT)
-            time.sleep(0.001)
+            self._let_run(time.monotonic() + BETWEEN_TRIES_S)
             self._interrupt(deadline)
 
     @contextmanager
@@ -119,6 +120,13 @@ class Thread(Tracee):
                 return False
         return True
 
+    def _let_run(self, deadline: float) -> None:
+        """Each signal stops a traced thread until it is passed on, so this cannot just sleep."""
+        self.request(CONT)
+        while time.monotonic() < deadline and (stop := self.wait(deadline)):
+            self._refuse_if_stopped(stop)
+            self.request(CONT, None, stop.signal if stop.is_signal else 0)
+
     def _interrupt(self, deadline: float) -> None:
         while True:
             # Any stop uses up the request, so it is made again after each signal.
@@ -126,12 +134,14 @@ class Thread(Tracee):
             stop = self.wait(deadline + 1)
             if stop is None:
                 raise InjectionError("is stuck in the kernel and did not pause. Try again")
-            if stop.event != EVENT_STOP:
-                self.request(CONT, None, stop.signal)
-            elif stop.signal == signal.SIGTRAP:
+            self._refuse_if_stopped(stop)
+            if stop.event == EVENT_STOP:
                 return
-            else:
-                raise InjectionError(f"is stopped. Continue it with `kill -CONT {self.pid}`")
+            self.request(CONT, None, stop.signal)
+
+    def _refuse_if_stopped(self, stop: Stop) -> None:
+        if stop.event == EVENT_STOP and stop.signal != signal.SIGTRAP:
+            raise InjectionError(f"is stopped. Continue it with `kill -CONT {self.pid}`")
 
 
 @contextmanager
