@@ -26,7 +26,6 @@ from specprof.collectors.processes import (
     maps_all,
     parent_of,
 )
-from specprof.collectors.ray_actors import with_ray_actors
 from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
 
@@ -36,7 +35,6 @@ SIGNATURES: Signatures = {
     name: importlib.import_module(f"specprof.collectors.probe.engines.{name}").SIGNATURE
     for name in ENGINES
 }
-SIGNATURES["vllm"] = with_ray_actors(SIGNATURES["vllm"])
 NAMES = {llamacpp.ENGINE: "llama.cpp", **ENGINES}
 KNOWN_ENGINES = "{} or {}".format(", ".join([*NAMES.values()][:-1]), [*NAMES.values()][-1])
 MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"

@@ -32,9 +32,11 @@ from specprof.records import ALL_PARTS, Op
 
 SIGNATURE = Signature(
     # The workers of 0.10.1 only add their rank to the title that they started with.
-    rank_title=r"\S+::Worker(_|$)|(\S+::\w*EngineCore\w*|.*spawn_main.*)_[PT]P\d+$",
-    head_title=r"\S+::(DP)?EngineCore(_(DP)?(?P<replica>\d+))?$",
-    helper_title=r"\S+::(APIServer|DPCoordinator)",
+    # Ray sets a title for each call. An actor's `run` never returns, and comes after the loading.
+    rank_title=r"\S+::Worker(_|$)|(\S+::\w*EngineCore\w*|.*spawn_main.*)_[PT]P\d+$"
+    r"|ray::RayWorkerProc\.run\b",
+    head_title=r"\S+::(DP)?EngineCore(_(DP)?(?P<replica>\d+))?$|ray::\w*EngineCoreActor\.run\b",
+    helper_title=r"\S+::(APIServer|DPCoordinator)|ray::RayWorker(Wrapper\b|Proc)",
     launch_command=r"(\S*python\S* (-\w )*)?(-m vllm\.|(\S*/)?vllm serve\b)",
 )
 SETTINGS = {
