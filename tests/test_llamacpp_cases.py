@@ -81,7 +81,7 @@ def patched_sites(pid):
         plan = probes.choose_probes(open_binaries(pid, files), ["ngram-simple"])
         return sum(
             os.pread(memory.fileno(), 1, binary.load_bias + address) != binary.code(address, 1)
-            for _, (binary, address), _ in plan.probes
+            for _, (binary, address, _), _ in plan.probes
         )
 
 

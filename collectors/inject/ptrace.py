@@ -21,7 +21,6 @@ from specprof.collectors.inject.tracee import (
     SYSCALL_STOP,
     InjectionError,
     IoVector,
-    Stop,
     Tracee,
 )
 from specprof.collectors.inject.x86_64 import Registers
@@ -60,7 +59,7 @@ class Thread(Tracee):
                 return
             if time.monotonic() > deadline:
                 raise InjectionError("never paused at a point that is safe to enter. Try again")
-            self._let_run(time.monotonic() + BETWEEN_TRIES_S)
+            self._let_go_briefly(deadline)
             self._interrupt(deadline)
 
     @contextmanager
@@ -120,12 +119,16 @@ class Thread(Tracee):
                 return False
         return True
 
-    def _let_run(self, deadline: float) -> None:
-        """Each signal stops a traced thread until it is passed on, so this cannot just sleep."""
-        self.request(CONT)
-        while time.monotonic() < deadline and (stop := self.wait(deadline)):
-            self._refuse_if_stopped(stop)
-            self.request(CONT, None, stop.signal if stop.is_signal else 0)
+    def _let_go_briefly(self, deadline: float) -> None:
+        """Each signal stops a traced thread, so under a fast timer it would never move on."""
+        self.request(DETACH)
+        while True:
+            time.sleep(BETWEEN_TRIES_S)
+            try:
+                return self.request(SEIZE, None, MARK_SYSCALL_STOPS)
+            except PermissionError:  # another tracer has its turn
+                if time.monotonic() > deadline:
+                    raise
 
     def _interrupt(self, deadline: float) -> None:
         while True:
@@ -134,14 +137,12 @@ class Thread(Tracee):
             stop = self.wait(deadline + 1)
             if stop is None:
                 raise InjectionError("is stuck in the kernel and did not pause. Try again")
-            self._refuse_if_stopped(stop)
-            if stop.event == EVENT_STOP:
+            if stop.event != EVENT_STOP:
+                self.request(CONT, None, stop.signal)
+            elif stop.signal == signal.SIGTRAP:
                 return
-            self.request(CONT, None, stop.signal)
-
-    def _refuse_if_stopped(self, stop: Stop) -> None:
-        if stop.event == EVENT_STOP and stop.signal != signal.SIGTRAP:
-            raise InjectionError(f"is stopped. Continue it with `kill -CONT {self.pid}`")
+            else:
+                raise InjectionError(f"is stopped. Continue it with `kill -CONT {self.pid}`")
 
 
 @contextmanager

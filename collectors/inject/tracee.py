@@ -15,7 +15,6 @@ GETSIGMASK, SETSIGMASK = 0x420A, 0x420B
 MARK_SYSCALL_STOPS, SYSCALL_STOP = 1, signal.SIGTRAP | 0x80
 EVENT_STOP = 128
 WAIT_ALL = 0x40000000
-LONGEST_NAP_S = 0.05
 NT_PRSTATUS = 1
 LARGEST_REGISTER_SET_BYTES = 32768
 SIGINFO_INTS, SI_CODE_AT = 32, 2
@@ -95,10 +94,9 @@ class Tracee:
                 if not os.WIFSTOPPED(status):
                     raise ProcessLookupError(errno.ESRCH, "the process ended")
                 return Stop(os.WSTOPSIG(status), status >> 16)
-            left_s = LONGEST_NAP_S if deadline is None else deadline - time.monotonic()
-            if left_s <= 0:
+            if deadline is not None and time.monotonic() > deadline:
                 return None
-            signal.sigtimedwait({signal.SIGCHLD}, min(left_s, LONGEST_NAP_S))
+            signal.sigtimedwait({signal.SIGCHLD}, 0.05)
 
     def run(self, how: int, deadline: float) -> Stop:
         """Resume until the next stop, which is forced at the deadline."""
