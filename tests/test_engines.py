@@ -64,7 +64,7 @@ CONFIGURATIONS = [
     Configuration("vllm", "0.35.0", "ngram", 1),
     Configuration("vllm", "0.35.0", "suffix", 1),
     Configuration("vllm", "0.35.0", "draft", 1),
-    Configuration("vllm", "0.35.0", "eagle", 2, in_ci=True),
+    Configuration("vllm", "0.35.0", "eagle", 2),
     Configuration("vllm", "0.35.0", "eagle3", 1),
     Configuration("vllm", "0.35.0", "mtp", 1),
 ]
