@@ -1,6 +1,7 @@
 """`specprof attach --url` on a rig."""
 
 import re
+import time
 from contextlib import contextmanager
 
 from tests.rigs.base import HOST
@@ -36,4 +37,6 @@ def _settled_log(rig):
 
     if rig.engine.name == "vllm" and b"disabling stats logging" not in rig.log.read_bytes():
         cli.wait_until(has_all)
+    if rig.engine.name == "sglang":
+        time.sleep(1)  # it logs a request's last step after it has replied
     return rig.log.read_bytes()
