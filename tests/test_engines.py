@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -244,7 +245,9 @@ def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
     # That rig has a launcher of its own, by which specprof does not know the server.
     folder = ("--trace-dir", traces) * ("overlap" in wanted.method)
     with by_url.attached(rig.port, path, "--kernels", 4, *folder, env=environment) as attach:
+        deadline_s = time.monotonic() + 300
         while not re.search(r"burst: (\d|not)", attach.stderr):
+            assert time.monotonic() < deadline_s, attach.stderr
             assert attach.process.poll() is None, attach.stderr
             texts, _ = rig.load(TRAFFIC[1:])
             assert texts == run["texts"][0][1:]

@@ -1,7 +1,9 @@
 """`specprof attach --url` against replayed replies."""
 
+import itertools
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -131,6 +133,16 @@ def test_a_burst_waits_for_traffic_and_a_detach_stops_the_profiler(server, tmp_p
     burst.collector.detach()
     assert burst.posts == ["/start_profile", "/stop_profile"]
     assert "no trace appeared" in burst.collector.facts.burst["problem"]
+
+
+def test_a_burst_starts_before_sglang_has_counted_a_request(server, tmp_path):
+    server.show("sglang", 0, start_profile=409)
+    lines, tokens = server.routes["/metrics"], itertools.count(10)
+    decoded = re.compile(r'(sglang:realtime_tokens_total.*mode="decode".*) .*')
+    server.routes["/metrics"] = lambda _: [decoded.sub(rf"\1 {next(tokens)}", s) for s in lines]
+    collector = UrlAttachment(server.client(), BurstOrder(4), TracePlace(tmp_path), 0.01)
+    cli.wait_until(lambda: any(path == "/start_profile" for _, path, _ in server.requests))
+    assert collector.detach() == {}
 
 
 def test_a_profiler_that_someone_else_runs_is_not_stopped(server, tmp_path):

@@ -105,7 +105,7 @@ class UrlAttachment:
             self._news.put(error)
 
     def _poll_once(self) -> None:
-        burst = self._burst
+        burst, before = self._burst, self._watch.reading
         was_profiling = burst is not None and burst.is_in_server
         if was_profiling:
             self._watch.leave_untimed()
@@ -121,13 +121,15 @@ class UrlAttachment:
         if was_profiling:
             self._watch.leave_untimed()  # the stall as it stops shows in the next step
         self._news.put(windows)
-        has_requests = self._watch.reading is not None and self._watch.reading.has_requests
+        now = self._watch.reading
+        has_requests = now is not None and now.has_requests
+        has_steps = bool(windows or (before and now and now.decoded_tokens > before.decoded_tokens))
         if burst is not None:
             steps = max((w.steps or w.request_steps or 0 for w in windows), default=0)
-            burst.see(steps, is_busy=bool(windows) or has_requests)
+            burst.see(steps, is_busy=has_steps or has_requests)
         elif self._order.steps:
-            self._start_burst(bool(windows) and (has_requests or self._had_steps))
-        self._had_steps = bool(windows)
+            self._start_burst(has_steps and (has_requests or self._had_steps))
+        self._had_steps = has_steps
 
     def _start_burst(self, has_traffic: bool) -> None:
         with self._lock:

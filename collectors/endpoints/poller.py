@@ -20,6 +20,11 @@ class Reading:
     def has_requests(self) -> bool:
         return any(totals.gauges.get("running") for totals in self.replicas.values())
 
+    @property
+    def decoded_tokens(self) -> float:
+        """SGLang counts these in every step, while a window may wait for a request's end."""
+        return sum(totals.counters.get("decoded", 0) for totals in self.replicas.values())
+
 
 class Poller(Protocol):
     description: dict[str, Any]  # for `Facts.updated`: what the server said as it was found
