@@ -129,8 +129,11 @@ def test_the_log_the_url_and_the_probe_agree(wanted, run):
     for name, report in {"probe": probe, "url": url, "log": log}.items():
         print(name, [report[key] for key in ("accept_length", "tokens_per_step", "step_ms")])
     if wanted.version == NEWEST:  # older builds count a last draft that they never deliver
-        assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.02)
-        assert log["accept_length"] == pytest.approx(probe["accept_length"], rel=0.005)
+        assert url["delivered"] == probe["delivered"]
+        # The URL's steps are an estimate, which has to take the prompts' batches out.
+        steps = [report["delivered"] / report["tokens_per_step"] for report in (url, probe)]
+        assert steps[0] == pytest.approx(steps[1], abs=1.001)
+        assert (log["accept_length"] or 0) == pytest.approx(probe["accept_length"] or 0, rel=0.005)
         assert url["engine"]["method"] == probe["engine"]["method"]
     else:
         assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.1)

@@ -185,6 +185,18 @@ def test_llamacpps_statistics_are_cumulative_and_may_be_kept_by_slot():
         assert len(result["runs"]) == 1
 
 
+def test_llamacpps_two_maps_print_one_name():
+    line = (
+        "statistics ngram-map-k: #calls(b,g,a) = {0} {1} {2}, #gen drafts = {2}, "
+        "#acc drafts = {2}, #gen tokens = {3}, #acc tokens = {3}\n"
+    )
+    rows = [(1, 5, 5, 18), (1, 0, 0, 0), (2, 27, 5, 18), (2, 22, 2, 3)]
+    result = report("".join(line.format(*row) for row in rows))
+    assert len(result["runs"]) == 1
+    accepted = {name: each["accepted"] for name, each in result["drafters"].items()}
+    assert accepted == {"ngram-map-k": 18, "ngram-map-k4v": 3}
+
+
 def test_llamacpps_slots_share_the_drafters_calls():
     one = llamacpp_request(0, 51, 20, 40, (2, 30, 20, 80, 40))
     result = report(one + llamacpp_request(1, 51, 20, 40, (2, 30, 20, 80, 40)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -186,10 +186,15 @@ class EngineBurst(threading.Thread):
         settings = self._facts.settings
         if settings.get("enable_dp_attention") or settings.get("attn_dp_size", 1) != 1:
             return paths  # these replicas are ranks of one group
-        by_replica, sizes = defaultdict(list), Counter[str]()
+        by_replica = defaultdict(list)
         for path in paths:
-            replica = "".join(REPLICA_IN_NAME.findall(path.name.replace(self._folder.mark, "")))
-            by_replica[replica].append(path)
-            with suppress(OSError):
-                sizes[replica] += path.stat().st_size
-        return by_replica[max(by_replica, key=lambda replica: sizes[replica])]
+            by_replica["".join(REPLICA_IN_NAME.findall(path.name))].append(path)
+        if self._facts.replicas > 1 and list(by_replica) == [""]:
+            return max(([path] for path in paths), key=_size_bytes)  # names do not tell whose
+        return max(by_replica.values(), key=_size_bytes)
+
+
+def _size_bytes(paths: list[Path]) -> int:
+    with suppress(OSError):
+        return sum(path.stat().st_size for path in paths)
+    return 0

@@ -21,6 +21,7 @@ ONE_AT_A_TIME = "each request's own time, as if it ran alone; other slots' work 
 
 def windows(lines: pd.DataFrame) -> Windows:
     """One for each request."""
+    lines = llamacpp_statistics.with_own_names(lines)
     kinds = lines["kind"].to_numpy()
     is_timing = (kinds == Kind.LLAMA_EVAL) & (lines["tokens"].to_numpy() >= 0)
     is_statistics = llamacpp_statistics.is_whole(lines)

@@ -27,6 +27,20 @@ def is_whole(lines: pd.DataFrame) -> Mask:
     return np.asarray((lines["kind"].to_numpy() == Kind.LLAMA_STATISTICS) & (counts >= 0))
 
 
+def with_own_names(lines: pd.DataFrame) -> pd.DataFrame:
+    """ngram-map-k4v prints the name of ngram-map-k. After that one, it is not called more often."""
+    has_name = lines["name"].to_numpy() == "ngram-map-k"
+    if not has_name.any():
+        return lines
+    begun, calls, drafts = (
+        np.where(has_name & is_whole(lines), lines[name].to_numpy(), np.nan)
+        for name in ("requests", "calls", "drafts")
+    )
+    is_repeat = (calls == previous(calls)) & (drafts == previous(drafts)) & (drafts > 0)
+    is_second = (begun == previous(begun)) & (calls <= previous(calls)) & ~is_repeat
+    return lines.assign(name=np.where(is_second, "ngram-map-k4v", lines["name"].to_numpy()))
+
+
 def goes_on(lines: pd.DataFrame, rows: NDArray[np.intp]) -> Mask:
     """Whether each row is one more drafter of the chain in the row before."""
     is_statistics = lines["kind"].to_numpy()[rows] == Kind.LLAMA_STATISTICS
