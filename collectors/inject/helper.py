@@ -14,7 +14,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -24,7 +23,6 @@ from specprof.collectors.inject.ptrace import InjectionError, Thread, seized
 from specprof.collectors.probe.ring import RING_OFFSET
 
 SYS_CLOSE, SYS_MEMFD_CREATE = (57, 279) if machines.is_aarch64() else (3, 319)
-OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 PLAN_BYTES = 4096
 GUARD = """\
 try:
@@ -59,21 +57,9 @@ def _check_identity(request: dict[str, Any]) -> None:
         raise InjectionError("ended or started another program while specprof was attaching")
 
 
-def _seize_in_turn(request: dict[str, Any], stack: ExitStack) -> Thread:
-    deadline = time.monotonic() + OTHER_TRACER_S
-    while True:
-        _check_identity(request)  # a stranger that has taken the pid is not even paused
-        try:
-            return stack.enter_context(seized(request["pid"]))
-        except PermissionError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.01)
-
-
 def inject(request: dict[str, Any]) -> int:
-    with ExitStack() as stack:
-        thread = _seize_in_turn(request, stack)
+    _check_identity(request)  # before its memory is opened
+    with seized(request["pid"], lambda: _check_identity(request)) as thread:
         thread.stop_at_safe_point(request["unsafe_ranges"])
         _check_identity(request)
         with thread.state_kept(request["wake"]):

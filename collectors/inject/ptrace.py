@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from specprof.collectors import machines
@@ -33,6 +33,7 @@ FAULTS: tuple[int, ...] = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.
 FAULTS += (signal.SIGTRAP, signal.SIGSYS)
 ALL_SIGNALS_BUT_FAULTS = 2**64 - 1 - sum(1 << (number - 1) for number in FAULTS)
 SAFE_POINT_TIMEOUT_S = 10.0
+OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 BETWEEN_TRIES_S = 0.001
 CALL_TIMEOUT_S = 5.0
 
@@ -41,6 +42,20 @@ Context = aarch64.Context | x86_64.Context
 
 class Thread(Tracee):
     _saved: Context
+
+    def __init__(self, pid: int, memory_fd: int, check_identity: Callable[[], None]) -> None:
+        super().__init__(pid, memory_fd)
+        self._check_identity = check_identity
+
+    def seize_in_turn(self, deadline: float) -> None:
+        while True:
+            self._check_identity()  # a stranger that has taken the pid is not even paused
+            try:
+                return self.request(SEIZE, None, MARK_SYSCALL_STOPS)
+            except PermissionError:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(BETWEEN_TRIES_S)
 
     def stop_at_safe_point(self, unsafe_ranges: Sequence[Sequence[int]]) -> None:
         """In a system call, or outside CPython and libc, it cannot hold the pending-call lock."""
@@ -59,7 +74,10 @@ class Thread(Tracee):
                 return
             if time.monotonic() > deadline:
                 raise InjectionError("never paused at a point that is safe to enter. Try again")
-            self._let_go_briefly(deadline)
+            # Each signal stops a traced thread, so under a fast timer it would never move on.
+            self.request(DETACH)
+            time.sleep(BETWEEN_TRIES_S)
+            self.seize_in_turn(deadline)
             self._interrupt(deadline)
 
     @contextmanager
@@ -119,17 +137,6 @@ class Thread(Tracee):
                 return False
         return True
 
-    def _let_go_briefly(self, deadline: float) -> None:
-        """Each signal stops a traced thread, so under a fast timer it would never move on."""
-        self.request(DETACH)
-        while True:
-            time.sleep(BETWEEN_TRIES_S)
-            try:
-                return self.request(SEIZE, None, MARK_SYSCALL_STOPS)
-            except PermissionError:  # another tracer has its turn
-                if time.monotonic() > deadline:
-                    raise
-
     def _interrupt(self, deadline: float) -> None:
         while True:
             # Any stop uses up the request, so it is made again after each signal.
@@ -146,11 +153,11 @@ class Thread(Tracee):
 
 
 @contextmanager
-def seized(pid: int) -> Iterator[Thread]:
+def seized(pid: int, check_identity: Callable[[], None] = lambda: None) -> Iterator[Thread]:
     """Trace the main thread alone: before 3.13, only it runs pending calls promptly."""
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
-        thread = Thread(pid, memory.fileno())
-        thread.request(SEIZE, None, MARK_SYSCALL_STOPS)
+        thread = Thread(pid, memory.fileno(), check_identity)
+        thread.seize_in_turn(time.monotonic() + OTHER_TRACER_S)
         try:
             yield thread
         finally:
