@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import psutil
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.claims import in_turn
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.grouping import lacks_scheduler, launchers_of, replica_of, replicas_in
 from specprof.collectors.inject.helpers import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.link import Link, open_link
 from specprof.collectors.probe import ring
 from specprof.collectors.probes import BURST_TIMEOUT_S as BURST_TIMEOUT_S
@@ -40,11 +40,11 @@ class Attachment(Probes[Link]):
         find_again: Callable[[], Sequence[psutil.Process]] = tuple,
         wake: bool = False,
         ring_bytes: int = ring.RING_BYTES,
-        burst_order: BurstOrder | None = None,
+        kernel_order: KernelOrder | None = None,
     ) -> None:
         """`find_again` lists the server's processes, of which more may start while it loads."""
         has_scheduler = not lacks_scheduler(server.signature, server.processes)
-        super().__init__(server.engine, burst_order, has_scheduler)
+        super().__init__(server.engine, kernel_order, has_scheduler)
         self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
         self._open = lambda process, helpers: open_link(
             process, self._adapter, wake, ring_bytes, helpers

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from specprof.collectors.assembler import BurstStep
-from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.link import BaseLink
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts, plain_text
@@ -22,7 +22,7 @@ STRAGGLERS_S = 3.0
 
 
 class Bursts:
-    def __init__(self, order: BurstOrder) -> None:
+    def __init__(self, order: KernelOrder) -> None:
         self._order = order
         self._ranks: dict[int, BaseLink] = {}  # those that have the order
         self._asked_steps = 0

@@ -8,10 +8,10 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.bursts import Bursts
 from specprof.collectors.collector import State
 from specprof.collectors.impossible_rows import impossible_steps, without_steps
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.link import BaseLink, Message
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe import ring
@@ -30,11 +30,14 @@ Records = list[tuple[BaseLink, Counts | Timing]]
 
 
 class Probes(ABC, Generic[L]):
-    def __init__(self, engine: str, burst_order: BurstOrder | None, has_scheduler: bool) -> None:
+    def __init__(self, engine: str, kernel_order: KernelOrder | None, has_scheduler: bool) -> None:
         self.state = State.ARMED
         self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
         self.facts = Facts(engine=engine)
-        self._replicas, self._bursts = Replicas(has_scheduler), Bursts(burst_order or BurstOrder())
+        self._replicas, self._bursts = (
+            Replicas(has_scheduler),
+            Bursts(kernel_order or KernelOrder()),
+        )
         self._links: list[L] = []
         if not has_scheduler:
             self._notice(NO_SCHEDULER, ["counts", "step_ms"])

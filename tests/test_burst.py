@@ -9,10 +9,10 @@ import specprof
 from specprof.adapter import Signature
 from specprof.collectors.adapter_file import read_adapter
 from specprof.collectors.attachment import Attachment
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import Server
 from specprof.collectors.inject import payload
+from specprof.collectors.kernel_order import KernelOrder
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
 from tests.support.machine import needs_injector
@@ -85,8 +85,8 @@ def test_it_ends_by_its_deadline_on_a_server_that_takes_no_more_steps(server, mo
     modules, name = payload.travelling_modules(), "specprof.collectors.probe.burst"
     monkeypatch.setitem(modules, name, modules[name].replace("BURST_S = 30.0", "BURST_S = 1.0"))
     monkeypatch.setattr(payload, "packed_bytecode", lambda names: "")
-    own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(100)
-    with Probed(server.pid, payload.Adapter(own.source, own.file), burst_order=order) as probed:
+    own, order = read_adapter(SERVERS / "graph_adapter.py"), KernelOrder(100)
+    with Probed(server.pid, payload.Adapter(own.source, own.file), kernel_order=order) as probed:
         probed.wait_for(State.RECORDING)
         server.ask(run=15, rests=False)
         cli.wait_until(lambda: probed.poll() and order.is_spent)
@@ -132,11 +132,11 @@ def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
 
 @pytest.mark.slow
 def test_a_replica_without_requests_does_not_void_the_others_burst(server):
-    own, order = read_adapter(SERVERS / "graph_adapter.py"), BurstOrder(3)
+    own, order = read_adapter(SERVERS / "graph_adapter.py"), KernelOrder(3)
     with graph_server("cpu", "replica1") as quiet:
         processes = [psutil.Process(each.pid) for each in (server, quiet)]
         both = Server("graphs", processes, Signature(rank_title=r".* replica(?P<replica>\d)"))
-        attachment = Attachment(both, payload.Adapter(own.source, own.file), burst_order=order)
+        attachment = Attachment(both, payload.Adapter(own.source, own.file), kernel_order=order)
         cli.wait_until(lambda: attachment.poll() is None or order.status)
         server.ask(run=12)
         cli.wait_until(lambda: attachment.poll() is None or order.is_spent)

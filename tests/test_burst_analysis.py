@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.estimates import Estimator
 from specprof.analysis.report import analyse
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.bursts import Bursts
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
@@ -320,7 +320,7 @@ def test_a_burst_does_not_stand_for_a_few_steps_that_take_most_of_the_time(repor
 def test_a_pipeline_is_neither_advised_nor_given_a_burst(report_of):
     settings = {"pp_size": 2}
     assert "--kernels" not in report_of(STEPS, settings=settings)["text"]
-    order = BurstOrder(5)
+    order = KernelOrder(5)
     _, facts = Bursts(order).poll({}, {}, Facts(settings=settings))
     assert "pipeline" in facts.burst["problem"]
     assert not order.steps

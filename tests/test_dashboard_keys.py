@@ -10,7 +10,7 @@ from rich.color import Color
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.burst_order import BurstOrder
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.tui import app as app_module
 from specprof.tui import marks
@@ -211,7 +211,7 @@ async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick)
 
 @piloted
 async def test_a_burst_is_asked_for_and_offered_once(path):
-    order, report = BurstOrder(), analyse(specprof.load(write_recording(path, SLOW_LINK)))
+    order, report = KernelOrder(), analyse(specprof.load(write_recording(path, SLOW_LINK)))
     async with driven(LiveDashboard(order, lambda: report, lambda: "recording")) as screen:
         await screen.press("k", "3", "n")
         assert (order.steps, "[1 Overview]" in screen.words) == (0, True)

@@ -6,8 +6,8 @@ After a change that is meant: SPECPROF_SNAPSHOTS=update pytest tests/test_dashbo
 
 import pytest
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import State
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.commands.live_dashboard import RunDashboard
 from specprof.tui.live import LiveDashboard
 from tests.support.dashboard import (
@@ -73,7 +73,7 @@ async def test_every_state(tmp_path, size):
     }
     screens = {}
     for title, (kind, path, state, keys) in states.items():
-        app = kind(BurstOrder(), feed_of(path, 110.0), lambda state=state: state.value)
+        app = kind(KernelOrder(), feed_of(path, 110.0), lambda state=state: state.value)
         async with driven(app, size) as screen:
             await screen.press(*keys)
             await screen.wait_for("y: yes" if "k" in keys else state.value)

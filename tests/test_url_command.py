@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 import specprof
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.endpoints import engine_burst
 from specprof.collectors.endpoints.attachment import UrlAttachment
 from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.commands.attach import attach
 from specprof.errors import SpecprofError
 from tests.support import by_url, cli
@@ -107,7 +107,7 @@ class Burst:
     def __init__(self, server, folder, **routes):
         self._server, self._routes = server, {"stop_profile": 200} | routes
         server.show("vllm", 0, **self._routes)
-        self.order = BurstOrder(4)
+        self.order = KernelOrder(4)
         self.collector = UrlAttachment(server.client(), self.order, TracePlace(folder), 0.01)
 
     def send_traffic(self):
@@ -140,7 +140,7 @@ def test_a_burst_starts_before_sglang_has_counted_a_request(server, tmp_path):
     lines, tokens = server.routes["/metrics"], itertools.count(10)
     decoded = re.compile(r'(sglang:realtime_tokens_total.*mode="decode".*) .*')
     server.routes["/metrics"] = lambda _: [decoded.sub(rf"\1 {next(tokens)}", s) for s in lines]
-    collector = UrlAttachment(server.client(), BurstOrder(4), TracePlace(tmp_path), 0.01)
+    collector = UrlAttachment(server.client(), KernelOrder(4), TracePlace(tmp_path), 0.01)
     cli.wait_until(lambda: any(path == "/start_profile" for _, path, _ in server.requests))
     assert collector.detach() == {}
 

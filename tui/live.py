@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from specprof.collectors.burst_order import DEFAULT_STEPS, RISKS, BurstOrder
+from specprof.collectors.kernel_order import DEFAULT_STEPS, RISKS, KernelOrder
 from specprof.recording.facts import plain_text
 from specprof.tui.app import Dashboard
 from specprof.tui.frame import ENDED
@@ -39,7 +39,7 @@ class LiveDashboard(Dashboard):
         )
     ]
 
-    def __init__(self, order: BurstOrder, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, order: KernelOrder, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._order, self._seen_outcome = order, ""
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.cluster.clock import earlier
 from specprof.collectors.cluster.counting import Counting
 from specprof.collectors.cluster.remote import NodeLost, RemoteLink, RemoteNode
@@ -17,6 +16,7 @@ from specprof.collectors.collector import State
 from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
 from specprof.collectors.hardware_sampler import MOST_WAITING_ROWS
 from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probes import Probes, Records
 from specprof.errors import SpecprofError
@@ -36,10 +36,10 @@ class ClusterAttachment(Probes[RemoteLink]):
         server: ClusterServer,
         adapter: Adapter,
         wake: bool = False,
-        burst_order: BurstOrder | None = None,
+        kernel_order: KernelOrder | None = None,
         notices: tuple[str, ...] = (),
     ) -> None:
-        super().__init__(server.engine, burst_order, server.has_scheduler)
+        super().__init__(server.engine, kernel_order, server.has_scheduler)
         self.facts = replace(self.facts, notices=[*notices], host_functions={"problem": NO_PY_SPY})
         self._nodes = list(dict.fromkeys(part.node for part in server.parts))
         self._lost_at: dict[RemoteNode, int] = {}

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from specprof.collectors.adapter_file import AdapterFile
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.cluster.attachment import ClusterAttachment
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
 from specprof.collectors.cluster.servers import Part, choose, join_parts, read_parts
 from specprof.collectors.cluster.wire import checked
 from specprof.collectors.discovery import SIGNATURES
 from specprof.collectors.inject.payload import Adapter, adapter_source
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.ray_actors import OLDER_EXECUTOR
 from specprof.errors import SpecprofError
 from specprof.recording.facts import MOST_ITEMS, plain_text
@@ -29,7 +29,7 @@ class Wanted:
     pid: int | None = None
     adapter: AdapterFile | None = None
     wake: bool = False
-    burst: BurstOrder = field(default_factory=BurstOrder)
+    kernels: KernelOrder = field(default_factory=KernelOrder)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> Cluste
     finally:
         for node in unused:
             node.close()
-    return ClusterAttachment(server, adapter, wanted.wake, wanted.burst, tuple(notices))
+    return ClusterAttachment(server, adapter, wanted.wake, wanted.kernels, tuple(notices))
 
 
 def _survey_all(

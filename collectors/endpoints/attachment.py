@@ -7,12 +7,12 @@ import threading
 import time
 from typing import Any
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import State
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.engine_burst import EngineBurst, Outcome
 from specprof.collectors.endpoints.trace_folder import TracePlace
 from specprof.collectors.endpoints.watch import NotOneServer, Watch
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
@@ -30,14 +30,14 @@ class UrlAttachment:
     def __init__(
         self,
         client: Client,
-        order: BurstOrder | None = None,
+        order: KernelOrder | None = None,
         place: TracePlace | None = None,
         interval_s: float = INTERVAL_S,
     ) -> None:
         """Raises SpecprofError unless an engine answers, and can give the burst that is ordered."""
         self.state, self.cause = State.RECORDING, ""
         self._client, self._interval_s = client, interval_s
-        self._order, self._place = order or BurstOrder(), place or TracePlace()
+        self._order, self._place = order or KernelOrder(), place or TracePlace()
         self._watch = Watch(client)
         self._extra: dict[int, dict[str, Any]] = {}  # by run
         self.facts = self._watch.facts(self._extra)

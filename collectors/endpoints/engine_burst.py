@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.endpoints.client import ADMIN_KEY, DENIED, Client, NoReply
 from specprof.collectors.endpoints.sglang_poller import server_info
 from specprof.collectors.endpoints.trace_folder import VLLM_FLAG, TracePlace, find_folder
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
@@ -44,7 +44,7 @@ class Outcome:
 class EngineBurst(threading.Thread):
     """Start it under traffic. Whatever happens, it ends by stopping the engine's profiler."""
 
-    def __init__(self, client: Client, facts: Facts, place: TracePlace, order: BurstOrder) -> None:
+    def __init__(self, client: Client, facts: Facts, place: TracePlace, order: KernelOrder) -> None:
         """Raises SpecprofError where it cannot work. The server is not touched yet."""
         super().__init__(name="burst")
         if facts.engine not in ("sglang", "vllm"):

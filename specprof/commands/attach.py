@@ -94,7 +94,7 @@ def attach(
     with stop_signals() as stop:
         from specprof.commands.targets import Target
 
-        path, target = output_path(options), Target(adapter, wake, options.burst)
+        path, target = output_path(options), Target(adapter, wake, options.kernels)
         collector = target.at_pid(pid) if container is None else target.in_container(container)
         record_and_report(collector, path, options, judge, stop)
 
@@ -123,7 +123,7 @@ def _attach_by_ray(
     with collectors_on_nodes(address) as nodes:
         say(f"searching {len(nodes)} node{'' if len(nodes) == 1 else 's'} of the Ray cluster")
         with stop_signals() as stop:
-            collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake, options.burst))
+            collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake, options.kernels))
             record_and_report(collector, path, options, judge, stop)
 
 
@@ -142,6 +142,6 @@ def _attach_by_url(
 
     client, path = Client(parse_address(url)), output_path(options)
     # Signals are caught only afterwards, so that Ctrl-C ends the wait for a first reply.
-    collector = UrlAttachment(client, options.burst, TracePlace(trace_dir, server_trace_dir))
+    collector = UrlAttachment(client, options.kernels, TracePlace(trace_dir, server_trace_dir))
     with stop_signals() as stop:
         record_and_report(collector, path, options, judge, stop)

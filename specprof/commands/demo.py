@@ -71,5 +71,5 @@ def demo(
         if server is not None:
             say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
             with steady_traffic(server.port, traffic):
-                collector = Target(burst=options.burst).at_pid(server.pids[0])
+                collector = Target(kernels=options.kernels).at_pid(server.pids[0])
                 record_and_report(collector, path, options, judge, stop)

@@ -117,7 +117,7 @@ def record(
         should_stop=lambda: stop.requested,
         say=tell,
         may_be_loading=may_be_loading,
-        burst=options.burst,
+        kernels=options.kernels,
         max_bytes=options.max_bytes,
         writes_file=options.writes_file,
         exporter=options.exporter,

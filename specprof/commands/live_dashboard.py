@@ -53,7 +53,7 @@ def show(
 
     with forgiving_terminal(), prompt_keys():
         (LiveDashboard if tend_command is None else RunDashboard)(
-            recorder.burst,
+            recorder.kernels,
             RecordingFeed(path, judge, path.stem),
             status=lambda: recorder.status,
             is_over=is_over,

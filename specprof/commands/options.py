@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from specprof.analysis.references import References
-from specprof.collectors.burst_order import MOST_STEPS, RISKS, BurstOrder
+from specprof.collectors.kernel_order import MOST_STEPS, RISKS, KernelOrder
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class RecordOptions:
     force: bool
     duration_s: float | None
     headless: bool
-    burst: BurstOrder = field(default_factory=BurstOrder)
+    kernels: KernelOrder = field(default_factory=KernelOrder)
     max_bytes: int | None = None
     writes_file: bool = True
     exporter: Exporter | None = None
@@ -214,7 +214,7 @@ def record_options(command: Command) -> Command:
         if kernels:
             click.echo(f"--kernels: {RISKS}", err=True)
         headless = headless or not has_terminal()
-        burst = BurstOrder(kernels or 0)
+        burst = KernelOrder(kernels or 0)
         options = RecordOptions(
             output, force, duration, headless, burst, max_size, not no_recording
         )

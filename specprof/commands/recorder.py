@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import __version__
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.collector import Collector, State
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.recording.cap import Tables
 from specprof.recording.facts import Facts
@@ -42,7 +42,7 @@ class Recorder(threading.Thread):
         should_stop: Callable[[], bool],
         say: Callable[[str], None],
         may_be_loading: Callable[[], bool] | None = None,
-        burst: BurstOrder | None = None,
+        kernels: KernelOrder | None = None,
         max_bytes: int | None = None,
         writes_file: bool = True,
         exporter: Exporter | None = None,
@@ -50,7 +50,7 @@ class Recorder(threading.Thread):
         """`may_be_loading` is for a server that is starting: the duration waits for it."""
         super().__init__(name="recorder")
         self.attachment = attachment
-        self.burst = burst or BurstOrder()
+        self.kernels = kernels or KernelOrder()
         self.error: BaseException | None = None
         self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
         self._may_be_loading = may_be_loading
@@ -78,7 +78,7 @@ class Recorder(threading.Thread):
             return State.ARMED.value
         if self.attachment.state in (State.LOADING, State.UNREACHABLE) and self.attachment.cause:
             return f"waiting: {self.attachment.cause}"
-        return (self.burst.steps and self.burst.status) or self.attachment.state.value
+        return (self.kernels.steps and self.kernels.status) or self.attachment.state.value
 
     def run(self) -> None:
         try:
@@ -143,7 +143,7 @@ class Recorder(threading.Thread):
         is_running = self._may_be_loading is None
         if attachment.state is State.RECORDING:
             lines += [self._recording_line(), *(f"note: {n}" for n in attachment.facts.notices)]
-            lines += filter(None, [self.burst.status])
+            lines += filter(None, [self.kernels.status])
             if self._duration_s is not None and self._may_be_loading and self._may_be_loading():
                 lines.append(
                     "the model may still be loading: --duration counts from its first step"

@@ -33,7 +33,7 @@ def run(
     from specprof.commands.supervisor import Supervisor
     from specprof.commands.targets import Target
 
-    target, path = Target(adapter, wake, options.burst), output_path(options)
+    target, path = Target(adapter, wake, options.kernels), output_path(options)
     with stop_signals() as stop:
         exit_code = Supervisor(command, target, path, options, stop).record_and_report(judge)
     sys.exit(exit_code)

@@ -9,7 +9,6 @@ import psutil
 
 from specprof.collectors import candidates, llamacpp
 from specprof.collectors.adapter_file import read_adapter
-from specprof.collectors.burst_order import BurstOrder
 from specprof.collectors.candidates import Candidate
 from specprof.collectors.collector import Collector
 from specprof.collectors.containers import container_processes
@@ -25,6 +24,7 @@ from specprof.collectors.hardware import WithHardware
 from specprof.collectors.host_stacks import AttachmentWithHostStacks
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.inject.startup import Gate
+from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.processes import is_alive
 from specprof.collectors.search import Search
 from specprof.errors import SpecprofError
@@ -34,11 +34,14 @@ NEEDS_TORCH = "runs torch's profiler, and llama.cpp has no torch"
 
 class Target:
     def __init__(
-        self, adapter_path: Path | None = None, wake: bool = False, burst: BurstOrder | None = None
+        self,
+        adapter_path: Path | None = None,
+        wake: bool = False,
+        kernels: KernelOrder | None = None,
     ) -> None:
         """Reads the adapter, so that its mistakes show before any server is touched."""
         self.adapter_path, self._wake = adapter_path, wake
-        self._burst = burst or BurstOrder()
+        self._kernels = kernels or KernelOrder()
         self._own = None if adapter_path is None else read_adapter(adapter_path)
         self._signatures = SIGNATURES
         self._unsigned = None  # the name of an adapter without a signature
@@ -112,15 +115,17 @@ class Target:
         elif server.engine == llamacpp.ENGINE:
             from specprof.collectors.llamacpp.attachment import UprobeAttachment
 
-            if self._burst.steps and not is_launch:
+            if self._kernels.steps and not is_launch:
                 raise SpecprofError(f"--kernels {NEEDS_TORCH}. Attach without it.")
-            self._burst.status = f"burst: not measured: it {NEEDS_TORCH}" * bool(self._burst.steps)
-            self._burst.steps, self._burst.is_spent = 0, True
+            self._kernels.status = f"burst: not measured: it {NEEDS_TORCH}" * bool(
+                self._kernels.steps
+            )
+            self._kernels.steps, self._kernels.is_spent = 0, True
             return WithHardware(UprobeAttachment(first))
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
         probes = AttachmentWithHostStacks(
-            server, adapter, find_again, self._wake, burst_order=self._burst
+            server, adapter, find_again, self._wake, kernel_order=self._kernels
         )
         return WithHardware(probes)

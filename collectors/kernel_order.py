@@ -13,7 +13,7 @@ RISKS = (
 
 
 @dataclass
-class BurstOrder:
+class KernelOrder:
     """Shared by the command, which sets `steps`, and the collector, which clears it."""
 
     steps: int = 0
