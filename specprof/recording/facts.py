@@ -69,6 +69,11 @@ class Facts:
     trimmed_steps: int = 0  # the oldest, left out to stay under a size cap
     trimmed_windows: int = 0
     nodes: list[Node] = field(default_factory=list)  # empty where the server is on one machine
+    continuous: dict[str, Setting] = field(default_factory=dict)  # how tracing in windows went
+
+    @property
+    def has_continuous_kernels(self) -> bool:
+        return bool(self.continuous.get("steps"))
 
     @property
     def has_windows(self) -> bool:
@@ -99,7 +104,7 @@ class Facts:
                 changes[name] = [Facts().updated({**run, "runs": []}) for run in runs]
             elif name == "nodes" and isinstance(value, list):
                 changes[name] = [_node(n) for n in value[:MOST_ITEMS] if isinstance(n, dict)]
-            elif name in (*TEXT_MAPS, "settings", "burst") and isinstance(value, dict):
+            elif name in (*TEXT_MAPS, "settings", "burst", "continuous") and isinstance(value, dict):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
                     for key, item in list(value.items())[:MOST_ITEMS]
