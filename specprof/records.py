@@ -7,6 +7,7 @@ The numbers of the enumerations are stored in recordings and never change.
 from enum import IntEnum
 
 ABSENT = -1  # an integer that was not measured
+LONGEST_KERNEL_NAME = 400
 
 
 class StepKind(IntEnum):

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from specprof.collectors.cluster.node import SpecprofNode
 from specprof.collectors.cluster.remote import NodeLost
+from specprof.collectors.inject.payload import TAP_FILE
 from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
 
@@ -127,7 +128,8 @@ def _stage(folder: Path) -> None:
 
     def not_source(directory: str, names: list[str]) -> list[str]:
         paths = (Path(directory, name) for name in names)
-        return [p.name for p in paths if p.suffix != ".py" and not (p / "__init__.py").exists()]
+        files = (path for path in paths if not (path / "__init__.py").exists())
+        return [path.name for path in files if path.suffix != ".py" and path.name != TAP_FILE]
 
     for name in SHIPPED:
         file = Path(str(importlib.import_module(name).__file__))

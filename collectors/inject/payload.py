@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -11,12 +12,19 @@ from specprof.collectors.probe.ring import SOURCE_BYTES
 from specprof.errors import SpecprofError
 
 PROBE_PACKAGE = "specprof.collectors.probe"
+TAP_FILE = "libtap.so"
 
 
 class Adapter(NamedTuple):
     source: str
     file: str = ""  # the name of a user's file. What such an adapter hands over is checked
     is_launch: bool = False  # the server is only starting, so locate() may fail for now
+
+
+def tap_image() -> bytes:
+    """The compiled CUPTI tap. Empty where specprof was installed without a compiler."""
+    file = files(f"{PROBE_PACKAGE}.tap") / TAP_FILE
+    return file.read_bytes() if file.is_file() else b""
 
 
 def adapter_source(engine: str) -> str:
@@ -31,11 +39,13 @@ def module_source(name: str) -> str:
 @cache
 def travelling_modules() -> dict[str, str]:
     """The modules of specprof that can be imported inside a server."""
+    root = files("specprof")
     modules = {
-        f"specprof.{name}": (files("specprof") / f"{name}.py").read_text("utf-8")
-        for name in ("adapter", "records")
+        f"specprof.{n}": (root / f"{n}.py").read_text("utf-8") for n in ("adapter", "records")
     }
-    for package in (PROBE_PACKAGE, f"{PROBE_PACKAGE}.engines"):
+    classifier = files("specprof.collectors.traces") / "kernel_names.py"
+    modules["specprof.collectors.traces.kernel_names"] = classifier.read_text("utf-8")
+    for package in (PROBE_PACKAGE, f"{PROBE_PACKAGE}.engines", f"{PROBE_PACKAGE}.tap"):
         for file in files(package).iterdir():
             if file.name.endswith(".py"):
                 modules[f"{package}.{file.name.removesuffix('.py')}"] = file.read_text("utf-8")
@@ -50,6 +60,7 @@ def probe_source(adapter: Adapter | str) -> str:
         "<adapter>": adapter.source,
         "<adapter file>": adapter.file,
         "<is launch>": "yes" if adapter.is_launch else "",
+        "<tap>": base64.b64encode(tap_image()).decode(),
         **travelling_modules(),
     }
     source = "\0".join(text for part in parts.items() for text in part)

@@ -104,7 +104,9 @@ class Facts:
                 changes[name] = [Facts().updated({**run, "runs": []}) for run in runs]
             elif name == "nodes" and isinstance(value, list):
                 changes[name] = [_node(n) for n in value[:MOST_ITEMS] if isinstance(n, dict)]
-            elif name in (*TEXT_MAPS, "settings", "burst", "continuous") and isinstance(value, dict):
+            elif name in (*TEXT_MAPS, "settings", "burst", "continuous") and isinstance(
+                value, dict
+            ):
                 changes[name] = {
                     plain_text(key): plain_text(item) if isinstance(item, str) else item
                     for key, item in list(value.items())[:MOST_ITEMS]

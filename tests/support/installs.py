@@ -6,7 +6,16 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PROJECT = ("pyproject.toml", "README.md", "LICENSE", "specprof", "collectors", "samples", "tui")
+PROJECT = (
+    "pyproject.toml",
+    "setup.py",
+    "README.md",
+    "LICENSE",
+    "specprof",
+    "collectors",
+    "samples",
+    "tui",
+)
 PIP = (sys.executable, "-m", "pip", "--quiet")
 
 
@@ -16,7 +25,7 @@ def copy_project(folder):
     for name in PROJECT:
         if (ROOT / name).is_dir():
             shutil.copytree(
-                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
             )
         else:
             shutil.copy(ROOT / name, source)

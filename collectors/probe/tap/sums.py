@@ -1,0 +1,37 @@
+"""The record of a traced step, as 64-bit words. The probe adds a prefix to what sums.c writes.
+
+A step is cut into segments at the ends of its phases, so the odd ones are the phases.
+After the prefix and the header come the segments, the graph launches and the single kernels.
+"""
+
+from specprof.records import KernelClass
+
+PREFIX_FIELDS = ("serial", "replays")  # `replays` are the graph launches that the hooks saw
+HEADER_FIELDS = (
+    "segments",
+    "graphs",
+    "singles",
+    "has_every_kernel",  # or else the singles are the collectives alone
+    "is_too_large",
+    "stray_kernels",  # whose ids fit no launch of this step or a later one
+    "untimed_kernels",
+    "kernels",
+    "kernel_ns",
+    "graph_kernels",
+    "graph_kernel_ns",
+    "busy_ns",
+    "idle_ns",
+)
+SEGMENT_WORDS = 2 + 2 * len(KernelClass)  # start, end, each class's kernels, each class's time
+GRAPH_FIELDS = ("launch", "graph", "nodes")
+SINGLE_FIELDS = (
+    "start_ns",
+    "duration_ns",
+    "kind",  # the number of its name
+    "stream",
+    "segment",
+    "in_graph",
+    "place",  # among the step's kernels
+    "hidden_ns",  # in which a compute kernel ran too
+)
+FIRST_KERNEL_NAME, COPY_NAMES = 3, (1, 2)
