@@ -243,9 +243,10 @@ def test_a_node_without_the_scheduler_says_what_it_lacks(tmp_path):
     assert cli.run("export", path, "-o", tmp_path / "trace.json").returncode == 0
 
 
-def gpu_part(folder, part, burst):
+def gpu_part(folder, part, burst, **settings):
     """With the traces of its own ranks for the steps in `burst`."""
-    facts, events, now_ns, profiled = replace(GPU, ranks=4), [], 1000 * S, {}
+    facts = replace(GPU, ranks=4, settings=GPU.settings | settings)
+    events, now_ns, profiled = [], 1000 * S, {}
     for key in range(60):
         step, label = GpuStep(host_ms=1 + key * 7 % 10 / 10), key - burst.start
         label = label if key in burst else ABSENT
@@ -275,6 +276,15 @@ def test_bursts_tell_transfer_from_waiting_only_where_all_nodes_took_them(tmp_pa
         assert report.kernels == single.kernels
     else:
         assert any("bursts have no step" in notice for notice in report.facts.notices)
+
+
+def test_merged_bursts_still_lack_the_replicas_that_share_their_collectives(tmp_path):
+    parts = [Part("a", [0, 1]), Part("b", [2, 3], 5 * S)]
+    recording = merged(*(gpu_part(tmp_path, part, BURST, data_parallel_size=2) for part in parts))
+
+    sums = recording.traced_sums[["transfer_ns", "ranks_missing"]].drop_duplicates()
+    assert sums.to_numpy().tolist() == [[16 * MS, 4]]
+    assert analyse(recording).budget.transfer_is_upper_bound
 
 
 def test_a_burst_whose_steps_a_size_cap_took_is_said_to_be_gone(tmp_path):

@@ -9,9 +9,16 @@ import numpy as np
 import pandas as pd
 
 from specprof.collectors.merging.shares import Replica, Share
-from specprof.collectors.traces.matching import add_up, match, mean_over_ranks, uneven_steps
+from specprof.collectors.traces.matching import (
+    add_up,
+    largest_group,
+    match,
+    mean_over_ranks,
+    uneven_steps,
+)
 from specprof.collectors.traces.rows import KernelNames, as_rows
 from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts
 from specprof.records import ABSENT, TRACE_TABLES
 
 SAME_CALLS = ["share", "step", "op", "phase"]
@@ -26,7 +33,7 @@ class MergedBurst(NamedTuple):
     is_apart: bool  # each step is one node's alone
 
 
-def merge_bursts(replicas: Sequence[Replica], ranks_each: int | None) -> MergedBurst:
+def merge_bursts(replicas: Sequence[Replica], facts: Facts) -> MergedBurst:
     names, shares = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
     if not shares:
         return MergedBurst({}, [], 0, False)
@@ -41,7 +48,7 @@ def merge_bursts(replicas: Sequence[Replica], ranks_each: int | None) -> MergedB
     traced = traced.drop_duplicates(["step", "share"])
     members = traced.groupby("step")["members"].sum()
     is_whole = members == traced.groupby("step")["replica"].first().map(rank_counts)
-    joint = _joint(frames, members[is_whole], ranks_each) if is_whole.any() else None
+    joint = _joint(frames, members[is_whole], facts) if is_whole.any() else None
     if joint is None:
         owners = traced.groupby("step")["share"].min()
         frames = {n: f[f["share"] == f["step"].map(owners)] for n, f in frames.items()}
@@ -60,11 +67,12 @@ def _frame(share: Share, position: int, table: str, names: KernelNames) -> pd.Da
     return frame.assign(share=position, members=len(share.own_ranks), replica=share.replica)
 
 
-def _joint(frames: Frames, members: pd.Series, ranks_each: int | None) -> Frames | None:
+def _joint(frames: Frames, members: pd.Series, facts: Facts) -> Frames | None:
     """Of the steps in `members`, matched again over all ranks. None if none can be."""
     sums = frames["traced_sums"]
     # A recording does not say who is in a smaller group, so only those of all ranks can be matched.
-    in_subgroups = sums["ranks_missing"] != (ranks_each or 0) - sums["members"]
+    group_sizes = sums["ranks_missing"] + sums["members"]
+    in_subgroups = ~group_sizes.isin([facts.ranks or 0, largest_group(facts) or 0])
     steps = members.index.difference(sums.loc[in_subgroups, "step"].unique().tolist())
     counts = dict(zip(members.index.tolist(), members.tolist(), strict=True))
     calls = frames["traced_calls"][frames["traced_calls"]["step"].isin(steps)]
@@ -76,7 +84,7 @@ def _joint(frames: Frames, members: pd.Series, ranks_each: int | None) -> Frames
     calls = calls.join(totals, on=SAME_CALLS).fillna(0)
     exposed = (calls["exposed_ns"] / calls["total_ns"].clip(lower=1)).clip(0, 1)
     calls = calls.assign(group=0, group_size=0, exposed_ns=(calls["duration_ns"] * exposed).round())
-    calls = match(calls, counts, ranks_each)
+    calls = match(calls, counts, facts)
     steps = steps.difference(uneven_steps(calls).unique().tolist())
     if steps.empty:
         return None

@@ -54,7 +54,7 @@ def merge_recordings(
     check_mergeable(inputs)
     replicas = match_shares(inputs)
     inputs.sort(key=lambda each: _ranks_of(each, replicas))
-    steps, burst = MergedSteps(replicas), merge_bursts(replicas, inputs[0].facts.ranks)
+    steps, burst = MergedSteps(replicas), merge_bursts(replicas, inputs[0].facts)
     facts = _facts(inputs, replicas, burst)
     with files.drafted(output, overwrite) as draft, closing(Writer(draft, True)) as writer:
         for start in range(0, steps.count, BATCH_STEPS):

@@ -59,7 +59,7 @@ def read_burst(
         none_shared = "no step after the first was profiled by all of its ranks; ask for more steps"
         return Burst({}, {}, 0, problems[0] if problems else none_shared)
     calls = of_all_ranks(profiles, "calls")
-    calls = match(calls[calls["step"].isin(members)], members, facts.ranks)
+    calls = match(calls[calls["step"].isin(members)], members, facts)
     totals = of_all_ranks(profiles, "totals")
     faults = _faults(totals[totals["step"].isin(members)], calls, list(members))
     used = [step for step in members if step not in faults][:most_steps]

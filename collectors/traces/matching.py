@@ -7,18 +7,20 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from specprof.recording.facts import COUNTS, Facts
 from specprof.records import ABSENT, Op, Phase
 
 SERIES = ["step", "stage", "op", "group"]  # the calls that all ranks make in one order
 SUM_KEY = ["step", "op", "phase", "bytes", "bytes_derived", "is_fused"]
 
 
-def match(calls: pd.DataFrame, members: Mapping[int, int], ranks: int | None) -> pd.DataFrame:
+def match(calls: pd.DataFrame, members: Mapping[int, int], facts: Facts) -> pd.DataFrame:
     """Give each rank's calls a `call` number, a `transfer_ns` and the `ranks_missing`.
 
-    `members` is how many ranks were traced in each step, and `ranks` how many work on one.
+    `members` is how many ranks were traced in each step.
     Where the ranks' counts differ, `is_unmatched` is set and each call stands alone.
     """
+    ranks = largest_group(facts)
     calls = calls.assign(stage=_pipeline_stages(calls))
     own_series = calls.groupby([*SERIES, "rank"])["rank"]
     calls["order"], calls["count"] = own_series.cumcount(), own_series.transform("size")
@@ -42,6 +44,19 @@ def match(calls: pd.DataFrame, members: Mapping[int, int], ranks: int | None) ->
         ranks_missing=np.maximum(size - found, is_unmatched.astype(int)),
         is_unmatched=is_unmatched,
     )
+
+
+def largest_group(facts: Facts) -> int | None:
+    """How many ranks a collective may wait for, where its kernel does not state its group.
+
+    Replicas that share their experts meet in collectives, though each numbers its own steps.
+    """
+    names = ["attn_dp_size", "data_parallel_size"]
+    if facts.settings.get("enable_dp_attention"):  # without it, SGLang's replicas never meet
+        names.append("dp_size")
+    counts = [count for count in map(facts.settings.get, names) if type(count) is int]
+    replicas = min(max([1, *counts]), COUNTS["replicas"])
+    return facts.ranks * replicas if facts.ranks else None
 
 
 def uneven_steps(calls: pd.DataFrame) -> pd.Series:

@@ -45,7 +45,8 @@ def read_traces(paths: Mapping[str, Path]) -> tuple[dict[str, list[Rows]], Facts
 
     step_count = min(map(len, shared.values()))
     members = dict.fromkeys(range(ABSENT, step_count), len(ranks))
-    calls = match(of_all_ranks(profiles, "calls"), members, first.trace.world_size)
+    # A trace's world holds the ranks of every replica that its collectives can wait for.
+    calls = match(of_all_ranks(profiles, "calls"), members, Facts(ranks=first.trace.world_size))
     calls = with_derived_sizes(calls, {}, None)
     names = KernelNames()
     tables = kernel_tables(profiles, calls, members, names)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.collectors.traces.events import Launch, Trace
@@ -37,8 +38,7 @@ class Launches(NamedTuple):
 
 def place(trace: Trace, outline: Outline) -> tuple[Timeline, Launches]:
     """Every kernel of a graph carries the correlation id of the launch that replayed it."""
-    order = np.argsort(trace.work[:, 0], kind="stable")
-    start_ns = trace.work[order, 0]
+    order, start_ns = _working_order(trace)
     ids, first = np.unique(trace.launches[:, 0], return_index=True)
     launch_ns, launch_kind = trace.launches[first, 1], trace.launches[first, 2]
     launch_step = _holding(outline.steps, launch_ns)
@@ -55,7 +55,7 @@ def place(trace: Trace, outline: Outline) -> tuple[Timeline, Launches]:
     is_lost[launch[launch != ABSENT]] = False
     timeline = Timeline(
         start_ns=start_ns,
-        duration_ns=trace.work[order, 1],
+        duration_ns=trace.work[order, 0] + trace.work[order, 1] - start_ns,
         kind=trace.work[order, 2].astype(np.int32),
         stream=trace.work[order, 3].astype(np.uint32),
         has_launch=launch != ABSENT,
@@ -65,6 +65,23 @@ def place(trace: Trace, outline: Outline) -> tuple[Timeline, Launches]:
         phase=_taken(phases, stretch, Phase.HOST),
     )
     return timeline, Launches(launch_step, launch_kind == Launch.GRAPH, is_lost)
+
+
+def _working_order(trace: Trace) -> tuple[Column, Column]:
+    """The rows of `trace.work` in the order in which they began to work, and when that was.
+
+    Under programmatic dependent launch a kernel starts early, and waits for the one before it
+    on its stream. One that ends first cannot have waited, so it keeps its start.
+    """
+    order = np.argsort(trace.work[:, 0], kind="stable")
+    start_ns = trace.work[order, 0]
+    if not trace.has_kernels:
+        return order, start_ns
+    end_ns, stream = start_ns + trace.work[order, 1], trace.work[order, 3]
+    free_ns = pd.Series(end_ns).groupby(stream).cummax().groupby(stream).shift(fill_value=0)
+    np.maximum(start_ns, free_ns.to_numpy(), out=start_ns, where=free_ns.to_numpy() <= end_ns)
+    again = np.argsort(start_ns, kind="stable")
+    return order[again], start_ns[again]
 
 
 def own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Column]:
