@@ -20,12 +20,12 @@ def run_demo(path, *options):
     environment = {**os.environ, "TMPDIR": str(scratch)}
     with cli.started("demo", "-o", path, "--duration", 300, *options, env=environment) as demo:
         demo.wait_for("recording", timeout_s=600)
-        ranks = psutil.Process(demo.process.pid).children()
+        children = psutil.Process(demo.process.pid).children()
         cli.wait_until(lambda: len(specprof.load(path).step_times) >= 45, timeout_s=240)
         demo.stop()
         assert re.match(r"[^.]*(\.\d[^.]*)* limits? tok/s\.|[^.]* healthy", demo.stdout)
-    assert len(ranks) == 2
-    assert not any(rank.is_running() for rank in ranks)
+    assert len(children) == 3  # two ranks and their guard
+    assert not any(child.is_running() for child in children)
     assert not list(scratch.glob("specprof*"))
     return cli.report(path)
 

@@ -15,8 +15,8 @@ import specprof
 from specprof.analysis.link import LinkTable
 from specprof.analysis.linkbench import Cliff, LinkBench, sizes_to_measure, step_shape
 from specprof.collectors.link_table import read_link
-from specprof.collectors.linkbench import Launcher
-from specprof.collectors.linkbench_gpus import choose_gpus
+from specprof.collectors.linkbench import measurement
+from specprof.collectors.linkbench.measurement import choose_gpus
 from specprof.collectors.processes import is_alive
 from specprof.commands.linkbench import linkbench
 from specprof.errors import SpecprofError
@@ -33,11 +33,12 @@ def refuse(rank):
     raise RuntimeError("started on " + os.environ["CUDA_VISIBLE_DEVICES"])
 __version__, version = "0", N(cuda="13")
 cuda = N(is_available=lambda: True, device_count=lambda: 2, set_device=refuse,
-         get_device_properties=lambda n: N(uuid={[uuid(0), uuid(1)]}[n]))
+         get_device_properties=lambda n: N(uuid={[uuid(0), uuid(1)]}[n], name="GPU"),
+         nccl=N(version=lambda: (2, 28, 9)))
 distributed = N(is_available=lambda: True, is_nccl_available=lambda: True)
 sys.modules["torch.distributed"] = distributed
 """
-HANGING_TORCH = "import time; time.sleep(600)"
+HANGING_TORCH = "import ctypes; ctypes.PyDLL(None).sleep(600)"  # which holds the GIL
 
 
 def with_torch(folder, source):
@@ -64,10 +65,10 @@ def test_sizes_ranks_and_device_come_from_a_recording(path, monkeypatch):
     steps = [Step(batch=2, drafted=4)] * 3 + [Step(batch=2, drafted=0)] * 5 + [Step(batch=900)]
     write_recording(path, steps, ranks=4, settings={"hidden_size": 576, "activation_bytes": 4})
 
-    def measure(_, ranks, gpus, sizes):
+    def measure(ranks, gpus, sizes, *_):
         return "", dict.fromkeys(sizes, 1.0), dict.fromkeys(sizes, (1.0, 1.0))
 
-    monkeypatch.setattr(Launcher, "measure", measure)
+    monkeypatch.setattr(measurement, "measure", measure)
     result = CliRunner().invoke(linkbench, ["--like", str(path), "--json"], catch_exceptions=False)
     answer = json.loads(result.stdout)
     assert (answer["ranks"], answer["device"], answer["assumed"]) == (4, "cpu", [])
@@ -106,19 +107,20 @@ def test_no_rank_outlives_the_command(tmp_path, number):
     environment = os.environ | with_torch(tmp_path, HANGING_TORCH)
     with cli.started("linkbench", "--device", "cpu", env=environment) as command:
         launcher = psutil.Process(command.process.pid)
-        cli.wait_until(lambda: len(launcher.children()) == 2)
+        cli.wait_until(lambda: len(launcher.children()) == 3)  # with their guard
         ranks = launcher.children()
         command.process.send_signal(number)
         assert command.process.wait(60) != 0
         cli.wait_until(lambda: not any(map(is_alive, ranks)))
         assert "Traceback" not in command.stderr
+    assert not list(tmp_path.glob("specprof*"))
 
 
 @pytest.mark.parametrize(
     ("source", "timeout_s", "message"),
     [
         (HANGING_TORCH, 0.2, "did not finish in 0.2 s"),
-        ("import sys, time; assert sys.argv[2] == '0', 'odd'; time.sleep(600)", 60, "rank 1.*odd"),
+        ("import os; assert os.environ['RANK'] == '0', 'odd'; input()", 60, "rank 1.*odd"),
     ],
 )
 def test_a_rank_that_hangs_or_fails_ends_them_all(
@@ -127,7 +129,7 @@ def test_a_rank_that_hangs_or_fails_ends_them_all(
     monkeypatch.setenv("PYTHONPATH", with_torch(tmp_path, source)["PYTHONPATH"])
     before = set(psutil.Process().children())
     with pytest.raises(SpecprofError, match=message):
-        Launcher(timeout_s).measure(2, [], [1024])
+        measurement.measure(2, [], [1024], timeout_s)
     assert set(psutil.Process().children()) <= before
 
 
@@ -174,8 +176,8 @@ def test_no_rank_starts_on_a_servers_gpus_unless_told(stub, tmp_path, flags, phr
     ],
 )
 def test_a_gpu_is_used_only_if_it_is_known_to_be_free(stub, scenario, gpu, even_if_busy, phrase):
-    call = f"refuse_if_busy([{uuid(gpu)!r}], {even_if_busy})"
-    code = f"from specprof.collectors.linkbench_gpus import refuse_if_busy; {call}"
+    call = f"refuse_if_busy([{uuid(gpu)!r}], {even_if_busy}, 'linkbench')"
+    code = f"from specprof.collectors.jobs.gpus import refuse_if_busy; {call}"
     environment = stub_environment(stub, scenario)
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     assert phrase.encode() in result.stderr if phrase else result.returncode == 0

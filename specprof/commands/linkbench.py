@@ -1,18 +1,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from specprof import files
 from specprof.commands.options import FILE, POSITIVE, open_recording
 from specprof.errors import SpecprofError
-
-if TYPE_CHECKING:
-    from specprof.collectors.linkbench import Launcher
 
 MOST_RANKS, CPU_RANKS = 16, 2
 COUNT = click.IntRange(1, 2**20)
@@ -63,8 +60,9 @@ def linkbench(
             raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
     from specprof.analysis.link import LinkTable
     from specprof.analysis.linkbench import LinkBench, sizes_to_measure, step_shape
-    from specprof.collectors.linkbench import Launcher, Stopped, nccl_tuning
-    from specprof.collectors.linkbench_gpus import refuse_if_busy
+    from specprof.collectors.jobs.gpus import refuse_if_busy
+    from specprof.collectors.jobs.job import Stopped
+    from specprof.collectors.linkbench.measurement import measure, nccl_tuning
     from specprof.commands.live import say, stop_signals
     from specprof.reports.linkbench import as_json, as_text
 
@@ -77,13 +75,14 @@ def linkbench(
     sizes = sizes_to_measure(shape)
     try:
         with stop_signals() as stop:
-            launcher = Launcher(timeout, lambda: stop.requested)
-            gpus = _gpus(launcher, device, ranks, recorded_gpus)
+            gpus = _gpus(device, ranks, recorded_gpus, timeout, lambda: stop.requested)
             if gpus:
-                refuse_if_busy(gpus, even_if_busy)
+                refuse_if_busy(gpus, even_if_busy, "linkbench")
             ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
             say(f"measuring {len(sizes)} sizes on {device}")
-            method, latency_us, quartiles_us = launcher.measure(ranks, gpus, sizes)
+            method, latency_us, quartiles_us = measure(
+                ranks, gpus, sizes, timeout, lambda: stop.requested
+            )
     except Stopped:
         raise click.Abort from None
     table = LinkTable(latency_us, "linkbench", ranks, device)
@@ -106,15 +105,20 @@ def _ranks_like(path: Path, ranks: int | None) -> int | None:
 
 
 def _gpus(
-    launcher: Launcher, device: str | None, ranks: int | None, recorded: list[str]
+    device: str | None,
+    ranks: int | None,
+    recorded: list[str],
+    timeout_s: float,
+    should_stop: Callable[[], bool],
 ) -> list[str]:
     """Empty for the CPU."""
-    from specprof.collectors.linkbench_gpus import choose_gpus
+    from specprof.collectors.jobs.gpus import ask_torch
+    from specprof.collectors.linkbench.measurement import choose_gpus
     from specprof.commands.live import say
 
     if device == "cpu":
         return []
-    torch = launcher.ask_torch()
+    torch = ask_torch(timeout_s, should_stop)
     if device is None and len(torch.gpus) < 2:
         seen = "only one GPU" if torch.gpus else "no GPU"
         say(f"torch {torch.version} sees {seen}, so this measures gloo between CPU processes")

@@ -1,4 +1,4 @@
-"""One rank of `linkbench`, as a process of its own. With an empty plan, it lists torch's GPUs."""
+"""One rank of `linkbench`, as a process of its own."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ import json
 import os
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 ROUNDS = 15
@@ -19,25 +17,14 @@ ROUND_BYTES = 2**22  # larger messages take fewer calls
 Round = Callable[[], float]  # gives the µs of one call
 
 
-def list_gpus() -> dict[str, Any]:
-    """Reading a GPU's properties makes no context on it, and so takes none of its memory."""
-    import torch
-    import torch.distributed as dist
-
-    has_nccl = bool(torch.version.cuda) and dist.is_available() and dist.is_nccl_available()
-    count = torch.cuda.device_count() if has_nccl and torch.cuda.is_available() else 0
-    uuids = [str(torch.cuda.get_device_properties(n).uuid) for n in range(count)]
-    return {"torch": torch.__version__, "gpus": uuids}
-
-
-def measure(folder: Path, rank: int, ranks: int, device: str, sizes: list[int]) -> dict[str, Any]:
+def measure(rank: int, ranks: int, store: str, device: str, sizes: list[int]) -> dict[str, Any]:
     import torch
     import torch.distributed as dist
 
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "nccl" if device == "cuda" else "gloo"
-    dist.init_process_group(backend, (folder / "store").as_uri(), rank=rank, world_size=ranks)
+    dist.init_process_group(backend, store, rank=rank, world_size=ranks)
     _check_sum(device, ranks)
     # Zeros stay zeros however often they are summed.
     buffer = torch.zeros(-(-max(sizes) // 2), dtype=torch.float16, device=device)
@@ -116,17 +103,8 @@ def _graph_round(message: Any, calls: int) -> Round:
     return run
 
 
-def _exit_with_launcher() -> None:
-    os.read(0, 1)  # the launcher holds this pipe open and never writes
-    os._exit(1)
-
-
 def main() -> None:
-    folder, rank, plan = Path(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
-    watcher = threading.Thread(target=_exit_with_launcher, daemon=True)
-    watcher.start()
-    result = measure(folder, rank, **plan) if plan else list_gpus()
-    unfinished = folder / f"{rank}.part"
-    unfinished.write_text(json.dumps(result))
-    unfinished.rename(folder / f"{rank}.json")
-    watcher.join()  # the other ranks may still need this one
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    answer = measure(rank, ranks, **json.loads(sys.argv[1]))
+    print(f"\nanswer: {json.dumps(answer)}", flush=True)
+    sys.stdin.read()  # the other ranks may still need this one

@@ -1,8 +1,12 @@
-"""Which GPUs `linkbench` may use. A server on one of them would slow down, or run out of memory."""
+"""Which GPUs a job may use. A server on one of them would slow down, or run out of memory."""
 
 from __future__ import annotations
 
-from specprof.collectors.nvml import Gpu, NoDriver, bare_uuid, open_driver
+from collections.abc import Callable
+from typing import NamedTuple
+
+from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
+from specprof.collectors.nvml import Gpu, NoDriver, open_driver
 from specprof.errors import SpecprofError
 
 MIB = 2**20
@@ -11,21 +15,35 @@ BUSY_BYTES, BUSY_PERCENT = 512 * MIB, 10
 NEEDED_BYTES = 2048 * MIB  # for a CUDA context, NCCL's buffers and the messages, with room to spare
 
 
-def choose_gpus(visible: list[str], ranks: int | None, preferred: list[str]) -> list[str]:
-    """The GPUs of a recording, if they are all here; or else the first of torch's."""
-    preferred = list(dict.fromkeys(bare_uuid(uuid) for uuid in preferred))
-    if set(preferred) <= set(visible) and len(preferred) >= (ranks or 2):
-        visible = preferred
-    if not visible or len(visible) < (ranks or 0):
-        raise SpecprofError(
-            f"linkbench needs a GPU for each rank, and torch can run NCCL on {len(visible)}. "
-            "Lower --ranks, check CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or add "
-            "--device cpu."
-        )
-    return visible[:ranks]
+class Torch(NamedTuple):
+    version: str
+    cuda: str | None
+    nccl: str | None
+    gpus: list[str]  # the UUIDs of those on which it can run NCCL
+    gpu_names: list[str]
 
 
-def refuse_if_busy(uuids: list[str], even_if_busy: bool) -> None:
+def ask_torch(timeout_s: float, should_stop: Callable[[], bool]) -> Torch:
+    check = "Check that `python -c 'import torch'` works."
+    with new_job(timeout_s, should_stop) as job:
+        job.start_ranks(main_of("specprof.collectors.jobs.survey"), [{}])
+        try:
+            return Torch(**job.answers()[0])
+        except Exited as exited:
+            raise SpecprofError(f"torch did not start: {exited.cause}. {check}") from None
+        except Overdue:
+            raise SpecprofError(
+                f"torch did not start in {timeout_s:g} s. "
+                f"On a slow machine, raise --timeout. {check}"
+            ) from None
+
+
+def only_these(uuids: list[str]) -> dict[str, str]:
+    """The environment in which a rank sees no other GPU."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(f"GPU-{uuid}" for uuid in uuids)}
+
+
+def refuse_if_busy(uuids: list[str], even_if_busy: bool, job_name: str) -> None:
     try:
         with open_driver() as driver:
             gpus = [gpu for gpu in driver.gpus if gpu.uuid in uuids]
@@ -38,13 +56,13 @@ def refuse_if_busy(uuids: list[str], even_if_busy: bool) -> None:
     elsewhere = "Stop the server, or choose idle GPUs with CUDA_VISIBLE_DEVICES"
     if full:
         raise SpecprofError(
-            f"{'; '.join(full)}. linkbench takes up to {NEEDED_BYTES // MIB:,} MiB on each, and "
+            f"{'; '.join(full)}. {job_name} takes up to {NEEDED_BYTES // MIB:,} MiB on each, and "
             f"a server there could run out. {elsewhere}."
         )
     if busy and not even_if_busy:
         raise SpecprofError(
-            f"{'; '.join(busy)}. linkbench would slow a server there down and take memory that "
-            f"it may need, and the latencies would be wrong. {elsewhere}, or add --even-if-busy."
+            f"{'; '.join(busy)}. {job_name} would slow a server there down and take memory that "
+            f"it may need, and the times would be wrong. {elsewhere}, or add --even-if-busy."
         )
 
 

@@ -1,0 +1,1 @@
+"""Processes that specprof starts itself: for `demo`, `linkbench` and the self-test."""

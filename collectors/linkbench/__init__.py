@@ -1,0 +1,1 @@
+"""`specprof linkbench`: all-reduce latency, measured by ranks of its own."""
