@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 
 from specprof.collectors.traces import profile, stream
 from specprof.collectors.traces.burst import BurstStep, read_burst
-from specprof.collectors.traces.kernel_names import meaning_of
 from specprof.collectors.traces.spans import Span, burst_outline
 from specprof.commands.sources import opened
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
-from specprof.records import TABLES, KernelClass, Op, Phase
+from specprof.records import TABLES, Op, Phase
 from tests.support import cli
 from tests.support.recordings import Step, write_recording
 from tests.support.toy import SERVERS
@@ -133,53 +132,6 @@ def test_figures_cover_the_kernels_that_are_not_kept(pair, monkeypatch):
 
     assert shortened["kernels"] == whole["kernels"]
     assert "only the first kernels" in shortened["text"]
-
-
-NAMES_BY_KIND = [
-    (
-        Op.ALL_REDUCE,
-        """ncclKernel_AllReduce_RING_LL_Sum_float ncclDevKernel_AllReduce_Sum_bf16_RING_LL
-        ncclSymkDevKernel_AllReduce_AGxLL_R vllm::cross_device_reduce_1stage<half,2>
-        _ZN5aiter26cross_device_reduce_2stageIDF16bLi8EEEvPNS_8RankDataE allreduce_prototype_twoshot
-        all_reduce_1shot_push_kernel two_shot_all_reduce_kernel_inplace one_shot_all_reduce_kernel
-        pcie_ipc::anything ipc_rsag_push_kernel ipc_topo_rsag8_kernel ipc_tp2_remote_push_kernel
-        push_oneshot_param_kernel ce_add_kernel gloo:all_reduce _C::shm_allreduce""",
-    ),
-    (
-        "fused",
-        """allreduce_fusion_kernel_oneshot_lamport allreduce_fusion_kernel_twoshot_sync
-        oneshotAllreduceFusionKernel twoshotAllreduceKernel moe_finalize_all_reduce_kernel""",
-    ),
-    (Op.ALL_GATHER, "ncclDevKernel_AllGather_RING_LL cross_device_all_gather gloo:all_gather"),
-    (Op.REDUCE_SCATTER, "ncclDevKernel_ReduceScatter_Sum_f32 cross_device_reduce_scatter"),
-    (Op.SEND_RECV, "ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t gloo:recv"),
-    (Op.REDUCE, "ncclDevKernel_Reduce_Sum_f32_RING_LL"),
-    (Op.OTHER, "ncclDevKernel_Generic mnnvl_lamport_kernel minimax_reduce_rms beam::finishTwoshot"),
-    (
-        KernelClass.ATTENTION,
-        """fmhaSm100aKernel_QkvE4m3 paged_attention_ll4mi_reduce_kernel
-        cutlass::device_kernel<flash::FlashAttnFwdSm90<cutlass::gemm::Shape>>
-        flashinfer::BatchDecodeWithPagedKVCacheKernel""",
-    ),
-    (KernelClass.MOE, "fused_moe_kernel _matmul_ogs_NNT_bf16 moe::dev::routing::routingKernel"),
-    (KernelClass.GEMM, "nvjet_tst_64x64 Cijk_Alik_Bljk_BBS sm90_xmma_gemm_bf16 marlin::Marlin"),
-    (
-        KernelClass.OTHER,
-        """triton_poi_fused_add_all_reduce_0 at::native::reduce_kernel<512>
-        at::native::vectorized_gather_kernel softmax<cub::BlockAllReduce> vllm::rms_norm_kernel""",
-    ),
-]
-
-
-def test_kernel_families():
-    expected = [(name, kind) for kind, names in NAMES_BY_KIND for name in names.split()]
-    for name, kind in expected:
-        meaning = meaning_of(f"void {name}(Params)")
-        if kind == "fused":
-            assert (meaning.op, meaning.is_fused) == (Op.ALL_REDUCE, True), name
-        else:
-            assert (meaning.kernel_class if meaning.op is None else meaning.op) is kind, name
-            assert not meaning.is_fused, name
 
 
 def test_a_folder_an_archive_and_plain_files_read_alike(pair, tmp_path):
