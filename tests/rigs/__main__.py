@@ -1,4 +1,4 @@
-"""Install, start and load real vLLM, SGLang and llama.cpp servers on a CPU."""
+"""Install, start and load real vLLM, SGLang and llama.cpp servers on a CPU, or simulate CUDA."""
 
 from __future__ import annotations
 
@@ -14,13 +14,22 @@ from tests.rigs import control
 from tests.rigs.base import (
     PROMPTS,
     Engine,
+    Installable,
     RigError,
 )
 from tests.rigs.control import ENGINES
+from tests.rigs.cuda import Cuda
+
+RIGS: dict[str, Callable[[str | None], Installable]] = {**ENGINES, "cuda": Cuda}
 
 
-def install(engine: Engine, args: argparse.Namespace) -> None:
+def install(engine: Installable, args: argparse.Namespace) -> None:
     control.install(engine)
+
+
+def execute(rig: Cuda, args: argparse.Namespace) -> None:
+    control.install_what_is_missing(rig)
+    rig.execute(args.extra)
 
 
 def serve(engine: Engine, args: argparse.Namespace) -> None:
@@ -51,7 +60,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def add(action: Callable[..., None], summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__, help=summary, description=summary)
         sub.set_defaults(action=action, version=None)
-        sub.add_argument("engine", choices=ENGINES)
+        sub.add_argument("engine", choices=RIGS if action is install else ENGINES)
         if action in (install, serve):
             sub.add_argument("--version", help="sglang: also 0.5.23; vllm: also 0.35.0")
         if action is not install:
@@ -59,6 +68,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
         return sub
 
     add(install, "install an engine and its models into $SPECPROF_RIGS")
+
+    summary = "become a Python on the simulated CUDA runtime; its arguments follow --"
+    sub = commands.add_parser("exec", help=summary, description=summary)
+    sub.set_defaults(action=execute, version=None)
+    sub.add_argument("engine", choices=["cuda"])
 
     sub = add(serve, "become the server; flags after -- go to the engine")
     sub.add_argument(
@@ -80,15 +94,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
     split = argv.index("--") if "--" in argv else len(argv)
     args = parser.parse_args(argv[:split])
     args.extra = argv[split + 1 :]
-    if args.extra and args.action is not serve:
-        parser.error("only serve takes flags after --")
+    if args.extra and args.action not in (serve, execute):
+        parser.error("only serve and exec take arguments after --")
     return args
 
 
 def main() -> None:
     args = parse(sys.argv[1:])
     try:
-        args.action(ENGINES[args.engine](args.version), args)
+        args.action(RIGS[args.engine](args.version), args)
     except (RigError, subprocess.CalledProcessError) as error:
         sys.exit(f"rig: {error}")
 

@@ -111,19 +111,15 @@ def options(**values: object) -> list[str]:
     return words
 
 
-class Engine(ABC):
+class Installable(ABC):
     name: ClassVar[str]
     versions: ClassVar[tuple[str, ...]]  # the first is the default
-    methods: ClassVar[tuple[str, ...]]
-    layers: ClassVar[int]  # of the target
 
     def __init__(self, version: str | None) -> None:
         self.version = version or self.versions[0]
         if self.version not in self.versions:
             raise RigError(f"{self.name} versions: {', '.join(self.versions)}.")
         self.kit = KIT / f"{self.name}_kit"
-        self.models = CACHE / self.name / "models"
-        self.tiny_models = CACHE / self.name / "tiny-models"
         self.home = CACHE / self.name / self.version
         self.venv = self.home / "venv"
         self.python = self.venv / "bin/python"
@@ -133,6 +129,23 @@ class Engine(ABC):
 
     @abstractmethod
     def steps(self) -> list[Step]: ...
+
+    def create_venv(self) -> None:
+        run(sys.executable, "-m", "venv", "--clear", self.venv)
+
+    def pip_install(self, *args: Path | str) -> None:
+        # The first start compiles only the modules that it imports, which is cheaper.
+        run(self.python, "-m", "pip", "install", "--quiet", "--no-compile", *args)
+
+
+class Engine(Installable):
+    methods: ClassVar[tuple[str, ...]]
+    layers: ClassVar[int]  # of the target
+
+    def __init__(self, version: str | None) -> None:
+        super().__init__(version)
+        self.models = CACHE / self.name / "models"
+        self.tiny_models = CACHE / self.name / "tiny-models"
 
     @abstractmethod
     def command(self, method: str, tp: int, k: int, port: int) -> list[str]: ...
@@ -145,13 +158,6 @@ class Engine(ABC):
 
     def measure(self, port: int, send: Callable[[], Counts]) -> Counts:
         return send()
-
-    def create_venv(self) -> None:
-        run(sys.executable, "-m", "venv", "--clear", self.venv)
-
-    def pip_install(self, *args: Path | str) -> None:
-        # The first start compiles only the modules that it imports, which is cheaper.
-        run(self.python, "-m", "pip", "install", "--quiet", "--no-compile", *args)
 
     def models_step(self, *args: str) -> Step:
         script = self.kit / "models.py"

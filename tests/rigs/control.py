@@ -17,6 +17,7 @@ from tests.rigs.base import (
     HOST,
     Counts,
     Engine,
+    Installable,
     Reply,
     RigError,
     request,
@@ -34,7 +35,12 @@ ENGINES: dict[str, Callable[[str | None], Engine]] = {
 }
 
 
-def install(engine: Engine) -> None:
+def install(engine: Installable) -> None:
+    install_what_is_missing(engine)
+    say(f"{engine.name} {engine.version} is installed in {engine.home}")
+
+
+def install_what_is_missing(engine: Installable) -> None:
     if not all(step.done() for step in engine.steps()):
         if sys.platform != "linux":
             raise RigError("the rigs run only on Linux.")
@@ -48,7 +54,6 @@ def install(engine: Engine) -> None:
                     step.stamp.unlink(missing_ok=True)
                     step.action()
                     step.stamp.write_text(step.digest())
-    say(f"{engine.name} {engine.version} is installed in {engine.home}")
 
 
 def serve(engine: Engine, method: str, tp: int, k: int, port: int, extra: Sequence[str]) -> None:

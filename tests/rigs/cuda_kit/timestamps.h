@@ -1,0 +1,17 @@
+// CUPTI's clock: CLOCK_REALTIME, unless the client has registered another, as torch's profiler does.
+#pragma once
+#include "clock.h"
+
+namespace sim {
+
+// Converts simulated time, by the line from the clock's first reading to one taken now.
+class Timestamps {
+ public:
+  Timestamps();  // needs the Lock
+  uint64_t operator()(Ns moment) const;
+
+ private:
+  double ticks_per_ns_ = 1;
+};
+
+}  // namespace sim
