@@ -101,6 +101,14 @@ def test_a_burst_whose_traces_cannot_be_read_is_refused_before_it_stalls(server,
     assert "POST" not in {method for method, *_ in server.requests}
 
 
+def test_a_burst_that_could_trip_a_time_out_is_refused_before_it_stalls(server, path):
+    info = saved("sglang")["constant"]["/server_info"] | {"moe_a2a_backend": "mooncake"}
+    server.show("sglang", 0, server_info=info)
+    flags = ["--kernels", 4, "--trace-dir", path.parent]
+    assert_refused(path, "--url", server.url, *flags, match="gives up on a rank after 10 s")
+    assert "POST" not in {method for method, *_ in server.requests}
+
+
 class Burst:
     """A burst that is ordered from a replayed vLLM."""
 

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from specprof.collectors.endpoints.client import ADMIN_KEY, DENIED, Client, NoReply
+from specprof.collectors.endpoints.local_server import LocalServer, local_server
 from specprof.collectors.endpoints.sglang_poller import server_info
 from specprof.collectors.endpoints.trace_folder import VLLM_FLAG, TracePlace, find_folder
 from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.probe.engines import sglang, vllm
+from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
@@ -27,6 +30,7 @@ STOP_TRIES = 3
 LATE_FILES_S = 5.0
 WAIT_S = 0.05
 REPLICA_IN_NAME = re.compile(r"(?:DP-|dp)\d+")
+CUDA_IN_VERSION = re.compile(r"[+.]cu(\d\d)(\d)")  # as in 0.8.5+cu121
 KEPT_ABSENT = ("draft", "verify", "sample", "collectives")
 COMPLETE = "it had all its steps"
 
@@ -51,7 +55,11 @@ class EngineBurst(threading.Thread):
             raise SpecprofError("it runs torch's profiler, and llama.cpp has no torch")
         if facts.is_pipelined:
             raise SpecprofError("the stages of a pipeline-parallel server are not timed")
-        self._folder = find_folder(facts.engine, client.address, place)
+        adapter = sglang if facts.engine == "sglang" else vllm
+        server = local_server(client.address, adapter.SIGNATURE.launch_command)
+        if hazard := _hazard(facts, server):
+            raise SpecprofError(hazard)
+        self._folder = find_folder(facts.engine, server, place)
         self._client, self._facts, self._place, self._order = client, facts, place, order
         self._is_sglang, self._steps = facts.engine == "sglang", order.steps + SPARE_STEPS
         self._steps_seen, self._busy_at_s = 0.0, time.monotonic()
@@ -192,6 +200,17 @@ class EngineBurst(threading.Thread):
         if self._facts.replicas > 1 and list(by_replica) == [""]:
             return max(([path] for path in paths), key=_size_bytes)  # names do not tell whose
         return max(by_replica.values(), key=_size_bytes)
+
+
+def _hazard(facts: Facts, server: LocalServer | None) -> str:
+    """As far as the server's settings and version show one, or its process where that is here."""
+    hazard = stall_hazard(facts.settings, server.environment if server else {})
+    if hazard or facts.device == "cpu" or are_graphs_off(facts.settings):
+        return hazard
+    version = facts.version or ""
+    is_rocm = "rocm" in version or (server is not None and server.has_loaded("libamdhip64"))
+    cuda = CUDA_IN_VERSION.search(version)
+    return graph_hazard(is_rocm, f"{cuda[1]}.{cuda[2]}" if cuda else None)
 
 
 def _size_bytes(paths: list[Path]) -> int:

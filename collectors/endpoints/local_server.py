@@ -32,6 +32,11 @@ class LocalServer:
         root = Path(f"/proc/{self.pid}/root")
         return root / there.relative_to("/") if sys.platform == "linux" else there
 
+    def has_loaded(self, library: str) -> bool:
+        with suppress(OSError):
+            return library in Path(f"/proc/{self.pid}/maps").read_text(errors="replace")
+        return False
+
     def options(self) -> dict[str, Any]:
         """By their flags, with underscores. `--a.b 1` and `--a '{"b": 1}'` both give `a.b`."""
         found: dict[str, Any] = {}

@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from specprof.collectors.endpoints.address import Address
-from specprof.collectors.endpoints.local_server import LocalServer, local_server
+from specprof.collectors.endpoints.local_server import LocalServer
 from specprof.collectors.endpoints.replies import text
-from specprof.collectors.probe.engines import sglang, vllm
 from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
 
@@ -70,7 +68,7 @@ class TraceFolder:
         return found
 
 
-def find_folder(engine: str | None, address: Address, place: TracePlace) -> TraceFolder:
+def find_folder(engine: str | None, server: LocalServer | None, place: TracePlace) -> TraceFolder:
     """Raises SpecprofError unless the traces will be readable, as far as can be told."""
     if place.on_server and engine != "sglang":
         raise SpecprofError("only SGLang can be told where to write; leave --server-trace-dir out")
@@ -78,8 +76,6 @@ def find_folder(engine: str | None, address: Address, place: TracePlace) -> Trac
         if not place.here.is_dir():
             raise SpecprofError(f"--trace-dir {place.here} is not a folder")
         return TraceFolder(place.here)
-    adapter = sglang if engine == "sglang" else vllm
-    server = local_server(address, adapter.SIGNATURE.launch_command)
     if server is None:
         raise SpecprofError(
             "the server writes its traces to its own disk, and its process is not visible from "

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 import zlib
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, BinaryIO
 
@@ -18,8 +19,9 @@ from specprof.collectors.probe.burst_support import (
     Idling,
     call_on_main_thread,
     is_main_thread,
+    needed_bytes,
     refusal,
-    trace_folder,
+    roomy_folder,
 )
 from specprof.records import ABSENT, Phase
 
@@ -34,11 +36,15 @@ WAITING, RUNNING, CHANGING, ENDED = range(4)
 
 
 class Burst:
-    def __init__(self, steps: int, gpu_index: int | None, idling: Idling) -> None:
+    def __init__(
+        self, steps: int, gpu_index: int | None, idling: Idling, facts: Mapping[str, Any]
+    ) -> None:
         self.state = WAITING
         self.outcome: dict[str, Any] = {}
         self.is_wanted = True  # or else its trace is not even written
         self._steps, self._gpu_index, self._on_gpu = steps, gpu_index, gpu_index is not None
+        self._facts = facts
+        self._folder: str | None = None  # for its trace
         self._unclaimed = _thread.allocate_lock()  # it either starts or is called off
         self._ahead = min(steps, MOST_STEPS_AHEAD)
         self._thread = self._started = 0
@@ -154,7 +160,7 @@ class Burst:
     def _start(self) -> None:
         self.state, began = CHANGING, time.monotonic()
         try:
-            if reason := refusal(self._on_gpu, self._idling):
+            if reason := self._refusal():
                 self._give_up(reason)
                 return
             profilers = sys.modules["torch.autograd.profiler"]
@@ -169,6 +175,18 @@ class Burst:
         self._stall_s = time.monotonic() - began
         self.state = RUNNING
 
+    def _refusal(self) -> str:
+        if reason := refusal(self._on_gpu, self._idling, self._facts.get("settings", {})):
+            return reason
+        size_bytes = needed_bytes(self._steps + SPARE_STEPS, self._facts)
+        self._folder = roomy_folder(size_bytes)
+        if self._folder is None:
+            return (
+                f"the server has no temporary folder with {size_bytes >> 20:,} MiB free for its "
+                "ranks' traces; make room, or ask for fewer steps"
+            )
+        return ""
+
     def _stop(self) -> None:
         self.state, began = CHANGING, time.monotonic()
         try:
@@ -180,10 +198,7 @@ class Burst:
                 with cuda.device(self._gpu_index) if self._on_gpu else nullcontext():
                     self._profiler.__exit__(None, None, None)
             if self.is_wanted:
-                with trace_folder() as folder:
-                    path = os.path.join(folder, "trace.json")
-                    self._profiler.export_chrome_trace(path)
-                    self._trace = open(path, "rb")  # noqa: SIM115
+                self._export()
         except Exception as error:
             self.outcome["problem"] = f"its trace could not be written ({type(error).__name__})"
         finally:
@@ -191,6 +206,15 @@ class Burst:
             stall_ms = (self._stall_s + time.monotonic() - began) * 1000
             self.outcome |= {"stall_ms": stall_ms, "ended": self._end_reason}
             self.state = ENDED
+
+    def _export(self) -> None:
+        """torch can write a trace only to a named file. It is unlinked as soon as it is open."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="specprof-", dir=self._folder) as folder:
+            path = os.path.join(folder, "trace.json")
+            self._profiler.export_chrome_trace(path)
+            self._trace = open(path, "rb")  # noqa: SIM115
 
     def _give_up(self, problem: str) -> None:
         self.outcome["problem"], self._profiler, self.state = problem, None, ENDED

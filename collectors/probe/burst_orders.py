@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from specprof.collectors.probe.burst import ENDED, LONGEST_BURST_S, Burst
@@ -18,11 +18,13 @@ AFTER_BURST = -2  # the step that waits for the slowest rank to stop its profile
 
 
 class BurstOrders:
-    def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
+    def __init__(
+        self, ring: Ring, send: Callable[[int, bytes], None], facts: Mapping[str, Any]
+    ) -> None:
         self.burst: Burst | None = None  # until its outcome has been sent
         self.idling = Idling.MAY_BLOCK
         self.on_start: Callable[[], None] | None = None
-        self._ring, self._send = ring, send
+        self._ring, self._send, self._facts = ring, send, facts
         self._orders = 0
         self._has_run = False
 
@@ -31,7 +33,7 @@ class BurstOrders:
         words = self._ring.words
         if self.burst is None and self._orders != words[BURST_ORDERS] and words[BURST_STEPS]:
             fence()
-            self.burst = Burst(words[BURST_STEPS], gpu_index, self.idling)
+            self.burst = Burst(words[BURST_STEPS], gpu_index, self.idling, self._facts)
             self._orders = words[BURST_ORDERS]
         burst = self.burst
         number = ABSENT if burst is None else burst.next_step()

@@ -7,14 +7,25 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any
 
-# Nsight Systems and Nsight Compute load these, and CUPTI serves one tool at a time.
-OTHER_TOOLS = ("libToolsInjection", "libcuda-injection")
-LEAST_FREE_BYTES = 256 * 2**20
+from specprof.collectors.probe.declare import look_up
+from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
+
+# CUPTI serves one tool at a time. These are known by a library that they load.
+OTHER_TOOLS = {"libToolsInjection": "Nsight", "libcuda-injection": "Nsight", "libproton": "Proton"}
+# torch's own reader of CUPTI, in 2.14 and from 2.15: its module and its class.
+TORCH_MONITORS = {
+    "torch.profiler._cupti.monitor": "CuptiMonitor",
+    "torch.profiler._cuspy.core": "Cuspy",
+}
+STEP_BYTES = 2**20  # of one rank's trace
+SPARE_BYTES = 256 * 2**20  # the folder may be /dev/shm, which NCCL and the engines need too
+REPLICA_SETTINGS = ("dp_size", "attn_dp_size", "data_parallel_size")
+MOST_RANKS_A_MACHINE = 8
+FROZEN_BY_PYTHON = 10_000  # objects at most: some versions freeze a few of their own
 RETRY_S = 0.05
 
 
@@ -26,8 +37,10 @@ class Idling(Enum):
     WAKEFUL = auto()  # it runs Python every few seconds
 
 
-def refusal(on_gpu: bool, idling: Idling) -> str:
+def refusal(on_gpu: bool, idling: Idling, settings: Mapping[str, Any]) -> str:
     """Why no burst can start now. Empty if one can."""
+    if hazard := stall_hazard(settings):
+        return hazard
     torch, profilers = sys.modules.get("torch"), sys.modules.get("torch.autograd.profiler")
     if torch is None or profilers is None:
         return "the server does not use torch"
@@ -35,19 +48,36 @@ def refusal(on_gpu: bool, idling: Idling) -> str:
         return "nothing could stop the profiler on this thread; give the adapter an Idle hook"
     if torch.autograd._profiler_enabled() or _has_open_session(profilers):
         return "another profiler is running in the server; stop that one first"
-    with open("/proc/self/maps", errors="replace") as maps:
-        if any(tool in line for line in maps for tool in OTHER_TOOLS):
-            return "another profiler, Nsight, is loaded in the server"
-    if on_gpu and torch.cuda.is_current_stream_capturing():
+    if tool := _other_tool():
+        return f"another profiler, {tool}, is loaded in the server; restart the server without it"
+    return _refusal_on_gpu(torch, settings) if on_gpu else ""
+
+
+def _refusal_on_gpu(torch: Any, settings: Mapping[str, Any]) -> str:
+    hazard = graph_hazard(bool(look_up(torch, "version.hip")), look_up(torch, "version.cuda"))
+    if hazard and _may_have_graphs(torch.cuda.CUDAGraph, settings):
+        return hazard
+    if torch.cuda.is_current_stream_capturing():
         return "the server was capturing a CUDA graph; try again"
-    if (
-        on_gpu
-        and torch.autograd.ProfilerActivity.CUDA not in torch.autograd._supported_activities()
-    ):
+    if torch.autograd.ProfilerActivity.CUDA not in torch.autograd._supported_activities():
         return "this build of torch cannot trace kernels"
-    if _roomy_folder() is None:
-        return f"the server has no temporary folder with {LEAST_FREE_BYTES >> 20} MiB free"
     return ""
+
+
+def _may_have_graphs(graph: type, settings: Mapping[str, Any]) -> bool:
+    if gc.get_freeze_count() > FROZEN_BY_PYTHON and not are_graphs_off(settings):
+        return True  # the engines freeze their heap, which hides it from `gc`
+    holders = gc.get_referrers(graph, *graph.__subclasses__())
+    return any(issubclass(type(holder), graph) for holder in holders)
+
+
+def _other_tool() -> str:
+    for module, name in TORCH_MONITORS.items():
+        if look_up(sys.modules.get(module), f"{name}._instance._subscriber") is not None:
+            return "torch's CUPTI monitor"
+    with open("/proc/self/maps", errors="replace") as maps:
+        mapped = maps.read()
+    return next((tool for library, tool in OTHER_TOOLS.items() if library in mapped), "")
 
 
 def _has_open_session(profilers: Any) -> bool:
@@ -60,20 +90,18 @@ def _has_open_session(profilers: Any) -> bool:
     )
 
 
-@contextmanager
-def trace_folder() -> Iterator[str]:
-    """torch can write a trace only to a named file. It is unlinked as soon as it is open."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="specprof-", dir=_roomy_folder()) as folder:
-        yield folder
+def needed_bytes(steps: int, facts: Mapping[str, Any]) -> int:
+    """The ranks of a machine all write their traces at once."""
+    replicas = [facts.get("settings", {}).get(name) for name in REPLICA_SETTINGS]
+    ranks = (facts.get("ranks") or 1) * max([1, *(n for n in replicas if type(n) is int)])
+    return SPARE_BYTES + steps * STEP_BYTES * min(ranks, MOST_RANKS_A_MACHINE)
 
 
-def _roomy_folder() -> str | None:
+def roomy_folder(size_bytes: int) -> str | None:
     for folder in (os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp", "/dev/shm"):
         if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
             space = os.statvfs(folder)
-            if space.f_bavail * space.f_frsize >= LEAST_FREE_BYTES:
+            if space.f_bavail * space.f_frsize >= size_bytes:
                 return folder
     return None
 

@@ -34,7 +34,7 @@ class Tracker:
         self.lanes = Lanes(itertools.count())
         self.device: DeviceTiming | None = None  # set where the model is on a GPU
         self.gpu_index: int | None = None  # an adapter may name it; or it is the current one
-        self.bursts = BurstOrders(ring, self._send)
+        self.bursts = BurstOrders(ring, self._send, self.facts)
         self._ring = ring
         self._pid = os.getpid()
         self._outbox: deque[tuple[int, bytes]] = deque()

@@ -41,7 +41,10 @@ FINDING = [
         "enable_dp_attention | attn_dp_size",
         *("dtype", "quantization", "max_running_requests", "disable_overlap_schedule"),
         *("disable_custom_all_reduce", "enable_torch_compile", "speculative_num_draft_tokens"),
+        *("disable_cuda_graph", "moe_a2a_backend"),
     ),
+    Need(ARGUMENTS, "speculative_moe_a2a_backend", since="0.5.9"),
+    Need(ARGUMENTS, "disable_decode_cuda_graph", "disable_prefill_cuda_graph", since="1.0"),
     Need("srt.configs.model_config:ModelConfig", "hf_text_config", "dtype"),
     Need("srt.managers.tp_worker:TpModelWorker", "device", "model_runner"),
     Need(

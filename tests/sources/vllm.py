@@ -51,6 +51,8 @@ SETTINGS = [
         *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"),
         *("disable_custom_all_reduce", "world_size"),
     ),
+    Need("config:ParallelConfig", "all2all_backend", since="0.13"),
+    Need("config:ParallelConfig", "all2all_timeout_seconds", since="0.36"),
     Need("config:SchedulerConfig", "max_num_seqs", "async_scheduling"),
     Need(
         "config:SpeculativeConfig",

@@ -50,6 +50,11 @@ SETTINGS = (
     "disable_overlap_schedule",
     "disable_custom_all_reduce",
     "enable_torch_compile",
+    "disable_cuda_graph",
+    "disable_decode_cuda_graph",
+    "disable_prefill_cuda_graph",
+    "moe_a2a_backend",
+    "speculative_moe_a2a_backend",
 )
 SPECULATION_SETTINGS = ("speculative_num_steps", "speculative_num_draft_tokens", "topk")
 COLLECTIVES = {"all_reduce": Op.ALL_REDUCE, "all_gather": Op.ALL_GATHER}
@@ -117,9 +122,9 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     if look_up(scheduler, "tp_worker.forward_thread"):
         yield Absent(ALL_PARTS, "a second thread runs the model; add --disable-overlap-schedule")
     yield from _phase_hooks(scheduler, steps)
-    if settings.get("enable_torch_compile"):
-        yield Absent(Part.COLLECTIVES, IN_COMPILED_CODE)
     if rank_and_world_size()[1] > 1:
+        if settings.get("enable_torch_compile"):
+            yield Absent(Part.COLLECTIVES, IN_COMPILED_CODE)
         groups = sys.modules.get("sglang.srt.distributed.parallel_state")
         yield from coordinator_hooks(look_up(groups, "GroupCoordinator"), COLLECTIVES)
         yield from distributed_hooks()

@@ -45,6 +45,8 @@ SETTINGS = {
         "pipeline_parallel_size",
         "data_parallel_size",
         "disable_custom_all_reduce",
+        "all2all_backend",
+        "all2all_timeout_seconds",
     ),
     "model_config": ("max_model_len", "enforce_eager", "quantization"),
     "scheduler_config": ("max_num_seqs", "async_scheduling"),

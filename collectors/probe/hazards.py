@@ -1,0 +1,90 @@
+"""The set-ups in which tracing kernels is known to hang a server, or to trip a time-out.
+
+Each function says why and what else to do, or gives "". `attach --url` asks them from outside.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+ENGINE_WATCHDOG_S = 300.0  # SGLang and vLLM give up on a step after this in any case
+# How long each expert-parallel back end waits for a peer, by SGLang's name or vLLM's.
+PEER_TIMEOUTS_S = {
+    "mooncake": 10.0,
+    "nixl": 30.0,
+    "nixl_ep": 30.0,
+    "deepep": 100.0,
+    "deepep_high_throughput": 100.0,
+    "deepep_low_latency": 100.0,
+    "deepep_v2": 100.0,
+}
+BACKEND_SETTINGS = ("moe_a2a_backend", "speculative_moe_a2a_backend", "all2all_backend")
+BACKEND_VARIABLE = "VLLM_ALL2ALL_BACKEND"  # older releases have no setting for it
+PCIE_TIMEOUT_VARIABLE = "FLASHINFER_PCIE_IPC_TIMEOUT_S"
+FIRST_SAFE_CUDA = (12, 6)
+OR_ESTIMATE = "or estimate the transfer with `linkbench`"
+
+
+def stall_hazard(
+    settings: Mapping[str, Any],
+    environment: Mapping[str, str] = os.environ,
+    longest_stall_s: float = ENGINE_WATCHDOG_S,
+) -> str:
+    """Ranks stall for unequal times as tracing starts or stops, while their peers' kernels wait."""
+    for waiter, timeout_s, remedy in _peer_timeouts(settings, environment):
+        if 0 < timeout_s < longest_stall_s:
+            return (
+                f"{waiter} gives up on a rank after {timeout_s:g} s, so the stall of tracing "
+                f"could crash the server; {remedy}, {OR_ESTIMATE}"
+            )
+    return ""
+
+
+def graph_hazard(is_rocm: bool, cuda_version: str | None) -> str:
+    """Of torch's profiler in a server that replays graphs."""
+    if is_rocm:
+        return (
+            "on ROCm, torch's profiler can deadlock a server that replays graphs; profile one "
+            "that runs without graphs"
+        )
+    release = re.match(r"(\d+)\.(\d+)", cuda_version or "")
+    if release and (int(release[1]), int(release[2])) < FIRST_SAFE_CUDA:
+        return (
+            f"with CUDA {release[0]}, torch's profiler can hang or crash a server that replays "
+            f"graphs; use a torch built for CUDA 12.6 or later, turn graphs off, {OR_ESTIMATE}"
+        )
+    return ""
+
+
+def are_graphs_off(settings: Mapping[str, Any]) -> bool:
+    """As far as vLLM's or SGLang's settings say."""
+    in_each_phase = (settings.get(f"disable_{phase}_cuda_graph") for phase in ("decode", "prefill"))
+    return bool(
+        settings.get("enforce_eager") or settings.get("disable_cuda_graph") or all(in_each_phase)
+    )
+
+
+def _peer_timeouts(
+    settings: Mapping[str, Any], environment: Mapping[str, str]
+) -> Iterator[tuple[str, float, str]]:
+    """What waits, for how many seconds, and how to be rid of it. 0 is no limit."""
+    pcie_s = _seconds(environment.get(PCIE_TIMEOUT_VARIABLE))
+    yield "FlashInfer's PCIe all-reduce", pcie_s, f"restart it without {PCIE_TIMEOUT_VARIABLE}"
+    if stated_s := _seconds(settings.get("all2all_timeout_seconds")):
+        remedy = f"restart it with --all2all-timeout-seconds {ENGINE_WATCHDOG_S:g}"
+        yield "the all-to-all back end", stated_s, remedy
+        return
+    for backend in (*map(settings.get, BACKEND_SETTINGS), environment.get(BACKEND_VARIABLE)):
+        if backend in PEER_TIMEOUTS_S:
+            remedy = "profile one with another all-to-all back end"
+            yield f"the {backend} back end", PEER_TIMEOUTS_S[backend], remedy
+
+
+def _seconds(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
