@@ -40,6 +40,7 @@ CLAIMS = {
             since="0.30",
         ),
         Need("v1.spec_decode.utils", "is_spec_decode_unsupported has logprobs", before="0.14"),
+        Need("config.compilation:PassConfig", "fuse_allreduce_rms", since="0.13"),
     ],
     "sglang": [
         Need(
@@ -55,6 +56,11 @@ CLAIMS = {
             "_update_ngram_corpus has req.output_ids | _update_ngram_cache has req.output_ids",
         ),
         Need("srt.speculative.ngram_worker", "NGRAM_EXTEND_PROMPT_WINDOW has 1024", since="1.0"),
+        Need(
+            "srt.arg_groups.fields.*:*",
+            "enforce_disable_flashinfer_allreduce_fusion has A[bool",
+            since="0.5.23",
+        ),
     ],
 }
 HELP = """\

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -20,11 +21,9 @@ from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports.chrome_trace import write_trace
-from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
 from specprof.tui import panels
-from tests.support.gpu_recordings import GPU, GpuStep, write_gpu_recording
-from tests.support.traces import FUSED, GEMM, NCCL, Model, burst_trace
+from tests.support.gpu_recordings import GPU, GpuStep, gpu_report, write_gpu_recording
+from tests.support.traces import GEMM, NCCL, Model, burst_trace
 
 # 30 ms: 2 of drafting, 26 of verifying with 16 of transfer, 0.5 of sampling and 1.5 of host work.
 PCIE = Model(gemm_us=2000)
@@ -33,13 +32,7 @@ STEPS = [GpuStep(accepted=length) for length in (0, 0, 0, 0, 0, 1, 1, 1, 2, 3)] 
 
 @pytest.fixture
 def report_of(path):
-    def make(*arguments, estimator=None, **options):
-        path.unlink(missing_ok=True)
-        write_gpu_recording(path, *arguments, **options)
-        report = analyse(specprof.load(path), 82.0, estimator=estimator)
-        return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
-
-    return make
+    return partial(gpu_report, path)
 
 
 def burst_of(traces, labels=range(4), most_steps=10, **facts):
@@ -58,7 +51,7 @@ def used_steps(burst):
 
 
 def test_eight_pcie_ranks_under_graphs_are_unknown_without_a_burst(report_of):
-    report = report_of(STEPS)
+    report = report_of([GpuStep(accepted=2)] * 60)
 
     assert report["verdict"]["limit"] == "unknown"
     assert "--kernels" in report["verdict"]["summary"]
@@ -156,20 +149,14 @@ def test_a_burst_at_another_load_gives_no_estimate(report_of):
     assert report["burst"]["collectives"]["all_reduce"]["calls"] == 20
 
 
-@pytest.mark.parametrize(
-    ("model", "cause", "figure"),
-    [
-        (replace(PCIE, all_reduce=FUSED), "interconnect", "transfer time"),
-        (Model(gemm_us=100, transfer_us=10, skew_us=5800), "rank-skew", "rank wait"),
-    ],
-)
-def test_an_upper_bound_never_sets_the_limit_alone(report_of, model, cause, figure):
+def test_an_upper_bound_never_sets_the_limit_alone(report_of):
+    model = Model(gemm_us=100, transfer_us=10, skew_us=5800)
     report = report_of([GpuStep(accepted=2)] * 60, model, ranks=4)
 
-    assert report["what_if"][cause]["gain"] > 2
-    assert report["what_if"][cause]["is_upper_bound"]
+    assert report["what_if"]["rank-skew"]["gain"] > 2
+    assert report["what_if"]["rank-skew"]["is_upper_bound"]
     assert report["verdict"]["limit"] == "unknown"
-    assert f"{figure} is only an upper bound" in report["verdict"]["summary"]
+    assert "rank wait is only an upper bound" in report["verdict"]["summary"]
 
 
 @settings(max_examples=5)

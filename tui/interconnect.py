@@ -31,7 +31,7 @@ class Interconnect(Tab):
         if report.facts.ranks == 1 and not use.by_size:
             lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
-            lines = page.box(_title(use), _by_rank(report, use, page))
+            lines = page.box(_title(report, use), _by_rank(report, use, page))
             lines += page.box("latency by message size", _by_size(details, width))
         for title, rows in (
             ("nodes", rank_wording.node_rows(report.facts)),
@@ -44,8 +44,9 @@ class Interconnect(Tab):
         return lines + _hardware(report.hardware, page)
 
 
-def _title(use: LinkUse) -> str:
-    steps = wording.counted(use.steps, f"{'profiled' if use.is_profiled else 'decode'} step")
+def _title(report: Report, use: LinkUse) -> str:
+    kind = rank_wording.profiled(report) if use.is_profiled else "decode"
+    steps = wording.counted(use.steps, f"{kind} step")
     over = "in all of the traces" if use.is_total else f"in ms a step, over the last {steps}"
     return f"transfer and wait by rank, {over}" if use.by_rank else "transfer and wait by rank"
 
@@ -60,10 +61,10 @@ def _lacks_ranks(report: Report) -> bool:
 
 
 def _wait_mark(report: Report, use: LinkUse) -> str:
-    """The profiler adds to the wait, and a rank that was not seen hides some."""
+    """Tracing can add to the wait, and a rank that was not seen hides some."""
     if _lacks_ranks(report):
         return "~" if use.is_profiled else "≥"
-    return "≤" * use.is_profiled
+    return "≤" * use.wait_is_upper_bound
 
 
 def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
@@ -92,10 +93,12 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     for late in report.ranks.waited_for:
         arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
         notes.append(Text(f"The others wait for {late.name}: {arrive} last.", "bold"))
-    if not use.has_wait or _lacks_ranks(report):
+    if report.budget and report.budget.waits_for_replicas:
+        notes.append(marks.absent("Transfer includes waiting for other replicas."))
+    elif not use.has_wait or _lacks_ranks(report):
         notes.append(marks.absent("Telling transfer from waiting takes every rank."))
-    elif use.is_profiled:
-        notes.append(Text("The profiler itself skews the ranks, so the wait is an upper bound."))
+    elif use.wait_is_upper_bound:
+        notes.append(Text("Tracing may itself skew the ranks, so the wait is an upper bound."))
     return [head, *lines, *paragraphs(notes, width)]
 
 

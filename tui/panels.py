@@ -86,6 +86,7 @@ def kernel_rows(report: Report) -> list[tuple[str, str]]:
     return [
         ("graphs", kernel_wording.graph_modes(report)),
         *((f"burst, {name}", text) for name, text in kernel_wording.burst_rows(report)),
+        *((f"continuous, {name}", text) for name, text in kernel_wording.continuous_rows(report)),
         *kernel_wording.trace_rows(report),
         (f"verify ({kernel_wording.class_title(report)})", classes),
         ("idle inside the phases", kernel_wording.idle(report)),

@@ -8,7 +8,7 @@ from specprof.analysis.report import Report
 from specprof.analysis.step_timeline import UNMEASURED
 from specprof.reports import wording
 from specprof.tui import charts, marks
-from specprof.tui.page import Lines, Page, fitted
+from specprof.tui.page import Lines, Page, fitted, wrapped
 
 LEGEND_COLUMNS = 25
 # The keys of `not_measured` that explain a part, where it has none of its own.
@@ -46,6 +46,7 @@ def draw(report: Report, page: Page) -> Lines:
             Text.assemble(*(fitted(entry, width // across) for entry in entries[at : at + across]))
             for at in range(0, len(entries), across)
         ),
+        *_traced_parts(report, width),
         *_origins(report, width),
     ]
     return page.box(f"step budget: {step}", lines)
@@ -71,6 +72,16 @@ def _entry(report: Report, part: str, row: wording.BudgetRow, has_colour: bool) 
 def _bound_and_time(row: wording.BudgetRow) -> tuple[str, str]:
     bound, _, time = row.time.removesuffix(" ms").rpartition(" ")
     return bound, time
+
+
+def _traced_parts(report: Report, width: int) -> Lines:
+    texts = [
+        Text.assemble(
+            f"{row.name} in {part} ", marks.estimate(row.time) if row.is_estimate else row.time
+        )
+        for part, row in wording.traced_parts(report).items()
+    ]
+    return wrapped(Text(", ").join(texts), width) if texts else []
 
 
 def _origins(report: Report, width: int) -> Lines:

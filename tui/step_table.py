@@ -60,7 +60,10 @@ def draw(steps: StepList, rows: NDArray[np.intp], sorted_by: str, arrow: str, pa
         if sum(widths.values()) + 1 > page.inner_width and name != sorted_by:
             del widths[name]
     cells = {
-        name: [_figure(steps, name, value) for value in steps.columns[name][rows].tolist()]
+        name: [
+            _figure(steps, name, float(steps.columns[name][row]), steps.is_estimate(name, row))
+            for row in rows.tolist()
+        ]
         for name in widths
     }
     heading = Text(" ")
@@ -80,17 +83,17 @@ def draw(steps: StepList, rows: NDArray[np.intp], sorted_by: str, arrow: str, pa
 
 
 def _widest(steps: StepList, name: str) -> int:
-    return (
-        max(map(len, KINDS)) if name == "kind" else len(_figure(steps, name, steps.largest[name]))
-    )
+    if name == "kind":
+        return max(map(len, KINDS))
+    return len(_figure(steps, name, steps.largest[name], name in steps.estimated))
 
 
-def _figure(steps: StepList, name: str, value: float) -> str:
+def _figure(steps: StepList, name: str, value: float, is_estimate: bool) -> str:
     if math.isnan(value):
         return "-"
     if name == "kind":
         return KINDS[int(value)]
-    mark = steps.bounds.get(name, "") + "~" * (name in steps.estimated)
+    mark = steps.bounds.get(name, "") + "~" * is_estimate
     return f"{mark}{value:{COLUMNS[name].style}}"
 
 

@@ -83,6 +83,8 @@ class Steps(Tab):
         keys = [("↑↓", "choose"), ("←→", "sort by"), ("r", "reverse")]
         keys += [("enter", "timeline")] * shown.steps.has_single_steps
         foot = [marks.hints(*keys, ("-", "is not measured"))]
+        if shown.steps.has_single_steps and shown.steps.estimated:
+            foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
         if not shown.steps.has_single_steps:
             foot += wrapped(marks.absent(NO_SINGLE_STEPS), page.inner_width)
             if len(details.report.windows.runs if details.report.windows else ()) > 1:

@@ -19,6 +19,7 @@ MOST_ZOOM = 1024
 TICK_COLUMNS = 14
 PARTS = (*BUDGET_PARTS, UNMEASURED)
 COUNTS = ("batch", "context_tokens", "drafted", "accepted", "delivered")
+ONLY_LATEST = "the file keeps the latest single calls"
 KEYS = (("+ -", "zoom"), ("←→", "move"), ("↑↓", "other steps"), ("esc", "back"))
 
 
@@ -118,15 +119,27 @@ def _totals(timeline: Timeline) -> Lines:
     return table([["", *map(marks.part_name, parts)], *rows])
 
 
+def _why_no_calls(timeline: Timeline, report: Report) -> str:
+    if timeline.was_traced:
+        return ONLY_LATEST
+    if report.facts.has_continuous_kernels and report.ranks.link_use.is_profiled:
+        return "it was not traced"
+    return report.not_measured.get("collectives", ONLY_LATEST)
+
+
 def _notes(timeline: Timeline, report: Report) -> list[Text]:
     notes = []
     if not timeline.has_collectives and report.facts.ranks != 1:
-        reason = report.not_measured.get("collectives", "the file keeps the latest single calls")
+        reason = _why_no_calls(timeline, report)
         notes.append(marks.absent(f"The phases contain this step's collectives: {reason}"))
     if timeline.has_collectives and len(timeline.lanes) < (report.facts.ranks or 0):
         notes.append(Text("Some ranks were not seen, so transfer includes waiting for them."))
-    if timeline.is_profiled:
-        notes.append(Text("The profiler slowed this step, and skews the waiting."))
+    elif timeline.has_collectives and report.budget and report.budget.waits_for_replicas:
+        notes.append(Text("Transfer includes waiting for other replicas."))
+    if timeline.is_profiled and report.ranks.link_use.wait_is_upper_bound:
+        notes.append(Text("Tracing may have slowed this step, and added to the waiting."))
+    elif timeline.is_profiled:
+        notes.append(Text("This step was traced, so its collectives are measured."))
     if timeline.has_own_clocks:
         notes.append(Text("The ranks' clocks differ, so each lane starts at its own zero."))
     return notes

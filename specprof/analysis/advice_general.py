@@ -85,7 +85,14 @@ GENERAL = (
         2,
         "Check requests for costly sampling options: penalties, log probabilities and grammars.",
     ),
-    Row("host", 3, "Give the server's main thread a fast core that nothing else uses."),
+    Row(
+        "launch-bound",
+        1,
+        "Run the phases that idle as full CUDA graphs, each of which takes one launch.",
+    ),
+    Row(
+        "host launch-bound", 3, "Give the server's main thread a fast core that nothing else uses."
+    ),
     Row("draft-length", 1, "Limit the draft length to {length}."),
     Row(
         "draft-length",
@@ -184,6 +191,12 @@ GENERAL = (
         1,
         "A CPU has no CUDA graphs to lose, so look at host time instead.",
         lambda s: s.is_cpu,
+    ),
+    Row(
+        "lost-graphs",
+        1,
+        "If the server was started in eager mode, start it with CUDA graphs.",
+        lambda s: s.is_cuda,
     ),
     Row(
         "lost-graphs",

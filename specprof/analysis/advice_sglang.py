@@ -188,14 +188,14 @@ SGLANG = (
         since="0.5.14",
     ),
     Row(
-        "lost-graphs",
+        "launch-bound lost-graphs",
         1,
         "Raise `--cuda-graph-max-bs` to your largest batch, and remove any `--disable-cuda-graph`.",
         lambda s: s.is_cuda,
         before=GRAPHS_BY_PHASE,
     ),
     Row(
-        "lost-graphs",
+        "launch-bound lost-graphs",
         1,
         "Raise `--cuda-graph-max-bs-decode` to your largest batch, and remove any "
         "`--disable-decode-cuda-graph`.",

@@ -20,6 +20,7 @@ SHOULD_MOVE = {
     "draft-cost": "draft time should fall, and tok/s should rise",
     "verify-cost": "verify time should fall, and tok/s should rise",
     "host": "host and sample time should fall",
+    "launch-bound": "draft or verify time should fall while tokens per step stay the same",
     "draft-length": "the step time should fall by a larger share than tokens per step",
     "not-speculating": "tokens per step should rise above 1",
     "nothing-accepted": "tokens per step should rise above 1",

@@ -89,7 +89,7 @@ VLLM = (
         lambda s: s.is_cpu,
     ),
     Row(
-        "host lost-graphs",
+        "host launch-bound lost-graphs",
         1,
         "Remove `--enforce-eager`, which turns CUDA graphs off.",
         lambda s: s.is_cuda and s.is_on("enforce_eager"),
@@ -157,11 +157,11 @@ VLLM = (
         since="0.11.1",
     ),
     Row(
-        "lost-graphs",
+        "launch-bound lost-graphs",
         2,
         "Some attention backends fall back to piecewise graphs when verifying, so try another "
         "`--attention-backend`.",
-        lambda s: s.is_cuda,
+        lambda s: s.is_cuda and not s.is_on("enforce_eager"),
         since="0.13",
     ),
     Row(

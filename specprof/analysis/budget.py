@@ -29,7 +29,11 @@ class Budget:
     parts_ms: dict[str, float | None]  # exclusive
     catch_up_ms: float | None  # of the draft phase, where a draft model does that apart
     draft_without_catch_up_ms: float | None
+    idle_ms: dict[str, float] | None  # of each phase: between its kernels, where they were traced
+    host_busy_ms: float | None  # of `host`: the GPU ran kernels then
+    idle_estimated_from: str | None  # and `host_busy_ms`
     ranks_are_missing: bool
+    waits_for_replicas: bool  # whose ranks are the missing ones
     has_fused_kernels: bool  # whose time is not all transfer
     rank_wait_is_upper_bound: bool
     rank_wait_is_lower_bound: bool
@@ -59,6 +63,8 @@ class SampledBudget:
     step_ms: Sampled
     phase_ms: dict[str, Sampled]
     parts_ms: dict[str, Sampled]
+    idle_ms: dict[str, Sampled]
+    host_busy_ms: Sampled | None
 
 
 def sample_budget(timed: Timed) -> SampledBudget:
@@ -79,7 +85,11 @@ def sample_budget(timed: Timed) -> SampledBudget:
     if has_collectives and (timed.has_rank_wait or not timed.estimated_from):
         is_all_reduce = sums["op"] == "all_reduce"
         inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
-    return SampledBudget(step_ms, inclusive, parts)
+    idle_ms = {
+        p: timed.mean_ms(steps, steps[f"{p}_idle_ns"]) for p in PHASES if f"{p}_idle_ns" in steps
+    }
+    busy_ms = timed.mean_ms(steps, steps["host_busy_ns"]) if "host_busy_ns" in steps else None
+    return SampledBudget(step_ms, inclusive, parts, idle_ms, busy_ms)
 
 
 def measure_budget(timed: Timed) -> Budget | None:
@@ -115,9 +125,14 @@ def measure_budget(timed: Timed) -> Budget | None:
         parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
         catch_up_ms=catch_up_ms,
         draft_without_catch_up_ms=None if catch_up_ms is None else inclusive["draft"] - catch_up_ms,
+        idle_ms={name: float(ms[0]) for name, ms in sampled.idle_ms.items()} or None,
+        host_busy_ms=None if sampled.host_busy_ms is None else float(sampled.host_busy_ms[0]),
+        idle_estimated_from=timed.tracing.origin if timed.tracing else None,
         ranks_are_missing=ranks_are_missing,
+        waits_for_replicas=ranks_are_missing
+        and bool(timed.tracing and timed.tracing.waits_for_replicas),
         has_fused_kernels=has_collectives and _has_fused_kernels(sums),
-        rank_wait_is_upper_bound=timed.is_profiled
+        rank_wait_is_upper_bound=timed.waits_may_be_inflated
         and bool(parts.get("rank_wait"))
         and not ranks_are_missing,
         rank_wait_is_lower_bound=ranks_are_missing and not timed.is_profiled,
@@ -170,6 +185,9 @@ def total_collectives(recording: Recording, timed: Timed) -> dict[str, Collectiv
     sums = own_sums(recording)
     if recording.facts.source == "traces":
         return totals_by_op(sums) if len(sums) or recording.facts.ranks == 1 else None
+    if timed.is_profiled:
+        is_whole = not timed.estimated_from and len(recording.traced_steps) >= len(recording.steps)
+        return totals_by_op(recording.traced_sums) if is_whole else None
     is_measured = "collectives" in timed.measured and not timed.estimated_from
     return totals_by_op(sums) if is_measured or (timed.steps.empty and len(sums)) else None
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from specprof.analysis.budget import CollectiveTotal, totals_by_op
-from specprof.analysis.timed import NS_PER_MS, Timed, load_cells
+from specprof.analysis.stated import stated_count, stated_number, stated_text
+from specprof.analysis.timed import Timed
+from specprof.analysis.traced_steps import at_like_load_ms
 from specprof.recording.reader import Recording
-
-FEWEST_STEPS = 5  # of one load, on each side of the burst
 
 
 @dataclass(frozen=True)
@@ -31,43 +30,25 @@ def summarise_burst(recording: Recording, timed: Timed) -> BurstSummary | None:
     facts = recording.facts.burst
     if not facts:
         return None
-
-    def number(name: str) -> float | None:
-        value = facts.get(name)
-        return value if isinstance(value, (int, float)) and 0 <= value < 2**53 else None
-
-    before_ms, after_ms = _before_and_after_ms(recording, timed.steps)
-    asked_steps = number("asked_steps")
+    before_ms, after_ms = _before_and_after_ms(recording, timed.steps) or (None, None)
+    # After a refusal, the traced steps may be those of continuous kernels.
+    has_steps = not recording.facts.has_continuous_kernels
     return BurstSummary(
-        asked_steps=None if asked_steps is None else int(asked_steps),
-        steps=len(recording.traced_steps),
-        stall_ms=number("stall_ms"),
-        ended=str(facts.get("ended") or "") or None,
-        problem=str(facts.get("problem") or "") or None,
+        asked_steps=stated_count(facts, "asked_steps"),
+        steps=len(recording.traced_steps) if has_steps else 0,
+        stall_ms=stated_number(facts, "stall_ms"),
+        ended=stated_text(facts, "ended"),
+        problem=stated_text(facts, "problem"),
         step_ms_before=before_ms,
         step_ms_after=after_ms,
         slowdown=after_ms / before_ms if before_ms and after_ms else None,
-        collectives=totals_by_op(recording.traced_sums) or None,
+        collectives=(totals_by_op(recording.traced_sums) or None) if has_steps else None,
     )
 
 
-def _before_and_after_ms(
-    recording: Recording, steps: pd.DataFrame
-) -> tuple[float, float] | tuple[None, None]:
-    """Median decode steps of each load that both sides have, weighted by the scarcer side."""
+def _before_and_after_ms(recording: Recording, steps: pd.DataFrame) -> tuple[float, float] | None:
     times = recording.step_times
     during = times.loc[times["profiled"].fillna(0) == 1, "step"]
     if during.empty or steps.empty:
-        return None, None
-    loads = load_cells(steps).assign(drafts=steps["drafts"] > 0, ns=steps["step_ns"])
-    before, after = (
-        loads[side].groupby(["batch", "context", "drafts"])["ns"].agg(["median", "size"])
-        for side in (steps["step"] < during.min(), steps["step"] > during.max())
-    )
-    both = before.join(after.add_suffix("_after"), how="inner")
-    weights = both[["size", "size_after"]].min(axis=1)
-    weights = weights.where(weights >= FEWEST_STEPS, 0)
-    if not weights.sum():
-        return None, None
-    before_ns, after_ns = np.average(both[["median", "median_after"]], axis=0, weights=weights)
-    return float(before_ns) / NS_PER_MS, float(after_ns) / NS_PER_MS
+        return None
+    return at_like_load_ms(steps[steps["step"] < during.min()], steps[steps["step"] > during.max()])

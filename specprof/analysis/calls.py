@@ -7,6 +7,25 @@ import pandas as pd
 
 from specprof.recording.reader import Recording
 
+MOST_CALLS = 60_000  # over all ranks: what a refresh can afford to go through
+
+
+def latest_traced_calls(recording: Recording) -> pd.DataFrame:
+    """Of continuous kernels, whole steps at the end; the sums go back further. Otherwise all."""
+    calls = recording.traced_calls
+    if not recording.facts.has_continuous_kernels or calls.empty:
+        return calls
+    calls = calls[calls["step"] >= calls["step"].iloc[-MOST_CALLS:].iloc[0]]
+    # The file may have kept the oldest steps for only some ranks, or only their last calls.
+    totals, sums = (
+        f[f["step"] >= calls["step"].iloc[0]]
+        for f in (recording.kernel_totals, recording.traced_sums)
+    )
+    expected = sums.groupby("step")["calls"].sum() * totals.groupby("step").size()
+    kept = calls.groupby("step").size()
+    is_cut = kept < expected.reindex(kept.index)
+    return calls[np.isin(calls["step"], kept.index[~is_cut])]
+
 
 def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:
     """Rows of `collectives` with `transfer_ns`, the shortest duration in the group.

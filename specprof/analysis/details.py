@@ -52,5 +52,5 @@ def add_details(
         return Details(report, recording, history, list_windows(report), link_use, model)
     history = history_of_steps(recording.steps, timed, report.budget)
     return Details(
-        report, recording, history, list_steps(recording, report.budget), link_use, model
+        report, recording, history, list_steps(recording, timed, report.budget), link_use, model
     )

@@ -1,4 +1,4 @@
-"""Collectives for the steps in which none could be measured."""
+"""Collectives and idle time for every timed step: its own if it was traced, or else an estimate."""
 
 from __future__ import annotations
 
@@ -8,25 +8,39 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.timed import PHASES, Timed, steps_with_reductions
+from specprof.analysis.fitting import fitted
+from specprof.analysis.like_steps import LikeSteps
+from specprof.analysis.stated import stated_number
+from specprof.analysis.step_parts import floats
+from specprof.analysis.timed import PHASES, Timed, Tracing, steps_with_reductions
+from specprof.analysis.traced_steps import (
+    at_like_load_ms,
+    exposed,
+    kernel_times,
+    positions,
+    traced_decode_steps,
+)
 from specprof.analysis.window_steps import timed_steps
+from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 
-LEAST_COVER = 0.8  # the share of the time whose steps must have a like step in the burst
-LIKE_OCTAVES = 1.0  # in the tokens of the forward pass, which set the size of the messages
+LEAST_COVER = 0.8  # the share of the time whose steps must have a like traced step
 MOST_OF_A_PHASE = 0.9
+COMPUTE = [f"{phase}_compute_ns" for phase in PHASES]
+IDLE = [f"{phase}_idle_ns" for phase in PHASES]
 TOO_SLOW = (
     "predicts about as much all-reduce time as was measured in all, or more, so the server has a "
     "faster all-reduce than the one that it timed"
 )
 OTHER_LOAD = (
-    "the burst's decode steps had another load than most; repeat --kernels under usual load"
+    "the traced decode steps had another load or graph mode than most; repeat --kernels under "
+    "usual load"
 )
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """A source of transfer times other than a burst. Rank wait then stays absent."""
+    """A source of transfer times other than traced kernels. Rank wait then stays absent."""
 
     origin: str  # completes "estimated from ..."
     # From the timed decode steps to a frame with `step`, `op`, `phase`, `bytes`, `calls` and
@@ -41,21 +55,9 @@ def timed_with_collectives(
     if timed.steps.empty:
         return timed
     if recording.facts.source == "traces":
-        # Waiting shows only in the difference between ranks.
-        is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
-        timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone)
-        return _fitted(timed, _exposed(timed.collective_sums))
-    if "collectives" in timed.measured:
-        return timed
-    estimated = replace(timed, measured=timed.measured | {"collectives"})
-    burst = _burst_decode_steps(recording, timed)
-    if len(burst):
-        sums = _carried_over(timed.steps, burst, recording)
-        if sums is not None:
-            origin = f"the burst's {len(burst):,} decode step{'s' * (len(burst) > 1)}"
-            return _fitted(replace(estimated, estimated_from=origin, is_profiled=True), sums)
-        timed = replace(timed, why_not_estimated=OTHER_LOAD)
-    if estimator is None:
+        return _of_trace_files(recording, timed)
+    timed = _with_traced_kernels(recording, timed)
+    if "collectives" in timed.measured or estimator is None:
         return timed
     other = estimator.sums_of(timed.steps)
     if isinstance(other, str):
@@ -64,74 +66,113 @@ def timed_with_collectives(
     room_ns = timed.steps["verify_ns" if "verify" in timed.measured else "step_ns"].sum()
     if claimed_ns > MOST_OF_A_PHASE * room_ns:
         return replace(timed, why_no_other_estimate=f"{estimator.origin} {TOO_SLOW}")
-    other = other.assign(total_ns=other["transfer_ns"], ranks_missing=0)
-    return _fitted(replace(estimated, estimated_from=estimator.origin, has_rank_wait=False), other)
-
-
-def _exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
-    """A collective that runs beside other kernels costs the step only the rest of its time."""
-    return traced_sums.assign(
-        total_ns=traced_sums["exposed_ns"], transfer_ns=traced_sums["exposed_transfer_ns"]
+    estimated = replace(
+        timed,
+        measured=timed.measured | {"collectives"},
+        estimated_from=estimator.origin,
+        has_rank_wait=False,
+        at_other_growths=(),
     )
+    return fitted(estimated, other.assign(total_ns=other["transfer_ns"], ranks_missing=0))
 
 
-def _burst_decode_steps(recording: Recording, timed: Timed) -> pd.DataFrame:
-    steps = recording.traced_steps
-    if recording.facts.has_windows and not recording.facts.burst:  # it was another run's
-        return steps.iloc[:0]
+def _of_trace_files(recording: Recording, timed: Timed) -> Timed:
+    # Waiting shows only in the difference between ranks.
+    is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
+    timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=Tracing())
+    kernels = kernel_times(recording, timed.steps)
+    own = kernels.assign(**dict.fromkeys(COMPUTE, 0)) if len(kernels.columns) else None
+    return fitted(timed, exposed(timed.collective_sums), own)
+
+
+def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
+    facts, traced = recording.facts, traced_decode_steps(recording)
+    if traced.empty:
+        return timed
     seen = steps_with_reductions(recording.traced_sums, "verify" in timed.measured)
-    return steps[(steps["kind"] == "decode") & (steps["batch"] > 0) & steps["step"].isin(seen)]
+    has_reductions = traced["step"].isin(seen)
+    takes_collectives = "collectives" not in timed.measured and bool(has_reductions.any())
+    if takes_collectives:
+        traced = traced[has_reductions]
+    elif recording.kernel_totals.empty:
+        return timed
+    likes = LikeSteps(timed.steps, traced, share_numbers=not facts.has_windows)
+    if np.average(likes.is_like, weights=timed.steps["step_ns"]) < LEAST_COVER:
+        return replace(timed, why_not_estimated=OTHER_LOAD if takes_collectives else None)
+
+    origin = _origin(facts, len(traced), likes)
+    slowdown = _slowdown(facts, traced, timed.steps[~likes.is_traced])
+    tracing = Tracing(origin, slowdown, _waits_for_replicas(recording))
+    timed = replace(timed, tracing=tracing)
+    traced_sums = exposed(recording.traced_sums)
+    if takes_collectives:
+        measured, sums = timed.measured | {"collectives"}, likes.sums(traced_sums)
+        timed = replace(
+            timed, measured=measured, collective_sums=sums, estimated_from=origin, is_profiled=True
+        )
+    traced_kernels = kernel_times(recording, traced)
+    kernels = likes.times(traced_kernels) if len(traced_kernels.columns) else None
+    if (likes.load_ratio == 1).all():
+        return _at_own_loads(timed, likes, kernels, 0, 0)
+
+    rows = positions(traced, traced_sums)
+    transfer_ns = np.bincount(rows + 1, traced_sums["transfer_ns"], len(traced) + 1)[1:]
+    compute_ns = floats(traced_kernels.filter(COMPUTE).sum(axis=1))
+    growths = likes.growth(transfer_ns.astype(float)), likes.growth(compute_ns)
+    ends = tuple(_at_own_loads(timed, likes, kernels, *end) for end in ((0, 1), (1, 0)))
+    return replace(_at_own_loads(timed, likes, kernels, *growths), at_other_growths=ends)
 
 
-def _carried_over(
-    steps: pd.DataFrame, burst: pd.DataFrame, recording: Recording
-) -> pd.DataFrame | None:
-    """Each step gets the mean of the burst's steps that are nearest to it in load."""
-    by = "batch" if steps["tokens"].hasnans or burst["tokens"].hasnans else "tokens"
-    wanted, offered = (np.log2(f[by].clip(lower=1).to_numpy(float)) for f in (steps, burst))
-    loads, cell, cell_steps = np.unique(offered, return_inverse=True, return_counts=True)
-    nearest = np.searchsorted((loads[1:] + loads[:-1]) / 2, wanted)
-    is_like = abs(loads[nearest] - wanted) <= LIKE_OCTAVES
-    if np.average(is_like, weights=steps["step_ns"]) < LEAST_COVER:
+def _at_own_loads(
+    timed: Timed,
+    likes: LikeSteps,
+    kernels: pd.DataFrame | None,
+    transfer_growth: float,
+    compute_growth: float,
+) -> Timed:
+    """A growth is a power of the tokens: 0 is constant, and 1 in proportion."""
+    sums = timed.collective_sums
+    if timed.is_profiled:
+        ratio = likes.load_ratio[positions(timed.steps, sums)]
+        transfer_ns = sums["transfer_ns"] * ratio**transfer_growth
+        # Ranks wait for each other's kernels.
+        wait_ns = (sums["total_ns"] - sums["transfer_ns"]) * ratio**compute_growth
+        sums = sums.assign(transfer_ns=transfer_ns, total_ns=transfer_ns + wait_ns)
+    if kernels is not None:
+        kernels = kernels.copy()
+        # A traced step's own times hold together, so its kernels displace none of them.
+        factor = np.where(likes.is_traced, 0, likes.load_ratio**compute_growth)
+        kernels[COMPUTE] = kernels[COMPUTE].mul(factor, axis=0)
+        kernels.loc[~likes.is_same_mode, IDLE] = np.nan
+        kernels.loc[~likes.is_same_mode, "launch_wait_ns"] = 0
+    return fitted(timed, sums, kernels)
+
+
+def _origin(facts: Facts, traced_steps: int, likes: LikeSteps) -> str | None:
+    if likes.is_traced.all():
         return None
-
-    cells = pd.DataFrame({"step": burst["step"].to_numpy(), "cell": cell})
-    times = ["calls", "total_ns", "transfer_ns"]
-    kinds = ["cell", "op", "phase", "bytes", "bytes_derived", "is_fused", "ranks_missing"]
-    sums = _exposed(recording.traced_sums).merge(cells, on="step")
-    means = sums.groupby(kinds, observed=True, dropna=False)[times].sum().reset_index()
-
-    kernels = recording.kernel_sums.merge(cells, on="step")
-    kernels = kernels[~kernels["kernel_class"].isin(["collective", "idle"])]
-    compute = kernels.groupby(["cell", "phase"], observed=True)["total_ns"].sum()
-    means = means.merge(compute.rename("compute_ns").reset_index(), "left", ["cell", "phase"])
-    for name in (*times, "compute_ns"):
-        means[name] = means[name].fillna(0) / cell_steps[means["cell"]]
-    return pd.DataFrame({"step": steps["step"].to_numpy(), "cell": nearest}).merge(means, on="cell")
+    steps = "decode step" if traced_steps == 1 else "decode steps"
+    if not facts.has_continuous_kernels:
+        return f"the burst's {traced_steps:,} {steps}"
+    share = float(likes.is_traced.mean())
+    # Rounding must show neither none nor all.
+    percent = f"{min(share, 0.99):.0%}" if share >= 0.01 else "under 1%"
+    return f"the {traced_steps:,} {steps} that tracing measured ({percent} of them all)"
 
 
-def _fitted(timed: Timed, sums: pd.DataFrame) -> Timed:
-    """Shrink collectives that claim more of a phase than it had, so that no part is negative.
+def _slowdown(facts: Facts, traced: pd.DataFrame, untraced: pd.DataFrame) -> float | None:
+    """The larger of what the steps show, and what the recorder found as it went."""
+    if facts.has_windows:  # whose step times are on another clock, and often estimates
+        return None
+    times_ms = at_like_load_ms(untraced, traced)
+    found = [times_ms and times_ms[1] / times_ms[0], stated_number(facts.continuous, "slowdown")]
+    return max(filter(None, found), default=None)
 
-    The profiler inflates waiting most, so that gives way first, to the phase's other kernels too.
-    """
-    steps = timed.steps.set_index("step").loc[sums["step"]]
-    phases = [name for name in PHASES if name in timed.measured]
-    phases_ns = [steps[f"{name}_ns"].to_numpy(float) for name in phases]
-    rest_ns = steps["step_ns"].to_numpy(float) - sum(phases_ns)
-    part = pd.Index(phases, dtype=object).get_indexer(pd.Index(sums["phase"], dtype=object)) + 1
-    room_ns = np.maximum(np.choose(part, [rest_ns, *phases_ns]), 0)
 
-    def in_part(values_ns: np.ndarray) -> np.ndarray:
-        by_part = pd.Series(values_ns).groupby([sums["step"].to_numpy(), part])
-        return by_part.transform("sum").to_numpy()
-
-    transfer_ns = sums["transfer_ns"].to_numpy(float)
-    wait_ns = np.maximum(sums["total_ns"].to_numpy(float) - transfer_ns, 0)
-    compute_ns = sums["compute_ns"].to_numpy(float) * (part > 0) if "compute_ns" in sums else 0
-    needed_ns = in_part(transfer_ns) + compute_ns
-    transfer_ns = np.floor(transfer_ns * np.minimum(room_ns / np.maximum(needed_ns, 1), 1))
-    spare_ns = np.maximum(room_ns - needed_ns, 0)
-    wait_ns = np.floor(wait_ns * np.minimum(spare_ns / np.maximum(in_part(wait_ns), 1), 1))
-    sums = sums.assign(transfer_ns=transfer_ns, total_ns=transfer_ns + wait_ns)
-    return replace(timed, collective_sums=sums)
+def _waits_for_replicas(recording: Recording) -> bool:
+    """Collectives lack ranks although all that work on the step were traced."""
+    facts, sums, totals = recording.facts, recording.traced_sums, recording.kernel_totals
+    lacking = sums.loc[sums["ranks_missing"] > 0, "step"]
+    if lacking.empty or not facts.ranks or facts.has_windows:
+        return False
+    return bool(totals["step"].isin(lacking).sum() >= facts.ranks * lacking.nunique())

@@ -10,7 +10,8 @@ from specprof.recording.facts import Facts
 NO_STEPS = "no decode step was timed; record while the server has traffic"
 UNSEEN = "the engine bypassed the hooks, as compiled code does; run it in eager mode"
 TAKE_A_BURST = "record with --kernels 20"
-IN_GRAPHS = "on a GPU only a burst sees them"
+NO_KNOWN_REDUCTION = "no decode step with an all-reduce of a known family"
+IN_GRAPHS = "on a GPU only traced kernels show them"
 
 
 def why_no_steps(facts: Facts) -> str:
@@ -23,6 +24,17 @@ def burst_would_help(facts: Facts, timed: Timed) -> bool:
         return False
     is_on_gpu = facts.python is not None and (facts.device or "cpu") != "cpu"
     return is_on_gpu or bool((timed.steps["clock"] == "device").any())
+
+
+def how_to_trace(facts: Facts, timed: Timed, what: str) -> str:
+    """A sentence on getting `what` from kernels, or on why those that were traced did not tell."""
+    if not burst_would_help(facts, timed):
+        return ""
+    was_traced = facts.has_continuous_kernels or facts.burst.get("steps")
+    if was_traced and "collectives" not in timed.measured:
+        reason = _why_no_collectives(facts, timed)
+        return f"{reason[0].upper()}{reason[1:]}."
+    return f"{TAKE_A_BURST.capitalize()} to measure {what}."
 
 
 def find_gaps(
@@ -42,8 +54,9 @@ def find_gaps(
     elif not timed.has_rank_wait:
         gaps["rank_wait"] = gaps["collectives"] = _why_no_collectives(facts, timed)
     elif timed.estimated_from:
+        where = "traced steps" if facts.has_continuous_kernels else "burst"
         gaps["collectives"] = (
-            "--kernels measures them in its burst alone; the budget estimates them"
+            f"--kernels measures them in its {where} alone; the budget estimates them"
         )
     if timed.why_no_other_estimate:
         gaps["transfer_estimate"] = timed.why_no_other_estimate
@@ -63,9 +76,22 @@ def _why_no_collectives(facts: Facts, timed: Timed) -> str:
         return timed.why_not_estimated
     if not burst_would_help(facts, timed):
         return facts.absent.get("collectives", UNSEEN)
+    if facts.has_continuous_kernels:
+        return _why_not_from_windows(facts, timed)
+    if facts.burst.get("steps") and not facts.burst.get("problem"):
+        return f"the burst of --kernels had {NO_KNOWN_REDUCTION}"
     if problem := facts.burst.get("problem"):
         return f"the burst of --kernels gave nothing: {problem}"
-    if facts.burst.get("steps"):
-        return "the burst of --kernels had no decode step with an all-reduce of a known family"
+    if facts.continuous:
+        problem = facts.continuous.get("problem") or "no window has been measured yet"
+        return f"--kernels continuous gave nothing: {problem}"
     reason = facts.absent.get("collectives", IN_GRAPHS)
     return reason if "--kernels" in reason else f"{reason}; {TAKE_A_BURST}"
+
+
+def _why_not_from_windows(facts: Facts, timed: Timed) -> str:
+    if timed.tracing is not None:
+        return f"the traced windows had {NO_KNOWN_REDUCTION}"
+    problem = facts.continuous.get("problem")
+    reason = "none of these decode steps was traced"
+    return f"{reason}; tracing stopped: {problem}" if problem else reason

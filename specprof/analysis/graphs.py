@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from specprof.analysis.kernels import Kernels
+import math
+
+import pandas as pd
+
+from specprof.analysis.lookup_traits import methods, only_looks_up
 from specprof.analysis.timed import Timed
+from specprof.recording.facts import Facts
 
 EAGER_SHARE = 0.1  # of the decode steps; fewer move a phase's mean too little to name it
 
@@ -15,19 +20,31 @@ def graph_modes(timed: Timed) -> dict[str, float] | None:
     return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
 
 
-def possibly_launch_bound(timed: Timed, kernels: Kernels | None) -> list[str]:
-    """CUDA events count the idle time inside an eager phase, and only a burst tells it apart."""
-    steps = timed.steps
-    is_eager = {
-        "draft": (steps["draft_replays"] == 0) & (steps["draft_ns"] > 0),
-        "verify": steps["graph_mode"] == "eager",
+def drafts_on_host(facts: Facts) -> bool:
+    # TensorRT-LLM's suffix automaton and vLLM's `ngram_gpu` look up with kernels.
+    return only_looks_up(facts) and {"sa", "ngram-gpu"}.isdisjoint(methods(facts))
+
+
+def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:
+    """For draft and verify, the steps that are known to have run it eagerly or in pieces."""
+    # A whole drafter replays at most a graph for each position, and but for vLLM's one to catch up.
+    most_replays = (facts.draft_depth or math.inf) + (facts.engine != "vllm")
+    replays = steps["draft_replays"].astype(float)
+    has_kernels = (steps["draft_ns"].astype(float) > 0) & (not drafts_on_host(facts))
+    is_piecewise = (replays > most_replays) | (steps["graph_mode"] == "piecewise")
+    return {
+        "draft": has_kernels & ((replays == 0) | is_piecewise),
+        "verify": steps["graph_mode"].isin(["eager", "piecewise"]),
     }
-    by_class = kernels and kernels.by_class
-    known = by_class.idle_ms if by_class and by_class.step_kind == "decode" else {}
-    return [
-        phase
-        for phase, eager in is_eager.items()
-        if phase in timed.measured
-        and phase not in known
-        and (eager & (steps["clock"] == "device")).sum() > EAGER_SHARE * len(steps)
-    ]
+
+
+def possibly_launch_bound(timed: Timed, facts: Facts) -> list[str]:
+    """CUDA events count the idle time inside such a phase, and only kernels tell it apart."""
+    steps, phases = timed.steps, []
+    for phase, is_lacking in lacks_full_graph(steps, facts).items():
+        is_doubted = is_lacking & (steps["clock"] == "device")
+        if f"{phase}_idle_ns" in steps:
+            is_doubted &= steps[f"{phase}_idle_ns"].isna()
+        if phase in timed.measured and is_doubted.sum() > EAGER_SHARE * len(steps):
+            phases.append(phase)
+    return phases

@@ -1,4 +1,4 @@
-"""What the kernels of a burst or of traces add up to."""
+"""What the kernels of a burst, of continuous windows or of traces add up to."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from specprof.analysis.calls import latest_traced_calls
 from specprof.analysis.timed import NS_PER_MS, PHASES
 from specprof.recording.reader import Recording
 
@@ -64,17 +65,24 @@ class Kernels:
     by_class: ByClass | None
     ranks: list[RankTotal]
     longest_calls: list[Call]
+    latest_steps: int | None  # where `ranks` and `longest_calls` cover only so many traced steps
 
 
 def total_kernels(recording: Recording) -> Kernels | None:
-    calls = recording.traced_calls
-    totals = recording.kernel_totals.groupby("rank").sum()
+    calls, totals, latest_steps = latest_traced_calls(recording), recording.kernel_totals, None
+    if recording.facts.has_continuous_kernels and len(calls):
+        is_latest = totals["step"] >= calls["step"].iloc[0]
+        totals = totals[is_latest]
+        latest_steps = None if is_latest.all() else totals["step"].nunique()
+    totals = totals.groupby("rank").sum()
     calls_by_rank: dict[Any, pd.DataFrame] = dict(iter(calls.groupby("rank")))
     ranks = [
         _rank_total(int(rank), totals, calls_by_rank.get(rank, calls[:0]))
         for rank in sorted({*totals.index, *calls_by_rank})
     ]
-    return Kernels(_by_class(recording), ranks, _longest_calls(calls)) if ranks else None
+    if not ranks:
+        return None
+    return Kernels(_by_class(recording), ranks, _longest_calls(calls), latest_steps)
 
 
 def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTotal:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.calls import matched_calls, transfer_is_upper_bound
+from specprof.analysis.calls import (
+    MOST_CALLS,
+    latest_traced_calls,
+    matched_calls,
+    transfer_is_upper_bound,
+)
 from specprof.analysis.references import References
 from specprof.analysis.step_parts import floats
 from specprof.analysis.timed import NS_PER_MS, Timed
 from specprof.recording.reader import Recording
 
 NS_PER_US = 1000
-MOST_CALLS = 60_000  # over all ranks: what a refresh can afford to match
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class LinkUse:
     has_wait: bool = False
     is_estimate: bool = False  # `by_size` comes from a table of the link
     transfer_is_upper_bound: bool = False
+    wait_is_upper_bound: bool = False  # tracing may have added to it
 
     @property
     def last_rank(self) -> RankTime | None:
@@ -72,7 +77,7 @@ def late_ranks(times: list[RankTime]) -> list[RankTime]:
 def measure_link_use(recording: Recording, timed: Timed, good: References) -> LinkUse:
     sums, steps = timed.collective_sums, timed.steps["step"]
     has_own = "collectives" in timed.measured and not timed.estimated_from
-    if has_own and recording.facts.source != "traces" and len(sums):
+    if has_own and not timed.is_profiled and recording.facts.source != "traces" and len(sums):
         calls_a_step = sums["calls"].sum() / len(steps) * (recording.facts.ranks or 1)
         # Once a node is lost, only the steps before that show who waits for whom.
         whole = steps[~steps.isin(sums.loc[sums["ranks_missing"] > 0, "step"])]
@@ -89,24 +94,27 @@ def measure_link_use(recording: Recording, timed: Timed, good: References) -> Li
             transfer_is_upper_bound=transfer_is_upper_bound(sums),
         )
     if len(recording.traced_sums):
-        return _traced(recording, steps if has_own else None, good)
+        use = _traced(recording, steps if has_own else None, good)
+        return replace(
+            use, wait_is_upper_bound=timed.waits_may_be_inflated or not timed.is_profiled
+        )
     if timed.estimated_from:
         return LinkUse(by_size=_by_size(sums, len(steps), good), is_estimate=True)
     return LinkUse()
 
 
 def _traced(recording: Recording, steps: pd.Series | None, good: References) -> LinkUse:
-    calls, sums, traced = recording.traced_calls, recording.traced_sums, recording.traced_steps
+    calls, sums = latest_traced_calls(recording), recording.traced_sums
+    traced = recording.traced_steps
     if steps is None:
         steps = traced.loc[traced["kind"] == "decode", "step"]
     is_total = not sums["step"].isin(steps).any()
     if not is_total:
         calls, sums = calls[calls["step"].isin(steps)], sums[sums["step"].isin(steps)]
-    count = 0 if is_total else sums["step"].nunique()
     return LinkUse(
         _by_rank(calls, is_total),
-        _by_size(sums, count or 1, good),
-        steps=count,
+        _by_size(sums, 1 if is_total else sums["step"].nunique(), good),
+        steps=0 if is_total else calls["step"].nunique(),
         is_total=is_total,
         is_profiled=True,
         has_wait=calls["rank"].nunique() > 1,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +11,12 @@ from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.baseline import Baseline
 from specprof.analysis.budget import Budget, SampledBudget, sample_budget
 from specprof.analysis.forecast import DraftLength
-from specprof.analysis.references import References
+from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.resampling import Interval, Sampled
 from specprof.analysis.timed import Timed, load_cells
 
 FULL_COVERAGE = 0.9
+NOTICEABLE_SHARE = 0.01  # of the step; less is left out of the evidence
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,19 @@ class WhatIf:
     evidence: str
     is_upper_bound: bool = False
     interval: Interval | None = None  # of the gain
-    is_lower_bound: bool = False  # the data do not fix a slope, and `interval` has the other end
+    is_lower_bound: bool = False  # `interval` has the other end, where one is known
+    is_launch_bound: bool = False  # most of the gain is idle time inside the phases
 
     @property
     def bound(self) -> str:
         return "at most " if self.is_upper_bound else "at least " * self.is_lower_bound
+
+    def spanning(self, *others: WhatIf) -> WhatIf:
+        """With an interval that also holds theirs."""
+        if self.interval is None:
+            return self
+        ends = [end for price in (self, *others) for end in price.interval or [price.gain]]
+        return replace(self, interval=(min(ends), max(ends)))
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,24 @@ class Measurements:
         left_ms = np.maximum(step_ms - saved_ms, step_ms / 1000)
         return self.priced(step_ms / left_ms, assumption, evidence, bound)
 
+    def saving_despite(
+        self, saved_ms: Sampled, doubted_ms: Sampled, assumption: str, evidence: str, doubt: str
+    ) -> WhatIf:
+        """A lower bound if the gain is worthwhile without the doubted time; else an upper one."""
+        whole = self.saving(saved_ms, assumption, evidence, bound=True)
+        sure = self.saving(saved_ms - doubted_ms, assumption, f"{evidence}; {doubt}")
+        if sure.gain < WORTHWHILE_GAIN:
+            return whole
+        return replace(sure.spanning(whole), is_lower_bound=True)
+
+    def launch_wait_ms(self, phase: str | None = None) -> Sampled:
+        """The rank wait that is due to another rank's launch gaps, in that phase or in all."""
+        sums = self.timed.collective_sums
+        if "launch_wait_ns" not in sums or "rank_wait" not in self.sampled.parts_ms:
+            return 0 * self.sampled.step_ms
+        sums = sums if phase is None else sums[sums["phase"] == phase]
+        return self.timed.mean_ms(sums, sums["launch_wait_ns"])
+
     def share(self, part_ms: float, part: str = "") -> str:
         return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
 
@@ -88,4 +115,14 @@ class Measurements:
         return f"{'at most ' * is_bound}{estimated}{part_ms:.2f} ms"
 
     def doubt(self, phase: str) -> str:
-        return "; it runs eagerly, so may be launch-bound" * (phase in self.possibly_launch_bound)
+        is_doubted = phase in self.possibly_launch_bound
+        return "; it has no full CUDA graph, so may be launch-bound" if is_doubted else ""
+
+    def without_idle(self, phase: str) -> str:
+        idle_ms = (self.budget.idle_ms or {}).get(phase, 0)
+        if idle_ms < NOTICEABLE_SHARE * self.budget.step_ms:
+            return ""
+        return f"; its idle time, {self.traced_amount(idle_ms)}, is priced under host"
+
+    def traced_amount(self, ms: float) -> str:
+        return f"an estimated {ms:.2f} ms" if self.budget.idle_estimated_from else f"{ms:.2f} ms"

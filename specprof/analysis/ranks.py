@@ -22,7 +22,7 @@ class WaitedFor:
     nodes: list[str]  # empty where the server is on one machine
     replica: int
     wait_ms: float  # how much longer the other ranks wait in a step, on average
-    is_upper_bound: bool  # it was measured under the profiler
+    is_upper_bound: bool  # tracing may have added to it
 
     @property
     def name(self) -> str:
@@ -54,7 +54,7 @@ def measure_ranks(recording: Recording, timed: Timed, budget: Budget | None, use
     for each in use.by_rank if use.has_wait else ():
         by_replica[replica_of(each.rank, facts)].append(each)
     least_ms = NOTICEABLE_SHARE * budget.step_ms if budget and not use.is_total else None
-    found = (_waited_for(facts, *item, use.is_profiled) for item in by_replica.items())
+    found = (_waited_for(facts, *item, use.wait_is_upper_bound) for item in by_replica.items())
     waited_for = [w for w in found if w and least_ms is not None and w.wait_ms >= least_ms]
     return Ranks(use, waited_for, _by_replica(recording, timed), _missing_ranks(facts))
 
@@ -70,7 +70,7 @@ def named_ranks(ranks: list[int]) -> str:
 
 
 def _waited_for(
-    facts: Facts, replica: int, times: list[RankTime], is_profiled: bool
+    facts: Facts, replica: int, times: list[RankTime], is_upper_bound: bool
 ) -> WaitedFor | None:
     """A rank that was not recorded could be later than all of these."""
     late = late_ranks(times)
@@ -80,7 +80,7 @@ def _waited_for(
     late_ms, others_ms = (sum(t.wait_ms for t in some) / len(some) for some in (late, others))
     ranks = sorted(each.rank for each in late)
     nodes = list(dict.fromkeys(filter(None, map(facts.node_of, ranks))))
-    return WaitedFor(ranks, nodes, replica, others_ms - late_ms, is_profiled)
+    return WaitedFor(ranks, nodes, replica, others_ms - late_ms, is_upper_bound)
 
 
 def _by_replica(recording: Recording, timed: Timed) -> list[ReplicaFigures]:

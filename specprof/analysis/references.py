@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+WORTHWHILE_GAIN = 1.15
+
 
 @dataclass(frozen=True)
 class References:

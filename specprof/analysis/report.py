@@ -10,6 +10,7 @@ from specprof.analysis.breakdown import Breakdown, break_down
 from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
 from specprof.analysis.burst import BurstSummary, summarise_burst
 from specprof.analysis.ceilings import Ceilings, find_ceilings
+from specprof.analysis.continuous import ContinuousSummary, summarise_continuous
 from specprof.analysis.draft_signs import draft_signs
 from specprof.analysis.drafters import DrafterTotal, total_drafters
 from specprof.analysis.estimates import Estimator, timed_with_collectives
@@ -19,7 +20,7 @@ from specprof.analysis.forecast import (
     break_even_concurrency,
     by_draft_length,
 )
-from specprof.analysis.gaps import TAKE_A_BURST, burst_would_help, find_gaps, why_no_steps
+from specprof.analysis.gaps import find_gaps, how_to_trace, why_no_steps
 from specprof.analysis.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.hardware import Hardware, measure_hardware
 from specprof.analysis.host_functions import HostFunctions, top_host_functions
@@ -28,11 +29,11 @@ from specprof.analysis.link import LinkTable
 from specprof.analysis.link_use import measure_link_use
 from specprof.analysis.pricing import Measurements, WhatIf
 from specprof.analysis.ranks import Ranks, measure_ranks
-from specprof.analysis.references import References
+from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
 from specprof.analysis.timed import Timed
-from specprof.analysis.verdict import FEWEST_STEPS, WORTHWHILE_GAIN, Context, Verdict, decide
+from specprof.analysis.verdict import FEWEST_STEPS, Context, Verdict, decide
 from specprof.analysis.what_if import CAUSES, best_draft_length, price_causes
 from specprof.analysis.window_counts import window_acceptance, window_drafters
 from specprof.analysis.window_gaps import why_no_parts, window_estimates, window_gaps, window_prices
@@ -75,6 +76,7 @@ class Report:
     windows: Windows | None = None  # of a log, saved metrics or a server's endpoints
     link: LinkTable | None = None
     ranks: Ranks = field(default_factory=Ranks)
+    continuous: ContinuousSummary | None = None
 
 
 def analyse(
@@ -85,14 +87,13 @@ def analyse(
 ) -> Report:
     """`baseline` is a recording with speculation off, or its tok/s over all requests.
 
-    `estimator` is asked where collectives were neither measured nor carried over from a burst.
+    `estimator` is asked where collectives were neither measured nor carried over from traced steps.
     """
     facts, good = recording.facts, references or References()
     acceptance = (window_acceptance if facts.has_windows else measure_acceptance)(recording)
     timed = timed_with_collectives(recording, estimator)
     budget = measure_budget(timed)
-    kernels = total_kernels(recording)
-    launch_bound = possibly_launch_bound(timed, kernels)
+    launch_bound = possibly_launch_bound(timed, facts)
     plain_timed = timed_steps(plain_run(baseline)) if isinstance(baseline, Recording) else None
     plain = cost = lengths = None
     ceilings = Ceilings()
@@ -117,6 +118,9 @@ def analyse(
         gaps = window_gaps(facts, acceptance, timed, windows.phase_ms, plain)
     else:
         gaps = find_gaps(facts, acceptance, timed, plain)
+    collectives = total_collectives(recording, timed)
+    if collectives is None and facts.has_continuous_kernels:
+        gaps.setdefault("collectives", "their totals leave out the steps that were not traced")
     if plain is not None and plain.has_estimated_times:
         estimated |= dict.fromkeys(("speedup", "break_even"), "step times that are estimates")
     what_if = {cause: p if isinstance(p, WhatIf) else None for cause, p in prices.items()}
@@ -129,14 +133,14 @@ def analyse(
         breakdown = break_down(recording, plain.break_even if plain else None)
     signs = dict(draft_signs(recording, acceptance, breakdown, _is_worthwhile(what_if["proposer"])))
     if budget is not None:
-        signs.update(step_signs(timed, budget, plain_timed))
+        signs.update(step_signs(timed, budget, plain_timed, facts))
     if acceptance.is_measured:
         signs.update(too_little_data(timed, budget, breakdown, bool(acceptance.drafts)))
     signs = {cause: text for cause, text in signs.items() if cause not in facts.signs}
     best_length = best_draft_length(lengths).k if lengths else None
     ranks = measure_ranks(recording, timed, budget, measure_link_use(recording, timed, good))
     waited_for = " and ".join(each.name for each in ranks.waited_for)
-    context = Context(facts, signs, ceilings, best_length, waited_for)
+    context = Context(facts, signs, ceilings, best_length, waited_for, launch_bound)
     hardware = measure_hardware(recording) if facts.hardware else None
     to_measure = _next_measurement(facts, timed)
     verdict = decide(budget, what_if, plain, timed, acceptance, to_measure, context)
@@ -151,8 +155,8 @@ def analyse(
         acceptance=acceptance,
         drafters=(window_drafters if facts.has_windows else total_drafters)(recording),
         budget=budget,
-        collectives=total_collectives(recording, timed),
-        kernels=kernels,
+        collectives=collectives,
+        kernels=total_kernels(recording),
         burst=summarise_burst(recording, timed),
         hardware=hardware,
         graph_modes=graph_modes(timed),
@@ -173,6 +177,7 @@ def analyse(
         estimated=estimated,
         windows=windows,
         ranks=ranks,
+        continuous=summarise_continuous(recording),
     )
 
 
@@ -207,6 +212,4 @@ def _next_measurement(facts: Facts, timed: Timed) -> str:
     if facts.nodes and "counts" in facts.absent:
         return "The scheduler is on another node: `specprof merge` joins this with its recording."
     lacks_collectives = "collectives" not in timed.measured or not timed.has_rank_wait
-    if lacks_collectives and burst_would_help(facts, timed):
-        return f"{TAKE_A_BURST.capitalize()} to measure the collectives."
-    return ""
+    return how_to_trace(facts, timed, "the collectives") if lacks_collectives else ""

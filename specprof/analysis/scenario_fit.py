@@ -22,6 +22,7 @@ from specprof.analysis.timed import NS_PER_MS, Timed
 from specprof.analysis.what_if import (
     GOOD_DRAFTER_POSITIONS,
     best_draft_length,
+    fused_work_ns,
     message_sizes_bytes,
 )
 
@@ -102,14 +103,16 @@ def _lengths(report: Report) -> dict[int, Length]:
 
 def _link(report: Report, timed: Timed, good: References) -> tuple[Knob, dict[float, float]]:
     """The knob, and the share of the step that each of its values would save."""
-    budget, sums = report.budget, timed.collective_sums
-    if budget is None or report.what_if["interconnect"] is None or timed.steps.empty:
+    budget, sums, price = report.budget, timed.collective_sums, report.what_if["interconnect"]
+    if budget is None or price is None or timed.steps.empty:
         return Knob(why_not=_why_not(report, "interconnect")), {}
     calls = floats(sums["calls"])
     if not calls.sum():
         return Knob(why_not="these steps make no collective"), {}
     moving_ns = calls * floats(message_sizes_bytes(timed).fillna(0)) / good.link_gb_per_s
     latency_ns = floats(sums["transfer_ns"]) - moving_ns
+    if budget.has_fused_kernels and not price.is_upper_bound:
+        latency_ns -= floats(fused_work_ns(timed))
     today_us = max(float(latency_ns.sum() / calls.sum()) / NS_PER_US, 0.0)
     steps_ns = budget.step_ms * NS_PER_MS * len(timed.steps)
     savings = {}

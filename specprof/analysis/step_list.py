@@ -12,7 +12,8 @@ from specprof.analysis.budget import Budget
 from specprof.analysis.calls import transfer_is_upper_bound
 from specprof.analysis.report import Report
 from specprof.analysis.step_parts import Floats, floats, parts_of_steps
-from specprof.analysis.timed import NS_PER_MS, own_sums
+from specprof.analysis.timed import NS_PER_MS, Timed, own_sums
+from specprof.analysis.traced_steps import exposed
 from specprof.recording.reader import Recording
 from specprof.records import StepKind
 
@@ -37,6 +38,7 @@ class StepList:
     estimated: frozenset[str] = frozenset()
     has_single_steps: bool = True
     bounds: dict[str, str] = field(default_factory=dict)  # "≤" or "≥", by column
+    estimated_rows: NDArray[np.bool_] | None = None  # if only these have `estimated` columns
     largest: dict[str, float] = field(init=False)  # of each column that any row has
 
     def __post_init__(self) -> None:
@@ -47,34 +49,50 @@ class StepList:
     def numbers(self) -> Floats:
         return next(iter(self.columns.values()), np.zeros(0))
 
+    def is_estimate(self, column: str, row: int) -> bool:
+        return column in self.estimated and (
+            self.estimated_rows is None or self.estimated_rows[row]
+        )
+
     def order(self, column: str, is_descending: bool) -> NDArray[np.intp]:
         """Absent values come last either way."""
         values = self.columns.get(column, self.numbers)
         return np.argsort(-values if is_descending else values, kind="stable")
 
 
-def list_steps(recording: Recording, budget: Budget | None) -> StepList:
-    """With measured times alone: where collectives are absent, the phases contain them."""
-    times = recording.step_times.drop_duplicates("step")
+def list_steps(recording: Recording, timed: Timed, budget: Budget | None) -> StepList:
+    """Where collectives are absent, the phases contain them. Only continuous kernels estimate."""
+    facts, times = recording.facts, recording.step_times.drop_duplicates("step")
     steps = recording.steps.drop_duplicates("step").merge(times, "left", "step")
-    sums = _exposed(own_sums(recording))
+    is_traced = facts.source == "traces" or facts.has_continuous_kernels
+    sums = exposed(recording.traced_sums) if is_traced else own_sums(recording)
+    is_estimate = np.zeros(len(steps), bool)
+    if facts.has_continuous_kernels and timed.is_profiled:
+        is_timed = steps["step"].isin(timed.steps["step"])
+        is_estimate = (is_timed & ~steps["step"].isin(sums["step"])).to_numpy()
+        untimed = sums[~sums["step"].isin(timed.steps["step"])]
+        sums = pd.concat([untimed, timed.collective_sums], join="inner")
     sums = sums[sums["step"].isin(steps["step"])]
     has_collectives = steps["collectives_ns"].notna()
-    if (recording.facts.ranks or 1) > 1:
+    if (facts.ranks or 1) > 1:
         has_collectives &= steps["step"].isin(sums["step"])
     if budget is not None and (budget.estimated_from or budget.parts_ms["transfer"] is None):
         has_collectives &= False
+    has_windows = facts.has_continuous_kernels and bool(
+        timed.is_profiled or timed.why_not_estimated
+    )
+    if has_windows:
+        has_collectives = steps["step"].isin(sums["step"])
     parts = parts_of_steps(steps, sums, has_collectives.to_numpy())
     for name, mean_ms in (budget.parts_ms if budget else {}).items():
-        if mean_ms is None:
+        if mean_ms is None and not (has_windows and name in ("transfer", "rank_wait")):
             parts[name] = parts[name] * np.nan
-    lacks_ranks, is_traces = bool(sums["ranks_missing"].any()), recording.facts.source == "traces"
-    if lacks_ranks and is_traces:
+    lacks_ranks = bool(sums["ranks_missing"].any())
+    if lacks_ranks and is_traced:
         parts["rank_wait"] = parts["rank_wait"] * np.nan
-    bounds = {
-        "transfer": "≤" * transfer_is_upper_bound(sums),
-        "rank_wait": "≤" if is_traces else "≥" * lacks_ranks,
-    }
+    bounds = {"transfer": "≤" * transfer_is_upper_bound(sums), "rank_wait": "≥" * lacks_ranks}
+    if is_traced:
+        bounds["rank_wait"] = "" if timed.is_profiled and not timed.waits_may_be_inflated else "≤"
     kinds = floats(steps["kind"].cat.codes)
     kinds = np.where(floats(steps["profiled"]) == 1, KINDS.index("burst"), kinds)
     return StepList(
@@ -86,7 +104,9 @@ def list_steps(recording: Recording, budget: Budget | None) -> StepList:
             "step_ms": floats(steps["step_ns"]) / NS_PER_MS,
             **parts,
         },
+        estimated=frozenset(budget.estimated_parts if budget and is_estimate.any() else ()),
         bounds=bounds,
+        estimated_rows=is_estimate,
     )
 
 
@@ -102,13 +122,6 @@ def list_windows(report: Report) -> StepList:
     # A window can have a figure that the report as a whole lacks.
     estimated = frozenset({*report.estimated, *report.facts.estimated})
     return StepList(arrays, estimated, has_single_steps=False)
-
-
-def _exposed(sums: pd.DataFrame) -> pd.DataFrame:
-    """Traced collectives cost a step only the time in which no other kernel ran."""
-    if "exposed_ns" not in sums:
-        return sums
-    return sums.assign(total_ns=sums["exposed_ns"], transfer_ns=sums["exposed_transfer_ns"])
 
 
 def _seconds_from_first(times_ns: pd.Series) -> Floats:

@@ -8,6 +8,7 @@ from specprof.analysis.draft_signs import Signs
 from specprof.analysis.graphs import EAGER_SHARE, graph_modes
 from specprof.analysis.timed import Timed
 from specprof.analysis.verdict import FEWEST_STEPS, steps_with_tokens, too_few
+from specprof.recording.facts import Facts
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
@@ -17,9 +18,9 @@ WIDE_INTERVAL = 0.3  # of tok/s, from end to end
 STEADY_BATCH = 0.25  # its standard deviation, as a share of its mean
 
 
-def step_signs(timed: Timed, budget: Budget, plain: Timed | None) -> Signs:
+def step_signs(timed: Timed, budget: Budget, plain: Timed | None, facts: Facts) -> Signs:
     """`plain` is the baseline recording's steps."""
-    yield from _lost_graphs(timed, plain)
+    yield from _lost_graphs(timed, plain, facts)
     yield from _drafter_collectives(timed, budget)
     yield from _kv_pressure(timed, plain)
 
@@ -45,18 +46,19 @@ def too_little_data(
         yield "too-little-data", "; ".join(evidence)
 
 
-def _lost_graphs(timed: Timed, plain: Timed | None) -> Signs:
+def _lost_graphs(timed: Timed, plain: Timed | None, facts: Facts) -> Signs:
     modes, steps = graph_modes(timed), timed.steps
     plain_modes = graph_modes(plain) if plain else None
-    if modes is None or not steps["drafts"].sum():
+    lost = {mode: share for mode, share in (modes or {}).items() if mode != "full"}
+    if modes is None or sum(lost.values()) <= EAGER_SHARE:
         return
-    lost = {mode: share for mode, share in modes.items() if mode != "full"}
-    if sum(lost.values()) <= EAGER_SHARE:
+    if plain_modes is None:
+        had_graphs = bool(_graph_level(modes))
+    else:
+        had_graphs = _graph_level(plain_modes) - _graph_level(modes) >= EAGER_SHARE
+    # On CUDA any server could have full graphs. Elsewhere only their loss to speculation counts.
+    if facts.device != "cuda" and not (had_graphs and steps["drafts"].sum()):
         return
-    if plain_modes is not None and _graph_level(plain_modes) - _graph_level(modes) < EAGER_SHARE:
-        return
-    if plain_modes is None and not _graph_level(modes):
-        return  # nothing shows that this server ever had graphs
     shares = " and ".join(f"{share:.0%} {mode}" for mode, share in lost.items())
     evidence = f"decode steps ran without a full graph: {shares}"
     is_full = steps["graph_mode"] == "full"

@@ -50,8 +50,9 @@ class Timeline:
     step: int
     lanes: list[Lane]
     has_collectives: bool = False
-    is_profiled: bool = False  # which skews the waiting
+    is_profiled: bool = False  # its collectives are traced kernels
     has_own_clocks: bool = False  # the ranks' clocks differ, so each starts at zero
+    was_traced: bool = False  # although the file may no longer have its single calls
 
     @property
     def length_ms(self) -> float:
@@ -82,7 +83,8 @@ def step_timeline(recording: Recording, step: int) -> Timeline:
         )
         for row in rows
     ]
-    return Timeline(step, lanes, not calls.empty, is_profiled, has_own_clocks)
+    was_traced = bool((recording.traced_sums["step"] == step).any())
+    return Timeline(step, lanes, not calls.empty, is_profiled, has_own_clocks, was_traced)
 
 
 def _lane(row: Any, spans: pd.DataFrame, calls: pd.DataFrame, origin_ns: int) -> Lane:

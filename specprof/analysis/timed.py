@@ -16,11 +16,28 @@ PHASES = ("draft", "verify", "sample")
 # A decode step beyond both of these spans a pause of the server.
 PAUSE_NS, PAUSE_MEDIANS = 2e9, 20
 SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
+HARMLESS_SLOWDOWN = 1.05  # tracing that slows a step no more than this leaves the waiting as it is
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """The traced steps that give the timed ones their idle time, and on a GPU their collectives."""
+
+    origin: str | None = None  # completes "estimated from"; None where every timed step was traced
+    slowdown: float | None = None  # traced over untraced step time, at like load
+    waits_for_replicas: bool = False  # in its collectives, where that passes for transfer
+
+    @property
+    def may_inflate_waits(self) -> bool:
+        return self.slowdown is None or self.slowdown > HARMLESS_SLOWDOWN
 
 
 @dataclass(frozen=True)
 class Timed:
-    """Decode steps that all have the same parts measured."""
+    """Decode steps that all have the same parts measured.
+
+    Traced kernels add `PHASE_idle_ns` and `host_busy_ns` to them, and `launch_wait_ns` to the sums.
+    """
 
     steps: pd.DataFrame
     collective_sums: pd.DataFrame
@@ -28,15 +45,22 @@ class Timed:
     prefill_share: float | None  # of the busy time, with mixed steps
     prefill_share_is_estimate: bool
     pauses_s: list[float]
-    estimated_from: str | None = None  # where `collective_sums` are not these steps' own
-    why_not_estimated: str | None = None  # in spite of a burst
+    estimated_from: str | None = None  # where `collective_sums` are not all these steps' own
+    why_not_estimated: str | None = None  # in spite of traced steps
     why_no_other_estimate: str | None = None  # in spite of an Estimator
-    is_profiled: bool = False  # the sums were taken under torch's profiler, which skews the ranks
+    is_profiled: bool = False  # the sums come from traced kernels
     has_rank_wait: bool = True
     prefills: int = 0  # steps that took in a request
     windows: int | None = None  # where the steps only stand for this many windows
     holds_prefill: bool = False  # in those windows' times
     phases_are_estimates: bool = False
+    tracing: Tracing | None = None
+    # Where estimates were scaled to another load: the same, with the least and the most transfer.
+    at_other_growths: tuple[Timed, ...] = ()
+
+    @property
+    def waits_may_be_inflated(self) -> bool:
+        return self.is_profiled and self.tracing is not None and self.tracing.may_inflate_waits
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -53,7 +77,7 @@ class Timed:
 
 
 def own_sums(recording: Recording) -> pd.DataFrame:
-    """The collectives that were measured in every step, and not only in a burst."""
+    """The collectives that were measured in every step, and not only in some traced ones."""
     is_traces = recording.facts.source == "traces"
     return recording.traced_sums if is_traces else recording.collective_sums
 
@@ -61,7 +85,7 @@ def own_sums(recording: Recording) -> pd.DataFrame:
 def steps_with_reductions(traced_sums: pd.DataFrame, has_phases: bool = True) -> pd.Series:
     """A forward pass that seems only to gather its logits reduced with kernels of unknown names."""
     only_gathers = traced_sums["op"].isin(["all_gather", "gather", "broadcast", "barrier"])
-    in_model = traced_sums["phase"].isin(["draft", "verify"]) | (not has_phases)
+    in_model = (traced_sums["phase"] == "verify") | (not has_phases)
     return traced_sums.loc[in_model & ~only_gathers, "step"]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from specprof.analysis.acceptance import Acceptance
@@ -11,14 +11,17 @@ from specprof.analysis.advice_table import CONFIRM
 from specprof.analysis.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.budget import BUDGET_PARTS, Budget
 from specprof.analysis.ceilings import Ceilings
+from specprof.analysis.gaps import how_to_trace
 from specprof.analysis.pricing import WhatIf
+from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.timed import Timed
+from specprof.analysis.upper_bounds import upper_bound
 from specprof.recording.facts import Facts
 
 FEWEST_STEPS = 20
-WORTHWHILE_GAIN = 1.15
 NOTICEABLE_GAIN = 1.05  # enough where speculation loses
 DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
+DECISIVE_IDLE_GAIN = 1.5  # likewise where the GPU idles: no other cure would make it busy
 LOSING_SPEEDUP = 0.95
 NEAR_LEADER = 0.8
 
@@ -31,6 +34,8 @@ NAMES = {
     "host": "host work",
     "draft-length": "the draft length",
 }
+# The causes that are priced without collectives, each with the phase that must not be in doubt.
+WITHOUT_COLLECTIVES = {"proposer": "", "host": "", "draft-length": "", "draft-cost": "draft"}
 # Signs that change what a poor acceptance means, and how the summary says so.
 EXCUSES = {
     "not-speculating": "Speculation is configured, but no draft was made.",
@@ -65,9 +70,10 @@ class Context:
     ceilings: Ceilings = field(default_factory=Ceilings)
     best_length: int | None = None
     waited_for: str = ""  # the ranks, with their nodes
+    possibly_launch_bound: Sequence[str] = ()  # phases
 
-    def finding(self, cause: str, evidence: str) -> Finding:
-        advice = advise(cause, self.facts, self.best_length)
+    def finding(self, cause: str, evidence: str, is_launch_bound: bool = False) -> Finding:
+        advice = advise("launch-bound" if is_launch_bound else cause, self.facts, self.best_length)
         excuses = [name for name in EXCUSES if name in self.signs and cause == "proposer"]
         first = f"See {excuses[0]} first. " if excuses else ""
         return Finding(cause, evidence, first + advice.change, advice.confirm)
@@ -124,8 +130,21 @@ def decide(
     if context.facts.has_windows:
         missing = f"{_what_counts_say(acceptance, what_if.get('proposer'))} {next_measurement}"
     limit, clause, rest = _limit(
-        budget, worthwhile, baseline, losing, missing.strip() if wanted else ""
+        budget, worthwhile, baseline, losing, missing.strip() if wanted else "", context.facts
     )
+    lacks_only_collectives = absent in (["transfer", "rank wait"], ["rank wait"])
+    if lacks_only_collectives and acceptance.is_measured and _is_timed_by_events(timed, context):
+        sound = _sound_without_collectives(worthwhile, context)
+        # Kernels that were traced and not recognised need a closer look first.
+        if limit == "unknown" and sound and timed.tracing is None:
+            limit, clause, rest = _named(sound, ", at least,")
+        if limit != "unknown":
+            unjudged = "The link was" if "transfer" in absent else "Waiting between ranks was"
+            rest += f" {unjudged} not judged, and may matter more. {next_measurement}".rstrip()
+    if limit == "healthy" and "verify" in context.possibly_launch_bound:
+        limit, clause = "unknown", "the limit is unknown, because verify may be launch-bound"
+        how = how_to_trace(context.facts, timed, "the GPU's idle time inside it")
+        rest = f"It has no full CUDA graph, and no priced change would gain 15%. {how}".strip()
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
     if context.waited_for and "rank-skew" in dict(worthwhile):
@@ -161,10 +180,12 @@ def decide(
     findings = []
     for cause, price in worthwhile:
         is_named = cause == "rank-skew" and context.waited_for
-        found = context.finding(
-            cause, price.evidence + f", most for {context.waited_for}" * bool(is_named)
+        evidence = (
+            f"{price.evidence}, most for {context.waited_for}" if is_named else price.evidence
         )
-        first = f"{_upper_bound(cause, budget)[1]} If it holds: " if price.is_upper_bound else ""
+        found, first = context.finding(cause, evidence, price.is_launch_bound), ""
+        if price.is_upper_bound:
+            first = f"{upper_bound(cause, budget, context.facts).remedy} If it holds: "
         findings.append(replace(found, advice=first + found.advice))
     if losing and baseline is not None:
         evidence = f"a step costs {baseline.break_even:.2f} plain steps, and gives fewer tokens"
@@ -253,16 +274,19 @@ def _limit(
     baseline: Baseline | None,
     losing: bool,
     missing: str,
+    facts: Facts,
 ) -> tuple[str, str, str]:
     """The limit, the clause that states it, and any sentence to follow."""
     firm = [(cause, price) for cause, price in worthwhile if not price.is_upper_bound]
     decisive = max(DECISIVE_GAIN, baseline.break_even if baseline else 0)
+    if firm and firm[0][1].is_launch_bound:
+        decisive = DECISIVE_IDLE_GAIN
     if missing and not (firm and firm[0][1].gain >= decisive):
         return "unknown", "the limit is unknown, because part of the step is not measured", missing
     if worthwhile and worthwhile[0][1].is_upper_bound:
         near = [item for item in firm if item[1].gain >= NEAR_LEADER * worthwhile[0][1].gain]
         if not near:
-            figure, remedy = _upper_bound(worthwhile[0][0], budget)
+            figure, remedy = upper_bound(worthwhile[0][0], budget, facts)
             return (
                 "unknown",
                 f"the limit is unknown, because {figure} is only an upper bound",
@@ -273,8 +297,12 @@ def _limit(
             rest = "Record with speculation off and add --baseline, or try a shorter draft."
             return "unknown", "the limit is unknown, because no priced cause explains it", rest
         return "healthy", "the decode steps are healthy: no priced change would gain 15%", ""
+    return _named(worthwhile)
 
-    cause, leader = firm[0]
+
+def _named(worthwhile: list[tuple[str, WhatIf]], caveat: str = "") -> tuple[str, str, str]:
+    """As `_limit`, for the first firm cause and those near it."""
+    cause, leader = next(item for item in worthwhile if not item[1].is_upper_bound)
     together = [item for item in worthwhile if item[1].gain >= NEAR_LEADER * leader.gain]
     together.sort(key=lambda item: item[0] != cause)
     names = _listed([NAMES[name] for name, _ in together])
@@ -282,21 +310,27 @@ def _limit(
         f"{price.bound}{price.gain:.2f}x with {price.assumption}" for _, price in together
     )
     verb = "limits" if len(together) == 1 else "limit"
-    return cause, f"{names} {verb} tok/s", f"Estimated gain: {gains}."
+    clause = f"{names}{caveat} {verb} tok/s"
+    if any(price.is_launch_bound for _, price in together):
+        clause += ": the server is launch-bound, so its GPU idles between kernels"
+    return cause, clause, f"Estimated gain: {gains}."
 
 
-def _upper_bound(cause: str, budget: Budget | None) -> tuple[str, str]:
-    """Which figure is one, and how to get a firm one."""
-    if cause == "rank-skew":
-        remedy = (
-            "The profiler itself skews the ranks; `specprof export` shows if one is always last."
-        )
-        return "rank wait", remedy
-    if budget and budget.ranks_are_missing:
-        return "transfer time", "Record every rank, to tell transfer from waiting."
-    if budget and budget.has_fused_kernels:
-        return "transfer time", "Its kernels do other work too; record once without that fusion."
-    return "the gain from a faster link", "It takes message sizes, or the tokens in a step."
+def _is_timed_by_events(timed: Timed, context: Context) -> bool:
+    return context.facts.source is None and bool((timed.steps["clock"] == "device").any())
+
+
+def _sound_without_collectives(
+    worthwhile: list[tuple[str, WhatIf]], context: Context
+) -> list[tuple[str, WhatIf]]:
+    """None of them if a cause that is in doubt would gain clearly more."""
+    sound = [
+        (cause, price)
+        for cause, price in worthwhile
+        if cause in WITHOUT_COLLECTIVES
+        and WITHOUT_COLLECTIVES[cause] not in context.possibly_launch_bound
+    ]
+    return sound if sound and sound[0][1].gain >= NEAR_LEADER * worthwhile[0][1].gain else []
 
 
 def _listed(words: list[str]) -> str:

@@ -11,14 +11,18 @@ import pandas as pd
 
 from specprof.analysis.acceptance import Acceptance
 from specprof.analysis.forecast import DraftLength
-from specprof.analysis.pricing import Measurements, WhatIf
+from specprof.analysis.pricing import NOTICEABLE_SHARE, Measurements, WhatIf
 from specprof.analysis.references import References
-from specprof.analysis.resampling import relative
+from specprof.analysis.resampling import Sampled, relative
 from specprof.analysis.timed import Timed
 
 GOOD_DRAFTER_POSITIONS = 3
 MOST_TOKENS_FOR_CHEAP_VERIFY = 256  # above this, verifying costs real compute
 WIDEST_TOKEN_BYTES = 32 * 1024  # a hidden size of 16,384 in 16 bits
+# A generous allowance for the other work of one fused all-reduce: a small kernel's time, and some
+# twenty passes over the message in the memory of the GPUs on which engines fuse.
+FUSED_WORK_US, FUSED_WORK_GB_PER_S = 10.0, 100.0
+MOST_ALLOWED_SLOWDOWN = 1.2  # steps that tracing slowed by more say little of the others' waiting
 OPEN_RANGE = 1.02  # between the ends of a range that counts as one figure
 CAUSES = (
     "proposer",
@@ -30,16 +34,23 @@ CAUSES = (
     "draft-length",
 )
 SPECULATION_CAUSES = ("proposer", "draft-cost", "verify-cost", "draft-length")
+TRACED_CAUSES = ("interconnect", "rank-skew", "draft-cost", "verify-cost", "host")
 
 
 def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
     """Each cause's price, or why it has none."""
-    return {
+    prices = {
         cause: "speculation is off"
         if cause in SPECULATION_CAUSES and not measurements.acceptance.speculating
         else PRICERS[cause](measurements)
         for cause in CAUSES
     }
+    ends = [replace(measurements, timed=each) for each in measurements.timed.at_other_growths]
+    for cause in TRACED_CAUSES:
+        if isinstance(price := prices[cause], WhatIf):
+            others = (PRICERS[cause](end) for end in ends)
+            prices[cause] = price.spanning(*(each for each in others if isinstance(each, WhatIf)))
+    return prices
 
 
 def price_proposer(acceptance: Acceptance, references: References) -> WhatIf | str:
@@ -96,12 +107,22 @@ def _interconnect(m: Measurements) -> WhatIf | str:
         evidence += " whose sizes are derived from the tokens in a step"
     elif sums["bytes"].hasnans:
         evidence += " whose sizes are not all measured"
-    return m.saving(
-        m.timed.mean_ms(sums, np.maximum(sums["transfer_ns"] - good_ns, 0)),
-        f"a link of {latency_us:g} µs and {gb_per_s:g} GB/s",
-        evidence,
-        m.budget.transfer_is_upper_bound or sizes_bytes.hasnans,
-    )
+    assumption = f"a link of {latency_us:g} µs and {gb_per_s:g} GB/s"
+    slow_ns = np.maximum(sums["transfer_ns"] - good_ns, 0)
+    saved_ms = m.timed.mean_ms(sums, slow_ns)
+    is_bound = m.budget.ranks_are_missing or sizes_bytes.hasnans
+    if is_bound or not m.budget.has_fused_kernels:
+        return m.saving(saved_ms, assumption, evidence, is_bound)
+    fused_ms = m.timed.mean_ms(sums, np.minimum(fused_work_ns(m.timed), slow_ns))
+    doubt = f"the gain allows {fused_ms[0]:.2f} ms for the work that is fused into them"
+    return m.saving_despite(saved_ms, fused_ms, assumption, evidence, doubt)
+
+
+def fused_work_ns(timed: Timed) -> pd.Series:
+    """For each row of the sums, the most that can be a fused kernel's other work."""
+    sums, sizes_bytes = timed.collective_sums, message_sizes_bytes(timed).fillna(0)
+    call_ns = FUSED_WORK_US * 1000 + sizes_bytes / FUSED_WORK_GB_PER_S
+    return (sums["calls"] * call_ns).where(sums["is_fused"] == 1, 0)
 
 
 def message_sizes_bytes(timed: Timed) -> pd.Series:
@@ -115,15 +136,24 @@ def message_sizes_bytes(timed: Timed) -> pd.Series:
 
 def _rank_skew(m: Measurements) -> WhatIf | str:
     wait_ms = m.budget.parts_ms["rank_wait"]
+    if m.budget.waits_for_replicas:
+        return "waiting for other replicas is not told from transfer"
     if m.timed.is_profiled and m.budget.ranks_are_missing:
         return "it needs the trace of every rank"
     if wait_ms is None:
         return "collectives are not measured"
     evidence = f"ranks wait for each other for {m.share(wait_ms, 'rank_wait')}"
-    bound = m.budget.rank_wait_is_upper_bound
-    return m.saving(
-        m.sampled.parts_ms["rank_wait"], "ranks that never wait for each other", evidence, bound
-    )
+    launch_ms = m.launch_wait_ms()
+    if launch_ms[0] >= NOTICEABLE_SHARE * m.budget.step_ms:
+        evidence += f"; {launch_ms[0]:.2f} ms of that is for launch gaps, and priced under host"
+    saved_ms = m.sampled.parts_ms["rank_wait"] - launch_ms
+    assumption, is_bound = "ranks that never wait for each other", m.budget.rank_wait_is_upper_bound
+    slowdown = m.timed.tracing.slowdown if m.timed.tracing else None
+    if not is_bound or slowdown is None or slowdown > MOST_ALLOWED_SLOWDOWN:
+        return m.saving(saved_ms, assumption, evidence, is_bound)
+    added_ms = (slowdown - 1) * m.sampled.step_ms
+    doubt = f"the gain allows for the {added_ms[0]:.2f} ms that tracing added to a step"
+    return m.saving_despite(saved_ms, added_ms, assumption, evidence, doubt)
 
 
 def _draft_cost(m: Measurements) -> WhatIf | str:
@@ -143,7 +173,8 @@ def _draft_cost(m: Measurements) -> WhatIf | str:
     saved_ms = drafting_ms - share * m.sampled.phase_ms.get(
         "verify", m.sampled.step_ms - drafting_ms
     )
-    price = m.saving(saved_ms, assumption, evidence + m.doubt("draft"))
+    saved_ms = saved_ms - m.sampled.idle_ms.get("draft", 0) - m.launch_wait_ms("draft")
+    price = m.saving(saved_ms, assumption, evidence + m.doubt("draft") + m.without_idle("draft"))
     return replace(price, is_lower_bound=verify_ms is None)
 
 
@@ -163,26 +194,54 @@ def _verify_cost(m: Measurements) -> WhatIf | str:
         return f"it is not priced above {MOST_TOKENS_FOR_CHEAP_VERIFY} tokens a step"
     plain_ms, ratio = m.baseline.without_collectives_ms, m.references.verify_ratio
     return m.saving(
-        m.sampled.parts_ms["verify"] - ratio * plain_ms,
+        m.sampled.parts_ms["verify"] - m.sampled.idle_ms.get("verify", 0) - ratio * plain_ms,
         f"verifying at {ratio:g} times a plain step",
         f"verifying takes {m.amount(verify_ms, 'verify')}, and a plain step {plain_ms:.2f} ms"
-        + m.doubt("verify"),
+        + m.doubt("verify")
+        + m.without_idle("verify"),
     )
 
 
 def _host(m: Measurements) -> WhatIf | str:
-    host_ms, sample_ms = m.budget.parts_ms["host"], m.budget.parts_ms["sample"]
-    if host_ms is None or sample_ms is None:
+    """The host also answers for the GPU's idle time inside a phase, but not for its kernels."""
+    parts_ms, idle_ms, step_ms = m.sampled.parts_ms, m.sampled.idle_ms, m.sampled.step_ms
+    is_whole = "host" in parts_ms and "sample" in parts_ms
+    # The idle time inside sampling is counted with the whole of that.
+    inside_ms = sum((ms for phase, ms in idle_ms.items() if phase != "sample"), 0 * step_ms)
+    launch_ms = inside_ms + m.launch_wait_ms()
+    if not is_whole and launch_ms[0] <= m.references.host_share * step_ms[0]:
         return "host work and sampling are not measured"
-    share, step_ms = m.references.host_share, m.sampled.step_ms
-    good_step_ms = (step_ms - m.sampled.parts_ms["host"] - m.sampled.parts_ms["sample"]) / (
-        1 - share
-    )
-    return m.saving(
+    busy_ms = 0 * step_ms if m.sampled.host_busy_ms is None else m.sampled.host_busy_ms
+    outside_ms = parts_ms["host"] - busy_ms + parts_ms["sample"] if is_whole else 0 * step_ms
+    share, is_launch_bound = m.references.host_share, bool(launch_ms[0] > outside_ms[0])
+    good_step_ms = (step_ms - outside_ms - launch_ms) / (1 - share)
+    what = "idle time, host work and sampling" if is_launch_bound else "host work and sampling"
+    price = m.saving(
         step_ms - good_step_ms,
-        f"host work and sampling at {share:.0%} of the step",
-        f"host work and sampling take {m.share(host_ms + sample_ms)}",
+        f"{what} at {share:.0%} of the step",
+        _host_evidence(m, float(outside_ms[0]) if is_whole else None, inside_ms, is_launch_bound),
     )
+    is_bound = bool(m.possibly_launch_bound)
+    return replace(price, is_lower_bound=is_bound, is_launch_bound=is_launch_bound)
+
+
+def _host_evidence(
+    m: Measurements, outside_ms: float | None, inside_ms: Sampled, is_launch_bound: bool
+) -> str:
+    least_ms, wait_ms = NOTICEABLE_SHARE * m.budget.step_ms, float(m.launch_wait_ms()[0])
+    clauses = [] if outside_ms is None else [f"host work and sampling take {m.share(outside_ms)}"]
+    if (busy_ms := m.budget.host_busy_ms or 0) >= least_ms:
+        clauses[0] += f", not counting {m.traced_amount(busy_ms)} of GPU work between the phases"
+    if inside_ms[0] + wait_ms >= least_ms:
+        idle = (
+            f"inside the phases the GPU idles between kernels for {m.traced_amount(inside_ms[0])}"
+        )
+        if wait_ms >= least_ms:
+            idle += f", and ranks wait {m.traced_amount(wait_ms)} for another's launches"
+        if (tracing := m.timed.tracing) and not tracing.origin and tracing.may_inflate_waits:
+            idle += ", which tracing may have lengthened"
+        clauses.insert(0 if is_launch_bound else 1, idle)
+    return "; ".join(clauses)
 
 
 def best_draft_length(lengths: list[DraftLength]) -> DraftLength:

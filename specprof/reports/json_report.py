@@ -6,11 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from specprof.analysis.acceptance import Acceptance
-from specprof.analysis.budget import BUDGET_PARTS
+from specprof.analysis.budget import BUDGET_PARTS, Budget
 from specprof.analysis.report import Report
 from specprof.analysis.verdict import ranking
 from specprof.analysis.window_summary import RunSummary
 from specprof.reports import hardware, link, rank_wording
+from specprof.reports.kernel_wording import UNPROVEN
 from specprof.reports.wording import notices
 
 SCHEMA = 1
@@ -62,6 +63,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "budget_ms": budget.parts_ms if budget else parts_ms,
         "catch_up_ms": budget and budget.catch_up_ms,
         "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
+        "gpu_time": budget and _gpu_time(budget),
         "transfer_is_upper_bound": _transfer_is_upper_bound(report),
         "rank_wait_is_upper_bound": budget and budget.rank_wait_is_upper_bound,
         "transfer_is_estimate": budget and budget.estimated_from is not None,
@@ -71,6 +73,8 @@ def as_json(report: Report) -> dict[str, Any]:
         "graph_modes": report.graph_modes,
         "possibly_launch_bound": report.possibly_launch_bound,
         "burst": report.burst and asdict(report.burst),
+        "continuous": report.continuous
+        and asdict(report.continuous) | {"status": UNPROVEN or None},
         "kernels": report.kernels and asdict(report.kernels),
         "hardware": report.hardware and hardware.as_json(report.hardware),
         "link": link.as_json(report),
@@ -103,6 +107,14 @@ def _transfer_is_upper_bound(report: Report) -> bool | None:
     if report.budget is None and report.collectives:
         return any(total.transfer_is_upper_bound for total in report.collectives.values())
     return report.budget.transfer_is_upper_bound if report.budget else None
+
+
+def _gpu_time(budget: Budget) -> dict[str, Any] | None:
+    return budget.idle_ms and {
+        "idle_ms": budget.idle_ms,
+        "host_busy_ms": budget.host_busy_ms,
+        "estimated_from": budget.idle_estimated_from,
+    }
 
 
 def _counts(acceptance: Acceptance) -> dict[str, int | None]:

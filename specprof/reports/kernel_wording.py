@@ -1,4 +1,4 @@
-"""The phrases about graphs, bursts and kernels that the text report and the dashboard share."""
+"""The phrases about graphs and traced kernels that the text report and the dashboard share."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from specprof.analysis.budget import CollectiveTotal
 from specprof.analysis.burst import BurstSummary
 from specprof.analysis.kernels import RankTotal
 from specprof.analysis.report import Report
+from specprof.reports.rank_wording import profiled
 from specprof.reports.wording import NOT_MEASURED, counted, figure, milliseconds
 
 CLASS_NAMES = {"gemm": "GEMM", "moe": "MoE", "collective": "collectives", "copy": "copies"}
 LISTED_RANKS = 16
+UNPROVEN = "this mode has not yet run on a GPU, only on a simulated one"  # empty once it has
 Rows = list[tuple[str, str]]
 
 
@@ -29,6 +31,33 @@ def burst_rows(report: Report) -> Rows:
         return [("steps", steps)]
     rows = [("steps", steps), ("stall", figure(burst.stall_ms, ",.0f", " ms"))]
     return [*rows, ("steps afterwards", _afterwards(burst)), *_collectives(burst.collectives)]
+
+
+def continuous_rows(report: Report) -> Rows:
+    found = report.continuous
+    if found is None:
+        return []
+    rows = [("status", UNPROVEN)] if UNPROVEN else []
+    if not found.steps:
+        return [("steps", f"{NOT_MEASURED}: {found.problem or 'no window has ended yet'}"), *rows]
+    steps = f"{found.steps:,} traced"
+    if found.windows:
+        steps += f", in {counted(found.windows, 'window')}"
+    if found.steps_in_report < found.steps:
+        steps += f"; this report has {found.steps_in_report:,} of them"
+    rows.append(("steps", steps))
+    if found.problem:
+        rows.append(("stopped", found.problem))
+    else:
+        rows.append(("now tracing", figure(found.share, ".1%", " of the steps")))
+    slowdown = None if found.slowdown is None else found.slowdown - 1
+    return [
+        *rows,
+        ("slowdown", figure(slowdown, "+.1%", " in a traced step, at like load")),
+        ("cost", figure(found.cost, ".1%", " of the throughput")),
+        ("stall", figure(found.stall_ms, ",.0f", " ms, at the start")),
+        *_collectives(found.collectives),
+    ]
 
 
 def _afterwards(burst: BurstSummary) -> str:
@@ -78,7 +107,7 @@ def class_title(report: Report) -> str:
     by_class = report.kernels and report.kernels.by_class
     if not by_class:
         return ""
-    steps = counted(by_class.steps, f"profiled {by_class.step_kind} step")
+    steps = counted(by_class.steps, f"{profiled(report)} {by_class.step_kind} step")
     return f"{milliseconds(sum(by_class.verify_ms.values()))}, the mean of {steps}"
 
 

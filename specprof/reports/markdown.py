@@ -28,6 +28,7 @@ def as_markdown(report: Report) -> str:
             _listed(title, [": ".join(row) for row in rows])
             for title, rows in rank_wording.tables(report).items()
         ),
+        _listed("Continuous kernels", list(map(": ".join, kernel_wording.continuous_rows(report)))),
         _listed("Host time, estimated by py-spy", _host_functions(report)),
         _listed("From --link", [": ".join(row) for row in link.rows(report)]),
         _listed("Runs", [": ".join(row) for row in diagnosis_wording.run_rows(report)]),
@@ -77,9 +78,14 @@ def _figures(report: Report) -> list[tuple[str, ...]]:
 
 
 def _budget(report: Report) -> list[tuple[str, ...]]:
+    inside, parts = wording.traced_parts(report), []
+    for row in wording.budget_rows(report):
+        parts.append(row)
+        if part := inside.get(row.name):
+            parts.append(part._replace(name=f"{part.name} in {row.name}"))
     rows: list[tuple[str, ...]] = [
         (name, time + ("" if share is None else f" ({share:.0%})") + ", estimate" * is_estimate)
-        for name, time, share, is_estimate in wording.budget_rows(report)
+        for name, time, share, is_estimate in parts
     ]
     if report.budget is None:
         return rows

@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import Metric
 
 from specprof import __version__
 from specprof.analysis.report import Report
+from specprof.analysis.stated import stated_number
 from specprof.analysis.totals import Total
 from specprof.recording.facts import Facts
 
@@ -74,6 +75,28 @@ def status_metrics(status: Status) -> Iterator[Metric]:
             "0 for a node whose records have stopped.",
             *(Sample(up, {"node": name}) for name, up in is_up.items()),
         )
+    if facts is not None and facts.continuous:
+        yield from _continuous(facts)
+
+
+def _continuous(facts: Facts) -> Iterator[Metric]:
+    has_stopped = bool(facts.continuous.get("problem"))
+    share = 0 if has_stopped else stated_number(facts.continuous, "share", most=1)
+    yield from _gauge(
+        "kernels_traced_ratio",
+        "Share of the steps that continuous kernels now aim to trace.",
+        Sample(share),
+    )
+    yield from _gauge(
+        "kernels_cost_ratio",
+        "Share of the throughput that continuous kernels took.",
+        Sample(stated_number(facts.continuous, "cost", most=1)),
+    )
+    yield from _gauge(
+        "kernels_stopped",
+        "1 if continuous kernels were refused, or stopped for good.",
+        Sample(has_stopped),
+    )
 
 
 def window_metrics(report: Report) -> list[Metric]:
@@ -145,6 +168,15 @@ def _budget(report: Report) -> Iterator[Metric]:
             if ms is not None
         ),
     )
+    idle_is_estimate = budget.idle_estimated_from is not None
+    yield from _gauge(
+        "gpu_idle_seconds",
+        "Time between the kernels of this phase, in the mean decode step. Its part contains it.",
+        *(
+            Sample(ms / MS_PER_S, {"phase": p}, idle_is_estimate)
+            for p, ms in (budget.idle_ms or {}).items()
+        ),
+    )
     rate_is_estimate = "tokens_per_s" in estimated
     yield from _gauge(
         "tokens_per_second",
@@ -160,11 +192,12 @@ def _budget(report: Report) -> Iterator[Metric]:
 
 def _ranks(report: Report) -> Iterator[Metric]:
     waits = []
+    is_estimate = report.budget is not None and report.budget.estimated_from is not None
     for late in report.ranks.waited_for:
         for rank in late.ranks:
             node = (report.facts.node_of(rank) or "")[:LONGEST_LABEL]
-            labels, is_burst = {"rank": str(rank), "node": node}, late.is_upper_bound
-            waits.append(Sample(late.wait_ms / MS_PER_S, labels, is_burst, "upper" * is_burst))
+            labels, bound = {"rank": str(rank), "node": node}, "upper" * late.is_upper_bound
+            waits.append(Sample(late.wait_ms / MS_PER_S, labels, is_estimate, bound))
     yield from _gauge(
         "waited_for_seconds", "How much longer the others wait in a step than this rank.", *waits
     )

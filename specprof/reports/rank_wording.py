@@ -25,13 +25,20 @@ def tables(report: Report) -> dict[str, Rows]:
     return {title: rows for title, rows in found.items() if rows}
 
 
+def profiled(report: Report) -> str:
+    """The word for a step whose kernels were seen."""
+    return "traced" if report.facts.has_continuous_kernels else "profiled"
+
+
 def waits(report: Report) -> list[str]:
-    steps, has_replicas = report.ranks.link_use.steps, report.facts.replicas > 1
-    which = "" if any(node.lost for node in report.facts.nodes) else "the last "
+    use, facts = report.ranks.link_use, report.facts
+    steps = f"{use.steps:,} {profiled(report)} steps" if use.is_profiled else f"{use.steps:,} steps"
+    is_latest = facts.has_continuous_kernels or not use.is_profiled
+    if is_latest and not any(node.lost for node in facts.nodes):
+        steps = f"the last {steps}"
     return [
-        f"{each.name}{f', in replica {each.replica}' * has_replicas}: the others wait "
-        f"{'at most ' * each.is_upper_bound}{each.wait_ms:.2f} ms longer a step, over "
-        + (f"{steps:,} profiled steps" if each.is_upper_bound else f"{which}{steps:,} steps")
+        f"{each.name}{f', in replica {each.replica}' * (facts.replicas > 1)}: the others wait "
+        f"{'at most ' * each.is_upper_bound}{each.wait_ms:.2f} ms longer a step, over {steps}"
         for each in report.ranks.waited_for
     ]
 
@@ -87,6 +94,8 @@ def notices(report: Report) -> list[str]:
         lines.append(
             f"This recording lacks {named_ranks(missing)}{bounds * is_bound}. {RECORD_ALL}"
         )
+    if report.budget is not None and report.budget.waits_for_replicas:
+        lines.append("Transfer includes waiting for other replicas, so it is an upper bound.")
     return lines
 
 

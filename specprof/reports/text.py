@@ -35,6 +35,7 @@ def as_text(report: Report) -> str:
         _table("Runs (choose one with --run)", diagnosis_wording.run_rows(report), _wrapped),
         _drafters(report),
         _table("Burst", kernel_wording.burst_rows(report)),
+        _table("Continuous kernels", kernel_wording.continuous_rows(report), _wrapped),
         _table("In all of the traces", kernel_wording.trace_rows(report)),
         _kernel_classes(report),
         [] if report.hardware is None else hardware.text_lines(report.hardware),
@@ -106,11 +107,19 @@ def _budget(report: Report) -> list[str]:
     lines = [f"Step budget: {step}, the mean of {wording.step_basis(report)}"]
     if report.windows is not None and all(row.share is None for row in rows):
         rows = [wording.BudgetRow("its parts", wording.NOT_MEASURED, None, False)]
-    for name, time, share, is_estimate in rows:
-        mark = "estimate  " if is_estimate else "measured  " if budget.estimated_from else ""
-        lines.append(_line(name, _drawn(time, share, mark)))
-        if name == "draft":
+    inside = wording.traced_parts(report)
+    has_estimates = budget.estimated_from or any(row.is_estimate for row in inside.values())
+
+    def drawn(row: wording.BudgetRow) -> str:
+        mark = "estimate  " if row.is_estimate else "measured  " if has_estimates else ""
+        return _drawn(row.time, row.share, mark)
+
+    for row in rows:
+        lines.append(_line(row.name, drawn(row)))
+        if row.name == "draft":
             lines += [_line(f"  {part}", f"{ms:>12}") for part, ms in wording.draft_parts(report)]
+        if part := inside.get(row.name):
+            lines.append(_line(f"  {part.name}", drawn(part)))
     if modes := kernel_wording.graph_modes(report):
         lines.append(_line("graphs", modes))
     return lines

@@ -6,9 +6,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from specprof.analysis.drafters import DrafterTotal
-from specprof.analysis.pricing import WhatIf
+from specprof.analysis.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
+from specprof.analysis.upper_bounds import without_fusion
 from specprof.analysis.verdict import ORIGINS, Finding
 from specprof.analysis.window_gaps import SOURCE_NAMES
 from specprof.reports import rank_wording
@@ -173,6 +174,23 @@ def draft_parts(report: Report) -> list[tuple[str, str]]:
     ]
 
 
+def traced_parts(report: Report) -> dict[str, BudgetRow]:
+    """By the part of the budget that holds it: the GPU's idle time in a phase, and its busy time
+    between them. What is too short to matter is left out.
+    """
+    budget = report.budget
+    if budget is None:
+        return {}
+    times_ms = {phase: ("GPU idle", ms) for phase, ms in (budget.idle_ms or {}).items()}
+    times_ms["host"] = ("GPU busy", budget.host_busy_ms or 0)
+    is_estimate = budget.idle_estimated_from is not None
+    return {
+        part: BudgetRow(name, milliseconds(ms), ms / budget.step_ms, is_estimate)
+        for part, (name, ms) in times_ms.items()
+        if ms >= NOTICEABLE_SHARE * budget.step_ms
+    }
+
+
 def drafter(total: DrafterTotal) -> str:
     took = "" if total.draft_ms is None else f" took {milliseconds(total.draft_ms)}"
     length = "" if total.accept_length is None else f"; length {total.accept_length:.2f}"
@@ -190,7 +208,11 @@ def gaps(report: Report) -> list[str]:
 def estimates(report: Report) -> list[str]:
     """What is estimated, once for each origin. The budget marks its own parts."""
     origins = report.estimated.items()
-    return _by_reason({key: f"from {text}" for key, text in origins if "_ms." not in key})
+    others = {key: text for key, text in origins if "_ms." not in key}
+    # Where collectives are estimates too, the summary names the origin.
+    if (budget := report.budget) and not budget.estimated_from and budget.idle_estimated_from:
+        others |= {row.name: budget.idle_estimated_from for row in traced_parts(report).values()}
+    return _by_reason({key: f"from {text}" for key, text in others.items()})
 
 
 def _by_reason(reasons: dict[str, str]) -> list[str]:
@@ -212,9 +234,10 @@ def notices(report: Report) -> list[str]:
     if report.facts.replicas > 1:
         lines.append("Counts and tok/s are totals of the replicas; a step and its batch are one's.")
     if report.budget and report.budget.has_fused_kernels:
-        lines.append("Some all-reduce kernels are fused with other work, which transfer includes.")
+        fused = "Some all-reduce kernels are fused with other work, which transfer includes."
+        lines.append(f"{fused} {without_fusion(report.facts)}")
     lines += [
-        f"{phase.capitalize()} is possibly launch-bound: it runs without a graph, so its time "
+        f"{phase.capitalize()} is possibly launch-bound: it has no full graph, so its time "
         "includes any in which the GPU waited for the host. --kernels tells them apart."
         for phase in report.possibly_launch_bound
     ]
