@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from specprof.analysis.unknown_collectives import suspected_collectives
+from specprof.commands.sources import opened
 from tests.support.traces import report_on
 
 SHARED = Path(os.environ.get("SPECPROF_SHARED") or Path(__file__).parents[2] / "shared")
@@ -42,6 +44,15 @@ def test_most_of_rank_0s_all_reduce_time_is_waiting():
         [246, 307, 198, 291, 95, 96, 213, 86, 223, 5],
     ]
     assert (report["steps"], report["step_ms"], report["counts"]["accepted"]) == (0, None, None)
+
+
+def test_nccls_kernels_would_be_found_without_their_names():
+    with opened([TRACES / "param_dlrm_8rank_v100.tar.gz"]) as recording:
+        assert suspected_collectives(recording) == []
+        kernels = recording.kernels
+        kernels.loc[kernels["kernel_class"] == "collective", "kernel_class"] = "other"
+        names, recording.traced_calls = recording.traced_calls["name"], recording.traced_calls[:0]
+        assert set(suspected_collectives(recording)) == set(names)
 
 
 def test_all_reduces_that_are_not_nccl():
