@@ -60,10 +60,11 @@ class Sampler(threading.Thread):
 
         gpus: list[Gpu] = []
         described: dict[str, Any] = {"problem": "; ".join([*driver.unreachable, NOT_FOUND])}
+        cards = {uuid: gpu.uuid for gpu in driver.gpus for uuid in gpu.mig_uuids()}
         settled = None
         while not self._stopping.is_set():
             server = self.server
-            uuids = [bare_uuid(uuid) for uuid in server.uuids]
+            uuids = [cards.get(uuid, uuid) for uuid in map(bare_uuid, server.uuids)]
             if (uuids, server.pids) != settled:
                 found = _gpus_of(driver.gpus, uuids, server.pids)
                 if found and found != gpus:

@@ -89,6 +89,15 @@ class Gpu:
         processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
         return None if processes is None else {p.pid: p.usedGpuMemory or 0 for p in processes}
 
+    def mig_uuids(self) -> list[str]:
+        """Of its MIG instances. CUDA gives a process on one of them that UUID, not the card's."""
+        uuids = []
+        for number in range(self._ask(pynvml.nvmlDeviceGetMaxMigDeviceCount) or 0):
+            with suppress(pynvml.NVMLError, UnicodeDecodeError):  # most places hold no instance
+                instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, number)
+                uuids.append(bare_uuid(pynvml.nvmlDeviceGetUUID(instance)))
+        return uuids
+
     def path_to(self, other: Gpu) -> int | None:
         level: int | None = self._ask_of_pair(pynvml.nvmlDeviceGetTopologyCommonAncestor, other)
         return level
@@ -148,7 +157,7 @@ def open_driver() -> Iterator[Driver]:
 
 def bare_uuid(uuid: str) -> str:
     """As torch prints it."""
-    return plain_text(uuid).lower().removeprefix("gpu-")
+    return plain_text(uuid).lower().removeprefix("gpu-").removeprefix("mig-")
 
 
 def describe(driver: Driver, gpus: list[Gpu]) -> dict[str, Any]:

@@ -46,6 +46,11 @@ def samples(**columns):
     return frame.astype(dict.fromkeys(TABLES["gpu_samples"][3:], "Int64"))
 
 
+def test_a_rank_on_a_mig_instance_is_matched_to_its_card(measured):
+    hardware = measured("mig", {"gpus": [uuid(9)]}, most_polls=1000)
+    assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, [0])]
+
+
 def test_healthy_gpus_are_matched_to_their_ranks_and_give_no_finding(measured, path):
     hardware = measured("escapes dead")
     assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, [1]), (2, [0])]

@@ -5,7 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, TOO_SMALL = 7, NOT_LOADED = 9, LOST = 15 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED };
+enum { NOT_FOUND = 6, TOO_SMALL = 7, NOT_LOADED = 9, LOST = 15 };
 enum { COUNT = 4, IDLE_READINGS = 6, READINGS_UNTIL_LOST = 4 };
 #define MIB (1ULL << 20)
 
@@ -15,7 +16,7 @@ typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; }
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char name[32]; } Pci;
 
-static Gpu gpus[COUNT] = {{0}, {1}, {2}, {3}};
+static Gpu gpus[COUNT] = {{0}, {1}, {2}, {3}}, mig_instance = {9};
 static int users;
 
 static int has(const char *word) { return getenv("NVML_STUB") && strstr(getenv("NVML_STUB"), word); }
@@ -41,9 +42,14 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **out)
     ANSWER(index >= COUNT ? INVALID : index == 0 && has("dead") ? LOST : OK, &gpus[index])
 
 int nvmlDeviceGetUUID(Gpu *gpu, char *out, unsigned size) {
-    snprintf(out, size, "GPU-0000000%u-aaaa-bbbb-cccc-dddddddddddd", gpu->index);
+    const char *kind = gpu == &mig_instance ? "MIG" : "GPU";
+    snprintf(out, size, "%s-0000000%u-aaaa-bbbb-cccc-dddddddddddd", kind, gpu->index);
     return state(gpu);
 }
+int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *out)
+    ANSWER(optional(gpu), faulty(gpu, "mig") ? 7 : 0)
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **out)
+    ANSWER(index == 2 ? OK : NOT_FOUND, &mig_instance)
 int nvmlDeviceGetName(Gpu *gpu, char *out, unsigned size) {
     snprintf(out, size, has("escapes") ? "Stub\033[2J" : "Stub GPU");
     return state(gpu);
