@@ -4,6 +4,8 @@ Those are taken without colour, so each also shows that nothing needs it.
 After a change that is meant: SPECPROF_SNAPSHOTS=update pytest tests/test_dashboard_screens.py
 """
 
+from dataclasses import replace
+
 import pytest
 
 from specprof.collectors.collector import State
@@ -21,7 +23,7 @@ from tests.support.dashboard import (
     write_log,
     write_slow_link,
 )
-from tests.support.gpu_recordings import GpuStep, write_gpu_recording
+from tests.support.gpu_recordings import GpuStep, in_windows, write_gpu_recording
 from tests.support.recordings import write_recording
 from tests.support.traces import Model
 
@@ -87,9 +89,12 @@ async def test_absent_and_estimated_figures(tmp_path, size):
     graphs = write_gpu_recording(tmp_path / "graphs.specprof", ON_GPU, ranks=2)
     model = Model(gemm_us=1500, skew_us=400)
     burst = write_gpu_recording(tmp_path / "burst.specprof", ON_GPU, model, ranks=2)
+    traced = in_windows(ON_GPU, replace(model, gemm_us=1300, gap_us=70), every=10, length=3)
+    windows = write_gpu_recording(tmp_path / "windows.specprof", traced, ranks=2)
     sources = {
         "graphs": (feed_of(graphs), "1"),
         "burst": (feed_of(burst, 82.0), "14"),
+        "continuous": (feed_of(windows, 82.0), ["1", "2", "enter"]),
         "log": (feed_of(write_log(tmp_path / "log.specprof")), "12"),
     }
     screens = {}
@@ -98,4 +103,5 @@ async def test_absent_and_estimated_figures(tmp_path, size):
             for key in keys:
                 await screen.press(key)
                 screens[f"{title}, tab {key}"] = screen.text
+                assert "Cannot show" not in screen.text
     assert_snapshot("sources-{}x{}".format(*size), screens)

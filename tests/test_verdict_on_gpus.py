@@ -8,7 +8,6 @@ import specprof
 from specprof.analysis.report import analyse
 from specprof.analysis.upper_bounds import FUSION_OFF
 from specprof.records import GraphMode
-from specprof.reports.text import as_text
 from tests.support import traces
 from tests.support.gpu_recordings import (
     SETTINGS,
@@ -191,16 +190,21 @@ def test_and_otherwise_say_how_to_turn_the_fusion_off(path):
     assert "pass_config.fuse_allreduce_rms=false" in report["verdict"]["summary"]
 
 
-@pytest.mark.parametrize(("ranks", "remedy"), [(2, "other replicas"), (4, "Record every rank")])
-def test_waiting_for_other_replicas_has_a_remedy_of_its_own(path, ranks, remedy):
-    recording = specprof.load(write_gpu_recording(path, [GOOD] * 60, Model(), ranks=2))
-    recording.facts = replace(recording.facts, ranks=ranks)
-    recording.traced_sums["ranks_missing"] = 2
-    report = analyse(recording)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_waiting_for_other_replicas_has_a_remedy_of_its_own(path, ranks):
+    settings = SETTINGS | {"data_parallel_size": 4}
+    report = gpu_report(path, [GOOD] * 60, Model(), ranks=ranks, settings=settings)
 
-    assert report.verdict.limit == "unknown"
-    assert remedy in report.verdict.summary
-    assert ("every rank" in as_text(report)) == (ranks == 4)
+    assert (report["verdict"]["limit"], report["transfer_is_upper_bound"]) == ("unknown", True)
+    assert "waiting for other replicas" in report["verdict"]["summary"]
+    assert "every rank" not in words(report)
+
+
+def test_ranks_that_were_not_recorded_still_are_to_be(path):
+    recording = specprof.load(write_gpu_recording(path, [GOOD] * 60, Model(), ranks=2))
+    recording.facts = replace(recording.facts, ranks=4)
+    recording.traced_sums["ranks_missing"] = 2
+    assert "Record every rank" in analyse(recording).verdict.summary
 
 
 @pytest.mark.parametrize(

@@ -15,16 +15,18 @@ def latest_traced_calls(recording: Recording) -> pd.DataFrame:
     calls = recording.traced_calls
     if not recording.facts.has_continuous_kernels or calls.empty:
         return calls
-    calls = calls[calls["step"] >= calls["step"].iloc[-MOST_CALLS:].iloc[0]]
-    # The file may have kept the oldest steps for only some ranks, or only their last calls.
-    totals, sums = (
-        f[f["step"] >= calls["step"].iloc[0]]
-        for f in (recording.kernel_totals, recording.traced_sums)
+    first = int(calls["step"].iloc[-MOST_CALLS:].min())
+    calls, totals, sums = (
+        frame[frame["step"] >= first]
+        for frame in (calls, recording.kernel_totals, recording.traced_sums)
     )
+    # The file may have kept the oldest steps for only some ranks, or only their last calls.
     expected = sums.groupby("step")["calls"].sum() * totals.groupby("step").size()
     kept = calls.groupby("step").size()
-    is_cut = kept < expected.reindex(kept.index)
-    return calls[np.isin(calls["step"], kept.index[~is_cut])]
+    whole: pd.DataFrame = calls[
+        ~calls["step"].isin(kept.index[kept < expected.reindex(kept.index)])
+    ]
+    return whole
 
 
 def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ def timed_with_collectives(
         measured=timed.measured | {"collectives"},
         estimated_from=estimator.origin,
         has_rank_wait=False,
-        at_other_growths=(),
+        at_other_growths=list,
     )
     return fitted(estimated, other.assign(total_ns=other["transfer_ns"], ranks_missing=0))
 
@@ -91,9 +92,12 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
         return timed
     seen = steps_with_reductions(recording.traced_sums, "verify" in timed.measured)
     has_reductions = traced["step"].isin(seen)
-    takes_collectives = "collectives" not in timed.measured and bool(has_reductions.any())
+    # A replica of one rank can seem to make no collective, until its kernels are seen.
+    is_hooked = "collectives" in timed.measured and len(timed.collective_sums)
+    takes_collectives = not is_hooked and bool(has_reductions.any())
     if takes_collectives:
         traced = traced[has_reductions]
+        timed = replace(timed, measured=timed.measured - {"collectives"})
     elif recording.kernel_totals.empty:
         return timed
     likes = LikeSteps(timed.steps, traced, share_numbers=not facts.has_windows)
@@ -119,8 +123,10 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
     transfer_ns = np.bincount(rows + 1, traced_sums["transfer_ns"], len(traced) + 1)[1:]
     compute_ns = floats(traced_kernels.filter(COMPUTE).sum(axis=1))
     growths = likes.growth(transfer_ns.astype(float)), likes.growth(compute_ns)
-    ends = tuple(_at_own_loads(timed, likes, kernels, *end) for end in ((0, 1), (1, 0)))
-    return replace(_at_own_loads(timed, likes, kernels, *growths), at_other_growths=ends)
+    at_growths = partial(_at_own_loads, timed, likes, kernels)
+    return replace(
+        at_growths(*growths), at_other_growths=lambda: [at_growths(0, 1), at_growths(1, 0)]
+    )
 
 
 def _at_own_loads(

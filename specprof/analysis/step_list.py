@@ -50,9 +50,8 @@ class StepList:
         return next(iter(self.columns.values()), np.zeros(0))
 
     def is_estimate(self, column: str, row: int) -> bool:
-        return column in self.estimated and (
-            self.estimated_rows is None or self.estimated_rows[row]
-        )
+        is_estimated_row = self.estimated_rows is None or bool(self.estimated_rows[row])
+        return column in self.estimated and is_estimated_row
 
     def order(self, column: str, is_descending: bool) -> NDArray[np.intp]:
         """Absent values come last either way."""

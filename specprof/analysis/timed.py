@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,7 +57,7 @@ class Timed:
     phases_are_estimates: bool = False
     tracing: Tracing | None = None
     # Where estimates were scaled to another load: the same, with the least and the most transfer.
-    at_other_growths: tuple[Timed, ...] = ()
+    at_other_growths: Callable[[], list[Timed]] = list
 
     @property
     def waits_may_be_inflated(self) -> bool:

@@ -45,7 +45,7 @@ def price_causes(measurements: Measurements) -> dict[str, WhatIf | str]:
         else PRICERS[cause](measurements)
         for cause in CAUSES
     }
-    ends = [replace(measurements, timed=each) for each in measurements.timed.at_other_growths]
+    ends = [replace(measurements, timed=each) for each in measurements.timed.at_other_growths()]
     for cause in TRACED_CAUSES:
         if isinstance(price := prices[cause], WhatIf):
             others = (PRICERS[cause](end) for end in ends)
