@@ -16,8 +16,9 @@ from specprof.collectors.collector import State
 from specprof.collectors.messages import COLLECTIVE
 from specprof.commands.live import record, stop_signals
 from specprof.commands.options import Judge, RecordOptions
+from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.facts import Facts
-from specprof.recording.writer import KEPT_COLLECTIVES, Writer
+from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from tests.support.recordings import Step
 

@@ -20,8 +20,9 @@ import numpy as np
 
 from specprof.collectors.assembler import Assembler
 from specprof.collectors.messages import COLLECTIVE
+from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.facts import Facts
-from specprof.recording.writer import KEPT_COLLECTIVES, Writer
+from specprof.recording.writer import Writer
 from specprof.records import TABLES, StepKind
 from tests.support.recordings import Step
 

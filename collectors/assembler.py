@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from specprof.collectors.messages import Counts, Timing
@@ -14,6 +14,7 @@ from specprof.recording.blocks import Rows
 MOST_PENDING_STEPS = 4096
 
 BurstStep = tuple[int, int, int]  # its number in the recording, its start, and its tokens
+SeeStep = Callable[[int, Counts, Mapping[int, Timing]], None]  # its number, and timings by rank
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Assembler:
         self.has_scheduler = True  # or else nothing here counts, and steps have only times
         # For each rank, the steps that a burst profiled, by their number in it.
         self.burst_steps: defaultdict[int, dict[int, BurstStep]] = defaultdict(dict)
+        self.see_whole_step: SeeStep | None = None
         self._pending: dict[int, PendingStep] = {}
         self._replica, self._numbers = replica, numbers or itertools.count()
         self._tables: defaultdict[str, list[Rows]] = defaultdict(list)
@@ -90,6 +92,8 @@ class Assembler:
             self._keep(timing_rows(step.number, step.counts, step.timings, has_every_rank))
             if has_every_rank and (self.lacks_ranks or not self.has_scheduler):
                 self._keep(mark_rows(step.number, step.counts, step.timings))
+            if has_every_rank and self.see_whole_step is not None:
+                self.see_whole_step(step.number, step.counts, step.timings)
             for rank, timing in step.timings.items():
                 if 0 <= timing.burst_step < MOST_PENDING_STEPS:
                     profiled = (step.number, timing.start_ns, step.counts.tokens)

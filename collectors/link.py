@@ -10,12 +10,14 @@ from typing import Any, BinaryIO, Protocol
 
 import psutil
 
+from specprof.collectors.continuous.inbox import Inbox
 from specprof.collectors.inject.entry import enter
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
+from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import is_alive
 from specprof.recording.facts import plain_text
 from specprof.records import ABSENT, REQUEST_FIELDS
@@ -47,6 +49,7 @@ class BaseLink(ABC):
         self.gpu = ""  # its UUID
         self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
         self._trace: BinaryIO | None = None
+        self.inbox = Inbox()  # of continuous kernels
         self.state = ring.ARMED
         self._ring = memory
         self._beats = self._orders = 0
@@ -84,6 +87,10 @@ class BaseLink(ABC):
                 messages.append(decode_timing(body))
             elif kind == ring.TRACE:
                 self._keep_trace(body)
+            elif kind == ring.KERNEL_NAME:
+                self.inbox.add_name(body)
+            elif kind == ring.KERNEL_SUMS:
+                self.inbox.add_sums(body)
             elif kind != ring.FACTS:
                 raise ValueError("a record is of no known kind")
             else:
@@ -94,6 +101,8 @@ class BaseLink(ABC):
                     self.gpu = facts["gpu"]
                 if isinstance(facts.get("burst"), dict) and self.burst_outcome is None:
                     self.burst_outcome = facts["burst"]
+                if isinstance(facts.get("continuous"), dict):
+                    self.inbox.add_news(facts["continuous"])
 
     def distrust(self) -> None:
         """Read nothing more: what follows garbage may only look like records."""
@@ -107,6 +116,10 @@ class BaseLink(ABC):
             self._trace = tempfile.TemporaryFile()  # noqa: SIM115
             fence()
             self._ring.words[ring.BURST_ORDERS] = self._orders = self._orders + 1
+
+    def order_windows(self, chance: float | None) -> None:
+        """`chance` is that of a step to open one. None ends continuous kernels for good."""
+        self._ring.words[ring.WINDOW_ORDER] = 0 if chance is None else 1 + round(chance * CERTAIN)
 
     def rewound_trace(self) -> BinaryIO:
         assert self._trace is not None

@@ -22,7 +22,7 @@ from specprof.records import (
 )
 
 LARGEST_FACTS_BYTES = 16 * 1024
-COUNTS_HEADER_WORDS, TIMING_HEADER_WORDS = 9, 12
+COUNTS_HEADER_WORDS, TIMING_HEADER_WORDS = 9, 13
 REQUEST = {name: at for at, name in enumerate(REQUEST_FIELDS)}
 SPAN = {name: at for at, name in enumerate(SPAN_FIELDS)}
 COLLECTIVE = {name: at for at, name in enumerate(COLLECTIVE_FIELDS)}
@@ -58,6 +58,7 @@ class Timing(NamedTuple):
     graph_mode: int = ABSENT
     draft_replays: int = ABSENT
     burst_step: int = ABSENT  # any other value means that a burst slowed the step
+    tap_step: int = ABSENT  # its serial among the steps that the tap traced, or TOUCHED
 
     @property
     def period(self) -> tuple[int, int]:
@@ -77,7 +78,7 @@ def decode_timing(body: bytes) -> Timing:
     words = np.frombuffer(body, np.int64)
     header, words = words[:TIMING_HEADER_WORDS].tolist(), words[TIMING_HEADER_WORDS:]
     key, end_ns, start_ns, thread, burst_step, measured, clock, *rest = header
-    period_start_ns, period_ns, graph_mode, draft_replays, span_words = rest
+    period_start_ns, period_ns, graph_mode, draft_replays, tap_step, span_words = rest
     if not (
         0 <= start_ns <= end_ns and 0 <= measured <= ALL_PARTS and min(span_words, period_ns) >= 0
     ):
@@ -88,8 +89,8 @@ def decode_timing(body: bytes) -> Timing:
     _check_codes(collectives[:, COLLECTIVE["phase"]], Phase)
     _check_codes(collectives[:, COLLECTIVE["op"]], Op)
     period = (period_start_ns, period_ns) if clock == Clock.DEVICE else None
-    on_gpu = (period, graph_mode, draft_replays)
-    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives, *on_gpu, burst_step)
+    on_gpu = (period, graph_mode, draft_replays, burst_step, tap_step)
+    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives, *on_gpu)
 
 
 def decode_facts(body: bytes) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from specprof.collectors.bursts import Bursts
 from specprof.collectors.collector import State
+from specprof.collectors.continuous.tracing import Tracing
 from specprof.collectors.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.link import BaseLink, Message
@@ -34,10 +35,9 @@ class Probes(ABC, Generic[L]):
         self.state = State.ARMED
         self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
         self.facts = Facts(engine=engine)
-        self._replicas, self._bursts = (
-            Replicas(has_scheduler),
-            Bursts(kernel_order or KernelOrder()),
-        )
+        order = kernel_order or KernelOrder()
+        self._bursts, self._tracing = Bursts(order), Tracing(order)
+        self._replicas = Replicas(has_scheduler, self._tracing.see_step)
         self._links: list[L] = []
         if not has_scheduler:
             self._notice(NO_SCHEDULER, ["counts", "step_ms"])
@@ -62,11 +62,14 @@ class Probes(ABC, Generic[L]):
             self._end(State.FAILED, f"the probe left {left[0].name}: {left[0].note}")
         elif self.state in (State.ARMED, State.LOADING):
             self._update_waiting_state()
-        if self.state is not State.RECORDING or not self._has_all_steps_of_burst():
+        if self.state is not State.RECORDING:
             return self._take_rows()
-        kernels, self.facts = self._bursts.poll(
-            self._ranks(), self._replicas.burst_steps, self.facts
-        )
+        kernels, self.facts = self._tracing.poll(self._ranks(), self.facts)
+        if self._has_all_steps_of_burst():
+            burst, self.facts = self._bursts.poll(
+                self._ranks(), self._replicas.burst_steps, self.facts
+            )
+            kernels |= burst
         return self._take_rows() | kernels
 
     def detach(self) -> dict[str, list[Rows]]:
@@ -84,10 +87,11 @@ class Probes(ABC, Generic[L]):
             self._receive()
             self._replicas.finish()
             kernels, self.facts = self._bursts.finish(self._replicas.burst_steps, self.facts)
+            traced, self.facts = self._tracing.finish(self.facts)
         finally:
             while self._links:
                 self._links.pop().close()
-        return self._take_rows() | kernels
+        return self._take_rows() | kernels | traced
 
     def _take_rows(self) -> dict[str, list[Rows]]:
         tables = self._replicas.take()

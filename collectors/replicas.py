@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from specprof.collectors.assembler import Assembler, BurstStep
+from specprof.collectors.assembler import Assembler, BurstStep, SeeStep
 from specprof.collectors.link import BaseLink
 from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe.ring import HOOKED
@@ -16,9 +16,9 @@ from specprof.recording.blocks import Rows
 class Replicas:
     """Most servers are one. Each takes its own steps, and its first process has their counts."""
 
-    def __init__(self, has_scheduler: bool = True) -> None:
+    def __init__(self, has_scheduler: bool = True, see_whole_step: SeeStep | None = None) -> None:
         self.ranks_each = 1
-        self._has_scheduler = has_scheduler
+        self._has_scheduler, self._see_whole_step = has_scheduler, see_whole_step
         self._assemblers: dict[int, Assembler] = {}
         self._counting: dict[int, BaseLink] = {}
         self._numbers = itertools.count()
@@ -28,8 +28,9 @@ class Replicas:
 
     def add(self, link: BaseLink) -> None:
         if link.replica not in self._assemblers:
-            self._assemblers[link.replica] = Assembler(link.replica, self._numbers)
-            self._assemblers[link.replica].has_scheduler = self._has_scheduler
+            assembler = self._assemblers[link.replica] = Assembler(link.replica, self._numbers)
+            assembler.has_scheduler = self._has_scheduler
+            assembler.see_whole_step = self._see_whole_step
             self._counting[link.replica] = link
 
     def rank_of(self, link: BaseLink) -> int | None:

@@ -27,7 +27,8 @@ from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 
 PROBE_WORDS = (ring.STATE, ring.DROPPED_COUNTS, ring.DROPPED_TIMINGS)
-DRIVER_WORDS = (ring.BURST_STEPS, ring.BURST_ORDERS, ring.STOP)  # in the order of their writing
+# In the order of their writing.
+DRIVER_WORDS = (ring.BURST_STEPS, ring.BURST_ORDERS, ring.WINDOW_ORDER, ring.STOP)
 
 Answer = tuple[dict[str, Any], list[wire.Record]]
 

@@ -15,7 +15,6 @@ from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
 from specprof.collectors.cluster.wire import checked, list_of
 from specprof.collectors.link import BaseLink
-from specprof.collectors.probe import ring
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts, plain_text
 from specprof.records import TABLES
@@ -50,7 +49,7 @@ class Reply(NamedTuple):
 
 class RingCopy:
     def __init__(self) -> None:
-        self.words = [0] * (ring.BURST_STEPS + 1)
+        self.words = [0] * (max(DRIVER_WORDS) + 1)
         self.note = self.garbage = ""
         self.records: list[wire.Record] = []
 

@@ -113,7 +113,7 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
     parts = os.pread(plan["fd"], plan["source_bytes"], plan["source_offset"]).decode().split("\0")
     sources = dict(zip(parts[::2], parts[1::2], strict=True))
     adapter_source, adapter_file = sources.pop("<adapter>"), sources.pop("<adapter file>")
-    is_launch = bool(sources.pop("<is launch>"))
+    is_launch, packed_tap = bool(sources.pop("<is launch>")), sources.pop("<tap>")
     bytecode = _bytecode(sources.pop("<bytecode>", ""))
     loader = _loader_left_behind(sources) or _new_loader(sources, bytecode)
     del parts, sources, bytecode
@@ -124,6 +124,7 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
         settle,
         adapter_file,
         is_launch,
+        packed_tap,
     )
 
 

@@ -25,12 +25,18 @@ class DeviceTiming:
         self._clock: DeviceClock | None = None
         self._has_looked = False
 
-    def before_step(self) -> None:
+    @property
+    def is_timing(self) -> bool:
+        return self._clock is not None
+
+    def before_step(self, lane: Lane) -> None:
         try:
             if not self._has_looked:
                 self._has_looked = True
                 self._start()
             self._read()
+            if (windows := self._tracker.tap.windows) is not None:
+                windows.begin_step(lane)
         except Exception as error:
             self._fail(error)
 
@@ -44,15 +50,20 @@ class DeviceTiming:
             return
         if mark is None:
             lane.measured = 0
-        else:
-            lane.marks.append(mark)
+            return
+        lane.marks.append(mark)
+        if lane.edges and (windows := self._tracker.tap.windows) is not None:
+            lane.edges.append(windows.last_launch.value)
 
     def end_step(self, lane: Lane, on_host: tuple[int, ...], measured: int) -> None:
         phases = lane.spans[::3]
-        step = (on_host, measured, lane.graph_use(), phases)
+        is_timed = bool(measured) and len(lane.marks) == 2 * len(phases)
+        if (windows := self._tracker.tap.windows) is not None:
+            windows.end_step(lane, is_timed)
+        step = (on_host, measured, lane.graph_use(), phases, lane.tap_step)
         if self._clock is None:
             self._send(step, None)
-        elif measured and len(lane.marks) == 2 * len(phases):
+        elif is_timed:
             self._clock.add(Unread(lane.number, lane.marks, step))
         else:
             self._clock.release(lane.marks)
@@ -68,6 +79,8 @@ class DeviceTiming:
                 self._read()
             except Exception as error:
                 self._fail(error)
+        if (windows := self._tracker.tap.windows) is not None:
+            windows.rest(lane)
 
     def _start(self) -> None:
         found = find_gpu(self._tracker.gpu_index)
@@ -87,9 +100,13 @@ class DeviceTiming:
     def _fail(self, error: Exception) -> None:
         self._clock = None
         self._tracker.notice(f"CUDA events failed ({type(error).__name__})", ALL_PARTS)
+        if (windows := self._tracker.tap.windows) is not None:
+            windows.stop("CUDA events failed")
 
     def _send(self, step: Any, reading: Reading | None) -> None:
-        on_host, measured, graph_use, phases = step
+        on_host, measured, graph_use, phases, tap_step = step
+        if tap_step > 0 and (windows := self._tracker.tap.windows) is not None:
+            windows.passed = tap_step
         spans: list[int] = []
         if reading is None:
             if not phases:
@@ -101,4 +118,4 @@ class DeviceTiming:
             for phase, begin_ns, end_ns in zip(phases, marks_ns[::2], marks_ns[1::2], strict=True):
                 spans += (phase, begin_ns, end_ns - begin_ns)
             timed = (measured, Clock.DEVICE, start_ns, marks_ns[-1] - start_ns)
-        self._tracker.send_timing((*on_host, *timed, *graph_use), spans, [])
+        self._tracker.send_timing((*on_host, *timed, *graph_use, tap_step), spans, [])

@@ -71,7 +71,7 @@ class Hooks:
         self.stop_note: str | None = None
         self._patches: list[Patch] = []
         self._patching = _thread.RLock()
-        tracker.bursts.on_start = self._watch_other_profilers
+        tracker.bursts.on_start = tracker.tap.on_start = self._watch_other_profilers
 
     def hook(self, adapter: Any, server: Any) -> None:
         self.tracker.describe(**adapter.describe(server))
@@ -101,6 +101,7 @@ class Hooks:
     def stop(self, note: str) -> None:
         """Restore every attribute. Calls that are under way finish as if never hooked."""
         self.tracker.bursts.abandon()
+        self.tracker.tap.end()
         self.tracker.active = False
         with self._patching:
             if self.stop_note is None:
@@ -111,10 +112,11 @@ class Hooks:
                 with suppress(Exception):
                     patch.restore()
                 patch.wrapper = None  # a cycle would keep both until a full collection
-        self.tracker.bursts.on_start = None
+        self.tracker.bursts.on_start = self.tracker.tap.on_start = None
 
     def stop_in_fork(self) -> None:
         self.tracker.bursts.burst = None  # the parent's
+        self.tracker.tap.forget_in_fork()
         self._patching = _thread.RLock()  # its holder was left behind in the parent
         self.stop("")
 
@@ -122,7 +124,11 @@ class Hooks:
         profiler = sys.modules["torch.autograd.profiler"].profile
         for name in ("__enter__", "_prepare_trace"):
             if hasattr(profiler, name):
-                self._install(Watch(profiler, name, self.tracker.bursts.make_way))
+                self._install(Watch(profiler, name, self._make_way))
+
+    def _make_way(self, *_: object, **__: object) -> None:
+        self.tracker.bursts.make_way()
+        self.tracker.tap.make_way()
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error)

@@ -36,7 +36,8 @@ class Lane:
         self.marks: list[Any] = []  # on a GPU, an event at each end of each span
         self.replays: list[int] = []  # the phase of each CUDA graph that was replayed
         self.stated_graph_mode: int | None = None  # by an adapter that knows better
-        self.burst_step = ABSENT
+        self.burst_step = self.tap_step = ABSENT
+        self.edges: list[int] = []  # while the tap is on, its last launch at each mark
 
     def graph_use(self) -> tuple[int, int]:
         """The target's graph mode, and the replays while drafting."""

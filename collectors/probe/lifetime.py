@@ -95,8 +95,7 @@ class Probe:
             if not is_mapped and self.ring.words[ALLOCATED]:
                 is_mapped = True
                 self.ring.map_pages()
-            self.tracker.bursts.tend()
-            self.tracker.flush()
+            self.tracker.tend()
             if beat != self.ring.words[HEARTBEAT]:
                 beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
             elif time.monotonic() - heard_at > LONGEST_SILENCE_S:
@@ -149,11 +148,17 @@ class Probe:
 
 
 def run(
-    fd: int, load_adapter: Callable[[], Any], settle: Settle, adapter_file: str, is_launch: bool
+    fd: int,
+    load_adapter: Callable[[], Any],
+    settle: Settle,
+    adapter_file: str,
+    is_launch: bool,
+    packed_tap: str,
 ) -> None:
     """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     probe = Probe(fd, adapter_file, is_launch)
+    probe.tracker.tap.packed_image = packed_tap
     try:
         if not probe.is_wanted():
             return

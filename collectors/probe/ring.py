@@ -22,10 +22,13 @@ RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can a
 WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS, PID = 0, 1, 2, 3, 4  # the probe's
 READ, HEARTBEAT, STOP, ALLOCATED = 8, 9, 10, 13  # specprof's
 BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the last one's length
+WINDOW_ORDER = (
+    14  # specprof's: 0 for no continuous kernels, or 1 + a step's chance to open a window
+)
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
 
-FACTS, COUNTS, TIMING, TRACE = range(4)  # kinds of record
+FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS = range(6)  # kinds of record
 FRAME = struct.Struct("<II")  # a record's length and kind
 
 

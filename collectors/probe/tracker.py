@@ -17,6 +17,7 @@ from specprof.collectors.probe.burst_orders import BurstOrders
 from specprof.collectors.probe.device_timing import DeviceTiming
 from specprof.collectors.probe.lane import HOST, Lane, Lanes
 from specprof.collectors.probe.ring import BURST_ORDERS, COUNTS, FACTS, TIMING, Ring
+from specprof.collectors.probe.tap.orders import TapOrders
 from specprof.records import ABSENT, ALL_PARTS, Clock, Part
 
 # A step that never ends, as in a paused server, must not grow without limit.
@@ -37,6 +38,7 @@ class Tracker:
         self.bursts = BurstOrders(ring, self._send, self.facts)
         self._ring = ring
         self._pid = os.getpid()
+        self.tap = TapOrders(ring, self._send)
         self._outbox: deque[tuple[int, bytes]] = deque()
         self._writing = _thread.allocate_lock()
         self._notices: set[str] = set()
@@ -52,7 +54,7 @@ class Tracker:
         if lane.is_open:
             self._end(lane, now)
         if self.device is not None:
-            self.device.before_step()
+            self.device.before_step(lane)
         if self._ring.words[BURST_ORDERS]:
             lane.burst_step = self.bursts.next_step(self.gpu_index)
             now = monotonic_ns()  # the profiler's own start and stop belong to no step
@@ -140,6 +142,13 @@ class Tracker:
         words = (*header, len(spans), *spans, *calls)
         self._send(TIMING, _packer(len(words))(*words))
 
+    def tend(self) -> None:
+        """On the probe's thread: see to specprof's orders for kernels."""
+        self.bursts.tend()
+        is_timing = self.device is not None and self.device.is_timing
+        self.tap.tend(self.gpu_index if is_timing else None, self.facts.get("settings") or {})
+        self.flush()
+
     def flush(self) -> None:
         """No thread waits for another: a record that finds one writing is left for the next."""
         outbox = self._outbox
@@ -179,7 +188,7 @@ class Tracker:
         if self.device is not None:
             self.device.end_step(lane, on_host, measured)
         else:
-            timed = (measured, HOST_CLOCK, start_ns, now - start_ns, ABSENT, ABSENT)
+            timed = (measured, HOST_CLOCK, start_ns, now - start_ns, ABSENT, ABSENT, ABSENT)
             calls = lane.collectives if measured & COLLECTIVES else []
             self.send_timing(on_host + timed, lane.spans if measured else [], calls)
         lane.clear()

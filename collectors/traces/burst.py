@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from statistics import median_low
 from typing import Any, BinaryIO, NamedTuple
 
-import pandas as pd
-
+from specprof.collectors.traces.checking import TORN, checked_tables
 from specprof.collectors.traces.events import LATEST_NS, read_trace
-from specprof.collectors.traces.matching import match, uneven_steps, with_derived_sizes
-from specprof.collectors.traces.profile import Profile, profile_of, torn_steps
-from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
+from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.recording.blocks import Rows
 from specprof.recording.facts import Facts
 
-LARGEST_TOKEN_BYTES = 2**24
+RESTART = "restart the server before the next burst"
 
 
 class BurstStep(NamedTuple):
@@ -58,21 +55,12 @@ def read_burst(
     if not members:
         none_shared = "no step after the first was profiled by all of its ranks; ask for more steps"
         return Burst({}, {}, 0, problems[0] if problems else none_shared)
-    calls = of_all_ranks(profiles, "calls")
-    calls = match(calls[calls["step"].isin(members)], members, facts)
-    totals = of_all_ranks(profiles, "totals")
-    faults = _faults(totals[totals["step"].isin(members)], calls, list(members))
-    used = [step for step in members if step not in faults][:most_steps]
-    if not used:
-        return Burst({}, {}, 0, next(iter(faults.values()), "it was asked for no step"))
-
     tokens = {step.number: step.tokens for by_label in steps.values() for step in by_label.values()}
-    calls = with_derived_sizes(calls[calls["step"].isin(used)], tokens, _token_bytes(facts))
-    same = {step: step for step in used}
-    profiles = {rank: p.renumbered(same, 0, keep_others=False) for rank, p in profiles.items()}
-    names = KernelNames(facts.kernels)
-    tables = kernel_tables(profiles, calls, members, names)
-    return Burst(tables, {"kernels": names.names}, len(used), "")
+    checked = checked_tables(profiles, members, tokens, facts, most_steps)
+    if checked.steps:
+        return Burst(checked.tables, {"kernels": checked.kernel_names}, len(checked.steps), "")
+    fault = next(iter(checked.faults.values()), "it was asked for no step")
+    return Burst({}, {}, 0, f"{TORN}; {RESTART}" if fault == TORN else fault)
 
 
 def _read_rank(
@@ -82,8 +70,7 @@ def _read_rank(
     trace = read_trace(file)
     if not trace.has_kernels and (facts.device or "cpu") != "cpu":
         raise BadTrace(
-            "has no kernels, as happens when another profiler has run in that process; "
-            "restart the server before the next burst"
+            "has no kernels, as happens when another profiler has run in that process; " + RESTART
         )
     outline = burst_outline(trace.spans)
     if not outline.steps:
@@ -101,30 +88,3 @@ def _read_rank(
 
 def _described(error: Exception) -> str:
     return f"cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
-
-
-def _faults(totals: pd.DataFrame, calls: pd.DataFrame, steps: list[int]) -> dict[int, str]:
-    """Why each step that cannot be trusted is not."""
-    checks: dict[str, Iterable[int]] = {
-        "the profiler lost kernels, or did not match them to their launches; restart the server "
-        "before the next burst": torn_steps(totals),
-        "its steps have no kernels that match their launches": totals.loc[
-            totals["kernels"] == 0, "step"
-        ],
-        "the ranks' traces have different numbers of collectives": uneven_steps(calls),
-        "it ran on a CPU and saw no collective, which is all that it measures there": (
-            set(steps) - set(totals["step"]) - set(calls["step"])
-        ),
-    }
-    faults: dict[int, str] = {}
-    for reason, faulty_steps in checks.items():
-        faults = faults | {step: reason for step in faulty_steps if step not in faults}
-    return faults
-
-
-def _token_bytes(facts: Facts) -> int | None:
-    hidden_size, element_bytes = map(facts.settings.get, ("hidden_size", "activation_bytes"))
-    if type(hidden_size) is not int or type(element_bytes) is not int:
-        return None
-    size = hidden_size * element_bytes
-    return size if 0 < size <= LARGEST_TOKEN_BYTES else None

@@ -16,8 +16,8 @@ from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.spans import KNOWN_SPAN, Span
 from specprof.collectors.traces.stream import BadTrace, EventStream
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import COUNTS, LONGEST_TEXT
-from specprof.records import ABSENT, KernelClass
+from specprof.recording.facts import COUNTS
+from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
 
 MOST_KERNELS = 20_000_000
 MOST_KINDS = 100_000
@@ -123,7 +123,7 @@ class Found:
 
     def _add_work(self, rows: array[int], event: dict[str, Any]) -> None:
         arguments = event.get("args", {})
-        name, is_copy = event["name"][:LONGEST_TEXT], event["cat"] in COPIES
+        name, is_copy = event["name"][:LONGEST_KERNEL_NAME], event["cat"] in COPIES
         stated_op, *message = _message(arguments)
         key = (name, is_copy, stated_op, *message)
         if key not in self._kind_numbers:

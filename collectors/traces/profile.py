@@ -22,6 +22,7 @@ from specprof.records import ABSENT, KernelClass
 
 KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
 MOST_UNPAIRED = 0.05  # of a step's kernels and launches
+CALL_COLUMNS = ("step", "phase", "kind", "in_graph", "start_ns", "duration_ns")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Profile:
                 frame["start_ns"] += later_ns
             frames[name] = frame if keep_others else frame[frame["step"] != ABSENT]
         return replace(self, **frames)
+
+    def of_steps(self, steps: list[int]) -> Profile:
+        frames = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "names"}
+        return replace(self, **{n: frame[frame["step"].isin(steps)] for n, frame in frames.items()})
 
     def shortened(self, rank_count: int) -> Profile:
         return replace(self, kernels=self.kernels.head(KEPT_KERNELS // rank_count).copy())
@@ -131,21 +136,31 @@ def _host_phases(outline: Outline) -> pd.DataFrame:
 
 def _calls(line: Timeline, classes: Column, kinds: list[Kind]) -> pd.DataFrame:
     rows = np.flatnonzero(classes == KernelClass.COLLECTIVE)
+    kernels = pd.DataFrame({name: getattr(line, name)[rows] for name in CALL_COLUMNS})
+    is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
+    starts_ns = line.start_ns[rows]
+    kernels["hidden_ns"] = covered_ns(
+        line, is_compute, starts_ns, starts_ns + line.duration_ns[rows]
+    )
+    kernels["place"] = np.cumsum(classes != KernelClass.COPY, dtype=np.int32)[rows]
+    return as_calls(kernels, kinds)
+
+
+def as_calls(kernels: pd.DataFrame, kinds: list[Kind]) -> pd.DataFrame:
+    """From the kernels of collectives. Besides CALL_COLUMNS, each has its `place` among all
+    kernels, and the `hidden_ns` in which a compute kernel ran too.
+    """
     about = pd.DataFrame(
         [(k.meaning.op or 0, *k.meaning[2:], k.bytes, k.group, k.group_size) for k in kinds],
         columns=["op", "is_fused", "is_piece", "bytes", "group", "group_size"],
         dtype=np.int64,
     )
-    calls = about.iloc[line.kind[rows]].reset_index(drop=True)
-    for name in ("step", "phase", "kind", "in_graph", "start_ns", "duration_ns"):
-        calls[name] = getattr(line, name)[rows]
-    is_piece = calls.pop("is_piece").to_numpy(bool)
+    own = kernels[[*CALL_COLUMNS, "place", "hidden_ns"]].reset_index(drop=True)
+    calls = pd.concat([about.iloc[own["kind"]].reset_index(drop=True), own], axis=1)
+    is_piece, places = calls.pop("is_piece").to_numpy(bool), calls.pop("place").to_numpy()
     if is_piece.any():
-        calls = _joined(calls, is_piece, np.cumsum(classes != KernelClass.COPY)[rows])
-    is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
-    starts_ns, durations_ns = calls["start_ns"].to_numpy(), calls["duration_ns"].to_numpy()
-    hidden_ns = covered_ns(line, is_compute, starts_ns, starts_ns + durations_ns)
-    return calls.assign(exposed_ns=durations_ns - hidden_ns)
+        calls = _joined(calls, is_piece, places)
+    return calls.assign(exposed_ns=(calls["duration_ns"] - calls.pop("hidden_ns")).clip(lower=0))
 
 
 def _joined(calls: pd.DataFrame, is_piece: Column, places: Column) -> pd.DataFrame:
@@ -154,5 +169,6 @@ def _joined(calls: pd.DataFrame, is_piece: Column, places: Column) -> pd.DataFra
     is_alike = (calls[["step", "phase"]].diff() == 0).all(axis=1).to_numpy()
     begins = np.flatnonzero(~(is_piece & np.roll(is_piece, 1) & is_next & is_alike))
     ends_ns = np.maximum.reduceat((calls["start_ns"] + calls["duration_ns"]).to_numpy(), begins)
+    hidden_ns = np.add.reduceat(calls["hidden_ns"].to_numpy(), begins)
     calls = calls.iloc[begins]
-    return calls.assign(duration_ns=ends_ns - calls["start_ns"])
+    return calls.assign(duration_ns=ends_ns - calls["start_ns"], hidden_ns=hidden_ns)

@@ -81,6 +81,11 @@ def attach(
             raise SpecprofError(
                 f"give --url or {given[0]}, not both. With --url nothing enters the server."
             )
+        if options.kernels.is_continuous:
+            raise SpecprofError(
+                "--kernels continuous must enter the server, and --url does not. "
+                "Give --pid, or take a burst with --kernels 20."
+            )
         _attach_by_url(url, trace_dir, server_trace_dir, options, judge)
         return
     if trace_dir is not None:

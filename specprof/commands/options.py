@@ -15,7 +15,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from specprof.analysis.references import References
-from specprof.collectors.kernel_order import MOST_STEPS, RISKS, KernelOrder
+from specprof.collectors.kernel_order import (
+    CONTINUOUS,
+    CONTINUOUS_RISKS,
+    MOST_STEPS,
+    RISKS,
+    KernelOrder,
+)
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
@@ -55,6 +61,20 @@ class Size(click.types.ParamType):  # type: ignore[type-arg]
         if size_bytes < SMALLEST_CAP_BYTES:
             self.fail("give 1MB or more.", param, ctx)
         return size_bytes
+
+
+class Kernels(click.types.ParamType):  # type: ignore[type-arg]
+    name = "kernels"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> KernelOrder:
+        if value == CONTINUOUS:
+            return KernelOrder(is_continuous=True)
+        try:
+            return KernelOrder(click.IntRange(1, MOST_STEPS).convert(value, param, ctx))
+        except click.BadParameter:
+            self.fail(f"give from 1 to {MOST_STEPS} steps, or {CONTINUOUS}.", param, ctx)
 
 
 SMALLEST_CAP_BYTES = 1_000_000
@@ -170,9 +190,10 @@ def record_options(command: Command) -> Command:
     @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
     @click.option(
         "--kernels",
-        type=click.IntRange(1, MOST_STEPS),
-        metavar="STEPS",
-        help=f"Profile this many steps, to time all-reduces inside CUDA graphs. {RISKS}",
+        type=Kernels(),
+        metavar=f"STEPS|{CONTINUOUS}",
+        help="Time the all-reduces inside CUDA graphs: in one burst of this many steps, or in "
+        "windows all through the recording. Either can stall, slow or, rarely, crash the server.",
     )
     @click.option(
         "--prometheus",
@@ -200,7 +221,7 @@ def record_options(command: Command) -> Command:
         force: bool,
         duration: float | None,
         headless: bool,
-        kernels: int | None,
+        kernels: KernelOrder | None,
         prometheus: str | None = None,
         prometheus_window: float | None = None,
         max_size: int | None = None,
@@ -211,12 +232,12 @@ def record_options(command: Command) -> Command:
             raise SpecprofError("give -o or --no-recording, not both.")
         if prometheus is None and prometheus_window is not None:
             raise SpecprofError("--prometheus-window needs --prometheus [HOST:]PORT.")
-        if kernels:
-            click.echo(f"--kernels: {RISKS}", err=True)
+        kernels = kernels or KernelOrder()
+        if kernels.is_open:
+            click.echo(f"--kernels: {RISKS if kernels.steps else CONTINUOUS_RISKS}", err=True)
         headless = headless or not has_terminal()
-        burst = KernelOrder(kernels or 0)
         options = RecordOptions(
-            output, force, duration, headless, burst, max_size, not no_recording
+            output, force, duration, headless, kernels, max_size, not no_recording
         )
         with _exporting(prometheus, prometheus_window or DEFAULT_WINDOW_S, options) as exporter:
             command(options=replace(options, exporter=exporter), **others)

@@ -29,7 +29,7 @@ from specprof.collectors.processes import is_alive
 from specprof.collectors.search import Search
 from specprof.errors import SpecprofError
 
-NEEDS_TORCH = "runs torch's profiler, and llama.cpp has no torch"
+NEEDS_TORCH = "works through torch, and llama.cpp has no torch"
 
 
 class Target:
@@ -115,12 +115,14 @@ class Target:
         elif server.engine == llamacpp.ENGINE:
             from specprof.collectors.llamacpp.attachment import UprobeAttachment
 
-            if self._kernels.steps and not is_launch:
+            order = self._kernels
+            if order.is_open and not is_launch:
                 raise SpecprofError(f"--kernels {NEEDS_TORCH}. Attach without it.")
-            self._kernels.status = f"burst: not measured: it {NEEDS_TORCH}" * bool(
-                self._kernels.steps
-            )
-            self._kernels.steps, self._kernels.is_spent = 0, True
+            if order.is_open:
+                order.status = (
+                    f"{'burst' if order.steps else 'kernels'}: not measured: it {NEEDS_TORCH}"
+                )
+            order.steps, order.is_continuous, order.is_spent = 0, False, True
             return WithHardware(UprobeAttachment(first))
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)

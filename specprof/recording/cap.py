@@ -14,6 +14,8 @@ from specprof.records import TABLES, TRACE_TABLES, WINDOW_TABLES
 
 Tables = Mapping[str, Sequence[Rows]]
 
+# An hour of 8 ranks makes hundreds of millions of single rows. Older ones remain as sums.
+KEPT_COLLECTIVES, KEPT_CONTINUOUS_ROWS = 2_000_000, 500_000
 # Each table of single calls gets a row for this many bytes, so that it leaves room for steps.
 BYTES_A_SINGLE_ROW = 40
 SINGLE_TRACE_TABLES = ("kernels", "traced_calls")
@@ -48,10 +50,10 @@ class Cap:
     def most_single_rows(self) -> int:
         return self.max_bytes // BYTES_A_SINGLE_ROW
 
-    def admit(self, tables: Tables) -> tuple[Cap, Tables]:
+    def admit(self, tables: Tables, facts: Facts) -> tuple[Cap, Tables]:
         """Notes a burst's steps, and leaves out its single kernels if they would crowd the rest."""
         steps = [rows[:, 0] for name in TRACE_TABLES for rows in tables.get(name, ())]
-        if not steps:
+        if not steps or facts.has_continuous_kernels:
             return self, tables
         numbers = np.concatenate(steps)
         numbers = numbers[numbers >= 0]
@@ -74,7 +76,7 @@ class Cap:
             if end >= newest:
                 break
             first = end + 1
-            for table in WINDOW_TABLES if facts.has_windows else _step_tables():
+            for table in WINDOW_TABLES if facts.has_windows else _step_tables(facts):
                 store.delete_before(table, first, self._spared(store, table))
         return replace(self, trimmed=first)
 
@@ -98,6 +100,16 @@ class Cap:
         return range(self.burst.start, store.end_of_block(table, self.burst[-1]) + 1)
 
 
-def _step_tables() -> list[str]:
-    lasting = {*WINDOW_TABLES, *TRACE_TABLES} - {"kernels"}
+def kept_single_rows(facts: Facts, cap: Cap | None, collectives: int) -> dict[str, int]:
+    """How many of its latest rows each table keeps that would otherwise outgrow all the rest."""
+    kept = {"collectives": collectives}
+    if facts.has_continuous_kernels:
+        kept |= dict.fromkeys(SINGLE_TRACE_TABLES, KEPT_CONTINUOUS_ROWS)
+    return {table: min(rows, cap.most_single_rows if cap else rows) for table, rows in kept.items()}
+
+
+def _step_tables(facts: Facts) -> list[str]:
+    lasting = set(WINDOW_TABLES)
+    if not facts.has_continuous_kernels:
+        lasting |= set(TRACE_TABLES) - {"kernels"}
     return [table for table in TABLES if table not in lasting]

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from specprof.recording.blocks import MOST_ROWS, pack
-from specprof.recording.cap import Cap, Tables
+from specprof.recording.cap import KEPT_COLLECTIVES, Cap, Tables, kept_single_rows
 from specprof.recording.facts import Facts
 from specprof.recording.memory import HELD, Block, Contents
-from specprof.recording.writer import KEPT_COLLECTIVES
 from specprof.records import TABLES
 
 BLOCK_OVERHEAD_BYTES = 200  # of Python's objects around the data
@@ -24,13 +23,14 @@ class MemoryWriter:
         self._cap, self._store = Cap(max_bytes), _MemoryStore()
 
     def append(self, tables: Tables, facts: Facts) -> None:
-        store, (cap, tables) = self._store, self._cap.admit(tables)
+        store, (cap, tables) = self._store, self._cap.admit(tables, facts)
         for name, arrays in tables.items():
             rows = np.concatenate(arrays) if arrays else np.zeros((0, 1), np.int64)
             for start in range(0, len(rows), MOST_ROWS):
                 block = rows[start : start + MOST_ROWS]
                 store.add(name, Block(int(block[:, 0].max()), len(block), pack(block)))
-        store.keep_latest("collectives", min(KEPT_COLLECTIVES, cap.most_single_rows))
+        for name, row_count in kept_single_rows(facts, cap, KEPT_COLLECTIVES).items():
+            store.keep_latest(name, row_count)
         self._cap = cap.trim(store, facts)
         HELD[self.path] = Contents(self._cap.told_in(facts), dict(store.tables), store.size_bytes)
 

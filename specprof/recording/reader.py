@@ -81,7 +81,7 @@ class Recording:
             self.kernel_sums = self._read(database, "kernel_sums")
             self.kernel_totals = self._read(database, "kernel_totals")
             self.traced_sums = self._read(database, "traced_sums")
-            self.traced_calls = self._with_kernel_names(self._read(database, "traced_calls"))
+            self.traced_calls = self._with_kernel_names(self._whole_traced_calls(database))
             self.traced_steps = self._traced_steps(database)
 
     @cached_property
@@ -135,7 +135,15 @@ class Recording:
     def _with_kernel_names(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = pd.Categorical(self.facts.kernels)
         positions = frame["name"].where(frame["name"].between(0, len(names) - 1), ABSENT)
-        return frame.assign(name=names.take(positions.tolist(), allow_fill=True))
+        return frame.assign(name=names.take(positions.to_numpy(), allow_fill=True))
+
+    def _whole_traced_calls(self, database: Database) -> pd.DataFrame:
+        """Where older ones were dropped, the oldest step that is left may lack some."""
+        calls = self._read(database, "traced_calls")
+        oldest = calls["step"].min()
+        if self.facts.has_continuous_kernels and oldest > self.traced_sums["step"].min():
+            calls = calls[calls["step"] > oldest].reset_index(drop=True)
+        return calls
 
     def _traced_steps(self, database: Database) -> pd.DataFrame:
         """The rows of `steps` that a profiler saw, however long before the latest steps."""
@@ -162,8 +170,10 @@ class Recording:
     def _read(self, database: Database, table: str, only: range | None = None) -> pd.DataFrame:
         first_step = self.first_step if only is None else only.start
         stop_step = only.stop if only else None
-        if table in TRACE_TABLES:  # whole, with the rows that are outside every step
-            first_step, stop_step = ABSENT, None
+        if table in TRACE_TABLES:
+            stop_step = None
+            if not self.facts.has_continuous_kernels:  # whole, with rows outside every step
+                first_step = ABSENT
         columns = self._read_columns(database, table, max(first_step, 0), stop_step)
         steps = columns["step"]
         keep = steps >= first_step

@@ -54,7 +54,8 @@ class Stream:
     def batches(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
         """In the file's order, and never empty. A trace's rows outside every step come too."""
         steps = range(max(steps.start, self.facts.trimmed_steps), steps.stop)
-        is_traced = table in TRACE_TABLES  # those are not in the order of their steps
+        # The rows of a burst or of trace files are not in the order of their steps.
+        is_traced = table in TRACE_TABLES and not self.facts.has_continuous_kernels
         extent = (0, None) if is_traced else (steps.start, steps.stop + LATEST_STEPS)
         for batch in read_batches(self._database, table, *extent):
             step = batch[TABLES[table][0]]  # or the number of a window

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
@@ -16,14 +16,12 @@ import numpy as np
 from specprof import files
 from specprof.errors import SpecprofError
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
-from specprof.recording.cap import Cap
+from specprof.recording.cap import KEPT_COLLECTIVES, Cap, kept_single_rows
 from specprof.recording.facts import Facts
 from specprof.recording.file_store import FileStore
 from specprof.recording.reserve import Reserve
 from specprof.records import TABLES
 
-# An hour of 8 ranks makes hundreds of millions. Older ones remain as `collective_sums`.
-KEPT_COLLECTIVES = 2_000_000
 CHECKPOINT_INTERVAL_S = 1.0
 BUSY_TIMEOUT_S = 2.0
 MAKE_ROOM = "Free some space, or give -o a file on a local disk."
@@ -47,11 +45,10 @@ class Writer:
         self._facts: Facts | None = None
         self._cap = None if max_bytes is None else Cap(max_bytes)
         self._kept_collectives = kept_collectives
-        if self._cap is not None:
-            self._kept_collectives = min(kept_collectives, self._cap.most_single_rows)
-        # Ids, last steps and sizes. An id alone can come again, once the cap has emptied the table.
-        self._collective_blocks: deque[tuple[int | None, int, int]] = deque()
-        self._collective_count = 0
+        # Of tables that keep only their latest rows: each block's id, last step and size.
+        # An id alone can come again, once the cap has emptied the table.
+        self._blocks: dict[str, deque[tuple[int | None, int, int]]] = {}
+        self._row_counts: Counter[str] = Counter()
         self._checkpointed_at = 0.0
         with files.drafted(path, overwrite) as draft:
             try:
@@ -103,11 +100,12 @@ class Writer:
             write()
 
     def _commit(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
-        cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables)
+        cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables, facts)
+        kept_rows = kept_single_rows(facts, cap, self._kept_collectives)
         with self._transaction():
             for name, arrays in tables.items():
                 if arrays:
-                    self._insert(name, np.concatenate(arrays))
+                    self._insert(name, np.concatenate(arrays), kept_rows.get(name))
             if facts != self._facts:
                 self._write_facts(facts if cap is None else cap.told_in(facts))
             if cap is not None:
@@ -121,32 +119,34 @@ class Writer:
         values = [(name, json.dumps(value)) for name, value in asdict(facts).items()]
         self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
 
-    def _insert(self, name: str, rows: Rows) -> None:
+    def _insert(self, name: str, rows: Rows, kept_rows: int | None) -> None:
         for start in range(0, len(rows), MOST_ROWS):
             block = rows[start : start + MOST_ROWS]
             values = (int(block[:, 0].max()), pack(block))
             cursor = self._db.execute(f"INSERT INTO {name} VALUES (NULL, ?, ?)", values)
-            if name == "collectives":
-                self._collective_blocks.append((cursor.lastrowid, values[0], len(block)))
-                self._collective_count += len(block)
-                self._drop_old_collectives()
+            if kept_rows is not None:
+                blocks = self._blocks.setdefault(name, deque())
+                blocks.append((cursor.lastrowid, values[0], len(block)))
+                self._row_counts[name] += len(block)
+                self._keep_latest(name, kept_rows)
 
-    def _drop_old_collectives(self) -> None:
-        while self._collective_count - self._collective_blocks[0][2] >= self._kept_collectives:
-            *block, size = self._collective_blocks.popleft()
-            self._db.execute("DELETE FROM collectives WHERE id = ? AND last_step = ?", block)
-            self._collective_count -= size
+    def _keep_latest(self, name: str, kept_rows: int) -> None:
+        blocks = self._blocks[name]
+        while self._row_counts[name] - blocks[0][2] >= kept_rows:
+            *block, size = blocks.popleft()
+            self._db.execute(f"DELETE FROM {name} WHERE id = ? AND last_step = ?", block)
+            self._row_counts[name] -= size
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        blocks, count = self._collective_blocks.copy(), self._collective_count
+        before = {name: own.copy() for name, own in self._blocks.items()}, self._row_counts.copy()
         self._db.execute("BEGIN")
         try:
             with self._db:
                 yield
         except sqlite3.Error:
             self._db.rollback()
-            self._collective_blocks, self._collective_count = blocks, count
+            self._blocks, self._row_counts = before
             raise
 
     @contextmanager

@@ -7,8 +7,9 @@ from specprof.collectors.assembler import Assembler
 from specprof.collectors.cluster.clock import earlier
 from specprof.collectors.messages import Counts
 from specprof.collectors.probes import NO_SCHEDULER
+from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.facts import Facts, Node
-from specprof.recording.writer import KEPT_COLLECTIVES, Writer
+from specprof.recording.writer import Writer
 from tests.support.recordings import MS, Step
 
 S = 1000 * MS

@@ -28,7 +28,8 @@ EXPORT u8 tap_classes[MOST_NAMES]; /* by name; the probe fills it */
 static Header *const header = (Header *)tap_record;
 static Row step[MOST_STEP_ROWS];
 static u32 step_rows;
-static u64 reached_ns; /* the latest end so far, carried from step to step */
+/* The latest end so far, of any kernel and of those in phases. They go on from step to step. */
+static u64 reached_ns, phases_reached_ns;
 
 static u64 later(u64 a, u64 b) { return a > b ? a : b; }
 static u64 earlier(u64 a, u64 b) { return a < b ? a : b; }
@@ -104,8 +105,9 @@ static void clip_early_starts(void) {
             streams[count].stream = row->stream;
             streams[count++].end_ns = 0;
         }
-        row->start_ns = earlier(later(row->start_ns, streams[at].end_ns), row->end_ns);
-        streams[at].end_ns = later(streams[at].end_ns, row->end_ns);
+        if (row->end_ns < streams[at].end_ns) continue; /* it cannot have waited */
+        row->start_ns = later(row->start_ns, streams[at].end_ns);
+        streams[at].end_ns = row->end_ns;
     }
 }
 
@@ -133,7 +135,7 @@ static void add_totals(void) {
 
 /* Odd segments are phases. Time that kernels share counts once, and a gap only inside a phase. */
 static void add_phases(Segment *segments) {
-    u64 reached = 0;
+    u64 reached = phases_reached_ns;
     u16 previous = 0;
     for (const Row *row = step; row < step + step_rows; row++) {
         if (row->segment % 2 == 0) continue;
@@ -144,8 +146,10 @@ static void add_phases(Segment *segments) {
         segment->total_ns[class_of(row)] += own_ns(row, reached);
         if (row->segment == previous) segment->total_ns[CLASS_IDLE] += gap_ns(row, reached);
         reached = later(reached, row->end_ns);
-        previous = row->segment;
+        /* Another thread's copy may have run while the device was still in the step before. */
+        if (row->end_ns > phases_reached_ns) previous = row->segment;
     }
+    phases_reached_ns = reached;
 }
 
 static void list_graphs(Graph *graphs) {
@@ -199,7 +203,7 @@ EXPORT u64 tap_sum_step(const u32 *edges, u32 edge_count, int follows_last, int 
     u32 segment_count = edge_count - 1;
     clear(header, sizeof(Header));
     if (segment_count < 1 || segment_count > MOST_SEGMENTS) return 0;
-    if (!follows_last) reached_ns = 0;
+    if (!follows_last) reached_ns = phases_reached_ns = 0;
     take_rows(edges, segment_count);
     sort_by_start();
     clip_early_starts();

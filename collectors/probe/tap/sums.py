@@ -6,6 +6,11 @@ After the prefix and the header come the segments, the graph launches and the si
 
 from specprof.records import KernelClass
 
+WINDOW_STEPS = 6
+CERTAIN = 2**32  # as a chance
+# A step's `tap_step` is its serial from 1 if it was traced, and ABSENT if it was left alone.
+TOUCHED = 0  # it was not traced, but waited while a window was closed or flushed
+
 PREFIX_FIELDS = ("serial", "replays")  # `replays` are the graph launches that the hooks saw
 HEADER_FIELDS = (
     "segments",

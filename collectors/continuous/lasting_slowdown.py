@@ -1,0 +1,73 @@
+"""Whether steps have stayed slower than they were before the first window."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from statistics import median, quantiles
+
+TOLERATED = 1.05
+FEWEST_STEPS_BEFORE, MOST_STEPS_KEPT = 5, 64  # of one load
+FEWEST_STEPS_A_SPELL, SHORTEST_SPELL_S, SLOW_SPELLS = 30, 3.0, 2
+
+Times = defaultdict[Hashable, list[int]]
+
+
+class LastingSlowdown:
+    """Steps may also slow down because their kernels do, as on a hot GPU or a failing link.
+
+    That is no fault of tracing, and what the user wants to see. So it is taken off.
+    """
+
+    def __init__(self) -> None:
+        self._before_ns: Times = defaultdict(list)
+        self._first_busy_ns: Times = defaultdict(list)
+        self._spell_ns: Times = defaultdict(list)
+        self._spell_busy_ns: Times = defaultdict(list)
+        self._spell_began_s: float | None = None
+        self._slow_spells = 0
+
+    def add_before(self, load: Hashable, step_ns: int) -> None:
+        _keep(self._before_ns[load], step_ns)
+
+    def add_after(self, load: Hashable, step_ns: int) -> None:
+        """A step that tracing did not slow."""
+        if len(self._before_ns.get(load, ())) >= FEWEST_STEPS_BEFORE:
+            _keep(self._spell_ns[load], step_ns)
+
+    def add_busy(self, load: Hashable, busy_ns: int) -> None:
+        """For how long kernels ran in a traced step, on the rank where that was least."""
+        if load in self._before_ns:
+            _keep(self._spell_busy_ns[load], busy_ns)
+            if len(self._first_busy_ns[load]) < FEWEST_STEPS_BEFORE:
+                self._first_busy_ns[load].append(busy_ns)
+
+    def found(self, now_s: float) -> float | None:
+        """The steps' time over that before, once it has been too high for long enough."""
+        if self._spell_began_s is None or not self._spell_ns:
+            self._spell_began_s = now_s
+        is_long = now_s - self._spell_began_s >= SHORTEST_SPELL_S
+        has_steps = sum(map(len, self._spell_ns.values())) >= FEWEST_STEPS_A_SPELL
+        if not (is_long and has_steps and self._spell_busy_ns):
+            return None
+        ratios = []
+        for load, times_ns in self._spell_ns.items():
+            expected_ns = median(self._before_ns[load]) + self._more_work_ns(load)
+            ratios += [step_ns / expected_ns for step_ns in times_ns]
+        self._spell_ns.clear()
+        self._spell_busy_ns.clear()
+        self._spell_began_s = now_s
+        self._slow_spells = self._slow_spells + 1 if quantiles(ratios)[0] > TOLERATED else 0
+        return median(ratios) if self._slow_spells >= SLOW_SPELLS else None
+
+    def _more_work_ns(self, load: Hashable) -> float:
+        """A load that was not traced in this spell is taken to have grown as the others did."""
+        loads = [load] if load in self._spell_busy_ns else self._spell_busy_ns
+        return max(
+            0.0, *(median(self._spell_busy_ns[n]) - median(self._first_busy_ns[n]) for n in loads)
+        )
+
+
+def _keep(times_ns: list[int], time_ns: int) -> None:
+    times_ns.append(time_ns)
+    del times_ns[:-MOST_STEPS_KEPT]

@@ -1,0 +1,121 @@
+"""One rank's traced steps, in the shape that a burst's trace is reduced to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from specprof.collectors.continuous.inbox import SINGLE, StepSums
+from specprof.collectors.messages import SPAN, Timing
+from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
+from specprof.collectors.traces.events import Kind
+from specprof.collectors.traces.kernel_names import Meaning, meaning_of
+from specprof.collectors.traces.profile import Profile, as_calls
+from specprof.recording.blocks import Rows
+from specprof.records import KernelClass, Phase
+
+CLASSES = len(KernelClass)
+SEGMENT_END, CLASS_KERNELS, CLASS_NS = 1, slice(2, 2 + CLASSES), slice(2 + CLASSES, None)
+SPARE_NS = 10**6
+MOST_GRAPHS = 2**16
+
+
+class RankStep(NamedTuple):
+    number: int  # the recording's step
+    timing: Timing
+    sums: StepSums
+
+    @property
+    def fits_its_events(self) -> bool:
+        """A phase cannot compute for much longer than its whole step, unless a clock is off."""
+        computing_ns = self.sums.segments[:, CLASS_NS][:, : KernelClass.COLLECTIVE].sum(axis=1)
+        has_same_phases = len(self.sums.segments) == 2 * len(self.timing.spans) + 1
+        return has_same_phases and computing_ns.max() <= 1.2 * self.timing.period[1] + SPARE_NS
+
+
+class RankProfiles:
+    def __init__(self, names: list[str]) -> None:
+        """`names` grows as the probe meets new kernels."""
+        self._names = names
+        self._kinds: list[Kind] = []
+        self._most_nodes: dict[int, int] = {}  # by graph
+
+    def profile_of(self, steps: Sequence[RankStep]) -> Profile:
+        for at in range(len(self._kinds), len(self._names)):
+            name = self._names[at]
+            meaning = Meaning(KernelClass.COPY) if at in COPY_NAMES else meaning_of(name)
+            self._kinds.append(Kind(name, meaning))
+        classes = np.array([kind.meaning.kernel_class for kind in self._kinds], np.int64)
+        singles = pd.DataFrame(
+            np.concatenate([_singles(step) for step in steps]),
+            columns=[*SINGLE_FIELDS, "step", "phase", "is_of_all"],
+        )
+        singles["kernel_class"] = classes[singles["kind"]]
+        class_sums = pd.DataFrame(
+            np.concatenate([_class_sums(step) for step in steps]),
+            columns=["step", "phase", "kernel_class", "kernels", "total_ns"],
+        )
+        return Profile(
+            names=self._names,
+            kernels=singles[singles["is_of_all"] == 1],
+            class_sums=class_sums,
+            totals=self._totals(steps),
+            calls=as_calls(singles[singles["kernel_class"] == KernelClass.COLLECTIVE], self._kinds),
+            stretches=pd.DataFrame({"step": []}),  # the events give the phases
+        )
+
+    def _totals(self, steps: Sequence[RankStep]) -> pd.DataFrame:
+        if len(self._most_nodes) > MOST_GRAPHS:
+            self._most_nodes.clear()
+        graphs = [step.sums.graphs[:, 1:].tolist() for step in steps]
+        for graph, nodes in (launch for launches in graphs for launch in launches):
+            self._most_nodes[graph] = max(self._most_nodes.get(graph, 0), nodes)
+        totals = pd.DataFrame([step.sums.header for step in steps])
+        # A replay with fewer kernels than another of its graph has lost some.
+        short = [sum(n < self._most_nodes[graph] for graph, n in launches) for launches in graphs]
+        lost = (totals["replays"] - totals["graphs"]).clip(lower=0) + short
+        return totals.assign(
+            step=[step.number for step in steps],
+            graph_launches=totals["graphs"],
+            lost_graphs=lost,
+            lost_launches=lost,
+        )
+
+
+def _phases(step: RankStep) -> Rows:
+    """Of each segment."""
+    phases = np.full(len(step.sums.segments), Phase.HOST, np.int64)
+    phases[1::2] = step.timing.spans[:, SPAN["phase"]]
+    return phases
+
+
+def _class_sums(step: RankStep) -> Rows:
+    kernels, times_ns = step.sums.segments[:, CLASS_KERNELS], step.sums.segments[:, CLASS_NS]
+    at, classes = np.nonzero(kernels | times_ns)
+    numbers = np.full(len(at), step.number)
+    return np.stack(
+        [numbers, _phases(step)[at], classes, kernels[at, classes], times_ns[at, classes]], axis=1
+    )
+
+
+def _singles(step: RankStep) -> Rows:
+    singles = step.sums.singles
+    rows = np.empty((len(singles), len(SINGLE) + 3), np.int64)
+    rows[:, : len(SINGLE)] = singles
+    rows[:, SINGLE["start_ns"]] += _later_ns(step)
+    rows[:, -3], rows[:, -1] = step.number, step.sums.header["has_every_kernel"]
+    rows[:, -2] = _phases(step)[singles[:, SINGLE["segment"]]]
+    return rows
+
+
+def _later_ns(step: RankStep) -> int:
+    """From CUPTI's clock to the recording's. A phase's closing event follows its last kernel."""
+    spans, last_ends_ns = step.timing.spans, step.sums.segments[1::2, SEGMENT_END]
+    apart_ns = spans[:, SPAN["start_ns"]] + spans[:, SPAN["duration_ns"]] - last_ends_ns
+    if last_ends_ns.any():
+        return int(apart_ns[last_ends_ns > 0].min())
+    starts_ns = step.sums.singles[:, SINGLE["start_ns"]]
+    return step.timing.period[0] - int(starts_ns[0]) if len(starts_ns) else 0

@@ -1,0 +1,225 @@
+"""Ordering windows from every rank, taking in what they traced, and stopping when in doubt."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
+from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.link import BaseLink
+from specprof.collectors.messages import Counts, Timing
+from specprof.collectors.probe.tap.sums import TOUCHED
+from specprof.recording.blocks import Rows
+from specprof.recording.facts import Facts, plain_text
+from specprof.records import ABSENT, StepKind
+
+if TYPE_CHECKING:
+    from specprof.collectors.continuous.reading import Reader, Traced
+
+Tables = dict[str, list[Rows]]
+
+READ_INTERVAL_S = 1.0
+MOST_WAITING_STEPS = 4096
+JUDGED_STEPS, FEWEST_JUDGED_STEPS = 60, 15  # if most of the latest are faulty, it stops
+SHORT_CONTEXT_TOKENS = 256
+NO_EVENTS = "it needs a GPU whose steps CUDA events can time"
+PIPELINED = "the stages of a pipeline-parallel server are not timed"
+
+
+class Waiting(NamedTuple):
+    """A step that every rank traced. Their sums come later."""
+
+    number: int
+    counts: Counts
+    timings: Mapping[int, Timing]
+
+
+class Tracing:
+    def __init__(self, order: KernelOrder) -> None:
+        order.may_be_continuous = True
+        self._order = order
+        self._ranks: dict[int, BaseLink] = {}  # those that have the order
+        self._pacing, self._lasting = Pacing(), LastingSlowdown()
+        self._waiting: deque[Waiting] = deque(maxlen=MOST_WAITING_STEPS)
+        self._faults: deque[str] = deque(maxlen=JUDGED_STEPS)  # "" for a sound step
+        self._reader: Reader | None = None
+        self._read_at_s = 0.0
+        self._steps = self._windows = self._untimed_steps = 0
+        self._is_in_window: dict[int, bool] = {}  # by a replica's first rank
+        self._has_touched = False
+        self._stall_ms = 0.0
+        self._last_step_ns: int | None = None  # of a decode step before any window
+        self._problem = ""
+
+    def see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
+        """Once every rank has reported it."""
+        if not (self._order.is_continuous and self._ranks and timings):
+            return
+        ranks = list(timings.values())
+        periods_ns = [timing.device_period[1] for timing in ranks if timing.device_period]
+        step_ns = sum(periods_ns) // len(ranks) if len(periods_ns) == len(ranks) else 0
+        self._untimed_steps = 0 if step_ns else self._untimed_steps + 1
+        is_touched = any(timing.tap_step != ABSENT for timing in ranks)
+        is_traced = any(timing.tap_step > TOUCHED for timing in ranks)
+        has_stall = any(timing.burst_step != ABSENT for timing in ranks)
+        # Without the scheduler's node, nothing tells the kinds of step apart.
+        is_comparable = step_ns and not has_stall and counts.kind in (StepKind.DECODE, ABSENT)
+        load = _load(counts, timings) if is_comparable else None
+        self._pacing.add(load, step_ns, is_touched, is_traced)
+        self._has_touched |= is_touched
+        if step_ns and counts.kind == StepKind.DECODE:
+            self._see_decode_step(_exact_load(counts, timings), step_ns, is_touched, has_stall)
+
+        is_shared = all(timing.tap_step > TOUCHED for timing in ranks)
+        self._windows += is_shared and not self._is_in_window.get(min(timings))
+        self._is_in_window[min(timings)] = is_shared
+        if is_shared and step_ns and not has_stall:
+            self._waiting.append(Waiting(number, counts, timings))
+
+    def poll(self, ranks: Mapping[int, BaseLink], facts: Facts) -> tuple[Tables, Facts]:
+        if not self._order.is_continuous:
+            return {}, facts
+        if not self._ranks:
+            self._ranks = dict(ranks)
+            self._order.status = "kernels: timing some steps first, to compare with"
+        now_s = time.monotonic()
+        tables: Tables = {}
+        if now_s - self._read_at_s >= READ_INTERVAL_S:
+            self._read_at_s = now_s
+            tables, facts = self._read(facts)
+        elif not self._probes_problem():
+            self._order_windows(now_s)
+            return {}, facts
+        if problem := self._probes_problem() or self._own_problem(facts, now_s):
+            return tables, self._told_in(facts, self._stop(problem))
+        self._order_windows(now_s)
+        return tables, self._told_in(facts, "")
+
+    def finish(self, facts: Facts) -> tuple[Tables, Facts]:
+        """Once the probes have left: use what has arrived."""
+        if not self._order.is_continuous:
+            return {}, facts
+        tables, facts = self._read(facts)
+        problem = self._probes_problem()
+        if not self._steps and not problem:
+            problem = self._commonest_fault() or "the recording ended before a window did"
+        return tables, self._told_in(facts, problem)
+
+    def _see_decode_step(
+        self, load: Hashable, step_ns: int, is_touched: bool, has_stall: bool
+    ) -> None:
+        if has_stall and self._last_step_ns is not None:
+            self._stall_ms = max(self._stall_ms, (step_ns - self._last_step_ns) / 1e6)
+        elif not self._has_touched:
+            self._last_step_ns = step_ns
+            self._lasting.add_before(load, step_ns)
+        elif not is_touched or self._pacing.share == 1:
+            self._lasting.add_after(load, step_ns)
+
+    def _order_windows(self, now_s: float) -> None:
+        chance = self._pacing.next_chance(now_s)
+        for link in self._ranks.values():
+            link.order_windows(chance)
+
+    def _read(self, facts: Facts) -> tuple[Tables, Facts]:
+        if not self._waiting:
+            return {}, facts
+        from specprof.collectors.continuous.reading import Reader
+
+        if not (steps := self._take_arrived()):
+            return {}, facts
+        self._reader = self._reader or Reader({r: k.inbox for r, k in self._ranks.items()})
+        read = self._reader.read(steps, facts)
+        self._faults.extend(read.faults.get(step.number, "") for step in steps)
+        self._steps += len(steps) - len(read.faults)
+        if self._steps:
+            self._order.status = "kernels: tracing in windows"
+        return read.tables, facts.updated({"kernels": read.kernel_names})
+
+    def _take_arrived(self) -> list[Traced]:
+        from specprof.collectors.continuous.reading import Traced
+
+        arrived = []
+        for _ in range(len(self._waiting)):
+            step = self._waiting.popleft()
+            serials = {rank: timing.tap_step for rank, timing in step.timings.items()}
+            inboxes = {rank: self._ranks[rank].inbox for rank in serials if rank in self._ranks}
+            if any(inbox.last_serial < serials[rank] for rank, inbox in inboxes.items()):
+                self._waiting.append(step)
+                continue
+            sums = {r: own for r, inbox in inboxes.items() if (own := inbox.take(serials[r]))}
+            if len(sums) == len(serials):
+                arrived.append(Traced(step.number, step.counts.tokens, step.timings, sums))
+                busy_ns = min(own.header["busy_ns"] for own in sums.values())
+                self._lasting.add_busy(_exact_load(step.counts, step.timings), busy_ns)
+        return arrived
+
+    def _news(self, name: str) -> list[Any]:
+        return [k.inbox.news[name] for k in self._ranks.values() if name in k.inbox.news]
+
+    def _probes_problem(self) -> str:
+        return plain_text(next(filter(None, self._news("problem")), ""))
+
+    def _own_problem(self, facts: Facts, now_s: float) -> str:
+        if facts.is_pipelined:
+            return PIPELINED
+        if self._untimed_steps >= STEPS_AHEAD or not self._ranks:
+            return NO_EVENTS
+        faulty = sum(map(bool, self._faults))
+        if len(self._faults) >= FEWEST_JUDGED_STEPS and 2 * faulty > len(self._faults):
+            return self._commonest_fault()
+        if slowdown := self._lasting.found(now_s):
+            return (
+                f"steps have stayed {slowdown - 1:.0%} slower than before the first window, and "
+                "tracing may be the cause. If it is, only a restart of the server undoes that"
+            )
+        return ""
+
+    def _commonest_fault(self) -> str:
+        return next((fault for fault, _ in Counter(self._faults).most_common() if fault), "")
+
+    def _stop(self, problem: str) -> str:
+        for link in self._ranks.values():
+            link.order_windows(None)
+        order = self._order
+        order.status = f"kernels: {'stopped' if self._steps else 'not measured'}: {problem}"
+        order.is_spent, order.may_be_continuous, order.is_continuous = (
+            bool(self._steps),
+            False,
+            False,
+        )
+        self._pacing.share = 0.0
+        self._waiting.clear()
+        return problem
+
+    def _told_in(self, facts: Facts, problem: str) -> Facts:
+        stalls_ms = self._news("stall_ms")
+        told = {
+            "steps": self._steps,
+            "windows": self._windows,
+            "share": self._pacing.share,
+            "slowdown": self._pacing.slowdown,
+            "cost": self._pacing.cost,
+            "stall_ms": max(self._stall_ms, *stalls_ms) if stalls_ms else None,
+            "cupti": min(self._news("cupti"), default=None),
+            "problem": problem,
+        }
+        return facts.updated({"continuous": told})
+
+
+def _load(counts: Counts, timings: Mapping[int, Timing]) -> Hashable:
+    """Neighbouring steps with this in common take about as long."""
+    rank = min(timings)
+    sizes = (round(4 * math.log2(max(size, 1))) for size in (counts.batch, counts.tokens))
+    return rank, timings[rank].graph_mode, timings[rank].draft_replays, *sizes
+
+
+def _exact_load(counts: Counts, timings: Mapping[int, Timing]) -> Hashable:
+    """Steps that are far apart need the same context too, and the same sizes to the token."""
+    context_tokens = max(counts.context_tokens / max(counts.batch, 1), SHORT_CONTEXT_TOKENS)
+    return _load(counts, timings), counts.batch, counts.tokens, int(8 * math.log2(context_tokens))

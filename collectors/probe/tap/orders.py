@@ -1,0 +1,106 @@
+"""Taking specprof's order for continuous kernels from the ring, and telling what came of it."""
+
+from __future__ import annotations
+
+import _thread
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
+
+if TYPE_CHECKING:
+    from specprof.collectors.probe.tap.windows import Windows
+
+
+class TapOrders:
+    """It runs once an attach. Until it is ordered, none of the tap's code is even loaded."""
+
+    def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
+        self.windows: Windows | None = None
+        self.packed_image = ""  # the compiled tap, in Base64
+        self.on_start: Callable[[], None] | None = None
+        self._ring, self._send = ring, send
+        self._tending = _thread.RLock()
+        self._is_spent = self._has_told_stall = False
+
+    def tend(self, gpu_index: int | None, settings: dict[str, Any]) -> None:
+        """On the probe's thread. There is no `gpu_index` until CUDA events time the steps."""
+        is_ordered = self._ring.words[WINDOW_ORDER]
+        if self._is_spent or not (is_ordered or self.windows):
+            return
+        from specprof.collectors.probe.tap.windows import described
+
+        with self._tending:
+            try:
+                if self.windows is not None:
+                    self._pass_on(self.windows)
+                elif gpu_index is not None and not self._is_spent:
+                    self._start(gpu_index, settings)
+            except Exception as error:
+                self.end(described(error))
+            if self.windows is not None and (self.windows.has_left or not is_ordered):
+                self.end()
+
+    def make_way(self) -> None:
+        """The server is starting a profiler of its own, which needs CUPTI."""
+        if (windows := self.windows) is not None:
+            windows.stop("the server started its own profiler")
+            windows.leave()
+
+    def end(self, problem: str = "") -> None:
+        """From any thread, and before the hooks go. It takes up to a second."""
+        with self._tending:
+            windows = self.windows
+            if self._is_spent or not (windows or problem):
+                self._is_spent = True
+                return
+            self._is_spent = True
+            if windows is not None:
+                problem = self._wind_up(windows, problem)
+            self._report(problem=problem, has_ended=True)
+
+    def forget_in_fork(self) -> None:
+        """The tap is the parent's, and so is any thread that held the lock."""
+        self.windows, self._tending = None, _thread.RLock()
+
+    def _wind_up(self, windows: Windows, problem: str) -> str:
+        from specprof.collectors.probe.tap.windows import described
+
+        windows.stop(problem)
+        try:
+            windows.leave()
+            if not windows.problem:
+                self._pass_on(windows)
+        except Exception as error:
+            windows.stop(described(error))
+        self.windows = None
+        self._tap.reset()
+        return windows.problem
+
+    def _start(self, gpu_index: int, settings: dict[str, Any]) -> None:
+        import binascii
+
+        from specprof.collectors.probe.tap.cupti import Cupti
+        from specprof.collectors.probe.tap.library import Tap
+        from specprof.collectors.probe.tap.sender import Sender
+        from specprof.collectors.probe.tap.windows import Windows
+
+        torch, words = sys.modules["torch"], self._ring.words
+        self._tap = tap = Tap(binascii.a2b_base64(self.packed_image))
+        cupti = Cupti(tap, torch)
+        self._sender = Sender(tap, cupti.next_record, self._ring, self._send)
+        self._report(cupti=cupti.version)
+        if self.on_start is not None:
+            self.on_start()
+        self.windows = Windows(tap, cupti, torch.cuda, gpu_index, lambda: words[WINDOW_ORDER] - 1)
+
+    def _pass_on(self, windows: Windows) -> None:
+        if windows.stall_ms is not None and not self._has_told_stall:
+            self._has_told_stall = True
+            self._report(stall_ms=windows.stall_ms)
+        self._sender.send_finished_steps(windows)
+
+    def _report(self, **news: object) -> None:
+        self._send(FACTS, json.dumps({"continuous": news}).encode())

@@ -1,0 +1,197 @@
+"""Switching the tap on and off between steps, on the model's thread.
+
+Ranks cannot talk about it, so a window opens by the key of the step before, which they share.
+"""
+
+from __future__ import annotations
+
+import _thread
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from specprof.collectors.probe.burst_orders import AFTER_BURST
+from specprof.collectors.probe.lane import Lane
+from specprof.collectors.probe.tap.cupti import Cupti
+from specprof.collectors.probe.tap.gpu_memory import GpuMemory
+from specprof.collectors.probe.tap.library import Tap, TapError
+from specprof.collectors.probe.tap.sums import CERTAIN, TOUCHED, WINDOW_STEPS
+
+MOST_UNSENT_STEPS = 1024
+FIRST_STEPS_WITH_EVERY_KERNEL = 24
+EVERY_KERNEL_CHANCE = CERTAIN // 64  # of a later step
+# CUPTI keeps a buffer until all its kernels have ended, and may keep an empty one for good.
+MOST_FLUSHES_AT_REST, FLUSH_AGAIN_S = 3, 0.02
+LONGEST_STEP_S = 1.0
+POLL_S = 0.01
+LOST_RECORDS = "CUPTI lost kernel records"
+
+
+class TracedStep(NamedTuple):
+    serial: int
+    edges: list[int]  # the last launch at its start, at each end of each phase, and at its end
+    follows_last: bool  # or else it is a window's first, which may lack kernels
+    is_whole: bool
+    replays: int
+    wants_every_kernel: bool
+
+
+class Windows:
+    def __init__(
+        self, tap: Tap, cupti: Cupti, cuda: Any, gpu_index: int, chance: Callable[[], int]
+    ) -> None:
+        """`chance` is that of a step to open a window or prolong it, out of CERTAIN."""
+        self.last_launch = tap.last_launch
+        self.unsent: deque[TracedStep] = deque()
+        # Serials. The device has ended the first; a flush followed the second; CUPTI has
+        # handed over all that it had of the third.
+        self.passed = self.flushed = self.delivered = 0
+        self.stall_ms: float | None = None
+        self.problem = ""
+        self.has_left = False
+        self._tap, self._cupti, self._cuda, self._chance = tap, cupti, cuda, chance
+        self._memory = GpuMemory(cuda, gpu_index)
+        self._steering = _thread.RLock()
+        self._is_on = self._is_ending = self._follows_last = False
+        self._serial = self._steps_left = self._edge = self._flushes_at_rest = 0
+        self._key, self._repeats, self._lot = 0, 0, CERTAIN
+        self._low_lots = 0  # a bit for each of the last steps
+        self._open_lane: Lane | None = None
+        self._thread, self._stepped_at, self._flushed_at = 0, 0.0, 0.0
+
+    def begin_step(self, lane: Lane) -> None:
+        self._thread, self._stepped_at = _thread.get_ident(), time.monotonic()
+        if self._lot < self._chance():
+            self._steps_left = WINDOW_STEPS
+        self._low_lots = (self._low_lots << 1 | (self._lot < EVERY_KERNEL_CHANCE)) & 0b111
+        is_wanted, self._steps_left = self._steps_left > 0, max(self._steps_left - 1, 0)
+        if self._open_lane not in (None, lane):
+            self.stop(
+                "several threads run the model at once, so their kernels cannot be told apart"
+            )
+        had_started = self.stall_ms is not None
+        if self._steer(is_wanted):
+            lane.tap_step = TOUCHED
+        if self.stall_ms is not None and not had_started:
+            lane.burst_step = AFTER_BURST  # the stall is left out of the step time
+        if self._is_on:
+            lane.edges, self._open_lane = [self._edge], lane
+
+    def end_step(self, lane: Lane, is_timed: bool) -> None:
+        self._repeats = self._repeats + 1 if lane.key == self._key else 0
+        self._key, self._lot = lane.key, _lot_of(lane.key + self._repeats)
+        if not lane.edges or self._open_lane is not lane:
+            return
+        self._edge, self._open_lane = self.last_launch.value, None
+        self._serial = lane.tap_step = self._serial + 1
+        is_whole = is_timed and len(lane.edges) == len(lane.marks) + 1
+        edges = [*(lane.edges if is_whole else lane.edges[:1]), self._edge]
+        wants_all = self._serial <= FIRST_STEPS_WITH_EVERY_KERNEL or self._low_lots >= 0b100
+        self.unsent.append(
+            TracedStep(
+                self._serial, edges, self._follows_last, is_whole, len(lane.replays), wants_all
+            )
+        )
+        self._follows_last = True
+
+    def rest(self, lane: Lane) -> None:
+        """The server is idle or has dropped a step, and its thread may now block."""
+        if self._open_lane in (None, lane):
+            self._open_lane = None
+            self._steer(False)
+
+    def stop(self, problem: str = "") -> None:
+        """For good, from the next step on."""
+        self.problem, self._is_ending = self.problem or problem, True
+
+    def leave(self) -> None:
+        """From any thread. A busy model's own does it between two steps, with the last records."""
+        self.stop()
+        deadline = time.monotonic() + LONGEST_STEP_S
+        while self._thread != _thread.get_ident() and not self.has_left:
+            if time.monotonic() > min(deadline, self._stepped_at + LONGEST_STEP_S):
+                break
+            time.sleep(POLL_S)
+        with self._steering:
+            self._leave()
+
+    def _steer(self, is_wanted: bool) -> bool:
+        """Whether that took a call to CUPTI."""
+        if not (is_wanted or self._is_on or self._is_ending or self.delivered < self._serial):
+            return False
+        if self.has_left or not self._steering.acquire(False):
+            return False
+        try:
+            if self.has_left or self._cuda.is_current_stream_capturing():
+                return False
+            has_switched = self._switch(is_wanted and not self._is_ending and self._has_room())
+            has_flushed = self._flush()
+            if self._is_ending and (self.problem or self.delivered == self._serial):
+                self._leave()
+            return has_switched or has_flushed
+        except Exception as error:
+            self.stop(described(error))
+            self._leave()
+            return True
+        finally:
+            self._steering.release()
+
+    def _has_room(self) -> bool:
+        return len(self.unsent) < MOST_UNSENT_STEPS and not self._tap.is_half_full()
+
+    def _switch(self, on: bool) -> bool:
+        if on == self._is_on:
+            return False
+        self._is_on, self._follows_last, self._flushes_at_rest = on, False, 0
+        if not on:
+            self._cupti.switch_off()
+        elif self.stall_ms is not None:
+            self._cupti.switch_on()
+        else:
+            began = time.monotonic()
+            self._memory.start()
+            self._cupti.subscribe()
+            self._cupti.switch_on()
+            self.stall_ms = (time.monotonic() - began) * 1000
+        return True
+
+    def _flush(self) -> bool:
+        passed, now = self.passed, time.monotonic()
+        is_at_rest = not self._is_on and self.delivered < passed == self._serial
+        if is_at_rest:
+            is_due = not self._flushes_at_rest or now - self._flushed_at > FLUSH_AGAIN_S
+        else:
+            is_due = passed - self.flushed >= WINDOW_STEPS
+        if not is_due:
+            return False
+        if self._cupti.flush() or self._tap.lost_records.value:
+            raise TapError(LOST_RECORDS)
+        self.flushed, self._flushed_at = passed, now
+        self._flushes_at_rest += is_at_rest
+        has_all = (
+            self._flushes_at_rest >= MOST_FLUSHES_AT_REST or not self._tap.buffers_with_cupti()
+        )
+        if has_all:
+            self.delivered = passed
+        self._memory.check()
+        return True
+
+    def _leave(self) -> None:
+        if not self.has_left:
+            self._is_on, self._open_lane = False, None
+            try:
+                self._cupti.leave()
+            finally:
+                self.has_left = True
+
+
+def described(error: Exception) -> str:
+    return str(error) if isinstance(error, TapError) else f"it failed ({type(error).__name__})"
+
+
+def _lot_of(key: int) -> int:
+    """Evenly spread below CERTAIN, even for keys that count up. This is SplitMix64's mixing."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        key = (key ^ key >> shift) * factor % 2**64
+    return key * CERTAIN >> 64
