@@ -36,5 +36,10 @@ def device_hooks(steps: Tracker) -> Iterator[Hook]:
         if lane.is_open and len(lane.replays) < MOST_WORDS_A_STEP:
             lane.replays.append(lane.phase)
 
+    def see_capture(*_: Any, **__: Any) -> None:
+        steps.lane.measured = 0  # or one that lies wholly inside a phase would be timed as that
+
     if graph := look_up(sys.modules.get("torch.cuda"), "CUDAGraph"):
         yield Watch(graph, "replay", count_replay, serves=Part.VERIFY)
+        if hasattr(graph, "capture_begin"):
+            yield Watch(graph, "capture_begin", see_capture, serves=Part.VERIFY)

@@ -10,7 +10,8 @@ from specprof.records import ABSENT, GraphMode, Phase
 
 # A member of an enumeration is slow to look up, so those of every step are kept as numbers.
 HOST, DRAFT, VERIFY, SAMPLE = map(int, (Phase.HOST, Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE))
-GRAPH_MODE_BY_REPLAYS = (GraphMode.EAGER, GraphMode.FULL, GraphMode.PIECEWISE)
+# A full graph may have a small one ahead of it, for its metadata. Piecewise, each layer has one.
+GRAPH_MODE_BY_REPLAYS = (GraphMode.EAGER, GraphMode.FULL, GraphMode.FULL, GraphMode.PIECEWISE)
 
 
 class Lane:
@@ -44,7 +45,7 @@ class Lane:
         mode = self.stated_graph_mode
         if mode is None:
             passes = self.spans[::3].count(VERIFY)
-            mode = GRAPH_MODE_BY_REPLAYS[min(self.replays.count(VERIFY), 2)] if passes else ABSENT
+            mode = GRAPH_MODE_BY_REPLAYS[min(self.replays.count(VERIFY), 3)] if passes else ABSENT
         return mode, self.replays.count(DRAFT)
 
 

@@ -13,6 +13,7 @@ from specprof.collectors.probe.tap.library import Tap, TapError, loaded_library
 
 # 13.0 Update 1 mended a deadlock in switching kernel records off, and a crash in flushing.
 OLDEST_VERSION = 130001
+NEWEST_MAJOR = 13  # whose records the tap has been checked against
 ALREADY_SUBSCRIBED = 39
 KERNELS, COPIES, FILLS = 10, 1, 2  # kinds of record. Tracing a graph's kernels alone leaks memory
 POOL_LIMIT = 2  # the attribute for the number of buffers that CUPTI may put on the GPU
@@ -61,6 +62,11 @@ class Cupti:
             raise TapError(
                 f"the server's CUPTI (API version {self.version}) is older than CUDA 13.0 "
                 f"Update 1, and can deadlock when tracing is switched off; {USE_A_BURST}"
+            )
+        if self.version // 10000 > NEWEST_MAJOR:
+            raise TapError(
+                f"the server's CUPTI (API version {self.version}) is newer than this specprof "
+                f"can read; update specprof, or {USE_A_BURST}"
             )
 
     def subscribe(self) -> None:

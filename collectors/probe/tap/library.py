@@ -7,6 +7,7 @@ import ctypes
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -72,22 +73,22 @@ class Tap:
 
 def _load(image: bytes) -> ctypes.CDLL:
     """It stays for the life of the process, so a later attach finds it by its own name."""
-    name = re.search(rb"libspecprof-tap-\w+\.so", image)
-    if name is None:
+    found = re.search(rb"libspecprof-tap-\w+\.so", image)
+    if found is None:
         raise TapError("specprof was installed without a C compiler; install it again with one")
-    if earlier := loaded_library(name[0].decode()):
-        return earlier
-    try:
-        with open(os.memfd_create("specprof-tap"), "wb") as file:
+    name = found[0].decode()
+    if not loaded_library(name):
+        with suppress(OSError), open(os.memfd_create("specprof-tap"), "wb") as file:
             file.write(image)
             file.flush()
             # The loader remembers paths. The server's own code might use /proc/self/fd/N later.
-            return ctypes.CDLL(f"/proc/self/task/{_thread.get_native_id()}/fd/{file.fileno()}")
-    except OSError as error:
-        raise TapError(
-            f"the server cannot load specprof's C code ({error}): it may be barred from running "
-            "code in memory, or be on another kind of processor"
-        ) from None
+            ctypes.CDLL(f"/proc/self/task/{_thread.get_native_id()}/fd/{file.fileno()}")
+    if library := loaded_library(name):
+        return library
+    raise TapError(
+        "the server cannot load specprof's C code: it is barred from running code in memory, or "
+        "has another kind of processor; use --kernels 20"
+    )
 
 
 def _demangler() -> Callable[[bytes], str]:

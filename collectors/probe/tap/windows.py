@@ -80,7 +80,7 @@ class Windows:
 
     def end_step(self, lane: Lane, is_timed: bool) -> None:
         self._repeats = self._repeats + 1 if lane.key == self._key else 0
-        self._key, self._lot = lane.key, _lot_of(lane.key + self._repeats)
+        self._key, self._lot = lane.key, lot_of(lane.key + self._repeats)
         if not lane.edges or self._open_lane is not lane:
             return
         self._edge, self._open_lane = self.last_launch.value, None
@@ -190,8 +190,9 @@ def described(error: Exception) -> str:
     return str(error) if isinstance(error, TapError) else f"it failed ({type(error).__name__})"
 
 
-def _lot_of(key: int) -> int:
+def lot_of(key: int) -> int:
     """Evenly spread below CERTAIN, even for keys that count up. This is SplitMix64's mixing."""
+    key += 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         key = (key ^ key >> shift) * factor % 2**64
     return key * CERTAIN >> 64

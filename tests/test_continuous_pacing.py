@@ -1,0 +1,114 @@
+"""How much is traced, and when it stops, on a model of a server with a planted cost of tracing."""
+
+import random
+from dataclasses import dataclass, field
+
+import pytest
+
+from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
+from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
+from specprof.collectors.probe.tap.sums import CERTAIN, WINDOW_STEPS
+from specprof.collectors.probe.tap.windows import lot_of
+
+STEP_NS, STEPS_A_POLL = 10**7, 25
+
+
+@dataclass
+class Server:
+    slowdown: float = 0.0  # of a traced step
+    switch_steps: float = 0.0  # that opening a window takes
+    noise: float = 0.02
+    key_period: int = 10**9
+    pacing: Pacing = field(default_factory=Pacing)
+    steps: int = 0
+
+    def run(self, steps):
+        """Gives the share of the steps that were traced, and of the throughput that was lost."""
+        chance, left, traced, lost = 0.0, 0, 0, 0.0
+        draw = random.Random(self.steps)
+        for step in range(self.steps, self.steps + steps):
+            if step % STEPS_A_POLL == 0:
+                chance = self.pacing.next_chance(step * STEP_NS / 1e9)
+            was_on, left = left > 0, left - 1
+            if lot_of(step % self.key_period) < chance * CERTAIN:
+                left = WINDOW_STEPS
+            is_on = left > 0
+            extra = self.slowdown * is_on + self.switch_steps * (is_on and not was_on)
+            batch = 1 + step // 70 % 3  # whose steps differ by far more than tracing adds
+            step_ns = STEP_NS * batch * (1 + extra + draw.expovariate(1 / self.noise))
+            self.pacing.add(batch, round(step_ns), is_on or was_on, is_on)
+            traced, lost = traced + is_on, lost + extra
+        self.steps += steps
+        return traced / steps, lost / (steps + lost)
+
+
+def test_nothing_is_traced_until_there_are_steps_to_compare_with():
+    assert Server().run(STEPS_AHEAD) == (0, 0)
+
+
+def test_where_tracing_is_free_nearly_every_step_is_traced():
+    server = Server()
+    server.run(1000)
+    assert 0.97 < server.run(10_000)[0] < 1
+
+
+@pytest.mark.parametrize(
+    "planted",
+    [
+        {"slowdown": 0.03},
+        {"slowdown": 0.1},
+        {"slowdown": 0.6},
+        {"switch_steps": 3.0},
+        {"slowdown": 0.1, "noise": 0.15},
+        {"slowdown": 0.1, "key_period": 13},
+    ],
+    ids=str,
+)
+def test_tracing_takes_about_one_per_cent_and_says_so(planted):
+    server = Server(**planted)
+    _, lost = server.run(30_000)
+    assert 0.006 < lost < 0.0125
+    assert server.pacing.cost == pytest.approx(lost, abs=0.003)
+
+
+def test_it_backs_off_when_free_tracing_starts_to_cost():
+    server = Server()
+    server.run(3000)
+    server.slowdown = 0.2
+    server.run(4000)
+    assert server.run(10_000)[1] < 0.0125
+    assert server.pacing.slowdown == pytest.approx(1.2, abs=0.03)
+
+
+def test_where_no_steps_can_be_compared_it_traces_little_and_claims_no_cost():
+    pacing = Pacing()
+    for step in range(1000):
+        pacing.add(None, STEP_NS, step % 5 == 0, step % 5 == 0)
+        pacing.next_chance(0)
+    assert (pacing.share, pacing.slowdown, pacing.cost) == (0.02, None, None)
+
+
+def slowdown_found(step_factor, busy_factor=lambda at_s: 1.0, load=8):
+    lasting = LastingSlowdown()
+    for _ in range(STEPS_AHEAD):
+        lasting.add_before(8, STEP_NS)
+    for step in range(3000):
+        at_s = step / 100
+        lasting.add_after(load, round(STEP_NS * step_factor(at_s)))
+        if step % 250 < 5:
+            lasting.add_busy(load, round(STEP_NS * busy_factor(at_s)))
+        if step % 100 == 0 and (found := lasting.found(at_s)):
+            return found
+    return None
+
+
+def test_a_slowdown_that_lasts_is_found():
+    assert slowdown_found(lambda at_s: 1.12) == pytest.approx(1.12)
+
+
+def test_a_hiccup_another_load_and_slower_kernels_are_not_blamed_on_tracing():
+    assert slowdown_found(lambda at_s: 2 if 5 < at_s < 8 else 1.01) is None
+    assert slowdown_found(lambda at_s: 2, load=16) is None
+    for change_s in (3.1, 5.1, 7.6):
+        factor = lambda at_s, change_s=change_s: 2 if at_s > change_s else 1  # noqa: E731
+        assert slowdown_found(factor, factor) is None
