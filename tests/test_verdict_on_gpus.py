@@ -223,3 +223,51 @@ def test_events_alone_name_a_firm_cause_and_leave_the_link_unjudged(path, change
     assert "Record with --kernels 20" in verdict["summary"]
     for phrase in (", at least, limits tok/s", "The link was not judged"):
         assert (phrase in verdict["summary"]) == (limit != "unknown")
+
+
+class UnknownExchange(Model):
+    """The ranks also meet in a kernel of no known family, after a GEMM that is slower on one."""
+
+    def verify(self, is_slowest):
+        late_us = 300 * is_slowest
+        exchange = [(GEMM, 1000 + late_us), ("mystery_exchange", 4300 - late_us)]
+        return [*exchange, (ATTENTION, 1000), (self.all_reduce, 20)] * self.layers
+
+
+@pytest.mark.parametrize("source", ["burst", "windows", "files"])
+@pytest.mark.parametrize("has_known", [True, False])
+def test_kernels_that_may_be_collectives_are_named_and_the_link_is_not_cleared(
+    tmp_path, source, has_known
+):
+    model = UnknownExchange() if has_known else UnknownExchange(all_reduce=GEMM)
+    if source == "files":
+        files = [sglang_trace(model, n, 2, 22).save(tmp_path / f"TP-{n}.json") for n in (0, 1)]
+        report = report_on(*files)
+    elif source == "burst":
+        report = gpu_report(tmp_path / "run", [GOOD] * 40, model, ranks=2)
+    else:
+        report = gpu_report(tmp_path / "run", in_windows([GOOD] * 40, model), ranks=2)
+
+    assert report["verdict"]["limit"] == "unknown"
+    assert report["suspected_collectives"] == ["mystery_exchange"]
+    assert "not in transfer: mystery_exchange." in words(report)
+    assert report["ceilings"]["free_link"] is None
+    assert ("transfer is too low" in report["verdict"]["summary"]) == has_known
+    assert ("transfer ≥ 0.080 ms" in words(report)) == has_known
+    link = report["what_if"]["interconnect"]
+    is_priced = has_known and source != "files"  # which give no message sizes
+    assert link["is_lower_bound"] if is_priced else link is None
+
+
+class OnlyTheDrafterReduces(Model):
+    def run(self, trace, step_span, phase_spans, is_slowest=False):
+        start_us = trace.host_us
+        trace.phase(phase_spans[0], [(GEMM, 1990), (self.all_reduce, 10)])
+        trace.phase(phase_spans[1], [(GEMM, 26_000)])
+        trace.span(step_span, start_us)
+        trace.host_us += 10
+
+
+def test_a_known_kernel_in_drafting_alone_does_not_clear_the_link(path):
+    report = gpu_report(path, [GOOD] * 40, OnlyTheDrafterReduces(), ranks=2)
+    assert (report["budget_ms"]["transfer"], report["verdict"]["limit"]) == (None, "unknown")

@@ -99,6 +99,8 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
         notes.append(marks.absent("Telling transfer from waiting takes every rank."))
     elif use.wait_is_upper_bound:
         notes.append(Text("Tracing may itself skew the ranks, so the wait is an upper bound."))
+    if report.suspected_collectives:
+        notes.append(Text("This leaves out kernels that may be collectives; tab 6 names them."))
     return [head, *lines, *paragraphs(notes, width)]
 
 

@@ -42,6 +42,12 @@ class Budget:
     tokens_per_s_over_time: list[float]
     tokens_per_s_interval: Interval | None = None
     step_ms_interval: Interval | None = None
+    has_unknown_collectives: bool = False  # whose time is still in the phases
+
+    @property
+    def transfer_is_lower_bound(self) -> bool:
+        is_known = self.parts_ms["transfer"] is not None
+        return is_known and self.has_unknown_collectives and not self.transfer_is_upper_bound
 
     @property
     def transfer_is_upper_bound(self) -> bool:

@@ -21,6 +21,6 @@ def find_ceilings(m: Measurements) -> Ceilings:
     if m.acceptance.accept_length and m.acceptance.draft_depth:
         break_even = m.baseline.break_even * float(m.drafted_step_ms[0][0]) / step_ms
         perfect_drafter = (m.acceptance.draft_depth + 1) / break_even
-    if transfer_ms:
+    if transfer_ms and not m.budget.has_unknown_collectives:
         free_link = m.baseline.speedup * step_ms / max(step_ms - transfer_ms, step_ms / 1000)
     return Ceilings(perfect_drafter, free_link)

@@ -107,12 +107,15 @@ class Measurements:
         return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
 
     def amount(self, part_ms: float, part: str) -> str:
-        is_bound = {
-            "transfer": self.budget.transfer_is_upper_bound,
-            "rank_wait": self.budget.rank_wait_is_upper_bound,
-        }.get(part, False)
-        estimated = "an estimated " * (part in self.budget.estimated_parts)
-        return f"{'at most ' * is_bound}{estimated}{part_ms:.2f} ms"
+        bound = ""
+        if part == "transfer" and self.budget.transfer_is_lower_bound:
+            bound = "at least "
+        elif (part == "transfer" and self.budget.transfer_is_upper_bound) or (
+            part == "rank_wait" and self.budget.rank_wait_is_upper_bound
+        ):
+            bound = "at most "
+        estimated = "an estimated " if part in self.budget.estimated_parts else ""
+        return f"{bound}{estimated}{part_ms:.2f} ms"
 
     def doubt(self, phase: str) -> str:
         is_doubted = phase in self.possibly_launch_bound

@@ -33,6 +33,7 @@ from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.step_cost import StepCost, step_cost
 from specprof.analysis.step_signs import step_signs, too_little_data
 from specprof.analysis.timed import Timed
+from specprof.analysis.unknown_collectives import suspected_collectives
 from specprof.analysis.verdict import FEWEST_STEPS, Context, Verdict, decide
 from specprof.analysis.what_if import CAUSES, best_draft_length, price_causes
 from specprof.analysis.window_counts import window_acceptance, window_drafters
@@ -77,6 +78,7 @@ class Report:
     link: LinkTable | None = None
     ranks: Ranks = field(default_factory=Ranks)
     continuous: ContinuousSummary | None = None
+    suspected_collectives: list[str] = field(default_factory=list)  # kernels of no known family
 
 
 def analyse(
@@ -92,7 +94,9 @@ def analyse(
     facts, good = recording.facts, references or References()
     acceptance = (window_acceptance if facts.has_windows else measure_acceptance)(recording)
     timed = timed_with_collectives(recording, estimator)
-    budget = measure_budget(timed)
+    budget, suspects = measure_budget(timed), suspected_collectives(recording)
+    if budget is not None and suspects:
+        budget = replace(budget, has_unknown_collectives=True)
     launch_bound = possibly_launch_bound(timed, facts)
     plain_timed = timed_steps(plain_run(baseline)) if isinstance(baseline, Recording) else None
     plain = cost = lengths = None
@@ -177,6 +181,7 @@ def analyse(
         estimated=estimated,
         windows=windows,
         ranks=ranks,
+        suspected_collectives=suspects,
         continuous=summarise_continuous(recording),
     )
 

@@ -60,6 +60,7 @@ class Model:
     drafted_step: float = 1.0  # what a step with a draft costs, as a multiple of the mean step
     link_savings: dict[float, float] = field(default_factory=dict)  # by latency, as shares of it
     link_is_upper_bound: bool = False
+    link_is_lower_bound: bool = False
     accept_length: float | None = None  # stands in for absent tokens per step, which it bounds
     acceptance_is_lower_bound: bool = False
 
@@ -81,7 +82,8 @@ class Model:
         step, low, high = (max(each - saved, each * (1 - saved)) for each in steps)
         notes += [SLOWER] * (saved < 0) + [TOGETHER] * (len(settings) > 1)
         gain = tokens / step
-        at_least = "≥" * (ACCEPTANCE in settings and self.acceptance_is_lower_bound)
+        is_lower_bound = ACCEPTANCE in settings and self.acceptance_is_lower_bound
+        at_least = "≥" if is_lower_bound or (saved > 0 and self.link_is_lower_bound) else ""
         return Prediction(
             gain=gain,
             gain_range=(tokens / high, tokens / low),

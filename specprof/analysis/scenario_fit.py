@@ -51,6 +51,7 @@ def fit_model(report: Report, timed: Timed, good: References) -> Model:
         drafted_step=_drafted_step(report, timed, good),
         link_savings=savings,
         link_is_upper_bound=link_price is not None and link_price.is_upper_bound,
+        link_is_lower_bound=link_price is not None and link_price.is_lower_bound,
         accept_length=acceptance.accept_length,
         acceptance_is_lower_bound=proposer_price is not None and proposer_price.is_lower_bound,
     )

@@ -90,6 +90,8 @@ def list_steps(recording: Recording, timed: Timed, budget: Budget | None) -> Ste
     if lacks_ranks and is_traced:
         parts["rank_wait"] = parts["rank_wait"] * np.nan
     bounds = {"transfer": "≤" * transfer_is_upper_bound(sums), "rank_wait": "≥" * lacks_ranks}
+    if budget is not None and budget.transfer_is_lower_bound:
+        bounds["transfer"] = "≥"
     if is_traced:
         bounds["rank_wait"] = "" if timed.is_profiled and not timed.waits_may_be_inflated else "≤"
     kinds = floats(steps["kind"].cat.codes)

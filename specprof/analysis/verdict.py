@@ -141,6 +141,10 @@ def decide(
         if limit != "unknown":
             unjudged = "The link was" if "transfer" in absent else "Waiting between ranks was"
             rest += f" {unjudged} not judged, and may matter more. {next_measurement}".rstrip()
+    if budget is not None and budget.has_unknown_collectives:
+        if limit == "healthy":
+            limit, clause = "unknown", "the limit is unknown, because the link was not judged"
+        rest = f"{rest} {_unknown_collectives(budget, limit)}".strip()
     if limit == "healthy" and "verify" in context.possibly_launch_bound:
         limit, clause = "unknown", "the limit is unknown, because verify may be launch-bound"
         how = how_to_trace(context.facts, timed, "the GPU's idle time inside it")
@@ -314,6 +318,14 @@ def _named(worthwhile: list[tuple[str, WhatIf]], caveat: str = "") -> tuple[str,
     if any(price.is_launch_bound for _, price in together):
         clause += ": the server is launch-bound, so its GPU idles between kernels"
     return cause, clause, f"Estimated gain: {gains}."
+
+
+def _unknown_collectives(budget: Budget, limit: str) -> str:
+    found = "Kernels of no known family behave like collectives (the notes name them)"
+    if budget.parts_ms["transfer"] is None:
+        return f"{found}."
+    doubt = "" if limit in ("interconnect", "unknown") else ", and the link may matter more"
+    return f"{found}, so transfer is too low{doubt}."
 
 
 def _is_timed_by_events(timed: Timed, context: Context) -> bool:

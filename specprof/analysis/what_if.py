@@ -95,6 +95,15 @@ def _proposer(m: Measurements) -> WhatIf | str:
 
 
 def _interconnect(m: Measurements) -> WhatIf | str:
+    price = _known_collectives(m)
+    if isinstance(price, str) or not m.budget.has_unknown_collectives:
+        return price
+    if price.is_upper_bound:  # of only a part, so it bounds nothing
+        return "some collectives seem to be of no known family"
+    return replace(price, is_lower_bound=True)
+
+
+def _known_collectives(m: Measurements) -> WhatIf | str:
     transfer_ms, sums = m.budget.parts_ms["transfer"], m.timed.collective_sums
     if transfer_ms is None:
         return "collectives are not measured"
@@ -184,7 +193,11 @@ def _mean_draft_length(acceptance: Acceptance) -> int:
 
 def _verify_cost(m: Measurements) -> WhatIf | str:
     verify_ms = m.budget.parts_ms["verify"]
-    if verify_ms is None or m.budget.parts_ms["rank_wait"] is None:
+    if (
+        verify_ms is None
+        or m.budget.parts_ms["rank_wait"] is None
+        or m.budget.has_unknown_collectives
+    ):
         return "verifying is not measured apart from its collectives"
     if not m.acceptance.is_measured:
         return "it needs the counts of drafted and accepted tokens"

@@ -65,6 +65,8 @@ def as_json(report: Report) -> dict[str, Any]:
         "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
         "gpu_time": budget and _gpu_time(budget),
         "transfer_is_upper_bound": _transfer_is_upper_bound(report),
+        "transfer_is_lower_bound": budget and budget.transfer_is_lower_bound,
+        "suspected_collectives": report.suspected_collectives,
         "rank_wait_is_upper_bound": budget and budget.rank_wait_is_upper_bound,
         "transfer_is_estimate": budget and budget.estimated_from is not None,
         "estimated": report.estimated,

@@ -155,7 +155,9 @@ def _budget(report: Report) -> Iterator[Metric]:
         Sample(budget.step_ms / MS_PER_S, is_estimate="step_ms" in estimated),
     )
     bounds = {
-        "transfer": "upper" * budget.transfer_is_upper_bound,
+        "transfer": "lower"
+        if budget.transfer_is_lower_bound
+        else "upper" * budget.transfer_is_upper_bound,
         "rank_wait": "lower" * budget.rank_wait_is_lower_bound
         or "upper" * budget.rank_wait_is_upper_bound,
     }

@@ -15,6 +15,7 @@ from specprof.analysis.window_gaps import SOURCE_NAMES
 from specprof.reports import rank_wording
 
 NOT_MEASURED = "not measured"
+LISTED_SUSPECTS, LONGEST_KERNEL_NAME = 4, 100
 SIDE_BY_SIDE = ("proposer", "interconnect")
 GAP_LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s", "break_even": "break-even"}
 
@@ -148,7 +149,9 @@ def budget_rows(report: Report) -> list[BudgetRow]:
         printed_ms = report.windows.phase_ms if report.windows else {}
         return [BudgetRow(name, milliseconds(ms), None, False) for name, ms in printed_ms.items()]
     bounds = {
-        "transfer": "≤ " * budget.transfer_is_upper_bound,
+        "transfer": "≥ "
+        if budget.transfer_is_lower_bound
+        else "≤ " * budget.transfer_is_upper_bound,
         "rank_wait": "≥ " * budget.rank_wait_is_lower_bound
         + "≤ " * budget.rank_wait_is_upper_bound,
     }
@@ -223,6 +226,19 @@ def _by_reason(reasons: dict[str, str]) -> list[str]:
     return [f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items()]
 
 
+def _suspects(names: list[str]) -> str:
+    shown = [
+        name if len(name) <= LONGEST_KERNEL_NAME else f"{name[:LONGEST_KERNEL_NAME]}..."
+        for name in names[:LISTED_SUSPECTS]
+    ]
+    if len(names) > LISTED_SUSPECTS:
+        shown.append(f"and {len(names) - LISTED_SUSPECTS} more, in --json")
+    return (
+        "These kernels may be collectives, as the ranks start them apart and end them together; "
+        f"their time counts in their phase, not in transfer: {'; '.join(shown)}."
+    )
+
+
 def notices(report: Report) -> list[str]:
     lines = [f"{text[:1].upper()}{text[1:]}." for text in report.facts.notices]
     lines += rank_wording.notices(report)
@@ -236,6 +252,8 @@ def notices(report: Report) -> list[str]:
     if report.budget and report.budget.has_fused_kernels:
         fused = "Some all-reduce kernels are fused with other work, which transfer includes."
         lines.append(f"{fused} {without_fusion(report.facts)}")
+    if report.suspected_collectives:
+        lines.append(_suspects(report.suspected_collectives))
     lines += [
         f"{phase.capitalize()} is possibly launch-bound: it has no full graph, so its time "
         "includes any in which the GPU waited for the host. --kernels tells them apart."
