@@ -2,24 +2,27 @@ import itertools
 import json
 import signal
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
-from hypothesis import settings
 
 import specprof
 from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from specprof.samples.launcher import ENVIRONMENT, running_server
+from tests.support.gpus import HAS_REAL_GPU, IS_ON_SIMULATOR
 from tests.support.installs import build_wheel, install
 from tests.support.recordings import write_recording
 from tests.support.toy import SERVERS
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
-)
-settings.load_profile("seeded")
+with suppress(ModuleNotFoundError):  # the GPU tests run without it
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+    )
+    settings.load_profile("seeded")
 
 
 # Under nohup, the commands that tests start would inherit an ignored SIGHUP. A handler they do not.
@@ -35,11 +38,23 @@ def pytest_addoption(parser):
     parser.addoption("--matrix", action="store_true", help="add every real-engine configuration")
 
 
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "on_simulator" and not IS_ON_SIMULATOR:
+        return True  # test_simulator.py runs these in the rig's Python
+    # Other files import packages that a GPU machine may lack.
+    if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
+        return not collection_path.match("test_gpu*.py") or None
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         mark = item.get_closest_marker("engine")
         if item.name.startswith("test_a_burst_sees") and "-tp1" in item.name:
             return False  # one rank has no all-reduce
+        if (gpu := item.get_closest_marker("gpu")) and not HAS_REAL_GPU:
+            simulates = IS_ON_SIMULATOR or any(map(config.getoption, ("--engines", "--matrix")))
+            return simulates and not gpu.kwargs.get("real")
         if config.getoption("--matrix"):
             return True
         if mark is None:

@@ -1,4 +1,4 @@
-"""The probe on one real GPU. Most tests also run on the CPU, to stay in repair."""
+"""The probe on a GPU, real or simulated. Most tests also run on the CPU, to stay in repair."""
 
 import statistics
 
@@ -8,12 +8,13 @@ import specprof
 from specprof.samples.traffic import send
 from tests.conftest import planted_server
 from tests.support import cli
-from tests.support.graphs import attached, graph_server, needs_gpu
+from tests.support.graphs import attached, graph_server, two_nccl_ranks
 from tests.support.machine import needs_injector
 
 pytestmark = needs_injector
-CUDA = pytest.param("cuda", marks=needs_gpu)
-LAUNCH_AND_SYNC_MS = 0.1  # which synchronised timing adds, and events do not
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+needs_real_gpu = pytest.mark.gpu(real=True)
+FIRST_LAUNCH_MS = 0.1  # for which the device waits in a step's first phase
 SPINS_A_VERIFY, SPINS_A_DRAFT = 12, 3
 
 
@@ -28,11 +29,19 @@ def server(device):
         yield server
 
 
-def test_attaching_leaves_results_alone_and_counts_exactly(device, server, path):
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=needs_real_gpu)], indirect=True
+)
+def test_attaching_leaves_results_alone(server, path):
     before = server.ask(run=50)["accepted"]
     with attached(server, path):
         during = server.ask(run=50)["accepted"]
     assert before == during == server.ask(run=50)["accepted"]
+
+
+def test_counts_are_exact_and_times_are_by_the_devices_clock(device, server, path):
+    with attached(server, path):
+        during = server.ask(run=50)["accepted"]
     recording = specprof.load(path)
     assert (len(recording.steps), recording.steps["accepted"].sum()) == (50, during)
     assert recording.facts.device == device
@@ -43,19 +52,20 @@ def test_attaching_leaves_results_alone_and_counts_exactly(device, server, path)
         assert len(recording.facts.gpus[0]) > 30
 
 
-@pytest.mark.parametrize("gpu", [CUDA])
-def test_events_agree_with_synchronised_timing_and_a_hidden_stall_is_free(gpu, path):
-    with graph_server(gpu) as server:
-        server.ask(run=200)  # for the clocks to settle
-        truth_ms = server.ask(truth=True)
-        with attached(server, path):
-            server.ask(run=200, stall_s=truth_ms["verify"] / 4000)
-    report = cli.report(path)
-    print(truth_ms, report["budget_ms"])
+@pytest.mark.parametrize("device", [CUDA], indirect=True)
+def test_events_agree_with_synchronised_timing_and_a_hidden_stall_is_free(server, path):
+    server.ask(run=200)  # for the clocks to settle
+    truth_ms = server.ask(truth=True)
+    with attached(server, path):
+        server.ask(run=200, stall_s=truth_ms["verify"] / 4000)
+    times = specprof.load(path).step_times
+    phases_ms = times[["draft_ns", "verify_ns", "sample_ns"]].astype(float) / 10**6
+    host_ms = times["step_ns"] / 10**6 - phases_ms.sum(axis=1)
+    print(truth_ms, phases_ms.median().to_dict(), host_ms.median())
     for phase in ("draft", "verify"):
-        expected = pytest.approx(truth_ms[phase], rel=0.05, abs=LAUNCH_AND_SYNC_MS)
-        assert report["phase_ms"][phase] == expected
-    assert report["budget_ms"]["host"] < truth_ms["verify"] / 4
+        expected = pytest.approx(truth_ms[phase], rel=0.05, abs=FIRST_LAUNCH_MS)
+        assert phases_ms[f"{phase}_ns"].median() == expected
+    assert host_ms.median() < truth_ms["verify"] / 4
 
 
 def test_a_graph_can_be_captured_while_attached(device, server, path):
@@ -67,20 +77,24 @@ def test_a_graph_can_be_captured_while_attached(device, server, path):
     assert times["verify_ns"].isna().tolist() == [device == "cuda"] + [False] * 34
 
 
-def test_every_step_is_timed_and_the_overhead_is_small(device, server, path):
+def test_every_step_is_timed(server, path):
+    with attached(server, path):
+        server.ask(run=300)
+    report = cli.report(path)
+    assert (report["timed_steps"], report["lost_steps"]) == (300, 0)
+
+
+@needs_real_gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_the_overhead_is_small(server, path):
     def step_us():
         return statistics.median(server.ask(run=100)["seconds"] for _ in range(5)) * 10**4
 
     plain_us = step_us()
     with attached(server, path):
         hooked_us = step_us()
-    print(
-        f"{device}: a step takes {plain_us:.0f} µs, {hooked_us:.0f} attached, {step_us():.0f} after"
-    )
-    report = cli.report(path)
-    assert (report["timed_steps"], report["lost_steps"]) == (500, 0)
-    if device == "cuda":  # its steps take about 5 ms
-        assert hooked_us < 1.15 * plain_us
+    print(f"a step takes {plain_us:.0f} µs, {hooked_us:.0f} attached, {step_us():.0f} after")
+    assert hooked_us < 1.15 * plain_us  # of about 5 ms
 
 
 def test_a_burst_finds_a_named_kernel_inside_a_graph(device, server, path):
@@ -101,9 +115,30 @@ def test_a_burst_finds_a_named_kernel_inside_a_graph(device, server, path):
         assert recording.traced_calls["phase"].tolist() == ["verify"] * 10
 
 
-@pytest.mark.parametrize("gpu", [CUDA])
-def test_transformers_on_a_gpu_has_exact_counts_and_device_times(gpu, path):
-    with planted_server(1, f"--{gpu}") as server, cli.attached(server.pids[0], path):
+@pytest.mark.gpu
+def test_a_burst_matches_the_all_reduces_in_the_graphs_of_two_nccl_ranks(tmp_path, path):
+    # One simulated GPU, since the ranks on the smallest real machine share one too.
+    with (
+        two_nccl_ranks(tmp_path, device_count=1) as server,
+        attached(server, path, "--kernels", 5) as attach,
+    ):
+        attach.wait_for("burst: profiling")
+        server.ask(run=40)
+        attach.wait_for("burst: 5", "burst: not")
+    print(attach.stderr, attach.stdout)
+    recording = specprof.load(path)
+    assert (recording.facts.ranks, recording.facts.burst["steps"]) == (2, 5)
+    kernels = recording.kernels
+    reductions = kernels[kernels["name"].str.contains("nccl.*AllReduce", na=False)]
+    assert reductions["in_graph"].all()
+    assert reductions.groupby(["rank", "step"]).size().tolist() == [SPINS_A_VERIFY] * 10
+    assert recording.traced_calls["phase"].tolist() == ["verify"] * 10 * SPINS_A_VERIFY
+    assert cli.report(path)["budget_ms"]["transfer"] > 0
+
+
+@needs_real_gpu
+def test_transformers_on_a_gpu_has_exact_counts_and_device_times(path):
+    with planted_server(1, "--cuda") as server, cli.attached(server.pids[0], path):
         reply = send(server.port, tokens=120)
     report = cli.report(path)
     assert report["counts"]["accepted"] == reply["accepted"] > 0

@@ -1,6 +1,7 @@
-"""NVML and linkbench on any one real GPU."""
+"""NVML and linkbench on a GPU. Only linkbench also runs on the simulator."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,9 +14,8 @@ from specprof.collectors.link_table import read_link
 from specprof.collectors.nvml import NoDriver, open_driver
 from specprof.reports.hardware import text_lines
 from tests.support import cli
+from tests.support.gpus import python_for
 from tests.support.nvml import MadeUpServer, record
-
-pytestmark = pytest.mark.gpu
 
 # Computes and copies to the host until its input closes. The tests' own process stays off the GPU.
 LOAD = """
@@ -35,8 +35,8 @@ while True:
 ONE_GPU = ("linkbench", "--device", "cuda", "--ranks", 1, "--timeout", 90)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def needs_gpu():
+@pytest.fixture(scope="module")
+def needs_nvml():
     try:
         with open_driver() as driver:
             if not driver.gpus:
@@ -60,11 +60,12 @@ def loaded_gpu():
 
 
 @pytest.fixture(scope="class")
-def load():
+def load(needs_nvml):
     with loaded_gpu() as pid_and_uuid:
         yield pid_and_uuid
 
 
+@pytest.mark.gpu(real=True)
 class TestUnderLoad:
     def test_the_gpu_that_torch_names_is_sampled(self, load, path):
         _, uuid = load
@@ -101,10 +102,13 @@ class TestUnderLoad:
         assert "gpu" in statuses
 
 
+@pytest.mark.gpu
 def test_linkbench_captures_nccl_in_a_graph(tmp_path):
     saved = tmp_path / "link.json"
     # Another test's process may still hold a context.
-    result = cli.run(*ONE_GPU, "--even-if-busy", "--json", "-o", saved)
+    with python_for("cuda") as (python, variables):
+        on_gpu = {"command": (python, "-m", "specprof"), "env": os.environ | variables}
+        result = cli.run(*ONE_GPU, "--even-if-busy", "--json", "-o", saved, **on_gpu)
     if "torch can run NCCL on 0" in result.stderr:
         pytest.skip("torch has no NCCL")
     assert result.returncode == 0, result.stderr

@@ -51,8 +51,15 @@ class Cuda(Installable):
             self.pip_install("--no-deps", "-r", lock)
             (self.packages / "borrowed.pth").write_text(BORROWING)
 
+        def compile_bytecode() -> (
+            None
+        ):  # with PYTHONDONTWRITEBYTECODE, every import compiles it anew
+            unused = ("-x", "/torch/(testing|onnx)/|/py312_")
+            run(self.python, "-m", "compileall", "-q", "-j0", *unused, self.packages / "torch")
+
         return [
             Step("packages", self.venv, [lock, BORROWING, str(self.packages)], install_packages),
+            Step("bytecode", self.venv, [lock], compile_bytecode),
             Step("simulator", self.built, [lock], self._compile),
         ]
 

@@ -18,7 +18,7 @@ def hooks(engine, installer):
         installer.tracker.add_request(drafted=3, accepted=accepted, context_tokens=10)
 
     yield Watch(engine, "step", after=count)
-    yield Step(engine, "step")
+    yield Step(engine, "step", key=lambda: engine.steps)
     yield Idle(engine, "rest")
     for phase in (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE):
         yield Timed(type(engine), phase.name.lower(), phase)

@@ -1,6 +1,7 @@
 """A speculative loop in torch. On a GPU it replays CUDA graphs, as a real engine does.
 
 It answers one JSON line for each line of standard input.
+With RANKS_STORE, it is one of two ranks, and each layer of its verify graph ends in an all-reduce.
 usage: graph_server.py cpu|cuda [--thread] [--block]
 """
 
@@ -8,7 +9,6 @@ import ctypes
 import json
 import os
 import select
-import statistics
 import sys
 import threading
 import time
@@ -20,6 +20,7 @@ import torch.distributed as dist
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
 DEVICE, DRAFTS = sys.argv[1], 3
 ON_GPU = DEVICE == "cuda"
+HAS_PEER = "RANKS_STORE" in os.environ
 SPIN_CYCLES = 500_000  # about 0.3 ms
 torch.set_num_threads(1)
 
@@ -33,7 +34,8 @@ def as_graph(function):
         function()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # Under the global mode, a query by NCCL's watchdog thread would break the capture.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local" if HAS_PEER else "global"):
         function()
     return lambda: graph.replay()  # looked up late, as engines do
 
@@ -48,18 +50,20 @@ class Engine:
         torch.manual_seed(0)
         self.weights = torch.randn(64, 64, device=DEVICE) / 8
         self.state = torch.ones(4, 64, device=DEVICE)
-        self.steps, self.host_stall_s = 0, 0
+        self.steps, self.steps_in_run, self.host_stall_s = 0, 0, 0
         self.on_step, self.rests = bool, True
         self._draft, self._verify = (
             as_graph(lambda: self.layers(1)),
-            as_graph(lambda: self.layers(12)),
+            as_graph(lambda: self.layers(12, reduces=HAS_PEER)),
         )
 
-    def layers(self, count):
+    def layers(self, count, reduces=False):
         for _ in range(count):
             self.state.copy_(torch.tanh(self.state @ self.weights))
             if ON_GPU:
                 torch.cuda._sleep(SPIN_CYCLES)  # its kernel is named spin_kernel
+            if reduces:
+                dist.all_reduce(self.state)
 
     def draft(self):
         for _ in range(DRAFTS):
@@ -75,12 +79,13 @@ class Engine:
 
     def step(self):
         self.steps += 1
+        self.steps_in_run += 1
         self.on_step()
         self.draft()
         self.verify()
         token = self.sample()
         time.sleep(self.host_stall_s)
-        return int(token) % (DRAFTS + 1)
+        return (int(token) + self.steps_in_run) % (DRAFTS + 1)
 
     def rest(self):
         pass
@@ -88,6 +93,7 @@ class Engine:
 
 def run(steps):
     engine.state.fill_(1)
+    engine.steps_in_run = 0
     began = time.perf_counter()
     accepted = sum(engine.step() for _ in range(steps))
     seconds = time.perf_counter() - began
@@ -100,11 +106,12 @@ def synchronised_ms(phase):
     def once():
         wait_for_device()
         began = time.perf_counter()
-        phase()
+        for _ in range(10):
+            phase()
         wait_for_device()
-        return (time.perf_counter() - began) * 1000
+        return (time.perf_counter() - began) * 1000 / 10
 
-    return statistics.median(once() for _ in range(30))
+    return min(once() for _ in range(10))  # the host can only add to it
 
 
 def capture_a_phase():
@@ -154,6 +161,12 @@ def serve():
 
 if not ON_GPU:
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+if HAS_PEER:
+    rank = int(os.environ["RANK"])
+    if torch.cuda.device_count() == 1:  # NCCL lets two ranks share a GPU only across hosts
+        os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_NET="Socket")
+    torch.cuda.set_device(rank % torch.cuda.device_count())
+    dist.init_process_group("nccl", os.environ["RANKS_STORE"], rank=rank, world_size=2)
 engine, endpoint = Engine(), ThreadPoolExecutor(1)
 if "--thread" in sys.argv:
     threading.Thread(target=serve, daemon=True).start()

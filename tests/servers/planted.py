@@ -129,8 +129,9 @@ if "--claim-cuda" in sys.argv:
     torch.cuda.is_initialized = lambda: True
 
 plant(drafters.PromptLookupCandidateGenerator, "get_candidates", lambda *_: pause("draft"))
-plant(drafters.CandidateGenerator, "update_candidate_strategy", count)
-plant(drafters.AssistedCandidateGenerator, "update_candidate_strategy", count)
+# On each drafter, since some releases override the base class's method and others inherit it.
+for drafter in (drafters.PromptLookupCandidateGenerator, drafters.AssistedCandidateGenerator):
+    plant(drafter, "update_candidate_strategy", count)
 if dist.is_initialized():
     plant(dist, "all_reduce", lambda *_, **__: pause("link"))
     first_layer = target.model.layers[0]

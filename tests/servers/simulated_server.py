@@ -114,7 +114,7 @@ class Engine:
         self.begun = self.finished = self.wanted = 0  # steps
         self.changes = deque()  # each with the step that it starts at
         self.in_flight, self.truth = deque(), deque(maxlen=100_000)
-        self.is_resting = True
+        self.is_resting, self.is_held = True, False
         self.changed = threading.Condition()
 
     def adopt(self, plan):
@@ -171,6 +171,7 @@ class Engine:
     def serve(self):
         while True:
             with self.changed:
+                self.changed.wait_for(lambda: not self.is_held)
                 number, has_work = self.begun, self.begun < self.wanted
                 if has_work:
                     self.begun += 1
@@ -191,9 +192,10 @@ class Engine:
     def obey(self, order, *arguments):
         with self.changed:
             if order == "hold":
-                self.wanted = self.begun
+                self.is_held = True
             elif order == "aim":
                 self.wanted, start, changes = arguments
+                self.is_held = False
                 if changes:
                     self.changes.append((start, changes))
                 self.changed.notify_all()

@@ -119,7 +119,7 @@ static void deliver_full_buffers_for_ever() {
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
   for (;;) {
-    sleep_until(now() + WORKER_PERIOD);
+    nap(WORKER_PERIOD);
     deliver([](const Buffer &buffer) { return buffer.is_full && buffer.is_complete(); });
   }
 }

@@ -8,15 +8,9 @@ namespace sim {
 using Ns = int64_t;
 constexpr Ns US = 1000, MS = 1000 * US, SECOND = 1000 * MS;
 
-inline Ns now(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * SECOND + time.tv_nsec;
-}
-
-inline void sleep_until(Ns moment) {
-  timespec time{moment / SECOND, moment % SECOND};
-  while (now() < moment) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, nullptr);
-}
+Ns host_time(clockid_t);
+Ns now();
+void sleep_until(Ns moment);  // where a script has stopped the clock, it jumps there instead
+void nap(Ns length);          // in the host's time, for another thread or process to act
 
 }  // namespace sim

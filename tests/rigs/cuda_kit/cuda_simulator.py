@@ -9,6 +9,9 @@
     torch.cuda.synchronize()
     print(simulator.take_truth(1).wait_ns, simulator.state())
 
+Kernels compute nothing, so results are arbitrary. The exceptions are copies and, on up to 1,024
+floats, a fill, NCCL's eager sum and `(tensor == number).all()`.
+
 `plant` changes a setting for one process at any time. A variable such as
 SIMULATED_CUDA_TRANSFER_US=80 sets it from the start, also for the children.
 
@@ -42,11 +45,13 @@ import torch
 
 NCCL_ALL_REDUCE = "_Z40ncclDevKernel_AllReduce_Sum_bf16_RING_LL24ncclDevKernelArgsStorageILm4096EE"
 POOL_LIMIT = 2  # CUPTI's attribute
+COUNTS = ("device_syncs", "stream_syncs", "event_syncs", "events")  # all so far
 
 library = ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD)
 library.simPlant.argtypes, library.simPlant.restype = (c_char_p, c_double), c_bool
 library.simLaunch.argtypes = (c_char_p, c_int64, c_int64, c_void_p, c_void_p)
 library.simJoin.restype = c_void_p
+library.simNow.restype = c_int64
 library.simEnabledKinds.restype = c_uint64
 
 
@@ -54,7 +59,7 @@ class Truth(ctypes.Structure):
     """Sums over the work with one label. An early start adds to none of them."""
 
     _fields_ = (
-        ("start_ns", c_int64),  # on the clock of time.monotonic_ns
+        ("start_ns", c_int64),  # on the clock of now_ns
         ("end_ns", c_int64),
         ("compute_ns", c_int64),  # all but collectives
         ("transfer_ns", c_int64),
@@ -68,6 +73,23 @@ def plant(**settings):
     for name, value in settings.items():
         if not library.simPlant(name.encode(), value):
             raise KeyError(f"the simulator has no setting {name}")
+
+
+def stop_clock():
+    """From now on, time passes only in `sleep` and in waits for the device, so figures are exact.
+
+    It lasts for the process's life, and suits no process that has collectives with another.
+    """
+    library.simStopClock()
+
+
+def now_ns():
+    """It is time.monotonic_ns until the clock is stopped."""
+    return library.simNow()
+
+
+def sleep(ms):
+    library.simSleep(c_int64(round(ms * 10**6)))
 
 
 def join(name, rank, ranks):
@@ -111,9 +133,9 @@ def take_truth(number):
 def state():
     """What is turned on in CUPTI, and how often this process has waited for the device."""
     callbacks, kinds = library.simEnabledCallbacks(), library.simEnabledKinds()
-    pool_limit, waits = c_size_t(), (c_int64 * 3)()
+    pool_limit, counts = c_size_t(), (c_int64 * len(COUNTS))()
     library.cuptiActivityGetAttribute(POOL_LIMIT, byref(c_size_t(8)), byref(pool_limit))
-    library.simWaits(waits)
+    library.simCounts(counts)
     return {
         "subscribed": callbacks >= 0,
         "callbacks": max(callbacks, 0),
@@ -121,5 +143,5 @@ def state():
         "pool_limit": pool_limit.value,
         "held_buffers": library.simHeldBuffers(),
         "windows": library.simWindows(),  # how often kernel records were turned on
-        **dict(zip(("device_syncs", "stream_syncs", "event_syncs"), waits, strict=True)),
+        **dict(zip(COUNTS, counts, strict=True)),
     }

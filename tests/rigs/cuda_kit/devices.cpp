@@ -12,10 +12,12 @@
 
 namespace sim {
 
-constexpr int UUID_BYTE = 0x51;  // all but the last, which is the device's index
+// As in tests/support/nvml_stub.c: 0000000N-aaaa-bbbb-cccc-dddddddddddd for device N.
+constexpr char UUID[] = "\0\0\0\0\xaa\xaa\xbb\xbb\xcc\xcc\xdd\xdd\xdd\xdd\xdd\xdd";
+constexpr int INDEX_IN_UUID = 3;
 
 static int index_named(const std::string &name) {
-  if (name.rfind("GPU-51515151-", 0) == 0) return strtol(&name[name.size() - 2], nullptr, 16);
+  if (name.rfind("GPU-", 0) == 0) return strtol(&name[4], nullptr, 16);
   return !name.empty() && isdigit(name[0]) ? atoi(name.c_str()) : -1;
 }
 
@@ -60,8 +62,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *facts, int device) {
   if (!the<VisibleDevices>().has(device)) return fail(cudaErrorInvalidDevice);
   *facts = {};
   strcpy(facts->name, "Simulated H100");
-  memset(facts->uuid.bytes, UUID_BYTE, sizeof facts->uuid.bytes);
-  facts->uuid.bytes[15] = facts->pciBusID = machine_index(device);
+  memcpy(facts->uuid.bytes, UUID, sizeof facts->uuid.bytes);
+  facts->uuid.bytes[INDEX_IN_UUID] = facts->pciBusID = machine_index(device);
   facts->major = 9;
   facts->totalGlobalMem = DEVICE_BYTES;
   facts->multiProcessorCount = 132;

@@ -1,4 +1,4 @@
-// Launching kernels. They compute nothing; torch.cuda._sleep takes its cycles at 1.7 GHz.
+// Launching kernels. Each takes the planted time, but torch.cuda._sleep its cycles at 1.7 GHz.
 #include "kernels.h"
 
 #include <cstring>
@@ -7,6 +7,7 @@
 
 #include "settings.h"
 #include "streams.h"
+#include "values.h"
 
 namespace sim {
 
@@ -42,7 +43,9 @@ static Job registered_kernel(const void *function, void **arguments) {
   const char *name = found == the<NamesByFunction>().end() ? "unregistered" : found->second;
   if (strstr(name, "spin_kernel"))
     return {Job::KERNEL, name, Ns(*static_cast<int64_t *>(arguments[0]) / CYCLES_PER_NS)};
-  return {Job::KERNEL, name, Ns(planted::kernel_us * US)};
+  Job job{Job::KERNEL, name, Ns(planted::kernel_us * US)};
+  job.effect = effect_of_kernel(name, arguments);
+  return job;
 }
 
 extern "C" {

@@ -59,7 +59,7 @@ static Communicator *join(uint64_t key, int rank, int ranks) {
     group->gpu_of_rank[rank] = own_gpu();
     group->joined++;
   }
-  while (Machine::Access()->group(key, ranks)->joined < ranks) sleep_until(now() + 2 * MS);
+  while (Machine::Access()->group(key, ranks)->joined < ranks) nap(2 * MS);
   return new Communicator{group, rank};
 }
 
@@ -150,7 +150,8 @@ ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t handle, cudaStream_t stream) {
   Communicator &own = communicator_of(handle);
-  Job job = collective(std::string("AllReduce_Sum_") + TYPES[type].name, count * TYPES[type].bytes, own);
+  size_t bytes = count * TYPES[type].bytes;
+  Job job = collective(std::string("AllReduce_Sum_") + TYPES[type].name, bytes, own);
   cudaStreamCaptureStatus capturing;
   cudaStreamIsCapturing(stream, &capturing);
   if (!capturing && type == ncclFloat && operation == ncclSum && count <= Group::MESSAGE_FLOATS)

@@ -19,8 +19,8 @@ struct Streams {
   }
 };
 
-struct Waits {  // as in cuda_simulator.py
-  std::atomic<int64_t> device{}, stream{}, event{};
+struct Counts {
+  std::atomic<int64_t> device_syncs{}, stream_syncs{}, event_syncs{}, events{};
 };
 
 Stream &stream_of(cudaStream_t handle) {
@@ -77,7 +77,9 @@ static cudaError_t synchronise(Handle handle, std::atomic<int64_t> &count) {
   return cudaSuccess;
 }
 
-cudaError_t wait_for_stream(cudaStream_t stream) { return synchronise(stream, the<Waits>().stream); }
+cudaError_t wait_for_stream(cudaStream_t stream) {
+  return synchronise(stream, the<Counts>().stream_syncs);
+}
 
 void wait_for_device() {
   std::vector<WorkPtr> lasts;
@@ -86,16 +88,16 @@ void wait_for_device() {
     for (Stream *stream : the<Streams>().all)
       if (stream->device == current_device) lasts.push_back(stream->last);
   }
-  the<Waits>().device++;
+  the<Counts>().device_syncs++;
   for (const WorkPtr &last : lasts) wait_for(last);
 }
 
 extern "C" {
 
-void simWaits(int64_t counts[3]) {
-  counts[0] = the<Waits>().device;
-  counts[1] = the<Waits>().stream;
-  counts[2] = the<Waits>().event;
+void simCounts(int64_t *values) {
+  Counts &own = the<Counts>();
+  for (auto *count : {&own.device_syncs, &own.stream_syncs, &own.event_syncs, &own.events})
+    *values++ = *count;
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
@@ -150,6 +152,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited, unsign
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *handle, unsigned flags) {
+  the<Counts>().events++;
   *handle = reinterpret_cast<cudaEvent_t>(new Event{!(flags & cudaEventDisableTiming)});
   return cudaSuccess;
 }
@@ -186,7 +189,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Call call(api::EVENT_SYNCHRONIZE);
-  return synchronise(event, the<Waits>().event);
+  return synchronise(event, the<Counts>().event_syncs);
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t first, cudaEvent_t second) {

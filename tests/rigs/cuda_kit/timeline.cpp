@@ -81,8 +81,8 @@ void wait_for(const WorkPtr &work) {
     collect_times();
     return !work->task;
   };
-  for (Ns nap = SHORTEST_NAP; !is_timed(); nap = std::min(nap + nap / 4, LONGEST_NAP))
-    sleep_until(now() + nap);
+  for (Ns length = SHORTEST_NAP; !is_timed(); length = std::min(length * 5 / 4, LONGEST_NAP))
+    nap(length);
   sleep_until(work->end);
 }
 

@@ -8,7 +8,7 @@
 
 namespace sim {
 
-static uint64_t real_time() { return now(CLOCK_REALTIME); }
+static uint64_t real_time() { return host_time(CLOCK_REALTIME); }
 
 struct Reading {
   Ns moment;

@@ -1,17 +1,13 @@
-"""The event clock on a simulated asynchronous device. Time is simulated too, so figures are exact.
-
-Everything from the hooks to the report is the real code.
-"""
+"""The event clock, on torch's own events and graphs. The clock is stopped, so figures are exact."""
 
 import os
-import sys
-import threading
-from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import cuda_simulator as simulator
 import psutil
 import pytest
+import torch
 
 from specprof.analysis.report import analyse
 from specprof.collectors.assembler import Assembler
@@ -25,104 +21,51 @@ from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import Op, Phase, StepKind
 from specprof.reports.text import as_text
+from tests.on_simulator.support import MS, capturing
 
-MS = 1_000_000
 STEPS = 60
 
 
-class Gpu:
-    """Stands in for `torch.cuda`. It runs what the host launches in order, later."""
+def launch(work_ms):
+    simulator.launch("work", work_ms * 1000)
 
-    def __init__(self):
-        self.now_ns = self.busy_until_ns = 10**12
-        self.is_capturing = False
-        self.calls, self.thread = Counter(), threading.get_ident()
-        self.reserved_bytes = [2**30]
-        gpu = self
 
-        class Event:
-            def __init__(self, enable_timing):
-                assert enable_timing
-                gpu.calls["created"] += 1
+def graph_of(work_ms):
+    with capturing() as graph:
+        launch(work_ms)
+    return graph
 
-            def record(self, stream):
-                gpu.check()
-                self.fires_at_ns = max(gpu.now_ns, gpu.busy_until_ns)
 
-            def query(self):
-                gpu.check()
-                return self.fires_at_ns <= gpu.now_ns
-
-            def elapsed_time(self, end):
-                if not (self.query() and end.query()):
-                    raise RuntimeError("Both events must be completed")
-                return (end.fires_at_ns - self.fires_at_ns) / MS
-
-        class CUDAGraph:
-            def replay(self, work_ms):
-                gpu.launch(work_ms)
-
-        self.Event, self.CUDAGraph = Event, CUDAGraph
-
-    def check(self):
-        self.calls["forbidden"] += self.is_capturing or threading.get_ident() != self.thread
-
-    def host(self, ms):
-        self.now_ns += round(ms * MS)
-
-    def launch(self, work_ms):
-        self.busy_until_ns = max(self.now_ns, self.busy_until_ns) + round(work_ms * MS)
-
-    def wait_until(self, at_ns):
-        self.now_ns = max(self.now_ns, at_ns)
-
-    def is_initialized(self):
-        return True
-
-    def is_current_stream_capturing(self):
-        return self.is_capturing
-
-    def current_device(self):
-        return 0
-
-    def current_stream(self, index):
-        return index
-
-    def device_count(self):
-        return len(self.reserved_bytes)
-
-    def memory_reserved(self, index):
-        return self.reserved_bytes[index]
-
-    def get_device_properties(self, index):
-        return SimpleNamespace(uuid="0a1b")
+def events_made():
+    return simulator.state()["events"]
 
 
 class Server:
     """2 ms of drafting in two graphs, 20 ms of verifying in `graphs`, 1 ms of sampling."""
 
-    def __init__(self, gpu, host_ms=0.0, graphs=1, launch_ms=0.0, overlaps=False):
-        self.gpu, self.number, self.in_flight = gpu, 0, []
-        self.host_ms, self.graphs, self.launch_ms, self.overlaps = (
-            host_ms,
-            graphs,
-            launch_ms,
-            overlaps,
-        )
+    def __init__(self, host_ms=0.0, graphs=1, launch_ms=0.0, overlaps=False):
+        self.host_ms, self.launch_ms, self.overlaps = host_ms, launch_ms, overlaps
+        self.number, self.in_flight, self.is_captured = 0, [], False
+        self.draft_graphs = [graph_of(1)] * 2
+        self.verify_graphs = [graph_of(20 / graphs) for _ in range(graphs)]
 
     def draft(self):
-        for _ in range(2):
-            self.gpu.CUDAGraph().replay(1)
+        for graph in [] if self.is_captured else self.draft_graphs:
+            graph.replay()
 
     def verify(self):
-        for _ in range(self.graphs):
-            self.gpu.CUDAGraph().replay(20 / self.graphs)
-        for _ in range(0 if self.graphs else 20):
-            self.gpu.host(self.launch_ms)
-            self.gpu.launch(1)
+        if self.verify_graphs and not self.is_captured:
+            for graph in self.verify_graphs:
+                graph.replay()
+            return
+        for _ in range(20):
+            simulator.sleep(self.launch_ms)
+            launch(1)
 
     def sample(self):
-        self.gpu.launch(1)
+        simulator.label(self.number)
+        launch(1)
+        simulator.label(0)
 
     def all_reduce(self):
         pass
@@ -133,11 +76,12 @@ class Server:
         self.verify()
         self.all_reduce()
         self.sample()
-        self.in_flight.append((self.number, self.gpu.busy_until_ns))
+        # Without an event, so that all events are the probe's.
+        self.in_flight.append((self.number, simulator.take_truth(self.number).end_ns))
 
     def take_result(self):
         number, ready_at_ns = self.in_flight.pop(0)
-        self.gpu.wait_until(ready_at_ns)
+        simulator.sleep((ready_at_ns - simulator.now_ns()) / MS)
         return number
 
     def rest(self):
@@ -145,7 +89,7 @@ class Server:
 
     def serve(self, steps=STEPS):
         for _ in range(steps):
-            self.gpu.host(self.host_ms)
+            simulator.sleep(self.host_ms)
             self.launch()
             if len(self.in_flight) > self.overlaps:
                 self.take_result()
@@ -154,15 +98,10 @@ class Server:
         self.rest()
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    gpu = Gpu()
-    monkeypatch.setitem(sys.modules, "torch.cuda", gpu)
-    monkeypatch.delitem(sys.modules, "torch.compiler", raising=False)
+@pytest.fixture(autouse=True)
+def probe_on_simulated_time(monkeypatch):
     for module in (tracker, device_clock):
-        monkeypatch.setattr(module, "monotonic_ns", lambda: gpu.now_ns)
-    yield gpu
-    assert not gpu.calls["forbidden"]
+        monkeypatch.setattr(module, "monotonic_ns", simulator.now_ns)
 
 
 @contextmanager
@@ -216,8 +155,8 @@ def parts_ms(times):
     return set(map(tuple, columns.round(6).to_numpy().tolist()))
 
 
-def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(gpu, path):
-    server = Server(gpu, host_ms=0.5)
+def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(path):
+    server, events_before = Server(host_ms=0.5), events_made()
     with recorded(server, path) as run:
         server.serve()
     assert len(run.times) == STEPS
@@ -225,12 +164,12 @@ def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(g
     assert set(run.times.clock) == set(run.recording.rank_steps.clock) == {"device"}
     assert set(zip(run.times.graph_mode, run.times.draft_replays, strict=True)) == {("full", 2)}
     assert analyse(run.recording).budget.parts_ms["host"] == pytest.approx(0.5, abs=0.01)
-    assert run.gpu == "0a1b"
-    assert gpu.calls["created"] <= 7  # one step's, and the last of the step before
+    assert run.gpu == str(torch.cuda.get_device_properties(0).uuid)
+    assert events_made() - events_before <= 7  # one step's, and the last of the step before
 
 
-def test_host_bound_time_is_the_gap_between_phases(gpu, path):
-    server = Server(gpu, host_ms=40)
+def test_host_bound_time_is_the_gap_between_phases(path):
+    server = Server(host_ms=40)
     with recorded(server, path) as run:
         server.serve()
     assert parts_ms(run.times[1:]) == {(63, 2, 20, 1)}
@@ -238,8 +177,8 @@ def test_host_bound_time_is_the_gap_between_phases(gpu, path):
 
 
 @pytest.mark.parametrize(("host_ms", "step_ms"), [(15, 23), (30, 30)])
-def test_a_stall_that_overlap_hides_costs_nothing(gpu, path, host_ms, step_ms):
-    server = Server(gpu, host_ms=host_ms, overlaps=True)
+def test_a_stall_that_overlap_hides_costs_nothing(path, host_ms, step_ms):
+    server = Server(host_ms=host_ms, overlaps=True)
     with recorded(server, path) as run:
         server.serve()
     assert len(run.times) == STEPS
@@ -248,56 +187,59 @@ def test_a_stall_that_overlap_hides_costs_nothing(gpu, path, host_ms, step_ms):
 
 
 @pytest.mark.parametrize(("graphs", "mode"), [(0, "eager"), (1, "full"), (10, "piecewise")])
-def test_each_step_has_its_graph_mode(gpu, path, graphs, mode):
-    server = Server(gpu, graphs=graphs)
+def test_each_step_has_its_graph_mode(path, graphs, mode):
+    server = Server(graphs=graphs)
     with recorded(server, path) as run:
         server.serve(5)
     assert set(run.times.graph_mode) == {mode}
 
 
-def test_an_eager_phase_includes_the_devices_wait_for_its_launches(gpu, path):
-    server = Server(gpu, graphs=0, launch_ms=3)
+def test_an_eager_phase_includes_the_devices_wait_for_its_launches(path):
+    server = Server(graphs=0, launch_ms=3)
     with recorded(server, path) as run:
         server.serve()
     assert parts_ms(run.times) == {(62, 2, 59, 1)}
     assert "launch-bound" in as_text(analyse(run.recording))
 
 
-def test_no_event_is_touched_during_a_capture(gpu, path):
-    server = Server(gpu, overlaps=True)
+def test_no_event_is_touched_during_a_capture(path):
+    server = Server(overlaps=True)
     with recorded(server, path) as run:
         server.serve(3)
         server.launch()
-        gpu.is_capturing = True
-        server.serve(2)
-        gpu.is_capturing = False
+        with capturing():  # which a query of any event would break
+            server.is_captured = True
+            server.serve(2)
+            server.is_captured = False
         server.serve(3)
     assert len(run.recording.steps) == 9
-    assert (run.times.clock == "device").tolist() == [True] * 4 + [False] * 2 + [True] * 3
-    assert run.times.verify_ns[4:6].isna().all()
+    # The step in which the capture begins is not timed either.
+    assert (run.times.clock == "device").tolist() == [True] * 3 + [False] * 3 + [True] * 3
+    assert run.times.verify_ns[3:6].isna().all()
 
 
-def test_idle_time_belongs_to_no_step(gpu, path):
-    server = Server(gpu)
+def test_idle_time_belongs_to_no_step(path):
+    server = Server()
     with recorded(server, path) as run:
         server.serve(3)
-        gpu.host(500)
+        simulator.sleep(500)
         server.serve(3)
     assert parts_ms(run.times) == {(23, 2, 20, 1)}
 
 
-def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(gpu, path):
-    server = Server(gpu, overlaps=True)
+def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(path):
+    server = Server(overlaps=True)
+    events_before, began_ns = events_made(), simulator.now_ns()
     with recorded(server, path):
-        gpu.launch(10**6)
+        launch(10**6)
         for _ in range(1000):
             server.launch()
-        assert gpu.now_ns == 10**12
-    assert gpu.calls["created"] < 7 * device_clock.MOST_STEPS_UNREAD
+        assert simulator.now_ns() == began_ns
+    assert events_made() - events_before < 7 * device_clock.MOST_STEPS_UNREAD
 
 
-def test_the_launch_of_a_collective_is_never_shown_as_its_time(gpu, path):
-    server = Server(gpu)
+def test_the_launch_of_a_collective_is_never_shown_as_its_time(path):
+    server = Server()
     with recorded(server, path, ranks=2) as run:
         server.serve()
     report = analyse(run.recording)
@@ -307,14 +249,15 @@ def test_the_launch_of_a_collective_is_never_shown_as_its_time(gpu, path):
 
 
 @pytest.mark.parametrize("trouble", ["events fail", "another GPU holds the model"])
-def test_without_a_working_clock_steps_go_by_their_results(gpu, path, trouble):
-    server = Server(gpu, host_ms=1)
+def test_without_a_working_clock_steps_go_by_their_results(monkeypatch, path, trouble):
+    server = Server(host_ms=1)
     if trouble == "events fail":
-        gpu.Event.record = None
+        monkeypatch.setattr(torch.cuda.Event, "record", None)
     else:
-        gpu.reserved_bytes = [0, 2**30]
+        torch.empty(2**30, device="cuda:1")  # torch keeps it reserved
     with recorded(server, path) as run:
         server.serve()
+    torch.cuda.empty_cache()
     assert set(run.times.clock) == {"results"}
     assert set(run.times.step_ns[1:]) == {24 * MS}
     assert run.times.verify_ns.isna().all()

@@ -1,0 +1,1 @@
+"""Tests that call CUDA themselves, so they run in the Python of the simulated runtime."""
