@@ -18,6 +18,7 @@ NEEDED_BYTES = 2048 * MIB  # for a CUDA context, NCCL's buffers and the messages
 class Torch(NamedTuple):
     version: str
     cuda: str | None
+    cupti: str | None  # its API version
     nccl: str | None
     gpus: list[str]  # the UUIDs of those on which it can run NCCL
     gpu_names: list[str]

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+from ctypes import byref, c_uint32
+
+from specprof.collectors.probe.tap.library import loaded_library
 
 
 def main() -> None:
@@ -16,8 +19,14 @@ def main() -> None:
     answer = {
         "version": torch.__version__,
         "cuda": torch.version.cuda,
+        "cupti": _cupti_version(torch.version.cuda) if count else None,
         "nccl": ".".join(map(str, torch.cuda.nccl.version())) if count else None,
         "gpus": [str(gpu.uuid) for gpu in gpus],
         "gpu_names": [gpu.name for gpu in gpus],
     }
     print(f"\nanswer: {json.dumps(answer)}", flush=True)
+
+
+def _cupti_version(cuda: str) -> str | None:
+    cupti, version = loaded_library(f"libcupti.so.{cuda.partition('.')[0]}"), c_uint32()
+    return None if cupti is None or cupti.cuptiGetVersion(byref(version)) else str(version.value)

@@ -3,24 +3,71 @@ from __future__ import annotations
 import json
 import sys
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+
+from specprof.commands.options import FILE, POSITIVE
+from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.collectors.doctor import Check
 
 NVML_TIMEOUT_S = 20.0
+SELF_TEST_TIMEOUT_S = 285.0
 
 
 @click.command()
 @click.option("--pid", type=int, help="Also look at this server: any process of it.")
 @click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
-def doctor(pid: int | None, for_programs: bool) -> None:
+@click.option("--self-test", is_flag=True, help="Check specprof against known truth on the GPUs.")
+@click.option(
+    "--only", multiple=True, metavar="PART", help="Self-test: this part. May be repeated."
+)
+@click.option(
+    "--keep", type=FILE, metavar="FOLDER", help="Self-test: save its recordings and logs."
+)
+@click.option(
+    "--timeout",
+    type=POSITIVE,
+    metavar="SECONDS",
+    help=f"Self-test: for all its parts. Default: {SELF_TEST_TIMEOUT_S:.0f}.",
+)
+@click.option("--even-if-busy", is_flag=True, help="Self-test: use a server's GPUs, and slow it.")
+def doctor(
+    pid: int | None,
+    for_programs: bool,
+    self_test: bool,
+    only: tuple[str, ...],
+    keep: Path | None,
+    timeout: float | None,
+    even_if_busy: bool,
+) -> None:
     """Say what can be measured here, and how to get the rest.
 
-    It only reads: no server is entered, stopped or signalled.
+    It only reads: no server is entered, stopped or signalled. --self-test instead starts a server
+    of its own on the visible GPUs, attaches to it, and exits with 1 if a check fails.
     """
+    if not self_test:
+        if only or keep or timeout or even_if_busy:
+            raise SpecprofError("--only, --keep, --timeout and --even-if-busy are for --self-test.")
+        _examine(pid, for_programs)
+        return
+    if pid is not None:
+        raise SpecprofError(
+            "give --pid or --self-test, not both. The self-test has its own server."
+        )
+    from specprof.commands.live import require_linux
+
+    require_linux()
+    from specprof.commands.self_test import run_self_test
+
+    if not run_self_test(only, keep, timeout or SELF_TEST_TIMEOUT_S, even_if_busy, for_programs):
+        sys.exit(1)
+
+
+def _examine(pid: int | None, for_programs: bool) -> None:
     from specprof.commands.live import require_linux
     from specprof.reports.doctor import as_json, as_text
 

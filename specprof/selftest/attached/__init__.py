@@ -1,0 +1,1 @@
+"""The parts that attach to a server and compare the recording with its own timing."""

@@ -1,0 +1,1 @@
+"""The parts that try what continuous kernels assume of CUPTI, with no server."""
