@@ -67,6 +67,18 @@ def test_a_collective_ends_on_all_ranks_at_the_last_arrival_plus_its_transfer():
     assert figures == [(1450 * US, 1300 * US, 50 * US), (1450 * US, 0, 50 * US)]
 
 
+def test_a_slow_device_stretches_its_kernels_but_not_those_of_another():
+    simulator.plant(slow_device=1, slow_factor=1.5)
+    for device in range(2):
+        with torch.cuda.device(device):
+            simulator.label(201 + device)
+            simulator.launch("work", 100)
+            torch.cuda.synchronize()
+    simulator.label(0)
+    simulator.plant(slow_device=-1)
+    assert [simulator.take_truth(n).compute_ns for n in (201, 202)] == [100 * US, 150 * US]
+
+
 def test_copies_keep_their_values_and_free_memory_follows_allocations():
     values = torch.arange(100.0)
     assert values.cuda().clone().cpu().equal(values)

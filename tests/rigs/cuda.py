@@ -1,4 +1,4 @@
-"""CUDA torch on a simulated runtime, whose kernels take planted times and compute nothing."""
+"""CUDA torch on a simulated runtime, whose kernels only take planted times."""
 
 from __future__ import annotations
 

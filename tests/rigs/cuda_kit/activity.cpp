@@ -171,7 +171,8 @@ CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t) { return CUPTI
 
 CUptiResult cuptiFinalize() { give_up("cuptiFinalize was called, which can deadlock a real GPU"); }
 
-CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, size_t *size,
+                                      void *value) {
   Lock lock;
   if (CUptiResult error = check_attribute(attribute, size, value)) return error;
   *size = sizeof(size_t);
@@ -179,19 +180,22 @@ CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, size_t 
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size,
+                                      void *value) {
   Lock lock;
   if (CUptiResult error = check_attribute(attribute, size, value)) return error;
   memcpy(&the<Activity>().attributes[attribute], value, sizeof(size_t));
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind kind, uint64_t id) {
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind kind,
+                                                   uint64_t id) {
   external_ids[kind].push_back(id);
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind kind, uint64_t *id) {
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind kind,
+                                                  uint64_t *id) {
   if (external_ids[kind].empty()) return CUPTI_ERROR_QUEUE_EMPTY;
   if (id) *id = external_ids[kind].back();
   external_ids[kind].pop_back();

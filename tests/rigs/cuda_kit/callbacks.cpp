@@ -94,7 +94,8 @@ CUptiResult cuptiGetVersion(uint32_t *version) {
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
   if (!text) return CUPTI_ERROR_INVALID_PARAMETER;
-#define NAME(code) case code: *text = #code; return CUPTI_SUCCESS
+#define NAME(code) \
+  case code: *text = #code; return CUPTI_SUCCESS
   switch (result) {
     NAME(CUPTI_SUCCESS);
     NAME(CUPTI_ERROR_INVALID_PARAMETER);

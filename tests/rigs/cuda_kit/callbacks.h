@@ -32,10 +32,20 @@ constexpr Api DRIVER_LAUNCH_EX = DRIVER(cuLaunchKernelEx);
 constexpr Api DRIVER_GRAPH_LAUNCH = DRIVER(cuGraphLaunch);
 #undef RUNTIME
 #undef DRIVER
-constexpr Api ALL[] = {LAUNCH,             LAUNCH_EX,         GRAPH_LAUNCH,       MEMCPY_ASYNC,
-                       MEMSET_ASYNC,       EVENT_RECORD,      EVENT_QUERY,        EVENT_SYNCHRONIZE,
-                       STREAM_WAIT_EVENT,  STREAM_SYNCHRONIZE, DEVICE_SYNCHRONIZE, DRIVER_LAUNCH,
-                       DRIVER_LAUNCH_EX,   DRIVER_GRAPH_LAUNCH};
+constexpr Api ALL[] = {LAUNCH,
+                       LAUNCH_EX,
+                       GRAPH_LAUNCH,
+                       MEMCPY_ASYNC,
+                       MEMSET_ASYNC,
+                       EVENT_RECORD,
+                       EVENT_QUERY,
+                       EVENT_SYNCHRONIZE,
+                       STREAM_WAIT_EVENT,
+                       STREAM_SYNCHRONIZE,
+                       DEVICE_SYNCHRONIZE,
+                       DRIVER_LAUNCH,
+                       DRIVER_LAUNCH_EX,
+                       DRIVER_GRAPH_LAUNCH};
 }  // namespace api
 
 // One call, from its entry to its exit. Make it before taking the Lock.

@@ -33,7 +33,8 @@ cudaError_t wait_in_capture(Stream &stream, const Event &event) {
     stream.last_node = event.node;
     return cudaSuccess;
   }
-  if (stream.capture != event.capture) return invalidate(*stream.capture, cudaErrorStreamCaptureMerge);
+  if (stream.capture != event.capture)
+    return invalidate(*stream.capture, cudaErrorStreamCaptureMerge);
   return add_node(stream, {{}, -1, event.node});
 }
 
@@ -90,7 +91,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t *result) {
   std::shared_ptr<Capture> capture = stream.capture;
   if (!capture) return fail(cudaErrorIllegalState);
   if (capture->streams[0] != &stream) return invalidate(*capture, cudaErrorStreamCaptureUnmatched);
-  if (capture->mode != cudaStreamCaptureModeRelaxed && capture->thread != std::this_thread::get_id())
+  if (capture->mode != cudaStreamCaptureModeRelaxed &&
+      capture->thread != std::this_thread::get_id())
     return invalidate(*capture, cudaErrorStreamCaptureWrongThread);
 
   std::unique_ptr<Graph> graph(capture->graph);

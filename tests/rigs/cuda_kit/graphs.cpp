@@ -53,7 +53,8 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t handle) {
   auto work_of = [&](int node) { return node < 0 ? stream.last : works[node]; };
   for (const Node &node : graph.nodes) {
     origin.node_id = uint64_t(graph.id) << 32 | works.size();
-    works.push_back(submit(node.job, stream, origin, work_of(node.after), work_of(node.also_after)));
+    works.push_back(
+        submit(node.job, stream, origin, work_of(node.after), work_of(node.also_after)));
     call.add_cost_of(*works.back());
   }
   stream.last = work_of(graph.last_node);

@@ -38,7 +38,8 @@ Machine &Machine::open_shared() {
 }
 
 Machine::Access::Access() : machine_(open_shared()) {
-  if (pthread_mutex_lock(&machine_.mutex_) == EOWNERDEAD) pthread_mutex_consistent(&machine_.mutex_);
+  if (pthread_mutex_lock(&machine_.mutex_) == EOWNERDEAD)
+    pthread_mutex_consistent(&machine_.mutex_);
 }
 
 Machine::Access::~Access() { pthread_mutex_unlock(&machine_.mutex_); }

@@ -19,9 +19,10 @@ struct Type {
   const char *name;
   size_t bytes;
 };
-constexpr Type TYPES[ncclNumTypes] = {  // NCCL sums signed integers in the unsigned kernels
-    {"u8", 1},  {"u8", 1},  {"u32", 4}, {"u32", 4},  {"u64", 8},    {"u64", 8},
-    {"f16", 2}, {"f32", 4}, {"f64", 8}, {"bf16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
+constexpr Type TYPES[ncclNumTypes] = {// NCCL sums signed integers in the unsigned kernels
+                                      {"u8", 1},  {"u8", 1},   {"u32", 4},    {"u32", 4},
+                                      {"u64", 8}, {"u64", 8},  {"f16", 2},    {"f32", 4},
+                                      {"f64", 8}, {"bf16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
 
 struct UniqueId {
   uint64_t key;
@@ -155,7 +156,8 @@ ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataTyp
   cudaStreamCaptureStatus capturing;
   cudaStreamIsCapturing(stream, &capturing);
   if (!capturing && type == ncclFloat && operation == ncclSum && count <= Group::MESSAGE_FLOATS)
-    job.effect = sum_of_ranks(static_cast<const float *>(from), static_cast<float *>(to), count, own);
+    job.effect =
+        sum_of_ranks(static_cast<const float *>(from), static_cast<float *>(to), count, own);
   return run_collective(job, stream);
 }
 

@@ -53,7 +53,8 @@ WorkPtr submit(const Job &job, const Stream &stream, const Origin &origin, WorkP
   work->task = machine->add(earliest, gap, planted_length(job, stream.device));
   for (const WorkPtr &earlier : {after, also_after})
     if (earlier && earlier->task) machine->follow(work->task, earlier->task);
-  if (Communicator *own = job.communicator) machine->attend(work->task, own->group, own->collectives++);
+  if (Communicator *own = job.communicator)
+    machine->attend(work->task, own->group, own->collectives++);
   machine->schedule(work->task);
   Untimed &untimed = the<Untimed>();
   untimed.push_back(work);

@@ -1,4 +1,4 @@
-// CUPTI's clock: CLOCK_REALTIME, unless the client has registered another, as torch's profiler does.
+// CUPTI's clock: CLOCK_REALTIME, or the one that a client such as torch's profiler has registered.
 #pragma once
 #include "clock.h"
 
