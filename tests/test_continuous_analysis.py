@@ -10,6 +10,7 @@ from specprof.analysis.details import add_details
 from specprof.analysis.references import References
 from specprof.analysis.report import analyse
 from specprof.analysis.step_timeline import step_timeline
+from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports import kernel_wording
 from specprof.reports.markdown import as_markdown
@@ -150,15 +151,11 @@ def test_the_time_that_tracing_added_is_not_counted_as_a_gain(path):
     assert price["interval"][1] == pytest.approx(30 / 18.4)
 
 
-@pytest.mark.parametrize("cut", ["rows", "budget"])
-def test_figures_from_the_latest_calls_do_not_mix_with_the_sums_of_all(path, monkeypatch, cut):
+def test_figures_from_the_latest_calls_do_not_mix_with_the_sums_of_all(path, monkeypatch):
     recording = specprof.load(
         write_gpu_recording(path, [traced(4)] * 20 + [traced(16)] * 10, ranks=2)
     )
-    if cut == "rows":
-        recording.traced_calls = recording.traced_calls.tail(8 * 6 + 3)
-    else:
-        monkeypatch.setattr(calls, "MOST_CALLS", 8 * 5 + 3)
+    monkeypatch.setattr(calls, "MOST_CALLS", 8 * 5 + 3)
     report = analyse(recording)
 
     use, (first, _) = report.ranks.link_use, report.kernels.ranks
@@ -167,6 +164,17 @@ def test_figures_from_the_latest_calls_do_not_mix_with_the_sums_of_all(path, mon
     assert report.budget.parts_ms["transfer"] == pytest.approx(8)
     assert report.kernels.latest_steps == 6
     assert (first.collectives["all_reduce"].calls, first.kernels) == (6 * 4, 6 * 14)
+
+
+def test_the_latest_steps_are_judged_by_their_own_windows(path):
+    steps = [in_windows([step] * 40, model) for step, model in map(taking, (4, 16))]
+    write_gpu_recording(path, steps[0] + steps[1] + [GOOD] * 25, ranks=2)
+
+    report = analyse(Recording(path, last_steps=65))
+    assert report.budget.parts_ms["transfer"] == pytest.approx(16)
+    assert (report.continuous.steps, report.continuous.steps_in_report) == (20, 10)
+    gaps = analyse(Recording(path, last_steps=25)).not_measured
+    assert gaps["collectives"] == "none of these decode steps was traced"
 
 
 def test_a_refusal_or_a_stop_says_why(path):

@@ -146,6 +146,14 @@ def test_a_phase_without_a_full_graph_is_doubted(path, changes, facts, doubted):
     assert ("--kernels 20" in report["verdict"]["summary"]) == is_piecewise
 
 
+def test_a_costly_drafter_that_may_be_launch_bound_is_named_with_that_doubt(path):
+    steps = [replace(GOOD, draft_ms=20, draft_replays=6)] * 30
+    verdict = gpu_report(path, steps, ranks=1, baseline=None)["verdict"]
+
+    assert verdict["limit"] == "draft-cost"
+    assert "may be launch-bound. Record with --kernels 20" in verdict["summary"]
+
+
 class KernelsBetweenPhases(Model):
     def run(self, trace, step_span, phase_spans, is_slowest=False):
         start_us = trace.host_us

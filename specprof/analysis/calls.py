@@ -16,17 +16,7 @@ def latest_traced_calls(recording: Recording) -> pd.DataFrame:
     if not recording.facts.has_continuous_kernels or calls.empty:
         return calls
     first = int(calls["step"].iloc[-MOST_CALLS:].min())
-    calls, totals, sums = (
-        frame[frame["step"] >= first]
-        for frame in (calls, recording.kernel_totals, recording.traced_sums)
-    )
-    # The file may have kept the oldest steps for only some ranks, or only their last calls.
-    expected = sums.groupby("step")["calls"].sum() * totals.groupby("step").size()
-    kept = calls.groupby("step").size()
-    whole: pd.DataFrame = calls[
-        ~calls["step"].isin(kept.index[kept < expected.reindex(kept.index)])
-    ]
-    return whole
+    return calls.iloc[int(calls["step"].searchsorted(first)) :]
 
 
 def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:

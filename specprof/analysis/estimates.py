@@ -102,7 +102,9 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
         return timed
     likes = LikeSteps(timed.steps, traced, share_numbers=not facts.has_windows)
     if np.average(likes.is_like, weights=timed.steps["step_ns"]) < LEAST_COVER:
-        return replace(timed, why_not_estimated=OTHER_LOAD if takes_collectives else None)
+        return replace(
+            timed, why_not_estimated=None if "collectives" in timed.measured else OTHER_LOAD
+        )
 
     origin = _origin(facts, len(traced), likes)
     slowdown = _slowdown(facts, traced, timed.steps[~likes.is_traced])

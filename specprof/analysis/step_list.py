@@ -17,8 +17,8 @@ from specprof.analysis.traced_steps import exposed
 from specprof.recording.reader import Recording
 from specprof.records import StepKind
 
-# A step under the profiler is slower than its kind, so it is told apart. The rest are windows'.
-KINDS = (*(kind.name.lower() for kind in StepKind), "burst", "timed", "untimed", "total")
+# A step that a burst or the start of tracing slowed is told apart. The last three are a log's.
+KINDS = (*(kind.name.lower() for kind in StepKind), "burst", "stall", "timed", "untimed", "total")
 WINDOW_FIGURES = (
     "running",
     "waiting",
@@ -95,7 +95,8 @@ def list_steps(recording: Recording, timed: Timed, budget: Budget | None) -> Ste
     if is_traced:
         bounds["rank_wait"] = "" if timed.is_profiled and not timed.waits_may_be_inflated else "≤"
     kinds = floats(steps["kind"].cat.codes)
-    kinds = np.where(floats(steps["profiled"]) == 1, KINDS.index("burst"), kinds)
+    slowed = "stall" if facts.continuous and not facts.burst.get("steps") else "burst"
+    kinds = np.where(floats(steps["profiled"]) == 1, KINDS.index(slowed), kinds)
     return StepList(
         {
             "step": floats(steps["step"]),

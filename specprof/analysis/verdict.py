@@ -12,6 +12,13 @@ from specprof.analysis.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.budget import BUDGET_PARTS, Budget
 from specprof.analysis.ceilings import Ceilings
 from specprof.analysis.gaps import how_to_trace
+from specprof.analysis.limit import (
+    beside_launch_gaps,
+    beside_unknown_collectives,
+    choose_limit,
+    in_words,
+    without_collectives,
+)
 from specprof.analysis.pricing import WhatIf
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.timed import Timed
@@ -20,22 +27,8 @@ from specprof.recording.facts import Facts
 
 FEWEST_STEPS = 20
 NOTICEABLE_GAIN = 1.05  # enough where speculation loses
-DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
-DECISIVE_IDLE_GAIN = 1.5  # likewise where the GPU idles: no other cure would make it busy
 LOSING_SPEEDUP = 0.95
-NEAR_LEADER = 0.8
 
-NAMES = {
-    "proposer": "the proposer",
-    "interconnect": "the interconnect",
-    "rank-skew": "waiting between ranks",
-    "draft-cost": "the cost of drafting",
-    "verify-cost": "the cost of verifying",
-    "host": "host work",
-    "draft-length": "the draft length",
-}
-# The causes that are priced without collectives, each with the phase that must not be in doubt.
-WITHOUT_COLLECTIVES = {"proposer": "", "host": "", "draft-length": "", "draft-cost": "draft"}
 # Signs that change what a poor acceptance means, and how the summary says so.
 EXCUSES = {
     "not-speculating": "Speculation is configured, but no draft was made.",
@@ -124,31 +117,21 @@ def decide(
     ]
     parts_ms = budget.parts_ms if budget else dict.fromkeys(BUDGET_PARTS)
     absent = [name.replace("_", " ") for name, ms in parts_ms.items() if ms is None]
-    wanted = [f"{_listed(absent)} time"] if absent else []
+    wanted = [f"{in_words(absent)} time"] if absent else []
     wanted += ["acceptance"] * (not acceptance.is_measured)
     missing = f"It takes a measurement of {', and of '.join(wanted)}. {next_measurement}"
     if context.facts.has_windows:
         missing = f"{_what_counts_say(acceptance, what_if.get('proposer'))} {next_measurement}"
-    limit, clause, rest = _limit(
+    found_limit = choose_limit(
         budget, worthwhile, baseline, losing, missing.strip() if wanted else "", context.facts
     )
-    lacks_only_collectives = absent in (["transfer", "rank wait"], ["rank wait"])
-    if lacks_only_collectives and acceptance.is_measured and _is_timed_by_events(timed, context):
-        sound = _sound_without_collectives(worthwhile, context)
-        # Kernels that were traced and not recognised need a closer look first.
-        if limit == "unknown" and sound and timed.tracing is None:
-            limit, clause, rest = _named(sound, ", at least,")
-        if limit != "unknown":
-            unjudged = "The link was" if "transfer" in absent else "Waiting between ranks was"
-            rest += f" {unjudged} not judged, and may matter more. {next_measurement}".rstrip()
+    doubted = context.possibly_launch_bound
+    if acceptance.is_measured and _lacks_only_collectives(absent, timed):
+        found_limit = without_collectives(found_limit, worthwhile, timed, doubted, next_measurement)
     if budget is not None and budget.has_unknown_collectives:
-        if limit == "healthy":
-            limit, clause = "unknown", "the limit is unknown, because the link was not judged"
-        rest = f"{rest} {_unknown_collectives(budget, limit)}".strip()
-    if limit == "healthy" and "verify" in context.possibly_launch_bound:
-        limit, clause = "unknown", "the limit is unknown, because verify may be launch-bound"
-        how = how_to_trace(context.facts, timed, "the GPU's idle time inside it")
-        rest = f"It has no full CUDA graph, and no priced change would gain 15%. {how}".strip()
+        found_limit = beside_unknown_collectives(found_limit, budget)
+    how = how_to_trace(context.facts, timed, "the GPU's idle time inside it")
+    limit, clause, rest = beside_launch_gaps(found_limit, doubted, how)
     if limit == "healthy" and speculating and "verify-cost" not in priced:
         rest = "The cost of verifying was not judged."
     if context.waited_for and "rank-skew" in dict(worthwhile):
@@ -183,10 +166,10 @@ def decide(
     summary = f"{sentence[0].upper()}{sentence[1:]}. {rest.strip()}".strip()
     findings = []
     for cause, price in worthwhile:
-        is_named = cause == "rank-skew" and context.waited_for
-        evidence = (
-            f"{price.evidence}, most for {context.waited_for}" if is_named else price.evidence
-        )
+        evidence = price.evidence
+        if cause == "rank-skew" and context.waited_for:
+            wait, stop, remarks = evidence.partition(";")
+            evidence = f"{wait}, most for {context.waited_for}{stop}{remarks}"
         found, first = context.finding(cause, evidence, price.is_launch_bound), ""
         if price.is_upper_bound:
             first = f"{upper_bound(cause, budget, context.facts).remedy} If it holds: "
@@ -212,6 +195,11 @@ def ranking(what_if: Mapping[str, WhatIf | None]) -> list[str]:
     """The priced causes, by falling gain."""
     gains = {cause: price.gain for cause, price in what_if.items() if price is not None}
     return sorted(gains, key=lambda cause: -gains[cause])
+
+
+def _lacks_only_collectives(absent: list[str], timed: Timed) -> bool:
+    is_on_gpu = bool((timed.steps["clock"] == "device").any())
+    return is_on_gpu and absent in (["transfer", "rank wait"], ["rank wait"])
 
 
 def _warnings(facts: Facts) -> list[tuple[str, str]]:
@@ -270,80 +258,3 @@ def _even_if(ceilings: Ceilings, baseline: Baseline) -> str:
     ):
         text += f" A free link would not be enough (an estimated {ceilings.free_link:.2f}x)."
     return text
-
-
-def _limit(
-    budget: Budget | None,
-    worthwhile: list[tuple[str, WhatIf]],
-    baseline: Baseline | None,
-    losing: bool,
-    missing: str,
-    facts: Facts,
-) -> tuple[str, str, str]:
-    """The limit, the clause that states it, and any sentence to follow."""
-    firm = [(cause, price) for cause, price in worthwhile if not price.is_upper_bound]
-    decisive = max(DECISIVE_GAIN, baseline.break_even if baseline else 0)
-    if firm and firm[0][1].is_launch_bound:
-        decisive = DECISIVE_IDLE_GAIN
-    if missing and not (firm and firm[0][1].gain >= decisive):
-        return "unknown", "the limit is unknown, because part of the step is not measured", missing
-    if worthwhile and worthwhile[0][1].is_upper_bound:
-        near = [item for item in firm if item[1].gain >= NEAR_LEADER * worthwhile[0][1].gain]
-        if not near:
-            figure, remedy = upper_bound(worthwhile[0][0], budget, facts)
-            return (
-                "unknown",
-                f"the limit is unknown, because {figure} is only an upper bound",
-                remedy,
-            )
-    if not firm:
-        if losing:
-            rest = "Record with speculation off and add --baseline, or try a shorter draft."
-            return "unknown", "the limit is unknown, because no priced cause explains it", rest
-        return "healthy", "the decode steps are healthy: no priced change would gain 15%", ""
-    return _named(worthwhile)
-
-
-def _named(worthwhile: list[tuple[str, WhatIf]], caveat: str = "") -> tuple[str, str, str]:
-    """As `_limit`, for the first firm cause and those near it."""
-    cause, leader = next(item for item in worthwhile if not item[1].is_upper_bound)
-    together = [item for item in worthwhile if item[1].gain >= NEAR_LEADER * leader.gain]
-    together.sort(key=lambda item: item[0] != cause)
-    names = _listed([NAMES[name] for name, _ in together])
-    gains = "; ".join(
-        f"{price.bound}{price.gain:.2f}x with {price.assumption}" for _, price in together
-    )
-    verb = "limits" if len(together) == 1 else "limit"
-    clause = f"{names}{caveat} {verb} tok/s"
-    if any(price.is_launch_bound for _, price in together):
-        clause += ": the server is launch-bound, so its GPU idles between kernels"
-    return cause, clause, f"Estimated gain: {gains}."
-
-
-def _unknown_collectives(budget: Budget, limit: str) -> str:
-    found = "Kernels of no known family behave like collectives (the notes name them)"
-    if budget.parts_ms["transfer"] is None:
-        return f"{found}."
-    doubt = "" if limit in ("interconnect", "unknown") else ", and the link may matter more"
-    return f"{found}, so transfer is too low{doubt}."
-
-
-def _is_timed_by_events(timed: Timed, context: Context) -> bool:
-    return context.facts.source is None and bool((timed.steps["clock"] == "device").any())
-
-
-def _sound_without_collectives(
-    worthwhile: list[tuple[str, WhatIf]], context: Context
-) -> list[tuple[str, WhatIf]]:
-    """None of them if a cause that is in doubt would gain clearly more."""
-    sound = [
-        (cause, price)
-        for cause, price in worthwhile
-        if cause in WITHOUT_COLLECTIVES
-        and WITHOUT_COLLECTIVES[cause] not in context.possibly_launch_bound
-    ]
-    return sound if sound and sound[0][1].gain >= NEAR_LEADER * worthwhile[0][1].gain else []
-
-
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
