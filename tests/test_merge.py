@@ -275,7 +275,7 @@ def test_bursts_tell_transfer_from_waiting_only_where_all_nodes_took_them(tmp_pa
         assert report.budget.parts_ms["rank_wait"] > 0
         assert report.kernels == single.kernels
     else:
-        assert any("bursts have no step" in notice for notice in report.facts.notices)
+        assert any("traced no step" in notice for notice in report.facts.notices)
 
 
 def test_merged_bursts_still_lack_the_replicas_that_share_their_collectives(tmp_path):

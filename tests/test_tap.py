@@ -86,6 +86,14 @@ def test_a_window_and_a_burst_give_the_same_sums(work):
     assert rows(ours.kernels, kernels) == rows(theirs.kernels, kernels)
 
 
+def test_a_kernel_on_another_stream_does_not_split_a_call_that_comes_in_pieces(fed):
+    piece = "pcie_ipc::ce_add_kernel"
+    work = [Work(piece, 100, 200, 16), Work(GEMM, 150, 160, 17, 8), Work(piece, 210, 300, 18)]
+    fed.feed(work)
+    for profile in (tapped_profile(fed, fed.sums(EDGES)), burst_profile(work)):
+        assert profile.calls[["duration_ns", "exposed_ns"]].to_numpy().tolist() == [[200, 190]]
+
+
 def test_steps_take_their_own_kernels_whatever_the_order_and_across_the_wrap_of_ids(fed):
     last = 2**32 - 1
     fed.feed([Work(GEMM, 900, 1000, 1), Work(GEMM, 100, 110, last - 1), Work(GEMM, 500, 530, 0)])
@@ -111,6 +119,7 @@ def test_another_threads_copy_of_an_earlier_result_adds_no_idle_time_to_a_phase(
         (Work(GEMM, 0, 0, 5), "untimed_kernels"),
         (Work(GEMM, 900, 800, 5), "untimed_kernels"),
         (Work(GEMM, 900, 2**63, 5), "untimed_kernels"),
+        (Work(GEMM, 0, 0, 2), "stray_kernels"),  # as an earlier attach may have left behind
         (Work(GEMM, 800, 900, 2), "stray_kernels"),
         (Work(GEMM, 800, 900, 2**30), "stray_kernels"),
     ],

@@ -27,7 +27,7 @@ REFRESH_S = 1.0
 STATUS_REFRESH_S = 0.2
 CHOOSING_S = 0.3
 REST_PER_READ = 3  # so that a long window takes a quarter of a core at most from the server
-KEY_ORDER = ("p", "w", "k", "e", "question_mark", "q", "ctrl+c")
+KEY_ORDER = ("p", "w", "k", "c", "e", "question_mark", "q", "ctrl+c")
 STATES = {state.value: state for state in State}
 
 

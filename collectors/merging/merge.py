@@ -13,8 +13,8 @@ import numpy as np
 from specprof import __version__, files
 from specprof.collectors.attachment import FOUND_HERE
 from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
-from specprof.collectors.merging.bursts import MergedBurst, merge_bursts
 from specprof.collectors.merging.inputs import Input, check_mergeable
+from specprof.collectors.merging.kernels import MergedKernels, merge_kernels
 from specprof.collectors.merging.shares import (
     BY_STEPS,
     BY_WALL_CLOCK,
@@ -26,20 +26,21 @@ from specprof.collectors.merging.shares import (
 )
 from specprof.collectors.merging.steps import MergedSteps, as_rows
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts, Node, plain_text
+from specprof.recording.facts import Facts, Node, Setting, plain_text
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 
 BATCH_STEPS = 8192
 LARGE_WALL_GAP_S = 1.0
-BURSTS_APART = (
-    "the nodes' bursts have no step that can be matched, so their transfer is an upper bound; "
+TRACED_APART = (
+    "the nodes traced no step that can be matched, so their transfer is an upper bound; "
     "attach on every node before the traffic starts, or use --ray"
 )
 RATE_BY_WALL_CLOCKS = (
     "tok/s over all replicas is an estimate, which takes the nodes' wall clocks to agree; "
     "each replica's own figures are measured"
 )
+WORST_OF = {"share": min, "cupti": min, "slowdown": max, "cost": max, "stall_ms": max}
 BURST_GONE = "its steps are not in the merged recording: it came too early, or a size cap took them"
 
 
@@ -54,14 +55,14 @@ def merge_recordings(
     check_mergeable(inputs)
     replicas = match_shares(inputs)
     inputs.sort(key=lambda each: _ranks_of(each, replicas))
-    steps, burst = MergedSteps(replicas), merge_bursts(replicas, inputs[0].facts)
-    facts = _facts(inputs, replicas, burst)
+    steps, kernels = MergedSteps(replicas), merge_kernels(replicas, inputs[0].facts)
+    facts = _facts(inputs, replicas, kernels)
     with files.drafted(output, overwrite) as draft, closing(Writer(draft, True)) as writer:
         for start in range(0, steps.count, BATCH_STEPS):
             writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
             advance(min(start + BATCH_STEPS, steps.count), steps.count)
         facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
-        writer.append(burst.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
+        writer.append(kernels.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
     return facts
 
 
@@ -84,11 +85,11 @@ def _samples(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Rows]
     return [rows[np.argsort(rows[:, 0], kind="stable")]] if len(rows) else []
 
 
-def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBurst) -> Facts:
+def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], kernels: MergedKernels) -> Facts:
     lead, nodes = replicas[0][0].source, _nodes(inputs, replicas)
     every = [each.facts for each in inputs]
     notices = [text for facts in every for text in facts.notices if FOUND_HERE not in text]
-    notices += [BURSTS_APART] * burst.is_apart
+    notices += [TRACED_APART] * kernels.is_apart
     notices += [RATE_BY_WALL_CLOCKS] * any(node.clock_from == BY_WALL_CLOCK for node in nodes)
     notices += [
         f"{node.name}'s file was damaged"
@@ -110,7 +111,8 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBu
     }
     told = next((facts.burst for facts in every if facts.burst.get("steps")), lead.facts.burst)
     if told.get("steps"):
-        told = told | {"steps": burst.steps} | ({} if burst.steps else {"problem": BURST_GONE})
+        told = told | {"steps": kernels.steps} | ({} if kernels.steps else {"problem": BURST_GONE})
+    continuous = _continuous(every, kernels.steps)
     counting = {replica[0].source for replica in replicas}
     return replace(
         lead.facts,
@@ -125,9 +127,25 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], burst: MergedBu
         nodes=nodes,
         gpus=[gpu for _, gpu in sorted(gpus.items())],
         hardware=joined_hardware(nodes, [facts.hardware for facts in every]),
-        kernels=burst.kernel_names,
-        burst=told,
+        kernels=kernels.kernel_names,
+        burst={} if continuous.get("steps") else told,
+        continuous=continuous,
     )
+
+
+def _continuous(every: Sequence[Facts], steps: int) -> dict[str, Setting]:
+    """Each node paced itself. The worst figure stands for the server."""
+    told = [facts.continuous for facts in every if facts.continuous]
+    if not told:
+        return {}
+    merged: dict[str, Setting] = {
+        "steps": steps if any(own.get("steps") for own in told) else 0,
+        "problem": next((own["problem"] for own in told if own.get("problem")), ""),
+    }
+    for name, worst in WORST_OF.items():
+        if numbers := [own[name] for own in told if type(own.get(name)) in (int, float)]:
+            merged[name] = worst(numbers)
+    return merged
 
 
 def _nodes(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Node]:

@@ -13,7 +13,7 @@ from specprof.collectors.probe.torch_hooks import rank_and_world_size
 from specprof.collectors.probe.tracker import MOST_WORDS_A_STEP, Tracker
 from specprof.records import ALL_PARTS, Part
 
-HIDDEN_COLLECTIVES = "on a GPU, only a burst of the profiler sees them; add --kernels 20"
+HIDDEN_COLLECTIVES = "on a GPU, only tracing the kernels sees them; add --kernels 20"
 
 
 def device_hooks(steps: Tracker) -> Iterator[Hook]:

@@ -22,7 +22,7 @@ from specprof.records import ABSENT, KernelClass
 
 KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
 MOST_UNPAIRED = 0.05  # of a step's kernels and launches
-CALL_COLUMNS = ("step", "phase", "kind", "in_graph", "start_ns", "duration_ns")
+CALL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "duration_ns")
 
 
 @dataclass(frozen=True)
@@ -142,13 +142,14 @@ def _calls(line: Timeline, classes: Column, kinds: list[Kind]) -> pd.DataFrame:
     kernels["hidden_ns"] = covered_ns(
         line, is_compute, starts_ns, starts_ns + line.duration_ns[rows]
     )
-    kernels["place"] = np.cumsum(classes != KernelClass.COPY, dtype=np.int32)[rows]
+    places = pd.Series(classes != KernelClass.COPY, dtype=np.int32).groupby(line.stream).cumsum()
+    kernels["place"] = places.to_numpy()[rows]
     return as_calls(kernels, kinds)
 
 
 def as_calls(kernels: pd.DataFrame, kinds: list[Kind]) -> pd.DataFrame:
-    """From the kernels of collectives. Besides CALL_COLUMNS, each has its `place` among all
-    kernels, and the `hidden_ns` in which a compute kernel ran too.
+    """From the kernels of collectives. Besides CALL_COLUMNS, each has its `place` among the
+    kernels of its stream, and the `hidden_ns` in which a compute kernel ran too.
     """
     about = pd.DataFrame(
         [(k.meaning.op or 0, *k.meaning[2:], k.bytes, k.group, k.group_size) for k in kinds],
@@ -157,16 +158,18 @@ def as_calls(kernels: pd.DataFrame, kinds: list[Kind]) -> pd.DataFrame:
     )
     own = kernels[[*CALL_COLUMNS, "place", "hidden_ns"]].reset_index(drop=True)
     calls = pd.concat([about.iloc[own["kind"]].reset_index(drop=True), own], axis=1)
-    is_piece, places = calls.pop("is_piece").to_numpy(bool), calls.pop("place").to_numpy()
-    if is_piece.any():
-        calls = _joined(calls, is_piece, places)
-    return calls.assign(exposed_ns=(calls["duration_ns"] - calls.pop("hidden_ns")).clip(lower=0))
+    if calls["is_piece"].any():
+        calls = _joined(calls.sort_values("stream", kind="stable")).sort_index()
+    exposed_ns = (calls["duration_ns"] - calls["hidden_ns"]).clip(lower=0)
+    return calls.drop(columns=["is_piece", "stream", "place", "hidden_ns"]).assign(
+        exposed_ns=exposed_ns
+    )
 
 
-def _joined(calls: pd.DataFrame, is_piece: Column, places: Column) -> pd.DataFrame:
-    """A call made with the copy engine is a run of small kernels, with only copies between them."""
-    is_next = np.diff(places, prepend=-1) == 1
-    is_alike = (calls[["step", "phase"]].diff() == 0).all(axis=1).to_numpy()
+def _joined(calls: pd.DataFrame) -> pd.DataFrame:
+    """Some calls are a run of kernels on one stream, with only copies between them."""
+    is_piece, is_next = calls["is_piece"].to_numpy(bool), calls["place"].diff().to_numpy() == 1
+    is_alike = (calls[["step", "phase", "stream"]].diff() == 0).all(axis=1).to_numpy()
     begins = np.flatnonzero(~(is_piece & np.roll(is_piece, 1) & is_next & is_alike))
     ends_ns = np.maximum.reduceat((calls["start_ns"] + calls["duration_ns"]).to_numpy(), begins)
     hidden_ns = np.add.reduceat(calls["hidden_ns"].to_numpy(), begins)

@@ -80,6 +80,7 @@ class Cupti:
         self._limit_pool(POOL_BUFFERS)  # which caps any leak
         callbacks = (code.tap_on_buffer_wanted, code.tap_on_buffer_filled)
         self._call("cuptiActivityRegisterCallbacks", *callbacks)
+        self._take_dropped_count()  # of an earlier client
 
     def switch_on(self) -> None:
         self._tap.begin_window()
@@ -98,8 +99,7 @@ class Cupti:
     def flush(self) -> int:
         """Take the buffers whose kernels have all ended. Gives the records lost since last time."""
         self._call("cuptiActivityFlushAll", 0)
-        self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped := c_size_t()))
-        return dropped.value
+        return self._take_dropped_count()
 
     def leave(self) -> None:
         """Undo `subscribe`, as far as it got."""
@@ -112,6 +112,10 @@ class Cupti:
                 self._limit_pool(self._own_pool_buffers)
             self._library.cuptiUnsubscribe(self._subscriber)
             self._subscriber = c_void_p()
+
+    def _take_dropped_count(self) -> int:
+        self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped := c_size_t()))
+        return dropped.value
 
     def _callbacks(self) -> list[tuple[c_void_p, int, int]]:
         return [

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from specprof.collectors.probe.declare import look_up
+from specprof.collectors.probe.hazards import stall_hazard
 from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 
 if TYPE_CHECKING:
@@ -83,11 +85,15 @@ class TapOrders:
         import binascii
 
         from specprof.collectors.probe.tap.cupti import Cupti
-        from specprof.collectors.probe.tap.library import Tap
+        from specprof.collectors.probe.tap.library import Tap, TapError
         from specprof.collectors.probe.tap.sender import Sender
         from specprof.collectors.probe.tap.windows import Windows
 
         torch, words = sys.modules["torch"], self._ring.words
+        if hazard := stall_hazard(settings):
+            raise TapError(hazard)
+        if look_up(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled"):
+            raise TapError("another profiler is running in the server; stop that one first")
         self._tap = tap = Tap(binascii.a2b_base64(self.packed_image))
         cupti = Cupti(tap, torch)
         self._sender = Sender(tap, cupti.next_record, self._ring, self._send)

@@ -16,6 +16,7 @@ typedef struct {
 typedef struct { i64 start_ns, end_ns, kernels[CLASSES], total_ns[CLASSES]; } Segment;
 typedef struct { i64 launch, graph, nodes; } Graph;
 typedef struct { i64 start_ns, duration_ns, name, stream, segment, in_graph, place, hidden_ns; } Single;
+typedef struct { u32 id, kernels; u64 end_ns; } Stream;
 
 enum {
     RECORD_BYTES = sizeof(Header) + MOST_SEGMENTS * sizeof(Segment) + MOST_GRAPHS * sizeof(Graph) +
@@ -28,6 +29,8 @@ EXPORT u8 tap_classes[MOST_NAMES]; /* by name; the probe fills it */
 static Header *const header = (Header *)tap_record;
 static Row step[MOST_STEP_ROWS];
 static u32 step_rows;
+static Stream streams[MOST_STREAMS];
+static u32 stream_count;
 /* The latest end so far, of any kernel and of those in phases. They go on from step to step. */
 static u64 reached_ns, phases_reached_ns;
 
@@ -55,17 +58,16 @@ static u16 segment_of(u32 launch, const u32 *edges, u32 segments) {
 
 static void take_rows(const u32 *edges, u32 segments) {
     u32 kept = 0, last_launch = __atomic_load_n(&tap_last_launch, __ATOMIC_RELAXED);
-    step_rows = 0;
+    step_rows = stream_count = 0;
     for (u32 at = 0; at < row_count; at++) {
         Row row = rows[at];
         int is_timed = row.start_ns && row.end_ns - row.start_ns < LONGEST_KERNEL_NS;
-        if (!is_timed) {
-            header->untimed_kernels += is_kernel(&row);
-        } else if (!is_after(row.launch, edges[0]) ||
-                   is_after(row.launch, last_launch + MOST_IDS_AHEAD)) {
+        if (!is_after(row.launch, edges[0]) || is_after(row.launch, last_launch + MOST_IDS_AHEAD)) {
             header->stray_kernels += is_kernel(&row);
         } else if (is_after(row.launch, edges[segments])) {
             rows[kept++] = row;
+        } else if (!is_timed) {
+            header->untimed_kernels += is_kernel(&row);
         } else if (step_rows == MOST_STEP_ROWS) {
             header->is_too_large = 1;
         } else {
@@ -93,21 +95,21 @@ static void sort_by_start(void) {
     }
 }
 
+/* Streams past the last that fits are taken for one. */
+static Stream *stream_of(const Row *row) {
+    for (u32 at = 0; at < stream_count; at++)
+        if (streams[at].id == row->stream) return &streams[at];
+    if (stream_count < MOST_STREAMS) streams[stream_count++] = (Stream){row->stream, 0, 0};
+    return &streams[stream_count - 1];
+}
+
 /* A kernel that is launched early only waits until the one before it on its stream has ended. */
 static void clip_early_starts(void) {
-    static struct { u32 stream; u64 end_ns; } streams[MOST_STREAMS];
-    u32 count = 0;
     for (Row *row = step; row < step + step_rows; row++) {
-        u32 at = 0;
-        while (at < count && streams[at].stream != row->stream) at++;
-        if (at == MOST_STREAMS) continue;
-        if (at == count) {
-            streams[count].stream = row->stream;
-            streams[count++].end_ns = 0;
-        }
-        if (row->end_ns < streams[at].end_ns) continue; /* it cannot have waited */
-        row->start_ns = later(row->start_ns, streams[at].end_ns);
-        streams[at].end_ns = row->end_ns;
+        Stream *stream = stream_of(row);
+        if (row->end_ns < stream->end_ns) continue; /* it cannot have waited */
+        row->start_ns = later(row->start_ns, stream->end_ns);
+        stream->end_ns = row->end_ns;
     }
 }
 
@@ -182,10 +184,9 @@ static i64 hidden_ns(const Row *call, u64 computed_ns) {
 
 static void list_singles(Single *singles) {
     u64 computed_ns = 0;
-    i64 place = 0;
     for (const Row *row = step; row < step + step_rows; row++) {
         int is_call = class_of(row) == CLASS_COLLECTIVE;
-        place += is_kernel(row);
+        i64 place = stream_of(row)->kernels += (u32)is_kernel(row);
         if (is_compute(row)) computed_ns = later(computed_ns, row->end_ns);
         if (!is_call && !header->has_every_kernel) continue;
         if (header->singles == MOST_SINGLES) {

@@ -36,7 +36,7 @@ SINGLE_FIELDS = (
     "stream",
     "segment",
     "in_graph",
-    "place",  # among the step's kernels
+    "place",  # among the kernels of its stream
     "hidden_ns",  # in which a compute kernel ran too
 )
 FIRST_KERNEL_NAME, COPY_NAMES = 3, (1, 2)

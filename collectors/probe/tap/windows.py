@@ -54,7 +54,8 @@ class Windows:
         self._memory = GpuMemory(cuda, gpu_index)
         self._steering = _thread.RLock()
         self._is_on = self._is_ending = self._follows_last = False
-        self._serial = self._steps_left = self._edge = self._flushes_at_rest = 0
+        self._serial = self._steps_left = self._flushes_at_rest = 0
+        self._edge = tap.last_launch.value  # CUPTI may still hold records of an earlier attach
         self._key, self._repeats, self._lot = 0, 0, CERTAIN
         self._low_lots = 0  # a bit for each of the last steps
         self._open_lane: Lane | None = None

@@ -1,4 +1,4 @@
-"""The nodes' kernel bursts. Only a step that all of them profiled tells transfer from waiting."""
+"""The nodes' bursts or windows. Only a step that all of them traced tells transfer from waiting."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ SAME_CALLS = ["share", "step", "op", "phase"]
 Frames = dict[str, pd.DataFrame]
 
 
-class MergedBurst(NamedTuple):
+class MergedKernels(NamedTuple):
     tables: dict[str, list[Rows]]
     kernel_names: list[str]
     steps: int
     is_apart: bool  # each step is one node's alone
 
 
-def merge_bursts(replicas: Sequence[Replica], facts: Facts) -> MergedBurst:
+def merge_kernels(replicas: Sequence[Replica], facts: Facts) -> MergedKernels:
     names, shares = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
     if not shares:
-        return MergedBurst({}, [], 0, False)
+        return MergedKernels({}, [], 0, False)
     frames = {
         table: pd.concat([_frame(s, at, table, names) for at, s in enumerate(shares)]).reset_index(
             drop=True
@@ -48,13 +48,31 @@ def merge_bursts(replicas: Sequence[Replica], facts: Facts) -> MergedBurst:
     traced = traced.drop_duplicates(["step", "share"])
     members = traced.groupby("step")["members"].sum()
     is_whole = members == traced.groupby("step")["replica"].first().map(rank_counts)
+    is_whole &= members.index >= _first_step_with_every_call(frames, shares)
     joint = _joint(frames, members[is_whole], facts) if is_whole.any() else None
     if joint is None:
         owners = traced.groupby("step")["share"].min()
         frames = {n: f[f["share"] == f["step"].map(owners)] for n, f in frames.items()}
-    tables = {n: [as_rows(n, frame)] for n, frame in (joint or frames).items() if len(frame)}
+    tables = {
+        name: [as_rows(name, frame.sort_values("step", kind="stable"))]
+        for name, frame in (joint or frames).items()
+        if len(frame)
+    }
     steps = {step for rows in tables.values() for step in np.unique(rows[0][:, 0]).tolist()}
-    return MergedBurst(tables, names.names, len(steps), bool(tables) and joint is None)
+    return MergedKernels(tables, names.names, len(steps), bool(tables) and joint is None)
+
+
+def _first_step_with_every_call(frames: Frames, shares: Sequence[Share]) -> int:
+    """Continuous kernels keep only their latest single calls, and matching needs those."""
+    calls, sums = (
+        frames[n].groupby("share")["step"].min() for n in ("traced_calls", "traced_sums")
+    )
+    thinned = [
+        int(calls[at]) + 1
+        for at, share in enumerate(shares)
+        if share.source.facts.has_continuous_kernels and at in calls and calls[at] > sums[at]
+    ]
+    return max(thinned, default=0)
 
 
 def _frame(share: Share, position: int, table: str, names: KernelNames) -> pd.DataFrame:
