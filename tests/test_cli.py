@@ -129,3 +129,15 @@ def test_export_nests_collectives_in_phases_in_steps_on_each_ranks_track(recorde
         assert (
             parent["ts"] <= span["ts"] <= span["ts"] + span["dur"] <= parent["ts"] + parent["dur"]
         )
+
+
+@pytest.mark.parametrize("value", ["0", "201", "always", "2.5"])
+def test_kernels_takes_a_number_of_steps_or_continuous(value):
+    result = cli.run("attach", "--kernels", value)
+    assert result.returncode == 2
+    assert "give from 1 to 200 steps, or continuous" in result.stderr
+
+
+def test_continuous_kernels_by_url_are_refused_before_any_request():
+    result = cli.run("attach", "--url", "127.0.0.1:1", "--kernels", "continuous")
+    cli.assert_user_error(result, "must enter the server", "--kernels 20")

@@ -1,13 +1,15 @@
 """The installed product, away from the checkout."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from specprof.collectors.inject.payload import TAP_FILE
 from specprof.samples.traffic import send
 from tests.support import cli
-from tests.support.installs import git_url, install
+from tests.support.installs import build_wheel, git_url, install
 from tests.support.machine import needs_injector
 from tests.support.run import SAMPLE_ADAPTER, SAMPLE_SERVER, assert_counts_are_the_scripts_own
 
@@ -35,6 +37,17 @@ def test_it_runs_a_server_with_an_adapter(installed_from_wheel, tmp_path):
     arguments = ("run", "--adapter", SAMPLE_ADAPTER, "--", sys.executable, SAMPLE_SERVER, 1)
     result = cli.run(*arguments, command=installed_from_wheel, cwd=tmp_path)
     assert_counts_are_the_scripts_own(result)
+
+
+def test_the_wheel_has_the_tap_and_without_a_compiler_is_built_all_the_same(
+    installed_from_wheel, tmp_path, monkeypatch
+):
+    assert list(Path(installed_from_wheel[0]).parents[1].glob(f"lib/*/*/specprof/**/{TAP_FILE}"))
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
+        names = {Path(name).name for name in wheel.namelist()}
+    assert "cupti.py" in names
+    assert TAP_FILE not in names
 
 
 def test_it_brings_no_torch_and_no_other_package_of_its_own(installed_from_wheel, tmp_path):

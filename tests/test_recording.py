@@ -82,9 +82,9 @@ def assert_holds(found, expected):
         assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_released_format_gives_the_values_that_its_release_gave(version):
-    path = FIXTURES / f"format-{version}.specprof"
+@pytest.mark.parametrize("name", ["1", "2", "3", "3-url"])
+def test_a_released_format_gives_the_values_that_its_release_gave(name):
+    path, version = FIXTURES / f"format-{name}.specprof", int(name[0])
     recording, released = specprof.load(path), json.loads(path.with_suffix(".json").read_text())
     assert int.from_bytes(path.read_bytes()[60:64], "big") == version
     assert_holds(as_json(analyse(recording)), released["report"])

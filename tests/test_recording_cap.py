@@ -12,6 +12,8 @@ import pytest
 import specprof
 from specprof.analysis.report import analyse
 from specprof.collectors.windows import Window, window_tables
+from specprof.recording import cap
+from specprof.recording.cap import SINGLE_TRACE_TABLES
 from specprof.recording.facts import Facts
 from specprof.recording.file_store import FileStore
 from specprof.recording.memory import HELD
@@ -19,7 +21,7 @@ from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.reader import Recording
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
-from specprof.records import TABLES
+from specprof.records import TABLES, TRACE_TABLES
 from specprof.reports.chrome_trace import write_trace
 from specprof.reports.json_report import as_json
 from tests.support import gpu_recordings
@@ -100,6 +102,42 @@ def test_a_burst_still_gives_its_estimate_when_its_steps_have_gone(writer, path,
     assert recording.kernels.empty
     assert (report.damaged, report.burst.steps) == (False, 5)
     assert report.budget.parts_ms["transfer"] == pytest.approx(16)
+
+
+def append_traced_steps(writer, first, count, calls_a_step=50):
+    """As continuous kernels do."""
+    tables = noisy_steps(first, count)
+    for name in TRACE_TABLES:
+        steps = np.arange(first, first + count)
+        steps = steps.repeat(calls_a_step if name in SINGLE_TRACE_TABLES else 1)
+        rows = np.zeros((len(steps), len(TABLES[name])), np.int64)
+        rows[:, 0], rows[:, -1] = steps, np.random.default_rng(first).integers(0, 9999, len(steps))
+        tables[name] = [rows]
+    writer.append(tables, replace(FACTS, continuous={"steps": first + count}))
+
+
+def test_continuous_kernels_go_with_their_steps(writer, path):
+    for first in range(0, 20_000, 100):
+        append_traced_steps(writer, first, 100)
+    writer.close()
+    recording = specprof.load(path)
+    kept = list(range(recording.facts.trimmed_steps, 20_000))
+    assert 1000 < len(kept) < 19_000
+    for frame in (recording.traced_sums, recording.kernel_sums, recording.traced_steps):
+        assert frame["step"].tolist() == kept
+    assert recording.traced_calls["step"].max() == 19_999
+    assert Recording(path, last_steps=30).kernel_totals["step"].tolist() == kept[-30:]
+
+
+def test_without_a_cap_only_the_latest_single_kernels_stay_and_each_step_whole(path, monkeypatch):
+    monkeypatch.setattr(cap, "KEPT_CONTINUOUS_ROWS", 70_000)
+    with closing(Writer(path)) as writer:
+        for first in range(0, 6000, 2000):  # each takes two blocks, which cut a step in two
+            append_traced_steps(writer, first, 2000)
+    recording = specprof.load(path)
+    assert len(recording.traced_sums) == 6000
+    assert 70_000 <= len(recording.kernels) < 140_000
+    assert set(recording.traced_calls["step"].value_counts()) == {50}
 
 
 def test_a_burst_too_large_for_the_cap_keeps_its_sums(writer, path):
