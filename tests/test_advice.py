@@ -128,7 +128,7 @@ def test_todays_method_is_not_advised(everything):
 @pytest.mark.parametrize(
     ("engine", "version", "method"),
     [
-        ("vllm", "0.35.1", "ngram"),
+        ("vllm", "0.36.1", "ngram"),
         ("vllm", "0.10.1", "ngram"),
         ("vllm", "0.30.1rc1.dev12+g0123abc", "ngram"),
         ("vllm", None, "eagle3"),

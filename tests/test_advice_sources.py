@@ -21,12 +21,12 @@ from tests.sources.reader import Source
 from tests.support.rig import ROOT
 
 IN_CI = {
-    "vllm": (*vllm.CHECKED, "0.35.0"),
+    "vllm": (*vllm.CHECKED, "0.35.0", "0.36.0"),
     "sglang": (*sglang.CHECKED, "0.5.23", "1.0.1"),
     "llamacpp": ("9222",),
 }
 RELEASES = {
-    "vllm": ("0.10.2", "0.11.0", "0.11.1", *(f"0.{minor}.0" for minor in range(12, 36))),
+    "vllm": ("0.10.2", "0.11.0", "0.11.1", *(f"0.{minor}.0" for minor in range(12, 37))),
     "sglang": (*(f"0.5.{patch}" for patch in range(3, 24)), "1.0.1"),
     "llamacpp": LlamaCpp.versions[::-1],
 }

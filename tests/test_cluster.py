@@ -8,9 +8,11 @@ from contextlib import contextmanager
 import pytest
 
 import specprof
-from tests.support import cli
+from tests.support import cli, continuous
 from tests.support.cluster import CLOCK_GAP_S, RAY_ADDRESS, running_ray, two_nodes
 from tests.support.machine import needs_injector, needs_root
+from tests.support.simulated import needs_x86, simulated_server
+from tests.support.toy import SERVERS
 
 pytestmark = [needs_injector, needs_root, pytest.mark.slow]
 with_ray = pytest.mark.usefixtures("ray")
@@ -96,6 +98,27 @@ def test_ray_counts_exactly_and_names_the_slow_rank_and_its_node(cluster, ask, p
         next(e["ts"] for e in events if (e["name"], e["pid"]) == ("step", r)) for r in (0, 1)
     ]
     assert abs(starts_us[0] - starts_us[1]) < 1e6
+
+
+@with_ray
+@needs_x86
+def test_ray_takes_the_tap_to_a_node_that_has_no_specprof(cluster, path):
+    """The node's clock is ahead of the driver's."""
+    driver, node = cluster.nodes
+    with simulated_server(2, node.enter, slow_ms=3, steps_ahead=6) as server:
+        adapter = ("--adapter", SERVERS / "simulated_adapter.py")
+        where = ("--node", node.name, "--pid", server.rank_pids[0])
+        first_step = server.stop()
+        with driver.attached(path, *BY_RAY, *where, *adapter, *continuous.CONTINUOUS):
+            server.serve()
+            continuous.wait_for_traced_steps(path, 10)
+            server.stop()
+        recording = specprof.load(path)
+        continuous.assert_every_traced_step_is_as_planted(recording, server.truth(), first_step)
+        assert continuous.is_untraced(server)
+    starts_ns = recording.traced_calls.groupby("step")["start_ns"].min()
+    into_step_ns = starts_ns - recording.step_times.set_index("step")["start_ns"]
+    assert into_step_ns.dropna().between(0, 10**9).all()
 
 
 @pytest.mark.parametrize("lost", [0, 1])

@@ -71,6 +71,10 @@ def test_tracing_takes_about_one_per_cent_and_says_so(planted):
     assert server.pacing.cost == pytest.approx(lost, abs=0.003)
 
 
+def test_the_first_windows_are_paid_for_within_half_a_minute():
+    assert Server(slowdown=0.5).run(3000)[1] < 0.0125
+
+
 def test_it_backs_off_when_free_tracing_starts_to_cost():
     server = Server()
     server.run(3000)

@@ -84,7 +84,9 @@ class Pacing:
         """That of each coming step to open a window."""
         if self._steps < STEPS_AHEAD:
             return 0.0
-        self.share = self._affordable_share()
+        was_measured, self.share = self.slowdown is not None, self._affordable_share()
+        if self.slowdown is not None and not was_measured:  # pay for the first windows
+            self._credit_steps = self.share * self._paced_steps - self._traced_steps
         if self.share < 1 or self._untouched_in_a_row >= PAUSE_STEPS:
             self._compared = (self._steps, now_s)
         if self.share == 1:

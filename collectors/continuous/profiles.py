@@ -20,6 +20,7 @@ from specprof.records import KernelClass, Phase
 CLASSES = len(KernelClass)
 SEGMENT_END, CLASS_KERNELS, CLASS_NS = 1, slice(2, 2 + CLASSES), slice(2 + CLASSES, None)
 SPARE_NS = 10**6
+REPLAYS_AN_EMPTY_ONE = 16
 MOST_GRAPHS = 2**16
 
 
@@ -76,7 +77,9 @@ class RankProfiles:
         totals = pd.DataFrame([step.sums.header for step in steps])
         # A replay with fewer kernels than another of its graph has lost some.
         short = [sum(n < self._most_nodes[graph] for graph, n in launches) for launches in graphs]
-        lost = (totals["replays"] - totals["graphs"]).clip(lower=0) + short
+        # Among the many graphs of a piecewise pass, a few may be empty.
+        unseen = totals["replays"] - totals["graphs"] - totals["replays"] // REPLAYS_AN_EMPTY_ONE
+        lost = unseen.clip(lower=0) + short
         return totals.assign(
             step=[step.number for step in steps],
             graph_launches=totals["graphs"],

@@ -41,5 +41,4 @@ def device_hooks(steps: Tracker) -> Iterator[Hook]:
 
     if graph := look_up(sys.modules.get("torch.cuda"), "CUDAGraph"):
         yield Watch(graph, "replay", count_replay, serves=Part.VERIFY)
-        if hasattr(graph, "capture_begin"):
-            yield Watch(graph, "capture_begin", see_capture, serves=Part.VERIFY)
+        yield Watch(graph, "capture_begin", see_capture, serves=Part.VERIFY)

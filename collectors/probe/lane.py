@@ -36,6 +36,7 @@ class Lane:
         self.unawaited: list[tuple[int, ...]] = []
         self.marks: list[Any] = []  # on a GPU, an event at each end of each span
         self.replays: list[int] = []  # the phase of each CUDA graph that was replayed
+        self.unseen_draft_replays = 0  # that bypass the hook, as an adapter knows
         self.stated_graph_mode: int | None = None  # by an adapter that knows better
         self.burst_step = self.tap_step = ABSENT
         self.edges: list[int] = []  # while the tap is on, its last launch at each mark
@@ -46,7 +47,7 @@ class Lane:
         if mode is None:
             passes = self.spans[::3].count(VERIFY)
             mode = GRAPH_MODE_BY_REPLAYS[min(self.replays.count(VERIFY), 3)] if passes else ABSENT
-        return mode, self.replays.count(DRAFT)
+        return mode, self.replays.count(DRAFT) + self.unseen_draft_replays
 
 
 class Lanes(_thread._local):

@@ -9,7 +9,7 @@ from specprof.recording.facts import Facts
 Release = tuple[int, ...]
 
 CHECKED = {
-    "vllm": ("0.10.2", "0.35.0"),
+    "vllm": ("0.10.2", "0.36.0"),
     "sglang": ("0.5.3", "1.0.1"),
     "llamacpp": ("7423", "9222"),
     "transformers": ("5.27.1", "5.27.1"),

@@ -82,7 +82,9 @@ def total_kernels(recording: Recording) -> Kernels | None:
     ]
     if not ranks:
         return None
-    return Kernels(_by_class(recording), ranks, _longest_calls(calls), latest_steps)
+    # A window's kernels are placed by their own rank's events, too roughly to compare ranks.
+    longest = _longest_calls(calls, shares_clock=not recording.facts.has_continuous_kernels)
+    return Kernels(_by_class(recording), ranks, longest, latest_steps)
 
 
 def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTotal:
@@ -132,14 +134,14 @@ def _by_class(recording: Recording) -> ByClass | None:
     )
 
 
-def _longest_calls(calls: pd.DataFrame) -> list[Call]:
+def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[Call]:
     longest = calls.sort_values("duration_ns", ascending=False).drop_duplicates(["step", "call"])
     found = []
     row: Any
     for row in longest.groupby("op", observed=True).head(LISTED_CALLS).itertuples():
         same = calls[(calls["step"] == row.step) & (calls["call"] == row.call)]
         start_spread_ms, end_spread_ms = (
-            int(ns.max() - ns.min()) / NS_PER_MS if len(same) > 1 else None
+            int(ns.max() - ns.min()) / NS_PER_MS if shares_clock and len(same) > 1 else None
             for ns in (same["start_ns"], same["start_ns"] + same["duration_ns"])
         )
         durations_ms = (same["duration_ns"] / NS_PER_MS).tolist()

@@ -146,6 +146,7 @@ def answer(command):
     if command.get("profiler") == "stop":
         engine.on_step = bool
         call(own_profiler.stop)
+        reply["own_spins"] = sum("spin_kernel" in event.name for event in own_profiler.events())
         reply["own_matmuls"] = sum(event.name == "aten::mm" for event in own_profiler.events())
     return reply | {
         "profiling": torch.autograd._profiler_enabled(),

@@ -112,6 +112,12 @@ COUNTING = [
 
 V1_PHASES = [
     Need(V1_RUNNER, "get_model()", "execute_model has self.model.compute_logits(", before=ONLY_V2),
+    Need(
+        "compilation.breakable_cudagraph:BreakableCUDAGraphCapture",
+        "replay()",
+        "num_graphs",
+        since="0.30",
+    ),
     Need(V1, "set_forward_context", before=ONLY_V2),
     Need(
         V1_RUNNER,

@@ -20,6 +20,7 @@ import json
 import os
 import platform
 import subprocess
+import sys
 from contextlib import contextmanager
 
 import pandas as pd
@@ -30,10 +31,8 @@ from tests.rigs.cuda import Cuda
 from tests.support import cli
 from tests.support.toy import SERVERS, Toy
 
-needs_simulator = [
-    pytest.mark.slow,
-    pytest.mark.skipif(platform.machine() != "x86_64", reason="the rigs run only on x86-64"),
-]
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the rigs run only on x86-64")
+needs_simulator = [pytest.mark.slow, needs_x86]
 
 
 @contextmanager
@@ -86,19 +85,23 @@ class SimulatedServer(Toy):
 
 
 @contextmanager
-def simulated_server(ranks, **values):
-    with simulated_machine() as (python, variables):
-        command = [python, str(SERVERS / "simulated_server.py"), str(ranks), json.dumps(values)]
-        environment = os.environ | variables | {"OMP_NUM_THREADS": "1"}
-        environment.pop("CUDA_VISIBLE_DEVICES", None)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
-            try:
-                server = SimulatedServer(process)
-                server.run(3)
-                yield server
-                assert len(server.state()) == ranks  # all are alive
-                process.stdin.close()
-                process.wait(30)
-            finally:
-                process.kill()
+def simulated_server(ranks, enter=(), **values):
+    """`enter` is a command that runs it somewhere else, such as on a node."""
+    control.install_what_is_missing(Cuda())
+    command = [*enter, sys.executable, "-m", "tests.rigs", "exec", "cuda", "--"]
+    command += [str(SERVERS / "simulated_server.py"), str(ranks), json.dumps(values)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        command, text=True, env=environment, cwd=SERVERS.parents[1], **pipes
+    ) as process:
+        try:
+            server = SimulatedServer(process)
+            server.run(3)
+            yield server
+            assert len(server.state()) == ranks  # all are alive
+            process.stdin.close()
+            process.wait(30)
+        finally:
+            process.kill()

@@ -14,11 +14,12 @@ from specprof.collectors.probe.declare import (
     look_up,
     name_on,
 )
-from specprof.collectors.probe.lane import HOST, SAMPLE, VERIFY
+from specprof.collectors.probe.lane import DRAFT, HOST, SAMPLE, VERIFY
 from specprof.collectors.probe.tracker import Tracker
 from specprof.records import ALL_PARTS, GraphMode, Part, Phase
 
 V1_RUNNER, V2_RUNNER = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
+BREAKABLE = "vllm.compilation.breakable_cudagraph"
 GRAPH_MODES = {"NONE": GraphMode.EAGER, "PIECEWISE": GraphMode.PIECEWISE, "FULL": GraphMode.FULL}
 
 
@@ -28,6 +29,8 @@ def phase_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
     if steps.device is not None:
         for name in {V1_RUNNER, V2_RUNNER} & modules:
             yield _reads_graph_mode(sys.modules[name], steps)
+        if capture := look_up(sys.modules.get(BREAKABLE), "BreakableCUDAGraphCapture"):
+            yield _counts_breakable_drafts(capture, steps)
     if V2_RUNNER in modules:
         yield from _v2_hooks(runner, steps)
     elif V1_RUNNER in modules:
@@ -99,6 +102,14 @@ def _reads_graph_mode(module: Any, steps: Tracker) -> Watch:
         steps.lane.stated_graph_mode = GRAPH_MODES.get(look_up(cudagraph_runtime_mode, "name"))
 
     return Watch(module, "set_forward_context", before, None, Part.VERIFY)
+
+
+def _counts_breakable_drafts(capture: Any, steps: Tracker) -> Watch:
+    def before(graphs: Any, *_: Any, **__: Any) -> None:
+        if steps.lane.phase == DRAFT:
+            steps.lane.unseen_draft_replays += getattr(graphs, "num_graphs", 0)
+
+    return Watch(capture, "replay", before, None, Part.DRAFT)
 
 
 def _bare_model(runner: Any) -> Any:

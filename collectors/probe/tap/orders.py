@@ -15,6 +15,8 @@ from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 if TYPE_CHECKING:
     from specprof.collectors.probe.tap.windows import Windows
 
+LONGEST_STALL_S = 60.0  # allowed for; unlike a burst, a window writes no trace
+
 
 class TapOrders:
     """It runs once an attach. Until it is ordered, none of the tap's code is even loaded."""
@@ -90,7 +92,7 @@ class TapOrders:
         from specprof.collectors.probe.tap.windows import Windows
 
         torch, words = sys.modules["torch"], self._ring.words
-        if hazard := stall_hazard(settings):
+        if hazard := stall_hazard(settings, longest_stall_s=LONGEST_STALL_S):
             raise TapError(hazard)
         if look_up(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled"):
             raise TapError("another profiler is running in the server; stop that one first")
