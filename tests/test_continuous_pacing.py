@@ -7,6 +7,7 @@ import pytest
 
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
+from specprof.collectors.continuous.slowdown import Step
 from specprof.collectors.probe.tap.sums import CERTAIN, WINDOW_STEPS
 from specprof.collectors.probe.tap.windows import lot_of
 
@@ -17,6 +18,8 @@ STEP_NS, STEPS_A_POLL = 10**7, 25
 class Server:
     slowdown: float = 0.0  # of a traced step
     switch_steps: float = 0.0  # that opening a window takes
+    stall_steps: float = 0.0  # that one traced step in 400 takes
+    prefill_slowdown: float | None = None  # then each fifth step is a prefill, five times as long
     noise: float = 0.02
     key_period: int = 10**9
     pacing: Pacing = field(default_factory=Pacing)
@@ -24,7 +27,7 @@ class Server:
 
     def run(self, steps):
         """Gives the share of the steps that were traced, and of the throughput that was lost."""
-        chance, left, traced, lost = 0.0, 0, 0, 0.0
+        chance, left, traced, lost_ns, all_ns = 0.0, 0, 0, 0.0, 0.0
         draw = random.Random(self.steps)
         for step in range(self.steps, self.steps + steps):
             if step % STEPS_A_POLL == 0:
@@ -33,13 +36,18 @@ class Server:
             if lot_of(step % self.key_period) < chance * CERTAIN:
                 left = WINDOW_STEPS
             is_on = left > 0
-            extra = self.slowdown * is_on + self.switch_steps * (is_on and not was_on)
-            batch = 1 + step // 70 % 3  # whose steps differ by far more than tracing adds
-            step_ns = STEP_NS * batch * (1 + extra + draw.expovariate(1 / self.noise))
-            self.pacing.add(batch, round(step_ns), is_on or was_on, is_on)
-            traced, lost = traced + is_on, lost + extra
+            size = 1 + step // 70 % 3  # whose steps differ by far more than tracing adds
+            slowdown = self.slowdown + self.stall_steps * (draw.random() < 1 / 400)
+            is_decode = self.prefill_slowdown is None or step % 5
+            if not is_decode:
+                size, slowdown = 5 * size, self.prefill_slowdown
+            extra = slowdown * is_on + self.switch_steps * (is_on and not was_on)
+            step_ns = STEP_NS * size * (1 + extra + draw.expovariate(1 / self.noise))
+            self.pacing.add(Step(size, is_decode, round(step_ns), is_on or was_on, is_on))
+            traced, lost_ns = traced + is_on, lost_ns + STEP_NS * size * extra
+            all_ns += step_ns
         self.steps += steps
-        return traced / steps, lost / (steps + lost)
+        return traced / steps, lost_ns / all_ns
 
 
 def test_nothing_is_traced_until_there_are_steps_to_compare_with():
@@ -61,6 +69,7 @@ def test_where_tracing_is_free_nearly_every_step_is_traced():
         {"switch_steps": 3.0},
         {"slowdown": 0.1, "noise": 0.15},
         {"slowdown": 0.1, "key_period": 13},
+        {"prefill_slowdown": 0.3},
     ],
     ids=str,
 )
@@ -69,6 +78,12 @@ def test_tracing_takes_about_one_per_cent_and_says_so(planted):
     _, lost = server.run(30_000)
     assert 0.006 < lost < 0.0125
     assert server.pacing.cost == pytest.approx(lost, abs=0.003)
+
+
+def test_rare_long_stalls_are_not_taken_for_the_machines_own():
+    server = Server(stall_steps=30)
+    assert server.run(10_000)[1] < 0.05  # of the 7% that they take where every step is traced
+    assert server.run(40_000)[1] < 0.015
 
 
 def test_the_first_windows_are_paid_for_within_half_a_minute():
@@ -87,9 +102,18 @@ def test_it_backs_off_when_free_tracing_starts_to_cost():
 def test_where_no_steps_can_be_compared_it_traces_little_and_claims_no_cost():
     pacing = Pacing()
     for step in range(1000):
-        pacing.add(None, STEP_NS, step % 5 == 0, step % 5 == 0)
+        pacing.add(Step(step, True, STEP_NS, step % 5 == 0, step % 5 == 0))
         pacing.next_chance(0)
     assert (pacing.share, pacing.slowdown, pacing.cost) == (0.02, None, None)
+
+
+def test_steps_that_never_have_neighbours_are_taken_to_be_costly():
+    pacing = Pacing()
+    for step in range(2000):
+        load = step if step % 2 else "usual"
+        pacing.add(Step(load, True, STEP_NS, step % 20 < 8, step % 20 < 8))
+        pacing.next_chance(0)
+    assert (pacing.share, pacing.slowdown) == (pytest.approx(0.1), 1)
 
 
 def slowdown_found(step_factor, busy_factor=lambda at_s: 1.0, load=8):

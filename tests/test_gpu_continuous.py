@@ -9,18 +9,25 @@ from tests.support.graphs import attached, graph_server
 from tests.support.machine import needs_injector
 
 pytestmark = [needs_injector, pytest.mark.gpu]
+TOO_OLD = "older than CUDA 13.0"
 SPINS = {"draft": 3, "verify": 12}
 
 
 def run_until_traced(server, attach, path, steps):
     def has_them():
         server.ask(run=30, rests=False)
-        if "older than CUDA 13.0" in attach.stderr:
+        if TOO_OLD in attach.stderr:
             pytest.skip("this torch's CUPTI is too old for continuous kernels")
         assert not specprof.load(path).facts.continuous.get("problem"), attach.stderr
         return traced_steps(path) >= steps
 
     cli.wait_until(has_them)
+
+
+def test_a_server_that_rests_after_each_step_is_not_traced_for_ever(path):
+    with graph_server("cuda") as server, attached(server, path, *CONTINUOUS) as attach:
+        cli.wait_until(lambda: server.ask(run=1) and "not measured" in attach.stderr, 120)
+    assert "no traced step could be used" in attach.stderr or TOO_OLD in attach.stderr
 
 
 def test_it_goes_on_past_a_capture_and_makes_way_for_the_servers_own_profiler(tmp_path):

@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -12,6 +15,8 @@ from hypothesis import strategies as st
 from specprof.collectors.continuous.inbox import FIELDS, Inbox
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.messages import Timing
+from specprof.collectors.probe.tap import gpu_memory
+from specprof.collectors.probe.tap.gpu_memory import MIB
 from specprof.collectors.probe.tap.library import Tap, TapError
 from specprof.collectors.probe.tap.sender import PREFIX
 from specprof.collectors.traces.events import Kind, Launch, Trace
@@ -135,10 +140,56 @@ def test_a_replay_that_lacks_any_of_its_graphs_kernels_tears_its_step(fed, nodes
     def step(launch, count):
         work = [Work(GEMM, 10 * n + 1, 10 * n + 9, launch, graph=3) for n in range(count)]
         fed.feed([*work, Work(GEMM, 990, 999, launch + 1)])
-        return fed.sums([launch - 1] * 3 + [launch] * 3 + [launch + 1] * 2, replays=1)
+        return fed.sums([launch - 1] * 4 + [launch] * 2 + [launch + 1] * 2, replays=1)
 
     totals = tapped_profile(fed, step(5, 50), step(7, nodes)).totals
     assert torn_steps(totals).tolist() == ([1] if is_torn else [])
+
+
+def test_an_empty_graph_is_no_lost_one(fed):
+    def step(launch, graphs):
+        fed.feed([Work(GEMM, 9 * n + 1, 9 * n + 5, launch + n, graph=n + 1) for n in range(graphs)])
+        return fed.sums([launch - 1] * 4 + [launch + 2] * 4, replays=3)
+
+    totals = tapped_profile(fed, step(5, 2), step(8, 2), step(11, 1)).totals
+    assert torn_steps(totals).tolist() == [2]
+
+
+def test_another_threads_kernel_does_not_show_that_the_models_have_arrived(fed):
+    fed.launch(5)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(fed.launch, 6).result()
+    fed.feed([Work(GEMM, 1, 2, 5), Work(GEMM, 1, 2, 6, stream=8)])
+    assert (fed.tap.last_launch.value, fed.tap.last_decoded_launch.value) == (6, 5)
+
+
+def test_it_is_half_full_while_all_that_it_holds_still_fits(fed):
+    records = np.tile(fed.records([Work(GEMM, 1, 2, 5)]), (60_000, 1))
+    fed.hand_over(records)
+    fed.decode()
+    while not fed.tap.is_half_full():
+        fed.hand_over(records)
+    fed.decode()
+    assert not fed.tap.lost_records.value
+
+
+@pytest.mark.parametrize(
+    ("falls_mib", "interval_s", "stops"),
+    [([8] * 20, 1, True), ([900, 0, 0, 300], 1, False), ([8] * 50, 3600, False), ([3900], 1, True)],
+    ids=["a leak", "two neighbours", "kernels that load over days", "running out"],
+)
+def test_gpu_memory_that_keeps_falling_stops_it(monkeypatch, falls_mib, interval_s, stops):
+    gpu = SimpleNamespace(free_bytes=4000 * MIB, reserved_bytes=0, now_s=0)
+    gpu.mem_get_info, gpu.memory_reserved = lambda _: [gpu.free_bytes], lambda _: gpu.reserved_bytes
+    monkeypatch.setattr(gpu_memory, "time", SimpleNamespace(monotonic=lambda: gpu.now_s))
+    memory = gpu_memory.GpuMemory(gpu, 0)
+    memory.start()
+    with pytest.raises(TapError, match="free memory fell") if stops else nullcontext():
+        for fall_mib in falls_mib:
+            gpu.free_bytes -= (fall_mib + 40) * MIB
+            gpu.reserved_bytes += 40 * MIB  # which torch took
+            gpu.now_s += interval_s
+            memory.check()
 
 
 def test_names_are_demangled_cut_and_kept_once(fed):

@@ -14,7 +14,7 @@ from specprof.recording.limits import LARGEST_COUNT, LATEST_NS
 FIELDS = (*sums.PREFIX_FIELDS, *sums.HEADER_FIELDS)
 SINGLE = {name: at for at, name in enumerate(sums.SINGLE_FIELDS)}
 MOST_WAITING_STEPS = 8192
-NEWS_TYPES = {"problem": str, "has_ended": bool, "cupti": int, "stall_ms": float}
+NEWS_TYPES = {"problem": str, "cupti": int, "stall_ms": float}
 
 
 class StepSums(NamedTuple):

@@ -6,17 +6,21 @@ from collections import defaultdict
 from collections.abc import Hashable
 from statistics import median, quantiles
 
+from specprof.collectors.probe.tap.sums import WINDOW_STEPS
+
 TOLERATED = 1.05
-FEWEST_STEPS_BEFORE, MOST_STEPS_KEPT = 5, 64  # of one load
+FEWEST_STEPS_BEFORE, MOST_STEPS_KEPT = 3, 64  # of one load
+EARLY_STEPS = 1000  # in which contexts are still about as long as before
 FEWEST_STEPS_A_SPELL, SHORTEST_SPELL_S, SLOW_SPELLS = 30, 3.0, 2
 
 Times = defaultdict[Hashable, list[int]]
 
 
 class LastingSlowdown:
-    """Steps may also slow down because their kernels do, as on a hot GPU or a failing link.
+    """Steps may also slow down because their kernels do, with longer contexts or a failing link.
 
-    That is no fault of tracing, and what the user wants to see. So it is taken off.
+    That is no fault of tracing, so what the kernels have gained since the early windows is taken
+    off. Later on, only loads that those windows saw can be judged.
     """
 
     def __init__(self) -> None:
@@ -25,21 +29,22 @@ class LastingSlowdown:
         self._spell_ns: Times = defaultdict(list)
         self._spell_busy_ns: Times = defaultdict(list)
         self._spell_began_s: float | None = None
-        self._slow_spells = 0
+        self._slow_spells = self._steps_after = 0
 
     def add_before(self, load: Hashable, step_ns: int) -> None:
         _keep(self._before_ns[load], step_ns)
 
     def add_after(self, load: Hashable, step_ns: int) -> None:
         """A step that tracing did not slow."""
-        if len(self._before_ns.get(load, ())) >= FEWEST_STEPS_BEFORE:
+        self._steps_after += 1
+        if self._can_judge(load):
             _keep(self._spell_ns[load], step_ns)
 
     def add_busy(self, load: Hashable, busy_ns: int) -> None:
         """For how long kernels ran in a traced step, on the rank where that was least."""
-        if load in self._before_ns:
+        if self._can_judge(load):
             _keep(self._spell_busy_ns[load], busy_ns)
-            if len(self._first_busy_ns[load]) < FEWEST_STEPS_BEFORE:
+            if self._steps_after < EARLY_STEPS and len(self._first_busy_ns[load]) < WINDOW_STEPS:
                 self._first_busy_ns[load].append(busy_ns)
 
     def found(self, now_s: float) -> float | None:
@@ -59,6 +64,10 @@ class LastingSlowdown:
         self._spell_began_s = now_s
         self._slow_spells = self._slow_spells + 1 if quantiles(ratios)[0] > TOLERATED else 0
         return median(ratios) if self._slow_spells >= SLOW_SPELLS else None
+
+    def _can_judge(self, load: Hashable) -> bool:
+        has_work = self._steps_after < EARLY_STEPS or load in self._first_busy_ns
+        return has_work and len(self._before_ns.get(load, ())) >= FEWEST_STEPS_BEFORE
 
     def _more_work_ns(self, load: Hashable) -> float:
         """A load that was not traced in this spell is taken to have grown as the others did."""

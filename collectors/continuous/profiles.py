@@ -20,7 +20,6 @@ from specprof.records import KernelClass, Phase
 CLASSES = len(KernelClass)
 SEGMENT_END, CLASS_KERNELS, CLASS_NS = 1, slice(2, 2 + CLASSES), slice(2 + CLASSES, None)
 SPARE_NS = 10**6
-REPLAYS_AN_EMPTY_ONE = 16
 MOST_GRAPHS = 2**16
 
 
@@ -43,6 +42,7 @@ class RankProfiles:
         self._names = names
         self._kinds: list[Kind] = []
         self._most_nodes: dict[int, int] = {}  # by graph
+        self._most_graphs: dict[int, int] = {}  # that had kernels, by the replays in a step
 
     def profile_of(self, steps: Sequence[RankStep]) -> Profile:
         for at in range(len(self._kinds), len(self._names)):
@@ -71,21 +71,31 @@ class RankProfiles:
     def _totals(self, steps: Sequence[RankStep]) -> pd.DataFrame:
         if len(self._most_nodes) > MOST_GRAPHS:
             self._most_nodes.clear()
-        graphs = [step.sums.graphs[:, 1:].tolist() for step in steps]
-        for graph, nodes in (launch for launches in graphs for launch in launches):
-            self._most_nodes[graph] = max(self._most_nodes.get(graph, 0), nodes)
+        for _, _, sums in steps:
+            _raise(self._most_graphs, sums.header["replays"], len(sums.graphs))
+            for _, graph, nodes in sums.graphs.tolist():
+                _raise(self._most_nodes, graph, nodes)
         totals = pd.DataFrame([step.sums.header for step in steps])
-        # A replay with fewer kernels than another of its graph has lost some.
-        short = [sum(n < self._most_nodes[graph] for graph, n in launches) for launches in graphs]
-        # Among the many graphs of a piecewise pass, a few may be empty.
-        unseen = totals["replays"] - totals["graphs"] - totals["replays"] // REPLAYS_AN_EMPTY_ONE
-        lost = unseen.clip(lower=0) + short
+        lost = list(map(self._lost_graphs, steps))
         return totals.assign(
             step=[step.number for step in steps],
             graph_launches=totals["graphs"],
             lost_graphs=lost,
             lost_launches=lost,
         )
+
+    def _lost_graphs(self, step: RankStep) -> int:
+        """A graph may be empty, so a step is held against the fullest of its like."""
+        header, graphs = step.sums.header, step.sums.graphs.tolist()
+        expected = min(max(self._most_graphs[header["replays"]], 1), header["replays"])
+        short = sum(nodes < self._most_nodes[graph] for _, graph, nodes in graphs)
+        in_verify = step.sums.segments[_phases(step) == Phase.VERIFY, CLASS_KERNELS]
+        lacks_pass = in_verify.size and not in_verify.any()
+        return max(expected - len(graphs), 0) + short + int(lacks_pass)
+
+
+def _raise(most: dict[int, int], key: int, count: int) -> None:
+    most[key] = max(most.get(key, 0), count)
 
 
 def _phases(step: RankStep) -> Rows:

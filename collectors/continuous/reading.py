@@ -10,6 +10,7 @@ import numpy as np
 
 from specprof.collectors.continuous.inbox import Inbox, StepSums
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
+from specprof.collectors.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.messages import Timing
 from specprof.collectors.traces.checking import checked_tables
 from specprof.recording.blocks import Rows
@@ -59,4 +60,6 @@ class Reader:
         # In the order of their steps, so that a reader can take the latest alone.
         joined = {name: np.concatenate(parts) for name, parts in checked.tables.items() if parts}
         tables = {n: [rows[np.argsort(rows[:, 0], kind="stable")]] for n, rows in joined.items()}
-        return Read(tables, checked.kernel_names, faults | checked.faults)
+        impossible = impossible_steps(tables)
+        faults |= checked.faults | dict.fromkeys(impossible, "the kernels' times are impossible")
+        return Read(without_steps(tables, impossible), checked.kernel_names, faults)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
+from specprof.collectors.continuous.slowdown import Step
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.link import BaseLink
 from specprof.collectors.messages import Counts, Timing
@@ -26,8 +27,12 @@ Tables = dict[str, list[Rows]]
 READ_INTERVAL_S = 1.0
 MOST_WAITING_STEPS = 4096
 JUDGED_STEPS, FEWEST_JUDGED_STEPS = 60, 15  # if most of the latest are faulty, it stops
-SHORT_CONTEXT_TOKENS = 256
+MOST_FRUITLESS_STEPS, LONGEST_FRUITLESS_S = 100, 10.0
 NO_EVENTS = "it needs a GPU whose steps CUDA events can time"
+FRUITLESS = (
+    "no traced step could be used. A window's first step is left out, so the server must take "
+    "several in a row, on all ranks, each of under 65,000 kernels"
+)
 PIPELINED = "the stages of a pipeline-parallel server are not timed"
 
 
@@ -47,6 +52,7 @@ class Tracing:
         self._pacing, self._lasting = Pacing(), LastingSlowdown()
         self._waiting: deque[Waiting] = deque(maxlen=MOST_WAITING_STEPS)
         self._faults: deque[str] = deque(maxlen=JUDGED_STEPS)  # "" for a sound step
+        self._fruitless: list[float] = []  # when each step was traced, since sums last arrived
         self._reader: Reader | None = None
         self._read_at_s = 0.0
         self._steps = self._windows = self._untimed_steps = 0
@@ -54,7 +60,6 @@ class Tracing:
         self._has_touched = False
         self._stall_ms = 0.0
         self._last_step_ns: int | None = None  # of a decode step before any window
-        self._problem = ""
 
     def see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
         """Once every rank has reported it."""
@@ -68,12 +73,15 @@ class Tracing:
         is_traced = any(timing.tap_step > TOUCHED for timing in ranks)
         has_stall = any(timing.burst_step != ABSENT for timing in ranks)
         # Without the scheduler's node, nothing tells the kinds of step apart.
-        is_comparable = step_ns and not has_stall and counts.kind in (StepKind.DECODE, ABSENT)
-        load = _load(counts, timings) if is_comparable else None
-        self._pacing.add(load, step_ns, is_touched, is_traced)
+        is_decode = counts.kind in (StepKind.DECODE, ABSENT)
+        step = Step(_load(counts, timings), is_decode, step_ns, is_touched, is_traced)
         self._has_touched |= is_touched
+        if step_ns and not has_stall:
+            self._pacing.add(step)
         if step_ns and counts.kind == StepKind.DECODE:
-            self._see_decode_step(_exact_load(counts, timings), step_ns, is_touched, has_stall)
+            self._see_decode_step(step, has_stall)
+        if is_traced:
+            self._fruitless.append(time.monotonic())
 
         is_shared = all(timing.tap_step > TOUCHED for timing in ranks)
         self._windows += is_shared and not self._is_in_window.get(min(timings))
@@ -110,16 +118,14 @@ class Tracing:
             problem = self._commonest_fault() or "the recording ended before a window did"
         return tables, self._told_in(facts, problem)
 
-    def _see_decode_step(
-        self, load: Hashable, step_ns: int, is_touched: bool, has_stall: bool
-    ) -> None:
+    def _see_decode_step(self, step: Step, has_stall: bool) -> None:
         if has_stall and self._last_step_ns is not None:
-            self._stall_ms = max(self._stall_ms, (step_ns - self._last_step_ns) / 1e6)
+            self._stall_ms = max(self._stall_ms, (step.step_ns - self._last_step_ns) / 1e6)
         elif not self._has_touched:
-            self._last_step_ns = step_ns
-            self._lasting.add_before(load, step_ns)
-        elif not is_touched or self._pacing.share == 1:
-            self._lasting.add_after(load, step_ns)
+            self._last_step_ns = step.step_ns
+            self._lasting.add_before(step.load, step.step_ns)
+        elif not step.is_touched or self._pacing.share == 1:
+            self._lasting.add_after(step.load, step.step_ns)
 
     def _order_windows(self, now_s: float) -> None:
         chance = self._pacing.next_chance(now_s)
@@ -133,6 +139,7 @@ class Tracing:
 
         if not (steps := self._take_arrived()):
             return {}, facts
+        self._fruitless.clear()
         self._reader = self._reader or Reader({r: k.inbox for r, k in self._ranks.items()})
         read = self._reader.read(steps, facts)
         self._faults.extend(read.faults.get(step.number, "") for step in steps)
@@ -156,7 +163,7 @@ class Tracing:
             if len(sums) == len(serials):
                 arrived.append(Traced(step.number, step.counts.tokens, step.timings, sums))
                 busy_ns = min(own.header["busy_ns"] for own in sums.values())
-                self._lasting.add_busy(_exact_load(step.counts, step.timings), busy_ns)
+                self._lasting.add_busy(_load(step.counts, step.timings), busy_ns)
         return arrived
 
     def _news(self, name: str) -> list[Any]:
@@ -173,6 +180,9 @@ class Tracing:
         faulty = sum(map(bool, self._faults))
         if len(self._faults) >= FEWEST_JUDGED_STEPS and 2 * faulty > len(self._faults):
             return self._commonest_fault()
+        times_s = self._fruitless
+        if len(times_s) > MOST_FRUITLESS_STEPS and times_s[-1] - times_s[0] > LONGEST_FRUITLESS_S:
+            return FRUITLESS
         if slowdown := self._lasting.found(now_s):
             return (
                 f"steps have stayed {slowdown - 1:.0%} slower than before the first window, and "
@@ -213,13 +223,9 @@ class Tracing:
 
 
 def _load(counts: Counts, timings: Mapping[int, Timing]) -> Hashable:
-    """Neighbouring steps with this in common take about as long."""
+    """Sizes are in quarters of an octave. The first rank stands for the replica."""
     rank = min(timings)
-    sizes = (round(4 * math.log2(max(size, 1))) for size in (counts.batch, counts.tokens))
-    return rank, timings[rank].graph_mode, timings[rank].draft_replays, *sizes
-
-
-def _exact_load(counts: Counts, timings: Mapping[int, Timing]) -> Hashable:
-    """Steps that are far apart need the same context too, and the same sizes to the token."""
-    context_tokens = max(counts.context_tokens / max(counts.batch, 1), SHORT_CONTEXT_TOKENS)
-    return _load(counts, timings), counts.batch, counts.tokens, int(8 * math.log2(context_tokens))
+    batch, tokens = (round(4 * math.log2(max(size, 1))) for size in (counts.batch, counts.tokens))
+    if counts.kind != StepKind.DECODE:  # these are few, and their tokens set their time
+        return rank, timings[rank].graph_mode, tokens
+    return rank, timings[rank].graph_mode, tokens, batch, timings[rank].draft_replays

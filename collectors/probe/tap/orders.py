@@ -63,7 +63,7 @@ class TapOrders:
             self._is_spent = True
             if windows is not None:
                 problem = self._wind_up(windows, problem)
-            self._report(problem=problem, has_ended=True)
+            self._report(problem=problem)
 
     def forget_in_fork(self) -> None:
         """The tap is the parent's, and so is any thread that held the lock."""

@@ -9,6 +9,7 @@
 enum { BUFFERS = 128, BUFFER_BYTES = 512 << 10, LARGEST_PAGE_BYTES = 64 << 10 };
 enum { FREE, WITH_CUPTI, FILLED }; /* a buffer's states */
 enum { NAME_SLOTS = 4 * MOST_NAMES, LONGEST_NAME = 4096, TEXT_BYTES = 4 << 20 };
+enum { KERNELS_A_BUFFER = BUFFER_BYTES / 208, OWN_LAUNCHES = 1 << 16 };
 enum { MADV_DONTNEED = 4 };
 
 #define FIELD(type, record, offset) (*(const type *)((record) + (offset)))
@@ -17,6 +18,8 @@ static u8 buffers[BUFFERS][BUFFER_BYTES] __attribute__((aligned(LARGEST_PAGE_BYT
 static u32 states[BUFFERS];
 static u64 filled_bytes[BUFFERS];
 static u32 is_new_window;
+static u64 model_thread;
+static u32 own_launches[OWN_LAUNCHES]; /* the latest of that thread, each at its own id's place */
 
 static struct { const char *address; u16 name; } name_slots[NAME_SLOTS];
 static char text[TEXT_BYTES];
@@ -26,9 +29,19 @@ Row rows[MOST_ROWS];
 u32 row_count;
 
 EXPORT u32 tap_last_launch;
-EXPORT u32 tap_last_decoded_launch; /* of a kernel */
+EXPORT u32 tap_last_decoded_launch; /* of a kernel that the model's thread launched */
 EXPORT u32 tap_name_count;
 EXPORT u32 tap_lost_records; /* at least: a refused buffer counts as one */
+
+static u64 this_thread(void) {
+    u64 pointer;
+#if defined(__x86_64__)
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+#else
+    __asm__("mrs %0, tpidr_el0" : "=r"(pointer));
+#endif
+    return pointer;
+}
 
 static int change_state(int buffer, u32 from, u32 to) {
     return __atomic_compare_exchange_n(&states[buffer], &from, to, 0, __ATOMIC_ACQ_REL,
@@ -65,6 +78,8 @@ EXPORT void tap_on_launch(void *user, u32 domain, u32 call, const u8 *data) {
     if (domain != DOMAIN_DRIVER && domain != DOMAIN_RUNTIME) return;
     u32 launch = FIELD(u32, data, CALLBACK_CORRELATION);
     u32 last = __atomic_load_n(&tap_last_launch, __ATOMIC_RELAXED);
+    if (this_thread() == __atomic_load_n(&model_thread, __ATOMIC_RELAXED))
+        __atomic_store_n(&own_launches[launch % OWN_LAUNCHES], launch, __ATOMIC_RELAXED);
     /* Since the last window, ids may have gone any way round. */
     if (__atomic_exchange_n(&is_new_window, 0, __ATOMIC_RELAXED)) {
         __atomic_store_n(&tap_last_launch, launch, __ATOMIC_RELAXED);
@@ -75,7 +90,11 @@ EXPORT void tap_on_launch(void *user, u32 domain, u32 call, const u8 *data) {
                                         __ATOMIC_RELAXED)) {}
 }
 
-EXPORT void tap_begin_window(void) { __atomic_store_n(&is_new_window, 1, __ATOMIC_RELAXED); }
+/* On the model's thread. */
+EXPORT void tap_begin_window(void) {
+    __atomic_store_n(&model_thread, this_thread(), __ATOMIC_RELAXED);
+    __atomic_store_n(&is_new_window, 1, __ATOMIC_RELAXED);
+}
 
 static u32 count_buffers(u32 state) {
     u32 count = 0;
@@ -87,8 +106,8 @@ static u32 count_buffers(u32 state) {
 EXPORT u32 tap_buffers_with_cupti(void) { return count_buffers(WITH_CUPTI); }
 
 EXPORT int tap_is_half_full(void) {
-    return count_buffers(FREE) < BUFFERS / 2 ||
-           __atomic_load_n(&row_count, __ATOMIC_RELAXED) > MOST_ROWS / 2;
+    u32 buffered = (BUFFERS - count_buffers(FREE)) * KERNELS_A_BUFFER;
+    return buffered + __atomic_load_n(&row_count, __ATOMIC_RELAXED) > MOST_ROWS / 2;
 }
 
 static u16 add_name(const char *address) {
@@ -145,15 +164,19 @@ static void add_row(const u8 *record, int launch_at, int graph_at, int stream_at
     row->name = name;
 }
 
+/* CUPTI may keep buffers for each thread, so another thread's kernel says nothing of the model's. */
+static void note_decoded(u32 launch) {
+    if (__atomic_load_n(&own_launches[launch % OWN_LAUNCHES], __ATOMIC_RELAXED) != launch) return;
+    u32 last = __atomic_load_n(&tap_last_launch, __ATOMIC_RELAXED);
+    if (last - launch < last - tap_last_decoded_launch) tap_last_decoded_launch = launch;
+}
+
 static void decode_record(const u8 *record) {
     u32 kind = FIELD(u32, record, RECORD_KIND);
     if (kind == KIND_KERNEL) {
         u16 name = name_at(FIELD(char *, record, KERNEL_NAME));
         add_row(record, KERNEL_CORRELATION, KERNEL_GRAPH, KERNEL_STREAM, name);
-        /* The nearer to the last launch, the newer. */
-        u32 launch = FIELD(u32, record, KERNEL_CORRELATION);
-        u32 last = __atomic_load_n(&tap_last_launch, __ATOMIC_RELAXED);
-        if (last - launch < last - tap_last_decoded_launch) tap_last_decoded_launch = launch;
+        note_decoded(FIELD(u32, record, KERNEL_CORRELATION));
     } else if (kind == KIND_COPY) {
         add_row(record, COPY_CORRELATION, COPY_GRAPH, COPY_STREAM, NAME_COPY);
     } else if (kind == KIND_FILL) {
@@ -181,6 +204,7 @@ EXPORT void tap_reset(int (*madvise)(void *, u64, int)) {
         }
     }
     for (int slot = 0; slot < NAME_SLOTS; slot++) name_slots[slot].address = 0;
+    for (int at = 0; at < OWN_LAUNCHES; at++) __atomic_store_n(&own_launches[at], 0, __ATOMIC_RELAXED);
     row_count = text_bytes = slots_used = tap_name_count = tap_last_decoded_launch = 0;
     __atomic_store_n(&tap_lost_records, 0, __ATOMIC_RELAXED);
     add_name("unnamed kernel");

@@ -20,7 +20,7 @@ from specprof.collectors.probe.tap.sums import CERTAIN, TOUCHED, WINDOW_STEPS
 
 MOST_UNSENT_STEPS = 1024
 FIRST_STEPS_WITH_EVERY_KERNEL = 24
-EVERY_KERNEL_CHANCE = CERTAIN // 64  # of a later step
+EVERY_KERNEL_CHANCE = CERTAIN // 64  # of a later step. Its lot opens a window too, if any does
 # CUPTI keeps a buffer until all its kernels have ended, and may keep an empty one for good.
 MOST_FLUSHES_AT_REST, FLUSH_AGAIN_S = 3, 0.02
 LONGEST_STEP_S = 1.0
@@ -44,9 +44,10 @@ class Windows:
         """`chance` is that of a step to open a window or prolong it, out of CERTAIN."""
         self.last_launch = tap.last_launch
         self.unsent: deque[TracedStep] = deque()
-        # Serials. The device has ended the first; a flush followed the second; CUPTI has
-        # handed over all that it had of the third.
-        self.passed = self.flushed = self.delivered = 0
+        # Serials of traced steps, up to which:
+        self.passed = 0  # the device has ended them
+        self.flushed = 0  # a flush has followed that
+        self.delivered = 0  # CUPTI has handed over all that it had of them
         self.stall_ms: float | None = None
         self.problem = ""
         self.has_left = False
@@ -56,16 +57,16 @@ class Windows:
         self._is_on = self._is_ending = self._follows_last = False
         self._serial = self._steps_left = self._flushes_at_rest = 0
         self._edge = tap.last_launch.value  # CUPTI may still hold records of an earlier attach
-        self._key, self._repeats, self._lot = 0, 0, CERTAIN
-        self._low_lots = 0  # a bit for each of the last steps
+        self._key = self._repeats = 0
+        # A step that opens a window is left out, so its lot counts for the one after the next.
+        self._lots = deque([CERTAIN] * 3, maxlen=3)
         self._open_lane: Lane | None = None
         self._thread, self._stepped_at, self._flushed_at = 0, 0.0, 0.0
 
     def begin_step(self, lane: Lane) -> None:
         self._thread, self._stepped_at = _thread.get_ident(), time.monotonic()
-        if self._lot < self._chance():
+        if self._lots[-1] < self._chance():
             self._steps_left = WINDOW_STEPS
-        self._low_lots = (self._low_lots << 1 | (self._lot < EVERY_KERNEL_CHANCE)) & 0b111
         is_wanted, self._steps_left = self._steps_left > 0, max(self._steps_left - 1, 0)
         if self._open_lane not in (None, lane):
             self.stop(
@@ -81,14 +82,15 @@ class Windows:
 
     def end_step(self, lane: Lane, is_timed: bool) -> None:
         self._repeats = self._repeats + 1 if lane.key == self._key else 0
-        self._key, self._lot = lane.key, lot_of(lane.key + self._repeats)
+        self._key, is_drawn = lane.key, self._lots[0] < EVERY_KERNEL_CHANCE
+        self._lots.append(lot_of(lane.key + self._repeats))
         if not lane.edges or self._open_lane is not lane:
             return
         self._edge, self._open_lane = self.last_launch.value, None
         self._serial = lane.tap_step = self._serial + 1
         is_whole = is_timed and len(lane.edges) == len(lane.marks) + 1
         edges = [*(lane.edges if is_whole else lane.edges[:1]), self._edge]
-        wants_all = self._serial <= FIRST_STEPS_WITH_EVERY_KERNEL or self._low_lots >= 0b100
+        wants_all = self._serial <= FIRST_STEPS_WITH_EVERY_KERNEL or is_drawn
         self.unsent.append(
             TracedStep(
                 self._serial, edges, self._follows_last, is_whole, len(lane.replays), wants_all
