@@ -22,7 +22,7 @@ pytestmark = needs_simulator
 EVENTS, BURST, CONTINUOUS = Method
 TWO_GPUS = Placement([f"51515151-5151-5151-5151-5151515151{n:02x}" for n in range(2)], 2)
 # On a busy machine these fail, and rightly so.
-SPEED_CHECKS = {"overhead", "detached", "off", "off again"}
+SPEED_CHECKS = {"overhead", "host time", "detached", "off", "off again"}
 KERNEL_CHECKS = {"traced", "kernels", "all-reduces", "one kernel", "transfer", "rank wait"}
 FLUSH_THAT_WAITS = """
 import torch
@@ -89,10 +89,12 @@ def test_a_wrong_figure_fails_its_check(method, frame, column, spoil, check):
     assert check in failed(judge(experiment, method, TWO_GPUS))
 
 
-@pytest.mark.parametrize(("factor", "expected"), [(1.01, set()), (1.05, {"overhead", "detached"})])
+@pytest.mark.parametrize(
+    ("factor", "expected"), [(1.005, set()), (1.025, {"overhead", "detached"})]
+)
 def test_a_slower_server_fails(factor, expected):
     sound = sound_experiment(CONTINUOUS)
-    slower = [s._replace(steps_ms=[ms * factor for ms in s.steps_ms]) for s in sound.before]
+    slower = [s._replace(mean_ms=s.mean_ms * factor) for s in sound.before]
     experiment = replace(sound, during=slower, after=slower)
     assert set(failed(judge(experiment, CONTINUOUS, TWO_GPUS))) & SPEED_CHECKS == expected
 

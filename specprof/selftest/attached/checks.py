@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import median
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -28,15 +28,15 @@ class Tolerance(NamedTuple):
     plus_ms: float
 
 
-EVENTS = Tolerance(0.03, 0.1)  # events also see the launch of a step's first graph
+EVENTS = Tolerance(0.03, 0.05)  # events take a little time themselves
 SPIN = Tolerance(0.03, 0.003)  # a kernel also starts and ends
 TRACED_PHASE = Tolerance(0.15, 0.1)  # tracing widens the gaps between kernels
 RANK_WAIT = Tolerance(0.1, 0.1)
 # Calls in a row also pay for the gaps between them, and a late rank finds its peers' data waiting.
 TRANSFER = Tolerance(0.5, 0.08)
 LEAST_SHARE = 0.2  # of a true time, however wide its tolerance
-MOST_OVERHEAD = {Method.EVENTS: 0.03, Method.CONTINUOUS: 0.04}
-MOST_LASTING_SLOWDOWN = 0.02
+MOST_OVERHEAD = {Method.EVENTS: 0.01, Method.CONTINUOUS: 0.02}
+MOST_LASTING_SLOWDOWN = 0.01
 
 
 def check_attached(method: Method, placement: Placement, job: Job) -> Iterator[Check]:
@@ -69,13 +69,13 @@ def _kernel_checks(experiment: Experiment, placement: Placement) -> Iterator[Che
 def _counts(experiment: Experiment) -> Check:
     steps = experiment.recording.steps
     found = len(steps), int(steps["accepted"].sum())
-    true = len(_steps_ms(experiment.during)), sum(each.accepted for each in experiment.during)
+    true = _steps(experiment), sum(each.accepted for each in experiment.during)
     detail = f"{found[0]} of {true[0]} steps, and {found[1]} of {true[1]} accepted tokens"
     return judged("counts", found == true, detail, found=found, true=true)
 
 
 def _clock(experiment: Experiment) -> Check:
-    times, steps = experiment.recording.step_times, len(_steps_ms(experiment.during))
+    times, steps = experiment.recording.step_times, _steps(experiment)
     is_right = (times["clock"] == "device") & (times["graph_mode"] == "full")
     is_right &= times["draft_replays"] == experiment.launches[0]["draft_replays"]
     found = int(is_right.sum())
@@ -88,7 +88,8 @@ def _event_times(experiment: Experiment) -> Iterator[Check]:
     times = experiment.recording.step_times
     for phase in PHASES:
         yield _close(phase, times[f"{phase}_ns"], experiment.truth_ms[f"{phase}_ms"], EVENTS)
-    yield _close("step", times["step_ns"], median(_steps_ms(experiment.during)), EVENTS)
+    step_ms = median(stretch.median_ms for stretch in experiment.during)
+    yield _close("step", times["step_ns"], step_ms, EVENTS)
 
 
 def _burst(experiment: Experiment) -> Check:
@@ -184,6 +185,12 @@ def _overhead(experiment: Experiment, method: Method) -> Iterator[Check]:
     is_burst = method is Method.BURST  # which warns that it may slow the server for good
     if not is_burst:
         yield slower("overhead", experiment.during, MOST_OVERHEAD[method])
+        plain_us, host_us = (
+            median(stretch.host_us for stretch in stretches)
+            for stretches in (experiment.before, experiment.during)
+        )
+        detail = f"{host_us - plain_us:+,.0f} µs a step, which this server hides behind GPU work"
+        yield noted("host time", detail, host_us=host_us, plain_us=plain_us)
     yield slower("detached", experiment.after, None if is_burst else MOST_LASTING_SLOWDOWN)
 
 
@@ -202,10 +209,10 @@ def _spin_rows(kernels: pd.DataFrame) -> pd.DataFrame:
     return kernels[kernels["name"].astype(str).str.contains("spin_kernel")]
 
 
-def _steps_ms(stretches: list[Stretch]) -> list[float]:
-    return [step_ms for stretch in stretches for step_ms in stretch.steps_ms]
+def _steps(experiment: Experiment) -> int:
+    return sum(stretch.steps for stretch in experiment.during)
 
 
 def _typical_ms(stretches: list[Stretch]) -> float:
     """Means count a cost that falls on a few steps, and their median leaves out a single stall."""
-    return median(fmean(stretch.steps_ms) for stretch in stretches)
+    return median(stretch.mean_ms for stretch in stretches)

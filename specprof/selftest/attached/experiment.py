@@ -20,9 +20,10 @@ HERE = Path(__file__).parent
 ATTACH, RECORDING = "attach", "recording.specprof"
 BURST_STEPS = 20
 PLAIN_STRETCHES = 3
-STRETCH_STEPS, SHARED_STRETCH_STEPS = 80, 30  # ranks that take turns on a GPU step slowly
+STRETCH_STEPS, SHARED_STRETCH_STEPS = 80, 40  # ranks that take turns on a GPU step slowly
+SETTLING_STRETCHES = 5  # in which continuous kernels find their share
+ORDER_S = 0.5  # for every rank to have the order for a burst
 WANTED_WINDOWS, LONGEST_TRACING_S = 4, 10.0
-BURST_IS_OVER = re.compile(r"^burst: (\d+ steps measured|not measured)", re.MULTILINE)
 # NCCL refuses two ranks on one GPU only within a host, so each poses as a host of its own.
 OVER_LOOPBACK = {"NCCL_NET": "Socket", "NCCL_MNNVL_ENABLE": "0", "NCCL_NVLS_ENABLE": "0"}
 
@@ -48,8 +49,11 @@ class Placement(NamedTuple):
 class Stretch(NamedTuple):
     """Steps without a pause, as the first rank counted and timed them."""
 
+    steps: int
     accepted: int
-    steps_ms: list[float]
+    mean_ms: float
+    median_ms: float
+    host_us: float  # of the median step, without its wait for the GPU
 
 
 @dataclass(frozen=True)
@@ -77,10 +81,11 @@ def run_experiment(job: Job, method: Method, placement: Placement) -> Experiment
     _attach(job, method)
     during = stretches(plain_stretches or 1)
     if method is Method.BURST:
-        while not BURST_IS_OVER.search(job.log(ATTACH)):
+        while not _has_said(job, r"burst: (\d+ steps measured|not measured)"):
             during += stretches(1)
     if method is Method.CONTINUOUS:
         deadline = time.monotonic() + LONGEST_TRACING_S
+        during += stretches(1 if placement.is_shared else SETTLING_STRETCHES)
         while time.monotonic() < deadline and not _has_traced_enough(job.folder / RECORDING):
             during += stretches(1)
     job.interrupt(ATTACH)
@@ -109,7 +114,14 @@ def _attach(job: Job, method: Method) -> None:
     if method.value:
         arguments += ["--kernels", method.value]
     job.start(ATTACH, main_of("specprof.cli", *arguments), {"TMPDIR": str(job.folder)})
-    job.wait_until(lambda: re.search("^recording ", job.log(ATTACH), re.MULTILINE))
+    job.wait_until(lambda: _has_said(job, "recording "))
+    if method is Method.BURST:  # a pause ends it, so it must start early in a stretch
+        job.wait_until(lambda: _has_said(job, "burst: "))
+        time.sleep(ORDER_S)
+
+
+def _has_said(job: Job, start: str) -> bool:
+    return bool(re.search(f"^{start}", job.log(ATTACH), re.MULTILINE))
 
 
 def _has_traced_enough(path: Path) -> bool:

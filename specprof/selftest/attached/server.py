@@ -12,6 +12,7 @@ import json
 import os
 import select
 import signal
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -77,6 +78,7 @@ class Engine:
         self._hidden = torch.zeros(DRAFTS + 1, HIDDEN_SIZE, dtype=torch.float16, device="cuda")
         self._residual = torch.zeros_like(self._hidden)
         self._spin = spinner()
+        self._step_ends, self._waited_s = [torch.cuda.Event() for _ in range(2)], 0.0
         self._draft = captured(lambda: self._block(DRAFT_LAYERS, lags=False))
         self._verify = captured(self._target_pass)
         if self._has_peers:
@@ -94,26 +96,39 @@ class Engine:
         self._all_reduce()
 
     def step(self) -> int:
-        """Gives the accepted tokens."""
+        """Gives the accepted tokens. Like an engine, it awaits only the step before."""
         self.steps += 1
-        self._all_reduce()  # brings the ranks into step
+        self._all_reduce()  # in no phase, like sending a batch to the ranks
         self.draft()
         self.verify()
         self.sample()
-        self._hidden[0, 0].item()  # waits for the device, as reading the tokens does
+        self._step_ends[self.steps % 2].record()
+        began = time.perf_counter()
+        self._step_ends[1 - self.steps % 2].synchronize()
+        self._waited_s = time.perf_counter() - began
         return self.steps % (DRAFTS + 1)
 
     def rest(self) -> None:
         """The adapter's sign that no request is waiting."""
 
     def run(self, steps: int) -> dict[str, Any]:
-        accepted, steps_ms = 0, []
+        accepted, steps_s, hosts_s = 0, [], []
+        first_began = time.perf_counter()
         for _ in range(steps):
             began = time.perf_counter()
             accepted += self.step()
-            steps_ms.append(round((time.perf_counter() - began) * 1000, 4))
+            steps_s.append(time.perf_counter() - began)
+            hosts_s.append(steps_s[-1] - self._waited_s)
+        torch.cuda.synchronize()
+        mean_s = (time.perf_counter() - first_began) / steps
         self.rest()
-        return {"accepted": accepted, "steps_ms": steps_ms}
+        return {
+            "steps": steps,
+            "accepted": accepted,
+            "mean_ms": mean_s * 1000,
+            "median_ms": statistics.median(steps_s) * 1000,
+            "host_us": statistics.median(hosts_s) * 1e6,
+        }
 
     def launches(self) -> dict[str, Any]:
         """What a step launches in each phase."""

@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from statistics import median
+from statistics import quantiles
 from typing import Any
 
 import torch
@@ -77,7 +77,8 @@ def cost() -> Iterator[object]:
         rows = []
         for kernel_us, graph in graphs.items():
             times_us = [replay_us(graph) for _ in range(REPLAYS[kernel_us])]
-            launch_us, whole_us = map(median, zip(*times_us, strict=True))
+            # The lower quartile, since other work on the machine only ever adds time.
+            launch_us, whole_us = (quantiles(each)[0] for each in zip(*times_us, strict=True))
             rows.append({"kernel_us": kernel_us, "launch_us": launch_us, "replay_us": whole_us})
         return rows
 
