@@ -16,11 +16,12 @@ from specprof.selftest.attached.experiment import Method, Placement, run_experim
 from specprof.selftest.check import Status
 from specprof.selftest.parts import parts_for, run_parts
 from tests.support import cli
+from tests.support.nvml import uuid
 from tests.support.simulated import needs_simulator, simulated_machine
 
 pytestmark = needs_simulator
 EVENTS, BURST, CONTINUOUS = Method
-TWO_GPUS = Placement([f"51515151-5151-5151-5151-5151515151{n:02x}" for n in range(2)], 2)
+TWO_GPUS = Placement([uuid(0), uuid(1)], 2)
 # On a busy machine these fail, and rightly so.
 SPEED_CHECKS = {"overhead", "host time", "detached", "off", "off again"}
 KERNEL_CHECKS = {"traced", "kernels", "all-reduces", "one kernel", "transfer", "rank wait"}

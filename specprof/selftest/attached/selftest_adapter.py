@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from specprof.adapter import Idle, Phase, Signature, Step, Timed, Watch
+from specprof.adapter import Idle, Phase, Signature, Timed, Watch
 
 SIGNATURE = Signature(rank_title=r".*selftest/attached/server\.py ")
+DECODE, CONTEXT_TOKENS, UNKNOWN = 0, 100, -1
 
 
 def locate() -> Any:
@@ -21,12 +22,14 @@ def describe(engine: Any) -> dict[str, Any]:
 
 
 def hooks(engine: Any, installer: Any) -> Iterator[object]:
-    def count(accepted: int, _: object) -> None:
-        drafted = engine.draft_depth
-        installer.tracker.add_request(drafted=drafted, accepted=accepted, context_tokens=100)
+    tracker, drafted = installer.tracker, engine.draft_depth
 
-    yield Watch(engine, "step", after=count)
-    yield Step(engine, "step", key=lambda: engine.steps)
+    def count(accepted: int, step: int) -> None:
+        request = [0, CONTEXT_TOKENS, UNKNOWN, drafted, drafted, accepted, accepted + 1]
+        tracker.count(step, DECODE, 1, drafted + 1, CONTEXT_TOKENS, request)
+
+    yield Watch(engine, "launch_step", before=lambda: tracker.begin(engine.steps + 1))
+    yield Watch(engine, "take_result", before=lambda step: step, after=count)
     yield Idle(engine, "rest")
     for phase in (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE):
         yield Timed(engine, phase.name.lower(), phase)

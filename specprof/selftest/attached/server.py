@@ -95,31 +95,36 @@ class Engine:
         self._spin(SAMPLE_US)
         self._all_reduce()
 
-    def step(self) -> int:
-        """Gives the accepted tokens. Like an engine, it awaits only the step before."""
+    def launch_step(self) -> None:
         self.steps += 1
         self._all_reduce()  # in no phase, like sending a batch to the ranks
         self.draft()
         self.verify()
         self.sample()
         self._step_ends[self.steps % 2].record()
+
+    def take_result(self, step: int) -> int:
+        """Gives the accepted tokens, once the GPU has ended that step."""
         began = time.perf_counter()
-        self._step_ends[1 - self.steps % 2].synchronize()
+        self._step_ends[step % 2].synchronize()
         self._waited_s = time.perf_counter() - began
-        return self.steps % (DRAFTS + 1)
+        return step % (DRAFTS + 1)
 
     def rest(self) -> None:
         """The adapter's sign that no request is waiting."""
 
     def run(self, steps: int) -> dict[str, Any]:
+        """Like an engine, it launches a step before it takes the result of the last."""
         accepted, steps_s, hosts_s = 0, [], []
         first_began = time.perf_counter()
-        for _ in range(steps):
+        self.launch_step()
+        for _ in range(steps - 1):
             began = time.perf_counter()
-            accepted += self.step()
+            self.launch_step()
+            accepted += self.take_result(self.steps - 1)
             steps_s.append(time.perf_counter() - began)
             hosts_s.append(steps_s[-1] - self._waited_s)
-        torch.cuda.synchronize()
+        accepted += self.take_result(self.steps)
         mean_s = (time.perf_counter() - first_began) / steps
         self.rest()
         return {
