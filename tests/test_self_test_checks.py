@@ -14,6 +14,7 @@ from specprof.collectors.jobs.job import new_job
 from specprof.selftest.attached.checks import judge
 from specprof.selftest.attached.experiment import Method, Placement, run_experiment
 from specprof.selftest.check import Status
+from specprof.selftest.cupti import checks as cupti
 from specprof.selftest.parts import parts_for, run_parts
 from tests.support import cli
 from tests.support.nvml import uuid
@@ -117,6 +118,13 @@ def test_a_planted_fault_fails_its_check(part, faults, expected, tmp_path, monke
     with jobs_on_simulator(**faults):
         (result,) = run_parts(chosen, 300, None, bool)
     assert expected <= set(failed(result.checks)), result.checks
+
+
+@pytest.mark.parametrize("fault", [{"timed": 90}, {"taken_bytes": 2**30}])
+def test_lost_records_or_memory_fail_the_leak_check(fault, monkeypatch):
+    sound = {"launched": 100, "timed": 100, "untimed": 0, "taken_bytes": 2**20}
+    monkeypatch.setattr(cupti, "_trial", lambda *_: sound | fault)
+    assert list(failed(cupti.check_leak("", None))) == ["leak"]
 
 
 def test_the_command_on_one_gpu(tmp_path):

@@ -58,8 +58,9 @@ class Bench:
 
     def count_all(self) -> Counter[str]:
         self.collect()
-        header, _ = self.count([self.tap.last_launch.value] * 2)  # which makes every kernel stray
-        return Counter(timed=header["stray_kernels"], untimed=header["untimed_kernels"])
+        last = self.tap.last_launch.value
+        header, _ = self.count([(last - 2**30) % 2**32, last])  # ids wrap around
+        return Counter(timed=header["kernels"], untimed=header["untimed_kernels"])
 
 
 def cost() -> Iterator[object]:
