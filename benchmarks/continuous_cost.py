@@ -22,7 +22,7 @@ from tests.support.simulated import simulated_server
 LAYERS = 160  # each with an all-reduce
 PLAN = {"layers": LAYERS, "verify_ms": 12, "transfer_us": 30, "slow_ms": 1, "steps_ahead": 8}
 STEP_US, KERNELS = 21_100, 3 * LAYERS + 7
-CAP_MB = 5
+CAP_MB = 1
 
 
 def resident_mb(process):
