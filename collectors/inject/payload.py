@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import zlib
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def probe_source(adapter: Adapter | str) -> str:
         "<adapter>": adapter.source,
         "<adapter file>": adapter.file,
         "<is launch>": "yes" if adapter.is_launch else "",
-        "<tap>": base64.b64encode(tap_image()).decode(),
+        "<tap>": base64.b64encode(zlib.compress(tap_image())).decode(),
         **travelling_modules(),
     }
     source = "\0".join(text for part in parts.items() for text in part)

@@ -23,7 +23,7 @@ class TapOrders:
 
     def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
         self.windows: Windows | None = None
-        self.packed_image = ""  # the compiled tap, in Base64
+        self.packed_image = ""  # the compiled tap, compressed and in Base64
         self.on_start: Callable[[], None] | None = None
         self._ring, self._send = ring, send
         self._tending = _thread.RLock()
@@ -85,6 +85,7 @@ class TapOrders:
 
     def _start(self, gpu_index: int, settings: dict[str, Any]) -> None:
         import binascii
+        import zlib
 
         from specprof.collectors.probe.tap.cupti import Cupti
         from specprof.collectors.probe.tap.library import Tap, TapError
@@ -96,7 +97,7 @@ class TapOrders:
             raise TapError(hazard)
         if look_up(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled"):
             raise TapError("another profiler is running in the server; stop that one first")
-        self._tap = tap = Tap(binascii.a2b_base64(self.packed_image))
+        self._tap = tap = Tap(zlib.decompress(binascii.a2b_base64(self.packed_image)))
         cupti = Cupti(tap, torch)
         self._sender = Sender(tap, cupti.next_record, self._ring, self._send)
         self._report(cupti=cupti.version)
