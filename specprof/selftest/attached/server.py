@@ -146,8 +146,12 @@ class Engine:
         }
 
     def truth(self) -> dict[str, float]:
-        phases = {"draft": self.draft, "verify": self.verify, "sample": self.sample}
-        truth = {f"{name}_ms": synchronised_us(work, 8) / 1000 for name, work in phases.items()}
+        # Each round is long, since the ranks do not start it at quite the same moment.
+        truth = {
+            "draft_ms": synchronised_us(self.draft, repeats=16) / 1000,
+            "verify_ms": synchronised_us(self.verify, repeats=8) / 1000,
+            "sample_ms": synchronised_us(self.sample, repeats=80) / 1000,
+        }
         # The GPU's clock may have changed since the spins were sized.
         pace = synchronised_us(lambda: self._spin(20_000)) / 20_000
         truth["spin_ms"] = pace * LAYER_US / 1000
