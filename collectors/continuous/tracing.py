@@ -96,13 +96,11 @@ class Tracing:
             self._ranks = dict(ranks)
             self._order.status = "kernels: timing some steps first, to compare with"
         now_s = time.monotonic()
-        tables: Tables = {}
-        if now_s - self._read_at_s >= READ_INTERVAL_S:
-            self._read_at_s = now_s
-            tables, facts = self._read(facts)
-        elif not self._probes_problem():
+        if now_s - self._read_at_s < READ_INTERVAL_S and not self._probes_problem():
             self._order_windows(now_s)
             return {}, facts
+        self._read_at_s = now_s
+        tables, facts = self._read(facts)
         if problem := self._probes_problem() or self._own_problem(facts, now_s):
             return tables, self._told_in(facts, self._stop(problem))
         self._order_windows(now_s)
@@ -198,11 +196,8 @@ class Tracing:
             link.order_windows(None)
         order = self._order
         order.status = f"kernels: {'stopped' if self._steps else 'not measured'}: {problem}"
-        order.is_spent, order.may_be_continuous, order.is_continuous = (
-            bool(self._steps),
-            False,
-            False,
-        )
+        order.is_spent = self._steps > 0  # or a burst may still be taken
+        order.may_be_continuous = order.is_continuous = False
         self._pacing.share = 0.0
         self._waiting.clear()
         return problem
