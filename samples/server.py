@@ -9,7 +9,6 @@ import argparse
 import ctypes
 import json
 import os
-import threading
 import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -30,7 +29,6 @@ Answer = Callable[[dict[str, Any]], dict[str, Any]]
 
 def join_ranks() -> None:
     """Meet the other ranks, as launcher.py describes them in the environment."""
-    threading.Thread(target=_exit_with_launcher, daemon=True).start()
     # Where Yama allows only a parent to trace, extend that to the launcher's other children.
     ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
     ranks = int(os.environ["WORLD_SIZE"])
@@ -39,11 +37,6 @@ def join_ranks() -> None:
         # A file, because torch's TCP rendezvous listens on every interface.
         store = Path(os.environ["SAMPLE_FOLDER"], "rendezvous").as_uri()
         dist.init_process_group("gloo", store, rank=int(os.environ["RANK"]), world_size=ranks)
-
-
-def _exit_with_launcher() -> None:
-    os.read(0, 1)  # the launcher holds this pipe open and never writes
-    os._exit(0)
 
 
 def load_split(name: str) -> Any:
