@@ -15,7 +15,7 @@ from tests.support.continuous import (
     traced_steps,
     wait_for_traced_steps,
 )
-from tests.support.simulated import needs_simulator, simulated_server
+from tests.support.simulated import in_matrix, needs_simulator, simulated_server
 from tests.support.terminal import in_terminal
 from tests.support.toy import SERVERS
 
@@ -70,7 +70,7 @@ def recorded(server, path, steps=30, **planted):
 
 @pytest.mark.parametrize(
     "early",
-    [{}, {"all_reduce_early_us": 200, "successor_early_us": 300}],
+    [pytest.param({}, marks=in_matrix), {"all_reduce_early_us": 200, "successor_early_us": 300}],
     ids=["in turn", "launched early"],
 )
 def test_every_traced_step_and_the_budget_have_the_planted_times(server, path, early):
@@ -101,7 +101,7 @@ def test_every_traced_step_and_the_budget_have_the_planted_times(server, path, e
         ({"slow_ms": 20}, "rank-skew", "The others wait for rank 1"),
         ({"acceptance": 0.15}, "proposer", "The proposer limits"),
         ({"graphs": False, "launch_us": 1200, "steps_ahead": 0}, "host", "launch-bound"),
-        ({}, "healthy", "healthy"),
+        pytest.param({}, "healthy", "healthy", marks=in_matrix),
     ],
     ids=["slow link", "slow rank", "poor drafter", "launch-bound", "nothing"],
 )

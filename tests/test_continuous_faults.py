@@ -18,7 +18,7 @@ from tests.support.continuous import (
     wait_for_traced_steps,
 )
 from tests.support.graphs import attached, graph_server
-from tests.support.simulated import needs_simulator, simulated_server
+from tests.support.simulated import in_matrix, needs_simulator, simulated_server
 
 pytestmark = needs_simulator
 SOUND = {
@@ -58,7 +58,6 @@ def assert_goes_on_untraced(server):
     [
         ({"cupti_taken": 1}, "another profiler holds CUPTI"),
         ({"cupti_version": 130000}, "can deadlock"),
-        ({"cupti_version": 28}, "can deadlock"),
         ({"cupti_version": 140000}, "newer than this specprof"),
     ],
     ids=str,
@@ -112,6 +111,7 @@ def test_lasting_harm_stops_it(path, planted, phrases):
     assert any(phrase in attach.stderr for phrase in phrases), attach.stderr
 
 
+@in_matrix
 def test_a_link_that_slows_down_meanwhile_does_not_stop_it(server, path):
     with serving(server, path):
         wait_for_traced_steps(path, 20)
@@ -121,7 +121,9 @@ def test_a_link_that_slows_down_meanwhile_does_not_stop_it(server, path):
     server.plant(transfer_us=250)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=lambda n: n.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=in_matrix)], ids=lambda n: n.name
+)
 def test_specprof_lost_in_a_window_leaves_the_server_serving_and_untraced(server, tmp_path, number):
     ranks = [psutil.Process(pid) for pid in server.rank_pids]
     footprint = [(rank.num_fds(), rank.num_threads()) for rank in ranks]

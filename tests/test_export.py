@@ -44,8 +44,8 @@ class Drifting(GpuStep):
 
     host_ms: float = 0
 
-    def device_timing(self, key, start_ns, label):
-        return super().device_timing(key, start_ns - 1000 * key, label)
+    def device_timing(self, key, start_ns, label, ranks):
+        return super().device_timing(key, start_ns - 1000 * key, label, ranks)
 
 
 def events_of(source, time_range_s=None):

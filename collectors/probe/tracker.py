@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import itertools
 import json
-import os
-from collections import deque
 from collections.abc import Callable, Sequence, Sized
 from functools import lru_cache
 from struct import Struct
@@ -16,6 +13,7 @@ from typing import Any
 from specprof.collectors.probe.burst_orders import BurstOrders
 from specprof.collectors.probe.device_timing import DeviceTiming
 from specprof.collectors.probe.lane import HOST, Lane, Lanes
+from specprof.collectors.probe.outbox import Outbox
 from specprof.collectors.probe.ring import BURST_ORDERS, COUNTS, FACTS, TIMING, Ring
 from specprof.collectors.probe.tap.orders import TapOrders
 from specprof.records import ABSENT, ALL_PARTS, Clock, Part
@@ -35,12 +33,11 @@ class Tracker:
         self.lanes = Lanes(itertools.count())
         self.device: DeviceTiming | None = None  # set where the model is on a GPU
         self.gpu_index: int | None = None  # an adapter may name it; or it is the current one
+        outbox = Outbox(ring)
+        self._send, self.flush = outbox.send, outbox.flush
         self.bursts = BurstOrders(ring, self._send, self.facts)
         self._ring = ring
-        self._pid = os.getpid()
         self.tap = TapOrders(ring, self._send)
-        self._outbox: deque[tuple[int, bytes]] = deque()
-        self._writing = _thread.allocate_lock()
         self._notices: set[str] = set()
         self._queue = NO_QUEUE
 
@@ -148,29 +145,6 @@ class Tracker:
         is_timing = self.device is not None and self.device.is_timing
         self.tap.tend(self.gpu_index if is_timing else None, self.facts.get("settings") or {})
         self.flush()
-
-    def flush(self) -> None:
-        """No thread waits for another: a record that finds one writing is left for the next."""
-        outbox = self._outbox
-        if outbox and self._writing.acquire(False):
-            try:
-                while outbox:
-                    kind, body = outbox.popleft()
-                    self._ring.write(kind, body)
-            finally:
-                self._writing.release()
-
-    def _send(self, kind: int, body: bytes) -> None:
-        if os.getpid() != self._pid:
-            raise ChildProcessError("a fork of the server must not write to its parent's ring")
-        if self._outbox or not self._writing.acquire(False):
-            self._outbox.append((kind, body))
-            self.flush()
-            return
-        try:
-            self._ring.write(kind, body)
-        finally:
-            self._writing.release()
 
     def _rest(self, lane: Lane, was_open: bool) -> None:
         lane.last_result_ns = ABSENT
