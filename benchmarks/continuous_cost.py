@@ -33,7 +33,6 @@ def resident_mb(process):
 
 def measure(server, path, slowdown, seconds):
     server.plant(traced_kernel_us=slowdown * STEP_US / KERNELS)
-    rank = psutil.Process(server.rank_pids[0])
     with serving(server, path, "--max-size", f"{CAP_MB}MB") as attach:
         recorder, memory_mb = psutil.Process(attach.process.pid), []
         began_s, used_s = time.monotonic(), cpu_time_s(recorder)
@@ -54,7 +53,6 @@ def measure(server, path, slowdown, seconds):
     show("its memory", max(memory_mb), "MB")
     show("growth in the last third", max(memory_mb[-third:]) - max(memory_mb[:-third]), "MB")
     show("the file", path.stat().st_size / 1e6, "MB", at_most=CAP_MB)
-    show("a rank's memory afterwards", resident_mb(rank), "MB")
 
 
 def main():
