@@ -42,7 +42,7 @@ class BurstOrders:
         has_run, self._has_run = self._has_run, number != ABSENT
         return AFTER_BURST if has_run and number == ABSENT else number
 
-    def make_way(self, *_: object, **__: object) -> None:
+    def make_way(self) -> None:
         """The server is starting a profiler of its own, which would crash beside ours.
 
         On a thread other than the model's, this holds that start until the step is over.

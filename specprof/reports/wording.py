@@ -15,7 +15,7 @@ from specprof.analysis.window_gaps import SOURCE_NAMES
 from specprof.reports import rank_wording
 
 NOT_MEASURED = "not measured"
-LISTED_SUSPECTS, LONGEST_KERNEL_NAME = 4, 100
+LISTED_SUSPECTS, LONGEST_SHOWN_NAME = 4, 100
 SIDE_BY_SIDE = ("proposer", "interconnect")
 GAP_LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s", "break_even": "break-even"}
 
@@ -228,7 +228,7 @@ def _by_reason(reasons: dict[str, str]) -> list[str]:
 
 def _suspects(names: list[str]) -> str:
     shown = [
-        name if len(name) <= LONGEST_KERNEL_NAME else f"{name[:LONGEST_KERNEL_NAME]}..."
+        name if len(name) <= LONGEST_SHOWN_NAME else f"{name[:LONGEST_SHOWN_NAME]}..."
         for name in names[:LISTED_SUSPECTS]
     ]
     if len(names) > LISTED_SUSPECTS:

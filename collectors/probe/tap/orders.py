@@ -56,11 +56,9 @@ class TapOrders:
     def end(self, problem: str = "") -> None:
         """From any thread, and before the hooks go. It takes up to a second."""
         with self._tending:
-            windows = self.windows
-            if self._is_spent or not (windows or problem):
-                self._is_spent = True
+            windows, was_spent, self._is_spent = self.windows, self._is_spent, True
+            if was_spent or not (windows or problem):
                 return
-            self._is_spent = True
             if windows is not None:
                 problem = self._wind_up(windows, problem)
             self._report(problem=problem)

@@ -39,4 +39,4 @@ SINGLE_FIELDS = (
     "place",  # among the kernels of its stream
     "hidden_ns",  # in which a compute kernel ran too
 )
-FIRST_KERNEL_NAME, COPY_NAMES = 3, (1, 2)
+COPY_NAMES = (1, 2)  # NAME_COPY and NAME_FILL in tap.h
