@@ -60,12 +60,13 @@ def test_every_view_says_what_share_of_the_steps_was_measured(path):
 
     shown = analyse(specprof.load(path))
     for text in (" ".join(report["text"].split()), as_markdown(shown)):
-        for phrase in (ORIGIN, "0.8% of the throughput", kernel_wording.UNPROVEN):
+        for phrase in (ORIGIN, "0.8% of the throughput, by estimate", kernel_wording.UNPROVEN):
             assert phrase in text
     gauges = samples([*window_metrics(shown), *status_metrics(Status("idle", 60, shown.facts))])
     assert gauges["specprof_step_part_seconds", "transfer", "true"] == pytest.approx(0.016)
-    names = ("traced_ratio", "cost_ratio", "stopped")
-    assert [gauges[(f"specprof_kernels_{name}",)] for name in names] == [0.25, 0.008, 0]
+    assert gauges[("specprof_kernels_traced_ratio",)] == 0.25
+    assert gauges[("specprof_kernels_cost_ratio", "true")] == 0.008
+    assert gauges[("specprof_kernels_stopped",)] == 0
 
 
 def test_where_every_step_was_traced_nothing_is_an_estimate(path):

@@ -54,7 +54,7 @@ def continuous_rows(report: Report) -> Rows:
     return [
         *rows,
         ("slowdown", figure(slowdown, "+.1%", " in a traced step, at like load")),
-        ("cost", figure(found.cost, ".1%", " of the throughput")),
+        ("cost", figure(found.cost, ".1%", " of the throughput, by estimate")),
         ("stall", figure(found.stall_ms, ",.0f", " ms, at the start")),
         *_collectives(found.collectives),
     ]

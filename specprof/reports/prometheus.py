@@ -90,7 +90,7 @@ def _continuous(facts: Facts) -> Iterator[Metric]:
     yield from _gauge(
         "kernels_cost_ratio",
         "Share of the throughput that continuous kernels took.",
-        Sample(stated_number(facts.continuous, "cost", most=1)),
+        Sample(stated_number(facts.continuous, "cost", most=1), is_estimate=True),
     )
     yield from _gauge(
         "kernels_stopped",
