@@ -60,9 +60,17 @@ def test_llamacpps_own_draft_counters_are_taken_where_it_has_them():
     assert (window.by_position, "tokens_per_step" in facts.estimated) == ([0.75], True)
 
 
-def test_a_server_without_speculation_drafts_nothing():
+def test_more_than_a_token_a_step_is_speculation_even_without_its_series():
+    lines = [line for line in last_scrape("vllm") if "spec_decode" not in line]
+    ((facts, (window,)),) = read(*lines)
+    assert facts.method == "unnamed drafter"
+    assert window.accepted == window.delivered - window.request_steps > 0
+
+
+@pytest.mark.parametrize("tokens", [100, 102, 104], ids=["behind", "in step", "ahead"])
+def test_a_server_without_speculation_drafts_nothing_even_if_scraped_in_mid_step(tokens):
     ((facts, (window,)),) = read(
-        "vllm:generation_tokens_total 102",
+        f"vllm:generation_tokens_total {tokens}",
         "vllm:time_to_first_token_seconds_count 2",
         "vllm:inter_token_latency_seconds_count 100",
         "vllm:inter_token_latency_seconds_sum 2",

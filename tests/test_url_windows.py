@@ -164,6 +164,22 @@ def test_servers_that_take_turns_at_one_url_add_nothing_and_end_it(server):
         watch.poll()
 
 
+def test_polls_in_mid_step_do_not_make_a_plain_server_speculate(server):
+    def scrape(steps, tokens_ahead):
+        return [
+            f"vllm:generation_tokens_total {8 + steps + tokens_ahead}",
+            "vllm:time_to_first_token_seconds_count 8",
+            f"vllm:inter_token_latency_seconds_count {steps}",
+        ]
+
+    watch, windows = watched(server, "vllm", metrics=scrape(8, 0)), []
+    for steps, tokens_ahead in [(24, 8), (48, -8), (64, 0)]:
+        windows += windows_of(server, watch, "vllm", [1], metrics=scrape(steps, tokens_ahead))
+        assert watch.run.method is None
+    assert [(w.accepted, w.drafts) for w in windows] == [(0, 0)] * 3
+    assert total(windows, "delivered") == total(windows, "request_steps") == 56
+
+
 def test_replicas_get_windows_of_their_own(server):
     def doubled(poll):
         lines = saved("vllm")["polls"][poll]["/metrics"]

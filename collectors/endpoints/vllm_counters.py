@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from specprof.collectors.endpoints.series import Series
 from specprof.collectors.endpoints.totals import UNNAMED, Totals, draft_depth, nanoseconds, ratio
 from specprof.collectors.windows import PPM, Window
@@ -37,10 +39,12 @@ DEPTH_TOLERANCE = 0.2
 
 
 def totals(series: Series) -> dict[int | None, Totals]:
-    return {
-        replica: Totals(own.totals(COUNTERS), own.totals(GAUGES), own.positions())
-        for replica, own in series.by_replica().items()
-    }
+    replicas: dict[int | None, Totals] = {}
+    for replica, own in series.by_replica().items():
+        counters, gauges = own.totals(COUNTERS), own.totals(GAUGES)
+        gauges["has_extra_tokens"] = _has_extra_tokens(counters, gauges.get("running", 0))
+        replicas[replica] = Totals(counters, gauges, own.positions())
+    return replicas
 
 
 def window(change: Totals) -> Window | None:
@@ -60,9 +64,10 @@ def window(change: Totals) -> Window | None:
         window.drafts, window.drafted = counts.get("drafts"), counts.get("drafted")
         window.accepted, window.by_position = counts["accepted"], change.shares_by_position()
     elif request_steps and window.delivered is not None:
-        window.accepted = max(window.delivered - request_steps, 0)
-        if not window.accepted and not _has_draft_series(change):
-            window.drafts = window.drafted = 0
+        if _speculates(change):
+            window.accepted = max(window.delivered - request_steps, 0)
+        else:
+            window.accepted = window.drafts = window.drafted = 0
     if window.accepted is None or not (window.drafts or window.accepted or request_steps):
         return None
     if request_steps:
@@ -76,8 +81,6 @@ def window(change: Totals) -> Window | None:
 
 
 def facts(replicas: list[Totals]) -> Facts:
-    windows = filter(None, map(window, replicas))
-    speculates = any(map(_has_draft_series, replicas)) or any(w.accepted for w in windows)
     depth = draft_depth(replicas)
     estimated = {"step_ms": "vLLM's inter-token latency, which is a mean over requests"}
     absent = {}
@@ -91,7 +94,7 @@ def facts(replicas: list[Totals]) -> Facts:
         estimated, absent = {}, dict.fromkeys(("tokens_per_step", "coverage", "step_ms"), why)
     return Facts(
         engine=NAME,
-        method=UNNAMED if speculates else None,
+        method=UNNAMED if any(map(_speculates, replicas)) else None,
         draft_depth=depth,
         settings={"num_speculative_tokens": depth} if depth else {},
         estimated=estimated,
@@ -99,8 +102,20 @@ def facts(replicas: list[Totals]) -> Facts:
     )
 
 
-def _has_draft_series(totals: Totals) -> bool:
-    return bool(totals.positions or totals.counters.keys() & {"drafts", "drafted", "accepted"})
+def _speculates(totals: Totals) -> bool:
+    draft_series = totals.positions or totals.counters.keys() & {"drafts", "drafted", "accepted"}
+    return bool(draft_series or totals.gauges.get("has_extra_tokens"))
+
+
+def _has_extra_tokens(since_start: Mapping[str, float], running: float) -> bool:
+    """More than one token a step shows speculation even where its own series are missing.
+
+    A scrape can fall between two counters of one step, which is a token for each request at most.
+    """
+    if not since_start.keys() >= {"generated", "first_tokens", "request_steps"}:
+        return False
+    extra = since_start["generated"] - since_start["first_tokens"] - since_start["request_steps"]
+    return extra > since_start["first_tokens"] + running
 
 
 def _is_v0(totals: Totals) -> bool:
