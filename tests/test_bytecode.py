@@ -1,5 +1,6 @@
 """The probe's bytecode, which a server on specprof's own version of Python need not compile."""
 
+from specprof.collectors.adapter_file import LARGEST_FILE_BYTES
 from specprof.collectors.inject.payload import adapter_source, probe_source, travelling_modules
 from specprof.collectors.probe import bootstrap
 
@@ -22,3 +23,7 @@ def test_it_is_what_the_server_would_have_compiled_and_names_no_folder():
 def test_that_of_another_python_is_not_used():
     text = sent_bytecode().partition(" ")[2]
     assert bootstrap._bytecode(f"00000d0a {text}")(f"<{TRACKER}>") is None
+
+
+def test_it_still_fits_beside_the_largest_adapter():
+    assert "<bytecode>" in probe_source("#" * LARGEST_FILE_BYTES).split("\0")

@@ -12,7 +12,7 @@ from specprof.collectors.probe.ordering import REORDERS, fence
 NOTE_OFFSET = 256  # why the probe left, as text
 NOTE_BYTES = 2048
 SOURCE_OFFSET = 4096
-SOURCE_BYTES = 512 * 1024
+SOURCE_BYTES = 1024 * 1024
 RING_OFFSET = SOURCE_OFFSET + SOURCE_BYTES
 RING_BYTES = 8 * 1024 * 1024
 FAULT_AROUND_BYTES = 64 * 1024
