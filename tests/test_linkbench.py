@@ -181,3 +181,11 @@ def test_a_gpu_is_used_only_if_it_is_known_to_be_free(stub, scenario, gpu, even_
     environment = stub_environment(stub, scenario)
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     assert phrase.encode() in result.stderr if phrase else result.returncode == 0
+
+
+def test_a_mig_instance_is_chosen_by_its_own_prefix(stub):
+    code = "from specprof.collectors.jobs.gpus import only_these"
+    code += f"; print(*only_these({[uuid(0), uuid(9)]}).values())"
+    environment = stub_environment(stub, "mig")
+    chosen = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert chosen == f"GPU-{uuid(0)},MIG-{uuid(9)}\n"

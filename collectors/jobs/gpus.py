@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
@@ -41,7 +42,11 @@ def ask_torch(timeout_s: float, should_stop: Callable[[], bool]) -> Torch:
 
 def only_these(uuids: list[str]) -> dict[str, str]:
     """The environment in which a rank sees no other GPU."""
-    return {"CUDA_VISIBLE_DEVICES": ",".join(f"GPU-{uuid}" for uuid in uuids)}
+    instances = []
+    with suppress(NoDriver), open_driver() as driver:
+        instances = [uuid for gpu in driver.gpus for uuid in gpu.mig_uuids()]
+    names = (f"MIG-{uuid}" if uuid in instances else f"GPU-{uuid}" for uuid in uuids)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
 
 
 def refuse_if_busy(uuids: list[str], even_if_busy: bool, job_name: str) -> None:
