@@ -22,7 +22,7 @@ from specprof.reports.chrome_trace import write_trace
 from tests.support import cli
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, write_recording
-from tests.support.traces import Model
+from tests.support.traces import FUSED, NCCL, Model
 
 PREFILL = replace(PLAIN, kind=StepKind.PREFILL)
 STEP_US = Step().step_ns / 1000
@@ -180,6 +180,13 @@ def test_a_burst_on_a_gpu_adds_kernels_and_collectives(path):
     assert all(tracks[kernel["pid"], kernel["tid"]].startswith("stream") for kernel in kernels)
     assert_spans_nest(events)
     assert not named(events_of(path, (None, 0.1)), "all_reduce")
+
+
+@pytest.mark.parametrize(("name", "is_bound"), [(NCCL, None), (FUSED, True)])
+def test_a_transfer_that_is_only_an_upper_bound_says_so(path, name, is_bound):
+    write_gpu_recording(path, [GpuStep()] * 30, Model(all_reduce=name), ranks=2)
+    calls = named(events_of(path), "all_reduce")
+    assert {call["args"].get("transfer_is_upper_bound") for call in calls} == {is_bound}
 
 
 def test_kernels_that_overlap_get_a_track_of_their_own(path):

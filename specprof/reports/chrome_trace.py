@@ -123,7 +123,11 @@ def _step_events(
     hooked = followed("collectives", stream.batches("collectives", steps))
     yield from spans.collectives(hooked, origin_ns, tracks)
     if not any(stream.batches("collective_sums", steps)):  # or these would be there twice
-        yield from spans.traced_calls(traced("traced_calls"), origin_ns, tracks)
+        is_bound = any(
+            (sums["ranks_missing"] > 0).any() or (sums["is_fused"] > 0).any()
+            for sums in stream.batches("traced_sums", steps)
+        )
+        yield from spans.traced_calls(traced("traced_calls"), origin_ns, tracks, is_bound)
     kernels = followed("kernels", (batch for batch in traced("kernels") if len(batch["step"])))
     yield from spans.kernels(kernels, origin_ns, tracks, facts)
 

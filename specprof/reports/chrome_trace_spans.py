@@ -110,7 +110,9 @@ def collectives(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> I
         yield events
 
 
-def traced_calls(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> Iterator[Events]:
+def traced_calls(
+    batches: Iterable[Columns], origin_ns: int, tracks: Tracks, is_upper_bound: bool
+) -> Iterator[Events]:
     """The profiler's clock is only near to that of the phases, so these cannot nest in them."""
     names = ("rank", "step", "op", "phase", "bytes", "bytes_derived", "transfer_ns")
     for batch in batches:
@@ -120,6 +122,8 @@ def traced_calls(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> 
             size_name = "bytes_estimated" if is_derived == 1 else "bytes"
             about = f'{_place(step, phase)},"{size_name}":{number(size)}'
             about += f',"transfer_ns":{number(transfer_ns)}'
+            if is_upper_bound:
+                about += ',"transfer_is_upper_bound":true'
             lane = tracks.lane(events, rank, "collectives", start_ns, duration_ns)
             events.append(span(OPS.get(op, '"other"'), rank, lane, start_ns, duration_ns, about))
         yield events
