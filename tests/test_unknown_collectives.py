@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import specprof
-from specprof.analysis.unknown_collectives import suspected_collectives
+from specprof.analysis.unknown_collectives import meeting_kernels, suspected_collectives
 from specprof.collectors.traces.kernel_names import meaning_of
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.traces import ATTENTION, GEMM, NCCL, Model
@@ -63,19 +63,19 @@ def simulated(layer, ranks=4, slow=(), jitter=0.05, last=(), steps=4, layers=12)
     ids=["alone", "beside NCCL", "once a step", "NCCL once", "two", "all known", "none"],
 )
 def test_only_the_kernels_in_which_ranks_meet_are_named(layer, last, expected, slow, jitter, ranks):
-    assert sorted(suspected_collectives(simulated(layer, ranks, slow, jitter, last))) == expected
+    assert sorted(meeting_kernels(simulated(layer, ranks, slow, jitter, last))) == expected
 
 
 def test_ranks_that_never_wait_or_are_alone_show_nothing():
-    assert suspected_collectives(simulated([GEMM, "mystery"], jitter=0)) == []
-    assert suspected_collectives(simulated([GEMM, "mystery"], ranks=1)) == []
+    assert meeting_kernels(simulated([GEMM, "mystery"], jitter=0)) == []
+    assert meeting_kernels(simulated([GEMM, "mystery"], ranks=1)) == []
 
 
 def test_a_step_that_a_rank_has_only_in_part_does_no_harm():
     recording = simulated(["norm", GEMM, "mystery"])
     kernels = recording.kernels
     recording.kernels = kernels.drop(kernels.index[kernels["rank"] == 1][:20])
-    assert suspected_collectives(recording) == ["mystery"]
+    assert meeting_kernels(recording) == ["mystery"]
 
 
 @pytest.mark.parametrize(("name", "expected"), [("mystery", ["mystery"]), (NCCL, [])])

@@ -8,6 +8,7 @@ import specprof
 from specprof.analysis.report import analyse
 from specprof.analysis.upper_bounds import FUSION_OFF
 from specprof.records import GraphMode
+from specprof.reports.json_report import as_json
 from tests.support import traces
 from tests.support.gpu_recordings import (
     SETTINGS,
@@ -21,7 +22,7 @@ from tests.support.traces import ATTENTION, FUSED, GEMM, Model, report_on, sglan
 GOOD = GpuStep(accepted=2)
 EAGER = replace(GOOD, graph_mode=GraphMode.EAGER, draft_replays=0)
 # Of verify's 26 ms, 16.5 are between its 12 kernels.
-GAPS = Model(gemm_us=1865, transfer_us=10, gap_us=1500)
+GAPS = Model(gemm_us=1865, transfer_us=10, gap_us=1500, in_graph=False)
 VLLM = {"engine": "vllm", "version": "0.33.0", "settings": SETTINGS | {"enforce_eager": True}}
 
 
@@ -94,12 +95,74 @@ def test_idle_time_in_drafting_is_the_hosts_unless_a_lookup_runs_then(path, meth
     assert {"host", "draft-cost"} & set(findings(report)) == {limit}
 
 
+class PreparesBeforeDrafting(Model):
+    def run(self, trace, step_span, phase_spans, is_slowest=False):
+        start_us = trace.host_us
+        trace.device_us += 14_000
+        trace.phase(phase_spans[0], [(GEMM, 1000)], graph=False)
+        trace.phase(phase_spans[1], [(GEMM, 13_000)], graph=False)
+        trace.span(step_span, start_us)
+        trace.host_us += 10
+
+
+@pytest.mark.parametrize("is_burst", [True, False])
+def test_so_is_the_wait_for_a_phases_first_kernel(path, is_burst):
+    steps = [replace(GOOD, draft_ms=15, verify_ms=13, draft_replays=0)] * 60
+    model = PreparesBeforeDrafting()
+    arguments = (steps, model) if is_burst else (in_windows(steps, model),)
+    report = gpu_report(path, *arguments, ranks=1)
+
+    assert report["gpu_time"]["idle_ms"] == pytest.approx({"draft": 14, "verify": 0, "sample": 0})
+    assert report["verdict"]["limit"] == "host"
+
+
+def test_the_gaps_that_a_graph_leaves_itself_are_no_launch_gaps(path):
+    times_us = {"attention_us": 3, "gemm_us": 3, "transfer_us": 3, "gap_us": 1, "draft_us": 100}
+    model = Model(layers=110, all_reduce=GEMM, sample_us=40, host_us=100, **times_us)
+    step = replace(GOOD, draft_ms=0.1, verify_ms=1.319, sample_ms=0.04, host_ms=0.1)
+    report = gpu_report(path, in_windows([step] * 60, model), ranks=1, baseline=None)
+
+    assert report["gpu_time"]["idle_ms"]["verify"] == 0
+    assert report["verdict"]["limit"] == "healthy"
+
+
+def test_a_burst_at_a_long_context_leaves_short_ones_their_transfer(path):
+    long = replace(GOOD, verify_ms=46, context_tokens=32_000)
+    short = replace(GOOD, verify_ms=19.6 + 26.4 / 64, context_tokens=500)
+    model = Model(attention_us=6600, gemm_us=900)
+    report = gpu_report(path, [long] * 30 + [short] * 300, model, ranks=2)
+    assert report["budget_ms"]["transfer"] == pytest.approx(16, rel=1e-4)
+
+
+def test_attention_at_a_longer_context_fills_the_idle_time_of_a_burst(path):
+    long = replace(EAGER, verify_ms=40, context_tokens=32_000)
+    report = gpu_report(path, [EAGER] * 30 + [long] * 600, GAPS, ranks=2)
+
+    assert report["verdict"]["limit"] != "host"
+    assert report["budget_ms"]["transfer"] == pytest.approx(0.04)
+    low, high = report["what_if"]["host"]["interval"]
+    assert low < 1.05 < 1.5 < high  # a sliding window would keep attention as it was
+
+
+def test_each_replica_gets_estimates_from_its_own_windows(path):
+    models = Model(transfer_us=250, gemm_us=5750), Model(transfer_us=4000, gemm_us=2000)
+    steps = [replace(GOOD, traced=models[at % 2] if at % 100 < 10 else None) for at in range(200)]
+    recording = specprof.load(write_gpu_recording(path, steps, ranks=2))
+    for frame in (recording.steps, recording.traced_steps):
+        frame["replica"] = frame["step"] % 2
+    recording.facts = replace(recording.facts, replicas=2)
+    replicas = as_json(analyse(recording))["by_replica"]
+
+    assert [each["budget_ms"]["transfer"] for each in replicas] == pytest.approx([1, 16])
+    assert all("transfer" in each["estimated_parts"] for each in replicas)
+
+
 class OneRankLaunchesLate(Model):
     """The last rank idles for 4 ms before each layer, and the others spin in its all-reduce."""
 
     def run(self, trace, step_span, phase_spans, is_slowest=False):
         start_us = trace.host_us
-        trace.phase(phase_spans[0], [(GEMM, 2000)])
+        trace.phase(phase_spans[0], [(GEMM, 2000)], graph=False)
         verify_us = trace.host_us
         for _ in range(4):
             trace.launch([(ATTENTION, 490), (GEMM, 2000)], graph=False, gap_us=4000 * is_slowest)
@@ -260,11 +323,35 @@ def test_kernels_that_may_be_collectives_are_named_and_the_link_is_not_cleared(
     assert report["suspected_collectives"] == ["mystery_exchange"]
     assert "not in transfer: mystery_exchange." in words(report)
     assert report["ceilings"]["free_link"] is None
-    assert ("transfer is too low" in report["verdict"]["summary"]) == has_known
+    assert ("transfer may be too low" in report["verdict"]["summary"]) == has_known
     assert ("transfer ≥ 0.080 ms" in words(report)) == has_known
     link = report["what_if"]["interconnect"]
     is_priced = has_known and source != "files"  # which give no message sizes
     assert link["is_lower_bound"] if is_priced else link is None
+
+
+class InStep(Model):
+    """No rank ever waits for another, so timing cannot tell what its large kernel is."""
+
+    def verify(self, is_slowest):
+        return [(traces.NCCL, 20), *[(ATTENTION, 495), (GEMM, 2000), (self.all_reduce, 4000)] * 4]
+
+
+@pytest.mark.parametrize(("ranks", "replicas"), [(2, 1), (1, 8)])
+@pytest.mark.parametrize(
+    ("name", "is_suspect"), [("mystery_exchange", True), ("selective_state_update", False)]
+)
+def test_nor_is_it_beside_a_large_unfamiliar_kernel(path, ranks, replicas, name, is_suspect):
+    settings = SETTINGS | {"data_parallel_size": replicas}
+    report = gpu_report(path, [GOOD] * 40, InStep(all_reduce=name), ranks=ranks, settings=settings)
+
+    assert report["suspected_collectives"] == ([name] if is_suspect else [])
+    assert (report["verdict"]["limit"] == "unknown") == is_suspect
+
+
+def test_a_lone_gpu_has_no_suspects(path):
+    report = gpu_report(path, [GOOD] * 40, Model(all_reduce="mystery"), ranks=1)
+    assert report["suspected_collectives"] == []
 
 
 class OnlyTheDrafterReduces(Model):

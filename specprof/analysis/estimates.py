@@ -12,7 +12,7 @@ import pandas as pd
 from specprof.analysis.fitting import fitted
 from specprof.analysis.like_steps import LikeSteps
 from specprof.analysis.stated import stated_number
-from specprof.analysis.step_parts import floats
+from specprof.analysis.step_parts import Floats, floats
 from specprof.analysis.timed import PHASES, Timed, Tracing, steps_with_reductions
 from specprof.analysis.traced_steps import (
     at_like_load_ms,
@@ -118,7 +118,7 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
         )
     traced_kernels = kernel_times(recording, traced)
     kernels = likes.times(traced_kernels) if len(traced_kernels.columns) else None
-    if (likes.load_ratio == 1).all():
+    if (likes.load_ratio == 1).all() and (likes.context_ratio == 1).all():
         return _at_own_loads(timed, likes, kernels, 0, 0)
 
     rows = positions(traced, traced_sums)
@@ -147,13 +147,25 @@ def _at_own_loads(
         wait_ns = (sums["total_ns"] - sums["transfer_ns"]) * ratio**compute_growth
         sums = sums.assign(transfer_ns=transfer_ns, total_ns=transfer_ns + wait_ns)
     if kernels is not None:
-        kernels = kernels.copy()
+        kernels = _at_own_contexts(kernels, likes.context_ratio, compute_growth)
         # A traced step's own times hold together, so its kernels displace none of them.
         factor = np.where(likes.is_traced, 0, likes.load_ratio**compute_growth)
         kernels[COMPUTE] = kernels[COMPUTE].mul(factor, axis=0)
         kernels.loc[~likes.is_same_mode, IDLE] = np.nan
         kernels.loc[~likes.is_same_mode, "launch_wait_ns"] = 0
     return fitted(timed, sums, kernels)
+
+
+def _at_own_contexts(kernels: pd.DataFrame, ratio: Floats, growth: float) -> pd.DataFrame:
+    """Only attention changes with the context. More of it fills idle time, and slows no link."""
+    changed = {}
+    for phase in PHASES:
+        attention_ns = kernels[f"{phase}_attention_ns"]
+        less_ns = attention_ns * (1 - np.minimum(ratio, 1))
+        more_ns = attention_ns * (np.maximum(ratio, 1) ** growth - 1)
+        changed[f"{phase}_compute_ns"] = kernels[f"{phase}_compute_ns"] - less_ns
+        changed[f"{phase}_idle_ns"] = (kernels[f"{phase}_idle_ns"] - more_ns).clip(lower=0)
+    return kernels.assign(**changed)
 
 
 def _origin(facts: Facts, traced_steps: int, likes: LikeSteps) -> str | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.step_parts import Floats, floats
+from specprof.analysis.timed import mean_context
 from specprof.analysis.traced_steps import positions
 
 LIKE_OCTAVES = 1.0  # in the tokens of the forward pass, which set the size of the messages
@@ -20,7 +23,10 @@ KINDS = ["op", "phase", "bytes", "bytes_derived", "is_fused", "ranks_missing"]
 
 
 class LikeSteps:
-    """The likes are a window's steps of the same graph mode and nearest load, nearest in time."""
+    """The likes are a window's steps of the same graph mode and nearest load, nearest in time.
+
+    They are of the step's own replica, unless that has none.
+    """
 
     def __init__(self, steps: pd.DataFrame, traced: pd.DataFrame, share_numbers: bool) -> None:
         """Both are in order. Without `share_numbers`, no step can be a traced one."""
@@ -33,15 +39,17 @@ class LikeSteps:
         wanted_place = wanted + BATCH_OCTAVE * _octaves(steps["batch"])
         place = self._octaves + BATCH_OCTAVE * _octaves(traced["batch"])
         wanted_mode, mode = (f["graph_mode"].cat.codes.to_numpy() for f in (steps, traced))
-        cell = pd.DataFrame({"mode": mode, "place": place}).groupby(["mode", "place"]).ngroup()
+        wanted_replica, replica = (np.nan_to_num(floats(f["replica"])) for f in (steps, traced))
+        cells = pd.DataFrame({"mode": mode, "replica": replica, "place": place})
+        cell = cells.groupby(list(cells)).ngroup()
         like = np.zeros(len(steps), np.intp)
         self.is_same_mode = np.ones(len(steps), bool)
-        for code in np.unique(wanted_mode):
-            offered = np.flatnonzero((mode == code) | (mode < 0) | (code < 0))
-            if not len(offered):
-                self.is_same_mode[wanted_mode == code] = False
-                offered = np.arange(len(traced))
-            chosen = wanted_mode == code
+        for code, number in product(np.unique(wanted_mode), np.unique(wanted_replica)):
+            chosen = (wanted_mode == code) & (wanted_replica == number)
+            fits = (mode == code) | (mode < 0) | (code < 0)
+            self.is_same_mode[chosen] = fits.any()
+            choices = (fits & (replica == number), fits, ~fits)
+            offered = np.flatnonzero(next(each for each in choices if each.any()))
             like[chosen] = offered[_nearest(place[offered], wanted_place[chosen])]
 
         # Each cell's steps get a stretch of one line, far from the other cells'.
@@ -57,6 +65,8 @@ class LikeSteps:
         apart_octaves = np.where(self.is_traced, 0, wanted - self._octaves[like])
         self.load_ratio: Floats = 2**apart_octaves  # of each step's tokens to its likes'
         self.is_like = self.is_traced | (self.is_same_mode & (abs(apart_octaves) <= LIKE_OCTAVES))
+        their_context = self.times(mean_context(traced).to_frame("context"))["context"]
+        self.context_ratio = floats((mean_context(steps) / their_context).fillna(1))
 
     def times(self, traced_times: pd.DataFrame) -> pd.DataFrame:
         """From a row for each traced step to one for each step, at the likes' load."""

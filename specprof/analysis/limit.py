@@ -88,11 +88,11 @@ def without_collectives(
 def beside_unknown_collectives(limit: Limit, budget: Budget) -> Limit:
     if limit.name == "healthy":
         limit = _unknown("the link was not judged")
-    found = "Kernels of no known family behave like collectives (the notes name them)"
+    found = "Kernels of no known family may be collectives (the notes name them)"
     if budget.parts_ms["transfer"] is None:
         return limit.followed_by(f"{found}.")
     doubt = "" if limit.name in ("interconnect", "unknown") else ", and the link may matter more"
-    return limit.followed_by(f"{found}, so transfer is too low{doubt}.")
+    return limit.followed_by(f"{found}, so transfer may be too low{doubt}.")
 
 
 def beside_launch_gaps(limit: Limit, doubted: Sequence[str], remedy: str) -> Limit:

@@ -142,13 +142,17 @@ def _with_same_parts(
     return steps[usable], frozenset(measured)
 
 
+def mean_context(steps: pd.DataFrame) -> pd.Series:
+    """Of each step's requests, in tokens. All short ones count as one length."""
+    return (steps["context_tokens"] / steps["batch"]).astype(float).clip(lower=SHORT_CONTEXT_TOKENS)
+
+
 def load_cells(steps: pd.DataFrame) -> pd.DataFrame:
     """Each step's batch size and mean context, in half octaves (batches up to 4 stand alone).
 
     Steps whose context was not measured share one context cell, far from every measured one.
     """
-    context = (steps["context_tokens"] / steps["batch"]).clip(lower=SHORT_CONTEXT_TOKENS)
-    context = context.fillna(1).astype(float)
+    context = mean_context(steps).fillna(1)
     return pd.DataFrame(
         {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
         index=steps.index,

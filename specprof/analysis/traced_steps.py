@@ -7,10 +7,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.graphs import drafts_on_host, lacks_full_graph
+from specprof.analysis.step_parts import Floats, floats
 from specprof.analysis.timed import NS_PER_MS, PHASES, load_cells
 from specprof.recording.reader import Recording
 
 FEWEST_STEPS = 5  # of one load, on each side of a comparison
+GRAPH_GAP_NS = 1000  # that a graph itself may leave before a kernel; real traces show about 500
 
 
 def traced_decode_steps(recording: Recording) -> pd.DataFrame:
@@ -35,29 +37,41 @@ def exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
 def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     """For each of those steps, averaged over the ranks. It has no columns on a CPU.
 
-    `PHASE_compute_ns` is the phase's kernels without its collectives, and `PHASE_idle_ns` the gaps
-    between them. `host_busy_ns` is the like kernels between the phases. `launch_wait_ns` is the
-    most that ranks can have waited for another's launch gaps.
+    `PHASE_compute_ns` is the phase's kernels without its collectives, and `PHASE_attention_ns` a
+    part of that. `PHASE_idle_ns` is the time in which the GPU waited for the host. `host_busy_ns`
+    is the like kernels between the phases. `launch_wait_ns` is the most that ranks can have waited
+    for another's launch gaps.
     """
     sums, totals = recording.kernel_sums, recording.kernel_totals
     if totals.empty:
         return pd.DataFrame(index=traced.index)
     rows, sums_ns = positions(traced, sums), sums["total_ns"].to_numpy(float)
-    is_idle, is_collective = (
-        (sums["kernel_class"] == c).to_numpy() for c in ("idle", "collective")
+    is_idle, is_collective, is_attention, is_copy = (
+        (sums["kernel_class"] == c).to_numpy() for c in ("idle", "collective", "attention", "copy")
     )
 
-    def by_step(rows: NDArray[np.intp], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def by_step(rows: NDArray[np.intp], values: Floats) -> Floats:
         return np.bincount(rows + 1, values, len(traced) + 1)[1:].astype(float)
 
+    def summed(chosen: NDArray[np.bool_], values: Floats = sums_ns) -> Floats:
+        return by_step(rows[chosen], values[chosen])
+
+    in_graphs, in_all = (
+        by_step(positions(traced, totals), floats(totals[n])) for n in ("graph_kernels", "kernels")
+    )
     times, in_phases_ns = {}, np.zeros(len(traced))
     for phase in PHASES:
         is_inside = (sums["phase"] == phase).to_numpy()
-        for name, is_counted in (("compute", ~is_idle & ~is_collective), ("idle", is_idle)):
-            chosen = is_inside & is_counted
-            times[f"{phase}_{name}_ns"] = by_step(rows[chosen], sums_ns[chosen])
-        chosen = is_inside & ~is_idle
-        in_phases_ns += by_step(rows[chosen], sums_ns[chosen])
+        times[f"{phase}_compute_ns"] = summed(is_inside & ~is_idle & ~is_collective)
+        times[f"{phase}_attention_ns"] = summed(is_inside & is_attention)
+        working_ns = summed(is_inside & ~is_idle)
+        kernels = summed(is_inside & ~is_idle & ~is_copy, floats(sums["kernels"]))
+        # Only the events see the wait for a phase's first kernel, and that after its last.
+        by_events_ns = (floats(traced[f"{phase}_ns"]) - working_ns) * (kernels > 0)
+        waited_ns = np.fmax(summed(is_inside & is_idle), by_events_ns)
+        graph_gaps_ns = GRAPH_GAP_NS * kernels * in_graphs / np.maximum(in_all, 1)
+        times[f"{phase}_idle_ns"] = np.maximum(waited_ns - graph_gaps_ns, 0)
+        in_phases_ns += working_ns
     if drafts_on_host(recording.facts):  # the GPU then waits for the lookup, not for a launch
         times["draft_idle_ns"] *= 0
 

@@ -1,10 +1,13 @@
-"""Kernels of no known family that behave like collectives: ranks start apart and end together.
+"""Kernels of no known family that may be collectives.
 
-The ranks' clocks need not agree. In each step they are set by the ends of the known collectives,
-or else by the kernel that looks most like one.
+Either the ranks start them apart and end them together, or they are unfamiliar and take much of
+verify. The ranks' clocks need not agree. In each step they are set by the ends of the known
+collectives, or else by the kernel that looks most like one.
 """
 
 from __future__ import annotations
+
+import re
 
 import pandas as pd
 
@@ -20,10 +23,35 @@ MOST_END_SPREAD = 0.4  # as a share of the spread of the starts
 LEAST_RIVAL_SHARE = 0.3  # of the spread that the likeliest kernel evens out
 ONE_WAY_OPS = ("send_recv", "broadcast", "gather", "reduce")  # a sender need not wait
 KNOWN = -2  # in place of a name's code, for all the known collectives together
+LARGE_SHARE = 0.15  # of verify's kernel time: a link that took less would hardly be the limit
+# Kernels of the class `other` whose names say that they work on one GPU.
+FAMILIAR = (
+    r"\bat::|\bcub::|triton_|elementwise|norm|rope|rotary|silu|gelu|act_and_mul|quant|softmax"
+    r"|top_?k|embed|hadamard|mamba|ssm|selective_s|delta_rule|recurrent|conv"
+)
 
 
 def suspected_collectives(recording: Recording) -> list[str]:
-    """Their names. The one in which the ranks wait longest comes first."""
+    """Their names, the likeliest first."""
+    return list(dict.fromkeys([*meeting_kernels(recording), *_large_unfamiliar(recording)]))
+
+
+def _large_unfamiliar(recording: Recording) -> list[str]:
+    """Timing shows nothing where the ranks are in step, or where only one of them was traced."""
+    has_peers = (recording.facts.ranks or 1) > 1 or recording.traced_sums["ranks_missing"].any()
+    if not has_peers or recording.kernel_totals.empty:
+        return []
+    kernels = recording.kernels.tail(MOST_ROWS)
+    verify = kernels[kernels["phase"] == "verify"]
+    others = verify[verify["kernel_class"] == "other"]
+    times_ns = others.groupby("name", observed=True)["duration_ns"].sum()
+    large = times_ns[times_ns > LARGE_SHARE * verify["duration_ns"].sum()]
+    names = map(str, large.sort_values(ascending=False).index)
+    return [name for name in names if not re.search(FAMILIAR, name, re.IGNORECASE)]
+
+
+def meeting_kernels(recording: Recording) -> list[str]:
+    """The one in which the ranks wait longest comes first."""
     if recording.kernel_totals["rank"].nunique() < 2:
         return []
     calls = _shared_calls(_sampled(recording.kernels))

@@ -138,4 +138,5 @@ def _replica_json(each: ReplicaFigures) -> dict[str, Any]:
         "step_ms": budget and budget.step_ms,
         "tokens_per_s": budget and budget.tokens_per_s,
         "budget_ms": budget and budget.parts_ms,
+        "estimated_parts": budget and list(budget.estimated_parts),
     }

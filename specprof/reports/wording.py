@@ -234,8 +234,8 @@ def _suspects(names: list[str]) -> str:
     if len(names) > LISTED_SUSPECTS:
         shown.append(f"and {len(names) - LISTED_SUSPECTS} more, in --json")
     return (
-        "These kernels may be collectives, as the ranks start them apart and end them together; "
-        f"their time counts in their phase, not in transfer: {'; '.join(shown)}."
+        "These kernels may be collectives, as the ranks end them together or they are large and "
+        f"unfamiliar; their time counts in their phase, not in transfer: {'; '.join(shown)}."
     )
 
 

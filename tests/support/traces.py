@@ -79,6 +79,7 @@ class Model:
     host_us: int = 1500
     gap_us: int = 0
     all_reduce: str = NCCL
+    in_graph: bool = True  # draft and verify
 
     def verify(self, is_slowest):
         late_us = self.skew_us * is_slowest
@@ -89,8 +90,8 @@ class Model:
     def run(self, trace, step_span, phase_spans, is_slowest=False):
         start_us = trace.host_us
         draft, verify, sample = phase_spans
-        trace.phase(draft, [(GEMM, self.draft_us)])
-        trace.phase(verify, self.verify(is_slowest), gap_us=self.gap_us)
+        trace.phase(draft, [(GEMM, self.draft_us)], graph=self.in_graph)
+        trace.phase(verify, self.verify(is_slowest), graph=self.in_graph, gap_us=self.gap_us)
         trace.phase(sample, [(ARGMAX, self.sample_us)], graph=False)
         trace.span(step_span, start_us)
         trace.host_us += 10
