@@ -134,6 +134,10 @@ def test_a_slowdown_that_lasts_is_found():
     assert slowdown_found(lambda at_s: 1.12) == pytest.approx(1.12)
 
 
+def test_so_is_one_that_creeps_in_at_a_load_that_came_later():
+    assert slowdown_found(lambda at_s: 2 + at_s / 30, lambda at_s: 2, load=16) > 1.05
+
+
 def test_a_hiccup_another_load_and_slower_kernels_are_not_blamed_on_tracing():
     assert slowdown_found(lambda at_s: 2 if 5 < at_s < 8 else 1.01) is None
     assert slowdown_found(lambda at_s: 2, load=16) is None
