@@ -15,7 +15,7 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.burst import Burst
 from specprof.collectors.probe.burst_support import Idling, refusal
-from specprof.collectors.probe.hazards import stall_hazard
+from specprof.collectors.probe.hazards import other_tool_hazard, stall_hazard
 from specprof.collectors.probe.tracker import Tracker
 from specprof.errors import SpecprofError
 from specprof.recording.facts import Facts
@@ -111,6 +111,12 @@ def test_torchs_own_monitor_is_in_the_way_only_while_it_holds_cupti(torch, monke
     assert refusal(True, Idling.WAKEFUL, {}) == ""
     monitor._subscriber = 1
     assert "torch's CUPTI monitor" in refusal(True, Idling.WAKEFUL, {})
+
+
+def test_so_is_that_of_torch_2_13_which_does_not_subscribe(monkeypatch):
+    module = SimpleNamespace(_monitor_singleton=object())
+    monkeypatch.setitem(sys.modules, "torch.profiler._cupti_monitor", module)
+    assert "torch's CUPTI monitor" in other_tool_hazard()
 
 
 def mapped(path):

@@ -29,6 +29,7 @@ SOUND = {
     "wrong_graph_ids": 0,
     "leak_bytes_per_record": 0,
     "lasting_slowdown": 1,
+    "flush_ms": 0,
 }
 
 
@@ -81,7 +82,7 @@ def test_it_is_refused_before_any_window_and_the_recording_goes_on(server, path,
     [
         ({"zero_timestamps": 1}, "without valid timestamps"),
         ({"dropped_share": 0.01}, "lost kernel records"),
-        ({"wrong_graph_ids": 1}, "did not match them to their launches"),
+        ({"wrong_graph_ids": 1}, "Before CUDA 13.1 Update 1"),
     ],
     ids=str,
 )
@@ -100,7 +101,7 @@ def test_a_fault_on_one_rank_stops_all_and_spoils_no_figure(server, path, plante
     ("planted", "phrases"),
     [
         ({"leak_bytes_per_record": 10**5}, ("free memory fell", "without valid timestamps")),
-        ({"lasting_slowdown": 1.2}, ("slower than before the first window",)),
+        ({"lasting_slowdown": 1.2}, ("slower than at first",)),
     ],
     ids=str,
 )
@@ -109,6 +110,15 @@ def test_lasting_harm_stops_it(path, planted, phrases):
         attach.wait_for("kernels: stopped", "kernels: not measured")
         assert_goes_on_untraced(server)
     assert any(phrase in attach.stderr for phrase in phrases), attach.stderr
+
+
+def test_a_flush_that_waits_holds_up_no_step(server, path):
+    server.plant(flush_ms=600)
+    with serving(server, path) as attach:
+        wait_for_traced_steps(path, 10)
+    recording = specprof.load(path)
+    assert recording.step_times["step_ns"].max() < 300e6
+    assert_every_traced_step_is_as_planted(recording, server.truth(), attach.first_step)
 
 
 @in_matrix

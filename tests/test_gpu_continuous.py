@@ -32,7 +32,7 @@ def test_a_server_that_rests_after_each_step_is_not_traced_for_ever(path):
 
 def test_it_goes_on_past_a_capture_and_makes_way_for_the_servers_own_profiler(tmp_path):
     path = tmp_path / "first"
-    with graph_server("cuda") as server:
+    with graph_server("cuda", SIMULATED_CUDA_FLUSH_MS="100") as server:
         with attached(server, path, *CONTINUOUS) as attach:
             run_until_traced(server, attach, path, 10)
             for _ in range(20):  # so that some fall into a window

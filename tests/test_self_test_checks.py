@@ -26,11 +26,11 @@ TWO_GPUS = Placement([uuid(0), uuid(1)], 2)
 # On a busy machine these fail, and rightly so.
 SPEED_CHECKS = {"overhead", "host time", "detached", "off", "off again"}
 KERNEL_CHECKS = {"traced", "kernels", "all-reduces", "one kernel", "transfer", "rank wait"}
-FLUSH_THAT_WAITS = """
+SWITCH_THAT_WAITS = """
 import torch
 from specprof.collectors.probe.tap.cupti import Cupti
-flush = Cupti.flush
-Cupti.flush = lambda self: torch.cuda.synchronize() or flush(self)
+switch_off = Cupti.switch_off
+Cupti.switch_off = lambda self: torch.cuda.synchronize() or switch_off(self)
 """
 
 
@@ -106,13 +106,13 @@ def test_a_slower_server_fails(factor, expected):
     [
         ("continuous", {"cupti_taken": 1}, {"traced"}),
         ("cost", {"lasting_slowdown": 1.5, "dropped_share": 0.7}, {"off", "detached", "profiler"}),
-        ("windows", {"wrong_graph_ids": 1}, {"ids", "hidden waits"}),
+        ("windows", {"wrong_graph_ids": 1}, {"ids", "second attach", "hidden waits"}),
         ("leak", {"zero_timestamps": 1}, {"leak"}),
     ],
 )
 def test_a_planted_fault_fails_its_check(part, faults, expected, tmp_path, monkeypatch):
     if part == "windows":
-        (tmp_path / "sitecustomize.py").write_text(FLUSH_THAT_WAITS)
+        (tmp_path / "sitecustomize.py").write_text(SWITCH_THAT_WAITS)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     chosen = [each for each in parts_for(TWO_GPUS.gpus[:1]) if each.name == part]
     with jobs_on_simulator(**faults):

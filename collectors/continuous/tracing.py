@@ -33,6 +33,10 @@ FRUITLESS = (
     "no traced step could be used. A window's first step is left out, so the server must take "
     "several in a row, on all ranks, each of under 65,000 kernels"
 )
+FIRST_WITH_RIGHT_GRAPH_IDS = 130101
+WRONG_GRAPH_IDS = (
+    ". Before CUDA 13.1 Update 1, CUPTI is known to do that in a process that was profiled before"
+)
 PIPELINED = "the stages of a pipeline-parallel server are not timed"
 
 
@@ -177,19 +181,25 @@ class Tracing:
             return NO_EVENTS
         faulty = sum(map(bool, self._faults))
         if len(self._faults) >= FEWEST_JUDGED_STEPS and 2 * faulty > len(self._faults):
-            return self._commonest_fault()
+            return self._commonest_fault() + self._known_bug()
         times_s = self._fruitless
         if len(times_s) > MOST_FRUITLESS_STEPS and times_s[-1] - times_s[0] > LONGEST_FRUITLESS_S:
             return FRUITLESS
         if slowdown := self._lasting.found(now_s):
             return (
-                f"steps have stayed {slowdown - 1:.0%} slower than before the first window, and "
+                f"steps have stayed {slowdown - 1:.0%} slower than at first, and "
                 "tracing may be the cause. If it is, only a restart of the server undoes that"
             )
         return ""
 
     def _commonest_fault(self) -> str:
         return next((fault for fault, _ in Counter(self._faults).most_common() if fault), "")
+
+    def _known_bug(self) -> str:
+        from specprof.collectors.traces.checking import TORN
+
+        is_old = min(self._news("cupti"), default=0) < FIRST_WITH_RIGHT_GRAPH_IDS
+        return WRONG_GRAPH_IDS if is_old and self._commonest_fault() == TORN else ""
 
     def _stop(self, problem: str) -> str:
         for link in self._ranks.values():

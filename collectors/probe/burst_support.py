@@ -12,15 +12,13 @@ from enum import Enum, auto
 from typing import Any
 
 from specprof.collectors.probe.declare import look_up
-from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
+from specprof.collectors.probe.hazards import (
+    are_graphs_off,
+    graph_hazard,
+    other_tool_hazard,
+    stall_hazard,
+)
 
-# CUPTI serves one tool at a time. These are known by a library that they load.
-OTHER_TOOLS = {"libToolsInjection": "Nsight", "libcuda-injection": "Nsight", "libproton": "Proton"}
-# torch's own reader of CUPTI, in 2.14 and from 2.15: its module and its class.
-TORCH_MONITORS = {
-    "torch.profiler._cupti.monitor": "CuptiMonitor",
-    "torch.profiler._cuspy.core": "Cuspy",
-}
 STEP_BYTES = 2**20  # of one rank's trace
 SPARE_BYTES = 256 * 2**20  # the folder may be /dev/shm, which NCCL and the engines need too
 REPLICA_SETTINGS = ("dp_size", "attn_dp_size", "data_parallel_size")
@@ -48,8 +46,8 @@ def refusal(on_gpu: bool, idling: Idling, settings: Mapping[str, Any]) -> str:
         return "nothing could stop the profiler on this thread; give the adapter an Idle hook"
     if torch.autograd._profiler_enabled() or _has_open_session(profilers):
         return "another profiler is running in the server; stop that one first"
-    if tool := _other_tool():
-        return f"another profiler, {tool}, is loaded in the server; restart the server without it"
+    if hazard := other_tool_hazard():
+        return hazard
     return _refusal_on_gpu(torch, settings) if on_gpu else ""
 
 
@@ -69,15 +67,6 @@ def _may_have_graphs(graph: type, settings: Mapping[str, Any]) -> bool:
         return True  # the engines freeze their heap, which hides it from `gc`
     holders = gc.get_referrers(graph, *graph.__subclasses__())
     return any(issubclass(type(holder), graph) for holder in holders)
-
-
-def _other_tool() -> str:
-    for module, name in TORCH_MONITORS.items():
-        if look_up(sys.modules.get(module), f"{name}._instance._subscriber") is not None:
-            return "torch's CUPTI monitor"
-    with open("/proc/self/maps", errors="replace") as maps:
-        mapped = maps.read()
-    return next((tool for library, tool in OTHER_TOOLS.items() if library in mapped), "")
 
 
 def _has_open_session(profilers: Any) -> bool:

@@ -38,7 +38,14 @@ def device_hooks(steps: Tracker) -> Iterator[Hook]:
 
     def see_capture(*_: Any, **__: Any) -> None:
         steps.lane.measured = 0  # or one that lies wholly inside a phase would be timed as that
+        if (windows := steps.tap.windows) is not None:
+            windows.begin_capture()
+
+    def see_end_of_capture(*_: Any) -> None:
+        if (windows := steps.tap.windows) is not None:
+            windows.end_capture()
 
     if graph := look_up(sys.modules.get("torch.cuda"), "CUDAGraph"):
         yield Watch(graph, "replay", count_replay, serves=Part.VERIFY)
         yield Watch(graph, "capture_begin", see_capture, serves=Part.VERIFY)
+        yield Watch(graph, "capture_end", after=see_end_of_capture, serves=Part.VERIFY)

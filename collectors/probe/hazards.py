@@ -1,14 +1,17 @@
 """The set-ups in which tracing kernels is known to hang a server, or to trip a time-out.
 
-Each function says why and what else to do, or gives "". `attach --url` asks them from outside.
+Each function says why and what else to do, or gives "". `attach --url` asks some from outside.
 """
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from specprof.collectors.probe.declare import look_up
 
 ENGINE_WATCHDOG_S = 300.0  # SGLang and vLLM give up on a step after this in any case
 # How long each expert-parallel back end waits for a peer, by SGLang's name or vLLM's.
@@ -24,6 +27,14 @@ PEER_TIMEOUTS_S = {
 BACKEND_SETTINGS = ("moe_a2a_backend", "speculative_moe_a2a_backend", "all2all_backend")
 BACKEND_VARIABLE = "VLLM_ALL2ALL_BACKEND"  # older releases have no setting for it
 PCIE_TIMEOUT_VARIABLE = "FLASHINFER_PCIE_IPC_TIMEOUT_S"
+# CUPTI serves one tool at a time. These are known by a library that they load.
+OTHER_TOOLS = {"libToolsInjection": "Nsight", "libcuda-injection": "Nsight", "libproton": "Proton"}
+# torch's own reader of CUPTI, in 2.13, 2.14 and from 2.15: its module, and what is set as it runs.
+TORCH_MONITORS = {
+    "torch.profiler._cupti_monitor": "_monitor_singleton",
+    "torch.profiler._cupti.monitor": "CuptiMonitor._instance._subscriber",
+    "torch.profiler._cuspy.core": "Cuspy._instance._subscriber",
+}
 FIRST_SAFE_CUDA = (12, 6)
 OR_ESTIMATE = "or estimate the transfer with `linkbench`"
 
@@ -57,6 +68,18 @@ def graph_hazard(is_rocm: bool, cuda_version: str | None) -> str:
             f"graphs; use a torch built for CUDA 12.6 or later, turn graphs off, {OR_ESTIMATE}"
         )
     return ""
+
+
+def other_tool_hazard() -> str:
+    """Of this process. Not every tool subscribes to CUPTI, so CUPTI itself may not refuse us."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        mapped = maps.read()
+    tools = [tool for library, tool in OTHER_TOOLS.items() if library in mapped]
+    if any(look_up(sys.modules.get(m), name) is not None for m, name in TORCH_MONITORS.items()):
+        tools.append("torch's CUPTI monitor")
+    if not tools:
+        return ""
+    return f"another profiler, {tools[0]}, is loaded in the server; restart the server without it"
 
 
 def are_graphs_off(settings: Mapping[str, Any]) -> bool:

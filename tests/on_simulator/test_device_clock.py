@@ -186,7 +186,9 @@ def test_a_stall_that_overlap_hides_costs_nothing(path, host_ms, step_ms):
     assert (run.times.start_ns.diff()[1:] == run.times.step_ns[:-1].to_numpy()).all()
 
 
-@pytest.mark.parametrize(("graphs", "mode"), [(0, "eager"), (1, "full"), (10, "piecewise")])
+@pytest.mark.parametrize(
+    ("graphs", "mode"), [(0, "eager"), (1, "full"), (2, "full"), (10, "piecewise")]
+)
 def test_each_step_has_its_graph_mode(path, graphs, mode):
     server = Server(graphs=graphs)
     with recorded(server, path) as run:
@@ -216,6 +218,15 @@ def test_no_event_is_touched_during_a_capture(path):
     # The step in which the capture begins is not timed either.
     assert (run.times.clock == "device").tolist() == [True] * 3 + [False] * 3 + [True] * 3
     assert run.times.verify_ns[3:6].isna().all()
+
+
+def test_a_capture_wholly_inside_a_phase_is_not_timed_as_that_phase(path):
+    server = Server()
+    sample = server.sample
+    server.sample = lambda: (server.number == 3 and graph_of(1), sample())
+    with recorded(server, path) as run:
+        server.serve(5)
+    assert run.times.sample_ns.isna().tolist() == [False, False, True, False, False]
 
 
 def test_idle_time_belongs_to_no_step(path):

@@ -1,4 +1,4 @@
-"""The server's own CUPTI, with the tap as its client. No call here waits for the GPU.
+"""The server's own CUPTI, with the tap as its client. Only a flush may wait for the GPU.
 
 CUPTI is never finalized: that can deadlock, and later profiles would record nothing.
 """
@@ -101,12 +101,12 @@ class Cupti:
         self._call("cuptiActivityFlushAll", 0)
         return self._take_dropped_count()
 
-    def leave(self) -> None:
+    def leave(self, may_flush: bool = True) -> None:
         """Undo `subscribe`, as far as it got."""
         if self._subscriber:
             with suppress(TapError):
                 self.switch_off()
-            if self._tap.buffers_with_cupti():
+            if may_flush and self._tap.buffers_with_cupti():
                 self._library.cuptiActivityFlushAll(0)
             with suppress(TapError):
                 self._limit_pool(self._own_pool_buffers)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from specprof.collectors.probe.declare import look_up
-from specprof.collectors.probe.hazards import stall_hazard
+from specprof.collectors.probe.hazards import other_tool_hazard, stall_hazard
 from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class TapOrders:
                     self._start(gpu_index, settings)
             except Exception as error:
                 self.end(described(error))
-            if self.windows is not None and (self.windows.has_left or not is_ordered):
+            if self.windows is not None and (self.windows.problem or not is_ordered):
                 self.end()
 
     def make_way(self) -> None:
@@ -95,6 +95,8 @@ class TapOrders:
             raise TapError(hazard)
         if look_up(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled"):
             raise TapError("another profiler is running in the server; stop that one first")
+        if hazard := other_tool_hazard():
+            raise TapError(hazard)
         self._tap = tap = Tap(zlib.decompress(binascii.a2b_base64(self.packed_image)))
         cupti = Cupti(tap, torch)
         self._sender = Sender(tap, cupti.next_record, self._ring, self._send)
@@ -107,6 +109,7 @@ class TapOrders:
         if windows.stall_ms is not None and not self._has_told_stall:
             self._has_told_stall = True
             self._report(stall_ms=windows.stall_ms)
+        windows.flush()
         self._sender.send_finished_steps(windows)
 
     def _report(self, **news: object) -> None:

@@ -1,6 +1,7 @@
 """Switching the tap on and off between steps, on the model's thread.
 
 Ranks cannot talk about it, so a window opens by the key of the step before, which they share.
+Flushing is left to the probe's thread: whatever CUPTI's header says, it may wait for the GPU.
 """
 
 from __future__ import annotations
@@ -53,7 +54,10 @@ class Windows:
         self.has_left = False
         self._tap, self._cupti, self._cuda, self._chance = tap, cupti, cuda, chance
         self._memory = GpuMemory(cuda, gpu_index)
-        self._steering = _thread.RLock()
+        self._steering, self._flushing = _thread.RLock(), _thread.RLock()
+        self._capturing_threads: set[int] = set()
+        self._switches = 0
+        self._flush_edges = self._seen_flush_edges = 0  # starts and ends, so odd during a flush
         self._is_on = self._is_ending = self._follows_last = False
         self._serial = self._steps_left = self._flushes_at_rest = 0
         self._edge = tap.last_launch.value  # CUPTI may still hold records of an earlier attach
@@ -77,7 +81,7 @@ class Windows:
             lane.tap_step = TOUCHED
         if self.stall_ms is not None and not had_started:
             lane.burst_step = AFTER_BURST  # the stall is left out of the step time
-        if self._is_on:
+        if self._is_on and not self.problem:
             lane.edges, self._open_lane = [self._edge], lane
 
     def end_step(self, lane: Lane, is_timed: bool) -> None:
@@ -108,34 +112,77 @@ class Windows:
         """For good, from the next step on."""
         self.problem, self._is_ending = self.problem or problem, True
 
+    def begin_capture(self) -> None:
+        """A flush that waits for the GPU would break the capture, so the two never overlap."""
+        self._capturing_threads.add(_thread.get_ident())
+        if self._flushing.acquire(timeout=LONGEST_STEP_S):
+            self._flushing.release()
+
+    def end_capture(self) -> None:
+        self._capturing_threads.discard(_thread.get_ident())
+
+    def flush(self) -> None:
+        """Take what CUPTI has of the steps that the device has ended, if enough is due."""
+        with self._flushing:
+            switches, passed, now = self._switches, self.passed, time.monotonic()
+            is_at_rest = not self._is_on and self.delivered < passed == self._serial
+            if is_at_rest:
+                is_due = not self._flushes_at_rest or now - self._flushed_at > FLUSH_AGAIN_S
+            else:
+                is_due = passed - self.flushed >= WINDOW_STEPS
+            if not is_due or self.has_left or self._capturing_threads:
+                return
+            self._flush_edges += 1
+            try:
+                lost_records = self._cupti.flush()
+            finally:
+                self._flush_edges += 1
+            self.flushed, self._flushed_at = passed, now
+            was_at_rest = is_at_rest and switches == self._switches
+            self._flushes_at_rest = self._flushes_at_rest + 1 if was_at_rest else 0
+            if self._flushes_at_rest >= MOST_FLUSHES_AT_REST or not self._tap.buffers_with_cupti():
+                self.delivered = passed
+            if lost_records or self._tap.lost_records.value:
+                raise TapError(LOST_RECORDS)
+
     def leave(self) -> None:
-        """From any thread. A busy model's own does it between two steps, with the last records."""
+        """From any thread. A busy model's own ends it between two steps, with the last records."""
         self.stop()
         deadline = time.monotonic() + LONGEST_STEP_S
         while self._thread != _thread.get_ident() and not self.has_left:
+            try:
+                self.flush()
+            except TapError as error:
+                self.stop(str(error))
             if time.monotonic() > min(deadline, self._stepped_at + LONGEST_STEP_S):
                 break
             time.sleep(POLL_S)
-        with self._steering:
-            self._leave()
+        with self._steering, self._flushing:
+            self._leave(may_flush=not self._capturing_threads)
 
     def _steer(self, is_wanted: bool) -> bool:
-        """Whether that took a call to CUPTI."""
-        if not (is_wanted or self._is_on or self._is_ending or self.delivered < self._serial):
+        """Whether a call to CUPTI, on any thread, may have slowed the step."""
+        flush_edges = self._flush_edges
+        has_flushed = flush_edges != self._seen_flush_edges or flush_edges % 2 == 1
+        self._seen_flush_edges = flush_edges
+        if not (is_wanted or self._is_on or self._is_ending or has_flushed):
             return False
         if self.has_left or not self._steering.acquire(False):
             return False
         try:
             if self.has_left or self._cuda.is_current_stream_capturing():
                 return False
+            self.end_capture()  # of one that failed
             has_switched = self._switch(is_wanted and not self._is_ending and self._has_room())
-            has_flushed = self._flush()
-            if self._is_ending and (self.problem or self.delivered == self._serial):
-                self._leave()
+            if self._is_ending and self.delivered == self._serial:
+                self._leave(may_flush=False)
+            elif has_flushed:
+                self._memory.check()
             return has_switched or has_flushed
         except Exception as error:
             self.stop(described(error))
-            self._leave()
+            if self.stall_ms is None:  # it never started, and CUPTI may be another's
+                self._leave(may_flush=False)
             return True
         finally:
             self._steering.release()
@@ -146,6 +193,7 @@ class Windows:
     def _switch(self, on: bool) -> bool:
         if on == self._is_on:
             return False
+        self._switches += 1
         self._is_on, self._follows_last, self._flushes_at_rest = on, False, 0
         if not on:
             self._cupti.switch_off()
@@ -159,32 +207,11 @@ class Windows:
             self.stall_ms = (time.monotonic() - began) * 1000
         return True
 
-    def _flush(self) -> bool:
-        passed, now = self.passed, time.monotonic()
-        is_at_rest = not self._is_on and self.delivered < passed == self._serial
-        if is_at_rest:
-            is_due = not self._flushes_at_rest or now - self._flushed_at > FLUSH_AGAIN_S
-        else:
-            is_due = passed - self.flushed >= WINDOW_STEPS
-        if not is_due:
-            return False
-        if self._cupti.flush() or self._tap.lost_records.value:
-            raise TapError(LOST_RECORDS)
-        self.flushed, self._flushed_at = passed, now
-        self._flushes_at_rest += is_at_rest
-        has_all = (
-            self._flushes_at_rest >= MOST_FLUSHES_AT_REST or not self._tap.buffers_with_cupti()
-        )
-        if has_all:
-            self.delivered = passed
-        self._memory.check()
-        return True
-
-    def _leave(self) -> None:
+    def _leave(self, may_flush: bool) -> None:
         if not self.has_left:
             self._is_on, self._open_lane = False, None
             try:
-                self._cupti.leave()
+                self._cupti.leave(may_flush)
             finally:
                 self.has_left = True
 

@@ -12,7 +12,7 @@ from specprof.selftest.check import Check, judged, noted
 
 MOST_COST_WHILE_OFF = 0.01
 MOST_WAITS = 2  # a process that is paused for a moment looks as if it had waited
-CALLS = {"switch_on": "switching on", "switch_off": "switching off", "flush": "flushing"}
+CALLS = {"switch_on": "switching on", "switch_off": "switching off"}
 
 
 def check_cost(gpu: str, job: Job) -> Iterator[Check]:
@@ -31,14 +31,8 @@ def check_cost(gpu: str, job: Job) -> Iterator[Check]:
 
 def check_windows(gpu: str, job: Job) -> Iterator[Check]:
     trial = _trial(job, gpu, "windows")
-    counts, true, waits, watched = (trial[key] for key in ("counts", "true", "waits", "watched"))
-    wrong = [at for at, found in enumerate(counts) if found != true]
-    detail = (
-        f"each kernel has its launch's id in {len(counts) - len(wrong)} of {len(counts)} windows"
-    )
-    if wrong:
-        detail += f"; window {wrong[0] + 1} has {counts[wrong[0]]} kernels for {true}"
-    yield judged("ids", not wrong, detail, wrong=wrong)
+    waits, watched = trial["waits"], trial["watched"]
+    yield _ids("ids", trial)
     by_call = {call: waits.get(call, 0) for call in CALLS}
     listed = ", ".join(f"{CALLS[call]} in {count}" for call, count in by_call.items())
     detail = f"of {watched} windows, the GPU was awaited by {listed}"
@@ -46,6 +40,10 @@ def check_windows(gpu: str, job: Job) -> Iterator[Check]:
     launches = waits.get("launch", 0)
     detail = f"traced launches outlasted the GPU's earlier work in {launches} of {watched} windows"
     yield noted("launches", detail, windows=launches)
+    flushes = waits.get("flush", 0)
+    detail = f"{flushes} of {watched} awaited the GPU; only the probe's thread makes them"
+    yield noted("flushes", detail, windows=flushes)
+    yield _ids("second attach", job.answers()[0])
 
 
 def check_leak(gpu: str, job: Job) -> Iterator[Check]:
@@ -64,6 +62,17 @@ def check_leak_without_copies(gpu: str, job: Job) -> Iterator[Check]:
 def _trial(job: Job, gpu: str, name: str) -> Any:
     job.start_ranks(main_of("specprof.selftest.cupti.trials", name), [only_these([gpu])])
     return job.answers()[0]
+
+
+def _ids(name: str, trial: dict[str, Any]) -> Check:
+    counts, true = trial["counts"], trial["true"]
+    wrong = [at for at, found in enumerate(counts) if found != true]
+    detail = (
+        f"each kernel has its launch's id in {len(counts) - len(wrong)} of {len(counts)} windows"
+    )
+    if wrong:
+        detail += f"; window {wrong[0] + 1} has {counts[wrong[0]]} kernels for {true}"
+    return judged(name, not wrong, detail, wrong=wrong)
 
 
 def _slowdowns(cost: dict[str, Any], state: str) -> str:

@@ -22,22 +22,23 @@ from specprof.selftest.attached.server import answer, captured, show_stack_on_re
 NODES = 1000
 SHORT_US, LONG_US = 2, 20
 REPLAYS = {SHORT_US: 60, LONG_US: 15}
-WINDOWS, BUSY_US = 40, 80_000
+WINDOWS, LATER_WINDOWS, BUSY_US = 40, 3, 80_000
 LEAK_KERNELS, LONGEST_LEAK_S = 2_000_000, 12.0  # the known leak spoils times after 0.9 million
 
 
 class Bench:
     def __init__(self, kinds: tuple[int, ...] = (KERNELS, COPIES, FILLS)) -> None:
-        self.source, self.target = (torch.zeros(256, device="cuda") for _ in range(2))
+        self.target = torch.zeros(256, device="cuda")
         self.spin = spinner()
         self.tap = Tap(tap_image())
         self.cupti = Cupti(self.tap, torch, kinds)
 
-    def graph(self, nodes: int, kernel_us: int) -> Any:
-        """Captured before CUPTI starts, as in a running server."""
+    def graph(self, nodes: int, kernel_us: int, sources: Sequence[Any] = ()) -> Any:
+        """Captured before CUPTI starts, as in a running server. It first copies the `sources`."""
 
         def work() -> None:
-            self.target.copy_(self.source)
+            for source in sources:
+                self.target.copy_(source, non_blocking=True)
             for _ in range(nodes):
                 self.spin(kernel_us)
 
@@ -140,23 +141,29 @@ def windows() -> Iterator[object]:
         watched("switch_on", bench.cupti.switch_on)
         edges = watched("launch", two_steps)
         watched("switch_off", bench.cupti.switch_off)
-        torch.cuda.synchronize()
         watched("flush", bench.cupti.flush)
         bench.collect()
         return bench.count(edges)[1]
 
+    true = [nodes + 1 for nodes in sizes]
     bench.cupti.subscribe()
     counts = [window()]
     waits.clear()  # the first window has CUPTI's start in it
     counts += [window() for _ in range(WINDOWS)]
     bench.cupti.leave()
-    true = [nodes + 1 for nodes in sizes]
     yield {"true": true, "counts": counts, "waits": waits, "watched": WINDOWS}
+
+    bench.cupti.subscribe()
+    counts = [window() for _ in range(LATER_WINDOWS)]
+    bench.cupti.leave()
+    yield {"true": true, "counts": counts}
 
 
 def leak(kinds: tuple[int, ...]) -> Iterator[object]:
     bench = Bench(kinds)
-    graph = bench.graph(NODES, SHORT_US)
+    # The driver may run a copy within the GPU as a kernel, but not one from the host.
+    sources = [torch.zeros(256, device="cuda"), torch.zeros(256, pin_memory=True)]
+    graph = bench.graph(NODES, SHORT_US, sources)
     free_bytes = torch.cuda.mem_get_info()[0]
     bench.cupti.subscribe()
     bench.cupti.switch_on()

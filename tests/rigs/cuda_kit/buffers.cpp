@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "capture.h"
 #include "settings.h"
 #include "timestamps.h"
 
@@ -143,6 +144,10 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   if (Lock lock; !the<Buffers>().complete) return CUPTI_ERROR_INVALID_OPERATION;
+  if (planted::flush_ms > 0) {
+    sleep_until(now() + planted::flush_ms * MS);
+    refuse_if_any_capture();
+  }
   if (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) deliver([](const Buffer &) { return true; });
   else deliver([](const Buffer &buffer) { return buffer.is_complete(); });
   return CUPTI_SUCCESS;

@@ -33,6 +33,7 @@ SIMULATED_CUDA_TRANSFER_US=80 sets it from the start, also for the children.
 | traced_launch_us | 0 | A launch takes the host this much longer for each traced kernel |
 | lasting_slowdown | 1 | From the first tracing on, all but collectives take this factor longer |
 | first_use_stall_ms | 0 | The first subscription, or enabling of records, takes this long |
+| flush_ms | 0 | A flush takes this long and then breaks any capture, as if it awaited the device |
 
 A graph keeps the kernel_us, transfer_us and link_gb_per_s of its capture.
 """

@@ -37,6 +37,7 @@ SETTING(traced_kernel_us, 0);
 SETTING(traced_launch_us, 0);
 SETTING(lasting_slowdown, 1);
 SETTING(first_use_stall_ms, 0);
+SETTING(flush_ms, 0);
 #undef SETTING
 }  // namespace planted
 

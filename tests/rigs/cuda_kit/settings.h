@@ -20,6 +20,7 @@ extern Setting device_count, kernel_us, transfer_us, link_gb_per_s, slow_device,
 extern Setting cupti_taken, cupti_version, zero_timestamps, dropped_share, wrong_graph_ids;
 extern Setting leak_bytes_per_record, traced_kernel_us, traced_launch_us, lasting_slowdown;
 extern Setting first_use_stall_ms;
+extern Setting flush_ms;
 }  // namespace planted
 
 }  // namespace sim
