@@ -106,7 +106,7 @@ def test_a_slower_server_fails(factor, expected):
     [
         ("continuous", {"cupti_taken": 1}, {"traced"}),
         ("cost", {"lasting_slowdown": 1.5, "dropped_share": 0.7}, {"off", "detached", "profiler"}),
-        ("windows", {"wrong_graph_ids": 1}, {"ids", "second attach", "hidden waits"}),
+        ("windows", {"wrong_graph_ids": 1}, {"ids", "later attach", "hidden waits"}),
         ("leak", {"zero_timestamps": 1}, {"leak"}),
     ],
 )

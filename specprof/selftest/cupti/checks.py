@@ -43,7 +43,7 @@ def check_windows(gpu: str, job: Job) -> Iterator[Check]:
     flushes = waits.get("flush", 0)
     detail = f"{flushes} of {watched} awaited the GPU; only the probe's thread makes them"
     yield noted("flushes", detail, windows=flushes)
-    yield _ids("second attach", job.answers()[0])
+    yield _ids("later attach", job.answers()[0])
 
 
 def check_leak(gpu: str, job: Job) -> Iterator[Check]:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from statistics import quantiles
 from typing import Any
 
@@ -22,6 +23,7 @@ from specprof.selftest.attached.server import answer, captured, show_stack_on_re
 NODES = 1000
 SHORT_US, LONG_US = 2, 20
 REPLAYS = {SHORT_US: 60, LONG_US: 15}
+UNTRACED_ROUNDS = 3
 WINDOWS, LATER_WINDOWS, BUSY_US = 40, 3, 80_000
 LEAK_KERNELS, LONGEST_LEAK_S = 2_000_000, 12.0  # the known leak spoils times after 0.9 million
 
@@ -84,8 +86,12 @@ def cost() -> Iterator[object]:
             rows.append({"kernel_us": kernel_us, "launch_us": launch_us, "replay_us": whole_us})
         return rows
 
-    measure()
-    states = {"before": measure(), "before_again": measure()}
+    def measure_untraced() -> list[dict[str, float]]:
+        """A lasting cost is in every round, and a busy moment of the machine is not."""
+        rounds = [measure() for _ in range(UNTRACED_ROUNDS)]
+        return [min(rows, key=itemgetter("replay_us")) for rows in zip(*rounds, strict=True)]
+
+    states = {"before": measure_untraced(), "before_again": measure_untraced()}
     began = time.perf_counter()
     bench.cupti.subscribe()
     bench.cupti.switch_on()
@@ -97,9 +103,9 @@ def cost() -> Iterator[object]:
         states[f"on{suffix}"] = measure()
         bench.cupti.switch_off()
         bench.count_all()
-        states[f"off{suffix}"] = measure()
+        states[f"off{suffix}"] = measure_untraced()
     bench.cupti.leave()
-    states["detached"] = measure()
+    states["detached"] = measure_untraced()
     yield {"start_ms": start_ms, "first_replay_ms": first_replay_ms, **states}
 
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
