@@ -180,6 +180,11 @@ def test_polls_in_mid_step_do_not_make_a_plain_server_speculate(server):
     assert total(windows, "delivered") == total(windows, "request_steps") == 56
 
 
+def test_a_series_without_a_models_name_is_no_second_server(server):
+    lines = [*saved("vllm")["polls"][0]["/metrics"], 'vllm:cache_config_info{engine="0"} 1']
+    assert watched(server, "vllm", metrics=lines).run.engine == "vllm"
+
+
 def test_replicas_get_windows_of_their_own(server):
     def doubled(poll):
         lines = saved("vllm")["polls"][poll]["/metrics"]

@@ -42,7 +42,8 @@ def totals(series: Series) -> dict[int | None, Totals]:
     replicas: dict[int | None, Totals] = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(COUNTERS), own.totals(GAUGES)
-        gauges["has_extra_tokens"] = _has_extra_tokens(counters, gauges.get("running", 0))
+        if _has_extra_tokens(counters, gauges.get("running", 0)):
+            gauges["has_extra_tokens"] = 1
         replicas[replica] = Totals(counters, gauges, own.positions())
     return replicas
 
