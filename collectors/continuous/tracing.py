@@ -35,7 +35,7 @@ FRUITLESS = (
 )
 FIRST_WITH_RIGHT_GRAPH_IDS = 130101
 WRONG_GRAPH_IDS = (
-    ". Before CUDA 13.1 Update 1, CUPTI is known to do that in a process that was profiled before"
+    "Before CUDA 13.1 Update 1, CUPTI is known to do that in a process that was profiled before"
 )
 PIPELINED = "the stages of a pipeline-parallel server are not timed"
 
@@ -181,7 +181,7 @@ class Tracing:
             return NO_EVENTS
         faulty = sum(map(bool, self._faults))
         if len(self._faults) >= FEWEST_JUDGED_STEPS and 2 * faulty > len(self._faults):
-            return self._commonest_fault() + self._known_bug()
+            return self._with_known_cause(self._commonest_fault())
         times_s = self._fruitless
         if len(times_s) > MOST_FRUITLESS_STEPS and times_s[-1] - times_s[0] > LONGEST_FRUITLESS_S:
             return FRUITLESS
@@ -195,11 +195,11 @@ class Tracing:
     def _commonest_fault(self) -> str:
         return next((fault for fault, _ in Counter(self._faults).most_common() if fault), "")
 
-    def _known_bug(self) -> str:
+    def _with_known_cause(self, fault: str) -> str:
         from specprof.collectors.traces.checking import TORN
 
         is_old = min(self._news("cupti"), default=0) < FIRST_WITH_RIGHT_GRAPH_IDS
-        return WRONG_GRAPH_IDS if is_old and self._commonest_fault() == TORN else ""
+        return f"{fault}. {WRONG_GRAPH_IDS}" if is_old and fault == TORN else fault
 
     def _stop(self, problem: str) -> str:
         for link in self._ranks.values():

@@ -48,7 +48,7 @@ class LikeSteps:
             chosen = (wanted_mode == code) & (wanted_replica == number)
             fits = (mode == code) | (mode < 0) | (code < 0)
             self.is_same_mode[chosen] = fits.any()
-            choices = (fits & (replica == number), fits, ~fits)
+            choices = (fits & (replica == number), fits, np.ones_like(fits))  # the best first
             offered = np.flatnonzero(next(each for each in choices if each.any()))
             like[chosen] = offered[_nearest(place[offered], wanted_place[chosen])]
 

@@ -59,6 +59,7 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     in_graphs, in_all = (
         by_step(positions(traced, totals), floats(totals[n])) for n in ("graph_kernels", "kernels")
     )
+    graph_share = in_graphs / np.maximum(in_all, 1)
     times, in_phases_ns = {}, np.zeros(len(traced))
     for phase in PHASES:
         is_inside = (sums["phase"] == phase).to_numpy()
@@ -69,7 +70,7 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
         # Only the events see the wait for a phase's first kernel, and that after its last.
         by_events_ns = (floats(traced[f"{phase}_ns"]) - working_ns) * (kernels > 0)
         waited_ns = np.fmax(summed(is_inside & is_idle), by_events_ns)
-        graph_gaps_ns = GRAPH_GAP_NS * kernels * in_graphs / np.maximum(in_all, 1)
+        graph_gaps_ns = GRAPH_GAP_NS * kernels * graph_share
         times[f"{phase}_idle_ns"] = np.maximum(waited_ns - graph_gaps_ns, 0)
         in_phases_ns += working_ns
     if drafts_on_host(recording.facts):  # the GPU then waits for the lookup, not for a launch

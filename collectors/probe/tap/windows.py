@@ -113,7 +113,10 @@ class Windows:
         self.problem, self._is_ending = self.problem or problem, True
 
     def begin_capture(self) -> None:
-        """A flush that waits for the GPU would break the capture, so the two never overlap."""
+        """A flush that waits for the GPU could break a capture, so none starts during one.
+
+        The capture waits for a flush that has begun, but for no longer than LONGEST_STEP_S.
+        """
         self._capturing_threads.add(_thread.get_ident())
         if self._flushing.acquire(timeout=LONGEST_STEP_S):
             self._flushing.release()

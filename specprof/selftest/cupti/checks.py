@@ -41,7 +41,7 @@ def check_windows(gpu: str, job: Job) -> Iterator[Check]:
     detail = f"traced launches outlasted the GPU's earlier work in {launches} of {watched} windows"
     yield noted("launches", detail, windows=launches)
     flushes = waits.get("flush", 0)
-    detail = f"{flushes} of {watched} awaited the GPU; only the probe's thread makes them"
+    detail = f"a flush waited for the GPU in {flushes} of {watched} windows"
     yield noted("flushes", detail, windows=flushes)
     yield _ids("later attach", job.answers()[0])
 
