@@ -5,6 +5,7 @@ test_llamacpp_engine.py.
 """
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -31,14 +32,27 @@ def test_a_restart_continues_the_run_and_another_method_begins_one(tmp_path, pat
     def delivered():
         return specprof.load(path).windows["delivered"].sum()
 
+    def send(rig):
+        sent.append(rig.load([PROMPTS["copy"]], tokens=TOKENS)[1])
+
+    def wait_for_all():
+        cli.wait_until(lambda: delivered() == len(sent) * (TOKENS - 1))
+
     with ExitStack() as recording:
-        for method in ("ngram", "ngram", "none"):
-            with llama(tmp_path, method, port=port) as rig:
-                if not sent:
-                    attach = recording.enter_context(by_url.attached(port, path))
-                sent.append(rig.load([PROMPTS["copy"]], tokens=TOKENS)[1])
-                cli.wait_until(lambda: delivered() == len(sent) * (TOKENS - 1))
-            attach.wait_for("waiting")
+        with llama(tmp_path, "ngram", port=port) as rig:
+            attach = recording.enter_context(by_url.attached(port, path))
+            send(rig)
+            wait_for_all()
+        attach.wait_for("waiting")
+        with llama(tmp_path, "ngram", port=port) as rig:
+            send(rig)
+            wait_for_all()
+            # The next restart and its request fall between two polls, and no counter is lower.
+            attach.process.send_signal(signal.SIGSTOP)
+        with llama(tmp_path, "none", port=port) as rig:
+            send(rig)
+            attach.process.send_signal(signal.SIGCONT)
+            wait_for_all()
     by_run = specprof.load(path).windows.groupby("run")[["delivered", "accepted"]].sum()
     assert sent[0].accepted > 0
     assert by_run["delivered"].tolist() == [2 * (TOKENS - 1), TOKENS - 1]

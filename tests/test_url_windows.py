@@ -14,7 +14,7 @@ from specprof.collectors.endpoints.client import NoReply
 from specprof.collectors.endpoints.llamacpp_slots import Ledger, Slot
 from specprof.collectors.endpoints.watch import MOST_QUICK_RESETS, NotOneServer, Watch
 from specprof.collectors.windows import window_tables
-from tests.support.replay import ENGINES, replay, saved
+from tests.support.replay import ENGINES, as_bytes, replay, saved
 
 POLLS = range(1, 5)
 
@@ -36,6 +36,12 @@ def windows_of(server, watch, engine, polls=POLLS, **changes):
         server.show(engine, poll, **changes)
         windows += watch.poll()
     return windows
+
+
+def fail_a_poll(server, watch):
+    server.routes = {}
+    with pytest.raises(NoReply):
+        watch.poll()
 
 
 def total(windows, name):
@@ -137,9 +143,7 @@ def test_a_scrape_that_lacks_series_is_no_reset(server):
 def test_another_engine_after_an_outage_is_another_run(server):
     watch = watched(server, "sglang")
     windows = windows_of(server, watch, "sglang")
-    server.routes = {}
-    with pytest.raises(NoReply):
-        watch.poll()
+    fail_a_poll(server, watch)
     windows += windows_of(server, watch, "llamacpp", range(5))
     facts = watch.facts({})
     assert [(run.run, run.engine) for run in facts.runs] == [(0, "sglang"), (1, "llamacpp")]
@@ -147,19 +151,91 @@ def test_another_engine_after_an_outage_is_another_run(server):
     assert total(later, "accepted") == saved("llamacpp")["counts"]["accepted"]
 
 
-def test_servers_that_take_turns_at_one_url_add_nothing_and_end_it(server):
-    def show(poll, started):
-        lines = without(saved("vllm")["polls"][poll]["/metrics"], "_created")
-        created = f'vllm:generation_tokens_created{{engine="0",model_name="target"}} {started}'
-        server.show("vllm", poll, metrics=[*lines, created])
+def show_started(server, engine, poll, age_s, boot_s=10**6):
+    """As a server that started `age_s` ago, and at `boot_s` by its machine's clock since boot."""
+    replies, unix_s = saved(engine)["polls"][poll], time.time() - age_s
+    server.show(engine, poll)
+    if engine == "vllm":
+        created = f'vllm:generation_tokens_created{{engine="0",model_name="target"}} {unix_s}'
+        server.routes["/metrics"] = [*without(replies["/metrics"], "_created"), created]
+    elif engine == "sglang":
+        server.routes["/v1/loads"] = replies["/v1/loads"] | {"process_start_time": unix_s}
+    else:
+        busy = f"llamacpp:tokens_predicted_seconds_total {age_s}"
+        body = as_bytes([*without(replies["/metrics"], "predicted_seconds"), busy])
+        header = {"Process-Start-Time-Unix": round(boot_s * 1e6)}
+        server.routes["/metrics"] = lambda request: request.answer(body, headers=header)
 
-    long_ago = time.time() - 3600
-    show(4, long_ago)
+
+# After 1,500 s of uptime, llama.cpp's start in microseconds looks like a Unix time in 2017.
+@pytest.mark.parametrize(
+    ("engine", "boot_s"), [*((engine, 10**6) for engine in ENGINES), ("llamacpp", 1500)]
+)
+@pytest.mark.parametrize("is_outage_seen", [False, True])
+def test_a_restart_is_counted_from_zero_though_no_counter_fell(
+    server, engine, boot_s, is_outage_seen
+):
+    show_started(server, engine, -1, age_s=3600, boot_s=boot_s - 1)
+    watch = Watch(server.client())
+    if is_outage_seen:
+        fail_a_poll(server, watch)
+    show_started(server, engine, -1, age_s=0, boot_s=boot_s)
+    warm_up = 6 if engine == "sglang" else 0
+    assert total(watch.poll(), "accepted") == saved(engine)["counts"]["accepted"] + warm_up
+    assert watch.poll() == []
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("is_outage_seen", [False, True])
+def test_the_past_of_a_server_that_takes_over_is_not_counted(server, engine, is_outage_seen):
+    show_started(server, engine, -1, age_s=3600)
+    watch = Watch(server.client())
+    if is_outage_seen:
+        fail_a_poll(server, watch)
+    show_started(server, engine, 2, age_s=1800, boot_s=10**6 + 1800)
+    assert watch.poll() == []
+
+
+def test_a_reply_that_fails_as_an_outage_ends_does_not_count_the_past_again(server):
+    watch = watched(server, "vllm", -1)
+    fail_a_poll(server, watch)
+    assert windows_of(server, watch, "vllm", [-1], version=503) == []
+
+
+def test_a_proxys_404_is_an_outage_and_does_not_turn_llamacpps_metrics_off(server):
+    watch = watched(server, "llamacpp")
+    fail_a_poll(server, watch)
+    windows = windows_of(server, watch, "llamacpp")
+    assert total(windows, "accepted") == saved("llamacpp")["counts"]["accepted"]
+
+
+def test_llamacpp_that_restarts_without_metrics_is_followed_by_its_slots(server):
+    watch = watched(server, "llamacpp", -1)
+    fail_a_poll(server, watch)
+    assert windows_of(server, watch, "llamacpp", [0], metrics=501) == []
+    assert "/slots" in watch.run.estimated["tokens_per_step"]
+
+
+def test_llamacpp_is_not_described_while_it_loads_its_model(server):
+    watch = watched(server, "llamacpp")
+    fail_a_poll(server, watch)
+    with pytest.raises(NoReply, match="/props answers with status 503"):
+        windows_of(server, watch, "llamacpp", [0], props=503)
+    assert windows_of(server, watch, "llamacpp")
+    assert (watch.run.run, watch.run.model) == (0, "target.gguf")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_servers_that_take_turns_at_one_url_add_nothing_and_end_it(server, engine):
+    def show(turn):
+        show_started(server, engine, 4 - 2 * (turn % 2), age_s=3600, boot_s=turn % 2)
+
+    show(0)
     watch = Watch(server.client())
     for turn in range(1, MOST_QUICK_RESETS + 1):
-        show(4 - 3 * (turn % 2), long_ago + turn % 2)
+        show(turn)
         assert watch.poll() == []
-    show(1, long_ago + 1)
+    show(MOST_QUICK_RESETS + 1)
     with pytest.raises(NotOneServer, match="several servers"):
         watch.poll()
 

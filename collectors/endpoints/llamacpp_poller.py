@@ -19,7 +19,8 @@ from specprof.collectors.endpoints.totals import UNNAMED, Totals
 from specprof.collectors.windows import Window
 from specprof.recording.facts import Facts
 
-TURNED_OFF = (404, 501)
+NOT_FOUND, NOT_SUPPORTED, LOADING = 404, 501, 503
+TURNED_OFF = (NOT_FOUND, NOT_SUPPORTED)
 MOST_TRIES = 3
 FROM_SLOTS = "a sample of steps seen in /slots; start the server with --metrics to count them all"
 TOO_FAST = "some steps were too short to tell apart in /slots: start the server with --metrics"
@@ -28,7 +29,10 @@ TOO_FAST = "some steps were too short to tell apart in /slots: start the server 
 class LlamaCppPoller:
     def __init__(self, client: Client) -> None:
         self._client = client
-        props = client.get("/props").json()
+        reply = client.get("/props")
+        if reply.status == LOADING:
+            raise client.refusal("/props", reply)
+        props = reply.json()
         build = re.fullmatch(r"b(\d+)-(\w+)", text(props, "build_info") or "")
         slot_count = number(props, "total_slots")
         self.description: dict[str, Any] = {
@@ -38,10 +42,11 @@ class LlamaCppPoller:
             "ranks": 1,
             "settings": {"parallel": slot_count} if slot_count else {},
         }
+        self._slot_count = slot_count or 1
         self._may_sleep = member(props, "is_sleeping") is not None
         self._has_metrics = member(props, "endpoint_metrics") is not False
         self._has_slots = member(props, "endpoint_slots") is not False
-        self._is_busy = False
+        self._is_busy = self._gave_metrics = False
         self._started: float | None = None
         self._speculates: dict[str, float] = {}  # a gauge, once /slots has told
         self._method: str | None = None
@@ -64,7 +69,9 @@ class LlamaCppPoller:
         if facts.method and not self._speculates:
             self._method = UNNAMED
         facts = facts.updated(self.description | {"method": self._method})
-        return Reading({None: totals}, facts, self._started)
+        # Despite the header's name, its start counts from the machine's boot, so it tells no age.
+        least_age_s = totals.counters.get("ended_s", 0) / self._slot_count
+        return Reading({None: totals}, facts, self._started, least_age_s)
 
     def _is_asleep(self) -> bool:
         return member(self._client.get("/props").json(), "is_sleeping") is True
@@ -74,10 +81,12 @@ class LlamaCppPoller:
             return None
         reply = self._client.get("/metrics")
         if series := next((s for s in servers_of(reply) if s.engine == "llamacpp"), None):
+            self._gave_metrics = True
             with suppress(KeyError, ValueError):
                 self._started = int(reply.headers["Process-Start-Time-Unix"][:18])
             return llamacpp_counters.totals(series)[None]
-        if reply.status not in TURNED_OFF or self._batches:
+        is_outage = self._gave_metrics and reply.status == NOT_FOUND  # as some proxies show one
+        if reply.status not in TURNED_OFF or is_outage:
             raise self._client.refusal("/metrics", reply)
         self._has_metrics = False
         return None

@@ -10,7 +10,7 @@ from typing import Any
 
 from specprof.collectors.endpoints import sglang_counters
 from specprof.collectors.endpoints.client import DENIED, KEY, Client
-from specprof.collectors.endpoints.poller import Reading
+from specprof.collectors.endpoints.poller import Reading, age_at_least_s
 from specprof.collectors.endpoints.replies import (
     allowed,
     entries,
@@ -86,7 +86,7 @@ class SglangPoller:
             states = enumerate(entries(info.get("internal_states")) or [info])
             replicas = {at: Totals({}, numbers(state, STATE_GAUGES)) for at, state in states}
         replicas = {replica: self._completed(replica, own) for replica, own in replicas.items()}
-        return Reading(replicas, self._facts(replicas, model), started)
+        return Reading(replicas, self._facts(replicas, model), started, age_at_least_s(started))
 
     def _json(self, path: str, key: str) -> dict[str, Any]:
         reply = self._client.get(path)

@@ -12,7 +12,7 @@ from typing import Any
 from specprof.collectors.endpoints import vllm_counters
 from specprof.collectors.endpoints.client import Client
 from specprof.collectors.endpoints.local_server import local_server
-from specprof.collectors.endpoints.poller import Reading
+from specprof.collectors.endpoints.poller import Reading, age_at_least_s
 from specprof.collectors.endpoints.replies import allowed, servers_of, text
 from specprof.collectors.endpoints.totals import UNNAMED
 from specprof.collectors.probe.declare import model_name
@@ -55,7 +55,8 @@ class VllmPoller:
         if facts.method and facts.method.startswith((UNNAMED, "ngram", "suffix")):
             facts = replace(facts, estimated=facts.estimated | {"coverage": PADDING})
         created = (value for _, value in series.matching("generation_tokens_created"))
-        return Reading(replicas, facts, min(created, default=None))
+        started = min(created, default=None)
+        return Reading(replicas, facts, started, age_at_least_s(started))
 
     def _add_flags(self, options: dict[str, Any]) -> None:
         flags = {}

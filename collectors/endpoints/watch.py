@@ -14,8 +14,6 @@ from specprof.collectors.windows import Window, facts_of_runs
 from specprof.errors import SpecprofError
 from specprof.recording.facts import MOST_ITEMS, Facts
 
-CLOCK_SKEW_S = 60
-EARLIEST_UNIX_TIME = 1e9
 MOST_INCOMPLETE_POLLS = 2
 MOST_QUICK_RESETS, QUICK_S = 4, 30
 RESTARTED = "the server restarted or reset its counters; steps after the poll before that are lost"
@@ -30,7 +28,8 @@ class Watch:
     def __init__(self, client: Client) -> None:
         """Raises NoReply."""
         self._client, self._poller = client, recognise(client)
-        self._began_unix_s, self._began_ns = time.time(), time.monotonic_ns()
+        self._began_ns = time.monotonic_ns()
+        self._last_poll_s = time.monotonic()  # when the last one that got an answer began
         self.reading = self._poller.read()
         # What windows count from. It stays behind the reading until a step has been counted.
         self._counted = dict(self.reading.replicas) if self.reading else {}
@@ -63,11 +62,13 @@ class Watch:
 
     def poll(self) -> list[Window]:
         """Raises NoReply, after which it can be called again, or NotOneServer."""
+        began_s = time.monotonic()
         try:
             reading = self._read()
         except NoReply:
             self._had_outage = True
             raise
+        self._last_poll_s = began_s
         if reading is None:
             return []
         if self.reading is None:
@@ -96,12 +97,12 @@ class Watch:
 
     def _read(self) -> Reading | None:
         if self._had_outage and recognise(self._client).description != self._poller.description:
-            return self._start_again(from_zero=True)
+            return self._start_again()
         self._may_be_new_run |= self._had_outage and self._run_has_windows
         reading, before = self._poller.read(), self.reading
         if reading is None or before is None:
             return reading
-        counted, fallen, missing = _compare(before, reading)
+        _, fallen, missing = _compare(before, reading)
         is_other = reading.started != before.started
         if missing and not (fallen or is_other or self._had_outage):
             self._incomplete_polls += 1
@@ -113,18 +114,24 @@ class Watch:
             return reading
         if not self._had_outage:
             self._count_reset()
-        return self._start_again(self._had_outage or 2 * fallen >= counted - missing)
+        return self._start_again()
 
-    def _is_older(self, reading: Reading) -> bool:
-        """Another server that has long been running, whose totals are not of this recording."""
-        started = reading.started or 0
-        is_other = self.reading is None or self.reading.started != reading.started
-        return is_other and EARLIEST_UNIX_TIME < started < self._began_unix_s - CLOCK_SKEW_S
+    def _is_all_new(self, reading: Reading) -> bool:
+        """Whether its totals began at zero after the last poll, so that none is counted twice."""
+        before = self.reading or Reading({}, Facts())
+        counted, fallen, missing = _compare(before, reading)
+        looks_reset = 2 * fallen >= counted - missing
+        if reading.started == before.started:
+            return looks_reset or (self._had_outage and reading.started is None)
+        if reading.least_age_s > time.monotonic() - self._last_poll_s:
+            return False  # another server, which was running already
+        # A restarted server may have caught up with the counts of the one before.
+        return looks_reset or self._had_outage or None not in (reading.started, before.started)
 
-    def _start_again(self, from_zero: bool) -> Reading | None:
+    def _start_again(self) -> Reading | None:
         poller = recognise(self._client)
         reading = poller.read()
-        from_zero = from_zero and reading is not None and not self._is_older(reading)
+        from_zero = reading is not None and self._is_all_new(reading)
         self._poller, self.reading = poller, reading
         self._counted = {} if from_zero or reading is None else dict(reading.replicas)
         self._untimed = set(reading.replicas if reading and from_zero else ())  # it warmed up
