@@ -1,5 +1,6 @@
 """What limits a GPU server: launch gaps, fused kernels, other replicas, and events alone."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -56,7 +57,7 @@ def test_so_is_one_that_trace_files_show(tmp_path):
     assert report["verdict"]["limit"] == "host"
     assert "launch-bound" in report["verdict"]["summary"]
     assert report["gpu_time"]["idle_ms"]["verify"] == pytest.approx(16.5)
-    assert report["gpu_time"]["estimated_from"] is None
+    assert report["gpu_time"]["idle_estimated_from"] is None
     assert "tracing may have lengthened" in report["what_if"]["host"]["evidence"]
 
 
@@ -124,6 +125,24 @@ def test_the_gaps_that_a_graph_leaves_itself_are_no_launch_gaps(path):
 
     assert report["gpu_time"]["idle_ms"]["verify"] == 0
     assert report["verdict"]["limit"] == "healthy"
+
+
+@pytest.mark.parametrize("source", ["windows", "trace files"])
+def test_idle_time_less_a_graphs_assumed_gaps_is_marked_though_all_was_traced(path, source):
+    model = replace(GAPS, in_graph=True)
+    if source == "windows":
+        report = gpu_report(path, in_windows([GOOD] * 60, model, every=60, length=60), ranks=2)
+    else:
+        files = [path.with_name(f"TP-{rank}.json") for rank in (0, 1)]
+        report = report_on(*(sglang_trace(model, n, 2, 25).save(f) for n, f in enumerate(files)))
+
+    assumed_ms = 12 * 0.001 * 13 / 14  # the step's share of graph kernels stands for the phase's
+    assert report["gpu_time"]["idle_ms"]["verify"] == pytest.approx(16.5 - assumed_ms)
+    assert report["gpu_time"]["idle_estimated_from"].startswith("an assumed 1 µs")
+    assert report["gpu_time"]["host_busy_estimated_from"] is None
+    assert re.search(r"GPU idle 16.49 ms \d+% estimate", words(report))
+    assert "GPU idle: from an assumed 1 µs" in words(report)
+    assert "between kernels for an estimated 16.49 ms" in report["what_if"]["host"]["evidence"]
 
 
 def test_a_burst_at_a_long_context_leaves_short_ones_their_transfer(path):

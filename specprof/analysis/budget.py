@@ -31,7 +31,8 @@ class Budget:
     draft_without_catch_up_ms: float | None
     idle_ms: dict[str, float] | None  # of each phase: between its kernels, where they were traced
     host_busy_ms: float | None  # of `host`: the GPU ran kernels then
-    idle_estimated_from: str | None  # and `host_busy_ms`
+    idle_estimated_from: str | None
+    host_busy_estimated_from: str | None
     ranks_are_missing: bool
     waits_for_replicas: bool  # whose ranks are the missing ones
     has_fused_kernels: bool  # whose time is not all transfer
@@ -133,7 +134,8 @@ def measure_budget(timed: Timed) -> Budget | None:
         draft_without_catch_up_ms=None if catch_up_ms is None else inclusive["draft"] - catch_up_ms,
         idle_ms={name: float(ms[0]) for name, ms in sampled.idle_ms.items()} or None,
         host_busy_ms=None if sampled.host_busy_ms is None else float(sampled.host_busy_ms[0]),
-        idle_estimated_from=timed.tracing.origin if timed.tracing else None,
+        idle_estimated_from=timed.tracing.idle_origin if timed.tracing else None,
+        host_busy_estimated_from=timed.tracing.origin if timed.tracing else None,
         ranks_are_missing=ranks_are_missing,
         waits_for_replicas=ranks_are_missing
         and bool(timed.tracing and timed.tracing.waits_for_replicas),

@@ -17,6 +17,7 @@ from specprof.analysis.timed import PHASES, Timed, Tracing, steps_with_reduction
 from specprof.analysis.traced_steps import (
     at_like_load_ms,
     exposed,
+    idle_assumption,
     kernel_times,
     positions,
     traced_decode_steps,
@@ -80,7 +81,8 @@ def timed_with_collectives(
 def _of_trace_files(recording: Recording, timed: Timed) -> Timed:
     # Waiting shows only in the difference between ranks.
     is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
-    timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=Tracing())
+    tracing = Tracing(idle_assumption=idle_assumption(recording, timed.steps))
+    timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=tracing)
     kernels = kernel_times(recording, timed.steps)
     own = kernels.assign(**dict.fromkeys(COMPUTE, 0)) if len(kernels.columns) else None
     return fitted(timed, exposed(timed.collective_sums), own)
@@ -108,7 +110,8 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
 
     origin = _origin(facts, len(traced), likes)
     slowdown = _slowdown(facts, traced, timed.steps[~likes.is_traced])
-    tracing = Tracing(origin, slowdown, _waits_for_replicas(recording))
+    assumption = idle_assumption(recording, traced)
+    tracing = Tracing(origin, slowdown, _waits_for_replicas(recording), assumption)
     timed = replace(timed, tracing=tracing)
     traced_sums = exposed(recording.traced_sums)
     if takes_collectives:

@@ -37,13 +37,12 @@ def _evidence(
     least_ms, wait_ms = NOTICEABLE_SHARE * m.budget.step_ms, float(m.launch_wait_ms()[0])
     clauses = [] if outside_ms is None else [f"host work and sampling take {m.share(outside_ms)}"]
     if (busy_ms := m.budget.host_busy_ms or 0) >= least_ms:
-        clauses[0] += f", not counting {m.traced_amount(busy_ms)} of GPU work between the phases"
+        estimated = "an estimated " if m.budget.host_busy_estimated_from else ""
+        clauses[0] += f", not counting {estimated}{busy_ms:.2f} ms of GPU work between the phases"
     if inside_ms[0] + wait_ms >= least_ms:
-        idle = (
-            f"inside the phases the GPU idles between kernels for {m.traced_amount(inside_ms[0])}"
-        )
+        idle = f"inside the phases the GPU idles between kernels for {m.idle_amount(inside_ms[0])}"
         if wait_ms >= least_ms:
-            idle += f", and ranks wait {m.traced_amount(wait_ms)} for another's launches"
+            idle += f", and ranks wait {m.idle_amount(wait_ms)} for another's launches"
         if (tracing := m.timed.tracing) and not tracing.origin and tracing.may_inflate_waits:
             idle += ", which tracing may have lengthened"
         clauses.insert(0 if is_launch_bound else 1, idle)

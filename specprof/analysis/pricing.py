@@ -125,7 +125,7 @@ class Measurements:
         idle_ms = (self.budget.idle_ms or {}).get(phase, 0)
         if idle_ms < NOTICEABLE_SHARE * self.budget.step_ms:
             return ""
-        return f"; its idle time, {self.traced_amount(idle_ms)}, is priced under host"
+        return f"; its idle time, {self.idle_amount(idle_ms)}, is priced under host"
 
-    def traced_amount(self, ms: float) -> str:
+    def idle_amount(self, ms: float) -> str:
         return f"an estimated {ms:.2f} ms" if self.budget.idle_estimated_from else f"{ms:.2f} ms"

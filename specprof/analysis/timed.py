@@ -27,6 +27,11 @@ class Tracing:
     origin: str | None = None  # completes "estimated from"; None where every timed step was traced
     slowdown: float | None = None  # traced over untraced step time, at like load
     waits_for_replicas: bool = False  # in its collectives, where that passes for transfer
+    idle_assumption: str | None = None  # completes "estimated from", for the idle time alone
+
+    @property
+    def idle_origin(self) -> str | None:
+        return " and ".join(filter(None, (self.origin, self.idle_assumption))) or None
 
     @property
     def may_inflate_waits(self) -> bool:

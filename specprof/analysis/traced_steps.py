@@ -94,6 +94,14 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(times)
 
 
+def idle_assumption(recording: Recording, traced: pd.DataFrame) -> str | None:
+    """What the idle times of `kernel_times` rest on, besides measurement."""
+    totals = recording.kernel_totals
+    if not totals.loc[totals["step"].isin(traced["step"]), "graph_kernels"].any():
+        return None
+    return f"an assumed {GRAPH_GAP_NS / 1000:g} µs that a CUDA graph itself leaves between kernels"
+
+
 def positions(steps: pd.DataFrame, rows: pd.DataFrame) -> NDArray[np.intp]:
     """Where each row's step is in `steps`, or -1."""
     return np.asarray(pd.Index(steps["step"]).get_indexer(pd.Index(rows["step"])))

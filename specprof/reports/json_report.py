@@ -114,8 +114,9 @@ def _transfer_is_upper_bound(report: Report) -> bool | None:
 def _gpu_time(budget: Budget) -> dict[str, Any] | None:
     return budget.idle_ms and {
         "idle_ms": budget.idle_ms,
+        "idle_estimated_from": budget.idle_estimated_from,
         "host_busy_ms": budget.host_busy_ms,
-        "estimated_from": budget.idle_estimated_from,
+        "host_busy_estimated_from": budget.host_busy_estimated_from,
     }
 
 

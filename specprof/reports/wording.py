@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from specprof.analysis.budget import Budget
 from specprof.analysis.drafters import DrafterTotal
 from specprof.analysis.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
@@ -186,12 +187,16 @@ def traced_parts(report: Report) -> dict[str, BudgetRow]:
         return {}
     times_ms = {phase: ("GPU idle", ms) for phase, ms in (budget.idle_ms or {}).items()}
     times_ms["host"] = ("GPU busy", budget.host_busy_ms or 0)
-    is_estimate = budget.idle_estimated_from is not None
+    origins = _origins_of_traced_parts(budget)
     return {
-        part: BudgetRow(name, milliseconds(ms), ms / budget.step_ms, is_estimate)
+        part: BudgetRow(name, milliseconds(ms), ms / budget.step_ms, origins[name] is not None)
         for part, (name, ms) in times_ms.items()
         if ms >= NOTICEABLE_SHARE * budget.step_ms
     }
+
+
+def _origins_of_traced_parts(budget: Budget) -> dict[str, str | None]:
+    return {"GPU idle": budget.idle_estimated_from, "GPU busy": budget.host_busy_estimated_from}
 
 
 def drafter(total: DrafterTotal) -> str:
@@ -212,9 +217,12 @@ def estimates(report: Report) -> list[str]:
     """What is estimated, once for each origin. The budget marks its own parts."""
     origins = report.estimated.items()
     others = {key: text for key, text in origins if "_ms." not in key}
-    # Where collectives are estimates too, the summary names the origin.
-    if (budget := report.budget) and not budget.estimated_from and budget.idle_estimated_from:
-        others |= {row.name: budget.idle_estimated_from for row in traced_parts(report).values()}
+    if budget := report.budget:
+        shown = {row.name for row in traced_parts(report).values()}
+        for name, origin in _origins_of_traced_parts(budget).items():
+            # The summary names the origin of the collectives.
+            if name in shown and origin and origin != budget.estimated_from:
+                others[name] = origin
     return _by_reason({key: f"from {text}" for key, text in others.items()})
 
 
