@@ -196,6 +196,18 @@ def test_the_past_of_a_server_that_takes_over_is_not_counted(server, engine, is_
     assert watch.poll() == []
 
 
+def test_sglangs_http_workers_are_one_server_though_each_has_its_own_start(server):
+    info = saved("sglang")["constant"]["/server_info"] | {"tokenizer_worker_num": 2}
+    watch, windows = None, []
+    for poll in range(5):
+        show_started(server, "sglang", poll, age_s=poll % 2)
+        server.routes["/server_info"] = info
+        watch = watch or Watch(server.client())
+        windows += watch.poll()
+    assert total(windows, "accepted") == saved("sglang")["counts"]["accepted"]
+    assert not any("restarted" in notice for notice in watch.facts({}).notices)
+
+
 def test_a_reply_that_fails_as_an_outage_ends_does_not_count_the_past_again(server):
     watch = watched(server, "vllm", -1)
     fail_a_poll(server, watch)

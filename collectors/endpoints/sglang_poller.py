@@ -67,6 +67,8 @@ class SglangPoller:
         self.description["notices"] = notices
         loads = entries(member(client.get(LOADS).json(), "loads"))
         self._has_moments = any("decode_moments" in load for load in loads)
+        # Each HTTP worker gives the start of its own process.
+        self._has_one_start = (number(info, "tokenizer_worker_num") or 1) == 1
         self._log_lines: dict[int | None, tuple[object, int]] = {}
 
     def read(self) -> Reading:
@@ -80,7 +82,7 @@ class SglangPoller:
         if self._has_moments:
             loads = self._json(LOADS, "loads")
             replicas = _with_loads(replicas, entries(loads["loads"]))
-            started = number(loads, "process_start_time")
+            started = number(loads, "process_start_time") if self._has_one_start else None
         elif not self._has_metrics and self._info_path:
             info = self._json(self._info_path, "model_path")
             states = enumerate(entries(info.get("internal_states")) or [info])
