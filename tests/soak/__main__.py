@@ -22,7 +22,6 @@ from tests.support.toy import toy_server
 
 PARTS = ("cycles", "kills", *engines.ENGINES)
 LONGEST_UNHOOKING_S, LONGEST_UNWRITTEN_S = 10, 1
-ENGINE_SLACK_KB = 8192  # an engine's own heap moves by megabytes under traffic
 
 
 def soak_build(build, count, random, folder):
@@ -51,12 +50,20 @@ def kill_on_build(build, count, random, folder):
 
 def soak_engine(name, options, folder):
     with engines.running_engine(name, options.ranks, folder) as engine:
-        result = engines.soak(engine, options.engine_cycles, folder)
+        steps, attached = engines.soak(engine, options.engine_cycles, folder)
+    with engines.running_engine(name, options.ranks, folder) as engine:
+        control = engines.repeat_unattached(engine, attached)
+    growths, own_growths = engines.growths(attached), engines.growths(control)
     summary = (
-        f"{options.engine_cycles} cycles on {result.processes} processes, {result.steps} steps "
-        f"recorded, {result.replies} replies unchanged; {result.growth}"
+        f"{options.engine_cycles} cycles, {steps} steps recorded, "
+        f"{sum(stretch.replies for stretch in attached)} replies unchanged"
     )
-    assert_no_growth(result.growth, ENGINE_SLACK_KB)
+    for growth, own_growth in zip(growths, own_growths, strict=True):
+        summary += f"\n          a process grew by {growth}; without specprof, by {own_growth}"
+    try:
+        assert_no_growth(engines.largest(engines.differences(growths, own_growths)))
+    except AssertionError as error:
+        raise AssertionError(f"{error} more than the control: {summary}") from None
     return summary
 
 

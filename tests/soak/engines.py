@@ -1,9 +1,14 @@
-"""Attach and detach cycles on a real engine, whose every reply must be the same as before."""
+"""Attach and detach cycles on a real engine, whose every reply must be the same as before.
+
+An engine's memory grows under traffic by itself. So a control, which is the same engine started
+afresh, then gets the same requests for as long, and is never attached to.
+"""
 
 import itertools
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -38,11 +43,12 @@ class Engine(NamedTuple):
     generate: Callable[[], object]
 
 
-class Result(NamedTuple):
-    processes: int
+class Stretch(NamedTuple):
+    """The warm-up, which is the first fifth of the cycles, or the rest."""
+
     replies: int
-    steps: int
-    growth: Footprint  # the largest of any process, after the first fifth of the cycles
+    duration_s: float
+    footprints: list[Footprint]  # of each process, at its end
 
 
 @contextmanager
@@ -65,12 +71,12 @@ def _tiny_gguf_models(folder):
 
 
 def soak(engine, cycles, folder):
-    engine.generate()  # the first fills the prompt cache
-    expected, replies, steps = engine.generate(), itertools.count(), 0
-    pids = [process.pid for process in find_server(engine.pid).processes]
+    """Returns the number of steps recorded, and the two stretches."""
+    expected, pids = _prepare(engine)
     warm_up = max(round(cycles * WARM_UP_SHARE), 1)
-    footprints = []
+    steps, stretches = 0, []
     for part in (range(warm_up), range(warm_up, cycles)):
+        replies, start_s = itertools.count(), time.monotonic()
         with _traffic(engine, expected, replies) as check:
             for cycle in part:
                 if cycle % COMMAND_EVERY == 0:
@@ -79,10 +85,43 @@ def soak(engine, cycles, folder):
                 else:
                     steps += _by_collector(engine)
                 check()
-        footprints.append(list(map(footprint, pids)))
-    growths = [last - warm for warm, last in zip(*footprints, strict=True)]
-    largest = Footprint(*map(max, zip(*growths, strict=True)))
-    return Result(len(pids), next(replies), steps, largest)
+        duration_s = time.monotonic() - start_s
+        stretches.append(Stretch(next(replies), duration_s, list(map(footprint, pids))))
+    return steps, stretches
+
+
+def repeat_unattached(engine, stretches):
+    """The control: as many requests as each stretch had, spread over as much time."""
+    expected, pids = _prepare(engine)
+    repeated = []
+    for stretch in stretches:
+        start_s = time.monotonic()
+        for reply in range(1, stretch.replies + 1):
+            assert engine.generate() == expected, "a reply changed without specprof"
+            due_s = start_s + stretch.duration_s * reply / stretch.replies
+            time.sleep(max(due_s - time.monotonic(), 0))
+        repeated.append(stretch._replace(footprints=list(map(footprint, pids))))
+    return repeated
+
+
+def growths(stretches):
+    """Of each process, after the warm-up."""
+    warm_up, rest = stretches
+    return differences(rest.footprints, warm_up.footprints)
+
+
+def differences(footprints, others):
+    return [ours - theirs for ours, theirs in zip(footprints, others, strict=True)]
+
+
+def largest(footprints):
+    return Footprint(*map(max, zip(*footprints, strict=True)))
+
+
+def _prepare(engine):
+    """Returns the reply to expect, and the engine's processes."""
+    engine.generate()  # the first fills the prompt cache
+    return engine.generate(), [process.pid for process in find_server(engine.pid).processes]
 
 
 @contextmanager
