@@ -26,8 +26,8 @@ from specprof.collectors.processes import (
     maps_all,
     parent_of,
 )
+from specprof.collectors.shown_command import shown_command
 from specprof.errors import SpecprofError
-from specprof.recording.facts import plain_text
 
 Signatures = dict[str, Signature]
 
@@ -63,7 +63,7 @@ def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
     own = [server for server in servers if process in server.processes]
     below = [server for server in servers if set(server.processes) & set(family)]
     if not below:
-        what = f"process {pid} ({plain_text(command_line(process))[:60]})"
+        what = f"process {pid} ({shown_command(process)})"
         raise no_server(f"{what} is not a server, and has none below it", family, signatures)
     return only(own or below, f"run under process {pid}")
 
@@ -85,7 +85,7 @@ def only(servers: list[Server], where: str) -> Server:
         return servers[0]
     lines = [
         f"  --pid {server.processes[0].pid:<8} {NAMES.get(server.engine, server.engine)}: "
-        f"{plain_text(command_line(server.processes[0]))[:100]}"
+        f"{shown_command(server.processes[0])}"
         for server in servers
     ]
     raise SpecprofError("\n".join([f"{len(servers)} servers {where}. Choose one:", *lines]))

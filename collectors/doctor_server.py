@@ -27,9 +27,9 @@ from specprof.collectors.inject.door import has_door
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, denied, process_status
 from specprof.collectors.inject.symbols import read_layout
-from specprof.collectors.processes import command_line, family_of, is_python, proc_file
+from specprof.collectors.processes import family_of, is_python, proc_file
+from specprof.collectors.shown_command import shown_command
 from specprof.errors import SpecprofError
-from specprof.recording.facts import plain_text
 
 NSIGHT = re.compile(r"/libToolsInjection|/libcuda-injection|CUDA_INJECTION64_PATH=[^\0]")
 PYTHON_VERSION = re.compile(r"/(?:lib)?python(3\.\d+t?)")
@@ -90,8 +90,7 @@ def _pid(server: Server) -> int:
 
 def _named(server: Server) -> str:
     pids = ", ".join(str(process.pid) for process in server.processes)
-    command = plain_text(command_line(server.processes[0]))[:60]
-    return f"{NAMES[server.engine]}, in process {pids}: {command}"
+    return f"{NAMES[server.engine]}, in process {pids}: {shown_command(server.processes[0])}"
 
 
 def _python(process: psutil.Process) -> Check:

@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 
 from specprof.collectors.processes import family_of, is_alive, parent_of
+from specprof.collectors.shown_command import shown_words
 from specprof.errors import SpecprofError
 
 # As a container's first process, these end, and with them the container, when their child does.
@@ -110,12 +111,15 @@ class Launch:
 
 
 def _cannot_start(program: str, error: OSError) -> SpecprofError:
+    # A whole command in quotes, or a variable, may hold a key.
+    is_one_word = " " not in program and "=" not in program
+    shown = shlex.quote(program if is_one_word else shown_words(program.split()))
     if isinstance(error, FileNotFoundError):
         fix = "Give its full path, or activate its environment."
-        if " " in program or "=" in program:
+        if not is_one_word:
             fix = "Give its words unquoted, and put `env` before any NAME=VALUE."
-        return SpecprofError(f"command not found: {shlex.quote(program)}. {fix}")
+        return SpecprofError(f"command not found: {shown}. {fix}")
     return SpecprofError(
-        f"cannot run {shlex.quote(program)}: {error.strerror}. "
+        f"cannot run {shown}: {error.strerror}. "
         "A script needs its interpreter in front, such as `python`."
     )

@@ -169,5 +169,5 @@ def choice_line(server: ClusterServer) -> str:
     first, nodes = server.members[0], {part.node.name for part in server.parts}
     return (
         f"  --node {first.node.name} --pid {first.pid:<8} {NAMES.get(server.engine, server.engine)}"
-        f" on {', '.join(sorted(nodes))}: {first.command[:100]}"
+        f" on {', '.join(sorted(nodes))}: {first.command}"
     )

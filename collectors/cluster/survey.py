@@ -18,6 +18,7 @@ from specprof.collectors.grouping import launchers_of, matches, replicas_in
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.processes import command_line, connections_of, launched_rank
 from specprof.collectors.ray_actors import OLDER_RANK_TITLE, is_actor
+from specprof.collectors.shown_command import shown_command
 
 
 def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> list[Server]:
@@ -54,7 +55,7 @@ def _describe_part(part: Server) -> dict[str, Any]:
         "processes": [
             {
                 "pid": process.pid,
-                "command": command_line(process)[:200],
+                "command": shown_command(process),
                 "role": _role(part, process),
                 "is_head": bool(matches(signature.head_title, process)),
                 "is_actor": is_actor(process),

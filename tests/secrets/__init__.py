@@ -1,0 +1,1 @@
+"""No key, password, prompt or home folder gets out."""
