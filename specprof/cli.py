@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 import click
 
-from specprof import __version__
+from specprof import __version__, standard_streams
 from specprof.commands.attach import attach
 from specprof.commands.compare import compare
 from specprof.commands.demo import demo
@@ -34,12 +33,14 @@ def verbs() -> None:
 
 
 def main() -> None:
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # a terminal need not know "µ"
+    standard_streams.make_safe()
     try:
-        verbs(prog_name="specprof")
+        try:
+            verbs(prog_name="specprof")
+        except SystemExit:  # which is how click returns
+            if problem := standard_streams.take_stdout_problem():
+                raise SpecprofError(f"{problem}.") from None
+            raise
     except (SpecprofError, OSError) as error:
         click.echo(f"specprof: {error}", err=True)
-        if isinstance(error, OSError):
-            os._exit(USER_ERROR)  # Python would try, and fail, to write the same output again
         sys.exit(USER_ERROR)

@@ -5,21 +5,24 @@ from __future__ import annotations
 import atexit
 import itertools
 import os
+import queue
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from specprof import files
+from specprof import files, standard_streams
 from specprof.collectors.claims import claim
-from specprof.commands.options import Judge, RecordOptions
+from specprof.commands.options import Judge, RecordOptions, has_terminal
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.collectors.collector import Collector
+
+TICK_S = 0.1
 
 
 class Stop:
@@ -49,14 +52,9 @@ def stop_signals() -> Iterator[Stop]:
 
 
 def say(line: str, to_stdout: bool = False) -> None:
-    """A closed terminal or pipe must not end the recording."""
     stream = sys.stdout if to_stdout else sys.stderr
-    try:
-        stream.write(f"{line}\n")
-        stream.flush()
-    except OSError:
-        with open(os.devnull, "w") as nowhere:  # or Python fails on the same text as it exits
-            os.dup2(nowhere.fileno(), stream.fileno())
+    stream.write(f"{line}\n")  # in one piece, so that no other thread's line comes between
+    stream.flush()
 
 
 def output_path(options: RecordOptions) -> Path:
@@ -108,7 +106,9 @@ def record(
     """Returns what cut the recording short. The callbacks are for a command under `run`."""
     from specprof.commands.recorder import Recorder
 
-    tell = say if options.headless else lambda line: None
+    # Only this thread prints: a reader that pauses, as `less` does, must not hold up the recorder.
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+    tell = lines.put if options.headless else lambda line: None
     recorder = Recorder(
         collector,
         path,
@@ -126,16 +126,17 @@ def record(
     try:
         if options.exporter is not None:
             options.exporter.follow(path, judge, tell)
-        if options.headless:
-            while recorder.is_alive():
-                recorder.join(0.1)
-                if tend_command is not None:
-                    tend_command()
-        else:
+        if not options.headless:
             from specprof.commands.live_dashboard import show
 
             may_linger = options.duration_s is None and tend_command is None
             show(recorder, path, judge, stop, may_linger, tend_command)
+        if options.headless or not has_terminal():  # it hung up, and we got no SIGHUP
+            while recorder.is_alive() or not lines.empty():
+                with suppress(queue.Empty):
+                    say(lines.get(timeout=TICK_S))
+                if tend_command is not None:
+                    tend_command()
     finally:
         stop.requested = True
         recorder.join()
@@ -160,6 +161,8 @@ def print_report(path: Path, judge: Judge, failure: BaseException | None) -> Non
     elif not is_wanted:
         files.remove(path)
     else:
+        if problem := standard_streams.take_stdout_problem():
+            say(f"{problem}. `specprof report` prints the report again.")
         say(f"saved {path}. Open it with `specprof view` or `specprof export`.")
     if failure is not None:
         raise failure

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,11 +13,11 @@ from textual.binding import Binding, BindingType
 from specprof.collectors.collector import State
 from specprof.commands.dashboard_feed import RecordingFeed
 from specprof.commands.live import Stop
-from specprof.commands.options import Judge
+from specprof.commands.options import Judge, has_terminal
 from specprof.commands.recorder import Recorder
 from specprof.recording.latest import FIRST_GUESS_ROWS
 from specprof.tui.live import LiveDashboard
-from specprof.tui.terminal import forgiving_terminal, prompt_keys
+from specprof.tui.terminal import prompt_keys
 
 LIVE_WINDOW_STEPS = FIRST_GUESS_ROWS  # where the search for the window's first step starts
 
@@ -46,12 +47,12 @@ def show(
             tend_command()
         # When the server has gone, its last figures stay on the screen.
         stays = may_linger and recorder.attachment.state is State.SERVER_GONE
-        return stop.requested or not (recorder.is_alive() or stays)
+        return stop.requested or not has_terminal() or not (recorder.is_alive() or stays)
 
     def state() -> State:
         return State.ARMED if recorder.status == State.ARMED.value else recorder.attachment.state
 
-    with forgiving_terminal(), prompt_keys():
+    with suppress(OSError), prompt_keys():  # from a terminal that has hung up
         (LiveDashboard if tend_command is None else RunDashboard)(
             recorder.kernels,
             RecordingFeed(path, judge, path.stem),

@@ -17,7 +17,7 @@ Advance = Callable[[float, float | None], None]  # how much is done, of a total 
 @contextmanager
 def progress(doing: str) -> Iterator[Advance]:
     """On a terminal, a bar that goes away. Elsewhere, a line now and then as the work advances."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if not sys.stderr.isatty():
         yield _Lines(doing).advance
         return
     bar = _Bar(doing)

@@ -21,7 +21,7 @@ def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> Non
     """Open a recording, a log, saved metrics or traces in the dashboard."""
     from specprof.commands.dashboard_feed import RecordingFeed
     from specprof.tui.app import Dashboard
-    from specprof.tui.terminal import forgiving_terminal, prompt_keys
+    from specprof.tui.terminal import prompt_keys
 
     with opened(sources, run) as recording:
         with progress("analysing"):
@@ -37,5 +37,7 @@ def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> Non
         name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
         feed = RecordingFeed(recording.path, judge, name, (recording, report))
         # A signal must not leave a temporary recording behind.
-        with stop_signals() as stop, forgiving_terminal(), prompt_keys():
-            Dashboard(feed, lambda: title, lambda: stop.requested, is_live=False).run(mouse=False)
+        with stop_signals() as stop, suppress(OSError), prompt_keys():
+            Dashboard(
+                feed, lambda: title, lambda: stop.requested or not has_terminal(), is_live=False
+            ).run(mouse=False)
