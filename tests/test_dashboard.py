@@ -82,6 +82,7 @@ def test_when_the_server_has_gone_its_figures_stay(path):
         arguments = ("attach", "--pid", toy.pid, "--adapter", ADAPTER_FILE, "-o", path)
         with in_terminal(*arguments, size=(80, 24)) as terminal:
             terminal.wait_for("recording", "step budget: ")
+            cli.outlast_first_moments(path)
             toy.process.kill()
             toy.process.wait()
             terminal.wait_for("The server has gone", "step budget: ")

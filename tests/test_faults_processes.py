@@ -58,7 +58,7 @@ def test_when_a_rank_dies_its_steps_are_kept_and_the_other_is_unhooked(dying):
 def test_a_server_that_shuts_down_while_hooked_exits_as_it_would_have(path):
     with toy_server("busy", exit_code=3) as toy:
         with cli.attached(toy.pid, path, "--adapter", ADAPTER_FILE) as attach:
-            cli.wait_until(lambda: len(specprof.load(path).steps))
+            cli.outlast_first_moments(path)
             toy.process.terminate()
             toy.process.wait(60)
             assert attach.process.wait(60) == 0

@@ -164,7 +164,7 @@ def test_a_full_ring_loses_whole_steps_and_counts_them(server, request, tmp_path
 def test_a_plain_recording_is_a_baseline_and_both_export(rig, tmp_path):
     plain, fast = tmp_path / "plain", tmp_path / "fast"
     with llama_rig(tmp_path, "none", SMALL_TARGET) as other, cli.attached(other.pid, plain) as run:
-        other.load()
+        cli.outlast_first_moments(plain, other.load)
         assert patched_sites(rig.pid) == 0  # although it runs the same files
         os.kill(other.pid, signal.SIGKILL)
         assert run.process.wait(60) == 0

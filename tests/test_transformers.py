@@ -166,7 +166,7 @@ def test_one_server_is_never_mistaken_for_another(planted, path):
             both, "2 servers", f"--pid {other.pids[0]}", f"--pid {planted.pids[0]}"
         )
         with cli.attached(other.pids[0], path) as attach:
-            reply = send(other.port, tokens=30)
+            reply = cli.outlast_first_moments(path, lambda: send(other.port, tokens=30))
             assert hooks_in(planted) == 0
 
             os.kill(other.pids[0], signal.SIGKILL)

@@ -21,6 +21,7 @@ from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.collectors.collector import Collector
+    from specprof.collectors.early_end import EarlyEnd
 
 TICK_S = 0.1
 
@@ -78,12 +79,19 @@ def require_linux() -> None:
 
 
 def record_and_report(
-    collector: Collector, path: Path, options: RecordOptions, judge: Judge, stop: Stop
+    collector: Collector,
+    path: Path,
+    options: RecordOptions,
+    judge: Judge,
+    stop: Stop,
+    touches_server: bool = True,
 ) -> None:
     from specprof.collectors.collector import State
+    from specprof.collectors.early_end import EarlyEnd
 
-    failure = record(collector, path, options, judge, stop)
-    if collector.state is State.SERVER_GONE:
+    early_end = EarlyEnd() if touches_server else None
+    failure = record(collector, path, options, judge, stop, early_end=early_end)
+    if collector.state is State.SERVER_GONE and not (early_end and early_end.error):
         is_whole = options.writes_file and options.max_bytes is None
         say(f"{collector.cause}." + " Everything recorded until then is kept." * is_whole)
     if collector.state is State.LOADING:
@@ -102,6 +110,7 @@ def record(
     stop: Stop,
     tend_command: Callable[[], None] | None = None,
     may_be_loading: Callable[[], bool] | None = None,
+    early_end: EarlyEnd | None = None,
 ) -> BaseException | None:
     """Returns what cut the recording short. The callbacks are for a command under `run`."""
     from specprof.commands.recorder import Recorder
@@ -121,6 +130,7 @@ def record(
         max_bytes=options.max_bytes,
         writes_file=options.writes_file,
         exporter=options.exporter,
+        early_end=early_end,
     )
     recorder.start()
     try:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from specprof import __version__
 from specprof.collectors.collector import Collector, State
+from specprof.collectors.early_end import EarlyEnd
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.recording.cap import Tables
@@ -46,6 +47,7 @@ class Recorder(threading.Thread):
         max_bytes: int | None = None,
         writes_file: bool = True,
         exporter: Exporter | None = None,
+        early_end: EarlyEnd | None = None,
     ) -> None:
         """`may_be_loading` is for a server that is starting: the duration waits for it."""
         super().__init__(name="recorder")
@@ -53,7 +55,7 @@ class Recorder(threading.Thread):
         self.kernels = kernels or KernelOrder()
         self.error: BaseException | None = None
         self._duration_s, self._should_stop, self._say = duration_s, should_stop, say
-        self._may_be_loading = may_be_loading
+        self._may_be_loading, self._early_end = may_be_loading, early_end
         self._started_at = datetime.now().astimezone().isoformat(timespec="seconds")
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
@@ -87,6 +89,8 @@ class Recorder(threading.Thread):
             finally:
                 last_rows = self.attachment.detach()
             self._write(last_rows, replace(self._facts(), ended=ended))
+            if self._early_end is not None and self._early_end.error is not None:
+                raise self._early_end.error
             if self.attachment.state is State.FAILED:
                 raise SpecprofError(
                     f"{self.attachment.cause}. The process was left running and unhooked."
@@ -112,6 +116,8 @@ class Recorder(threading.Thread):
         was_recording, timed_from = False, counted_from
         while True:
             rows = attachment.poll()
+            if self._early_end is not None:
+                self._early_end.see(attachment)
             self._write(rows, self._facts())
             now = time.monotonic()
             if rows:

@@ -9,6 +9,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import specprof
+from specprof.collectors.early_end import FIRST_MOMENTS_S
+
 SPECPROF = (sys.executable, "-m", "specprof")
 
 
@@ -38,6 +41,15 @@ def wait_until(condition, timeout_s=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return value
+
+
+def outlast_first_moments(path, make_steps=lambda: None):
+    """Once it is recording: wait until the server's end is no longer put down to the attach."""
+    time.sleep(FIRST_MOMENTS_S)
+    earlier = len(specprof.load(path).steps)
+    made = make_steps()
+    wait_until(lambda: len(specprof.load(path).steps) > earlier)
+    return made
 
 
 class Attach:
