@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from specprof.collectors import llamacpp
-from specprof.collectors.grouping import by_libraries, by_titles, matches, members
+from specprof.collectors.grouping import by_libraries, by_titles, is_launched_by, matches, members
 from specprof.collectors.inject.permissions import denied
 from specprof.collectors.llamacpp.recognition import is_server as is_llama_server
 from specprof.collectors.probe.declare import Signature
@@ -39,6 +39,10 @@ NAMES = {llamacpp.ENGINE: "llama.cpp", **ENGINES}
 KNOWN_ENGINES = "{} or {}".format(", ".join([*NAMES.values()][:-1]), [*NAMES.values()][-1])
 MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"
 LARGEST_PID = 2**22
+ONLY_LIBRARIES = (
+    "a process has loaded an engine's libraries, but a training job or a notebook does that too, "
+    "so specprof did not touch it. If it is your server, name it with --pid"
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,14 @@ class Server:
     engine: str
     processes: list[psutil.Process]  # the counts are those of each replica's first
     signature: Signature = field(default=Signature(), compare=False)
+
+    @property
+    def is_known_only_by_libraries(self) -> bool:
+        """Then it may be any script that imports the engine, and only its pid leads to it."""
+        signature = self.signature
+        if not signature.libraries or signature.rank_title or signature.head_title:
+            return False
+        return not any(is_launched_by(signature, process) for process in self.processes)
 
 
 def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
@@ -55,7 +67,7 @@ def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
         if not servers:
             hint = "" if os.geteuid() == 0 else " If it is another user's, use sudo."
             raise SpecprofError(f"no running {_sought(signatures)} was found.{hint}")
-        return only(servers, "are running")
+        return only_certain(servers, "are running")
     process = process_with(pid)
     family = family_of((is_helper(process, signatures) and parent_of(process)) or process)
     # A rank's siblings are not its descendants, so look at the whole machine.
@@ -83,12 +95,25 @@ def process_with(pid: int) -> psutil.Process:
 def only(servers: list[Server], where: str) -> Server:
     if len(servers) == 1:
         return servers[0]
+    raise _choice(f"{len(servers)} servers {where}. Choose one:", servers)
+
+
+def only_certain(servers: list[Server], where: str, in_place_of: str = "") -> Server:
+    """For where the user gave no pid. `in_place_of` is an option that --pid excludes."""
+    server = only(servers, where)
+    if server.is_known_only_by_libraries:
+        instead = f" in place of {in_place_of}" if in_place_of else ""
+        raise _choice(f"{ONLY_LIBRARIES}{instead}:", servers)
+    return server
+
+
+def _choice(opening: str, servers: list[Server]) -> SpecprofError:
     lines = [
         f"  --pid {server.processes[0].pid:<8} {NAMES.get(server.engine, server.engine)}: "
         f"{shown_command(server.processes[0])}"
         for server in servers
     ]
-    raise SpecprofError("\n".join([f"{len(servers)} servers {where}. Choose one:", *lines]))
+    return SpecprofError("\n".join([opening, *lines]))
 
 
 def no_server(

@@ -36,10 +36,7 @@ PYTHON_VERSION = re.compile(r"/(?:lib)?python(3\.\d+t?)")
 
 
 def list_servers() -> list[Check]:
-    checks = [
-        Check("server", Status.INFO, _named(server), f"specprof doctor --pid {_pid(server)}")
-        for server in servers_among(psutil.process_iter())
-    ]
+    checks = list(map(_listed, servers_among(psutil.process_iter())))
     fix = None if os.geteuid() == 0 else f"To see other users' servers: {SUDO} doctor"
     return checks or [Check("server", Status.INFO, "none that specprof knows is running", fix)]
 
@@ -82,6 +79,12 @@ def _check(process: psutil.Process) -> list[Check]:
         _profilers(processes),
         *python_figures(device, ranks, _pid(server)),
     ]
+
+
+def _listed(server: Server) -> Check:
+    doubt = " (only its libraries say so, so attaching needs --pid)"
+    detail = _named(server) + doubt * server.is_known_only_by_libraries
+    return Check("server", Status.INFO, detail, f"specprof doctor --pid {_pid(server)}")
 
 
 def _pid(server: Server) -> int:

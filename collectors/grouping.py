@@ -55,6 +55,11 @@ def lacks_scheduler(signature: Signature, server: Group) -> bool:
     return bool(signature.head_title) and not any(matches(signature.head_title, p) for p in server)
 
 
+def is_launched_by(signature: Signature, process: psutil.Process) -> bool:
+    """Whether it is the engine's own command, or runs below that."""
+    return any(matches(signature.launch_command, p) for p in (process, *_ancestors(process)))
+
+
 def launchers_of(signature: Signature, server: Group) -> Group:
     """With their helpers. Replicas on other machines are connected only to these."""
     parents = {parent for process in server if (parent := parent_of(process))}

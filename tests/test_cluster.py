@@ -40,6 +40,11 @@ def ask(cluster):
         yield ask
 
 
+def planted_by_ray(cluster, path):
+    first = cluster.nodes[0]
+    return first.attached(path, *BY_RAY, "--node", first.name, *first.planted_pid)
+
+
 def assert_counts_are_exact(report, replies):
     for name in ("drafted", "accepted"):
         assert report["counts"][name] == sum(reply[name] for reply in replies) > 0
@@ -80,7 +85,7 @@ def traffic(ask):
 @with_ray
 def test_ray_counts_exactly_and_names_the_slow_rank_and_its_node(cluster, ask, path, tmp_path):
     before = ask(**SLOW_RANK)
-    with cluster.nodes[0].attached(path, *BY_RAY) as attach:
+    with planted_by_ray(cluster, path) as attach:
         replies = [ask(**SLOW_RANK) for _ in range(3)]
     assert replies == [before] * 3
     assert ask(ask="hooks")["hooks"] == 0
@@ -126,7 +131,7 @@ def test_ray_takes_the_tap_to_a_node_that_has_no_specprof(cluster, path):
 def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, lost):
     """Rank 0 gives the counts, so its loss also hands those over."""
     node = cluster.nodes[lost]
-    with cluster.nodes[0].attached(path, *BY_RAY) as attach, traffic(ask) as replies:
+    with planted_by_ray(cluster, path) as attach, traffic(ask) as replies:
         cli.wait_until(lambda: len(replies) >= 3)
         (collector,) = node.processes(COLLECTOR)
         collector.kill()
@@ -153,7 +158,7 @@ def test_every_probe_unhooks_when_the_driver_is_killed(cluster, ask, path):
         return any("specprof" in each.path and "memfd" in each.path for each in rank.memory_maps())
 
     ranks = [node.processes("planted.py")[0] for node in cluster.nodes]
-    with cluster.nodes[0].attached(path, *BY_RAY) as attach:
+    with planted_by_ray(cluster, path) as attach:
         before = ask(tokens=40)
         assert ask(ask="hooks")["hooks"] > 0
         assert all(map(holds_probe, ranks))
@@ -169,12 +174,12 @@ def test_every_probe_unhooks_when_the_driver_is_killed(cluster, ask, path):
 
 def test_each_nodes_own_recording_merges_with_the_others(cluster, ask, path, tmp_path):
     parts, later = [tmp_path / "a.specprof", tmp_path / "b.specprof"], tmp_path / "later.specprof"
-    with cluster.nodes[0].attached(parts[0]):
+    with cluster.nodes[0].attached(parts[0], *cluster.nodes[0].planted_pid):
         replies = [ask(**SLOW_RANK)]
-        with cluster.nodes[1].attached(parts[1]):
+        with cluster.nodes[1].attached(parts[1], *cluster.nodes[1].planted_pid):
             replies += [ask(**SLOW_RANK) for _ in range(2)]
         replies.append(ask(**SLOW_RANK))
-    with cluster.nodes[1].attached(later):
+    with cluster.nodes[1].attached(later, *cluster.nodes[1].planted_pid):
         for _ in range(3):
             ask(**SLOW_RANK)
 

@@ -162,7 +162,7 @@ class InProcess:
 @contextmanager
 def recorded(pids, path, adapter=None, until=State.RECORDING):
     nodes = [InProcess(pid) for pid in pids]
-    attachment = attach_in_cluster(nodes, Wanted(adapter=adapter))
+    attachment = attach_in_cluster(nodes, Wanted(pid=pids[0], adapter=adapter))
     with closing(Writer(path)) as writer:
 
         def poll_until(condition):

@@ -8,7 +8,7 @@ from typing import Any
 
 from specprof.collectors.cluster.remote import RemoteNode
 from specprof.collectors.cluster.wire import checked, list_of
-from specprof.collectors.discovery import NAMES
+from specprof.collectors.discovery import NAMES, ONLY_LIBRARIES
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
 from specprof.recording.facts import plain_text
@@ -36,6 +36,7 @@ class Part:
 
     engine: str
     needs_head: bool
+    is_known_only_by_libraries: bool
     members: list[Member]
     relatives: list[int]  # the pids that lead to it
     connections: set[Connection]  # with those of its launcher
@@ -92,6 +93,7 @@ def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[Part]:
             Part(
                 engine=plain_text(checked(about.get("engine"), str)),
                 needs_head=checked(about.get("needs_head"), bool),
+                is_known_only_by_libraries=checked(about.get("is_known_only_by_libraries"), bool),
                 members=members,
                 relatives=list_of(about.get("relatives"), int),
                 connections=connections.union(*(member.connections for member in members)),
@@ -157,6 +159,8 @@ def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> C
         own = [s for s in fitting if any(m.pid == pid for p in parts_on_node(s) for m in p.members)]
         fitting = own or [s for s in fitting if any(pid in p.relatives for p in parts_on_node(s))]
     if len(fitting) == 1:
+        if pid is None and all(part.is_known_only_by_libraries for part in fitting[0].parts):
+            raise SpecprofError(f"{ONLY_LIBRARIES}:\n{choice_line(fitting[0])}")
         return fitting[0]
     opening = f"{len(fitting)} servers run in the cluster. Choose one:"
     if not fitting:

@@ -50,6 +50,7 @@ def _describe_part(part: Server) -> dict[str, Any]:
     return {
         "engine": part.engine,
         "needs_head": bool(signature.head_title),
+        "is_known_only_by_libraries": part.is_known_only_by_libraries,
         "relatives": [process.pid for process in relatives],
         "launcher_connections": _connections(launchers),
         "processes": [

@@ -62,7 +62,8 @@ def attach(
 
     SGLang, vLLM, llama.cpp, TensorRT-LLM and transformers are recognised; any other Python server
     needs --adapter. Without --pid, --container or --url, the one server that is running is
-    taken. Ctrl-C detaches and prints the report.
+    taken. A process that has only loaded an engine's libraries, as with transformers, needs
+    --pid. Ctrl-C detaches and prints the report.
     """
     if pid is not None and container is not None:
         raise SpecprofError(
@@ -149,4 +150,4 @@ def _attach_by_url(
     # Signals are caught only afterwards, so that Ctrl-C ends the wait for a first reply.
     collector = UrlAttachment(client, options.kernels, TracePlace(trace_dir, server_trace_dir))
     with stop_signals() as stop:
-        record_and_report(collector, path, options, judge, stop)
+        record_and_report(collector, path, options, judge, stop, touches_server=False)

@@ -17,7 +17,7 @@ from specprof.collectors.discovery import (
     Server,
     find_server,
     no_server,
-    only,
+    only_certain,
     servers_among,
 )
 from specprof.collectors.hardware import WithHardware
@@ -67,7 +67,7 @@ class Target:
         servers = servers_among(processes, self._signatures)
         if not servers:
             raise no_server(f"no server runs {where}", processes, self._signatures)
-        return self._attach(only(servers, f"run {where}"))
+        return self._attach(only_certain(servers, f"run {where}", in_place_of="--container"))
 
     def launched(
         self,

@@ -22,6 +22,7 @@ from pathlib import Path
 import psutil
 from packaging.requirements import Requirement
 
+from specprof.collectors.inject.permissions import inner_pid, process_status
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
 from tests.support import cli
@@ -79,6 +80,12 @@ class Node:
 
         own = os.readlink(f"/proc/{self.pid}/ns/pid")
         return list(filter(is_inside, psutil.process_iter()))
+
+    @property
+    def planted_pid(self):
+        """The option that names its oldest rank of a planted server."""
+        oldest = min(self.processes("planted.py"), key=psutil.Process.create_time)
+        return "--pid", inner_pid(process_status(oldest.pid))
 
     @contextmanager
     def attached(self, path, *arguments, until=("recording",)):
