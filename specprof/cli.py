@@ -14,6 +14,7 @@ from specprof.commands.doctor import doctor
 from specprof.commands.export import export
 from specprof.commands.linkbench import linkbench
 from specprof.commands.merge import merge
+from specprof.commands.output_guard import guarded
 from specprof.commands.replay import replay
 from specprof.commands.report import report
 from specprof.commands.run import run
@@ -21,10 +22,11 @@ from specprof.commands.view import view
 from specprof.errors import SpecprofError
 
 USER_ERROR = 2
+VERBS = [attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor]
 
 
 @click.group(
-    commands=[attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor],
+    commands=[guarded(verb) for verb in VERBS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="specprof")

@@ -9,6 +9,7 @@ from rich.text import Text
 from specprof.analysis.report import Report
 from specprof.collectors.collector import State
 from specprof.errors import SpecprofError
+from specprof.recording.database import unfinished_notice
 from specprof.recording.facts import plain_text
 from specprof.reports import rank_wording, wording
 from specprof.tui import marks
@@ -70,6 +71,8 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
         found.append(f"Dropped: {wording.counted(report.lost_steps, 'step')}, left out of totals.")
     if report.damaged:
         found.append("The file is damaged; the figures cover what could be read.")
+    if unfinished_notice(report.facts):
+        found.append("This recording was never finished, so its last steps may be missing.")
     return found
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof import __version__, files
+from specprof import __version__
 from specprof.collectors.attachment import FOUND_HERE
 from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
 from specprof.collectors.merging.inputs import Input, check_mergeable
@@ -57,12 +57,13 @@ def merge_recordings(
     inputs.sort(key=lambda each: _ranks_of(each, replicas))
     steps, kernels = MergedSteps(replicas), merge_kernels(replicas, inputs[0].facts)
     facts = _facts(inputs, replicas, kernels)
-    with files.drafted(output, overwrite) as draft, closing(Writer(draft, True)) as writer:
+    with closing(Writer(output, overwrite, is_published=False)) as writer:
         for start in range(0, steps.count, BATCH_STEPS):
             writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
             advance(min(start + BATCH_STEPS, steps.count), steps.count)
         facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
         writer.append(kernels.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
+        writer.save()
     return facts
 
 

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 
 from specprof.collectors.traces.stream import unzipped
 from specprof.errors import SpecprofError
-from specprof.recording.database import SQLITE_MAGIC
+from specprof.files import SQLITE_MAGIC
 from specprof.recording.facts import plain_text
 
 HEAD_BYTES = 4096

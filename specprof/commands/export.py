@@ -1,19 +1,18 @@
 from __future__ import annotations
 
+import codecs
 import gzip
 import os
-import signal
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO, cast
 
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, Number
+from specprof.commands.options import FILE, Number, warn_if_unfinished
 from specprof.commands.progress import Advance, progress
 from specprof.commands.sources import STANDARD_INPUT, opened, source_arguments
 from specprof.errors import SpecprofError
@@ -59,13 +58,8 @@ def export(
         raise SpecprofError("give -o FILE to save the trace, --open to view it, or both.")
     if port is not None and not serves:
         raise SpecprofError("--port is the viewer's. Add --open.")
-    if output is not None:
-        if output.exists() and any(s.exists() and output.samefile(s) for s in sources):
-            raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
-        files.check_can_create(output, force)  # before traces are read, which can take minutes
     time_range_s = None if from_s is None and to_s is None else (from_s, to_s)
     with ExitStack() as stack:
-        stack.enter_context(_ended_like_ctrl_c())
         path = output or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")), "trace.json.gz"
         )
@@ -94,22 +88,12 @@ def write_export(
     """
     from specprof.reports.chrome_trace import write_trace
 
-    files.check_can_create(output, force)
-    # An old file is replaced only by a whole new one.
-    replaces = os.path.lexists(output)
-    path = output.with_name(f".specprof-{os.getpid()}.part") if replaces else output
-    files.create(path, replaces)
-    try:
+    with files.written(output, force) as file:
         is_zipped = output.suffix == ".gz"
-        with gzip.open(path, "wt", GZIP_LEVEL) if is_zipped else path.open("w") as file:
-            events = write_trace(recording, file, time_range_s, advance)
-        path.replace(output)
-    except BaseException as error:
-        path.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            raise SpecprofError(f"cannot write {output}: {error.strerror}.") from None
-        raise
-    return events
+        packing = gzip.GzipFile(output.name, "wb", GZIP_LEVEL, file) if is_zipped else None
+        with packing or nullcontext():
+            text = cast(TextIO, codecs.getwriter("utf-8")(packing or file))
+            return write_trace(recording, text, time_range_s, advance)
 
 
 def _export(
@@ -119,10 +103,13 @@ def _export(
 
     with ExitStack() as stack:
         path, was_damaged = sources[0], False
-        if len(sources) > 1 or not _is_recording(path):
+        is_streamed = len(sources) == 1 and _is_recording(path)
+        if not is_streamed:
             recording = stack.enter_context(opened(sources))
             path, was_damaged = recording.path, recording.damaged
         stream = stack.enter_context(closing(Stream(path)))
+        if is_streamed:
+            warn_if_unfinished(path, stream.facts)
         with progress("writing the trace") as advance:
             events = write_export(stream, output, force, time_range_s, advance)
         if stream.damaged and not was_damaged:
@@ -142,13 +129,7 @@ def _export(
 
 def _is_recording(source: Path) -> bool:
     """Such a source is streamed as it is, where `opened` would load its summaries."""
-    from specprof.recording.database import SQLITE_MAGIC
-
-    if source == STANDARD_INPUT or not os.path.isfile(source):
-        return False
-    with suppress(OSError), source.open("rb") as file:
-        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
-    return False
+    return source != STANDARD_INPUT and files.head(source) == files.SQLITE_MAGIC
 
 
 def _viewer(trace: Path, port: int | None) -> Viewer:
@@ -167,20 +148,3 @@ def _serve(viewer: Viewer) -> None:
         # A browser's command may last as long as its window.
         threading.Thread(target=open_browser, args=(viewer.url,), daemon=True).start()
         viewer.serve_forever()
-
-
-@contextmanager
-def _ended_like_ctrl_c() -> Iterator[None]:
-    """So that a closed ssh connection leaves no half-written or temporary file."""
-    numbers = [
-        number
-        for name in ("SIGTERM", "SIGHUP")
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL
-    ] * (threading.current_thread() is threading.main_thread())
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

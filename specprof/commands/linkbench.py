@@ -54,10 +54,6 @@ def linkbench(
             "linkbench needs torch. Run `pip install torch` in specprof's environment, or give "
             "--link the output of nccl-tests' all_reduce_perf instead."
         )
-    if output is not None:
-        files.check_can_create(output, force)
-        if like is not None and output.exists() and like.exists() and output.samefile(like):
-            raise SpecprofError(f"{output} is the recording itself. Give -o another name.")
     from specprof.analysis.link import LinkTable
     from specprof.analysis.linkbench import LinkBench, sizes_to_measure, step_shape
     from specprof.collectors.jobs.gpus import refuse_if_busy
@@ -90,8 +86,8 @@ def linkbench(
     text = json.dumps(as_json(bench), indent=2) if for_programs else as_text(bench)
     say(text, to_stdout=True)
     if output is not None:
-        files.create(output, force)
-        output.write_text(f"{text}\n", encoding="utf-8")
+        with files.written(output, force) as file:
+            file.write(f"{text}\n".encode())
         say(f"saved {output}. Give it to `specprof report RECORDING --link {output}`.")
 
 

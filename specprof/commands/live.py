@@ -88,11 +88,12 @@ def record_and_report(
 ) -> None:
     from specprof.collectors.collector import State
     from specprof.collectors.early_end import EarlyEnd
+    from specprof.recording.memory import HELD
 
     early_end = EarlyEnd() if touches_server else None
     failure = record(collector, path, options, judge, stop, early_end=early_end)
     if collector.state is State.SERVER_GONE and not (early_end and early_end.error):
-        is_whole = options.writes_file and options.max_bytes is None
+        is_whole = path not in HELD and options.max_bytes is None
         say(f"{collector.cause}." + " Everything recorded until then is kept." * is_whole)
     if collector.state is State.LOADING:
         cause = collector.cause or "it is loading, or the adapter's locate() does not find it"
@@ -153,6 +154,14 @@ def record(
     return recorder.error
 
 
+def discard(path: Path) -> None:
+    """A recording without a step. If it is only in memory, a file at its path is an old one."""
+    from specprof.recording.memory import HELD
+
+    if path not in HELD:
+        files.remove(path)
+
+
 def print_report(path: Path, judge: Judge, failure: BaseException | None) -> None:
     from specprof.recording.memory import HELD
     from specprof.recording.reader import Recording
@@ -169,7 +178,7 @@ def print_report(path: Path, judge: Judge, failure: BaseException | None) -> Non
     if path in HELD:
         say("no recording was written.")
     elif not is_wanted:
-        files.remove(path)
+        discard(path)
     else:
         if problem := standard_streams.take_stdout_problem():
             say(f"{problem}. `specprof report` prints the report again.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from specprof import files
 from specprof.commands.options import FILE
 from specprof.errors import SpecprofError
 
@@ -20,14 +21,12 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
 
     Steps are matched by their content and order, so the nodes' clocks need not agree.
     """
-    from specprof import files
     from specprof.collectors.merging.merge import merge_recordings
     from specprof.commands.progress import progress
     from specprof.recording.stream import Stream
     from specprof.reports.rank_wording import node_rows
 
-    _check_names(recordings, output)
-    files.check_can_create(output, force)
+    _check_names(recordings)
     with ExitStack() as stack:
         streams = []
         for path in recordings:
@@ -47,14 +46,9 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     click.echo("\n".join([*lines, f"saved {output}. Open it with `specprof report`."]), err=True)
 
 
-def _check_names(recordings: tuple[Path, ...], output: Path) -> None:
-    def are_one(a: Path, b: Path) -> bool:
-        return os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b)
-
+def _check_names(recordings: tuple[Path, ...]) -> None:
     if len(recordings) < 2:
         raise SpecprofError("merge takes two recordings or more: one of each node.")
-    if any(are_one(path, output) for path in recordings):
-        raise SpecprofError(f"{output} is one of the recordings to merge. Give -o another name.")
     for a, b in combinations(recordings[:100], 2):
-        if are_one(a, b):
+        if os.path.exists(a) and files.identity(a) == files.identity(b):
             raise SpecprofError(f"{a} is named twice. Give one recording of each node.")

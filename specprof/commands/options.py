@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from specprof.analysis.report import Report
     from specprof.commands.exporter import Exporter
     from specprof.commands.progress import Advance
+    from specprof.recording.facts import Facts
     from specprof.recording.reader import Recording
 
 Command = Callable[..., None]
@@ -185,7 +186,7 @@ def record_options(command: Command) -> Command:
     """Give the command its `options`."""
 
     @click.option("-o", "--output", type=FILE, metavar="FILE", help="Default: a timestamped name.")
-    @click.option("--force", is_flag=True, help="Overwrite the output file.")
+    @click.option("--force", is_flag=True, help="Replace the output file, once there is a step.")
     @click.option("--duration", type=POSITIVE, metavar="SECONDS", help="Stop after this long.")
     @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
     @click.option(
@@ -287,6 +288,7 @@ def open_recording(path: Path, advance: Advance | None = None) -> Recording:
     recording = Recording(path, advance=advance)
     if recording.damaged:
         warn_of_damage(recording)
+    warn_if_unfinished(path, recording.facts)
     return recording
 
 
@@ -296,6 +298,13 @@ def warn_of_damage(recording: Recording) -> None:
         "can still be read; the file was left unchanged.",
         err=True,
     )
+
+
+def warn_if_unfinished(path: Path, facts: Facts) -> None:
+    from specprof.recording.database import unfinished_notice
+
+    if notice := unfinished_notice(facts):
+        click.echo(f"specprof: in {path}, {notice}.", err=True)
 
 
 def _read_link(*paths: Path) -> LinkTable:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from specprof.errors import SpecprofError
 from specprof.recording.cap import Tables
 from specprof.recording.facts import Facts
 from specprof.recording.memory_writer import MemoryWriter
+from specprof.recording.replacement import Replacement
 from specprof.recording.writer import MAKE_ROOM, Writer
 
 if TYPE_CHECKING:
@@ -60,12 +62,15 @@ class Recorder(threading.Thread):
         self._last_rows_at = -IDLE_AFTER_S
         self._said: set[str] = set()
         self._exporter, self._where = exporter, f"to {path}" if writes_file else "with no file"
+        new_writer = partial(Writer, path, overwrite, reserves_space=True, max_bytes=max_bytes)
         try:
-            self._writer = (
-                Writer(path, overwrite, reserves_space=True, max_bytes=max_bytes)
-                if writes_file
-                else MemoryWriter(path, max_bytes or HELD_BYTES)
-            )
+            self._writer: Writer | Replacement | MemoryWriter
+            if not writes_file:
+                self._writer = MemoryWriter(path, max_bytes or HELD_BYTES)
+            elif overwrite and path.exists():
+                self._writer = Replacement(new_writer(is_published=False))
+            else:
+                self._writer = new_writer()
             self._write({}, self._facts())
         except BaseException:
             attachment.detach()

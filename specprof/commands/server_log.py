@@ -27,7 +27,7 @@ class ServerLog:
         )
         self.path = next(name for name in names if not os.path.lexists(name))
         self.is_echoed = is_echoed
-        files.create(self.path, overwrite=False)
+        files.create(self.path)
         self.fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
         self._echoed_bytes = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

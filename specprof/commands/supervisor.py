@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from specprof import files
 from specprof.collectors.collector import State
 from specprof.collectors.discovery import KNOWN_ENGINES
 from specprof.collectors.inject.startup import Gate, environment_with_door
 from specprof.collectors.launch import Launch, holds_up_container
-from specprof.commands.live import Stop, print_report, record, say
+from specprof.commands.live import Stop, discard, print_report, record, say
 from specprof.commands.options import Judge, RecordOptions
 from specprof.commands.server_log import ServerLog
 from specprof.commands.targets import Target
@@ -68,7 +67,7 @@ class Supervisor:
             if search.has_found:
                 print_report(self._path, judge, failure)
             else:
-                files.remove(self._path)
+                discard(self._path)
                 if failure is not None:
                     raise failure
                 if has_gone and not self._stop.signals:

@@ -7,20 +7,28 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from specprof.errors import SpecprofError
+from specprof.files import SQLITE_MAGIC, is_being_recorded
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
-from specprof.recording.facts import plain_text
+from specprof.recording.facts import Facts, plain_text
 from specprof.records import columns_in_format
 
-SQLITE_MAGIC = b"SQLite format 3\0"
 COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
 HEADER_BYTES = 100
 MOST_MISSES = 5000  # consecutive lost blocks after which the rest of a table counts as gone
 # Python raises the last two for damaged text and lengths.
 DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
+WRITE_VERSION_AT, WITH_LOG = 18, 2  # in the header. A writer that closes sets it back
+UNFINISHED = "the recording was never finished, so its last steps may be missing"
+LACKS_LOG = f"{UNFINISHED}. If this is a copy, the original's -wal file may hold them"
+
+
+def unfinished_notice(facts: Facts) -> str | None:
+    return next((text for text in facts.notices if text.startswith(UNFINISHED)), None)
 
 
 class Database:
@@ -32,8 +40,10 @@ class Database:
         # Closing any descriptor of a file drops this process's locks on it. So while the file
         # may be being written, which leaves a log beside it, only SQLite may open it.
         has_log = os.path.isfile(path) and os.path.exists(f"{os.path.realpath(path)}-wal")
-        if not has_log:
-            self._check_header()
+        self._lacks_log = not has_log and self._checked_header()[WRITE_VERSION_AT] == WITH_LOG
+        self._was_left_open = has_log or self._lacks_log
+        # Asked before the view is taken: a writer that has gone by now has said how it ended.
+        self._is_live = has_log and is_being_recorded(path)
         try:
             self._db = self._connect(has_log)
         except DAMAGE as error:
@@ -50,14 +60,19 @@ class Database:
             "unchanged. If it is a copy, copy it again, with any -wal file beside it."
         )
 
-    def facts(self) -> dict[str, Any]:
-        facts = {}
+    def facts(self) -> Facts:
+        stored = {}
         for name, text in self._small_table("facts", "name, json"):
             try:
-                facts[name] = json.loads(text)
+                stored[name] = json.loads(text)
             except (ValueError, TypeError, RecursionError):
                 self.damaged = True
-        return facts
+        facts = Facts().updated(stored)
+        # A recorder that fails closes the file, but cannot say why it ended.
+        is_cut_off = facts.ended is None and (self._was_left_open or facts.started_at is not None)
+        if not is_cut_off or self._is_live or unfinished_notice(facts):
+            return facts
+        return _with_notice(facts, LACKS_LOG if self._lacks_log else UNFINISHED)
 
     def column_names(self) -> dict[str, list[str]]:
         if self._column_names is None:
@@ -109,7 +124,7 @@ class Database:
         self.damaged = True
         return []
 
-    def _check_header(self) -> None:
+    def _checked_header(self) -> bytes:
         path = self.path
         if os.path.exists(path) and not path.is_file():
             raise SpecprofError(f"{path} is not a regular file. Name a .specprof recording.")
@@ -134,6 +149,7 @@ class Database:
             raise self.unreadable("its header is broken")
         is_sqlite = header.startswith(SQLITE_MAGIC)
         self._check_format(_word(header, 68) if is_sqlite else 0, _word(header, 60))
+        return header
 
     def _check_format(self, application_id: int, version: int) -> None:
         if application_id != APPLICATION_ID:
@@ -174,6 +190,11 @@ class Database:
             db.close()
             raise
         return db
+
+
+def _with_notice(facts: Facts, notice: str) -> Facts:
+    runs = [_with_notice(run, notice) for run in facts.runs]
+    return replace(facts, notices=[notice, *facts.notices], runs=runs)
 
 
 def _word(header: bytes, offset: int) -> int:

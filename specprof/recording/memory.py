@@ -1,11 +1,11 @@
-"""A recording that is held in this process's memory, under a name that no file gets."""
+"""A recording that is held in this process's memory, whatever file is at its path."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from specprof.recording.blocks import FORMAT_VERSION
 from specprof.recording.database import Database
@@ -31,19 +31,20 @@ HELD: dict[Path, Contents] = {}
 
 
 def open_database(path: Path) -> Database:
-    return _HeldDatabase(path) if path in HELD else Database(path)
+    held = HELD.get(path)
+    return Database(path) if held is None else _HeldDatabase(path, held)
 
 
 class _HeldDatabase(Database):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, contents: Contents) -> None:
         self.path, self.damaged, self.format_version = path, False, FORMAT_VERSION
-        self._facts, self._blocks, self.size_bytes = HELD[path]
+        self._facts, self._blocks, self.size_bytes = contents
 
     def close(self) -> None:
         pass
 
-    def facts(self) -> dict[str, Any]:
-        return asdict(self._facts)
+    def facts(self) -> Facts:
+        return Facts().updated(asdict(self._facts))
 
     def column_names(self) -> dict[str, list[str]]:
         return {table: list(names) for table, names in TABLES.items()}

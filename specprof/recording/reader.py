@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.recording.blocks import Rows
-from specprof.recording.database import Database
-from specprof.recording.facts import Facts
+from specprof.recording.database import Database, unfinished_notice
 from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.memory import open_database
 from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
@@ -54,7 +53,7 @@ class Recording:
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
         with closing(open_database(self.path)) as database:
-            self.facts = Facts().updated(database.facts())
+            self.facts = database.facts()
             self.first_step = self.facts.trimmed_steps
             if last_steps is not None:
                 self.first_step = max(database.newest_step() + 1 - last_steps, self.first_step)
@@ -83,6 +82,11 @@ class Recording:
             self.traced_sums = self._read(database, "traced_sums")
             self.traced_calls = self._with_kernel_names(self._whole_traced_calls(database))
             self.traced_steps = self._traced_steps(database)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Its recorder was killed or failed, or it was copied in mid-recording."""
+        return unfinished_notice(self.facts) is not None
 
     @cached_property
     def requests(self) -> pd.DataFrame:
@@ -130,7 +134,8 @@ class Recording:
         return self._with_kernel_names(frame) if "name" in frame else frame
 
     def __repr__(self) -> str:
-        return f"<Recording {self.path}: {len(self.steps)} steps; frames {', '.join(TABLES)}>"
+        steps = f"{len(self.steps)} steps{', never finished' * self.is_unfinished}"
+        return f"<Recording {self.path}: {steps}; frames {', '.join(TABLES)}>"
 
     def _with_kernel_names(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = pd.Categorical(self.facts.kernels)

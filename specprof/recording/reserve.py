@@ -25,6 +25,14 @@ class Reserve:
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 os.posix_fallocate(self._file.fileno(), 0, size_bytes)
 
+    @property
+    def is_all_that_is_left(self) -> bool:
+        if self._file is None:
+            return False
+        fd = self._file.fileno()
+        # Some file systems always count no free block. There the reserve is empty too.
+        return os.fstatvfs(fd).f_bfree == 0 and os.fstat(fd).st_size > 0
+
     def release(self) -> bool:
         """Whether there was any left."""
         file, self._file = self._file, None

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.recording.facts import Facts
 from specprof.recording.memory import open_database
 from specprof.recording.tables import Columns, chosen, joined, read_batches
 from specprof.records import TABLES, TRACE_TABLES
@@ -24,7 +23,7 @@ class Stream:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._database = database = open_database(self.path)
-        self.facts = Facts().updated(database.facts())
+        self.facts = database.facts()
         try:
             is_empty = not any(next(self.batches(table), None) for table in ("steps", "windows"))
             if database.damaged and is_empty:

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +22,9 @@ from specprof.recording.file_store import FileStore
 from specprof.recording.reserve import Reserve
 from specprof.records import TABLES
 
-CHECKPOINT_INTERVAL_S = 1.0
+# After a crash people copy the main file alone, so each commit is copied from the log into it.
+# That waits for the disk: a slow one gets this share of the time, or else one copy in this long.
+CHECKPOINT_SHARE, LONGEST_CHECKPOINT_INTERVAL_S = 0.05, 1.0
 BUSY_TIMEOUT_S = 2.0
 MAKE_ROOM = "Free some space, or give -o a file on a local disk."
 
@@ -35,10 +37,13 @@ class Writer:
         kept_collectives: int = KEPT_COLLECTIVES,
         reserves_space: bool = False,
         max_bytes: int | None = None,
+        is_published: bool = True,
     ) -> None:
-        """With `reserves_space`, the first write that fails is made good, and sets `problem`.
+        """With `reserves_space`, a full disk costs no row, and sets `problem`.
 
         With `max_bytes`, each commit also drops as many of the oldest steps as it must.
+        Unless `is_published`, rows go to a temporary database, which has no name and ends with
+        the process, and `path` is left alone until `publish` or `save`.
         """
         self.path = path
         self.problem = ""  # why the caller should now write its last rows, and close
@@ -49,33 +54,53 @@ class Writer:
         # An id alone can come again, once the cap has emptied the table.
         self._blocks: dict[str, deque[tuple[int | None, int, int]]] = {}
         self._row_counts: Counter[str] = Counter()
-        self._checkpointed_at = 0.0
-        with files.drafted(path, overwrite) as draft:
-            try:
-                _create_tables(draft, can_shrink=max_bytes is not None)
-            except sqlite3.Error as error:
-                raise SpecprofError(f"cannot create {path}: {error}. {MAKE_ROOM}") from None
+        self._next_checkpoint_at = 0.0
+        self._overwrite, self._reserves_space = overwrite, reserves_space
+        self._reserve: Reserve | None = None
+        self._is_published, self._held = False, ExitStack()
         with self._explained():
-            self._db = sqlite3.connect(
-                path.absolute(),
-                timeout=BUSY_TIMEOUT_S,
-                isolation_level=None,
-                check_same_thread=False,
-            )
+            self._db = _connect("")
+            _create_tables(self._db, can_shrink=max_bytes is not None)
+            self._store = FileStore(self._db)
+        if is_published:
+            self.publish()
+
+    def save(self, journal_mode: str = "DELETE") -> None:
+        """Put what has been written at `path`, all of it or none."""
+        with files.drafted(self.path, self._overwrite) as draft:
+            try:
+                with closing(_connect(draft.absolute())) as file:
+                    file.execute("PRAGMA journal_mode = OFF")  # nobody sees it until it is whole
+                    self._db.backup(file)
+                    file.execute(f"PRAGMA journal_mode = {journal_mode}")
+            except sqlite3.Error as error:
+                raise SpecprofError(f"cannot create {self.path}: {error}. {MAKE_ROOM}") from None
+
+    def publish(self) -> None:
+        """Save, and go on writing at `path`."""
+        self.save(journal_mode="WAL")
+        self._is_published = True
+        with self._explained(), closing(self._db):
+            self._db = _connect(self.path.absolute())
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._store = FileStore(self._db)
-        self._reserve = Reserve(path.parent) if reserves_space else None
+        files.mark_as_being_recorded(self.path, self._held)
+        self._reserve = Reserve(self.path.parent) if self._reserves_space else None
 
     def append(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
         """Commit new rows, all or none."""
+        # Writes may fit into pages that the file has already, and would find that out only later.
+        if self._reserve is not None and self._reserve.is_all_that_is_left:
+            self._reserve.release()
+            self.problem = f"cannot write {self.path}: the disk is full"
         with self._explained():
             if facts != self._facts or any(tables.values()):
                 self._using_reserve(lambda: self._commit(tables, facts))
-            # After a crash people copy the main file alone, so keep that nearly whole.
-            if time.monotonic() - self._checkpointed_at > CHECKPOINT_INTERVAL_S:
+            if (began := time.monotonic()) >= self._next_checkpoint_at:
                 self._using_reserve(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)"))
-                self._checkpointed_at = time.monotonic()
+                interval_s = (time.monotonic() - began) / CHECKPOINT_SHARE
+                self._next_checkpoint_at = began + min(interval_s, LONGEST_CHECKPOINT_INTERVAL_S)
 
     def close(self) -> None:
         """Leave a single file. If a reader prevents that, the file is whole all the same."""
@@ -89,6 +114,7 @@ class Writer:
                 break
             time.sleep(0.05)
         self._db.close()
+        self._held.close()
 
     def _using_reserve(self, write: Callable[[], object]) -> None:
         try:
@@ -154,25 +180,30 @@ class Writer:
         try:
             yield
         except sqlite3.Error as error:
-            raise SpecprofError(
-                f"cannot write {self.path}: {error}. What was written before is kept. {MAKE_ROOM}"
-            ) from None
+            advice = f"What was written before is kept. {MAKE_ROOM}"
+            if not self._is_published:
+                advice = "It is put together in the temporary folder: free space, or set TMPDIR."
+            raise SpecprofError(f"cannot write {self.path}: {error}. {advice}") from None
 
 
-def _create_tables(path: Path, can_shrink: bool) -> None:
-    with closing(sqlite3.connect(path.absolute(), isolation_level=None)) as db:
-        db.execute("PRAGMA journal_mode = OFF")  # nobody sees this file until it is whole
-        if can_shrink:
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        db.execute("BEGIN")
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
-        db.execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
-        for name, columns in TABLES.items():
-            layout = "id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB"
-            db.execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
-            db.execute(f"CREATE TABLE {name} ({layout})")
-            db.execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
-        db.execute("COMMIT")
-        db.execute("PRAGMA journal_mode = WAL")
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+    )
+
+
+def _create_tables(db: sqlite3.Connection, can_shrink: bool) -> None:
+    db.execute("PRAGMA journal_mode = MEMORY")
+    if can_shrink:
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    db.execute("BEGIN")
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
+    db.execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
+    for name, columns in TABLES.items():
+        layout = "id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB"
+        db.execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
+        db.execute(f"CREATE TABLE {name} ({layout})")
+        db.execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
+    db.execute("COMMIT")
