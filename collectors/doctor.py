@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import platform
-import shlex
 import shutil
-import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from importlib import metadata
-from pathlib import Path
 
 from specprof.collectors import machines
 from specprof.collectors.containers import CLIENTS
 from specprof.collectors.inject import permissions
-from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, process_status
+from specprof.collectors.inject.permissions import (
+    CAP_SYS_PTRACE,
+    RESTART_UNDER_RUN,
+    SUDO,
+    has_capability,
+    is_host_admin,
+    process_status,
+)
+from specprof.collectors.inject.seccomp.trial import try_tracing
 from specprof.collectors.uprobes import perf
 from specprof.errors import SpecprofError
 
-CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
-SUDO = shlex.join(["sudo", sys.executable, "-m", "specprof"])  # sudo resets PATH
 BY_URL = "`specprof attach --url URL` measures less, and needs no privileges."
 DEMO_PACKAGES = ("torch", "transformers", "accelerate")
-# It reads from pid 0, which does not exist: the kernel answers ESRCH, and a filter anything else.
-PTRACE_TRIAL = (
-    "import ctypes; c = ctypes.CDLL(None, use_errno=True); c.ptrace(2, 0, None, None); "
-    "raise SystemExit(ctypes.get_errno())"
-)
 
 
 class Status(Enum):
@@ -67,7 +64,7 @@ def check_architecture() -> Check:
 def check_ptrace() -> Check:
     if obstacle := ptrace_obstacle():
         return Check("ptrace", Status.NO, obstacle, RESTART_UNDER_RUN)
-    if _has_capability(CAP_SYS_PTRACE):
+    if has_capability(CAP_SYS_PTRACE):
         return Check("ptrace", Status.OK, "allowed by CAP_SYS_PTRACE")
     fix = f"{SUDO} attach"
     if os.geteuid() == 0:
@@ -85,11 +82,8 @@ def ptrace_obstacle() -> str:
         return f"specprof can use it only on {machines.SUPPORTED}"
     if _yama_scope() == "3":
         return "kernel.yama.ptrace_scope is 3, which forbids it even with sudo"
-    if process_status(os.getpid()).get("Seccomp", "0") != "0":
-        # In a child, because a filter may kill the caller.
-        trial = subprocess.run([sys.executable, "-I", "-c", PTRACE_TRIAL], capture_output=True)
-        if trial.returncode != errno.ESRCH:
-            return "a seccomp filter forbids the call"
+    if process_status(os.getpid()).get("Seccomp", "0") != "0" and try_tracing():
+        return "a seccomp filter forbids the call"
     return ""
 
 
@@ -100,7 +94,7 @@ def check_uprobes() -> Check:
     if not perf.PMU_TYPE.exists():
         detail = "llama.cpp needs them, and this kernel shows none"
         return Check("uprobes", Status.NO, detail, "Run on a host with CONFIG_UPROBE_EVENTS.")
-    if not _has_capability(CAP_SYS_ADMIN) or _is_in_user_namespace():
+    if not is_host_admin():
         detail = "llama.cpp needs them, and they take CAP_SYS_ADMIN on the host"
         return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach\nOr: {BY_URL}")
     return Check("uprobes", Status.OK, "the kernel has them, and specprof has CAP_SYS_ADMIN")
@@ -137,13 +131,3 @@ def _yama_scope() -> str:
     with suppress(OSError):
         return permissions.YAMA.read_text().strip()
     return "0"
-
-
-def _has_capability(number: int) -> bool:
-    return bool(int(process_status(os.getpid()).get("CapEff", "0"), 16) >> number & 1)
-
-
-def _is_in_user_namespace() -> bool:
-    with suppress(OSError):
-        return Path("/proc/self/uid_map").read_text().split() != ["0", "0", str(2**32 - 1)]
-    return False

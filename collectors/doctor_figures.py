@@ -7,7 +7,8 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from specprof.collectors.doctor import SUDO, Check, Status, check_uprobes, refused
+from specprof.collectors.doctor import Check, Status, check_uprobes, refused
+from specprof.collectors.inject.permissions import SUDO
 from specprof.collectors.llamacpp import description, limits
 from specprof.collectors.llamacpp.binaries import open_binaries
 from specprof.collectors.llamacpp.options import drafter_types, read_options

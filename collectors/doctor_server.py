@@ -15,7 +15,7 @@ from specprof.collectors.discovery import (
     process_with,
     servers_among,
 )
-from specprof.collectors.doctor import SUDO, Check, Status, ptrace_obstacle, refused
+from specprof.collectors.doctor import Check, Status, ptrace_obstacle, refused
 from specprof.collectors.doctor_figures import (
     check_llamacpp,
     device_check,
@@ -25,7 +25,9 @@ from specprof.collectors.doctor_figures import (
 from specprof.collectors.grouping import matches, replica_of
 from specprof.collectors.inject.door import has_door
 from specprof.collectors.inject.memory import refuse_if_attached
-from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, denied, process_status
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, SUDO, denied, process_status
+from specprof.collectors.inject.seccomp.calls import Way
+from specprof.collectors.inject.seccomp.clearance import Forbidden, must_be_read
 from specprof.collectors.inject.symbols import read_layout
 from specprof.collectors.processes import family_of, is_python, proc_file
 from specprof.collectors.shown_command import shown_command
@@ -105,7 +107,8 @@ def _way_in(processes: list[psutil.Process]) -> Check:
     pids = [process.pid for process in processes if not has_door(process.pid)]
     if not pids:
         if all(os.geteuid() in (0, process.uids().effective) for process in processes):
-            return Check("attach", Status.OK, "through the door of `specprof run`, without ptrace")
+            detail = "through the door of `specprof run`, without ptrace"
+            return _seccomp(processes) or Check("attach", Status.OK, detail)
         detail = "the door of `specprof run` lets in only the server's user and root"
         return Check("attach", Status.NO, detail, f"{SUDO} attach --pid {processes[0].pid}")
     if obstacle := ptrace_obstacle():
@@ -123,7 +126,20 @@ def _way_in(processes: list[psutil.Process]) -> Check:
             return refused(denied(pid))
         except SpecprofError as error:
             return refused(error)
-    return Check("attach", Status.OK, "by ptrace", f"specprof attach --pid {processes[0].pid}")
+    fix = f"specprof attach --pid {processes[0].pid}"
+    return _seccomp(processes) or Check("attach", Status.OK, "by ptrace", fix)
+
+
+def _seccomp(processes: list[psutil.Process]) -> Check | None:
+    unread = None
+    for pid in (process.pid for process in processes):
+        try:
+            if must_be_read(pid, process_status(pid), Way.DOOR if has_door(pid) else Way.PTRACE):
+                detail = f"process {pid} has a seccomp filter; attach reads it, and may refuse"
+                unread = Check("attach", Status.LIMITED, detail, f"specprof attach --pid {pid}")
+        except Forbidden as error:
+            return refused(error)
+    return unread
 
 
 def _profilers(processes: list[psutil.Process]) -> Check:

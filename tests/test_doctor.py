@@ -95,7 +95,7 @@ def test_yama_and_capabilities_decide_on_ptrace(
     monkeypatch.setattr(permissions, "YAMA", tmp_path / "scope")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     capabilities = "80000" if is_capable else "0"
-    monkeypatch.setattr(doctor, "process_status", lambda pid: {"CapEff": capabilities})
+    monkeypatch.setattr(permissions, "process_status", lambda pid: {"CapEff": capabilities})
     check = doctor.check_ptrace()
     assert check.status is status
     assert fix in (check.fix or "")

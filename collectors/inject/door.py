@@ -15,6 +15,7 @@ import psutil
 
 from specprof.collectors.inject.door_socket import listen_for
 from specprof.collectors.inject.doorbell import RING, WAKE
+from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.memory import (
     MEMORY_NAME,
     MFD_CLOEXEC_AND_SEALING,
@@ -24,8 +25,10 @@ from specprof.collectors.inject.memory import (
     refuse_if_attached,
 )
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
-from specprof.collectors.inject.permissions import inner_pid, process_status
-from specprof.collectors.probe.ring import RING_BYTES
+from specprof.collectors.inject.permissions import filters_of, inner_pid, process_status
+from specprof.collectors.inject.seccomp.calls import Way
+from specprof.collectors.inject.seccomp.clearance import clear
+from specprof.collectors.probe.ring import NOTE_BYTES, NOTE_OFFSET, RING_BYTES
 from specprof.errors import SpecprofError
 
 CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
@@ -74,6 +77,7 @@ class Visit:
                 self.fd = _create_memory()  # the caller's to close
                 undo.callback(os.close, self.fd)
                 fill(self.fd, source, ring_bytes)
+                self._clear_new_filters()
                 process.send_signal(self._signal)
             except (FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
                 ended = f"process {process.pid} ended while specprof was attaching."
@@ -110,6 +114,8 @@ class Visit:
             raise DoorClosed(f"process {pid} blocks the signal that specprof rings with, SIGURG.")
         with suppress(PermissionError):  # then the probe itself refuses
             refuse_if_attached(pid)
+        self._identity = identity_of(pid)
+        self._filters = clear(self._identity, Way.DOOR)
         try:
             self._listener = listen_for(pid, inner_pid(status), int(status["Uid"].split()[1]))
         except OSError as error:
@@ -117,6 +123,11 @@ class Visit:
                 raise DoorClosed(str(already_attached(pid))) from None
             raise
         return inner_pid(status)
+
+    def _clear_new_filters(self) -> None:
+        """A server that is starting may install one at any moment."""
+        if filters_of(process_status(self._process.pid)) != self._filters:
+            self._filters = clear(self._identity, Way.DOOR)
 
     def _serve(self) -> None:
         with self._listener, self._given_up:
@@ -128,6 +139,11 @@ class Visit:
                         return
 
     def _hand_over(self, connection: socket.socket) -> bool:
+        try:
+            self._clear_new_filters()
+        except SpecprofError as error:
+            os.pwrite(self.fd, str(error).partition("\n")[0].encode()[:NOTE_BYTES], NOTE_OFFSET)
+            return True
         # Opened anew, because a copy of our descriptor would keep our lock alive after us.
         with open(f"/proc/self/fd/{self.fd}", "r+b", buffering=0) as memory:
             try:

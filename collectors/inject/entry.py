@@ -10,6 +10,7 @@ from specprof.collectors.inject.door import DoorClosed, Visit
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.inject.seccomp.clearance import Forbidden
 
 
 def enter(
@@ -25,8 +26,8 @@ def enter(
     """
     try:
         visit = Visit(process, adapter, wake, ring_bytes)
-    except DoorClosed:
-        if adapter.is_launch:
+    except (DoorClosed, Forbidden) as error:
+        if adapter.is_launch or (isinstance(error, Forbidden) and not error.is_other_way_open):
             raise
         return inject(process.pid, adapter, wake, ring_bytes, process.is_running, helpers), bool
     return visit.fd, visit.close

@@ -16,7 +16,10 @@ from contextlib import suppress
 from typing import Any
 
 from specprof.collectors.inject.delivery import deliver_probe
+from specprof.collectors.inject.permissions import filters_of, process_status
 from specprof.collectors.inject.ptrace import InjectionError, seized
+from specprof.collectors.inject.seccomp.calls import Way
+from specprof.collectors.inject.seccomp.reading import Filters
 
 
 def start_ticks(pid: int) -> int:
@@ -27,6 +30,15 @@ def start_ticks(pid: int) -> int:
 def program_addresses(pid: int) -> list[int]:
     """Where a process's code and stack are, which changes when it runs another program."""
     return [int(field) for field in _stat(pid)[23:26]]
+
+
+def identity_of(pid: int) -> dict[str, object]:
+    """How a request names its process."""
+    return {
+        "pid": pid,
+        "start_ticks": start_ticks(pid),
+        "program_addresses": program_addresses(pid),
+    }
 
 
 def _stat(pid: int) -> list[bytes]:
@@ -46,15 +58,30 @@ def inject(request: dict[str, Any]) -> int:
     with seized(request["pid"], lambda: _check_identity(request)) as thread:
         thread.stop_at_safe_point(request["unsafe_ranges"])
         _check_identity(request)
+        if filters_of(process_status(thread.pid)) != request["filters"]:
+            raise InjectionError("took on a seccomp filter while specprof was attaching. Try again")
         return deliver_probe(thread, request)
 
 
+def find_obstacles(request: dict[str, Any]) -> dict[str, object]:
+    """The first call on each way in that the process's seccomp filters forbid."""
+    _check_identity(request)
+    with seized(request["pid"], lambda: _check_identity(request)) as thread:
+        thread.stop_at_safe_point([])
+        filters = Filters(thread)
+    return {way.value: filters.first_obstacle(way) for way in Way}
+
+
 def _serve(line: bytes, answers: socket.socket) -> bool:
-    """Whether the probe is queued."""
+    """Whether it succeeded."""
     answer: dict[str, object] = {}
     fds = []
     try:
-        fds.append(inject(json.loads(line)))
+        request = json.loads(line)
+        if request["task"] == "inject":
+            fds.append(inject(request))
+        else:
+            answer = {"obstacles": find_obstacles(request)}
     except InjectionError as error:
         answer = {"problem": str(error)}
     except PermissionError:
@@ -67,7 +94,7 @@ def _serve(line: bytes, answers: socket.socket) -> bool:
         socket.send_fds(answers, [json.dumps(answer).encode()], fds)
     for fd in fds:
         os.close(fd)
-    return bool(fds)
+    return bool(fds) or "obstacles" in answer
 
 
 def main() -> None:

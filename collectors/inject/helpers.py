@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 class Answer(NamedTuple):
     fd: int | None  # of the shared memory
-    refusal: dict[str, Any]  # empty where the helper ended without one
+    said: dict[str, Any]  # a refusal, or what it found. Empty where it ended without a word
     last_complaint: str = ""
 
 
@@ -71,9 +71,12 @@ class Helpers:
         except BaseException:
             helper.close()
             raise
-        if not fds:
-            return Answer(None, json.loads(message or "{}"), helper.close())
+        said = json.loads(message or "{}")
+        if not fds and "obstacles" not in said:
+            return Answer(None, said, helper.close())
         self._idle.append(helper)
+        if not fds:
+            return Answer(None, said)
         os.set_inheritable(fds[0], False)
         return Answer(fds[0], {})
 

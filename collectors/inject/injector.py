@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from specprof.collectors import machines
-from specprof.collectors.inject.helper import program_addresses, start_ticks
+from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
@@ -17,6 +17,8 @@ from specprof.collectors.inject.permissions import (
     inner_pid,
     process_status,
 )
+from specprof.collectors.inject.seccomp.calls import Way
+from specprof.collectors.inject.seccomp.clearance import clear
 from specprof.collectors.inject.symbols import read_layout
 from specprof.collectors.probe.ring import RING_BYTES
 from specprof.errors import SpecprofError
@@ -41,13 +43,14 @@ def inject(
             f"machine is {platform.machine()}. {RESTART_UNDER_RUN}"
         )
     try:
-        identity = {"start_ticks": start_ticks(pid), "program_addresses": program_addresses(pid)}
+        identity = identity_of(pid)
         if not is_meant():
             raise ProcessLookupError
-        request = {"pid": pid, "wake": wake, **identity}
+        request = {"task": "inject", "wake": wake, **identity}
         status = process_status(pid)
         layout = read_layout(pid)
         refuse_if_attached(pid)
+        request["filters"] = clear(identity, Way.PTRACE, helpers)
     except PermissionError:
         raise denied(pid) from None
     except (FileNotFoundError, ProcessLookupError):

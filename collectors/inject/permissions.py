@@ -10,11 +10,13 @@ from pathlib import Path
 
 from specprof.errors import SpecprofError
 
+CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
+SUDO = shlex.join(["sudo", sys.executable, "-m", "specprof"])  # sudo resets PATH
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 RESTART_UNDER_RUN = "Start the server with `specprof run -- COMMAND`, which needs no ptrace."
 FIXES = """\
 Without restarting the server:
-  On the host:  sudo {command} attach --pid {pid}
+  On the host:  {sudo} attach --pid {pid}
   Docker:       run that on the host, with --container CONTAINER in place of --pid; or
                 docker exec -it --privileged -u root CONTAINER specprof attach
   Kubernetes:   kubectl debug -it POD --target=CONTAINER --profile=sysadmin --image=python:3.12
@@ -33,6 +35,23 @@ def process_status(pid: int) -> dict[str, str]:
 def inner_pid(status: dict[str, str]) -> int:
     """The pid that a process sees for itself, which differs in a container."""
     return int(status.get("NSpid", status["Pid"]).split()[-1])
+
+
+def filters_of(status: dict[str, str]) -> str:
+    """A text that changes when the main thread takes on a seccomp filter."""
+    return status.get("Seccomp", "0") + status.get("Seccomp_filters", "")
+
+
+def has_capability(number: int) -> bool:
+    return bool(int(process_status(os.getpid()).get("CapEff", "0"), 16) >> number & 1)
+
+
+def is_host_admin() -> bool:
+    """CAP_SYS_ADMIN counts for less in a user namespace."""
+    with suppress(OSError):
+        if Path("/proc/self/uid_map").read_text().split() != ["0", "0", str(2**32 - 1)]:
+            return False
+    return has_capability(CAP_SYS_ADMIN)
 
 
 def denied(pid: int) -> SpecprofError:
@@ -59,6 +78,4 @@ def denied(pid: int) -> SpecprofError:
         cause = f"kernel.yama.ptrace_scope is {scope}"
     else:
         cause = "specprof lacks CAP_SYS_PTRACE, or a security profile forbids it"
-    # sudo resets PATH, so name the interpreter in full.
-    command = shlex.join([sys.executable, "-m", "specprof"])
-    return SpecprofError(f"{opening}: {cause}.\n{FIXES.format(command=command, pid=pid)}")
+    return SpecprofError(f"{opening}: {cause}.\n{FIXES.format(sudo=SUDO, pid=pid)}")

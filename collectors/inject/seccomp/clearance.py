@@ -1,0 +1,111 @@
+"""Deciding whether a server's seccomp filters let specprof in, and what to say if they do not."""
+
+from __future__ import annotations
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+from specprof.collectors import machines
+from specprof.collectors.inject.helpers import Helpers
+from specprof.collectors.inject.permissions import (
+    SUDO,
+    denied,
+    filters_of,
+    is_host_admin,
+    process_status,
+)
+from specprof.collectors.inject.seccomp.calls import Obstacle, Way
+from specprof.collectors.inject.seccomp.kinship import shares_filters
+from specprof.collectors.inject.seccomp.trial import try_way
+from specprof.errors import SpecprofError
+
+UNFILTERED, STRICT = "0", "1"
+BY_URL = "specprof attach --url URL, which measures less and enters no process"
+WAYS_TO_KNOW = """\
+Without restarting the server:
+  On the host:  {sudo} attach --pid {pid}
+  Docker:       run that on the host, with --container CONTAINER in place of --pid
+  Kubernetes:   kubectl debug -it POD --target=CONTAINER --profile=sysadmin --image=python:3.12
+                then install specprof in it and run `specprof attach`
+  Anywhere:     {by_url}"""
+
+
+class Forbidden(SpecprofError):
+    def __init__(self, message: str, is_other_way_open: bool = False) -> None:
+        super().__init__(message)
+        self.is_other_way_open = is_other_way_open
+
+
+def clear(identity: dict[str, Any], way: Way, helpers: Helpers | None = None) -> str:
+    """Raises Forbidden unless the server survives `way`. Gives `filters_of` what was judged."""
+    pid = identity["pid"]
+    status = process_status(pid)
+    if must_be_read(pid, status, way):
+        obstacles = _read(identity, helpers)
+        if obstacle := obstacles.pop(way):
+            raise _forbidden(pid, way, obstacle, is_other_way_open=not any(obstacles.values()))
+    return filters_of(status)
+
+
+def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
+    """All of `clear` that can be done without stopping the server."""
+    mode = status.get("Seccomp", UNFILTERED)
+    if mode == UNFILTERED:
+        return False
+    if mode == STRICT:
+        raise Forbidden(
+            f"process {pid} is in seccomp's strict mode, which would kill it for any of the "
+            f"probe's calls. Use {BY_URL}."
+        )
+    ours = process_status(os.getpid())
+    if ours["Seccomp"] == UNFILTERED and is_host_admin() and machines.is_supported():
+        return True
+    if shares_filters(pid):
+        if not (obstacle := try_way(way)):
+            return False
+        if filters_of(ours) == filters_of(status):  # or else one of specprof's own may be to blame
+            raise _forbidden(pid, way, obstacle, way is Way.DOOR and _can_trace_instead())
+    raise _unknown(pid, "only root can read it, from outside any filter")
+
+
+def _read(identity: dict[str, Any], shared: Helpers | None) -> dict[Way, Obstacle | None]:
+    pid = identity["pid"]
+    with Helpers() if shared is None else nullcontext(shared) as helpers:
+        said = helpers.ask({"task": "find obstacles", **identity}).said
+    if "problem" in said:
+        raise SpecprofError(f"process {pid} {said['problem']}.")
+    if "obstacles" not in said:
+        if process_status(pid)["TracerPid"] != "0":
+            raise denied(pid)
+        raise _unknown(pid, "the kernel did not let specprof read it")
+    return {Way(way): found and Obstacle(*found) for way, found in said["obstacles"].items()}
+
+
+def _can_trace_instead() -> bool:
+    return machines.is_supported() and not try_way(Way.PTRACE)
+
+
+def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) -> Forbidden:
+    lines = [
+        f"process {pid} has a seccomp filter that {obstacle.effect} {obstacle.call}, which the "
+        "probe needs. The server was left as it was.",
+        f"Without restarting the server:\n  Anywhere:     {BY_URL}",
+        "With a restart:",
+        f"  Anywhere:     allow {obstacle.call} in the filter, such as systemd's SystemCallFilter=",
+    ]
+    if is_other_way_open and way is Way.PTRACE:
+        lines.append(
+            f"  Or, where the server's own command installs the filter:\n"
+            f"                {SUDO} run -- COMMAND"
+        )
+    elif is_other_way_open:
+        lines.append("  Or:           start it without `specprof run`, and attach by ptrace")
+    return Forbidden("\n".join(lines), is_other_way_open)
+
+
+def _unknown(pid: int, why: str) -> Forbidden:
+    return Forbidden(
+        f"process {pid} has a seccomp filter, which could kill it for the probe's calls: {why}. "
+        f"The server was left as it was.\n{WAYS_TO_KNOW.format(sudo=SUDO, pid=pid, by_url=BY_URL)}"
+    )
