@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ CONVERT = (
     'for "return_token_ids": true), or make a tokenizer.json with transformers: '
     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)."
 )
+LARGEST_FILE_BYTES = 2**28  # a model's weights, given by mistake, must not fill the memory
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)")
 SURROGATE = re.compile("[\ud800-\udfff]")
 Finder = Callable[[str], Path | None]
@@ -25,7 +27,8 @@ Finder = Callable[[str], Path | None]
 
 @dataclass(frozen=True)
 class Tokenizer:
-    encoder: tokenizers.Tokenizer
+    encoder: Any  # a tokenizers.Tokenizer before release 1.0, and a CompiledTokenizer since
+    encode_batch: Callable[..., list[Any]]  # its quickest method
     chat_templates: dict[str, str]  # by name: "default", and perhaps "tool_use"
     special_tokens: dict[str, str]  # such as "eos_token"
 
@@ -39,8 +42,10 @@ class Tokenizer:
         # JSON can spell half of an emoji, which is what a completion cut at its limit may end in.
         whole = [SURROGATE.sub("\ufffd", text) for text in texts]
         try:
-            encodings = self.encoder.encode_batch_fast(whole, add_special_tokens=add_special_tokens)
-        except Exception:  # the library has no narrower class
+            encodings = self.encode_batch(whole, add_special_tokens=add_special_tokens)
+        except KeyboardInterrupt:
+            raise
+        except BaseException:  # the library's panics are no Exception
             raise SpecprofError(
                 "the tokenizer cannot encode this traffic. Give --tokenizer the server's own."
             ) from None
@@ -60,14 +65,33 @@ def load_tokenizer(name: str) -> Tokenizer:
         raise SpecprofError(
             f"there is no {name}. Give --tokenizer a model's name, its folder or a tokenizer.json."
         )
-    try:
-        encoder = tokenizers.Tokenizer.from_file(str(main))
-    except Exception:  # the library has no narrower class
-        raise SpecprofError(f"{main} is not a readable tokenizer.json. {CONVERT}") from None
-    encoder.no_truncation()  # some files carry the settings of their training
-    encoder.no_padding()
+    encoder, encode_batch = _encoder(main)
     settings = _settings(find("tokenizer_config.json"))
-    return Tokenizer(encoder, _chat_templates(find, settings), _special_tokens(settings))
+    templates = _chat_templates(find, settings)
+    return Tokenizer(encoder, encode_batch, templates, _special_tokens(settings))
+
+
+def _encoder(path: Path) -> tuple[Any, Callable[..., list[Any]]]:
+    """A new install has tokenizers 1, and one beside transformers an earlier release."""
+    description = _json_object(path)
+    if description is None or "model" not in description:
+        raise SpecprofError(f"{path} is not a readable tokenizer.json. {CONVERT}")
+    description |= {"truncation": None, "padding": None}  # some files carry their training's
+    try:
+        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(description))
+        if tokenizers.__version__.startswith("0."):
+            return loaded, loaded.encode_batch_fast
+        compiled = loaded.compile()
+        return compiled, compiled.encode_batch
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # the library's panics are no Exception
+        # Each release refuses some files that the other reads.
+        raise SpecprofError(
+            f"tokenizers {tokenizers.__version__} cannot read {path} "
+            f"({textwrap.shorten(str(error), 200)}). Copy it from the model again, install the "
+            "server's release of tokenizers, or replay token ids."
+        ) from None
 
 
 def _in_folder(folder: Path) -> Finder:
@@ -94,14 +118,19 @@ def _on_hub(name: str) -> Finder:
     return find
 
 
+def _json_object(path: Path) -> dict[str, Any] | None:
+    try:
+        with path.open("rb") as file:
+            value = json.loads(file.read(LARGEST_FILE_BYTES))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def _settings(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
-    try:
-        settings = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        settings = None
-    if not isinstance(settings, dict):
+    if (settings := _json_object(path)) is None:
         raise SpecprofError(f"{path} is not a JSON object. Copy it from the model again.")
     return settings
 

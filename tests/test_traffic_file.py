@@ -5,41 +5,20 @@ import io
 import json
 
 import pytest
-import tokenizers
 
 from specprof.collectors import traffic_file
 from specprof.collectors.tokenizer_files import load_tokenizer
 from specprof.collectors.traffic_file import read_traffic
 from specprof.collectors.traffic_file_lines import MOST_LINE_CHARACTERS
 from specprof.errors import SpecprofError
+from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
 
-WORDS = ["?", "<s>", "</s>", "system", "user", "assistant", "tool", "a", "b", "c", "d", "é", "f"]
-TEMPLATE = (
-    "{{ bos_token }} {% for each in messages %}{{ each.role }} "
-    "{% generation %}{{ each.content }}{% endgeneration %} {{ eos_token }} {% endfor %}"
-    "{% if add_generation_prompt %}assistant {% endif %}"
-)
 PAIR = {"prompt": "a b", "completion": "c é"}
 USER, ASSISTANT = {"role": "user", "content": "a b"}, {"role": "assistant", "content": "c é"}
 CHAT_REPLY = {"choices": [{"message": ASSISTANT, "finish_reason": "stop"}]}
 BATCH_IN = {"custom_id": "x", "body": {"messages": [USER]}}
 BATCH_OUT = {"custom_id": "x", "response": {"status_code": 200, "body": CHAT_REPLY}, "error": None}
 PLAIN, CHAT = "<s> a b [ c é ]", "<s> user a b </s> assistant [ c é </s> ]"
-
-
-def write_tokenizer(folder, template=TEMPLATE):
-    vocabulary = {word: index for index, word in enumerate(WORDS)}
-    encoder = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "?"))
-    encoder.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    encoder.post_processor = tokenizers.processors.TemplateProcessing(
-        single="<s> $A", special_tokens=[("<s>", 1)]
-    )
-    encoder.enable_truncation(2)  # both must be ignored
-    encoder.enable_padding(length=30)
-    encoder.save(str(folder / "tokenizer.json"))
-    settings = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "chat_template": template}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return str(folder)
 
 
 @pytest.fixture
@@ -275,3 +254,28 @@ def test_tokenizers_that_cannot_be_read_name_the_fix(tmp_path):
             load_tokenizer(str(name))
     with pytest.raises(SpecprofError, match="there is no"):
         load_tokenizer(str(tmp_path / "missing"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_how_a_tokenizer_was_saved_changes_nothing(tmp_path, encoding):
+    file = tmp_path / "mine.json"
+    file.write_text(json.dumps(DESCRIPTION, ensure_ascii=False), encoding)
+    assert read(jsonl(PAIR), load_tokenizer(str(file))) == (PLAIN, [])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (UNKNOWN_PART, r"tokenizers \d.* cannot read .*server's release of tokenizers"),
+        # The next two make tokenizers 0.x panic.
+        ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": ""}}, "cannot read"),
+        (
+            {"post_processor": DESCRIPTION["post_processor"] | {"special_tokens": {}}},
+            "cannot (read|encode)",
+        ),
+    ],
+)
+def test_a_damaged_tokenizer_is_an_error(tmp_path, changes, message):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(DESCRIPTION | changes))
+    with pytest.raises(SpecprofError, match=message):
+        read(jsonl(PAIR), load_tokenizer(str(tmp_path)))
