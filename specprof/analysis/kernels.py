@@ -90,7 +90,8 @@ def total_kernels(recording: Recording) -> Kernels | None:
 def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTotal:
     collectives = {}
     for op, own in calls.groupby("op", observed=True):
-        names = own["name"].value_counts().head(LISTED_NAMES)
+        counts = own["name"].value_counts(sort=False)
+        names = counts.sort_values(ascending=False, kind="stable").head(LISTED_NAMES)
         collectives[str(op)] = RankCalls(
             calls=len(own),
             total_ms=int(own["duration_ns"].sum()) / NS_PER_MS,
@@ -135,7 +136,8 @@ def _by_class(recording: Recording) -> ByClass | None:
 
 
 def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[Call]:
-    longest = calls.sort_values("duration_ns", ascending=False).drop_duplicates(["step", "call"])
+    longest = calls.sort_values("duration_ns", ascending=False, kind="stable")
+    longest = longest.drop_duplicates(["step", "call"])
     found = []
     row: Any
     for row in longest.groupby("op", observed=True).head(LISTED_CALLS).itertuples():

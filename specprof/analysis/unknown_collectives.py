@@ -46,7 +46,7 @@ def _large_unfamiliar(recording: Recording) -> list[str]:
     others = verify[verify["kernel_class"] == "other"]
     times_ns = others.groupby("name", observed=True)["duration_ns"].sum()
     large = times_ns[times_ns > LARGE_SHARE * verify["duration_ns"].sum()]
-    names = map(str, large.sort_values(ascending=False).index)
+    names = map(str, large.sort_values(ascending=False, kind="stable").index)
     return [name for name in names if not re.search(FAMILIAR, name, re.IGNORECASE)]
 
 
@@ -68,7 +68,8 @@ def meeting_kernels(recording: Recording) -> list[str]:
     offsets_ns = calls[calls["kind"] == pacer].groupby(["step", "rank"])["end_ns"].median()
     calls = calls.join(offsets_ns.rename("offset_ns"), on=["step", "rank"], how="inner")
     found = _converging(_spreads(calls[calls["kind"] != KNOWN]))
-    found = found[found["calls"] >= LEAST_CALLS].sort_values("start_ns", ascending=False)
+    found = found[found["calls"] >= LEAST_CALLS]
+    found = found.sort_values("start_ns", ascending=False, kind="stable")
     return [str(name) for name in names.categories[found.index]]
 
 
