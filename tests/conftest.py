@@ -12,7 +12,7 @@ from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from specprof.samples.launcher import ENVIRONMENT, running_server
 from tests.support.gpus import HAS_REAL_GPU, IS_ON_SIMULATOR
-from tests.support.installs import build_wheel, install
+from tests.support.installs import build_wheel, install_wheel
 from tests.support.recordings import write_recording
 from tests.support.toy import SERVERS
 
@@ -106,7 +106,11 @@ def report_of(recorded):
 
 
 @pytest.fixture(scope="session")
-def installed_from_wheel(tmp_path_factory):
+def wheel(tmp_path_factory):
+    return build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="session")
+def installed_from_wheel(tmp_path_factory, wheel):
     """The `specprof` command of a new environment outside the checkout."""
-    folder = tmp_path_factory.mktemp("wheel")
-    return install(folder, build_wheel(folder))
+    return install_wheel(tmp_path_factory.mktemp("venv"), wheel)

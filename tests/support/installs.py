@@ -17,6 +17,7 @@ PROJECT = (
     "tui",
 )
 PIP = (sys.executable, "-m", "pip", "--quiet")
+UV = (sys.executable, "-m", "uv", "--quiet")
 
 
 def copy_project(folder):
@@ -48,10 +49,24 @@ def git_url(folder):
     return f"git+{source.as_uri()}"
 
 
-def install(folder, requirement):
+def install_with_pip(folder, requirement):
     """Returns the command."""
     venv = folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [*PIP, "--python", venv / "bin/python"]
     subprocess.run([*pip, "install", "--no-compile", requirement], check=True)
     return (str(venv / "bin/specprof"),)
+
+
+def install_wheel(venv, wheel, python=sys.executable, resolution="highest"):
+    """Returns the command. uv takes a second or two, and can choose the lowest releases."""
+    subprocess.run([*UV, "venv", "--python", python, venv], check=True)
+    # Naming pyproject.toml makes its dependencies the direct ones.
+    options = ["--resolution", resolution, "--requirements", ROOT / "pyproject.toml"]
+    subprocess.run([*UV, "pip", "install", "--python", venv, *options, wheel], check=True)
+    return (str(venv / "bin/specprof"),)
+
+
+def site_packages(command):
+    (folder,) = Path(command[0]).parents[1].glob("lib/python*/site-packages")
+    return folder

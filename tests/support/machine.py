@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from specprof.collectors import machines
+from tests.rigs.base import CACHE
 
 needs_injector = pytest.mark.skipif(
     sys.platform != "linux" or not machines.is_supported(),
@@ -25,6 +26,7 @@ def find_python(version):
     candidates = [
         shutil.which(name, path=os.environ.get("SPECPROF_TEST_PYTHONS", "")),
         *glob.glob(str(Path.home() / f".pyenv/versions/{version}.*/bin/{name}")),
+        shutil.which(name, path=CACHE / f"pythons/{version}/bin"),  # where .ci/run installs it
         shutil.which(name),
     ]
     for python in filter(None, candidates):

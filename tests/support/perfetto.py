@@ -33,13 +33,13 @@ IS_LOADED = "() => window.app?.trace && !window.app.isLoadingTrace"
 
 
 @contextmanager
-def served(*arguments, **environment):
+def served(*arguments, command=cli.SPECPROF, **environment):
     """Runs `specprof export --open`. Gives the command and its URL."""
     environment = os.environ | NO_SCREEN | environment
-    with cli.started("export", *arguments, "--open", env=environment) as command:
-        command.wait_for("serving")
-        yield command, re.search(r"http://127\.0\.0\.1:\d+/", command.stderr)[0]
-        command.stop()
+    with cli.started("export", *arguments, "--open", command=command, env=environment) as export:
+        export.wait_for("serving")
+        yield export, re.search(r"http://127\.0\.0\.1:\d+/", export.stderr)[0]
+        export.stop()
 
 
 @contextmanager
