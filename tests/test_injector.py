@@ -54,7 +54,7 @@ def test_cycles_under_load_change_nothing(version):
 
 
 def test_the_injected_text_is_unmapped():
-    start = b"try:\n    exec(compile("
+    start = b"try:\n    exec("
 
     def pages_with_text():
         maps = psutil.Process(toy.pid).memory_maps(grouped=False)

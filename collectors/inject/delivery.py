@@ -1,20 +1,22 @@
-"""The calls that give a stopped thread the shared memory and the text that starts the probe."""
+"""The calls that give a paused thread the shared memory and the text that starts the probe."""
 
 from __future__ import annotations
 
-import ctypes
+import errno
 import mmap
 import os
-from contextlib import ExitStack
 from typing import Any
 
-from specprof.collectors import machines
+from specprof.collectors.inject.borrowing import Borrowed, borrowed
+from specprof.collectors.inject.calls import Call, function, syscall
 from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for
 from specprof.collectors.inject.ptrace import InjectionError, Thread
+from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET
 
-SYS_CLOSE, SYS_MEMFD_CREATE = (57, 279) if machines.is_aarch64() else (3, 319)
 PLAN_BYTES = 4096
+GIL_WAS_FREE = 1  # PyGILState_UNLOCKED
+# An error that escapes a pending call kills the server. `__main__` is left untouched.
 GUARD = """\
 try:
     {}
@@ -27,49 +29,92 @@ except BaseException:
 
 
 def deliver_probe(thread: Thread, request: dict[str, Any]) -> int:
-    with thread.state_kept(request["wake"]):
-        errno_address = thread.call(request["addresses"]["__errno_location"])
-        errno_value = thread.read(errno_address, 4)
+    """Gives our own descriptor of the shared memory."""
+    with borrowed(thread, request["snippets"]) as loan:
+        undoing: list[Call] = []
         try:
-            return _queue_probe(thread, request)
+            return _deliver(thread, loan, request, undoing)
         finally:
-            thread.write(errno_address, errno_value)
+            while undoing:
+                loan.call(undoing.pop(0), then=undoing)
 
 
-def _queue_probe(thread: Thread, request: dict[str, Any]) -> int:
-    functions = request["addresses"]
-    with ExitStack() as undo:
-        name = thread.push(MEMORY_NAME.encode() + b"\0")
-        fd = thread.call(functions["syscall"], SYS_MEMFD_CREATE, name, MFD_CLOEXEC_AND_SEALING)
-        if fd < 0:
-            raise InjectionError("could not create shared memory. Check its limit on open files")
-        undo.callback(thread.call, functions["syscall"], SYS_CLOSE, fd)
-        source = request["source"].encode()
-        own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
+def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: list[Call]) -> int:
+    addresses, source = request["addresses"], request["source"].encode()
+    # A wait for a lock is left to end by itself, since the lock may be the GIL.
+    is_in_long_wait = thread.paused.waits_in not in (None, NUMBERS["futex"])
+    starts_now = (
+        request["wake"]
+        and is_in_long_wait
+        and not loan.call(function(addresses["PyGILState_Check"]))
+    )
 
-        length = len(ascii(request["bootstrap"] + request["hand_back"])) + PLAN_BYTES
-        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        address = thread.call(functions["mmap"], 0, length, access, flags, -1, 0)
-        if address == -1:
-            raise InjectionError("has no memory left for the probe")
-        undo.callback(thread.call, functions["munmap"], address, length)
-        plan = {
-            **plan_for(own_fd, request["inner_pid"], source),
-            "fd": fd,
-            "address": address,
-            "length": length,
-        }
-        bootstrap = f"{request['bootstrap']}\nstart({plan!r})\n"
-        thread.write(address, _guarded(bootstrap, f"{request['hand_back']}\nstart()\n"))
-        queued = thread.call(
-            functions["Py_AddPendingCall"], functions["PyRun_SimpleString"], address
-        )
-        if ctypes.c_int32(queued).value != 0:
-            raise InjectionError(
-                "has a full queue of pending calls. Send the server a request, then try again"
-            )
-        undo.pop_all()
+    name = loan.push(MEMORY_NAME.encode() + b"\0")
+    fd = loan.call(syscall("memfd_create", name, MFD_CLOEXEC_AND_SEALING))
+    if fd < 0:
+        advice = ". Check its limit on open files" if fd == -errno.EMFILE else ""
+        raise InjectionError(f"could not create shared memory: {os.strerror(-fd)}{advice}")
+    undoing.insert(0, syscall("close", fd))
+    length = len(ascii(request["bootstrap"] + request["hand_back"])) + PLAN_BYTES
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address = loan.call(syscall("mmap", 0, length, access, flags, -1, 0), then=undoing)
+    if address < 0:
+        raise InjectionError("has no memory left for the probe")
+    undoing.insert(0, syscall("munmap", address, length))
+    loan.set_course(undoing)
+
+    own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
+    plan = plan_for(own_fd, request["inner_pid"], source)
+    plan |= {"fd": fd, "address": address, "length": length}
+    bootstrap = f"{request['bootstrap']}\nstart({plan!r})\n"
+    if starts_now:
+        _start_from_the_wait(thread, loan, addresses, address, bootstrap)
+    else:
+        hand_back = f"{request['hand_back']}\nstart()\n"
+        _queue(thread, loan, addresses, address, bootstrap, hand_back)
+        if request["wake"]:
+            thread.paused.end_wait()
+    undoing.clear()
     return own_fd
+
+
+def _queue(
+    thread: Thread,
+    loan: Borrowed,
+    addresses: dict[str, int],
+    text_at: int,
+    bootstrap: str,
+    hand_back: str,
+) -> None:
+    """The interpreter runs the text at its own next safe point."""
+    text = GUARD.format(f"exec({bootstrap!a}, {{}})", f"exec({hand_back!a}, {{}})")
+    thread.write(text_at, text.encode())
+    if loan.call(
+        function(addresses["Py_AddPendingCall"], addresses["PyRun_SimpleString"], text_at)
+    ):
+        raise InjectionError(
+            "has a full queue of pending calls. Send the server a request, then try again"
+        )
+
+
+def _start_from_the_wait(
+    thread: Thread, loan: Borrowed, addresses: dict[str, int], text_at: int, bootstrap: str
+) -> None:
+    """Event loops and sleeps go back into an interrupted wait without running any Python.
+
+    So the thread takes the GIL, as C code does for a callback, and starts another thread.
+    """
+    text = GUARD.format(
+        f"__import__('_thread').start_new_thread(exec, ({bootstrap!a}, {{}}))", "pass"
+    )
+    thread.write(text_at, text.encode())
+    loan.let_go(
+        [
+            function(addresses["PyGILState_Ensure"]),
+            function(addresses["PyRun_SimpleString"], text_at),
+            function(addresses["PyGILState_Release"], GIL_WAS_FREE),
+        ]
+    )
 
 
 def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
@@ -84,12 +129,3 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     if os.fstat(fd).st_size != RING_OFFSET + ring_bytes:
         raise InjectionError("resized the shared memory")
     return fd
-
-
-def _guarded(bootstrap: str, hand_back: str) -> bytes:
-    """An error that escapes a pending call kills the server. `__main__` is left untouched."""
-    first, second = (
-        f"exec(compile({source!a}, '<specprof>', 'exec'), {{}})"
-        for source in (bootstrap, hand_back)
-    )
-    return GUARD.format(first, second).encode()

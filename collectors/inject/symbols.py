@@ -12,22 +12,21 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
+from specprof.collectors.inject.snippets import Snippets, find_snippets
 from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
 
 FUNCTIONS = (
     "Py_AddPendingCall",
     "PyRun_SimpleString",
-    "mmap",
-    "munmap",
-    "syscall",
-    "__errno_location",
+    "PyGILState_Check",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
 )
 SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"
 NEWEST_MINOR = 14
-SYMBOL_LIBRARIES = ("libpython3", "libc.so", "libc-2", "ld-musl")
-# A thread that holds the pending-call lock can also be in these.
-LOCK_LIBRARIES = ("libpthread", "ld-linux", "ld-2")
+# A thread that holds the pending-call lock is in CPython or in one of these.
+C_LIBRARIES = ("libc.so", "libc-2", "ld-musl", "libpthread", "ld-linux", "ld-2")
 HEADER_BYTES = 1024  # reaches past the build id
 
 
@@ -36,40 +35,48 @@ class Mapping(NamedTuple):
     end: int
     offset: int
     path: str
+    is_code: bool
 
 
 class Layout(NamedTuple):
     addresses: dict[str, int]
     unsafe_ranges: list[tuple[int, int]]
+    snippets: Snippets
 
 
 def read_layout(pid: int) -> Layout:
     executable = os.readlink(f"/proc/{pid}/exe")
     addresses: dict[str, int] = {}
-    unsafe_ranges = []
+    unsafe_ranges, code = [], []
     searched = set()
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for mapping in read_mappings(pid):
             name = os.path.basename(mapping.path)
-            has_symbols = mapping.path == executable or name.startswith(SYMBOL_LIBRARIES)
-            if has_symbols or name.startswith(LOCK_LIBRARIES):
+            has_symbols = mapping.path == executable or name.startswith("libpython3")
+            if has_symbols or name.startswith(C_LIBRARIES):
                 unsafe_ranges.append((mapping.start, mapping.end))
+            if mapping.is_code and (has_symbols or name.startswith((*C_LIBRARIES, "[vdso]"))):
+                code.append((has_symbols, (mapping.start, mapping.end)))
             # With 64 KiB pages, a small file's data is mapped from its start too.
             if has_symbols and mapping.offset == 0 and mapping.path not in searched:
                 searched.add(mapping.path)
                 with _open_mapped(pid, mapping, executable, memory.fileno()) as file:
                     addresses = _symbols(file, mapping) | addresses  # the first definition wins
         _check_interpreter(pid, addresses, memory.fileno())
-    return Layout({name: addresses[name] for name in FUNCTIONS}, unsafe_ranges)
+        # CPython's code is large and the least likely to have them, so it comes last.
+        snippets = find_snippets(pid, memory.fileno(), [span for _, span in sorted(code)])
+    return Layout({name: addresses[name] for name in FUNCTIONS}, unsafe_ranges, snippets)
 
 
 def read_mappings(pid: int) -> list[Mapping]:
     mappings = []
     with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:
-            span, _, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
+            span, access, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
             start, end = (int(address, 16) for address in span.split("-"))
-            mappings.append(Mapping(start, end, int(offset, 16), "".join(path)))
+            mappings.append(
+                Mapping(start, end, int(offset, 16), "".join(path), access[::2] == "rx")
+            )
     return mappings
 
 

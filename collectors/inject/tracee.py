@@ -18,7 +18,6 @@ WAIT_ALL = 0x40000000
 NT_PRSTATUS = 1
 LARGEST_REGISTER_SET_BYTES = 32768
 SIGINFO_INTS, SI_CODE_AT = 32, 2
-RESTART_CODES = (-512, -514, -516)  # of the system calls that a signal may interrupt
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
@@ -89,11 +88,13 @@ class Tracee:
     def wait(self, deadline: float | None) -> Stop | None:
         """The next stop, or None at the deadline."""
         while True:
-            pid, status = os.waitpid(self.pid, WAIT_ALL | os.WNOHANG)
-            if pid:
-                if not os.WIFSTOPPED(status):
+            # It only looks: a signal whose stop has been collected is lost if the tracer dies.
+            seen = os.waitid(os.P_PID, self.pid, WAIT_ALL | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if seen is not None:
+                if seen.si_code != os.CLD_TRAPPED:
+                    os.waitpid(self.pid, WAIT_ALL)  # so that its parent is told
                     raise ProcessLookupError(errno.ESRCH, "the process ended")
-                return Stop(os.WSTOPSIG(status), status >> 16)
+                return Stop(seen.si_status & 0xFF, seen.si_status >> 8)
             if deadline is not None and time.monotonic() > deadline:
                 return None
             signal.sigtimedwait({signal.SIGCHLD}, 0.05)
@@ -107,3 +108,12 @@ class Tracee:
             stop = self.wait(None)
         assert stop is not None
         return stop
+
+    def run_to_pause(self, deadline: float) -> None:
+        """From any stop, to one where all registers can be set. None of its own code runs."""
+        while True:
+            self.request(INTERRUPT)
+            stop = self.run(CONT, deadline)
+            if stop.event == EVENT_STOP:
+                return
+            self.held_signals.append(stop.signal)

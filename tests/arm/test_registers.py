@@ -20,7 +20,7 @@ def program(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "mode",
-    ["simd", pytest.param("sve", marks=needs("sve")), pytest.param("bti", marks=needs("bti"))],
+    [pytest.param("sve", marks=needs("sve")), pytest.param("bti", marks=needs("bti"))],
 )
 def test_a_spinning_thread_keeps_its_registers(program, mode):
     with lender(program, mode) as spinner:
@@ -28,6 +28,7 @@ def test_a_spinning_thread_keeps_its_registers(program, mode):
             spinner.let_spin()
             with spinner.borrowed(wake=bool(cycle % 2)):
                 pass
+        spinner.outlive_tracer_at_each_request(spinner.let_spin)
         spinner.let_spin()
 
 

@@ -1,0 +1,86 @@
+"""The system calls that the injector makes in a server, or finds it waiting in."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from specprof.collectors import machines
+
+# What a wait returns inside the kernel when it is to go on, unless a signal handler runs first.
+RESTART_UNLESS_HANDLED = -514
+RESTART_CODES = (-512, -513, RESTART_UNLESS_HANDLED, -516)
+
+# Numbers on x86-64 and on aarch64. These waits fail with EINTR when a thread is merely paused
+# (signal(7)); those on a socket only if it has a time-out. They have then done nothing.
+_FAIL_WHEN_PAUSED = {
+    "accept": (43, 202),
+    "accept4": (288, 242),
+    "connect": (42, 203),
+    "epoll_pwait": (281, 22),
+    "epoll_pwait2": (441, 441),
+    "epoll_wait": (232, None),
+    "io_getevents": (208, 4),
+    "io_uring_enter": (426, 426),
+    "preadv2": (327, 286),
+    "pwritev2": (328, 287),
+    "read": (0, 63),
+    "readv": (19, 65),
+    "recvfrom": (45, 207),
+    "recvmmsg": (299, 243),
+    "recvmsg": (47, 212),
+    "rt_sigtimedwait": (128, 137),
+    "semop": (65, 193),
+    "semtimedop": (220, 192),
+    "sendfile": (40, 71),
+    "sendmmsg": (307, 269),
+    "sendmsg": (46, 211),
+    "sendto": (44, 206),
+    "splice": (275, 76),
+    "write": (1, 64),
+    "writev": (20, 66),
+}
+_OTHERS = {
+    "clock_nanosleep": (230, 115),
+    "close": (3, 57),
+    "futex": (202, 98),
+    "getpid": (39, 172),
+    "memfd_create": (319, 279),
+    "mmap": (9, 222),
+    "munmap": (11, 215),
+    "nanosleep": (35, 101),
+    "poll": (7, None),
+    "restart_syscall": (219, 128),
+}
+NUMBERS = {
+    name: number
+    for name, numbers in (_FAIL_WHEN_PAUSED | _OTHERS).items()
+    if (number := numbers[machines.is_aarch64()]) is not None
+}
+FAIL_WHEN_PAUSED = {NUMBERS[name] for name in _FAIL_WHEN_PAUSED if name in NUMBERS}
+
+LOWEST_ADDRESS, CLOCK_COUNT = 1 << 20, 16
+FUTEX_WAITS, FUTEX_FLAGS, FUTEX_ANY_BIT = (0, 9), 128 | 256, -1
+
+
+def original_call(number: int, arguments: Sequence[int]) -> int:
+    """The call that a thread made, where the kernel has since put restart_syscall in its place.
+
+    It does that to a timed wait that was once paused, and keeps the original number to itself.
+    Only a few calls are treated so, and their arguments tell them apart. Where they do not, this
+    gives restart_syscall.
+    """
+    if number != NUMBERS["restart_syscall"]:
+        return number
+    first, second, third, fourth, _, sixth = arguments
+    if 0 <= first < CLOCK_COUNT and second == 0 and third >= LOWEST_ADDRESS:
+        name = "clock_nanosleep"
+    elif second >= LOWEST_ADDRESS and ctypes.c_int32(third).value != FUTEX_ANY_BIT:
+        name = "nanosleep"
+    elif second & ~FUTEX_FLAGS in FUTEX_WAITS:
+        is_sure = second & ~FUTEX_FLAGS != 0 and ctypes.c_int32(sixth).value == FUTEX_ANY_BIT
+        name = "futex" if is_sure else ""
+    else:
+        is_futex2 = ctypes.c_int32(third).value == FUTEX_ANY_BIT and fourth & ~FUTEX_FLAGS == 2
+        name = "" if is_futex2 else "poll"
+    return NUMBERS.get(name, number)
