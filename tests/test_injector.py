@@ -69,7 +69,7 @@ def test_the_injected_text_is_unmapped():
 
     with toy_server("queue") as toy:
         toy.ask(run=1)
-        time.sleep(0.2)  # for the main thread to be back in its wait
+        toy.wait_until_idle()
         with Probed(toy.pid) as probed:
             (page,) = pages_with_text()
             toy.ask(run=1)
@@ -99,15 +99,30 @@ def test_a_probe_that_starts_after_specprof_has_gone_does_nothing(tmp_path):
         assert not marker.exists()
 
 
-def test_wake_reaches_a_main_thread_that_never_runs_python():
-    with toy_server("join") as toy:
+@pytest.mark.parametrize(
+    ("wait", "version"),
+    [
+        *((wait, None) for wait in ("join", "sleep", "epoll", "uvloop")),
+        *(("asyncio", version) for version in PYTHON_VERSIONS),
+    ],
+)
+def test_wake_reaches_a_main_thread_that_never_runs_python(wait, version):
+    if wait == "uvloop" and "SPECPROF_TEST_GUEST" in os.environ:
+        pytest.skip("the guest has no uvloop")
+    with toy_server(wait, python=find_python(version) if version else sys.executable) as toy:
+        toy.wait_until_idle()
+        before, mask = toy.footprint(), signal_mask(toy.pid)
         with Probed(toy.pid) as probed:
             toy.ask(run=3)
             assert probed.poll() is State.ARMED
-        with Probed(toy.pid, wake=True) as probed:
-            probed.wait_for(State.RECORDING)
-            toy.ask(run=3)
-        assert len(probed.table("steps")) == 3
+        for _ in range(2):
+            toy.wait_until_idle()
+            with Probed(toy.pid, wake=True) as probed:
+                probed.wait_for(State.RECORDING)
+                toy.ask(run=3)
+            assert len(probed.table("steps")) == 3
+        wait_until(lambda: toy.footprint() == before)
+        assert signal_mask(toy.pid) == mask
 
 
 def test_a_full_pending_call_queue_is_reported_and_leaks_nothing():

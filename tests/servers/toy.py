@@ -1,7 +1,8 @@
 """A speculative loop with no dependencies, to try the injector and the probe on any Python.
 
 It answers one JSON line for each line of standard input.
-usage: toy.py busy|churn|queue|join [--rank=R/N] [--loading] [--cuda] [--green] [--no-threads]
+usage: toy.py MODE [--rank=R/N] [--loading] [--cuda] [--green] [--no-threads]
+MODE is busy, churn or queue; or one of WAITS, in which the main thread leaves steps to another.
 """
 
 import _thread
@@ -142,6 +143,23 @@ def churn_heap():
             time.sleep(0.1)
 
 
+def wait_in_event_loop(module):
+    __import__(module).run(__import__("asyncio").Event().wait())
+
+
+def wait_without_retrying():
+    libc = ctypes.CDLL(None)
+    libc.epoll_wait(libc.epoll_create1(0), ctypes.create_string_buffer(64), 1, -1)
+    os._exit(4)
+
+
+WAITS = {
+    "join": lambda: worker.join(),
+    "sleep": lambda: time.sleep(3600),
+    "asyncio": lambda: wait_in_event_loop("asyncio"),
+    "uvloop": lambda: wait_in_event_loop("uvloop"),
+    "epoll": wait_without_retrying,
+}
 mode = sys.argv[1]
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
 threading.Thread(target=answer_commands, daemon=True).start()
@@ -154,9 +172,9 @@ if "--no-threads" in sys.argv:  # no more of them fit into its address space
     threading.stack_size(2**60)
 if mode == "queue":
     serve_queue()
-if mode == "join":
-    worker = threading.Thread(target=serve_queue)
+if mode in WAITS:
+    worker = threading.Thread(target=serve_queue, daemon=True)
     worker.start()
-    worker.join()
+    WAITS[mode]()
 while True:
     engine.step()

@@ -4,6 +4,7 @@ import json
 import select
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ import psutil
 
 from specprof.collectors.attachment import Attachment
 from specprof.collectors.discovery import Server
+from specprof.collectors.inject.permissions import process_status
 from specprof.collectors.inject.startup import environment_with_door
 from specprof.records import TABLES
 from tests.support.cli import wait_until
@@ -36,6 +38,20 @@ class Toy:
         assert line, f"the server ended with {self.process.wait()}"
         return json.loads(line)
 
+    def wait_until_idle(self):
+        """Until its main thread has not run for a while."""
+
+        def state():
+            status = process_status(self.pid)
+            return status["State"][0], status["voluntary_ctxt_switches"]
+
+        def has_rested():
+            before = state()
+            time.sleep(0.1)
+            return before[0] == "S" and state() == before
+
+        wait_until(has_rested)
+
     def footprint(self):
         status = self.ask()
         return {name: status[name] for name in ("hooked", "threads", "fds", "shared", "traces")}
@@ -50,7 +66,8 @@ def toy_server(mode, *flags, python=sys.executable, prefix=(), exit_code=None, h
     with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
         try:
             toy = Toy(process)
-            wait_until(lambda: toy.ask()["threads"] >= {"churn": 4, "join": 3}.get(mode, 2))
+            threads = {"busy": 2, "queue": 2, "churn": 4}.get(mode, 3)
+            wait_until(lambda: toy.ask()["threads"] >= threads)
             yield toy
             assert process.poll() == exit_code, process.stderr.read()
         finally:
