@@ -10,10 +10,10 @@ from __future__ import annotations
 import ctypes
 import errno
 import struct
-from pathlib import Path
 
 from specprof.collectors.inject.calls import SAME_SIGNAL_STACK, Call, Stack, syscall
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
+from specprof.collectors.inject.sighting import Sighting, count_sleeps
 from specprof.collectors.inject.snippets import Snippets
 from specprof.collectors.inject.syscalls import (
     FAIL_WHEN_PAUSED,
@@ -28,7 +28,7 @@ NT_PRFPREG, NT_ARM_SYSTEM_CALL, NT_ARM_SVE = 2, 0x404, 0x405
 NT_ARM_SSVE, NT_ARM_ZA, NT_ARM_GCS = 0x40B, 0x40C, 0x410
 HEADER = struct.Struct("<I4xH2xH2x")  # the size, vector length and flags of the SVE and SME sets
 HAS_SVE_REGISTERS = GCS_ENABLED = 1
-SVC, NOT_IN_SYSCALL = bytes.fromhex("010000d4"), -1
+SVC = bytes.fromhex("010000d4")
 NUMBER_REGISTER, LINK_REGISTER = 8, 30
 BRANCH_TYPE = 0b11 << 10  # in pstate: the kind of landing pad that BTI demands next
 # struct rt_sigframe up to its records, and those records, of <asm/sigcontext.h>
@@ -85,21 +85,22 @@ class Context:
             and self._live_vector_bytes() <= LONGEST_VECTOR_BYTES
         )
 
-    def mend_wait(self) -> None:
-        """Have a wait go on, if pausing the thread has made it fail.
-
-        A thread that has just come back from a signal handler looks the same, and must not be
-        given to this.
-        """
-        number = self._saved.x[NUMBER_REGISTER]
-        has_failed = self.result == -errno.EINTR and self._is_svc(self.pc - len(SVC))
-        if has_failed and number in FAIL_WHEN_PAUSED:
-            # The result has overwritten the first argument, which /proc shows during a call.
-            self._set_syscall(number)
-            first_argument = Path(f"/proc/{self._thread.pid}/syscall").read_text().split()[1]
-            self._set_syscall(NOT_IN_SYSCALL)
-            self._saved.x[0] = int(first_argument, 16)
-            self.pc = self._saved.pc = self.pc - len(SVC)
+    def mend_wait(self, sighting: Sighting | None) -> None:
+        """Have a wait go on, if pausing the thread has made it fail."""
+        saved = self._saved
+        number = saved.x[NUMBER_REGISTER]
+        if sighting is None or self.result != -errno.EINTR or number not in FAIL_WHEN_PAUSED:
+            return
+        seen_number, first_argument, *others = (ctypes.c_int64(n).value for n in sighting.words)
+        if [seen_number, *others] != [number, *saved.x[1:6], saved.sp, saved.pc]:
+            return
+        # If it has woken since, it may be at its next socket; a loop keeps its one poller.
+        if (
+            number == NUMBERS["epoll_pwait"]
+            or count_sleeps(self._thread.pid) <= sighting.sleeps + 1
+        ):
+            saved.x[0] = first_argument
+            self.pc = saved.pc = self.pc - len(SVC)
             self.restore()
             self._wait_result = RESTART_UNLESS_HANDLED
 
@@ -174,16 +175,13 @@ class Context:
         """At the entry into sigreturn after a function: put a harmless call in its place."""
         self._saved.pc = snippets["sigreturn"][0]  # first, so that either call leads back
         self.restore()
-        self._set_syscall(NUMBERS["getpid"])
+        self._thread.set_register_set(NT_ARM_SYSTEM_CALL, struct.pack("<i", NUMBERS["getpid"]))
         return ctypes.c_int32(self.result).value
 
     def _live_vector_bytes(self) -> int:
         """0 where SVE holds nothing beyond the SIMD registers."""
         _, vector_bytes, flags = HEADER.unpack(self._start_of(NT_ARM_SVE))
         return int(vector_bytes) if flags & HAS_SVE_REGISTERS else 0
-
-    def _set_syscall(self, number: int) -> None:
-        self._thread.set_register_set(NT_ARM_SYSTEM_CALL, struct.pack("<i", number))
 
     def _is_svc(self, address: int) -> bool:
         try:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from specprof.collectors import machines
 from specprof.collectors.inject import aarch64, x86_64
 from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.inject.sighting import Sighting, sight, wait_for_sleep
 from specprof.collectors.inject.tracee import (
     CONT,
     DETACH,
@@ -30,7 +31,6 @@ __all__ = ["InjectionError", "Thread", "seized"]
 SAFE_POINT_TIMEOUT_S = 10.0
 OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 BETWEEN_TRIES_S = 0.001
-SIGNAL_HANDLER_S = 0.002  # for one that began before the thread was seized to return
 
 Context = aarch64.Context | x86_64.Context
 
@@ -41,14 +41,17 @@ class Thread(Tracee):
     def __init__(self, pid: int, memory_fd: int, check_identity: Callable[[], None]) -> None:
         super().__init__(pid, memory_fd)
         self._check_identity = check_identity
-        self._has_entered_handler = False
+        self._sighting: Sighting | None = None
 
     def context(self) -> Context:
         return aarch64.Context(self) if machines.is_aarch64() else x86_64.Context(self)
 
     def seize_in_turn(self, deadline: float) -> None:
         while True:
+            if machines.is_aarch64():
+                wait_for_sleep(self.pid)
             self._check_identity()  # a stranger that has taken the pid is not even paused
+            self._sighting = sight(self.pid) if machines.is_aarch64() else None
             try:
                 return self.request(SEIZE, None, MARK_SYSCALL_STOPS)
             except PermissionError:
@@ -60,8 +63,6 @@ class Thread(Tracee):
         """In a system call, or outside CPython and libc, it cannot hold the pending-call lock."""
         deadline = time.monotonic() + SAFE_POINT_TIMEOUT_S
         while True:
-            if machines.is_aarch64() and not self._has_entered_handler:
-                time.sleep(SIGNAL_HANDLER_S)
             now = self._interrupt(deadline)
             if isinstance(now, aarch64.Context) and now.is_before_syscall:
                 now = self._enter_syscall(now, deadline)
@@ -95,11 +96,16 @@ class Thread(Tracee):
     def _see(self, stop: Stop) -> Context:
         """Being traced can make a wait fail, even for a signal that the thread ignores."""
         now = self.context()
-        if stop.is_signal and int(process_status(self.pid)["SigCgt"], 16) >> (stop.signal - 1) & 1:
-            self._has_entered_handler = True
-        if not (machines.is_aarch64() and self._has_entered_handler):
+        if isinstance(now, x86_64.Context):
             now.mend_wait()
+        elif stop.is_signal and self._has_handler(stop.signal):
+            self._sighting = None  # the wait is meant to fail
+        else:
+            now.mend_wait(self._sighting)
         return now
+
+    def _has_handler(self, number: int) -> bool:
+        return bool(int(process_status(self.pid)["SigCgt"], 16) >> (number - 1) & 1)
 
     def _enter_syscall(self, before: aarch64.Context, deadline: float) -> Context:
         stop = self.run(SYSCALL, deadline)
