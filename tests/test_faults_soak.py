@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from tests.soak import cycles, kills
+from tests.soak import cycles, helper_deaths, kills
 from tests.soak.footprint import assert_no_growth, footprint
 from tests.support.machine import find_python, needs_injector
 from tests.support.toy import ADAPTER, Probed, toy_server
@@ -17,6 +17,14 @@ SIGNALS = [(signal.SIGKILL, moment) for moment in kills.MOMENTS[1:]]
 @pytest.mark.parametrize("version", ["3.10", "3.14"])
 def test_cycles_leave_nothing_in_the_server(version, tmp_path):
     cycles.soak(find_python(version), 8, Random(version), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mode", "version"), list(zip(helper_deaths.MODES, ("3.14", "3.10", "3.12"), strict=True))
+)
+def test_the_server_outlives_the_helper(mode, version):
+    tally = helper_deaths.soak(find_python(version), mode, 25, Random(mode))
+    assert tally["in_a_call"] > 0
 
 
 def test_the_soak_would_see_a_leak():

@@ -1,4 +1,4 @@
-"""usage: python -m tests.soak [cycles] [kills] [vllm] [sglang] [llamacpp] [transformers]
+"""usage: python -m tests.soak [cycles] [kills] [helper] [vllm] [sglang] [llamacpp] [transformers]
 
 Without a part, all of them run. It attaches only to servers that it starts.
 """
@@ -10,17 +10,18 @@ import signal
 import sys
 import tempfile
 import traceback
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from random import Random
 
-from tests.soak import cycles, engines, kills
+from tests.soak import cycles, engines, helper_deaths, kills
 from tests.soak.footprint import assert_no_growth
 from tests.soak.pythons import find_builds
 from tests.support.toy import toy_server
 
-PARTS = ("cycles", "kills", *engines.ENGINES)
+PARTS = ("cycles", "kills", "helper", *engines.ENGINES)
 LONGEST_UNHOOKING_S, LONGEST_UNWRITTEN_S = 10, 1
 
 
@@ -46,6 +47,16 @@ def kill_on_build(build, count, random, folder):
     assert max(unhooking_s) < LONGEST_UNHOOKING_S, summary
     assert max(unwritten_s) < LONGEST_UNWRITTEN_S, summary
     return summary
+
+
+def kill_helper_on_build(build, count, random, folder):
+    modes, tally = helper_deaths.MODES, Counter()
+    for mode in modes:
+        tally += helper_deaths.soak(build.program, mode, math.ceil(count / len(modes)), random)
+    return (
+        f"{tally['deaths']} deaths, {tally['in_a_call']} of them in a call; "
+        f"{tally['descriptors']} empty descriptors left"
+    )
 
 
 def soak_engine(name, options, folder):
@@ -82,7 +93,7 @@ def run_part(part, options, folder):
     builds = list(find_builds(folder))
     if not builds:
         sys.exit("no Python 3.10 to 3.14 was found. Name their folders in SPECPROF_TEST_PYTHONS.")
-    work = soak_build if part == "cycles" else kill_on_build
+    work = {"cycles": soak_build, "kills": kill_on_build, "helper": kill_helper_on_build}[part]
     count = max(math.ceil(getattr(options, part) / len(builds)), 2)
 
     def on(build):
@@ -98,6 +109,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--cycles", type=int, default=1000, help="shared among the Pythons")
     parser.add_argument("--kills", type=int, default=100, help="likewise")
+    parser.add_argument("--helper", type=int, default=1000, help="its deaths; likewise")
     parser.add_argument("--engine-cycles", type=int, default=50, help="on each engine")
     parser.add_argument("--ranks", type=int, default=2, help="of each engine that can have several")
     parser.add_argument("--jobs", type=int, default=2, help="Pythons at a time")
