@@ -29,7 +29,7 @@ from specprof.collectors.inject.tracee import (
 # The kernel takes away the handler of a fault that is blocked.
 FAULTS: tuple[int, ...] = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 FAULTS += (signal.SIGTRAP, signal.SIGSYS)
-BLOCKED = 2**64 - 1 - sum(1 << (number - 1) for number in FAULTS)
+BLOCKED = 2**64 - 1 - sum(1 << (n - 1) for n in (*FAULTS, signal.SIGKILL, signal.SIGSTOP))
 CALL_TIMEOUT_S = 5.0
 
 
@@ -40,6 +40,11 @@ class Borrowed:
         self._stack = Stack(thread, self._saved.sp)
         self._way_back = self._saved.push_way_back(self._stack, snippets, self._mask)
         self._is_away = False
+
+    @property
+    def was_on_a_course(self) -> bool:
+        """It had not yet come back from an earlier tracer's calls."""
+        return self._mask == BLOCKED
 
     def push(self, data: bytes) -> int:
         """Put a short argument for a system call on the stack."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from specprof.collectors.inject.borrowing import Borrowed, borrowed
 from specprof.collectors.inject.calls import Call, function, syscall
-from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for
+from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for, unfilled_descriptors
 from specprof.collectors.inject.ptrace import InjectionError, Thread
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET
@@ -49,6 +49,9 @@ def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: l
         and not loan.call(function(addresses["PyGILState_Check"]))
     )
 
+    if not loan.was_on_a_course:  # which may be about to close them
+        for fd in unfilled_descriptors(thread.pid, among=request["unfilled"]):
+            loan.call(syscall("close", fd))
     name = loan.push(MEMORY_NAME.encode() + b"\0")
     fd = loan.call(syscall("memfd_create", name, MFD_CLOEXEC_AND_SEALING))
     if fd < 0:

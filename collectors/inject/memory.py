@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,15 +38,30 @@ def plan_for(fd: int, pid_inside: int, source: bytes) -> dict[str, int]:
 
 
 def refuse_if_attached(pid: int) -> None:
-    for link in Path(f"/proc/{pid}/fd").iterdir():
+    for link in _links_to_memory(pid):
+        with suppress(FileNotFoundError), link.open("rb") as memory:
+            word = os.pread(memory.fileno(), WORD_BYTES, PID * WORD_BYTES)
+            probed = int.from_bytes(word, sys.byteorder)  # a fork also holds its parent's memory
+            if is_owned(memory.fileno()) and probed in (0, inner_pid(process_status(pid))):
+                raise already_attached(pid)
+
+
+def unfilled_descriptors(pid: int, among: Iterable[int] | None = None) -> list[int]:
+    """A helper that dies just as the server creates the memory leaves such a one behind."""
+    found = []
+    for link in _links_to_memory(pid, among):
+        with suppress(FileNotFoundError):
+            if link.stat().st_size == 0:
+                found.append(int(link.name))
+    return found
+
+
+def _links_to_memory(pid: int, among: Iterable[int] | None = None) -> Iterator[Path]:
+    folder = Path(f"/proc/{pid}/fd")
+    for link in folder.iterdir() if among is None else (folder / str(fd) for fd in among):
         with suppress(FileNotFoundError):  # descriptors come and go
             if os.readlink(link).startswith(f"/memfd:{MEMORY_NAME} "):
-                with link.open("rb") as memory:
-                    word = os.pread(memory.fileno(), WORD_BYTES, PID * WORD_BYTES)
-                    # A fork also holds its parent's memory.
-                    probed = int.from_bytes(word, sys.byteorder)
-                    if is_owned(memory.fileno()) and probed in (0, inner_pid(process_status(pid))):
-                        raise already_attached(pid)
+                yield link
 
 
 def already_attached(pid: int) -> SpecprofError:

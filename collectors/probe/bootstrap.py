@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 LONGEST_PAUSE_S = 2.0
 NEWEST_PYTHON = (3, 14)
 
+begun: list[int] = []  # while this is empty, hand_back.py may start afresh after an interruption
+
 
 def start(plan: dict[str, int]) -> None:
     """Hold the main thread until the hooks are in, so that its next step is not missed.
@@ -30,22 +32,17 @@ def start(plan: dict[str, int]) -> None:
         # Under gevent or eventlet the probe's "thread" would be the server's own.
         _live(plan, settled, actions, _refuse_green_threads)
         return
-    hold = _hold_main_thread  # its name goes when the thread ends
     try:
-        _thread.start_new_thread(_live, (plan, settled, actions, _run_probe))
+        # In one call, so that no signal handler runs between starting and noting it.
+        begun.extend(map(_thread.start_new_thread, [_live], [(plan, settled, actions, _run_probe)]))
     except RuntimeError as error:
-        if "thread" not in str(error):  # then a signal handler of the server's raised it
+        if begun or "thread" not in str(error):  # then a signal handler of the server's raised it
             raise
         _live(plan, settled, actions, _refuse_without_thread)
         return
-    hold(settled)
+    settled.acquire(timeout=LONGEST_PAUSE_S)
     for action in actions:
         action()
-
-
-def _hold_main_thread(settled: _thread.LockType) -> None:
-    """Only a signal handler can raise here. hand_back.py knows this function by its name."""
-    settled.acquire(timeout=LONGEST_PAUSE_S)
 
 
 def _refuse_green_threads(*_: object) -> None:
@@ -68,6 +65,7 @@ def _live(
             settled.release()
 
     try:
+        begun.append(_thread.get_ident())
         import os
 
         fd = plan["fd"]

@@ -5,9 +5,9 @@ to receive. It cannot leave the injected text, whose caller would print it. So a
 call raises it, at the point where the handler would have.
 """
 
+import _thread
 import ctypes
 import sys
-import traceback
 
 
 class Raiser:
@@ -20,9 +20,13 @@ class Raiser:
 
 def start() -> None:
     _, error, trace = sys.exc_info()
-    functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
-    if error is not None and ("_hold_main_thread" in functions or not isinstance(error, Exception)):
-        raiser = ctypes.py_object(Raiser(error))
-        ctypes.pythonapi.Py_IncRef(raiser)
-        # PyObject_IsTrue has a pending call's signature, and fails with what __bool__ raises.
-        ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, raiser)
+    if error is None or trace is None or isinstance(error, MemoryError | RecursionError):
+        return
+    bootstrap = trace.tb_next and trace.tb_next.tb_frame
+    if bootstrap and "begun" in bootstrap.f_code.co_names and not bootstrap.f_globals.get("begun"):
+        # No handler runs on another thread. If the server forbids one, that was the error.
+        _thread.start_new_thread(exec, (bootstrap.f_code, {}))
+    raiser = ctypes.py_object(Raiser(error))
+    ctypes.pythonapi.Py_IncRef(raiser)
+    # PyObject_IsTrue has a pending call's signature, and fails with what __bool__ raises.
+    ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, raiser)

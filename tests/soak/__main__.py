@@ -53,10 +53,7 @@ def kill_helper_on_build(build, count, random, folder):
     modes, tally = helper_deaths.MODES, Counter()
     for mode in modes:
         tally += helper_deaths.soak(build.program, mode, math.ceil(count / len(modes)), random)
-    return (
-        f"{tally['deaths']} deaths, {tally['in_a_call']} of them in a call; "
-        f"{tally['descriptors']} empty descriptors left"
-    )
+    return f"{tally['deaths']} deaths, {tally['in_a_call']} of them in a call"
 
 
 def soak_engine(name, options, folder):

@@ -3,11 +3,11 @@
 import json
 import os
 from collections import Counter
-from contextlib import suppress
 
 from specprof.collectors.inject import helper
 from specprof.collectors.inject.helpers import Answer
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.memory import unfilled_descriptors
 from tests.soak.cycles import RESTING, signal_state
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
@@ -26,7 +26,7 @@ class Listener:
 
 
 def soak(python, mode, deaths, random):
-    """Gives a tally of the deaths, those in a call, and the descriptors that they left."""
+    """Gives a tally of the deaths, and of those in a call."""
     with toy_server(mode, python=python) as toy:
         toy.ask(set={"verify_s": 0.0002})
         if mode != "busy":
@@ -36,7 +36,7 @@ def soak(python, mode, deaths, random):
 
         def work(countdown):
             countdown.start()
-            helper.inject(listener.request)
+            helper.inject(listener.request | {"unfilled": unfilled_descriptors(toy.pid)})
 
         def run(requests, delay_ns=0):
             outcome = trace_and_die(work, requests, delay_ns)
@@ -53,10 +53,8 @@ def soak(python, mode, deaths, random):
         toy.ask(set=RESTING)
         with Probed(toy.pid, wake=MODES[mode]) as probed:
             wait_until(lambda: toy.ask(**_work_for(mode)) and probed.poll() and _has_steps(probed))
-        wait_until(lambda: toy.footprint() | {"fds": 0} == before | {"fds": 0})
+        wait_until(lambda: toy.footprint() == before)
         wait_until(lambda: signal_state(toy.pid) == signals)
-        wait_until(lambda: toy.ask()["fds"] == before["fds"] + _empty_memories(toy.pid))
-        tally["descriptors"] = _empty_memories(toy.pid)
     return tally
 
 
@@ -73,13 +71,3 @@ def _assert_serves(toy, mode):
     wait_until(lambda: toy.ask(**_work_for(mode))["steps"] > steps + (mode == "busy"))
     assert toy.ask()["wrong"] == 0, "a result changed"
     wait_until(lambda: int(signal_state(toy.pid)[0], 16) == 0)  # its main thread is back
-
-
-def _empty_memories(pid):
-    """A helper that dies between a descriptor's creation and its own next request leaves one."""
-    count = 0
-    for name in os.listdir(f"/proc/{pid}/fd"):
-        link = f"/proc/{pid}/fd/{name}"
-        with suppress(FileNotFoundError):
-            count += "memfd:specprof" in os.readlink(link) and os.stat(link).st_size == 0
-    return count
