@@ -12,7 +12,10 @@ import psutil
 import pytest
 
 from specprof.collectors.attachment import State
+from specprof.collectors.inject import injector
+from specprof.collectors.inject.helpers import Helper
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.payload import module_source
 from specprof.errors import SpecprofError
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
@@ -29,6 +32,12 @@ while True:
     for _ in range(5_000_000):
         pass
     time.sleep(0.02)
+"""
+
+ALARM = """\
+import os, signal, sys
+if _thread.get_native_id() == os.getpid():
+    signal.raise_signal(signal.SIGALRM)
 """
 
 
@@ -190,6 +199,38 @@ def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode)
             toy.ask(run=1)
         with Probed(toy.pid, adapter, wake=True):
             toy.process.wait(30)
+
+
+@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+def test_a_handlers_exception_before_the_probe_has_a_thread_reaches_the_server(
+    version, monkeypatch
+):
+    def interrupted_at_once(name):
+        source = module_source(name)
+        return source.replace("import sys\n", ALARM, 1) if name == "bootstrap" else source
+
+    monkeypatch.setattr(injector, "module_source", interrupted_at_once)
+    with toy_server("busy", python=find_python(version)) as toy:
+        before = toy.footprint()
+        with Probed(toy.pid) as probed:
+            probed.wait_for_steps(3)
+        assert toy.ask()["alarms"] == 1
+        wait_until(lambda: toy.footprint() == before)
+
+
+def test_a_helper_that_dies_is_an_error_and_the_next_attach_works(monkeypatch):
+    def kill_it_first(helper, request):
+        helper._process.kill()
+        return ask(helper, request)
+
+    ask = Helper.ask
+    with toy_server("busy") as toy:
+        with monkeypatch.context() as patch:
+            patch.setattr(Helper, "ask", kill_it_first)
+            with pytest.raises(SpecprofError, match="goes on by itself"):
+                inject(toy.pid, ADAPTER)
+        with Probed(toy.pid) as probed:
+            probed.wait_for_steps(1)
 
 
 def test_a_server_with_green_threads_is_refused_and_left_as_it_was():

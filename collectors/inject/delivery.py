@@ -9,7 +9,13 @@ from typing import Any
 
 from specprof.collectors.inject.borrowing import Borrowed, borrowed
 from specprof.collectors.inject.calls import Call, function, syscall
-from specprof.collectors.inject.memory import MEMORY_NAME, MFD_CLOEXEC_AND_SEALING, fill, plan_for, unfilled_descriptors
+from specprof.collectors.inject.memory import (
+    MEMORY_NAME,
+    MFD_CLOEXEC_AND_SEALING,
+    fill,
+    plan_for,
+    unfilled_descriptors,
+)
 from specprof.collectors.inject.ptrace import InjectionError, Thread
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET

@@ -1,8 +1,8 @@
 """The short-lived process that makes the calls in the server.
 
-A tracer that dies in the middle of a call crashes its target. So this work is done apart
-from specprof, in a session of its own and with every signal blocked. It reads each request from
-a line of standard input, and answers on a socket with the shared memory's descriptor.
+A tracer that is suspended keeps the server's thread waiting. So this work is done apart from
+specprof, in a session of its own and with every signal blocked. It reads each request from a
+line of standard input, and answers on a socket with the shared memory's descriptor.
 """
 
 from __future__ import annotations

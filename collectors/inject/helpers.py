@@ -21,7 +21,6 @@ class Helper:
     def __init__(self) -> None:
         self._answers, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            # It is never killed: that would crash a server which it is in.
             self._process: Any = subprocess.Popen(
                 [sys.executable, "-m", "specprof.collectors.inject.helper", str(theirs.fileno())],
                 stdin=subprocess.PIPE,

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from specprof.collectors import machines
 from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.helpers import Helpers
-from specprof.collectors.inject.memory import refuse_if_attached
+from specprof.collectors.inject.memory import refuse_if_attached, unfilled_descriptors
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
 from specprof.collectors.inject.permissions import (
     RESTART_UNDER_RUN,
@@ -50,6 +50,7 @@ def inject(
         status = process_status(pid)
         layout = read_layout(pid)
         refuse_if_attached(pid)
+        request["unfilled"] = unfilled_descriptors(pid)
         request["filters"] = clear(identity, Way.PTRACE, helpers)
     except PermissionError:
         raise denied(pid) from None
@@ -81,7 +82,10 @@ def _ask_helper(shared: Helpers | None, pid: int, request: dict[str, object]) ->
     if fd is not None:
         return fd
     if not answer:
-        raise SpecprofError(f"the injector for process {pid} ended unexpectedly. {last_line}")
+        raise SpecprofError(
+            f"specprof's helper ended while it was entering process {pid}, which goes on "
+            f"by itself. Try again. {last_line}".strip()
+        )
     if answer.get("denied"):
         raise denied(pid)
     raise SpecprofError(f"process {pid} {answer['problem']}.")

@@ -25,7 +25,7 @@ class Engine:
     def __init__(self):
         self.ready = "--loading" not in sys.argv
         self.device = "cuda" if "--cuda" in sys.argv else "cpu"
-        self.steps = self.wrong = self.caught = 0
+        self.steps = self.wrong = self.caught = self.alarms = 0
         self.fail_verify = False
         self.verify_s, self.is_churning = 0.001, True
         place = next((flag[7:] for flag in sys.argv if flag.startswith("--rank=")), "0/1")
@@ -81,6 +81,7 @@ def status():
         "steps": engine.steps,
         "wrong": engine.wrong,
         "caught": engine.caught,
+        "alarms": engine.alarms,
         "hooked": is_hooked(),
         "threads": len(os.listdir("/proc/self/task")),
         "fds": len(os.listdir("/proc/self/fd")),
@@ -143,6 +144,10 @@ def churn_heap():
             time.sleep(0.1)
 
 
+def time_out(*_):
+    raise TimeoutError
+
+
 def wait_in_event_loop(module):
     __import__(module).run(__import__("asyncio").Event().wait())
 
@@ -162,6 +167,7 @@ WAITS = {
 }
 mode = sys.argv[1]
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+signal.signal(signal.SIGALRM, time_out)
 threading.Thread(target=answer_commands, daemon=True).start()
 if mode == "churn":
     for _ in range(2):
@@ -177,4 +183,8 @@ if mode in WAITS:
     worker.start()
     WAITS[mode]()
 while True:
-    engine.step()
+    try:
+        while True:
+            engine.step()
+    except TimeoutError:
+        engine.alarms += 1
