@@ -19,6 +19,8 @@ SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")  # of the files that a killed rec
 # How each of those starts, unless it is still blank.
 COMPANION_MAGICS = (b"\x37\x7f\x06", (3007000).to_bytes(4, sys.byteorder), b"\xd9\xd5\x05\xf9")
 
+_logs_written_here: set[Path] = set()  # known also where there are no locks
+
 
 def check_can_create(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path):
@@ -95,12 +97,17 @@ def head(path: Path) -> bytes:
 
 def mark_as_being_recorded(path: Path, until: ExitStack) -> None:
     """It locks the -wal file: closing the recording itself would drop SQLite's locks on it."""
+    log = _log_of(path)
+    _logs_written_here.add(log)
+    until.callback(_logs_written_here.discard, log)
     if sys.platform != "win32":
         with suppress(OSError):  # a file system without locks
-            fcntl.flock(until.enter_context(_log_of(path).open("r+b")), fcntl.LOCK_EX)
+            fcntl.flock(until.enter_context(log.open("r+b")), fcntl.LOCK_EX)
 
 
 def is_being_recorded(path: Path) -> bool:
+    if _log_of(path) in _logs_written_here:
+        return True
     if sys.platform == "win32":  # which removes no file that is open
         return False
     with suppress(OSError), _log_of(path).open("rb") as log:

@@ -109,7 +109,7 @@ def _export(
             path, was_damaged = recording.path, recording.damaged
         stream = stack.enter_context(closing(Stream(path)))
         if is_streamed:
-            warn_if_unfinished(path, stream.facts)
+            warn_if_unfinished(str(path), stream.facts)
         with progress("writing the trace") as advance:
             events = write_export(stream, output, force, time_range_s, advance)
         if stream.damaged and not was_damaged:

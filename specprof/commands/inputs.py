@@ -27,7 +27,8 @@ def role_of(output: Path, given: dict[click.Parameter, object]) -> str | None:
     inputs = [Input(fd, f"its {name}") for fd, name in enumerate(STREAM_NAMES)]
     for parameter, value in given.items():
         inputs += _inputs(parameter, value)
-    lost = {files.identity(name) for name in (str(output), *files.companions(output))} - {None}
+    names = (str(output), *files.companions(output))
+    lost = {files.identity(name) for name in names if os.path.isfile(name)}
     # Traces and models are read from folders, and recordings never are.
     may_be_in_folder = bool(lost) and not _is_recording(output)
     for file, role in inputs:
@@ -38,7 +39,7 @@ def role_of(output: Path, given: dict[click.Parameter, object]) -> str | None:
         if os.path.realpath(output) in _companions(file):
             return f"what SQLite keeps beside {role}"
         if may_be_in_folder and not lost.isdisjoint(map(files.identity, _entries(file))):
-            return f"a file in the folder {file}"
+            return f"one in the folder `{file}`"
     return None
 
 

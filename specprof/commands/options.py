@@ -282,29 +282,30 @@ def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1) and os.isatty(2)
 
 
-def open_recording(path: Path, advance: Advance | None = None) -> Recording:
+def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:
     from specprof.recording.reader import Recording
 
     recording = Recording(path, advance=advance)
+    recording.name = name or recording.name
     if recording.damaged:
         warn_of_damage(recording)
-    warn_if_unfinished(path, recording.facts)
+    warn_if_unfinished(recording.name, recording.facts)
     return recording
 
 
 def warn_of_damage(recording: Recording) -> None:
     click.echo(
-        f"specprof: {recording.path} is damaged. Using the {len(recording.steps):,} steps that "
+        f"specprof: {recording.name} is damaged. Using the {len(recording.steps):,} steps that "
         "can still be read; the file was left unchanged.",
         err=True,
     )
 
 
-def warn_if_unfinished(path: Path, facts: Facts) -> None:
+def warn_if_unfinished(name: str, facts: Facts) -> None:
     from specprof.recording.database import unfinished_notice
 
     if notice := unfinished_notice(facts):
-        click.echo(f"specprof: in {path}, {notice}.", err=True)
+        click.echo(f"specprof: in {name}, {notice}.", err=True)
 
 
 def _read_link(*paths: Path) -> LinkTable:

@@ -52,8 +52,7 @@ def opened(sources: Sequence[Path], run: int | None = None) -> Iterator[Recordin
         named = [_source(path, stack) for path in sources]
         path = _as_recording(named, stack)
         with progress("reading the recording") as advance:
-            recording = open_recording(path, advance)
-        recording.name = ", ".join(source.name for source in named)
+            recording = open_recording(path, advance, ", ".join(each.name for each in named))
         yield numbered_run(recording, run)
 
 

@@ -98,6 +98,10 @@ def test_the_files_of_the_command_to_run(command, folder, monkeypatch):
     assert REFUSAL in invoke("run", "-o", "folder/mine.py", "--force", "--", *command)
 
 
+def test_a_device_is_refused_for_what_it_is():
+    assert "not a regular file" in invoke("export", os.devnull, "-o", os.devnull, "--force")
+
+
 def test_a_folder_that_is_read_may_take_a_new_file_or_a_recording():
     write_recording(Path("folder/old"), [Step()])
     assert "accepted" in invoke("export", "folder", "-o", "folder/new.json")

@@ -53,6 +53,7 @@ def test_an_idle_server_costs_no_old_file_and_its_first_step_replaces_it(killed)
             attach.wait_for("recording")
             toy.ask(run=7)
             cli.wait_until(lambda: 7 <= len(specprof.load(killed).steps) <= 8)
+            assert not specprof.load(killed).is_unfinished
     assert f"saved {killed}" in attach.stderr
     assert "kept" not in attach.stderr
     assert os.listdir(killed.parent) == [killed.name]

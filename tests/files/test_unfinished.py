@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from tests.files.support import invoke
+from tests.support.nodes import TOY, Part, run_of
 from tests.support.recordings import Step, write_recording
 from tests.support.terminal import in_terminal
 
@@ -46,6 +48,14 @@ def test_every_view_says_so(killed, has_log):
     assert NOTICE in json.loads(trace.read_text())["otherData"]["notices"][0]
     whole = write_recording(path.with_name("whole"), [Step()] * 60)
     assert NOTICE in invoke("compare", whole, path)
+
+
+def test_a_merge_keeps_saying_so(path):
+    events, folder = run_of(), path.parent
+    whole = Part("a", [0]).write(folder, events)
+    cut_off = Part("b", [1]).write(folder, events, replace(TOY, started_at="now"))
+    assert NOTICE in invoke("merge", whole, cut_off, "-o", path)
+    assert specprof.load(path).is_unfinished
 
 
 def test_the_dashboard_says_so(killed):
