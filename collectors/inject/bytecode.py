@@ -18,20 +18,21 @@ _packing = threading.Lock()  # the ranks are entered side by side, and need it o
 
 
 def packed_bytecode(module_names: tuple[str, ...]) -> str:
-    """As text, in the form that the bootstrap's `_bytecode` reads."""
+    """Names and texts by turns, each after a NUL, in the form that the bootstrap's `_bytecode` reads."""
     with _packing:
         return _packed(module_names)
 
 
 @cache
 def _packed(module_names: tuple[str, ...]) -> str:
-    by_file = {}
+    parts = []
     for name in module_names:
         spec: Any = None if name.endswith(".__init__") else find_spec(name)
         if spec is not None:
             code = _in_file(spec.loader.get_code(name), f"<{name}>")  # it is cached on disk
-            by_file[code.co_filename] = zlib.compress(marshal.dumps(code), 1)
-    return f"{MAGIC_NUMBER.hex()} {base64.b64encode(marshal.dumps(by_file)).decode()}"
+            text = base64.b64encode(zlib.compress(marshal.dumps(code), 1)).decode()
+            parts += (f"{MAGIC_NUMBER.hex()} {code.co_filename}", text)
+    return "".join(f"\0{part}" for part in parts)
 
 
 def _in_file(code: CodeType, file: str) -> CodeType:

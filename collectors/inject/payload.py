@@ -67,5 +67,5 @@ def probe_source(adapter: Adapter | str) -> str:
     source = "\0".join(text for part in parts.items() for text in part)
     if len(source.encode()) > SOURCE_BYTES:
         raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
-    with_code = f"{source}\0<bytecode>\0{packed_bytecode(tuple(travelling_modules()))}"
+    with_code = source + packed_bytecode(tuple(travelling_modules()))
     return with_code if len(with_code.encode()) <= SOURCE_BYTES else source

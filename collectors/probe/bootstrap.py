@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LONGEST_PAUSE_S = 2.0
 NEWEST_PYTHON = (3, 14)
+CHUNK_BYTES = 16 * 1024
 
 begun: list[int] = []  # while this is empty, hand_back.py may start afresh after an interruption
 
@@ -102,31 +103,50 @@ def _unmap(address: int, length: int) -> None:
 
 
 def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
-    import os
-
     if sys.version_info[:2] > NEWEST_PYTHON or "t" in sys.abiflags:
         raise NotImplementedError("run the server on Python 3.10 to 3.14, with the GIL")
 
-    # Names and sources alternate. Python source cannot hold a NUL.
-    parts = os.pread(plan["fd"], plan["source_bytes"], plan["source_offset"]).decode().split("\0")
-    sources = dict(zip(parts[::2], parts[1::2], strict=True))
-    adapter_source, adapter_file = sources.pop("<adapter>"), sources.pop("<adapter file>")
-    is_launch, packed_tap = bool(sources.pop("<is launch>")), sources.pop("<tap>")
-    bytecode = _bytecode(sources.pop("<bytecode>", ""))
-    loader = _loader_left_behind(sources) or _new_loader(sources, bytecode)
-    del parts, sources, bytecode
+    sources = _read_parts(plan)
+    adapter_source, adapter_file, is_launch, packed_tap = (
+        str(sources.pop(name), "utf-8")
+        for name in ("<adapter>", "<adapter file>", "<is launch>", "<tap>")
+    )
+    loader = _loader_left_behind(sources) or _new_loader(sources)
+    del sources
     lifetime = loader.load("specprof.collectors.probe.lifetime")
     lifetime.run(
         plan["fd"],
         lambda: loader.load_adapter(adapter_source, adapter_file),
         settle,
         adapter_file,
-        is_launch,
+        bool(is_launch),
         packed_tap,
     )
 
 
-def _loader_left_behind(sources: dict[str, str]) -> Any:
+def _read_parts(plan: dict[str, int]) -> dict[str, memoryview]:
+    """Into a mapping of their own, which goes back to the system.
+
+    What a thread takes from malloc stays in its arena. In a server with more threads than arenas,
+    each new thread gets the next one, so every attach would make the server larger.
+    """
+    import mmap
+    import os
+
+    size = plan["source_bytes"]
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    for at in range(0, size, CHUNK_BYTES):
+        memory.write(os.pread(plan["fd"], min(CHUNK_BYTES, size - at), plan["source_offset"] + at))
+    # Names and texts alternate. Python source cannot hold a NUL.
+    whole, parts, start = memoryview(memory), [], 0
+    while (end := memory.find(b"\0", start)) >= 0:
+        parts.append(whole[start:end])
+        start = end + 1
+    parts.append(whole[start:])
+    return {str(name, "utf-8"): text for name, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def _loader_left_behind(sources: dict[str, memoryview]) -> Any:
     """An earlier probe's modules are garbage, which only a full collection frees.
 
     A server may never make one. So that attaching again does not add more, the same code is used
@@ -139,34 +159,35 @@ def _loader_left_behind(sources: dict[str, str]) -> Any:
     return None
 
 
-def _bytecode(packed: str) -> Callable[[str], CodeType | None]:
-    """Gives a file's code, where specprof has compiled it with this version of Python."""
-    magic, _, text = packed.partition(" ")
+def _bytecode(texts: dict[str, memoryview], file: str) -> CodeType | None:
+    """A file's code, where specprof has compiled it with this version of Python."""
     try:
         import binascii
         import marshal
         import zlib
 
-        is_ours = magic == sys.modules["_frozen_importlib_external"].MAGIC_NUMBER.hex()
+        packed = texts[f"{sys.modules['_frozen_importlib_external'].MAGIC_NUMBER.hex()} {file}"]
     except Exception:
-        is_ours = False
-    by_file = marshal.loads(binascii.a2b_base64(text)) if is_ours else {}
-    return lambda file: marshal.loads(zlib.decompress(by_file[file])) if file in by_file else None
+        return None
+    code: CodeType = marshal.loads(zlib.decompress(binascii.a2b_base64(packed)))
+    return code
 
 
-def _new_loader(texts: dict[str, str], bytecode: Callable[[str], CodeType | None]) -> Any:
+def _new_loader(texts: dict[str, memoryview]) -> Any:
     import builtins
 
+    bytecode = _bytecode  # its name goes when the thread ends
     modules: dict[str, ModuleType] = {}  # by name; a built-in adapter, by its source
-    compiled: dict[tuple[str, str], CodeType] = {}
+    users_code: dict[tuple[str, str], CodeType] = {}
 
     def execute(name: str, source: str, file: str, known: dict[str, Any]) -> ModuleType:
-        if (source, file) not in compiled:
-            ready = None if known is for_user else bytecode(file)
-            compiled[source, file] = ready or compile(source, file, "exec", dont_inherit=True)
+        code = users_code.get((source, file)) if known is for_user else bytecode(texts, file)
+        code = code or compile(source, file, "exec", dont_inherit=True)
+        if known is for_user:
+            users_code[source, file] = code
         module = type(sys)(name)
         vars(module)["__builtins__"] = known
-        exec(compiled[source, file], vars(module))
+        exec(code, vars(module))
         return module
 
     class SpecprofLoader:
@@ -177,7 +198,8 @@ def _new_loader(texts: dict[str, str], bytecode: Callable[[str], CodeType | None
             if name not in texts:
                 return builtins.__import__(name, *args, **kwargs)
             if name not in modules:
-                modules.setdefault(name, execute(name, texts[name], f"<{name}>", for_probe))
+                source = str(texts[name], "utf-8")
+                modules.setdefault(name, execute(name, source, f"<{name}>", for_probe))
             return modules[name]
 
         @classmethod
@@ -194,7 +216,8 @@ def _new_loader(texts: dict[str, str], bytecode: Callable[[str], CodeType | None
             if file:  # a user's may keep state in its module, so that is new each time
                 return execute("adapter", source, file, for_user)
             if source not in modules:
-                built_in = (f"<{name}>" for name, text in texts.items() if text == source)
+                encoded = source.encode()
+                built_in = (f"<{name}>" for name, text in texts.items() if text == encoded)
                 modules[source] = execute("adapter", source, next(built_in, "<adapter>"), for_probe)
             return modules[source]
 
