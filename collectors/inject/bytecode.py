@@ -18,14 +18,14 @@ _packing = threading.Lock()  # the ranks are entered side by side, and need it o
 
 
 def packed_bytecode(module_names: tuple[str, ...]) -> str:
-    """Names and texts by turns, each after a NUL, in the form that the bootstrap's `_bytecode` reads."""
+    """Names and texts by turns, each after a NUL, as the bootstrap's `_bytecode` reads them."""
     with _packing:
         return _packed(module_names)
 
 
 @cache
 def _packed(module_names: tuple[str, ...]) -> str:
-    parts = []
+    parts: list[str] = []
     for name in module_names:
         spec: Any = None if name.endswith(".__init__") else find_spec(name)
         if spec is not None:

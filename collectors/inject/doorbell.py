@@ -17,6 +17,7 @@ DOOR_ADDRESS = "\0specprof-door-{pid}"
 GATE_VARIABLE = "SPECPROF_RUN_GATE"
 LONGEST_WAIT_S = 2.0
 LONGEST_CODE_BYTES = 64 * 1024
+MOST_HELD = 8  # exceptions; a handler that raises without pause must not keep the door open
 MSG_CMSG_CLOEXEC = 0x40000000
 UNMAPPED_UID = 65534
 
@@ -45,15 +46,28 @@ def wait_at_gate(address: str) -> None:
 
 
 def answer(*_: object) -> None:
-    """An exception that leaves here is one that a signal handler of the server's raised."""
-    connection = call(DOOR_ADDRESS.format(pid=os.getpid()))
+    """An exception that leaves here is one that a signal handler of the server's raised.
+
+    specprof hands the probe over only once, so such an exception waits until that has started.
+    """
+    held: list[BaseException] = []
+    try:
+        admit(held)
+    finally:
+        if held:
+            raise held.pop()
+
+
+def admit(held: list[BaseException]) -> None:
+    connection = finish(held, call, DOOR_ADDRESS.format(pid=os.getpid()))
     if connection is None:
         return
     try:
-        code, extras, _flags, _address = connection.recvmsg(
-            LONGEST_CODE_BYTES, 64, MSG_CMSG_CLOEXEC
-        )
-    except OSError:
+        message = finish(held, connection.recvmsg, LONGEST_CODE_BYTES, 64, MSG_CMSG_CLOEXEC)
+        text, extras, _flags, _address = message
+    except OSError as error:
+        if not is_own(error):
+            raise
         return
     finally:
         connection.close()
@@ -63,7 +77,34 @@ def answer(*_: object) -> None:
             has_fork_handler = True
             os.register_at_fork(after_in_child=leave_fork)
         fd = int.from_bytes(extras[0][2][:4], sys.byteorder)
-        exec(compile(code, "<specprof>", "exec", dont_inherit=True), {"memory_fd": fd})
+        flags, dont_inherit = 0, True
+        code = finish(held, compile, text, "<specprof>", "exec", flags, dont_inherit)
+        exec(code, {"memory_fd": fd})
+
+
+def finish(held: list[BaseException], function: "Callable[..., Any]", *arguments: object) -> "Any":
+    """Call it until no signal handler interrupts it. What they raise goes into `held`."""
+    results: list[Any] = []
+    while not results:
+        try:
+            # Through `map`, the result is stored before Python looks for signals.
+            results.extend(map(function, *zip(arguments)))
+        except BaseException as error:
+            if is_own(error) or len(held) == MOST_HELD:
+                raise
+            held.append(error)
+    return results[0]
+
+
+def is_own(error: BaseException) -> bool:
+    """The door runs no Python but this file and the import system, so any other is a handler."""
+    entry = error.__traceback__
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        is_importing = frame.f_code.co_filename.startswith("<frozen importlib")
+        if frame.f_globals is not globals() and not is_importing:
+            return False
+    return isinstance(error, Exception)
 
 
 def call(address: str) -> "socket | None":
@@ -72,7 +113,9 @@ def call(address: str) -> "socket | None":
         import _socket
 
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-    except (OSError, ImportError):
+    except (OSError, ImportError) as error:
+        if not is_own(error):
+            raise
         return None
     try:
         connection.setblocking(False)  # a stranger's listener could keep us waiting
@@ -81,8 +124,10 @@ def call(address: str) -> "socket | None":
         if is_trusted(int.from_bytes(peer[4:8], sys.byteorder)):
             connection.settimeout(LONGEST_WAIT_S)
             return connection
-    except OSError:
-        pass
+    except OSError as error:
+        if not is_own(error):
+            connection.close()
+            raise
     connection.close()
     return None
 
@@ -105,3 +150,5 @@ def leave_fork() -> None:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _socket import socket
+    from collections.abc import Callable
+    from typing import Any

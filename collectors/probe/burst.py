@@ -23,6 +23,7 @@ from specprof.collectors.probe.burst_support import (
     refusal,
     roomy_folder,
 )
+from specprof.collectors.probe.interruptions import INTERRUPTED, NO_WAIT, is_interruption
 from specprof.records import ABSENT, Phase
 
 LONGEST_BURST_S = 30.0
@@ -56,17 +57,18 @@ class Burst:
         self._is_idle = self._has_idled = self._is_end_queued = False
         self._stepped_at = 0.0
         self._profiler: Any = None
+        self._is_half_started = False
         self._annotations: list[Any] = []
         self._trace: BinaryIO | None = None
         self._packer = zlib.compressobj(1, wbits=31)
 
     @property
     def is_profiling(self) -> bool:
-        return self._thread != 0 and self.state != ENDED
+        return self._thread != 0 and self.state != ENDED and not self._is_half_started
 
     def next_step(self) -> int:
         """Between two steps. Gives the coming step's number within the burst, or ABSENT."""
-        if self.state == WAITING and self._is_time_to_start() and self._unclaimed.acquire(False):
+        if self.state == WAITING and self._is_time_to_start():
             self._start()
         if not self._is_mine():
             return ABSENT
@@ -158,7 +160,11 @@ class Burst:
         return bool(self._end_reason)
 
     def _start(self) -> None:
-        self.state, began = CHANGING, time.monotonic()
+        thread, began = _thread.get_ident(), time.monotonic()
+        [is_claimed] = map(self._unclaimed.acquire, NO_WAIT)
+        if not is_claimed:
+            return
+        self.state = CHANGING
         try:
             if reason := self._refusal():
                 self._give_up(reason)
@@ -166,14 +172,24 @@ class Burst:
             profilers = sys.modules["torch.autograd.profiler"]
             device = {"use_device": "cuda"} if self._on_gpu else {}
             self._profiler = profilers.profile(use_kineto=True, **device)
+            self._is_half_started = True
             self._profiler.__enter__()
-        except Exception as error:
-            self._give_up(f"torch's profiler did not start ({type(error).__name__})")
-            return
-        self._thread, self._stepped_at = _thread.get_ident(), time.monotonic()
-        self._deadline = time.monotonic() + LONGEST_BURST_S
-        self._stall_s = time.monotonic() - began
-        self.state = RUNNING
+            self._is_half_started = False
+            self._stepped_at = time.monotonic()
+        except BaseException as error:
+            self._thread, self.state = thread, RUNNING
+            if isinstance(error, Exception) and not is_interruption(error):
+                self._give_up(f"torch's profiler did not start ({type(error).__name__})")
+                return
+            self._call_off()
+            raise
+        self._deadline, self._stall_s = self._stepped_at + LONGEST_BURST_S, self._stepped_at - began
+        self._thread, self.state = thread, RUNNING
+
+    def _call_off(self) -> None:
+        """Torch's profiler is in an unknown state, which the next `_stop` clears up."""
+        self.is_wanted, self._end_reason = False, INTERRUPTED
+        self.outcome["problem"] = f"{INTERRUPTED}; try again"
 
     def _refusal(self) -> str:
         if reason := refusal(self._on_gpu, self._idling, self._facts.get("settings", {})):
@@ -188,24 +204,39 @@ class Burst:
         return ""
 
     def _stop(self) -> None:
-        self.state, began = CHANGING, time.monotonic()
+        began = time.monotonic()
+        self.state = CHANGING
         try:
             try:
                 self._close_annotations(0)
             finally:
-                # Stopping waits for the current device, which must be the model's.
-                cuda = sys.modules["torch"].cuda
-                with cuda.device(self._gpu_index) if self._on_gpu else nullcontext():
-                    self._profiler.__exit__(None, None, None)
+                self._stop_profiler()
             if self.is_wanted:
                 self._export()
-        except Exception as error:
+            self._stall_s += time.monotonic() - began
+        except BaseException as error:
+            self.state = RUNNING
+            if not isinstance(error, Exception) or is_interruption(error):
+                self._call_off()
+                raise
             self.outcome["problem"] = f"its trace could not be written ({type(error).__name__})"
-        finally:
-            self._profiler = None
-            stall_ms = (self._stall_s + time.monotonic() - began) * 1000
-            self.outcome |= {"stall_ms": stall_ms, "ended": self._end_reason}
-            self.state = ENDED
+        self.outcome |= {"stall_ms": self._stall_s * 1000, "ended": self._end_reason}
+        self._profiler, self.state = None, ENDED
+
+    def _stop_profiler(self) -> None:
+        if self._profiler is None:
+            return
+        torch = sys.modules["torch"]
+        if self._is_half_started and not torch.autograd._profiler_enabled():
+            self._profiler.entered = False
+            self._profiler.__enter__()  # one that was only prepared would go on tracing
+        self._is_half_started = False
+        if torch.autograd._profiler_enabled():
+            # Stopping waits for the current device, which must be the model's.
+            with torch.cuda.device(self._gpu_index) if self._on_gpu else nullcontext():
+                self._profiler.__exit__(None, None, None)
+        else:  # it was interrupted before it could clear torch's flag
+            sys.modules["torch.autograd.profiler"]._run_on_profiler_stop()
 
     def _export(self) -> None:
         """torch can write a trace only to a named file. It is unlinked as soon as it is open."""

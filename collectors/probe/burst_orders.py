@@ -37,7 +37,7 @@ class BurstOrders:
             self._orders = words[BURST_ORDERS]
         burst = self.burst
         number = ABSENT if burst is None else burst.next_step()
-        if number == 0 and self.on_start is not None:
+        if number != ABSENT and self.on_start is not None:
             self.on_start()
         has_run, self._has_run = self._has_run, number != ABSENT
         return AFTER_BURST if has_run and number == ABSENT else number

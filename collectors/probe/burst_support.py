@@ -18,6 +18,7 @@ from specprof.collectors.probe.hazards import (
     other_tool_hazard,
     stall_hazard,
 )
+from specprof.collectors.probe.interruptions import is_interruption
 
 STEP_BYTES = 2**20  # of one rank's trace
 SPARE_BYTES = 256 * 2**20  # the folder may be /dev/shm, which NCCL and the engines need too
@@ -105,11 +106,15 @@ class _Call:
 
     def __bool__(self) -> bool:
         try:
-            action = self._actions.pop()
-            if not action():
-                _thread.start_new_thread(_call_again, (action,))
-        except Exception:
-            return False  # it would be raised in the server's code
+            action, is_done = self._actions.pop(), False
+            try:
+                is_done = bool(action())
+            finally:
+                if not is_done:
+                    _thread.start_new_thread(_call_again, (action,))
+        except Exception as error:
+            if is_interruption(error):  # what leaves here is raised in the server's code
+                raise
         return False
 
 

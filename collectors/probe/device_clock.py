@@ -55,6 +55,9 @@ class DeviceClock:
         self._last: dict[int, Mark] = {}  # by lane: the previous step's end, and its placed time
         self._reading = _thread.allocate_lock()
 
+    def emptied(self) -> DeviceClock:
+        return DeviceClock(self._cuda, self._gpu_index)
+
     def mark(self) -> Mark | None:
         """None in a graph capture, which would take the event into the graph."""
         if self._cuda.is_current_stream_capturing():

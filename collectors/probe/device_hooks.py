@@ -16,7 +16,8 @@ from specprof.records import ALL_PARTS, Part
 HIDDEN_COLLECTIVES = "on a GPU, only tracing the kernels sees them; add --kernels 20"
 
 
-def device_hooks(steps: Tracker) -> Iterator[Hook]:
+def start_device_timing(steps: Tracker) -> Iterator[Absent]:
+    """Gives what cannot be timed there."""
     if steps.facts.get("rank", 0) is None:
         return  # this process only schedules
     kind, _, index = str(steps.facts["device"]).partition(":")
@@ -25,12 +26,13 @@ def device_hooks(steps: Tracker) -> Iterator[Hook]:
         return
     if max(steps.facts.get("ranks") or 1, rank_and_world_size()[1]) > 1:
         yield Absent(Part.COLLECTIVES, HIDDEN_COLLECTIVES)
-    if steps.device is not None:
-        return
-    steps.device = DeviceTiming(steps)
-    if index.isdecimal():
-        steps.gpu_index = int(index)
+    if steps.device is None:
+        if index.isdecimal():
+            steps.gpu_index = int(index)
+        steps.device = DeviceTiming(steps)
 
+
+def graph_hooks(steps: Tracker) -> Iterator[Hook]:
     def count_replay(*_: Any, **__: Any) -> None:
         lane = steps.lane
         if lane.is_open and len(lane.replays) < MOST_WORDS_A_STEP:

@@ -12,6 +12,7 @@ from specprof.collectors.probe.device_clock import (
     Unread,
     find_gpu,
 )
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.lane import Lane
 from specprof.records import ABSENT, ALL_PARTS, Clock
 
@@ -32,8 +33,8 @@ class DeviceTiming:
     def before_step(self, lane: Lane) -> None:
         try:
             if not self._has_looked:
-                self._has_looked = True
                 self._start()
+                self._has_looked = True
             self._read()
             if (windows := self._tracker.tap.windows) is not None:
                 windows.begin_step(lane)
@@ -82,6 +83,12 @@ class DeviceTiming:
         if (windows := self._tracker.tap.windows) is not None:
             windows.rest(lane)
 
+    def start_afresh(self, lane: Lane) -> None:
+        """An event may be both in the pool and in use. Unread steps lose their times."""
+        lane.marks = []
+        if self._clock is not None:
+            self._clock = self._clock.emptied()
+
     def _start(self) -> None:
         found = find_gpu(self._tracker.gpu_index)
         if isinstance(found, str):
@@ -98,7 +105,9 @@ class DeviceTiming:
                     self._send(step, reading)
 
     def _fail(self, error: Exception) -> None:
-        self._clock = None
+        if is_interruption(error):
+            raise error
+        self._clock, self._has_looked = None, True
         self._tracker.notice(f"CUDA events failed ({type(error).__name__})", ALL_PARTS)
         if (windows := self._tracker.tap.windows) is not None:
             windows.stop("CUDA events failed")

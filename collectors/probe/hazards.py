@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from specprof.collectors.probe.declare import look_up
+from specprof.collectors.probe.interruptions import is_interruption
 
 ENGINE_WATCHDOG_S = 300.0  # SGLang and vLLM give up on a step after this in any case
 # How long each expert-parallel back end waits for a peer, by SGLang's name or vLLM's.
@@ -109,5 +110,7 @@ def _peer_timeouts(
 def _seconds(value: Any) -> float:
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError) as error:
+        if is_interruption(error):
+            raise
         return 0.0

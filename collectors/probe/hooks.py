@@ -5,22 +5,26 @@ from __future__ import annotations
 import _thread
 import functools
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, Timed, Watch
-from specprof.collectors.probe.device_hooks import HIDDEN_COLLECTIVES, device_hooks
+from specprof.collectors.probe.device_hooks import (
+    HIDDEN_COLLECTIVES,
+    graph_hooks,
+    start_device_timing,
+)
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.wrappers import guard
-from specprof.records import Part
+from specprof.records import ALL_PARTS, Part
 
 INHERITED = object()
 # A method's exact type differs between Python and pybind11 classes.
 METHOD_TYPE_NAMES = (FunctionType.__name__, "instancemethod")
+HALF_INSTALLED = "a signal handler of the server's interrupted the adapter as it added hooks"
 
 
 def _label(hook: Patching) -> str:
@@ -40,8 +44,8 @@ def _parts_served(hook: Patching) -> int:
 class Patch:
     """One replaced attribute."""
 
-    def __init__(self, owner: Any, name: str) -> None:
-        self.owner, self.name = owner, name
+    def __init__(self, owner: Any, name: str, batch: Hashable = None) -> None:
+        self.owner, self.name, self.batch = owner, name, batch
         self.own_value = vars(owner).get(name, INHERITED)
         if isinstance(owner, type):
             found = (vars(base)[name] for base in owner.__mro__ if name in vars(base))
@@ -70,6 +74,7 @@ class Hooks:
         self.tracker = tracker
         self.stop_note: str | None = None
         self._patches: list[Patch] = []
+        self._whole_batches: set[Hashable] = set()
         self._patching = _thread.RLock()
         tracker.bursts.on_start = tracker.tap.on_start = self._watch_other_profilers
 
@@ -82,14 +87,17 @@ class Hooks:
 
     def install(self, hooks: Iterable[Hook]) -> None:
         """An adapter may call this again from a hook, for what it can only find later."""
-        is_on_host = self.tracker.facts.get("device", "cpu") == "cpu"
-        for hook in chain(() if is_on_host else device_hooks(self.tracker), hooks):
-            if isinstance(hook, Absent):
-                self.tracker.notice(hook.reason, hook.parts)
-            elif _parts_served(hook) == Part.COLLECTIVES and not is_on_host:
-                self.tracker.notice(HIDDEN_COLLECTIVES, Part.COLLECTIVES)
-            elif not _parts_served(hook) or _parts_served(hook) & self.tracker.measured:
-                self._install(hook)
+        try:
+            self._install_all(hooks, batch=None)
+        except BaseException as error:
+            if is_interruption(error):  # a phase that lacks its hook would be shown as 0
+                self.tracker.notice(HALF_INSTALLED, ALL_PARTS)
+            raise
+
+    def install_once(self, batch: Hashable, hooks: Callable[[], Iterable[Hook]]) -> None:
+        """For a hook to call on each step. If a signal interrupts it, the next call starts over."""
+        if batch not in self._whole_batches:
+            self._put_in_whole(batch, hooks(), self._install_all)
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
         """For the probe's own needs. It is restored with the rest."""
@@ -102,16 +110,12 @@ class Hooks:
         """Restore every attribute. Calls that are under way finish as if never hooked."""
         self.tracker.bursts.abandon()
         self.tracker.tap.end()
-        self.tracker.active = False
         with self._patching:
             if self.stop_note is None:
                 self.stop_note = note
-            while self._patches:
-                patch = self._patches.pop()
-                # If it fails, its wrapper only calls through now, and the rest must still go.
-                with suppress(Exception):
-                    patch.restore()
-                patch.wrapper = None  # a cycle would keep both until a full collection
+            self.tracker.active = False
+            self._restore(self._patches)
+            self._patches.clear()
         self.tracker.bursts.on_start = self.tracker.tap.on_start = None
 
     def stop_in_fork(self) -> None:
@@ -120,11 +124,20 @@ class Hooks:
         self._patching = _thread.RLock()  # its holder was left behind in the parent
         self.stop("")
 
+    def _restore(self, patches: Iterable[Patch]) -> None:
+        for patch in reversed(list(patches)):
+            try:
+                patch.restore()
+            except Exception as error:  # its wrapper only calls through now, and the rest must go
+                if is_interruption(error):
+                    raise
+            patch.wrapper = None  # a cycle would keep both until a full collection
+
     def _watch_other_profilers(self) -> None:
         profiler = sys.modules["torch.autograd.profiler"].profile
-        for name in ("__enter__", "_prepare_trace"):
-            if hasattr(profiler, name):
-                self._install(Watch(profiler, name, self._make_way))
+        names = (name for name in ("__enter__", "_prepare_trace") if hasattr(profiler, name))
+        hooks = (Watch(profiler, name, self._make_way) for name in names)
+        self._put_in_whole("profilers", hooks, self._put_in)
 
     def _make_way(self, *_: object, **__: object) -> None:
         self.tracker.bursts.make_way()
@@ -133,30 +146,58 @@ class Hooks:
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error)
 
-    def _install(self, hook: Patching) -> None:
+    def _install_all(self, hooks: Iterable[Hook], batch: Hashable) -> None:
+        if self.tracker.facts.get("device", "cpu") != "cpu":
+            self._put_in(start_device_timing(self.tracker), batch)
+        if self.tracker.device is not None:
+            self._put_in_whole("graphs", graph_hooks(self.tracker), self._put_in)
+        self._put_in(hooks, batch)
+
+    def _put_in_whole(
+        self, batch: Hashable, hooks: Iterable[Hook], put_in: Callable[..., None]
+    ) -> None:
+        with self._patching:
+            if batch not in self._whole_batches:
+                self._restore(patch for patch in self._patches if patch.batch == batch)
+                put_in(hooks, batch)
+                self._whole_batches.add(batch)
+
+    def _put_in(self, hooks: Iterable[Hook], batch: Hashable) -> None:
+        is_on_host = self.tracker.facts.get("device", "cpu") == "cpu"
+        for hook in hooks:
+            if isinstance(hook, Absent):
+                self.tracker.notice(hook.reason, hook.parts)
+            elif _parts_served(hook) == Part.COLLECTIVES and not is_on_host:
+                self.tracker.notice(HIDDEN_COLLECTIVES, Part.COLLECTIVES)
+            elif not _parts_served(hook) or _parts_served(hook) & self.tracker.measured:
+                self._install(hook, batch)
+
+    def _install(self, hook: Patching, batch: Hashable) -> None:
         def failed(error: Exception) -> None:
             try:
-                patch.restore()
                 cause = self._explain_failure(error)
                 self._lose(hook, f"the hook on {_label(hook)} failed ({cause})")
-            except Exception:
+                patch.restore()
+            except Exception as further:
+                if is_interruption(further):  # the hook is still in, and will fail again
+                    raise
                 self.stop(f"the hook on {_label(hook)} failed")
 
         with self._patching:
             if self.stop_note is not None:
                 return
             try:
-                patch = Patch(hook.owner, hook.name)
+                self._patches.append(patch := Patch(hook.owner, hook.name, batch))
                 if isinstance(hook, Replace):
                     patch.apply(hook.value)
                 else:
                     wrapper = guard(patch.original, hook, self.tracker, failed)
                     # Engines inspect the signatures of their own methods.
                     patch.apply(functools.update_wrapper(wrapper, patch.original))
-            except (AttributeError, TypeError):
+            except (AttributeError, TypeError) as error:
+                if is_interruption(error):
+                    raise
                 self._lose(hook, f"this version of the engine has no {_label(hook)} to hook")
-            else:
-                self._patches.append(patch)
 
     def _lose(self, hook: Patching, reason: str) -> None:
         if _parts_served(hook):

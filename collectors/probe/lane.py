@@ -25,6 +25,7 @@ class Lane:
 
     def clear(self) -> None:
         self.is_open = False
+        self.is_torn = False  # by an exception, and not cleaned up yet
         self.key = 0
         self.start_ns = 0
         self.measured = 0

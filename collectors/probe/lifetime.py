@@ -8,12 +8,12 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from types import BuiltinFunctionType
 from typing import Any
 
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import (
@@ -115,8 +115,11 @@ class Probe:
         def fork_without_probe() -> int:
             pid = fork()
             if pid == 0:
-                with suppress(Exception):
+                try:
                     self.leave_fork()
+                except Exception as error:
+                    if is_interruption(error):
+                        raise
             return pid
 
         self.hooks.replace(os, "fork", fork_without_probe)

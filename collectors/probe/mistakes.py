@@ -22,7 +22,7 @@ class NotImportedYet(ImportError):
 
 def describe_error(error: BaseException, adapter_file: str = "") -> str:
     """Its type, as much of its text as is safe, and its last line in a user's adapter."""
-    entries = _entries(error.__traceback__)
+    entries = traceback_entries(error.__traceback__)
     own = [e for e in entries if e.tb_frame.f_code.co_filename == adapter_file]
     text = type(error).__name__
     if isinstance(error, (Mistake, NotImportedYet)):
@@ -34,11 +34,11 @@ def describe_error(error: BaseException, adapter_file: str = "") -> str:
 
 def raised_in(error: BaseException) -> str:
     """The file of the innermost frame."""
-    entries = _entries(error.__traceback__)
+    entries = traceback_entries(error.__traceback__)
     return entries[-1].tb_frame.f_code.co_filename if entries else ""
 
 
-def _entries(trace: TracebackType | None) -> list[TracebackType]:
+def traceback_entries(trace: TracebackType | None) -> list[TracebackType]:
     entries = []
     while trace is not None:
         entries.append(trace)

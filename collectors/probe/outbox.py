@@ -6,6 +6,7 @@ import _thread
 import os
 from collections import deque
 
+from specprof.collectors.probe.interruptions import NO_WAIT
 from specprof.collectors.probe.ring import Ring
 
 
@@ -17,23 +18,33 @@ class Outbox:
         self._pid = os.getpid()
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._writing = _thread.allocate_lock()
+        self._try_lock = self._writing.acquire
 
     def send(self, kind: int, body: bytes) -> None:
         if os.getpid() != self._pid:
             raise ChildProcessError("a fork of the server must not write to its parent's ring")
-        if self._waiting or not self._writing.acquire(False):
-            self._waiting.append((kind, body))
-            self.flush()
-            return
-        try:
-            self._ring.write(kind, body)
-        finally:
-            self._writing.release()
+        if not self._waiting:
+            [is_held] = map(self._try_lock, NO_WAIT)
+            if is_held:
+                try:
+                    self._ring.write(kind, body)
+                finally:
+                    self._writing.release()
+                return
+        self._waiting.append((kind, body))
+        self.flush()
 
     def flush(self) -> None:
-        if self._waiting and self._writing.acquire(False):
+        if not self._waiting:
+            return
+        [is_held] = map(self._try_lock, NO_WAIT)
+        if is_held:
             try:
-                while self._waiting:
-                    self._ring.write(*self._waiting.popleft())
+                self._write_waiting()
             finally:
                 self._writing.release()
+
+    def _write_waiting(self) -> None:
+        """Apart, since in some versions a signal at the end of a loop skips the `finally`."""
+        while self._waiting:
+            self._ring.write(*self._waiting.popleft())

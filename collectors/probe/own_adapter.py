@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from specprof.collectors.probe.checks import check_description
 from specprof.collectors.probe.declare import Absent, Collective, Hook, Patching, Timed, Wait, Watch
 from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import Mistake, describe_error, raised_in
 from specprof.collectors.probe.own_steps import CheckedTracker, Collectives, Idle, Step
 from specprof.collectors.probe.torch_hooks import (
@@ -54,7 +55,7 @@ class CheckedHooks(Hooks):
         if not self._patches and self.stop_note is None:
             raise Mistake("hooks() gave nothing to hook")
 
-    def install(self, hooks: Iterable[Any]) -> None:
+    def _install_all(self, hooks: Iterable[Any], batch: Hashable) -> None:
         if isinstance(hooks, (Watch, Timed, Step)) or not isinstance(hooks, Iterable):
             raise Mistake(f"hooks() must yield its hooks, and returned {type(hooks).__name__}")
         # All are checked before any goes in.
@@ -64,7 +65,7 @@ class CheckedHooks(Hooks):
                 self._wants_collectives = True
             else:
                 checked.append(self._checked(hook, getattr(hooks, "gi_frame", None)))
-        super().install(checked)
+        super()._install_all(checked, batch)
 
     def explain(self, error: BaseException) -> str:
         text = describe_error(error, self._file)
@@ -79,13 +80,15 @@ class CheckedHooks(Hooks):
         elif self._wants_collectives:
             compiled = Absent(Part.COLLECTIVES, "a hook would make torch.compile compile again")
             late = [compiled] if has_compiled_code() else list(distributed_hooks())
-        self.install(late)  # which also turns to the device's clock
+        self.install_once("late", lambda: late)  # which also turns to the device's clock
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error, self._file)
 
     def _lose(self, hook: Patching, reason: str) -> None:
-        place = "" if self._file in reason else f"{self._places[id(hook)][1]}: "
+        place = (
+            "" if self._file in reason else f"{self._places.get(id(hook), (hook, self._file))[1]}: "
+        )
         super()._lose(hook, place + reason)
 
     def _place_of(self, function: Any) -> str:
@@ -120,7 +123,8 @@ class CheckedHooks(Hooks):
             except (Exception, KeyboardInterrupt):
                 raise
             except BaseException as error:
-                if raised_in(error) == self._file or "_sitebuiltins" in raised_in(error):
+                is_own = raised_in(error) == self._file or "_sitebuiltins" in raised_in(error)
+                if is_own and not is_interruption(error):
                     mistake = Mistake(f"a callback raised {type(error).__name__}")
                     raise mistake.with_traceback(error.__traceback__) from None
                 raise

@@ -47,6 +47,7 @@ class Added:
     def __init__(self) -> None:
         self.rows: list[int] = []
         self.prefills = self.tokens = self.context_tokens = 0
+        self.is_whole = True
 
 
 class CheckedTracker(Tracker):
@@ -107,8 +108,14 @@ class CheckedTracker(Tracker):
 
     def begin(self, key: int = 0) -> None:
         while self.before_first_step:
-            self.before_first_step.pop()()
+            self.before_first_step[-1]()
+            del self.before_first_step[-1:]  # only now, in case a signal interrupts it
         super().begin(as_int("a step's key", key))
+
+    def recover(self) -> None:
+        if added := self.lane.notes.get(ADDED):
+            added.is_whole = False
+        super().recover()
 
     def enter(self, phase: int) -> bool:
         self.unhooked &= ~Part[Phase(phase).name]
@@ -148,8 +155,8 @@ class CheckedTracker(Tracker):
             raise Mistake("one Step ran inside another")
         self._has_stepped = True
         decoding = len(added.rows) // ROW_WORDS
-        if not decoding and not added.prefills:
-            lane.last_result_ns = ABSENT  # a turn of the loop with nothing to do
+        if not (added.is_whole and (decoding or added.prefills)):
+            lane.last_result_ns = ABSENT  # a turn of the loop with nothing to do, or to trust
             return
         kind = StepKind.DECODE
         if added.prefills:
@@ -159,11 +166,11 @@ class CheckedTracker(Tracker):
 
     def _end(self, lane: Lane, now: int) -> None:
         if not self._has_named_unhooked:
-            self._has_named_unhooked = True
             parts = [part.name.lower() for part in Part if part & self.unhooked & self.measured]
             if parts:
                 notice = {"notice": "the adapter has no hook for it", "absent": parts}
                 self._send(FACTS, json.dumps(notice).encode())
+            self._has_named_unhooked = True
         lane.measured &= ~self.unhooked
         super()._end(lane, now)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from specprof.collectors.probe.burst_orders import BurstOrders
 from specprof.collectors.probe.device_timing import DeviceTiming
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.lane import HOST, Lane, Lanes
 from specprof.collectors.probe.outbox import Outbox
 from specprof.collectors.probe.ring import BURST_ORDERS, COUNTS, FACTS, TIMING, Ring
@@ -71,6 +72,12 @@ class Tracker:
         self._rest(lane, lane.is_open)
         lane.clear()
 
+    def recover(self) -> None:
+        """An exception has left the probe's own code at any point, so nothing half done is kept."""
+        if self.device is not None:
+            self.device.start_afresh(self.lanes.lane)
+        self.discard()
+
     def enter(self, phase: int) -> bool:
         """Start a phase. One that starts inside another belongs to the outer: that gives False."""
         lane = self.lanes.lane
@@ -116,23 +123,24 @@ class Tracker:
                 self._queue = (length := len(waiting), ABSENT)
                 if length and (share := kv_share()) is not None and 0 <= share <= 1:
                     self._queue = (length, round(1000 * share))
-        except Exception:
-            pass  # counting goes on where a cache is of a kind that cannot say how full it is
+        except Exception as error:  # counting goes on where a cache cannot say how full it is
+            if is_interruption(error):
+                raise
 
     def describe(self, **facts: Any) -> None:
         """Say what the server is. Only what changed is sent."""
         changed = {k: v for k, v in facts.items() if k not in self.facts or self.facts[k] != v}
         if changed:
-            self.facts.update(changed)
             self._send(FACTS, json.dumps(changed).encode())
+            self.facts.update(changed)
 
     def notice(self, text: str, absent: int = 0) -> None:
         """Tell the user of a limit, and stop claiming to measure the parts in `absent`."""
         self.measured &= ~absent
         if text not in self._notices:
-            self._notices.add(text)
             parts = [part.name.lower() for part in Part if part & absent]
             self._send(FACTS, json.dumps({"notice": text, "absent": parts}).encode())
+            self._notices.add(text)
 
     def send_timing(self, header: tuple[int, ...], spans: list[int], calls: list[int]) -> None:
         """The words are in the order that `messages.decode_timing` reads."""
@@ -154,6 +162,9 @@ class Tracker:
             burst.idle()
 
     def _end(self, lane: Lane, now: int) -> None:
+        if lane.is_torn:
+            self.recover()
+            return
         if lane.phase != HOST:
             self.leave(now)
         measured = lane.measured & self.measured

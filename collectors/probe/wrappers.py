@@ -1,14 +1,17 @@
-"""The functions that stand in for the server's own. None raises, waits or changes a result."""
+"""The functions that stand in for the server's own. None waits or changes a result.
+
+The only exceptions that leave them are the server's: the original's, and its signal handlers'.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic_ns
 from typing import Any
 
 from specprof.collectors.probe.declare import Collective, Timed, Wait, Watch
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.tracker import MOST_WORDS_A_STEP, Tracker
 from specprof.records import Part
 
@@ -28,6 +31,14 @@ def guard(
     if not isinstance(hook, (Watch, Timed)):
         start_call, after = _collective(hook, tracker)
 
+    def absorbs(error: BaseException) -> bool:
+        if isinstance(error, Exception) and not is_interruption(error):
+            failed(error)
+            return True
+        _clean_up(tracker.recover)
+        return False
+
+    # Each `except` first marks the step, since a signal may also interrupt what follows.
     def hooked_by_specprof(*args: Any, **kwargs: Any) -> Any:
         if is_traced() or not tracker.active:
             return original(*args, **kwargs)
@@ -39,14 +50,15 @@ def guard(
                 carried = start_call(args, kwargs)
             elif watch is not None:
                 carried = watch(*args, **kwargs)
-        except Exception as error:
-            healthy = False
-            failed(error)
+        except BaseException as error:
+            tracker.lanes.lane.is_torn, healthy = True, False
+            if not absorbs(error):
+                raise
         try:
             result = original(*args, **kwargs)
         except BaseException:
-            with suppress(Exception):
-                tracker.discard()
+            tracker.lanes.lane.is_torn = True
+            _clean_up(tracker.discard)
             raise
         if healthy and tracker.active:
             try:
@@ -54,11 +66,21 @@ def guard(
                     after(result, carried)
                 elif phase is not None and carried:
                     tracker.leave()
-            except Exception as error:
-                failed(error)
+            except BaseException as error:
+                tracker.lanes.lane.is_torn = True
+                if not absorbs(error):
+                    raise
         return result
 
     return hooked_by_specprof
+
+
+def _clean_up(action: Callable[[], None]) -> None:
+    try:
+        action()
+    except Exception as error:
+        if is_interruption(error):
+            raise
 
 
 def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Function, Function]:

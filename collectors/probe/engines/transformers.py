@@ -66,7 +66,7 @@ class Loop:
 
     def __init__(self, installer: Hooks) -> None:
         self._installer, self._steps = installer, installer.tracker
-        self._hooked: set[Any] = set()
+        self._adopted: set[int] = set()
         self._requests = itertools.count(1)
         self._decoding: set[Lane] = set()
 
@@ -172,12 +172,19 @@ class Loop:
 
     def _adopt(self, model: Any) -> None:
         """Hook a model on first sight, between two of its steps."""
-        if id(model) not in self._hooked:
-            self._hooked.add(id(model))
+        if id(model) not in self._adopted:
             name, device = model_name(model.name_or_path), _device(model)
             shape = model_shape(model.config)
             self._steps.describe(**describe(None), model=name, device=device, settings=shape)
-            self._installer.install(self._model_hooks(model))
+            install_once = self._installer.install_once
+            install_once(id(model), lambda: self._model_hooks(model))
+            install_once("collectives", distributed_hooks)
+            install_once(id(type(model)), lambda: self._class_hooks(type(model)))
+            self._adopted.add(id(model))
+
+    def _class_hooks(self, model_class: type) -> Iterator[Hook]:
+        yield Watch(model_class, "prepare_inputs_for_generation", self.prepare)
+        yield self._verify_hook(model_class)
 
     def _model_hooks(self, model: Any) -> Iterator[Hook]:
         if self._steps.facts["device"] == "cuda":
@@ -191,13 +198,6 @@ class Loop:
                 Part.VERIFY | Part.SAMPLE | Part.COLLECTIVES,
                 "the process runs torch.compile, and a hook would make it compile again",
             )
-        if "collectives" not in self._hooked:
-            self._hooked.add("collectives")
-            yield from distributed_hooks()
-        if type(model) not in self._hooked:
-            self._hooked.add(type(model))
-            yield Watch(type(model), "prepare_inputs_for_generation", self.prepare)
-            yield self._verify_hook(type(model))
         if "forward" in vars(model):  # accelerate puts its own there
             yield self._verify_hook(model)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from specprof.collectors.probe.burst_support import Idling
@@ -96,14 +97,13 @@ def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
     if process.worker is not None:
         # A worker cannot tell whether warm-up is over. Only real steps come through this
         # wrapper, so the model's hooks go in with the first of them.
-        waiting = [model_hooks(process, steps)]
+        of_model = partial(model_hooks, process, steps)
 
         def begin(scheduler_output: Any, *_: Any, **__: Any) -> None:
             if not scheduler_output.total_num_scheduled_tokens:
                 steps.idle()  # sent once the last request has finished
                 return
-            if waiting:
-                installer.install(waiting.pop())
+            installer.install_once("model", of_model)
             steps.begin(step_key(scheduler_output))
 
         yield Watch(process.worker, "execute_model", begin)

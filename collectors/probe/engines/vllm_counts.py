@@ -7,6 +7,7 @@ from itertools import repeat
 from operator import attrgetter, countOf
 from typing import Any
 
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.tracker import Tracker
 from specprof.records import ABSENT, REQUEST_FIELDS, StepKind
 
@@ -76,7 +77,9 @@ class Counter:
             live = [*map(self._scheduler.requests.__getitem__, ids)]
             generated = [len(request._output_token_ids) for request in live]
             contexts = [len(request._all_token_ids) for request in live]
-        except (KeyError, AttributeError):
+        except (KeyError, AttributeError) as error:
+            if is_interruption(error):
+                raise
             return None
         slots = [*map(scheduled.scheduled_spec_decode_tokens.get, ids, repeat(()))]
         drafted, accepted = [*map(len, slots)], [len(tokens) - 1 for tokens in sampled]

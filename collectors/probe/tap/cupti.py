@@ -72,9 +72,13 @@ class Cupti:
     def subscribe(self) -> None:
         """Nothing of another profiler's is touched unless this succeeds."""
         code = self._tap.code
-        subscriber = c_void_p()
-        self._call("cuptiSubscribe", byref(subscriber), code.tap_on_launch, None)
-        self._subscriber, limit = subscriber, c_size_t()
+        # Straight into place, or a signal's exception could leave a subscription unknown.
+        try:
+            self._call("cuptiSubscribe", byref(self._subscriber), code.tap_on_launch, None)
+        except TapError:
+            self._subscriber = c_void_p()
+            raise
+        limit = c_size_t()
         if not self._library.cuptiActivityGetAttribute(POOL_LIMIT, _size_of(limit), byref(limit)):
             self._own_pool_buffers = limit.value
         self._limit_pool(POOL_BUFFERS)  # which caps any leak
@@ -110,8 +114,8 @@ class Cupti:
                 self._library.cuptiActivityFlushAll(0)
             with suppress(TapError):
                 self._limit_pool(self._own_pool_buffers)
-            self._library.cuptiUnsubscribe(self._subscriber)
-            self._subscriber = c_void_p()
+            subscriber, self._subscriber = self._subscriber, c_void_p()
+            self._library.cuptiUnsubscribe(subscriber)
 
     def _take_dropped_count(self) -> int:
         self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped := c_size_t()))

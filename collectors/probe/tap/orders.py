@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from specprof.collectors.probe.declare import look_up
 from specprof.collectors.probe.hazards import other_tool_hazard, stall_hazard
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class TapOrders:
         """From any thread, and before the hooks go. It takes up to a second."""
         with self._tending:
             windows, was_spent, self._is_spent = self.windows, self._is_spent, True
-            if was_spent or not (windows or problem):
+            if windows is None and (was_spent or not problem):
                 return
             if windows is not None:
                 problem = self._wind_up(windows, problem)
@@ -76,6 +77,8 @@ class TapOrders:
             if not windows.problem:
                 self._pass_on(windows)
         except Exception as error:
+            if is_interruption(error):  # the probe's thread will wind it up
+                raise
             windows.stop(described(error))
         self.windows = None
         self._tap.reset()

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from specprof.collectors.probe.burst_orders import AFTER_BURST
+from specprof.collectors.probe.interruptions import INTERRUPTED, NO_WAIT, is_interruption
 from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.tap.cupti import Cupti
 from specprof.collectors.probe.tap.gpu_memory import GpuMemory
@@ -118,7 +119,8 @@ class Windows:
         The capture waits for a flush that has begun, but for no longer than LONGEST_STEP_S.
         """
         self._capturing_threads.add(_thread.get_ident())
-        if self._flushing.acquire(timeout=LONGEST_STEP_S):
+        [is_held] = map(self._flushing.acquire, [True], [LONGEST_STEP_S])  # see NO_WAIT
+        if is_held:
             self._flushing.release()
 
     def end_capture(self) -> None:
@@ -170,7 +172,11 @@ class Windows:
         self._seen_flush_edges = flush_edges
         if not (is_wanted or self._is_on or self._is_ending or has_flushed):
             return False
-        if self.has_left or not self._steering.acquire(False):
+        if self.has_left:
+            return False
+        switches = self._switches
+        [is_held] = map(self._steering.acquire, NO_WAIT)
+        if not is_held:
             return False
         try:
             if self.has_left or self._cuda.is_current_stream_capturing():
@@ -182,10 +188,15 @@ class Windows:
             elif has_flushed:
                 self._memory.check()
             return has_switched or has_flushed
-        except Exception as error:
-            self.stop(described(error))
+        except BaseException as error:
+            is_servers = not isinstance(error, Exception) or is_interruption(error)
+            if is_servers and switches == self._switches:
+                raise
+            self.stop(INTERRUPTED if is_servers else described(error))
             if self.stall_ms is None:  # it never started, and CUPTI may be another's
                 self._leave(may_flush=False)
+            if is_servers:
+                raise
             return True
         finally:
             self._steering.release()
@@ -215,11 +226,13 @@ class Windows:
             self._is_on, self._open_lane = False, None
             try:
                 self._cupti.leave(may_flush)
-            finally:
-                self.has_left = True
+            except Exception as error:
+                self.has_left = not is_interruption(error)
+                raise
+            self.has_left = True
 
 
-def described(error: Exception) -> str:
+def described(error: BaseException) -> str:
     return str(error) if isinstance(error, TapError) else f"it failed ({type(error).__name__})"
 
 
