@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import pytest
 
-from specprof.cli import verbs
+from specprof.cli import VERBS, verbs
 from tests.files.support import contents, invoke
 from tests.support import cli
 from tests.support.recordings import Step, write_recording
@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
     def stop_before_the_verb(context, callback, /, *arguments, **values):
         """If the guard fails, nothing is attached to or started."""
-        if isinstance(callback, click.Command):
+        if any(callback in (verb, verb.callback) for verb in VERBS):
             return click.echo("accepted")
         return call(context, callback, *arguments, **values)
 
