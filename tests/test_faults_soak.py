@@ -40,6 +40,23 @@ def test_the_soak_would_see_a_leak():
         assert_no_growth(growth)
 
 
+def test_a_server_with_more_threads_than_malloc_has_arenas_does_not_grow():
+    """There, each attach's thread gets another arena."""
+    start_threads = (
+        "import threading, time\n"
+        "for _ in range(16): threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
+    )
+    with toy_server("busy", prefix=("env", "MALLOC_ARENA_MAX=8")) as toy:
+        toy.ask(set=cycles.RESTING)
+        sizes_kb = []
+        for adapter in (f"{start_threads}\n{ADAPTER}", *[ADAPTER] * 6):
+            with Probed(toy.pid, adapter) as probed:
+                probed.wait_for_steps(1)
+            sizes_kb.append(footprint(toy.pid).memory_kb)
+            toy.ask(collect=True)
+    assert sizes_kb[-1] - sizes_kb[1] < 700  # loading the probe takes over 250 each time
+
+
 def test_a_server_that_never_collects_garbage_gains_little_of_it():
     with toy_server("busy") as toy:
         toy.ask(gc=False, set=cycles.RESTING)

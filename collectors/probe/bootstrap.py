@@ -111,7 +111,7 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
         str(sources.pop(name), "utf-8")
         for name in ("<adapter>", "<adapter file>", "<is launch>", "<tap>")
     )
-    loader = _loader_left_behind(sources) or _new_loader(sources)
+    loader = _loader_left_behind(sources) or _kept(_new_loader(sources))
     del sources
     lifetime = loader.load("specprof.collectors.probe.lifetime")
     lifetime.run(
@@ -147,16 +147,22 @@ def _read_parts(plan: dict[str, int]) -> dict[str, memoryview]:
 
 
 def _loader_left_behind(sources: dict[str, memoryview]) -> Any:
-    """An earlier probe's modules are garbage, which only a full collection frees.
-
-    A server may never make one. So that attaching again does not add more, the same code is used
-    again while it is there. `__subclasses__` finds it without keeping it alive.
-    """
+    """An earlier attach's, with its modules. It has no name in the server."""
     for each in object.__subclasses__():
         is_loader = type(each) is type and each.__name__ == "SpecprofLoader"
         if is_loader and vars(each).get("sources") == sources:
             return each
     return None
+
+
+def _kept(loader: Any) -> Any:
+    """For good. Loading the modules anew for each attach would fill one arena after another."""
+    try:
+        import ctypes
+    except ImportError:
+        return loader
+    ctypes.pythonapi["Py_IncRef"](ctypes.py_object(loader))
+    return loader
 
 
 def _bytecode(texts: dict[str, memoryview], file: str) -> CodeType | None:
@@ -184,6 +190,7 @@ def _new_loader(texts: dict[str, memoryview]) -> Any:
         code = users_code.get((source, file)) if known is for_user else bytecode(texts, file)
         code = code or compile(source, file, "exec", dont_inherit=True)
         if known is for_user:
+            users_code.clear()
             users_code[source, file] = code
         module = type(sys)(name)
         vars(module)["__builtins__"] = known
