@@ -73,7 +73,7 @@ def container_processes(name: str) -> list[psutil.Process]:
 def _find(name: str) -> Container:
     if not re.fullmatch(r"/?[a-zA-Z0-9][\w.-]*", name, re.ASCII):
         raise SpecprofError(
-            f"{plain_text(name)!r} is not a container's name or id, which starts with a letter "
+            f"{name!r} is not a container's name or id, which starts with a letter "
             "or a digit. `docker ps` and `podman ps` list them."
         )
     found: dict[str, Container] = {}

@@ -41,7 +41,7 @@ def shown_words(words: Sequence[str]) -> str:
 def _shown_word(before: str | None, word: str) -> str:
     if before is None:
         program = PROGRAM.fullmatch(word.rpartition("/")[2])
-        return program[0] if program and "=" not in word else LEFT_OUT
+        return program[0] if program and not re.search("=|:/", word) else LEFT_OUT
     if word.startswith("-"):
         option, equals, value = word.partition("=")
         return f"{option}{equals}{model_name(value)}" if _is_shown(option) else LEFT_OUT

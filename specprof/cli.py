@@ -20,6 +20,7 @@ from specprof.commands.report import report
 from specprof.commands.run import run
 from specprof.commands.view import view
 from specprof.errors import SpecprofError
+from specprof.messages import CleanedStream
 
 USER_ERROR = 2
 VERBS = [attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor]
@@ -36,6 +37,7 @@ def verbs() -> None:
 
 def main() -> None:
     standard_streams.make_safe()
+    sys.stderr = CleanedStream(sys.stderr)
     try:
         try:
             verbs(prog_name="specprof")

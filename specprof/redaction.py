@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 
 HIDDEN = "***"
 SECRET_NAME = re.compile(
@@ -22,10 +23,11 @@ ASSIGNED_SECRET = re.compile(
 # With one slash too, which is what pathlib leaves of a URL. One letter is a Windows drive.
 SCHEME = re.compile(r"(?<![A-Za-z0-9+])[A-Za-z][A-Za-z0-9+]{1,30}:/+")
 HOST = r"(?:(?:[\w-]{1,63}\.){0,10}[\w-]{1,63}\.?|\[[\w:.%]{2,60}\])"
-PLACE = re.compile(rf"(?:{HOST}(?::\d{{0,5}})?)?(?:/.*)?", re.DOTALL)
+PLACE = re.compile(rf"(?:{HOST}(?::\d{{0,5}}|:PORT)?)?(?:/.*)?", re.DOTALL)
+PATH_START = r"/(?!/)|[.~]|[A-Za-z]:[\\/]"
 URL_WITHOUT_SCHEME = re.compile(
-    r"(?![/.~]|[A-Za-z]:[\\/])[^:@]*:.*@[\w\[]"  # user:password@host
-    rf"|(?![/.~])[^:@]+@{HOST}(?::\d+(?![\w:])|/)"  # token@host:port, but not ssh's user@host
+    rf"(?!{PATH_START})[^:]*:(?!:).*@[\w\[]"  # user:password@host
+    rf"|(?!{PATH_START})[^:@]+@{HOST}(?::\d+(?![\w:])|/)"  # token@host:port, not ssh's user@host
     r"|[^?]+\?[^=]+=",  # file?signature=
     re.DOTALL,
 )
@@ -37,16 +39,23 @@ ANY_HOME = (
     r"""(?:[^\\/:'"\n]{1,64}(?=\\)|[^\\/\s:'"]+)"""  # a name on Windows may have spaces
     r"""|(?:/[\w.-]+){0,8}?/(?:home\w{0,2}|[Uu]sers)/[^/\s:'"]+|/root(?![\w.-])"""
     r"""|(?:/[^/\s:'"]+){1,12}?(?=/\.(?:cache|conda|local)/)"""
-    r"|~[a-z_][\w.-]*(?=/)"
+    r"|~[A-Za-z_][\w.-]*(?=/)"
 )
-HUB_NAME = re.compile(r"\w[\w.-]*/[^\\/]+")
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.:+-]+")
 
 
-def without_credentials(text: str) -> str:
+def without_credentials(text: str, is_exempt: Callable[[str], bool] = lambda _: False) -> str:
     """Free text, in which each URL keeps only its scheme, host and path."""
+
+    def cleaned(found: re.Match[str]) -> str:
+        word = found[2].rstrip(CLOSING_MARKS)
+        url = url_without_credentials(word)
+        return found[0] if url == word or is_exempt(word) else found[0].replace(word, url)
+
     if any(mark in text for mark in ("@", "?", ":/")):
-        text = WORD.sub(_word_without_credentials, text)
-    return ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text)
+        text = WORD.sub(cleaned, text)
+    has_assignment = any(mark in text for mark in ("=", "':", '":'))
+    return ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text) if has_assignment else text
 
 
 def url_without_credentials(text: str) -> str:
@@ -59,7 +68,7 @@ def url_without_credentials(text: str) -> str:
         return text[: scheme.end()] + (rest.partition("?")[0] if is_file else _place(rest))
     if not URL_WITHOUT_SCHEME.match(text):
         return text
-    return text.partition("?")[0] if text.startswith(("/", ".", "~")) else _place(text)
+    return text.partition("?")[0] if re.match(PATH_START, text) else _place(text)
 
 
 def without_homes(text: str) -> str:
@@ -67,7 +76,7 @@ def without_homes(text: str) -> str:
     if "/" not in text and "\\" not in text:
         return text
     own = (rf"{re.escape(home)}(?![\w-])|" for home in sorted(own_homes(), key=len, reverse=True))
-    return re.sub(rf"(?<![\w.~-])(?:{''.join(own)}{ANY_HOME})", "~", text)
+    return re.sub(rf"(?<![\w~-])(?:{''.join(own)}{ANY_HOME})", "~", text)
 
 
 def own_homes() -> list[str]:
@@ -79,15 +88,12 @@ def own_homes() -> list[str]:
 
 def model_name(name_or_place: str) -> str:
     """A hub name as it is, and of a path or a URL only its last part."""
-    name = without_homes(url_without_credentials(name_or_place))
-    if not HUB_NAME.fullmatch(name):
-        name = re.split(r"[\\/]", name.rstrip("\\/"))[-1]
-    return without_credentials(name.partition("?")[0])
+    return name_or_place if HUB_NAME.fullmatch(name_or_place) else last_part(name_or_place)
 
 
-def _word_without_credentials(found: re.Match[str]) -> str:
-    word = found[2].rstrip(CLOSING_MARKS)
-    return found[1] + url_without_credentials(word) + found[2][len(word) :]
+def last_part(path_or_url: str) -> str:
+    path = without_homes(url_without_credentials(path_or_url)).partition("?")[0]
+    return re.split(r"[\\/]", path.rstrip("\\/"))[-1]
 
 
 def _place(address: str) -> str:

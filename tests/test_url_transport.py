@@ -35,7 +35,15 @@ def test_a_url_is_taken_as_people_give_it(given, meant):
 
 
 @pytest.mark.parametrize(
-    "given", ["", "ftp://a.test", "a.test:secret", "me:secret/1@a.test", "me:12/secret@a.test"]
+    "given",
+    [
+        "",
+        "ftp://a.test",
+        "a.test:secret",
+        "me:secret/1@a.test",
+        "me:12/secret@a.test",
+        "secret#@a.test",
+    ],
 )
 def test_a_bad_url_is_refused_without_repeating_it(given):
     with pytest.raises(SpecprofError, match="not an http") as error:

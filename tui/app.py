@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 from specprof.analysis.details import Details
 from specprof.analysis.report import Report
 from specprof.collectors.collector import State
+from specprof.messages import cleaned
 from specprof.recording.facts import plain_text
 from specprof.tui import frame
 from specprof.tui.bar_panel import BarPanel as BarPanel
@@ -185,7 +186,8 @@ class Dashboard(App[None]):
         notices += filter(None, [self._problem, self._export.status if self._export else ""])
         if self._window != self._shown_window:
             notices.append(f"Reading the new window: {self._window}.")
-        return Surroundings(plain_text(self._status()), state, notices, self._keys())
+        status = plain_text(cleaned(self._status()))
+        return Surroundings(status, state, list(map(cleaned, notices)), self._keys())
 
     def _keys(self) -> list[Key]:
         labels = {"window": f"Window: {self._window}", "pause": "Resume" * self._is_paused}

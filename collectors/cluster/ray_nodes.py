@@ -111,11 +111,11 @@ def _check(address: str) -> None:
     try:
         parts = urlsplit(address if "://" in address else f"ray://{address}")
         host, port = parts.hostname, parts.port
-        is_plain = parts.scheme == "ray" and not (parts.path or parts.query or parts.username)
+        is_plain = parts.scheme == "ray" and not (parts.path or parts.query or "@" in address)
     except ValueError:
         host, port, is_plain = None, None, False
     if not (host and port and is_plain):
-        raise SpecprofError(f"{plain_text(address)!r} is not a Ray address. {ADDRESS_FORMS}")
+        raise SpecprofError(f"{address!r} is not a Ray address. {ADDRESS_FORMS}")
     try:
         socket.create_connection((host, port), CONNECT_TIMEOUT_S).close()
     except (OSError, ValueError) as error:

@@ -40,8 +40,9 @@ def parse_address(text: str) -> Address:
         url = parse_url(text if "://" in text else f"http://{text}")
     except LocationParseError:
         url = None
-    # A password with a slash in it would pass for a host and a path.
-    if not url or url.scheme not in DEFAULT_PORTS or not url.host or "@" in url.request_uri:
+    # A password with / or # in it would pass for a host and a path.
+    is_misread = url and "@" in f"{url.request_uri}{url.fragment}"
+    if not url or url.scheme not in DEFAULT_PORTS or not url.host or is_misread:
         raise SpecprofError(
             "--url is not an http or https address. Give one like http://localhost:8000, "
             "with any special character in a password percent-encoded."

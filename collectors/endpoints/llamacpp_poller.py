@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PureWindowsPath
 from typing import Any
 
 from specprof.collectors.endpoints import llamacpp_counters, llamacpp_steps
@@ -18,6 +17,7 @@ from specprof.collectors.endpoints.replies import entries, member, number, serve
 from specprof.collectors.endpoints.totals import UNNAMED, Totals
 from specprof.collectors.windows import Window
 from specprof.recording.facts import Facts
+from specprof.redaction import last_part
 
 NOT_FOUND, NOT_SUPPORTED, LOADING = 404, 501, 503
 TURNED_OFF = (NOT_FOUND, NOT_SUPPORTED)
@@ -38,7 +38,7 @@ class LlamaCppPoller:
         self.description: dict[str, Any] = {
             "engine": llamacpp_counters.NAME,
             "version": build and f"{build[1]} ({build[2]})",
-            "model": PureWindowsPath(text(props, "model_path") or "").name or None,
+            "model": last_part(text(props, "model_path") or ""),
             "ranks": 1,
             "settings": {"parallel": slot_count} if slot_count else {},
         }

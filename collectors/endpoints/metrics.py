@@ -11,10 +11,10 @@ from prometheus_client.samples import Sample
 from specprof.collectors.endpoints import llamacpp_counters, sglang_counters, vllm_counters
 from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
 from specprof.collectors.endpoints.totals import Totals
-from specprof.collectors.probe.declare import model_name
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.recording.facts import MOST_ITEMS, Facts, plain_text
+from specprof.redaction import model_name
 
 __all__ = ["NAME_PREFIXES", "Counters", "read_scrape"]
 
@@ -62,7 +62,7 @@ def read_scrape(samples: Iterable[Sample]) -> list[tuple[Facts, list[Window]]]:
 
 
 def _named(facts: Facts, series: Series, run: int, replicas: int) -> Facts:
-    model = model_name(series.model)
+    model = series.model and model_name(series.model)
     named = {
         "source": "metrics",
         "model": model,

@@ -21,7 +21,6 @@ from specprof.collectors.endpoints.replies import (
     text,
 )
 from specprof.collectors.endpoints.totals import Totals
-from specprof.collectors.probe.declare import model_name
 from specprof.collectors.probe.engines.sglang import SETTINGS, SPECULATION_SETTINGS
 from specprof.recording.facts import Facts
 
@@ -78,7 +77,7 @@ class SglangPoller:
             series = next((s for s in servers_of(reply) if s.engine == "sglang"), None)
             if series is None:
                 raise self._client.refusal("/metrics", reply)
-            replicas, model = sglang_counters.totals(series), model_name(series.model)
+            replicas, model = sglang_counters.totals(series), series.model
         if self._has_moments:
             loads = self._json(LOADS, "loads")
             replicas = _with_loads(replicas, entries(loads["loads"]))
@@ -134,7 +133,7 @@ class SglangPoller:
             "version": text(info, "version"),
             "method": {"none": None, "nextn": "eagle"}.get(method, method),
             "draft_depth": depth,
-            "model": model_name(info["model_path"]),
+            "model": info["model_path"],
             "device": device,
             "ranks": max(_whole(info, "tp_size") * _whole(info, "pp_size") // sharing, 1),
             "settings": settings,

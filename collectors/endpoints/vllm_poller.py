@@ -15,7 +15,6 @@ from specprof.collectors.endpoints.local_server import local_server
 from specprof.collectors.endpoints.poller import Reading, age_at_least_s
 from specprof.collectors.endpoints.replies import allowed, servers_of, text
 from specprof.collectors.endpoints.totals import UNNAMED
-from specprof.collectors.probe.declare import model_name
 from specprof.collectors.probe.engines.vllm import SETTINGS, SIGNATURE
 
 SHORT_FLAGS = {
@@ -35,7 +34,7 @@ class VllmPoller:
         self.description: dict[str, Any] = {
             "engine": vllm_counters.NAME,
             "version": text(client.get("/version").json(), "version"),
-            "model": model_name(text(model, "root")),
+            "model": text(model, "root"),
             "settings": allowed(model, ["max_model_len"]),
         }
         if server := local_server(client.address, SIGNATURE.launch_command):
@@ -50,7 +49,7 @@ class VllmPoller:
         replicas = {replica: own for replica, own in totals.items() if own.counters}
         facts = vllm_counters.facts(list(replicas.values()))
         settings = facts.settings | self.description["settings"]
-        facts = facts.updated({"model": model_name(series.model)})
+        facts = facts.updated({"model": series.model})
         facts = facts.updated(self.description | {"settings": settings})
         if facts.method and facts.method.startswith((UNNAMED, "ngram", "suffix")):
             facts = replace(facts, estimated=facts.estimated | {"coverage": PADDING})

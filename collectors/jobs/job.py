@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from specprof.recording.facts import plain_text
+from specprof.recording.facts import shareable_text
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 RANK_ENVIRONMENT = {
@@ -172,4 +172,4 @@ def _cause(log: str, code: int) -> str:
     if code < 0:
         return f"it was ended by signal {-code} ({signal.strsignal(-code)})"
     said = [line for line in log.splitlines() if "Error: " in line or line.startswith("specprof: ")]
-    return plain_text(said[-1]).rstrip(". ") if said else f"it exited with {code}"
+    return shareable_text(said[-1]).rstrip(". ") if said else f"it exited with {code}"

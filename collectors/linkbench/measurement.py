@@ -13,7 +13,7 @@ from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
 from specprof.collectors.nvml import bare_uuid
 from specprof.errors import SpecprofError
-from specprof.recording.facts import plain_text
+from specprof.recording.facts import shareable_text
 
 TUNING = (
     "NCCL_ALGO",
@@ -82,11 +82,11 @@ def measure(
     means_us = np.mean([answer["quartiles_us"] for answer in answers], axis=0)
     low, median, high = means_us.round(2).clip(min=SHORTEST_LATENCY_US).T.tolist()
     return Latencies(
-        plain_text(answers[0]["method"]),
+        shareable_text(answers[0]["method"]),
         dict(zip(sizes, median, strict=True)),
         dict(zip(sizes, zip(low, high, strict=True), strict=True)),
     )
 
 
 def nccl_tuning() -> dict[str, str]:
-    return {name: plain_text(os.environ[name]) for name in TUNING if name in os.environ}
+    return {name: shareable_text(os.environ[name]) for name in TUNING if name in os.environ}

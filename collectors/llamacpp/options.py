@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import psutil
+
+from specprof.redaction import last_part
 
 NGRAM_OPTIONS = (
     *(f"mod-n-{end}" for end in ("min", "max", "match")),
@@ -85,7 +86,7 @@ def parse_options(arguments: Sequence[str], environment: Mapping[str, str]) -> d
 
 def _keep(options: dict[str, str], name: str, value: str) -> None:
     if name in (*TARGETS, *DRAFT_MODELS):
-        options[name] = os.path.basename(re.split(r"[?#]", value)[0])  # a query may hold a token
+        options[name] = last_part(value)
     elif name == "rpc":
         options[name] = "on"
     elif name == "tensor-split" and re.fullmatch(r"[\d.,/]+", value):

@@ -77,6 +77,14 @@ TOTALS = (
     "num_accepted_draft_tokens|num_spec_tokens|acceptance_histogram|predicted_n|predicted_ms|"
     "prompt_ms|draft_n_accepted|draft_n|n_drafted|n_draft|n_predict|n_accept"
 )
+# A reason goes into the report, and a log may hold anyone's words, so only the engines' own do.
+WHY_NO_CUSTOM_ALL_REDUCE = (
+    "because it's not supported on more than two PCIe- only GPUs",
+    "because of missing custom allreduce library",
+    "because this process group spans across nodes",
+    "because your platform lacks GPU P2P capability(?: or P2P test failed)?",
+    "due to an unsupported world size : INT",
+)
 LINES = {
     Kind.VLLM_LOAD: _line(
         r"(?:Engine (?P<replica>\d{1,4}) : )?Avg (?:prompt throughput : (?P<prompt_rate>NUM) "
@@ -182,7 +190,7 @@ LINES = {
     Kind.SGLANG_START: _line(
         r"server_args=(?:ServerArgs\(|\{)", r"(?s)(?<=[({])(?P<settings>.+)", longest=60_000
     ),
-    Kind.LLAMA_START: _line(r"load_model : loading model '(?P<model>[^'\n]{1,400})'"),
+    Kind.LLAMA_START: _line(r"load_model : loading model '(?P<model>[^'\n]{1,8000})'"),
     Kind.LLAMA_BUILD: _line(
         r"build(?:_info)? : b?(?P<number>\d{1,6})(?: \(|-)(?P<commit>[0-9a-f]{7,12})"
     ),
@@ -190,7 +198,8 @@ LINES = {
     Kind.GRAPHS: _line(
         r"CUDAGraphMode\.[A-Z_]{1,30} is not supported|Dynamic speculative decoding changes"
         r"|Overriding cudagraph_mode",
-        r"not supported (?P<why>with [^(;]{1,200})",
+        r"not supported (?P<why>with (?:spec- decode for attention backend )?\w{1,60}"
+        r"(?: backend)?)",
         r"(?P<is_dynamic>Dynamic speculative)",
         r"(?:setting cudagraph_mode =|cudagraph_mode(?: from)?(?: [A-Z_]{1,30})? to)"
         r" (?P<mode>PIECEWISE|NONE|FULL)",
@@ -198,7 +207,7 @@ LINES = {
     ),
     Kind.CUSTOM_ALL_REDUCE: _line(
         r"Custom (?:all-?reduce|All[rR]educe(?:V\d)?) is disabled",
-        r"(?P<why>(?:because|due to)[^.]{1,160}?)(?:\.|(?<=library))",
+        f"(?P<why>{'|'.join(WHY_NO_CUSTOM_ALL_REDUCE)})",
         needs="why",
     ),
 }

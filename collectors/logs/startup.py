@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from specprof.collectors.logs.kinds import STARTS, Kind
 from specprof.collectors.logs.runs import Run
 from specprof.collectors.logs.single import Line
-from specprof.collectors.probe.declare import model_name
 from specprof.collectors.probe.engines import sglang, vllm
+from specprof.redaction import last_part
 
 MOST_NOTES = 512
-ASSIGNMENT = re.compile(r"(?<!\w)'?(\w{1,60})(?:=|': )(?:'([^']{0,400})'|<?([\w.]{1,60}))")
+ASSIGNMENT = re.compile(  # a signed URL can be very long
+    r"""(?<!\w)'?(\w{1,60})(?:=|': )(?:('[^']{0,8000}'|"[^"]{0,8000}")|<?([\w.]{1,60}))"""
+)
 VLLM_SETTINGS = {name for names in vllm.SETTINGS.values() for name in names}
 SGLANG_SETTINGS = {*sglang.SETTINGS, "decode_log_interval"}
 WORDS = {"None": None, "True": True, "False": False}
@@ -90,7 +92,7 @@ def _apply(notes: Iterable[Note], run: Run) -> None:
         elif kind == Kind.SGLANG_START:
             facts = _sglang_facts(_assignments(values.get("settings", "")))
         elif kind == Kind.LLAMA_START:
-            facts |= {"model": re.split(r"[/\\]", values["model"])[-1], "ranks": 1, "method": None}
+            facts |= {"model": last_part(values["model"]), "ranks": 1, "method": None}
         elif kind == Kind.LLAMA_BUILD:
             facts["version"] = f"{values['number']} ({values['commit']})"
         elif kind == Kind.LLAMA_DRAFTER:
@@ -114,7 +116,7 @@ def _assignments(text: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, quoted, word in ASSIGNMENT.findall(text):
         is_count = word.isascii() and word.isdigit()
-        found.setdefault(name, int(word) if is_count else WORDS.get(word, word or quoted))
+        found.setdefault(name, int(word) if is_count else WORDS.get(word, word or quoted[1:-1]))
     return found
 
 
@@ -133,7 +135,7 @@ def _vllm_facts(text: str) -> dict[str, Any]:
     has_drafter = found.get("speculative_config") is not None
     sizes = (_count(found, f"{way}_parallel_size") for way in ("tensor", "pipeline"))
     return {
-        "model": model_name(found.get("model")),
+        "model": found.get("model"),
         "method": found.get("method") if has_drafter else None,
         "draft_depth": found.get("num_spec_tokens"),
         "device": found.get("device_config"),
@@ -155,7 +157,7 @@ def _sglang_facts(found: dict[str, Any]) -> dict[str, Any]:
     replicas = _count(found, "dp_size" if found.get("enable_dp_attention") else "attn_dp_size")
     ranks = _count(found, "tp_size") * (_count(found, "pp_size") or 1) // (replicas or 1)
     return {
-        "model": model_name(found.get("model_path")),
+        "model": found.get("model_path"),
         "method": "eagle" if method == "nextn" else method,
         "draft_depth": depth if depth and depth > 0 else None,
         "device": found.get("device"),

@@ -118,11 +118,3 @@ def allowed_settings(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """The named settings, where they are plain values. Nothing else leaves the server."""
     values = {name: getattr(source, name, None) for name in names}
     return {k: v for k, v in values.items() if type(v) in (bool, int, float, str)}
-
-
-def model_name(name_or_path: object) -> str | None:
-    """A hub name as it is, and of a folder only its last part."""
-    if name_or_path is None:
-        return None
-    name = str(name_or_path)
-    return name.rstrip("/").rpartition("/")[2] if name.startswith(("/", ".", "~")) else name

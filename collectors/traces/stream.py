@@ -67,7 +67,8 @@ class EventStream:
         except (gzip.BadGzipFile, zlib.error):
             raise BadTrace("does not decompress") from None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
-            cause = str(error).partition("\n")[0].rstrip(".")
+            # Its other lines quote the file. Where that is no UTF-8, they come as a repr of bytes.
+            cause = re.split(r"\n|\\n", str(error))[0].removeprefix("b'").rstrip(".")
             raise BadTrace(f"is not valid JSON ({cause[:80]})") from None
 
     def header(self, key: str) -> Any:

@@ -23,6 +23,7 @@ from specprof.collectors.kernel_order import (
     KernelOrder,
 )
 from specprof.errors import SpecprofError
+from specprof.recording.facts import shareable_text
 
 if TYPE_CHECKING:
     from specprof.analysis.link import LinkTable
@@ -114,7 +115,8 @@ class Judge:
 
 
 def _with_notice(report: Report, notice: str) -> Report:
-    return replace(report, facts=replace(report.facts, notices=[*report.facts.notices, notice]))
+    notices = [*report.facts.notices, shareable_text(notice)]
+    return replace(report, facts=replace(report.facts, notices=notices))
 
 
 @dataclass(frozen=True)

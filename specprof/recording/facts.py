@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from specprof.redaction import HIDDEN, SECRET_NAME, model_name, without_credentials, without_homes
+
 LONGEST_TEXT = 400
+LONGEST_CLEANED = 2**14  # far more, so that a URL is seen whole before it is cut
 MOST_ITEMS = 64
 MOST_NODE_ITEMS = 256
 DEEPEST_TREE = 4
@@ -88,17 +91,19 @@ class Facts:
         return next((node.name for node in self.nodes if rank in node.ranks), None)
 
     def updated(self, untrusted: Mapping[str, Any]) -> Facts:
-        """Take the known keys whose values have the right type."""
+        """Take the known keys whose values have the right type, and take secrets out of them."""
         changes: dict[str, Any] = {}
         for name, value in untrusted.items():
-            if name in TEXTS and isinstance(value, str):
-                changes[name] = plain_text(value)
+            if name == "model" and isinstance(value, str):
+                changes[name] = shareable_text(model_name(value[:LONGEST_CLEANED])) or None
+            elif name in TEXTS and isinstance(value, str):
+                changes[name] = shareable_text(value)
             elif name in COUNTS and type(value) is int and 0 <= value <= COUNTS[name]:
                 changes[name] = value
             elif name in ("drafters", "gpus", "notices") and isinstance(value, list):
-                changes[name] = [plain_text(str(text)) for text in value[:MOST_ITEMS]]
+                changes[name] = [shareable_text(str(text)) for text in value[:MOST_ITEMS]]
             elif name == "kernels" and isinstance(value, list):
-                changes[name] = [plain_text(str(text)) for text in value[:MOST_KERNEL_NAMES]]
+                changes[name] = [shareable_text(str(text)) for text in value[:MOST_KERNEL_NAMES]]
             elif name == "runs" and isinstance(value, list):
                 runs = [run for run in value[:MOST_ITEMS] if isinstance(run, dict)]
                 changes[name] = [Facts().updated({**run, "runs": []}) for run in runs]
@@ -108,7 +113,7 @@ class Facts:
                 value, dict
             ):
                 changes[name] = {
-                    plain_text(key): plain_text(item) if isinstance(item, str) else item
+                    shareable_text(key): _named_text(key, item) if isinstance(item, str) else item
                     for key, item in list(value.items())[:MOST_ITEMS]
                     if isinstance(item, str) or (name not in TEXT_MAPS and _is_number(item))
                 }
@@ -122,7 +127,6 @@ TEXTS = (
     "engine",
     "version",
     "method",
-    "model",
     "device",
     "python",
     "started_at",
@@ -150,7 +154,7 @@ def _node(untrusted: dict[str, Any]) -> Node:
     known: dict[str, Any] = {}
     for name, value in untrusted.items():
         if name in ("name", "lost", "clock_from") and isinstance(value, str):
-            known[name] = plain_text(value)
+            known[name] = shareable_text(value)
         elif name in ("ranks", "port_pairs") and isinstance(value, list):
             known[name] = [n for n in value[:MOST_NODE_ITEMS] if is_whole(n, 2**32) and n >= 0]
         elif name in NODE_NUMBERS and is_whole(value, 2**62):
@@ -165,15 +169,24 @@ def _is_number(value: object) -> bool:
 def _plain_tree(value: object, levels: int) -> Any:
     if isinstance(value, dict) and levels:
         items = list(value.items())[:MOST_ITEMS]
-        return {plain_text(str(key)): _plain_tree(item, levels - 1) for key, item in items}
+        return {shareable_text(str(key)): _plain_tree(item, levels - 1) for key, item in items}
     if isinstance(value, list) and levels:
         return [_plain_tree(item, levels - 1) for item in value[:MOST_ITEMS]]
     if isinstance(value, str):
-        return plain_text(value)
+        return shareable_text(value)
     return value if _is_number(value) else None
 
 
 def plain_text(text: str) -> str:
-    """One short line that cannot steer a terminal."""
-    text = text[:LONGEST_TEXT]
+    """One short line that holds no credentials and cannot steer a terminal."""
+    text = without_credentials(text[:LONGEST_CLEANED])[:LONGEST_TEXT]
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def shareable_text(text: str) -> str:
+    """The same for recordings and reports, which people pass on: it names no home folder."""
+    return plain_text(without_homes(without_credentials(text[:LONGEST_CLEANED])))
+
+
+def _named_text(name: str, text: str) -> str:
+    return HIDDEN if SECRET_NAME.search(name) else shareable_text(text)

@@ -142,7 +142,8 @@ class Writer:
         self._facts, self._cap = facts, cap
 
     def _write_facts(self, facts: Facts) -> None:
-        values = [(name, json.dumps(value)) for name, value in asdict(facts).items()]
+        clean = Facts().updated(asdict(facts))  # notices and errors can name a home or a URL
+        values = [(name, json.dumps(value)) for name, value in asdict(clean).items()]
         self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
 
     def _insert(self, name: str, rows: Rows, kept_rows: int | None) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from specprof.collectors.doctor import Check
+from specprof.messages import cleaned
 
 WIDTH = 100
 STATUS_WIDTH, NAME_WIDTH = 9, 14
@@ -22,17 +23,19 @@ def as_text(sections: dict[str, list[Check]]) -> str:
 
 
 def as_json(sections: dict[str, list[Check]]) -> dict[str, Any]:
-    listed = {
-        title: [{**asdict(check), "status": check.status.value} for check in checks]
-        for title, checks in sections.items()
-    }
+    listed = {title: list(map(_entry, checks)) for title, checks in sections.items()}
     return {"schema": 1, **listed}
+
+
+def _entry(check: Check) -> dict[str, Any]:
+    texts = {"detail": cleaned(check.detail), "fix": check.fix and cleaned(check.fix)}
+    return {**asdict(check), **texts, "status": check.status.value}
 
 
 def _lines(check: Check) -> list[str]:
     opening = f"  {check.status.value:<{STATUS_WIDTH}}{check.name:<{NAME_WIDTH}}"
-    lines = _wrapped(check.detail, opening, INDENT)
-    fix = (check.fix or "").splitlines()
+    lines = _wrapped(cleaned(check.detail), opening, INDENT)
+    fix = cleaned(check.fix or "").splitlines()
     for at, line in enumerate(fix):
         first = INDENT + ("   " if at else "-> ")
         # A command stays on one line, to be copied, and a table keeps its columns.

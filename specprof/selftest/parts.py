@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specprof.collectors.jobs.job import Exited, Job, Overdue, Stopped, new_job
-from specprof.recording.facts import plain_text
+from specprof.messages import cleaned
+from specprof.recording.facts import shareable_text
+from specprof.redaction import without_homes
 from specprof.selftest.attached.checks import check_attached
 from specprof.selftest.attached.experiment import RECORDING, Method, Placement
 from specprof.selftest.check import Check, Status, judged
@@ -98,17 +100,18 @@ def _checks_of(part: Part, job: Job, limit_s: float) -> Iterator[Check]:
         detail = f"not within {limit_s:.0f} s, so it was stopped: {'; '.join(places)}"
         yield judged("finished", False, detail)
     except Exception as error:  # a recording that is not as expected must not end the other parts
-        yield judged("finished", False, plain_text(f"{type(error).__name__}: {error}"))
+        yield judged("finished", False, shareable_text(f"{type(error).__name__}: {error}"))
 
 
 def _place(job: Job, name: str) -> str:
     """Where a process was when it crashed or hung, if it has said."""
     frames = INNERMOST_FRAME.findall(job.log(name))
-    return plain_text(", in {2} ({0}:{1})".format(*frames[-1])) if frames else ""
+    return shareable_text(", in {2} ({0}:{1})".format(*frames[-1])) if frames else ""
 
 
 def _keep(folder: Path, keep_in: Path, name: str) -> None:
     for log in folder.glob("*.log"):
-        shutil.copy(log, keep_in / f"{name}-{log.name}")
+        text = without_homes(cleaned(log.read_text(errors="replace")))  # it is kept to be sent
+        (keep_in / f"{name}-{log.name}").write_text(text, encoding="utf-8")
     for file in folder.glob(f"{RECORDING}*"):  # an unfinished one has files beside it
         shutil.copy(file, keep_in / file.name.replace(RECORDING, f"{name}.specprof"))

@@ -15,7 +15,6 @@ from specprof.collectors.probe.declare import (
     Watch,
     allowed_settings,
     look_up,
-    model_name,
     name_on,
     self_of_running,
 )
@@ -95,7 +94,7 @@ def describe(scheduler: Any) -> dict[str, Any]:
         "version": look_up(sys.modules["sglang"], "__version__"),
         "method": None if worker is None else method,
         "draft_depth": depth,
-        "model": model_name(look_up(scheduler, "server_args.model_path")),
+        "model": str(look_up(scheduler, "server_args.model_path") or ""),
         "device": str(look_up(scheduler, "tp_worker.device") or "unknown").partition(":")[0],
         "rank": rank_and_world_size()[0],
         "ranks": max(rank_and_world_size()[1] // replicas_in_world, 1),

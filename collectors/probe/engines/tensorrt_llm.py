@@ -18,7 +18,6 @@ from specprof.collectors.probe.declare import (
     Watch,
     allowed_settings,
     look_up,
-    model_name,
     name_on,
     self_of_running,
 )
@@ -76,7 +75,7 @@ def describe(executor: Any) -> dict[str, Any]:
         "version": sys.modules["tensorrt_llm"].__version__,
         "method": mode.removesuffix("_one_model") if is_speculative else None,
         "draft_depth": executor.max_draft_len if is_speculative else None,
-        "model": model_name(look_up(executor, "llm_args.model")),
+        "model": str(look_up(executor, "llm_args.model") or ""),
         "device": "cuda",
         "rank": mapping.rank,
         "ranks": mapping.world_size,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from specprof.collectors.probe.declare import Absent, Hook, Signature, Watch, model_name
+from specprof.collectors.probe.declare import Absent, Hook, Signature, Watch
 from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.lane import Lane
@@ -173,7 +173,7 @@ class Loop:
     def _adopt(self, model: Any) -> None:
         """Hook a model on first sight, between two of its steps."""
         if id(model) not in self._adopted:
-            name, device = model_name(model.name_or_path), _device(model)
+            name, device = str(model.name_or_path), _device(model)
             shape = model_shape(model.config)
             self._steps.describe(**describe(None), model=name, device=device, settings=shape)
             install_once = self._installer.install_once

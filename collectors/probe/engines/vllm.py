@@ -16,7 +16,6 @@ from specprof.collectors.probe.declare import (
     Watch,
     allowed_settings,
     look_up,
-    model_name,
     self_of_running,
 )
 from specprof.collectors.probe.engines.vllm_counts import Counter, step_key
@@ -79,7 +78,7 @@ def describe(process: Process) -> dict[str, Any]:
         "version": look_up(sys.modules["vllm"], "__version__"),
         "method": look_up(config, "speculative_config.method"),
         "draft_depth": settings.get("num_speculative_tokens"),
-        "model": model_name(look_up(config, "model_config.model")),
+        "model": str(look_up(config, "model_config.model") or ""),
         "device": look_up(config, "device_config.device_type") or "unknown",
         "rank": None if process.worker is None else rank_and_world_size()[0],
         "ranks": look_up(config, "parallel_config.world_size"),

@@ -1,0 +1,149 @@
+"""The rules by which text is cleaned, and that they leave other text alone."""
+
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specprof import messages
+from specprof.recording.facts import LONGEST_TEXT, Facts, plain_text, shareable_text
+
+SCHEMES = ("https://", "s3://", "git+ssh://", "HTTP://", "https:/", "//", "")
+LOGINS = (
+    *("user:MARK", ":MARK", "MARK", "MARK:", "me@corp.example:MARK", "user:MARK%40%2F"),
+    *(f"user:MARK{mark}MARK" for mark in ("@", "/", "#", "?", ":", "://", "'", ")", "&", "=")),
+    "user:" + "MARK" * LONGEST_TEXT,
+)
+ENDINGS = ("", "?X-Amz-Signature=MARK/MARK&a=b", "#MARK", "?sig=" + "MARK" * LONGEST_TEXT)
+
+
+def model_of(text):
+    return Facts().updated({"model": text}).model
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_url_loses_its_login_and_signature_and_still_names_its_model(scheme):
+    for login in LOGINS:
+        for ending in ENDINGS:
+            url = f"{scheme}{login}@models.example:8443/a/llama.gguf{ending}"
+            assert model_of(url) == "llama.gguf", url
+            sentence = plain_text(f"cannot read '{url}': it has gone")
+            assert "MARK" not in sentence, url
+            assert sentence.endswith("models.example:8443/a/llama.gguf': it has gone"), url
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["MARK", *"@/#?:=&%;[]'1"]), min_size=1, max_size=6))
+def test_no_password_gets_out(pieces):
+    url = f"https://user:MARK{''.join(pieces)}@host/m?user=a@b.example&sig=MARK"
+    assert "MARK" not in f"{model_of(url)} {plain_text(f'see {url}, or')}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://user:MARKMARK",  # these three were cut to length by an older release
+        "https://user:MARK/MARK",
+        "https://" + "MARK" * 50,
+        "https://user:MARK@[bad/x",
+        "https://user:MARK@host",
+        "llama.gguf?X-Amz-Signature=MARK",  # as wget names a file
+        "/models/llama.gguf?sig=MARK",
+        "--url=user:MARK@host",
+    ],
+)
+def test_a_broken_url_gives_nothing_away(text):
+    assert "MARK" not in f"{model_of(text)} {plain_text(text)}"
+
+
+@pytest.mark.parametrize(
+    "home",
+    [
+        *("/home/MARK", "/Users/MARK", "/root", "/var/home/MARK", "/mnt/c/Users/MARK", "~MARK"),
+        *(r"C:\Users\MARK", r"C:\\Users\\MARK", "C:/Users/MARK", "/lustre/users/MARK"),
+        "/srv/MARK's own",
+    ],
+)
+def test_a_home_folder_becomes_a_tilde(home, monkeypatch):
+    monkeypatch.setenv("HOME", "/srv/MARK's own")
+    assert shareable_text(f"cannot read {home}/a/b.log: gone") == "cannot read ~/a/b.log: gone"
+    assert model_of(f"{home}/models/llama/") == "llama"
+
+
+def test_other_places_of_a_home_folder(monkeypatch):
+    assert shareable_text(r"in C:\Users\MARK Smith\m") == r"in ~\m"
+    cached = "/.cache/huggingface/hub/models--org--m/snapshots/0a1b"
+    assert shareable_text(f"at /data/MARK{cached}") == f"at ~{cached}"
+    assert model_of("/home/MARK") == "~"
+    monkeypatch.setenv("HOME", "/")
+    assert shareable_text("/a/b") == "/a/b"
+
+
+def test_every_fact_is_cleaned():
+    text = "https://u:MARK@host/a /home/MARK/b api_key='MARK'"
+    facts = {
+        **dict.fromkeys(("version", "method", "device", "ended", "label"), text),
+        **{name: [text] for name in ("notices", "drafters", "kernels")},
+        **{name: {text: text} for name in ("absent", "signs", "burst", "hardware")},
+        "settings": {"draft": text, "hf_token": "MARK", "max_tokens": "64"},
+        "nodes": [{"name": text, "lost": text}],
+    }
+    cleaned = Facts().updated({**facts, "runs": [facts]})
+    assert "MARK" not in repr(cleaned)
+    assert cleaned.settings == {
+        "draft": "https://host/a ~/b api_key=***",
+        "hf_token": "***",
+        "max_tokens": "64",
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "meta-llama/Llama-3.1-8B:Q4_K_M",
+        "open it at https://ui.perfetto.dev, or give ray://HOST:PORT.",
+        "cannot reach http://[::1]:8000/prefix (refused). Is it up?",
+        "ssh -L 9:127.0.0.1:9 -N -p 2222 me@2001:470::1",
+        "void nccl::kernel<(a?1:2)>@plt",
+        "Set SPECPROF_API_KEY to its API key; api_key=None, eos_token='</s>', 120 tok/s",
+        "/data/me@corp.example/rooted/homework/a.log",
+    ],
+)
+def test_other_text_stays(text):
+    assert shareable_text(text) == messages.cleaned(text) == text
+
+
+def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
+    home = tmp_path / "MARK"
+    (home / "my runs").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("SUDO_USER", raising=False)
+    monkeypatch.chdir(home)
+    for name in ("a.log", "my runs/b.log", "12:30@a100.log"):
+        (home / name).write_text("x")
+    command = messages.cleaned(f"cat {home}/a.log '{home}/my runs/b.log' 12:30@a100.log")
+    assert "MARK" not in command
+    assert subprocess.check_output(command, shell=True, text=True) == "xxx"
+    monkeypatch.setenv("SUDO_USER", "daemon")  # whose shell has another ~ than root's
+    assert messages.cleaned(f"saved {home}/a.log") == f"saved {home}/a.log"
+
+
+def test_warnings_logging_and_tracebacks_are_cleaned_too():
+    script = """if True:
+        import logging, os, warnings
+        from specprof import cli
+        def fail(**_):
+            warnings.warn("through " + os.environ["HTTPS_PROXY"])
+            logging.error("the proxy refused %s", "MARK pass")
+            raise ValueError("illegal header Bearer " + os.environ["HF_TOKEN"])
+        cli.verbs = fail
+        cli.main()"""
+    environment = {"HTTPS_PROXY": "http://me:MARK pass@proxy:3128", "HF_TOKEN": "hf_MARKMARK"}
+    said = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    ).stderr
+    assert "MARK" not in said.replace('"MARK pass")', "")
+    for phrase in ("through http://proxy:3128", "refused ***", "Bearer ***"):
+        assert phrase in said
