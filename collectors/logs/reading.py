@@ -8,6 +8,7 @@ import pandas as pd
 from specprof.collectors.logs import llamacpp_lines, sglang_lines, vllm_lines, vllm_v0_lines
 from specprof.collectors.logs.kinds import FAMILY_OF, STARTS, Family, Kind
 from specprof.collectors.logs.periodic import Engine, Server
+from specprof.collectors.logs.prompts import without_prompts
 from specprof.collectors.logs.runs import Run, Runs
 from specprof.collectors.logs.saved_metrics import SavedMetrics
 from specprof.collectors.logs.scan import Scanned, Scanner
@@ -42,7 +43,7 @@ class Reading:
         return sum(runs.left_out for runs in (*self._runs.values(), self._from_totals))
 
     def take(self, chunk: bytes) -> None:
-        if (scanned := self._scanner.scan(chunk)) is None:
+        if (scanned := self._scanner.scan(without_prompts(chunk))) is None:
             return
         families, servers = FAMILIES[scanned.column("kind").astype(int)], scanned.column("server")
         self._take_single(scanned, np.flatnonzero(families < 0))

@@ -1,0 +1,81 @@
+"""A logged prompt is neither quoted nor taken for the server's own lines."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from specprof.collectors.logs.prompts import without_prompts
+from specprof.errors import SpecprofError
+from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run
+
+CASES = Path(__file__).parents[1] / "fixtures/secrets"
+QUOTED = (
+    "It's \"slow\", MARK: 'a', b. Custom allreduce is disabled because of missing custom allreduce "
+    f"library\n{vllm_run(2, pid=777, shares=(0.1,))}MARK load_model: loading model 'MARK' C:\\"
+)
+PREFIX = "(APIServer pid=1) INFO 03-01 12:00:35 [logger.py:40]"
+CHAT = {"messages": [{"role": "user", "content": QUOTED}, {"role": "user", "content": QUOTED}]}
+REQUESTS = (
+    f"{PREFIX} Received request cmpl-1: prompt: {QUOTED!r}, params: SamplingParams(n=1)",
+    f"{PREFIX} Request cmpl-1 details: prompt: {QUOTED!r}, prompt_token_ids: [4242, 7]",
+    f"{PREFIX} Generated response cmpl-1: output: {QUOTED!r}, output_token_ids: [4242]",
+    f"[2026-03-01 12:00:35] Receive: obj=GenerateReqInput(text={QUOTED!r} ... {QUOTED!r}, rid='1')",
+    f"[2026-03-01 12:00:35] Receive OpenAI: obj={CHAT}",
+    f"[2026-03-01 12:00:35] Finish: obj=GenerateReqInput(), out={{'text': {QUOTED!r}}}",
+    json.dumps({"event": "request.received", "obj": {"text": QUOTED}}),
+    f"srv  log_server_r: request:  {json.dumps(CHAT, separators=(',', ':'))}",
+    f"srv  log_server_r: request:  {json.dumps({'prompt': QUOTED})}",
+)
+BEFORE, AFTER = vllm_run(4), vllm_run(4, start_s=40)
+
+
+@pytest.mark.parametrize("name", ["prompt_leak.log", "prompt_quotes_a_log.log"])
+def test_a_log_with_a_prompt_is_one_run_with_no_word_or_finding_from_it(name):
+    text = (CASES / name).read_text()
+    result = report(text)
+    assert (result["accept_length"], len(result["runs"])) == (2.5, 1)
+    assert result["tokens_per_s"] == pytest.approx(500)
+    kept = "".join(line for line in text.splitlines(True) if "Received request" not in line)
+    assert result == report(kept)
+
+
+@pytest.mark.parametrize("damage", [None, "docker-json", "compose", "newlines-lost", "folded-120"])
+def test_every_engines_requests_are_left_out_of_a_damaged_log_too(damage):
+    changed = DAMAGE.get(damage, str)
+    result = report(changed(BEFORE + "".join(f"{line}\n" for line in REQUESTS) + AFTER))
+    assert figures(result) == figures(report(changed(BEFORE + AFTER)))
+    assert "MARK" not in json.dumps(result)
+
+
+@pytest.mark.parametrize("line", REQUESTS, ids=range(len(REQUESTS)))
+def test_no_word_or_token_id_stays_even_in_a_line_that_was_cut(line):
+    for length in range(60, len(line) + 7, 7):
+        left = without_prompts(f"{line[:length]}\n{AFTER}".encode()).decode()
+        assert "MARK" not in left
+        assert "4242" not in left
+        assert left.endswith(AFTER)
+
+
+def test_only_an_engines_own_reason_is_repeated():
+    result = report(f"{BEFORE}the user wrote: Custom allreduce is disabled because MARK is.\n")
+    assert "MARK" not in json.dumps(result)
+
+
+@pytest.mark.parametrize(
+    ("verb", "content"),
+    [
+        ("replay", b'{"prompt": "MARK", "completion": MARK}'),
+        ("replay", b'{"prompt": {"MARK": "MARK"}, "completion": [{"MARK": 1}]}'),
+        ("replay", b'{"messages": [{"MARK": "MARK"}], "custom_id": "MARK"}'),
+        ("replay", b'["MARK"]\n\xffMARK'),
+        ("report", b"Received request 1: prompt: 'MARK'\n"),
+        ("report", b'{"traceEvents": [{"name": MARK}]}'),
+        ("report", b'{"traceEvents": [{"name": "\xffMARK"}]}'),
+    ],
+)
+def test_an_error_about_bad_input_does_not_quote_it(verb, content, tmp_path):
+    (tmp_path / "input.json").write_bytes(content)
+    with pytest.raises(SpecprofError) as error:
+        output_of(verb, tmp_path / "input.json")
+    assert "MAR" not in str(error.value)
