@@ -15,6 +15,7 @@ if sys.platform != "win32":
     import fcntl
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+USUAL, PRIVATE = 0o666, 0o600  # modes, from which the umask may take more
 SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")  # of the files that a killed recording leaves
 # How each of those starts, unless it is still blank.
 COMPANION_MAGICS = (b"\x37\x7f\x06", (3007000).to_bytes(4, sys.byteorder), b"\xd9\xd5\x05\xf9")
@@ -39,27 +40,27 @@ def check_can_create(path: Path, overwrite: bool) -> None:
         raise SpecprofError(f"the folder {path.parent} is not writable. Give -o another place.")
 
 
-def create(path: Path) -> None:
+def create(path: Path, mode: int = USUAL) -> None:
     """Make an empty file. Under sudo it belongs to the user who called."""
     check_can_create(path, overwrite=False)
     with _explained(path):
-        _create_for_caller(path)
+        _create_for_caller(path, mode)
 
 
 @contextmanager
 def drafted(path: Path, overwrite: bool) -> Iterator[Path]:
     """Gives a new file that becomes `path` once the block has filled it, and not if that fails."""
     with _draft_name(path, overwrite) as draft:
-        _create_for_caller(draft)
+        _create_for_caller(draft, USUAL)
         yield draft
 
 
 @contextmanager
-def written(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+def written(path: Path, overwrite: bool, mode: int = USUAL) -> Iterator[BinaryIO]:
     """Like `drafted`. Where a file can be without a name, not even SIGKILL leaves a part of it."""
     with _draft_name(path, overwrite) as draft:
-        unnamed = _open_unnamed(path.parent)
-        with unnamed or draft.open("xb") as file:
+        unnamed = _open_unnamed(path.parent, mode)
+        with unnamed or _open_new(draft, mode) as file:
             _give_to_caller(file)
             yield file
             file.flush()
@@ -177,15 +178,19 @@ def _put_in_place(draft: Path, path: Path, overwrite: bool) -> None:
     return os.replace(draft, path)
 
 
-def _open_unnamed(folder: Path) -> BinaryIO | None:
+def _open_new(path: Path, mode: int) -> BinaryIO:
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def _open_unnamed(folder: Path, mode: int) -> BinaryIO | None:
     if sys.platform == "linux":
         with suppress(OSError):  # NFS has no such files
-            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), "wb")
     return None
 
 
-def _create_for_caller(path: Path) -> None:
-    with path.open("xb") as file:
+def _create_for_caller(path: Path, mode: int) -> None:
+    with _open_new(path, mode) as file:
         _give_to_caller(file)
 
 

@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import psutil
 import pytest
@@ -109,7 +109,7 @@ def test_it_starts_the_users_browser_and_a_hang_up_leaves_no_file(tmp_path):
     temporary.mkdir()
     with served(RECORDING, BROWSER=str(browser), TMPDIR=str(temporary)) as (command, url):
         told = browser.with_suffix(".url")
-        cli.wait_until(lambda: told.exists() and told.read_text() == f"{url}\n")
+        cli.wait_until(lambda: told.exists() and told.read_text() == f"{urljoin(url, '/')}\n")
         assert list(temporary.iterdir())
         command.stop(signal.SIGHUP)
     assert not list(temporary.iterdir())

@@ -64,7 +64,8 @@ def export(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")), "trace.json.gz"
         )
         viewer = stack.enter_context(_viewer(path, port)) if serves else None
-        events = _export(sources, path, force, time_range_s)
+        mode = files.PRIVATE if serves else files.USUAL
+        events = _export(sources, path, force, time_range_s, mode)
         if output is not None:
             advice = "" if serves else " Open it at https://ui.perfetto.dev, or add --open."
             click.echo(f"wrote {events:,} events to {output}.{advice}", err=True)
@@ -80,6 +81,7 @@ def write_export(
     force: bool = False,
     time_range_s: TimeRange | None = None,
     advance: Advance | None = None,
+    mode: int = files.USUAL,
 ) -> int:
     """Write the trace and return its number of events. It prints nothing, on any thread.
 
@@ -88,7 +90,7 @@ def write_export(
     """
     from specprof.reports.chrome_trace import write_trace
 
-    with files.written(output, force) as file:
+    with files.written(output, force, mode) as file:
         is_zipped = output.suffix == ".gz"
         packing = gzip.GzipFile(output.name, "wb", GZIP_LEVEL, file) if is_zipped else None
         with packing or nullcontext():
@@ -97,7 +99,7 @@ def write_export(
 
 
 def _export(
-    sources: tuple[Path, ...], output: Path, force: bool, time_range_s: TimeRange | None
+    sources: tuple[Path, ...], output: Path, force: bool, time_range_s: TimeRange | None, mode: int
 ) -> int:
     from specprof.recording.stream import Stream
 
@@ -111,7 +113,7 @@ def _export(
         if is_streamed:
             warn_if_unfinished(str(path), stream.facts)
         with progress("writing the trace") as advance:
-            events = write_export(stream, output, force, time_range_s, advance)
+            events = write_export(stream, output, force, time_range_s, advance, mode)
         if stream.damaged and not was_damaged:
             click.echo(
                 f"specprof: {path} is damaged. The trace has what can still be read; the file "
@@ -146,5 +148,5 @@ def _serve(viewer: Viewer) -> None:
             click.echo(f"to reach it over ssh, run this on your computer:\n  {command}", err=True)
         click.echo(f"serving the trace at {viewer.url} until Ctrl-C.", err=True)
         # A browser's command may last as long as its window.
-        threading.Thread(target=open_browser, args=(viewer.url,), daemon=True).start()
+        threading.Thread(target=open_browser, args=(viewer.url_without_token,), daemon=True).start()
         viewer.serve_forever()

@@ -12,7 +12,9 @@ from collections import deque
 from pathlib import Path
 
 from specprof import files
+from specprof.collectors.logs.prompts import without_prompts
 from specprof.commands.live import say
+from specprof.messages import cleaned
 from specprof.recording.facts import plain_text
 
 CHUNK_BYTES = 256 * 1024
@@ -27,7 +29,7 @@ class ServerLog:
         )
         self.path = next(name for name in names if not os.path.lexists(name))
         self.is_echoed = is_echoed
-        files.create(self.path)
+        files.create(self.path, files.PRIVATE)  # it may get keys and prompts
         self.fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
         self._echoed_bytes = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -42,17 +44,18 @@ class ServerLog:
             text = self._unfinished + self._decoder.decode(chunk)
             lines, newline, self._unfinished = text.rpartition("\n")
             if newline:
-                say(lines)
+                say(_without_prompts(lines))
             if not to_the_end:
                 break
         if self._unfinished and (to_the_end or len(self._unfinished) > CHUNK_BYTES):
-            say(self._unfinished)
+            say(_without_prompts(self._unfinished))
             self._unfinished = ""
 
     def last_lines(self) -> list[str]:
         start = max(os.fstat(self.fd).st_size - CHUNK_BYTES, 0)
-        lines = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace").splitlines()
-        return [plain_text(line) for line in deque(lines, LAST_LINES)]
+        text = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace")
+        lines = _without_prompts(text).splitlines()[bool(start) :]  # half a line may be a prompt
+        return [plain_text(cleaned(line)) for line in deque(lines, LAST_LINES)]
 
     def remove_if_empty(self) -> bool:
         """Only once nothing can write to it any more."""
@@ -60,3 +63,7 @@ class ServerLog:
         if is_empty:
             self.path.unlink(missing_ok=True)
         return is_empty
+
+
+def _without_prompts(text: str) -> str:
+    return without_prompts(text.encode()).decode(errors="replace")

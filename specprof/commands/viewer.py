@@ -9,6 +9,7 @@ from __future__ import annotations
 import getpass
 import mimetypes
 import os
+import secrets
 import shlex
 import shutil
 import socket
@@ -24,6 +25,8 @@ from socketserver import TCPServer
 from typing import Any
 from urllib.parse import urlencode
 
+import psutil
+
 from specprof.errors import SpecprofError
 
 HOST = "127.0.0.1"
@@ -33,6 +36,7 @@ TRACE_PATH = "/localtrace"
 # The viewer loads TRACE_PATH from its own server if these answer.
 EMPTY_ANSWERS = ("/vizviewer_info", "/file_info")
 EXPAND_TRACKS = '[{"id":"dev.perfetto.ExpandTracksByRegex","args":[".*"]}]'
+NOT_YOURS = "Open the whole address that specprof printed, with its token"
 ONLY_THIS_SERVER = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
 
@@ -47,7 +51,11 @@ class Viewer(ThreadingHTTPServer):
             raise SpecprofError(
                 f"cannot listen on port {port}: {error.strerror}. Give --port another, or omit it."
             ) from None
-        self.url = f"http://{HOST}:{self.server_port}/"
+        # Every user of the machine can reach loopback, and can read a browser's command line.
+        self.token = secrets.token_hex(16)
+        self.url_without_token = f"http://{HOST}:{self.server_port}/"
+        self.url = f"{self.url_without_token}{self.token}"
+        self.cookie = f"specprof-{self.server_port}={self.token}"
 
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's would ask DNS for this machine's name
@@ -64,10 +72,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         host, path = self.headers.get("Host", ""), self.path.partition("?")[0]
+        has_token = secrets.compare_digest(path.encode(), f"/{self.server.token}".encode())
         if host not in OWN_NAMES and host.rpartition(":")[0] not in OWN_NAMES:
             self.send_error(HTTPStatus.FORBIDDEN, f"Open this page as {HOST} or localhost")
-        elif self.path == "/":
+        elif path in ("/", TRACE_PATH) and not (self._has_cookie() or self._is_own_user()):
+            self.send_error(HTTPStatus.FORBIDDEN, NOT_YOURS)
+        elif has_token or self.path == "/":
             self.send_response(HTTPStatus.FOUND)
+            if has_token:  # the viewer asks for the trace at a fixed path
+                self.send_header("Set-Cookie", f"{self.server.cookie}; HttpOnly; SameSite=Lax")
             self.send_header("Location", f"/?{urlencode({'startupCommands': EXPAND_TRACKS})}")
             self.end_headers()
         elif path in EMPTY_ANSWERS:
@@ -80,6 +93,22 @@ class _Handler(BaseHTTPRequestHandler):
                 shutil.copyfileobj(file, self.wfile)
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
+
+    def _has_cookie(self) -> bool:
+        cookies = (each.strip().encode() for each in self.headers.get("Cookie", "").split(";"))
+        return any(secrets.compare_digest(each, self.server.cookie.encode()) for each in cookies)
+
+    def _is_own_user(self) -> bool:
+        """Whether a process of the user who called holds the other end of this connection."""
+        users = {psutil.Process().username(), os.environ.get("SUDO_USER")}
+        ends = (self.client_address, self.server.server_address)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.username() in users and any(
+                    (link.laddr, link.raddr) == ends for link in process.net_connections("tcp4")
+                ):
+                    return True
+        return False
 
     def _start(self, content_type: str, size_bytes: int) -> None:
         self.send_response(HTTPStatus.OK)

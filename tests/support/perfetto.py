@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urljoin
 
 import pytest
 
@@ -38,7 +39,7 @@ def served(*arguments, command=cli.SPECPROF, **environment):
     environment = os.environ | NO_SCREEN | environment
     with cli.started("export", *arguments, "--open", command=command, env=environment) as export:
         export.wait_for("serving")
-        yield export, re.search(r"http://127\.0\.0\.1:\d+/", export.stderr)[0]
+        yield export, re.search(r"http://127\.0\.0\.1:\d+/\w+", export.stderr)[0]
         export.stop()
 
 
@@ -65,7 +66,7 @@ class Page:
         self.refused, self.errors = [], []
         context = browser.new_context(service_workers="block")
         context.set_default_timeout(TIMEOUT_MS)
-        context.route(lambda asked: not asked.startswith(url), self._refuse)
+        context.route(lambda asked: not asked.startswith(urljoin(url, "/")), self._refuse)
         self.page = context.new_page()
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.goto(url)
