@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 from packaging.requirements import Requirement
@@ -244,6 +245,7 @@ def test_export_writes_every_step(agreed, commands, tmp_path):
 def test_export_serves_the_viewer(command, tmp_path):
     trace = tmp_path / "trace.json"
     with served(RECORDING, "-o", trace, command=command) as (export, url):
+        url = urljoin(url, "/")  # our own user needs no token
         assert get(f"{url}localtrace") == (200, trace.read_bytes())
         page = get(f"{url}?startupCommands=")[1].decode()
         version = re.search(r'"stable": ?"(v[^"]+)"', page)[1]
