@@ -35,7 +35,7 @@ WORD = re.compile(r"""([(`'"]*(?:--[\w-]+=)?)(\S+)""")
 CLOSING_MARKS = ".,:;)`'\""
 
 ANY_HOME = (
-    r"(?:[A-Za-z]:)?[\\/]+(?:Users|Documents and Settings)[\\/]+"
+    r"(?:[A-Za-z]:)?[\\/]{1,2}(?:Users|Documents and Settings)[\\/]{1,2}"
     r"""(?:[^\\/:'"\n]{1,64}(?=\\)|[^\\/\s:'"]+)"""  # a name on Windows may have spaces
     r"""|(?:/[\w.-]+){0,8}?/(?:home\w{0,2}|[Uu]sers)/[^/\s:'"]+|/root(?![\w.-])"""
     r"""|(?:/[^/\s:'"]+){1,12}?(?=/\.(?:cache|conda|local)/)"""

@@ -10,7 +10,7 @@ from specprof.redaction import HIDDEN
 
 # After one of these, all that is in quotes in the line is a user's.
 REQUEST_MARKS = (
-    *(b"Received request ", b" details: prompt", b"Generated response "),  # vLLM
+    *(b": prompt: ", b"Generated response "),  # vLLM
     *(b"Receive: obj=", b"Receive OpenAI: obj=", b"Finish: obj="),  # SGLang
     *(b"request.received", b"request.finished"),
     # llama.cpp's verbose log, and replies that people paste
@@ -41,6 +41,8 @@ TOKEN_IDS = re.compile(rb"[\d,.\s]*(.?)")
 
 def without_prompts(lines: bytes) -> bytes:
     """The keys and numbers of a logged reply stay, since they can be its statistics."""
+    if not any(sign in lines for sign in (b"'", b'":', b"_ids")):  # far quicker than the finder
+        return lines
     kept, done, line_end = [], 0, 0
     for _, at, _ in FINDER.find_matches_as_indexes(lines):
         if at < line_end:
