@@ -64,6 +64,10 @@ def without_prompts(lines: bytes) -> bytes:
     return b"".join([*kept, lines[done:]]) if kept else lines
 
 
+def text_without_prompts(text: str) -> str:
+    return without_prompts(text.encode(errors="replace")).decode(errors="replace")
+
+
 def _line_end(lines: bytes, start: int) -> int:
     end = lines.find(b"\n", start)
     return len(lines) if end < 0 else end

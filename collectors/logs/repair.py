@@ -14,6 +14,7 @@ from specprof.collectors.logs.prefix import (
     LINE_START,
     LONGEST_PREFIX,
 )
+from specprof.collectors.logs.prompts import text_without_prompts
 
 NARROWEST, WIDEST = 30, 400  # of a terminal
 MOST_NAMES = 16
@@ -42,6 +43,7 @@ def _readable(text: str) -> str:
     text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS)
+    text = text_without_prompts(text)  # damage may have hidden them until now
     text = ESCAPED.sub(r"\1", LINE_BREAK.sub("\n", text.replace("\\t", " ")))
     return _with_lost_breaks(EMPHASIS.sub("", FENCE.sub("\n", text)))
 

@@ -12,7 +12,7 @@ from collections import deque
 from pathlib import Path
 
 from specprof import files
-from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs.prompts import text_without_prompts
 from specprof.commands.live import say
 from specprof.messages import cleaned
 from specprof.recording.facts import plain_text
@@ -44,17 +44,17 @@ class ServerLog:
             text = self._unfinished + self._decoder.decode(chunk)
             lines, newline, self._unfinished = text.rpartition("\n")
             if newline:
-                say(_without_prompts(lines))
+                say(text_without_prompts(lines))
             if not to_the_end:
                 break
         if self._unfinished and (to_the_end or len(self._unfinished) > CHUNK_BYTES):
-            say(_without_prompts(self._unfinished))
+            say(text_without_prompts(self._unfinished))
             self._unfinished = ""
 
     def last_lines(self) -> list[str]:
         start = max(os.fstat(self.fd).st_size - CHUNK_BYTES, 0)
         text = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace")
-        lines = _without_prompts(text).splitlines()[bool(start) :]  # half a line may be a prompt
+        lines = text_without_prompts(text).splitlines()[bool(start) :]  # the first may be cut
         return [plain_text(cleaned(line)) for line in deque(lines, LAST_LINES)]
 
     def remove_if_empty(self) -> bool:
@@ -63,7 +63,3 @@ class ServerLog:
         if is_empty:
             self.path.unlink(missing_ok=True)
         return is_empty
-
-
-def _without_prompts(text: str) -> str:
-    return without_prompts(text.encode()).decode(errors="replace")

@@ -40,9 +40,12 @@ def test_a_log_with_a_prompt_is_one_run_with_no_word_or_finding_from_it(name):
     assert result == report(kept)
 
 
-@pytest.mark.parametrize("damage", [None, "docker-json", "compose", "newlines-lost", "folded-120"])
+@pytest.mark.parametrize(
+    "damage",
+    ["crlf", "docker-json", "compose", "newlines-lost", "folded-120", "html", "hard-spaces"],
+)
 def test_every_engines_requests_are_left_out_of_a_damaged_log_too(damage):
-    changed = DAMAGE.get(damage, str)
+    changed = DAMAGE[damage]
     result = report(changed(BEFORE + "".join(f"{line}\n" for line in REQUESTS) + AFTER))
     assert figures(result) == figures(report(changed(BEFORE + AFTER)))
     assert "MARK" not in json.dumps(result)
@@ -55,6 +58,12 @@ def test_no_word_or_token_id_stays_even_in_a_line_that_was_cut(line):
         assert "MARK" not in left
         assert "4242" not in left
         assert left.endswith(AFTER)
+
+
+@pytest.mark.parametrize("damage", ["folded-61", "wrapped-72"])
+def test_a_request_that_is_folded_past_recognition_gives_no_word_away(damage):
+    text = BEFORE + "".join(f"{line}\n" for line in REQUESTS) + AFTER
+    assert "MARK" not in json.dumps(report(DAMAGE[damage](text)))
 
 
 def test_only_an_engines_own_reason_is_repeated():
