@@ -6,6 +6,7 @@ import os
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, BinaryIO, Protocol
 
 import psutil
@@ -14,6 +15,7 @@ from specprof.collectors.continuous.inbox import Inbox
 from specprof.collectors.inject.entry import enter
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.inject.permissions import filters_of, process_status
 from specprof.collectors.messages import Counts, Timing, decode_counts, decode_facts, decode_timing
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
@@ -166,8 +168,13 @@ class BaseLink(ABC):
 
 class Link(BaseLink):
     def __init__(
-        self, process: psutil.Process, fd: int, on_close: Callable[[], object] = bool
+        self,
+        process: psutil.Process,
+        fd: int,
+        on_close: Callable[[], object] = bool,
+        filters: str = "",
     ) -> None:
+        self._filters = filters
         self.process, self._fd, self._on_close = process, fd, on_close
         self._mapped = ring.Ring(fd)
         super().__init__(f"process {process.pid}", self._mapped)
@@ -175,6 +182,8 @@ class Link(BaseLink):
     def beat(self) -> None:
         super().beat()
         self._mapped.allocate_pages()
+        if _filters_now(self.process) != self._filters:
+            self._mapped.words[ring.NEW_FILTER] = 1
 
     def is_alive(self) -> bool:
         return is_alive(self.process)
@@ -183,6 +192,12 @@ class Link(BaseLink):
         self._on_close()
         self._mapped.close()
         os.close(self._fd)
+
+
+def _filters_now(process: psutil.Process) -> str:
+    with suppress(OSError):
+        return filters_of(process_status(process.pid))
+    return ""
 
 
 def _plausible(counts: Counts) -> Counts:
@@ -199,4 +214,5 @@ def open_link(
     ring_bytes: int,
     helpers: Helpers | None = None,
 ) -> Link:
-    return Link(process, *enter(process, adapter, wake, ring_bytes, helpers))
+    filters = _filters_now(process)
+    return Link(process, *enter(process, adapter, wake, ring_bytes, helpers), filters)

@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from specprof.collectors.doctor import Status
 from specprof.collectors.inject import injector
 from specprof.collectors.inject.seccomp import clearance
 from specprof.collectors.inject.seccomp.calls import Way, calls_of
+from specprof.collectors.inject.startup import Gate, environment_with_door
 from specprof.errors import SpecprofError
 from tests.support import cli
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
@@ -233,3 +235,22 @@ def test_doctor_says_what_attach_will_do():
     assert checks["attach"].status is Status.LIMITED
     assert "seccomp filter" in checks["attach"].detail
     assert f"no       attach        process {server.pid} has a seccomp filter" in result.stdout
+
+
+def test_a_filter_may_come_to_the_probes_thread_during_a_recording():
+    rules = [["kill", call] for call in ("flock", "memfd_create", "socket", "clone", "clone3")]
+    with sandboxed() as server:
+        with Probed(server.pid, ADAPTER) as probed:
+            probed.wait_for_steps(3)
+            server.ask(**one_rule("log", "flock"))  # so that a slow machine cannot lose the race
+            probed.poll()
+            server.ask(rules=rules, all_threads=True)
+            time.sleep(1)  # the probe begins to doubt that specprof lives
+            assert probed.poll() is State.RECORDING
+        wait_for_probe_to_end(server)
+
+
+def test_a_command_with_a_filter_of_its_own_does_not_call_at_the_gate():
+    with closing(Gate()) as gate:
+        command = [*under(one_rule("kill", "socket")), sys.executable, "-c", "pass"]
+        assert subprocess.run(command, env=environment_with_door(gate)).returncode == 0

@@ -29,8 +29,14 @@ def install() -> None:
         _signal.signal(RING, answer)
         _signal.siginterrupt(RING, False)
         _signal.signal(WAKE, answer)
-        if gate := os.environ.get(GATE_VARIABLE):
+        gate, _, filters = os.environ.get(GATE_VARIABLE, "").partition(" ")
+        if gate and filters == seccomp_filters():  # one more could kill for the call
             wait_at_gate(f"\0{gate}")
+
+
+def seccomp_filters() -> str:
+    with open("/proc/self/status", "rb") as status:
+        return " ".join(line.split()[1].decode() for line in status if line.startswith(b"Seccomp"))
 
 
 def wait_at_gate(address: str) -> None:

@@ -13,7 +13,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from specprof.collectors.inject.door import peer_pid
-from specprof.collectors.inject.doorbell import GATE_VARIABLE
+from specprof.collectors.inject.doorbell import GATE_VARIABLE, seccomp_filters
 from specprof.errors import SpecprofError
 
 COPIES = {"sitecustomize.py": "site_hook.py", "_specprof_doorbell.py": "doorbell.py"}
@@ -51,7 +51,7 @@ def environment_with_door(gate: Gate | None) -> dict[str, str]:
     paths = (str(_startup_folder()), environment.get("PYTHONPATH"))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if gate is not None:
-        environment[GATE_VARIABLE] = gate.name
+        environment[GATE_VARIABLE] = f"{gate.name} {seccomp_filters()}"
     return environment
 
 

@@ -21,6 +21,7 @@ from specprof.collectors.probe.ring import (
     HEARTBEAT,
     HOOKED,
     LOADING,
+    NEW_FILTER,
     PID,
     STATE,
     STOP,
@@ -35,7 +36,7 @@ REGISTRY = "_specprof_probe"
 POLL_S = 0.2  # each poll takes the GIL from the server for a moment
 LAUNCH_POLL_S = 0.005  # a command that specprof started may have work from its first moment
 LARGEST_POLLING_SHARE = 0.05
-LONGEST_SILENCE_S = 8.0
+DOUBTFUL_SILENCE_S, LONGEST_SILENCE_S = 0.5, 8.0
 
 Settle = Callable[..., None]
 
@@ -59,11 +60,11 @@ class Probe:
         hooks = self.hooks
         self._first_lines = FirstLines(lambda: hooks.stop_note is None and not hooks.tracker.active)
 
-    def is_wanted(self) -> bool:
+    def is_wanted(self, tries_lock: bool = True) -> bool:
         if self._closed or self.hooks.stop_note is not None or os.getpid() != self._pid:
             return False
         try:
-            return not self.ring.words[STOP] and is_owned(self._fd)
+            return not self.ring.words[STOP] and (not tries_lock or is_owned(self._fd))
         except (ValueError, OSError):  # a newer probe asks, and this one has closed meanwhile
             return False
 
@@ -82,7 +83,7 @@ class Probe:
     def watch(self, load_adapter: Callable[[], Any], settle: Settle) -> None:
         beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
         is_mapped = False
-        while self.is_wanted():
+        while self.is_wanted(tries_lock=self._may_try_lock(heard_at)):
             pause_s = POLL_S
             if not self.tracker.active:
                 started = time.thread_time()
@@ -107,6 +108,10 @@ class Probe:
         self.tracker.flush()
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
+
+    def _may_try_lock(self, heard_at: float) -> bool:
+        """Only when in doubt: a seccomp filter that came after the probe could kill for flock."""
+        return time.monotonic() - heard_at > DOUBTFUL_SILENCE_S and not self.ring.words[NEW_FILTER]
 
     def _watch_forks(self) -> None:
         """Not with os.register_at_fork, which cannot be undone."""

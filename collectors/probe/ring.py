@@ -25,6 +25,7 @@ BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the 
 WINDOW_ORDER = (
     14  # specprof's: 0 for no continuous kernels, or 1 + a step's chance to open a window
 )
+NEW_FILTER = 15  # specprof's: the server has taken on a seccomp filter since the probe came
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
 
