@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from specprof.collectors import doctor_server, machines
+from specprof.collectors import doctor_server
 from specprof.collectors.collector import State
 from specprof.collectors.doctor import Status
 from specprof.collectors.inject import injector
@@ -100,12 +101,19 @@ def test_root_reads_the_filters_and_refuses(filters, says):
         record(server.pid)
 
 
-@pytest.mark.skipif(machines.is_aarch64(), reason="there the kernel resumes the wait at once")
 def test_reading_does_not_make_a_timed_wait_call_restart_syscall():
-    with sandboxed(one_rule("kill", "restart_syscall")) as server:
-        for _ in range(3):
-            with pytest.raises(SpecprofError, match="kills it for restart_syscall"):
-                record(server.pid)
+    script = "import threading; print(flush=True); threading.Event().wait(600)"
+    command = [*under(one_rule("kill", "restart_syscall")), sys.executable, "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            for _ in range(2):
+                cli.wait_until(lambda: psutil.Process(server.pid).status() != "running")
+                with pytest.raises(SpecprofError, match="kills it for restart_syscall"):
+                    record(server.pid)
+        finally:
+            server.terminate()
+    assert server.returncode == -signal.SIGTERM
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from specprof.collectors.inject.seccomp import bpf
-from specprof.collectors.inject.seccomp.calls import NUMBERS, Call
 from specprof.collectors.inject.seccomp.reading import AUDIT_ARCH
+from specprof.collectors.inject.syscalls import NUMBERS, ON_BOTH_MACHINES
 from tests.support.machine import needs_injector
 from tests.support.seccomp import KILLS_MEMFD, SYSTEMD, one_rule, under
 
@@ -67,7 +67,7 @@ def random_program(dice, number):
 
 
 def test_programs_give_what_the_kernel_gives():
-    dice, number = random.Random(15), Call("flock").number
+    dice, number = random.Random(15), NUMBERS["flock"]
     cases = [
         (random_program(dice, number), [dice.getrandbits(64) for _ in range(6)]) for _ in range(200)
     ]
@@ -90,7 +90,7 @@ def test_a_program_with_countless_paths_is_given_up_on():
 
 def test_the_numbers_of_both_architectures_are_libseccomps():
     resolve = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name_arch
-    for name, numbers in NUMBERS.items():
+    for name, numbers in ON_BOTH_MACHINES.items():
         for architecture, number in zip((0xC000003E, 0xC00000B7), numbers, strict=True):
             assert number in (None, resolve(ctypes.c_uint32(architecture), name.encode())), name
 

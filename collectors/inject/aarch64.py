@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import struct
+import time
 
 from specprof.collectors.inject.calls import SAME_SIGNAL_STACK, Call, Stack, syscall
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
@@ -20,9 +21,17 @@ from specprof.collectors.inject.syscalls import (
     NUMBERS,
     RESTART_CODES,
     RESTART_UNLESS_HANDLED,
+    RESTART_WITH_TIME_LEFT,
     original_call,
 )
-from specprof.collectors.inject.tracee import NT_PRSTATUS, InjectionError, Tracee
+from specprof.collectors.inject.tracee import (
+    INTERRUPT,
+    NT_PRSTATUS,
+    SYSCALL,
+    SYSCALL_STOP,
+    InjectionError,
+    Tracee,
+)
 
 NT_PRFPREG, NT_ARM_SYSTEM_CALL, NT_ARM_SVE = 2, 0x404, 0x405
 NT_ARM_SSVE, NT_ARM_ZA, NT_ARM_GCS = 0x40B, 0x40C, 0x410
@@ -35,6 +44,7 @@ BRANCH_TYPE = 0b11 << 10  # in pstate: the kind of landing pad that BTI demands 
 FRAME_START, RECORDS_BYTES = struct.Struct("<144x24sQ136x272s8x"), 4096
 SIMD_RECORD, SIMD_MAGIC, SIMD_BYTES = struct.Struct("<II8s512s"), 0x46508001, 512
 SVE_RECORD, SVE_MAGIC = struct.Struct("<IIH6x"), 0x53564501
+ENTRY_TIMEOUT_S = 5.0
 LONGEST_VECTOR_BYTES = 64  # of any processor so far. Longer ones do not fit among the records
 
 
@@ -115,6 +125,29 @@ class Context:
         if now.result in RESTART_CODES:
             self._wait_result = now.result
         return now.result in RESTART_CODES
+
+    def start_wait_over(self) -> None:
+        """A timed wait then needs no restart_syscall, but forgets the time that has passed.
+
+        The kernel puts that call in after the pause, but asks seccomp only after the stop at its
+        entry. There the thread's own call takes its place, and is interrupted anew.
+        """
+        if not self.is_before_syscall:
+            return
+        thread, deadline = self._thread, time.monotonic() + ENTRY_TIMEOUT_S
+        while (stop := thread.run(SYSCALL, deadline)).signal != SYSCALL_STOP:
+            if stop.is_signal:
+                thread.held_signals.append(stop.signal)
+        number = self._saved.x[NUMBER_REGISTER]
+        thread.set_register_set(NT_ARM_SYSTEM_CALL, struct.pack("<i", number))
+        thread.request(INTERRUPT)
+        thread.run(SYSCALL, deadline)
+        now = Context(thread)
+        self.learn_whether_it_waits()  # which mends one that has failed
+        if now.result == RESTART_WITH_TIME_LEFT:
+            now._saved.x[0], now._saved.x[NUMBER_REGISTER] = RESTART_UNLESS_HANDLED, number
+            now.restore()
+        thread.run_to_pause(deadline)
 
     def end_wait(self) -> None:
         """Once restored, the wait fails as if a signal had come."""

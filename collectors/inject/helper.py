@@ -18,7 +18,7 @@ from typing import Any
 from specprof.collectors.inject.delivery import deliver_probe
 from specprof.collectors.inject.permissions import filters_of, process_status
 from specprof.collectors.inject.ptrace import InjectionError, seized
-from specprof.collectors.inject.seccomp.calls import Way
+from specprof.collectors.inject.seccomp.calls import RESTART, Way
 from specprof.collectors.inject.seccomp.reading import Filters
 
 
@@ -67,8 +67,10 @@ def find_obstacles(request: dict[str, Any]) -> dict[str, object]:
     """The first call on each way in that the process's seccomp filters forbid."""
     _check_identity(request)
     with seized(request["pid"], lambda: _check_identity(request)) as thread:
-        thread.stop_at_safe_point([])
+        paused = thread.pause()
         filters = Filters(thread)
+        if filters.obstacle_to(RESTART):
+            paused.start_wait_over()
     return {way.value: filters.first_obstacle(way) for way in Way}
 
 

@@ -59,6 +59,10 @@ class Thread(Tracee):
                     raise
             time.sleep(BETWEEN_TRIES_S)
 
+    def pause(self) -> Context:
+        """Wherever it is: enough to look at it, but not to borrow it."""
+        return self._interrupt(time.monotonic() + SAFE_POINT_TIMEOUT_S)
+
     def stop_at_safe_point(self, unsafe_ranges: Sequence[Sequence[int]]) -> None:
         """In a system call, or outside CPython and libc, it cannot hold the pending-call lock."""
         deadline = time.monotonic() + SAFE_POINT_TIMEOUT_S

@@ -1,4 +1,4 @@
-"""The system calls that the injector makes in a server, or finds it waiting in."""
+"""The system calls that a server makes for specprof, or is found waiting in."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from specprof.collectors import machines
 
 # What a wait returns inside the kernel when it is to go on, unless a signal handler runs first.
 RESTART_UNLESS_HANDLED = -514
-RESTART_CODES = (-512, -513, RESTART_UNLESS_HANDLED, -516)
+RESTART_WITH_TIME_LEFT = -516  # through restart_syscall
+RESTART_CODES = (-512, -513, RESTART_UNLESS_HANDLED, RESTART_WITH_TIME_LEFT)
 
 # Numbers on x86-64 and on aarch64. These waits fail with EINTR when a thread is merely paused
 # (signal(7)); those on a socket only if it has a time-out. They have then done nothing.
@@ -41,20 +42,53 @@ _FAIL_WHEN_PAUSED = {
     "writev": (20, 66),
 }
 _OTHERS = {
+    "brk": (12, 214),
+    "clock_gettime": (228, 113),
     "clock_nanosleep": (230, 115),
+    "clone": (56, 220),
+    "clone3": (435, 435),
     "close": (3, 57),
+    "exit": (60, 93),
+    "fcntl": (72, 25),
+    "flock": (73, 32),
+    "fstat": (5, 80),
     "futex": (202, 98),
+    "getcwd": (79, 17),
+    "getdents64": (217, 61),
+    "geteuid": (107, 175),
     "getpid": (39, 172),
+    "getsockopt": (55, 209),
+    "gettid": (186, 178),
+    "ioctl": (16, 29),
+    "lseek": (8, 62),
+    "madvise": (28, 233),
     "memfd_create": (319, 279),
     "mmap": (9, 222),
+    "mprotect": (10, 226),
+    "mremap": (25, 216),
     "munmap": (11, 215),
     "nanosleep": (35, 101),
+    "newfstatat": (262, 79),
+    "openat": (257, 56),
     "poll": (7, None),
+    "ppoll": (271, 73),
+    "pread64": (17, 67),
+    "pwrite64": (18, 68),
     "restart_syscall": (219, 128),
+    "rseq": (334, 293),
+    "rt_sigaction": (13, 134),
+    "rt_sigprocmask": (14, 135),
+    "rt_sigreturn": (15, 139),
+    "sched_getaffinity": (204, 123),
+    "set_robust_list": (273, 99),
+    "socket": (41, 198),
+    "stat": (4, None),
+    "uname": (63, 160),
 }
+ON_BOTH_MACHINES = _FAIL_WHEN_PAUSED | _OTHERS
 NUMBERS = {
     name: number
-    for name, numbers in (_FAIL_WHEN_PAUSED | _OTHERS).items()
+    for name, numbers in ON_BOTH_MACHINES.items()
     if (number := numbers[machines.is_aarch64()]) is not None
 }
 FAIL_WHEN_PAUSED = {NUMBERS[name] for name in _FAIL_WHEN_PAUSED if name in NUMBERS}

@@ -13,6 +13,7 @@ from specprof.collectors.inject.syscalls import (
     NUMBERS,
     RESTART_CODES,
     RESTART_UNLESS_HANDLED,
+    RESTART_WITH_TIME_LEFT,
     original_call,
 )
 from specprof.collectors.inject.tracee import NT_PRSTATUS, Tracee
@@ -66,6 +67,12 @@ class Context:
     def mend_wait(self) -> None:
         """Have a wait go on, if pausing the thread has made it fail."""
         if self._saved.orig_rax in FAIL_WHEN_PAUSED and self._saved.rax == -errno.EINTR:
+            self._saved.rax = RESTART_UNLESS_HANDLED
+            self.restore()
+
+    def start_wait_over(self) -> None:
+        """A timed wait then needs no restart_syscall, but forgets the time that has passed."""
+        if self.is_in_syscall and self._saved.rax == RESTART_WITH_TIME_LEFT:
             self._saved.rax = RESTART_UNLESS_HANDLED
             self.restore()
 

@@ -21,7 +21,7 @@ if __name__ == "__main__":
     lines.register(0, select.POLLIN)
     while True:
         engine.step()
-        if lines.poll(5):  # a timed wait, which the kernel resumes with restart_syscall
+        if lines.poll(5):
             if not (line := os.read(0, 1 << 20)):
                 break
             if wanted := json.loads(line):

@@ -10,6 +10,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from specprof.collectors import machines
+from specprof.collectors.inject.syscalls import NUMBERS
 
 
 class Way(str, Enum):
@@ -29,66 +30,15 @@ class Call(NamedTuple):
     arguments: tuple[int | None, ...] = ()  # those left out, and None, could be anything
     may_fail: bool = False  # libc, CPython or the probe goes on after an error
 
-    @property
-    def number(self) -> int | None:
-        return NUMBERS[self.name][machines.is_aarch64()]
-
-
-# On x86-64 and on aarch64.
-NUMBERS = {
-    "brk": (12, 214),
-    "clock_gettime": (228, 113),
-    "clone": (56, 220),
-    "clone3": (435, 435),
-    "close": (3, 57),
-    "connect": (42, 203),
-    "exit": (60, 93),
-    "fcntl": (72, 25),
-    "flock": (73, 32),
-    "fstat": (5, 80),
-    "futex": (202, 98),
-    "getcwd": (79, 17),
-    "getdents64": (217, 61),
-    "geteuid": (107, 175),
-    "getpid": (39, 172),
-    "getsockopt": (55, 209),
-    "gettid": (186, 178),
-    "ioctl": (16, 29),
-    "lseek": (8, 62),
-    "madvise": (28, 233),
-    "memfd_create": (319, 279),
-    "mmap": (9, 222),
-    "mprotect": (10, 226),
-    "mremap": (25, 216),
-    "munmap": (11, 215),
-    "newfstatat": (262, 79),
-    "openat": (257, 56),
-    "poll": (7, None),
-    "ppoll": (None, 73),
-    "pread64": (17, 67),
-    "pwrite64": (18, 68),
-    "read": (0, 63),
-    "recvmsg": (47, 212),
-    "restart_syscall": (219, 128),
-    "rseq": (334, 293),
-    "rt_sigaction": (13, 134),
-    "rt_sigprocmask": (14, 135),
-    "rt_sigreturn": (15, 139),
-    "sched_getaffinity": (204, 123),
-    "set_robust_list": (273, 99),
-    "socket": (41, 198),
-    "stat": (4, None),
-    "uname": (63, 160),
-}
 
 ANY = None
-NONE, READ, READ_WRITE, READ_EXECUTE = 0, 1, 3, 5
+NONE, READ, READ_WRITE, READ_EXECUTE, WITH_BTI = 0, 1, 3, 5, 0x15
 SHARED, PRIVATE, FIXED, ANONYMOUS = 0x1, 0x2, 0x10, 0x20
 DENY_WRITE, NO_RESERVE, STACK = 0x800, 0x4000, 0x20000
 OPEN_FILE, OPEN_FOLDER = 0x80000, 0x84800 if machines.is_aarch64() else 0x90800
 FIONBIO, TCGETS, TCGETS2 = 0x5421, 0x5401, 0x802C542A
 F_DUPFD_CLOEXEC, LOCK_SH_NB, LOCK_UN = 1030, 5, 8
-MADV_DONTNEED, MADV_GUARD_INSTALL = 4, 102
+ADVICE = (4, 14, 15, 102)  # not needed, huge pages or none, and guard pages
 CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME = 1, 3
 # Private: wait, wake, and wait until a time on either clock.
 FUTEX_OPERATIONS = (128, 129, 137, 393)
@@ -106,11 +56,10 @@ MEMORY = (
     Call("munmap"),
     Call("brk", may_fail=True),
     Call("mremap", may_fail=True),
-    Call("madvise", (ANY, ANY, MADV_DONTNEED), may_fail=True),
+    *(Call("madvise", (ANY, ANY, advice), may_fail=True) for advice in ADVICE),
 )
 THREAD = (
-    Call("mmap", (0, ANY, NONE, PRIVATE | ANONYMOUS | STACK)),
-    Call("madvise", (ANY, ANY, MADV_GUARD_INSTALL), may_fail=True),
+    *(Call("mmap", (0, ANY, access, PRIVATE | ANONYMOUS | STACK)) for access in (NONE, READ_WRITE)),
     Call("rt_sigaction", (FIRST_LIBC_SIGNAL,), may_fail=True),
     *(Call("rt_sigprocmask", (how,)) for how in range(3)),
     CLONE3,
@@ -130,7 +79,7 @@ IMPORTS = (
     Call("getdents64"),
     Call("read"),
     Call("mmap", (0, ANY, READ, PRIVATE)),
-    Call("mmap", (0, ANY, NONE, PRIVATE | ANONYMOUS)),
+    *(Call("mmap", (ANY, ANY, NONE, PRIVATE | ANONYMOUS | also)) for also in (0, DENY_WRITE)),
     Call("mmap", (ANY, ANY, READ_WRITE, PRIVATE | FIXED | ANONYMOUS)),
     *(
         Call("mmap", (ANY, ANY, access, PRIVATE | DENY_WRITE | place))
@@ -138,6 +87,7 @@ IMPORTS = (
         for place in (0, FIXED)
     ),
     *(Call("mprotect", (ANY, ANY, access)) for access in (NONE, READ)),
+    *([Call("mprotect", (ANY, ANY, WITH_BTI), may_fail=True)] if machines.is_aarch64() else []),
     Call("close"),
 )
 PROBE = (
@@ -158,11 +108,13 @@ ENTERING = {
         Call("ioctl", (ANY, FIONBIO)),
         Call("connect"),
         Call("getsockopt", (ANY, SOL_SOCKET, SO_PEERCRED)),
-        *(Call(name) for name in ("geteuid", "poll", "ppoll", "recvmsg")),
+        Call("geteuid"),
+        Call("poll" if "poll" in NUMBERS else "ppoll"),
+        Call("recvmsg"),
     ),
 }
 
 
 def calls_of(way: Way) -> list[Call]:
     calls = (*ENTERING[way], *MEMORY, *THREAD, *IMPORTS, *PROBE)
-    return [call for call in calls if call.number is not None]
+    return [call for call in calls if call.name in NUMBERS]

@@ -72,7 +72,9 @@ def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
 def _read(identity: dict[str, Any], shared: Helpers | None) -> dict[Way, Obstacle | None]:
     pid = identity["pid"]
     with Helpers() if shared is None else nullcontext(shared) as helpers:
-        said = helpers.ask({"task": "find obstacles", **identity}).said
+        _, said, last_line = helpers.ask({"task": "find obstacles", **identity})
+    if not said:
+        raise SpecprofError(f"the injector for process {pid} ended unexpectedly. {last_line}")
     if "problem" in said:
         raise SpecprofError(f"process {pid} {said['problem']}.")
     if "obstacles" not in said:

@@ -15,21 +15,19 @@ from specprof.collectors import machines
 from specprof.collectors.inject.seccomp import bpf
 from specprof.collectors.inject.seccomp.calls import (
     CLONE3,
-    RESTART,
     RSEQ,
     Call,
     Obstacle,
     Way,
     calls_of,
 )
-from specprof.collectors.inject.tracee import NT_PRSTATUS, Tracee
-from specprof.collectors.inject.x86_64 import Registers
+from specprof.collectors.inject.syscalls import NUMBERS
+from specprof.collectors.inject.tracee import Tracee
 
 GET_FILTER, GET_RSEQ_CONFIGURATION = 0x420C, 0x420F
 LONGEST_PROGRAM = 4096
 RSEQ_CONFIGURATION = struct.Struct("Q16x")  # it starts with the registered address
 AUDIT_ARCH = 0xC00000B7 if machines.is_aarch64() else 0xC000003E
-RESUME_WAIT, REPEAT_WAIT = -516, -514
 EFFECTS = {
     bpf.KILL_THREAD: "kills a thread for",
     bpf.TRAP: "raises SIGSYS for",
@@ -43,8 +41,6 @@ class Filters:
         self._pid = thread.pid
         self._programs = _programs(thread)
         self._has_rseq = _has_rseq(thread)
-        if self.obstacle_to(RESTART) and not machines.is_aarch64():
-            _repeat_wait(thread)
 
     def first_obstacle(self, way: Way) -> Obstacle | None:
         # glibc took this file name, and clone3, in the same release.
@@ -53,8 +49,7 @@ class Filters:
         return next(filter(None, map(self.obstacle_to, calls)), None)
 
     def obstacle_to(self, call: Call) -> Obstacle | None:
-        assert call.number is not None
-        data = bpf.call_data(AUDIT_ARCH, call.number, call.arguments)
+        data = bpf.call_data(AUDIT_ARCH, NUMBERS[call.name], call.arguments)
         verdict = bpf.worst_verdict(self._programs, data)
         action, code = verdict & bpf.ACTION_BITS, verdict & ~bpf.ACTION_BITS
         if action in (bpf.ALLOW, bpf.LOG) or (call == RSEQ and self._has_rseq is False):
@@ -85,14 +80,6 @@ def _programs(thread: Tracee) -> list[bytes]:
             raise
         programs.insert(0, program.raw)
     return programs
-
-
-def _repeat_wait(thread: Tracee) -> None:
-    """Have a timed wait start over, which takes no restart_syscall."""
-    registers = Registers.from_buffer_copy(thread.register_set(NT_PRSTATUS))
-    if registers.orig_rax >= 0 and registers.rax == RESUME_WAIT:
-        registers.rax = REPEAT_WAIT
-        thread.set_register_set(NT_PRSTATUS, bytes(registers))
 
 
 def _has_rseq(thread: Tracee) -> bool | None:

@@ -8,7 +8,8 @@ import sys
 from functools import cache
 from importlib.resources import files
 
-from specprof.collectors.inject.seccomp.calls import RESTART, Obstacle, Way
+from specprof.collectors.inject.seccomp.calls import Obstacle, Way
+from specprof.collectors.inject.syscalls import NUMBERS
 
 LONGEST_TRIAL_S = 20.0
 
@@ -18,7 +19,7 @@ def try_tracing() -> Obstacle | None:
 
 
 def try_way(way: Way) -> Obstacle | None:
-    return _try("door") if way is Way.DOOR else _try("ptrace", str(RESTART.number))
+    return _try("door") if way is Way.DOOR else _try("ptrace", str(NUMBERS["restart_syscall"]))
 
 
 @cache
