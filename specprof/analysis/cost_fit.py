@@ -16,6 +16,7 @@ Matrix = NDArray[np.float64]
 
 DRIFT = 0.03  # how far the mean at one load may be off, however many steps it has
 AS_GOOD = 4.0  # in chi-square: two standard errors
+ROUNDING = 1e-9  # in chi-square
 
 
 def load_means(steps: pd.DataFrame, keys: list[pd.Series]) -> pd.DataFrame:
@@ -66,8 +67,9 @@ def plausible_fits(loads: pd.DataFrame, terms: Matrix, alternatives: int = 0) ->
 
     best, fits = min(misfit(fit) + toll(fit) for fit, _ in found), []
     for fit, spread in found:
-        if (room := best + AS_GOOD * unit - misfit(fit) - toll(fit)) >= 0:
-            fits += [fit, *_edges(fit, spread, room)]
+        # An alternative that fits exactly as well as the best has no room, but for rounding.
+        if (room := best + AS_GOOD * unit - misfit(fit) - toll(fit)) >= -ROUNDING * unit:
+            fits += [fit, *_edges(fit, spread, max(room, 0))]
     weights = [np.exp((best - misfit(fit) - toll(fit)) / unit / 2) for fit, _ in found]
     likeliest = np.average([fit for fit, _ in found], axis=0, weights=weights)
     return np.asarray(np.array([likeliest, *fits]) / np.maximum(scales, 1e-30))
