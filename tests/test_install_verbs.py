@@ -252,6 +252,7 @@ def test_export_serves_the_viewer(command, tmp_path):
         status, script = get(f"{url}{version}/frontend_bundle.js")
     assert status == 200
     assert b"/localtrace" in script
+    assert b"ExpandTracksByRegex" in script
     assert not A_LIBRARY_COMPLAINS.search(export.stderr)
 
 
