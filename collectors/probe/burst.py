@@ -162,10 +162,10 @@ class Burst:
     def _start(self) -> None:
         thread, began = _thread.get_ident(), time.monotonic()
         [is_claimed] = map(self._unclaimed.acquire, NO_WAIT)
-        if not is_claimed:
-            return
-        self.state = CHANGING
         try:
+            if not is_claimed:
+                return
+            self.state = CHANGING
             if reason := self._refusal():
                 self._give_up(reason)
                 return
@@ -177,6 +177,8 @@ class Burst:
             self._is_half_started = False
             self._stepped_at = time.monotonic()
         except BaseException as error:
+            if not is_claimed:
+                raise
             self._thread, self.state = thread, RUNNING
             if isinstance(error, Exception) and not is_interruption(error):
                 self._give_up(f"torch's profiler did not start ({type(error).__name__})")

@@ -21,6 +21,7 @@ _signal = __import__("_signal")  # gevent does not patch it, and it makes no enu
 
 # CPython handles signals right after a call, before its result is stored. So a lock is tried with
 # `[is_held] = map(lock.acquire, NO_WAIT)`, which cannot leave it held with nobody knowing.
+# No jump may be taken between that and its `try`: Python 3.10 handles signals there too.
 NO_WAIT = (False,)
 INTERRUPTED = "a signal handler of the server's interrupted it"
 # These cannot fail, and CPython handles signals there.

@@ -176,10 +176,8 @@ class Windows:
             return False
         switches = self._switches
         [is_held] = map(self._steering.acquire, NO_WAIT)
-        if not is_held:
-            return False
         try:
-            if self.has_left or self._cuda.is_current_stream_capturing():
+            if not is_held or self.has_left or self._cuda.is_current_stream_capturing():
                 return False
             self.end_capture()  # of one that failed
             has_switched = self._switch(is_wanted and not self._is_ending and self._has_room())
@@ -199,7 +197,8 @@ class Windows:
                 raise
             return True
         finally:
-            self._steering.release()
+            if is_held:
+                self._steering.release()
 
     def _has_room(self) -> bool:
         return len(self.unsent) < MOST_UNSENT_STEPS and not self._tap.is_half_full()
