@@ -20,6 +20,7 @@ SHOWN_OPTION = re.compile(
     r"|(tp|pp|dp)(-size)?|(tensor|pipeline|data)-parallel-size|nproc-per-node|node-rank)"
 )
 BEFORE_MODEL = re.compile(r"(.*/)?(trtllm-)?serve")
+NAME = re.compile(r"[\w.:/+-]+")
 PROGRAM = re.compile(r"[\w.+-]+(::[\w.]+|:)?")  # or a title, such as VLLM::Worker_TP0
 SCRIPT = re.compile(r"[\w.-]+\.(py|sh)|vllm|sglang|torchrun|(trtllm-)?serve")
 
@@ -44,11 +45,17 @@ def _shown_word(before: str | None, word: str) -> str:
         return program[0] if program and not re.search("=|:/", word) else LEFT_OUT
     if word.startswith("-"):
         option, equals, value = word.partition("=")
-        return f"{option}{equals}{model_name(value)}" if _is_shown(option) else LEFT_OUT
+        return f"{option}{equals}{value and _shown_value(value)}" if _is_shown(option) else LEFT_OUT
     if _is_shown(before) or BEFORE_MODEL.fullmatch(before):
-        return LEFT_OUT if word.startswith("{") else model_name(word)
+        return _shown_value(word)
     script = SCRIPT.fullmatch(word.rpartition("/")[2])
     return script[0] if script and "=" not in word else LEFT_OUT
+
+
+def _shown_value(value: str) -> str:
+    """Not JSON or assignments, which can hold anything."""
+    name = model_name(value)
+    return name if NAME.fullmatch(name) and not re.match(r"[{\[]|[\w.-]+=", value) else LEFT_OUT
 
 
 def _is_shown(option: str) -> bool:

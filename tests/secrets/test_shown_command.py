@@ -30,6 +30,10 @@ from specprof.collectors.shown_command import shown_words
         ("VLLM::Worker_TP0", "VLLM::Worker_TP0"),
         ("ray::RayWorkerProc.run", "ray::RayWorkerProc.run"),
         ("gunicorn: master [app:make(key='MARK')]", "gunicorn: ..."),
+        (
+            """python a.py --config={"key":"a/MARK"} --config key=a/MARK""",
+            "python a.py --config=... --config ...",
+        ),
         ("", ""),
     ],
 )
