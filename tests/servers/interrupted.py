@@ -233,6 +233,8 @@ caught = []
 outcomes = collections.Counter()
 for name, steps_before in itertools.product(sys.argv[3:], (0, 3)):
     handler, expected = HANDLERS[name]
+    if expected is TypeError and not steps_before:
+        continue  # the first step checks hooks with `inspect`, which catches that class itself
     for point in itertools.count():
         if (text := outcome(steps_before, point)) is None:
             break
