@@ -6,16 +6,19 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
+from elftools.elf.elffile import ELFFile
 
+from specprof.collectors import machines
 from specprof.collectors.attachment import State
-from specprof.collectors.inject import injector
-from specprof.collectors.inject.helpers import Helper
+from specprof.collectors.inject import delivery, helper, starter
+from specprof.collectors.inject.helpers import Answer, Helper, Helpers
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import module_source
+from specprof.collectors.inject.symbols import read_mappings
+from specprof.collectors.probe.ring import STARTER_BYTES
 from specprof.errors import SpecprofError
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
@@ -34,9 +37,10 @@ while True:
     time.sleep(0.02)
 """
 
-ALARM = """\
-import os, signal, sys
-if _thread.get_native_id() == os.getpid():
+# For the start of the injected text, where no `try` of its own could have begun.
+ALARM_ONCE = """\
+if "signal" not in globals():
+    import signal
     signal.raise_signal(signal.SIGALRM)
 """
 
@@ -62,28 +66,31 @@ def test_cycles_under_load_change_nothing(version):
         assert signal_mask(toy.pid) == mask
 
 
-def test_the_injected_text_is_unmapped():
-    start = b"try:\n    exec("
-
-    def pages_with_text():
-        maps = psutil.Process(toy.pid).memory_maps(grouped=False)
-        spans = [m.addr.split("-") for m in maps if m.path == "[anon]" and m.perms == "rw-p"]
-        pages = [at for low, high in spans for at in range(int(low, 16), int(high, 16), 4096)]
-        with open(f"/proc/{toy.pid}/mem", "rb") as memory:
-            return {at for at in pages if begins_the_text(memory, at)}
-
-    def begins_the_text(memory, address):
-        with suppress(OSError):  # Python has unmapped it meanwhile
-            return os.pread(memory.fileno(), len(start), address) == start
+def test_the_starter_unmaps_itself():
+    def starters():
+        return [each for each in read_mappings(toy.pid) if each.is_code and "memfd" in each.path]
 
     with toy_server("queue") as toy:
-        toy.ask(run=1)
         toy.wait_until_idle()
         with Probed(toy.pid) as probed:
-            (page,) = pages_with_text()
+            assert len(starters()) == 1
             toy.ask(run=1)
             probed.wait_for(State.RECORDING)
-            assert page not in pages_with_text()
+            assert not starters()
+
+
+def test_the_starter_is_what_its_listing_says(tmp_path):
+    lines = [] if machines.is_aarch64() else [".intel_syntax noprefix"]
+    lines += [line.split(maxsplit=1)[1] for line in starter.LISTING.splitlines()]
+    addresses = {name: number for number, name in enumerate(starter.FUNCTIONS, 1)}
+    lines += [f".org {starter.FUNCTIONS_AT}", *(f"{n}: .quad {a}" for n, a in addresses.items())]
+    lines += [f".org {starter.TEXT_AT}", 'text: .asciz "pass"', ""]
+    subprocess.run(["as", "-o", tmp_path / "o"], input="\n".join(lines), text=True, check=True)
+    with (tmp_path / "o").open("rb") as file:
+        assembled = ELFFile(file).get_section_by_name(".text").data()
+    assert assembled.rstrip(b"\0") + b"\0" == starter.starter_for("pass", addresses)
+    assert str(STARTER_BYTES) in starter.LISTING
+    assert len(ascii(module_source("bootstrap"))) < STARTER_BYTES / 2
 
 
 def test_an_idle_server_is_armed_and_its_first_step_is_counted():
@@ -201,27 +208,35 @@ def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode)
             toy.process.wait(30)
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
-def test_a_handlers_exception_before_the_probe_has_a_thread_reaches_the_server(
-    version, monkeypatch
-):
-    def interrupted_at_once(name):
-        source = module_source(name)
-        return source.replace("import sys\n", ALARM, 1) if name == "bootstrap" else source
+def inject_interrupted(pid, monkeypatch):
+    """With the helper's work done here, where its text can be changed."""
 
-    monkeypatch.setattr(injector, "module_source", interrupted_at_once)
+    def ask(_, request):
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+        try:
+            return Answer(helper.inject(request), {})
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    monkeypatch.setattr(delivery, "AS_PENDING_CALL", ALARM_ONCE + delivery.AS_PENDING_CALL)
+    monkeypatch.setattr(Helpers, "ask", ask)
+    return Probed(pid)
+
+
+@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+def test_a_handlers_exception_reaches_the_server_and_the_probe_still_starts(version, monkeypatch):
     with toy_server("busy", python=find_python(version)) as toy:
         before = toy.footprint()
-        with Probed(toy.pid) as probed:
+        with inject_interrupted(toy.pid, monkeypatch) as probed:
             probed.wait_for_steps(3)
         assert toy.ask()["alarms"] == 1
         wait_until(lambda: toy.footprint() == before)
 
 
 def test_a_helper_that_dies_is_an_error_and_the_next_attach_works(monkeypatch):
-    def kill_it_first(helper, request):
-        helper._process.kill()
-        return ask(helper, request)
+    def kill_it_first(self, request):
+        self._process.kill()
+        return ask(self, request)
 
     ask = Helper.ask
     with toy_server("busy") as toy:

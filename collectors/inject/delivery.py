@@ -16,22 +16,20 @@ from specprof.collectors.inject.memory import (
     plan_for,
     unfilled_descriptors,
 )
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
 from specprof.collectors.inject.ptrace import InjectionError, Thread
+from specprof.collectors.inject.starter import TEXT_AT, starter_for
 from specprof.collectors.inject.syscalls import NUMBERS
-from specprof.collectors.probe.ring import RING_OFFSET
+from specprof.collectors.probe.ring import RING_OFFSET, STARTER_BYTES, STARTER_OFFSET
 
-PLAN_BYTES = 4096
 GIL_WAS_FREE = 1  # PyGILState_UNLOCKED
-# An error that escapes a pending call kills the server. `__main__` is left untouched.
-GUARD = """\
+AS_PENDING_CALL = "globals().get('begun') or exec({bootstrap!a})"
+FROM_A_WAIT = """\
 try:
-    {}
+    __import__('_thread').start_new_thread(exec, ({bootstrap!a}, {{}}))
 except BaseException:
-    try:
-        {}
-    except BaseException:
-        pass
-\0"""
+    pass
+"""
 
 
 def deliver_probe(thread: Thread, request: dict[str, Any]) -> int:
@@ -47,83 +45,68 @@ def deliver_probe(thread: Thread, request: dict[str, Any]) -> int:
 
 def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: list[Call]) -> int:
     addresses, source = request["addresses"], request["source"].encode()
-    # A wait for a lock is left to end by itself, since the lock may be the GIL.
-    is_in_long_wait = thread.paused.waits_in not in (None, NUMBERS["futex"])
-    starts_now = (
-        request["wake"]
-        and is_in_long_wait
-        and not loan.call(function(addresses["PyGILState_Check"]))
-    )
-
+    starts_from_wait = request["wake"] and _may_take_gil(thread, loan, addresses)
     if not loan.was_on_a_course:  # which may be about to close them
         for fd in unfilled_descriptors(thread.pid, among=request["unfilled"]):
             loan.call(syscall("close", fd))
+    fd, starter_at = _create_memory(loan, undoing)
+
+    own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
+    plan = plan_for(own_fd, request["inner_pid"], source) | {"fd": fd}
+    text = FROM_A_WAIT if starts_from_wait else AS_PENDING_CALL
+    text = text.format(bootstrap=f"{request['bootstrap']}\nstart({plan!r})\n")
+    os.pwrite(own_fd, starter_for(text, addresses), STARTER_OFFSET)
+
+    if starts_from_wait:
+        loan.let_go(
+            [
+                function(addresses["PyGILState_Ensure"]),
+                function(addresses["PyRun_SimpleString"], starter_at + TEXT_AT),
+                function(addresses["PyGILState_Release"], GIL_WAS_FREE),
+                syscall("munmap", starter_at, STARTER_BYTES),
+            ]
+        )
+    elif loan.call(function(addresses["Py_AddPendingCall"], starter_at, 0)) != 0:
+        raise InjectionError(
+            "has a full queue of pending calls. Send the server a request, then try again"
+        )
+    elif request["wake"]:
+        thread.paused.end_wait()
+    undoing.clear()
+    return own_fd
+
+
+def _may_take_gil(thread: Thread, loan: Borrowed, addresses: dict[str, int]) -> bool:
+    """Event loops and sleeps go back into an interrupted wait without running any Python.
+
+    So such a thread takes the GIL, as C code does for a callback. One that waits for a lock may
+    be waiting for the GIL itself; Python's own locks make pending calls when they are interrupted.
+    """
+    is_in_other_wait = thread.paused.waits_in not in (None, NUMBERS["futex"])
+    return is_in_other_wait and not loan.call(function(addresses["PyGILState_Check"]))
+
+
+def _create_memory(loan: Borrowed, undoing: list[Call]) -> tuple[int, int]:
+    """The server's descriptor of it, and where its starter is mapped."""
     name = loan.push(MEMORY_NAME.encode() + b"\0")
     fd = loan.call(syscall("memfd_create", name, MFD_CLOEXEC_AND_SEALING))
     if fd < 0:
         advice = ". Check its limit on open files" if fd == -errno.EMFILE else ""
         raise InjectionError(f"could not create shared memory: {os.strerror(-fd)}{advice}")
     undoing.insert(0, syscall("close", fd))
-    length = len(ascii(request["bootstrap"] + request["hand_back"])) + PLAN_BYTES
-    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    address = loan.call(syscall("mmap", 0, length, access, flags, -1, 0), then=undoing)
-    if address < 0:
+    access = mmap.PROT_READ | mmap.PROT_EXEC
+    mapping = syscall("mmap", 0, STARTER_BYTES, access, mmap.MAP_PRIVATE, fd, STARTER_OFFSET)
+    address = loan.call(mapping, then=undoing)
+    if address == -errno.ENOMEM:
         raise InjectionError("has no memory left for the probe")
-    undoing.insert(0, syscall("munmap", address, length))
-    loan.set_course(undoing)
-
-    own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
-    plan = plan_for(own_fd, request["inner_pid"], source)
-    plan |= {"fd": fd, "address": address, "length": length}
-    bootstrap = f"{request['bootstrap']}\nstart({plan!r})\n"
-    if starts_now:
-        _start_from_the_wait(thread, loan, addresses, address, bootstrap)
-    else:
-        hand_back = f"{request['hand_back']}\nstart()\n"
-        _queue(thread, loan, addresses, address, bootstrap, hand_back)
-        if request["wake"]:
-            thread.paused.end_wait()
-    undoing.clear()
-    return own_fd
-
-
-def _queue(
-    thread: Thread,
-    loan: Borrowed,
-    addresses: dict[str, int],
-    text_at: int,
-    bootstrap: str,
-    hand_back: str,
-) -> None:
-    """The interpreter runs the text at its own next safe point."""
-    text = GUARD.format(f"exec({bootstrap!a}, {{}})", f"exec({hand_back!a}, {{}})")
-    thread.write(text_at, text.encode())
-    if loan.call(
-        function(addresses["Py_AddPendingCall"], addresses["PyRun_SimpleString"], text_at)
-    ):
+    if address < 0:
         raise InjectionError(
-            "has a full queue of pending calls. Send the server a request, then try again"
+            f"may not map the probe's first instructions: {os.strerror(-address)}. "
+            + RESTART_UNDER_RUN.removesuffix(".")
         )
-
-
-def _start_from_the_wait(
-    thread: Thread, loan: Borrowed, addresses: dict[str, int], text_at: int, bootstrap: str
-) -> None:
-    """Event loops and sleeps go back into an interrupted wait without running any Python.
-
-    So the thread takes the GIL, as C code does for a callback, and starts another thread.
-    """
-    text = GUARD.format(
-        f"__import__('_thread').start_new_thread(exec, ({bootstrap!a}, {{}}))", "pass"
-    )
-    thread.write(text_at, text.encode())
-    loan.let_go(
-        [
-            function(addresses["PyGILState_Ensure"]),
-            function(addresses["PyRun_SimpleString"], text_at),
-            function(addresses["PyGILState_Release"], GIL_WAS_FREE),
-        ]
-    )
+    undoing.insert(0, syscall("munmap", address, STARTER_BYTES))
+    loan.set_course(undoing)
+    return fd, address
 
 
 def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:

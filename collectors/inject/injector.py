@@ -70,7 +70,6 @@ def inject(
             "inner_pid": inner_pid(status),
             "ring_bytes": ring_bytes,
             "bootstrap": module_source("bootstrap"),
-            "hand_back": module_source("hand_back"),
             "source": probe_source(adapter),
         },
     )

@@ -12,12 +12,13 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
+from specprof.collectors.inject import starter
 from specprof.collectors.inject.snippets import Snippets, find_snippets
 from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
 
 FUNCTIONS = (
-    "Py_AddPendingCall",
+    *starter.FUNCTIONS,
     "PyRun_SimpleString",
     "PyGILState_Check",
     "PyGILState_Ensure",
@@ -25,8 +26,9 @@ FUNCTIONS = (
 )
 SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"
 NEWEST_MINOR = 14
-# A thread that holds the pending-call lock is in CPython or in one of these.
-C_LIBRARIES = ("libc.so", "libc-2", "ld-musl", "libpthread", "ld-linux", "ld-2")
+C_LIBRARIES = ("libc.so", "libc-2", "ld-musl")
+# A thread that holds the pending-call lock can also be in these.
+LOCK_LIBRARIES = ("libpthread", "ld-linux", "ld-2")
 HEADER_BYTES = 1024  # reaches past the build id
 
 
@@ -52,11 +54,12 @@ def read_layout(pid: int) -> Layout:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for mapping in read_mappings(pid):
             name = os.path.basename(mapping.path)
-            has_symbols = mapping.path == executable or name.startswith("libpython3")
-            if has_symbols or name.startswith(C_LIBRARIES):
+            is_python = mapping.path == executable or name.startswith("libpython3")
+            has_symbols = is_python or name.startswith(C_LIBRARIES)
+            if has_symbols or name.startswith(LOCK_LIBRARIES):
                 unsafe_ranges.append((mapping.start, mapping.end))
-            if mapping.is_code and (has_symbols or name.startswith((*C_LIBRARIES, "[vdso]"))):
-                code.append((has_symbols, (mapping.start, mapping.end)))
+            if mapping.is_code and (has_symbols or name == "[vdso]"):
+                code.append((is_python, (mapping.start, mapping.end)))
             # With 64 KiB pages, a small file's data is mapped from its start too.
             if has_symbols and mapping.offset == 0 and mapping.path not in searched:
                 searched.add(mapping.path)

@@ -18,7 +18,7 @@ LONGEST_PAUSE_S = 2.0
 NEWEST_PYTHON = (3, 14)
 CHUNK_BYTES = 16 * 1024
 
-begun: list[int] = []  # while this is empty, hand_back.py may start afresh after an interruption
+begun: list[int] = []  # until then, the injector runs this text again after an interruption
 
 
 def start(plan: dict[str, int]) -> None:
@@ -33,11 +33,11 @@ def start(plan: dict[str, int]) -> None:
         # Under gevent or eventlet the probe's "thread" would be the server's own.
         _live(plan, settled, actions, _refuse_green_threads)
         return
+    starting = map(_thread.start_new_thread, [_live], [(plan, settled, actions, _run_probe)])
     try:
-        # In one call, so that no signal handler runs between starting and noting it.
-        begun.extend(map(_thread.start_new_thread, [_live], [(plan, settled, actions, _run_probe)]))
-    except RuntimeError as error:
-        if begun or "thread" not in str(error):  # then a signal handler of the server's raised it
+        begun.extend(starting)  # in one call, so that no signal handler runs in between
+    except Exception:
+        if begun:  # then a signal handler of the server's raised it
             raise
         _live(plan, settled, actions, _refuse_without_thread)
         return
@@ -70,8 +70,6 @@ def _live(
         import os
 
         fd = plan["fd"]
-        if "address" in plan:
-            _unmap(plan["address"], plan["length"])
         # The server may have forked, or closed the descriptor, since the call was queued.
         if os.fstat(fd).st_ino != plan["inode"]:
             return
@@ -90,16 +88,6 @@ def _live(
         # These functions and their globals are a cycle, which would wait for a full collection.
         for name in [name for name, value in globals().items() if callable(value)]:
             del globals()[name]
-
-
-def _unmap(address: int, length: int) -> None:
-    """Free the memory that held this text, which the interpreter has finished reading."""
-    try:
-        import ctypes
-    except ImportError:
-        return
-    # Any function of the process is found there. A new CDLL would leave a class behind.
-    ctypes.pythonapi["munmap"](ctypes.c_void_p(address), ctypes.c_size_t(length))
 
 
 def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:

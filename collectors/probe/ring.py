@@ -11,7 +11,8 @@ from specprof.collectors.probe.ordering import REORDERS, fence
 
 NOTE_OFFSET = 256  # why the probe left, as text
 NOTE_BYTES = 2048
-SOURCE_OFFSET = 4096
+STARTER_OFFSET = STARTER_BYTES = 64 * 1024  # the injector maps this part, on pages of any size
+SOURCE_OFFSET = STARTER_OFFSET + STARTER_BYTES
 SOURCE_BYTES = 1024 * 1024
 RING_OFFSET = SOURCE_OFFSET + SOURCE_BYTES
 RING_BYTES = 8 * 1024 * 1024

@@ -101,7 +101,12 @@ PROBE = (
     *(Call("clock_gettime", (clock,)) for clock in (CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME)),
 )
 ENTERING = {
-    Way.PTRACE: (Call("memfd_create", (ANY, 3)), Call("rt_sigreturn"), RESTART),
+    Way.PTRACE: (
+        Call("memfd_create", (ANY, 3)),
+        Call("mmap", (0, ANY, READ_EXECUTE, PRIVATE)),
+        Call("rt_sigreturn"),
+        RESTART,
+    ),
     Way.DOOR: (
         Call("rt_sigreturn"),
         Call("socket", (AF_UNIX, SOCK_SEQPACKET_CLOEXEC, 0)),
