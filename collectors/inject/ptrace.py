@@ -31,6 +31,7 @@ __all__ = ["InjectionError", "Thread", "seized"]
 SAFE_POINT_TIMEOUT_S = 10.0
 OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 BETWEEN_TRIES_S = 0.001
+STORM_SIGNALS = 5  # after so many, another is sure to come and end a wait
 
 Context = aarch64.Context | x86_64.Context
 
@@ -42,6 +43,7 @@ class Thread(Tracee):
         super().__init__(pid, memory_fd)
         self._check_identity = check_identity
         self._sighting: Sighting | None = None
+        self._handled_signals = 0
 
     def context(self) -> Context:
         return aarch64.Context(self) if machines.is_aarch64() else x86_64.Context(self)
@@ -68,11 +70,13 @@ class Thread(Tracee):
         deadline = time.monotonic() + SAFE_POINT_TIMEOUT_S
         while True:
             now = self._interrupt(deadline)
-            if isinstance(now, aarch64.Context) and now.is_before_syscall:
+            # In a storm, a signal would always come before the call could be entered.
+            is_calm = self._handled_signals < STORM_SIGNALS
+            if isinstance(now, aarch64.Context) and now.is_before_syscall and is_calm:
                 now = self._enter_syscall(now, deadline)
             is_inside = any(low <= now.pc < high for low, high in unsafe_ranges)
             is_safe = now.is_in_syscall or not is_inside
-            if is_safe and not now.is_before_syscall and now.can_make_calls:
+            if is_safe and not (now.is_before_syscall and is_calm) and now.can_make_calls:
                 self.paused = now
                 return
             if time.monotonic() > deadline:
@@ -104,6 +108,7 @@ class Thread(Tracee):
             now.mend_wait()
         elif stop.is_signal and self._has_handler(stop.signal):
             self._sighting = None  # the wait is meant to fail
+            self._handled_signals += 1
         else:
             now.mend_wait(self._sighting)
         return now
