@@ -16,8 +16,8 @@ from specprof.collectors.attachment import State
 from specprof.collectors.inject import delivery, helper, starter
 from specprof.collectors.inject.helpers import Answer, Helper, Helpers
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.payload import module_source
-from specprof.collectors.inject.symbols import read_mappings
 from specprof.collectors.probe.ring import STARTER_BYTES
 from specprof.errors import SpecprofError
 from tests.support.cli import wait_until

@@ -9,12 +9,13 @@ from typing import Any
 
 from specprof.collectors.inject.borrowing import Borrowed, borrowed
 from specprof.collectors.inject.calls import Call, function, syscall
+from specprof.collectors.inject.leftovers import calls_that_clear_leftovers
 from specprof.collectors.inject.memory import (
+    MEMORY_LINK,
     MEMORY_NAME,
     MFD_CLOEXEC_AND_SEALING,
     fill,
     plan_for,
-    unfilled_descriptors,
 )
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
 from specprof.collectors.inject.ptrace import InjectionError, Thread
@@ -46,9 +47,9 @@ def deliver_probe(thread: Thread, request: dict[str, Any]) -> int:
 def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: list[Call]) -> int:
     addresses, source = request["addresses"], request["source"].encode()
     starts_from_wait = request["wake"] and _may_take_gil(thread, loan, addresses)
-    if not loan.was_on_a_course:  # which may be about to close them
-        for fd in unfilled_descriptors(thread.pid, among=request["unfilled"]):
-            loan.call(syscall("close", fd))
+    if request["has_leftovers"] and not loan.was_on_a_course:  # which may clear them itself
+        for call in calls_that_clear_leftovers(thread.pid):
+            loan.call(call)
     fd, starter_at = _create_memory(loan, undoing)
 
     own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
@@ -113,7 +114,7 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     # The server could swap the descriptor for one of any file, and we may be root.
     handle = os.open(path, os.O_PATH)
     own_path = f"/proc/self/fd/{handle}"
-    if os.readlink(own_path) != f"/memfd:{MEMORY_NAME} (deleted)":
+    if os.readlink(own_path) != MEMORY_LINK:
         raise InjectionError("replaced the shared memory")
     fd = os.open(own_path, os.O_RDWR)
     os.close(handle)

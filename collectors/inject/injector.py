@@ -9,7 +9,8 @@ from contextlib import nullcontext
 from specprof.collectors import machines
 from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.helpers import Helpers
-from specprof.collectors.inject.memory import refuse_if_attached, unfilled_descriptors
+from specprof.collectors.inject.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
 from specprof.collectors.inject.permissions import (
     RESTART_UNDER_RUN,
@@ -50,7 +51,7 @@ def inject(
         status = process_status(pid)
         layout = read_layout(pid)
         refuse_if_attached(pid)
-        request["unfilled"] = unfilled_descriptors(pid)
+        request["has_leftovers"] = bool(calls_that_clear_leftovers(pid))
         request["filters"] = clear(identity, Way.PTRACE, helpers)
     except PermissionError:
         raise denied(pid) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from specprof.collectors.probe.ring import NOTE_OFFSET, PID, RING_OFFSET, SOURCE
 from specprof.errors import SpecprofError
 
 MEMORY_NAME = "specprof"
+MEMORY_LINK = f"/memfd:{MEMORY_NAME} (deleted)"  # as /proc shows it
 MFD_CLOEXEC_AND_SEALING = 3
 F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 1033, 7  # the server must not shrink what specprof maps
 WORD_BYTES = 8
@@ -38,7 +39,7 @@ def plan_for(fd: int, pid_inside: int, source: bytes) -> dict[str, int]:
 
 
 def refuse_if_attached(pid: int) -> None:
-    for link in _links_to_memory(pid):
+    for link in links_to_memory(pid):
         with suppress(FileNotFoundError), link.open("rb") as memory:
             word = os.pread(memory.fileno(), WORD_BYTES, PID * WORD_BYTES)
             probed = int.from_bytes(word, sys.byteorder)  # a fork also holds its parent's memory
@@ -46,21 +47,10 @@ def refuse_if_attached(pid: int) -> None:
                 raise already_attached(pid)
 
 
-def unfilled_descriptors(pid: int, among: Iterable[int] | None = None) -> list[int]:
-    """A helper that dies just as the server creates the memory leaves such a one behind."""
-    found = []
-    for link in _links_to_memory(pid, among):
-        with suppress(FileNotFoundError):
-            if link.stat().st_size == 0:
-                found.append(int(link.name))
-    return found
-
-
-def _links_to_memory(pid: int, among: Iterable[int] | None = None) -> Iterator[Path]:
-    folder = Path(f"/proc/{pid}/fd")
-    for link in folder.iterdir() if among is None else (folder / str(fd) for fd in among):
+def links_to_memory(pid: int) -> Iterator[Path]:
+    for link in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):  # descriptors come and go
-            if os.readlink(link).startswith(f"/memfd:{MEMORY_NAME} "):
+            if os.readlink(link) == MEMORY_LINK:
                 yield link
 
 

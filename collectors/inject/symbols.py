@@ -13,6 +13,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
 from specprof.collectors.inject import starter
+from specprof.collectors.inject.mappings import Mapping, read_mappings
 from specprof.collectors.inject.snippets import Snippets, find_snippets
 from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
@@ -30,14 +31,6 @@ C_LIBRARIES = ("libc.so", "libc-2", "ld-musl")
 # A thread that holds the pending-call lock can also be in these.
 LOCK_LIBRARIES = ("libpthread", "ld-linux", "ld-2")
 HEADER_BYTES = 1024  # reaches past the build id
-
-
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    offset: int
-    path: str
-    is_code: bool
 
 
 class Layout(NamedTuple):
@@ -69,18 +62,6 @@ def read_layout(pid: int) -> Layout:
         # CPython's code is large and the least likely to have them, so it comes last.
         snippets = find_snippets(pid, memory.fileno(), [span for _, span in sorted(code)])
     return Layout({name: addresses[name] for name in FUNCTIONS}, unsafe_ranges, snippets)
-
-
-def read_mappings(pid: int) -> list[Mapping]:
-    mappings = []
-    with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
-        for line in maps:
-            span, access, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
-            start, end = (int(address, 16) for address in span.split("-"))
-            mappings.append(
-                Mapping(start, end, int(offset, 16), "".join(path), access[::2] == "rx")
-            )
-    return mappings
 
 
 def _open_mapped(pid: int, mapping: Mapping, executable: str, memory_fd: int) -> BinaryIO:

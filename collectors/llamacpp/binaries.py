@@ -6,7 +6,7 @@ import os
 import stat
 from contextlib import ExitStack
 
-from specprof.collectors.inject.symbols import read_mappings
+from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.llamacpp import limits
 from specprof.collectors.llamacpp.probes import WANTED
 from specprof.collectors.uprobes.binary import MALFORMED, Binary

@@ -7,7 +7,6 @@ from collections import Counter
 from specprof.collectors.inject import helper
 from specprof.collectors.inject.helpers import Answer
 from specprof.collectors.inject.injector import inject
-from specprof.collectors.inject.memory import unfilled_descriptors
 from tests.soak.cycles import RESTING, signal_state
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
@@ -36,7 +35,7 @@ def soak(python, mode, deaths, random):
 
         def work(countdown):
             countdown.start()
-            helper.inject(listener.request | {"unfilled": unfilled_descriptors(toy.pid)})
+            helper.inject(listener.request | {"has_leftovers": True})
 
         def run(requests, delay_ns=0):
             outcome = trace_and_die(work, requests, delay_ns)

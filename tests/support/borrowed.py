@@ -12,10 +12,10 @@ import psutil
 from specprof.collectors import machines
 from specprof.collectors.inject.borrowing import borrowed
 from specprof.collectors.inject.calls import function
+from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.permissions import process_status
 from specprof.collectors.inject.ptrace import seized
 from specprof.collectors.inject.snippets import find_snippets
-from specprof.collectors.inject.symbols import read_mappings
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
 
