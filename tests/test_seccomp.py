@@ -262,3 +262,13 @@ def test_a_command_with_a_filter_of_its_own_does_not_call_at_the_gate():
     with closing(Gate()) as gate:
         command = [*under(one_rule("kill", "socket")), sys.executable, "-c", "pass"]
         assert subprocess.run(command, env=environment_with_door(gate)).returncode == 0
+
+
+def test_the_probes_imports_write_no_bytecode(tmp_path):
+    no_cache = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={tmp_path}"]
+    with sandboxed({"rules": []}, prefix=no_cache) as server:
+        before = set(tmp_path.rglob("*.pyc"))
+        record(server.pid)
+    written = {file.name.partition(".")[0] for file in set(tmp_path.rglob("*.pyc")) - before}
+    assert before
+    assert written <= {"__future__"}  # imported by the first line of the bootstrap

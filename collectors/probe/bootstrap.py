@@ -146,7 +146,7 @@ def _loader_left_behind(sources: dict[str, memoryview]) -> Any:
 def _kept(loader: Any) -> Any:
     """For good. Loading the modules anew for each attach would fill one arena after another."""
     try:
-        import ctypes
+        ctypes = loader.load("ctypes")
     except ImportError:
         return loader
     ctypes.pythonapi["Py_IncRef"](ctypes.py_object(loader))
@@ -185,13 +185,23 @@ def _new_loader(texts: dict[str, memoryview]) -> Any:
         exec(code, vars(module))
         return module
 
+    def import_without_writing(name: str, *args: Any, **kwargs: Any) -> Any:
+        """The probe leaves no file, and a seccomp filter could kill for writing bytecode."""
+        if name in sys.modules or sys.dont_write_bytecode:
+            return builtins.__import__(name, *args, **kwargs)
+        try:
+            sys.dont_write_bytecode = True
+            return builtins.__import__(name, *args, **kwargs)
+        finally:
+            sys.dont_write_bytecode = False
+
     class SpecprofLoader:
         sources = texts
 
         @classmethod
         def load(cls, name: str, *args: Any, **kwargs: Any) -> Any:
             if name not in texts:
-                return builtins.__import__(name, *args, **kwargs)
+                return import_without_writing(name, *args, **kwargs)
             if name not in modules:
                 source = str(texts[name], "utf-8")
                 modules.setdefault(name, execute(name, source, f"<{name}>", for_probe))

@@ -97,9 +97,9 @@ class Recorder(threading.Thread):
             if self._early_end is not None and self._early_end.error is not None:
                 raise self._early_end.error
             if self.attachment.state is State.FAILED:
-                raise SpecprofError(
-                    f"{self.attachment.cause}. The process was left running and unhooked."
-                )
+                cause, newline, fixes = self.attachment.cause.partition("\n")
+                left = "The process was left running and unhooked."
+                raise SpecprofError(f"{cause.removesuffix('.')}. {left}{newline}{fixes}")
             if ended and ended == self._writer.problem:
                 raise SpecprofError(
                     f"{ended}. The recording was ended, and has every step until then. {MAKE_ROOM}"

@@ -78,7 +78,7 @@ def under(*filters):
 
 
 def server_command(python=sys.executable):
-    return [python, "-s", "-B", str(SERVER_FILE)]
+    return [python, "-s", str(SERVER_FILE)]
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def _can_trace_instead() -> bool:
 def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) -> Forbidden:
     lines = [
         f"process {pid} has a seccomp filter that {obstacle.effect} {obstacle.call}, which the "
-        "probe needs. The server was left as it was.",
+        "probe needs, so specprof did not enter it.",
         f"Without restarting the server:\n  Anywhere:     {BY_URL}",
         "With a restart:",
         f"  Anywhere:     allow {obstacle.call} in the filter, such as systemd's SystemCallFilter=",
@@ -109,5 +109,5 @@ def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) 
 def _unknown(pid: int, why: str) -> Forbidden:
     return Forbidden(
         f"process {pid} has a seccomp filter, which could kill it for the probe's calls: {why}. "
-        f"The server was left as it was.\n{WAYS_TO_KNOW.format(sudo=SUDO, pid=pid, by_url=BY_URL)}"
+        f"So specprof did not enter it.\n{WAYS_TO_KNOW.format(sudo=SUDO, pid=pid, by_url=BY_URL)}"
     )
