@@ -8,14 +8,13 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
-from collections import deque
 from pathlib import Path
 
 from specprof import files
 from specprof.collectors.logs.prompts import text_without_prompts
 from specprof.commands.live import say
 from specprof.messages import cleaned
-from specprof.recording.facts import plain_text
+from specprof.recording.facts import short_line
 
 CHUNK_BYTES = 256 * 1024
 LAST_LINES = 10
@@ -34,6 +33,7 @@ class ServerLog:
         self._echoed_bytes = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
+        self._is_in_long_line = False
 
     def echo(self, to_the_end: bool = False) -> None:
         """Copy what is new to stderr in whole lines, so that specprof's own lines stay whole."""
@@ -41,21 +41,31 @@ class ServerLog:
         while self.is_echoed and self._echoed_bytes < size_bytes:
             chunk = os.pread(self.fd, CHUNK_BYTES, self._echoed_bytes)
             self._echoed_bytes = self._echoed_bytes + len(chunk) if chunk else size_bytes
-            text = self._unfinished + self._decoder.decode(chunk)
-            lines, newline, self._unfinished = text.rpartition("\n")
-            if newline:
-                say(text_without_prompts(lines))
+            self._echo_lines(self._decoder.decode(chunk))
             if not to_the_end:
                 break
-        if self._unfinished and (to_the_end or len(self._unfinished) > CHUNK_BYTES):
-            say(text_without_prompts(self._unfinished))
-            self._unfinished = ""
+        if self._unfinished and to_the_end:
+            self._echo_lines("\n")
+
+    def _echo_lines(self, text: str) -> None:
+        if self._is_in_long_line:
+            _, newline, text = text.partition("\n")
+            self._is_in_long_line = not newline
+        lines, newline, self._unfinished = (self._unfinished + text).rpartition("\n")
+        if newline:
+            say(text_without_prompts(lines))
+        if len(self._unfinished) > CHUNK_BYTES:
+            # Without its start, nothing would show that the rest is a prompt, or half a key.
+            start = text_without_prompts(self._unfinished).rpartition(" ")[0]
+            say(f"{start} ... (the rest of this line is in {self.path})")
+            self._unfinished, self._is_in_long_line = "", True
 
     def last_lines(self) -> list[str]:
         start = max(os.fstat(self.fd).st_size - CHUNK_BYTES, 0)
         text = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace")
-        lines = text_without_prompts(text).splitlines()[bool(start) :]  # the first may be cut
-        return [plain_text(cleaned(line)) for line in deque(lines, LAST_LINES)]
+        whole = text.partition("\n")[2] if start else text
+        lines = text_without_prompts(whole).splitlines()[-LAST_LINES:]
+        return [short_line(cleaned(line)) for line in lines]
 
     def remove_if_empty(self) -> bool:
         """Only once nothing can write to it any more."""

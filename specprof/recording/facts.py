@@ -179,13 +179,18 @@ def _plain_tree(value: object, levels: int) -> Any:
 
 def plain_text(text: str) -> str:
     """One short line that holds no credentials and cannot steer a terminal."""
-    text = without_credentials(text[:LONGEST_CLEANED])[:LONGEST_TEXT]
+    return short_line(without_credentials(text[:LONGEST_CLEANED]))
+
+
+def short_line(text: str) -> str:
+    """For text that has been cleaned."""
+    text = text[:LONGEST_TEXT]
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def shareable_text(text: str) -> str:
     """The same for recordings and reports, which people pass on: it names no home folder."""
-    return plain_text(without_homes(without_credentials(text[:LONGEST_CLEANED])))
+    return short_line(without_homes(without_credentials(text[:LONGEST_CLEANED])))
 
 
 def _named_text(name: str, text: str) -> str:

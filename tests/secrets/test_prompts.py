@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from specprof.collectors.logs.prompts import without_prompts
+from specprof.commands.server_log import CHUNK_BYTES, ServerLog
 from specprof.errors import SpecprofError
 from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run
 
@@ -18,6 +19,7 @@ PREFIX = "(APIServer pid=1) INFO 03-01 12:00:35 [logger.py:40]"
 CHAT = {"messages": [{"role": "user", "content": QUOTED}, {"role": "user", "content": QUOTED}]}
 REQUESTS = (
     f"{PREFIX} Received request cmpl-1: prompt: {QUOTED!r}, params: SamplingParams(n=1)",
+    f"{PREFIX} Received request cmpl-1: params: SamplingParams(stop=[{QUOTED!r}])",
     f"{PREFIX} Request cmpl-1 details: prompt: {QUOTED!r}, prompt_token_ids: [4242, 7]",
     f"{PREFIX} Generated response cmpl-1: output: {QUOTED!r}, output_token_ids: [4242]",
     f"[2026-03-01 12:00:35] Receive: obj=GenerateReqInput(text={QUOTED!r} ... {QUOTED!r}, rid='1')",
@@ -26,7 +28,17 @@ REQUESTS = (
     json.dumps({"event": "request.received", "obj": {"text": QUOTED}}),
     f"srv  log_server_r: request:  {json.dumps(CHAT, separators=(',', ':'))}",
     f"srv  log_server_r: request:  {json.dumps({'prompt': QUOTED})}",
+    f"srv  log_server_r: request:  {json.dumps({'input': QUOTED})}",
+    f'{PREFIX} Received request cmpl-1: prompt: "Hamlet\': MARK", params: SamplingParams(n=1)',
 )
+CUT = f"{PREFIX} Received request cmpl-1: prompt: 'MARK, which a log shipper cut off"
+EXPORTS = {
+    "loki": lambda lines: json.dumps({"values": [["1", line] for line in lines]}),
+    "array": lambda lines: json.dumps([{"time": 1, "message": line} for line in lines]),
+    "one-string": lambda lines: json.dumps({"log": "\n".join(lines)}),
+    "pretty-text": lambda lines: json.dumps([{"text": line} for line in lines], indent=2),
+    "pretty-content": lambda lines: json.dumps([{"content": line} for line in lines], indent=2),
+}
 BEFORE, AFTER = vllm_run(4), vllm_run(4, start_s=40)
 
 
@@ -58,6 +70,47 @@ def test_no_word_or_token_id_stays_even_in_a_line_that_was_cut(line):
         assert "MARK" not in left
         assert "4242" not in left
         assert left.endswith(AFTER)
+
+
+@pytest.mark.parametrize("width", [100, 200, 400, 20_000])
+def test_a_cut_prompt_does_not_reach_to_a_later_quote(width):
+    later = f"{AFTER}{PREFIX} the users' requests\n"
+    left = without_prompts(f"{CUT.ljust(width, 'x')}\n{later}".encode()).decode()
+    assert left.endswith(f"prompt: '***\n{later}")
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_a_log_exported_as_json_loses_its_prompts_and_nothing_else(export):
+    lines = [*BEFORE.splitlines(), *REQUESTS, CUT, *AFTER.splitlines(), "the users' requests"]
+    text = EXPORTS[export](lines)
+    assert b"MARK" not in without_prompts(text.encode())
+    assert figures(report(text)) == figures(report(BEFORE + AFTER))
+
+
+def test_a_prompt_that_docker_split_stays_hidden():
+    line = f"{CUT}{' MARK' * 9000}', params: None\n"
+    pieces = [json.dumps({"log": line[at : at + 2**14]}) for at in range(0, len(line), 2**14)]
+    assert b"MARK" not in without_prompts("\n".join(pieces).encode())
+
+
+@pytest.mark.parametrize(
+    "reply", [CHAT, {"choices": [{"text": QUOTED}]}, {"index": 0, "content": QUOTED}]
+)
+def test_a_pretty_printed_reply_is_hidden_up_to_its_end(reply):
+    log = EXPORTS["pretty-text"](AFTER.splitlines())
+    left = without_prompts(f"{json.dumps(reply, indent=2)}\n{log}".encode()).decode()
+    assert "MARK" not in left
+    assert left.endswith(log)
+
+
+def test_run_copies_no_part_of_a_very_long_prompt(tmp_path, capsys):
+    log = ServerLog(tmp_path / "a.specprof", is_echoed=True)
+    log.path.write_text(f"{CUT}{' MARK' * CHUNK_BYTES}\u2028MARK', params: None\nnext line")
+    log.echo(to_the_end=True)
+    said = capsys.readouterr().err
+    assert "MARK" not in said
+    assert said.endswith(f"is in {log.path})\nnext line\n")
+    assert log.last_lines() == ["next line"]
 
 
 @pytest.mark.parametrize("damage", ["folded-61", "wrapped-72"])
