@@ -13,21 +13,26 @@ from typing import TextIO
 from urllib.parse import unquote
 
 from specprof.redaction import (
+    END_OF_HOME,
+    FILE_NAME,
     HIDDEN,
+    KEY_SHAPE,
     SECRET_NAME,
     own_homes,
     url_without_credentials,
     without_credentials,
 )
 
-SECRET_VARIABLE = re.compile(r"\w+_(KEY|TOKEN|PASS)")
+OTHER_SECRET_NAME = re.compile(r"\w+_(TOKEN|PASS)|--token|-hft")
+KEY_LIST_OPTION = re.compile(r"--api[-_]keys?")  # vLLM takes several words, llama.cpp commas
+QUOTED_OR_WORD = re.compile(r"""(?<!\w)'[^'\n]*'(?!\w)|"[^"\n]*"|[^\s'"]+""")
 SHORTEST_SECRET = 8  # anything shorter also occurs by chance, as a word or a number
 
 
 def cleaned(message: str) -> str:
     for given, shown in _given_secrets():
         message = message.replace(given, shown)
-    return _with_tilde(without_credentials(message, is_exempt=os.path.lexists))
+    return _without_own_home(without_credentials(message, is_exempt=os.path.lexists))
 
 
 class CleanedStream(io.TextIOBase):
@@ -59,13 +64,15 @@ def _given_secrets() -> list[tuple[str, str]]:
     """Each with what to show for it. These are known whole, so they are found in any sentence."""
     found = {}
     for name, value in _given_values():
-        if len(value) < SHORTEST_SECRET or os.path.lexists(value):
+        if len(value) < SHORTEST_SECRET or os.path.lexists(value) or re.fullmatch(FILE_NAME, value):
             continue
-        if SECRET_NAME.search(name) or SECRET_VARIABLE.fullmatch(name):
+        is_key = name.upper().endswith("KEY") and KEY_SHAPE.search(value)  # unlike CACHE_KEY=main
+        if is_key or SECRET_NAME.search(name) or OTHER_SECRET_NAME.fullmatch(name):
             found[value] = HIDDEN
         elif (url := url_without_credentials(value)) != value:
             found[value] = found[value.replace("//", "/")] = url  # the second, as pathlib has it
-            password = value.rpartition("@")[0].split("://")[-1].split(":", 1)[-1]
+            login = value.rpartition("@")[0] if HIDDEN in url else ""
+            password = login.split("://")[-1].split(":", 1)[-1]
             found |= {p: HIDDEN for p in (password, unquote(password)) if len(p) >= SHORTEST_SECRET}
     return sorted(found.items(), key=lambda pair: -len(pair[0]))
 
@@ -73,16 +80,41 @@ def _given_secrets() -> list[tuple[str, str]]:
 def _given_values() -> Iterator[tuple[str, str]]:
     """With the name of their variable or option."""
     yield from os.environ.items()
-    for before, word in zip(sys.argv, sys.argv[1:], strict=False):
-        if assigned := re.fullmatch(r"([\w-]+)=(.*)", word, re.DOTALL):
-            yield assigned[1], assigned[2]
-        else:
-            yield before if re.fullmatch(r"-[\w-]+", before) else "", word
+    scripts = (word.split() for word in sys.argv[1:] if " -" in word)  # of sh -c
+    for words in (sys.argv[1:], *scripts):
+        option = ""
+        for word in words:
+            assigned = re.fullmatch(r"([\w-]+)=(.*)", word, re.DOTALL)
+            name, value = assigned.groups() if assigned else (option, word)
+            if re.fullmatch(r"-[\w-]+", word):
+                option = word
+            elif KEY_LIST_OPTION.fullmatch(name):
+                yield from ((name, key) for key in value.split(","))
+            else:
+                option = ""
+                yield name, value
 
 
-def _with_tilde(message: str) -> str:
-    """In a command, it goes before the quotes, so that a shell expands it again."""
-    for home in map(re.escape, own_homes()[:1]):
-        message = re.sub(rf"(?<!\S)'{home}/([^'\n]*)'", lambda x: f"~/{shlex.quote(x[1])}", message)
-        message = re.sub(rf"(?<![\w./-]){home}(?![\w-]|\.\w)", "~", message)
-    return message
+def _without_own_home(message: str) -> str:
+    """Written so that a shell expands it again: `~` only begins a word, and never in quotes."""
+    homes = own_homes()
+    # With two, the shell may be the caller's or, after `sudo -i`, root's.
+    if len(homes) != 1 or (folder := homes.pop()) not in message:
+        return message
+    home = re.compile(rf"(?<![\w./~-]){re.escape(folder)}{END_OF_HOME}")
+
+    def shortened(found: re.Match[str]) -> str:
+        text, begins_word = found[0], not message[found.start() - 1 : found.start()].strip()
+        if not home.search(text):
+            return text
+        if begins_word and text.startswith(f"'{folder}/"):
+            return f"~/{shlex.quote(text[len(folder) + 2 : -1])}"
+        if text[0] == "'":
+            if re.search(r'[$`"\\!]', text):  # which double quotes would change
+                return home.sub("""'"$HOME"'""", text)
+            text = f'"{text[1:-1]}"'
+        if begins_word and home.match(text, len(text) - len(text.lstrip("(`"))):
+            text = home.sub("~", text, count=1)
+        return home.sub("$HOME", text)
+
+    return QUOTED_OR_WORD.sub(shortened, message)

@@ -14,20 +14,35 @@ SECRET_NAME = re.compile(
     r"(?i)(?:(?:api|access|admin|auth|hf|hub|private|secret|session)[-_]?(?:keys?|token)"
     r"|(?<![a-z])(?:authorization|credentials?|passwd|password|secret|signature))(?![a-z])"
 )
+SIGN_OF_SECRET = re.compile("key|token|auth|credential|passw|secret|signature|bearer|-hft")
+KEY_SHAPE = re.compile(r"^(?:hf_|sk-)\w|[^\W_]{20}|(?=[^\W_]{8})(?:[A-Za-z]+\d|\d+[A-Za-z])")
+FILE_NAME = r"[\w.+-]+\.(?:log|txt|jsonl?|prom|specprof|gz|py|ya?ml)(?![\w/]|[.:]\w)"
+CALL = r"[\w.]*\([^\n]*\)(?!\w)"
 ASSIGNED_SECRET = re.compile(
-    rf"""({SECRET_NAME.pattern.removeprefix("(?i)")}(?:=|['"]: ?))"""
-    r"""(?!None\b|null\b)(?:\[[^\]\n]*\]?|'[^'\n]*'?|"[^"\n]*"?|[^\s,]+)""",
+    rf"""((?!signature){SECRET_NAME.pattern.removeprefix("(?i)")}(?:=|['"]: ?)"""
+    r"|authorization: (?:bearer|basic) )"
+    rf"(?!None\b|null\b|{CALL}|{FILE_NAME})"
+    r"""(?:\[[^\]\n]*\]?|'[^'\n]*'?|"[^"\n]*"?|[^\s,]+)""",
+    re.IGNORECASE,
+)
+# After these, only a value in the shape of a key is one: not so `token=42` or `signature=(a, b)`.
+POSSIBLE_SECRET = re.compile(
+    rf"""((?:{SECRET_NAME.pattern.removeprefix("(?i)")}|token|bearer|-hft)"""
+    rf"""['"]?(?:=|: ?|,? )['"]?)(?!{CALL}|{FILE_NAME})([\w.+/=%~-]+)""",
     re.IGNORECASE,
 )
 
 # With one slash too, which is what pathlib leaves of a URL. One letter is a Windows drive.
 SCHEME = re.compile(r"(?<![A-Za-z0-9+])[A-Za-z][A-Za-z0-9+]{1,30}:/+")
 HOST = r"(?:(?:[\w-]{1,63}\.){0,10}[\w-]{1,63}\.?|\[[\w:.%]{2,60}\])"
-PLACE = re.compile(rf"(?:{HOST}(?::\d{{0,5}}|:PORT)?)?(?:/.*)?", re.DOTALL)
+PLACE = re.compile(rf"(?:~|{HOST}(?::\d{{0,5}}|:PORT)?)?(?:/.*)?", re.DOTALL)
 PATH_START = r"/(?!/)|[.~]|[A-Za-z]:[\\/]"
+NO_HOST = rf"sha256:|{FILE_NAME}"
+NO_LOGIN = rf"{PATH_START}|[^:]*[\w)\]]\[[^:\]]*:"  # or a slice, as in x[:,0]@w
 URL_WITHOUT_SCHEME = re.compile(
-    rf"(?!{PATH_START})[^:]*:(?!:).*@[\w\[]"  # user:password@host
-    rf"|(?!{PATH_START})[^:@]+@{HOST}(?::\d+(?![\w:])|/)"  # token@host:port, not ssh's user@host
+    rf"(?!{NO_LOGIN})(?://)?[^:/]*:(?!:).*@(?!{NO_HOST})[\w\[]"  # user:password@host
+    # token@host:port, but not ssh's user@host
+    rf"|(?!{NO_LOGIN})(?://)?[^:@/]+@(?!{NO_HOST}){HOST}(?::\d+(?![\w:])|/)"
     r"|[^?]+\?[^=]+=",  # file?signature=
     re.DOTALL,
 )
@@ -41,11 +56,13 @@ ANY_HOME = (
     r"""|(?:/[^/\s:'"]+){1,12}?(?=/\.(?:cache|conda|local)/)"""
     r"|~[A-Za-z_][\w.-]*(?=/)"
 )
+END_OF_HOME = r"""(?=[/\\\s'"`):]|[.,;]?(?:\s|$))"""
+REMOTE_URL = r"""(?:\b(?!file:)[A-Za-z][\w+]{1,30}://|\b(?:https?|s3|gs):/)[^/\s][^\s'",]*"""
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.:+-]+")
 
 
 def without_credentials(text: str, is_exempt: Callable[[str], bool] = lambda _: False) -> str:
-    """Free text, in which each URL keeps only its scheme, host and path."""
+    """Free text, in which each URL keeps only its scheme, host and path, and `***@` for a login."""
 
     def cleaned(found: re.Match[str]) -> str:
         word = found[2].rstrip(CLOSING_MARKS)
@@ -54,8 +71,10 @@ def without_credentials(text: str, is_exempt: Callable[[str], bool] = lambda _: 
 
     if any(mark in text for mark in ("@", "?", ":/")):
         text = WORD.sub(cleaned, text)
-    has_assignment = any(mark in text for mark in ("=", "':", '":'))
-    return ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text) if has_assignment else text
+    if not SIGN_OF_SECRET.search(text.lower()):  # far quicker than the two patterns
+        return text
+    text = ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text)
+    return POSSIBLE_SECRET.sub(lambda x: x[1] + HIDDEN if KEY_SHAPE.search(x[2]) else x[0], text)
 
 
 def url_without_credentials(text: str) -> str:
@@ -75,15 +94,16 @@ def without_homes(text: str) -> str:
     """Anyone's home folder becomes `~`, so the paths are for reading and not for use."""
     if "/" not in text and "\\" not in text:
         return text
-    own = (rf"{re.escape(home)}(?![\w-])|" for home in sorted(own_homes(), key=len, reverse=True))
-    return re.sub(rf"(?<![\w~-])(?:{''.join(own)}{ANY_HOME})", "~", text)
+    own = (f"{re.escape(home)}{END_OF_HOME}|" for home in sorted(own_homes(), key=len)[::-1])
+    pattern = rf"({REMOTE_URL})|(?<![\w~-])(?:{''.join(own)}{ANY_HOME})"
+    return re.sub(pattern, lambda found: found[1] or "~", text)
 
 
-def own_homes() -> list[str]:
-    """That of the user who called comes first: under sudo, it is still `~` in their shell."""
-    names = dict.fromkeys((f"~{os.environ.get('SUDO_USER', '')}", "~"))
+def own_homes() -> set[str]:
+    """Under sudo, that of the user who called too."""
+    names = (f"~{os.environ.get('SUDO_USER', '')}", "~")
     homes = (os.path.expanduser(name).rstrip("/") for name in names)
-    return [home for home in homes if os.path.isabs(home)]
+    return {home for home in homes if os.path.isabs(home)}
 
 
 def model_name(name_or_place: str) -> str:
@@ -93,13 +113,16 @@ def model_name(name_or_place: str) -> str:
 
 def last_part(path_or_url: str) -> str:
     path = without_homes(url_without_credentials(path_or_url)).partition("?")[0]
-    return re.split(r"[\\/]", path.rstrip("\\/"))[-1]
+    return re.split(r"[\\/]", path.rstrip("\\/"))[-1].removeprefix(f"{HIDDEN}@")
 
 
 def _place(address: str) -> str:
     """The host and path. A parser would not do: people leave `@/?#` in passwords unescaped."""
-    login, _, rest = address.rpartition("@")
+    has_login = re.match("/*[^/]*[:@]", address)  # any other @ is in the path, as in repo@main
+    login, at, rest = address.rpartition("@") if has_login else ("", "", address)
     if in_query := re.match(r"([^?#]*)[?#].*=", login, re.DOTALL):
-        rest = in_query[1] if "/" in in_query[1] and "@" not in in_query[1] else HIDDEN
+        at, rest = "", in_query[1] if "/" in in_query[1] and "@" not in in_query[1] else HIDDEN
     place = re.split(r"[?#;&]", rest)[0]
-    return place if PLACE.fullmatch(place) else HIDDEN  # such as a login whose end was cut off
+    if not PLACE.fullmatch(place):  # such as a login whose end was cut off
+        return HIDDEN
+    return f"{HIDDEN}@{place}" if at else place

@@ -14,12 +14,17 @@ from tests.support.run import SAMPLES
 MARK = "zq7mark"  # each secret has it, with a word for where it was planted
 URL = f"https://me:{MARK}pw/@#{MARK}@models.example/llama.gguf?X-Amz-Signature={MARK}sig"
 OTHER_HOME = f"/home/{MARK}user"
-KEYS = ("--api-key", f"sk-{MARK}flag", f"--hf-token=hf_{MARK}flag")
+KEYS = (
+    *("--api-key", f"sk-{MARK}flag", f"{MARK}second", f"--hf-token=hf_{MARK}flag"),
+    *("-hft", f"hf_{MARK}short", "--token", f"hf_{MARK}bare"),
+)
 SERVER = f"""
 import os, sys
 sys.path.insert(0, {str(SAMPLES)!r})
 import custom_server
 print("args:", sys.argv[1:], os.environ["HF_TOKEN"], os.environ["HTTPS_PROXY"], flush=True)
+print("token=hf_{MARK}a", dict(token="hf_{MARK}b"), "Authorization: Bearer sk-{MARK}c")
+print("each alone:", *sorted(sys.argv[1:]))
 print("Received request 1: prompt: '{MARK} words', prompt_token_ids: [1]", flush=True)
 del sys.argv[1:]
 custom_server.main()

@@ -162,7 +162,8 @@ def meet_merge(planted):
 def meet_replay(planted):
     line = {"model": URL, "prompt": MARK, "prompt_token_ids": [1, 2] * 9, "token_ids": [1, 2] * 9}
     traffic = planted.file("traffic.jsonl", json.dumps(line))
-    planted.run("replay", traffic, "--recording", old_recording(planted), "--json", shows="1")
+    options = ("--recording", old_recording(planted), "--json")
+    planted.run("replay", traffic, *options, shows='"prompt_tokens": 18')
     planted.run("replay", traffic, "--tokenizer", URL, shows=MODEL, exit_code=2)
 
 

@@ -1,7 +1,9 @@
 """The rules by which text is cleaned, and that they leave other text alone."""
 
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -93,7 +95,7 @@ def test_every_fact_is_cleaned():
     cleaned = Facts().updated({**facts, "runs": [facts]})
     assert "MARK" not in repr(cleaned)
     assert cleaned.settings == {
-        "draft": "https://host/a ~/b api_key=***",
+        "draft": "https://***@host/a ~/b api_key=***",
         "hf_token": "***",
         "max_tokens": "64",
     }
@@ -109,10 +111,41 @@ def test_every_fact_is_cleaned():
         "void nccl::kernel<(a?1:2)>@plt",
         "Set SPECPROF_API_KEY to its API key; api_key=None, eos_token='</s>', 120 tok/s",
         "/data/me@corp.example/rooted/homework/a.log",
+        "pip install git+https://github.com/huggingface/transformers.git@main",
+        "https://huggingface.co/org/model@main/config.json or org/model@main/config.json",
+        "vllm/vllm-openai:v0.9@sha256:0a1b2c3d ubuntu:24.04@sha256:0a1b2c3d",
+        "out = x[:,0]@w + y[1:n].T@w",
+        "signature=inspect.signature(fn), secret=load(path), kernel<signature=3>",
+        "run:1@4k.log does not exist, and neither does secret=1.json.",
+        "https://host/users/ann/model s3://bucket/home/ann/.cache/m",
+        "#token: 1600, token=42, 'token': 'the', Bearer authentication, the password is wrong",
     ],
 )
 def test_other_text_stays(text):
     assert shareable_text(text) == messages.cleaned(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("see me:MARK/MARK@host/a", "see ***@host/a"),
+        ("https://host:8443/model@main/a", "https://***@main/a"),
+        ("token=hf_MARK {'token': 'hf_MARK'}", "token=*** {'token': '***'}"),
+        ("Authorization: Bearer MARK", "Authorization: Bearer ***"),
+        ("X-Api-Key: 1MARKMARK signature=0a1bMARK", "X-Api-Key: *** signature=***"),
+        ("['-hft', 'hf_MARK'] --api-key sk-MARK", "['-hft', '***'] --api-key ***"),
+    ],
+)
+def test_what_is_taken_out_leaves_a_sign(text, shown):
+    assert plain_text(text) == plain_text(shown) == shown
+
+
+def test_a_variable_named_key_is_a_secret_only_if_it_looks_like_one(monkeypatch, request):
+    monkeypatch.setenv("CACHE_KEY", "localhost")
+    monkeypatch.setenv("SERVICE_KEY", "a81MARK0c3")
+    messages._given_secrets.cache_clear()
+    request.addfinalizer(messages._given_secrets.cache_clear)
+    assert messages.cleaned("localhost refused a81MARK0c3") == "localhost refused ***"
 
 
 def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
@@ -126,8 +159,14 @@ def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
     command = messages.cleaned(f"cat {home}/a.log '{home}/my runs/b.log' 12:30@a100.log")
     assert "MARK" not in command
     assert subprocess.check_output(command, shell=True, text=True) == "xxx"
-    monkeypatch.setenv("SUDO_USER", "daemon")  # whose shell has another ~ than root's
-    assert messages.cleaned(f"saved {home}/a.log") == f"saved {home}/a.log"
+    words = f"""--a={home}/a "{home}/b c" '--d={home}/e f' '-g={home}/$h' /i:{home}/j {home}"""
+    assert "MARK" not in messages.cleaned(words)
+    words += f" {home}@corp.example/k"
+    printed = subprocess.check_output(f"printf '%s\\n' {messages.cleaned(words)}", shell=True)
+    assert printed.decode().splitlines() == shlex.split(words)
+    monkeypatch.setenv("SUDO_USER", "daemon")  # ~ is theirs, but root's after `sudo -i`
+    both = f"saved {home}/a.log and {Path('~daemon').expanduser()}/a.log"
+    assert messages.cleaned(both) == both
 
 
 def test_warnings_logging_and_tracebacks_are_cleaned_too():
@@ -145,5 +184,5 @@ def test_warnings_logging_and_tracebacks_are_cleaned_too():
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     ).stderr
     assert "MARK" not in said.replace('"MARK pass")', "")
-    for phrase in ("through http://proxy:3128", "refused ***", "Bearer ***"):
+    for phrase in ("through http://***@proxy:3128", "refused ***", "Bearer ***"):
         assert phrase in said
