@@ -32,8 +32,8 @@ def check_can_create(path: Path, overwrite: bool) -> None:
         if is_being_recorded(path):
             raise in_use(path)
     for name in companions(path):
-        if os.path.lexists(name) and not (overwrite or _is_left_by_sqlite(Path(name))):
-            raise SpecprofError(f"{name} would be removed. Give -o another name, or add --force.")
+        if os.path.lexists(name) and not _is_left_by_sqlite(Path(name)):
+            raise SpecprofError(f"SQLite would take {name} for its own. Give -o another name.")
     if not path.parent.is_dir():
         raise SpecprofError(f"the folder {path.parent} does not exist. Create it, or change -o.")
     if not os.access(path.parent, os.W_OK):
@@ -87,12 +87,12 @@ def identity(file: Path | str | int) -> tuple[int, int] | None:
     return None
 
 
-def head(path: Path) -> bytes:
+def head(path: Path, size_bytes: int = len(SQLITE_MAGIC)) -> bytes:
     """Enough to tell SQLite's files by. Nothing, unless it is a regular file that can be read."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(len(SQLITE_MAGIC))
+                return file.read(size_bytes)
     return b""
 
 

@@ -15,6 +15,7 @@ import click
 from specprof import files
 
 STREAM_NAMES = ("standard input", "standard output", "standard error")
+APPLICATION_ID_AT = 68  # in SQLite's header
 
 
 class Input(NamedTuple):
@@ -30,7 +31,7 @@ def role_of(output: Path, given: dict[click.Parameter, object]) -> str | None:
     names = (str(output), *files.companions(output))
     lost = {files.identity(name) for name in names if os.path.isfile(name)}
     # Traces and models are read from folders, and recordings never are.
-    may_be_in_folder = bool(lost) and not _is_recording(output)
+    may_be_in_folder = bool(lost) and not _is_own_recording(output)
     for file, role in inputs:
         if files.identity(file) in lost:
             return role
@@ -80,5 +81,8 @@ def _entries(folder: str) -> list[str]:
     return []
 
 
-def _is_recording(path: Path) -> bool:
-    return path.suffix == ".specprof" or files.head(path).startswith(files.SQLITE_MAGIC)
+def _is_own_recording(path: Path) -> bool:
+    from specprof.recording.blocks import APPLICATION_ID
+
+    application_id = files.head(path, APPLICATION_ID_AT + 4)[APPLICATION_ID_AT:]
+    return path.suffix == ".specprof" or int.from_bytes(application_id, "big") == APPLICATION_ID

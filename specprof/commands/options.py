@@ -272,7 +272,7 @@ def adapter_options(command: Command) -> Command:
     with_wake = click.option(
         "--wake",
         is_flag=True,
-        help="Interrupt the server's main thread once, if it never leaves its wait by itself.",
+        help="Get in even if the server's main thread never leaves its wait by itself.",
     )
     with_adapter = click.option(
         "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."

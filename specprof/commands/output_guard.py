@@ -51,31 +51,34 @@ def _refuse_input(output: Path, given: dict[click.Parameter, object]) -> None:
 
 @contextmanager
 def _telling_if_kept(output: Path) -> Iterator[None]:
-    old, line = files.identity(output), f"the old {output} was kept."
+    """After an error's own message, which is printed further out."""
+    old = files.identity(output)
 
-    def is_kept() -> bool:
-        return old is not None and files.identity(output) == old
+    def note() -> str:
+        is_kept = old is not None and files.identity(output) == old
+        return f"the old {output} was kept.\n" if is_kept else ""
 
     try:
         yield
     except SpecprofError as error:
-        if is_kept():
-            old = None  # said once, after the cause
-            raise SpecprofError(f"{error}\n{line}") from None
+        if note():
+            raise SpecprofError(f"{error}\n{note().rstrip()}") from None
         raise
-    finally:
-        if is_kept():
-            click.echo(line, err=True)
+    except BaseException:
+        click.echo(note(), err=True, nl=False)
+        raise
+    click.echo(note(), err=True, nl=False)
 
 
 @contextmanager
 def _ended_like_ctrl_c() -> Iterator[None]:
     """So that a closed ssh connection leaves no half-written or temporary file."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     numbers = [
         number
-        for name in ("SIGTERM", "SIGHUP")
+        for name in names
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL
-    ] * (threading.current_thread() is threading.main_thread())
+    ]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -1,6 +1,8 @@
 """No verb writes over a file that it was given."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -106,6 +108,9 @@ def test_a_folder_that_is_read_may_take_a_new_file_or_a_recording():
     write_recording(Path("folder/old"), [Step()])
     assert "accepted" in invoke("export", "folder", "-o", "folder/new.json")
     assert "accepted" in invoke("run", "-o", "folder/old", "--force", "--", "serve", "folder")
+    with closing(sqlite3.connect("folder/cache.db")) as other:
+        other.execute("CREATE TABLE mine (x)")
+    assert REFUSAL in invoke("run", "-o", "folder/cache.db", "--force", "--", "serve", "folder")
 
 
 @pytest.mark.parametrize(("stream", "role"), [("stdin", "input"), ("stdout", "output")])

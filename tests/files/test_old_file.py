@@ -124,14 +124,13 @@ def test_only_what_sqlite_left_is_removed_unasked(killed):
     assert os.listdir(killed.parent) == [killed.name]
     diary = killed.with_name("work-journal")
     diary.write_text("Monday")
-    assert "work-journal would be removed" in invoke(
-        "export", killed, "-o", diary.with_name("work")
-    )
+    said = invoke("export", killed, "-o", diary.with_name("work"), "--force")
+    assert "work-journal for its own" in said
     assert diary.read_text() == "Monday"
 
 
 def test_a_file_system_without_unnamed_files_serves_too(path, monkeypatch):
-    monkeypatch.setattr(files, "_open_unnamed", lambda folder: None)
+    monkeypatch.setattr(files, "_open_unnamed", lambda *_: None)
     trace = path.with_name("trace.json")
     trace.write_text("old")
     write_export(specprof.load(write_recording(path, [Step()])), trace, force=True)
