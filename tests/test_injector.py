@@ -13,11 +13,13 @@ from elftools.elf.elffile import ELFFile
 
 from specprof.collectors import machines
 from specprof.collectors.attachment import State
-from specprof.collectors.inject import delivery, helper, starter
-from specprof.collectors.inject.helpers import Answer, Helper, Helpers
+from specprof.collectors.inject import starter
+from specprof.collectors.inject.helpers import Helper
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.payload import module_source
+from specprof.collectors.inject.sighting import sight
+from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import STARTER_BYTES
 from specprof.errors import SpecprofError
 from tests.support.cli import wait_until
@@ -36,13 +38,19 @@ while True:
         pass
     time.sleep(0.02)
 """
-
-# For the start of the injected text, where no `try` of its own could have begun.
-ALARM_ONCE = """\
-if "signal" not in globals():
-    import signal
-    signal.raise_signal(signal.SIGALRM)
+# Its main thread waits in C with the lock of stdin, which the thread that holds the GIL wants.
+GIL_WAITS_FOR_MAIN = """
+import ctypes, os, threading, time
+free, held = ctypes.CDLL(None), ctypes.PyDLL(None)  # of the GIL
+free.prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
+stdin, getc = ctypes.c_void_p.in_dll(free, "stdin"), free.getc
+threading.Thread(target=lambda: (time.sleep(0.2), held.getc(stdin)), daemon=True).start()
+print(flush=True)
+getc(stdin)
+print("went on", flush=True)
+os._exit(0)
 """
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 
 def signal_mask(pid):
@@ -127,10 +135,12 @@ def test_wake_reaches_a_main_thread_that_never_runs_python(wait, version):
         pytest.skip("the guest has no uvloop")
     with toy_server(wait, python=find_python(version) if version else sys.executable) as toy:
         toy.wait_until_idle()
-        before, mask = toy.footprint(), signal_mask(toy.pid)
         with Probed(toy.pid) as probed:
             toy.ask(run=3)
             assert probed.poll() is State.ARMED
+        before, mask = toy.footprint(), signal_mask(toy.pid)
+        if wait == "join":  # which makes the earlier attach's pending call too
+            before |= {"fds": before["fds"] - 1, "shared": 0}
         for _ in range(2):
             toy.wait_until_idle()
             with Probed(toy.pid, wake=True) as probed:
@@ -208,29 +218,35 @@ def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode)
             toy.process.wait(30)
 
 
-def inject_interrupted(pid, monkeypatch):
-    """With the helper's work done here, where its text can be changed."""
-
-    def ask(_, request):
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
-        try:
-            return Answer(helper.inject(request), {})
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    monkeypatch.setattr(delivery, "AS_PENDING_CALL", ALARM_ONCE + delivery.AS_PENDING_CALL)
-    monkeypatch.setattr(Helpers, "ask", ask)
-    return Probed(pid)
-
-
 @pytest.mark.parametrize("version", PYTHON_VERSIONS)
-def test_a_handlers_exception_reaches_the_server_and_the_probe_still_starts(version, monkeypatch):
+def test_a_handlers_exception_reaches_the_server_and_the_probe_still_starts(version):
+    kill = "import signal, threading; signal.pthread_kill(threading.main_thread().ident, 14)"
     with toy_server("busy", python=find_python(version)) as toy:
         before = toy.footprint()
-        with inject_interrupted(toy.pid, monkeypatch) as probed:
+        with Probed(toy.pid, f"{kill}\n{ADAPTER}") as probed:
             probed.wait_for_steps(3)
         assert toy.ask()["alarms"] == 1
         wait_until(lambda: toy.footprint() == before)
+
+
+def test_no_python_of_ours_runs_on_the_main_thread_before_the_hooks():
+    with toy_server("busy", "--audited") as toy, Probed(toy.pid) as probed:
+        probed.wait_for_steps(3)
+
+
+def test_wake_never_makes_the_main_thread_wait_for_the_gil():
+    def waits_of(pid):
+        sightings = (sight(thread.id) for thread in psutil.Process(pid).threads())
+        return [each and each.words[0] for each in sightings]
+
+    with subprocess.Popen([sys.executable, "-c", GIL_WAITS_FOR_MAIN], **PIPES) as server:
+        try:
+            server.stdout.readline()
+            wait_until(lambda: waits_of(server.pid) == [NUMBERS["read"], NUMBERS["futex"]])
+            with Probed(server.pid, wake=True):
+                assert server.communicate(b".", timeout=60)[0] == b"went on\n"
+        finally:
+            server.kill()
 
 
 def test_a_helper_that_dies_is_an_error_and_the_next_attach_works(monkeypatch):

@@ -60,7 +60,10 @@ def assert_unharmed(python, moments, device, *handlers):
     assert times[0] >= 300
 
 
-@pytest.mark.parametrize(("device", "handler"), [("cpu", "asynchronous"), ("cuda", "function")])
+@pytest.mark.parametrize(
+    ("device", "handler"),
+    [("cpu", "asynchronous"), ("cpu", "asynchronous, with a message"), ("cuda", "function")],
+)
 def test_at_every_point_of_a_step(device, handler):
     assert_unharmed(sys.executable, "points", device, handler)
 

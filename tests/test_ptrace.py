@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from specprof.collectors.inject import ptrace
 from specprof.collectors.inject.calls import function, syscall
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.ptrace import InjectionError
@@ -68,8 +69,18 @@ def test_a_signal_that_the_server_ignores_ends_no_wait(waiter):
     assert waiter.next_line() == "done"
 
 
+@in_each(["whole recv", "whole write"])
+def test_a_transfer_is_not_cut_short(waiter, monkeypatch):
+    monkeypatch.setattr(ptrace, "SAFE_POINT_TIMEOUT_S", 0.1)
+    waiter.send_byte()
+    waiter.wait_until_asleep()
+    with pytest.raises(InjectionError, match="could cut short"), waiter.paused():
+        pass
+    assert waiter.is_still_waiting()
+
+
 @in_each(["sleep"])
-def test_a_timeout_does_not_start_over(waiter):
+def test_a_sleep_does_not_start_over(waiter):
     with waiter.borrowed():
         pass
     waiter.wait_until_asleep()

@@ -209,6 +209,21 @@ def test_inherited_filters_are_tried_in_a_child(way):
     assert "that kills it for memfd_create" in outcome(under(DOCKER, KILLS_MEMFD), way)
 
 
+def test_a_filter_that_the_shared_ancestor_added_after_starting_specprof_is_not_ours():
+    supervisor = f"""if True:
+        import subprocess
+        from tests.servers.filtered import install
+        from tests.support.seccomp import sandboxed
+        shell = ["sh", "-c", 'read pid; exec "$@" $pid', "sh", *{FAMILY!r}]
+        with subprocess.Popen(shell, stdin=subprocess.PIPE, text=True) as attach:
+            install(**{KILLS_MEMFD!r})
+            with sandboxed() as server:
+                attach.communicate(f"{{server.pid}}\\n")
+    """
+    command = [*under(DOCKER), sys.executable, "-c", supervisor]
+    assert UNKNOWN in subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1])
+
+
 def test_a_filter_on_top_of_the_inherited_ones_is_refused():
     late = json.dumps(KILLS_MEMFD)
     assert UNKNOWN in outcome(under(DOCKER), "ptrace", late)

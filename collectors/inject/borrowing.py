@@ -10,6 +10,7 @@ makes the kernel forget how much of a time-out is left.
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -50,10 +51,10 @@ class Borrowed:
         """Put a short argument for a system call on the stack."""
         return self._stack.push(data)
 
-    def call(self, call: Call, then: Sequence[Call] = ()) -> int:
+    def call(self, call: Call, then: Sequence[Call] = (), may_be_cut_short: bool = True) -> int:
         """Gives the result, a function's as a C int. Left alone, the thread goes on to `then`."""
         sp = self.set_course([call, *then])
-        deadline = time.monotonic() + CALL_TIMEOUT_S
+        deadline = time.monotonic() + CALL_TIMEOUT_S if may_be_cut_short else math.inf
         now = self._run_to_syscall(deadline)
         if call.is_syscall:
             return self._run_to_syscall(deadline).result
@@ -75,11 +76,6 @@ class Borrowed:
             self._is_away = True
             self._thread.set_signal_mask(BLOCKED)
         return sp
-
-    def let_go(self, calls: Sequence[Call]) -> None:
-        """For calls that may take long: the thread makes them untraced, and returns by itself."""
-        self.set_course(calls)
-        self._is_away = False
 
     def give_back(self) -> None:
         if not self._is_away:

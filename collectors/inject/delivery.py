@@ -19,15 +19,14 @@ from specprof.collectors.inject.memory import (
 )
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
 from specprof.collectors.inject.ptrace import InjectionError, Thread
-from specprof.collectors.inject.starter import TEXT_AT, starter_for
+from specprof.collectors.inject.starter import offset_of, starter_for
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET, STARTER_BYTES, STARTER_OFFSET
 
-GIL_WAS_FREE = 1  # PyGILState_UNLOCKED
-AS_PENDING_CALL = "globals().get('begun') or exec({bootstrap!a})"
-FROM_A_WAIT = """\
+# `__main__` is left untouched, and nothing is printed on the server's standard error.
+TEXT = """\
 try:
-    __import__('_thread').start_new_thread(exec, ({bootstrap!a}, {{}}))
+    exec({bootstrap!a}, {{}})
 except BaseException:
     pass
 """
@@ -46,7 +45,6 @@ def deliver_probe(thread: Thread, request: dict[str, Any]) -> int:
 
 def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: list[Call]) -> int:
     addresses, source = request["addresses"], request["source"].encode()
-    starts_from_wait = request["wake"] and _may_take_gil(thread, loan, addresses)
     if request["has_leftovers"] and not loan.was_on_a_course:  # which may clear them itself
         for call in calls_that_clear_leftovers(thread.pid):
             loan.call(call)
@@ -54,37 +52,34 @@ def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: l
 
     own_fd = _prepare_memory(f"/proc/{thread.pid}/fd/{fd}", source, request["ring_bytes"])
     plan = plan_for(own_fd, request["inner_pid"], source) | {"fd": fd}
-    text = FROM_A_WAIT if starts_from_wait else AS_PENDING_CALL
-    text = text.format(bootstrap=f"{request['bootstrap']}\nstart({plan!r})\n")
+    text = TEXT.format(bootstrap=f"{request['bootstrap']}\nstart({plan!r})\n")
     os.pwrite(own_fd, starter_for(text, addresses), STARTER_OFFSET)
 
-    if starts_from_wait:
-        loan.let_go(
-            [
-                function(addresses["PyGILState_Ensure"]),
-                function(addresses["PyRun_SimpleString"], starter_at + TEXT_AT),
-                function(addresses["PyGILState_Release"], GIL_WAS_FREE),
-                syscall("munmap", starter_at, STARTER_BYTES),
-            ]
-        )
-    elif loan.call(function(addresses["Py_AddPendingCall"], starter_at, 0)) != 0:
-        raise InjectionError(
-            "has a full queue of pending calls. Send the server a request, then try again"
-        )
-    elif request["wake"]:
-        thread.paused.end_wait()
-    undoing.clear()
+    # If this call does not return in time, the starter may yet run, so nothing is undone.
+    undoing_after_refusal, undoing[:] = list(undoing), []
+    if refusal := _start(thread, loan, request, starter_at):
+        undoing += undoing_after_refusal
+        raise InjectionError(refusal)
     return own_fd
 
 
-def _may_take_gil(thread: Thread, loan: Borrowed, addresses: dict[str, int]) -> bool:
-    """Event loops and sleeps go back into an interrupted wait without running any Python.
-
-    So such a thread takes the GIL, as C code does for a callback. One that waits for a lock may
-    be waiting for the GIL itself; Python's own locks make pending calls when they are interrupted.
-    """
-    is_in_other_wait = thread.paused.waits_in not in (None, NUMBERS["futex"])
-    return is_in_other_wait and not loan.call(function(addresses["PyGILState_Check"]))
+def _start(thread: Thread, loan: Borrowed, request: dict[str, Any], starter_at: int) -> str:
+    """Gives the reason if the server declines."""
+    addresses = request["addresses"]
+    # Event loops and sleeps go back into an interrupted wait without running any Python, so
+    # there the probe gets a thread at once. A thread that waits for a lock may be in malloc.
+    if request["wake"] and thread.paused.waits_in not in (None, NUMBERS["futex"]):
+        starting = function(
+            addresses["PyThread_start_new_thread"], starter_at + offset_of("run"), 0
+        )
+        if loan.call(starting, may_be_cut_short=False) == -1:
+            return "cannot start a thread. Check its limits on processes and memory"
+        return ""
+    if loan.call(function(addresses["Py_AddPendingCall"], starter_at + offset_of("start"), 0)):
+        return "has a full queue of pending calls. Send the server a request, then try again"
+    if request["wake"]:
+        thread.paused.end_wait()  # Python's own locks then make the pending call
+    return ""
 
 
 def _create_memory(loan: Borrowed, undoing: list[Call]) -> tuple[int, int]:

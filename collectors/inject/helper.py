@@ -21,6 +21,8 @@ from specprof.collectors.inject.ptrace import InjectionError, seized
 from specprof.collectors.inject.seccomp.calls import RESTART, Way
 from specprof.collectors.inject.seccomp.reading import Filters
 
+MAY_BE_THE_CAUSE = "Unless it was stopped, specprof may be the cause: see its output and `dmesg`"
+
 
 def start_ticks(pid: int) -> int:
     """When a process started, which tells it from a later one with the same pid."""
@@ -89,7 +91,7 @@ def _serve(line: bytes, answers: socket.socket) -> bool:
     except PermissionError:
         answer = {"denied": True}
     except (ProcessLookupError, FileNotFoundError):
-        answer = {"problem": "ended while specprof was attaching"}
+        answer = {"problem": f"ended while specprof was attaching. {MAY_BE_THE_CAUSE}"}
     except OSError as error:
         answer = {"problem": f"could not be entered: {error.strerror}"}
     with suppress(OSError):  # specprof has gone, so the probe will find no owner

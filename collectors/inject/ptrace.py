@@ -12,6 +12,7 @@ from specprof.collectors import machines
 from specprof.collectors.inject import aarch64, x86_64
 from specprof.collectors.inject.permissions import process_status
 from specprof.collectors.inject.sighting import Sighting, sight, wait_for_sleep
+from specprof.collectors.inject.syscalls import may_be_half_done
 from specprof.collectors.inject.tracee import (
     CONT,
     DETACH,
@@ -31,7 +32,7 @@ __all__ = ["InjectionError", "Thread", "seized"]
 SAFE_POINT_TIMEOUT_S = 10.0
 OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go
 BETWEEN_TRIES_S = 0.001
-STORM_SIGNALS = 5  # after so many, another is sure to come and end a wait
+STORM_SIGNALS = 2  # after so many, another is sure to come and end a wait
 
 Context = aarch64.Context | x86_64.Context
 
@@ -52,13 +53,27 @@ class Thread(Tracee):
         while True:
             if machines.is_aarch64():
                 wait_for_sleep(self.pid)
-            self._check_identity()  # a stranger that has taken the pid is not even paused
-            self._sighting = sight(self.pid) if machines.is_aarch64() else None
+            self._sighting = self._sight_outside_transfer()
             try:
                 return self.request(SEIZE, None, MARK_SYSCALL_STOPS)
             except PermissionError:
                 if time.monotonic() > deadline:
                     raise
+            time.sleep(BETWEEN_TRIES_S)
+
+    def _sight_outside_transfer(self) -> Sighting | None:
+        """A pause would end a transfer half-way, and C code may take the rest for done."""
+        deadline = time.monotonic() + SAFE_POINT_TIMEOUT_S
+        while True:
+            self._check_identity()  # a stranger that has taken the pid is not even paused
+            sighting = sight(self.pid)
+            if sighting is None or not may_be_half_done(sighting.words[0], sighting.words[1:7]):
+                return sighting
+            if time.monotonic() > deadline:
+                raise InjectionError(
+                    "is waiting in a transfer of data, which a pause could cut short. "
+                    "Try again while it has traffic and its output is being read"
+                )
             time.sleep(BETWEEN_TRIES_S)
 
     def pause(self) -> Context:

@@ -1,7 +1,7 @@
 """What /proc shows of a sleeping thread's system call.
 
-On aarch64 a call's result overwrites its first argument, and a tracer cannot get that back. So the
-injector looks before it pauses the thread, in case the pause makes the call fail.
+The injector looks before it pauses a thread. Some calls must not be interrupted, and on aarch64 the
+result of one that the pause makes fail overwrites its first argument.
 """
 
 from __future__ import annotations

@@ -1,21 +1,38 @@
-"""The pending call that runs the bootstrap's text, and then unmaps itself.
+"""The few instructions that run the bootstrap's text on a new thread, and then unmap themselves.
 
-CPython has no function that could be queued in its place. PyRun_SimpleString fits, but a signal
-handler can raise before any `try` of the text begins, and the server would then get a SystemError.
-Here the exception reaches the server, and the text is tried again at its next safe point. In C:
+No Python of ours may run on the server's main thread. A signal handler can raise there before any
+`try` has begun, an audit hook can refuse the text, and either would end the server. CPython has no
+function of one argument that avoids this, so here is one. In C:
 
-    int start(uintptr_t state) {  // the text's globals, plus the count of tries so far
-        if (!state && !(state = PyDict_New())) return -1;
-        if ((state + 1) % 8) {
-            PyObject *none = PyRun_StringFlags(text, Py_file_input, state & ~7, state & ~7, NULL);
-            if (!none) { Py_AddPendingCall(start, state + 1); return -1; }
-            Py_DecRef(none);
+    int start(void) {  // the pending call. It holds the main thread while the probe loads
+        lock = PyThread_allocate_lock();
+        if (!lock || (try(lock), PyThread_start_new_thread(run, lock) == -1)) {
+            PyRun_SimpleString(text);  // which reports that there is no thread
+            return free(lock);
         }
-        Py_DecRef(state & ~7);
-        return munmap(start, STARTER_BYTES);  // as a jump, since this code is then gone
+        state = PyEval_SaveThread();
+        has_run = PyThread_acquire_lock_timed(lock, 2 s, until a signal) == PY_LOCK_ACQUIRED;
+        PyEval_RestoreThread(state);
+        if (has_run || try(lock)) return free(lock);
+        PyThread_release_lock(lock);
+        return 0;
     }
 
-It is spelled out below so that attaching needs no compiler. A test assembles the right-hand column.
+    void run(lock) {  // there is no lock where the injector has started this thread itself
+        PyGILState_Ensure();
+        PyRun_SimpleString(text);
+        if (lock && !try(lock)) {
+            PyThread_release_lock(lock);
+            return PyGILState_Release(PyGILState_UNLOCKED);
+        }
+        PyGILState_Release(PyGILState_UNLOCKED);
+        return free(lock);
+    }
+
+`try` takes the lock without waiting, and `free` frees it and jumps to munmap. Whichever thread ends
+first releases the lock, and is out of this code before it gives up the GIL. The other one frees.
+
+It is spelled out so that attaching needs no compiler. A test assembles the right-hand column.
 """
 
 from __future__ import annotations
@@ -25,88 +42,177 @@ import struct
 from specprof.collectors import machines
 
 # Their addresses follow the code, and the text follows those.
-FUNCTIONS = ("PyDict_New", "PyRun_StringFlags", "Py_AddPendingCall", "Py_DecRef", "munmap")
-FUNCTIONS_AT, TEXT_AT = 0xC0, 0x100
+FUNCTIONS = (
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyRun_SimpleString",
+    "PyThread_acquire_lock",
+    "PyThread_acquire_lock_timed",
+    "PyThread_allocate_lock",
+    "PyThread_free_lock",
+    "PyThread_release_lock",
+    "PyThread_start_new_thread",
+    "munmap",
+)
+FUNCTIONS_AT, TEXT_AT = 0x180, 0x200
 
 X86_64 = """\
-f30f1efa        start: endbr64
+f30f1efa        run:   endbr64
 53                     push rbx
 4889fb                 mov rbx, rdi
-4885ff                 test rdi, rdi
-750e                   jne try
-ff15ad000000           call [rip+PyDict_New]
+ff1582010000           call [rip+PyGILState_Ensure]
+488d3deb010000         lea rdi, [rip+text]
+ff1585010000           call [rip+PyRun_SimpleString]
+4885db                 test rbx, rbx
+7424                   je alone
+4889df                 mov rdi, rbx
+31f6                   xor esi, esi
+ff157d010000           call [rip+PyThread_acquire_lock]
+85c0                   test eax, eax
+7515                   jne alone
+4889df                 mov rdi, rbx
+ff1590010000           call [rip+PyThread_release_lock]
+5b                     pop rbx
+bf01000000             mov edi, 1
+ff2554010000           jmp [rip+PyGILState_Release]
+bf01000000      alone: mov edi, 1
+ff1549010000           call [rip+PyGILState_Release]
+4889df          free:  mov rdi, rbx
+ff1568010000           call [rip+PyThread_free_lock]
+5b                     pop rbx
+488d3da0ffffff         lea rdi, [rip+run]
+be00000100             mov esi, 65536
+ff256d010000           jmp [rip+munmap]
+f30f1efa        start: endbr64
+53                     push rbx
+ff1542010000           call [rip+PyThread_allocate_lock]
 4889c3                 mov rbx, rax
 4885c0                 test rax, rax
-743c                   je fail
-8d4301          try:   lea eax, [rbx+1]
-a807                   test al, 7
-7445                   je free
-488d3dd7000000         lea rdi, [rip+text]
-be01010000             mov esi, 257
-4889da                 mov rdx, rbx
-4883e2f8               and rdx, -8
-4889d1                 mov rcx, rdx
-4531c0                 xor r8d, r8d
-ff1587000000           call [rip+PyRun_StringFlags]
-4885c0                 test rax, rax
-7518                   jne done
-488d3db3ffffff         lea rdi, [rip+start]
-488d7301               lea rsi, [rbx+1]
-ff1579000000           call [rip+Py_AddPendingCall]
-5b              fail:  pop rbx
-b8ffffffff             mov eax, -1
-c3                     ret
-4889c7          done:  mov rdi, rax
-ff1571000000           call [rip+Py_DecRef]
-4889df          free:  mov rdi, rbx
-4883e7f8               and rdi, -8
-ff1564000000           call [rip+Py_DecRef]
+7476                   je here
+4889df                 mov rdi, rbx
+31f6                   xor esi, esi
+ff151f010000           call [rip+PyThread_acquire_lock]
+488d3d70ffffff         lea rdi, [rip+run]
+4889de                 mov rsi, rbx
+ff1537010000           call [rip+PyThread_start_new_thread]
+4883f8ff               cmp rax, -1
+7455                   je here
+ff15e3000000           call [rip+PyEval_SaveThread]
+50                     push rax
+50                     push rax
+4889df                 mov rdi, rbx
+be80841e00             mov esi, 2000000
+ba01000000             mov edx, 1
+ff15f6000000           call [rip+PyThread_acquire_lock_timed]
+48890424               mov [rsp], rax
+488b7c2408             mov rdi, [rsp+8]
+ff15b7000000           call [rip+PyEval_RestoreThread]
+58                     pop rax
+5f                     pop rdi
+83f801                 cmp eax, 1
+0f847bffffff           je free
+4889df                 mov rdi, rbx
+31f6                   xor esi, esi
+ff15c9000000           call [rip+PyThread_acquire_lock]
+85c0                   test eax, eax
+0f8568ffffff           jne free
+4889df                 mov rdi, rbx
+ff15d8000000           call [rip+PyThread_release_lock]
 5b                     pop rbx
-488d3d84ffffff         lea rdi, [rip+start]
-be00000100             mov esi, 65536
-ff2559000000           jmp [rip+munmap]
+31c0                   xor eax, eax
+c3                     ret
+488d3d05010000  here:  lea rdi, [rip+text]
+ff159f000000           call [rip+PyRun_SimpleString]
+e949ffffff             jmp free
 """
 AARCH64 = """\
-f37bbfa9  start: stp x19, x30, [sp, #-16]!
+f37bbea9  run:   stp x19, x30, [sp, #-32]!
 f30300aa         mov x19, x0
-a00000b5         cbnz x0, try
-b0050058         ldr x16, PyDict_New
+500c0058         ldr x16, PyGILState_Ensure
 00023fd6         blr x16
-f30300aa         mov x19, x0
-000200b4         cbz x0, fail
-60060091  try:   add x0, x19, #1
-1f0840f2         tst x0, #7
-40020054         b.eq free
-c0060010         adr x0, text
-21208052         mov w1, #257
-62f27d92         and x2, x19, #-8
-e30302aa         mov x3, x2
-040080d2         mov x4, #0
-70040058         ldr x16, PyRun_StringFlags
+800f0010         adr x0, text
+700c0058         ldr x16, PyRun_SimpleString
 00023fd6         blr x16
-000100b5         cbnz x0, done
-c0fdff10         adr x0, start
-61060091         add x1, x19, #1
-10040058         ldr x16, Py_AddPendingCall
+130100b4         cbz x19, alone
+38000094         bl try
+c0000035         cbnz w0, alone
+3a000094         bl give
+f37bc2a8         ldp x19, x30, [sp], #32
+20008052         mov w0, #1
+300b0058         ldr x16, PyGILState_Release
+00021fd6         br x16
+20008052  alone: mov w0, #1
+d00a0058         ldr x16, PyGILState_Release
 00023fd6         blr x16
-f37bc1a8  fail:  ldp x19, x30, [sp], #16
-00008012         mov w0, #-1
-c0035fd6         ret
-b0030058  done:  ldr x16, Py_DecRef
+e00313aa  free:  mov x0, x19
+b00b0058         ldr x16, PyThread_free_lock
 00023fd6         blr x16
-60f27d92  free:  and x0, x19, #-8
-50030058         ldr x16, Py_DecRef
-00023fd6         blr x16
-f37bc1a8         ldp x19, x30, [sp], #16
-20fcff10         adr x0, start
+f37bc2a8         ldp x19, x30, [sp], #32
+40fdff10         adr x0, run
 2100a0d2         mov x1, #65536
-f0020058         ldr x16, munmap
+d00b0058         ldr x16, munmap
+00021fd6         br x16
+f37bbea9  start: stp x19, x30, [sp, #-32]!
+700a0058         ldr x16, PyThread_allocate_lock
+00023fd6         blr x16
+f30300aa         mov x19, x0
+c00300b4         cbz x0, here
+21000094         bl try
+00fcff10         adr x0, run
+e10313aa         mov x1, x19
+500a0058         ldr x16, PyThread_start_new_thread
+00023fd6         blr x16
+1f0400b1         cmn x0, #1
+e0020054         b.eq here
+90070058         ldr x16, PyEval_SaveThread
+00023fd6         blr x16
+e00b00f9         str x0, [sp, #16]
+e00313aa         mov x0, x19
+019090d2         mov x1, #0x8480
+c103a0f2         movk x1, #0x1e, lsl #16
+22008052         mov w2, #1
+f0070058         ldr x16, PyThread_acquire_lock_timed
+00023fd6         blr x16
+e01b00b9         str w0, [sp, #24]
+e00b40f9         ldr x0, [sp, #16]
+f0050058         ldr x16, PyEval_RestoreThread
+00023fd6         blr x16
+e01b40b9         ldr w0, [sp, #24]
+1f040071         cmp w0, #1
+a0fbff54         b.eq free
+0a000094         bl try
+60fbff35         cbnz w0, free
+0c000094         bl give
+f37bc2a8         ldp x19, x30, [sp], #32
+00008052         mov w0, #0
+c0035fd6         ret
+80080010  here:  adr x0, text
+70050058         ldr x16, PyRun_SimpleString
+00023fd6         blr x16
+d3ffff17         b free
+e00313aa  try:   mov x0, x19
+01008052         mov w1, #0
+10050058         ldr x16, PyThread_acquire_lock
+00021fd6         br x16
+e00313aa  give:  mov x0, x19
+b0050058         ldr x16, PyThread_release_lock
 00021fd6         br x16
 """
 LISTING = AARCH64 if machines.is_aarch64() else X86_64
 
 
+def offset_of(label: str) -> int:
+    lines_before = LISTING[: LISTING.index(f" {label}:")].split("\n")[:-1]
+    return len(_code(lines_before))
+
+
 def starter_for(text: str, addresses: dict[str, int]) -> bytes:
-    code = bytes.fromhex("".join(line.split()[0] for line in LISTING.splitlines()))
+    code = _code(LISTING.splitlines()).ljust(FUNCTIONS_AT, b"\0")
     table = b"".join(struct.pack("<Q", addresses[name]) for name in FUNCTIONS)
-    return (code.ljust(FUNCTIONS_AT, b"\0") + table).ljust(TEXT_AT, b"\0") + text.encode() + b"\0"
+    return (code + table).ljust(TEXT_AT, b"\0") + text.encode() + b"\0"
+
+
+def _code(lines: list[str]) -> bytes:
+    return bytes.fromhex("".join(line.split()[0] for line in lines))

@@ -18,13 +18,7 @@ from specprof.collectors.inject.snippets import Snippets, find_snippets
 from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
 
-FUNCTIONS = (
-    *starter.FUNCTIONS,
-    "PyRun_SimpleString",
-    "PyGILState_Check",
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-)
+FUNCTIONS = ("Py_AddPendingCall", *starter.FUNCTIONS)
 SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"
 NEWEST_MINOR = 14
 C_LIBRARIES = ("libc.so", "libc-2", "ld-musl")

@@ -93,8 +93,17 @@ NUMBERS = {
 }
 FAIL_WHEN_PAUSED = {NUMBERS[name] for name in _FAIL_WHEN_PAUSED if name in NUMBERS}
 
+FLAGS_OF_RECEIVING, MSG_WAITALL = {"recvfrom": 3, "recvmsg": 2, "recvmmsg": 3}, 0x100
 LOWEST_ADDRESS, CLOCK_COUNT = 1 << 20, 16
 FUTEX_WAITS, FUTEX_FLAGS, FUTEX_ANY_BIT = (0, 9), 128 | 256, -1
+
+
+def may_be_half_done(number: int, arguments: Sequence[int]) -> bool:
+    """Whether a call that waits may have moved some data already, and wait to move the rest."""
+    name = next((name for name in NUMBERS if NUMBERS[name] == number), "")
+    if name in FLAGS_OF_RECEIVING:
+        return bool(arguments[FLAGS_OF_RECEIVING[name]] & MSG_WAITALL)
+    return name.startswith(("write", "pwritev", "send"))
 
 
 def original_call(number: int, arguments: Sequence[int]) -> int:

@@ -18,11 +18,9 @@ LONGEST_PAUSE_S = 2.0
 NEWEST_PYTHON = (3, 14)
 CHUNK_BYTES = 16 * 1024
 
-begun: list[int] = []  # until then, the injector runs this text again after an interruption
-
 
 def start(plan: dict[str, int]) -> None:
-    """Hold the main thread until the hooks are in, so that its next step is not missed.
+    """Wait until the hooks are in. The main thread waits too, so its next step is not missed.
 
     The work happens on a new thread, where no tracer, profiler or compiler is active.
     """
@@ -33,6 +31,7 @@ def start(plan: dict[str, int]) -> None:
         # Under gevent or eventlet the probe's "thread" would be the server's own.
         _live(plan, settled, actions, _refuse_green_threads)
         return
+    begun: list[int] = []
     starting = map(_thread.start_new_thread, [_live], [(plan, settled, actions, _run_probe)])
     try:
         begun.extend(starting)  # in one call, so that no signal handler runs in between
@@ -66,7 +65,6 @@ def _live(
             settled.release()
 
     try:
-        begun.append(_thread.get_ident())
         import os
 
         fd = plan["fd"]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 from functools import partial
 from itertools import pairwise
 from opcode import opname
@@ -43,7 +44,7 @@ def is_interruption(error: BaseException) -> bool:
         return True
     origin = instructions[-1] if instructions else RAISE
     is_wordless = not error.args and type(error).__name__ not in WORDLESS_FAILURES
-    if is_wordless and origin not in (RAISE, IN_C):
+    if (is_wordless or _words_itself(type(error))) and origin not in (RAISE, IN_C):
         return True  # an asynchronous exception is sent as a class
     if _thread.get_native_id() != os.getpid():
         return False
@@ -51,6 +52,17 @@ def is_interruption(error: BaseException) -> bool:
         return True
     frames = [entry.tb_frame for entry in entries]
     return any(_is_handler(frame, caller) for caller, frame in pairwise(frames))
+
+
+def _words_itself(kind: type[BaseException]) -> bool:
+    """A class of the server's that needs no argument. C code does not raise such a one."""
+    init = kind.__init__
+    if (
+        not isinstance(init, FunctionType)
+        or kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    ):
+        return False
+    return init.__code__.co_argcount - len(init.__defaults__ or ()) == 1
 
 
 def _instruction(entry: TracebackType) -> str:

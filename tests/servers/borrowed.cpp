@@ -71,6 +71,9 @@ static long wait_in(const char *mode, int poller, const sigset_t *awaited) {
     pollfd input = {INPUT, POLLIN, 0};
     epoll_event event;
     char byte;
+    static char block[1 << 24];
+    if (!strcmp(mode, "whole recv")) return recv(INPUT, block, 2, MSG_WAITALL) - 2;
+    if (!strcmp(mode, "whole write")) return write(INPUT, block, sizeof block) - (long)sizeof block;
     if (!strcmp(mode, "sleep")) return nanosleep(&hour, nullptr);
     if (!strcmp(mode, "semaphore")) return sem_timedwait(&posted, &far);
     if (!strcmp(mode, "sigtimedwait")) return sigtimedwait(awaited, nullptr, &hour);

@@ -35,6 +35,11 @@ NUMBER, REQUESTS = signal.SIGALRM, 3
 TIMER_TURNS = 40
 
 
+class Overdue(Exception):
+    def __init__(self, message="the deadline has passed"):
+        super().__init__(message)
+
+
 class Expired(TimeoutError):
     pass
 
@@ -73,6 +78,7 @@ HANDLERS = {
     "Ctrl-C": (signal.default_int_handler, KeyboardInterrupt),
     "C function": (divmod, TypeError),
     "asynchronous": (None, Expired),
+    "asynchronous, with a message": (None, Overdue),
 }
 
 

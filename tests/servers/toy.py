@@ -1,7 +1,7 @@
 """A speculative loop with no dependencies, to try the injector and the probe on any Python.
 
 It answers one JSON line for each line of standard input.
-usage: toy.py MODE [--rank=R/N] [--loading] [--cuda] [--green] [--no-threads]
+usage: toy.py MODE [--rank=R/N] [--loading] [--cuda] [--green] [--no-threads] [--audited]
 MODE is busy, churn or queue; or one of WAITS, in which the main thread leaves steps to another.
 """
 
@@ -144,6 +144,11 @@ def churn_heap():
             time.sleep(0.1)
 
 
+def refuse_new_code_on_main_thread(event, _):
+    if event in ("compile", "exec") and threading.get_native_id() == os.getpid():
+        os._exit(5)
+
+
 def time_out(*_):
     raise TimeoutError
 
@@ -176,6 +181,8 @@ if "--green" in sys.argv:  # as gevent does
     _thread.start_new_thread = lambda function, arguments: function(*arguments)
 if "--no-threads" in sys.argv:  # no more of them fit into its address space
     threading.stack_size(2**60)
+if "--audited" in sys.argv:
+    sys.addaudithook(refuse_new_code_on_main_thread)
 if mode == "queue":
     serve_queue()
 if mode in WAITS:

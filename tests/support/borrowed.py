@@ -55,10 +55,13 @@ class Lender:
         self.wait_until_asleep()
         return not select.select([self.process.stdout], [], [], 0)[0]
 
+    def send_byte(self):
+        self._bytes_to_it.send(b".")
+
     def next_line(self):
         """What its wait ended with. If that is still going on, a byte ends it."""
         if self.is_still_waiting():
-            self._bytes_to_it.send(b".")
+            self.send_byte()
         return self.process.stdout.readline().decode().strip()
 
     @contextmanager

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from specprof.collectors.inject.permissions import CAP_SYS_ADMIN, process_status
@@ -20,7 +21,9 @@ def shares_filters(pid: int) -> bool:
     with suppress(OSError):  # a relative has ended
         theirs, ours = _ancestry(pid), _ancestry(os.getpid())
         alike = _under_same_filters(theirs)
-        if {status["Pid"] for status in alike} & {status["Pid"] for status in ours}:
+        # An ancestor may have added a filter since it started our branch.
+        as_filtered = takewhile(lambda status: _count(status) >= _count(theirs[0]), ours)
+        if {status["Pid"] for status in alike} & {status["Pid"] for status in as_filtered}:
             return True
         # A runtime gives each process that it starts in a container a copy of the same profile.
         their_first, our_first = _first_in_container(theirs), _first_in_container(ours)
@@ -28,6 +31,10 @@ def shares_filters(pid: int) -> bool:
             is_as_filtered = all(their_first.get(k) == our_first.get(k) for k in ("Seccomp", COUNT))
             return is_as_filtered and _container(their_first) == _container(our_first)
     return False
+
+
+def _count(status: Status) -> int:
+    return int(status.get(COUNT, status["Seccomp"] == FILTERED))
 
 
 def _ancestry(pid: int) -> list[Status]:
