@@ -13,6 +13,7 @@ function of one argument that avoids this, so here is one. In C:
         state = PyEval_SaveThread();
         has_run = PyThread_acquire_lock_timed(lock, 2 s, until a signal) == PY_LOCK_ACQUIRED;
         PyEval_RestoreThread(state);
+        Py_AddPendingCall(PyErr_CheckSignals, NULL);  // before the thread goes back into a wait
         if (has_run || try(lock)) return free(lock);
         PyThread_release_lock(lock);
         return 0;
@@ -43,6 +44,8 @@ from specprof.collectors import machines
 
 # Their addresses follow the code, and the text follows those.
 FUNCTIONS = (
+    "Py_AddPendingCall",
+    "PyErr_CheckSignals",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyGILState_Ensure",
@@ -62,136 +65,143 @@ X86_64 = """\
 f30f1efa        run:   endbr64
 53                     push rbx
 4889fb                 mov rbx, rdi
-ff1582010000           call [rip+PyGILState_Ensure]
+ff1592010000           call [rip+PyGILState_Ensure]
 488d3deb010000         lea rdi, [rip+text]
-ff1585010000           call [rip+PyRun_SimpleString]
+ff1595010000           call [rip+PyRun_SimpleString]
 4885db                 test rbx, rbx
 7424                   je alone
 4889df                 mov rdi, rbx
 31f6                   xor esi, esi
-ff157d010000           call [rip+PyThread_acquire_lock]
+ff158d010000           call [rip+PyThread_acquire_lock]
 85c0                   test eax, eax
 7515                   jne alone
 4889df                 mov rdi, rbx
-ff1590010000           call [rip+PyThread_release_lock]
+ff15a0010000           call [rip+PyThread_release_lock]
 5b                     pop rbx
 bf01000000             mov edi, 1
-ff2554010000           jmp [rip+PyGILState_Release]
+ff2564010000           jmp [rip+PyGILState_Release]
 bf01000000      alone: mov edi, 1
-ff1549010000           call [rip+PyGILState_Release]
+ff1559010000           call [rip+PyGILState_Release]
 4889df          free:  mov rdi, rbx
-ff1568010000           call [rip+PyThread_free_lock]
+ff1578010000           call [rip+PyThread_free_lock]
 5b                     pop rbx
 488d3da0ffffff         lea rdi, [rip+run]
 be00000100             mov esi, 65536
-ff256d010000           jmp [rip+munmap]
+ff257d010000           jmp [rip+munmap]
 f30f1efa        start: endbr64
 53                     push rbx
-ff1542010000           call [rip+PyThread_allocate_lock]
+ff1552010000           call [rip+PyThread_allocate_lock]
 4889c3                 mov rbx, rax
 4885c0                 test rax, rax
-7476                   je here
+0f8485000000           je here
 4889df                 mov rdi, rbx
 31f6                   xor esi, esi
-ff151f010000           call [rip+PyThread_acquire_lock]
-488d3d70ffffff         lea rdi, [rip+run]
+ff152b010000           call [rip+PyThread_acquire_lock]
+488d3d6cffffff         lea rdi, [rip+run]
 4889de                 mov rsi, rbx
-ff1537010000           call [rip+PyThread_start_new_thread]
+ff1543010000           call [rip+PyThread_start_new_thread]
 4883f8ff               cmp rax, -1
-7455                   je here
-ff15e3000000           call [rip+PyEval_SaveThread]
+7464                   je here
+ff15ef000000           call [rip+PyEval_SaveThread]
 50                     push rax
 50                     push rax
 4889df                 mov rdi, rbx
 be80841e00             mov esi, 2000000
 ba01000000             mov edx, 1
-ff15f6000000           call [rip+PyThread_acquire_lock_timed]
+ff1502010000           call [rip+PyThread_acquire_lock_timed]
 48890424               mov [rsp], rax
 488b7c2408             mov rdi, [rsp+8]
-ff15b7000000           call [rip+PyEval_RestoreThread]
+ff15c3000000           call [rip+PyEval_RestoreThread]
+488b3db4000000         mov rdi, [rip+PyErr_CheckSignals]
+31f6                   xor esi, esi
+ff15a4000000           call [rip+Py_AddPendingCall]
 58                     pop rax
 5f                     pop rdi
 83f801                 cmp eax, 1
-0f847bffffff           je free
+0f8468ffffff           je free
 4889df                 mov rdi, rbx
 31f6                   xor esi, esi
-ff15c9000000           call [rip+PyThread_acquire_lock]
+ff15c6000000           call [rip+PyThread_acquire_lock]
 85c0                   test eax, eax
-0f8568ffffff           jne free
+0f8555ffffff           jne free
 4889df                 mov rdi, rbx
-ff15d8000000           call [rip+PyThread_release_lock]
+ff15d5000000           call [rip+PyThread_release_lock]
 5b                     pop rbx
 31c0                   xor eax, eax
 c3                     ret
-488d3d05010000  here:  lea rdi, [rip+text]
-ff159f000000           call [rip+PyRun_SimpleString]
-e949ffffff             jmp free
+488d3df2000000  here:  lea rdi, [rip+text]
+ff159c000000           call [rip+PyRun_SimpleString]
+e936ffffff             jmp free
 """
 AARCH64 = """\
 f37bbea9  run:   stp x19, x30, [sp, #-32]!
 f30300aa         mov x19, x0
-500c0058         ldr x16, PyGILState_Ensure
+d00c0058         ldr x16, PyGILState_Ensure
 00023fd6         blr x16
 800f0010         adr x0, text
-700c0058         ldr x16, PyRun_SimpleString
+f00c0058         ldr x16, PyRun_SimpleString
 00023fd6         blr x16
 130100b4         cbz x19, alone
-38000094         bl try
+3c000094         bl try
 c0000035         cbnz w0, alone
-3a000094         bl give
+3e000094         bl give
 f37bc2a8         ldp x19, x30, [sp], #32
 20008052         mov w0, #1
-300b0058         ldr x16, PyGILState_Release
+b00b0058         ldr x16, PyGILState_Release
 00021fd6         br x16
 20008052  alone: mov w0, #1
-d00a0058         ldr x16, PyGILState_Release
+500b0058         ldr x16, PyGILState_Release
 00023fd6         blr x16
 e00313aa  free:  mov x0, x19
-b00b0058         ldr x16, PyThread_free_lock
+300c0058         ldr x16, PyThread_free_lock
 00023fd6         blr x16
 f37bc2a8         ldp x19, x30, [sp], #32
 40fdff10         adr x0, run
 2100a0d2         mov x1, #65536
-d00b0058         ldr x16, munmap
+500c0058         ldr x16, munmap
 00021fd6         br x16
 f37bbea9  start: stp x19, x30, [sp, #-32]!
-700a0058         ldr x16, PyThread_allocate_lock
+f00a0058         ldr x16, PyThread_allocate_lock
 00023fd6         blr x16
 f30300aa         mov x19, x0
-c00300b4         cbz x0, here
-21000094         bl try
+400400b4         cbz x0, here
+25000094         bl try
 00fcff10         adr x0, run
 e10313aa         mov x1, x19
-500a0058         ldr x16, PyThread_start_new_thread
+d00a0058         ldr x16, PyThread_start_new_thread
 00023fd6         blr x16
 1f0400b1         cmn x0, #1
-e0020054         b.eq here
-90070058         ldr x16, PyEval_SaveThread
+60030054         b.eq here
+10080058         ldr x16, PyEval_SaveThread
 00023fd6         blr x16
 e00b00f9         str x0, [sp, #16]
 e00313aa         mov x0, x19
 019090d2         mov x1, #0x8480
 c103a0f2         movk x1, #0x1e, lsl #16
 22008052         mov w2, #1
-f0070058         ldr x16, PyThread_acquire_lock_timed
+70080058         ldr x16, PyThread_acquire_lock_timed
 00023fd6         blr x16
 e01b00b9         str w0, [sp, #24]
 e00b40f9         ldr x0, [sp, #16]
-f0050058         ldr x16, PyEval_RestoreThread
+70060058         ldr x16, PyEval_RestoreThread
+00023fd6         blr x16
+e0050058         ldr x0, PyErr_CheckSignals
+010080d2         mov x1, #0
+70050058         ldr x16, Py_AddPendingCall
 00023fd6         blr x16
 e01b40b9         ldr w0, [sp, #24]
 1f040071         cmp w0, #1
-a0fbff54         b.eq free
+20fbff54         b.eq free
 0a000094         bl try
-60fbff35         cbnz w0, free
+e0faff35         cbnz w0, free
 0c000094         bl give
 f37bc2a8         ldp x19, x30, [sp], #32
 00008052         mov w0, #0
 c0035fd6         ret
-80080010  here:  adr x0, text
+00080010  here:  adr x0, text
 70050058         ldr x16, PyRun_SimpleString
 00023fd6         blr x16
-d3ffff17         b free
+cfffff17         b free
 e00313aa  try:   mov x0, x19
 01008052         mov w1, #0
 10050058         ldr x16, PyThread_acquire_lock

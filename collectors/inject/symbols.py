@@ -12,13 +12,12 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
-from specprof.collectors.inject import starter
 from specprof.collectors.inject.mappings import Mapping, read_mappings
 from specprof.collectors.inject.snippets import Snippets, find_snippets
+from specprof.collectors.inject.starter import FUNCTIONS
 from specprof.collectors.machines import ELF_MACHINES
 from specprof.errors import SpecprofError
 
-FUNCTIONS = ("Py_AddPendingCall", *starter.FUNCTIONS)
 SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"
 NEWEST_MINOR = 14
 C_LIBRARIES = ("libc.so", "libc-2", "ld-musl")
