@@ -226,10 +226,11 @@ async def test_a_burst_is_asked_for_and_offered_once(path):
 
 @piloted
 async def test_text_from_a_server_is_not_markup(path):
-    write_recording(path, [Step()] * 30, model="[bold]x[/nope]", notices=["[link=y]z[/]"])
+    texts = {"model": "[bold]x", "method": "[/nope]", "notices": ["[link=y]z[/]"]}
+    write_recording(path, [Step()] * 30, **texts)
     async with driven(saved(feed_of(path)), SIZES[1]) as screen:
         await screen.press("6")
-        assert "[bold]x[/nope]" in screen.words
+        assert "[bold]x, [/nope]" in screen.words
         assert "[link=y]z[/]" in screen.words
 
 
