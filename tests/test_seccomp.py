@@ -224,6 +224,24 @@ def test_a_filter_that_the_shared_ancestor_added_after_starting_specprof_is_not_
     assert UNKNOWN in subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1])
 
 
+def test_run_vouches_only_for_filters_that_let_the_probe_in():
+    def is_vouched_for(inherited, added=()):
+        script = f"""if True:
+            from specprof.collectors.inject.seccomp.voucher import has_voucher
+            from tests.support.seccomp import sandboxed
+            with sandboxed(*{added!r}, has_door=True) as server:
+                print(has_voucher(server.pid))
+        """
+        command = [*under(inherited), sys.executable, "-c", script]
+        return (
+            subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1]) == "True\n"
+        )
+
+    assert is_vouched_for(DOCKER)
+    assert not is_vouched_for(DOCKER, added=[KILLS_MEMFD])
+    assert not is_vouched_for(one_rule("kill", "flock"))
+
+
 def test_a_filter_on_top_of_the_inherited_ones_is_refused():
     late = json.dumps(KILLS_MEMFD)
     assert UNKNOWN in outcome(under(DOCKER), "ptrace", late)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from specprof.collectors.inject.door import peer_pid
 from specprof.collectors.inject.doorbell import GATE_VARIABLE, seccomp_filters
+from specprof.collectors.inject.seccomp.voucher import add_voucher
 from specprof.errors import SpecprofError
 
 COPIES = {"sitecustomize.py": "site_hook.py", "_specprof_doorbell.py": "doorbell.py"}
@@ -50,6 +51,7 @@ def environment_with_door(gate: Gate | None) -> dict[str, str]:
     environment = dict(os.environ)
     paths = (str(_startup_folder()), environment.get("PYTHONPATH"))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    add_voucher(environment)
     if gate is not None:
         environment[GATE_VARIABLE] = f"{gate.name} {seccomp_filters()}"
     return environment

@@ -18,6 +18,7 @@ from specprof.collectors.inject.permissions import (
 from specprof.collectors.inject.seccomp.calls import Obstacle, Way
 from specprof.collectors.inject.seccomp.kinship import shares_filters
 from specprof.collectors.inject.seccomp.trial import try_way
+from specprof.collectors.inject.seccomp.voucher import has_voucher
 from specprof.errors import SpecprofError
 
 UNFILTERED, STRICT = "0", "1"
@@ -58,6 +59,8 @@ def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
             f"process {pid} is in seccomp's strict mode, which would kill it for any of the "
             f"probe's calls. Use {BY_URL}."
         )
+    if way is Way.DOOR and has_voucher(pid):
+        return False
     ours = process_status(os.getpid())
     if ours["Seccomp"] == UNFILTERED and is_host_admin() and machines.is_supported():
         return True

@@ -33,6 +33,11 @@ def shares_filters(pid: int) -> bool:
     return False
 
 
+def line_with_same_filters(pid: int) -> list[Status]:
+    """The process, and those of its ancestors that have all its filters."""
+    return _under_same_filters(_ancestry(pid))
+
+
 def _count(status: Status) -> int:
     return int(status.get(COUNT, status["Seccomp"] == FILTERED))
 
