@@ -117,7 +117,8 @@ def record(
     from specprof.commands.recorder import Recorder
 
     # Only this thread prints: a reader that pauses, as `less` does, must not hold up the recorder.
-    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+    # A SimpleQueue would wait for good after a signal that is handled past its time-out.
+    lines: queue.Queue[str] = queue.Queue()
     tell = lines.put if options.headless else lambda line: None
     recorder = Recorder(
         collector,

@@ -110,3 +110,19 @@ def test_the_exit_status_does_not_depend_on_a_reader(path):
             result = subprocess.run([*cli.SPECPROF, *arguments], stdout=pipe, stderr=pipe)
         assert result.returncode == status
     assert trace.exists()
+
+
+@needs_injector
+def test_a_ctrl_c_that_is_handled_late_still_ends_the_wait_for_lines_to_print(toy, path):
+    slow = """if True:
+        import time
+        from specprof import cli
+        from specprof.commands import live
+        request = live.Stop.request
+        live.Stop.request = lambda *arguments: (time.sleep(2 * live.TICK_S), request(*arguments))
+        cli.main()
+    """
+    command = (sys.executable, "-c", slow)
+    with cli.attached(toy.pid, path, "--adapter", ADAPTER_FILE, command=command) as attach:
+        cli.wait_until(lambda: len(specprof.load(path).steps))
+    assert "tokens per step" in attach.stdout
