@@ -56,7 +56,8 @@ def _deliver(thread: Thread, loan: Borrowed, request: dict[str, Any], undoing: l
     os.pwrite(own_fd, starter_for(text, addresses), STARTER_OFFSET)
 
     # If this call does not return in time, the starter may yet run, so nothing is undone.
-    undoing_after_refusal, undoing[:] = list(undoing), []
+    undoing_after_refusal = undoing.copy()
+    undoing.clear()
     if refusal := _start(thread, loan, request, starter_at):
         undoing += undoing_after_refusal
         raise InjectionError(refusal)

@@ -25,7 +25,12 @@ from specprof.collectors.inject.memory import (
     refuse_if_attached,
 )
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
-from specprof.collectors.inject.permissions import filters_of, inner_pid, process_status
+from specprof.collectors.inject.permissions import (
+    filters_of,
+    has_handler,
+    inner_pid,
+    process_status,
+)
 from specprof.collectors.inject.seccomp.calls import Way
 from specprof.collectors.inject.seccomp.clearance import clear
 from specprof.collectors.probe.ring import NOTE_BYTES, NOTE_OFFSET, RING_BYTES
@@ -47,9 +52,8 @@ def has_door(pid: int) -> bool:
         status = process_status(pid)
     except OSError:
         return False
-    caught = int(status["SigCgt"], 16)
-    ring, wake, neighbour = (caught >> (number - 1) & 1 for number in (RING, WAKE, WAKE + 1))
-    return bool(ring and wake and not neighbour)  # some programs catch every signal
+    ring, wake, neighbour = (has_handler(status, number) for number in (RING, WAKE, WAKE + 1))
+    return ring and wake and not neighbour  # some programs catch every signal
 
 
 def peer_pid(connection: socket.socket) -> int:

@@ -37,6 +37,10 @@ def inner_pid(status: dict[str, str]) -> int:
     return int(status.get("NSpid", status["Pid"]).split()[-1])
 
 
+def has_handler(status: dict[str, str], signal_number: int) -> bool:
+    return bool(int(status["SigCgt"], 16) >> (signal_number - 1) & 1)
+
+
 def filters_of(status: dict[str, str]) -> str:
     """A text that changes when the main thread takes on a seccomp filter."""
     return status.get("Seccomp", "0") + status.get("Seccomp_filters", "")

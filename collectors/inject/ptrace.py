@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from specprof.collectors import machines
 from specprof.collectors.inject import aarch64, x86_64
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.inject.permissions import has_handler, process_status
 from specprof.collectors.inject.sighting import Sighting, sight, wait_for_sleep
 from specprof.collectors.inject.syscalls import may_be_half_done
 from specprof.collectors.inject.tracee import (
@@ -121,15 +121,12 @@ class Thread(Tracee):
         now = self.context()
         if isinstance(now, x86_64.Context):
             now.mend_wait()
-        elif stop.is_signal and self._has_handler(stop.signal):
+        elif stop.is_signal and has_handler(process_status(self.pid), stop.signal):
             self._sighting = None  # the wait is meant to fail
             self._handled_signals += 1
         else:
             now.mend_wait(self._sighting)
         return now
-
-    def _has_handler(self, number: int) -> bool:
-        return bool(int(process_status(self.pid)["SigCgt"], 16) >> (number - 1) & 1)
 
     def _enter_syscall(self, before: aarch64.Context, deadline: float) -> Context:
         stop = self.run(SYSCALL, deadline)
