@@ -1,0 +1,53 @@
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.golden.commands import every_command
+from tests.support.shared_data import needs_shared_data
+
+EXPECTED = Path(__file__).parent / "expected"
+DIGESTS = Path(__file__).parent / "digests.txt"
+IS_UPDATING = os.environ.get("SPECPROF_SNAPSHOTS") == "update"
+HINT = "if that is meant, run with SPECPROF_SNAPSHOTS=update"
+
+
+def commands_of(marks_by_group):
+    return [
+        pytest.param(command, id=command.name, marks=marks_by_group[command.group])
+        for command in every_command()
+        if command.group in marks_by_group
+    ]
+
+
+@pytest.fixture(autouse=True)
+def fixed_width(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+
+
+@pytest.mark.parametrize(
+    "command", commands_of({"samples": [], "fixtures": [], "cases": [needs_shared_data]})
+)
+def test_the_output_is_as_it_was(command):
+    path, text = EXPECTED / f"{command.name}.txt", command.transcript(command.outputs())
+    if IS_UPDATING:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    assert text == path.read_text("utf-8"), HINT
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    "command", commands_of({"pasted": [], "gpu-runs": [], "gpu-traces": [pytest.mark.slow]})
+)
+def test_the_output_for_other_peoples_files_has_the_same_digest(command):
+    digests = " ".join(
+        f"{option.lstrip('-') or 'text'}={hashlib.sha256(text.encode()).hexdigest()[:10]}"
+        for option, text in command.outputs().items()
+    )
+    kept = dict(line.split(" ", 1) for line in DIGESTS.read_text().splitlines())
+    if IS_UPDATING:
+        kept[command.name] = digests
+        DIGESTS.write_text("".join(f"{name} {kept[name]}\n" for name in sorted(kept)))
+    assert digests == kept.get(command.name), HINT
