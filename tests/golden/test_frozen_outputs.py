@@ -1,5 +1,7 @@
+import difflib
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,21 @@ def commands_of(marks_by_group):
     ]
 
 
+def is_nearly(text, expected):
+    """A fit differs in its eighth digit from one kind of processor to another."""
+    found, wanted = (re.split(r"(\d+\.\d+)", each) for each in (text, expected))
+    return found[::2] == wanted[::2] and all(
+        a == b or (max(len(a), len(b)) > 8 and float(a) == pytest.approx(float(b), rel=1e-6))
+        for a, b in zip(found[1::2], wanted[1::2], strict=True)
+    )
+
+
+def diff(expected, text):
+    return "\n".join(
+        difflib.unified_diff(expected.splitlines(), text.splitlines(), n=1, lineterm="")
+    )
+
+
 @pytest.fixture(autouse=True)
 def fixed_width(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
@@ -34,7 +51,9 @@ def test_the_output_is_as_it_was(command):
     if IS_UPDATING:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
-    assert text == path.read_text("utf-8"), HINT
+    expected = path.read_text("utf-8")
+    if not is_nearly(text, expected):
+        pytest.fail(f"{diff(expected, text)}\n{HINT}", pytrace=False)
 
 
 @needs_shared_data
