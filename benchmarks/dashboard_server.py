@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.analysis.references import References
-from specprof.collectors.assembler import Assembler
+from specprof.analysis.predict.references import References
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.messages import COLLECTIVE
 from specprof.collectors.collector import State
-from specprof.collectors.messages import COLLECTIVE
 from specprof.commands.live import record, stop_signals
 from specprof.commands.options import Judge, RecordOptions
+from specprof.model.facts import Facts
 from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from tests.support.recordings import Step

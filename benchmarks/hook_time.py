@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.cost_support import show, started
-from specprof.collectors.attachment import Attachment, State
-from specprof.collectors.discovery import Server, find_server
+from specprof.collectors.attach.attachment import Attachment, State
+from specprof.collectors.discovery.servers import Server, find_server
 from specprof.collectors.inject.payload import adapter_source
 from specprof.records import StepKind
 from tests.rigs.base import SLOTS

@@ -26,7 +26,7 @@ from benchmarks.long_recording import (
     assembled_blocks,
     later,
 )
-from specprof.analysis.references import References
+from specprof.analysis.predict.references import References
 from specprof.collectors.collector import State
 from specprof.commands.exporter import Exporter, window_analysis
 from specprof.commands.options import DEFAULT_WINDOW_S, Judge

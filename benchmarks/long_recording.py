@@ -18,10 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.collectors.assembler import Assembler
-from specprof.collectors.messages import COLLECTIVE
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.messages import COLLECTIVE
+from specprof.model.facts import Facts
 from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import TABLES, StepKind
 from tests.support.recordings import Step

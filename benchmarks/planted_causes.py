@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.steered import steered_server
-from specprof.analysis.what_if import CAUSES
+from specprof.analysis.predict.what_if import CAUSES
 from tests.support import cli
 
 PROMPTS, TOKENS = ("one", "two", "three"), 48

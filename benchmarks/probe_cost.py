@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 from benchmarks.cost_server import WARM_UP_STEPS
 from benchmarks.cost_support import leave_server_core, shift, show, started
-from specprof.collectors.attachment import State
+from specprof.collectors.attach.attachment import State
 from specprof.collectors.inject.payload import adapter_source
 from tests.support.toy import Probed
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import click
 
-from specprof.collectors.tokenizer_files import load_tokenizer
+from specprof.collectors.traffic.tokenizer import load_tokenizer
 
 TARGET_S_PER_TOKEN = 10 / 1e6
 

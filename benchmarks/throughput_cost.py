@@ -18,7 +18,7 @@ from pathlib import Path
 import specprof
 from benchmarks.cost_server import WARM_UP_STEPS
 from benchmarks.cost_support import leave_server_core, recording, shift, show, started
-from specprof.collectors.py_spy import find_py_spy
+from specprof.collectors.host_stacks.py_spy import find_py_spy
 
 STEP_US, STEPS = 5000, 4
 TRACERS = ("torch.profiler", "viztracer")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import Protocol
 
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 
 
 class State(Enum):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.records import ABSENT, WINDOW_TABLES
 
 PPM = 1_000_000

@@ -11,7 +11,7 @@ from specprof.collectors.probe.declare import (
     allowed_settings,
     self_of_running,
 )
-from specprof.collectors.probe.own_steps import Collectives, Idle, Step
+from specprof.collectors.probe.user_adapter.steps import Collectives, Idle, Step
 from specprof.records import Part, Phase
 
 __all__ = [

@@ -43,7 +43,7 @@ def pytest_ignore_collect(collection_path, config):
         return True  # test_simulator.py runs these in the rig's Python
     # Other files import packages that a GPU machine may lack.
     if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
-        return not collection_path.match("test_gpu*.py") or None
+        return collection_path.parent.name != "gpu" or None
     return None
 
 

@@ -11,18 +11,18 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
-from specprof.analysis.details import Details
 from specprof.analysis.report import Report
+from specprof.analysis.series.details import Details
 from specprof.collectors.collector import State
 from specprof.messages import cleaned
-from specprof.recording.facts import plain_text
+from specprof.model.facts import plain_text
 from specprof.tui import frame
 from specprof.tui.bar_panel import BarPanel as BarPanel
-from specprof.tui.canvas import Canvas
 from specprof.tui.exporting import Export
 from specprof.tui.feed import WINDOWS_S, Feed
 from specprof.tui.layout import Key, Layout, Surroundings
-from specprof.tui.page import Page
+from specprof.tui.widgets.canvas import Canvas
+from specprof.tui.widgets.page import Page
 
 REFRESH_S = 1.0
 STATUS_REFRESH_S = 0.2

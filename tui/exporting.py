@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.details import Details
+from specprof.analysis.series.details import Details
 from specprof.tui import frame
 from specprof.tui.feed import Feed
 

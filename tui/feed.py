@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from specprof.analysis.details import Details
+from specprof.analysis.series.details import Details
 
 # Each ends at the latest step. None is the whole recording.
 WINDOWS_S: dict[str, float | None] = {"10 s": 10, "1 min": 60, "10 min": 600, "all": None}

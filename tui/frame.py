@@ -9,11 +9,11 @@ from rich.text import Text
 from specprof.analysis.report import Report
 from specprof.collectors.collector import State
 from specprof.errors import SpecprofError
+from specprof.model.facts import plain_text
 from specprof.recording.database import unfinished_notice
-from specprof.recording.facts import plain_text
 from specprof.reports import rank_wording, wording
-from specprof.tui import marks
-from specprof.tui.page import Lines, Page, fitted, paragraphs, wrapped
+from specprof.tui.widgets import marks
+from specprof.tui.widgets.page import Lines, Page, fitted, paragraphs, wrapped
 
 ENDED = (State.SERVER_GONE, State.FAILED)
 SYMBOLS = {State.RECORDING: "●", **dict.fromkeys(ENDED, "■")}

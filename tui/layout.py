@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specprof.analysis.details import Details
+from specprof.analysis.series.details import Details
 from specprof.collectors.collector import State
-from specprof.tui import frame, help
-from specprof.tui.findings import Findings
-from specprof.tui.interconnect import Interconnect
-from specprof.tui.overview import Overview
-from specprof.tui.page import Lines, Page
-from specprof.tui.proposer import Proposer
-from specprof.tui.steps import Steps
-from specprof.tui.tab import Later
-from specprof.tui.what_if import WhatIf
+from specprof.tui import frame
+from specprof.tui.tabs import help
+from specprof.tui.tabs.findings import Findings
+from specprof.tui.tabs.interconnect import Interconnect
+from specprof.tui.tabs.overview import Overview
+from specprof.tui.tabs.proposer import Proposer
+from specprof.tui.tabs.steps import Steps
+from specprof.tui.tabs.tab import Later
+from specprof.tui.tabs.what_if import WhatIf
+from specprof.tui.widgets.page import Lines, Page
 
 FAR = 10**6
 

@@ -8,20 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.attach.probes import Probes, Records
 from specprof.collectors.cluster.clock import earlier
 from specprof.collectors.cluster.counting import Counting
 from specprof.collectors.cluster.remote import NodeLost, RemoteLink, RemoteNode
 from specprof.collectors.cluster.servers import ClusterServer
 from specprof.collectors.collector import State
-from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
-from specprof.collectors.hardware_sampler import MOST_WAITING_ROWS
+from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
+from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.collectors.messages import Counts, Timing
-from specprof.collectors.probes import Probes, Records
 from specprof.errors import SpecprofError
+from specprof.model.facts import Node
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Node
 from specprof.records import ABSENT
 
 Tables = dict[str, list[Rows]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Collection
 
-from specprof.collectors.link import BaseLink
-from specprof.collectors.messages import Counts
+from specprof.collectors.attach.channel import BaseLink
+from specprof.collectors.attach.messages import Counts
 
 KEPT_STEPS = 65_536  # more than pass while a node is silent, or the recorder stalls
 KEPT_BEFORE_NS = 2_000_000_000  # of another rank's counts, before the last that was taken

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from specprof.collectors.claims import in_turn
+from specprof.collectors.attach.locks import in_turn
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.survey import describe_node, find_parts
-from specprof.collectors.hardware_sampler import INTERVAL_S, Sampler, ServerView
+from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
 from specprof.collectors.inject.entry import enter
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.payload import Adapter

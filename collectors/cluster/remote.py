@@ -10,13 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from specprof.collectors.attach.channel import BaseLink
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
 from specprof.collectors.cluster.wire import checked, list_of
-from specprof.collectors.link import BaseLink
 from specprof.errors import SpecprofError
-from specprof.recording.facts import Facts, plain_text
+from specprof.model.facts import Facts, plain_text
 from specprof.records import TABLES
 
 EXCHANGE_INTERVAL_S = 0.1

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from specprof.collectors.adapter_file import AdapterFile
+from specprof.collectors.attach.adapter_file import AdapterFile
 from specprof.collectors.cluster.attachment import ClusterAttachment
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
 from specprof.collectors.cluster.servers import Part, choose, join_parts, read_parts
 from specprof.collectors.cluster.wire import checked
-from specprof.collectors.discovery import SIGNATURES
+from specprof.collectors.discovery.ray_actors import OLDER_EXECUTOR
+from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.collectors.ray_actors import OLDER_EXECUTOR
 from specprof.errors import SpecprofError
-from specprof.recording.facts import MOST_ITEMS, plain_text
+from specprof.model.facts import MOST_ITEMS, plain_text
 
 SURVEY_TIMEOUT_S = 60.0  # with the start of the collector
 MOST_AT_ONCE = 64

@@ -8,10 +8,10 @@ from typing import Any
 
 from specprof.collectors.cluster.remote import RemoteNode
 from specprof.collectors.cluster.wire import checked, list_of
-from specprof.collectors.discovery import NAMES, ONLY_LIBRARIES
+from specprof.collectors.discovery.servers import NAMES, ONLY_LIBRARIES
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
-from specprof.recording.facts import plain_text
+from specprof.model.facts import plain_text
 
 MOST_REPLICAS = 10_000
 

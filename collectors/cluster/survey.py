@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 
 from specprof.collectors import llamacpp
-from specprof.collectors.candidates import ranks_among
-from specprof.collectors.discovery import SIGNATURES, Server, servers_among
-from specprof.collectors.grouping import launchers_of, matches, replicas_in
+from specprof.collectors.discovery.candidates import ranks_among
+from specprof.collectors.discovery.grouping import launchers_of, matches, replicas_in
+from specprof.collectors.discovery.ray_actors import OLDER_RANK_TITLE, is_actor
+from specprof.collectors.discovery.servers import SIGNATURES, Server, servers_among
+from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.processes import command_line, connections_of, launched_rank
-from specprof.collectors.ray_actors import OLDER_RANK_TITLE, is_actor
-from specprof.collectors.shown_command import shown_command
 
 
 def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> list[Server]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specprof.collectors.probe.tap import sums
+from specprof.model.facts import MOST_KERNEL_NAMES, plain_text
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import MOST_KERNEL_NAMES, plain_text
 from specprof.recording.limits import LARGEST_COUNT, LATEST_NS
 
 FIELDS = (*sums.PREFIX_FIELDS, *sums.HEADER_FIELDS)

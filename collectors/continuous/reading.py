@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
+from specprof.collectors.attach.messages import Timing
 from specprof.collectors.continuous.inbox import Inbox, StepSums
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
-from specprof.collectors.impossible_rows import impossible_steps, without_steps
-from specprof.collectors.messages import Timing
 from specprof.collectors.traces.checking import checked_tables
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 
 OFF_CLOCK = "CUPTI's timestamps do not agree with the CUDA events"
 

@@ -8,15 +8,15 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from specprof.collectors.attach.channel import BaseLink
+from specprof.collectors.attach.messages import Counts, Timing
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import Step
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.collectors.link import BaseLink
-from specprof.collectors.messages import Counts, Timing
 from specprof.collectors.probe.tap.sums import TOUCHED
+from specprof.model.facts import Facts, plain_text
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts, plain_text
 from specprof.records import ABSENT, StepKind
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from specprof.collectors.endpoints.watch import NotOneServer, Watch
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
+from specprof.model.facts import plain_text
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import plain_text
 
 Tables = dict[str, list[Rows]]
 INTERVAL_S = 1.0

@@ -19,8 +19,8 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.engines import sglang, vllm
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 
 SPARE_STEPS = 1  # a step is timed up to the next
 LONGEST_BURST_S = 30.0

@@ -9,7 +9,7 @@ from __future__ import annotations
 from specprof.collectors.endpoints.series import Series
 from specprof.collectors.endpoints.totals import UNNAMED, Totals, nanoseconds, ratio
 from specprof.collectors.windows import Window
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 
 NAME = "llamacpp"
 NEEDS = (

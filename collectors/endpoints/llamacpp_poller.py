@@ -16,7 +16,7 @@ from specprof.collectors.endpoints.poller import Reading
 from specprof.collectors.endpoints.replies import entries, member, number, servers_of, text
 from specprof.collectors.endpoints.totals import UNNAMED, Totals
 from specprof.collectors.windows import Window
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.redaction import last_part
 
 NOT_FOUND, NOT_SUPPORTED, LOADING = 404, 501, 503

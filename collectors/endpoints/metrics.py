@@ -13,7 +13,7 @@ from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_
 from specprof.collectors.endpoints.totals import Totals
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
-from specprof.recording.facts import MOST_ITEMS, Facts, plain_text
+from specprof.model.facts import MOST_ITEMS, Facts, plain_text
 from specprof.redaction import model_name
 
 __all__ = ["NAME_PREFIXES", "Counters", "read_scrape"]

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from specprof.collectors.endpoints.totals import Totals
 from specprof.collectors.windows import Window
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 
 MOST_CLOCK_SKEW_S = 60  # between the server's machine and this one
 

@@ -13,7 +13,7 @@ from specprof.collectors.endpoints.client import NoReply, Reply
 from specprof.collectors.endpoints.metrics import COUNTERS
 from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
 from specprof.collectors.windows import LARGEST
-from specprof.recording.facts import Setting
+from specprof.model.facts import Setting
 
 LONGEST_LINE = 4096
 MOST_SERIES = 20_000  # without the buckets of histograms

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from prometheus_client.samples import Sample
 
 from specprof.collectors.windows import LARGEST
-from specprof.recording.facts import DEEPEST_DRAFT
+from specprof.model.facts import DEEPEST_DRAFT
 
 ENGINES = ("vllm", "sglang", "llamacpp")
 # Ray and some Prometheus agents replace the colon.

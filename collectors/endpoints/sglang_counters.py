@@ -5,7 +5,7 @@ from __future__ import annotations
 from specprof.collectors.endpoints.series import Series
 from specprof.collectors.endpoints.totals import UNNAMED, Totals, nanoseconds, ratio
 from specprof.collectors.windows import PPM, Window
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.records import GraphMode
 
 NAME = "sglang"

@@ -22,7 +22,7 @@ from specprof.collectors.endpoints.replies import (
 )
 from specprof.collectors.endpoints.totals import Totals
 from specprof.collectors.probe.engines.sglang import SETTINGS, SPECULATION_SETTINGS
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 
 INFO_PATHS = ("/server_info", "/get_server_info")
 LOADS = "/v1/loads?include=core"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from specprof.collectors.endpoints.series import Series
 from specprof.collectors.endpoints.totals import UNNAMED, Totals, draft_depth, nanoseconds, ratio
 from specprof.collectors.windows import PPM, Window
-from specprof.recording.facts import DEEPEST_DRAFT, Facts
+from specprof.model.facts import DEEPEST_DRAFT, Facts
 
 NAME = "vllm"
 NEEDS = (

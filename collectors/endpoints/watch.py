@@ -12,7 +12,7 @@ from specprof.collectors.endpoints.recognition import recognise
 from specprof.collectors.endpoints.totals import Totals
 from specprof.collectors.windows import Window, facts_of_runs
 from specprof.errors import SpecprofError
-from specprof.recording.facts import MOST_ITEMS, Facts
+from specprof.model.facts import MOST_ITEMS, Facts
 
 MOST_INCOMPLETE_POLLS = 2
 MOST_QUICK_RESETS, QUICK_S = 4, 30

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import psutil
 
-from specprof.collectors.inject.door import DoorClosed, Visit
+from specprof.collectors.inject.door.entering import DoorClosed, Visit
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter

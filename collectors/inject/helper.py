@@ -15,9 +15,9 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from specprof.collectors.inject.borrowed_thread.ptrace import InjectionError, seized
 from specprof.collectors.inject.delivery import deliver_probe
 from specprof.collectors.inject.permissions import filters_of, process_status
-from specprof.collectors.inject.ptrace import InjectionError, seized
 from specprof.collectors.inject.seccomp.calls import RESTART, Way
 from specprof.collectors.inject.seccomp.reading import Filters
 

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.leftovers import calls_that_clear_leftovers
@@ -38,9 +38,9 @@ def inject(
     The probe starts when the process's main thread next runs Python. `is_meant` says whether the
     pid still belongs to the process that the caller found.
     """
-    if not machines.is_supported():
+    if not architectures.is_supported():
         raise SpecprofError(
-            f"specprof can enter a running server only on {machines.SUPPORTED}, and this "
+            f"specprof can enter a running server only on {architectures.SUPPORTED}, and this "
             f"machine is {platform.machine()}. {RESTART_UNDER_RUN}"
         )
     try:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from specprof.collectors.inject.calls import Call, syscall
+from specprof.collectors.inject.borrowed_thread.calls import Call, syscall
 from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.memory import MEMORY_LINK, links_to_memory
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import pkgutil
 import zlib
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -46,11 +48,16 @@ def travelling_modules() -> dict[str, str]:
     }
     classifier = files("specprof.collectors.traces") / "kernel_names.py"
     modules["specprof.collectors.traces.kernel_names"] = classifier.read_text("utf-8")
-    for package in (PROBE_PACKAGE, f"{PROBE_PACKAGE}.engines", f"{PROBE_PACKAGE}.tap"):
-        for file in files(package).iterdir():
-            if file.name.endswith(".py"):
-                modules[f"{package}.{file.name.removesuffix('.py')}"] = file.read_text("utf-8")
-    return modules
+    return modules | dict(_sources_below(PROBE_PACKAGE))
+
+
+def _sources_below(package: str) -> Iterator[tuple[str, str]]:
+    for module in pkgutil.iter_modules([str(files(package))]):
+        file = files(package) / f"{module.name}.py"
+        if module.ispkg:
+            yield from _sources_below(f"{package}.{module.name}")
+        elif file.is_file():  # the compiled tap also counts as a module
+            yield f"{package}.{module.name}", file.read_text("utf-8")
 
 
 def probe_source(adapter: Adapter | str) -> str:

@@ -40,7 +40,7 @@ from __future__ import annotations
 
 import struct
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 
 # Their addresses follow the code, and the text follows those.
 FUNCTIONS = (
@@ -210,7 +210,7 @@ e00313aa  give:  mov x0, x19
 b0050058         ldr x16, PyThread_release_lock
 00021fd6         br x16
 """
-LISTING = AARCH64 if machines.is_aarch64() else X86_64
+LISTING = AARCH64 if architectures.is_aarch64() else X86_64
 
 
 def offset_of(label: str) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 
 # What a wait returns inside the kernel when it is to go on, unless a signal handler runs first.
 RESTART_UNLESS_HANDLED = -514
@@ -89,7 +89,7 @@ ON_BOTH_MACHINES = _FAIL_WHEN_PAUSED | _OTHERS
 NUMBERS = {
     name: number
     for name, numbers in ON_BOTH_MACHINES.items()
-    if (number := numbers[machines.is_aarch64()]) is not None
+    if (number := numbers[architectures.is_aarch64()]) is not None
 }
 FAIL_WHEN_PAUSED = {NUMBERS[name] for name in _FAIL_WHEN_PAUSED if name in NUMBERS}
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from specprof.collectors.hardware.nvml import Gpu, NoDriver, open_driver
 from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
-from specprof.collectors.nvml import Gpu, NoDriver, open_driver
 from specprof.errors import SpecprofError
 
 MIB = 2**20

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from specprof.collectors.hardware.nvml import bare_uuid
 from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
-from specprof.collectors.nvml import bare_uuid
 from specprof.errors import SpecprofError
-from specprof.recording.facts import shareable_text
+from specprof.model.facts import shareable_text
 
 TUNING = (
     "NCCL_ALGO",

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 import psutil
 
-from specprof.collectors import machines
-from specprof.collectors.assembler import Assembler
+from specprof.collectors import architectures
+from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.collector import State
 from specprof.collectors.llamacpp import ENGINE, description, limits
 from specprof.collectors.llamacpp.binaries import open_binaries
@@ -20,8 +20,8 @@ from specprof.collectors.llamacpp.probes import MissingFunctionError, Role, choo
 from specprof.collectors.llamacpp.step import Step
 from specprof.collectors.llamacpp.timeline import Timeline
 from specprof.collectors.uprobes import perf
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.records import Part, Phase
 
 QUIET_NS = 400_000_000  # after its last sample, for a step whose end has no probe
@@ -75,9 +75,9 @@ class UprobeAttachment:
 
     def _attach(self, ring_bytes: int) -> None:
         pid = self._process.pid
-        if not machines.is_supported():
+        if not architectures.is_supported():
             raise limits.unsupported(
-                f"uprobes work only on {machines.SUPPORTED}, not {platform.machine()}"
+                f"uprobes work only on {architectures.SUPPORTED}, not {platform.machine()}"
             )
         if not perf.PMU_TYPE.exists():
             raise limits.unsupported(

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from specprof.collectors.attach.messages import Counts, Timing
 from specprof.collectors.llamacpp.step import Slot, Step
-from specprof.collectors.messages import Counts, Timing
+from specprof.model.facts import DEEPEST_DRAFT
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import DEEPEST_DRAFT
 from specprof.records import (
     ABSENT,
     COLLECTIVE_FIELDS,

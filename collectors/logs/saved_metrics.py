@@ -13,7 +13,7 @@ from specprof.collectors.logs.single import Line
 from specprof.collectors.logs.totals import MAYBE_CUT
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
-from specprof.recording.facts import MOST_ITEMS, Facts
+from specprof.model.facts import MOST_ITEMS, Facts
 
 MOST_SERIES = 50_000
 WHOLE_FLOAT = re.compile(r".*(\.0|e[+-]\d\d)")  # as Python's client ends a count

@@ -16,8 +16,8 @@ from specprof.collectors.logs.runs import MOST_RUNS, Run
 from specprof.collectors.logs.text import Text
 from specprof.collectors.windows import LARGEST, Window, facts_of_runs, window_tables
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 

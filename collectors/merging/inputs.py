@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import combinations
 
 from specprof.errors import SpecprofError
-from specprof.recording.facts import MOST_ITEMS, MOST_NODE_ITEMS, Facts, Node
+from specprof.model.facts import MOST_ITEMS, MOST_NODE_ITEMS, Facts, Node
 from specprof.recording.stream import EVERY_STEP, Stream
 from specprof.recording.tables import Columns, joined
 

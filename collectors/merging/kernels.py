@@ -17,8 +17,8 @@ from specprof.collectors.traces.matching import (
     uneven_steps,
 )
 from specprof.collectors.traces.rows import KernelNames, as_rows
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.records import ABSENT, TRACE_TABLES
 
 SAME_CALLS = ["share", "step", "op", "phase"]

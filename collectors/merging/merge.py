@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from specprof import __version__
-from specprof.collectors.attachment import FOUND_HERE
-from specprof.collectors.hardware_nodes import joined_hardware, joined_samples
+from specprof.collectors.attach.attachment import FOUND_HERE
+from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
 from specprof.collectors.merging.inputs import Input, check_mergeable
 from specprof.collectors.merging.kernels import MergedKernels, merge_kernels
 from specprof.collectors.merging.shares import (
@@ -25,8 +25,8 @@ from specprof.collectors.merging.shares import (
     wall_offset_ns,
 )
 from specprof.collectors.merging.steps import MergedSteps, as_rows
+from specprof.model.facts import Facts, Node, Setting, plain_text
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts, Node, Setting, plain_text
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from specprof.collectors.assembly.step_rows import NO_REQUESTS, timing_rows
+from specprof.collectors.attach.messages import Counts, Timing
 from specprof.collectors.merging.shares import Replica, Share
-from specprof.collectors.messages import Counts, Timing
-from specprof.collectors.step_rows import NO_REQUESTS, timing_rows
 from specprof.recording.blocks import Rows
 from specprof.recording.tables import Columns, chosen
 from specprof.records import ABSENT, COLLECTIVE_FIELDS, SPAN_FIELDS, TABLES, Clock, Part

@@ -211,7 +211,7 @@ def _new_loader(texts: dict[str, memoryview]) -> Any:
         ) -> Any:
             if name in texts or name.partition(".")[0] in sys.stdlib_module_names:
                 return cls.load(name, scope, None, names, level)
-            server_modules = cls.load("specprof.collectors.probe.server_modules")
+            server_modules = cls.load("specprof.collectors.probe.user_adapter.server_modules")
             return server_modules.already_imported(name, bool(names))
 
         @staticmethod

@@ -10,14 +10,14 @@ from types import FunctionType
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, Timed, Watch
-from specprof.collectors.probe.device_hooks import (
+from specprof.collectors.probe.device.hooks import (
     HIDDEN_COLLECTIVES,
     graph_hooks,
     start_device_timing,
 )
 from specprof.collectors.probe.interruptions import is_interruption
-from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.tracker import Tracker
+from specprof.collectors.probe.user_adapter.mistakes import describe_error
 from specprof.collectors.probe.wrappers import guard
 from specprof.records import ALL_PARTS, Part
 

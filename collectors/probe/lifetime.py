@@ -14,7 +14,6 @@ from typing import Any
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.interruptions import is_interruption
-from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import (
     ALLOCATED,
@@ -29,6 +28,7 @@ from specprof.collectors.probe.ring import (
     is_owned,
 )
 from specprof.collectors.probe.tracker import Tracker
+from specprof.collectors.probe.user_adapter.mistakes import Mistake, NotImportedYet
 
 # Probes of every version find each other here, and call `is_wanted()` and `detach(note)`.
 # The door of `specprof run` calls `leave_fork()`.
@@ -50,8 +50,8 @@ class Probe:
         self.ring = Ring(fd)
         self.ring.words[PID] = self._pid
         if adapter_file:
-            from specprof.collectors.probe.own_adapter import CheckedHooks
-            from specprof.collectors.probe.own_steps import CheckedTracker
+            from specprof.collectors.probe.user_adapter.running import CheckedHooks
+            from specprof.collectors.probe.user_adapter.steps import CheckedTracker
 
             self.hooks: Hooks = CheckedHooks(CheckedTracker(self.ring), adapter_file)
         else:

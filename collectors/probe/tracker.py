@@ -10,8 +10,8 @@ from struct import Struct
 from time import monotonic_ns
 from typing import Any
 
-from specprof.collectors.probe.burst_orders import BurstOrders
-from specprof.collectors.probe.device_timing import DeviceTiming
+from specprof.collectors.probe.burst.orders import BurstOrders
+from specprof.collectors.probe.device.timing import DeviceTiming
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.lane import HOST, Lane, Lanes
 from specprof.collectors.probe.outbox import Outbox

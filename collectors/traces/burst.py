@@ -12,8 +12,8 @@ from specprof.collectors.traces.events import LATEST_NS, read_trace
 from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 
 RESTART = "restart the server before the next burst"
 

@@ -10,8 +10,8 @@ import pandas as pd
 from specprof.collectors.traces.matching import match, uneven_steps, with_derived_sizes
 from specprof.collectors.traces.profile import Profile, torn_steps
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 
 LARGEST_TOKEN_BYTES = 2**24
 TORN = "the profiler lost kernels, or did not match them to their launches"

@@ -15,8 +15,8 @@ import numpy as np
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.spans import KNOWN_SPAN, Span
 from specprof.collectors.traces.stream import BadTrace, EventStream
+from specprof.model.facts import COUNTS
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import COUNTS
 from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
 
 MOST_KERNELS = 20_000_000

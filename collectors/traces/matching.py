@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from specprof.recording.facts import COUNTS, Facts
+from specprof.model.facts import COUNTS, Facts
 from specprof.records import ABSENT, Op, Phase
 
 SERIES = ["step", "stage", "op", "group"]  # the calls that all ranks make in one order

@@ -9,8 +9,8 @@ import pandas as pd
 
 from specprof.collectors.traces.matching import add_up, mean_over_ranks
 from specprof.collectors.traces.profile import Profile
+from specprof.model.facts import MOST_KERNEL_NAMES
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import MOST_KERNEL_NAMES
 from specprof.records import ABSENT, TABLES
 
 

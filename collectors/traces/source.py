@@ -13,8 +13,8 @@ from specprof.collectors.traces.profile import torn_steps
 from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 

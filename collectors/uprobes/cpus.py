@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from specprof.collectors.uprobes import aarch64, x86_64
 from specprof.collectors.uprobes.binary import Binary
 
-NATIVE = aarch64 if machines.is_aarch64() else x86_64
+NATIVE = aarch64 if architectures.is_aarch64() else x86_64
 
 
 def function_in(binary: Binary, name: str) -> aarch64.Function | x86_64.Function:

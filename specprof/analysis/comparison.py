@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from specprof.analysis.acceptance import measure_acceptance
-from specprof.analysis.baseline import setting_differences
-from specprof.analysis.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
-from specprof.analysis.estimates import timed_with_collectives
+from specprof.analysis.diagnose.verdict import FEWEST_STEPS
+from specprof.analysis.measure.acceptance import measure_acceptance
+from specprof.analysis.measure.baseline import setting_differences
+from specprof.analysis.measure.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
+from specprof.analysis.observe.estimates.collectives import timed_with_collectives
+from specprof.analysis.observe.timed import PHASES, Timed
+from specprof.analysis.observe.window_counts import window_acceptance
 from specprof.analysis.resampling import Blocks, Interval, Sampled
-from specprof.analysis.timed import PHASES, Timed
-from specprof.analysis.verdict import FEWEST_STEPS
-from specprof.analysis.window_counts import window_acceptance
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 

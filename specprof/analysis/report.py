@@ -4,43 +4,53 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from specprof.analysis.acceptance import Acceptance, measure_acceptance
-from specprof.analysis.baseline import Baseline, choose_baseline, plain_run
-from specprof.analysis.breakdown import Breakdown, break_down
-from specprof.analysis.budget import Budget, CollectiveTotal, measure_budget, total_collectives
-from specprof.analysis.burst import BurstSummary, summarise_burst
-from specprof.analysis.ceilings import Ceilings, find_ceilings
-from specprof.analysis.continuous import ContinuousSummary, summarise_continuous
-from specprof.analysis.draft_signs import draft_signs
-from specprof.analysis.drafters import DrafterTotal, total_drafters
-from specprof.analysis.estimates import Estimator, timed_with_collectives
-from specprof.analysis.forecast import (
+from specprof.analysis.diagnose.draft_signs import draft_signs
+from specprof.analysis.diagnose.step_signs import step_signs, too_little_data
+from specprof.analysis.diagnose.verdict import FEWEST_STEPS, Context, Verdict, decide
+from specprof.analysis.link.latency import LinkTable
+from specprof.analysis.measure.acceptance import Acceptance, measure_acceptance
+from specprof.analysis.measure.baseline import Baseline, choose_baseline, plain_run
+from specprof.analysis.measure.breakdown import Breakdown, break_down
+from specprof.analysis.measure.budget import (
+    Budget,
+    CollectiveTotal,
+    measure_budget,
+    total_collectives,
+)
+from specprof.analysis.measure.burst import BurstSummary, summarise_burst
+from specprof.analysis.measure.continuous import ContinuousSummary, summarise_continuous
+from specprof.analysis.measure.drafters import DrafterTotal, total_drafters
+from specprof.analysis.measure.gaps import find_gaps, how_to_trace, why_no_steps
+from specprof.analysis.measure.graphs import graph_modes, possibly_launch_bound
+from specprof.analysis.measure.hardware import Hardware, measure_hardware
+from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
+from specprof.analysis.measure.kernels import Kernels, total_kernels
+from specprof.analysis.measure.link_use import measure_link_use
+from specprof.analysis.measure.ranks import Ranks, measure_ranks
+from specprof.analysis.measure.unknown_collectives import suspected_collectives
+from specprof.analysis.measure.window_gaps import (
+    why_no_parts,
+    window_estimates,
+    window_gaps,
+    window_prices,
+)
+from specprof.analysis.measure.window_summary import Windows, summarise_windows
+from specprof.analysis.observe.estimates.collectives import Estimator, timed_with_collectives
+from specprof.analysis.observe.timed import Timed
+from specprof.analysis.observe.window_counts import window_acceptance, window_drafters
+from specprof.analysis.observe.window_steps import timed_steps
+from specprof.analysis.predict.ceilings import Ceilings, find_ceilings
+from specprof.analysis.predict.forecast import (
     Concurrency,
     DraftLength,
     break_even_concurrency,
     by_draft_length,
 )
-from specprof.analysis.gaps import find_gaps, how_to_trace, why_no_steps
-from specprof.analysis.graphs import graph_modes, possibly_launch_bound
-from specprof.analysis.hardware import Hardware, measure_hardware
-from specprof.analysis.host_functions import HostFunctions, top_host_functions
-from specprof.analysis.kernels import Kernels, total_kernels
-from specprof.analysis.link import LinkTable
-from specprof.analysis.link_use import measure_link_use
-from specprof.analysis.pricing import Measurements, WhatIf
-from specprof.analysis.ranks import Ranks, measure_ranks
-from specprof.analysis.references import WORTHWHILE_GAIN, References
-from specprof.analysis.step_cost import StepCost, step_cost
-from specprof.analysis.step_signs import step_signs, too_little_data
-from specprof.analysis.timed import Timed
-from specprof.analysis.unknown_collectives import suspected_collectives
-from specprof.analysis.verdict import FEWEST_STEPS, Context, Verdict, decide
-from specprof.analysis.what_if import CAUSES, best_draft_length, price_causes
-from specprof.analysis.window_counts import window_acceptance, window_drafters
-from specprof.analysis.window_gaps import why_no_parts, window_estimates, window_gaps, window_prices
-from specprof.analysis.window_steps import timed_steps
-from specprof.analysis.window_summary import Windows, summarise_windows
-from specprof.recording.facts import Facts
+from specprof.analysis.predict.pricing import Measurements, WhatIf
+from specprof.analysis.predict.references import WORTHWHILE_GAIN, References
+from specprof.analysis.predict.step_cost.model import StepCost, step_cost
+from specprof.analysis.predict.what_if import CAUSES, best_draft_length, price_causes
+from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 
 

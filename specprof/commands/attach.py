@@ -114,7 +114,7 @@ def _attach_by_ray(
     options: RecordOptions,
     judge: Judge,
 ) -> None:
-    from specprof.collectors.adapter_file import read_adapter
+    from specprof.collectors.attach.adapter_file import read_adapter
     from specprof.collectors.cluster.ray_nodes import collectors_on_nodes
     from specprof.collectors.cluster.search import Wanted, attach_in_cluster
     from specprof.commands.live import output_path, record_and_report, say, stop_signals

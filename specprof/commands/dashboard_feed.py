@@ -6,9 +6,9 @@ import itertools
 import os
 from pathlib import Path
 
-from specprof.analysis.details import Details, add_details
-from specprof.analysis.link import link_estimator
+from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
+from specprof.analysis.series.details import Details, add_details
 from specprof.commands.export import write_export
 from specprof.commands.options import Judge
 from specprof.commands.progress import Advance

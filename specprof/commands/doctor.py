@@ -12,7 +12,7 @@ from specprof.commands.options import FILE, POSITIVE
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
-    from specprof.collectors.doctor import Check
+    from specprof.collectors.doctor.machine import Check
 
 NVML_TIMEOUT_S = 20.0
 SELF_TEST_TIMEOUT_S = 285.0
@@ -73,11 +73,11 @@ def _examine(pid: int | None, for_programs: bool) -> None:
 
     if pid is not None:
         require_linux()
-    from specprof.collectors import doctor as checks
+    from specprof.collectors.doctor import machine as checks
 
     machine, server = [checks.check_architecture()], []
     if sys.platform == "linux":
-        from specprof.collectors.doctor_server import check_server, list_servers
+        from specprof.collectors.doctor.server import check_server, list_servers
 
         server = list_servers() if pid is None else check_server(pid)
         machine += [checks.check_ptrace(), checks.check_uprobes(), checks.check_containers()]
@@ -88,7 +88,7 @@ def _examine(pid: int | None, for_programs: bool) -> None:
 
 def _gpus_in_time() -> list[Check]:
     """A sick GPU can block NVML for good."""
-    from specprof.collectors.doctor import Check, Status
+    from specprof.collectors.doctor.machine import Check, Status
 
     found: list[Check] = []
     thread = threading.Thread(target=lambda: found.extend(_gpus()), daemon=True)
@@ -99,8 +99,8 @@ def _gpus_in_time() -> list[Check]:
 
 
 def _gpus() -> list[Check]:
-    from specprof.collectors.doctor import Check, Status
-    from specprof.collectors.nvml import NoDriver, describe, open_driver
+    from specprof.collectors.doctor.machine import Check, Status
+    from specprof.collectors.hardware.nvml import NoDriver, describe, open_driver
 
     try:
         with open_driver() as driver:

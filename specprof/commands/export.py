@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from specprof.commands.viewer import Viewer
     from specprof.recording.reader import Recording
     from specprof.recording.stream import Stream
-    from specprof.reports.chrome_trace_period import TimeRange
+    from specprof.reports.chrome_trace.period import TimeRange
 
 SECONDS = Number(min=-1e9, max=1e9)
 GZIP_LEVEL = 3
@@ -88,7 +88,7 @@ def write_export(
     `time_range_s` counts from the recording's first step, and None leaves an end open.
     Whatever `advance` raises ends the export, and leaves the folder as it was.
     """
-    from specprof.reports.chrome_trace import write_trace
+    from specprof.reports.chrome_trace.export import write_trace
 
     with files.written(output, force, mode) as file:
         is_zipped = output.suffix == ".gz"

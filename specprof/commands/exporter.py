@@ -14,16 +14,17 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry
 from prometheus_client.metrics_core import Metric
 
+from specprof.analysis.measure.totals import Totals
+from specprof.analysis.observe.runs import every_run
+
 # These bring in pandas before the server is touched. Later, on a busy machine, that could hold up
 # the recorder until the probes give up on it.
 from specprof.analysis.report import Report
-from specprof.analysis.runs import every_run
-from specprof.analysis.totals import Totals
 from specprof.collectors.collector import State
 from specprof.commands.exporter_http import MetricsServer
 from specprof.commands.options import Judge
+from specprof.model.facts import Facts
 from specprof.recording.cap import Tables
-from specprof.recording.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 

@@ -54,8 +54,8 @@ def linkbench(
             "linkbench needs torch. Run `pip install torch` in specprof's environment, or give "
             "--link the output of nccl-tests' all_reduce_perf instead."
         )
-    from specprof.analysis.link import LinkTable
-    from specprof.analysis.linkbench import LinkBench, sizes_to_measure, step_shape
+    from specprof.analysis.link.latency import LinkTable
+    from specprof.analysis.link.linkbench import LinkBench, sizes_to_measure, step_shape
     from specprof.collectors.jobs.gpus import refuse_if_busy
     from specprof.collectors.jobs.job import Stopped
     from specprof.collectors.linkbench.measurement import measure, nccl_tuning

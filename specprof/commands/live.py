@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import files, standard_streams
-from specprof.collectors.claims import claim
+from specprof.collectors.attach.locks import claim
 from specprof.commands.options import Judge, RecordOptions, has_terminal
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
+    from specprof.collectors.attach.early_end import EarlyEnd
     from specprof.collectors.collector import Collector
-    from specprof.collectors.early_end import EarlyEnd
 
 TICK_S = 0.1
 
@@ -86,8 +86,8 @@ def record_and_report(
     stop: Stop,
     touches_server: bool = True,
 ) -> None:
+    from specprof.collectors.attach.early_end import EarlyEnd
     from specprof.collectors.collector import State
-    from specprof.collectors.early_end import EarlyEnd
     from specprof.recording.memory import HELD
 
     early_end = EarlyEnd() if touches_server else None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from specprof.analysis.references import References
+from specprof.analysis.predict.references import References
 from specprof.collectors.kernel_order import (
     CONTINUOUS,
     CONTINUOUS_RISKS,
@@ -23,14 +23,14 @@ from specprof.collectors.kernel_order import (
     KernelOrder,
 )
 from specprof.errors import SpecprofError
-from specprof.recording.facts import shareable_text
+from specprof.model.facts import shareable_text
 
 if TYPE_CHECKING:
-    from specprof.analysis.link import LinkTable
+    from specprof.analysis.link.latency import LinkTable
     from specprof.analysis.report import Report
     from specprof.commands.exporter import Exporter
     from specprof.commands.progress import Advance
-    from specprof.recording.facts import Facts
+    from specprof.model.facts import Facts
     from specprof.recording.reader import Recording
 
 Command = Callable[..., None]
@@ -94,7 +94,7 @@ class Judge:
     link: LinkTable | None = None
 
     def __call__(self, recording: Recording) -> Report:
-        from specprof.analysis.link import link_estimator
+        from specprof.analysis.link.latency import link_estimator
         from specprof.analysis.report import analyse, with_link
 
         estimator = None if self.link is None else link_estimator(self.link, recording.facts)
@@ -311,7 +311,7 @@ def warn_if_unfinished(name: str, facts: Facts) -> None:
 
 
 def _read_link(*paths: Path) -> LinkTable:
-    from specprof.collectors.link_table import read_link
+    from specprof.collectors.link_tables.reading import read_link
 
     return read_link(*paths)
 

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from specprof import files
-from specprof.collectors.claims import claim
+from specprof.collectors.attach.locks import claim
 from specprof.commands.inputs import role_of
 from specprof.errors import SpecprofError
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import __version__
+from specprof.collectors.attach.early_end import EarlyEnd
 from specprof.collectors.collector import Collector, State
-from specprof.collectors.early_end import EarlyEnd
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
 from specprof.recording.cap import Tables
-from specprof.recording.facts import Facts
 from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.replacement import Replacement
 from specprof.recording.writer import MAKE_ROOM, Writer

@@ -13,8 +13,8 @@ from specprof.commands.sources import STANDARD_INPUT, opened
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
-    from specprof.analysis.ngram_lookup import Traffic
-    from specprof.analysis.step_cost import StepCost
+    from specprof.analysis.predict.step_cost.model import StepCost
+    from specprof.analysis.replay.ngram_lookup import Traffic
     from specprof.recording.reader import Recording
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
@@ -82,8 +82,8 @@ def replay(
     spans = _spans("--ngram", ngram, MOST_NGRAM, NGRAMS)
     length_spans = _spans("--draft-length", draft_length, MOST_DRAFT, DRAFT_LENGTHS)
     lengths = sorted({each for least, most in length_spans for each in range(least, most + 1)})
-    from specprof.analysis.ngram_lookup import Rule, Sizes
-    from specprof.analysis.replay import replay_traffic
+    from specprof.analysis.replay.earnings import replay_traffic
+    from specprof.analysis.replay.ngram_lookup import Rule, Sizes
     from specprof.reports.replay import as_json, as_text
 
     cost = _step_cost(recording, baseline, baseline_tps)
@@ -118,7 +118,7 @@ def _step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> S
                 "it may be one with speculation off."
             )
         return None
-    from specprof.analysis.step_cost import fit_step_cost
+    from specprof.analysis.predict.step_cost.model import fit_step_cost
 
     plain = tps if baseline is None else _with_steps(baseline, "--baseline")
     cost = fit_step_cost(_with_steps(path, "--recording"), plain)
@@ -141,8 +141,8 @@ def _with_steps(path: Path, option: str) -> Recording:
 
 
 def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
-    from specprof.collectors.tokenizer_files import load_tokenizer
-    from specprof.collectors.traffic_file import read_traffic
+    from specprof.collectors.traffic.reading import read_traffic
+    from specprof.collectors.traffic.tokenizer import load_tokenizer
 
     is_piped = path == STANDARD_INPUT
     if is_piped and (sys.stdin is None or sys.stdin.isatty()):

@@ -14,9 +14,9 @@ from pathlib import Path
 import click
 
 from specprof import __version__
+from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.jobs.gpus import Torch, ask_torch, refuse_if_busy
 from specprof.collectors.jobs.job import Stopped
-from specprof.collectors.nvml import NoDriver, open_driver
 from specprof.commands.live import say, stop_signals
 from specprof.errors import SpecprofError
 from specprof.reports.self_test import as_json, result_text, summary_text, versions_text

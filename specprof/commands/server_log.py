@@ -14,7 +14,7 @@ from specprof import files
 from specprof.collectors.logs.prompts import text_without_prompts
 from specprof.commands.live import say
 from specprof.messages import cleaned
-from specprof.recording.facts import short_line
+from specprof.model.facts import short_line
 
 CHUNK_BYTES = 256 * 1024
 LAST_LINES = 10

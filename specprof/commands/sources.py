@@ -44,7 +44,7 @@ class Source(NamedTuple):
 @contextmanager
 def opened(sources: Sequence[Path], run: int | None = None) -> Iterator[Recording]:
     """All but a recording become a temporary one, which lasts as long as the block."""
-    from specprof.analysis.runs import numbered_run
+    from specprof.analysis.observe.runs import numbered_run
 
     if len(set(sources)) < len(sources):
         raise SpecprofError("a SOURCE is named twice. Name each once.")

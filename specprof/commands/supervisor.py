@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from specprof.collectors.attach.launch import Launch, holds_up_container
 from specprof.collectors.collector import State
-from specprof.collectors.discovery import KNOWN_ENGINES
-from specprof.collectors.inject.startup import Gate, environment_with_door
-from specprof.collectors.launch import Launch, holds_up_container
+from specprof.collectors.discovery.servers import KNOWN_ENGINES
+from specprof.collectors.inject.door.environment import Gate, environment_with_door
 from specprof.commands.live import Stop, discard, print_report, record, say
 from specprof.commands.options import Judge, RecordOptions
 from specprof.commands.server_log import ServerLog

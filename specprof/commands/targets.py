@@ -7,12 +7,14 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors import candidates, llamacpp
-from specprof.collectors.adapter_file import read_adapter
-from specprof.collectors.candidates import Candidate
+from specprof.collectors import llamacpp
+from specprof.collectors.attach.adapter_file import read_adapter
+from specprof.collectors.attach.search import Search
 from specprof.collectors.collector import Collector
-from specprof.collectors.containers import container_processes
-from specprof.collectors.discovery import (
+from specprof.collectors.discovery import candidates
+from specprof.collectors.discovery.candidates import Candidate
+from specprof.collectors.discovery.containers import container_processes
+from specprof.collectors.discovery.servers import (
     SIGNATURES,
     Server,
     find_server,
@@ -20,13 +22,12 @@ from specprof.collectors.discovery import (
     only_certain,
     servers_among,
 )
-from specprof.collectors.hardware import WithHardware
-from specprof.collectors.host_stacks import AttachmentWithHostStacks
+from specprof.collectors.hardware.collector import WithHardware
+from specprof.collectors.host_stacks.collector import AttachmentWithHostStacks
+from specprof.collectors.inject.door.environment import Gate
 from specprof.collectors.inject.payload import Adapter, adapter_source
-from specprof.collectors.inject.startup import Gate
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.processes import is_alive
-from specprof.collectors.search import Search
 from specprof.errors import SpecprofError
 
 NEEDS_TORCH = "works through torch, and llama.cpp has no torch"

@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
+from specprof.model.facts import Facts
 from specprof.recording.blocks import Rows
-from specprof.recording.facts import Facts
 from specprof.records import TABLES, TRACE_TABLES, WINDOW_TABLES
 
 Tables = Mapping[str, Sequence[Rows]]

@@ -13,8 +13,8 @@ from typing import Any
 
 from specprof.errors import SpecprofError
 from specprof.files import SQLITE_MAGIC, is_being_recorded
+from specprof.model.facts import Facts, plain_text
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
-from specprof.recording.facts import Facts, plain_text
 from specprof.records import columns_in_format
 
 COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 
 FIRST_GUESS_ROWS, GROWTH = 2000, 8

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+from specprof.model.facts import Facts
 from specprof.recording.blocks import FORMAT_VERSION
 from specprof.recording.database import Database
-from specprof.recording.facts import Facts
 from specprof.records import TABLES
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from specprof.model.facts import Facts
 from specprof.recording.cap import Tables
-from specprof.recording.facts import Facts
 from specprof.recording.memory import HELD, Contents
 from specprof.recording.writer import Writer
 from specprof.records import TABLES

@@ -15,9 +15,9 @@ import numpy as np
 
 from specprof import files
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
 from specprof.recording.cap import KEPT_COLLECTIVES, Cap, kept_single_rows
-from specprof.recording.facts import Facts
 from specprof.recording.file_store import FileStore
 from specprof.recording.reserve import Reserve
 from specprof.records import TABLES

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from specprof.analysis.breakdown import Bucket, ByRequest
-from specprof.analysis.forecast import Concurrency, DraftLength
+from specprof.analysis.measure.breakdown import Bucket, ByRequest
+from specprof.analysis.measure.window_summary import RunSummary
+from specprof.analysis.predict.forecast import Concurrency, DraftLength
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
-from specprof.analysis.window_summary import RunSummary
 from specprof.reports.wording import counted, within
 
 Rows = list[tuple[str, str]]

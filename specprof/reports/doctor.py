@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from specprof.collectors.doctor import Check
+from specprof.collectors.doctor.machine import Check
 from specprof.messages import cleaned
 
 WIDTH = 100

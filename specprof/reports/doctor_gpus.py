@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from specprof.analysis.hardware import pair_findings
-from specprof.analysis.hardware_facts import Card, read_cards
-from specprof.analysis.hardware_load import BUSY_PERCENT
-from specprof.collectors.doctor import Check, Status
-from specprof.collectors.nvml import Driver, Reading
+from specprof.analysis.measure.hardware import pair_findings
+from specprof.analysis.measure.hardware_facts import Card, read_cards
+from specprof.analysis.measure.hardware_load import BUSY_PERCENT
+from specprof.collectors.doctor.machine import Check, Status
+from specprof.collectors.hardware.nvml import Driver, Reading
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.reports.wording import counted
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.acceptance import Acceptance
-from specprof.analysis.budget import BUDGET_PARTS, Budget
+from specprof.analysis.diagnose.verdict import ranking
+from specprof.analysis.measure.acceptance import Acceptance
+from specprof.analysis.measure.budget import BUDGET_PARTS, Budget
+from specprof.analysis.measure.window_summary import RunSummary
 from specprof.analysis.report import Report
-from specprof.analysis.verdict import ranking
-from specprof.analysis.window_summary import RunSummary
 from specprof.reports import hardware, link, rank_wording
 from specprof.reports.kernel_wording import UNPROVEN
 from specprof.reports.wording import notices

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from specprof.analysis.budget import CollectiveTotal
-from specprof.analysis.burst import BurstSummary
-from specprof.analysis.kernels import RankTotal
+from specprof.analysis.measure.budget import CollectiveTotal
+from specprof.analysis.measure.burst import BurstSummary
+from specprof.analysis.measure.kernels import RankTotal
 from specprof.analysis.report import Report
 from specprof.reports.rank_wording import profiled
 from specprof.reports.wording import NOT_MEASURED, counted, figure, milliseconds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from specprof.analysis.linkbench import DEFAULTS, LinkBench
+from specprof.analysis.link.linkbench import DEFAULTS, LinkBench
 from specprof.reports.wording import counted
 
 TOOL = "specprof linkbench"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from specprof import __version__
+from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.analysis.verdict import ranking
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
 
 MOST_POSITIONS = 8

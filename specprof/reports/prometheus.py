@@ -10,10 +10,10 @@ from typing import NamedTuple
 from prometheus_client.metrics_core import Metric
 
 from specprof import __version__
+from specprof.analysis.measure.stated import stated_number
+from specprof.analysis.measure.totals import Total
 from specprof.analysis.report import Report
-from specprof.analysis.stated import stated_number
-from specprof.analysis.totals import Total
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 
 STATES = ("starting", "loading", "idle", "recording", "unreachable", "ended")
 MOST_POSITIONS = 16

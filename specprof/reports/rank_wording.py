@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.ranks import ReplicaFigures, named_ranks, replica_of
+from specprof.analysis.measure.ranks import ReplicaFigures, named_ranks, replica_of
 from specprof.analysis.report import Report
-from specprof.recording.facts import Facts, Node
+from specprof.model.facts import Facts, Node
 
 Rows = list[tuple[str, str]]
 NS_PER_MS, NS_PER_S = 1e6, 1e9

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from specprof.analysis.ngram_lookup import Sizes
-from specprof.analysis.replay import Outcome, Rate, Replay, Stage
+from specprof.analysis.replay.earnings import Outcome, Rate, Replay, Stage
+from specprof.analysis.replay.ngram_lookup import Sizes
 
 TOOL = "specprof replay"
 WIDTH, BAR_WIDTH = 100, 20

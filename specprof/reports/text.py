@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Callable
 from itertools import zip_longest
 
+from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.analysis.verdict import ranking
 from specprof.reports import (
     diagnosis_wording,
     hardware,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from specprof.collectors.jobs.job import Exited, Job, Overdue, Stopped, new_job
 from specprof.messages import cleaned
-from specprof.recording.facts import shareable_text
+from specprof.model.facts import shareable_text
 from specprof.redaction import without_homes
 from specprof.selftest.attached.checks import check_attached
 from specprof.selftest.attached.experiment import RECORDING, Method, Placement

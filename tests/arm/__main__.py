@@ -12,8 +12,12 @@ from tests.arm import kernels, system
 from tests.rigs.base import RigError, require, say
 from tests.support.machine import PYTHON_VERSIONS
 
-TESTS = ["tests/arm"]
-TESTS += [f"tests/test_{name}.py" for name in ("ptrace", "llamacpp_uprobes", "injector")]
+TESTS = [
+    "tests/arm",
+    "tests/collectors/inject/test_ptrace.py",
+    "tests/collectors/inject/test_injector.py",
+    "tests/collectors/uprobes/test_uprobes.py",
+]
 PROGRAMS = ("qemu-system-aarch64", "apt-get", "micromamba", "mke2fs", "cpio", "zstd")
 # QEMU's own algorithm for pointer authentication is many times faster to emulate.
 CPU = "max,pauth-impdef=on,sve-max-vq=2"

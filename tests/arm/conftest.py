@@ -1,8 +1,8 @@
 import os
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 
-collect_ignore_glob = [] if machines.is_aarch64() else ["test_*.py"]
+collect_ignore_glob = [] if architectures.is_aarch64() else ["test_*.py"]
 
 
 def pytest_runtest_logreport(report):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from specprof.collectors.inject import ptrace
+from specprof.collectors.inject.borrowed_thread import ptrace
 from tests.support.borrowed import build, lender
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import specprof
-from specprof.analysis.runs import every_run
+from specprof.analysis.observe.runs import every_run
+from specprof.model.facts import Facts
 from specprof.recording import writer as writing
-from specprof.recording.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from tests.files.support import invoke

@@ -10,13 +10,14 @@ import pytest
 import torch
 
 from specprof.analysis.report import analyse
-from specprof.collectors.assembler import Assembler
-from specprof.collectors.link import Link
-from specprof.collectors.messages import Counts, Timing
-from specprof.collectors.probe import device_clock, ring, tracker
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.channel import Link
+from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.probe import ring, tracker
 from specprof.collectors.probe.declare import Collective, Timed, Watch
+from specprof.collectors.probe.device import clock as device_clock
 from specprof.collectors.probe.hooks import Hooks
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import Op, Phase, StepKind

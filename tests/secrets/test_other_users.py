@@ -9,8 +9,8 @@ from urllib.parse import urljoin, urlsplit
 import pytest
 
 from specprof.commands.server_log import ServerLog
+from tests.session.test_viewer import RECORDING
 from tests.support.perfetto import served
-from tests.test_export_viewer import RECORDING
 
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof import messages
-from specprof.recording.facts import LONGEST_TEXT, Facts, plain_text, shareable_text
+from specprof.model.facts import LONGEST_TEXT, Facts, plain_text, shareable_text
 
 SCHEMES = ("https://", "s3://", "git+ssh://", "HTTP://", "https:/", "//", "")
 LOGINS = (

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from specprof.collectors.shown_command import shown_words
+from specprof.collectors.discovery.shown_command import shown_words
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,10 @@ for package, folder in (("specprof", "specprof"), ("specprof.collectors", "colle
     sys.modules[package] = types.ModuleType(package)
     sys.modules[package].__path__ = [str(ROOT / folder)]
 
-from specprof.collectors.probe import own_adapter, own_steps, ring  # noqa: E402
+from specprof.collectors.probe import ring  # noqa: E402
 from specprof.collectors.probe.declare import Timed, Watch  # noqa: E402
+from specprof.collectors.probe.user_adapter import running as own_adapter  # noqa: E402
+from specprof.collectors.probe.user_adapter import steps as own_steps  # noqa: E402
 from specprof.records import Phase  # noqa: E402
 
 NUMBER, REQUESTS = signal.SIGALRM, 3

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import specprof
-from specprof.collectors.discovery import find_server
+from specprof.collectors.discovery.servers import find_server
 from specprof.commands.targets import Target
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send

@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from specprof.analysis.advice_releases import release
-from specprof.analysis.advice_row import quoted_names
-from specprof.analysis.advice_table import ROWS
+from specprof.explain.advice.releases import release
+from specprof.explain.advice.row import quoted_names
+from specprof.explain.advice.table import ROWS
 
 # Each name that a release defines, with the words that it takes as a value.
 Defined = dict[str, set[str]]

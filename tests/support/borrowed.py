@@ -9,13 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors import machines
-from specprof.collectors.inject.borrowing import borrowed
-from specprof.collectors.inject.calls import function
+from specprof.collectors import architectures
+from specprof.collectors.inject.borrowed_thread.borrowing import borrowed
+from specprof.collectors.inject.borrowed_thread.calls import function
+from specprof.collectors.inject.borrowed_thread.ptrace import seized
+from specprof.collectors.inject.borrowed_thread.snippets import find_snippets
 from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.permissions import process_status
-from specprof.collectors.inject.ptrace import seized
-from specprof.collectors.inject.snippets import find_snippets
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
 
@@ -23,7 +23,7 @@ SOURCE = Path(__file__).parents[1] / "servers/borrowed.cpp"
 
 
 def build(folder):
-    protection = ["-mbranch-protection=standard"] if machines.is_aarch64() else []
+    protection = ["-mbranch-protection=standard"] if architectures.is_aarch64() else []
     command = ["g++", "-O1", "-std=c++17", "-pthread", *protection, SOURCE]
     subprocess.run([*command, "-o", folder / "borrowed"], check=True)
     return folder / "borrowed"

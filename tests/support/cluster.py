@@ -26,9 +26,9 @@ from specprof.collectors.inject.permissions import inner_pid, process_status
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
 from tests.support import cli
+from tests.support.paths import ROOT
 from tests.support.toy import SERVERS
 
-ROOT = Path(__file__).parents[2]
 CLOCK_GAP_S = 5
 RAY_ADDRESS = "127.0.0.2:6379"
 CLONE_NEWNET = 0x40000000

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 import specprof
-from specprof.collectors.adapter_file import read_adapter
-from specprof.collectors.attachment import Attachment
+from specprof.collectors.attach.adapter_file import read_adapter
+from specprof.collectors.attach.attachment import Attachment
 from specprof.collectors.collector import State
-from specprof.collectors.discovery import Server
+from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.tap.cupti import DEFAULT_POOL_BUFFERS

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.analysis.references import References
+from specprof.analysis.predict.references import References
 from specprof.collectors.windows import Window, facts_of_runs, window_tables
 from specprof.commands.dashboard_feed import RecordingFeed
 from specprof.commands.options import Judge
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from specprof.tui.app import Dashboard

@@ -10,8 +10,8 @@ import traceback
 import warnings
 from typing import NamedTuple
 
-from specprof.collectors.inject.borrowing import BLOCKED
-from specprof.collectors.inject.tracee import Tracee
+from specprof.collectors.inject.borrowed_thread.borrowing import BLOCKED
+from specprof.collectors.inject.borrowed_thread.tracee import Tracee
 
 SIGEVENT, TIMER_TIMES = struct.Struct("8xi52x"), struct.Struct("16xqq")
 

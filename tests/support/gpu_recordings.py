@@ -7,10 +7,10 @@ import numpy as np
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.assembler import Assembler
-from specprof.collectors.messages import Timing
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.messages import Timing
 from specprof.collectors.traces.burst import BurstStep, read_burst
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
 from specprof.reports.json_report import as_json

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from specprof.collectors.llamacpp.attachment import UprobeAttachment
 from specprof.recording.writer import Writer
 from tests.rigs.llamacpp import LlamaCpp
@@ -28,7 +28,7 @@ STATISTICS = re.compile(
 
 
 def _can_probe():
-    if sys.platform != "linux" or not machines.is_supported():
+    if sys.platform != "linux" or not architectures.is_supported():
         return False
     capabilities = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     has_uprobes = Path("/sys/bus/event_source/devices/uprobe").exists()

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from tests.rigs.base import CACHE
 
 needs_injector = pytest.mark.skipif(
-    sys.platform != "linux" or not machines.is_supported(),
-    reason=f"the injector runs only on Linux, on {machines.SUPPORTED}",
+    sys.platform != "linux" or not architectures.is_supported(),
+    reason=f"the injector runs only on Linux, on {architectures.SUPPORTED}",
 )
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")

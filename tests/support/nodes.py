@@ -3,12 +3,12 @@
 import random
 from dataclasses import dataclass, field, replace
 
-from specprof.collectors.assembler import Assembler
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.messages import Counts
+from specprof.collectors.attach.probes import NO_SCHEDULER
 from specprof.collectors.cluster.clock import earlier
-from specprof.collectors.messages import Counts
-from specprof.collectors.probes import NO_SCHEDULER
+from specprof.model.facts import Facts, Node
 from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.facts import Facts, Node
 from specprof.recording.writer import Writer
 from tests.support.recordings import MS, Step
 

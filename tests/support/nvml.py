@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from specprof.collectors.collector import State
-from specprof.recording.facts import Facts
+from specprof.model.facts import Facts
 from specprof.records import TABLES
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 SERVER_PID = 4242
 
 
@@ -58,7 +58,7 @@ class MadeUpServer:
 
 def record(path, server, readings=5, interval_s=0.005, most_polls=10_000, until_problem=None):
     """Until some GPU has that many readings, or the facts name that problem."""
-    from specprof.collectors.hardware import WithHardware
+    from specprof.collectors.hardware.collector import WithHardware
     from specprof.recording.writer import Writer
 
     collector, writer, gpus = WithHardware(server, interval_s), Writer(Path(path)), []
@@ -90,7 +90,7 @@ def record_with_stub(stub, scenario, path, server, **options):
 
 
 if __name__ == "__main__":
-    from specprof.collectors import nvml
+    from specprof.collectors.hardware import nvml
 
     made_up, options = json.loads(sys.argv[2])
     nvml.PCI_DEVICES = Path(sys.argv[1]).parent / "pci"

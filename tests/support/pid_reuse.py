@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors.attachment import Attachment, State
-from specprof.collectors.discovery import Server
+from specprof.collectors.attach.attachment import Attachment, State
+from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import injector
 from specprof.errors import SpecprofError
 from tests.support.toy import ADAPTER, Probed, toy_server

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from specprof.collectors.assembler import Assembler
-from specprof.collectors.messages import Counts, Timing
-from specprof.recording.facts import Facts
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.attach.messages import Counts, Timing
+from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, Op, Phase, StepKind
 

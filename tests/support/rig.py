@@ -15,8 +15,8 @@ import pytest
 from specprof.collectors.inject.permissions import YAMA
 from tests.rigs import control
 from tests.rigs.base import HOST, PROMPTS
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 TRAFFIC = [PROMPTS["copy"], PROMPTS["open"]]
 
 

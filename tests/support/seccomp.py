@@ -5,8 +5,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.inject.startup import environment_with_door
 from tests.support.cli import wait_until
 from tests.support.toy import SERVERS, Probed, Toy
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from specprof.collectors.attachment import Attachment
-from specprof.collectors.discovery import Server
+from specprof.collectors.attach.attachment import Attachment
+from specprof.collectors.discovery.servers import Server
+from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.inject.permissions import process_status
-from specprof.collectors.inject.startup import environment_with_door
 from specprof.records import TABLES
 from tests.support.cli import wait_until
 

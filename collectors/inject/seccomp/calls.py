@@ -9,7 +9,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from specprof.collectors.inject.syscalls import NUMBERS
 
 
@@ -35,7 +35,7 @@ ANY = None
 NONE, READ, READ_WRITE, READ_EXECUTE, WITH_BTI = 0, 1, 3, 5, 0x15
 SHARED, PRIVATE, FIXED, ANONYMOUS = 0x1, 0x2, 0x10, 0x20
 DENY_WRITE, NO_RESERVE, STACK = 0x800, 0x4000, 0x20000
-OPEN_FILE, OPEN_FOLDER = 0x80000, 0x84800 if machines.is_aarch64() else 0x90800
+OPEN_FILE, OPEN_FOLDER = 0x80000, 0x84800 if architectures.is_aarch64() else 0x90800
 FIONBIO, TCGETS, TCGETS2 = 0x5421, 0x5401, 0x802C542A
 F_DUPFD_CLOEXEC, LOCK_SH_NB, LOCK_UN = 1030, 5, 8
 ADVICE = (4, 14, 15, 102)  # not needed, huge pages or none, and guard pages
@@ -87,7 +87,11 @@ IMPORTS = (
         for place in (0, FIXED)
     ),
     *(Call("mprotect", (ANY, ANY, access)) for access in (NONE, READ)),
-    *([Call("mprotect", (ANY, ANY, WITH_BTI), may_fail=True)] if machines.is_aarch64() else []),
+    *(
+        [Call("mprotect", (ANY, ANY, WITH_BTI), may_fail=True)]
+        if architectures.is_aarch64()
+        else []
+    ),
     Call("close"),
 )
 PROBE = (

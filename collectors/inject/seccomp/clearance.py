@@ -6,7 +6,7 @@ import os
 from contextlib import nullcontext
 from typing import Any
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
 from specprof.collectors.inject.helpers import Helpers
 from specprof.collectors.inject.permissions import (
     SUDO,
@@ -62,7 +62,7 @@ def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
     if way is Way.DOOR and has_voucher(pid):
         return False
     ours = process_status(os.getpid())
-    if ours["Seccomp"] == UNFILTERED and is_host_admin() and machines.is_supported():
+    if ours["Seccomp"] == UNFILTERED and is_host_admin() and architectures.is_supported():
         return True
     if shares_filters(pid):
         if not (obstacle := try_way(way)):
@@ -88,7 +88,7 @@ def _read(identity: dict[str, Any], shared: Helpers | None) -> dict[Way, Obstacl
 
 
 def _can_trace_instead() -> bool:
-    return machines.is_supported() and not try_way(Way.PTRACE)
+    return architectures.is_supported() and not try_way(Way.PTRACE)
 
 
 def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) -> Forbidden:

@@ -11,7 +11,8 @@ import itertools
 import struct
 from pathlib import Path
 
-from specprof.collectors import machines
+from specprof.collectors import architectures
+from specprof.collectors.inject.borrowed_thread.tracee import Tracee
 from specprof.collectors.inject.seccomp import bpf
 from specprof.collectors.inject.seccomp.calls import (
     CLONE3,
@@ -22,12 +23,11 @@ from specprof.collectors.inject.seccomp.calls import (
     calls_of,
 )
 from specprof.collectors.inject.syscalls import NUMBERS
-from specprof.collectors.inject.tracee import Tracee
 
 GET_FILTER, GET_RSEQ_CONFIGURATION = 0x420C, 0x420F
 LONGEST_PROGRAM = 4096
 RSEQ_CONFIGURATION = struct.Struct("Q16x")  # it starts with the registered address
-AUDIT_ARCH = 0xC00000B7 if machines.is_aarch64() else 0xC000003E
+AUDIT_ARCH = 0xC00000B7 if architectures.is_aarch64() else 0xC000003E
 EFFECTS = {
     bpf.KILL_THREAD: "kills a thread for",
     bpf.TRAP: "raises SIGSYS for",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from specprof.collectors.probe.burst_support import Idling
+from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.declare import (
     Absent,
     Hook,

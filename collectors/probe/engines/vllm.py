@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from specprof.collectors.probe.burst_support import Idling
+from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
 from specprof.collectors.probe.declare import (
     Absent,

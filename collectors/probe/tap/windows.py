@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from specprof.collectors.probe.burst_orders import AFTER_BURST
+from specprof.collectors.probe.burst.orders import AFTER_BURST
 from specprof.collectors.probe.interruptions import INTERRUPTED, NO_WAIT, is_interruption
 from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.tap.cupti import Cupti

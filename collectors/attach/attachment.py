@@ -1,0 +1,115 @@
+"""The probes in one server on this machine, from injection to detaching."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+
+import psutil
+
+from specprof.collectors.attach.channel import Link, open_link
+from specprof.collectors.attach.locks import in_turn
+from specprof.collectors.attach.probes import BURST_TIMEOUT_S as BURST_TIMEOUT_S
+from specprof.collectors.attach.probes import DESCRIBED as DESCRIBED
+from specprof.collectors.attach.probes import DETACH_TIMEOUT_S as DETACH_TIMEOUT_S
+from specprof.collectors.attach.probes import SAME_RANK as SAME_RANK
+from specprof.collectors.attach.probes import Probes
+from specprof.collectors.collector import State
+from specprof.collectors.discovery.grouping import (
+    lacks_scheduler,
+    launchers_of,
+    replica_of,
+    replicas_in,
+)
+from specprof.collectors.discovery.servers import Server
+from specprof.collectors.inject.helpers import Helpers, most_at_once
+from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.probe import ring
+from specprof.collectors.processes import leaving_port_pairs
+from specprof.errors import SpecprofError
+from specprof.model.facts import MOST_NODE_ITEMS, Node, plain_text
+
+BEAT_S = 1.0
+FOUND_HERE = "ranks were found on this machine"
+
+
+class Attachment(Probes[Link]):
+    def __init__(
+        self,
+        server: Server,
+        adapter: Adapter | str,
+        find_again: Callable[[], Sequence[psutil.Process]] = tuple,
+        wake: bool = False,
+        ring_bytes: int = ring.RING_BYTES,
+        kernel_order: KernelOrder | None = None,
+    ) -> None:
+        """`find_again` lists the server's processes, of which more may start while it loads."""
+        has_scheduler = not lacks_scheduler(server.signature, server.processes)
+        super().__init__(server.engine, kernel_order, has_scheduler)
+        self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
+        self._open = lambda process, helpers: open_link(
+            process, self._adapter, wake, ring_bytes, helpers
+        )
+        self._find_again = find_again
+        self._signature = server.signature
+        self._may_have_replicas = replica_of(server.signature, server.processes[0]) is not None
+        self._may_have_other_nodes = self._may_have_replicas or not has_scheduler
+        try:
+            # Two that came at once could each get some of the ranks, and so refuse each other.
+            with in_turn(f"attach to {min(process.pid for process in server.processes)}"):
+                self._add(server.processes)
+        except BaseException:
+            self.detach()
+            raise
+
+    @property
+    def pids(self) -> list[int]:
+        return [link.process.pid for link in self._links if link.rank is not None]
+
+    def _add(self, processes: Sequence[psutil.Process]) -> None:
+        # Under `run` there are only doors, which need no helper.
+        at_once = None if self._adapter.is_launch else most_at_once()
+        with Helpers() as helpers, ThreadPoolExecutor(at_once) as pool:
+            jobs = [pool.submit(self._open, process, helpers) for process in processes]
+            # One rank can take longer to enter than the others' probes wait for a word.
+            while wait(jobs, BEAT_S).not_done:
+                entered = (job.result() for job in jobs if job.done() and not job.exception())
+                for link in (*self._links, *entered):
+                    link.beat()
+        replicas = replicas_in(self._signature, list(processes))
+        for link in (job.result() for job in jobs if job.exception() is None):
+            self._links.append(link)
+            link.replica = replicas[link.process] or 0
+            self._replicas.add(link)
+        for job in jobs:
+            job.result()
+
+    def _start_recording(self, found: int, expected: int) -> None:
+        if found < expected or self._may_have_replicas:
+            known = [link.process for link in self._links]
+            try:
+                if late := [process for process in self._find_again() if process not in known]:
+                    self._add(late)
+                    return
+            except SpecprofError as error:
+                self._end(State.FAILED, str(error).removesuffix("."))
+                return
+        if found < expected:
+            self._notice(f"{found} of {expected} {FOUND_HERE}", [])
+        if found < expected or self._may_have_other_nodes:
+            self.facts = replace(self.facts, nodes=[self._this_node()])
+        self.state, self.cause = State.RECORDING, ""
+
+    def _this_node(self) -> Node:
+        processes = [link.process for link in self._links]
+        port_pairs = leaving_port_pairs([*processes, *launchers_of(self._signature, processes)])
+        return Node(
+            plain_text(socket.gethostname()),
+            sorted(self._ranks()),
+            wall_ahead_ns=time.time_ns() - time.monotonic_ns(),
+            port_pairs=port_pairs[:MOST_NODE_ITEMS],
+        )

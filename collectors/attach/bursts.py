@@ -1,0 +1,148 @@
+"""Ordering a kernel burst from every rank, and reading their traces outside the server."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from specprof.collectors.assembly.assembler import BurstStep
+from specprof.collectors.attach.channel import BaseLink
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.model.facts import Facts, plain_text
+from specprof.recording.blocks import Rows
+
+if TYPE_CHECKING:
+    from specprof.collectors.traces.burst import Burst
+
+Tables = dict[str, list[Rows]]
+STRAGGLERS_S = 3.0
+
+
+class Bursts:
+    def __init__(self, order: KernelOrder) -> None:
+        self._order = order
+        self._ranks: dict[int, BaseLink] = {}  # those that have the order
+        self._asked_steps = 0
+        self._call_off_at = math.inf
+        self._traces: dict[int, BinaryIO] = {}
+        self._reading: Future[Burst] | None = None
+
+    @property
+    def is_in_server(self) -> bool:
+        return any(link.burst_outcome is None for link in self._ranks.values())
+
+    def poll(
+        self,
+        ranks: Mapping[int, BaseLink],
+        steps: Mapping[int, Mapping[int, BurstStep]],
+        facts: Facts,
+    ) -> tuple[Tables, Facts]:
+        if self._order.steps and facts.is_pipelined:
+            self._asked_steps = self._order.steps
+            return {}, self._conclude(
+                facts, "the stages of a pipeline-parallel server are not timed"
+            )
+        if self._order.steps and not self._ranks:
+            self._give_order(ranks)
+            facts = self._with(facts, {"problem": "the recording ended before the burst did"})
+        if not self._ranks:
+            return {}, facts
+        if self._complete_ranks():  # a replica without requests never starts
+            self._call_off_at = min(self._call_off_at, time.monotonic() + STRAGGLERS_S)
+        if self._problem() or time.monotonic() > self._call_off_at:
+            self.call_off()
+        if self.is_in_server:
+            return {}, facts
+        if self._reading is None and not self._complete_ranks():
+            return {}, self._conclude(facts, self._problem())
+        if self._reading is None:
+            self._start_reading(steps, facts)
+        return self._take_result(facts) if self._reading and self._reading.done() else ({}, facts)
+
+    def call_off(self) -> None:
+        for link in self._ranks.values():
+            link.order_burst(0)
+
+    def finish(
+        self, steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts
+    ) -> tuple[Tables, Facts]:
+        """Once the probes have left: use what has arrived."""
+        if not self._ranks:
+            if self._order.steps:
+                problem = "the recording ended before the server was hooked"
+                facts = facts.updated(
+                    {"burst": {"asked_steps": self._order.steps, "problem": problem}}
+                )
+            return {}, facts
+        if not self._complete_ranks():
+            return {}, self._conclude(facts, self._problem() or "the recording ended before it did")
+        if self._reading is None:
+            self._start_reading(steps, facts)
+        return self._take_result(facts)
+
+    def _give_order(self, ranks: Mapping[int, BaseLink]) -> None:
+        self._ranks, self._asked_steps = dict(ranks), self._order.steps
+        self._call_off_at = math.inf
+        for link in ranks.values():
+            link.order_burst(self._asked_steps)
+        self._order.status = f"burst: profiling {self._asked_steps} steps as they come"
+
+    def _outcomes(self) -> list[dict[str, Any]]:
+        return [link.burst_outcome for link in self._ranks.values() if link.burst_outcome]
+
+    def _complete_ranks(self) -> dict[int, BaseLink]:
+        """Those of the replicas whose ranks have all sent a trace."""
+        lacking = {
+            link.replica
+            for link in self._ranks.values()
+            if link.burst_outcome is None or "problem" in link.burst_outcome
+        }
+        return {rank: link for rank, link in self._ranks.items() if link.replica not in lacking}
+
+    def _problem(self) -> str:
+        """A refusal says more than the others' being called off because of it."""
+        problems = [str(outcome["problem"]) for outcome in self._outcomes() if "problem" in outcome]
+        return plain_text(min(problems, key=lambda text: "specprof" in text, default=""))
+
+    def _start_reading(self, steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts) -> None:
+        from specprof.collectors.traces import burst
+
+        self._order.status = "burst: reading the traces"
+        traces = {rank: link.rewound_trace() for rank, link in self._complete_ranks().items()}
+        self._traces = traces
+        numbered = {
+            rank: {at: burst.BurstStep(*step) for at, step in steps.get(rank, {}).items()}
+            for rank in traces
+        }
+        # The probes leave if the recorder falls silent, so it must not do this itself.
+        pool = ThreadPoolExecutor(1)
+        self._reading = pool.submit(burst.read_burst, traces, numbered, self._asked_steps, facts)
+        pool.shutdown(wait=False)
+
+    def _take_result(self, facts: Facts) -> tuple[Tables, Facts]:
+        assert self._reading is not None
+        burst, self._reading = self._reading.result(), None
+        while self._traces:
+            self._traces.popitem()[1].close()
+        return burst.tables, self._conclude(facts.updated(burst.facts), burst.problem, burst.steps)
+
+    def _conclude(self, facts: Facts, problem: str, steps: int = 0) -> Facts:
+        outcomes = self._outcomes()
+        stalls_ms = [o["stall_ms"] for o in outcomes if type(o.get("stall_ms")) is float]
+        result: dict[str, Any] = {"problem": problem}
+        status = f"burst: not measured: {problem}" if problem else f"burst: {steps} steps measured"
+        if stalls_ms:
+            ended = next((o["ended"] for o in outcomes if o.get("ended")), "")
+            result |= {"steps": steps, "stall_ms": max(stalls_ms), "ended": ended}
+            status += f"; it stalled the server for {max(stalls_ms):,.0f} ms"
+        for link in self._ranks.values():
+            link.forget_burst()
+        self._ranks = {}
+        self._order.status, self._order.is_spent, self._order.steps = status, bool(stalls_ms), 0
+        return self._with(facts, result)
+
+    def _with(self, facts: Facts, result: dict[str, Any]) -> Facts:
+        return facts.updated({"burst": {"asked_steps": self._asked_steps, **result}})

@@ -1,0 +1,224 @@
+"""specprof's end of the memory shared with one probe."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO, Protocol
+
+import psutil
+
+from specprof.collectors.attach.messages import (
+    Counts,
+    Timing,
+    decode_counts,
+    decode_facts,
+    decode_timing,
+)
+from specprof.collectors.continuous.inbox import Inbox
+from specprof.collectors.inject.entry import enter
+from specprof.collectors.inject.helpers import Helpers
+from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.inject.permissions import filters_of, process_status
+from specprof.collectors.probe import ring
+from specprof.collectors.probe.ordering import fence
+from specprof.collectors.probe.tap.sums import CERTAIN
+from specprof.collectors.processes import is_alive
+from specprof.model.facts import plain_text
+from specprof.records import ABSENT, REQUEST_FIELDS
+
+LARGEST_TRACE_BYTES = 2**30  # gzipped
+MOST_TOKENS = 2**20  # that one request drafts or is given in a step
+FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
+
+Message = Counts | Timing | dict[str, Any]
+
+
+class Memory(Protocol):
+    """A ring, or the copy of one on another machine."""
+
+    @property
+    def words(self) -> Any: ...
+
+    @property
+    def note(self) -> str: ...
+
+    def read(self, into: list[tuple[int, bytes]]) -> object: ...
+
+
+class BaseLink(ABC):
+    def __init__(self, name: str, memory: Memory) -> None:
+        self.name = name  # of the process, for messages
+        self.rank: int | None = None
+        self.replica = 0
+        self.gpu = ""  # its UUID
+        self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
+        self._trace: BinaryIO | None = None
+        self.inbox = Inbox()  # of continuous kernels
+        self.state = ring.ARMED
+        self._ring = memory
+        self._beats = self._orders = 0
+        self._is_trusted = True
+
+    def beat(self) -> None:
+        """Show the probe that specprof lives."""
+        self._beats += 1
+        self._ring.words[ring.HEARTBEAT] = self._beats
+
+    def receive(self, into: list[Message] | None = None) -> list[Message]:
+        """Take the new records, and beat.
+
+        Garbage is a ValueError, after which `into` has the records that came before it.
+        """
+        self.beat()
+        # Read first, so that everything which the probe said before this state is in hand.
+        self.state = self._ring.words[ring.STATE]
+        messages = [] if into is None else into
+        records: list[tuple[int, bytes]] = []
+        try:
+            if self._is_trusted:
+                self._ring.read(records)
+        finally:
+            self._decode(records, messages)
+        if self.state > ring.DETACHED:
+            raise ValueError("the probe's state is impossible")
+        return messages
+
+    def _decode(self, records: list[tuple[int, bytes]], messages: list[Message]) -> None:
+        for kind, body in records:
+            if kind == ring.COUNTS:
+                messages.append(_plausible(decode_counts(body)))
+            elif kind == ring.TIMING:
+                messages.append(decode_timing(body))
+            elif kind == ring.TRACE:
+                self._keep_trace(body)
+            elif kind == ring.KERNEL_NAME:
+                self.inbox.add_name(body)
+            elif kind == ring.KERNEL_SUMS:
+                self.inbox.add_sums(body)
+            elif kind != ring.FACTS:
+                raise ValueError("a record is of no known kind")
+            else:
+                messages.append(facts := decode_facts(body))
+                if type(facts.get("rank")) is int and 0 <= facts["rank"] < 2**20:
+                    self.rank = facts["rank"]
+                if isinstance(facts.get("gpu"), str):
+                    self.gpu = facts["gpu"]
+                if isinstance(facts.get("burst"), dict) and self.burst_outcome is None:
+                    self.burst_outcome = facts["burst"]
+                if isinstance(facts.get("continuous"), dict):
+                    self.inbox.add_news(facts["continuous"])
+
+    def distrust(self) -> None:
+        """Read nothing more: what follows garbage may only look like records."""
+        self._is_trusted = False
+
+    def order_burst(self, steps: int) -> None:
+        """0 ends the one that was ordered."""
+        self._ring.words[ring.BURST_STEPS] = steps
+        if steps:
+            self.forget_burst()
+            self._trace = tempfile.TemporaryFile()  # noqa: SIM115
+            fence()
+            self._ring.words[ring.BURST_ORDERS] = self._orders = self._orders + 1
+
+    def order_windows(self, chance: float | None) -> None:
+        """`chance` is that of a step to open one. None ends continuous kernels for good."""
+        self._ring.words[ring.WINDOW_ORDER] = 0 if chance is None else 1 + round(chance * CERTAIN)
+
+    def rewound_trace(self) -> BinaryIO:
+        assert self._trace is not None
+        trace, self._trace = self._trace, None
+        trace.seek(0)
+        return trace
+
+    def forget_burst(self) -> None:
+        if self._trace is not None:
+            self._trace.close()
+        self._trace = self.burst_outcome = None
+
+    def _keep_trace(self, piece: bytes) -> None:
+        if self._trace is not None and self.burst_outcome is None:
+            try:
+                if self._trace.tell() > LARGEST_TRACE_BYTES:
+                    raise OSError(0, "it is too large")
+                self._trace.write(piece)
+            except OSError as error:
+                self.burst_outcome = {"problem": f"its trace could not be kept: {error.strerror}"}
+
+    @property
+    def dropped_steps(self) -> int:
+        words = self._ring.words
+        return int(max(words[ring.DROPPED_COUNTS], words[ring.DROPPED_TIMINGS]))
+
+    @property
+    def note(self) -> str:
+        """Why the probe left, or could not start."""
+        return plain_text(self._ring.note)
+
+    @abstractmethod
+    def is_alive(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def ask_to_stop(self) -> None:
+        self._ring.words[ring.STOP] = 1
+
+    def has_hooks(self) -> bool:
+        return bool(self._ring.words[ring.STATE] == ring.HOOKED) and self.is_alive()
+
+
+class Link(BaseLink):
+    def __init__(
+        self,
+        process: psutil.Process,
+        fd: int,
+        on_close: Callable[[], object] = bool,
+        filters: str = "",
+    ) -> None:
+        self._filters = filters
+        self.process, self._fd, self._on_close = process, fd, on_close
+        self._mapped = ring.Ring(fd)
+        super().__init__(f"process {process.pid}", self._mapped)
+
+    def beat(self) -> None:
+        super().beat()
+        self._mapped.allocate_pages()
+        if _filters_now(self.process) != self._filters:
+            self._mapped.words[ring.NEW_FILTER] = 1
+
+    def is_alive(self) -> bool:
+        return is_alive(self.process)
+
+    def close(self) -> None:
+        self._on_close()
+        self._mapped.close()
+        os.close(self._fd)
+
+
+def _filters_now(process: psutil.Process) -> str:
+    with suppress(OSError):
+        return filters_of(process_status(process.pid))
+    return ""
+
+
+def _plausible(counts: Counts) -> Counts:
+    tokens = counts.requests[:, FIRST_TOKEN_COUNT:]
+    if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
+        raise ValueError("a step's counts are impossible")
+    return counts
+
+
+def open_link(
+    process: psutil.Process,
+    adapter: Adapter,
+    wake: bool,
+    ring_bytes: int,
+    helpers: Helpers | None = None,
+) -> Link:
+    filters = _filters_now(process)
+    return Link(process, *enter(process, adapter, wake, ring_bytes, helpers), filters)

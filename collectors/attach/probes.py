@@ -1,0 +1,187 @@
+"""The probes in one server, on any machines: from their first word to detaching."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
+from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.attach.bursts import Bursts
+from specprof.collectors.attach.channel import BaseLink, Message
+from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.collector import State
+from specprof.collectors.continuous.tracing import Tracing
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.probe import ring
+from specprof.model.facts import Facts, plain_text
+from specprof.recording.blocks import Rows
+
+DETACH_TIMEOUT_S = 3.0
+BURST_TIMEOUT_S = 15.0
+SAME_RANK = "two processes have the same rank: they are not one server"
+DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
+NO_SCHEDULER = "the scheduler, which counts and tells decoding from prefill, is on another machine"
+
+L = TypeVar("L", bound=BaseLink)
+Records = list[tuple[BaseLink, Counts | Timing]]
+
+
+class Probes(ABC, Generic[L]):
+    def __init__(self, engine: str, kernel_order: KernelOrder | None, has_scheduler: bool) -> None:
+        self.state = State.ARMED
+        self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
+        self.facts = Facts(engine=engine)
+        order = kernel_order or KernelOrder()
+        self._bursts, self._tracing = Bursts(order), Tracing(order)
+        self._replicas = Replicas(has_scheduler, self._tracing.see_step)
+        self._links: list[L] = []
+        if not has_scheduler:
+            self._notice(NO_SCHEDULER, ["counts", "step_ms"])
+
+    @property
+    def rank_count(self) -> int:
+        return sum(link.rank is not None for link in self._links)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in (State.SERVER_GONE, State.FAILED)
+
+    def poll(self) -> dict[str, list[Rows]]:
+        """Take the new rows. Call this often: a probe that hears nothing for 8 s leaves."""
+        self._fetch()
+        gone = [link for link in self._links if not link.is_alive()]
+        self._receive()
+        left = [link for link in self._links if link.note or link.state == ring.DETACHED]
+        if gone and not any(link.note for link in gone):
+            self._end(State.SERVER_GONE, f"the server's {gone[0].name} exited")
+        elif left:
+            self._end(State.FAILED, f"the probe left {left[0].name}: {left[0].note}")
+        elif self.state in (State.ARMED, State.LOADING):
+            self._update_waiting_state()
+        if self.state is not State.RECORDING:
+            return self._take_rows()
+        kernels, self.facts = self._tracing.poll(self._ranks(), self.facts)
+        if self._has_all_steps_of_burst():
+            burst, self.facts = self._bursts.poll(
+                self._ranks(), self._replicas.burst_steps, self.facts
+            )
+            kernels |= burst
+        return self._take_rows() | kernels
+
+    def detach(self) -> dict[str, list[Rows]]:
+        """Unhook, and take the last rows. A probe that is slow to answer still leaves by itself."""
+        try:
+            self._collect_burst()
+        finally:
+            for link in self._links:
+                link.ask_to_stop()
+        deadline = time.monotonic() + DETACH_TIMEOUT_S
+        while any(link.has_hooks() for link in self._links) and time.monotonic() < deadline:
+            time.sleep(0.02)
+            self._fetch()
+        try:
+            self._receive()
+            self._replicas.finish()
+            kernels, self.facts = self._bursts.finish(self._replicas.burst_steps, self.facts)
+            traced, self.facts = self._tracing.finish(self.facts)
+        finally:
+            while self._links:
+                self._links.pop().close()
+        return self._take_rows() | kernels | traced
+
+    def _take_rows(self) -> dict[str, list[Rows]]:
+        tables = self._replicas.take()
+        if not (steps := impossible_steps(tables)):
+            return tables
+        for link in self._links:
+            link.distrust()
+        self._end(State.FAILED, "the server sent garbage: a step's numbers are impossible")
+        return without_steps(tables, steps)
+
+    def _collect_burst(self) -> None:
+        """The server has paid for the steps that are profiled already, so end it and wait."""
+        self._bursts.call_off()
+        deadline = time.monotonic() + BURST_TIMEOUT_S
+        while self._bursts.is_in_server and time.monotonic() < deadline:
+            if not all(link.has_hooks() for link in self._links):
+                return
+            time.sleep(0.05)
+            self._fetch()
+            self._receive()
+
+    def _ranks(self) -> dict[int, L]:
+        numbered = ((self._replicas.rank_of(link), link) for link in self._links)
+        return {rank: link for rank, link in numbered if rank is not None}
+
+    @abstractmethod
+    def _start_recording(self, found: int, expected: int) -> None:
+        """Every process is hooked. The numbers are of ranks."""
+
+    def _fetch(self) -> None:
+        """Bring the links up to date, where they are not shared memory."""
+
+    def _in_order(self, records: Records) -> Records:
+        return sorted(records, key=lambda pair: pair[1].at_ns)
+
+    def _has_all_steps_of_burst(self) -> bool:
+        return True
+
+    def _update_waiting_state(self) -> None:
+        states = {link.state for link in self._links}
+        if states != {ring.HOOKED}:
+            self.state = State.LOADING if ring.LOADING in states else State.ARMED
+        elif (found := len(self._ranks())) < self.rank_count:
+            self._end(State.FAILED, SAME_RANK)
+        else:
+            self._start_recording(found, self._replicas.ranks_each * len(self._replicas))
+
+    def _receive(self) -> None:
+        records: Records = []
+        for link in self._links:
+            messages: list[Message] = []
+            try:
+                link.receive(messages)
+            except ValueError as error:
+                link.distrust()
+                self._end(State.FAILED, f"{link.name} sent garbage: {error}")
+            for message in messages:
+                if isinstance(message, dict):
+                    self._learn(message)
+                else:
+                    records.append((link, message))
+        self._replicas.ranks_each = self.facts.ranks or 1
+        self._replicas.expect(self._links)
+        for source, record in self._in_order(records):
+            try:
+                self._replicas.take_in(source, record)
+            except OverflowError:
+                self._end(State.FAILED, f"{source.name} sent impossible numbers")
+        dropped = {
+            k.replica: k.dropped_steps for k in sorted(self._links, key=attrgetter("dropped_steps"))
+        }
+        gpus = [link.gpu for _, link in sorted(self._ranks().items())]
+        learnt = {"lost_steps": sum(dropped.values()), "gpus": gpus if any(gpus) else []}
+        self.facts = self.facts.updated({**learnt, "replicas": len(self._replicas) or 1})
+
+    def _learn(self, message: dict[str, Any]) -> None:
+        self.facts = self.facts.updated({k: message[k] for k in DESCRIBED if k in message})
+        if isinstance(message.get("waiting"), str) and not self.has_ended:
+            self.cause = plain_text(message["waiting"])
+        if isinstance(message.get("notice"), str) and isinstance(message.get("absent"), list):
+            self._notice(message["notice"], message["absent"])
+
+    def _notice(self, text: str, absent_parts: list[Any]) -> None:
+        if absent_parts:
+            absent = {str(part): text for part in absent_parts} | self.facts.absent
+            self.facts = self.facts.updated({"absent": absent})
+        else:
+            known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
+            self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))
+
+    def _end(self, state: State, cause: str) -> None:
+        if not self.has_ended:
+            self.state, self.cause = state, cause

@@ -1,0 +1,217 @@
+"""Finding a server's processes from outside, by the signatures of the engines or an adapter's."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from specprof.collectors import llamacpp
+from specprof.collectors.discovery.grouping import (
+    by_libraries,
+    by_titles,
+    is_launched_by,
+    matches,
+    members,
+)
+from specprof.collectors.discovery.shown_command import shown_command
+from specprof.collectors.inject.permissions import denied
+from specprof.collectors.llamacpp.recognition import is_server as is_llama_server
+from specprof.collectors.probe.declare import Signature
+from specprof.collectors.probe.engines import ENGINES
+from specprof.collectors.processes import (
+    command_line,
+    family_of,
+    is_alive,
+    is_python,
+    is_specprof,
+    maps_all,
+    parent_of,
+)
+from specprof.errors import SpecprofError
+
+Signatures = dict[str, Signature]
+
+SIGNATURES: Signatures = {
+    name: importlib.import_module(f"specprof.collectors.probe.engines.{name}").SIGNATURE
+    for name in ENGINES
+}
+NAMES = {llamacpp.ENGINE: "llama.cpp", **ENGINES}
+KNOWN_ENGINES = "{} or {}".format(", ".join([*NAMES.values()][:-1]), [*NAMES.values()][-1])
+MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"
+LARGEST_PID = 2**22
+ONLY_LIBRARIES = (
+    "a process has loaded an engine's libraries, but a training job or a notebook does that too, "
+    "so specprof did not touch it. If it is your server, name it with --pid"
+)
+
+
+@dataclass(frozen=True)
+class Server:
+    engine: str
+    processes: list[psutil.Process]  # the counts are those of each replica's first
+    signature: Signature = field(default=Signature(), compare=False)
+
+    @property
+    def is_known_only_by_libraries(self) -> bool:
+        """Then it may be any script that imports the engine, and only its pid leads to it."""
+        signature = self.signature
+        if not signature.libraries or signature.rank_title or signature.head_title:
+            return False
+        return not any(is_launched_by(signature, process) for process in self.processes)
+
+
+def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
+    """The one server that `pid` belongs to or launched; without a pid, the only one running."""
+    if pid is None:
+        servers = servers_among(psutil.process_iter(), signatures)
+        if not servers:
+            hint = "" if os.geteuid() == 0 else " If it is another user's, use sudo."
+            raise SpecprofError(f"no running {_sought(signatures)} was found.{hint}")
+        return only_certain(servers, "are running")
+    process = process_with(pid)
+    family = family_of((is_helper(process, signatures) and parent_of(process)) or process)
+    # A rank's siblings are not its descendants, so look at the whole machine.
+    servers = servers_among(psutil.process_iter(), signatures, process, set(family))
+    own = [server for server in servers if process in server.processes]
+    below = [server for server in servers if set(server.processes) & set(family)]
+    if not below:
+        what = f"process {pid} ({shown_command(process)})"
+        raise no_server(f"{what} is not a server, and has none below it", family, signatures)
+    return only(own or below, f"run under process {pid}")
+
+
+def process_with(pid: int) -> psutil.Process:
+    try:
+        if 0 < pid <= LARGEST_PID and is_alive(process := psutil.Process(pid)):
+            return process
+    except psutil.NoSuchProcess:
+        pass
+    raise SpecprofError(
+        f"there is no process {pid}. Run `specprof attach` without --pid to find the server. "
+        "A pid from inside a container differs from the host's: use --container."
+    )
+
+
+def only(servers: list[Server], where: str) -> Server:
+    if len(servers) == 1:
+        return servers[0]
+    raise _choice(f"{len(servers)} servers {where}. Choose one:", servers)
+
+
+def only_certain(servers: list[Server], where: str, in_place_of: str = "") -> Server:
+    """For where the user gave no pid. `in_place_of` is an option that --pid excludes."""
+    server = only(servers, where)
+    if server.is_known_only_by_libraries:
+        instead = f" in place of {in_place_of}" if in_place_of else ""
+        raise _choice(f"{ONLY_LIBRARIES}{instead}:", servers)
+    return server
+
+
+def _choice(opening: str, servers: list[Server]) -> SpecprofError:
+    lines = [
+        f"  --pid {server.processes[0].pid:<8} {NAMES.get(server.engine, server.engine)}: "
+        f"{shown_command(server.processes[0])}"
+        for server in servers
+    ]
+    return SpecprofError("\n".join([opening, *lines]))
+
+
+def no_server(
+    opening: str, searched: list[psutil.Process], signatures: Signatures
+) -> SpecprofError:
+    for member in searched:
+        for name, signature in signatures.items():
+            if matches(signature.launch_command, member):
+                return SpecprofError(
+                    f"the {NAMES.get(name, name)} server in process {member.pid} has not started "
+                    "its ranks. Try again once it has loaded."
+                )
+    for member in searched:
+        try:
+            if re.search(r"python|torchrun", command_line(member)) and not is_specprof(member):
+                Path(f"/proc/{member.pid}/maps").open().close()
+        except PermissionError:
+            return denied(member.pid)
+        except OSError:
+            continue
+    if signatures is not SIGNATURES:
+        return SpecprofError(
+            f"{opening}: nothing there matches the adapter's SIGNATURE. Compare that with the "
+            "commands that `ps -ef` shows, or remove it."
+        )
+    return SpecprofError(
+        f"{opening}. specprof can attach to {KNOWN_ENGINES}, and without --pid it looks for "
+        "one. Any other Python server needs --adapter FILE."
+    )
+
+
+def servers_among(
+    processes: Iterable[psutil.Process],
+    signatures: Signatures = SIGNATURES,
+    chosen: psutil.Process | None = None,
+    wanted: set[psutil.Process] | None = None,
+) -> list[Server]:
+    """A process belongs to the first engine whose signature it matches.
+
+    Reading every process's libraries is slow, so servers without a `wanted` one may be left out.
+    """
+    # Kernel threads have no command line, and a large machine has thousands.
+    commands = filter(command_line, processes)
+    free = [p for p in commands if not is_specprof(p) and not is_helper(p, signatures)]
+    if signatures is SIGNATURES:
+        servers = [Server(llamacpp.ENGINE, [p]) for p in _among(free, wanted) if is_llama_server(p)]
+    else:  # a user's pattern may also match a shell or an editor that names the script
+        servers, free = [], [process for process in free if is_python(process)]
+    for at, (engine, signature) in enumerate(signatures.items()):
+        remaining = list(signatures.values())[at:]
+        if wanted and not any(_may_match(p, remaining) for p in _among(free, wanted)):
+            break
+        if signature.rank_title or signature.head_title:
+            mapping = [
+                p for p in free if not signature.libraries or maps_all(p, signature.libraries)
+            ]
+            groups = list(by_titles(signature, mapping))
+            owners = [p for p in free if matches(signature.launch_command, p)]
+            owned = members([family_of(owner) for owner in owners])
+            owned |= {p for group in groups for p in (*group, parent_of(group[0])) if p}
+        else:
+            candidates = [process for process in free if maps_all(process, signature.libraries)]
+            groups = list(by_libraries(candidates, chosen))
+            owned = set(candidates)
+        free = [process for process in free if process not in owned]
+        servers += [Server(engine, group, signature) for group in groups]
+    return servers
+
+
+def _among(
+    processes: list[psutil.Process], wanted: set[psutil.Process] | None
+) -> list[psutil.Process]:
+    return [process for process in processes if wanted is None or process in wanted]
+
+
+def _may_match(process: psutil.Process, signatures: list[Signature]) -> bool:
+    return any(not each.libraries or maps_all(process, each.libraries) for each in signatures)
+
+
+def is_helper(process: psutil.Process, signatures: Signatures) -> bool:
+    titled = any(
+        matches(signature.helper_title, process) and not matches(signature.rank_title, process)
+        for signature in signatures.values()
+    )
+    if titled or not matches(MULTIPROCESSING_HELPER, process):
+        return titled
+    # The workers of a fork server keep its command line.
+    parent = parent_of(process)
+    return parent is None or command_line(parent) != command_line(process)
+
+
+def _sought(signatures: Signatures) -> str:
+    if signatures is SIGNATURES:
+        return f"{KNOWN_ENGINES} server"
+    return "server that matches the adapter's SIGNATURE"

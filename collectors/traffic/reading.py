@@ -1,0 +1,187 @@
+"""Prompts and completions in JSON Lines, as tokens."""
+
+from __future__ import annotations
+
+import io
+from array import array
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from specprof.analysis.replay.ngram_lookup import Traffic
+from specprof.collectors.traffic.chat_template import ChatLayout
+from specprof.collectors.traffic.lines import bad_line, numbered_objects
+from specprof.collectors.traffic.shapes import (
+    BadLine,
+    Chat,
+    Content,
+    Exchange,
+    Object,
+    Shapes,
+    has_failed,
+    is_answer,
+    is_half,
+)
+from specprof.collectors.traffic.tokenizer import Tokenizer
+from specprof.errors import SpecprofError
+
+MOST_TOKENS = 20_000_000
+BATCH_SIZE = 250_000  # characters or ids: enough for the tokenizer to keep every core busy
+BATCH_SEQUENCES = 5_000
+NEEDS_TOKENIZER = "has text and no token ids. Add --tokenizer with the model's name or folder."
+LACKS_HALF = (
+    "is half of a batch's exchange, and no line has the other half. Give both files: "
+    "cat INPUT OUTPUT | specprof replay -"
+)
+MISCOUNTED = (
+    "another number of tokens than the server's usage gives. Check the tokenizer, or replay "
+    "token ids"
+)
+
+
+@dataclass
+class _Caveat:
+    """What some lines have that makes their replay less than exact."""
+
+    what: str
+    first_line: int
+    last_line: int
+    lines: int = 1
+
+    def __str__(self) -> str:
+        if self.lines == 1:
+            return f"line {self.first_line} has {self.what}"
+        return f"line {self.first_line} and {self.lines - 1:,} more have {self.what}"
+
+
+class _Sequence(NamedTuple):
+    line: int
+    pieces: list[Content]  # context and completion in turn
+    is_templated: bool  # then its special tokens are already in the text
+    exchange: Exchange
+
+
+def read_traffic(
+    file: io.BufferedReader, name: str, tokenizer: Tokenizer | None
+) -> tuple[Traffic, list[str]]:
+    """Also returns notices, of lines that could not be replayed exactly."""
+    reader = _Reader(name, tokenizer)
+    halves: dict[str, tuple[int, Object]] = {}  # a batch has two lines for each `custom_id`
+    for number, line in numbered_objects(file, name):
+        try:
+            if is_half(line):
+                key = str(line["custom_id"])
+                if key not in halves:
+                    halves[key] = number, line
+                    continue
+                other_number, other = halves.pop(key)
+                if is_answer(other) == is_answer(line):
+                    raise BadLine(f"has the custom_id of line {other_number}. Give each its own.")
+                line = other | line
+            reader.add(number, line)
+        except BadLine as problem:
+            raise bad_line(name, number, problem) from None
+        except RecursionError:
+            raise bad_line(name, number, "nests too deeply.") from None
+    for number, line in halves.values():
+        if is_answer(line) or reader.is_empty:
+            raise bad_line(name, number, LACKS_HALF)
+        reader.note("a batch's request with no response, which was left out", number)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, name: str, tokenizer: Tokenizer | None) -> None:
+        self._name, self._tokenizer, self._shapes = name, tokenizer, Shapes()
+        self._layout = None if tokenizer is None else ChatLayout(tokenizer)
+        self._caveats: dict[str, _Caveat] = {}
+        self._waiting: list[_Sequence] = []
+        self._waiting_size = 0
+        self._tokens, self._sequence_ends = array("i"), array("i")
+        self._completion_starts, self._completion_ends = array("i"), array("i")
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._sequence_ends and not self._waiting
+
+    def add(self, number: int, line: Object) -> None:
+        if has_failed(line):
+            self.note("a request that failed, which was left out", number)
+            return
+        for exchange in self._shapes.exchanges(line):
+            sequence = self._laid_out(number, exchange)
+            if self._tokenizer is None and str in map(type, sequence.pieces):
+                raise BadLine(NEEDS_TOKENIZER)
+            self._waiting.append(sequence)
+            self._waiting_size += sum(map(len, sequence.pieces))
+            if self._waiting_size > BATCH_SIZE or len(self._waiting) > BATCH_SEQUENCES:
+                self._tokenize()
+        for what in sorted(self._shapes.simplified):
+            self.note(what, number)
+
+    def note(self, what: str, number: int) -> None:
+        caveat = self._caveats.setdefault(what, _Caveat(what, number, number))
+        caveat.lines += number != caveat.last_line
+        caveat.last_line = number
+
+    def finish(self) -> tuple[Traffic, list[str]]:
+        self._tokenize()
+        if self.is_empty:
+            raise SpecprofError(
+                f"{self._name} has no completed request. Give JSON Lines such as "
+                '{"prompt": "...", "completion": "..."}.'
+            )
+        columns = self._tokens, self._sequence_ends, self._completion_starts, self._completion_ends
+        traffic = Traffic(*(np.asarray(each, np.int32) for each in columns))
+        return traffic, [str(caveat) for caveat in self._caveats.values()]
+
+    def _tokenize(self) -> None:
+        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        for is_opening in (True, False):
+            places = [
+                (each.pieces, index, piece)
+                for each in waiting
+                for index, piece in enumerate(each.pieces)
+                if isinstance(piece, str) and is_opening == (index == 0 and not each.is_templated)
+            ]
+            if self._tokenizer is not None:
+                encoded = self._tokenizer.encode([text for *_, text in places], is_opening)
+                for (pieces, index, _), ids in zip(places, encoded, strict=True):
+                    pieces[index] = ids
+        end_token = [self._tokenizer.end_token_id] if self._tokenizer else []
+        for sequence in waiting:
+            self._append(sequence, end_token)
+
+    def _laid_out(self, number: int, exchange: Exchange) -> _Sequence:
+        prompt = exchange.prompt
+        if not isinstance(prompt, Chat):
+            return _Sequence(number, [prompt, exchange.completion], False, exchange)
+        if self._layout is None:
+            raise BadLine(NEEDS_TOKENIZER)
+        contexts, why_plain = self._layout.contexts(prompt)
+        if why_plain:
+            self.note(why_plain, number)
+        turns = zip(contexts, [*prompt.earlier_replies.values(), exchange.completion], strict=True)
+        pieces = [piece for turn in turns for piece in turn]
+        return _Sequence(number, pieces, why_plain is None, exchange)
+
+    def _append(self, sequence: _Sequence, end_token: list[int]) -> None:
+        tokens, exchange, pieces = self._tokens, sequence.exchange, sequence.pieces
+        start = len(tokens)
+        for index, piece in enumerate(pieces):
+            assert not isinstance(piece, str)
+            if index % 2:
+                self._completion_starts.append(len(tokens))
+            elif index:  # an earlier reply ends with the token that closes its turn
+                self._completion_ends.append(len(tokens) + min(len(piece), 1))
+            tokens.extend(piece)
+        if exchange.lacks_end_token:
+            tokens.extend(end_token)
+        self._completion_ends.append(len(tokens))
+        self._sequence_ends.append(len(tokens))
+        if exchange.usage_tokens not in (None, len(tokens) - start):
+            self.note(MISCOUNTED, sequence.line)
+        if len(tokens) > MOST_TOKENS:
+            problem = f"takes it past {MOST_TOKENS:,} tokens. Replay the lines before it."
+            raise bad_line(self._name, sequence.line, problem)

@@ -1,0 +1,50 @@
+"""How the steps reached the GPU, and which phases may have waited for their own launches."""
+
+from __future__ import annotations
+
+import math
+
+import pandas as pd
+
+from specprof.analysis.measure.lookup_traits import methods, only_looks_up
+from specprof.analysis.observe.timed import Timed
+from specprof.model.facts import Facts
+
+EAGER_SHARE = 0.1  # of the decode steps; fewer move a phase's mean too little to name it
+
+
+def graph_modes(timed: Timed) -> dict[str, float] | None:
+    """Each mode's share of the timed decode steps."""
+    counts = timed.steps["graph_mode"].value_counts()
+    total = int(counts.sum())
+    return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
+
+
+def drafts_on_host(facts: Facts) -> bool:
+    # TensorRT-LLM's suffix automaton and vLLM's `ngram_gpu` look up with kernels.
+    return only_looks_up(facts) and {"sa", "ngram-gpu"}.isdisjoint(methods(facts))
+
+
+def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:
+    """For draft and verify, the steps that are known to have run it eagerly or in pieces."""
+    # A whole drafter replays at most a graph for each position, and but for vLLM's one to catch up.
+    most_replays = (facts.draft_depth or math.inf) + (facts.engine != "vllm")
+    replays = steps["draft_replays"].astype(float)
+    has_kernels = (steps["draft_ns"].astype(float) > 0) & (not drafts_on_host(facts))
+    is_piecewise = (replays > most_replays) | (steps["graph_mode"] == "piecewise")
+    return {
+        "draft": has_kernels & ((replays == 0) | is_piecewise),
+        "verify": steps["graph_mode"].isin(["eager", "piecewise"]),
+    }
+
+
+def possibly_launch_bound(timed: Timed, facts: Facts) -> list[str]:
+    """CUDA events count the idle time inside such a phase, and only kernels tell it apart."""
+    steps, phases = timed.steps, []
+    for phase, is_lacking in lacks_full_graph(steps, facts).items():
+        is_doubted = is_lacking & (steps["clock"] == "device")
+        if f"{phase}_idle_ns" in steps:
+            is_doubted &= steps[f"{phase}_idle_ns"].isna()
+        if phase in timed.measured and is_doubted.sum() > EAGER_SHARE * len(steps):
+            phases.append(phase)
+    return phases

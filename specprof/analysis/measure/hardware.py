@@ -1,0 +1,160 @@
+"""The server's GPUs and their links, and what is wrong with them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from specprof.analysis.diagnose.verdict import Finding
+from specprof.analysis.measure.hardware_facts import Card, Pair, read_cards, text_fact
+from specprof.analysis.measure.hardware_load import Load, measure_load
+from specprof.recording.reader import Recording
+
+REPLAYS_A_MINUTE = 8
+OLD_SLOT_GENERATIONS = 2  # behind the card
+FAULT_SHARE = 0.1  # of the samples under load
+# A busy GPU often sits at its power cap, so that counts only where it costs much of the clock.
+CAPPED_SHARE, CAPPED_CLOCK = 0.5, 0.7
+MOST_NAMED_PAIRS = 6
+MEASURE = "`specprof linkbench` measures what an all-reduce costs here."
+UNUSED_LINK = "No all-reduce of this server crosses that link, so it slows only copies to the host."
+
+
+class GpuUse(NamedTuple):
+    card: Card
+    load: Load
+
+
+@dataclass(frozen=True)
+class Hardware:
+    driver: str | None
+    problem: str | None  # why there is less here than there could be
+    gpus: list[GpuUse]
+    pairs: list[Pair]
+    findings: list[Finding]
+
+
+def measure_hardware(recording: Recording) -> Hardware | None:
+    """None where NVML was not asked, as for a server on the CPU."""
+    facts, samples = recording.facts.hardware, recording.gpu_samples
+    cards, pairs = read_cards(facts)
+    problem = text_fact(facts, "problem")
+    if not cards and not problem:
+        return None
+    pairs = _within_replicas(pairs, cards, recording.facts.ranks)
+    gpus = [GpuUse(card, measure_load(samples[samples["gpu"] == card.index])) for card in cards]
+    findings = [*_gpu_findings(gpus, pairs, recording.facts.ranks), *pair_findings(pairs)]
+    return Hardware(text_fact(facts, "driver"), problem, gpus, pairs, findings)
+
+
+def pair_findings(pairs: list[Pair]) -> Iterator[Finding]:
+    over_pcie = [pair for pair in pairs if not pair.has_nvlink]
+    if without_p2p := [pair for pair in over_pcie if pair.has_p2p is False]:
+        yield Finding(
+            "interconnect",
+            f"P2P is off {_between(without_p2p, pairs)}, so their traffic goes through host memory",
+            "That also rules out an engine's custom all-reduce. GeForce drivers and many virtual "
+            f"machines have no P2P; elsewhere, see `nvidia-smi topo -p2p r`. {MEASURE}",
+        )
+    if across := [pair for pair in over_pcie if pair.path == "SYS"]:
+        yield Finding(
+            "interconnect",
+            f"traffic crosses CPU sockets or NUMA nodes {_between(across, pairs)}",
+            "Keep a tensor-parallel group on one socket (`nvidia-smi topo -m` shows which), or "
+            f"try NCCL_P2P_LEVEL=SYS. {MEASURE}",
+        )
+
+
+def _within_replicas(pairs: list[Pair], cards: list[Card], ranks: int | None) -> list[Pair]:
+    """Data-parallel replicas follow each other in the list of ranks, and exchange nothing."""
+    if not ranks or not all(card.ranks for card in cards):
+        return pairs
+    replicas = {card.index: {rank // ranks for rank in card.ranks} for card in cards}
+    return [pair for pair in pairs if replicas[pair.gpus[0]] & replicas[pair.gpus[1]]]
+
+
+def _gpu_findings(gpus: list[GpuUse], pairs: list[Pair], ranks: int | None) -> Iterator[Finding]:
+    """GPUs with the same fault share one finding."""
+    has_unseen_ranks = (ranks or 1) > len(gpus)
+    # Between nodes, collectives cross each GPU's PCIe link on their way to the network.
+    has_unseen_ranks |= len({card.node for card, _ in gpus}) > 1
+    on_pcie = {index for pair in pairs if not pair.has_nvlink for index in pair.gpus}
+    evidence: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for card, load in gpus:
+        carries_collectives = has_unseen_ranks or card.index in on_pcie
+        for fault in (*_link_faults(card, load, carries_collectives), *_gpu_faults(card, load)):
+            evidence[fault.cause, fault.advice].append(f"{label(card)} {fault.evidence}")
+    for (cause, advice), lines in evidence.items():
+        yield Finding(cause, "; ".join(lines), advice)
+
+
+def _link_faults(card: Card, load: Load, carries_collectives: bool) -> Iterator[Finding]:
+    def fault(evidence: str, advice: str) -> Finding:
+        cost = MEASURE if carries_collectives else UNUSED_LINK
+        return Finding("interconnect", evidence, f"{advice} {cost}")
+
+    widest = card.card_width or card.max_width or 0
+    if load.width and load.width < widest:
+        yield fault(
+            f"runs at x{load.width} under load, and can do x{widest}",
+            "Use a slot with all its lanes, and check the riser and the BIOS's bifurcation. (Some "
+            "small cards report x16 and are wired for x8.)",
+        )
+    old_generation = (card.card_generation or 0) - OLD_SLOT_GENERATIONS
+    if load.generation and load.generation < (card.max_generation or 0):
+        yield fault(
+            f"runs at PCIe Gen{load.generation} under load, and can do Gen{card.max_generation}",
+            "Check the riser, and the slot's speed and power saving in the BIOS.",
+        )
+    elif load.generation and carries_collectives and load.generation <= old_generation:
+        yield fault(
+            f"is a Gen{card.card_generation} card in a Gen{load.generation} slot",
+            "Use a newer slot, or raise this one's speed in the BIOS.",
+        )
+    minutes = max((load.replays_over_s or 0) / 60, 1)
+    if (load.replays or 0) >= REPLAYS_A_MINUTE * minutes:
+        yield fault(
+            f"sent {load.replays:,} PCIe packets again in {load.replays_over_s:.0f} s",
+            "Replays mean a poor signal: reseat the card, and change the riser or cable.",
+        )
+
+
+def _gpu_faults(card: Card, load: Load) -> Iterator[Finding]:
+    if card.is_lost:
+        yield Finding(
+            "hardware",
+            "fell off the bus during the recording",
+            "Look for Xid errors in `dmesg`, and check its power, cooling and riser.",
+        )
+    if load.throttled_share is None:
+        return
+    share, clock, full_clock = load.throttled_share, load.sm_clock_mhz, card.max_sm_clock_mhz
+
+    def throttled(reason: str, by_what: str, advice: str) -> Finding:
+        clocks = f", at {clock:,} of {full_clock:,} MHz" if clock and full_clock else ""
+        evidence = f"was slowed by {by_what} in {share[reason]:.0%} of its samples under load"
+        return Finding("throttling", evidence + clocks, advice)
+
+    if share["thermal"] >= FAULT_SHARE:
+        yield throttled("thermal", "heat", "Improve its cooling: every rank waits for the slowest.")
+    elif share["hardware"] >= FAULT_SHARE:
+        yield throttled("hardware", "its hardware brake", "Check its power supply and cables.")
+    elif share["power_cap"] >= CAPPED_SHARE and clock and clock < CAPPED_CLOCK * (full_clock or 0):
+        yield throttled("power_cap", "its power cap", "See the cap in `nvidia-smi -q -d POWER`.")
+
+
+def label(card: Card) -> str:
+    ranks = ", ".join(map(str, card.ranks))
+    noun = "rank" if len(card.ranks) == 1 else "ranks"
+    name = f"GPU {card.index_on_node} of {card.node}" if card.node else f"GPU {card.index}"
+    return name + (f" ({noun} {ranks})" if ranks else "")
+
+
+def _between(some: list[Pair], pairs: list[Pair]) -> str:
+    if len(some) == len(pairs) > 1:
+        return "between all the GPUs"
+    named = ", ".join(f"{pair.gpus[0]}-{pair.gpus[1]}" for pair in some[:MOST_NAMED_PAIRS])
+    more = len(some) - MOST_NAMED_PAIRS
+    return f"between GPUs {named}" + (f" and {more} more pairs" if more > 0 else "")

@@ -1,0 +1,194 @@
+"""What a decode step costs, as a function of the tokens verified, the batch and the context."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.measure.acceptance import measure_acceptance
+from specprof.analysis.measure.baseline import Baseline, choose_baseline, plain_steps
+from specprof.analysis.measure.budget import Budget, measure_budget
+from specprof.analysis.measure.lookup_traits import only_looks_up
+from specprof.analysis.observe.estimates.collectives import timed_with_collectives
+from specprof.analysis.observe.timed import Timed, timed_decode_steps
+from specprof.analysis.predict.step_cost.fitting import DRIFT, Matrix, load_means, plausible_fits
+from specprof.analysis.predict.step_cost.loads import (
+    TERMS,
+    Mix,
+    by_load,
+    possible_cliffs,
+    step_costs,
+)
+from specprof.analysis.resampling import Interval
+from specprof.model.facts import Facts
+from specprof.recording.reader import Recording
+
+ONE_PASS_A_POSITION = re.compile(
+    r"(draft-)?(draft_model|simple|standalone|assistant|eagle3?|nextn|\w*mtp)|draft"
+)
+TINY = 1e-12
+FIXED_WITHIN = 0.1  # of the step: a narrower range needs no further run
+NEEDS_OTHER_LENGTHS = (
+    "more steps under two or more concurrencies, with a baseline recording of the same, would "
+    "fix the cost of a verified token"
+)
+
+
+class StepTime(NamedTuple):
+    likeliest_ms: float
+    low_ms: float
+    high_ms: float
+
+
+@dataclass(frozen=True)
+class StepCost:
+    """Every prediction scales what was measured, so at today's load it is the measured time."""
+
+    fits: Matrix  # of the step without its drafting: a row of coefficients for each plausible fit
+    cliffs: Matrix  # token counts, each with a coefficient after those of TERMS
+    today: Mix
+    draft_fits: Matrix  # likewise: a fixed time, and one for each request
+    draft_growth: Interval  # the share of proposing time that is in proportion to the draft length
+    is_lookup: bool
+    proposing_ms: float
+    catch_up_ms: float
+    rest_ms: float
+    largest_batch: int  # in the recording or the baseline
+    requests_at_once: float  # over all replicas
+    drafted_tokens: float  # of one request, over steps with a draft and without
+    with_draft: float  # the share of request steps
+
+    def step_ms(self, drafted_tokens: float, with_draft: float, draft_length: float) -> StepTime:
+        """At today's load. `draft_length` is a share of today's."""
+        growth = self._growth(drafted_tokens, with_draft)
+        proposing = [1 + share * (draft_length - 1) for share in self.draft_growth]
+        steps_ms = np.add.outer(
+            growth * (self.rest_ms + self.catch_up_ms), np.multiply(proposing, self.proposing_ms)
+        )
+        return StepTime(float(steps_ms[0].mean()), float(steps_ms.min()), float(steps_ms.max()))
+
+    def lookup_step_ms(self, drafted_tokens: float, with_draft: float) -> Interval:
+        """With a lookup for a drafter, which is taken to be free unless one was recorded."""
+        growth = self._growth(drafted_tokens, with_draft)
+        steps_ms = growth * self.rest_ms + self.proposing_ms * self.is_lookup
+        return float(steps_ms.min()), float(steps_ms.max())
+
+    def break_even_growth(self, batch: float) -> Interval:
+        """T/T0 at that batch size, as a multiple of today's."""
+        steps_with_draft = self._steps_with_draft(self.with_draft, batch)
+        then = self.today.at_batch(batch).drafting(steps_with_draft, self.drafted_tokens)
+        rest_ms = self._ratio(then, self.today) * self.rest_ms
+        drafting = (self.draft_fits @ [1, batch] + TINY) / (
+            self.draft_fits @ [1, self.batch] + TINY
+        )
+        drafting_ms = drafting * (self.proposing_ms + self.catch_up_ms)
+        without = replace(self.today, drafted=0 * self.today.drafted)
+        plain = self._ratio(without.at_batch(batch), without)
+        today_ms = self.rest_ms + self.proposing_ms + self.catch_up_ms
+        growth = np.add.outer(drafting_ms, rest_ms) / today_ms / plain
+        return float(growth.min()), float(growth.max())
+
+    @property
+    def terms_ms(self) -> dict[str, Interval]:
+        """The range of each coefficient, and of those alone that the data can show."""
+        anchored = self.fits * self.rest_ms / self._ms(self.today)[:, None]
+        columns = [*anchored.T[: len(TERMS)], anchored[:, len(TERMS) :].sum(axis=1)]
+        return {
+            term: (float(ms.min()), float(ms.max()))
+            for term, ms in zip([*TERMS, "cliff"], columns, strict=True)
+            if ms.any() or term in ("fixed", "request", "token")
+        }
+
+    @property
+    def batch(self) -> float:
+        return self.today.mean_batch
+
+    @property
+    def open_question(self) -> str | None:
+        """The run that would narrow the range, if that is wide."""
+        other = self.drafted_tokens / 2 or 1.0
+        _, low, high = self.step_ms(other, self.with_draft or 1, 1)
+        return NEEDS_OTHER_LENGTHS if high - low > FIXED_WITHIN * high else None
+
+    def _growth(self, drafted_tokens: float, with_draft: float) -> Matrix:
+        """Of the time for a request's step."""
+        then = self.today.drafting(self._steps_with_draft(with_draft, self.batch), drafted_tokens)
+        now = self.today.drafting(self.today.steps_with_draft, self.drafted_tokens)
+        return self._ratio(then, now) * now.mean_batch / then.mean_batch
+
+    def _steps_with_draft(self, with_draft: float, batch: float) -> float:
+        # Requests do not draft independently: today's steps show how many count as one.
+        apart, seen = batch, self.today.steps_with_draft
+        if with_draft == self.with_draft and batch == self.batch:
+            return seen
+        if 0 < self.with_draft < 1 and 0 < seen < 1 - TINY:
+            apart *= np.log1p(-seen) / np.log1p(-self.with_draft) / self.batch
+        return float(1 - (1 - min(with_draft, 1)) ** apart)
+
+    def _ms(self, mix: Mix) -> Matrix:
+        return np.asarray(self.fits @ (mix.shares @ mix.terms(self.cliffs)) + TINY)
+
+    def _ratio(self, mix: Mix, other: Mix) -> Matrix:
+        return self._ms(mix) / self._ms(other)
+
+
+def fit_step_cost(
+    recording: Recording, baseline: Recording | float | None = None
+) -> StepCost | None:
+    timed = timed_with_collectives(recording)
+    budget = measure_budget(timed)
+    if budget is None:
+        return None
+    speculating = measure_acceptance(recording).speculating
+    plain = choose_baseline(baseline, recording, timed, budget, speculating)
+    plain_timed = timed_decode_steps(baseline) if isinstance(baseline, Recording) else None
+    return step_cost(recording.facts, timed, budget, plain, plain_timed)
+
+
+def step_cost(
+    facts: Facts, timed: Timed, budget: Budget, baseline: Baseline | None, plain: Timed | None
+) -> StepCost | None:
+    """`plain` is the baseline's own steps, where it is a recording. None without counts."""
+    steps = timed.steps
+    if steps["drafted"].hasnans or not steps["request_steps"].sum():
+        return None
+    drafting_ms = budget.phase_ms["draft"] or 0.0
+    costs = step_costs(steps, "draft" in timed.measured)
+    own = by_load(costs)
+    frames = [own]
+    if plain is not None and len(without_drafts := plain_steps(plain)):
+        frames.append(by_load(step_costs(without_drafts, True)))
+    if baseline is not None and baseline.origin == "given":
+        given = {"token": costs["request"].mean(), "ms": baseline.step_ms, "steps": 1}
+        frames.append(pd.DataFrame([{**costs.mean(), **given, "error": DRIFT * baseline.step_ms}]))
+    loads = pd.concat(frames)
+    cliffs = possible_cliffs(loads)
+    terms = Mix.of(loads).terms(cliffs)
+    if (speculating := terms[:, TERMS.index("speculating")]).all():
+        speculating[:] = 0  # or a plain step could come out as free
+    drafting = load_means(costs[["request"]].assign(ms=costs["draft_ms"]), [costs["batch_cell"]])
+    draft_terms = np.column_stack([np.ones(len(drafting)), drafting["request"]])
+    is_lookup = only_looks_up(facts)
+    growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
+    if ONE_PASS_A_POSITION.fullmatch(facts.method or ""):
+        growth = (1.0, 1.0)
+    catch_up_ms = budget.catch_up_ms or 0.0
+    return StepCost(
+        fits=plausible_fits(loads, terms, len(cliffs)),
+        cliffs=cliffs,
+        today=Mix.of(own),
+        draft_fits=plausible_fits(drafting, draft_terms),
+        draft_growth=growth,
+        is_lookup=is_lookup,
+        proposing_ms=drafting_ms - catch_up_ms,
+        catch_up_ms=catch_up_ms,
+        rest_ms=budget.step_ms - drafting_ms,
+        largest_batch=round(loads["request"].max()),
+        requests_at_once=budget.batch * budget.busy_replicas,
+        drafted_tokens=float(steps["drafted"].sum() / steps["request_steps"].sum()),
+        with_draft=float(steps["drafts"].sum() / steps["request_steps"].sum()),
+    )

@@ -1,0 +1,106 @@
+"""What the advice may ask about a server. Only numbers and truths come out, never its text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from specprof.analysis.measure.hardware_facts import Pair, read_cards
+from specprof.analysis.measure.lookup_traits import LookupTraits, is_lookup, lookup_traits, methods
+from specprof.model.facts import DEEPEST_DRAFT, Facts
+
+GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
+
+
+@dataclass(frozen=True)
+class Server:
+    facts: Facts
+    best_length: int | None = None
+
+    def uses(self, *names: str) -> bool:
+        """Whether a method starts with one of the names, which are spelled with `-`."""
+        return any(method.startswith(names) for method in methods(self.facts))
+
+    def runs(self, *names: str) -> bool:
+        """Whether a method is exactly one of the names."""
+        return not set(names).isdisjoint(methods(self.facts))
+
+    def count(self, setting: str) -> int | None:
+        value = self.facts.settings.get(setting)
+        return value if type(value) is int and 0 <= value <= DEEPEST_DRAFT else None
+
+    def is_on(self, setting: str) -> bool:
+        return self.facts.settings.get(setting) is True
+
+    @property
+    def lookup(self) -> LookupTraits | None:
+        return lookup_traits(self.facts)
+
+    @property
+    def has_model(self) -> bool:
+        """Whether a drafter has weights: a head, or a model of its own."""
+        return not all(map(is_lookup, methods(self.facts)))
+
+    @property
+    def only_looks_up(self) -> bool:
+        return self.lookup is not None and not self.has_model
+
+    @property
+    def has_mtp(self) -> bool:
+        return any("mtp" in method for method in methods(self.facts))
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.facts.device == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.facts.device == "cuda"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.facts.device in GPUS
+
+    @property
+    def can_shorten(self) -> bool:
+        return self.facts.draft_depth != 1
+
+    @property
+    def new_length(self) -> int | None:
+        """The best draft depth, unless it is today's."""
+        best = self.best_length
+        return best if best is not None and best >= 1 and best != self.facts.draft_depth else None
+
+    @property
+    def tp(self) -> int:
+        return self.count("tp_size") or self.count("tensor_parallel_size") or 1
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return read_cards(self.facts.hardware)[1]
+
+    @property
+    def has_nvlink(self) -> bool:
+        """Known to join every two of its GPUs."""
+        return bool(self.pairs) and all(pair.has_nvlink for pair in self.pairs)
+
+    @property
+    def suits_pcie_kernels(self) -> bool:
+        """Whether FlashInfer's PCIe all-reduce could run here, and is not seen to already."""
+        return (
+            self.is_cuda
+            and self.tp in (2, 4, 8)
+            and self.count("activation_bytes") in (None, 2)
+            and not self.has_nvlink
+            and not any("pcie_ipc" in name for name in self.facts.kernels)
+        )
+
+    @property
+    def numbers(self) -> dict[str, int | None]:
+        """What any row may put in braces."""
+        length, depth = self.new_length, self.facts.draft_depth
+        return {
+            "length": length,
+            "width": length + 1 if length else None,
+            "todays_width": depth + 1 if depth else None,
+            "half": self.tp // 2 if self.tp % 2 == 0 else None,
+        }

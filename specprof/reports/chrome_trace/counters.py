@@ -1,0 +1,143 @@
+"""The trace's counters: of each step, of each GPU, and of a log's or an endpoint's windows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specprof.model.facts import Facts
+from specprof.recording.tables import Columns, chosen
+from specprof.records import ABSENT, StepKind
+from specprof.reports.chrome_trace.events import Events, counter, rows_by_time, track_name
+from specprof.reports.chrome_trace.period import (
+    NS_PER_S,
+    Period,
+    TimeRange,
+    limits_ns,
+    nothing_there,
+)
+
+KB_PER_MB = 1000
+RATE = ("tok/s", "over all requests")
+STEP_COUNTERS = {
+    "accepted": ("accepted tokens", "in the step"),
+    "drafted": ("drafted tokens", "in the step"),
+    "batch": ("requests", "running"),
+    "waiting": ("requests", "waiting"),
+}
+PCIE_COUNTERS = {"tx_kb_per_s": "sent", "rx_kb_per_s": "received"}
+
+Values = NDArray[np.float64]  # NaN is absent
+
+
+def step_counters(
+    batches: Iterable[Columns], origin_ns: int, pid: int, facts: Facts
+) -> Iterator[Events]:
+    """Each holds from a step's start, and is written only where it changes."""
+    shown: dict[tuple[str, str], float] = {}
+    ends_ns: dict[int, int] = {}
+
+    def show(label: tuple[str, str], at_ns: int, value: float) -> None:
+        key = label[0], label[1] + (f", replica {replica}" if facts.replicas > 1 else "")
+        if value >= 0 and shown.get(key) != value:
+            shown[key] = value
+            events.append(counter(*key, pid, at_ns, value))
+
+    for batch in batches:
+        events: Events = []
+        names = ("replica", "kind", "delivered", *STEP_COUNTERS)
+        for row in rows_by_time(batch, origin_ns, "step_ns", *names):
+            start_ns, step_ns, replica, kind, delivered, *counts = row
+            if delivered >= 0 and step_ns:
+                # Idle time comes only before a new request. Lost steps would look the same.
+                end_ns = ends_ns.get(replica, start_ns)
+                if kind != StepKind.DECODE and start_ns - end_ns > step_ns and not facts.lost_steps:
+                    show(RATE, end_ns, 0)
+                show(RATE, start_ns, delivered * NS_PER_S / step_ns)
+            ends_ns[replica] = start_ns + step_ns
+            for label, count in zip(STEP_COUNTERS.values(), counts, strict=True):
+                show(label, start_ns, count)
+        yield events
+
+
+def pcie_counters(
+    batches: Iterable[Columns], period: Period, pid: int, ranks: set[int], facts: Facts
+) -> Iterator[Events]:
+    """Beside the rank that uses the GPU, where that is known, and else under `pid`."""
+    by_rank = facts.hardware.get("rank_gpus")
+    gpus = enumerate(by_rank if isinstance(by_rank, list) else [])
+    pids = {gpu: rank for rank, gpu in gpus if rank in ranks and isinstance(gpu, int)}
+    for whole in batches:
+        batch = chosen(whole, period.holds(whole["at_ns"]))
+        times_ns, used = (batch["at_ns"] - period.origin_ns).tolist(), batch["gpu"].tolist()
+        yield [
+            counter("PCIe MB/s", f"{way}, GPU {gpu}", pids.get(gpu, pid), at_ns, rate / KB_PER_MB)
+            for name, way in PCIE_COUNTERS.items()
+            for at_ns, gpu, rate in zip(times_ns, used, batch[name].tolist(), strict=True)
+            if rate >= 0
+        ]
+
+
+def window_counters(
+    windows: Columns, time_range_s: TimeRange | None, first_pid: int, facts: Facts
+) -> Iterator[Events]:
+    """A track for each run, from its own time 0. A value stands at the end of its window."""
+    runs, is_empty, longest_ns = {run.run: run for run in facts.runs}, True, 0
+    for pid, number in enumerate(np.unique(windows["run"]).tolist(), first_pid):
+        run = chosen(windows, windows["run"] == number)
+        times_ns = run["at_ns"] - run["at_ns"].min()
+        longest_ns = max(longest_ns, int(times_ns.max()))
+        start_ns, end_ns = limits_ns(time_range_s or (None, None), 0, int(times_ns.max()))
+        inside = (times_ns >= start_ns) & (times_ns <= end_ns)
+        if not inside.any():
+            continue
+        label = runs.get(number, facts).label or f"run {number + 1}"
+        is_empty = False
+        yield [track_name(label if runs else "server", pid)]
+        has_replicas = len(np.unique(run["replica"])) > 1
+        for (name, series), values in _window_values(run, runs.get(number, facts)).items():
+            shown = inside & np.isfinite(values)
+            columns = (each[shown].tolist() for each in (run["replica"], times_ns, values))
+            yield [
+                counter(name, series + f", replica {replica}" * has_replicas, pid, at_ns, value)
+                for replica, at_ns, value in zip(*columns, strict=True)
+            ]
+    if is_empty and len(windows["run"]):
+        raise nothing_there(0, longest_ns)
+
+
+def _window_values(windows: Columns, facts: Facts) -> dict[tuple[str, str], Values]:
+    def of(name: str) -> Values:
+        return np.where(windows[name] > ABSENT, windows[name], np.nan)
+
+    def either(first: Values, second: Values) -> Values:
+        return np.where(np.isfinite(first), first, second)
+
+    def marked(*json_keys: str, is_estimate: bool = False) -> str:
+        is_estimate |= any(key in facts.estimated for key in json_keys)
+        return "(estimate)" if is_estimate else "in the window"
+
+    with np.errstate(all="ignore"):
+        printed = of("accept_length_ppm") / 1e6
+        length = either(1 + of("accepted") / of("drafts"), printed)
+        per_request = 1 + of("accepted") / of("request_steps")
+        counted = of("delivered") / of("steps")
+        by_load = of("running") * either(per_request, printed)
+        rate = NS_PER_S * either(counted, by_load) / of("step_ns")
+    is_timed = np.isfinite(rate)
+    is_rough = bool((is_timed & (~np.isfinite(counted) | (windows["holds_prefill"] == 1))).any())
+    return {
+        ("tok/s", marked("step_ms", "delivered", "tokens_per_s", is_estimate=is_rough)): rate,
+        ("accepted tokens", marked("counts.accepted")): of("accepted"),
+        ("drafted tokens", marked("counts.drafted")): of("drafted"),
+        ("accept length", marked("counts.drafts")): length,
+        ("tokens per step", marked("tokens_per_step", "counts.request_steps")): per_request,
+        ("step ms", marked("step_ms")): of("step_ns") / 1e6,
+        ("draft ms", marked("phase_ms.draft")): of("draft_ns") / 1e6,
+        ("verify ms", marked("phase_ms.verify")): of("verify_ns") / 1e6,
+        ("requests", "running"): of("running"),
+        ("requests", "waiting"): of("waiting"),
+        ("KV cache", "% in use"): of("kv_permille") / 10,
+    }

@@ -1,0 +1,136 @@
+"""Whatever a server leaves in the shared memory gives an error, and costs no step before it."""
+
+import os
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import specprof
+from specprof.analysis.report import analyse
+from specprof.collectors.attach import attachment as attachments
+from specprof.collectors.attach.channel import Link
+from specprof.collectors.collector import State
+from specprof.collectors.discovery.servers import Server
+from specprof.collectors.probe import ring
+from specprof.collectors.probe.tracker import Tracker
+from specprof.commands.recorder import Recorder
+from specprof.errors import SpecprofError
+from specprof.records import Phase, StepKind
+from specprof.reports.text import as_text
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
+GOOD_STEPS = 5
+EXTREMES = [-(2**63), -2, -1, 0, 1, 7, 4097, 2**31, 2**40, 2**62, 2**63 - 1]
+words = st.sampled_from(EXTREMES).map(lambda n: n.to_bytes(8, sys.byteorder, signed=True))
+junk = st.one_of(words, st.binary(min_size=1, max_size=24))
+
+
+def take_steps(tracker, keys):
+    for key in keys:
+        tracker.begin(key)
+        for phase in (Phase.DRAFT, Phase.VERIFY):
+            tracker.enter(int(phase))
+            tracker.leave()
+        tracker.count(key, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, 3, 3, 2, 3])
+    tracker.idle()
+
+
+@contextmanager
+def server_with_good_steps():
+    """Gives the probe's end of a real ring, and an attachment at the other."""
+    with tempfile.TemporaryFile() as memory:
+        memory.truncate(ring.RING_OFFSET + 2 * ring.RESERVED_BYTES)
+        link = Link(psutil.Process(), os.dup(memory.fileno()))
+        with mock.patch.object(attachments, "open_link", return_value=link):
+            attachment = attachments.Attachment(Server("toy", [psutil.Process()]), "")
+        link.has_hooks = lambda: False  # no probe is there to be waited for
+        shared = ring.Ring(memory.fileno())
+        tracker = Tracker(shared)
+        tracker.describe(method="toy", draft_depth=3, device="cpu", rank=0, ranks=1)
+        shared.words[ring.STATE] = ring.HOOKED
+        take_steps(tracker, range(GOOD_STEPS))
+        yield shared, tracker, attachment
+        shared.close()
+
+
+def record_and_report(attachment):
+    """Returns the number of steps in the file, and the error's text."""
+    with tempfile.TemporaryDirectory() as folder:
+        recorder = Recorder(attachment, Path(folder, "run"), False, None, lambda: True, print)
+        recorder.run()
+        assert isinstance(recorder.error, SpecprofError | None), repr(recorder.error)
+        recording = specprof.load(Path(folder, "run"))
+        assert as_text(analyse(recording))
+        # A step that was left out can leave a gap, which a reader warns of.
+        assert not recording.damaged or "numbers are impossible" in str(recorder.error)
+    assert (recording.steps["accepted"] == 2).sum() >= GOOD_STEPS
+    return len(recording.steps), str(recorder.error)
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_no_damage_to_later_records_gives_a_traceback_or_costs_the_earlier(data):
+    with server_with_good_steps() as (shared, tracker, attachment):
+        first = shared.words[ring.WRITTEN]
+        take_steps(tracker, [GOOD_STEPS])
+        places = st.integers(0, (shared.words[ring.WRITTEN] - first) // 8)
+        for word, text in data.draw(st.lists(st.tuples(places, junk), min_size=1, max_size=3)):
+            at = ring.RING_OFFSET + first + 8 * word
+            shared._memory[at : at + len(text)] = text
+        record_and_report(attachment)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (9, b"{}"),
+        (ring.FACTS, b"[" * 5000),
+        (ring.FACTS, b"\xff"),
+        (ring.COUNTS, b""),
+        (ring.COUNTS, bytes(75)),
+        (ring.TIMING, b"\xff" * 96),
+    ],
+    ids=["kind", "deep", "not text", "empty", "ragged", "header"],
+)
+def test_a_bad_record_ends_the_recording_where_it_is(kind, body):
+    with server_with_good_steps() as (shared, tracker, attachment):
+        shared.write(kind, body)
+        take_steps(tracker, [GOOD_STEPS])
+        steps, error = record_and_report(attachment)
+    assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
+
+
+@pytest.mark.parametrize("row", [(3, 3, -2, 1), (2**40, 3, 2, 3), (3, 3, 2, 2**40)])
+def test_counts_that_no_step_can_have_are_not_recorded(row):
+    with server_with_good_steps() as (_, tracker, attachment):
+        tracker.count(GOOD_STEPS, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, *row])
+        steps, error = record_and_report(attachment)
+    assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
+
+
+@pytest.mark.parametrize("byte", [b"\x7f", b"\x80"], ids=["late", "early"])
+def test_a_time_that_no_clock_can_show_is_not_recorded(byte):
+    with server_with_good_steps() as (shared, tracker, attachment):
+        result_time_at = ring.RING_OFFSET + shared.words[ring.WRITTEN] + ring.FRAME.size + 8
+        tracker.count(GOOD_STEPS, int(StepKind.DECODE), 1, 4, 10, [1, 10, 0, 3, 3, 2, 3])
+        shared._memory[result_time_at : result_time_at + 8] = byte * 8
+        steps, error = record_and_report(attachment)
+    assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
+
+
+@pytest.mark.parametrize("word", [ring.WRITTEN, ring.READ, ring.STATE])
+def test_a_bad_header_ends_the_recording(word):
+    with server_with_good_steps() as (shared, _, attachment):
+        assert sum(map(len, attachment.poll()["steps"])) == GOOD_STEPS
+        shared.words[word] = 2**63
+        attachment.poll()
+        attachment.detach()
+    assert attachment.state is State.FAILED
+    assert "sent garbage" in attachment.cause

@@ -1,0 +1,31 @@
+"""The probe's bytecode, which a server on specprof's own version of Python need not compile."""
+
+from importlib.util import MAGIC_NUMBER
+
+from specprof.collectors.attach.adapter_file import LARGEST_FILE_BYTES
+from specprof.collectors.inject.payload import adapter_source, probe_source, travelling_modules
+from specprof.collectors.probe import bootstrap
+
+TRACKER = "specprof.collectors.probe.tracker"
+
+
+def sent_parts(adapter):
+    parts = probe_source(adapter).split("\0")
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def test_it_is_what_the_server_would_have_compiled_and_names_no_folder():
+    file = f"<{TRACKER}>"
+    code = bootstrap._bytecode(sent_parts(adapter_source("vllm")), file)
+    assert code == compile(travelling_modules()[TRACKER], file, "exec", dont_inherit=True)
+    inner = [each for each in code.co_consts if type(each) is type(code)]
+    assert {each.co_filename for each in (code, *inner)} == {file}
+
+
+def test_that_of_another_python_is_not_used():
+    text = sent_parts("")[f"{MAGIC_NUMBER.hex()} <{TRACKER}>"]
+    assert bootstrap._bytecode({f"00000d0a <{TRACKER}>": text}, f"<{TRACKER}>") is None
+
+
+def test_it_still_fits_beside_the_largest_adapter():
+    assert bootstrap._bytecode(sent_parts("#" * LARGEST_FILE_BYTES), f"<{TRACKER}>")

@@ -1,0 +1,73 @@
+"""The findings' tab: the whole verdict, the advice, and all that qualifies the figures."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from specprof.analysis.diagnose.verdict import Finding, ranking
+from specprof.analysis.report import Report
+from specprof.analysis.series.details import Details
+from specprof.reports import wording
+from specprof.reports.diagnosis_wording import host_rows, run_rows
+from specprof.tui.tabs.tab import Tab
+from specprof.tui.widgets import charts, marks, panels
+from specprof.tui.widgets.charts import Bar
+from specprof.tui.widgets.page import Lines, Page, paragraphs, wrapped
+
+GAINS = "gain if one part were good"
+LABEL_COLUMNS = 10
+ASSUMPTION_FROM_COLUMNS = 110
+
+
+class Findings(Tab):
+    title = "Findings"
+
+    def draw(self, details: Details, page: Page) -> Lines:
+        report, width = details.report, page.inner_width
+        lines = page.box("verdict", wrapped(panels.verdict(report), width))
+        for number, finding in enumerate(report.verdict.findings, 1):
+            lines += page.box(f"{number}. {finding.cause}", _finding(finding, width))
+        host = [Text(" ".join(row)) for row in host_rows(report)]
+        kernels = [Text(f"{name}: {text}") for name, text in panels.kernel_rows(report) if text]
+        runs = [Text.assemble((f"{name}: ", "bold"), text) for name, text in run_rows(report)]
+        estimates = list(map(marks.estimate, wording.estimates(report)))
+        if origin := marks.parts_origin(report):
+            estimates.append(marks.estimate(": from ".join(origin)))
+        if report.baseline and report.baseline.is_estimate:
+            estimates.append(marks.estimate(f"speed-up: {wording.speedup(report)}"))
+        sections = {
+            GAINS: gains(report, width),
+            "runs": paragraphs(runs, width),
+            "host time, estimated from py-spy's samples": paragraphs(host, width),
+            "kernels": paragraphs(kernels, width),
+            "estimated": paragraphs(estimates, width),
+            wording.NOT_MEASURED: paragraphs(map(marks.absent, wording.gaps(report)), width),
+            "notes": paragraphs(map(Text, wording.notices(report)), width),
+        }
+        return lines + [line for item in sections.items() for line in page.box(*item)]
+
+
+def gains(report: Report, width: int) -> Lines:
+    """The priced causes, best first."""
+    prices = {cause: p for cause in ranking(report.what_if) if (p := report.what_if[cause])}
+    if not prices:
+        return [marks.absent()]
+    rows, longest = [], max(len(price.assumption) for price in prices.values())
+    for cause, price in prices.items():
+        cells: list[Text | str] = [cause, marks.gain(price)]
+        if price.tokens_per_s is not None:
+            cells.append(marks.estimate(f"{price.tokens_per_s:.1f} tok/s"))
+        if width >= ASSUMPTION_FROM_COLUMNS:
+            cells.append(f"with {price.assumption}".ljust(len("with ") + longest))
+        rows.append(Bar(cells, price.gain - 1, marks.CAUSE_COLOURS[cause], is_estimate=True))
+    return charts.bars(rows, width, max(1.0, *(price.gain - 1 for price in prices.values())))
+
+
+def _finding(finding: Finding, width: int) -> Lines:
+    rows = {"evidence": finding.evidence, "advice": finding.advice, "confirm": finding.confirm}
+    texts = (
+        Text.assemble((name.ljust(LABEL_COLUMNS), "bold"), text)
+        for name, text in rows.items()
+        if text
+    )
+    return paragraphs(texts, width, LABEL_COLUMNS)

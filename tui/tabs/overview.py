@@ -1,0 +1,131 @@
+"""The first screen: what limits tok/s, and the figures behind that."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from rich.text import Text
+
+from specprof.analysis.predict.pricing import WhatIf
+from specprof.analysis.predict.what_if import CAUSES
+from specprof.analysis.report import Report
+from specprof.analysis.series.details import Details
+from specprof.reports import kernel_wording, wording
+from specprof.tui.tabs.findings import GAINS, gains
+from specprof.tui.tabs.proposer import OFF, by_position, over_time
+from specprof.tui.tabs.tab import Tab
+from specprof.tui.widgets import charts, headline, marks, panels, step_budget
+from specprof.tui.widgets.charts import Bar
+from specprof.tui.widgets.page import RULE, Lines, Page, Section, fitted, paragraphs, wrapped
+
+FEWEST_VERDICT_ROWS, FEWEST_CHART_ROWS, ROOMY_CHART_ROWS = 3, 3, 6
+LIST_ROWS = len(CAUSES)
+
+
+class Overview(Tab):
+    title = "Overview"
+
+    def draw(self, details: Details, page: Page) -> Lines:
+        report = details.report
+        figures = [
+            *headline.draw(details, page),
+            *step_budget.draw(report, page),
+            *page.row(*(_gain_section(report, cause) for cause in wording.SIDE_BY_SIDE)),
+        ]
+        free_rows = page.height - len(figures) - page.frame_rows
+        top = _verdict(report, page, max(free_rows - FEWEST_CHART_ROWS, FEWEST_VERDICT_ROWS))
+        rows = max(free_rows - len(top), FEWEST_CHART_ROWS)
+        if report.budget is None and (traced := kernel_wording.trace_rows(report)):
+            texts = (Text.assemble((f"{name}: ", "bold"), text) for name, text in traced)
+            totals = paragraphs(texts, page.inner_width)
+            return [*top, *figures, *page.box("in all of the traces", totals)]
+        if rows < ROOMY_CHART_ROWS + LIST_ROWS + page.frame_rows:
+            bottom = page.row(_budgets(details, page, rows), by_position(report, rows))
+            return [*top, *figures, *bottom]
+        lists = page.row(
+            by_position(report, LIST_ROWS),
+            Section(GAINS, partial(gains, report)),
+        )
+        rows -= len(lists)
+        return [
+            *top,
+            *figures,
+            *page.row(_budgets(details, page, rows), _rates(details, rows)),
+            *lists,
+        ]
+
+
+def _verdict(report: Report, page: Page, most_rows: int) -> Lines:
+    limit = report.verdict.limit.upper()
+    badge = Text(f" {limit if limit == 'HEALTHY' else f'LIMIT: {limit}'} ", "bold reverse")
+    # The badge is not wrapped, since that would take its spaces.
+    text = Text.assemble("#" * badge.cell_len, " ", panels.verdict(report))
+    lines = wrapped(text, max(page.inner_width, badge.cell_len))
+    lines[0] = Text.assemble(badge, lines[0][badge.cell_len :])
+    if page.is_roomy:
+        for finding in report.verdict.findings[:1]:
+            advice = Text.assemble((f"What to do ({finding.cause}): ", "bold"), finding.advice)
+            lines += wrapped(advice, page.inner_width)
+    most_rows -= page.frame_rows * page.is_roomy
+    if len(lines) > most_rows > 0:
+        lines, more = lines[:most_rows], " … (all in tab 6)"
+        kept = wrapped(lines[-1], max(page.inner_width - len(more), 1))[0]
+        lines[-1] = Text.assemble(kept, marks.absent(more))
+    return page.box("verdict", lines) if page.is_roomy else page.loose(lines)
+
+
+def _gain_section(report: Report, cause: str) -> Section:
+    def draw(width: int) -> Lines:
+        price = report.what_if[cause]
+        if price is None:
+            reason = report.not_measured.get(f"what_if.{cause}", "")
+            if reason != OFF and _lacks_its_figure(report, cause):
+                reason = "see above"
+            return marks.how_to_get("", reason, width) if reason != OFF else [marks.absent(OFF)]
+        pair = list(filter(None, map(report.what_if.get, wording.SIDE_BY_SIDE)))
+        # So that the two bars are to one scale.
+        figure = fitted(_gain(price), max(_gain(each).cell_len for each in pair))
+        bar = Bar([figure], price.gain - 1, marks.CAUSE_COLOURS[cause], is_estimate=True)
+        top = max(1.0, *(each.gain - 1 for each in pair))
+        return [*charts.bars([bar], width, top), *wrapped(Text(price.assumption), width)]
+
+    return Section(f"gain from a good {cause}", draw)
+
+
+def _gain(price: WhatIf) -> Text:
+    rate = "" if price.tokens_per_s is None else f", to {price.tokens_per_s:.1f} tok/s"
+    return Text.assemble(marks.gain(price), (rate, marks.ESTIMATE_STYLE))
+
+
+def _lacks_its_figure(report: Report, cause: str) -> bool:
+    if cause == "proposer":
+        return not report.acceptance.is_measured
+    return report.budget is None or report.budget.parts_ms["transfer"] is None
+
+
+def _budgets(details: Details, page: Page, rows: int) -> Section:
+    history = details.history
+
+    if not history.step_ms.is_known:
+        return over_time(details, rows)
+
+    def draw(width: int) -> Lines:
+        if not history.parts_ms:
+            return charts.columns(history.step_ms, width, rows, RULE)
+        return charts.stacked_columns(history, width, rows, page.has_colour)
+
+    report = details.report
+    mark = "~" * ("step_ms" in report.estimated or marks.parts_origin(report) is not None)
+    return Section(f"{mark}step budget {charts.over(history)}, in ms", draw)
+
+
+def _rates(details: Details, rows: int) -> Section:
+    history, plain = details.history, details.plain_tokens_per_s
+
+    def draw(width: int) -> Lines:
+        if not history.tokens_per_s.is_known:
+            return [marks.absent()]
+        return charts.columns(history.tokens_per_s, width, rows, panels.ACCEPTED_COLOUR, plain)
+
+    mark = "~" * ("tokens_per_s" in details.report.estimated)
+    return Section(f"{mark}tok/s {charts.over(history)}" + " (╌ plain)" * bool(plain), draw)

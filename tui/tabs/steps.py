@@ -1,0 +1,150 @@
+"""The steps' tab: a sortable list, from which one step opens as a timeline."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.text import Text
+
+from specprof.analysis.series.details import Details
+from specprof.analysis.series.step_list import KINDS, StepList
+from specprof.analysis.series.step_timeline import Timeline, step_timeline
+from specprof.tui.tabs import step_table
+from specprof.tui.tabs.tab import Later, Tab
+from specprof.tui.tabs.timeline import TimelineView
+from specprof.tui.widgets import marks
+from specprof.tui.widgets.page import Lines, Page, fitted, wrapped
+
+NO_SINGLE_STEPS = "Only timed windows count in the budget. `attach --pid` records single steps."
+
+
+@dataclass(frozen=True)
+class Sorted:
+    details: Details
+    column: str
+    is_descending: bool
+    order: NDArray[np.intp]
+
+    @property
+    def steps(self) -> StepList:
+        return self.details.steps
+
+
+class Steps(Tab):
+    title = "Steps"
+
+    def __init__(self, later: Later) -> None:
+        self._later = later
+        self._details: Details | None = None
+        self._column, self._is_descending = "step", True
+        self._sorted: Sorted | None = None
+        self._cursor = self._top = 0
+        self._rows = 1
+        self._opened: TimelineView | None = None
+
+    def follow(self, details: Details) -> None:
+        self._details = details
+        self._sort()
+
+    def press(self, key: str) -> bool:
+        if self._sorted is None or not len(self._sorted.order):
+            return False
+        last = len(self._sorted.order) - 1
+        moves = {"up": -1, "down": 1}
+        if self._opened is None:
+            moves |= {"pageup": -self._rows, "pagedown": self._rows, "home": -last, "end": last}
+        if key in moves:
+            self._cursor = min(max(self._cursor + moves[key], 0), last)
+            if self._opened is not None:
+                self._open(self._sorted)
+        elif self._opened is not None:
+            if key not in ("escape", "backspace", "enter"):
+                return self._opened.press(key)
+            self._opened = None
+        elif key == "enter":
+            self._open(self._sorted)
+        elif key in ("left", "right", "s", "r"):
+            self._choose_order(key, list(self._sorted.steps.largest))
+        else:
+            return False
+        return True
+
+    def draw(self, details: Details, page: Page) -> Lines:
+        if self._opened is not None:
+            return self._opened.draw(details.report, page)
+        shown = self._sorted
+        if shown is None:
+            return page.loose([Text("Sorting…")])
+        if not len(shown.order):
+            reason = details.report.not_measured.get("step_ms", "they need the recording")
+            return page.box("steps", marks.how_to_get("", reason, page.inner_width))
+        keys = [("↑↓", "choose"), ("←→", "sort by"), ("r", "reverse")]
+        keys += [("enter", "timeline")] * shown.steps.has_single_steps
+        foot = [marks.hints(*keys, ("-", "is not measured"))]
+        if shown.steps.has_single_steps and shown.steps.estimated:
+            foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
+        if not shown.steps.has_single_steps:
+            foot += wrapped(marks.absent(NO_SINGLE_STEPS), page.inner_width)
+            if len(details.report.windows.runs if details.report.windows else ()) > 1:
+                foot.append(Text("Tab 6 lists the source's runs, and --run N opens another."))
+        self._rows = max(page.height - page.frame_rows - len(foot) - 1, 1)
+        self._top = min(max(self._top, self._cursor - self._rows + 1), self._cursor)
+        rows = shown.order[self._top : self._top + self._rows]
+        arrow = "▼" if shown.is_descending else "▲"
+        lines = step_table.draw(shown.steps, rows, shown.column, arrow, page)
+        at = self._cursor - self._top + 1
+        lines[at] = Text.assemble("▸", lines[at][1:])
+        lines[at].stylize("reverse", 0, len(lines[0]))
+        lines += [Text()] * (self._rows - len(rows))
+        noun = "steps" if shown.steps.has_single_steps else "windows"
+        title = f"{noun}: {self._cursor + 1:,} of {len(shown.order):,}, times in ms"
+        return page.box(title, lines) + page.loose([fitted(f, page.inner_width) for f in foot])
+
+    def _choose_order(self, key: str, names: list[str]) -> None:
+        if key == "r":
+            self._is_descending = not self._is_descending
+        else:
+            at = names.index(self._column) if self._column in names else 0
+            self._column = names[(at + (-1 if key == "left" else 1)) % len(names)]
+            self._is_descending = True
+        self._cursor = 0
+        self._sort()
+
+    def _sort(self) -> None:
+        details, column, is_descending = self._details, self._column, self._is_descending
+        if details is None:
+            return
+        if column not in details.steps.columns:
+            column = self._column = next(iter(details.steps.columns), column)
+
+        def work() -> Sorted:
+            order = details.steps.order(column, is_descending)
+            return Sorted(details, column, is_descending, order)
+
+        self._later(work, self._take)
+
+    def _take(self, new: Sorted) -> None:
+        """At the top the cursor follows the server. Elsewhere it stays on its step."""
+        old, self._sorted = self._sorted, new
+        if old is not None and len(old.order) and (self._cursor or self._opened):
+            number = old.steps.numbers[old.order[self._cursor]]
+            found = np.flatnonzero(new.steps.numbers[new.order] == number)
+            cursor = int(found[0]) if len(found) else min(self._cursor, max(len(new.order) - 1, 0))
+            self._top, self._cursor = max(self._top + cursor - self._cursor, 0), cursor
+
+    def _open(self, shown: Sorted) -> None:
+        recording, row = shown.details.recording, shown.order[self._cursor]
+        if recording is None or not shown.steps.has_single_steps:
+            return
+        values = {name: float(column[row]) for name, column in shown.steps.columns.items()}
+        kind = "" if math.isnan(values["kind"]) else KINDS[int(values["kind"])]
+        view = self._opened = TimelineView(values, kind)
+
+        def work() -> Timeline | None:
+            """A key that is held down passes steps faster than they can be read."""
+            return step_timeline(recording, int(values["step"])) if self._opened is view else None
+
+        self._later(work, view.take)

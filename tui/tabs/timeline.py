@@ -1,0 +1,145 @@
+"""One step, with a lane for each rank."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from rich.text import Text
+
+from specprof.analysis.measure.budget import BUDGET_PARTS
+from specprof.analysis.measure.step_parts import Floats
+from specprof.analysis.report import Report
+from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Timeline
+from specprof.tui.tabs.step_table import COLUMNS
+from specprof.tui.widgets import charts, marks
+from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, table
+
+MOST_ZOOM = 1024
+TICK_COLUMNS = 14
+PARTS = (*BUDGET_PARTS, UNMEASURED)
+COUNTS = ("batch", "context_tokens", "drafted", "accepted", "delivered")
+ONLY_LATEST = "the file keeps the latest single calls"
+KEYS = (("+ -", "zoom"), ("←→", "move"), ("↑↓", "other steps"), ("esc", "back"))
+
+
+class TimelineView:
+    def __init__(self, values: dict[str, float], kind: str) -> None:
+        self._values, self._kind = values, kind
+        self._timeline: Timeline | None = None
+        self._zoom, self._start = 1, 0.0  # the latter as a share of the step
+
+    def take(self, timeline: Timeline | None) -> None:
+        self._timeline = timeline
+
+    def press(self, key: str) -> bool:
+        middle = self._start + 0.5 / self._zoom
+        if key in ("plus", "equals_sign", "minus"):
+            self._zoom = max(self._zoom // 2, 1) if key == "minus" else self._zoom * 2
+            self._zoom = min(self._zoom, MOST_ZOOM)
+        elif key in ("left", "right"):
+            middle += (0.25 if key == "right" else -0.25) / self._zoom
+        else:
+            return False
+        self._start = min(max(middle - 0.5 / self._zoom, 0), 1 - 1 / self._zoom)
+        return True
+
+    def draw(self, report: Report, page: Page) -> Lines:
+        values, timeline, width = self._values, self._timeline, page.inner_width
+        title = f"step {values['step']:.0f}, {self._kind}"
+        title += "" if math.isnan(values["step_ms"]) else f": {values['step_ms']:.2f} ms"
+        known = [name for name in COUNTS if not math.isnan(values[name])]
+        lines = [Text(", ".join(f"{COLUMNS[n].title} {values[n]:,.0f}" for n in known))]
+        totals: Lines = []
+        if timeline is None:
+            lines.append(Text("Reading…"))
+        elif not timeline.lanes:
+            reason = report.not_measured.get("verify", "no rank timed this step")
+            lines += marks.how_to_get("its phases are", reason, width)
+        else:
+            lines += self._lanes(timeline, page) + paragraphs(_notes(timeline, report), width)
+            totals = page.box("by rank, in ms", _totals(timeline))
+        return page.box(title, lines) + page.loose([marks.hints(*KEYS)]) + totals
+
+    def _lanes(self, timeline: Timeline, page: Page) -> Lines:
+        margin = len(f"rank {timeline.lanes[-1].rank} ")
+        cells = max(page.inner_width - margin, 1)
+        start_ms = self._start * timeline.length_ms
+        end_ms = start_ms + timeline.length_ms / self._zoom
+        lines = [Text.assemble(" " * margin, _ruler(start_ms, end_ms, cells))]
+        has_gaps = 3 * len(timeline.lanes) + 12 <= page.height
+        for lane in timeline.lanes:
+            parts = _spread(lane.shares(start_ms, end_ms, cells))
+            bar = charts.runs(marks.cell(p, page.has_colour) if p else (" ", "") for p in parts)
+            lines += [Text.assemble(f"rank {lane.rank}".ljust(margin), bar), *[Text()] * has_gaps]
+        return [*lines, marks.legend(_parts_in(timeline), page.has_colour, is_thin=False)]
+
+
+def _spread(shares: Floats) -> list[str]:
+    """A part for each cell. One too short to win a cell is owed it, so that shares stay true."""
+    owed, parts = [0.0] * len(LAYERS), []
+    for cell in shares.T.tolist():
+        present = [at for at, share in enumerate(cell) if share > 1e-9]
+        if sum(cell) < 0.5:
+            parts.append("")
+            continue
+        for at in present:
+            owed[at] += cell[at]
+        chosen = max(present, key=lambda at: round(owed[at], 6))
+        owed[chosen] -= 1
+        parts.append(LAYERS[chosen])
+    return parts
+
+
+def _ruler(start_ms: float, end_ms: float, cells: int) -> Text:
+    least_ms = (end_ms - start_ms) / cells * TICK_COLUMNS
+    power = math.floor(math.log10(least_ms))
+    tick_ms = next(m * 10.0**power for m in (1, 2, 5, 10) if m * 10.0**power >= least_ms)
+    ruler = Text()
+    for at_ms in np.arange(math.ceil(start_ms / tick_ms), end_ms / tick_ms) * tick_ms:
+        column = int((at_ms - start_ms) / (end_ms - start_ms) * cells)
+        label = f"{at_ms:.{max(-power, 0)}f} ms"
+        if len(ruler) <= column < cells - len(label):
+            ruler.append(Text.assemble(" " * (column - len(ruler)), ("▏", RULE), label))
+    return ruler
+
+
+def _parts_in(timeline: Timeline) -> list[str]:
+    found = {part for lane in timeline.lanes for part in lane.totals_ms}
+    return [part for part in PARTS if part in found]
+
+
+def _totals(timeline: Timeline) -> Lines:
+    parts = _parts_in(timeline)
+    rows = []
+    for lane in timeline.lanes:
+        figures = {part: f"{ms:.2f}" for part, ms in lane.totals_ms.items()}
+        without = "-" if UNMEASURED in figures else "0.00"
+        rows.append([f"rank {lane.rank}", *(figures.get(part, without) for part in parts)])
+    return table([["", *map(marks.part_name, parts)], *rows])
+
+
+def _why_no_calls(timeline: Timeline, report: Report) -> str:
+    if timeline.was_traced:
+        return ONLY_LATEST
+    if report.facts.has_continuous_kernels and report.ranks.link_use.is_profiled:
+        return "it was not traced"
+    return report.not_measured.get("collectives", ONLY_LATEST)
+
+
+def _notes(timeline: Timeline, report: Report) -> list[Text]:
+    notes = []
+    if not timeline.has_collectives and report.facts.ranks != 1:
+        reason = _why_no_calls(timeline, report)
+        notes.append(marks.absent(f"The phases contain this step's collectives: {reason}"))
+    if timeline.has_collectives and len(timeline.lanes) < (report.facts.ranks or 0):
+        notes.append(Text("Some ranks were not seen, so transfer includes waiting for them."))
+    elif timeline.has_collectives and report.budget and report.budget.waits_for_replicas:
+        notes.append(Text("Transfer includes waiting for other replicas."))
+    if timeline.is_profiled and report.ranks.link_use.wait_is_upper_bound:
+        notes.append(Text("Tracing may have slowed this step, and added to the waiting."))
+    elif timeline.is_profiled:
+        notes.append(Text("This step was traced, so its collectives are measured."))
+    if timeline.has_own_clocks:
+        notes.append(Text("The ranks' clocks differ, so each lane starts at its own zero."))
+    return notes

@@ -1,0 +1,189 @@
+"""The what-if tab: turn the draft length, the acceptance or the link, and see tok/s."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from specprof.analysis.report import Report
+from specprof.analysis.series.details import Details
+from specprof.analysis.series.scenario import (
+    ACCEPTANCE,
+    DRAFT_LENGTH,
+    KNOBS,
+    LINK_LATENCY,
+    Model,
+    Prediction,
+)
+from specprof.reports import diagnosis_wording
+from specprof.tui.tabs.tab import Tab
+from specprof.tui.widgets import charts, marks
+from specprof.tui.widgets.charts import Bar
+from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, wrapped
+from specprof.tui.widgets.panels import ACCEPTED_COLOUR
+
+FORMATS = {DRAFT_LENGTH: "{:.0f}", ACCEPTANCE: "{:.0%}", LINK_LATENCY: "{:,.0f} µs"}
+MEANINGS = {
+    DRAFT_LENGTH: "tokens drafted for a request",
+    ACCEPTANCE: "a position, with a draft in every step",
+    LINK_LATENCY: "of a collective, besides moving its bytes",
+}
+KEYS = (("↑↓", "choose"), ("←→", "change"), ("g", "the report's good one"), ("t", "today's"))
+FEWEST_CURVE_ROWS = 3
+NAME_COLUMNS, VALUE_COLUMNS = 16, 20
+
+
+class WhatIf(Tab):
+    title = "What if"
+
+    def __init__(self) -> None:
+        self._model, self._knob, self._was_used = Model(), KNOBS[0], False
+        self._wanted: dict[str, float] = {}
+
+    @property
+    def _settings(self) -> dict[str, float]:
+        """Those that are still on offer: a live server's draft depth can change."""
+        knobs = self._model.knobs
+        return {name: value for name, value in self._wanted.items() if value in knobs[name].values}
+
+    def follow(self, details: Details) -> None:
+        self._model = details.model
+        usable = [name for name, knob in self._model.knobs.items() if knob.values]
+        if usable and not self._was_used:
+            self._knob = usable[0]
+
+    def press(self, key: str) -> bool:
+        knob = self._model.knobs[self._knob]
+        if key in ("up", "down"):
+            at = KNOBS.index(self._knob) + (1 if key == "down" else -1)
+            self._knob = KNOBS[at % len(KNOBS)]
+        elif key in ("left", "right"):
+            stops = self._stops()
+            at = stops.index(self._settings.get(self._knob)) + (1 if key == "right" else -1)
+            self._turn(stops[min(max(at, 0), len(stops) - 1)])
+        elif key in ("g", "t"):
+            self._turn(knob.good if key == "g" and knob.good in self._stops() else None)
+        else:
+            return False
+        self._was_used = True
+        return True
+
+    def draw(self, details: Details, page: Page) -> Lines:
+        width, others = page.inner_width, diagnosis_wording.tables(details.report)
+        top = [
+            *page.box("settings", [*self._knobs(width), marks.hints(*KEYS)]),
+            *page.box("tok/s", self._result(details, width)),
+        ]
+        rows = [
+            Text.assemble((f"{name}: ", "bold"), text)
+            for name, text in others.get("Other settings (estimates)", [])
+            if not name.startswith(DRAFT_LENGTH)
+        ]
+        bottom = page.box("other loads (estimates)", paragraphs(rows, width))
+        room = page.height - len(top) - len(bottom) * page.is_roomy - page.frame_rows
+        curve = self._curve(details.report, width, max(room, FEWEST_CURVE_ROWS))
+        return top + page.box(f"by {self._knob}, with the others as set", curve) + bottom
+
+    def _stops(self) -> list[float | None]:
+        """The chosen knob's values in order, with None for today's."""
+        knob = self._model.knobs[self._knob]
+        today = knob.today or 0
+        below = [value for value in knob.values if value < today]
+        # At today's acceptance or latency, the model's assumptions still differ from today.
+        is_same = self._knob == DRAFT_LENGTH
+        return [
+            *below,
+            None,
+            *(v for v in knob.values if v > today or (v == today and not is_same)),
+        ]
+
+    def _turn(self, value: float | None) -> None:
+        self._wanted = self._with(value)
+
+    def _with(self, value: float | None) -> dict[str, float]:
+        settings = {name: kept for name, kept in self._settings.items() if name != self._knob}
+        return settings if value is None else settings | {self._knob: value}
+
+    def _name(self, name: str, value: float | None) -> str:
+        if value is not None and name == ACCEPTANCE:
+            return f"{100 * value:.3g}%"  # the good one can lie close to another
+        if value is not None:
+            return FORMATS[name].format(value)
+        today = FORMATS[name].format(self._model.knobs[name].today or 0)
+        return f"today's {'~' * (name != DRAFT_LENGTH)}{today}"
+
+    def _knobs(self, width: int) -> Lines:
+        lines = []
+        for name, knob in self._model.knobs.items():
+            is_chosen = name == self._knob
+            label = Text(f"{'▸' if is_chosen else '·'} {name}".ljust(NAME_COLUMNS))
+            label.stylize("bold" * is_chosen)
+            if not knob.values:
+                lines += wrapped(label + marks.absent(knob.why_not), width, NAME_COLUMNS)
+                continue
+            value = f" {self._name(name, self._settings.get(name))} ".center(VALUE_COLUMNS)
+            setting = (value, "bold reverse" if is_chosen else "bold")
+            lines.append(Text.assemble(label, setting, " ", MEANINGS[name]))
+        return lines
+
+    def _result(self, details: Details, width: int) -> Lines:
+        model, report = self._model, details.report
+        if model.tokens_per_s is None and not any(knob.values for knob in model.knobs.values()):
+            return []
+        then = model.predict(self._settings)
+        rows = [_bar("today", model.predict({}), _is_estimated(report), ACCEPTED_COLOUR)]
+        if self._settings:
+            rows.append(_bar("what if", then, True, ACCEPTED_COLOUR))
+        if (plain := details.plain_tokens_per_s) and report.baseline:
+            is_estimate = report.baseline.is_estimate or "speedup" in report.estimated
+            rate = marks.number(plain, ".1f", is_estimate)
+            rows.append(
+                Bar(
+                    ["plain today", rate, "", "", ""],
+                    1 / report.baseline.speedup,
+                    RULE,
+                    is_estimate,
+                )
+            )
+        notes = [Text(f"Extrapolated: {text}.", "bold") for text in then.extrapolations]
+        low, high = (f"{end:.2f}x" for end in then.gain_range)
+        if low != high:
+            notes.insert(0, Text(f"Anything from {low} to {high} fits the steps seen."))
+        if model.tokens_per_s is None:
+            notes.append(marks.absent("tok/s is not measured, so these are multiples of today's."))
+        return charts.bars(rows, width) + paragraphs(notes, width)
+
+    def _curve(self, report: Report, width: int, most_rows: int) -> Lines:
+        if not self._model.knobs[self._knob].values:
+            return []
+        stops, chosen = self._stops(), self._settings.get(self._knob)
+        first = min(max(stops.index(chosen) - most_rows // 2, 0), max(len(stops) - most_rows, 0))
+        rows, good = [], self._model.knobs[self._knob].good
+        for value in stops[first : first + most_rows]:
+            then = self._model.predict(self._with(value))
+            is_estimate = bool(self._with(value)) or _is_estimated(report)
+            name = f"{'▸' if value == chosen else ' '} {self._name(self._knob, value)}"
+            bar = _bar(name, then, is_estimate, ACCEPTED_COLOUR if value == chosen else RULE)
+            is_good = value is not None and value == good
+            alone = self._model.predict({} if value is None else {self._knob: value})
+            note = "extrapolated" if alone.extrapolations else "good" * is_good
+            rows.append(bar._replace(cells=[*bar.cells[:3], note]))
+        return charts.bars(rows, width)
+
+
+def _is_estimated(report: Report) -> bool:
+    """Today's figures."""
+    return bool({"tokens_per_s", "tokens_per_step"} & set(report.estimated))
+
+
+def _bar(name: str, then: Prediction, is_estimate: bool, colour: str) -> Bar:
+    rate = marks.bold(marks.number(then.tokens_per_s, ".1f", is_estimate))
+    tokens = marks.number(then.tokens_per_step, ".2f", is_estimate, " tokens")
+    step = marks.number(then.step_ms, ".2f", is_estimate, " ms")
+    cells: list[Text | str] = [
+        name,
+        "" if then.tokens_per_s is None else Text.assemble(then.bound, rate),
+        Text.assemble(then.bound, marks.number(then.gain, ".2f", is_estimate, "x")),
+        "" if then.tokens_per_step is None else tokens,
+        "" if then.step_ms is None else Text.assemble("in ", step),
+    ]
+    return Bar(cells, then.gain, colour, is_estimate)
