@@ -25,7 +25,7 @@ from specprof.collectors.discovery.grouping import (
     replicas_in,
 )
 from specprof.collectors.discovery.servers import Server
-from specprof.collectors.inject.helpers import Helpers, most_at_once
+from specprof.collectors.inject.helper.client import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring

@@ -20,13 +20,13 @@ from specprof.collectors.attach.messages import (
 )
 from specprof.collectors.continuous.inbox import Inbox
 from specprof.collectors.inject.entry import enter
-from specprof.collectors.inject.helpers import Helpers
+from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.inject.permissions import filters_of, process_status
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import is_alive
+from specprof.collectors.procfs import filters_of, process_status
 from specprof.model.facts import plain_text
 from specprof.records import ABSENT, REQUEST_FIELDS
 

@@ -19,7 +19,7 @@ from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.survey import describe_node, find_parts
 from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
 from specprof.collectors.inject.entry import enter
-from specprof.collectors.inject.helpers import Helpers
+from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence

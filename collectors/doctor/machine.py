@@ -20,9 +20,9 @@ from specprof.collectors.inject.permissions import (
     SUDO,
     has_capability,
     is_host_admin,
-    process_status,
 )
 from specprof.collectors.inject.seccomp.trial import try_tracing
+from specprof.collectors.procfs import process_status
 from specprof.collectors.uprobes import perf
 from specprof.errors import SpecprofError
 

@@ -24,13 +24,14 @@ from specprof.collectors.doctor.figures import (
     python_figures,
 )
 from specprof.collectors.doctor.machine import Check, Status, ptrace_obstacle, refused
+from specprof.collectors.inject.clearance import Forbidden, check_from_outside
 from specprof.collectors.inject.door.entering import has_door
+from specprof.collectors.inject.helper.symbols import read_layout
 from specprof.collectors.inject.memory import refuse_if_attached
-from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, SUDO, denied, process_status
-from specprof.collectors.inject.seccomp.calls import Way
-from specprof.collectors.inject.seccomp.clearance import Forbidden, must_be_read
-from specprof.collectors.inject.symbols import read_layout
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, SUDO, denied
+from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.processes import family_of, is_python, proc_file
+from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
 
 NSIGHT = re.compile(r"/libToolsInjection|/libcuda-injection|CUDA_INJECTION64_PATH=[^\0]")
@@ -134,7 +135,9 @@ def _seccomp(processes: list[psutil.Process]) -> Check | None:
     unread = None
     for pid in (process.pid for process in processes):
         try:
-            if must_be_read(pid, process_status(pid), Way.DOOR if has_door(pid) else Way.PTRACE):
+            if check_from_outside(
+                pid, process_status(pid), Way.DOOR if has_door(pid) else Way.PTRACE
+            ):
                 detail = f"process {pid} has a seccomp filter; attach reads it, and may refuse"
                 unread = Check("attach", Status.LIMITED, detail, f"specprof attach --pid {pid}")
         except Forbidden as error:

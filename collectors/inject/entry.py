@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import psutil
 
+from specprof.collectors.inject.clearance import Forbidden
 from specprof.collectors.inject.door.entering import DoorClosed, Visit
-from specprof.collectors.inject.helpers import Helpers
+from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.inject.seccomp.clearance import Forbidden
 
 
 def enter(

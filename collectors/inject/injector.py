@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from specprof.collectors import architectures
-from specprof.collectors.inject.helper import identity_of
-from specprof.collectors.inject.helpers import Helpers
-from specprof.collectors.inject.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.clearance import clear
+from specprof.collectors.inject.helper.client import Helpers, ask_helper
+from specprof.collectors.inject.helper.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.helper.symbols import read_layout
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
-from specprof.collectors.inject.permissions import (
-    RESTART_UNDER_RUN,
-    denied,
-    inner_pid,
-    process_status,
-)
-from specprof.collectors.inject.seccomp.calls import Way
-from specprof.collectors.inject.seccomp.clearance import clear
-from specprof.collectors.inject.symbols import read_layout
+from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, denied
+from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.probe.ring import RING_BYTES
+from specprof.collectors.procfs import identity_of, inner_pid, process_status
 from specprof.errors import SpecprofError
 
 
@@ -62,30 +56,13 @@ def inject(
             f"process {pid} has a shadow stack, which forbids the injector's calls. "
             f"{RESTART_UNDER_RUN} Or drop glibc.cpu.hwcaps=SHSTK from its GLIBC_TUNABLES."
         )
-    return _ask_helper(
-        helpers,
-        pid,
-        {
-            **request,
-            **layout._asdict(),
-            "inner_pid": inner_pid(status),
-            "ring_bytes": ring_bytes,
-            "bootstrap": module_source("bootstrap"),
-            "source": probe_source(adapter),
-        },
-    )
-
-
-def _ask_helper(shared: Helpers | None, pid: int, request: dict[str, object]) -> int:
-    with Helpers() if shared is None else nullcontext(shared) as helpers:
-        fd, answer, last_line = helpers.ask(request)
-    if fd is not None:
-        return fd
-    if not answer:
-        raise SpecprofError(
-            f"specprof's helper ended while it was entering process {pid}, which goes on "
-            f"by itself. Try again. {last_line}".strip()
-        )
-    if answer.get("denied"):
+    request |= layout._asdict() | {
+        "inner_pid": inner_pid(status),
+        "ring_bytes": ring_bytes,
+        "bootstrap": module_source("bootstrap"),
+        "source": probe_source(adapter),
+    }
+    fd = ask_helper(pid, request, helpers).fd
+    if fd is None:
         raise denied(pid)
-    raise SpecprofError(f"process {pid} {answer['problem']}.")
+    return fd

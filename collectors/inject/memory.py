@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from specprof.collectors.inject.permissions import inner_pid, process_status
 from specprof.collectors.probe.ring import NOTE_OFFSET, PID, RING_OFFSET, SOURCE_OFFSET, is_owned
+from specprof.collectors.procfs import inner_pid, process_status
 from specprof.errors import SpecprofError
 
 MEMORY_NAME = "specprof"

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
 
 CAP_SYS_PTRACE, CAP_SYS_ADMIN = 19, 21
@@ -25,25 +26,6 @@ With a restart:
   Anywhere:     specprof run -- COMMAND, which needs no ptrace
   Docker:       docker run --cap-add SYS_PTRACE ...
   Kubernetes:   add SYS_PTRACE to the container's securityContext.capabilities.add"""
-
-
-def process_status(pid: int) -> dict[str, str]:
-    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-
-
-def inner_pid(status: dict[str, str]) -> int:
-    """The pid that a process sees for itself, which differs in a container."""
-    return int(status.get("NSpid", status["Pid"]).split()[-1])
-
-
-def has_handler(status: dict[str, str], signal_number: int) -> bool:
-    return bool(int(status["SigCgt"], 16) >> (signal_number - 1) & 1)
-
-
-def filters_of(status: dict[str, str]) -> str:
-    """A text that changes when the main thread takes on a seccomp filter."""
-    return status.get("Seccomp", "0") + status.get("Seccomp_filters", "")
 
 
 def has_capability(number: int) -> bool:

@@ -6,9 +6,9 @@ import os
 import stat
 from contextlib import ExitStack
 
-from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.llamacpp import limits
 from specprof.collectors.llamacpp.probes import WANTED
+from specprof.collectors.procfs import read_mappings
 from specprof.collectors.uprobes.binary import MALFORMED, Binary
 from specprof.collectors.uprobes.cpus import NATIVE as CPU
 

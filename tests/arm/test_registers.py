@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from specprof.collectors.inject.borrowed_thread import ptrace
+from specprof.collectors.inject.borrowed_thread import pausing
 from tests.support.borrowed import build, lender
 
 
@@ -35,9 +35,9 @@ def test_a_spinning_thread_keeps_its_registers(program, mode):
 @needs("sme")
 @pytest.mark.parametrize("mode", ["streaming", "matrix"])
 def test_a_thread_in_sme_code_is_not_entered(program, mode, monkeypatch):
-    monkeypatch.setattr(ptrace, "SAFE_POINT_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(pausing, "SAFE_POINT_TIMEOUT_S", 0.5)
     with lender(program, mode) as spinner:
         spinner.let_spin()
-        with pytest.raises(ptrace.InjectionError, match="safe to enter"), spinner.borrowed():
+        with pytest.raises(pausing.InjectionError, match="safe to enter"), spinner.borrowed():
             pass
         spinner.let_spin()

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import specprof
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.procfs import process_status
 from tests.soak.footprint import assert_no_growth, footprint
 from tests.support import cli
 from tests.support.toy import ADAPTER_FILE, Probed, toy_server

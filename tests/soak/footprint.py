@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.procfs import process_status
 from tests.support.cli import wait_until
 
 SAMPLES = 5

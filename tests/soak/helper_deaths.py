@@ -4,8 +4,8 @@ import json
 import os
 from collections import Counter
 
-from specprof.collectors.inject import helper
-from specprof.collectors.inject.helpers import Answer
+from specprof.collectors.inject.helper import process as helper
+from specprof.collectors.inject.helper.client import Answer
 from specprof.collectors.inject.injector import inject
 from tests.soak.cycles import RESTING, signal_state
 from tests.support.cli import wait_until

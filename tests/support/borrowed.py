@@ -12,10 +12,9 @@ import psutil
 from specprof.collectors import architectures
 from specprof.collectors.inject.borrowed_thread.borrowing import borrowed
 from specprof.collectors.inject.borrowed_thread.calls import function
-from specprof.collectors.inject.borrowed_thread.ptrace import seized
+from specprof.collectors.inject.borrowed_thread.pausing import seized
 from specprof.collectors.inject.borrowed_thread.snippets import find_snippets
-from specprof.collectors.inject.mappings import read_mappings
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.procfs import process_status, read_mappings
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
 

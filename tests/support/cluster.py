@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 from packaging.requirements import Requirement
 
-from specprof.collectors.inject.permissions import inner_pid, process_status
+from specprof.collectors.procfs import inner_pid, process_status
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
 from tests.support import cli

@@ -8,8 +8,8 @@ import json
 import os
 import sys
 
-from specprof.collectors.inject.permissions import process_status
 from specprof.collectors.inject.seccomp import kinship
+from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
 from tests.support.seccomp import record, sandboxed
 

@@ -16,7 +16,7 @@ import psutil
 from specprof.collectors.attach.attachment import Attachment
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.door.environment import environment_with_door
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.procfs import process_status
 from specprof.records import TABLES
 from tests.support.cli import wait_until
 

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from specprof.collectors.inject.borrowed_thread.calls import Call, Stack
-from specprof.collectors.inject.borrowed_thread.ptrace import Context, Thread
+from specprof.collectors.inject.borrowed_thread.pausing import Context, Thread
 from specprof.collectors.inject.borrowed_thread.snippets import Snippets
 from specprof.collectors.inject.borrowed_thread.tracee import (
     INTERRUPT,

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from specprof.collectors.inject.permissions import process_status
+from specprof.collectors.procfs import process_status
 
 PATIENCE_S, BETWEEN_LOOKS_S = 0.002, 0.0002
 

@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
+from specprof.collectors.inject.clearance import clear
 from specprof.collectors.inject.door.doorbell import RING, WAKE
 from specprof.collectors.inject.door.listener import listen_for
-from specprof.collectors.inject.helper import identity_of
 from specprof.collectors.inject.memory import (
     MEMORY_NAME,
     MFD_CLOEXEC_AND_SEALING,
@@ -25,15 +25,15 @@ from specprof.collectors.inject.memory import (
     refuse_if_attached,
 )
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
-from specprof.collectors.inject.permissions import (
+from specprof.collectors.inject.seccomp.needed_calls import Way
+from specprof.collectors.probe.ring import NOTE_BYTES, NOTE_OFFSET, RING_BYTES
+from specprof.collectors.procfs import (
     filters_of,
     has_handler,
+    identity_of,
     inner_pid,
     process_status,
 )
-from specprof.collectors.inject.seccomp.calls import Way
-from specprof.collectors.inject.seccomp.clearance import clear
-from specprof.collectors.probe.ring import NOTE_BYTES, NOTE_OFFSET, RING_BYTES
 from specprof.errors import SpecprofError
 
 CREDENTIALS = struct.Struct("iII")  # pid, uid, gid

@@ -11,9 +11,9 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from specprof.collectors.inject.permissions import CAP_SYS_ADMIN, process_status
+from specprof.collectors.inject.permissions import CAP_SYS_ADMIN
+from specprof.collectors.procfs import Status, process_status
 
-Status = dict[str, str]
 FILTERED, COUNT = "2", "Seccomp_filters"  # Linux has counted them since 5.9
 
 

@@ -14,10 +14,10 @@ from pathlib import Path
 from specprof.collectors import architectures
 from specprof.collectors.inject.borrowed_thread.tracee import Tracee
 from specprof.collectors.inject.seccomp import bpf
-from specprof.collectors.inject.seccomp.calls import (
+from specprof.collectors.inject.seccomp.needed_calls import (
     CLONE3,
     RSEQ,
-    Call,
+    NeededCall,
     Obstacle,
     Way,
     calls_of,
@@ -48,7 +48,7 @@ class Filters:
         calls = (call for call in calls_of(way) if has_clone3 or call != CLONE3)
         return next(filter(None, map(self.obstacle_to, calls)), None)
 
-    def obstacle_to(self, call: Call) -> Obstacle | None:
+    def obstacle_to(self, call: NeededCall) -> Obstacle | None:
         data = bpf.call_data(AUDIT_ARCH, NUMBERS[call.name], call.arguments)
         verdict = bpf.worst_verdict(self._programs, data)
         action, code = verdict & bpf.ACTION_BITS, verdict & ~bpf.ACTION_BITS

@@ -8,7 +8,7 @@ import sys
 from functools import cache
 from importlib.resources import files
 
-from specprof.collectors.inject.seccomp.calls import Obstacle, Way
+from specprof.collectors.inject.seccomp.needed_calls import Obstacle, Way
 from specprof.collectors.inject.syscalls import NUMBERS
 
 LONGEST_TRIAL_S = 20.0

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import psutil
 
-from specprof.collectors.inject.permissions import filters_of, process_status
-from specprof.collectors.inject.seccomp.calls import Way
 from specprof.collectors.inject.seccomp.kinship import COUNT, FILTERED, line_with_same_filters
+from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.inject.seccomp.trial import try_way
+from specprof.collectors.procfs import filters_of, process_status
 
 VARIABLE = "SPECPROF_RUN_FILTERS"
 

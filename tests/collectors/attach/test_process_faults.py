@@ -15,8 +15,8 @@ import specprof
 from specprof.collectors.attach.attachment import State
 from specprof.collectors.attach.channel import open_link
 from specprof.collectors.inject import injector
-from specprof.collectors.inject.permissions import process_status
 from specprof.collectors.probe.lifetime import LONGEST_SILENCE_S
+from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
 from tests.soak.cycles import assert_every_step, assert_unharmed
 from tests.support import cli

@@ -13,14 +13,14 @@ from elftools.elf.elffile import ELFFile
 
 from specprof.collectors import architectures
 from specprof.collectors.attach.attachment import State
-from specprof.collectors.inject import starter
 from specprof.collectors.inject.borrowed_thread.sighting import sight
-from specprof.collectors.inject.helpers import Helper
+from specprof.collectors.inject.helper import starter
+from specprof.collectors.inject.helper.client import Helper
 from specprof.collectors.inject.injector import inject
-from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.payload import module_source
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import STARTER_BYTES
+from specprof.collectors.procfs import read_mappings
 from specprof.errors import SpecprofError
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root

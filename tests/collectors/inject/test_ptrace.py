@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from specprof.collectors.inject.borrowed_thread import ptrace
+from specprof.collectors.inject.borrowed_thread import pausing
 from specprof.collectors.inject.borrowed_thread.calls import function, syscall
-from specprof.collectors.inject.borrowed_thread.ptrace import InjectionError
+from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
 from specprof.collectors.inject.injector import inject
 from specprof.collectors.inject.syscalls import NUMBERS, original_call
 from specprof.errors import SpecprofError
@@ -71,7 +71,7 @@ def test_a_signal_that_the_server_ignores_ends_no_wait(waiter):
 
 @in_each(["whole recv", "whole write"])
 def test_a_transfer_is_not_cut_short(waiter, monkeypatch):
-    monkeypatch.setattr(ptrace, "SAFE_POINT_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(pausing, "SAFE_POINT_TIMEOUT_S", 0.1)
     waiter.send_byte()
     waiter.wait_until_asleep()
     with pytest.raises(InjectionError, match="could cut short"), waiter.paused():

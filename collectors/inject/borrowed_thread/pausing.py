@@ -24,10 +24,8 @@ from specprof.collectors.inject.borrowed_thread.tracee import (
     Stop,
     Tracee,
 )
-from specprof.collectors.inject.permissions import has_handler, process_status
 from specprof.collectors.inject.syscalls import may_be_half_done
-
-__all__ = ["InjectionError", "Thread", "seized"]
+from specprof.collectors.procfs import has_handler, process_status
 
 SAFE_POINT_TIMEOUT_S = 10.0
 OTHER_TRACER_S = 0.5  # for the helper of another specprof, or of a killed one, to let go

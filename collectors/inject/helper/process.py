@@ -15,43 +15,21 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from specprof.collectors.inject.borrowed_thread.ptrace import InjectionError, seized
-from specprof.collectors.inject.delivery import deliver_probe
-from specprof.collectors.inject.permissions import filters_of, process_status
-from specprof.collectors.inject.seccomp.calls import RESTART, Way
+from specprof.collectors.inject.borrowed_thread.pausing import seized
+from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
+from specprof.collectors.inject.helper.delivery import deliver_probe
+from specprof.collectors.inject.seccomp.needed_calls import RESTART, Way
 from specprof.collectors.inject.seccomp.reading import Filters
+from specprof.collectors.procfs import filters_of, identity_of, process_status
 
 MAY_BE_THE_CAUSE = "Unless it was stopped, specprof may be the cause: see its output and `dmesg`"
 
 
-def start_ticks(pid: int) -> int:
-    """When a process started, which tells it from a later one with the same pid."""
-    return int(_stat(pid)[19])
-
-
-def program_addresses(pid: int) -> list[int]:
-    """Where a process's code and stack are, which changes when it runs another program."""
-    return [int(field) for field in _stat(pid)[23:26]]
-
-
-def identity_of(pid: int) -> dict[str, object]:
-    """How a request names its process."""
-    return {
-        "pid": pid,
-        "start_ticks": start_ticks(pid),
-        "program_addresses": program_addresses(pid),
-    }
-
-
-def _stat(pid: int) -> list[bytes]:
-    with open(f"/proc/{pid}/stat", "rb") as stat:
-        return stat.read().rpartition(b")")[2].split()
-
-
 def _check_identity(request: dict[str, Any]) -> None:
-    if start_ticks(request["pid"]) != request["start_ticks"]:
+    now = identity_of(request["pid"])
+    if now["start_ticks"] != request["start_ticks"]:
         raise ProcessLookupError
-    if program_addresses(request["pid"]) != request["program_addresses"]:
+    if now["program_addresses"] != request["program_addresses"]:
         raise InjectionError("ended or started another program while specprof was attaching")
 
 

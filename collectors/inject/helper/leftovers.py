@@ -9,8 +9,8 @@ import os
 from contextlib import suppress
 
 from specprof.collectors.inject.borrowed_thread.calls import Call, syscall
-from specprof.collectors.inject.mappings import read_mappings
 from specprof.collectors.inject.memory import MEMORY_LINK, links_to_memory
+from specprof.collectors.procfs import read_mappings
 
 
 def calls_that_clear_leftovers(pid: int) -> list[Call]:

@@ -7,8 +7,10 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
+
+from specprof.errors import SpecprofError
 
 
 class Answer(NamedTuple):
@@ -22,7 +24,12 @@ class Helper:
         self._answers, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process: Any = subprocess.Popen(
-                [sys.executable, "-m", "specprof.collectors.inject.helper", str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-m",
+                    "specprof.collectors.inject.helper.process",
+                    str(theirs.fileno()),
+                ],
                 stdin=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
@@ -78,6 +85,20 @@ class Helpers:
             return Answer(None, said)
         os.set_inheritable(fds[0], False)
         return Answer(fds[0], {})
+
+
+def ask_helper(pid: int, request: dict[str, object], shared: Helpers | None) -> Answer:
+    """Raises what went wrong, but for a denied permission: the caller knows what that means."""
+    with Helpers() if shared is None else nullcontext(shared) as helpers:
+        answer = helpers.ask(request)
+    if answer.fd is None and not answer.said:
+        raise SpecprofError(
+            f"specprof's helper ended while it was entering process {pid}, which goes on "
+            f"by itself. Try again. {answer.last_complaint}".strip()
+        )
+    if "problem" in answer.said:
+        raise SpecprofError(f"process {pid} {answer.said['problem']}.")
+    return answer
 
 
 def most_at_once() -> int:

@@ -9,8 +9,10 @@ from typing import Any
 
 from specprof.collectors.inject.borrowed_thread.borrowing import Borrowed, borrowed
 from specprof.collectors.inject.borrowed_thread.calls import Call, function, syscall
-from specprof.collectors.inject.borrowed_thread.ptrace import InjectionError, Thread
-from specprof.collectors.inject.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.borrowed_thread.pausing import Thread
+from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
+from specprof.collectors.inject.helper.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.helper.starter import offset_of, starter_for
 from specprof.collectors.inject.memory import (
     MEMORY_LINK,
     MEMORY_NAME,
@@ -19,7 +21,6 @@ from specprof.collectors.inject.memory import (
     plan_for,
 )
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
-from specprof.collectors.inject.starter import offset_of, starter_for
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET, STARTER_BYTES, STARTER_OFFSET
 

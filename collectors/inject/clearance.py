@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
 from typing import Any
 
 from specprof.collectors import architectures
-from specprof.collectors.inject.helpers import Helpers
-from specprof.collectors.inject.permissions import (
-    SUDO,
-    denied,
-    filters_of,
-    is_host_admin,
-    process_status,
-)
-from specprof.collectors.inject.seccomp.calls import Obstacle, Way
+from specprof.collectors.inject.helper.client import Helpers, ask_helper
+from specprof.collectors.inject.permissions import SUDO, denied, is_host_admin
 from specprof.collectors.inject.seccomp.kinship import shares_filters
+from specprof.collectors.inject.seccomp.needed_calls import Obstacle, Way
 from specprof.collectors.inject.seccomp.trial import try_way
 from specprof.collectors.inject.seccomp.voucher import has_voucher
+from specprof.collectors.procfs import filters_of, process_status
 from specprof.errors import SpecprofError
 
 UNFILTERED, STRICT = "0", "1"
@@ -42,15 +36,18 @@ def clear(identity: dict[str, Any], way: Way, helpers: Helpers | None = None) ->
     """Raises Forbidden unless the server survives `way`. Gives `filters_of` what was judged."""
     pid = identity["pid"]
     status = process_status(pid)
-    if must_be_read(pid, status, way):
+    if check_from_outside(pid, status, way):
         obstacles = _read(identity, helpers)
         if obstacle := obstacles.pop(way):
             raise _forbidden(pid, way, obstacle, is_other_way_open=not any(obstacles.values()))
     return filters_of(status)
 
 
-def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
-    """All of `clear` that can be done without stopping the server."""
+def check_from_outside(pid: int, status: dict[str, str], way: Way) -> bool:
+    """All of `clear` that can be done without stopping the server.
+
+    True where only reading the filters can tell. Raises Forbidden where they bar the way, or may.
+    """
     mode = status.get("Seccomp", UNFILTERED)
     if mode == UNFILTERED:
         return False
@@ -74,12 +71,7 @@ def must_be_read(pid: int, status: dict[str, str], way: Way) -> bool:
 
 def _read(identity: dict[str, Any], shared: Helpers | None) -> dict[Way, Obstacle | None]:
     pid = identity["pid"]
-    with Helpers() if shared is None else nullcontext(shared) as helpers:
-        _, said, last_line = helpers.ask({"task": "find obstacles", **identity})
-    if not said:
-        raise SpecprofError(f"the injector for process {pid} ended unexpectedly. {last_line}")
-    if "problem" in said:
-        raise SpecprofError(f"process {pid} {said['problem']}.")
+    said = ask_helper(pid, {"task": "find obstacles", **identity}, shared).said
     if "obstacles" not in said:
         if process_status(pid)["TracerPid"] != "0":
             raise denied(pid)

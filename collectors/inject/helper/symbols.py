@@ -14,8 +14,8 @@ from elftools.elf.hash import ELFHashSection, GNUHashSection
 
 from specprof.collectors.architectures import ELF_MACHINES
 from specprof.collectors.inject.borrowed_thread.snippets import Snippets, find_snippets
-from specprof.collectors.inject.mappings import Mapping, read_mappings
-from specprof.collectors.inject.starter import FUNCTIONS
+from specprof.collectors.inject.helper.starter import FUNCTIONS
+from specprof.collectors.procfs import Mapping, read_mappings
 from specprof.errors import SpecprofError
 
 SINCE_3_10, SINCE_3_11, FREE_THREADED = "Py_NewRef", "Py_Version", "_Py_DecRefShared"

@@ -1,0 +1,57 @@
+"""What /proc says of a process where psutil does not: its raw status, identity and memory map."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+Status = dict[str, str]
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    path: str
+    is_code: bool
+
+
+def process_status(pid: int) -> Status:
+    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def inner_pid(status: Status) -> int:
+    """The pid that a process sees for itself, which differs in a container."""
+    return int(status.get("NSpid", status["Pid"]).split()[-1])
+
+
+def has_handler(status: Status, signal_number: int) -> bool:
+    return bool(int(status["SigCgt"], 16) >> (signal_number - 1) & 1)
+
+
+def filters_of(status: Status) -> str:
+    """A text that changes when the main thread takes on a seccomp filter."""
+    return status.get("Seccomp", "0") + status.get("Seccomp_filters", "")
+
+
+def identity_of(pid: int) -> dict[str, object]:
+    """What tells a process from a later one with its pid, and from another program that it runs."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return {
+        "pid": pid,
+        "start_ticks": int(fields[19]),
+        "program_addresses": [int(field) for field in fields[23:26]],  # of its code and stack
+    }
+
+
+def read_mappings(pid: int) -> list[Mapping]:
+    mappings = []
+    with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
+        for line in maps:
+            span, access, offset, _, _, *path = line.rstrip("\n").split(maxsplit=5)
+            start, end = (int(address, 16) for address in span.split("-"))
+            mappings.append(
+                Mapping(start, end, int(offset, 16), "".join(path), access[::2] == "rx")
+            )
+    return mappings
