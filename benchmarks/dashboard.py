@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import specprof
-from benchmarks.dashboard_server import JUDGE, STEPS_PER_S, write_history
-from specprof.commands.dashboard_feed import RecordingFeed
+from benchmarks.dashboard_server import ANALYSER, STEPS_PER_S, write_history
 from specprof.recording.writer import Writer
+from specprof.session.dashboard.feed import RecordingFeed
 from tests.support.terminal import in_terminal
 
 ROUNDS, REFRESHES, WINDOW_S = 12, 15, 60
@@ -92,7 +92,7 @@ def time_refreshes(folder):
     for _ in range(REFRESHES):
         for seconds, path in paths.items():
             began = time.process_time()
-            details = RecordingFeed(path, JUDGE, "").read(WINDOW_S)
+            details = RecordingFeed(path, ANALYSER, "").read(WINDOW_S)
             costs_ms[seconds].append(1000 * (time.process_time() - began))
             assert abs(details.report.steps - WINDOW_S * STEPS_PER_S) <= 1
     minute_ms, hour_ms = map(statistics.median, costs_ms.values())

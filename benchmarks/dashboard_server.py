@@ -12,20 +12,22 @@ import numpy as np
 
 from specprof.analysis.predict.references import References
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import COLLECTIVE
-from specprof.collectors.collector import State
-from specprof.commands.live import record, stop_signals
-from specprof.commands.options import Judge, RecordOptions
+from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
+from specprof.session.analyser import Analyser
+from specprof.session.live.options import RecordOptions
+from specprof.session.live.run import record
+from specprof.session.signals import stop_signals
 from tests.support.recordings import Step
 
 RANKS, STEPS_PER_S, STEPS_PER_BLOCK = 8, 200, 50
 STEP = Step(verify_ms=2.1, transfer_ms=2, calls=120, batch=8)
 FACTS = Facts(engine="synthetic", method="eagle", draft_depth=3, ranks=RANKS)
-JUDGE = Judge(3000.0, References())
+ANALYSER = Analyser(3000.0, References())
 JITTER_NS = 5000
 REQUEST_STEPS = 200
 
@@ -106,9 +108,9 @@ class WriterWithHistory(Writer):
 
 
 if __name__ == "__main__":
-    from specprof.commands import recorder
+    from specprof.session.live import recorder
 
     recorder.Writer = WriterWithHistory
     with stop_signals() as stop:
         options = RecordOptions(None, False, None, headless=False)
-        sys.exit(record(Server(), Path(sys.argv[1]), options, JUDGE, stop))
+        sys.exit(record(Server(), Path(sys.argv[1]), options, ANALYSER, stop))

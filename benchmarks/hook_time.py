@@ -15,9 +15,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.cost_support import show, started
-from specprof.collectors.attach.attachment import Attachment, State
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server, find_server
 from specprof.collectors.inject.payload import adapter_source
+from specprof.model.state import State
 from specprof.records import StepKind
 from tests.rigs.base import SLOTS
 from tests.support.rig import TRAFFIC, running_rig
@@ -54,7 +55,7 @@ Tracker.count = count_and_log
 def times_us(server, loads, log):
     """For each load, the time inside hooks in its decode steps, by their batch."""
     adapter = f"{adapter_source('vllm')}\nLOG = {str(log)!r}\n{STOPWATCHES}"
-    attachment = Attachment(server, adapter)
+    attachment = LocalCollector(server, adapter)
     try:
         for load in loads:
             log.write_text("")

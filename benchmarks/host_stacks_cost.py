@@ -13,7 +13,7 @@ import time
 from contextlib import ExitStack
 
 from benchmarks.cost_support import SERVER_CORE, leave_server_core, shift, show
-from specprof.collectors.host_stacks.collector import ROUND_S
+from specprof.collectors.host_stacks.extension import ROUND_S
 from specprof.collectors.host_stacks.py_spy import running_py_spy
 from tests.support.toy import Toy
 

@@ -27,13 +27,14 @@ from benchmarks.long_recording import (
     later,
 )
 from specprof.analysis.predict.references import References
-from specprof.collectors.collector import State
-from specprof.commands.exporter import Exporter, window_analysis
-from specprof.commands.options import DEFAULT_WINDOW_S, Judge
-from specprof.commands.recorder import HELD_BYTES
+from specprof.commands.options import DEFAULT_WINDOW_S
+from specprof.model.state import State
 from specprof.recording.blocks import pack
 from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.writer import Writer
+from specprof.session.analyser import Analyser
+from specprof.session.live.recorder import HELD_BYTES
+from specprof.session.prometheus.exporter import Exporter, window_analysis
 from tests.support.prometheus import scrape
 
 STEPS_A_SAMPLE = 30 * STEPS_PER_S
@@ -44,7 +45,7 @@ UNITS = {"memory": "MB", "disk": "MB", "refresh": "ms of CPU", "commit": "ms of 
 def feed(path, writer, blocks, steps):
     """Yields the costs after each half minute of steps."""
     first = 0
-    analyse = window_analysis(path, Judge(None, References()))
+    analyse = window_analysis(path, Analyser(None, References()))
     with closing(Exporter("0", DEFAULT_WINDOW_S, lambda: first / STEPS_PER_S)) as exporter:
         commits_s = []
         for first in range(0, steps, STEPS_PER_BLOCK):

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import COLLECTIVE
+from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.model.facts import Facts
 from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.writer import Writer

@@ -11,8 +11,8 @@ from contextlib import ExitStack
 
 from benchmarks.cost_server import WARM_UP_STEPS
 from benchmarks.cost_support import leave_server_core, shift, show, started
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.inject.payload import adapter_source
+from specprof.model.state import State
 from tests.support.toy import Probed
 
 LOOPS = {

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from typing import Protocol
 
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
-
-
-class State(Enum):
-    ARMED = "armed, waiting for traffic"
-    LOADING = "waiting for the server to finish loading"
-    RECORDING = "recording"
-    SERVER_GONE = "the server exited"
-    FAILED = "failed"
-    UNREACHABLE = "waiting for the server to answer again"
 
 
 class Collector(Protocol):

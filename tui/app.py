@@ -13,9 +13,9 @@ from textual.binding import Binding, BindingType
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.details import Details
-from specprof.collectors.collector import State
 from specprof.messages import cleaned
 from specprof.model.facts import plain_text
+from specprof.model.state import State
 from specprof.tui import frame
 from specprof.tui.bar_panel import BarPanel as BarPanel
 from specprof.tui.exporting import Export

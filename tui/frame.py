@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.collectors.collector import State
 from specprof.errors import SpecprofError
 from specprof.model.facts import plain_text
+from specprof.model.state import State
 from specprof.recording.database import unfinished_notice
 from specprof.reports import rank_wording, wording
 from specprof.tui.widgets import marks

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from specprof.analysis.series.details import Details
-from specprof.collectors.collector import State
+from specprof.model.state import State
 from specprof.tui import frame
 from specprof.tui.tabs import help
 from specprof.tui.tabs.findings import Findings

@@ -14,7 +14,7 @@ from specprof.collectors.assembly.step_rows import (
     timing_rows,
     uncounted,
 )
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.recording.blocks import Rows
 
 MOST_PENDING_STEPS = 4096

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from specprof.collectors.assembly.assembler import Assembler, BurstStep, SeeStep
-from specprof.collectors.attach.channel import BaseLink
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.base import Channel
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.probe.ring import HOOKED
 from specprof.recording.blocks import Rows
 
@@ -20,42 +20,44 @@ class Replicas:
         self.ranks_each = 1
         self._has_scheduler, self._see_whole_step = has_scheduler, see_whole_step
         self._assemblers: dict[int, Assembler] = {}
-        self._counting: dict[int, BaseLink] = {}
+        self._counting: dict[int, Channel] = {}
         self._numbers = itertools.count()
 
     def __len__(self) -> int:
         return len(self._assemblers)
 
-    def add(self, link: BaseLink) -> None:
-        if link.replica not in self._assemblers:
-            assembler = self._assemblers[link.replica] = Assembler(link.replica, self._numbers)
+    def add(self, channel: Channel) -> None:
+        if channel.replica not in self._assemblers:
+            assembler = self._assemblers[channel.replica] = Assembler(
+                channel.replica, self._numbers
+            )
             assembler.has_scheduler = self._has_scheduler
             assembler.see_whole_step = self._see_whole_step
-            self._counting[link.replica] = link
+            self._counting[channel.replica] = channel
 
-    def rank_of(self, link: BaseLink) -> int | None:
+    def rank_of(self, channel: Channel) -> int | None:
         """Within the whole server. Replicas without a common process group each count from 0."""
-        if link.rank is None or not (link.replica or len(self) > 1):
-            return link.rank
-        return link.rank % self.ranks_each + link.replica * self.ranks_each
+        if channel.rank is None or not (channel.replica or len(self) > 1):
+            return channel.rank
+        return channel.rank % self.ranks_each + channel.replica * self.ranks_each
 
-    def expect(self, links: Sequence[BaseLink]) -> None:
+    def expect(self, channels: Sequence[Channel]) -> None:
         """A replica that has had no request may not be hooked yet. The others need not wait."""
         for replica, assembler in self._assemblers.items():
-            own = [link for link in links if link.replica == replica]
-            if all(link.state == HOOKED for link in own):
-                assembler.rank_count = sum(link.rank is not None for link in own)
+            own = [channel for channel in channels if channel.replica == replica]
+            if all(channel.state == HOOKED for channel in own):
+                assembler.rank_count = sum(channel.rank is not None for channel in own)
                 assembler.lacks_ranks = assembler.rank_count < self.ranks_each
 
-    def take_in(self, link: BaseLink, record: Counts | Timing) -> None:
-        assembler, rank = self._assemblers[link.replica], self.rank_of(link)
+    def take_in(self, channel: Channel, record: Counts | Timing) -> None:
+        assembler, rank = self._assemblers[channel.replica], self.rank_of(channel)
         if isinstance(record, Timing):
             if rank is not None:
                 assembler.add_timing(rank, record)
-        elif link is self._counting[link.replica]:
+        elif channel is self._counting[channel.replica]:
             assembler.add_counts(record)
 
-    def counting_link(self, replica: int) -> BaseLink:
+    def counting_channel(self, replica: int) -> Channel:
         return self._counting[replica]
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from specprof.collectors.attach.messages import COLLECTIVE, REQUEST, SPAN, Counts, Timing
+from specprof.collectors.channel.messages import COLLECTIVE, REQUEST, SPAN, Counts, Timing
 from specprof.recording.blocks import Rows
 from specprof.records import ABSENT, TABLES, Clock, Op, Part, Phase
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from specprof.collectors.collector import Collector, State
+from specprof.collectors.collector import Collector
 from specprof.collectors.discovery.candidates import Candidate, Evidence
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.processes import cpu_time_s, maps_all
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 
 PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from specprof.collectors.assembly.assembler import BurstStep
-from specprof.collectors.attach.channel import BaseLink
+from specprof.collectors.channel.base import Channel
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.model.facts import Facts, plain_text
 from specprof.recording.blocks import Rows
@@ -24,7 +24,7 @@ STRAGGLERS_S = 3.0
 class Bursts:
     def __init__(self, order: KernelOrder) -> None:
         self._order = order
-        self._ranks: dict[int, BaseLink] = {}  # those that have the order
+        self._ranks: dict[int, Channel] = {}  # those that have the order
         self._asked_steps = 0
         self._call_off_at = math.inf
         self._traces: dict[int, BinaryIO] = {}
@@ -32,11 +32,11 @@ class Bursts:
 
     @property
     def is_in_server(self) -> bool:
-        return any(link.burst_outcome is None for link in self._ranks.values())
+        return any(channel.burst_outcome is None for channel in self._ranks.values())
 
     def poll(
         self,
-        ranks: Mapping[int, BaseLink],
+        ranks: Mapping[int, Channel],
         steps: Mapping[int, Mapping[int, BurstStep]],
         facts: Facts,
     ) -> tuple[Tables, Facts]:
@@ -63,8 +63,8 @@ class Bursts:
         return self._take_result(facts) if self._reading and self._reading.done() else ({}, facts)
 
     def call_off(self) -> None:
-        for link in self._ranks.values():
-            link.order_burst(0)
+        for channel in self._ranks.values():
+            channel.order_burst(0)
 
     def finish(
         self, steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts
@@ -83,24 +83,26 @@ class Bursts:
             self._start_reading(steps, facts)
         return self._take_result(facts)
 
-    def _give_order(self, ranks: Mapping[int, BaseLink]) -> None:
+    def _give_order(self, ranks: Mapping[int, Channel]) -> None:
         self._ranks, self._asked_steps = dict(ranks), self._order.steps
         self._call_off_at = math.inf
-        for link in ranks.values():
-            link.order_burst(self._asked_steps)
+        for channel in ranks.values():
+            channel.order_burst(self._asked_steps)
         self._order.status = f"burst: profiling {self._asked_steps} steps as they come"
 
     def _outcomes(self) -> list[dict[str, Any]]:
-        return [link.burst_outcome for link in self._ranks.values() if link.burst_outcome]
+        return [channel.burst_outcome for channel in self._ranks.values() if channel.burst_outcome]
 
-    def _complete_ranks(self) -> dict[int, BaseLink]:
+    def _complete_ranks(self) -> dict[int, Channel]:
         """Those of the replicas whose ranks have all sent a trace."""
         lacking = {
-            link.replica
-            for link in self._ranks.values()
-            if link.burst_outcome is None or "problem" in link.burst_outcome
+            channel.replica
+            for channel in self._ranks.values()
+            if channel.burst_outcome is None or "problem" in channel.burst_outcome
         }
-        return {rank: link for rank, link in self._ranks.items() if link.replica not in lacking}
+        return {
+            rank: channel for rank, channel in self._ranks.items() if channel.replica not in lacking
+        }
 
     def _problem(self) -> str:
         """A refusal says more than the others' being called off because of it."""
@@ -111,7 +113,7 @@ class Bursts:
         from specprof.collectors.traces import burst
 
         self._order.status = "burst: reading the traces"
-        traces = {rank: link.rewound_trace() for rank, link in self._complete_ranks().items()}
+        traces = {rank: channel.rewound_trace() for rank, channel in self._complete_ranks().items()}
         self._traces = traces
         numbered = {
             rank: {at: burst.BurstStep(*step) for at, step in steps.get(rank, {}).items()}
@@ -138,8 +140,8 @@ class Bursts:
             ended = next((o["ended"] for o in outcomes if o.get("ended")), "")
             result |= {"steps": steps, "stall_ms": max(stalls_ms), "ended": ended}
             status += f"; it stalled the server for {max(stalls_ms):,.0f} ms"
-        for link in self._ranks.values():
-            link.forget_burst()
+        for channel in self._ranks.values():
+            channel.forget_burst()
         self._ranks = {}
         self._order.status, self._order.is_spent, self._order.steps = status, bool(stalls_ms), 0
         return self._with(facts, result)

@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import psutil
 
-from specprof.collectors.attach.attachment import SAME_RANK
 from specprof.collectors.attach.attempt import Attempt
-from specprof.collectors.collector import Collector, State
+from specprof.collectors.attach.collector import SAME_RANK
+from specprof.collectors.collector import Collector
 from specprof.collectors.discovery.candidates import Candidate, Evidence
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.door.environment import Gate
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 
 Tables = dict[str, list[Rows]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from specprof.collectors.attach.messages import COLLECTIVE, SPAN, Counts, Timing
+from specprof.collectors.channel.messages import COLLECTIVE, SPAN, Counts, Timing
 from specprof.records import ABSENT
 
 KEPT_TRIPS = 100  # about 10 s, in which clocks drift by a fraction of a round trip

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Collection
 
-from specprof.collectors.attach.channel import BaseLink
-from specprof.collectors.attach.messages import Counts
+from specprof.collectors.channel.base import Channel
+from specprof.collectors.channel.messages import Counts
 
 KEPT_STEPS = 65_536  # more than pass while a node is silent, or the recorder stalls
 KEPT_BEFORE_NS = 2_000_000_000  # of another rank's counts, before the last that was taken
@@ -16,21 +16,21 @@ class Counting:
     """Of one replica. In most engines every rank counts, so another can take over."""
 
     def __init__(self) -> None:
-        self._source: BaseLink | None = None
+        self._source: Channel | None = None
         self._last: Counts | None = None
-        self._waiting: defaultdict[BaseLink, deque[Counts]] = defaultdict(
+        self._waiting: defaultdict[Channel, deque[Counts]] = defaultdict(
             lambda: deque(maxlen=KEPT_STEPS)
         )
         self._is_taking_over = False
 
-    def add(self, link: BaseLink, counts: Counts) -> None:
-        self._waiting[link].append(counts)
+    def add(self, channel: Channel, counts: Counts) -> None:
+        self._waiting[channel].append(counts)
 
-    def take(self, living: Collection[BaseLink]) -> list[Counts]:
+    def take(self, living: Collection[Channel]) -> list[Counts]:
         taken = self._take_from_source()
         if self._source not in living:
-            ready = [link for link in self._waiting if link in living]
-            self._source = min(ready, key=lambda link: link.rank or 0, default=None)
+            ready = [channel for channel in self._waiting if channel in living]
+            self._source = min(ready, key=lambda channel: channel.rank or 0, default=None)
             self._is_taking_over = self._last is not None
             taken += self._take_from_source()
         for waiting in self._waiting.values():

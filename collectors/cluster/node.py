@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from specprof.collectors.attach.locks import in_turn
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.survey import describe_node, find_parts
 from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
@@ -25,6 +24,7 @@ from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
+from specprof.locks import in_turn
 
 PROBE_WORDS = (ring.STATE, ring.DROPPED_COUNTS, ring.DROPPED_TIMINGS)
 # In the order of their writing.

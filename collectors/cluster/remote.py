@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from specprof.collectors.attach.channel import BaseLink
+from specprof.collectors.channel.base import Channel
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
@@ -60,7 +60,7 @@ class RingCopy:
             raise ValueError(self.garbage)
 
 
-class RemoteLink(BaseLink):
+class RemoteChannel(Channel):
     def __init__(self, node: RemoteNode, pid: int, replica: int) -> None:
         self.node, self.pid, self.copy = node, pid, RingCopy()
         self._lives = True
@@ -90,7 +90,7 @@ class RemoteNode:
 
     def __init__(self, transport: Transport) -> None:
         self.name = self.address = plain_text(transport.address)
-        self.links: list[RemoteLink] = []
+        self.channels: list[RemoteChannel] = []
         self.lost = ""  # why
         self.clock = NodeClock()
         self.read_until_ns = 0  # on our clock: every record before this is in hand
@@ -129,7 +129,7 @@ class RemoteNode:
         self._asker.start()
 
     def fetch(self) -> None:
-        """Move what has arrived into the links."""
+        """Move what has arrived into the channels."""
         while self._replies and not self.lost:
             reply = self._replies.popleft()
             try:
@@ -146,16 +146,16 @@ class RemoteNode:
         self._closing.set()
         if self._asker.is_alive():
             self._asker.join(LEAVE_TIMEOUT_S)
-        if self.links and not self.lost:
+        if self.channels and not self.lost:
             with suppress(NodeLost, SpecprofError):
                 self.ask("leave", LEAVE_TIMEOUT_S)
         self._transport.close()
 
     def _take(self, reply: Reply) -> None:
         header, at = reply.header, 0
-        for link, about in zip(self.links, list_of(header.get("probes"), dict), strict=True):
+        for channel, about in zip(self.channels, list_of(header.get("probes"), dict), strict=True):
             count = checked(about.get("records"), int)
-            link.update(about, reply.records[at : at + count])
+            channel.update(about, reply.records[at : at + count])
             at += count
         self.clock.add_trip(*reply.trip_ns)
         self.clock.settle()
@@ -172,8 +172,8 @@ class RemoteNode:
                 if len(self._replies) < MOST_UNREAD:
                     # Backwards: an order's length is written before its number, and read after.
                     orders = [
-                        [link.copy.words[at] for at in DRIVER_WORDS[::-1]][::-1]
-                        for link in self.links
+                        [channel.copy.words[at] for at in DRIVER_WORDS[::-1]][::-1]
+                        for channel in self.channels
                     ]
                     reply = self.ask("exchange", LOST_AFTER_S, orders=orders, gpus=self.gpus)
                     self._replies.append(reply)

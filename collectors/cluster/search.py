@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from specprof.collectors.attach.adapter_file import AdapterFile
-from specprof.collectors.cluster.attachment import ClusterAttachment
+from specprof.collectors.cluster.collector import ClusterCollector
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
 from specprof.collectors.cluster.servers import Part, choose, join_parts, read_parts
 from specprof.collectors.cluster.wire import checked
@@ -40,7 +40,7 @@ class Survey:
     has_older_workers: bool
 
 
-def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> ClusterAttachment:
+def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> ClusterCollector:
     """Takes the transports over, and closes those of the nodes that it does not need."""
     unused = [RemoteNode(transport) for transport in transports]
     try:
@@ -63,7 +63,7 @@ def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> Cluste
     finally:
         for node in unused:
             node.close()
-    return ClusterAttachment(server, adapter, wanted.wake, wanted.kernels, tuple(notices))
+    return ClusterCollector(server, adapter, wanted.wake, wanted.kernels, tuple(notices))
 
 
 def _survey_all(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.attach.messages import SPAN, Timing
-from specprof.collectors.continuous.inbox import SINGLE, StepSums
+from specprof.collectors.channel.kernel_inbox import SINGLE, StepSums
+from specprof.collectors.channel.messages import SPAN, Timing
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.events import Kind
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
-from specprof.collectors.attach.messages import Timing
-from specprof.collectors.continuous.inbox import Inbox, StepSums
+from specprof.collectors.channel.kernel_inbox import Inbox, StepSums
+from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.traces.checking import checked_tables
 from specprof.model.facts import Facts

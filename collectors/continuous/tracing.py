@@ -8,8 +8,8 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from specprof.collectors.attach.channel import BaseLink
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.base import Channel
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import Step
@@ -52,7 +52,7 @@ class Tracing:
     def __init__(self, order: KernelOrder) -> None:
         order.may_be_continuous = True
         self._order = order
-        self._ranks: dict[int, BaseLink] = {}  # those that have the order
+        self._ranks: dict[int, Channel] = {}  # those that have the order
         self._pacing, self._lasting = Pacing(), LastingSlowdown()
         self._waiting: deque[Waiting] = deque(maxlen=MOST_WAITING_STEPS)
         self._faults: deque[str] = deque(maxlen=JUDGED_STEPS)  # "" for a sound step
@@ -93,7 +93,7 @@ class Tracing:
         if is_shared and step_ns and not has_stall:
             self._waiting.append(Waiting(number, counts, timings))
 
-    def poll(self, ranks: Mapping[int, BaseLink], facts: Facts) -> tuple[Tables, Facts]:
+    def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
         if not self._order.is_continuous:
             return {}, facts
         if not self._ranks:
@@ -131,8 +131,8 @@ class Tracing:
 
     def _order_windows(self, now_s: float) -> None:
         chance = self._pacing.next_chance(now_s)
-        for link in self._ranks.values():
-            link.order_windows(chance)
+        for channel in self._ranks.values():
+            channel.order_windows(chance)
 
     def _read(self, facts: Facts) -> tuple[Tables, Facts]:
         if not self._waiting:
@@ -202,8 +202,8 @@ class Tracing:
         return f"{fault}. {WRONG_GRAPH_IDS}" if is_old and fault == TORN else fault
 
     def _stop(self, problem: str) -> str:
-        for link in self._ranks.values():
-            link.order_windows(None)
+        for channel in self._ranks.values():
+            channel.order_windows(None)
         order = self._order
         order.status = f"kernels: {'stopped' if self._steps else 'not measured'}: {problem}"
         order.is_spent = self._steps > 0  # or a burst may still be taken

@@ -7,7 +7,6 @@ import threading
 import time
 from typing import Any
 
-from specprof.collectors.collector import State
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.engine_burst import EngineBurst, Outcome
 from specprof.collectors.endpoints.trace_folder import TracePlace
@@ -16,6 +15,7 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.facts import plain_text
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 
 Tables = dict[str, list[Rows]]

@@ -11,7 +11,6 @@ import psutil
 
 from specprof.collectors import architectures
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.collector import State
 from specprof.collectors.llamacpp import ENGINE, description, limits
 from specprof.collectors.llamacpp.binaries import open_binaries
 from specprof.collectors.llamacpp.counting import StepCounter
@@ -21,6 +20,7 @@ from specprof.collectors.llamacpp.step import Step
 from specprof.collectors.llamacpp.timeline import Timeline
 from specprof.collectors.uprobes import perf
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 from specprof.records import Part, Phase
 

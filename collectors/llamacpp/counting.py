@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.llamacpp.step import Slot, Step
 from specprof.model.facts import DEEPEST_DRAFT
 from specprof.recording.blocks import Rows

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from specprof import __version__
-from specprof.collectors.attach.attachment import FOUND_HERE
+from specprof.collectors.attach.local import FOUND_HERE
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
 from specprof.collectors.merging.inputs import Input, check_mergeable
 from specprof.collectors.merging.kernels import MergedKernels, merge_kernels

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from specprof.collectors.assembly.step_rows import NO_REQUESTS, timing_rows
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.merging.shares import Replica, Share
 from specprof.recording.blocks import Rows
 from specprof.recording.tables import Columns, chosen

@@ -1,1 +1,5 @@
-"""One module a verb. This is the only place that wires the other packages together."""
+"""The command line: one file for each verb, and the options that verbs share.
+
+A verb checks its options and calls `specprof.session`. It imports anything slow only when it runs,
+so that `--help` stays quick.
+"""

@@ -4,15 +4,10 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import (
-    FILE,
-    Judge,
-    RecordOptions,
-    adapter_options,
-    record_options,
-    verdict_options,
-)
+from specprof.commands.options import FILE, adapter_options, record_options, verdict_options
 from specprof.errors import SpecprofError
+from specprof.session.analyser import Analyser
+from specprof.session.live.options import RecordOptions
 
 
 @click.command()
@@ -51,7 +46,7 @@ def attach(
     adapter: Path | None,
     wake: bool,
     options: RecordOptions,
-    judge: Judge,
+    analyser: Analyser,
     url: str | None = None,
     trace_dir: Path | None = None,
     server_trace_dir: str | None = None,
@@ -87,22 +82,23 @@ def attach(
                 "--kernels continuous must enter the server, and --url does not. "
                 "Give --pid, or take a burst with --kernels 20."
             )
-        _attach_by_url(url, trace_dir, server_trace_dir, options, judge)
+        _attach_by_url(url, trace_dir, server_trace_dir, options, analyser)
         return
     if trace_dir is not None:
         raise SpecprofError("--trace-dir is for --url. Without it, a burst needs no folder.")
-    from specprof.commands.live import output_path, record_and_report, require_linux, stop_signals
+    from specprof.session.live.run import output_path, record_and_report, require_linux
+    from specprof.session.signals import stop_signals
 
     require_linux()
     if ray is not None:
-        _attach_by_ray(ray, node, pid, adapter, wake, options, judge)
+        _attach_by_ray(ray, node, pid, adapter, wake, options, analyser)
         return
     with stop_signals() as stop:
-        from specprof.commands.targets import Target
+        from specprof.session.live.targets import Target
 
         path, target = output_path(options), Target(adapter, wake, options.kernels)
         collector = target.at_pid(pid) if container is None else target.in_container(container)
-        record_and_report(collector, path, options, judge, stop)
+        record_and_report(collector, path, options, analyser, stop)
 
 
 def _attach_by_ray(
@@ -112,12 +108,14 @@ def _attach_by_ray(
     adapter: Path | None,
     wake: bool,
     options: RecordOptions,
-    judge: Judge,
+    analyser: Analyser,
 ) -> None:
     from specprof.collectors.attach.adapter_file import read_adapter
     from specprof.collectors.cluster.ray_nodes import collectors_on_nodes
     from specprof.collectors.cluster.search import Wanted, attach_in_cluster
-    from specprof.commands.live import output_path, record_and_report, say, stop_signals
+    from specprof.session.console import say
+    from specprof.session.live.run import output_path, record_and_report
+    from specprof.session.signals import stop_signals
 
     own = None if adapter is None else read_adapter(adapter)
     if own is not None and own.signature is None and pid is None:
@@ -130,7 +128,7 @@ def _attach_by_ray(
         say(f"searching {len(nodes)} node{'' if len(nodes) == 1 else 's'} of the Ray cluster")
         with stop_signals() as stop:
             collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake, options.kernels))
-            record_and_report(collector, path, options, judge, stop)
+            record_and_report(collector, path, options, analyser, stop)
 
 
 def _attach_by_url(
@@ -138,16 +136,17 @@ def _attach_by_url(
     trace_dir: Path | None,
     server_trace_dir: str | None,
     options: RecordOptions,
-    judge: Judge,
+    analyser: Analyser,
 ) -> None:
     from specprof.collectors.endpoints.address import parse_address
     from specprof.collectors.endpoints.attachment import UrlAttachment
     from specprof.collectors.endpoints.client import Client
     from specprof.collectors.endpoints.trace_folder import TracePlace
-    from specprof.commands.live import output_path, record_and_report, stop_signals
+    from specprof.session.live.run import output_path, record_and_report
+    from specprof.session.signals import stop_signals
 
     client, path = Client(parse_address(url)), output_path(options)
     # Signals are caught only afterwards, so that Ctrl-C ends the wait for a first reply.
     collector = UrlAttachment(client, options.kernels, TracePlace(trace_dir, server_trace_dir))
     with stop_signals() as stop:
-        record_and_report(collector, path, options, judge, stop, touches_server=False)
+        record_and_report(collector, path, options, analyser, stop, touches_server=False)

@@ -5,15 +5,11 @@ from importlib.util import find_spec
 
 import click
 
-from specprof.commands.options import (
-    Judge,
-    Number,
-    RecordOptions,
-    record_options,
-    verdict_options,
-)
+from specprof.commands.options import Number, record_options, verdict_options
 from specprof.errors import SpecprofError
 from specprof.samples import DEFAULT_MODEL
+from specprof.session.analyser import Analyser
+from specprof.session.live.options import RecordOptions
 
 HEADLESS_DURATION_S = 30.0
 
@@ -37,7 +33,7 @@ HEADLESS_DURATION_S = 30.0
 @record_options
 @verdict_options
 def demo(
-    traffic: str, link_delay_ms: float, model: str, options: RecordOptions, judge: Judge
+    traffic: str, link_delay_ms: float, model: str, options: RecordOptions, analyser: Analyser
 ) -> None:
     """Start a real two-rank server on the CPU, send it traffic, and attach to it.
 
@@ -49,18 +45,14 @@ def demo(
             f"the demo needs {' and '.join(missing)}. "
             "In specprof's folder, run: pip install '.[demo]'"
         )
-    from specprof.commands.live import (
-        output_path,
-        record_and_report,
-        require_linux,
-        say,
-        stop_signals,
-    )
+    from specprof.session.console import say
+    from specprof.session.live.run import output_path, record_and_report, require_linux
+    from specprof.session.signals import stop_signals
 
     require_linux()
-    from specprof.commands.targets import Target
     from specprof.samples.launcher import running_server, sample_command
     from specprof.samples.traffic import steady_traffic
+    from specprof.session.live.targets import Target
 
     if options.headless and options.duration_s is None and options.exporter is None:
         options = replace(options, duration_s=HEADLESS_DURATION_S)
@@ -72,4 +64,4 @@ def demo(
             say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
             with steady_traffic(server.port, traffic):
                 collector = Target(kernels=options.kernels).at_pid(server.pids[0])
-                record_and_report(collector, path, options, judge, stop)
+                record_and_report(collector, path, options, analyser, stop)

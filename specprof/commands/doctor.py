@@ -58,7 +58,7 @@ def doctor(
         raise SpecprofError(
             "give --pid or --self-test, not both. The self-test has its own server."
         )
-    from specprof.commands.live import require_linux
+    from specprof.session.live.run import require_linux
 
     require_linux()
     from specprof.commands.self_test import run_self_test
@@ -68,8 +68,8 @@ def doctor(
 
 
 def _examine(pid: int | None, for_programs: bool) -> None:
-    from specprof.commands.live import require_linux
     from specprof.reports.doctor import as_json, as_text
+    from specprof.session.live.run import require_linux
 
     if pid is not None:
         require_linux()

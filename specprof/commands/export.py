@@ -1,30 +1,26 @@
 from __future__ import annotations
 
-import codecs
-import gzip
 import os
 import tempfile
 import threading
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO, cast
+from typing import TYPE_CHECKING
 
 import click
 
 from specprof import files
 from specprof.commands.options import FILE, Number, warn_if_unfinished
-from specprof.commands.progress import Advance, progress
 from specprof.commands.sources import STANDARD_INPUT, opened, source_arguments
 from specprof.errors import SpecprofError
+from specprof.session.export.trace_file import write_export
+from specprof.session.progress import progress
 
 if TYPE_CHECKING:
-    from specprof.commands.viewer import Viewer
-    from specprof.recording.reader import Recording
-    from specprof.recording.stream import Stream
     from specprof.reports.chrome_trace.period import TimeRange
+    from specprof.session.export.viewer import Viewer
 
 SECONDS = Number(min=-1e9, max=1e9)
-GZIP_LEVEL = 3
 MOST_EVENTS_TO_VIEW = 3_000_000
 
 
@@ -75,29 +71,6 @@ def export(
             _serve(viewer)
 
 
-def write_export(
-    recording: Recording | Stream,
-    output: Path,
-    force: bool = False,
-    time_range_s: TimeRange | None = None,
-    advance: Advance | None = None,
-    mode: int = files.USUAL,
-) -> int:
-    """Write the trace and return its number of events. It prints nothing, on any thread.
-
-    `time_range_s` counts from the recording's first step, and None leaves an end open.
-    Whatever `advance` raises ends the export, and leaves the folder as it was.
-    """
-    from specprof.reports.chrome_trace.export import write_trace
-
-    with files.written(output, force, mode) as file:
-        is_zipped = output.suffix == ".gz"
-        packing = gzip.GzipFile(output.name, "wb", GZIP_LEVEL, file) if is_zipped else None
-        with packing or nullcontext():
-            text = cast(TextIO, codecs.getwriter("utf-8")(packing or file))
-            return write_trace(recording, text, time_range_s, advance)
-
-
 def _export(
     sources: tuple[Path, ...], output: Path, force: bool, time_range_s: TimeRange | None, mode: int
 ) -> int:
@@ -135,13 +108,13 @@ def _is_recording(source: Path) -> bool:
 
 
 def _viewer(trace: Path, port: int | None) -> Viewer:
-    from specprof.commands.viewer import Viewer
+    from specprof.session.export.viewer import Viewer
 
     return Viewer(trace, port or 0)
 
 
 def _serve(viewer: Viewer) -> None:
-    from specprof.commands.viewer import open_browser, tunnel_command
+    from specprof.session.export.viewer import open_browser, tunnel_command
 
     with suppress(KeyboardInterrupt):
         if command := tunnel_command(viewer.server_port, os.environ):

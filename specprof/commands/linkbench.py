@@ -59,8 +59,9 @@ def linkbench(
     from specprof.collectors.jobs.gpus import refuse_if_busy
     from specprof.collectors.jobs.job import Stopped
     from specprof.collectors.linkbench.measurement import measure, nccl_tuning
-    from specprof.commands.live import say, stop_signals
     from specprof.reports.linkbench import as_json, as_text
+    from specprof.session.console import say
+    from specprof.session.signals import stop_signals
 
     recording = None if like is None else open_recording(like)
     shape, recorded_gpus = step_shape(given, recording), []
@@ -110,7 +111,7 @@ def _gpus(
     """Empty for the CPU."""
     from specprof.collectors.jobs.gpus import ask_torch
     from specprof.collectors.linkbench.measurement import choose_gpus
-    from specprof.commands.live import say
+    from specprof.session.console import say
 
     if device == "cpu":
         return []

@@ -22,9 +22,9 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     Steps are matched by their content and order, so the nodes' clocks need not agree.
     """
     from specprof.collectors.merging.merge import merge_recordings
-    from specprof.commands.progress import progress
     from specprof.recording.stream import Stream
     from specprof.reports.rank_wording import node_rows
+    from specprof.session.progress import progress
 
     _check_names(recordings)
     with ExitStack() as stack:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,15 +22,16 @@ from specprof.collectors.kernel_order import (
     KernelOrder,
 )
 from specprof.errors import SpecprofError
-from specprof.model.facts import shareable_text
+from specprof.session.analyser import Analyser
+from specprof.session.console import has_terminal, say
+from specprof.session.live.options import RecordOptions
 
 if TYPE_CHECKING:
     from specprof.analysis.link.latency import LinkTable
-    from specprof.analysis.report import Report
-    from specprof.commands.exporter import Exporter
-    from specprof.commands.progress import Advance
     from specprof.model.facts import Facts
     from specprof.recording.reader import Recording
+    from specprof.session.progress import Advance
+    from specprof.session.prometheus.exporter import Exporter
 
 Command = Callable[..., None]
 FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
@@ -85,54 +85,8 @@ POSITIVE = Number(min=1e-6)
 REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(References)}
 
 
-@dataclass(frozen=True)
-class Judge:
-    """How to judge a recording."""
-
-    baseline: Recording | float | None
-    references: References
-    link: LinkTable | None = None
-
-    def __call__(self, recording: Recording) -> Report:
-        from specprof.analysis.link.latency import link_estimator
-        from specprof.analysis.report import analyse, with_link
-
-        estimator = None if self.link is None else link_estimator(self.link, recording.facts)
-        report = analyse(recording, self.baseline, self.references, estimator)
-        if self.link is not None:
-            report = with_link(report, self.link)
-        if recording.facts.source == "traces" and (self.baseline or self.link):
-            return _with_notice(report, "a baseline and --link are not used with traces")
-        return report
-
-    def leniently(self, recording: Recording) -> Report:
-        """For a recording being made: a baseline that does not fit yet is a note, not an error."""
-        try:
-            return self(recording)
-        except SpecprofError as error:
-            report = replace(self, baseline=None)(recording)
-            return _with_notice(report, f"the baseline was not used: {error}".rstrip("."))
-
-
-def _with_notice(report: Report, notice: str) -> Report:
-    notices = [*report.facts.notices, shareable_text(notice)]
-    return replace(report, facts=replace(report.facts, notices=notices))
-
-
-@dataclass(frozen=True)
-class RecordOptions:
-    output: Path | None
-    force: bool
-    duration_s: float | None
-    headless: bool
-    kernels: KernelOrder = field(default_factory=KernelOrder)
-    max_bytes: int | None = None
-    writes_file: bool = True
-    exporter: Exporter | None = None
-
-
 def verdict_options(command: Command) -> Command:
-    """Give the command a `judge`."""
+    """Give the command a `analyser`."""
 
     @click.option(
         "--baseline", type=FILE, metavar="SOURCE", help="A recording or log with speculation off."
@@ -158,7 +112,7 @@ def verdict_options(command: Command) -> Command:
         help=f"Change what the what-ifs assume: {', '.join(REFERENCE_NAMES)}.",
     )
     @functools.wraps(command)
-    def with_judge(
+    def with_analyser(
         baseline: Path | None,
         baseline_tps: float | None,
         link: tuple[Path, ...],
@@ -169,14 +123,14 @@ def verdict_options(command: Command) -> Command:
         references = _references(good)
         table = _read_link(*link) if link else None
         if baseline is None:
-            command(judge=Judge(baseline_tps, references, table), **others)
+            command(analyser=Analyser(baseline_tps, references, table), **others)
             return
         from specprof.commands.sources import opened
 
         with opened([baseline]) as plain:
-            command(judge=Judge(plain, references, table), **others)
+            command(analyser=Analyser(plain, references, table), **others)
 
-    return with_judge
+    return with_analyser
 
 
 def check_one_baseline(baseline: Path | None, baseline_tps: float | None) -> None:
@@ -256,8 +210,7 @@ def _exporting(
     if address is None:
         yield None
         return
-    from specprof.commands.exporter import Exporter
-    from specprof.commands.live import say
+    from specprof.session.prometheus.exporter import Exporter
 
     with closing(Exporter(address, window_s)) as exporter:
         reach = "" if exporter.server.is_loopback else ", to anyone who can reach it"
@@ -278,10 +231,6 @@ def adapter_options(command: Command) -> Command:
         "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."
     )
     return with_adapter(with_wake(command))
-
-
-def has_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1) and os.isatty(2)
 
 
 def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:

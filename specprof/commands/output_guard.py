@@ -13,9 +13,9 @@ from typing import Any
 import click
 
 from specprof import files
-from specprof.collectors.attach.locks import claim
 from specprof.commands.inputs import role_of
 from specprof.errors import SpecprofError
+from specprof.locks import try_lock
 
 OUTPUT = "output"  # the parameter that -o sets. Every other one is taken for an input
 
@@ -29,7 +29,7 @@ def guarded(verb: click.Command) -> click.Command:
                 _refuse_input(output, {p: value for p, value in given.items() if p.name != OUTPUT})
                 files.check_can_create(output, values["force"])
                 # The file's own lock comes only with the file, and that may wait for a step.
-                if not claim(f"{files.identity(output.parent)} {output.name}", stack):
+                if not try_lock(f"{files.identity(output.parent)} {output.name}", stack):
                     raise files.in_use(output)
                 stack.enter_context(_telling_if_kept(output))
             if OUTPUT in values:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import Judge, verdict_options
-from specprof.commands.progress import progress
+from specprof.commands.options import verdict_options
 from specprof.commands.sources import opened, run_option, source_arguments
 from specprof.errors import SpecprofError
+from specprof.session.analyser import Analyser
+from specprof.session.progress import progress
 
 
 @click.command()
@@ -18,7 +19,11 @@ from specprof.errors import SpecprofError
 @run_option
 @verdict_options
 def report(
-    sources: tuple[Path, ...], for_programs: bool, markdown: bool, judge: Judge, run: int | None
+    sources: tuple[Path, ...],
+    for_programs: bool,
+    markdown: bool,
+    analyser: Analyser,
+    run: int | None,
 ) -> None:
     """Print the verdict, the step budget and the what-ifs.
 
@@ -32,7 +37,7 @@ def report(
     if for_programs and markdown:
         raise SpecprofError("give --json or --markdown, not both.")
     with opened(sources, run) as recording, progress("analysing"):
-        result = judge(recording)
+        result = analyser(recording)
     if for_programs:
         click.echo(json.dumps(as_json(result), indent=2))
     else:

@@ -5,13 +5,9 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import (
-    Judge,
-    RecordOptions,
-    adapter_options,
-    record_options,
-    verdict_options,
-)
+from specprof.commands.options import adapter_options, record_options, verdict_options
+from specprof.session.analyser import Analyser
+from specprof.session.live.options import RecordOptions
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
@@ -20,20 +16,25 @@ from specprof.commands.options import (
 @adapter_options
 @verdict_options
 def run(
-    command: tuple[str, ...], adapter: Path | None, wake: bool, options: RecordOptions, judge: Judge
+    command: tuple[str, ...],
+    adapter: Path | None,
+    wake: bool,
+    options: RecordOptions,
+    analyser: Analyser,
 ) -> None:
     """Start a server and record it, without ptrace.
 
     `q` and --duration end the recording and leave the server running; `specprof attach --pid`
     can then record it again, also without ptrace. Ctrl-C stops the server too.
     """
-    from specprof.commands.live import output_path, require_linux, stop_signals
+    from specprof.session.live.run import output_path, require_linux
+    from specprof.session.signals import stop_signals
 
     require_linux()
-    from specprof.commands.supervisor import Supervisor
-    from specprof.commands.targets import Target
+    from specprof.session.launch.supervisor import Supervisor
+    from specprof.session.live.targets import Target
 
     target, path = Target(adapter, wake, options.kernels), output_path(options)
     with stop_signals() as stop:
-        exit_code = Supervisor(command, target, path, options, stop).record_and_report(judge)
+        exit_code = Supervisor(command, target, path, options, stop).record_and_report(analyser)
     sys.exit(exit_code)

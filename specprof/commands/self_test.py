@@ -17,10 +17,11 @@ from specprof import __version__
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.jobs.gpus import Torch, ask_torch, refuse_if_busy
 from specprof.collectors.jobs.job import Stopped
-from specprof.commands.live import say, stop_signals
 from specprof.errors import SpecprofError
 from specprof.reports.self_test import as_json, result_text, summary_text, versions_text
 from specprof.selftest.parts import Part, parts_for, run_parts
+from specprof.session.console import say
+from specprof.session.signals import stop_signals
 
 
 def run_self_test(

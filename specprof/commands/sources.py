@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import click
 
 from specprof.commands.options import open_recording
-from specprof.commands.progress import progress
 from specprof.commands.source_path import SourcePath
 from specprof.errors import SpecprofError
+from specprof.session.progress import progress
 
 if TYPE_CHECKING:
     from specprof.collectors.logs.text import Text

@@ -6,26 +6,28 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.live import stop_signals
-from specprof.commands.options import Judge, has_terminal, verdict_options
-from specprof.commands.progress import progress
+from specprof.commands.options import verdict_options
 from specprof.commands.sources import STANDARD_INPUT, opened, run_option, source_arguments
 from specprof.errors import SpecprofError
+from specprof.session.analyser import Analyser
+from specprof.session.console import has_terminal
+from specprof.session.progress import progress
+from specprof.session.signals import stop_signals
 
 
 @click.command()
 @source_arguments
 @run_option
 @verdict_options
-def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> None:
+def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None = None) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
-    from specprof.commands.dashboard_feed import RecordingFeed
+    from specprof.session.dashboard.feed import RecordingFeed
     from specprof.tui.app import Dashboard
     from specprof.tui.terminal import prompt_keys
 
     with opened(sources, run) as recording:
         with progress("analysing"):
-            report = judge(recording)
+            report = analyser(recording)
         if STANDARD_INPUT in sources:  # the keys must come from the terminal, not from the pipe
             with suppress(OSError), open("/dev/tty", "rb") as terminal:
                 os.dup2(terminal.fileno(), 0)
@@ -35,7 +37,7 @@ def view(sources: tuple[Path, ...], judge: Judge, run: int | None = None) -> Non
             )
         title = ", ".join(source.name for source in sources)
         name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
-        feed = RecordingFeed(recording.path, judge, name, (recording, report))
+        feed = RecordingFeed(recording.path, analyser, name, (recording, report))
         # A signal must not leave a temporary recording behind.
         with stop_signals() as stop, suppress(OSError), prompt_keys():
             Dashboard(

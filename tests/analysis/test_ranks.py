@@ -7,8 +7,8 @@ import pytest
 import specprof
 from specprof.analysis.measure.link_use import RankTime, late_ranks
 from specprof.analysis.report import analyse
-from specprof.collectors.collector import State
 from specprof.model.facts import Facts, Node
+from specprof.model.state import State
 from specprof.reports.markdown import as_markdown
 from specprof.tui.frame import conditions
 from tests.support.recordings import Step, write_recording

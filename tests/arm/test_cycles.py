@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from specprof.collectors.attach.attachment import State
+from specprof.model.state import State
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python
 from tests.support.toy import Probed, toy_server

@@ -2,11 +2,11 @@
 
 import sys
 
-from specprof.commands import progress
+from specprof.session import progress
 from tests.support.terminal import in_terminal
 
 UNTIL_A_KEY = """
-from specprof.commands.progress import progress
+from specprof.session.progress import progress
 with progress("reading [b]it") as advance:
     advance(1, 4)
     input()

@@ -8,9 +8,9 @@ import pytest
 
 import specprof
 from specprof import files
-from specprof.commands.export import write_export
 from specprof.errors import SpecprofError
 from specprof.recording.writer import Writer
+from specprof.session.export.trace_file import write_export
 from tests.files.support import contents, invoke
 from tests.support import by_url, cli
 from tests.support.machine import needs_injector
@@ -24,7 +24,7 @@ FORCED = ("--adapter", ADAPTER_FILE, "--force")
 INTERRUPTED = """
 import os, resource, sys
 from specprof.cli import main
-from specprof.commands import progress
+from specprof.session import progress
 if (how := sys.argv.pop(1)) == "full":
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 else:

@@ -11,8 +11,8 @@ import torch
 
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.channel import Link
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.local import LocalChannel
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.probe import ring, tracker
 from specprof.collectors.probe.declare import Collective, Timed, Watch
 from specprof.collectors.probe.device import clock as device_clock
@@ -109,7 +109,7 @@ def probe_on_simulated_time(monkeypatch):
 def recorded(server, path, ranks=1):
     fd = os.memfd_create("ring")
     os.ftruncate(fd, ring.RING_OFFSET + 2**20)
-    link, steps = Link(psutil.Process(), fd), tracker.Tracker(ring.Ring(fd))
+    channel, steps = LocalChannel(psutil.Process(), fd), tracker.Tracker(ring.Ring(fd))
     hooks = Hooks(steps)
 
     def count(number, _):
@@ -134,7 +134,7 @@ def recorded(server, path, ranks=1):
 
     assembler, facts, writer = Assembler(), Facts(), Writer(path)
     assembler.rank_count = 1
-    for message in link.receive():
+    for message in channel.receive():
         if isinstance(message, Counts):
             assembler.add_counts(message)
         elif isinstance(message, Timing):
@@ -145,8 +145,8 @@ def recorded(server, path, ranks=1):
     assembler.finish()
     writer.append(assembler.take(), facts)
     writer.close()
-    link.close()
-    result.recording, result.gpu = Recording(path), link.gpu
+    channel.close()
+    result.recording, result.gpu = Recording(path), channel.gpu
     result.times = result.recording.step_times
 
 

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 import specprof
-from specprof.collectors.attach.locks import claim
-from specprof.commands import live
-from specprof.commands.options import RecordOptions
 from specprof.errors import SpecprofError
+from specprof.locks import try_lock
 from specprof.recording.writer import Writer
+from specprof.session.live import run as live
+from specprof.session.live.options import RecordOptions
 from tests.soak.cycles import assert_every_step, assert_unharmed
 from tests.support import cli
 from tests.support.machine import needs_injector, needs_root
@@ -117,6 +117,6 @@ def test_two_that_start_in_the_same_second_choose_different_names(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(live, "datetime", SimpleNamespace(now=lambda: datetime(2026, 1, 2)))
     with ExitStack() as other:
-        assert claim(str(tmp_path / "specprof-20260102-000000.specprof"), other)
+        assert try_lock(str(tmp_path / "specprof-20260102-000000.specprof"), other)
         chosen = live.output_path(RecordOptions(None, False, None, True))
     assert chosen.name == "specprof-20260102-000000-1.specprof"

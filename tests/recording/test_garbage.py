@@ -12,8 +12,6 @@ import pytest
 import specprof
 from specprof.analysis.predict.references import References
 from specprof.collectors.windows import DrafterCounts, Window, window_tables
-from specprof.commands.dashboard_feed import RecordingFeed
-from specprof.commands.options import Judge
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
@@ -22,6 +20,8 @@ from specprof.reports.chrome_trace.export import write_trace
 from specprof.reports.json_report import as_json
 from specprof.reports.markdown import as_markdown
 from specprof.reports.text import as_text
+from specprof.session.analyser import Analyser
+from specprof.session.dashboard.feed import RecordingFeed
 from specprof.tui.layout import Layout, Surroundings
 from specprof.tui.widgets.page import Page
 from tests.support.garbage import spoil
@@ -31,7 +31,7 @@ from tests.support.traces import Model
 
 SEEDS = range(int(os.environ.get("SPECPROF_GARBAGE_SEEDS", 8)))
 KEYS = ("1", "2", "enter", "3", "4", "5", "right", "6")
-JUDGE = Judge(None, References())
+ANALYSER = Analyser(None, References())
 
 
 def write_steps(path):
@@ -59,7 +59,7 @@ def write_windows(path):
 
 
 def report(path):
-    result = JUDGE(specprof.load(path))
+    result = ANALYSER(specprof.load(path))
     json.dumps(as_json(result), allow_nan=False)
     assert as_text(result)
     assert as_markdown(result)
@@ -67,7 +67,7 @@ def report(path):
 
 def view(path):
     layout = Layout(lambda work, then: then(work()))
-    layout.follow(RecordingFeed(path, JUDGE, "garbage").read(None))
+    layout.follow(RecordingFeed(path, ANALYSER, "garbage").read(None))
     for key in KEYS:
         layout.press(key)
         assert len(layout.draw(Surroundings("", None, [], []), Page(80, 24, True))) == 24

@@ -8,7 +8,7 @@ from urllib.parse import urljoin, urlsplit
 
 import pytest
 
-from specprof.commands.server_log import ServerLog
+from specprof.session.launch.server_log import ServerLog
 from tests.session.test_viewer import RECORDING
 from tests.support.perfetto import served
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from specprof.collectors.logs.prompts import without_prompts
-from specprof.commands.server_log import CHUNK_BYTES, ServerLog
 from specprof.errors import SpecprofError
+from specprof.session.launch.server_log import CHUNK_BYTES, ServerLog
 from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run
 
 CASES = Path(__file__).parents[1] / "fixtures/secrets"

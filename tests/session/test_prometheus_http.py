@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from specprof.commands import exporter_http
-from specprof.commands.exporter import Exporter
-from specprof.commands.exporter_http import MOST_CLIENTS, MOST_REQUEST_BYTES, parse_address
 from specprof.errors import SpecprofError
+from specprof.session.prometheus import server as exporter_http
+from specprof.session.prometheus.exporter import Exporter
+from specprof.session.prometheus.server import MOST_CLIENTS, MOST_REQUEST_BYTES, parse_address
 from tests.support.cli import wait_until
 from tests.support.prometheus import get, scrape
 

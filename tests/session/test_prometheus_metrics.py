@@ -12,13 +12,13 @@ import specprof
 from specprof.analysis.predict.references import References
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.collector import State
 from specprof.collectors.windows import Window, facts_of_runs, window_tables
-from specprof.commands.exporter import Exporter, window_analysis
-from specprof.commands.options import Judge
 from specprof.model.facts import Facts, Node
+from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.reports.prometheus import window_metrics
+from specprof.session.analyser import Analyser
+from specprof.session.prometheus.exporter import Exporter, window_analysis
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.prometheus import assert_promtool_accepts, by_series
 from tests.support.recordings import MS, Step
@@ -34,7 +34,7 @@ class Watched:
     def __init__(self, path):
         self.now_s, self._key, self._now_ns = 0.0, 0, 1000 * MS
         self.exporter = Exporter("0", WINDOW_S, lambda: self.now_s)
-        self.analyse = window_analysis(path, Judge(None, References()))
+        self.analyse = window_analysis(path, Analyser(None, References()))
         self._writer, self._assembler = Writer(path), Assembler()
         self._assembler.rank_count = 2
 

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import specprof
 from specprof.collectors.discovery.servers import find_server
-from specprof.commands.targets import Target
 from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
+from specprof.session.live.targets import Target
 from tests.rigs import control
 from tests.soak.cycles import WARM_UP_SHARE
 from tests.soak.footprint import Footprint, footprint

@@ -9,13 +9,13 @@ import pytest
 
 import specprof
 from specprof.collectors.attach.adapter_file import read_adapter
-from specprof.collectors.attach.attachment import Attachment
-from specprof.collectors.collector import State
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.tap.cupti import DEFAULT_POOL_BUFFERS
-from specprof.commands.recorder import Recorder
+from specprof.model.state import State
+from specprof.session.live.recorder import Recorder
 from tests.support import cli
 from tests.support.toy import SERVERS
 
@@ -53,7 +53,7 @@ def recording_one_rank(pid, path):
     """As `attach` does on a node that has no other rank."""
     own, stop = read_adapter(SERVERS / "simulated_adapter.py"), threading.Event()
     server, order = Server("simulated", [psutil.Process(pid)]), KernelOrder(is_continuous=True)
-    attachment = Attachment(server, Adapter(own.source, own.file), kernel_order=order)
+    attachment = LocalCollector(server, Adapter(own.source, own.file), kernel_order=order)
     recorder = Recorder(attachment, path, False, None, stop.is_set, print, kernels=order)
     recorder.start()
     try:

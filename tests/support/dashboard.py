@@ -12,11 +12,11 @@ import numpy as np
 
 from specprof.analysis.predict.references import References
 from specprof.collectors.windows import Window, facts_of_runs, window_tables
-from specprof.commands.dashboard_feed import RecordingFeed
-from specprof.commands.options import Judge
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import StepKind
+from specprof.session.analyser import Analyser
+from specprof.session.dashboard.feed import RecordingFeed
 from specprof.tui.app import Dashboard
 from tests.support.recordings import PLAIN, Step, write_recording
 
@@ -108,7 +108,7 @@ def write_log(path, runs=1):
 
 
 def feed_of(path, baseline=None, link=None):
-    return RecordingFeed(path, Judge(baseline, References(), link), path.stem)
+    return RecordingFeed(path, Analyser(baseline, References(), link), path.stem)
 
 
 def details_of(path, baseline=None, link=None):

@@ -8,7 +8,7 @@ import numpy as np
 import specprof
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import Timing
+from specprof.collectors.channel.messages import Timing
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer

@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass, field, replace
 
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import Counts
-from specprof.collectors.attach.probes import NO_SCHEDULER
+from specprof.collectors.attach.collector import NO_SCHEDULER
+from specprof.collectors.channel.messages import Counts
 from specprof.collectors.cluster.clock import earlier
 from specprof.model.facts import Facts, Node
 from specprof.recording.cap import KEPT_COLLECTIVES

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.collectors.collector import State
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.records import TABLES
 from tests.support.paths import ROOT
 
@@ -58,7 +58,7 @@ class MadeUpServer:
 
 def record(path, server, readings=5, interval_s=0.005, most_polls=10_000, until_problem=None):
     """Until some GPU has that many readings, or the facts name that problem."""
-    from specprof.collectors.hardware.collector import WithHardware
+    from specprof.collectors.hardware.extension import WithHardware
     from specprof.recording.writer import Writer
 
     collector, writer, gpus = WithHardware(server, interval_s), Writer(Path(path)), []

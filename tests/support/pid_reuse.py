@@ -12,10 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors.attach.attachment import Attachment, State
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import injector
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from tests.support.toy import ADAPTER, Probed, toy_server
 
 
@@ -47,7 +48,7 @@ def main(moment):
                     hand_pid_on()
                 else:  # between reading its symbols and tracing it
                     injector.refuse_if_attached = hand_pid_on
-                Attachment(found, ADAPTER)
+                LocalCollector(found, ADAPTER)
         except SpecprofError as error:
             print(error)
         assert strangers[0].footprint() == before

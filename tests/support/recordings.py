@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, Op, Phase, StepKind

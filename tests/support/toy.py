@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from specprof.collectors.attach.attachment import Attachment
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.procfs import process_status
@@ -82,7 +82,7 @@ class Probed:
     def __init__(self, pid, adapter=ADAPTER, **options):
         """`pid` may be a list, with one for each rank."""
         processes = [psutil.Process(each) for each in (pid if isinstance(pid, list) else [pid])]
-        self.attachment = Attachment(Server("toy", processes), adapter, **options)
+        self.attachment = LocalCollector(Server("toy", processes), adapter, **options)
         self._tables = defaultdict(list)
 
     def __enter__(self):

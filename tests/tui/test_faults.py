@@ -4,15 +4,15 @@ import pytest
 
 import specprof
 from specprof.analysis.predict.references import References
-from specprof.commands.dashboard_feed import RecordingFeed
-from specprof.commands.options import Judge
+from specprof.session.analyser import Analyser
+from specprof.session.dashboard.feed import RecordingFeed
 from specprof.tui import frame
 from specprof.tui.tabs import steps
 from specprof.tui.tabs.what_if import WhatIf
 from tests.support.dashboard import details_of, driven, feed_of, piloted, saved
 from tests.support.recordings import Step, write_recording
 
-JUDGE = Judge(None, References())
+ANALYSER = Analyser(None, References())
 
 
 def fail(*arguments):
@@ -46,8 +46,8 @@ async def test_a_recording_that_lost_its_end_shows_what_the_report_does(path):
     whole = write_recording(path, [Step(calls=1)] * 400, block_steps=2).read_bytes()
     path.write_bytes(whole[: len(whole) * 3 // 4])
     recording = specprof.load(path)
-    report = JUDGE(recording)
-    async with driven(saved(RecordingFeed(path, JUDGE, "", (recording, report)))) as screen:
+    report = ANALYSER(recording)
+    async with driven(saved(RecordingFeed(path, ANALYSER, "", (recording, report)))) as screen:
         await screen.press("w")
         for phrase in ("The file is damaged", f" {report.steps} steps", "now 300.0"):
             assert phrase in screen.words
@@ -58,7 +58,7 @@ async def test_a_recording_that_lost_its_end_shows_what_the_report_does(path):
 @piloted
 async def test_a_files_name_cannot_steer_the_terminal(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    feed = RecordingFeed(write_recording(path, [Step()]), JUDGE, "a\x1b[2Jb")
+    feed = RecordingFeed(write_recording(path, [Step()]), ANALYSER, "a\x1b[2Jb")
     async with driven(saved(feed)) as screen:
         await screen.press("e")
         assert "Wrote a [2Jb.json.gz" in screen.text

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from specprof.collectors.collector import State
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.commands.live_dashboard import RunDashboard
+from specprof.model.state import State
+from specprof.session.dashboard.showing import RunDashboard
 from specprof.tui.live import LiveDashboard
 from tests.support.dashboard import (
     SIZES,

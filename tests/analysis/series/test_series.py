@@ -11,11 +11,11 @@ from specprof.analysis.predict.references import References
 from specprof.analysis.series.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LATENCY
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.commands.dashboard_feed import RecordingFeed
-from specprof.commands.options import Judge
 from specprof.model.facts import Facts
 from specprof.recording import latest
 from specprof.recording.writer import Writer
+from specprof.session.analyser import Analyser
+from specprof.session.dashboard.feed import RecordingFeed
 from tests.support.dashboard import details_of, feed_of, slow_link_steps, write_log
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, accepting, write_recording
@@ -37,7 +37,7 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_what_if_model_agrees_with_the_report(path, source):
     good = References(acceptance=0.75, link_latency_us=15)
-    details = RecordingFeed(SOURCES[source](path), Judge(None, good), "").read(None)
+    details = RecordingFeed(SOURCES[source](path), Analyser(None, good), "").read(None)
     model, report = details.model, details.report
     assert model.predict({}).tokens_per_s == report.budget.tokens_per_s
     for knob, cause in ((ACCEPTANCE, "proposer"), (LINK_LATENCY, "interconnect")):
@@ -154,8 +154,11 @@ def test_a_time_window_holds_the_latest_steps(path, monkeypatch):
 
 
 def test_a_time_window_ends_with_the_chosen_run_of_a_log(path):
-    judge, first = Judge(None, References()), numbered_run(specprof.load(write_log(path, 2)), 1)
-    details = RecordingFeed(path, judge, "", (first, judge(first))).read(10)
+    analyser, first = (
+        Analyser(None, References()),
+        numbered_run(specprof.load(write_log(path, 2)), 1),
+    )
+    details = RecordingFeed(path, analyser, "", (first, analyser(first))).read(10)
     assert details.steps.numbers.tolist() == [10, 11]
     assert np.allclose(details.steps.columns["accept_length"], [1.75, 1.8])
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.attach.messages import (
+from specprof.collectors.channel.messages import (
     COLLECTIVE,
     decode_counts,
     decode_facts,

@@ -57,17 +57,17 @@ def test_two_engines_of_one_script_stay_two_servers(title):
 @pytest.mark.parametrize(("second_starts_ms", "tokens_per_s"), [(0, 600), (150, 400), (900, 300)])
 def test_tok_s_is_over_the_time_in_which_any_replica_decodes(path, second_starts_ms, tokens_per_s):
     step, replicas, writer = Step(), Replicas(), Writer(path)  # 3 tokens in 10 ms
-    links = [SimpleNamespace(replica=replica, rank=0, state=HOOKED) for replica in (0, 1)]
-    for link in links:
-        replicas.add(link)
+    channels = [SimpleNamespace(replica=replica, rank=0, state=HOOKED) for replica in (0, 1)]
+    for channel in channels:
+        replicas.add(channel)
     asleep = SimpleNamespace(replica=2, rank=None, state=ARMED)
     replicas.add(asleep)
-    replicas.expect([*links, asleep])
+    replicas.expect([*channels, asleep])
     for key in range(30):  # both use the same keys
-        for link in links:
-            start_ns = (1000 + 10 * key + link.replica * second_starts_ms) * MS
-            replicas.take_in(link, step.counts(key, start_ns))
-            replicas.take_in(link, step.timing(key, start_ns, 0, group_size=1))
+        for channel in channels:
+            start_ns = (1000 + 10 * key + channel.replica * second_starts_ms) * MS
+            replicas.take_in(channel, step.counts(key, start_ns))
+            replicas.take_in(channel, step.timing(key, start_ns, 0, group_size=1))
     writer.append(replicas.take(), Facts(method="ngram", ranks=1, replicas=2))
     writer.close()
 

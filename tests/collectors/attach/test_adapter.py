@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from specprof.collectors.attach.adapter_file import read_adapter
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.discovery.candidates import unsigned_at
 from specprof.collectors.discovery.servers import SIGNATURES, servers_among
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.records import ABSENT
 from tests.support import cli
 from tests.support.machine import needs_injector

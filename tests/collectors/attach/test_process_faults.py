@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 import specprof
-from specprof.collectors.attach.attachment import State
-from specprof.collectors.attach.channel import open_link
+from specprof.collectors.channel.local import open_channel
 from specprof.collectors.inject import injector
 from specprof.collectors.probe.lifetime import LONGEST_SILENCE_S
 from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from tests.soak.cycles import assert_every_step, assert_unharmed
 from tests.support import cli
 from tests.support.machine import needs_injector, needs_root
@@ -185,9 +185,9 @@ def test_a_rank_that_is_slow_to_enter_does_not_make_the_others_leave(monkeypatch
         if process.pid == second.pid:
             cli.wait_until(lambda: first.ask()["hooked"])
             time.sleep(LONGEST_SILENCE_S + 1)
-        return open_link(process, *arguments)
+        return open_channel(process, *arguments)
 
-    monkeypatch.setattr("specprof.collectors.attach.attachment.open_link", slow_for_the_second)
+    monkeypatch.setattr("specprof.collectors.attach.local.open_channel", slow_for_the_second)
     with toy_server("busy") as first, toy_server("busy") as second:
         first.ask(set={"verify_s": 0.02})
         with Probed([first.pid, second.pid]):

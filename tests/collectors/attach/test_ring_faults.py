@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.attach import attachment as attachments
-from specprof.collectors.attach.channel import Link
-from specprof.collectors.collector import State
+from specprof.collectors.attach import local as attachments
+from specprof.collectors.channel.local import LocalChannel
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.tracker import Tracker
-from specprof.commands.recorder import Recorder
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.records import Phase, StepKind
 from specprof.reports.text import as_text
+from specprof.session.live.recorder import Recorder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
 GOOD_STEPS = 5
@@ -47,10 +47,10 @@ def server_with_good_steps():
     """Gives the probe's end of a real ring, and an attachment at the other."""
     with tempfile.TemporaryFile() as memory:
         memory.truncate(ring.RING_OFFSET + 2 * ring.RESERVED_BYTES)
-        link = Link(psutil.Process(), os.dup(memory.fileno()))
-        with mock.patch.object(attachments, "open_link", return_value=link):
-            attachment = attachments.Attachment(Server("toy", [psutil.Process()]), "")
-        link.has_hooks = lambda: False  # no probe is there to be waited for
+        channel = LocalChannel(psutil.Process(), os.dup(memory.fileno()))
+        with mock.patch.object(attachments, "open_channel", return_value=channel):
+            attachment = attachments.LocalCollector(Server("toy", [psutil.Process()]), "")
+        channel.has_hooks = lambda: False  # no probe is there to be waited for
         shared = ring.Ring(memory.fileno())
         tracker = Tracker(shared)
         tracker.describe(method="toy", draft_depth=3, device="cpu", rank=0, ranks=1)

@@ -25,11 +25,11 @@ from specprof.collectors.cluster.remote import NodeLost, RemoteNode
 from specprof.collectors.cluster.search import Wanted, attach_in_cluster
 from specprof.collectors.cluster.servers import choose, join_parts, read_parts
 from specprof.collectors.cluster.survey import describe_node
-from specprof.collectors.collector import State
 from specprof.collectors.discovery.grouping import lacks_scheduler
 from specprof.collectors.discovery.servers import servers_among
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.samples.traffic import send
 from tests.support import cli

@@ -14,8 +14,8 @@ from specprof.collectors.cluster.servers import choose, join_parts, read_parts
 from specprof.collectors.cluster.survey import describe_node
 from specprof.collectors.discovery.servers import find_server, servers_among
 from specprof.collectors.doctor.server import list_servers
-from specprof.commands import targets
 from specprof.errors import SpecprofError
+from specprof.session.live import targets
 from tests.soak.footprint import holds_probe
 from tests.support.machine import needs_injector
 from tests.support.toy import ADAPTER

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.probe.engines import sglang, vllm
+from specprof.model.state import State
 from specprof.records import ABSENT, Clock, Phase, StepKind
 from tests.support.machine import needs_injector
 from tests.support.stand_in import adapter_text, stand_in

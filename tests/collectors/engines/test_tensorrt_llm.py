@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.probe.engines import tensorrt_llm
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.records import ABSENT, Clock, StepKind
 from tests.support.machine import needs_injector
 from tests.support.stand_in import adapter_text, stand_in

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.measure.hardware import measure_hardware
 from specprof.analysis.measure.hardware_load import measure_load
-from specprof.collectors.hardware.collector import WithHardware
+from specprof.collectors.hardware.extension import WithHardware
 from specprof.collectors.hardware.sampler import Sampler
 from specprof.model.facts import Facts
 from specprof.records import TABLES

@@ -7,7 +7,7 @@ import pytest
 import specprof
 from specprof.analysis.measure.host_functions import HostFunction, HostFunctions, top_host_functions
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.host_stacks.collector import TOO_SHORT, HostSampler
+from specprof.collectors.host_stacks.extension import TOO_SHORT, HostSampler
 from specprof.collectors.host_stacks.naming import PROBE, name_functions
 from specprof.collectors.host_stacks.py_spy import Frame, Profile, Sighting
 from specprof.collectors.host_stacks.timing import Placed, Timeline

@@ -15,7 +15,7 @@ import specprof
 from specprof.analysis.measure.host_functions import NEVER_SAMPLED, top_host_functions
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.host_stacks import py_spy
-from specprof.collectors.host_stacks.collector import AttachmentWithHostStacks
+from specprof.collectors.host_stacks.extension import AttachmentWithHostStacks
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 from specprof.samples.traffic import send

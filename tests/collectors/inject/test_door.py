@@ -8,11 +8,11 @@ import sys
 import psutil
 import pytest
 
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.inject.door.doorbell import DOOR_ADDRESS, RING
 from specprof.collectors.inject.door.entering import Visit
 from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_root
 from tests.support.toy import ADAPTER, Probed, toy_server

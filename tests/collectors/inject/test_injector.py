@@ -12,7 +12,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from specprof.collectors import architectures
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.inject.borrowed_thread.sighting import sight
 from specprof.collectors.inject.helper import starter
 from specprof.collectors.inject.helper.client import Helper
@@ -22,6 +21,7 @@ from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import STARTER_BYTES
 from specprof.collectors.procfs import read_mappings
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
 from tests.support.toy import ADAPTER, Probed, toy_server

@@ -17,14 +17,15 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.replicas import Replicas
-from specprof.collectors.attach.attachment import Attachment, State
-from specprof.collectors.attach.messages import REQUEST, Counts
+from specprof.collectors.attach.local import LocalCollector
+from specprof.collectors.channel.messages import REQUEST, Counts
 from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.inject.payload import adapter_source
 from specprof.collectors.merging.alignment import Marks, align
 from specprof.collectors.merging.merge import merge_recordings
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
@@ -77,7 +78,7 @@ def test_a_real_servers_ranks_5_s_apart_give_the_single_recordings_budget(
         take_in(replicas, link, record)
 
     monkeypatch.setattr(Replicas, "take_in", keep)
-    attachment = Attachment(find_server(planted.pids[0]), adapter_source("transformers"))
+    attachment = LocalCollector(find_server(planted.pids[0]), adapter_source("transformers"))
     with closing(Writer(tmp_path / "single.specprof")) as writer:
         try:
             cli.wait_until(lambda: attachment.poll() or attachment.state is State.RECORDING)

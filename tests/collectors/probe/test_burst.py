@@ -8,11 +8,11 @@ import pytest
 import specprof
 from specprof.adapter import Signature
 from specprof.collectors.attach.adapter_file import read_adapter
-from specprof.collectors.attach.attachment import Attachment
-from specprof.collectors.collector import State
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import payload
 from specprof.collectors.kernel_order import KernelOrder
+from specprof.model.state import State
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
 from tests.support.machine import needs_injector
@@ -136,7 +136,7 @@ def test_a_replica_without_requests_does_not_void_the_others_burst(server):
     with graph_server("cpu", "replica1") as quiet:
         processes = [psutil.Process(each.pid) for each in (server, quiet)]
         both = Server("graphs", processes, Signature(rank_title=r".* replica(?P<replica>\d)"))
-        attachment = Attachment(both, payload.Adapter(own.source, own.file), kernel_order=order)
+        attachment = LocalCollector(both, payload.Adapter(own.source, own.file), kernel_order=order)
         cli.wait_until(lambda: attachment.poll() is None or order.status)
         server.ask(run=12)
         cli.wait_until(lambda: attachment.poll() is None or order.is_spent)

@@ -14,7 +14,6 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from specprof.collectors.collector import State
 from specprof.collectors.inject.door.entering import Visit
 from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.probe.burst import profiling as bursts
@@ -24,6 +23,7 @@ from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.tap import windows as tap_windows
 from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import cpu_time_s
+from specprof.model.state import State
 from tests.support import cli
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector
 from tests.support.toy import SERVERS, Probed, Toy

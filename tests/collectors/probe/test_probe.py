@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from specprof.collectors.attach.attachment import State
 from specprof.collectors.probe.ring import RESERVED_BYTES, RING_OFFSET, WRITTEN
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 from specprof.records import ABSENT, Clock
 from tests.support.cli import wait_until
 from tests.support.machine import needs_injector
@@ -151,7 +151,7 @@ def test_garbage_from_the_server_ends_the_recording_cleanly():
     with toy_server("queue") as toy, Probed(toy.pid) as probed:
         toy.ask(run=2)
         probed.wait_for_steps(2)
-        ring = probed.attachment._links[0]._ring
+        ring = probed.attachment._channels[0]._ring
         at = RING_OFFSET + ring.words[WRITTEN]
         ring._memory[at : at + 64] = b"\xff" * 64
         ring.words[WRITTEN] += 64

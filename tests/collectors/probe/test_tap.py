@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.attach.messages import Timing
-from specprof.collectors.continuous.inbox import FIELDS, Inbox
+from specprof.collectors.channel.kernel_inbox import FIELDS, Inbox
+from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB

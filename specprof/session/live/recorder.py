@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import __version__
-from specprof.collectors.attach.early_end import EarlyEnd
-from specprof.collectors.collector import Collector, State
+from specprof.collectors.collector import Collector
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.cap import Tables
 from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.replacement import Replacement
 from specprof.recording.writer import MAKE_ROOM, Writer
+from specprof.session.live.early_end import EarlyEnd
 
 if TYPE_CHECKING:
-    from specprof.commands.exporter import Exporter
+    from specprof.session.prometheus.exporter import Exporter
 
 HELD_BYTES = 32_000_000  # in memory, where no file is written and no size is given
 POLL_S = 0.05

@@ -22,8 +22,8 @@ from specprof.collectors.discovery.servers import (
     only_certain,
     servers_among,
 )
-from specprof.collectors.hardware.collector import WithHardware
-from specprof.collectors.host_stacks.collector import AttachmentWithHostStacks
+from specprof.collectors.hardware.extension import WithHardware
+from specprof.collectors.host_stacks.extension import AttachmentWithHostStacks
 from specprof.collectors.inject.door.environment import Gate
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.kernel_order import KernelOrder

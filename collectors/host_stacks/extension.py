@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
-from specprof.collectors.attach.attachment import Attachment
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.host_stacks.naming import name_functions
 from specprof.collectors.host_stacks.py_spy import Profile, running_py_spy
 from specprof.collectors.host_stacks.timing import Placed, Timeline, columns_of
@@ -37,15 +37,17 @@ TOO_SHORT = (
 )
 
 
-class AttachmentWithHostStacks(Attachment):
+class AttachmentWithHostStacks(LocalCollector):
     def poll(self) -> Tables:
         tables = super().poll()
         self._sampler.take(tables)
         if tables.get("rank_steps") and not self.has_ended and self._sampler.is_due():
             rank = int(columns_of(tables, "rank_steps")["rank"].min())
-            if (link := self._ranks().get(rank)) is not None:
-                apart = [k for k in self._links if k.rank is None and k.replica == link.replica]
-                self._sampler.start_round(rank, [k.process.pid for k in (link, *apart[:1])])
+            if (channel := self._ranks().get(rank)) is not None:
+                apart = [
+                    k for k in self._channels if k.rank is None and k.replica == channel.replica
+                ]
+                self._sampler.start_round(rank, [k.process.pid for k in (channel, *apart[:1])])
         self.facts = self.facts.updated({"host_functions": self._sampler.fact})
         return tables
 

@@ -11,13 +11,13 @@ from typing import Any, Generic, TypeVar
 from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.attach.bursts import Bursts
-from specprof.collectors.attach.channel import BaseLink, Message
-from specprof.collectors.attach.messages import Counts, Timing
-from specprof.collectors.collector import State
+from specprof.collectors.channel.base import Channel, Message
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.continuous.tracing import Tracing
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring
 from specprof.model.facts import Facts, plain_text
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 
 DETACH_TIMEOUT_S = 3.0
@@ -26,11 +26,11 @@ SAME_RANK = "two processes have the same rank: they are not one server"
 DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
 NO_SCHEDULER = "the scheduler, which counts and tells decoding from prefill, is on another machine"
 
-L = TypeVar("L", bound=BaseLink)
-Records = list[tuple[BaseLink, Counts | Timing]]
+L = TypeVar("L", bound=Channel)
+Records = list[tuple[Channel, Counts | Timing]]
 
 
-class Probes(ABC, Generic[L]):
+class ProbeCollector(ABC, Generic[L]):
     def __init__(self, engine: str, kernel_order: KernelOrder | None, has_scheduler: bool) -> None:
         self.state = State.ARMED
         self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
@@ -38,13 +38,13 @@ class Probes(ABC, Generic[L]):
         order = kernel_order or KernelOrder()
         self._bursts, self._tracing = Bursts(order), Tracing(order)
         self._replicas = Replicas(has_scheduler, self._tracing.see_step)
-        self._links: list[L] = []
+        self._channels: list[L] = []
         if not has_scheduler:
             self._notice(NO_SCHEDULER, ["counts", "step_ms"])
 
     @property
     def rank_count(self) -> int:
-        return sum(link.rank is not None for link in self._links)
+        return sum(channel.rank is not None for channel in self._channels)
 
     @property
     def has_ended(self) -> bool:
@@ -53,10 +53,12 @@ class Probes(ABC, Generic[L]):
     def poll(self) -> dict[str, list[Rows]]:
         """Take the new rows. Call this often: a probe that hears nothing for 8 s leaves."""
         self._fetch()
-        gone = [link for link in self._links if not link.is_alive()]
+        gone = [channel for channel in self._channels if not channel.is_alive()]
         self._receive()
-        left = [link for link in self._links if link.note or link.state == ring.DETACHED]
-        if gone and not any(link.note for link in gone):
+        left = [
+            channel for channel in self._channels if channel.note or channel.state == ring.DETACHED
+        ]
+        if gone and not any(channel.note for channel in gone):
             self._end(State.SERVER_GONE, f"the server's {gone[0].name} exited")
         elif left:
             self._end(State.FAILED, f"the probe left {left[0].name}: {left[0].note}")
@@ -77,10 +79,12 @@ class Probes(ABC, Generic[L]):
         try:
             self._collect_burst()
         finally:
-            for link in self._links:
-                link.ask_to_stop()
+            for channel in self._channels:
+                channel.ask_to_stop()
         deadline = time.monotonic() + DETACH_TIMEOUT_S
-        while any(link.has_hooks() for link in self._links) and time.monotonic() < deadline:
+        while (
+            any(channel.has_hooks() for channel in self._channels) and time.monotonic() < deadline
+        ):
             time.sleep(0.02)
             self._fetch()
         try:
@@ -89,16 +93,16 @@ class Probes(ABC, Generic[L]):
             kernels, self.facts = self._bursts.finish(self._replicas.burst_steps, self.facts)
             traced, self.facts = self._tracing.finish(self.facts)
         finally:
-            while self._links:
-                self._links.pop().close()
+            while self._channels:
+                self._channels.pop().close()
         return self._take_rows() | kernels | traced
 
     def _take_rows(self) -> dict[str, list[Rows]]:
         tables = self._replicas.take()
         if not (steps := impossible_steps(tables)):
             return tables
-        for link in self._links:
-            link.distrust()
+        for channel in self._channels:
+            channel.distrust()
         self._end(State.FAILED, "the server sent garbage: a step's numbers are impossible")
         return without_steps(tables, steps)
 
@@ -107,22 +111,22 @@ class Probes(ABC, Generic[L]):
         self._bursts.call_off()
         deadline = time.monotonic() + BURST_TIMEOUT_S
         while self._bursts.is_in_server and time.monotonic() < deadline:
-            if not all(link.has_hooks() for link in self._links):
+            if not all(channel.has_hooks() for channel in self._channels):
                 return
             time.sleep(0.05)
             self._fetch()
             self._receive()
 
     def _ranks(self) -> dict[int, L]:
-        numbered = ((self._replicas.rank_of(link), link) for link in self._links)
-        return {rank: link for rank, link in numbered if rank is not None}
+        numbered = ((self._replicas.rank_of(channel), channel) for channel in self._channels)
+        return {rank: channel for rank, channel in numbered if rank is not None}
 
     @abstractmethod
     def _start_recording(self, found: int, expected: int) -> None:
         """Every process is hooked. The numbers are of ranks."""
 
     def _fetch(self) -> None:
-        """Bring the links up to date, where they are not shared memory."""
+        """Bring the channels up to date, where they are not shared memory."""
 
     def _in_order(self, records: Records) -> Records:
         return sorted(records, key=lambda pair: pair[1].at_ns)
@@ -131,7 +135,7 @@ class Probes(ABC, Generic[L]):
         return True
 
     def _update_waiting_state(self) -> None:
-        states = {link.state for link in self._links}
+        states = {channel.state for channel in self._channels}
         if states != {ring.HOOKED}:
             self.state = State.LOADING if ring.LOADING in states else State.ARMED
         elif (found := len(self._ranks())) < self.rank_count:
@@ -141,29 +145,30 @@ class Probes(ABC, Generic[L]):
 
     def _receive(self) -> None:
         records: Records = []
-        for link in self._links:
+        for channel in self._channels:
             messages: list[Message] = []
             try:
-                link.receive(messages)
+                channel.receive(messages)
             except ValueError as error:
-                link.distrust()
-                self._end(State.FAILED, f"{link.name} sent garbage: {error}")
+                channel.distrust()
+                self._end(State.FAILED, f"{channel.name} sent garbage: {error}")
             for message in messages:
                 if isinstance(message, dict):
                     self._learn(message)
                 else:
-                    records.append((link, message))
+                    records.append((channel, message))
         self._replicas.ranks_each = self.facts.ranks or 1
-        self._replicas.expect(self._links)
+        self._replicas.expect(self._channels)
         for source, record in self._in_order(records):
             try:
                 self._replicas.take_in(source, record)
             except OverflowError:
                 self._end(State.FAILED, f"{source.name} sent impossible numbers")
         dropped = {
-            k.replica: k.dropped_steps for k in sorted(self._links, key=attrgetter("dropped_steps"))
+            k.replica: k.dropped_steps
+            for k in sorted(self._channels, key=attrgetter("dropped_steps"))
         }
-        gpus = [link.gpu for _, link in sorted(self._ranks().items())]
+        gpus = [channel.gpu for _, channel in sorted(self._ranks().items())]
         learnt = {"lost_steps": sum(dropped.values()), "gpus": gpus if any(gpus) else []}
         self.facts = self.facts.updated({**learnt, "replicas": len(self._replicas) or 1})
 

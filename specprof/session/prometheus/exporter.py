@@ -20,13 +20,13 @@ from specprof.analysis.observe.runs import every_run
 # These bring in pandas before the server is touched. Later, on a busy machine, that could hold up
 # the recorder until the probes give up on it.
 from specprof.analysis.report import Report
-from specprof.collectors.collector import State
-from specprof.commands.exporter_http import MetricsServer
-from specprof.commands.options import Judge
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.cap import Tables
 from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
+from specprof.session.analyser import Analyser
+from specprof.session.prometheus.server import MetricsServer
 
 REFRESH_S = 2.0
 MOST_OF_A_CORE = 0.05  # refreshes are spaced out to keep to this, up to half a window apart
@@ -101,9 +101,9 @@ class Exporter:
         with self._refreshing:
             self._gauges = NO_GAUGES
 
-    def follow(self, path: Path, judge: Judge, say: Callable[[str], None]) -> None:
+    def follow(self, path: Path, analyser: Analyser, say: Callable[[str], None]) -> None:
         """Keep the gauges fresh until `finish`."""
-        analyse = window_analysis(path, judge)
+        analyse = window_analysis(path, analyser)
 
         def keep_refreshing() -> None:
             wait_s = min(REFRESH_S, self._window_s / 2)
@@ -152,6 +152,6 @@ class Exporter:
         return tuple(arrival for arrival in arrivals if arrival.at_s > oldest_s)
 
 
-def window_analysis(path: Path, judge: Judge) -> Callable[[int], Report]:
+def window_analysis(path: Path, analyser: Analyser) -> Callable[[int], Report]:
     """Gives the report of so many of the latest steps or windows, for the run that is on."""
-    return lambda rows: judge.leniently(every_run(Recording(path, rows))[-1])
+    return lambda rows: analyser.leniently(every_run(Recording(path, rows))[-1])

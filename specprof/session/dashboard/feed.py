@@ -9,20 +9,24 @@ from pathlib import Path
 from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.details import Details, add_details
-from specprof.commands.export import write_export
-from specprof.commands.options import Judge
-from specprof.commands.progress import Advance
 from specprof.errors import SpecprofError
 from specprof.recording.latest import Mark, latest_windows, mark_of, rows_within
 from specprof.recording.reader import Recording
+from specprof.session.analyser import Analyser
+from specprof.session.export.trace_file import write_export
+from specprof.session.progress import Advance
 
 
 class RecordingFeed:
     def __init__(
-        self, path: Path, judge: Judge, name: str, whole: tuple[Recording, Report] | None = None
+        self,
+        path: Path,
+        analyser: Analyser,
+        name: str,
+        whole: tuple[Recording, Report] | None = None,
     ) -> None:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
-        self._path, self._judge, self._name, self._whole = path, judge, name, whole
+        self._path, self._analyser, self._name, self._whole = path, analyser, name, whole
         self._mark: tuple[Mark, int] | None = None
         self._by_window: dict[float | None, Details] = {}
 
@@ -47,13 +51,15 @@ class RecordingFeed:
         return output
 
     def _analyse(self, tip: Recording, window_s: float | None) -> Details:
-        judge, whole = self._judge, self._whole
+        analyser, whole = self._analyser, self._whole
         if whole is not None and window_s is not None and tip.facts.has_windows:
             recording = latest_windows(whole[0], window_s)
         else:
             last_rows = None if window_s is None else rows_within(tip, window_s)
             is_read = whole is not None and last_rows is None
             recording = whole[0] if whole and is_read else Recording(self._path, last_rows)
-        report = whole[1] if whole and recording is whole[0] else judge.leniently(recording)
-        estimator = None if judge.link is None else link_estimator(judge.link, recording.facts)
-        return add_details(report, recording, judge.references, estimator)
+        report = whole[1] if whole and recording is whole[0] else analyser.leniently(recording)
+        estimator = (
+            None if analyser.link is None else link_estimator(analyser.link, recording.facts)
+        )
+        return add_details(report, recording, analyser.references, estimator)

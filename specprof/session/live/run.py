@@ -6,56 +6,26 @@ import atexit
 import itertools
 import os
 import queue
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof import files, standard_streams
-from specprof.collectors.attach.locks import claim
-from specprof.commands.options import Judge, RecordOptions, has_terminal
 from specprof.errors import SpecprofError
+from specprof.locks import try_lock
+from specprof.session.analyser import Analyser
+from specprof.session.console import has_terminal, say
+from specprof.session.live.options import RecordOptions
+from specprof.session.signals import Stop
 
 if TYPE_CHECKING:
-    from specprof.collectors.attach.early_end import EarlyEnd
     from specprof.collectors.collector import Collector
+    from specprof.session.live.early_end import EarlyEnd
 
 TICK_S = 0.1
-
-
-class Stop:
-    """A plain flag: a signal handler must not take a lock, as threading.Event would."""
-
-    def __init__(self) -> None:
-        self.requested = False
-        self.signals: list[int] = []
-
-    def request(self, number: int, _frame: object) -> None:
-        self.signals.append(number)
-        self.requested = True
-
-
-@contextmanager
-def stop_signals() -> Iterator[Stop]:
-    stop = Stop()
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, stop.request) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-
-def say(line: str, to_stdout: bool = False) -> None:
-    stream = sys.stdout if to_stdout else sys.stderr
-    stream.write(f"{line}\n")  # in one piece, so that no other thread's line comes between
-    stream.flush()
 
 
 def output_path(options: RecordOptions) -> Path:
@@ -67,7 +37,7 @@ def output_path(options: RecordOptions) -> Path:
         held = ExitStack()
         atexit.register(held.close)
         free = (name for name in names if not os.path.lexists(name))
-        path = next(name for name in free if claim(os.path.abspath(name), held))
+        path = next(name for name in free if try_lock(os.path.abspath(name), held))
     if options.writes_file:  # or the name is only that of the recording in memory
         files.check_can_create(path, options.force)
     return path
@@ -82,16 +52,16 @@ def record_and_report(
     collector: Collector,
     path: Path,
     options: RecordOptions,
-    judge: Judge,
+    analyser: Analyser,
     stop: Stop,
     touches_server: bool = True,
 ) -> None:
-    from specprof.collectors.attach.early_end import EarlyEnd
-    from specprof.collectors.collector import State
+    from specprof.model.state import State
     from specprof.recording.memory import HELD
+    from specprof.session.live.early_end import EarlyEnd
 
     early_end = EarlyEnd() if touches_server else None
-    failure = record(collector, path, options, judge, stop, early_end=early_end)
+    failure = record(collector, path, options, analyser, stop, early_end=early_end)
     if collector.state is State.SERVER_GONE and not (early_end and early_end.error):
         is_whole = path not in HELD and options.max_bytes is None
         say(f"{collector.cause}." + " Everything recorded until then is kept." * is_whole)
@@ -100,21 +70,21 @@ def record_and_report(
         say(f"the server was never hooked: {cause}.")
     if collector.state is State.ARMED:
         say("a process never started the probe. When it next runs Python, it will only clean up.")
-    print_report(path, judge, failure)
+    print_report(path, analyser, failure)
 
 
 def record(
     collector: Collector,
     path: Path,
     options: RecordOptions,
-    judge: Judge,
+    analyser: Analyser,
     stop: Stop,
     tend_command: Callable[[], None] | None = None,
     may_be_loading: Callable[[], bool] | None = None,
     early_end: EarlyEnd | None = None,
 ) -> BaseException | None:
     """Returns what cut the recording short. The callbacks are for a command under `run`."""
-    from specprof.commands.recorder import Recorder
+    from specprof.session.live.recorder import Recorder
 
     # Only this thread prints: a reader that pauses, as `less` does, must not hold up the recorder.
     # A SimpleQueue would wait for good after a signal that is handled past its time-out.
@@ -137,12 +107,12 @@ def record(
     recorder.start()
     try:
         if options.exporter is not None:
-            options.exporter.follow(path, judge, tell)
+            options.exporter.follow(path, analyser, tell)
         if not options.headless:
-            from specprof.commands.live_dashboard import show
+            from specprof.session.dashboard.showing import show
 
             may_linger = options.duration_s is None and tend_command is None
-            show(recorder, path, judge, stop, may_linger, tend_command)
+            show(recorder, path, analyser, stop, may_linger, tend_command)
         if options.headless or not has_terminal():  # it hung up, and we got no SIGHUP
             while recorder.is_alive() or not lines.empty():
                 with suppress(queue.Empty):
@@ -163,14 +133,14 @@ def discard(path: Path) -> None:
         files.remove(path)
 
 
-def print_report(path: Path, judge: Judge, failure: BaseException | None) -> None:
+def print_report(path: Path, analyser: Analyser, failure: BaseException | None) -> None:
     from specprof.recording.memory import HELD
     from specprof.recording.reader import Recording
     from specprof.reports.text import as_text
 
     try:
         recording = Recording(path)
-        report = judge.leniently(recording)
+        report = analyser.leniently(recording)
     except SpecprofError as error:
         raise (failure or error) from None
     is_wanted = failure is None or report.steps or not recording.windows.empty

@@ -9,15 +9,18 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from specprof.collectors.attach.launch import Launch, holds_up_container
-from specprof.collectors.collector import State
 from specprof.collectors.discovery.servers import KNOWN_ENGINES
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
-from specprof.commands.live import Stop, discard, print_report, record, say
-from specprof.commands.options import Judge, RecordOptions
-from specprof.commands.server_log import ServerLog
-from specprof.commands.targets import Target
 from specprof.errors import SpecprofError
+from specprof.model.state import State
+from specprof.session.analyser import Analyser
+from specprof.session.console import say
+from specprof.session.launch.process import Launch, holds_up_container
+from specprof.session.launch.server_log import ServerLog
+from specprof.session.live.options import RecordOptions
+from specprof.session.live.run import discard, print_report, record
+from specprof.session.live.targets import Target
+from specprof.session.signals import Stop
 
 TICK_S = 0.05
 QUIET_WAIT_S = 2.0
@@ -48,7 +51,7 @@ class Supervisor:
         where = "" if self._log is None else f"; its output goes to {self._log.path}"
         say(f"started process {self._launch.pid}{where}")
 
-    def record_and_report(self, judge: Judge) -> int:
+    def record_and_report(self, analyser: Analyser) -> int:
         """Returns the exit code."""
         search = self._target.launched(self._launch.processes, self._why_over, self._gate)
         has_gone = False
@@ -57,7 +60,7 @@ class Supervisor:
                 search,
                 self._path,
                 self._options,
-                judge,
+                analyser,
                 self._stop,
                 self._echo,
                 lambda: search.may_be_loading,
@@ -65,7 +68,7 @@ class Supervisor:
             self._echo()
             has_gone = search.state is State.SERVER_GONE
             if search.has_found:
-                print_report(self._path, judge, failure)
+                print_report(self._path, analyser, failure)
             else:
                 discard(self._path)
                 if failure is not None:

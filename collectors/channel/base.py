@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, BinaryIO, Protocol
 
-import psutil
-
-from specprof.collectors.attach.messages import (
+from specprof.collectors.channel.kernel_inbox import Inbox
+from specprof.collectors.channel.messages import (
     Counts,
     Timing,
     decode_counts,
     decode_facts,
     decode_timing,
 )
-from specprof.collectors.continuous.inbox import Inbox
-from specprof.collectors.inject.entry import enter
-from specprof.collectors.inject.helper.client import Helpers
-from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
-from specprof.collectors.processes import is_alive
-from specprof.collectors.procfs import filters_of, process_status
 from specprof.model.facts import plain_text
 from specprof.records import ABSENT, REQUEST_FIELDS
 
@@ -49,7 +39,7 @@ class Memory(Protocol):
     def read(self, into: list[tuple[int, bytes]]) -> object: ...
 
 
-class BaseLink(ABC):
+class Channel(ABC):
     def __init__(self, name: str, memory: Memory) -> None:
         self.name = name  # of the process, for messages
         self.rank: int | None = None
@@ -172,53 +162,8 @@ class BaseLink(ABC):
         return bool(self._ring.words[ring.STATE] == ring.HOOKED) and self.is_alive()
 
 
-class Link(BaseLink):
-    def __init__(
-        self,
-        process: psutil.Process,
-        fd: int,
-        on_close: Callable[[], object] = bool,
-        filters: str = "",
-    ) -> None:
-        self._filters = filters
-        self.process, self._fd, self._on_close = process, fd, on_close
-        self._mapped = ring.Ring(fd)
-        super().__init__(f"process {process.pid}", self._mapped)
-
-    def beat(self) -> None:
-        super().beat()
-        self._mapped.allocate_pages()
-        if _filters_now(self.process) != self._filters:
-            self._mapped.words[ring.NEW_FILTER] = 1
-
-    def is_alive(self) -> bool:
-        return is_alive(self.process)
-
-    def close(self) -> None:
-        self._on_close()
-        self._mapped.close()
-        os.close(self._fd)
-
-
-def _filters_now(process: psutil.Process) -> str:
-    with suppress(OSError):
-        return filters_of(process_status(process.pid))
-    return ""
-
-
 def _plausible(counts: Counts) -> Counts:
     tokens = counts.requests[:, FIRST_TOKEN_COUNT:]
     if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
         raise ValueError("a step's counts are impossible")
     return counts
-
-
-def open_link(
-    process: psutil.Process,
-    adapter: Adapter,
-    wake: bool,
-    ring_bytes: int,
-    helpers: Helpers | None = None,
-) -> Link:
-    filters = _filters_now(process)
-    return Link(process, *enter(process, adapter, wake, ring_bytes, helpers), filters)

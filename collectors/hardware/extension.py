@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from specprof.collectors.collector import Collector, State
+from specprof.collectors.collector import Collector
 from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
 from specprof.model.facts import Facts
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 
 Tables = dict[str, list[Rows]]

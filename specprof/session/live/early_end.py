@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 
-from specprof.collectors.collector import Collector, State
+from specprof.collectors.collector import Collector
 from specprof.errors import SpecprofError
+from specprof.model.state import State
 
 FIRST_MOMENTS_S = 3.0
 WHAT_TO_DO = (

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import specprof
-from specprof.collectors.attach import early_end
-from specprof.collectors.collector import State
+from specprof.model.state import State
+from specprof.session.live import early_end
 from tests.support import cli
 from tests.support.machine import needs_injector
 from tests.support.toy import ADAPTER, ADAPTER_FILE, toy_server

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 LONGEST_WAIT_S = 5.0
 
 
-def claim(name: str, until: ExitStack) -> bool:
+def try_lock(name: str, until: ExitStack) -> bool:
     """False if another process in this network namespace has it."""
     if sys.platform == "linux":
         digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()
@@ -31,7 +31,7 @@ def in_turn(name: str) -> Iterator[None]:
     deadline = time.monotonic() + LONGEST_WAIT_S
     while True:
         with ExitStack() as held:
-            if claim(name, held) or time.monotonic() > deadline:
+            if try_lock(name, held) or time.monotonic() > deadline:
                 yield
                 return
         time.sleep(0.02)

@@ -10,14 +10,8 @@ from dataclasses import replace
 
 import psutil
 
-from specprof.collectors.attach.channel import Link, open_link
-from specprof.collectors.attach.locks import in_turn
-from specprof.collectors.attach.probes import BURST_TIMEOUT_S as BURST_TIMEOUT_S
-from specprof.collectors.attach.probes import DESCRIBED as DESCRIBED
-from specprof.collectors.attach.probes import DETACH_TIMEOUT_S as DETACH_TIMEOUT_S
-from specprof.collectors.attach.probes import SAME_RANK as SAME_RANK
-from specprof.collectors.attach.probes import Probes
-from specprof.collectors.collector import State
+from specprof.collectors.attach.collector import ProbeCollector
+from specprof.collectors.channel.local import LocalChannel, open_channel
 from specprof.collectors.discovery.grouping import (
     lacks_scheduler,
     launchers_of,
@@ -31,13 +25,15 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring
 from specprof.collectors.processes import leaving_port_pairs
 from specprof.errors import SpecprofError
+from specprof.locks import in_turn
 from specprof.model.facts import MOST_NODE_ITEMS, Node, plain_text
+from specprof.model.state import State
 
 BEAT_S = 1.0
 FOUND_HERE = "ranks were found on this machine"
 
 
-class Attachment(Probes[Link]):
+class LocalCollector(ProbeCollector[LocalChannel]):
     def __init__(
         self,
         server: Server,
@@ -51,7 +47,7 @@ class Attachment(Probes[Link]):
         has_scheduler = not lacks_scheduler(server.signature, server.processes)
         super().__init__(server.engine, kernel_order, has_scheduler)
         self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
-        self._open = lambda process, helpers: open_link(
+        self._open = lambda process, helpers: open_channel(
             process, self._adapter, wake, ring_bytes, helpers
         )
         self._find_again = find_again
@@ -68,7 +64,7 @@ class Attachment(Probes[Link]):
 
     @property
     def pids(self) -> list[int]:
-        return [link.process.pid for link in self._links if link.rank is not None]
+        return [channel.process.pid for channel in self._channels if channel.rank is not None]
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
         # Under `run` there are only doors, which need no helper.
@@ -78,19 +74,19 @@ class Attachment(Probes[Link]):
             # One rank can take longer to enter than the others' probes wait for a word.
             while wait(jobs, BEAT_S).not_done:
                 entered = (job.result() for job in jobs if job.done() and not job.exception())
-                for link in (*self._links, *entered):
-                    link.beat()
+                for channel in (*self._channels, *entered):
+                    channel.beat()
         replicas = replicas_in(self._signature, list(processes))
-        for link in (job.result() for job in jobs if job.exception() is None):
-            self._links.append(link)
-            link.replica = replicas[link.process] or 0
-            self._replicas.add(link)
+        for channel in (job.result() for job in jobs if job.exception() is None):
+            self._channels.append(channel)
+            channel.replica = replicas[channel.process] or 0
+            self._replicas.add(channel)
         for job in jobs:
             job.result()
 
     def _start_recording(self, found: int, expected: int) -> None:
         if found < expected or self._may_have_replicas:
-            known = [link.process for link in self._links]
+            known = [channel.process for channel in self._channels]
             try:
                 if late := [process for process in self._find_again() if process not in known]:
                     self._add(late)
@@ -105,7 +101,7 @@ class Attachment(Probes[Link]):
         self.state, self.cause = State.RECORDING, ""
 
     def _this_node(self) -> Node:
-        processes = [link.process for link in self._links]
+        processes = [channel.process for channel in self._channels]
         port_pairs = leaving_port_pairs([*processes, *launchers_of(self._signature, processes)])
         return Node(
             plain_text(socket.gethostname()),

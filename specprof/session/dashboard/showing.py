@@ -10,12 +10,13 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from specprof.collectors.collector import State
-from specprof.commands.dashboard_feed import RecordingFeed
-from specprof.commands.live import Stop
-from specprof.commands.options import Judge, has_terminal
-from specprof.commands.recorder import Recorder
+from specprof.model.state import State
 from specprof.recording.latest import FIRST_GUESS_ROWS
+from specprof.session.analyser import Analyser
+from specprof.session.console import has_terminal
+from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.live.recorder import Recorder
+from specprof.session.signals import Stop
 from specprof.tui.live import LiveDashboard
 from specprof.tui.terminal import prompt_keys
 
@@ -37,7 +38,7 @@ class RunDashboard(LiveDashboard):
 def show(
     recorder: Recorder,
     path: Path,
-    judge: Judge,
+    analyser: Analyser,
     stop: Stop,
     may_linger: bool,
     tend_command: Callable[[], None] | None,
@@ -55,7 +56,7 @@ def show(
     with suppress(OSError), prompt_keys():  # from a terminal that has hung up
         (LiveDashboard if tend_command is None else RunDashboard)(
             recorder.kernels,
-            RecordingFeed(path, judge, path.stem),
+            RecordingFeed(path, analyser, path.stem),
             status=lambda: recorder.status,
             is_over=is_over,
             state=state,

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from specprof.collectors.attach.messages import Counts, Timing
-from specprof.collectors.attach.probes import Probes, Records
+from specprof.collectors.attach.collector import ProbeCollector, Records
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.cluster.clock import earlier
 from specprof.collectors.cluster.counting import Counting
-from specprof.collectors.cluster.remote import NodeLost, RemoteLink, RemoteNode
+from specprof.collectors.cluster.remote import NodeLost, RemoteChannel, RemoteNode
 from specprof.collectors.cluster.servers import ClusterServer
-from specprof.collectors.collector import State
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
 from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.facts import Node
+from specprof.model.state import State
 from specprof.recording.blocks import Rows
 from specprof.records import ABSENT
 
@@ -30,7 +30,7 @@ ENTER_TIMEOUT_S = 120.0
 NO_PY_SPY = "py-spy does not run under --ray; `specprof attach --pid` on one node runs it"
 
 
-class ClusterAttachment(Probes[RemoteLink]):
+class ClusterCollector(ProbeCollector[RemoteChannel]):
     def __init__(
         self,
         server: ClusterServer,
@@ -49,12 +49,12 @@ class ClusterAttachment(Probes[RemoteLink]):
         self._newest_step: int | None = None
         replicas = server.replicas()
         for member in server.members:
-            link = RemoteLink(member.node, member.pid, replicas[member])
-            member.node.links.append(link)
-            self._links.append(link)
-            self._replicas.add(link)
+            channel = RemoteChannel(member.node, member.pid, replicas[member])
+            member.node.channels.append(channel)
+            self._channels.append(channel)
+            self._replicas.add(channel)
         self._schedulers = {
-            k for k, m in zip(self._links, server.members, strict=True) if m.is_head
+            k for k, m in zip(self._channels, server.members, strict=True) if m.is_head
         }
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             jobs = [pool.submit(_enter, node, adapter, wake) for node in self._nodes]
@@ -93,16 +93,16 @@ class ClusterAttachment(Probes[RemoteLink]):
 
     def _in_order(self, records: Records) -> Records:
         """Keys can repeat, so the records of all nodes must meet in the order of their times."""
-        for link, record in records:
-            assert isinstance(link, RemoteLink)
-            ours = earlier(record, link.node.clock.offset_ns)
+        for channel, record in records:
+            assert isinstance(channel, RemoteChannel)
+            ours = earlier(record, channel.node.clock.offset_ns)
             if isinstance(ours, Counts):
-                self._counting[link.replica].add(link, ours)
+                self._counting[channel.replica].add(channel, ours)
             else:
-                self._held.append((link, ours))
-        living = [link for link in self._links if not link.node.lost]
+                self._held.append((channel, ours))
+        living = [channel for channel in self._channels if not channel.node.lost]
         for replica, counting in self._counting.items():
-            first = self._replicas.counting_link(replica)
+            first = self._replicas.counting_channel(replica)
             self._held += [(first, counts) for counts in counting.take(living)]
         ordered = super()._in_order(self._held)
         # A node that has just been lost still sets the limit, until its ranks are given up.
@@ -120,17 +120,19 @@ class ClusterAttachment(Probes[RemoteLink]):
 
     def _go_on_without(self, node: RemoteNode) -> None:
         self._lost_at[node] = 0 if self._newest_step is None else self._newest_step + 1
-        self._held = [(k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.links]
-        self._links = [link for link in self._links if link.node is not node]
-        self._replicas.expect(self._links)
-        for link in node.links:
-            link.burst_outcome = link.burst_outcome or {"problem": f"{node.name} was lost"}
-        schedulers = self._schedulers.intersection(node.links)
-        if not self._links or (schedulers and not self._schedulers.intersection(self._links)):
+        self._held = [
+            (k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.channels
+        ]
+        self._channels = [channel for channel in self._channels if channel.node is not node]
+        self._replicas.expect(self._channels)
+        for channel in node.channels:
+            channel.burst_outcome = channel.burst_outcome or {"problem": f"{node.name} was lost"}
+        schedulers = self._schedulers.intersection(node.channels)
+        if not self._channels or (schedulers and not self._schedulers.intersection(self._channels)):
             lost = f"{node.name} was lost: {node.lost}"
             self._end(State.FAILED, f"{lost}, and no other node can count the server's steps")
         elif schedulers:
-            replicas = ", ".join(map(str, sorted(link.replica for link in schedulers)))
+            replicas = ", ".join(map(str, sorted(channel.replica for channel in schedulers)))
             self._notice(f"{node.name} was lost, and the steps of replica {replicas} with it", [])
         else:
             self._notice(f"{node.name} was lost, and the other nodes go on", [])
@@ -152,13 +154,13 @@ class ClusterAttachment(Probes[RemoteLink]):
         return {**tables, "gpu_samples": samples} if samples else tables
 
     def _show_server_to(self, node: RemoteNode) -> None:
-        ranks = sorted((k for k in node.links if k.rank is not None), key=lambda k: k.rank or 0)
+        ranks = sorted((k for k in node.channels if k.rank is not None), key=lambda k: k.rank or 0)
         if ranks and (self.facts.device not in (None, "cpu") or any(k.gpu for k in ranks)):
-            uuids, pids = [link.gpu for link in ranks], [link.pid for link in ranks]
+            uuids, pids = [channel.gpu for channel in ranks], [channel.pid for channel in ranks]
             node.gpus = {"uuids": uuids, "pids": pids, "newest_step": self._newest_step}
 
     def _described(self, node: RemoteNode) -> Node:
-        ranks = (self._replicas.rank_of(link) for link in node.links)
+        ranks = (self._replicas.rank_of(channel) for channel in node.channels)
         return Node(
             node.name,
             sorted(rank for rank in ranks if rank is not None),
@@ -175,7 +177,10 @@ class ClusterAttachment(Probes[RemoteLink]):
 
 
 def _enter(node: RemoteNode, adapter: Adapter, wake: bool) -> None:
-    pids, code = [link.pid for link in node.links], {"source": adapter.source, "file": adapter.file}
+    pids, code = (
+        [channel.pid for channel in node.channels],
+        {"source": adapter.source, "file": adapter.file},
+    )
     try:
         node.start(lambda: node.ask("enter", ENTER_TIMEOUT_S, pids=pids, wake=wake, **code))
     except NodeLost as error:

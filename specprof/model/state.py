@@ -1,0 +1,12 @@
+"""How the watching of a server stands."""
+
+from enum import Enum
+
+
+class State(Enum):
+    ARMED = "armed, waiting for traffic"
+    LOADING = "waiting for the server to finish loading"
+    RECORDING = "recording"
+    SERVER_GONE = "the server exited"
+    FAILED = "failed"
+    UNREACHABLE = "waiting for the server to answer again"

@@ -1,0 +1,49 @@
+"""From a recording to its report, with the baseline and references that the user gave."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from specprof.analysis.predict.references import References
+from specprof.errors import SpecprofError
+from specprof.model.facts import shareable_text
+
+if TYPE_CHECKING:
+    from specprof.analysis.link.latency import LinkTable
+    from specprof.analysis.report import Report
+    from specprof.recording.reader import Recording
+
+
+@dataclass(frozen=True)
+class Analyser:
+    """It imports the analysis, and pandas with it, only once there is something to analyse."""
+
+    baseline: Recording | float | None
+    references: References
+    link: LinkTable | None = None
+
+    def __call__(self, recording: Recording) -> Report:
+        from specprof.analysis.link.latency import link_estimator
+        from specprof.analysis.report import analyse, with_link
+
+        estimator = None if self.link is None else link_estimator(self.link, recording.facts)
+        report = analyse(recording, self.baseline, self.references, estimator)
+        if self.link is not None:
+            report = with_link(report, self.link)
+        if recording.facts.source == "traces" and (self.baseline or self.link):
+            return _with_notice(report, "a baseline and --link are not used with traces")
+        return report
+
+    def leniently(self, recording: Recording) -> Report:
+        """For a recording being made: a baseline that does not fit yet is a note, not an error."""
+        try:
+            return self(recording)
+        except SpecprofError as error:
+            report = replace(self, baseline=None)(recording)
+            return _with_notice(report, f"the baseline was not used: {error}".rstrip("."))
+
+
+def _with_notice(report: Report, notice: str) -> Report:
+    notices = [*report.facts.notices, shareable_text(notice)]
+    return replace(report, facts=replace(report.facts, notices=notices))

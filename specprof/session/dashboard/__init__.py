@@ -1,0 +1,1 @@
+"""Putting the dashboard on the terminal (`showing`), and reading its figures (`feed`)."""

@@ -1,0 +1,1 @@
+"""`specprof run`: starting the server, and seeing it out. Start at `supervisor`."""

@@ -1,0 +1,1 @@
+"""`--prometheus`: the sink that keeps the metrics (`exporter`), and its port (`server`)."""

@@ -1,0 +1,33 @@
+"""The signals that ask specprof to stop."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Stop:
+    """A plain flag: a signal handler must not take a lock, as threading.Event would."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.signals: list[int] = []
+
+    def request(self, number: int, _frame: object) -> None:
+        self.signals.append(number)
+        self.requested = True
+
+
+@contextmanager
+def stop_signals() -> Iterator[Stop]:
+    stop = Stop()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    earlier = {number: signal.signal(number, stop.request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
