@@ -102,7 +102,7 @@ def _check_import(node: ast.Import | ast.ImportFrom) -> None:
     elif node.level or node.module is None:
         raise Misdeclared("an adapter is one file, so it has no relative imports", node.lineno)
     elif node.module.partition(".")[0] == "specprof":
-        if node.module not in travelling_modules():
+        if node.module not in travelling_modules(node.module):
             raise Misdeclared(
                 f"{node.module} does not exist inside the server. Import from specprof.adapter",
                 node.lineno,

@@ -14,6 +14,7 @@ from specprof.collectors.cluster.servers import Part, choose, join_parts, read_p
 from specprof.collectors.cluster.wire import checked
 from specprof.collectors.discovery.ray_actors import OLDER_EXECUTOR
 from specprof.collectors.discovery.servers import SIGNATURES
+from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
@@ -104,11 +105,7 @@ def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey | str:
 
 
 def _no_server(searched: int, notices: list[str], adapter: AdapterFile | None) -> SpecprofError:
-    sought = (
-        "server for this adapter"
-        if adapter
-        else "SGLang, vLLM, TensorRT-LLM or transformers server"
-    )
+    sought = "server for this adapter" if adapter else f"{titles(PYTHON_ENGINES.values())} server"
     opening = (
         f"no {sought} was found on the {searched} searched node{'' if searched == 1 else 's'}. "
         "It must have loaded, and run in the same container as Ray and as the same user."

@@ -8,7 +8,8 @@ from typing import Any
 
 from specprof.collectors.cluster.remote import RemoteNode
 from specprof.collectors.cluster.wire import checked, list_of
-from specprof.collectors.discovery.servers import NAMES, ONLY_LIBRARIES
+from specprof.collectors.discovery.servers import ONLY_LIBRARIES
+from specprof.collectors.engines.registry import title_of
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
 from specprof.model.facts import plain_text
@@ -172,6 +173,6 @@ def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> C
 def choice_line(server: ClusterServer) -> str:
     first, nodes = server.members[0], {part.node.name for part in server.parts}
     return (
-        f"  --node {first.node.name} --pid {first.pid:<8} {NAMES.get(server.engine, server.engine)}"
+        f"  --node {first.node.name} --pid {first.pid:<8} {title_of(server.engine)}"
         f" on {', '.join(sorted(nodes))}: {first.command}"
     )

@@ -11,7 +11,6 @@ from typing import Any
 
 import psutil
 
-from specprof.collectors import llamacpp
 from specprof.collectors.discovery.candidates import ranks_among
 from specprof.collectors.discovery.grouping import launchers_of, matches, replicas_in
 from specprof.collectors.discovery.ray_actors import OLDER_RANK_TITLE, is_actor
@@ -24,7 +23,7 @@ from specprof.collectors.processes import command_line, connections_of, launched
 def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> list[Server]:
     processes = list(psutil.process_iter())
     if adapter_name is None:
-        return [s for s in servers_among(processes) if s.engine != llamacpp.ENGINE]
+        return [s for s in servers_among(processes) if s.engine in SIGNATURES]
     if signature is None:
         return [Server(adapter_name, group) for group in ranks_among(processes)]
     own = Signature(**{**signature, "libraries": tuple(signature["libraries"])})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 from collections.abc import Iterable
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors import llamacpp
 from specprof.collectors.discovery.grouping import (
     by_libraries,
     by_titles,
@@ -20,10 +18,15 @@ from specprof.collectors.discovery.grouping import (
     members,
 )
 from specprof.collectors.discovery.shown_command import shown_command
+from specprof.collectors.engines.registry import (
+    ENGINES,
+    NATIVE_ENGINES,
+    PYTHON_ENGINES,
+    title_of,
+    titles,
+)
 from specprof.collectors.inject.permissions import denied
-from specprof.collectors.llamacpp.recognition import is_server as is_llama_server
 from specprof.collectors.probe.declare import Signature
-from specprof.collectors.probe.engines import ENGINES
 from specprof.collectors.processes import (
     command_line,
     family_of,
@@ -37,12 +40,8 @@ from specprof.errors import SpecprofError
 
 Signatures = dict[str, Signature]
 
-SIGNATURES: Signatures = {
-    name: importlib.import_module(f"specprof.collectors.probe.engines.{name}").SIGNATURE
-    for name in ENGINES
-}
-NAMES = {llamacpp.ENGINE: "llama.cpp", **ENGINES}
-KNOWN_ENGINES = "{} or {}".format(", ".join([*NAMES.values()][:-1]), [*NAMES.values()][-1])
+SIGNATURES: Signatures = {name: engine.signature for name, engine in PYTHON_ENGINES.items()}
+KNOWN_ENGINES = titles(ENGINES.values())
 MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"
 LARGEST_PID = 2**22
 ONLY_LIBRARIES = (
@@ -115,7 +114,7 @@ def only_certain(servers: list[Server], where: str, in_place_of: str = "") -> Se
 
 def _choice(opening: str, servers: list[Server]) -> SpecprofError:
     lines = [
-        f"  --pid {server.processes[0].pid:<8} {NAMES.get(server.engine, server.engine)}: "
+        f"  --pid {server.processes[0].pid:<8} {title_of(server.engine)}: "
         f"{shown_command(server.processes[0])}"
         for server in servers
     ]
@@ -129,7 +128,7 @@ def no_server(
         for name, signature in signatures.items():
             if matches(signature.launch_command, member):
                 return SpecprofError(
-                    f"the {NAMES.get(name, name)} server in process {member.pid} has not started "
+                    f"the {title_of(name)} server in process {member.pid} has not started "
                     "its ranks. Try again once it has loaded."
                 )
     for member in searched:
@@ -165,7 +164,12 @@ def servers_among(
     commands = filter(command_line, processes)
     free = [p for p in commands if not is_specprof(p) and not is_helper(p, signatures)]
     if signatures is SIGNATURES:
-        servers = [Server(llamacpp.ENGINE, [p]) for p in _among(free, wanted) if is_llama_server(p)]
+        servers = [
+            Server(name, [process])
+            for name, native in NATIVE_ENGINES.items()
+            for process in _among(free, wanted)
+            if native.is_server(process)
+        ]
     else:  # a user's pattern may also match a shell or an editor that names the script
         servers, free = [], [process for process in free if is_python(process)]
     for at, (engine, signature) in enumerate(signatures.items()):

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from specprof.collectors.doctor.machine import Check, Status, check_uprobes, refused
+from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
+from specprof.collectors.engines.llamacpp.uprobes import description, limits
+from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes.probes import MissingFunctionError, choose_probes
 from specprof.collectors.inject.permissions import SUDO
-from specprof.collectors.llamacpp import description, limits
-from specprof.collectors.llamacpp.binaries import open_binaries
-from specprof.collectors.llamacpp.options import drafter_types, read_options
-from specprof.collectors.llamacpp.probes import MissingFunctionError, choose_probes
 from specprof.errors import SpecprofError
 
 

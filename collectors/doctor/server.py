@@ -7,10 +7,8 @@ import re
 
 import psutil
 
-from specprof.collectors import llamacpp
 from specprof.collectors.discovery.grouping import matches, replica_of
 from specprof.collectors.discovery.servers import (
-    NAMES,
     Server,
     find_server,
     process_with,
@@ -24,6 +22,7 @@ from specprof.collectors.doctor.figures import (
     python_figures,
 )
 from specprof.collectors.doctor.machine import Check, Status, ptrace_obstacle, refused
+from specprof.collectors.engines.registry import NATIVE_ENGINES, title_of
 from specprof.collectors.inject.clearance import Forbidden, check_from_outside
 from specprof.collectors.inject.door.entering import has_door
 from specprof.collectors.inject.helper.symbols import read_layout
@@ -65,7 +64,7 @@ def _check(process: psutil.Process) -> list[Check]:
         unknown = Check("server", Status.LIMITED, "no engine was recognised", str(error))
         return [unknown, _python(pythons[0]), _way_in(pythons[:1]), _profilers(pythons[:1])]
     named = Check("server", Status.OK, _named(server))
-    if server.engine == llamacpp.ENGINE:
+    if server.engine in NATIVE_ENGINES:
         return [named, *check_llamacpp(server.processes[0])]
     processes, device = server.processes, device_of(server.processes, {})
     signature = server.signature
@@ -96,7 +95,7 @@ def _pid(server: Server) -> int:
 
 def _named(server: Server) -> str:
     pids = ", ".join(str(process.pid) for process in server.processes)
-    return f"{NAMES[server.engine]}, in process {pids}: {shown_command(server.processes[0])}"
+    return f"{title_of(server.engine)}, in process {pids}: {shown_command(server.processes[0])}"
 
 
 def _python(process: psutil.Process) -> Check:

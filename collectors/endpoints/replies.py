@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from specprof.collectors.endpoints.client import NoReply, Reply
-from specprof.collectors.endpoints.metrics import COUNTERS
 from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
+from specprof.collectors.polling.scrape import COUNTERS
 from specprof.collectors.windows import LARGEST
 from specprof.model.facts import Setting
 

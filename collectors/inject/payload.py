@@ -1,9 +1,10 @@
-"""The source text that goes into a server: the probe, and one adapter."""
+"""The source text that goes into a server: the probe, and one adapter with its own modules."""
 
 from __future__ import annotations
 
 import base64
 import pkgutil
+import re
 import zlib
 from collections.abc import Iterator
 from functools import cache
@@ -15,6 +16,8 @@ from specprof.collectors.probe.ring import SOURCE_BYTES
 from specprof.errors import SpecprofError
 
 PROBE_PACKAGE = "specprof.collectors.probe"
+ENGINES_PACKAGE = "specprof.collectors.engines"
+ENGINE_PROBE = re.compile(rf"{re.escape(ENGINES_PACKAGE)}\.\w+\.probe\b")
 TAP_FILE = "libtap.so"
 
 
@@ -31,17 +34,25 @@ def tap_image() -> bytes:
 
 
 def adapter_source(engine: str) -> str:
-    return module_source(f"engines.{engine}")
+    package = f"{ENGINES_PACKAGE}.{engine}.probe"
+    return _engine_modules(package)[f"{package}.adapter"]
 
 
 def module_source(name: str) -> str:
     """Of a module in the probe's package."""
-    return travelling_modules()[f"{PROBE_PACKAGE}.{name}"]
+    return common_modules()[f"{PROBE_PACKAGE}.{name}"]
+
+
+def travelling_modules(adapter_text: str) -> dict[str, str]:
+    """What an adapter can import inside a server: the probe, and any engine's that it names."""
+    modules = dict(common_modules())
+    for package in sorted(set(ENGINE_PROBE.findall(adapter_text))):
+        modules |= _engine_modules(package)
+    return modules
 
 
 @cache
-def travelling_modules() -> dict[str, str]:
-    """The modules of specprof that can be imported inside a server."""
+def common_modules() -> dict[str, str]:
     root = files("specprof")
     modules = {
         f"specprof.{n}": (root / f"{n}.py").read_text("utf-8") for n in ("adapter", "records")
@@ -49,6 +60,14 @@ def travelling_modules() -> dict[str, str]:
     classifier = files("specprof.collectors.traces") / "kernel_names.py"
     modules["specprof.collectors.traces.kernel_names"] = classifier.read_text("utf-8")
     return modules | dict(_sources_below(PROBE_PACKAGE))
+
+
+@cache
+def _engine_modules(package: str) -> dict[str, str]:
+    try:
+        return dict(_sources_below(package))
+    except ModuleNotFoundError:  # a user's file can name anything
+        return {}
 
 
 def _sources_below(package: str) -> Iterator[tuple[str, str]]:
@@ -64,15 +83,16 @@ def probe_source(adapter: Adapter | str) -> str:
     """Names and texts by turns, as the bootstrap reads them."""
     if isinstance(adapter, str):
         adapter = Adapter(adapter)
+    modules = travelling_modules(adapter.source)
     parts = {
         "<adapter>": adapter.source,
         "<adapter file>": adapter.file,
         "<is launch>": "yes" if adapter.is_launch else "",
         "<tap>": base64.b64encode(zlib.compress(tap_image())).decode(),
-        **travelling_modules(),
+        **modules,
     }
     source = "\0".join(text for part in parts.items() for text in part)
     if len(source.encode()) > SOURCE_BYTES:
         raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
-    with_code = source + packed_bytecode(tuple(travelling_modules()))
+    with_code = source + packed_bytecode(tuple(modules))
     return with_code if len(with_code.encode()) <= SOURCE_BYTES else source

@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.logs import llamacpp_lines, sglang_lines, vllm_lines, vllm_v0_lines
+from specprof.collectors.engines.llamacpp import log_lines as llamacpp_lines
+from specprof.collectors.engines.sglang import log_lines as sglang_lines
+from specprof.collectors.engines.vllm import log_lines as vllm_lines
+from specprof.collectors.engines.vllm import log_lines_v0 as vllm_v0_lines
 from specprof.collectors.logs.kinds import FAMILY_OF, STARTS, Family, Kind
 from specprof.collectors.logs.periodic import Engine, Server
 from specprof.collectors.logs.prompts import without_prompts

@@ -8,9 +8,9 @@ from dataclasses import replace
 from prometheus_client.parser import parse_labels
 from prometheus_client.samples import Sample
 
-from specprof.collectors.endpoints.metrics import read_scrape
 from specprof.collectors.logs.single import Line
 from specprof.collectors.logs.totals import MAYBE_CUT
+from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import MOST_ITEMS, Facts

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from specprof.collectors.engines.sglang.probe import adapter as sglang
+from specprof.collectors.engines.vllm.probe import adapter as vllm
 from specprof.collectors.logs.kinds import STARTS, Kind
 from specprof.collectors.logs.runs import Run
 from specprof.collectors.logs.single import Line
-from specprof.collectors.probe.engines import sglang, vllm
 from specprof.redaction import last_part
 
 MOST_NOTES = 512

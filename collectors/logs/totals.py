@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
+from specprof.collectors.engines.llamacpp.log_lines import NS_PER_MS, ONE_AT_A_TIME
 from specprof.collectors.logs.kinds import Kind
-from specprof.collectors.logs.llamacpp_lines import NS_PER_MS, ONE_AT_A_TIME
 from specprof.collectors.logs.runs import Run, Runs
 from specprof.collectors.logs.single import Line
 from specprof.collectors.windows import Window

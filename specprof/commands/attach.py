@@ -139,9 +139,9 @@ def _attach_by_url(
     analyser: Analyser,
 ) -> None:
     from specprof.collectors.endpoints.address import parse_address
-    from specprof.collectors.endpoints.attachment import UrlAttachment
     from specprof.collectors.endpoints.client import Client
     from specprof.collectors.endpoints.trace_folder import TracePlace
+    from specprof.collectors.polling.attachment import UrlAttachment
     from specprof.session.live.run import output_path, record_and_report
     from specprof.session.signals import stop_signals
 

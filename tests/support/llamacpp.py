@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from specprof.collectors import architectures
-from specprof.collectors.llamacpp.attachment import UprobeAttachment
+from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
 from specprof.recording.writer import Writer
 from tests.rigs.llamacpp import LlamaCpp
 from tests.support import cli

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import psutil
 
-from specprof.collectors import llamacpp
 from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.search import Search
 from specprof.collectors.collector import Collector
@@ -22,6 +21,7 @@ from specprof.collectors.discovery.servers import (
     only_certain,
     servers_among,
 )
+from specprof.collectors.engines.registry import NATIVE_ENGINES
 from specprof.collectors.hardware.extension import WithHardware
 from specprof.collectors.host_stacks.extension import AttachmentWithHostStacks
 from specprof.collectors.inject.door.environment import Gate
@@ -29,8 +29,6 @@ from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
-
-NEEDS_TORCH = "works through torch, and llama.cpp has no torch"
 
 
 class Target:
@@ -113,18 +111,17 @@ class Target:
         first = server.processes[0]
         if self._own is not None:
             adapter = Adapter(self._own.source, self._own.file, is_launch)
-        elif server.engine == llamacpp.ENGINE:
-            from specprof.collectors.llamacpp.attachment import UprobeAttachment
-
+        elif native := NATIVE_ENGINES.get(server.engine):
+            needs_torch = f"works through torch, and {native.title} has no torch"
             order = self._kernels
             if order.is_open and not is_launch:
-                raise SpecprofError(f"--kernels {NEEDS_TORCH}. Attach without it.")
+                raise SpecprofError(f"--kernels {needs_torch}. Attach without it.")
             if order.is_open:
                 order.status = (
-                    f"{'burst' if order.steps else 'kernels'}: not measured: it {NEEDS_TORCH}"
+                    f"{'burst' if order.steps else 'kernels'}: not measured: it {needs_torch}"
                 )
             order.steps, order.is_continuous, order.is_spent = 0, False, True
-            return WithHardware(UprobeAttachment(first))
+            return WithHardware(native.attach(first))
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)

@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 import specprof
-from specprof.collectors.endpoints import engine_burst
-from specprof.collectors.endpoints.attachment import UrlAttachment
 from specprof.collectors.endpoints.trace_folder import TracePlace
 from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.polling import burst as engine_burst
+from specprof.collectors.polling.attachment import UrlAttachment
 from specprof.commands.attach import attach
 from specprof.errors import SpecprofError
 from tests.support import by_url, cli

@@ -3,7 +3,7 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from specprof.collectors.endpoints.metrics import read_scrape
+from specprof.collectors.polling.scrape import read_scrape
 from specprof.errors import SpecprofError
 from tests.support.replay import saved
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.endpoints import llamacpp_steps
 from specprof.collectors.endpoints.client import NoReply
-from specprof.collectors.endpoints.llamacpp_slots import Ledger, Slot
-from specprof.collectors.endpoints.watch import MOST_QUICK_RESETS, NotOneServer, Watch
+from specprof.collectors.engines.llamacpp import steps as llamacpp_steps
+from specprof.collectors.engines.llamacpp.slots import Ledger, Slot
+from specprof.collectors.polling.watch import MOST_QUICK_RESETS, NotOneServer, Watch
 from specprof.collectors.windows import window_tables
 from tests.support.replay import ENGINES, as_bytes, replay, saved
 

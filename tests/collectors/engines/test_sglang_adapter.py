@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from specprof.collectors.engines.sglang.probe import adapter as sglang
 from specprof.collectors.probe.declare import Absent
-from specprof.collectors.probe.engines import sglang
 from specprof.records import Part
 
 

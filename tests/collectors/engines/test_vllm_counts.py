@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.probe.engines.vllm_counts import Counter
+from specprof.collectors.engines.vllm.probe.counts import Counter
 from specprof.records import StepKind
 
 RUNNING, PREEMPTED, ABORTED = "running", "preempted", "aborted"

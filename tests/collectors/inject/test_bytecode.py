@@ -2,8 +2,11 @@
 
 from importlib.util import MAGIC_NUMBER
 
+import pytest
+
 from specprof.collectors.attach.adapter_file import LARGEST_FILE_BYTES
-from specprof.collectors.inject.payload import adapter_source, probe_source, travelling_modules
+from specprof.collectors.engines.registry import PYTHON_ENGINES
+from specprof.collectors.inject.payload import adapter_source, common_modules, probe_source
 from specprof.collectors.probe import bootstrap
 
 TRACKER = "specprof.collectors.probe.tracker"
@@ -17,7 +20,7 @@ def sent_parts(adapter):
 def test_it_is_what_the_server_would_have_compiled_and_names_no_folder():
     file = f"<{TRACKER}>"
     code = bootstrap._bytecode(sent_parts(adapter_source("vllm")), file)
-    assert code == compile(travelling_modules()[TRACKER], file, "exec", dont_inherit=True)
+    assert code == compile(common_modules()[TRACKER], file, "exec", dont_inherit=True)
     inner = [each for each in code.co_consts if type(each) is type(code)]
     assert {each.co_filename for each in (code, *inner)} == {file}
 
@@ -29,3 +32,11 @@ def test_that_of_another_python_is_not_used():
 
 def test_it_still_fits_beside_the_largest_adapter():
     assert bootstrap._bytecode(sent_parts("#" * LARGEST_FILE_BYTES), f"<{TRACKER}>")
+
+
+@pytest.mark.parametrize("name", PYTHON_ENGINES)
+def test_only_the_chosen_engine_travels_and_its_adapter_is_compiled(name):
+    parts = sent_parts(adapter_source(name))
+    of_engines = {part for part in parts if part.startswith("specprof.collectors.engines.")}
+    assert {tuple(part.split(".")[3:5]) for part in of_engines} == {(name, "probe")}
+    assert bootstrap._bytecode(parts, f"<{PYTHON_ENGINES[name].adapter_module}>")

@@ -82,7 +82,7 @@ def test_it_ends_when_specprof_is_killed(server, path, is_busy):
 
 
 def test_it_ends_by_its_deadline_on_a_server_that_takes_no_more_steps(server, monkeypatch):
-    modules, name = payload.travelling_modules(), "specprof.collectors.probe.burst.profiling"
+    modules, name = payload.common_modules(), "specprof.collectors.probe.burst.profiling"
     monkeypatch.setitem(modules, name, modules[name].replace("BURST_S = 30.0", "BURST_S = 1.0"))
     monkeypatch.setattr(payload, "packed_bytecode", lambda names: "")
     own, order = read_adapter(SERVERS / "graph_adapter.py"), KernelOrder(100)

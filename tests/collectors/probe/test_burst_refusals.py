@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from specprof.collectors.endpoints import engine_burst
 from specprof.collectors.endpoints.local_server import LocalServer
 from specprof.collectors.endpoints.trace_folder import TracePlace
 from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.polling import burst as engine_burst
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.burst.profiling import Burst
 from specprof.collectors.probe.burst.support import Idling, refusal

@@ -13,9 +13,9 @@ import pytest
 
 import specprof
 from specprof.collectors.discovery.servers import find_server
-from specprof.collectors.llamacpp import probes
-from specprof.collectors.llamacpp.attachment import UprobeAttachment
-from specprof.collectors.llamacpp.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes import probes
+from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
+from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
 from tests.rigs import control
 from tests.rigs.base import HOST, PROMPTS, post, request
 from tests.rigs.llamacpp import LlamaCpp

@@ -7,11 +7,11 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from specprof.collectors.llamacpp.counting import StepCounter
-from specprof.collectors.llamacpp.description import why_collectives_are_absent
-from specprof.collectors.llamacpp.options import draft_depth, drafter_types, parse_options
-from specprof.collectors.llamacpp.recognition import is_server
-from specprof.collectors.llamacpp.step import Slot, Step
+from specprof.collectors.engines.llamacpp.options import draft_depth, drafter_types, parse_options
+from specprof.collectors.engines.llamacpp.recognition import is_server
+from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
+from specprof.collectors.engines.llamacpp.uprobes.description import why_collectives_are_absent
+from specprof.collectors.engines.llamacpp.uprobes.step import Slot, Step
 from specprof.records import ABSENT, ALL_PARTS, StepKind
 
 

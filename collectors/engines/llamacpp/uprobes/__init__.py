@@ -1,0 +1,1 @@
+"""Watching llama-server from outside, through uprobes. Start at attachment.py."""

@@ -1,0 +1,182 @@
+"""The uprobes on one llama-server, from placing them to removing them."""
+
+from __future__ import annotations
+
+import errno
+import platform
+import time
+from contextlib import ExitStack
+
+import psutil
+
+from specprof.collectors import architectures
+from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
+from specprof.collectors.engines.llamacpp.uprobes import description, limits
+from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
+from specprof.collectors.engines.llamacpp.uprobes.probes import (
+    MissingFunctionError,
+    Role,
+    choose_probes,
+)
+from specprof.collectors.engines.llamacpp.uprobes.step import Step
+from specprof.collectors.engines.llamacpp.uprobes.timeline import Timeline
+from specprof.collectors.uprobes import perf
+from specprof.model.facts import Facts
+from specprof.model.state import State
+from specprof.recording.blocks import Rows
+from specprof.records import Part, Phase
+
+QUIET_NS = 400_000_000  # after its last sample, for a step whose end has no probe
+LAST_STEP_TIMEOUT_S = 1.0
+
+
+class UprobeAttachment:
+    rank_count = 1
+
+    def __init__(self, process: psutil.Process, ring_bytes: int = perf.RING_BYTES) -> None:
+        self.state, self.cause = State.RECORDING, ""
+        self._process = process
+        try:
+            self._attach(ring_bytes)
+        except psutil.Error:
+            raise limits.refusal(process.pid, ProcessLookupError(errno.ESRCH, "")) from None
+        except OSError as error:
+            raise limits.refusal(process.pid, error) from None
+        self._timeline = Timeline(self._plan, self._drafter_types)
+        parts = sum(part for part in Part if part.name.lower() not in self.facts.absent)
+        self._counter = StepCounter(parts)
+        self._assembler = Assembler()
+        self._assembler.rank_count = 1
+        self._settled_ordinal = 0  # steps up to this one are recorded or counted as lost
+        self._follows_gap = self._has_steps = self._is_detached = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state is State.SERVER_GONE
+
+    @property
+    def pids(self) -> list[int]:
+        return [self._process.pid]
+
+    def poll(self) -> dict[str, list[Rows]]:
+        is_gone = not self._is_alive()
+        self._receive()
+        if is_gone:
+            self.state = State.SERVER_GONE
+            self.cause = f"the server's process {self._process.pid} exited"
+        return self._assembler.take()
+
+    def detach(self) -> dict[str, list[Rows]]:
+        if not self._is_detached:
+            self._is_detached = True
+            try:
+                self._finish_last_step()
+            finally:
+                self._uprobes.close()
+        return self._assembler.take()
+
+    def _attach(self, ring_bytes: int) -> None:
+        pid = self._process.pid
+        if not architectures.is_supported():
+            raise limits.unsupported(
+                f"uprobes work only on {architectures.SUPPORTED}, not {platform.machine()}"
+            )
+        if not perf.PMU_TYPE.exists():
+            raise limits.unsupported(
+                "this kernel shows no uprobes", "Run on a host with CONFIG_UPROBE_EVENTS"
+            )
+        self._options = read_options(self._process)
+        self._drafter_types = drafter_types(self._options)
+        with ExitStack() as files:
+            binaries = open_binaries(pid, files)
+            try:
+                self._plan = choose_probes(binaries, self._drafter_types)
+            except MissingFunctionError as error:
+                raise limits.unsupported(
+                    f"process {pid} has no {error} that can be probed",
+                    limits.KEEP_SYMBOLS.capitalize(),
+                ) from None
+            absent = limits.absent_parts(self._plan, bool(self._drafter_types))
+            if reason := description.why_collectives_are_absent(self._options):
+                absent["collectives"] = reason
+            self.facts = Facts(
+                "llamacpp", absent=absent, notices=limits.notices(self._plan, self._drafter_types)
+            ).updated(description.describe(pid, self._options, binaries))
+            sites = [probe.site for probe in self._plan.probes]
+            self._uprobes = perf.Uprobes(pid, sites, ring_bytes)
+
+    def _is_alive(self) -> bool:
+        try:
+            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def _finish_last_step(self) -> None:
+        """A client can have its reply just before the step that made it ends."""
+        self._receive()
+        step, deadline = self._timeline.step, time.monotonic() + LAST_STEP_TIMEOUT_S
+        while step and step.slots and step is self._timeline.step and time.monotonic() < deadline:
+            time.sleep(0.01)
+            self._receive()
+
+    def _receive(self) -> None:
+        now_ns = time.monotonic_ns()
+        hits, has_gap = self._uprobes.read()
+        for hit in hits:
+            self._timeline.add(hit)
+        last = self._timeline.step
+        is_quiet = last and last.slots and now_ns - last.end_ns > QUIET_NS and not has_gap
+        if last and is_quiet and last.phase is Phase.HOST and Role.STEP not in self._plan.roles:
+            self._timeline.end_step()
+        for step in self._timeline.take():
+            self._record(step)
+        if has_gap:
+            self._timeline = Timeline(self._plan, self._drafter_types)
+            self._counter.forget_requests()
+            self._lose_steps_through(self._uprobes.count(self._plan.step_counter))
+            self._follows_gap = True
+
+    def _record(self, step: Step) -> None:
+        if step.ordinal is not None:
+            if step.ordinal <= self._settled_ordinal:
+                return
+            if self._follows_gap:
+                self._lose_steps_through(step.ordinal - 1)
+            self._settled_ordinal, self._follows_gap = step.ordinal, False
+        if step.is_whole and not step.has_decoded:
+            return
+        try:
+            counts, timing = self._counter.count(step)
+        except ValueError:
+            self._counter.forget_requests()
+            self._learn(lost_steps=self.facts.lost_steps + 1)
+            self._notice(limits.CONTRADICTION)
+            return
+        self._assembler.add_counts(counts)
+        self._assembler.add_timing(0, timing)
+        self._learn_from(step)
+
+    def _learn_from(self, step: Step) -> None:
+        if self.facts.method is None and any(s.told_accepted is not None for s in step.slots):
+            self._learn(method="unnamed drafter")
+        if self._counter.drafters != self.facts.drafters:
+            self._learn(drafters=self._counter.drafters)
+        if self._counter.has_seen_replay:
+            self._notice(limits.REPLAY)
+        if not self._has_steps:  # a server that was still loading had not opened its devices
+            self._has_steps = True
+            if self.facts.device == "cpu":
+                self._learn(device=description.device(self._process.pid, self._options))
+
+    def _lose_steps_through(self, ordinal: int) -> None:
+        self._learn(lost_steps=self.facts.lost_steps + max(ordinal - self._settled_ordinal, 0))
+        self._settled_ordinal = max(ordinal, self._settled_ordinal)
+
+    def _notice(self, text: str) -> None:
+        if text not in self.facts.notices:
+            self._learn(notices=[*self.facts.notices, text])
+
+    def _learn(self, **facts: object) -> None:
+        self.facts = self.facts.updated(facts)

@@ -1,0 +1,162 @@
+"""Polling SGLang: /metrics for counts, /v1/loads for step times, and /server_info once.
+
+/server_info passes through the scheduler's loop, so it is polled only where nothing else answers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from specprof.collectors.endpoints.client import DENIED, KEY, Client
+from specprof.collectors.endpoints.poller import Reading, age_at_least_s
+from specprof.collectors.endpoints.replies import (
+    allowed,
+    entries,
+    member,
+    number,
+    numbers,
+    servers_of,
+    text,
+)
+from specprof.collectors.endpoints.totals import Totals
+from specprof.collectors.engines.sglang import counters as sglang_counters
+from specprof.collectors.engines.sglang.probe.adapter import SETTINGS, SPECULATION_SETTINGS
+from specprof.model.facts import Facts
+
+INFO_PATHS = ("/server_info", "/get_server_info")
+LOADS = "/v1/loads?include=core"
+LOAD_GAUGES = {
+    "running": "num_running_reqs",
+    "waiting": "num_waiting_reqs",
+    "kv_share": "token_usage",
+}
+STATE_GAUGES = {"accept_length": "avg_spec_accept_length", "throughput": "last_gen_throughput"}
+# Sums over the decode steps that follow another: of 1, batch, µs, batch², batch * µs and tokens.
+MOMENTS = {"timed_steps": 0, "timed_request_steps": 1, "timed_s": 2, "timed_decoded": 5}
+NO_METRICS = "SGLang has no /metrics: start it with --enable-metrics for exact counts"
+NO_KEY = f"the server's settings and step times need its API key: set {KEY}"
+SINCE_START = "SGLang's mean since its start; --enable-metrics gives one for the recording"
+
+Replicas = dict[int | None, Totals]
+
+
+def server_info(client: Client) -> tuple[str | None, Any]:
+    """The path that answers, and its reply. Without a path, the status that the last one gave."""
+    for path in INFO_PATHS:
+        reply = client.get(path)
+        if text(info := reply.json(), "model_path") and "tp_size" in info:
+            return path, info
+    return None, reply.status
+
+
+class SglangPoller:
+    window = staticmethod(sglang_counters.window)
+
+    def __init__(self, client: Client, has_metrics: bool) -> None:
+        self._client, self._has_metrics = client, has_metrics
+        self._info_path, info = server_info(client)
+        self.description: dict[str, Any] = {"engine": sglang_counters.NAME}
+        self._constants: dict[str, float] = {}
+        if self._info_path:
+            self._describe(info)
+        elif not has_metrics:
+            raise client.refusal(INFO_PATHS[0], client.get(INFO_PATHS[0]))
+        notices = [NO_METRICS] * (not has_metrics) + [NO_KEY] * (info in DENIED)
+        self.description["notices"] = notices
+        loads = entries(member(client.get(LOADS).json(), "loads"))
+        self._has_moments = any("decode_moments" in load for load in loads)
+        # Each HTTP worker gives the start of its own process.
+        self._has_one_start = (number(info, "tokenizer_worker_num") or 1) == 1
+        self._log_lines: dict[int | None, tuple[object, int]] = {}
+
+    def read(self) -> Reading:
+        replicas, started, model = Replicas(), None, None
+        if self._has_metrics:
+            reply = self._client.get("/metrics")
+            series = next((s for s in servers_of(reply) if s.engine == "sglang"), None)
+            if series is None:
+                raise self._client.refusal("/metrics", reply)
+            replicas, model = sglang_counters.totals(series), series.model
+        if self._has_moments:
+            loads = self._json(LOADS, "loads")
+            replicas = _with_loads(replicas, entries(loads["loads"]))
+            started = number(loads, "process_start_time") if self._has_one_start else None
+        elif not self._has_metrics and self._info_path:
+            info = self._json(self._info_path, "model_path")
+            states = enumerate(entries(info.get("internal_states")) or [info])
+            replicas = {at: Totals({}, numbers(state, STATE_GAUGES)) for at, state in states}
+        replicas = {replica: self._completed(replica, own) for replica, own in replicas.items()}
+        return Reading(replicas, self._facts(replicas, model), started, age_at_least_s(started))
+
+    def _json(self, path: str, key: str) -> dict[str, Any]:
+        reply = self._client.get(path)
+        if member(found := reply.json(), key) is None:
+            raise self._client.refusal(path, reply)
+        return dict(found)
+
+    def _completed(self, replica: int | None, totals: Totals) -> Totals:
+        """Gauges change with each log line. One that stays the same is stale."""
+        throughput = totals.gauges.get("throughput")
+        shown = (throughput, totals.gauges.get("accept_length"))
+        before, lines = self._log_lines.get(replica, (shown, 0))
+        lines += shown != before and throughput != 0
+        self._log_lines[replica] = (shown, lines)
+        gauges = self._constants | {k: v for k, v in totals.gauges.items() if v or k != "width"}
+        has_counters = totals.counters.keys() & {"decoded", "ended_verifies", "timed_steps"}
+        return Totals(totals.counters | ({} if has_counters else {"log_lines": lines}), gauges)
+
+    def _facts(self, replicas: Replicas, model: str | None) -> Facts:
+        facts = sglang_counters.facts(list(replicas.values()))
+        facts = facts.updated({"model": model}).updated(self.description)
+        estimated, absent = dict(facts.estimated), dict(facts.absent)
+        if self.description.get("method") not in (None, "ngram"):
+            absent.pop("coverage", None)  # only the lookup pads
+        if not (self._has_metrics or self._has_moments):
+            estimated = dict.fromkeys(estimated, SINCE_START)
+        return replace(facts, estimated=estimated, absent=absent)
+
+    def _describe(self, info: dict[str, Any]) -> None:
+        """As the probe does."""
+        method = (text(info, "speculative_algorithm") or "none").lower()
+        settings = allowed(info, SETTINGS)
+        depth = None
+        if method != "none":
+            named = info | {"topk": info.get("speculative_eagle_topk")}
+            settings |= allowed(named, SPECULATION_SETTINGS)
+            depth = _whole(info, "speculative_num_draft_tokens") - 1 or None
+            if method != "ngram" and _whole(named, "topk") > 1:
+                depth = _whole(info, "speculative_num_steps")
+        sharing = _whole(info, "dp_size" if info.get("enable_dp_attention") else "attn_dp_size")
+        device = text(info, "device")
+        self.description |= {
+            "version": text(info, "version"),
+            "method": {"none": None, "nextn": "eagle"}.get(method, method),
+            "draft_depth": depth,
+            "model": info["model_path"],
+            "device": device,
+            "ranks": max(_whole(info, "tp_size") * _whole(info, "pp_size") // sharing, 1),
+            "settings": settings,
+        }
+        names = {"width": "speculative_num_draft_tokens", "log_interval": "decode_log_interval"}
+        self._constants = numbers(info, names)
+        self._constants |= {"speculates": method != "none", "on_gpu": device == "cuda"}
+
+
+def _whole(info: dict[str, Any], name: str) -> int:
+    return int(number(info, name) or 0) or 1
+
+
+def _with_loads(replicas: Replicas, loads: list[dict[str, Any]]) -> Replicas:
+    """/metrics has no replica where there is one, or where it counts them all together."""
+    merged = dict(replicas)
+    for load in loads:
+        replica = None if None in replicas else int(number(load, "dp_rank") or 0)
+        sums = load.get("decode_moments")
+        sums = sums if isinstance(sums, list) and len(sums) > max(MOMENTS.values()) else [0] * 6
+        timed = {key: number(sums[at]) or 0 for key, at in MOMENTS.items()}
+        timed["timed_s"] /= 1e6
+        own = merged.get(replica, Totals())
+        timed = {key: own.counters.get(key, 0) + value for key, value in timed.items()}
+        merged[replica] = Totals(own.counters | timed, own.gauges | numbers(load, LOAD_GAUGES))
+    return merged

@@ -1,0 +1,1 @@
+"""The part that runs inside SGLang. adapter.py says where to hook."""

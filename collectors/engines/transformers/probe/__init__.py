@@ -1,0 +1,1 @@
+"""The part that runs inside transformers. adapter.py says where to hook."""

@@ -1,0 +1,1 @@
+"""The part that runs inside vLLM. adapter.py says where to hook."""

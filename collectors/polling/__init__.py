@@ -1,0 +1,1 @@
+"""`attach --url`, which needs no privileges. Start at attachment.py."""

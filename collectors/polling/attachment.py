@@ -1,0 +1,162 @@
+"""The collector of `attach --url`. A thread of its own polls, so no reply holds up the recorder."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from typing import Any
+
+from specprof.collectors.endpoints.client import Client, NoReply
+from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.polling.burst import EngineBurst, Outcome
+from specprof.collectors.polling.watch import NotOneServer, Watch
+from specprof.collectors.windows import Window, window_tables
+from specprof.errors import SpecprofError
+from specprof.model.facts import plain_text
+from specprof.model.state import State
+from specprof.recording.blocks import Rows
+
+Tables = dict[str, list[Rows]]
+INTERVAL_S = 1.0
+BURST_INTERVAL_S = 0.25
+SETTLE_S = 0.1  # counters can trail a request's reply
+LAST_POLL_S = 3.0
+NO_LAST_POLL = "the last poll got no answer, so steps after the one before it are missing"
+
+
+class UrlAttachment:
+    def __init__(
+        self,
+        client: Client,
+        order: KernelOrder | None = None,
+        place: TracePlace | None = None,
+        interval_s: float = INTERVAL_S,
+    ) -> None:
+        """Raises SpecprofError unless an engine answers, and can give the burst that is ordered."""
+        self.state, self.cause = State.RECORDING, ""
+        self._client, self._interval_s = client, interval_s
+        self._order, self._place = order or KernelOrder(), place or TracePlace()
+        self._watch = Watch(client)
+        self._extra: dict[int, dict[str, Any]] = {}  # by run
+        self.facts = self._watch.facts(self._extra)
+        self._burst: EngineBurst | None = None
+        self._burst_run = self._window_count = 0
+        self._had_steps = False  # in the poll before
+        if self._order.steps:
+            try:
+                EngineBurst(client, self._watch.run, self._place, self._order)
+            except SpecprofError as error:
+                raise SpecprofError(f"--kernels cannot be used: {error}.") from None
+        self._order.is_spent = self.facts.engine == "llamacpp"
+        self._news: queue.SimpleQueue[list[Window] | Exception] = queue.SimpleQueue()
+        self._leaving, self._lock = threading.Event(), threading.Lock()
+        self._thread = threading.Thread(target=self._keep_polling, name="poller", daemon=True)
+        self._thread.start()
+
+    @property
+    def rank_count(self) -> int:
+        return self.facts.ranks or 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state is State.SERVER_GONE
+
+    def poll(self) -> Tables:
+        windows: list[Window] = []
+        while not self._news.empty():
+            if isinstance(news := self._news.get(), Exception):
+                raise news
+            windows += news
+        tables = window_tables(windows, self._window_count)
+        self._window_count += len(windows)
+        with self._lock:
+            if self._burst is not None and not self._burst.is_alive():
+                tables |= self._burst.outcome.tables
+                self._order.is_spent = self._burst.has_profiled
+                self._conclude(self._burst.outcome)
+            self.facts = self._watch.facts(self._extra)
+        return tables
+
+    def detach(self) -> Tables:
+        with self._lock:
+            self._leaving.set()
+            burst = self._burst
+        if burst is not None:
+            burst.called_off.set()
+            burst.join()
+        elif self._order.steps:
+            self._conclude(Outcome(problem="the server had no traffic"))
+        self._thread.join(LAST_POLL_S)
+        if self._thread.is_alive() or self.state is State.UNREACHABLE:
+            self._add({"notices": [NO_LAST_POLL]}, self._watch.run.run)
+        return self.poll()
+
+    def _keep_polling(self) -> None:
+        try:
+            is_last = False
+            while not (is_last or self.has_ended):
+                interval_s = min(self._interval_s, BURST_INTERVAL_S)
+                if is_last := self._leaving.wait(interval_s if self._burst else self._interval_s):
+                    time.sleep(SETTLE_S)
+                self._poll_once()
+        except Exception as error:
+            self._news.put(error)
+
+    def _poll_once(self) -> None:
+        burst, before = self._burst, self._watch.reading
+        was_profiling = burst is not None and burst.is_in_server
+        if was_profiling:
+            self._watch.leave_untimed()
+        try:
+            windows = self._watch.poll()
+        except NoReply as error:
+            self.cause, self.state = plain_text(error.cause), State.UNREACHABLE
+            return
+        except NotOneServer as error:
+            self.cause, self.state = str(error), State.SERVER_GONE
+            return
+        self.state, self.cause = State.RECORDING, ""
+        if was_profiling:
+            self._watch.leave_untimed()  # the stall as it stops shows in the next step
+        self._news.put(windows)
+        now = self._watch.reading
+        has_requests = now is not None and now.has_requests
+        has_steps = bool(windows or (before and now and now.decoded_tokens > before.decoded_tokens))
+        if burst is not None:
+            steps = max((w.steps or w.request_steps or 0 for w in windows), default=0)
+            burst.see(steps, is_busy=has_steps or has_requests)
+        elif self._order.steps:
+            self._start_burst(has_steps and (has_requests or self._had_steps))
+        self._had_steps = has_steps
+
+    def _start_burst(self, has_traffic: bool) -> None:
+        with self._lock:
+            if self._leaving.is_set():
+                return
+            self._burst_run = self._watch.run.run
+            if not has_traffic:
+                self._order.status = "burst: waiting for traffic"
+                return
+            try:
+                self._burst = EngineBurst(self._client, self._watch.run, self._place, self._order)
+            except SpecprofError as error:
+                self._conclude(Outcome(problem=str(error)))
+                return
+            self._order.status = f"burst: profiling {self._order.steps} steps as they come"
+            self._watch.leave_untimed()
+            self._burst.start()
+
+    def _conclude(self, outcome: Outcome) -> None:
+        order, problem = self._order, plain_text(outcome.problem)
+        burst = {"asked_steps": order.steps, "steps": outcome.steps}
+        told = {"burst": burst | {"ended": outcome.ended, "problem": problem}}
+        self._add(outcome.facts | told | {"notices": outcome.notices}, self._burst_run)
+        result = f"not measured: {problem}" if problem else f"{outcome.steps} steps measured"
+        order.status, order.steps, self._burst = f"burst: {result}", 0, None
+
+    def _add(self, facts: dict[str, Any], run: int) -> None:
+        known = self._extra.get(run, {})
+        notices = [*known.get("notices", ()), *facts["notices"]]
+        self._extra[run] = known | facts | {"notices": notices}

@@ -1,0 +1,220 @@
+"""A kernel burst by the engine's own profile endpoint."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from specprof.collectors.endpoints.client import ADMIN_KEY, DENIED, Client, NoReply
+from specprof.collectors.endpoints.local_server import LocalServer, local_server
+from specprof.collectors.endpoints.trace_folder import VLLM_FLAG, TracePlace, find_folder
+from specprof.collectors.engines.sglang.poller import server_info
+from specprof.collectors.engines.sglang.probe import adapter as sglang
+from specprof.collectors.engines.vllm.probe import adapter as vllm
+from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
+from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
+from specprof.recording.blocks import Rows
+
+SPARE_STEPS = 1  # a step is timed up to the next
+LONGEST_BURST_S = 30.0
+IDLE_S = 2.0
+CALL_TIMEOUT_S = 180.0  # the server writes its traces before it answers
+STOP_TRIES = 3
+LATE_FILES_S = 5.0
+WAIT_S = 0.05
+REPLICA_IN_NAME = re.compile(r"(?:DP-|dp)\d+")
+CUDA_IN_VERSION = re.compile(r"[+.]cu(\d\d)(\d)")  # as in 0.8.5+cu121
+KEPT_ABSENT = ("draft", "verify", "sample", "collectives")
+COMPLETE = "it had all its steps"
+
+
+@dataclass
+class Outcome:
+    tables: dict[str, list[Rows]] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # for `Facts.updated`
+    notices: list[str] = field(default_factory=list)
+    steps: int = 0
+    ended: str = ""
+    problem: str = ""
+
+
+class EngineBurst(threading.Thread):
+    """Start it under traffic. Whatever happens, it ends by stopping the engine's profiler."""
+
+    def __init__(self, client: Client, facts: Facts, place: TracePlace, order: KernelOrder) -> None:
+        """Raises SpecprofError where it cannot work. The server is not touched yet."""
+        super().__init__(name="burst")
+        if facts.engine not in ("sglang", "vllm"):
+            raise SpecprofError("it runs torch's profiler, and llama.cpp has no torch")
+        if facts.is_pipelined:
+            raise SpecprofError("the stages of a pipeline-parallel server are not timed")
+        adapter = sglang if facts.engine == "sglang" else vllm
+        server = local_server(client.address, adapter.SIGNATURE.launch_command)
+        if hazard := _hazard(facts, server):
+            raise SpecprofError(hazard)
+        self._folder = find_folder(facts.engine, server, place)
+        self._client, self._facts, self._place, self._order = client, facts, place, order
+        self._is_sglang, self._steps = facts.engine == "sglang", order.steps + SPARE_STEPS
+        self._steps_seen, self._busy_at_s = 0.0, time.monotonic()
+        self.called_off = threading.Event()
+        self.is_in_server, self.has_profiled = True, False
+        self.outcome = Outcome(problem="it failed")
+
+    def see(self, steps: float, is_busy: bool) -> None:
+        """What a poll found."""
+        self._steps_seen += steps
+        if is_busy:
+            self._busy_at_s = time.monotonic()
+
+    def run(self) -> None:
+        outcome = self.outcome
+        try:
+            try:
+                self._profile()
+            finally:
+                self.is_in_server = False
+            self._order.status = "burst: reading the traces"
+            self._read()
+        except SpecprofError as error:
+            outcome.problem = str(error).rstrip(".")
+        finally:
+            if self.has_profiled and (left := self._folder.remove_ours()):
+                outcome.notices.append(f"traces left in the server's profiler folder: {left}")
+
+    def _profile(self) -> None:
+        try:
+            reply = self._client.post("/start_profile", self._request(), CALL_TIMEOUT_S)
+        except NoReply:
+            self.has_profiled = True  # it may have arrived
+            self._stop_profiler()
+            raise
+        if reply.status in (502, 504):  # a proxy gave up on it
+            self._stop_profiler()
+        if reply.status != 200:
+            raise SpecprofError(self._refusal(reply.status))
+        self.has_profiled, self._steps_seen = True, 0
+        try:
+            self.outcome.ended = self._wait()
+        finally:
+            has_stopped = self.outcome.ended == COMPLETE and self._facts.replicas == 1
+            if self._is_sglang and has_stopped:
+                self._wait_for_schedulers()
+            else:
+                self._stop_profiler()
+
+    def _request(self) -> dict[str, Any]:
+        """With a number of steps, the engine stops by itself even if specprof is killed."""
+        mark, lean = self._folder.mark, {"with_stack": False, "record_shapes": False}
+        if not self._is_sglang:
+            return {"profile_prefix": mark, "max_iterations": self._steps, "profiler_kwargs": lean}
+        activities = ["CPU"] if self._facts.device == "cpu" else ["CPU", "GPU"]
+        request = {"profile_id": mark, "num_steps": self._steps, "activities": activities}
+        folder = {"output_dir": self._place.on_server} if self._place.on_server else {}
+        return request | lean | folder
+
+    def _refusal(self, status: int) -> str:
+        if status in DENIED:
+            needs = "start SGLang with --admin-api-key, and " * self._is_sglang
+            return f"/start_profile needs a key: {needs}set {ADMIN_KEY}"
+        if status == 404 and not self._is_sglang:
+            return f"vLLM has no /start_profile: launch it with {VLLM_FLAG}"
+        return f"/start_profile answers with status {status}, as when a profiler is running"
+
+    def _wait(self) -> str:
+        began_s = self._busy_at_s = time.monotonic()
+        while not self._folder.has_ours():
+            # Older vLLM releases take no number of steps. One poll may predate the start.
+            if not self._is_sglang and self._steps_seen > 2 * self._steps + 10:
+                break
+            if time.monotonic() - self._busy_at_s > IDLE_S:
+                return "the server went idle"
+            if time.monotonic() - began_s > LONGEST_BURST_S:
+                return f"{LONGEST_BURST_S:g} s passed"
+            if self.called_off.wait(WAIT_S):
+                return "the recording ended"
+        return COMPLETE
+
+    def _wait_for_schedulers(self) -> None:
+        """They answer once every rank has written its trace."""
+        deadline_s = time.monotonic() + CALL_TIMEOUT_S
+        while time.monotonic() < deadline_s:
+            asked_s = time.monotonic()
+            with suppress(NoReply):
+                if server_info(self._client)[0]:
+                    return
+            if time.monotonic() - asked_s < 1:  # refused, and not busy
+                break
+        self._stop_profiler()
+
+    def _stop_profiler(self) -> None:
+        for _ in range(STOP_TRIES):
+            with suppress(NoReply):
+                status = self._client.post("/stop_profile", {}, CALL_TIMEOUT_S).status
+                # SGLang takes it for an error if its profiler has already stopped.
+                if status == 200 or (self._is_sglang and status in (400, 500)):
+                    return
+            time.sleep(1)
+        self.outcome.notices.append(
+            f"the server's profiler may still run: POST to {self._client.address}/stop_profile"
+        )
+
+    def _read(self) -> None:
+        from specprof.collectors.traces.source import read_traces
+
+        deadline_s = time.monotonic() + LATE_FILES_S  # a shared disk can show them late
+        while not (paths := self._folder.traces()) and time.monotonic() < deadline_s:
+            time.sleep(WAIT_S)
+        if not paths:
+            raise SpecprofError(
+                "no trace appeared in the folder; check that --trace-dir is where the server's "
+                "profiler writes, and remove the traces there"
+            )
+        tables, facts = read_traces({path.name: path for path in self._of_one_replica(paths)})
+        self.outcome.tables, self.outcome.problem = tables, ""
+        self.outcome.steps = sum(map(len, tables.get("steps", [])))
+        self.outcome.notices += facts.notices
+        self.outcome.facts = {
+            "kernels": facts.kernels,
+            "ranks": facts.ranks,
+            "device": facts.device,
+            "absent": {key: why for key, why in facts.absent.items() if key in KEPT_ABSENT},
+        }
+        if not self.outcome.steps:
+            self.outcome.problem = facts.absent["step_ms"]
+
+    def _of_one_replica(self, paths: list[Path]) -> list[Path]:
+        """The one that traced most, since light traffic can leave a replica idle."""
+        settings = self._facts.settings
+        if settings.get("enable_dp_attention") or settings.get("attn_dp_size", 1) != 1:
+            return paths  # these replicas are ranks of one group
+        by_replica = defaultdict(list)
+        for path in paths:
+            by_replica["".join(REPLICA_IN_NAME.findall(path.name))].append(path)
+        if self._facts.replicas > 1 and list(by_replica) == [""]:
+            return max(([path] for path in paths), key=_size_bytes)  # names do not tell whose
+        return max(by_replica.values(), key=_size_bytes)
+
+
+def _hazard(facts: Facts, server: LocalServer | None) -> str:
+    """As far as the server's settings and version show one, or its process where that is here."""
+    hazard = stall_hazard(facts.settings, server.environment if server else {})
+    if hazard or facts.device == "cpu" or are_graphs_off(facts.settings):
+        return hazard
+    version = facts.version or ""
+    is_rocm = "rocm" in version or (server is not None and server.has_loaded("libamdhip64"))
+    cuda = CUDA_IN_VERSION.search(version)
+    return graph_hazard(is_rocm, f"{cuda[1]}.{cuda[2]}" if cuda else None)
+
+
+def _size_bytes(paths: list[Path]) -> int:
+    with suppress(OSError):
+        return sum(path.stat().st_size for path in paths)
+    return 0
