@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.model.facts import Facts

@@ -26,7 +26,7 @@ from benchmarks.long_recording import (
     assembled_blocks,
     later,
 )
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.commands.options import DEFAULT_WINDOW_S
 from specprof.model.state import State
 from specprof.recording.blocks import pack

@@ -12,7 +12,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.messages import cleaned
 from specprof.model.facts import plain_text
 from specprof.model.state import State
@@ -89,11 +89,11 @@ class Dashboard(App[None]):
             self.action_press(event.key)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        details = self._layout.details
+        data = self._layout.data
         if action == "window" and not self._is_live and self._window == "all":
-            if details is None or details.report.damaged:  # a window is read from the file's end
+            if data is None or data.report.damaged:  # a window is read from the file's end
                 return False
-            return details.history.span_s is not None
+            return data.history.span_s is not None
         if action in ("window", "export"):
             return isinstance(self._read_report, Feed)
         return action != "pause" or self._is_live
@@ -119,12 +119,12 @@ class Dashboard(App[None]):
         self.run_worker(self._read_once_chosen(self._window))
 
     def action_export(self) -> None:
-        feed, details = self._read_report, self._layout.details
+        feed, data = self._read_report, self._layout.data
         if self._export is not None and self._export.is_running:
             self._export.is_cancelled = True
-        elif isinstance(feed, Feed) and details is not None:
+        elif isinstance(feed, Feed) and data is not None:
             export = self._export = Export()
-            self.run_worker(asyncio.to_thread(export.run, feed, details))
+            self.run_worker(asyncio.to_thread(export.run, feed, data))
         self._draw()
 
     async def _keep_fresh(self) -> None:
@@ -145,10 +145,10 @@ class Dashboard(App[None]):
         async with self._reading:
             window, cost_s = self._window, 0.0
             try:
-                details, cost_s = await asyncio.to_thread(self._read, WINDOWS_S[window])
+                data, cost_s = await asyncio.to_thread(self._read, WINDOWS_S[window])
                 self._problem, is_frozen = "", self._is_paused and window == self._shown_window
-                if details is not self._layout.details and not is_frozen:
-                    self._layout.follow(details)
+                if data is not self._layout.data and not is_frozen:
+                    self._layout.follow(data)
             except Exception as error:
                 self._problem = frame.problem(error)
             self._shown_window = window
@@ -157,10 +157,10 @@ class Dashboard(App[None]):
             self._rest_until = time.monotonic() + REST_PER_READ * cost_s
             self._draw()
 
-    def _read(self, window_s: float | None) -> tuple[Details, float]:
+    def _read(self, window_s: float | None) -> tuple[DashboardData, float]:
         source, began_s = self._read_report, time.thread_time()
-        details = source.read(window_s) if isinstance(source, Feed) else Details(source())
-        return details, time.thread_time() - began_s
+        data = source.read(window_s) if isinstance(source, Feed) else DashboardData(source())
+        return data, time.thread_time() - began_s
 
     def _later(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
         async def in_turn() -> None:
@@ -181,8 +181,8 @@ class Dashboard(App[None]):
             self._draw()
 
     def _surroundings(self) -> Surroundings:
-        state, details = self._state() if self._is_live else None, self._layout.details
-        notices = frame.conditions(state, details.report if details else None, self._is_paused)
+        state, data = self._state() if self._is_live else None, self._layout.data
+        notices = frame.conditions(state, data.report if data else None, self._is_paused)
         notices += filter(None, [self._problem, self._export.status if self._export else ""])
         if self._window != self._shown_window:
             notices.append(f"Reading the new window: {self._window}.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.tui import frame
 from specprof.tui.feed import Feed
 
@@ -16,9 +16,9 @@ class Export:
         self.is_running, self.is_cancelled = True, False
         self.status = "Exporting. e cancels."
 
-    def run(self, feed: Feed, details: Details) -> None:
+    def run(self, feed: Feed, data: DashboardData) -> None:
         try:
-            self.status = f"Wrote {feed.export(details, self._advance)}: open it in Perfetto."
+            self.status = f"Wrote {feed.export(data, self._advance)}: open it in Perfetto."
         except _Cancelled:
             self.status = "The export was cancelled."
         except Exception as error:  # raised from a worker, it would end the recording

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.model.state import State
 from specprof.tui import frame
 from specprof.tui.tabs import help
@@ -39,7 +39,7 @@ class Surroundings(NamedTuple):
 
 class Layout:
     def __init__(self, later: Later) -> None:
-        self.details: Details | None = None
+        self.data: DashboardData | None = None
         self._tabs = [Overview(), Steps(later), Proposer(), Interconnect(), WhatIf(), Findings()]
         self._chosen, self._shows_help = 0, False
         self._scrolled, self._body_rows = 0, 1
@@ -48,10 +48,10 @@ class Layout:
     def shows_steps(self) -> bool:
         return isinstance(self._tabs[self._chosen], Steps)
 
-    def follow(self, details: Details) -> None:
-        self.details = details
+    def follow(self, data: DashboardData) -> None:
+        self.data = data
         for tab in self._tabs:
-            tab.follow(details)
+            tab.follow(data)
 
     def press(self, key: str) -> None:
         count, rows = len(self._tabs), self._body_rows
@@ -66,7 +66,7 @@ class Layout:
             self._scrolled = max(self._scrolled + scrolls.get(key, 0), 0)
 
     def draw(self, around: Surroundings, screen: Page) -> Lines:
-        report, width = self.details.report if self.details else None, screen.width
+        report, width = self.data.report if self.data else None, screen.width
         titles = [tab.title for tab in self._tabs]
         is_cut = around.state is not None and len(around.status) + 4 > width
         head = [
@@ -83,12 +83,12 @@ class Layout:
         return [*head, *shown, *[Text()] * (rows - len(shown)), *foot]
 
     def _body(self, around: Surroundings, page: Page) -> Lines:
-        details = self.details
+        data = self.data
         if self._shows_help:
             return help.draw([(key.name, key.help) for key in around.keys], page)
-        if details is None or (around.state and not frame.has_figures(details.report)):
-            return frame.waiting(around.state, details.report if details else None, page)
+        if data is None or (around.state and not frame.has_figures(data.report)):
+            return frame.waiting(around.state, data.report if data else None, page)
         try:
-            return self._tabs[self._chosen].draw(details, page)
+            return self._tabs[self._chosen].draw(data, page)
         except Exception as error:
             return frame.banners([frame.problem(error)], page.width)

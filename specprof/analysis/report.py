@@ -47,9 +47,9 @@ from specprof.analysis.predict.forecast import (
     by_draft_length,
 )
 from specprof.analysis.predict.pricing import Measurements, WhatIf
-from specprof.analysis.predict.references import WORTHWHILE_GAIN, References
 from specprof.analysis.predict.step_cost.model import StepCost, step_cost
 from specprof.analysis.predict.what_if import CAUSES, best_draft_length, price_causes
+from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.collectors.kernel_order import (
     CONTINUOUS,
     CONTINUOUS_RISKS,

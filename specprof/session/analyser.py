@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.errors import SpecprofError
 from specprof.model.facts import shareable_text
 

@@ -6,9 +6,9 @@ import pytest
 
 import specprof
 from specprof.analysis.observe import calls
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.analysis.report import analyse
-from specprof.analysis.series.details import add_details
+from specprof.analysis.series.dashboard_data import dashboard_data
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
@@ -37,9 +37,9 @@ def traced(transfer_ms, **changes):
     return replace(step, traced=model)
 
 
-def details_of(path):
+def data_of(path):
     recording = specprof.load(path)
-    return add_details(analyse(recording), recording, References())
+    return dashboard_data(analyse(recording), recording, References())
 
 
 def samples(metrics):
@@ -84,7 +84,7 @@ def test_a_traced_step_has_its_own_times_and_another_those_of_its_likes(path):
     kinds = [(4, {}), (8, {"batch": 2}), (12, {"graph_mode": GraphMode.EAGER})]
     window = [traced(ms + more, **changes) for ms, changes in kinds for more in (-1, 1)]
     others = [taking(ms, **changes)[0] for ms, changes in kinds]
-    listed = details_of(write_gpu_recording(path, window + others * 8, ranks=2)).steps
+    listed = data_of(write_gpu_recording(path, window + others * 8, ranks=2)).steps
 
     assert listed.columns["transfer"][:9] == pytest.approx([3, 5, 7, 9, 11, 13, 4, 8, 12])
     assert listed.columns["verify"] == pytest.approx(10)
@@ -97,7 +97,7 @@ def test_a_traced_step_has_its_own_times_and_another_those_of_its_likes(path):
 
 def test_estimates_follow_a_link_that_slows_down(path):
     steps = [in_windows([step] * 60, model, every=60) for step, model in map(taking, (4, 16))]
-    listed = details_of(write_gpu_recording(path, steps[0][::-1] + steps[1], ranks=2)).steps
+    listed = data_of(write_gpu_recording(path, steps[0][::-1] + steps[1], ranks=2)).steps
     assert listed.columns["transfer"][[20, 100]] == pytest.approx([4, 16])
 
 
@@ -119,17 +119,17 @@ def test_at_another_load_the_estimate_is_scaled_and_the_interval_holds_the_truth
 
 def test_two_traced_loads_show_how_transfer_grows(path):
     steps = [traced(4, batch=4), traced(16, batch=16)] * 3 + [taking(8, batch=8)[0]] * 30
-    listed = details_of(write_gpu_recording(path, steps, ranks=2)).steps
+    listed = data_of(write_gpu_recording(path, steps, ranks=2)).steps
     assert listed.columns["transfer"][-1] == pytest.approx(8)
 
 
 def test_windows_of_another_graph_mode_give_no_estimate_but_keep_their_own_times(path):
     steps = [traced(16)] * 5 + [replace(GOOD, graph_mode=GraphMode.EAGER)] * 40
-    details = details_of(write_gpu_recording(path, steps, ranks=2))
+    data = data_of(write_gpu_recording(path, steps, ranks=2))
 
-    assert details.report.budget.parts_ms["transfer"] is None
-    assert "graph mode" in details.report.not_measured["collectives"]
-    assert details.steps.largest["transfer"] == pytest.approx(16)
+    assert data.report.budget.parts_ms["transfer"] is None
+    assert "graph mode" in data.report.not_measured["collectives"]
+    assert data.steps.largest["transfer"] == pytest.approx(16)
 
 
 def test_a_slow_rank_is_named_where_tracing_slowed_nothing(path):

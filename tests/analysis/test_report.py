@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.predict.references import References
 from specprof.analysis.predict.what_if import CAUSES, SPECULATION_CAUSES
+from specprof.analysis.references import References
 from specprof.errors import SpecprofError
 from specprof.records import ABSENT, ALL_PARTS, Part, StepKind
 from tests.support.recordings import PLAIN, Step, accepting, with_late_results, write_recording

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.collectors.windows import DrafterCounts, Window, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import specprof
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.windows import Window, facts_of_runs, window_tables

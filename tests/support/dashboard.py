@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.collectors.windows import Window, facts_of_runs, window_tables
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
@@ -111,7 +111,7 @@ def feed_of(path, baseline=None, link=None):
     return RecordingFeed(path, Analyser(baseline, References(), link), path.stem)
 
 
-def details_of(path, baseline=None, link=None):
+def data_of(path, baseline=None, link=None):
     return feed_of(path, baseline, link).read(None)
 
 
@@ -128,7 +128,7 @@ class Driver:
         app = self.app
         for _ in range(6000):
             await asyncio.sleep(0.01)
-            has_read = app._layout.details is not None or app._problem
+            has_read = app._layout.data is not None or app._problem
             if has_read and len(app.workers) <= app._is_live and not app._reading.locked():
                 app._show_status()
                 return await self.pilot.pause(0)

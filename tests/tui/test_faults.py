@@ -3,13 +3,13 @@
 import pytest
 
 import specprof
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard.feed import RecordingFeed
 from specprof.tui import frame
 from specprof.tui.tabs import steps
 from specprof.tui.tabs.what_if import WhatIf
-from tests.support.dashboard import details_of, driven, feed_of, piloted, saved
+from tests.support.dashboard import data_of, driven, feed_of, piloted, saved
 from tests.support.recordings import Step, write_recording
 
 ANALYSER = Analyser(None, References())
@@ -68,7 +68,7 @@ def test_steps_that_a_held_key_passes_are_not_read(path, monkeypatch):
     waiting, read = [], []
     monkeypatch.setattr(steps, "step_timeline", lambda recording, step: read.append(step))
     tab = steps.Steps(lambda work, then: waiting.append(lambda: then(work())))
-    tab.follow(details_of(write_recording(path, [Step()] * 30)))
+    tab.follow(data_of(write_recording(path, [Step()] * 30)))
     waiting.pop()()
     for key in ("enter", "down", "down", "down"):
         tab.press(key)

@@ -18,7 +18,7 @@ from specprof.tui.live import LiveDashboard
 from specprof.tui.widgets import marks
 from tests.support.dashboard import (
     SIZES,
-    details_of,
+    data_of,
     driven,
     feed_of,
     piloted,
@@ -36,18 +36,18 @@ TOUR = ["1", "2", "enter", "plus", "3", "4", "5", "right", "down", "right", "dow
 class Scripted:
     """A feed whose figures a test swaps, and whose reads and exports it can hold up."""
 
-    def __init__(self, details):
-        self.details, self.reads, self.may_go_on = details, 0, threading.Event()
+    def __init__(self, data):
+        self.data, self.reads, self.may_go_on = data, 0, threading.Event()
         self.may_go_on.set()
 
     def read(self, window_s):
         self.reads += 1
         self.may_go_on.wait(60)
-        if isinstance(self.details, Exception):
-            raise self.details
-        return self.details
+        if isinstance(self.data, Exception):
+            raise self.data
+        return self.data
 
-    def export(self, details, advance):
+    def export(self, data, advance):
         while True:
             advance(1, 4)
             threading.Event().wait(0.01)
@@ -167,7 +167,7 @@ async def test_the_window_changes_the_figures_and_what_is_exported(path, monkeyp
 
 @piloted
 async def test_an_export_shows_progress_and_ends_by_key_or_with_the_app(path):
-    feed = Scripted(details_of(write_recording(path, SLOW_LINK)))
+    feed = Scripted(data_of(write_recording(path, SLOW_LINK)))
     async with driven(saved(feed)) as screen:
         await screen.pilot.press("e")
         await screen.wait_for("Exporting: 25%")
@@ -179,11 +179,11 @@ async def test_an_export_shows_progress_and_ends_by_key_or_with_the_app(path):
 
 @piloted
 async def test_pause_freezes_and_the_cursor_stays_on_its_step(tmp_path, quick):
-    short, long = (details_of(write_recording(tmp_path / f"{n}", SLOW_LINK * n)) for n in (1, 2))
+    short, long = (data_of(write_recording(tmp_path / f"{n}", SLOW_LINK * n)) for n in (1, 2))
     feed = Scripted(short)
     async with driven(Dashboard(feed, lambda: "recording")) as screen:
         await screen.press("2", "down", "p")
-        feed.details, reads = long, feed.reads
+        feed.data, reads = long, feed.reads
         await screen.pilot.pause(0.3)
         assert (feed.reads, screen.line("steps:").split()[2:5]) == (reads, ["2", "of", "30,"])
         await screen.press("p")
@@ -193,18 +193,18 @@ async def test_pause_freezes_and_the_cursor_stays_on_its_step(tmp_path, quick):
 
 @piloted
 async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick):
-    feed = Scripted(details := details_of(write_recording(path, SLOW_LINK)))
+    feed = Scripted(data := data_of(write_recording(path, SLOW_LINK)))
     async with driven(Dashboard(feed, lambda: "recording")) as screen:
         feed.may_go_on.clear()
         while not screen.app._reading.locked():
             await screen.pilot.pause(0.02)
         await screen.pilot.press("3")
         await screen.wait_for("[3 Proposer]")
-        feed.details = SpecprofError("the disk is gone")
+        feed.data = SpecprofError("the disk is gone")
         feed.may_go_on.set()
         await screen.wait_for("Cannot show the figures: the disk is gone")
         assert "accept length 2.00" in screen.words
-        feed.details = replace(details, report=replace(details.report, steps=31))
+        feed.data = replace(data, report=replace(data.report, steps=31))
         await screen.wait_for("31 steps")
         assert "Cannot show" not in screen.words
 

@@ -12,7 +12,7 @@ from specprof.recording.writer import Writer
 from specprof.tui.layout import Layout, Surroundings
 from specprof.tui.tabs.timeline import COUNTS, TimelineView
 from specprof.tui.widgets.page import Page
-from tests.support.dashboard import details_of, write_log
+from tests.support.dashboard import data_of, write_log
 from tests.support.gpu_recordings import SETTINGS, GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, write_recording
 from tests.support.traces import Model
@@ -24,57 +24,57 @@ def words_of(lines):
     return " ".join(" ".join(line.plain for line in lines).replace("│", " ").split())
 
 
-def tab(details, key):
+def tab(data, key):
     layout = Layout(lambda work, then: then(work()))
-    layout.follow(details)
+    layout.follow(data)
     layout.press(key)
     return words_of(layout.draw(Surroundings("", None, [], []), PAGE))
 
 
-def details_of_window(path, window, **facts):
+def data_of_window(path, window, **facts):
     writer = Writer(path)
     writer.append(window_tables([window]), Facts(source="log", method="eagle", **facts))
     writer.close()
-    return details_of(path)
+    return data_of(path)
 
 
 def test_a_logs_rate_is_an_estimate_everywhere_and_says_from_what(path):
-    details = details_of(write_log(path))
-    assert tab(details, "5").count("122.0") == tab(details, "5").count("~122.0") == 2
-    assert "plain not measured: add" in tab(details, "1")
-    assert "tok/s: estimated from the throughput in each line" in tab(details, "1")
+    data = data_of(write_log(path))
+    assert tab(data, "5").count("122.0") == tab(data, "5").count("~122.0") == 2
+    assert "plain not measured: add" in tab(data, "1")
+    assert "tok/s: estimated from the throughput in each line" in tab(data, "1")
 
 
 def test_a_windows_time_is_an_estimate_also_where_the_report_has_none(path):
     window = Window(accept_length_ppm=2.5e6, step_ns=25 * MS)
-    details = details_of_window(path, window, estimated={"step_ms": "a rate"})
-    assert details.report.budget is None
-    assert "~25.00" in tab(details, "2")
+    data = data_of_window(path, window, estimated={"step_ms": "a rate"})
+    assert data.report.budget is None
+    assert "~25.00" in tab(data, "2")
 
 
 def test_an_estimated_accept_length_that_stands_in_for_tokens_per_step(path):
     facts = {"estimated": {"accept_length": "a gauge"}, "absent": {"tokens_per_step": "no counts"}}
-    details = details_of_window(path, Window(accept_length_ppm=2.5e6), **facts)
-    assert "now ≤~2.50" in tab(details, "1")
+    data = data_of_window(path, Window(accept_length_ppm=2.5e6), **facts)
+    assert "now ≤~2.50" in tab(data, "1")
 
 
 def test_an_accept_length_that_is_a_lower_bound(path):
-    details = details_of_window(path, Window(request_steps=100, drafted=300, accepted=150))
-    assert details.report.acceptance.accept_length_is_lower_bound
-    assert "accept length ≥~2.50" in tab(details, "3")
-    assert "length ≥~2.50" in tab(details, "1")
+    data = data_of_window(path, Window(request_steps=100, drafted=300, accepted=150))
+    assert data.report.acceptance.accept_length_is_lower_bound
+    assert "accept length ≥~2.50" in tab(data, "3")
+    assert "length ≥~2.50" in tab(data, "1")
 
 
 def test_a_low_coverage_is_not_rounded_to_none(path):
-    details = details_of(write_recording(path, [PLAIN] * 299 + [Step()], ranks=1))
-    assert "coverage 0.3%" in tab(details, "3")
+    data = data_of(write_recording(path, [PLAIN] * 299 + [Step()], ranks=1))
+    assert "coverage 0.3%" in tab(data, "3")
 
 
 def test_with_ranks_missing_the_wait_is_a_bound_and_no_rank_is_blamed(path):
     steps = [Step(transfer_ms=5, wait_ms=2)] * 30
-    details = details_of(write_recording(path, steps, ranks=4, seen_ranks=2))
-    assert "transfer ≤30%" in tab(details, "1")
-    shown = tab(details, "4")
+    data = data_of(write_recording(path, steps, ranks=4, seen_ranks=2))
+    assert "transfer ≤30%" in tab(data, "1")
+    shown = tab(data, "4")
     assert "rank 0 ≤5.00 ms ≥4.00 ms" in shown
     assert "≤500 µs ≥200 µs" in shown
     assert "arrives last" not in shown
@@ -82,24 +82,24 @@ def test_with_ranks_missing_the_wait_is_a_bound_and_no_rank_is_blamed(path):
 
 def test_what_a_burst_gives(path):
     model = Model(gemm_us=1500, skew_us=400)
-    details = details_of(write_gpu_recording(path, [GpuStep()] * 30, model, ranks=2))
-    assert "~step budget over" in tab(details, "1")
-    assert details.recording.traced_sums["bytes_derived"].all()
-    assert "~32.0 KiB 4.0 4,000 µs ≤200 µs" in tab(details, "4")
+    data = data_of(write_gpu_recording(path, [GpuStep()] * 30, model, ranks=2))
+    assert "~step budget over" in tab(data, "1")
+    assert data.recording.traced_sums["bytes_derived"].all()
+    assert "~32.0 KiB 4.0 4,000 µs ≤200 µs" in tab(data, "4")
 
 
 def test_calls_that_are_worked_out_from_a_link_table(path):
     write_gpu_recording(path, [GpuStep()] * 30, ranks=2, settings=SETTINGS | {"layers": 4})
     link = LinkTable({1024: 100.0, 2**20: 100.0}, "linkbench", ranks=2)
-    assert "all-reduce ~32.0 KiB ~" in tab(details_of(path, link=link), "4")
+    assert "all-reduce ~32.0 KiB ~" in tab(data_of(path, link=link), "4")
 
 
 def test_phases_that_are_estimates_say_from_what(path):
-    details = details_of(write_recording(path, [Step()] * 30))
-    report = replace(details.report, estimated={"budget_ms.verify": "a burst's shares"})
-    details = replace(details, report=report)
-    assert "parts: estimated from a burst's shares" in tab(details, "1")
-    assert "parts: from a burst's shares" in tab(details, "6")
+    data = data_of(write_recording(path, [Step()] * 30))
+    report = replace(data.report, estimated={"budget_ms.verify": "a burst's shares"})
+    data = replace(data, report=report)
+    assert "parts: estimated from a burst's shares" in tab(data, "1")
+    assert "parts: from a burst's shares" in tab(data, "6")
 
 
 def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
@@ -108,14 +108,14 @@ def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
 
     view = TimelineView(dict.fromkeys(("step", "step_ms", *COUNTS), 2.0), "decode")
     view.take(Timeline(2, [lane(0, "draft", "verify"), lane(1, UNMEASURED, "verify")]))
-    shown = words_of(view.draw(details_of(write_recording(path, [Step()])).report, PAGE))
+    shown = words_of(view.draw(data_of(write_recording(path, [Step()])).report, PAGE))
     assert "rank 0 1.00 1.00 0.00 rank 1 - 1.00 1.00" in shown
 
 
 def test_no_two_acceptances_on_offer_look_the_same(path):
-    details = details_of(write_recording(path, [Step(drafted=4, accepted=1)] * 30, draft_depth=4))
+    data = data_of(write_recording(path, [Step(drafted=4, accepted=1)] * 30, draft_depth=4))
     layout = Layout(lambda work, then: None)
-    layout.follow(details)
+    layout.follow(data)
     for key in ("5", "down"):
         layout.press(key)
     shown = words_of(layout.draw(Surroundings("", None, [], []), PAGE))

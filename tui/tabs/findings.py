@@ -6,7 +6,7 @@ from rich.text import Text
 
 from specprof.analysis.diagnose.verdict import Finding, ranking
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.reports import wording
 from specprof.reports.diagnosis_wording import host_rows, run_rows
 from specprof.tui.tabs.tab import Tab
@@ -22,8 +22,8 @@ ASSUMPTION_FROM_COLUMNS = 110
 class Findings(Tab):
     title = "Findings"
 
-    def draw(self, details: Details, page: Page) -> Lines:
-        report, width = details.report, page.inner_width
+    def draw(self, data: DashboardData, page: Page) -> Lines:
+        report, width = data.report, page.inner_width
         lines = page.box("verdict", wrapped(panels.verdict(report), width))
         for number, finding in enumerate(report.verdict.findings, 1):
             lines += page.box(f"{number}. {finding.cause}", _finding(finding, width))

@@ -8,7 +8,7 @@ from specprof.analysis.measure.hardware import Hardware, label
 from specprof.analysis.measure.hardware_facts import Pair
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.reports import link, rank_wording, wording
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.tui.tabs.tab import Tab
@@ -26,13 +26,13 @@ NEEDS_CALLS = "it needs single collectives: `specprof attach --pid`, with --kern
 class Interconnect(Tab):
     title = "Interconnect"
 
-    def draw(self, details: Details, page: Page) -> Lines:
-        report, use, width = details.report, details.link_use, page.inner_width
+    def draw(self, data: DashboardData, page: Page) -> Lines:
+        report, use, width = data.report, data.link_use, page.inner_width
         if report.facts.ranks == 1 and not use.by_size:
             lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
             lines = page.box(_title(report, use), _by_rank(report, use, page))
-            lines += page.box("latency by message size", _by_size(details, width))
+            lines += page.box("latency by message size", _by_size(data, width))
         for title, rows in (
             ("nodes", rank_wording.node_rows(report.facts)),
             ("replicas", rank_wording.replica_rows(report)),
@@ -104,8 +104,8 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     return [head, *lines, *paragraphs(notes, width)]
 
 
-def _by_size(details: Details, width: int) -> Lines:
-    report, use, is_derived = details.report, details.link_use, details.sizes_are_estimates
+def _by_size(data: DashboardData, width: int) -> Lines:
+    report, use, is_derived = data.report, data.link_use, data.sizes_are_estimates
     if not use.by_size:
         by_table = "; --link FILE estimates it from linkbench" * (report.facts.source is None)
         return marks.how_to_get("", f"see above{by_table}", width)

@@ -9,7 +9,7 @@ from rich.text import Text
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.reports import kernel_wording, wording
 from specprof.tui.tabs.findings import GAINS, gains
 from specprof.tui.tabs.proposer import OFF, by_position, over_time
@@ -25,10 +25,10 @@ LIST_ROWS = len(CAUSES)
 class Overview(Tab):
     title = "Overview"
 
-    def draw(self, details: Details, page: Page) -> Lines:
-        report = details.report
+    def draw(self, data: DashboardData, page: Page) -> Lines:
+        report = data.report
         figures = [
-            *headline.draw(details, page),
+            *headline.draw(data, page),
             *step_budget.draw(report, page),
             *page.row(*(_gain_section(report, cause) for cause in wording.SIDE_BY_SIDE)),
         ]
@@ -40,7 +40,7 @@ class Overview(Tab):
             totals = paragraphs(texts, page.inner_width)
             return [*top, *figures, *page.box("in all of the traces", totals)]
         if rows < ROOMY_CHART_ROWS + LIST_ROWS + page.frame_rows:
-            bottom = page.row(_budgets(details, page, rows), by_position(report, rows))
+            bottom = page.row(_budgets(data, page, rows), by_position(report, rows))
             return [*top, *figures, *bottom]
         lists = page.row(
             by_position(report, LIST_ROWS),
@@ -50,7 +50,7 @@ class Overview(Tab):
         return [
             *top,
             *figures,
-            *page.row(_budgets(details, page, rows), _rates(details, rows)),
+            *page.row(_budgets(data, page, rows), _rates(data, rows)),
             *lists,
         ]
 
@@ -103,29 +103,29 @@ def _lacks_its_figure(report: Report, cause: str) -> bool:
     return report.budget is None or report.budget.parts_ms["transfer"] is None
 
 
-def _budgets(details: Details, page: Page, rows: int) -> Section:
-    history = details.history
+def _budgets(data: DashboardData, page: Page, rows: int) -> Section:
+    history = data.history
 
     if not history.step_ms.is_known:
-        return over_time(details, rows)
+        return over_time(data, rows)
 
     def draw(width: int) -> Lines:
         if not history.parts_ms:
             return charts.columns(history.step_ms, width, rows, RULE)
         return charts.stacked_columns(history, width, rows, page.has_colour)
 
-    report = details.report
+    report = data.report
     mark = "~" * ("step_ms" in report.estimated or marks.parts_origin(report) is not None)
     return Section(f"{mark}step budget {charts.over(history)}, in ms", draw)
 
 
-def _rates(details: Details, rows: int) -> Section:
-    history, plain = details.history, details.plain_tokens_per_s
+def _rates(data: DashboardData, rows: int) -> Section:
+    history, plain = data.history, data.plain_tokens_per_s
 
     def draw(width: int) -> Lines:
         if not history.tokens_per_s.is_known:
             return [marks.absent()]
         return charts.columns(history.tokens_per_s, width, rows, panels.ACCEPTED_COLOUR, plain)
 
-    mark = "~" * ("tokens_per_s" in details.report.estimated)
+    mark = "~" * ("tokens_per_s" in data.report.estimated)
     return Section(f"{mark}tok/s {charts.over(history)}" + " (╌ plain)" * bool(plain), draw)

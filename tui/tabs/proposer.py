@@ -8,7 +8,7 @@ from rich.text import Text
 
 from specprof.analysis.measure.breakdown import Bucket
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.reports import diagnosis_wording, wording
 from specprof.tui.tabs.tab import Tab
 from specprof.tui.widgets import charts, marks
@@ -27,8 +27,8 @@ FEWEST_CHART_ROWS, MOST_CHART_ROWS = 4, 16
 class Proposer(Tab):
     title = "Proposer"
 
-    def draw(self, details: Details, page: Page) -> Lines:
-        report, parts = details.report, details.report.breakdown
+    def draw(self, data: DashboardData, page: Page) -> Lines:
+        report, parts = data.report, data.report.breakdown
         if not report.acceptance.speculating:
             text = (
                 f"{OFF.capitalize()}. `specprof replay` tells what an n-gram proposer would earn."
@@ -61,7 +61,7 @@ class Proposer(Tab):
         rows = page.height - len(top) - len(bottom) - page.frame_rows
         rows = min(max(rows, FEWEST_CHART_ROWS), MOST_CHART_ROWS)
         middle = page.row(
-            over_time(details, rows),
+            over_time(data, rows),
             by_position(report, rows),
         )
         return [*top, *middle, *bottom]
@@ -125,8 +125,8 @@ def _totals(report: Report, width: int) -> Lines:
     return lines
 
 
-def over_time(details: Details, rows: int) -> Section:
-    history, report = details.history, details.report
+def over_time(data: DashboardData, rows: int) -> Section:
+    history, report = data.history, data.report
     key, name, series = "tokens_per_step", "tokens a step", history.tokens_per_step
     level = report.baseline.break_even if report.baseline else None
     if report.acceptance.tokens_per_step is None or not series.is_known:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.step_list import KINDS, StepList
 from specprof.analysis.series.step_timeline import Timeline, step_timeline
 from specprof.tui.tabs import step_table
@@ -23,14 +23,14 @@ NO_SINGLE_STEPS = "Only timed windows count in the budget. `attach --pid` record
 
 @dataclass(frozen=True)
 class Sorted:
-    details: Details
+    data: DashboardData
     column: str
     is_descending: bool
     order: NDArray[np.intp]
 
     @property
     def steps(self) -> StepList:
-        return self.details.steps
+        return self.data.steps
 
 
 class Steps(Tab):
@@ -38,15 +38,15 @@ class Steps(Tab):
 
     def __init__(self, later: Later) -> None:
         self._later = later
-        self._details: Details | None = None
+        self._data: DashboardData | None = None
         self._column, self._is_descending = "step", True
         self._sorted: Sorted | None = None
         self._cursor = self._top = 0
         self._rows = 1
         self._opened: TimelineView | None = None
 
-    def follow(self, details: Details) -> None:
-        self._details = details
+    def follow(self, data: DashboardData) -> None:
+        self._data = data
         self._sort()
 
     def press(self, key: str) -> bool:
@@ -72,14 +72,14 @@ class Steps(Tab):
             return False
         return True
 
-    def draw(self, details: Details, page: Page) -> Lines:
+    def draw(self, data: DashboardData, page: Page) -> Lines:
         if self._opened is not None:
-            return self._opened.draw(details.report, page)
+            return self._opened.draw(data.report, page)
         shown = self._sorted
         if shown is None:
             return page.loose([Text("Sorting…")])
         if not len(shown.order):
-            reason = details.report.not_measured.get("step_ms", "they need the recording")
+            reason = data.report.not_measured.get("step_ms", "they need the recording")
             return page.box("steps", marks.how_to_get("", reason, page.inner_width))
         keys = [("↑↓", "choose"), ("←→", "sort by"), ("r", "reverse")]
         keys += [("enter", "timeline")] * shown.steps.has_single_steps
@@ -88,7 +88,7 @@ class Steps(Tab):
             foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
         if not shown.steps.has_single_steps:
             foot += wrapped(marks.absent(NO_SINGLE_STEPS), page.inner_width)
-            if len(details.report.windows.runs if details.report.windows else ()) > 1:
+            if len(data.report.windows.runs if data.report.windows else ()) > 1:
                 foot.append(Text("Tab 6 lists the source's runs, and --run N opens another."))
         self._rows = max(page.height - page.frame_rows - len(foot) - 1, 1)
         self._top = min(max(self._top, self._cursor - self._rows + 1), self._cursor)
@@ -114,15 +114,15 @@ class Steps(Tab):
         self._sort()
 
     def _sort(self) -> None:
-        details, column, is_descending = self._details, self._column, self._is_descending
-        if details is None:
+        data, column, is_descending = self._data, self._column, self._is_descending
+        if data is None:
             return
-        if column not in details.steps.columns:
-            column = self._column = next(iter(details.steps.columns), column)
+        if column not in data.steps.columns:
+            column = self._column = next(iter(data.steps.columns), column)
 
         def work() -> Sorted:
-            order = details.steps.order(column, is_descending)
-            return Sorted(details, column, is_descending, order)
+            order = data.steps.order(column, is_descending)
+            return Sorted(data, column, is_descending, order)
 
         self._later(work, self._take)
 
@@ -136,7 +136,7 @@ class Steps(Tab):
             self._top, self._cursor = max(self._top + cursor - self._cursor, 0), cursor
 
     def _open(self, shown: Sorted) -> None:
-        recording, row = shown.details.recording, shown.order[self._cursor]
+        recording, row = shown.data.recording, shown.order[self._cursor]
         if recording is None or not shown.steps.has_single_steps:
             return
         values = {name: float(column[row]) for name, column in shown.steps.columns.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.tui.widgets.page import Lines, Page
 
 # Runs its first argument off the UI thread, and hands the result to its second on that thread.
@@ -15,13 +15,13 @@ Later = Callable[[Callable[[], Any], Callable[[Any], None]], None]
 class Tab:
     title = ""
 
-    def follow(self, details: Details) -> None:
+    def follow(self, data: DashboardData) -> None:
         """New figures have come."""
 
     def press(self, key: str) -> bool:
         """Whether the tab had a use for the key."""
         return False
 
-    def draw(self, details: Details, page: Page) -> Lines:
+    def draw(self, data: DashboardData, page: Page) -> Lines:
         """More lines than the page is high can be scrolled."""
         raise NotImplementedError

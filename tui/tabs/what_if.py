@@ -5,14 +5,14 @@ from __future__ import annotations
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.scenario import (
     ACCEPTANCE,
     DRAFT_LENGTH,
     KNOBS,
     LINK_LATENCY,
-    Model,
     Prediction,
+    Scenarios,
 )
 from specprof.reports import diagnosis_wording
 from specprof.tui.tabs.tab import Tab
@@ -36,23 +36,23 @@ class WhatIf(Tab):
     title = "What if"
 
     def __init__(self) -> None:
-        self._model, self._knob, self._was_used = Model(), KNOBS[0], False
+        self._scenarios, self._knob, self._was_used = Scenarios(), KNOBS[0], False
         self._wanted: dict[str, float] = {}
 
     @property
     def _settings(self) -> dict[str, float]:
         """Those that are still on offer: a live server's draft depth can change."""
-        knobs = self._model.knobs
+        knobs = self._scenarios.knobs
         return {name: value for name, value in self._wanted.items() if value in knobs[name].values}
 
-    def follow(self, details: Details) -> None:
-        self._model = details.model
-        usable = [name for name, knob in self._model.knobs.items() if knob.values]
+    def follow(self, data: DashboardData) -> None:
+        self._scenarios = data.scenarios
+        usable = [name for name, knob in self._scenarios.knobs.items() if knob.values]
         if usable and not self._was_used:
             self._knob = usable[0]
 
     def press(self, key: str) -> bool:
-        knob = self._model.knobs[self._knob]
+        knob = self._scenarios.knobs[self._knob]
         if key in ("up", "down"):
             at = KNOBS.index(self._knob) + (1 if key == "down" else -1)
             self._knob = KNOBS[at % len(KNOBS)]
@@ -67,11 +67,11 @@ class WhatIf(Tab):
         self._was_used = True
         return True
 
-    def draw(self, details: Details, page: Page) -> Lines:
-        width, others = page.inner_width, diagnosis_wording.tables(details.report)
+    def draw(self, data: DashboardData, page: Page) -> Lines:
+        width, others = page.inner_width, diagnosis_wording.tables(data.report)
         top = [
             *page.box("settings", [*self._knobs(width), marks.hints(*KEYS)]),
-            *page.box("tok/s", self._result(details, width)),
+            *page.box("tok/s", self._result(data, width)),
         ]
         rows = [
             Text.assemble((f"{name}: ", "bold"), text)
@@ -80,12 +80,12 @@ class WhatIf(Tab):
         ]
         bottom = page.box("other loads (estimates)", paragraphs(rows, width))
         room = page.height - len(top) - len(bottom) * page.is_roomy - page.frame_rows
-        curve = self._curve(details.report, width, max(room, FEWEST_CURVE_ROWS))
+        curve = self._curve(data.report, width, max(room, FEWEST_CURVE_ROWS))
         return top + page.box(f"by {self._knob}, with the others as set", curve) + bottom
 
     def _stops(self) -> list[float | None]:
         """The chosen knob's values in order, with None for today's."""
-        knob = self._model.knobs[self._knob]
+        knob = self._scenarios.knobs[self._knob]
         today = knob.today or 0
         below = [value for value in knob.values if value < today]
         # At today's acceptance or latency, the model's assumptions still differ from today.
@@ -108,12 +108,12 @@ class WhatIf(Tab):
             return f"{100 * value:.3g}%"  # the good one can lie close to another
         if value is not None:
             return FORMATS[name].format(value)
-        today = FORMATS[name].format(self._model.knobs[name].today or 0)
+        today = FORMATS[name].format(self._scenarios.knobs[name].today or 0)
         return f"today's {'~' * (name != DRAFT_LENGTH)}{today}"
 
     def _knobs(self, width: int) -> Lines:
         lines = []
-        for name, knob in self._model.knobs.items():
+        for name, knob in self._scenarios.knobs.items():
             is_chosen = name == self._knob
             label = Text(f"{'▸' if is_chosen else '·'} {name}".ljust(NAME_COLUMNS))
             label.stylize("bold" * is_chosen)
@@ -125,15 +125,17 @@ class WhatIf(Tab):
             lines.append(Text.assemble(label, setting, " ", MEANINGS[name]))
         return lines
 
-    def _result(self, details: Details, width: int) -> Lines:
-        model, report = self._model, details.report
-        if model.tokens_per_s is None and not any(knob.values for knob in model.knobs.values()):
+    def _result(self, data: DashboardData, width: int) -> Lines:
+        scenarios, report = self._scenarios, data.report
+        if scenarios.tokens_per_s is None and not any(
+            knob.values for knob in scenarios.knobs.values()
+        ):
             return []
-        then = model.predict(self._settings)
-        rows = [_bar("today", model.predict({}), _is_estimated(report), ACCEPTED_COLOUR)]
+        then = scenarios.predict(self._settings)
+        rows = [_bar("today", scenarios.predict({}), _is_estimated(report), ACCEPTED_COLOUR)]
         if self._settings:
             rows.append(_bar("what if", then, True, ACCEPTED_COLOUR))
-        if (plain := details.plain_tokens_per_s) and report.baseline:
+        if (plain := data.plain_tokens_per_s) and report.baseline:
             is_estimate = report.baseline.is_estimate or "speedup" in report.estimated
             rate = marks.number(plain, ".1f", is_estimate)
             rows.append(
@@ -148,23 +150,23 @@ class WhatIf(Tab):
         low, high = (f"{end:.2f}x" for end in then.gain_range)
         if low != high:
             notes.insert(0, Text(f"Anything from {low} to {high} fits the steps seen."))
-        if model.tokens_per_s is None:
+        if scenarios.tokens_per_s is None:
             notes.append(marks.absent("tok/s is not measured, so these are multiples of today's."))
         return charts.bars(rows, width) + paragraphs(notes, width)
 
     def _curve(self, report: Report, width: int, most_rows: int) -> Lines:
-        if not self._model.knobs[self._knob].values:
+        if not self._scenarios.knobs[self._knob].values:
             return []
         stops, chosen = self._stops(), self._settings.get(self._knob)
         first = min(max(stops.index(chosen) - most_rows // 2, 0), max(len(stops) - most_rows, 0))
-        rows, good = [], self._model.knobs[self._knob].good
+        rows, good = [], self._scenarios.knobs[self._knob].good
         for value in stops[first : first + most_rows]:
-            then = self._model.predict(self._with(value))
+            then = self._scenarios.predict(self._with(value))
             is_estimate = bool(self._with(value)) or _is_estimated(report)
             name = f"{'▸' if value == chosen else ' '} {self._name(self._knob, value)}"
             bar = _bar(name, then, is_estimate, ACCEPTED_COLOUR if value == chosen else RULE)
             is_good = value is not None and value == good
-            alone = self._model.predict({} if value is None else {self._knob: value})
+            alone = self._scenarios.predict({} if value is None else {self._knob: value})
             note = "extrapolated" if alone.extrapolations else "good" * is_good
             rows.append(bar._replace(cells=[*bar.cells[:3], note]))
         return charts.bars(rows, width)

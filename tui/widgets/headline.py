@@ -10,15 +10,15 @@ from rich.text import Text
 
 from specprof.analysis.diagnose.verdict import ORIGINS
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details
+from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.tui.widgets import charts, marks
 from specprof.tui.widgets.charts import Bar
 from specprof.tui.widgets.page import RULE, Lines, Page, Section, table
 from specprof.tui.widgets.panels import ACCEPTED_COLOUR
 
 
-def draw(details: Details, page: Page) -> Lines:
-    report, plain = details.report, details.plain_tokens_per_s
+def draw(data: DashboardData, page: Page) -> Lines:
+    report, plain = data.report, data.plain_tokens_per_s
     budget, baseline, estimated = report.budget, report.baseline, report.estimated
     rate = budget.tokens_per_s if budget else None
     tokens = report.acceptance.tokens_per_step

@@ -20,7 +20,7 @@ from specprof.analysis.measure.gaps import how_to_trace
 from specprof.analysis.observe.timed import Timed
 from specprof.analysis.predict.ceilings import Ceilings
 from specprof.analysis.predict.pricing import WhatIf
-from specprof.analysis.predict.references import WORTHWHILE_GAIN
+from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.explain.advice.choosing import advise
 from specprof.explain.advice.table import CONFIRM
 from specprof.model.facts import Facts

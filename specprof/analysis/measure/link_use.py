@@ -17,7 +17,7 @@ from specprof.analysis.observe.calls import (
     transfer_is_upper_bound,
 )
 from specprof.analysis.observe.timed import NS_PER_MS, Timed
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.recording.reader import Recording
 
 NS_PER_US = 1000

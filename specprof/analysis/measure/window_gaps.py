@@ -9,8 +9,8 @@ from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.observe.timed import PHASES, Timed
 from specprof.analysis.predict.pricing import WhatIf
-from specprof.analysis.predict.references import References
 from specprof.analysis.predict.what_if import SPECULATION_CAUSES, price_proposer
+from specprof.analysis.references import References
 from specprof.model.facts import Facts
 
 SOURCE_NAMES = {"log": "a log", "metrics": "saved metrics", "url": "the server's endpoints"}

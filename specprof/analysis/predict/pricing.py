@@ -12,7 +12,7 @@ from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budget
 from specprof.analysis.observe.timed import Timed, load_cells
 from specprof.analysis.predict.forecast import DraftLength
-from specprof.analysis.predict.references import WORTHWHILE_GAIN, References
+from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.resampling import Interval, Sampled
 
 FULL_COVERAGE = 0.9

@@ -14,7 +14,7 @@ from specprof.analysis.observe.timed import Timed
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.host_price import price_host
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, Measurements, WhatIf
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
 
 GOOD_DRAFTER_POSITIONS = 3

@@ -50,7 +50,7 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Model:
+class Scenarios:
     knobs: dict[str, Knob] = field(default_factory=lambda: dict.fromkeys(KNOBS, UNKNOWN))
     tokens_per_s: float | None = None
     tokens_per_step: float | None = None

@@ -7,13 +7,13 @@ import numpy as np
 from specprof.analysis.measure.step_parts import floats
 from specprof.analysis.observe.timed import NS_PER_MS, Timed
 from specprof.analysis.predict.pricing import Measurements
-from specprof.analysis.predict.references import References
 from specprof.analysis.predict.what_if import (
     GOOD_DRAFTER_POSITIONS,
     best_draft_length,
     fused_work_ns,
     message_sizes_bytes,
 )
+from specprof.analysis.references import References
 from specprof.analysis.report import Report
 from specprof.analysis.series.scenario import (
     ACCEPTANCE,
@@ -21,7 +21,7 @@ from specprof.analysis.series.scenario import (
     LINK_LATENCY,
     Knob,
     Length,
-    Model,
+    Scenarios,
     acceptance_for,
     tokens_at,
 )
@@ -32,7 +32,7 @@ FURTHER_POSITIONS = (1, 2, 3, 4)  # as far as a longer draft is extrapolated
 NS_PER_US = 1000
 
 
-def fit_model(report: Report, timed: Timed, good: References) -> Model:
+def fit_scenarios(report: Report, timed: Timed, good: References) -> Scenarios:
     budget, acceptance = report.budget, report.acceptance
     lengths = _lengths(report)
     link, savings = _link(report, timed, good)
@@ -41,7 +41,7 @@ def fit_model(report: Report, timed: Timed, good: References) -> Model:
         best = best_draft_length(report.by_draft_length)
         length = Knob(tuple(lengths), acceptance.draft_depth, best.k)
     link_price, proposer_price = report.what_if["interconnect"], report.what_if["proposer"]
-    return Model(
+    return Scenarios(
         knobs={DRAFT_LENGTH: length, ACCEPTANCE: _acceptance(report, good), LINK_LATENCY: link},
         tokens_per_s=budget.tokens_per_s if budget else None,
         tokens_per_step=acceptance.tokens_per_step,

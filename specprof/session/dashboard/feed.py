@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
-from specprof.analysis.series.details import Details, add_details
+from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.errors import SpecprofError
 from specprof.recording.latest import Mark, latest_windows, mark_of, rows_within
 from specprof.recording.reader import Recording
@@ -28,9 +28,9 @@ class RecordingFeed:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
         self._path, self._analyser, self._name, self._whole = path, analyser, name, whole
         self._mark: tuple[Mark, int] | None = None
-        self._by_window: dict[float | None, Details] = {}
+        self._by_window: dict[float | None, DashboardData] = {}
 
-    def read(self, window_s: float | None) -> Details:
+    def read(self, window_s: float | None) -> DashboardData:
         whole = self._whole[0] if self._whole else None
         # A damaged file may have lost its last step.
         tip = whole if whole and whole.damaged else Recording(self._path, 1)
@@ -42,15 +42,15 @@ class RecordingFeed:
             self._by_window[window_s] = self._analyse(tip, window_s)
         return self._by_window[window_s]
 
-    def export(self, details: Details, advance: Advance) -> Path:
-        if details.recording is None:
+    def export(self, data: DashboardData, advance: Advance) -> Path:
+        if data.recording is None:
             raise SpecprofError("nothing has been read yet.")
         names = (Path(f"{self._name}{f'-{n}' if n else ''}.json.gz") for n in itertools.count())
         output = next(name for name in names if not os.path.lexists(name))
-        write_export(details.recording, output, advance=advance)
+        write_export(data.recording, output, advance=advance)
         return output
 
-    def _analyse(self, tip: Recording, window_s: float | None) -> Details:
+    def _analyse(self, tip: Recording, window_s: float | None) -> DashboardData:
         analyser, whole = self._analyser, self._whole
         if whole is not None and window_s is not None and tip.facts.has_windows:
             recording = latest_windows(whole[0], window_s)
@@ -62,4 +62,4 @@ class RecordingFeed:
         estimator = (
             None if analyser.link is None else link_estimator(analyser.link, recording.facts)
         )
-        return add_details(report, recording, analyser.references, estimator)
+        return dashboard_data(report, recording, analyser.references, estimator)

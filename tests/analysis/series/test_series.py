@@ -7,7 +7,7 @@ import pytest
 
 import specprof
 from specprof.analysis.observe.runs import numbered_run
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.analysis.series.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LATENCY
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.collectors.assembly.assembler import Assembler
@@ -16,7 +16,7 @@ from specprof.recording import latest
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard.feed import RecordingFeed
-from tests.support.dashboard import details_of, feed_of, slow_link_steps, write_log
+from tests.support.dashboard import data_of, feed_of, slow_link_steps, write_log
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, accepting, write_recording
 from tests.support.traces import Model
@@ -37,8 +37,8 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_what_if_model_agrees_with_the_report(path, source):
     good = References(acceptance=0.75, link_latency_us=15)
-    details = RecordingFeed(SOURCES[source](path), Analyser(None, good), "").read(None)
-    model, report = details.model, details.report
+    data = RecordingFeed(SOURCES[source](path), Analyser(None, good), "").read(None)
+    model, report = data.scenarios, data.report
     assert model.predict({}).tokens_per_s == report.budget.tokens_per_s
     for knob, cause in ((ACCEPTANCE, "proposer"), (LINK_LATENCY, "interconnect")):
         if (price := report.what_if[cause]) is None:
@@ -60,7 +60,7 @@ def test_the_what_if_model_agrees_with_the_report(path, source):
 def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
     # Each position is accepted half as often as the one before.
     steps = accepting(SLOW, 0, 0, 0, 0, 1, 1, 2, 3)
-    model = details_of(write_recording(path, steps, method="eagle")).model
+    model = data_of(write_recording(path, steps, method="eagle")).scenarios
     longer = model.predict({DRAFT_LENGTH: 5})
     assert longer.tokens_per_step == pytest.approx(2 - 1 / 32)
     assert longer.step_ms >= model.step_ms + 2 * 2 / 3  # two more passes of the drafter
@@ -73,25 +73,25 @@ def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_history_adds_up_to_the_report(path, source):
-    details = details_of(SOURCES[source](path))
-    history, budget = details.history, details.report.budget
+    data = data_of(SOURCES[source](path))
+    history, budget = data.history, data.report.budget
     parts_ms = {name: ms for name, ms in budget.parts_ms.items() if ms is not None}
     assert {name: s.at(1)[0] for name, s in history.parts_ms.items()} == pytest.approx(parts_ms)
     assert history.tokens_per_s.at(1) == pytest.approx([budget.tokens_per_s])
-    tokens_per_step = details.report.acceptance.tokens_per_step
+    tokens_per_step = data.report.acceptance.tokens_per_step
     assert history.tokens_per_step.at(1) == pytest.approx([tokens_per_step])
 
 
 def test_the_history_shows_when_the_link_slowed(path):
     steps = [SLOW] * 20 + [replace(SLOW, transfer_ms=30)] * 20
-    transfer = details_of(write_recording(path, steps)).history.parts_ms["transfer"]
+    transfer = data_of(write_recording(path, steps)).history.parts_ms["transfer"]
     assert transfer.at(4) == pytest.approx([10, 10, 30, 30])
     assert transfer.at(100) == pytest.approx([10] * 50 + [30] * 50)
 
 
 def test_a_step_has_its_own_budget_and_absent_times_sort_last(path):
     steps = [SLOW] * 5 + [replace(SLOW, transfer_ms=30), replace(SLOW, measured=0), SLOW]
-    listed = details_of(write_recording(path, steps)).steps
+    listed = data_of(write_recording(path, steps)).steps
     row = {name: values[5] for name, values in listed.columns.items()}
     known = {"draft": 2, "verify": 9, "transfer": 30, "rank_wait": 1, "sample": 0.2, "host": 0.2}
     assert {name: row[name] for name in known} == pytest.approx(known)
@@ -100,14 +100,14 @@ def test_a_step_has_its_own_budget_and_absent_times_sort_last(path):
 
 
 def test_no_step_shows_an_estimate_as_its_own_time(path):
-    details = details_of(SOURCES["burst"](path))
-    assert details.report.budget.parts_ms["transfer"]
-    assert "transfer" not in details.steps.largest
-    assert details.steps.largest["verify"] == 26
+    data = data_of(SOURCES["burst"](path))
+    assert data.report.budget.parts_ms["transfer"]
+    assert "transfer" not in data.steps.largest
+    assert data.steps.largest["verify"] == 26
 
 
 def test_transfer_and_wait_by_rank_and_by_size(path):
-    use = details_of(write_recording(path, [SLOW] * 30)).link_use
+    use = data_of(write_recording(path, [SLOW] * 30)).link_use
     assert [(each.transfer_ms, each.wait_ms) for each in use.by_rank] == [(10, 2), (10, 0)]
     assert use.last_rank.rank == 1
     (size,) = use.by_size
@@ -117,12 +117,12 @@ def test_transfer_and_wait_by_rank_and_by_size(path):
 
 
 def test_with_a_rank_missing_transfer_is_a_bound_and_no_rank_is_blamed(path):
-    details = details_of(write_recording(path, [SLOW] * 30, seen_ranks=1))
-    assert details.link_use.transfer_is_upper_bound
-    assert not details.link_use.has_wait
-    assert details.link_use.last_rank is None
-    assert details.steps.bounds == {"transfer": "≤", "rank_wait": "≥"}
-    assert details.model.predict({LINK_LATENCY: 10}).bound == "≤"
+    data = data_of(write_recording(path, [SLOW] * 30, seen_ranks=1))
+    assert data.link_use.transfer_is_upper_bound
+    assert not data.link_use.has_wait
+    assert data.link_use.last_rank is None
+    assert data.steps.bounds == {"transfer": "≤", "rank_wait": "≥"}
+    assert data.scenarios.predict({LINK_LATENCY: 10}).bound == "≤"
 
 
 def test_a_timeline_has_each_ranks_parts(path):
@@ -158,9 +158,9 @@ def test_a_time_window_ends_with_the_chosen_run_of_a_log(path):
         Analyser(None, References()),
         numbered_run(specprof.load(write_log(path, 2)), 1),
     )
-    details = RecordingFeed(path, analyser, "", (first, analyser(first))).read(10)
-    assert details.steps.numbers.tolist() == [10, 11]
-    assert np.allclose(details.steps.columns["accept_length"], [1.75, 1.8])
+    data = RecordingFeed(path, analyser, "", (first, analyser(first))).read(10)
+    assert data.steps.numbers.tolist() == [10, 11]
+    assert np.allclose(data.steps.columns["accept_length"], [1.75, 1.8])
 
 
 def test_nothing_is_analysed_again_until_the_file_grows(path):

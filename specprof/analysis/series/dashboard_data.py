@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.observe.estimates.collectives import Estimator, timed_with_collectives
 from specprof.analysis.observe.runs import own_windows
-from specprof.analysis.predict.references import References
+from specprof.analysis.references import References
 from specprof.analysis.report import Report
 from specprof.analysis.series.history import History, history_of_steps, history_of_windows
-from specprof.analysis.series.scenario import Model
-from specprof.analysis.series.scenario_fit import fit_model
+from specprof.analysis.series.scenario import Scenarios
+from specprof.analysis.series.scenario_fit import fit_scenarios
 from specprof.analysis.series.step_list import StepList, list_steps, list_windows
 from specprof.recording.reader import Recording
 
 
 @dataclass(frozen=True)
-class Details:
+class DashboardData:
     report: Report
     recording: Recording | None = None
     history: History = field(default_factory=History)
     steps: StepList = field(default_factory=StepList)
     link_use: LinkUse = field(default_factory=LinkUse)
-    model: Model = field(default_factory=Model)
+    scenarios: Scenarios = field(default_factory=Scenarios)
 
     @property
     def plain_tokens_per_s(self) -> float | None:
@@ -41,16 +41,16 @@ class Details:
         return bool((self.recording.traced_sums["bytes_derived"] == 1).any())
 
 
-def add_details(
+def dashboard_data(
     report: Report, recording: Recording, good: References, estimator: Estimator | None = None
-) -> Details:
+) -> DashboardData:
     """`report` is that of the recording, with the same references and estimator."""
     timed = timed_with_collectives(recording, estimator)
-    link_use, model = report.ranks.link_use, fit_model(report, timed, good)
+    link_use, scenarios = report.ranks.link_use, fit_scenarios(report, timed, good)
     if recording.facts.has_windows:
         history = history_of_windows(own_windows(recording), timed, report.budget)
-        return Details(report, recording, history, list_windows(report), link_use, model)
+        return DashboardData(report, recording, history, list_windows(report), link_use, scenarios)
     history = history_of_steps(recording.steps, timed, report.budget)
-    return Details(
-        report, recording, history, list_steps(recording, timed, report.budget), link_use, model
+    return DashboardData(
+        report, recording, history, list_steps(recording, timed, report.budget), link_use, scenarios
     )
