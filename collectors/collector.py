@@ -6,7 +6,7 @@ from typing import Protocol
 
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 
 class Collector(Protocol):
@@ -20,8 +20,8 @@ class Collector(Protocol):
     @property
     def has_ended(self) -> bool: ...
 
-    def poll(self) -> dict[str, list[Rows]]:
+    def poll(self) -> Tables:
         """Take the new rows of each table. The recorder calls this four times a second."""
 
-    def detach(self) -> dict[str, list[Rows]]:
+    def detach(self) -> Tables:
         """Leave the server as it was, and take the last rows."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import ABSENT, WINDOW_TABLES
 
 PPM = 1_000_000
@@ -57,7 +57,7 @@ class Window:
     drafters: Sequence[DrafterCounts] = ()
 
 
-def window_tables(windows: Iterable[Window], first_number: int = 0) -> dict[str, list[Rows]]:
+def window_tables(windows: Iterable[Window], first_number: int = 0) -> Tables:
     rows: dict[str, list[Sequence[float | None]]] = {name: [] for name in WINDOW_TABLES}
     for number, window in enumerate(windows, first_number):
         values = (getattr(window, name) for name in WINDOW_TABLES["windows"][1:])

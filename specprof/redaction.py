@@ -9,6 +9,9 @@ import os
 import re
 from collections.abc import Callable
 
+LONGEST_TEXT = 400
+LONGEST_CLEANED = 2**14  # far more, so that a URL is seen whole before it is cut
+
 HIDDEN = "***"
 SECRET_NAME = re.compile(
     r"(?i)(?:(?:api|access|admin|auth|hf|hub|private|secret|session)[-_]?(?:keys?|token)"
@@ -59,6 +62,22 @@ ANY_HOME = (
 END_OF_HOME = r"""(?=[/\\\s'"`):]|[.,;]?(?:\s|$))"""
 REMOTE_URL = r"""(?:\b(?!file:)[A-Za-z][\w+]{1,30}://|\b(?:https?|s3|gs):/)[^/\s][^\s'",]*"""
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.:+-]+")
+
+
+def plain_text(text: str) -> str:
+    """One short line that holds no credentials and cannot steer a terminal."""
+    return short_line(without_credentials(text[:LONGEST_CLEANED]))
+
+
+def short_line(text: str) -> str:
+    """For text that has been cleaned."""
+    text = text[:LONGEST_TEXT]
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def shareable_text(text: str) -> str:
+    """The same for recordings and reports, which people pass on: it names no home folder."""
+    return short_line(without_homes(without_credentials(text[:LONGEST_CLEANED])))
 
 
 def without_credentials(text: str, is_exempt: Callable[[str], bool] = lambda _: False) -> str:

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
 from specprof.model.state import State
 from specprof.recording.database import unfinished_notice
+from specprof.redaction import plain_text
 from specprof.reports import rank_wording, wording
 from specprof.tui.widgets import marks
 from specprof.tui.widgets.page import Lines, Page, fitted, paragraphs, wrapped

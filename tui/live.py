@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from specprof.collectors.kernel_order import CONTINUOUS_RISKS, DEFAULT_STEPS, RISKS, KernelOrder
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 from specprof.tui.app import Dashboard
 from specprof.tui.frame import ENDED
 from specprof.tui.layout import Surroundings

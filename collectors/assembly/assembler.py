@@ -15,7 +15,7 @@ from specprof.collectors.assembly.step_rows import (
     uncounted,
 )
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows, Tables
 
 MOST_PENDING_STEPS = 4096
 
@@ -73,7 +73,7 @@ class Assembler:
         for key in list(self._pending):
             self._retire(key)
 
-    def take(self) -> dict[str, list[Rows]]:
+    def take(self) -> Tables:
         tables, self._tables = self._tables, defaultdict(list)
         return tables
 

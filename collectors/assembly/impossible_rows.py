@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.recording.limits import possible_rows
 from specprof.records import TABLES
 
-Tables = dict[str, list[Rows]]
 TOO_MANY_TO_CHECK = ("spans", "collectives")  # their sums are checked, and a reader checks them all
 
 

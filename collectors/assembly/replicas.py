@@ -10,7 +10,7 @@ from specprof.collectors.assembly.assembler import Assembler, BurstStep, SeeStep
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.probe.ring import HOOKED
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows, Tables
 
 
 class Replicas:
@@ -69,7 +69,7 @@ class Replicas:
         for assembler in self._assemblers.values():
             assembler.finish()
 
-    def take(self) -> dict[str, list[Rows]]:
+    def take(self) -> Tables:
         tables: defaultdict[str, list[Rows]] = defaultdict(list)
         for assembler in self._assemblers.values():
             for name, rows in assembler.take().items():

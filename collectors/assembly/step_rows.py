@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from specprof.collectors.channel.messages import COLLECTIVE, REQUEST, SPAN, Counts, Timing
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import ABSENT, TABLES, Clock, Op, Part, Phase
 
 TableRows = Iterator[tuple[str, Rows]]

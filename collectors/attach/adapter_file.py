@@ -15,7 +15,7 @@ from typing import NamedTuple
 from specprof.collectors.attach.adapter_syntax import Misdeclared, check_declaration, read_signature
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 LARGEST_FILE_BYTES = 128 * 1024
 WIDE_ENCODINGS = {

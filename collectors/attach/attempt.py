@@ -10,7 +10,7 @@ from specprof.collectors.discovery.candidates import Candidate, Evidence
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.processes import cpu_time_s, maps_all
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet
 RETRY_S = 0.2
@@ -38,7 +38,7 @@ class Attempt:
         if self.candidate.evidence is Evidence.PROGRAM:
             self.retry_at = self.first_seen_at + LINKING_S
 
-    def poll(self) -> dict[str, list[Rows]]:
+    def poll(self) -> Tables:
         return {} if self.collector is None else self.collector.poll()
 
     def drop(self) -> None:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from specprof.collectors.assembly.assembler import BurstStep
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.model.facts import Facts, plain_text
-from specprof.recording.blocks import Rows
+from specprof.model.facts import Facts
+from specprof.model.tables import Tables
+from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
     from specprof.collectors.traces.burst import Burst
 
-Tables = dict[str, list[Rows]]
 STRAGGLERS_S = 3.0
 
 

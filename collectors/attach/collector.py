@@ -16,9 +16,10 @@ from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.continuous.tracing import Tracing
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring
-from specprof.model.facts import Facts, plain_text
+from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
+from specprof.redaction import plain_text
 
 DETACH_TIMEOUT_S = 3.0
 BURST_TIMEOUT_S = 15.0
@@ -50,7 +51,7 @@ class ProbeCollector(ABC, Generic[L]):
     def has_ended(self) -> bool:
         return self.state in (State.SERVER_GONE, State.FAILED)
 
-    def poll(self) -> dict[str, list[Rows]]:
+    def poll(self) -> Tables:
         """Take the new rows. Call this often: a probe that hears nothing for 8 s leaves."""
         self._fetch()
         gone = [channel for channel in self._channels if not channel.is_alive()]
@@ -74,7 +75,7 @@ class ProbeCollector(ABC, Generic[L]):
             kernels |= burst
         return self._take_rows() | kernels
 
-    def detach(self) -> dict[str, list[Rows]]:
+    def detach(self) -> Tables:
         """Unhook, and take the last rows. A probe that is slow to answer still leaves by itself."""
         try:
             self._collect_burst()
@@ -97,7 +98,7 @@ class ProbeCollector(ABC, Generic[L]):
                 self._channels.pop().close()
         return self._take_rows() | kernels | traced
 
-    def _take_rows(self) -> dict[str, list[Rows]]:
+    def _take_rows(self) -> Tables:
         tables = self._replicas.take()
         if not (steps := impossible_steps(tables)):
             return tables

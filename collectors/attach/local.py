@@ -26,8 +26,9 @@ from specprof.collectors.probe import ring
 from specprof.collectors.processes import leaving_port_pairs
 from specprof.errors import SpecprofError
 from specprof.locks import in_turn
-from specprof.model.facts import MOST_NODE_ITEMS, Node, plain_text
+from specprof.model.facts import MOST_NODE_ITEMS, Node
 from specprof.model.state import State
+from specprof.redaction import plain_text
 
 BEAT_S = 1.0
 FOUND_HERE = "ranks were found on this machine"

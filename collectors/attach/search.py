@@ -17,9 +17,7 @@ from specprof.collectors.inject.door.environment import Gate
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
-
-Tables = dict[str, list[Rows]]
+from specprof.model.tables import Tables
 
 LARGEST_SEARCH_SHARE = 0.2  # of one core, which the server needs for loading
 BLIND_TO_LOADING = (Evidence.PROGRAM, Evidence.LIBRARIES)

@@ -17,8 +17,8 @@ from specprof.collectors.channel.messages import (
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
-from specprof.model.facts import plain_text
 from specprof.records import ABSENT, REQUEST_FIELDS
+from specprof.redaction import plain_text
 
 LARGEST_TRACE_BYTES = 2**30  # gzipped
 MOST_TOKENS = 2**20  # that one request drafts or is given in a step

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specprof.collectors.probe.tap import sums
-from specprof.model.facts import MOST_KERNEL_NAMES, plain_text
-from specprof.recording.blocks import Rows
+from specprof.model.facts import MOST_KERNEL_NAMES
+from specprof.model.tables import Rows
 from specprof.recording.limits import LARGEST_COUNT, LATEST_NS
+from specprof.redaction import plain_text
 
 FIELDS = (*sums.PREFIX_FIELDS, *sums.HEADER_FIELDS)
 SINGLE = {name: at for at, name in enumerate(sums.SINGLE_FIELDS)}

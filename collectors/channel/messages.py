@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import (
     ABSENT,
     ALL_PARTS,

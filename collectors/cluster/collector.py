@@ -21,10 +21,8 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.facts import Node
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import ABSENT
-
-Tables = dict[str, list[Rows]]
 
 ENTER_TIMEOUT_S = 120.0
 NO_PY_SPY = "py-spy does not run under --ray; `specprof attach --pid` on one node runs it"

@@ -19,7 +19,7 @@ from specprof.collectors.cluster.node import SpecprofNode
 from specprof.collectors.cluster.remote import NodeLost
 from specprof.collectors.inject.payload import TAP_FILE
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 CONNECT_TIMEOUT_S = 5.0
 # What a collector imports besides Ray and its psutil. All of it is plain Python.

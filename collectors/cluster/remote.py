@@ -16,8 +16,9 @@ from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
 from specprof.collectors.cluster.wire import checked, list_of
 from specprof.errors import SpecprofError
-from specprof.model.facts import Facts, plain_text
+from specprof.model.facts import Facts, HardwareFacts
 from specprof.records import TABLES
+from specprof.redaction import plain_text
 
 EXCHANGE_INTERVAL_S = 0.1
 LOST_AFTER_S = 7.0  # its probes leave after 8
@@ -95,7 +96,7 @@ class RemoteNode:
         self.clock = NodeClock()
         self.read_until_ns = 0  # on our clock: every record before this is in hand
         self.gpus: dict[str, Any] | None = None  # which it should sample
-        self.hardware: dict[str, Any] = {}
+        self.hardware: HardwareFacts = {}
         self.samples: list[list[int]] = []
         self._transport = transport
         self._replies: deque[Reply | str] = deque()  # the last may say why it was lost

@@ -18,7 +18,8 @@ from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
-from specprof.model.facts import MOST_ITEMS, plain_text
+from specprof.model.untrusted import MOST_ITEMS
+from specprof.redaction import plain_text
 
 SURVEY_TIMEOUT_S = 60.0  # with the start of the collector
 MOST_AT_ONCE = 64

@@ -12,7 +12,7 @@ from specprof.collectors.discovery.servers import ONLY_LIBRARIES
 from specprof.collectors.engines.registry import title_of
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 MOST_REPLICAS = 10_000
 

@@ -14,7 +14,7 @@ from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.events import Kind
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.profile import Profile, as_calls
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import KernelClass, Phase
 
 CLASSES = len(KernelClass)

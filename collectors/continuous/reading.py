@@ -14,7 +14,7 @@ from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.traces.checking import checked_tables
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 OFF_CLOCK = "CUPTI's timestamps do not agree with the CUDA events"
 
@@ -27,7 +27,7 @@ class Traced(NamedTuple):
 
 
 class Read(NamedTuple):
-    tables: dict[str, list[Rows]]
+    tables: Tables
     kernel_names: list[str]
     faults: dict[int, str]  # why each step that was left out cannot be trusted
 

@@ -15,14 +15,14 @@ from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import Step
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.tap.sums import TOUCHED
-from specprof.model.facts import Facts, plain_text
-from specprof.recording.blocks import Rows
+from specprof.model.facts import Facts
+from specprof.model.tables import Tables
 from specprof.records import ABSENT, StepKind
+from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
     from specprof.collectors.continuous.reading import Reader, Traced
 
-Tables = dict[str, list[Rows]]
 
 READ_INTERVAL_S = 1.0
 MOST_WAITING_STEPS = 4096

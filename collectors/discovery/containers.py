@@ -17,7 +17,7 @@ import psutil
 
 from specprof.collectors.processes import is_alive, proc_file
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 CLIENTS = ("docker", "podman")
 ANSWER_TIMEOUT_S = 15

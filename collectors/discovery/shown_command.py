@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import psutil
 
 from specprof.collectors.processes import proc_file
-from specprof.model.facts import plain_text
-from specprof.redaction import model_name
+from specprof.redaction import model_name, plain_text
 
 LONGEST_COMMAND = 120
 LEFT_OUT = "..."

@@ -7,13 +7,14 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from specprof.collectors.doctor.machine import Check, Status, check_uprobes, refused
+from specprof.collectors.doctor.machine import check_uprobes, refused
 from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
 from specprof.collectors.engines.llamacpp.uprobes import description, limits
 from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
 from specprof.collectors.engines.llamacpp.uprobes.probes import MissingFunctionError, choose_probes
 from specprof.collectors.inject.permissions import SUDO
 from specprof.errors import SpecprofError
+from specprof.model.doctor import Check, Status
 
 
 def python_figures(device: str | None, ranks: int, pid: int) -> list[Check]:

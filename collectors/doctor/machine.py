@@ -7,8 +7,6 @@ import platform
 import shutil
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum
 from importlib import metadata
 
 from specprof.collectors import architectures
@@ -25,24 +23,10 @@ from specprof.collectors.inject.seccomp.trial import try_tracing
 from specprof.collectors.procfs import process_status
 from specprof.collectors.uprobes import perf
 from specprof.errors import SpecprofError
+from specprof.model.doctor import Check, Status
 
 BY_URL = "`specprof attach --url URL` measures less, and needs no privileges."
 DEMO_PACKAGES = ("torch", "transformers", "accelerate")
-
-
-class Status(Enum):
-    OK = "ok"
-    LIMITED = "limited"
-    NO = "no"
-    INFO = "info"
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    status: Status
-    detail: str
-    fix: str | None = None
 
 
 def refused(error: SpecprofError, name: str = "attach") -> Check:

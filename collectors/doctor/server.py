@@ -21,7 +21,7 @@ from specprof.collectors.doctor.figures import (
     device_of,
     python_figures,
 )
-from specprof.collectors.doctor.machine import Check, Status, ptrace_obstacle, refused
+from specprof.collectors.doctor.machine import ptrace_obstacle, refused
 from specprof.collectors.engines.registry import NATIVE_ENGINES, title_of
 from specprof.collectors.inject.clearance import Forbidden, check_from_outside
 from specprof.collectors.inject.door.entering import has_door
@@ -32,6 +32,7 @@ from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.processes import family_of, is_python, proc_file
 from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
+from specprof.model.doctor import Check, Status
 
 NSIGHT = re.compile(r"/libToolsInjection|/libcuda-injection|CUDA_INJECTION64_PATH=[^\0]")
 PYTHON_VERSION = re.compile(r"/(?:lib)?python(3\.\d+t?)")

@@ -13,7 +13,7 @@ from pathlib import Path
 from specprof.collectors.endpoints.local_server import LocalServer
 from specprof.collectors.endpoints.replies import text
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 SGLANG_DEFAULT = "/tmp"
 TRACE_NAME = re.compile(r"\.trace\.json(\.gz)?$")

@@ -10,11 +10,9 @@ import numpy as np
 
 from specprof.collectors.collector import Collector
 from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
-from specprof.model.facts import Facts
+from specprof.model.facts import Facts, HardwareFacts
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
-
-Tables = dict[str, list[Rows]]
+from specprof.model.tables import Tables
 
 
 class WithHardware:
@@ -26,7 +24,7 @@ class WithHardware:
     def __init__(self, collector: Collector, interval_s: float = INTERVAL_S) -> None:
         self._collector, self._interval_s = collector, interval_s
         self._sampler: Sampler | None = None
-        self._hardware: dict[str, Any] = {}
+        self._hardware: HardwareFacts = {}
         self._newest_step: int | None = None
 
     def __getattr__(self, name: str) -> Any:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
-from specprof.model.facts import Facts, Node
-from specprof.recording.blocks import Rows
+from specprof.model.facts import Facts, HardwareFacts, Node
+from specprof.model.tables import Rows
 from specprof.records import ABSENT, TABLES
 
 GPUS_A_NODE = 100  # so GPU 3 of the second node is GPU 103 of the recording
@@ -21,25 +21,28 @@ def joined_samples(rows: Rows, node_position: int, clock_offset_ns: int) -> Rows
     return rows
 
 
-def joined_hardware(nodes: Sequence[Node], each: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """From each node's `Facts.hardware`, in which any value may be missing or wrong."""
+def joined_hardware(nodes: Sequence[Node], each: Sequence[HardwareFacts]) -> HardwareFacts:
     if not any(each):
         return {}
     joined: dict[str, Any] = {name: [] for name in ("gpus", "lost", *MATRICES)}
     by_rank: dict[int, int] = {}
-    problems = []
+    problems, indices = [], range(GPUS_A_NODE)
     for position, (node, own) in enumerate(zip(nodes, each, strict=True)):
         first, before = GPUS_A_NODE * position, len(joined["gpus"])
-        for at, card in enumerate(_items(own.get("gpus"))):
-            index = card.get("index") if isinstance(card, dict) else None
-            place = {"index": first + index, "node": node.name} if _is_index(index) else None
-            joined["gpus"].append(place and card | place | {"index_on_node": index})
+        matrices: Mapping[str, Any] = own
+        for at, card in enumerate(own.get("gpus", [])):
+            if card is None or (index := card["index"]) not in indices:
+                joined["gpus"].append(None)
+            else:
+                place = {"index": first + index, "node": node.name, "index_on_node": index}
+                joined["gpus"].append({**card, **place})
             for name in MATRICES:
-                row = _items(own.get(name))[at : at + 1]
-                joined[name].append([None] * before + _items(row and row[0]))
-        joined["lost"] += [first + index for index in _items(own.get("lost")) if _is_index(index)]
-        gpus = zip(node.ranks, _items(own.get("rank_gpus")), strict=False)
-        by_rank |= {rank: first + index for rank, index in gpus if _is_index(index)}
+                rows = matrices.get(name, [])
+                row = rows[at] if at < len(rows) else None
+                joined[name].append([None] * before + (row or []))
+        joined["lost"] += [first + index for index in own.get("lost", []) if index in indices]
+        gpus = zip(node.ranks, own.get("rank_gpus", []), strict=False)
+        by_rank |= {rank: first + gpu for rank, gpu in gpus if gpu is not None and gpu in indices}
         if own.get("problem"):
             problems.append(f"on {node.name}, {own['problem']}")
         if own.get("driver"):
@@ -47,11 +50,3 @@ def joined_hardware(nodes: Sequence[Node], each: Sequence[Mapping[str, Any]]) ->
     ranks = range(min(max(by_rank, default=-1) + 1, GPUS_A_NODE))
     joined |= {"rank_gpus": [by_rank.get(r, ABSENT) for r in ranks], "problem": "; ".join(problems)}
     return Facts().updated({"hardware": joined}).hardware
-
-
-def _is_index(value: object) -> TypeGuard[int]:
-    return type(value) is int and 0 <= value < GPUS_A_NODE
-
-
-def _items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []

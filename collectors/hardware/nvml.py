@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pynvml
 
-from specprof.model.facts import plain_text
+from specprof.model.gpus import GpuReading
+from specprof.redaction import plain_text
+
+if TYPE_CHECKING:  # it needs msgspec, which Ray's nodes lack
+    from specprof.model.facts import CardFacts, HardwareFacts
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 P2P_READ = 0  # nvidia-ml-py 13.620 has its own constant as a tuple, with which the call fails
@@ -17,19 +21,6 @@ P2P_READ = 0  # nvidia-ml-py 13.620 has its own constant as a tuple, with which 
 
 class NoDriver(Exception):
     """Why NVML cannot be used here."""
-
-
-class Reading(NamedTuple):
-    """The columns of `gpu_samples` after `gpu`. None is what the driver did not tell."""
-
-    link_generation: int | None
-    link_width: int | None
-    busy_percent: int | None
-    tx_kb_per_s: int | None
-    rx_kb_per_s: int | None
-    replays: int | None
-    sm_clock_mhz: int | None
-    throttle_reasons: int | None
 
 
 class Memory(NamedTuple):
@@ -45,10 +36,13 @@ class Gpu:
         self.uuid = bare_uuid(self._ask(pynvml.nvmlDeviceGetUUID) or "")
         self.name = plain_text(self._ask(pynvml.nvmlDeviceGetName) or "")
 
-    def limits(self) -> dict[str, int | None]:
+    def describe(self) -> CardFacts:
         """`max_` is the best of the card in its slot, and `card_` the best of the card alone."""
         links = range(pynvml.NVML_NVLINK_MAX_LINKS)
         return {
+            "index": self.index,
+            "uuid": self.uuid,
+            "name": self.name,
             "max_generation": self._ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration),
             "max_width": self._ask(pynvml.nvmlDeviceGetMaxPcieLinkWidth),
             "card_generation": self._ask(pynvml.nvmlDeviceGetGpuMaxPcieLinkGeneration),
@@ -57,13 +51,13 @@ class Gpu:
             "nvlinks": sum(self._ask(pynvml.nvmlDeviceGetNvLinkState, n) == 1 for n in links),
         }
 
-    def read(self) -> Reading:
+    def read(self) -> GpuReading:
         """Takes 40 ms: the driver counts the bytes of each direction for 20."""
         throughput = pynvml.nvmlDeviceGetPcieThroughput
         reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
         if reasons is None:  # its name in older drivers
             reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-        return Reading(
+        return GpuReading(
             link_generation=self._ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration) or None,
             link_width=self._ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth) or None,
             busy_percent=self.busy_percent(),
@@ -160,15 +154,13 @@ def bare_uuid(uuid: str) -> str:
     return plain_text(uuid).lower().removeprefix("gpu-").removeprefix("mig-")
 
 
-def describe(driver: Driver, gpus: list[Gpu]) -> dict[str, Any]:
-    """`Facts.hardware`. Each matrix has a row and a column for each of `gpus`."""
-
-    def matrix(ask: Callable[[Gpu, Gpu], object]) -> list[list[object]]:
+def describe(driver: Driver, gpus: list[Gpu]) -> HardwareFacts:
+    def matrix(ask: Callable[[Gpu, Gpu], object]) -> list[list[Any] | None]:
         return [[None if a is b else ask(a, b) for b in gpus] for a in gpus]
 
     return {
         "driver": driver.version,
-        "gpus": [{"index": g.index, "uuid": g.uuid, "name": g.name, **g.limits()} for g in gpus],
+        "gpus": [gpu.describe() for gpu in gpus],
         "paths": matrix(Gpu.path_to),
         "p2p": matrix(Gpu.has_p2p_to),
         "nvlink": matrix(Gpu.has_nvlink_to),

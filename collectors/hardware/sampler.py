@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from specprof.records import ABSENT
 
 if TYPE_CHECKING:
     from specprof.collectors.hardware.nvml import Driver, Gpu
+    from specprof.model.facts import HardwareFacts
 
 INTERVAL_S = 1.0
 MOST_WAITING_ROWS = 1024  # of an idle server, the older ones go
@@ -33,7 +34,7 @@ class Sampler(threading.Thread):
     def __init__(self, server: ServerView, interval_s: float) -> None:
         super().__init__(name="nvml", daemon=True)
         self.server = server
-        self.hardware: dict[str, Any] = {"problem": "the NVIDIA driver had not answered yet"}
+        self.hardware: HardwareFacts = {"problem": "the NVIDIA driver had not answered yet"}
         self._interval_s = interval_s
         self._stopping = threading.Event()
         self._rows: deque[tuple[int, ...]] = deque(maxlen=MOST_WAITING_ROWS)
@@ -59,7 +60,7 @@ class Sampler(threading.Thread):
         from specprof.collectors.hardware.nvml import bare_uuid, describe
 
         gpus: list[Gpu] = []
-        described: dict[str, Any] = {"problem": "; ".join([*driver.unreachable, NOT_FOUND])}
+        described: HardwareFacts = {"problem": "; ".join([*driver.unreachable, NOT_FOUND])}
         cards = {uuid: gpu.uuid for gpu in driver.gpus for uuid in gpu.mig_uuids()}
         settled = None
         while not self._stopping.is_set():
@@ -72,7 +73,7 @@ class Sampler(threading.Thread):
                 if gpus and server.newest_step is not None:  # until then it may open more
                     settled = (uuids, server.pids)
             index_by_uuid = {gpu.uuid: gpu.index for gpu in gpus if gpu.uuid}
-            by_rank = [index_by_uuid.get(uuid, ABSENT) for uuid in uuids]
+            by_rank: list[int | None] = [index_by_uuid.get(uuid, ABSENT) for uuid in uuids]
             self.hardware = described | {"rank_gpus": by_rank, "lost": _lost(gpus)}
             for gpu in gpus:
                 if not (gpu.is_lost or self._stopping.is_set()):

@@ -18,9 +18,7 @@ from specprof.collectors.host_stacks.timing import Placed, Timeline, columns_of
 from specprof.collectors.host_stacks.trigger import Trigger
 from specprof.collectors.host_stacks.votes import by_majority
 from specprof.errors import SpecprofError
-from specprof.recording.blocks import Rows
-
-Tables = dict[str, list[Rows]]
+from specprof.model.tables import Tables
 
 # py-spy writes only as it ends. Short rounds reach the file early, and stop when traffic does.
 ROUND_S = 3

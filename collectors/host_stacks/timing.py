@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from specprof.collectors.host_stacks.py_spy import Profile, Sighting, Stack
 from specprof.collectors.host_stacks.votes import best_shift_ns
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Columns, Rows
 from specprof.records import ABSENT, TABLES, Clock, Phase, StepKind
 
 WRAPPER = "hooked_by_specprof"
@@ -25,7 +25,6 @@ PAUSE_NS = 2 * 10**9  # a longer step is taken for a pause of the server
 IDLE = -1  # in place of a phase
 
 Mask = NDArray[np.bool_]
-Columns = dict[str, Rows]
 
 
 class Placed(NamedTuple):

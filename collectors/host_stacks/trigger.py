@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from specprof.collectors.host_stacks.timing import HOST_PHASES, columns_of, has_host_time
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import StepKind
 
 LARGE_HOST_SHARE = 0.15

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from specprof.collectors.host_stacks.py_spy import Stack
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 
 FEWEST_VOTES = 8
 CLEAR_MAJORITY = 0.7

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from specprof.model.facts import shareable_text
+from specprof.redaction import shareable_text
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 RANK_ENVIRONMENT = {

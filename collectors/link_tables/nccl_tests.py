@@ -9,7 +9,7 @@ from itertools import groupby
 from statistics import median
 from typing import NamedTuple
 
-from specprof.analysis.link.latency import LinkTable
+from specprof.model.link import LinkTable
 
 ELEMENT_BYTES = {
     **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2"), 1),

@@ -10,14 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from specprof.analysis.link.latency import LinkTable
-from specprof.analysis.link.topology import Topology
 from specprof.collectors.link_tables.nccl_tests import ROW as NCCL_ROW
 from specprof.collectors.link_tables.nccl_tests import nccl_tables
 from specprof.collectors.link_tables.topology import topologies
 from specprof.collectors.logs.repair import readable_forms
 from specprof.collectors.logs.text import Text
 from specprof.errors import SpecprofError
+from specprof.model.link import LinkTable, Topology
 
 MOST_BYTES = 16 * 2**20
 LONGEST_LATENCY_US = 1e8

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import groupby
 
-from specprof.analysis.link.topology import PCIE_PATHS, Topology
+from specprof.model.link import PCIE_PATHS, Topology
 
 MOST_GPUS, MOST_MATRICES = 256, 64
 GAP = r"[\s|;,\"]{0,40}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from specprof.collectors.hardware.nvml import bare_uuid
 from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Exited, Overdue, main_of, new_job
 from specprof.errors import SpecprofError
-from specprof.model.facts import shareable_text
+from specprof.model.link import LinkMeasurement, LinkTable
+from specprof.redaction import shareable_text
 
 TUNING = (
     "NCCL_ALGO",
@@ -27,12 +27,6 @@ TUNING = (
     "NCCL_GRAPH_FILE",
 )
 SHORTEST_LATENCY_US = 0.01  # what is printed; one rank's all-reduce does nothing at all
-
-
-class Latencies(NamedTuple):
-    method: str
-    latency_us: dict[int, float]
-    quartiles_us: dict[int, tuple[float, float]]
 
 
 def choose_gpus(visible: list[str], ranks: int | None, preferred: list[str]) -> list[str]:
@@ -55,9 +49,9 @@ def measure(
     sizes: list[int],
     timeout_s: float,
     should_stop: Callable[[], bool] = bool,
-) -> Latencies:
+) -> LinkMeasurement:
     """Without `gpus`, on the CPU."""
-    hint = "Try fewer --ranks."
+    device, hint = "cuda" if gpus else "cpu", "Try fewer --ranks."
     if gpus:
         hint = (
             "Run again with NCCL_P2P_DISABLE=1: if that works, P2P is broken here, as ACS or "
@@ -65,7 +59,7 @@ def measure(
         )
     with new_job(timeout_s, should_stop) as job:
         store = (job.folder / "store").as_uri()
-        plan = json.dumps({"store": store, "device": "cuda" if gpus else "cpu", "sizes": sizes})
+        plan = json.dumps({"store": store, "device": device, "sizes": sizes})
         command = main_of("specprof.collectors.linkbench.rank", plan)
         job.start_ranks(command, [only_these(gpus)] * ranks)
         try:
@@ -81,12 +75,13 @@ def measure(
             ) from None
     means_us = np.mean([answer["quartiles_us"] for answer in answers], axis=0)
     low, median, high = means_us.round(2).clip(min=SHORTEST_LATENCY_US).T.tolist()
-    return Latencies(
-        shareable_text(answers[0]["method"]),
-        dict(zip(sizes, median, strict=True)),
+    return LinkMeasurement(
+        LinkTable(dict(zip(sizes, median, strict=True)), "linkbench", ranks, device),
         dict(zip(sizes, zip(low, high, strict=True), strict=True)),
+        shareable_text(answers[0]["method"]),
+        _nccl_tuning() if gpus else {},
     )
 
 
-def nccl_tuning() -> dict[str, str]:
+def _nccl_tuning() -> dict[str, str]:
     return {name: shareable_text(os.environ[name]) for name in TUNING if name in os.environ}

@@ -11,7 +11,7 @@ import numpy as np
 
 from specprof.collectors.logs.merging import COLUMNS, Table, merged
 from specprof.collectors.windows import DrafterCounts, Window
-from specprof.model.facts import MOST_ITEMS
+from specprof.model.untrusted import MOST_ITEMS
 
 VALUES_OF = attrgetter(*COLUMNS)
 MOST_RUNS = MOST_ITEMS

@@ -13,7 +13,8 @@ from specprof.collectors.logs.totals import MAYBE_CUT
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
-from specprof.model.facts import MOST_ITEMS, Facts
+from specprof.model.facts import Facts
+from specprof.model.untrusted import MOST_ITEMS
 
 MOST_SERIES = 50_000
 WHOLE_FLOAT = re.compile(r".*(\.0|e[+-]\d\d)")  # as Python's client ends a count

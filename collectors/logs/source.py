@@ -17,11 +17,10 @@ from specprof.collectors.logs.text import Text
 from specprof.collectors.windows import LARGEST, Window, facts_of_runs, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 
-Tables = dict[str, list[Rows]]
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
 
 

@@ -109,7 +109,7 @@ def _apply(notes: Iterable[Note], run: Run) -> None:
         facts["settings"] = facts.get("settings", {}) | {"cudagraph_mode": graph_mode}
     run.speculates |= bool(facts.get("method"))
     known = {name: value for name, value in run.facts.items() if value is not None}
-    run.facts = facts | known | {"signs": signs}
+    run.facts = facts | known | {"server_warnings": signs}
 
 
 def _assignments(text: str) -> dict[str, Any]:

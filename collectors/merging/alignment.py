@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import ABSENT
 
 FEWEST_STEPS, ENOUGH_STEPS = 8, 32

@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import combinations
 
 from specprof.errors import SpecprofError
-from specprof.model.facts import MOST_ITEMS, MOST_NODE_ITEMS, Facts, Node
+from specprof.model.facts import MOST_NODE_ITEMS, Facts, Node
+from specprof.model.tables import Columns, joined
+from specprof.model.untrusted import MOST_ITEMS
 from specprof.recording.stream import EVERY_STEP, Stream
-from specprof.recording.tables import Columns, joined
 
 RECORD_AGAIN = "Run `specprof attach --pid` on each node of one server, at the same time."
 

@@ -18,7 +18,7 @@ from specprof.collectors.traces.matching import (
 )
 from specprof.collectors.traces.rows import KernelNames, as_rows
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import ABSENT, TRACE_TABLES
 
 SAME_CALLS = ["share", "step", "op", "phase"]
@@ -27,7 +27,7 @@ Frames = dict[str, pd.DataFrame]
 
 
 class MergedKernels(NamedTuple):
-    tables: dict[str, list[Rows]]
+    tables: Tables
     kernel_names: list[str]
     steps: int
     is_apart: bool  # each step is one node's alone

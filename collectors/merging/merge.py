@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,12 @@ from specprof.collectors.merging.shares import (
     match_shares,
     wall_offset_ns,
 )
-from specprof.collectors.merging.steps import MergedSteps, as_rows
-from specprof.model.facts import Facts, Node, Setting, plain_text
-from specprof.recording.blocks import Rows
+from specprof.collectors.merging.steps import MergedSteps
+from specprof.model.facts import BurstFacts, ContinuousFacts, Facts, Node
+from specprof.model.tables import Rows, as_rows
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
+from specprof.redaction import plain_text
 
 BATCH_STEPS = 8192
 LARGE_WALL_GAP_S = 1.0
@@ -110,9 +112,6 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], kernels: Merged
         for node, facts in zip(nodes, every, strict=True)
         for rank, gpu in zip(node.ranks, facts.gpus, strict=False)
     }
-    told = next((facts.burst for facts in every if facts.burst.get("steps")), lead.facts.burst)
-    if told.get("steps"):
-        told = told | {"steps": kernels.steps} | ({} if kernels.steps else {"problem": BURST_GONE})
     continuous = _continuous(every, kernels.steps)
     counting = {replica[0].source for replica in replicas}
     return replace(
@@ -129,24 +128,30 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], kernels: Merged
         gpus=[gpu for _, gpu in sorted(gpus.items())],
         hardware=joined_hardware(nodes, [facts.hardware for facts in every]),
         kernels=kernels.kernel_names,
-        burst={} if continuous.get("steps") else told,
+        burst={} if continuous.get("steps") else _burst(every, lead.facts, kernels.steps),
         continuous=continuous,
     )
 
 
-def _continuous(every: Sequence[Facts], steps: int) -> dict[str, Setting]:
+def _burst(every: Sequence[Facts], lead: Facts, steps: int) -> BurstFacts:
+    burst = next((facts.burst for facts in every if facts.burst.get("steps")), None)
+    if burst is None:
+        return lead.burst
+    return burst | {"steps": steps} if steps else burst | {"steps": 0, "problem": BURST_GONE}
+
+
+def _continuous(every: Sequence[Facts], steps: int) -> ContinuousFacts:
     """Each node paced itself. The worst figure stands for the server."""
-    told = [facts.continuous for facts in every if facts.continuous]
+    told: list[Mapping[str, Any]] = [facts.continuous for facts in every if facts.continuous]
     if not told:
         return {}
-    merged: dict[str, Setting] = {
+    merged = {
         "steps": steps if any(own.get("steps") for own in told) else 0,
         "problem": next((own["problem"] for own in told if own.get("problem")), ""),
     }
     for name, worst in WORST_OF.items():
-        if numbers := [own[name] for own in told if type(own.get(name)) in (int, float)]:
-            merged[name] = worst(numbers)
-    return merged
+        merged[name] = worst((own[name] for own in told if name in own), default=None)
+    return Facts().updated({"continuous": merged}).continuous
 
 
 def _nodes(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Node]:

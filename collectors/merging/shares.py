@@ -12,8 +12,7 @@ import numpy as np
 from specprof.collectors.merging.alignment import FEWEST_STEPS, Alignment, Marks, align
 from specprof.collectors.merging.inputs import Input, check_connected, different_runs
 from specprof.errors import SpecprofError
-from specprof.recording.blocks import Rows
-from specprof.recording.tables import Columns, chosen
+from specprof.model.tables import Columns, Rows, chosen
 from specprof.records import ABSENT
 
 BY_STEPS, BY_WALL_CLOCK = "matched steps", "the wall clocks"

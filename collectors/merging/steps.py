@@ -10,11 +10,8 @@ import numpy as np
 from specprof.collectors.assembly.step_rows import NO_REQUESTS, timing_rows
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.merging.shares import Replica, Share
-from specprof.recording.blocks import Rows
-from specprof.recording.tables import Columns, chosen
-from specprof.records import ABSENT, COLLECTIVE_FIELDS, SPAN_FIELDS, TABLES, Clock, Part
-
-Tables = defaultdict[str, list[Rows]]
+from specprof.model.tables import Columns, Rows, Tables, as_rows, chosen
+from specprof.records import ABSENT, COLLECTIVE_FIELDS, SPAN_FIELDS, Clock, Part
 
 COUNT_TABLES = ("steps", "requests", "acceptance", "drafters")
 PHASE_PARTS = {"draft_ns": Part.DRAFT, "verify_ns": Part.VERIFY, "sample_ns": Part.SAMPLE}
@@ -28,7 +25,7 @@ class MergedSteps:
         self.without_calls = 0  # steps whose single collectives some node has not kept
         self._replicas = replicas
 
-    def tables(self, steps: range) -> dict[str, list[Rows]]:
+    def tables(self, steps: range) -> Tables:
         tables: Tables = defaultdict(list)
         for replica in self._replicas:
             for name in COUNT_TABLES:
@@ -55,10 +52,6 @@ class MergedSteps:
             for name, rows in timing_rows(step, counts, timings, is_whole):
                 if is_whole or name != "step_times":
                     tables[name].append(rows)
-
-
-def as_rows(table: str, columns: Columns) -> Rows:
-    return np.stack([columns[name] for name in TABLES[table]], axis=1)
 
 
 def _is_among(share: Share, steps: range) -> np.ndarray:

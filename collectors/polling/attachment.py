@@ -14,11 +14,10 @@ from specprof.collectors.polling.burst import EngineBurst, Outcome
 from specprof.collectors.polling.watch import NotOneServer, Watch
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
+from specprof.redaction import plain_text
 
-Tables = dict[str, list[Rows]]
 INTERVAL_S = 1.0
 BURST_INTERVAL_S = 0.25
 SETTLE_S = 0.1  # counters can trail a request's reply

@@ -21,7 +21,7 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 SPARE_STEPS = 1  # a step is timed up to the next
 LONGEST_BURST_S = 30.0
@@ -38,7 +38,7 @@ COMPLETE = "it had all its steps"
 
 @dataclass
 class Outcome:
-    tables: dict[str, list[Rows]] = field(default_factory=dict)
+    tables: Tables = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # for `Facts.updated`
     notices: list[str] = field(default_factory=list)
     steps: int = 0

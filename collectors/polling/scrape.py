@@ -15,8 +15,9 @@ from specprof.collectors.engines.sglang import counters as sglang_counters
 from specprof.collectors.engines.vllm import counters as vllm_counters
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
-from specprof.model.facts import MOST_ITEMS, Facts, plain_text
-from specprof.redaction import model_name
+from specprof.model.facts import Facts
+from specprof.model.untrusted import MOST_ITEMS
+from specprof.redaction import model_name, plain_text
 
 __all__ = ["NAME_PREFIXES", "Counters", "read_scrape"]
 

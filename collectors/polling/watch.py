@@ -12,7 +12,8 @@ from specprof.collectors.endpoints.totals import Totals
 from specprof.collectors.polling.recognition import recognise
 from specprof.collectors.windows import Window, facts_of_runs
 from specprof.errors import SpecprofError
-from specprof.model.facts import MOST_ITEMS, Facts
+from specprof.model.facts import Facts
+from specprof.model.untrusted import MOST_ITEMS
 
 MOST_INCOMPLETE_POLLS = 2
 MOST_QUICK_RESETS, QUICK_S = 4, 30

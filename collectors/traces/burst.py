@@ -13,7 +13,7 @@ from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 RESTART = "restart the server before the next burst"
 
@@ -25,7 +25,7 @@ class BurstStep(NamedTuple):
 
 
 class Burst(NamedTuple):
-    tables: dict[str, list[Rows]]
+    tables: Tables
     facts: dict[str, Any]  # for Facts.updated
     steps: int  # that were used
     problem: str  # why the burst counts as not measured; empty if it is usable

@@ -11,14 +11,14 @@ from specprof.collectors.traces.matching import match, uneven_steps, with_derive
 from specprof.collectors.traces.profile import Profile, torn_steps
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 
 LARGEST_TOKEN_BYTES = 2**24
 TORN = "the profiler lost kernels, or did not match them to their launches"
 
 
 class Checked(NamedTuple):
-    tables: dict[str, list[Rows]]
+    tables: Tables
     kernel_names: list[str]
     steps: list[int]  # that were used
     faults: dict[int, str]  # why each other was not

@@ -15,8 +15,8 @@ import numpy as np
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.spans import KNOWN_SPAN, Span
 from specprof.collectors.traces.stream import BadTrace, EventStream
-from specprof.model.facts import COUNTS
-from specprof.recording.blocks import Rows
+from specprof.model.facts import MOST_RANKS
+from specprof.model.tables import Rows
 from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
 
 MOST_KERNELS = 20_000_000
@@ -78,8 +78,8 @@ def read_trace(file: IO[bytes]) -> Trace:
     backend, version = str(about.get("backend")), stream.header("vllm_version")
     sees_gpu = bool(stream.header("deviceProperties")) and backend != "gloo"
     return Trace(
-        rank=_whole(about.get("rank"), COUNTS["ranks"]),
-        world_size=_whole(about.get("world_size"), COUNTS["ranks"]) or None,
+        rank=_whole(about.get("rank"), MOST_RANKS),
+        world_size=_whole(about.get("world_size"), MOST_RANKS) or None,
         version=version if isinstance(version, str) else None,
         base_ns=_whole(stream.header("baseTimeNanoseconds"), LATEST_NS) or 0,
         ran_on_gpu=found.names_gpu_work or sees_gpu or backend == "nccl",
@@ -161,7 +161,7 @@ def _message(arguments: dict[str, Any]) -> tuple[Any, ...]:
         str(arguments["Collective name"])[:40],
         ABSENT if elements is None or element_bytes is None else elements * element_bytes,
         zlib.crc32(ascii(arguments.get("Process Group Ranks")).encode()),
-        _whole(arguments.get("Group size"), COUNTS["ranks"]) or ABSENT,
+        _whole(arguments.get("Group size"), MOST_RANKS) or ABSENT,
     )
 
 

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 from specprof.collectors.traces.stream import unzipped
 from specprof.errors import SpecprofError
 from specprof.files import SQLITE_MAGIC
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 HEAD_BYTES = 4096
 TAR_MAGIC, TAR_MAGIC_AT = b"ustar", 257

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from specprof.model.facts import COUNTS, Facts
+from specprof.model.facts import MOST_RANKS, Facts
 from specprof.records import ABSENT, Op, Phase
 
 SERIES = ["step", "stage", "op", "group"]  # the calls that all ranks make in one order
@@ -55,7 +55,7 @@ def largest_group(facts: Facts) -> int | None:
     if facts.settings.get("enable_dp_attention"):  # without it, SGLang's replicas never meet
         names.append("dp_size")
     counts = [count for count in map(facts.settings.get, names) if type(count) is int]
-    replicas = min(max([1, *counts]), COUNTS["replicas"])
+    replicas = min(max([1, *counts]), MOST_RANKS)
     return facts.ranks * replicas if facts.ranks else None
 
 

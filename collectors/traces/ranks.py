@@ -14,7 +14,7 @@ from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.spans import Outline, engine_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.errors import SpecprofError
-from specprof.model.facts import plain_text
+from specprof.redaction import plain_text
 
 MOST_CLOCK_SKEW_NS = 60 * 10**9  # between the machines of one run
 RANK_IN_NAME = re.compile(r"(?:rank|worker|TP)[-_]?(\d{1,6})(?!\d)")

@@ -10,7 +10,7 @@ import pandas as pd
 from specprof.collectors.traces.matching import add_up, mean_over_ranks
 from specprof.collectors.traces.profile import Profile
 from specprof.model.facts import MOST_KERNEL_NAMES
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows, Tables
 from specprof.records import ABSENT, TABLES
 
 
@@ -43,7 +43,7 @@ def kernel_tables(
     calls: pd.DataFrame,
     members: Mapping[int, int],
     names: KernelNames,
-) -> dict[str, list[Rows]]:
+) -> Tables:
     """`calls` are those of all ranks, matched. `members` counts the ranks of each step."""
 
     def named(frame: pd.DataFrame, rank: int) -> pd.DataFrame:

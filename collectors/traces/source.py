@@ -14,7 +14,7 @@ from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 
@@ -31,7 +31,7 @@ def record_traces(paths: Mapping[str, Path], output: Path) -> None:
         writer.close()
 
 
-def read_traces(paths: Mapping[str, Path]) -> tuple[dict[str, list[Rows]], Facts]:
+def read_traces(paths: Mapping[str, Path]) -> tuple[Tables, Facts]:
     ranks = read_ranks(paths)
     first, shared = next(iter(ranks.values())), shared_steps(ranks)
     origin_ns = min(read.extent_ns[0] for read in ranks.values())

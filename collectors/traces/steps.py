@@ -10,7 +10,7 @@ import pandas as pd
 from specprof.collectors.traces.ranks import RankTrace
 from specprof.collectors.traces.rows import as_rows
 from specprof.collectors.traces.spans import Step
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import Clock, Phase, StepKind
 
 PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
@@ -69,7 +69,7 @@ def step_tables(
     on_device: bool,
     untimed: pd.Series,
     is_alone: bool,
-) -> dict[str, list[Rows]]:
+) -> Tables:
     """All are on one clock, and a step's position is its number. `stretches` has a `rank`.
 
     The `untimed` steps are incomplete. So is the one before each, which lasts until it starts.

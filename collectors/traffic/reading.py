@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof.analysis.replay.ngram_lookup import Traffic
 from specprof.collectors.traffic.chat_template import ChatLayout
 from specprof.collectors.traffic.lines import bad_line, numbered_objects
 from specprof.collectors.traffic.shapes import (
@@ -25,6 +24,7 @@ from specprof.collectors.traffic.shapes import (
 )
 from specprof.collectors.traffic.tokenizer import Tokenizer
 from specprof.errors import SpecprofError
+from specprof.model.traffic import Traffic
 
 MOST_TOKENS = 20_000_000
 BATCH_SIZE = 250_000  # characters or ids: enough for the tokenizer to keep every core busy

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from specprof.analysis.diagnose.draft_signs import draft_signs
 from specprof.analysis.diagnose.step_signs import step_signs, too_little_data
 from specprof.analysis.diagnose.verdict import FEWEST_STEPS, Context, Verdict, decide
-from specprof.analysis.link.latency import LinkTable
 from specprof.analysis.measure.acceptance import Acceptance, measure_acceptance
 from specprof.analysis.measure.baseline import Baseline, choose_baseline, plain_run
 from specprof.analysis.measure.breakdown import Breakdown, break_down
@@ -22,7 +21,7 @@ from specprof.analysis.measure.continuous import ContinuousSummary, summarise_co
 from specprof.analysis.measure.drafters import DrafterTotal, total_drafters
 from specprof.analysis.measure.gaps import find_gaps, how_to_trace, why_no_steps
 from specprof.analysis.measure.graphs import graph_modes, possibly_launch_bound
-from specprof.analysis.measure.hardware import Hardware, measure_hardware
+from specprof.analysis.measure.hardware import Hardware, measure_hardware, topology_findings
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
 from specprof.analysis.measure.link_use import measure_link_use
@@ -51,6 +50,7 @@ from specprof.analysis.predict.step_cost.model import StepCost, step_cost
 from specprof.analysis.predict.what_if import CAUSES, best_draft_length, price_causes
 from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.model.facts import Facts
+from specprof.model.link import LinkTable
 from specprof.recording.reader import Recording
 
 
@@ -150,7 +150,7 @@ def analyse(
         signs.update(step_signs(timed, budget, plain_timed, facts))
     if acceptance.is_measured:
         signs.update(too_little_data(timed, budget, breakdown, bool(acceptance.drafts)))
-    signs = {cause: text for cause, text in signs.items() if cause not in facts.signs}
+    signs = {cause: text for cause, text in signs.items() if cause not in facts.server_warnings}
     best_length = best_draft_length(lengths).k if lengths else None
     ranks = measure_ranks(recording, timed, budget, measure_link_use(recording, timed, good))
     waited_for = " and ".join(each.name for each in ranks.waited_for)
@@ -200,7 +200,7 @@ def with_link(report: Report, link: LinkTable) -> Report:
     """What NVML saw of the server's own GPUs counts for more than a pasted topology."""
     topology, verdict = link.topology_for(report.facts.ranks), report.verdict
     if topology is not None and not (report.hardware and report.hardware.pairs):
-        findings = topology.findings(report.facts.ranks)
+        findings = topology_findings(topology, report.facts.ranks)
         verdict = replace(verdict, findings=[*verdict.findings, *findings])
     return replace(report, link=link, verdict=verdict)
 

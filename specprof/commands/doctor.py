@@ -12,7 +12,7 @@ from specprof.commands.options import FILE, POSITIVE
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
-    from specprof.collectors.doctor.machine import Check
+    from specprof.model.doctor import Check
 
 NVML_TIMEOUT_S = 20.0
 SELF_TEST_TIMEOUT_S = 285.0
@@ -88,7 +88,7 @@ def _examine(pid: int | None, for_programs: bool) -> None:
 
 def _gpus_in_time() -> list[Check]:
     """A sick GPU can block NVML for good."""
-    from specprof.collectors.doctor.machine import Check, Status
+    from specprof.model.doctor import Check, Status
 
     found: list[Check] = []
     thread = threading.Thread(target=lambda: found.extend(_gpus()), daemon=True)
@@ -99,8 +99,8 @@ def _gpus_in_time() -> list[Check]:
 
 
 def _gpus() -> list[Check]:
-    from specprof.collectors.doctor.machine import Check, Status
     from specprof.collectors.hardware.nvml import NoDriver, describe, open_driver
+    from specprof.model.doctor import Check, Status
 
     try:
         with open_driver() as driver:
@@ -111,4 +111,5 @@ def _gpus() -> list[Check]:
         return [Check("nvml", Status.INFO, f"{reason}, so links are not sampled", fix)]
     from specprof.reports.doctor_gpus import gpu_checks
 
-    return gpu_checks(driver, described, readings)
+    lost = [f"GPU {gpu.index} has fallen off the bus" for gpu in driver.gpus if gpu.is_lost]
+    return gpu_checks(described, readings, [*driver.unreachable, *lost])

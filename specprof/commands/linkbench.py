@@ -54,11 +54,10 @@ def linkbench(
             "linkbench needs torch. Run `pip install torch` in specprof's environment, or give "
             "--link the output of nccl-tests' all_reduce_perf instead."
         )
-    from specprof.analysis.link.latency import LinkTable
     from specprof.analysis.link.linkbench import LinkBench, sizes_to_measure, step_shape
     from specprof.collectors.jobs.gpus import refuse_if_busy
     from specprof.collectors.jobs.job import Stopped
-    from specprof.collectors.linkbench.measurement import measure, nccl_tuning
+    from specprof.collectors.linkbench.measurement import measure
     from specprof.reports.linkbench import as_json, as_text
     from specprof.session.console import say
     from specprof.session.signals import stop_signals
@@ -77,13 +76,10 @@ def linkbench(
                 refuse_if_busy(gpus, even_if_busy, "linkbench")
             ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
             say(f"measuring {len(sizes)} sizes on {device}")
-            method, latency_us, quartiles_us = measure(
-                ranks, gpus, sizes, timeout, lambda: stop.requested
-            )
+            measured = measure(ranks, gpus, sizes, timeout, lambda: stop.requested)
     except Stopped:
         raise click.Abort from None
-    table = LinkTable(latency_us, "linkbench", ranks, device)
-    bench = LinkBench(table, quartiles_us, shape, method, nccl_tuning() if gpus else {})
+    bench = LinkBench(measured, shape)
     text = json.dumps(as_json(bench), indent=2) if for_programs else as_text(bench)
     say(text, to_stdout=True)
     if output is not None:

@@ -27,8 +27,8 @@ from specprof.session.console import has_terminal, say
 from specprof.session.live.options import RecordOptions
 
 if TYPE_CHECKING:
-    from specprof.analysis.link.latency import LinkTable
     from specprof.model.facts import Facts
+    from specprof.model.link import LinkTable
     from specprof.recording.reader import Recording
     from specprof.session.progress import Advance
     from specprof.session.prometheus.exporter import Exporter

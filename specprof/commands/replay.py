@@ -14,7 +14,7 @@ from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
     from specprof.analysis.predict.step_cost.model import StepCost
-    from specprof.analysis.replay.ngram_lookup import Traffic
+    from specprof.model.traffic import Traffic
     from specprof.recording.reader import Recording
 
 MOST_NGRAM, MOST_DRAFT = 32, 64

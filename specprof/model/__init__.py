@@ -1,0 +1,8 @@
+"""Plain data that collectors produce and analysis reads, so that neither imports the other.
+
+Start with `tables`, the rows of a recording, and `facts`, which is all else that it knows.
+`link`, `gpus` and `traffic` describe other inputs, and `doctor` and `self_test` hold the results
+of those commands.
+
+This file imports nothing: Ray's nodes use `gpus`, and have neither numpy nor msgspec.
+"""

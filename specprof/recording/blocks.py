@@ -5,14 +5,13 @@ from __future__ import annotations
 import zlib
 
 import numpy as np
-from numpy.typing import NDArray
+
+from specprof.model.tables import Rows
 
 APPLICATION_ID = int.from_bytes(b"SPRF", "big")
 FORMAT_VERSION = 3
 MOST_ROWS = 65536
 WIDTHS_BYTES = (0, 1, 2, 4, 8)
-
-Rows = NDArray[np.int64]
 
 
 def pack(rows: Rows) -> bytes:

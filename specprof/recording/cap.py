@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import TABLES, TRACE_TABLES, WINDOW_TABLES
-
-Tables = Mapping[str, Sequence[Rows]]
 
 # An hour of 8 ranks makes hundreds of millions of single rows. Older ones remain as sums.
 KEPT_COLLECTIVES, KEPT_CONTINUOUS_ROWS = 2_000_000, 500_000

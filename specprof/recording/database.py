@@ -13,9 +13,10 @@ from typing import Any
 
 from specprof.errors import SpecprofError
 from specprof.files import SQLITE_MAGIC, is_being_recorded
-from specprof.model.facts import Facts, plain_text
+from specprof.model.facts import Facts
 from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
 from specprof.records import columns_in_format
+from specprof.redaction import plain_text
 
 COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
 HEADER_BYTES = 100

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import ABSENT, TABLES, TRACE_TABLES, WINDOW_TABLES
 
 OPAQUE_COLUMNS = ("request", "group", "thread", "stream", "throttle_reasons", "key")

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from specprof.model.facts import Facts
+from specprof.model.tables import Tables
 from specprof.recording.blocks import MOST_ROWS, pack
-from specprof.recording.cap import KEPT_COLLECTIVES, Cap, Tables, kept_single_rows
+from specprof.recording.cap import KEPT_COLLECTIVES, Cap, kept_single_rows
 from specprof.recording.memory import HELD, Block, Contents
 from specprof.records import TABLES
 

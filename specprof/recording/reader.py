@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Columns, Rows, chosen, joined
 from specprof.recording.database import Database, unfinished_notice
 from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.memory import open_database
 from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
 from specprof.recording.tables import MOST_ROWS_A_BYTE as MOST_ROWS_A_BYTE
-from specprof.recording.tables import Columns, chosen, joined, read_batches
+from specprof.recording.tables import read_batches
 from specprof.records import (
     ABSENT,
     ENUM_COLUMNS,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from specprof.model.facts import Facts
-from specprof.recording.cap import Tables
+from specprof.model.tables import Tables
 from specprof.recording.memory import HELD, Contents
 from specprof.recording.writer import Writer
 from specprof.records import TABLES

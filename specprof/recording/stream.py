@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from specprof.model.tables import Columns, chosen, joined
 from specprof.recording.memory import open_database
-from specprof.recording.tables import Columns, chosen, joined, read_batches
+from specprof.recording.tables import read_batches
 from specprof.records import TABLES, TRACE_TABLES
 
 EVERY_STEP = range(2**62)

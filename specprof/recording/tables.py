@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from specprof.recording.blocks import MOST_ROWS, Rows, unpack
+from specprof.model.tables import Columns, Rows, chosen
+from specprof.recording.blocks import MOST_ROWS, unpack
 from specprof.recording.database import Database
 from specprof.recording.limits import possible_rows
 from specprof.records import ABSENT, OPTIONAL_TABLES, TABLES, columns_in_format
@@ -14,8 +15,6 @@ from specprof.records import ABSENT, OPTIONAL_TABLES, TABLES, columns_in_format
 MOST_COLUMNS = 64
 MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
 BATCH_ROWS = 32_768
-
-Columns = dict[str, Rows]
 
 
 def read_batches(
@@ -53,16 +52,6 @@ def read_batches(
             blocks, row_count = [], 0
     if row_count:
         yield _possible(database, table, _named(table, stored, blocks))
-
-
-def joined(table: str, batches: Sequence[Columns]) -> Columns:
-    nothing = np.zeros(0, np.int64)
-    return {name: np.concatenate([nothing, *(b[name] for b in batches)]) for name in TABLES[table]}
-
-
-def chosen(columns: Columns, rows: np.ndarray) -> Columns:
-    """`rows` is a mask or a list of positions."""
-    return {name: values[rows] for name, values in columns.items()}
 
 
 def _named(table: str, stored: list[str], blocks: list[Rows]) -> Columns:

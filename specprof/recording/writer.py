@@ -6,9 +6,8 @@ import json
 import sqlite3
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,8 @@ import numpy as np
 from specprof import files
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
-from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Rows, pack
+from specprof.model.tables import Rows, Tables
+from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, pack
 from specprof.recording.cap import KEPT_COLLECTIVES, Cap, kept_single_rows
 from specprof.recording.file_store import FileStore
 from specprof.recording.reserve import Reserve
@@ -88,7 +88,7 @@ class Writer:
         files.mark_as_being_recorded(self.path, self._held)
         self._reserve = Reserve(self.path.parent) if self._reserves_space else None
 
-    def append(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
+    def append(self, tables: Tables, facts: Facts) -> None:
         """Commit new rows, all or none."""
         # Writes may fit into pages that the file has already, and would find that out only later.
         if self._reserve is not None and self._reserve.is_all_that_is_left:
@@ -125,7 +125,7 @@ class Writer:
             self.problem = f"cannot write {self.path}: {error}"
             write()
 
-    def _commit(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> None:
+    def _commit(self, tables: Tables, facts: Facts) -> None:
         cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables, facts)
         kept_rows = kept_single_rows(facts, cap, self._kept_collectives)
         with self._transaction():
@@ -142,8 +142,7 @@ class Writer:
         self._facts, self._cap = facts, cap
 
     def _write_facts(self, facts: Facts) -> None:
-        clean = Facts().updated(asdict(facts))  # notices and errors can name a home or a URL
-        values = [(name, json.dumps(value)) for name, value in asdict(clean).items()]
+        values = [(name, json.dumps(value)) for name, value in facts.as_stored().items()]
         self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
 
     def _insert(self, name: str, rows: Rows, kept_rows: int | None) -> None:

@@ -6,8 +6,8 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from specprof.collectors.doctor.machine import Check
 from specprof.messages import cleaned
+from specprof.model.doctor import Check
 
 WIDTH = 100
 STATUS_WIDTH, NAME_WIDTH = 9, 14

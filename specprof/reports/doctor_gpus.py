@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from specprof.analysis.measure.hardware import pair_findings
-from specprof.analysis.measure.hardware_facts import Card, read_cards
-from specprof.analysis.measure.hardware_load import BUSY_PERCENT
-from specprof.collectors.doctor.machine import Check, Status
-from specprof.collectors.hardware.nvml import Driver, Reading
+from specprof.analysis.measure.hardware import BUSY_PERCENT, pair_findings
+from specprof.model.doctor import Check, Status
+from specprof.model.facts import HardwareFacts
+from specprof.model.gpus import Card, GpuReading, read_cards
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.reports.wording import counted
 
 
-def gpu_checks(driver: Driver, described: dict[str, Any], readings: list[Reading]) -> list[Check]:
-    cards, pairs = read_cards(described)
-    lost = [f"GPU {gpu.index} has fallen off the bus" for gpu in driver.gpus if gpu.is_lost]
+def gpu_checks(
+    hardware: HardwareFacts, readings: list[GpuReading], faults: list[str]
+) -> list[Check]:
+    """`faults` has a line for each GPU that cannot be read."""
+    cards, pairs = read_cards(hardware)
     return [
-        Check("nvml", Status.OK, f"driver {driver.version}, {counted(len(cards), 'GPU')}"),
+        Check("nvml", Status.OK, f"driver {hardware['driver']}, {counted(len(cards), 'GPU')}"),
         *map(_card_check, cards, readings),
-        *(
-            Check("gpu", Status.NO, line, "Look for Xid in `dmesg`.")
-            for line in (*driver.unreachable, *lost)
-        ),
+        *(Check("gpu", Status.NO, line, "Look for Xid in `dmesg`.") for line in faults),
         *(Check("links", Status.INFO, line) for line in pair_lines(pairs)),
         *(Check("links", Status.LIMITED, f.evidence, f.advice) for f in pair_findings(pairs)),
     ]
 
 
-def _card_check(card: Card, now: Reading) -> Check:
+def _card_check(card: Card, now: GpuReading) -> Check:
     """One reading is too little for a finding, so it says what a recording would settle."""
     generation = max(card.max_generation or 0, card.card_generation or 0)
     width = card.card_width or card.max_width or 0

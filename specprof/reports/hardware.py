@@ -6,9 +6,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.measure.hardware import Hardware, label
-from specprof.analysis.measure.hardware_facts import Card, Pair
-from specprof.analysis.measure.hardware_load import FEWEST_SAMPLES, Load
+from specprof.analysis.measure.hardware import FEWEST_SAMPLES, Hardware, Load, label
+from specprof.model.gpus import Card, Pair
 from specprof.reports.wording import NOT_MEASURED, counted, figure
 
 LABEL_WIDTH = 18

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from specprof.analysis.link.topology import Topology
 from specprof.analysis.report import Report
+from specprof.model.link import Topology
 from specprof.reports.hardware import PATH_WORDS
 from specprof.reports.wording import counted
 

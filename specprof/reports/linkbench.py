@@ -11,7 +11,7 @@ TOOL = "specprof linkbench"
 
 
 def as_text(bench: LinkBench) -> str:
-    table, shape = bench.table, bench.shape
+    table, shape = bench.measured.table, bench.shape
     marks = {
         shape.plain_bytes: f"plain step ({counted(shape.batch, 'token')})",
         shape.verify_bytes: f"verify step ({counted(shape.verify_tokens, 'token')})",
@@ -19,14 +19,14 @@ def as_text(bench: LinkBench) -> str:
     cliffs = {cliff.to_bytes: "cliff" for cliff in bench.cliffs}
     lines = [
         f"{TOOL}: all-reduce of {counted(table.ranks or 0, 'rank')} on {table.device}",
-        bench.method,
-        *(f"{name}={value}" for name, value in bench.tuning.items()),
+        bench.measured.method,
+        *(f"{name}={value}" for name, value in bench.measured.tuning.items()),
         "",
         f"{'size':>12}{'latency':>15}{'quartiles':>22}",
     ]
     for size, latency_us in sorted(table.latency_us.items()):
         mark = ", ".join(filter(None, (marks.get(size), cliffs.get(size))))
-        spread = "{:.1f} to {:.1f}".format(*bench.quartiles_us[size])
+        spread = "{:.1f} to {:.1f}".format(*bench.measured.quartiles_us[size])
         row = f"{size:>10} B {latency_us:>11.2f} us {spread:>21}"
         lines.append(f"{row}  <- {mark}" if mark else row)
     return "\n".join([*lines, "", *_conclusions(bench)])
@@ -42,11 +42,11 @@ def _conclusions(bench: LinkBench) -> list[str]:
     ]
     if not bench.cliffs:
         lines.append("No cliff was found between the two sizes.")
-    elif bench.table.device == "cuda":
+    elif bench.measured.table.device == "cuda":
         lines.append("Try a shorter draft, or run again with NCCL_PROTO=LL and compare.")
     if bench.is_noisy:
         lines.append("The rounds vary too much to trust that. Run it again on a quiet machine.")
-    if bench.table.ranks == 1:
+    if bench.measured.table.ranks == 1:
         lines.append("With one rank nothing crosses a link: this only shows that linkbench runs.")
     if shape.assumed:
         options = " ".join(f"--{name.replace('_', '-')} {DEFAULTS[name]}" for name in shape.assumed)
@@ -56,7 +56,7 @@ def _conclusions(bench: LinkBench) -> list[str]:
 
 
 def as_json(bench: LinkBench) -> dict[str, Any]:
-    table, shape = bench.table, bench.shape
+    table, quartiles_us, shape = bench.measured.table, bench.measured.quartiles_us, bench.shape
 
     def step(tokens: int) -> dict[str, float]:
         size = shape.bytes_of(tokens)
@@ -67,8 +67,8 @@ def as_json(bench: LinkBench) -> dict[str, Any]:
         "schema": 1,
         "ranks": table.ranks,
         "device": table.device,
-        "method": bench.method,
-        "tuning": bench.tuning,
+        "method": bench.measured.method,
+        "tuning": bench.measured.tuning,
         "hidden_size": shape.hidden_size,
         "activation_bytes": shape.activation_bytes,
         "assumed": list(shape.assumed),
@@ -78,7 +78,11 @@ def as_json(bench: LinkBench) -> dict[str, Any]:
         "is_noisy": bench.is_noisy,
         "cliffs": [cliff._asdict() for cliff in bench.cliffs],
         "sizes": [
-            {"bytes": size, "latency_us": latency_us, "quartiles_us": bench.quartiles_us[size]}
+            {
+                "bytes": size,
+                "latency_us": latency_us,
+                "quartiles_us": quartiles_us[size],
+            }
             for size, latency_us in sorted(table.latency_us.items())
         ],
     }

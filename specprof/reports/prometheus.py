@@ -10,7 +10,6 @@ from typing import NamedTuple
 from prometheus_client.metrics_core import Metric
 
 from specprof import __version__
-from specprof.analysis.measure.stated import stated_number
 from specprof.analysis.measure.totals import Total
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
@@ -81,7 +80,7 @@ def status_metrics(status: Status) -> Iterator[Metric]:
 
 def _continuous(facts: Facts) -> Iterator[Metric]:
     has_stopped = bool(facts.continuous.get("problem"))
-    share = 0 if has_stopped else stated_number(facts.continuous, "share", most=1)
+    share = 0 if has_stopped else facts.continuous.get("share")
     yield from _gauge(
         "kernels_traced_ratio",
         "Share of the steps that continuous kernels now aim to trace.",
@@ -90,7 +89,7 @@ def _continuous(facts: Facts) -> Iterator[Metric]:
     yield from _gauge(
         "kernels_cost_ratio",
         "Share of the throughput that continuous kernels took.",
-        Sample(stated_number(facts.continuous, "cost", most=1), is_estimate=True),
+        Sample(facts.continuous.get("cost"), is_estimate=True),
     )
     yield from _gauge(
         "kernels_stopped",

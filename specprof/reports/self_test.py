@@ -6,8 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from specprof.selftest.check import Check, Status
-from specprof.selftest.parts import Result
+from specprof.model.self_test import Grade, PartResult, SelfTestCheck
 
 WIDTH = 100
 
@@ -16,19 +15,19 @@ def versions_text(versions: Mapping[str, str | None]) -> str:
     return ", ".join(f"{name} {version or 'unknown'}" for name, version in versions.items())
 
 
-def result_text(result: Result) -> str:
+def result_text(result: PartResult) -> str:
     outcome = "pass" if result.has_passed else "FAIL"
     title = f"{outcome}  {result.name}: {result.about} ({result.duration_s:.0f} s)"
     return "\n".join(["", title, *map(_check_text, result.checks)])
 
 
-def summary_text(results: Sequence[Result]) -> str:
+def summary_text(results: Sequence[PartResult]) -> str:
     failed = [result.name for result in results if not result.has_passed]
     summary = f"\n{len(results) - len(failed)} of {len(results)} parts passed."
     return f"{summary} Failed: {', '.join(failed)}." if failed else summary
 
 
-def as_json(versions: Mapping[str, str | None], results: Sequence[Result]) -> dict[str, Any]:
+def as_json(versions: Mapping[str, str | None], results: Sequence[PartResult]) -> dict[str, Any]:
     return {
         "schema": 1,
         "passed": all(result.has_passed for result in results),
@@ -45,8 +44,8 @@ def as_json(versions: Mapping[str, str | None], results: Sequence[Result]) -> di
     }
 
 
-def _check_text(check: Check) -> str:
-    status = "FAIL" if check.status is Status.FAIL else check.status.value
+def _check_text(check: SelfTestCheck) -> str:
+    status = "FAIL" if check.status is Grade.FAIL else check.status.value
     opening = f"      {status}  {check.name:<14}"
     indent = " " * len(opening)
     return textwrap.fill(check.detail, WIDTH, initial_indent=opening, subsequent_indent=indent)

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from specprof.collectors.jobs.job import Exited, Job, Overdue, Stopped, new_job
 from specprof.messages import cleaned
-from specprof.model.facts import shareable_text
-from specprof.redaction import without_homes
+from specprof.model.self_test import PartResult, SelfTestCheck, judged
+from specprof.redaction import shareable_text, without_homes
 from specprof.selftest.attached.checks import check_attached
 from specprof.selftest.attached.experiment import RECORDING, Method, Placement
-from specprof.selftest.check import Check, Status, judged
 from specprof.selftest.cupti import checks as cupti
 
 # Of the whole time limit: the most that one part gets, and what is held back for each later one.
@@ -29,18 +28,7 @@ INNERMOST_FRAME = re.compile(r'recent call first\):\n +File "(?:.*/)?(.*)", line
 class Part(NamedTuple):
     name: str  # for --only
     about: str
-    run: Callable[[Job], Iterator[Check]]
-
-
-class Result(NamedTuple):
-    name: str
-    about: str
-    checks: list[Check]
-    duration_s: float
-
-    @property
-    def has_passed(self) -> bool:
-        return all(check.status is not Status.FAIL for check in self.checks)
+    run: Callable[[Job], Iterator[SelfTestCheck]]
 
 
 def parts_for(gpus: list[str]) -> list[Part]:
@@ -69,7 +57,7 @@ def parts_for(gpus: list[str]) -> list[Part]:
 
 def run_parts(
     parts: Sequence[Part], timeout_s: float, keep_in: Path | None, should_stop: Callable[[], bool]
-) -> Iterator[Result]:
+) -> Iterator[PartResult]:
     deadline = time.monotonic() + timeout_s
     largest_share = max(LARGEST_SHARE, 1 / len(parts))
     for at, part in enumerate(parts):
@@ -82,10 +70,10 @@ def run_parts(
             finally:
                 if keep_in is not None:
                     _keep(job.folder, keep_in, part.name)
-        yield Result(part.name, part.about, checks, time.monotonic() - began)
+        yield PartResult(part.name, part.about, checks, time.monotonic() - began)
 
 
-def _checks_of(part: Part, job: Job, limit_s: float) -> Iterator[Check]:
+def _checks_of(part: Part, job: Job, limit_s: float) -> Iterator[SelfTestCheck]:
     try:
         yield from part.run(job)
     except Stopped:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from specprof.analysis.references import References
 from specprof.errors import SpecprofError
-from specprof.model.facts import shareable_text
+from specprof.redaction import shareable_text
 
 if TYPE_CHECKING:
-    from specprof.analysis.link.latency import LinkTable
     from specprof.analysis.report import Report
+    from specprof.model.link import LinkTable
     from specprof.recording.reader import Recording
 
 

@@ -13,8 +13,8 @@ import pytest
 from specprof.collectors.doctor import figures as doctor_figures
 from specprof.collectors.doctor import machine as doctor
 from specprof.collectors.doctor import server as doctor_server
-from specprof.collectors.doctor.machine import Status
 from specprof.collectors.inject import permissions
+from specprof.model.doctor import Status
 from specprof.reports.doctor import as_text
 from tests.support import cli
 from tests.support.machine import needs_injector

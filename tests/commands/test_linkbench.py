@@ -12,7 +12,6 @@ import pytest
 from click.testing import CliRunner
 
 import specprof
-from specprof.analysis.link.latency import LinkTable
 from specprof.analysis.link.linkbench import Cliff, LinkBench, sizes_to_measure, step_shape
 from specprof.collectors.link_tables.reading import read_link
 from specprof.collectors.linkbench import measurement
@@ -20,6 +19,7 @@ from specprof.collectors.linkbench.measurement import choose_gpus
 from specprof.collectors.processes import is_alive
 from specprof.commands.linkbench import linkbench
 from specprof.errors import SpecprofError
+from specprof.model.link import LinkMeasurement, LinkTable
 from specprof.reports.linkbench import as_text
 from tests.support import cli
 from tests.support.nvml import build_stub, stub_environment, uuid
@@ -66,7 +66,8 @@ def test_sizes_ranks_and_device_come_from_a_recording(path, monkeypatch):
     write_recording(path, steps, ranks=4, settings={"hidden_size": 576, "activation_bytes": 4})
 
     def measure(ranks, gpus, sizes, *_):
-        return "", dict.fromkeys(sizes, 1.0), dict.fromkeys(sizes, (1.0, 1.0))
+        table = LinkTable(dict.fromkeys(sizes, 1.0), "linkbench", ranks, "cuda" if gpus else "cpu")
+        return LinkMeasurement(table, dict.fromkeys(sizes, (1.0, 1.0)), "", {})
 
     monkeypatch.setattr(measurement, "measure", measure)
     result = CliRunner().invoke(linkbench, ["--like", str(path), "--json"], catch_exceptions=False)
@@ -95,10 +96,12 @@ def test_a_shape_that_is_unknown_or_huge_is_refused(path):
 def test_a_cliff_is_a_rise_between_the_steps_that_size_does_not_explain(latency_us, cliffs):
     shape = step_shape({})
     table = LinkTable({s: latency_us(s) for s in sizes_to_measure(shape)}, "linkbench", 2, "cuda")
-    bench = LinkBench(table, {s: (us, us) for s, us in table.latency_us.items()}, shape, "", {})
+    measured = LinkMeasurement(table, {s: (us, us) for s, us in table.latency_us.items()}, "", {})
+    bench = LinkBench(measured, shape)
     assert bench.cliffs == cliffs
     assert ("verify step (4 tokens), cliff" in as_text(bench)) == bool(cliffs)
-    noisy = replace(bench, quartiles_us=dict.fromkeys(table.latency_us, (10.0, 400.0)))
+    wide_us = dict.fromkeys(table.latency_us, (10.0, 400.0))
+    noisy = LinkBench(replace(measured, quartiles_us=wide_us), shape)
     assert (noisy.cliffs, noisy.is_noisy, bench.is_noisy) == ([], True, False)
 
 

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof import messages
-from specprof.model.facts import LONGEST_TEXT, Facts, plain_text, shareable_text
+from specprof.model.facts import Facts
+from specprof.redaction import LONGEST_TEXT, plain_text, shareable_text
 
 SCHEMES = ("https://", "s3://", "git+ssh://", "HTTP://", "https:/", "//", "")
 LOGINS = (
@@ -88,7 +89,12 @@ def test_every_fact_is_cleaned():
     facts = {
         **dict.fromkeys(("version", "method", "device", "ended", "label"), text),
         **{name: [text] for name in ("notices", "drafters", "kernels")},
-        **{name: {text: text} for name in ("absent", "signs", "burst", "hardware")},
+        **{name: {text: text} for name in ("absent", "estimated", "server_warnings")},
+        **{name: {text: text, "problem": text} for name in ("burst", "continuous")},
+        "hardware": {text: text, "driver": text, "gpus": [{"index": 0, "name": text}]},
+        "host_functions": {
+            "functions": [{"name": text, "file": text, "caller": text, "samples": 1}]
+        },
         "settings": {"draft": text, "hf_token": "MARK", "max_tokens": "64"},
         "nodes": [{"name": text, "lost": text}],
     }

@@ -11,9 +11,9 @@ import pytest
 
 import specprof
 from specprof.collectors.jobs.job import new_job
+from specprof.model.self_test import Grade
 from specprof.selftest.attached.checks import judge
 from specprof.selftest.attached.experiment import Method, Placement, run_experiment
-from specprof.selftest.check import Status
 from specprof.selftest.cupti import checks as cupti
 from specprof.selftest.parts import parts_for, run_parts
 from tests.support import cli
@@ -55,7 +55,7 @@ def sound_experiment(method):
 
 
 def failed(checks):
-    return {check.name: check.detail for check in checks if check.status is Status.FAIL}
+    return {check.name: check.detail for check in checks if check.status is Grade.FAIL}
 
 
 @pytest.mark.parametrize("method", Method)

@@ -43,7 +43,8 @@ class MadeUpServer:
     state, cause, rank_count, has_ended = State.RECORDING, "", 1, False
 
     def __init__(self, gpus, device="cuda", pids=(), ranks=None):
-        self.facts, self.pids = Facts("toy", device=device, ranks=ranks or len(gpus) or 1), pids
+        self.facts = Facts(engine="toy", device=device, ranks=ranks or len(gpus) or 1)
+        self.pids = pids
         self.steps, self._gpus = 0, gpus
 
     def poll(self):

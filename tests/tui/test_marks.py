@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from specprof.analysis.link.latency import LinkTable
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Lane, Timeline
 from specprof.collectors.windows import Window, window_tables
 from specprof.model.facts import Facts
+from specprof.model.link import LinkTable
 from specprof.recording.writer import Writer
 from specprof.tui.layout import Layout, Surroundings
 from specprof.tui.tabs.timeline import COUNTS, TimelineView

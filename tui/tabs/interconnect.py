@@ -5,10 +5,10 @@ from __future__ import annotations
 from rich.text import Text
 
 from specprof.analysis.measure.hardware import Hardware, label
-from specprof.analysis.measure.hardware_facts import Pair
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.model.gpus import Pair
 from specprof.reports import link, rank_wording, wording
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.tui.tabs.tab import Tab

@@ -92,7 +92,7 @@ def decide(
     speculating, context = acceptance.speculating, context or Context()
     signs = [context.finding(cause, evidence) for cause, evidence in context.signs.items()]
     signs += [context.finding(cause, text) for cause, text in _warnings(context.facts)]
-    warned = "".join(f" At start-up {text}." for text in context.facts.signs.values())
+    warned = "".join(f" At start-up {text}." for text in context.facts.server_warnings.values())
     steps = steps_with_tokens(budget)
     if context.facts.has_windows:
         # Counts alone can show that the proposer is the limit.
@@ -205,7 +205,9 @@ def _lacks_only_collectives(absent: list[str], timed: Timed) -> bool:
 def _warnings(facts: Facts) -> list[tuple[str, str]]:
     """A file may name any cause, and only known ones have advice."""
     return [
-        (cause, f"at start-up {text}") for cause, text in facts.signs.items() if cause in CONFIRM
+        (cause, f"at start-up {text}")
+        for cause, text in facts.server_warnings.items()
+        if cause in CONFIRM
     ]
 
 

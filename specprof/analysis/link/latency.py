@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.link.topology import Topology
 from specprof.analysis.observe.estimates.collectives import Estimator
 from specprof.model.facts import Facts
+from specprof.model.link import LinkTable
 from specprof.records import TABLES, Op, Phase
 
 NS_PER_US = 1000
@@ -19,26 +18,6 @@ LARGEST_SETTING = 2**20
 # With any of these above 1, or on, a step's all-reduces are not those of plain tensor parallelism.
 OTHER_PARALLELISM = ("cp_size", "attn_dp_size")
 SPLIT_ATTENTION = ("enable_dp_attention", "enable_attention_dp")
-
-
-@dataclass(frozen=True)
-class LinkTable:
-    latency_us: dict[int, float]  # by message size in bytes
-    tool: str  # "linkbench" or "nccl-tests"; empty, as are the latencies, for topologies alone
-    ranks: int | None = None
-    device: str | None = None  # "cuda" or "cpu"
-    transport: str | None = None  # as NCCL's debug output names it
-    earlier: tuple[LinkTable, ...] = ()  # the other all-reduce tables of the same file
-    topologies: tuple[Topology, ...] = ()
-
-    def topology_for(self, ranks: int | None) -> Topology | None:
-        """The last that has this many GPUs, or else the last of all."""
-        fitting = [each for each in self.topologies if each.gpus == ranks]
-        return next(reversed(fitting or self.topologies), None)
-
-    def for_ranks(self, ranks: int | None) -> LinkTable:
-        """The last table of the file that has this many ranks, or else the last of all."""
-        return next((t for t in (self, *reversed(self.earlier)) if t.ranks == ranks), self)
 
 
 def link_estimator(table: LinkTable, facts: Facts) -> Estimator:

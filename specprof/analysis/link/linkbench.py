@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from specprof.analysis.link.latency import LinkTable, model_setting, step_tokens
+from specprof.analysis.link.latency import model_setting, step_tokens
 from specprof.errors import SpecprofError
+from specprof.model.link import LinkMeasurement
 from specprof.recording.reader import Recording
 
 DEFAULTS = {"hidden_size": 4096, "activation_bytes": 2, "batch": 1, "draft_length": 3}
@@ -46,35 +47,32 @@ class Cliff(NamedTuple):
 
 @dataclass(frozen=True)
 class LinkBench:
-    table: LinkTable
-    quartiles_us: dict[int, tuple[float, float]]  # the lower and upper, of each size's rounds
+    measured: LinkMeasurement
     shape: StepShape
-    method: str
-    tuning: dict[str, str]  # the NCCL variables that were set
 
     @property
     def verify_to_plain(self) -> float:
-        latency_us = self.table.latency_us
+        latency_us = self.measured.table.latency_us
         return latency_us[self.shape.verify_bytes] / latency_us[self.shape.plain_bytes]
 
     @property
     def is_noisy(self) -> bool:
         sizes = (self.shape.plain_bytes, self.shape.verify_bytes)
-        return any(
-            high > NOISY_SPREAD * low for low, high in map(self.quartiles_us.__getitem__, sizes)
-        )
+        quartiles_us = (self.measured.quartiles_us[size] for size in sizes)
+        return any(high > NOISY_SPREAD * low for low, high in quartiles_us)
 
     @property
     def cliffs(self) -> list[Cliff]:
         """Between the sizes of a plain step and of a verify step, and clear of the noise."""
-        latency_us, shape = self.table.latency_us, self.shape
+        latency_us, shape = self.measured.table.latency_us, self.shape
+        quartiles_us = self.measured.quartiles_us
         between = [s for s in sorted(latency_us) if shape.plain_bytes <= s <= shape.verify_bytes]
         rises = [Cliff(a, b, latency_us[b] / latency_us[a]) for a, b in pairwise(between)]
         return [
             cliff
             for cliff in rises
             if cliff.rise >= max(CLIFF_RISE, CLIFF_STEEPNESS * cliff.to_bytes / cliff.from_bytes)
-            and self.quartiles_us[cliff.to_bytes][0] > self.quartiles_us[cliff.from_bytes][1]
+            and quartiles_us[cliff.to_bytes][0] > quartiles_us[cliff.from_bytes][1]
         ]
 
 

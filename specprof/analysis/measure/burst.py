@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from specprof.analysis.measure.budget import CollectiveTotal, totals_by_op
-from specprof.analysis.measure.stated import stated_count, stated_number, stated_text
 from specprof.analysis.observe.timed import Timed
 from specprof.analysis.observe.traced_steps import at_like_load_ms
 from specprof.recording.reader import Recording
@@ -34,11 +33,11 @@ def summarise_burst(recording: Recording, timed: Timed) -> BurstSummary | None:
     # After a refusal, the traced steps may be those of continuous kernels.
     has_steps = not recording.facts.has_continuous_kernels
     return BurstSummary(
-        asked_steps=stated_count(facts, "asked_steps"),
+        asked_steps=facts.get("asked_steps"),
         steps=len(recording.traced_steps) if has_steps else 0,
-        stall_ms=stated_number(facts, "stall_ms"),
-        ended=stated_text(facts, "ended"),
-        problem=stated_text(facts, "problem"),
+        stall_ms=facts.get("stall_ms"),
+        ended=facts.get("ended") or None,
+        problem=facts.get("problem") or None,
         step_ms_before=before_ms,
         step_ms_after=after_ms,
         slowdown=after_ms / before_ms if before_ms and after_ms else None,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from specprof.analysis.measure.budget import CollectiveTotal, totals_by_op
-from specprof.analysis.measure.stated import stated_count, stated_number, stated_text
 from specprof.recording.reader import Recording
 
 
@@ -26,17 +25,17 @@ def summarise_continuous(recording: Recording) -> ContinuousSummary | None:
     facts = recording.facts.continuous
     if not facts:
         return None
-    steps = stated_count(facts, "steps") or 0
+    steps = facts.get("steps", 0)
     # After a refusal, the traced steps may be those of a burst.
     has_steps = recording.facts.has_continuous_kernels
     return ContinuousSummary(
         steps=steps,
-        windows=stated_count(facts, "windows"),
-        share=stated_number(facts, "share", most=1),
-        slowdown=stated_number(facts, "slowdown"),
-        cost=stated_number(facts, "cost", most=1),
-        stall_ms=stated_number(facts, "stall_ms"),
-        problem=stated_text(facts, "problem"),
+        windows=facts.get("windows"),
+        share=facts.get("share"),
+        slowdown=facts.get("slowdown"),
+        cost=facts.get("cost"),
+        stall_ms=facts.get("stall_ms"),
+        problem=facts.get("problem") or None,
         steps_in_report=len(recording.traced_steps) if has_steps else 0,
         collectives=(totals_by_op(recording.traced_sums) or None) if has_steps else None,
     )

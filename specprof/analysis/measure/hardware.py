@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import pandas as pd
+
 from specprof.analysis.diagnose.verdict import Finding
-from specprof.analysis.measure.hardware_facts import Card, Pair, read_cards, text_fact
-from specprof.analysis.measure.hardware_load import Load, measure_load
+from specprof.model.gpus import Card, Pair, read_cards
+from specprof.model.link import PCIE_PATHS, Topology
 from specprof.recording.reader import Recording
+
+BUSY_PERCENT = 20
+FEWEST_SAMPLES = 3
+KB_PER_MB = 1000
+# NVML's bits. The others (idle, clocks set by the user, sync boost) are no fault.
+THROTTLE_BITS = {"power_cap": 0x04, "thermal": 0x20 | 0x40, "hardware": 0x08 | 0x80}
 
 REPLAYS_A_MINUTE = 8
 OLD_SLOT_GENERATIONS = 2  # behind the card
@@ -20,6 +28,22 @@ CAPPED_SHARE, CAPPED_CLOCK = 0.5, 0.7
 MOST_NAMED_PAIRS = 6
 MEASURE = "`specprof linkbench` measures what an all-reduce costs here."
 UNUSED_LINK = "No all-reduce of this server crosses that link, so it slows only copies to the host."
+
+
+@dataclass(frozen=True)
+class Load:
+    """Medians over the samples under load. All are None where those are too few."""
+
+    samples: int = 0
+    generation: int | None = None
+    width: int | None = None
+    busy_percent: int | None = None
+    tx_mb_per_s: float | None = None  # means, since a sample covers only 20 ms
+    rx_mb_per_s: float | None = None
+    sm_clock_mhz: int | None = None
+    throttled_share: dict[str, float] | None = None
+    replays: int | None = None  # new ones, under load or not
+    replays_over_s: float | None = None
 
 
 class GpuUse(NamedTuple):
@@ -40,13 +64,77 @@ def measure_hardware(recording: Recording) -> Hardware | None:
     """None where NVML was not asked, as for a server on the CPU."""
     facts, samples = recording.facts.hardware, recording.gpu_samples
     cards, pairs = read_cards(facts)
-    problem = text_fact(facts, "problem")
+    problem = facts.get("problem") or None
     if not cards and not problem:
         return None
     pairs = _within_replicas(pairs, cards, recording.facts.ranks)
     gpus = [GpuUse(card, measure_load(samples[samples["gpu"] == card.index])) for card in cards]
     findings = [*_gpu_findings(gpus, pairs, recording.facts.ranks), *pair_findings(pairs)]
-    return Hardware(text_fact(facts, "driver"), problem, gpus, pairs, findings)
+    return Hardware(facts.get("driver") or None, problem, gpus, pairs, findings)
+
+
+def measure_load(samples: pd.DataFrame) -> Load:
+    """Of one GPU. Only samples under load count, since an idle link slows down by itself."""
+    samples = samples.sort_values("at_ns")
+    counted = samples[samples["replays"].notna()]
+    replays = replays_over_s = None
+    if len(counted) > 1:
+        replays = int(counted["replays"].diff().clip(lower=0).sum())  # it can be reset, or wrap
+        replays_over_s = (int(counted["at_ns"].max()) - int(counted["at_ns"].min())) / 1e9
+    has_stepped = samples["step"].diff() > 0
+    loaded = samples[(samples["busy_percent"] >= BUSY_PERCENT).fillna(has_stepped)]
+    if len(loaded) < FEWEST_SAMPLES:
+        return Load(len(loaded), replays=replays, replays_over_s=replays_over_s)
+    return Load(
+        samples=len(loaded),
+        generation=_median(loaded["link_generation"]),
+        width=_median(loaded["link_width"]),
+        busy_percent=_median(loaded["busy_percent"]),
+        tx_mb_per_s=_mb_per_s(loaded["tx_kb_per_s"]),
+        rx_mb_per_s=_mb_per_s(loaded["rx_kb_per_s"]),
+        sm_clock_mhz=_median(loaded["sm_clock_mhz"]),
+        throttled_share=_throttled_share(loaded["throttle_reasons"].dropna()),
+        replays=replays,
+        replays_over_s=replays_over_s,
+    )
+
+
+def _median(values: pd.Series) -> int | None:
+    known = sorted(values.dropna())
+    return int(known[len(known) // 2]) if len(known) >= FEWEST_SAMPLES else None
+
+
+def _mb_per_s(kb_per_s: pd.Series) -> float | None:
+    return float(kb_per_s.mean()) / KB_PER_MB if kb_per_s.count() >= FEWEST_SAMPLES else None
+
+
+def _throttled_share(reasons: pd.Series) -> dict[str, float] | None:
+    if len(reasons) < FEWEST_SAMPLES:
+        return None
+    masks = reasons.to_numpy("int64")
+    return {name: float((masks & bits != 0).mean()) for name, bits in THROTTLE_BITS.items()}
+
+
+def _within_replicas(pairs: list[Pair], cards: list[Card], ranks: int | None) -> list[Pair]:
+    """Data-parallel replicas follow each other in the list of ranks, and exchange nothing."""
+    if not ranks or not all(card.ranks for card in cards):
+        return pairs
+    replicas = {card.index: {rank // ranks for rank in card.ranks} for card in cards}
+    return [pair for pair in pairs if replicas[pair.gpus[0]] & replicas[pair.gpus[1]]]
+
+
+def topology_findings(topology: Topology, ranks: int | None) -> list[Finding]:
+    if ranks == 1:
+        return []
+    pairs = [
+        Pair(gpus, link if link in PCIE_PATHS else None, None, link not in PCIE_PATHS)
+        for gpus, link in sorted(topology.links.items())
+    ]
+    doubt = "" if (ranks or 0) >= topology.gpus else ", if the server uses those"
+    return [
+        replace(found, evidence=f"by the topology in --link, {found.evidence}{doubt}")
+        for found in pair_findings(pairs)
+    ]
 
 
 def pair_findings(pairs: list[Pair]) -> Iterator[Finding]:
@@ -65,14 +153,6 @@ def pair_findings(pairs: list[Pair]) -> Iterator[Finding]:
             "Keep a tensor-parallel group on one socket (`nvidia-smi topo -m` shows which), or "
             f"try NCCL_P2P_LEVEL=SYS. {MEASURE}",
         )
-
-
-def _within_replicas(pairs: list[Pair], cards: list[Card], ranks: int | None) -> list[Pair]:
-    """Data-parallel replicas follow each other in the list of ranks, and exchange nothing."""
-    if not ranks or not all(card.ranks for card in cards):
-        return pairs
-    replicas = {card.index: {rank // ranks for rank in card.ranks} for card in cards}
-    return [pair for pair in pairs if replicas[pair.gpus[0]] & replicas[pair.gpus[1]]]
 
 
 def _gpu_findings(gpus: list[GpuUse], pairs: list[Pair], ranks: int | None) -> Iterator[Finding]:

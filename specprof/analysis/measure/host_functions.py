@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeGuard
 
 from specprof.recording.reader import Recording
 
@@ -14,6 +13,7 @@ NEVER_SAMPLED = (
     "py-spy runs only while specprof records a Python server by its pid, "
     "and only once host work and sampling are measured to be large"
 )
+TOO_FEW_SAMPLES = "py-spy took too few samples in host time: record for longer, under traffic"
 
 
 @dataclass(frozen=True)
@@ -37,28 +37,15 @@ def top_host_functions(recording: Recording) -> HostFunctions | str:
     stored = recording.facts.host_functions
     if not stored:
         return NEVER_SAMPLED
-    samples, functions, problem = map(stored.get, ("samples", "functions", "problem"))
-    if not _is_count(samples) or samples < FEWEST_SAMPLES:
-        if problem and isinstance(problem, str):
-            return problem
-        return "py-spy took too few samples in host time: record for longer, under traffic"
-    found = [_function(item, samples) for item in functions] if isinstance(functions, list) else []
-    top = [function for function in found if function and function.share >= SMALLEST_SHARE]
+    samples = stored.get("samples", 0)
+    if samples < FEWEST_SAMPLES:
+        return stored.get("problem") or TOO_FEW_SAMPLES
+    top = [
+        HostFunction(each["name"], each["file"], share, each["caller"])
+        for each in stored.get("functions", [])
+        if SMALLEST_SHARE <= (share := each["samples"] / samples) <= 1
+    ]
     top.sort(key=lambda function: -function.share)
     if not top:
         return f"no function has {SMALLEST_SHARE:.0%} of py-spy's samples in host time"
     return HostFunctions(samples, top[:MOST_FUNCTIONS])
-
-
-def _function(item: object, all_samples: int) -> HostFunction | None:
-    if not isinstance(item, dict):
-        return None
-    name, file, caller, samples = map(item.get, ("name", "file", "caller", "samples"))
-    is_named = isinstance(name, str) and isinstance(file, str) and isinstance(caller, str)
-    if not is_named or not _is_count(samples) or samples > all_samples:
-        return None
-    return HostFunction(str(name), str(file), samples / all_samples, str(caller))
-
-
-def _is_count(value: object) -> TypeGuard[int]:
-    return type(value) is int and value >= 0

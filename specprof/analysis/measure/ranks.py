@@ -9,7 +9,8 @@ from itertools import groupby
 from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.link_use import LinkUse, RankTime, late_ranks
 from specprof.analysis.observe.timed import Timed
-from specprof.model.facts import MOST_ITEMS, Facts
+from specprof.model.facts import Facts
+from specprof.model.untrusted import MOST_ITEMS
 from specprof.recording.reader import Recording
 
 NOTICEABLE_SHARE = 0.05  # of the step

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from specprof.model.facts import Facts
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import TABLES
 
 # Each column, and the figures that are estimates only where it is one.

@@ -10,16 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from specprof.analysis.replay.ngram_lookup import (
-    Drafts,
-    Ints,
-    Lookup,
-    Rule,
-    Sizes,
-    Traffic,
-    steps_taken,
-)
+from specprof.analysis.replay.ngram_lookup import Drafts, Lookup, Rule, Sizes, steps_taken
 from specprof.errors import SpecprofError
+from specprof.model.traffic import Ints, Traffic
 
 if TYPE_CHECKING:
     from specprof.analysis.predict.step_cost.model import StepCost

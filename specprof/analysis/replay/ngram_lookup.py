@@ -8,33 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int32]
+from specprof.model.traffic import Ints, Traffic
+
 Lengths = NDArray[np.uint8]  # of drafts; small, to stay in the CPU's cache
 NO_MATCH = -1
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """Sequences of tokens, end to end. A conversation is one sequence with several completions."""
-
-    tokens: Ints
-    sequence_ends: Ints
-    completion_starts: Ints
-    completion_ends: Ints
-
-    @property
-    def requests(self) -> int:
-        return len(self.completion_starts)
-
-    @property
-    def completion_tokens(self) -> int:
-        return int((self.completion_ends - self.completion_starts).sum())
 
 
 class Sizes(NamedTuple):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.measure.hardware_facts import Pair, read_cards
 from specprof.analysis.measure.lookup_traits import LookupTraits, is_lookup, lookup_traits, methods
 from specprof.model.facts import DEEPEST_DRAFT, Facts
+from specprof.model.gpus import Pair, read_cards
 
 GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
 

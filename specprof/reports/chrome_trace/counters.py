@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specprof.model.facts import Facts
-from specprof.recording.tables import Columns, chosen
+from specprof.model.tables import Columns, chosen
 from specprof.records import ABSENT, StepKind
 from specprof.reports.chrome_trace.events import Events, counter, rows_by_time, track_name
 from specprof.reports.chrome_trace.period import (
@@ -66,9 +66,8 @@ def pcie_counters(
     batches: Iterable[Columns], period: Period, pid: int, ranks: set[int], facts: Facts
 ) -> Iterator[Events]:
     """Beside the rank that uses the GPU, where that is known, and else under `pid`."""
-    by_rank = facts.hardware.get("rank_gpus")
-    gpus = enumerate(by_rank if isinstance(by_rank, list) else [])
-    pids = {gpu: rank for rank, gpu in gpus if rank in ranks and isinstance(gpu, int)}
+    gpus = enumerate(facts.hardware.get("rank_gpus", []))
+    pids = {gpu: rank for rank, gpu in gpus if rank in ranks}
     for whole in batches:
         batch = chosen(whole, period.holds(whole["at_ns"]))
         times_ns, used = (batch["at_ns"] - period.origin_ns).tolist(), batch["gpu"].tolist()

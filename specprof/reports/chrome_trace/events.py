@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specprof.recording.tables import Columns
+from specprof.model.tables import Columns
 from specprof.records import ABSENT
 
 NS_PER_US = 1000

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
+from specprof.model.tables import Columns, chosen, joined
 from specprof.recording.stream import EVERY_STEP, Stream
-from specprof.recording.tables import Columns, chosen, joined
 from specprof.reports.chrome_trace import counters, spans
 from specprof.reports.chrome_trace.events import FIRST_STREAM_TRACK, NS_PER_US, Events, Tracks
 from specprof.reports.chrome_trace.period import Period, TimeRange, find_period

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from specprof.errors import SpecprofError
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Columns, Rows
 from specprof.recording.stream import Stream
-from specprof.recording.tables import Columns
 
 NS_PER_S = 1e9
 

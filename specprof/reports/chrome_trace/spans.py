@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from specprof.model.facts import Facts
-from specprof.recording.tables import Columns, chosen
+from specprof.model.tables import Columns, chosen
 from specprof.records import ABSENT, Clock, KernelClass, Op, Phase, StepKind
 from specprof.reports.chrome_trace.events import (
     Ends,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from specprof.collectors.jobs.job import Job
+from specprof.model.self_test import SelfTestCheck, judged, noted
 from specprof.selftest.attached.experiment import (
     BURST_STEPS,
     Experiment,
@@ -17,7 +18,6 @@ from specprof.selftest.attached.experiment import (
     Stretch,
     run_experiment,
 )
-from specprof.selftest.check import Check, judged, noted
 
 PHASES = ("draft", "verify", "sample")
 IN_GRAPHS = ("draft", "verify")
@@ -39,11 +39,11 @@ MOST_OVERHEAD = {Method.EVENTS: 0.01, Method.CONTINUOUS: 0.02}
 MOST_LASTING_SLOWDOWN = 0.01
 
 
-def check_attached(method: Method, placement: Placement, job: Job) -> Iterator[Check]:
+def check_attached(method: Method, placement: Placement, job: Job) -> Iterator[SelfTestCheck]:
     return judge(run_experiment(job, method, placement), method, placement)
 
 
-def judge(experiment: Experiment, method: Method, placement: Placement) -> Iterator[Check]:
+def judge(experiment: Experiment, method: Method, placement: Placement) -> Iterator[SelfTestCheck]:
     yield _counts(experiment)
     if method is Method.EVENTS:
         yield _clock(experiment)
@@ -56,7 +56,7 @@ def judge(experiment: Experiment, method: Method, placement: Placement) -> Itera
         yield from _overhead(experiment, method)
 
 
-def _kernel_checks(experiment: Experiment, placement: Placement) -> Iterator[Check]:
+def _kernel_checks(experiment: Experiment, placement: Placement) -> Iterator[SelfTestCheck]:
     yield _spins(experiment)
     if placement.ranks > 1:
         yield _all_reduces(experiment)
@@ -66,7 +66,7 @@ def _kernel_checks(experiment: Experiment, placement: Placement) -> Iterator[Che
         yield from _link_times(experiment, placement.ranks)
 
 
-def _counts(experiment: Experiment) -> Check:
+def _counts(experiment: Experiment) -> SelfTestCheck:
     steps = experiment.recording.steps
     found = len(steps), int(steps["accepted"].sum())
     true = _steps(experiment), sum(each.accepted for each in experiment.during)
@@ -74,7 +74,7 @@ def _counts(experiment: Experiment) -> Check:
     return judged("counts", found == true, detail, found=found, true=true)
 
 
-def _clock(experiment: Experiment) -> Check:
+def _clock(experiment: Experiment) -> SelfTestCheck:
     times, steps = experiment.recording.step_times, _steps(experiment)
     is_right = (times["clock"] == "device") & (times["graph_mode"] == "full")
     is_right &= times["draft_replays"] == experiment.launches[0]["draft_replays"]
@@ -84,7 +84,7 @@ def _clock(experiment: Experiment) -> Check:
     return judged("clock", found == steps, detail, found=found, true=steps)
 
 
-def _event_times(experiment: Experiment) -> Iterator[Check]:
+def _event_times(experiment: Experiment) -> Iterator[SelfTestCheck]:
     times = experiment.recording.step_times
     for phase in PHASES:
         yield _close(phase, times[f"{phase}_ns"], experiment.truth_ms[f"{phase}_ms"], EVENTS)
@@ -92,13 +92,13 @@ def _event_times(experiment: Experiment) -> Iterator[Check]:
     yield _close("step", times["step_ns"], step_ms, EVENTS)
 
 
-def _burst(experiment: Experiment) -> Check:
+def _burst(experiment: Experiment) -> SelfTestCheck:
     facts, steps = experiment.recording.facts.burst, len(experiment.recording.traced_steps)
     detail = str(facts.get("problem") or f"{steps} of {BURST_STEPS} steps{_stall(facts)}")
     return judged("traced", steps == BURST_STEPS, detail, **facts)
 
 
-def _windows(experiment: Experiment, placement: Placement) -> Check:
+def _windows(experiment: Experiment, placement: Placement) -> SelfTestCheck:
     facts, steps = experiment.recording.facts.continuous, len(experiment.recording.traced_steps)
     windows, problem = int(facts.get("windows", 0)), str(facts.get("problem", ""))
     detail = f"{steps} steps in {windows} windows{_stall(facts)}"
@@ -108,11 +108,11 @@ def _windows(experiment: Experiment, placement: Placement) -> Check:
     return judged("traced", has_enough and not problem, problem or detail, **facts)
 
 
-def _stall(facts: dict[str, Any]) -> str:
+def _stall(facts: Mapping[str, Any]) -> str:
     return f", after a stall of {facts['stall_ms']:,.0f} ms" if "stall_ms" in facts else ""
 
 
-def _spins(experiment: Experiment) -> Check:
+def _spins(experiment: Experiment) -> SelfTestCheck:
     kernels = experiment.recording.kernels
     true = [each["spins"] for each in experiment.launches]
     wrong, steps = _miscounted(_spin_rows(kernels), kernels["step"], true)
@@ -120,7 +120,7 @@ def _spins(experiment: Experiment) -> Check:
     return judged("kernels", steps > 0 and not wrong, detail, steps=steps, wrong=wrong)
 
 
-def _all_reduces(experiment: Experiment) -> Check:
+def _all_reduces(experiment: Experiment) -> SelfTestCheck:
     recording = experiment.recording
     calls = recording.traced_calls
     calls = calls[(calls["op"] == "all_reduce") & calls["phase"].isin(PHASES)]
@@ -150,7 +150,7 @@ def _miscounted(
     return len(set(steps) - right), len(set(steps))
 
 
-def _kernel_times(experiment: Experiment) -> Iterator[Check]:
+def _kernel_times(experiment: Experiment) -> Iterator[SelfTestCheck]:
     recording, truth_ms = experiment.recording, experiment.truth_ms
     spins, sums = _spin_rows(recording.kernels), recording.kernel_sums
     durations_ns = spins.loc[spins["phase"] == "draft", "duration_ns"]
@@ -160,7 +160,7 @@ def _kernel_times(experiment: Experiment) -> Iterator[Check]:
         yield _close(phase, totals_ns, truth_ms[f"{phase}_ms"], TRACED_PHASE)
 
 
-def _link_times(experiment: Experiment, ranks: int) -> Iterator[Check]:
+def _link_times(experiment: Experiment, ranks: int) -> Iterator[SelfTestCheck]:
     sums, truth_ms = experiment.recording.traced_sums, experiment.truth_ms
     sums = sums[(sums["phase"] == "verify") & (sums["op"] == "all_reduce")]
     by_step = sums.groupby("step")[["total_ns", "transfer_ns"]].sum()
@@ -170,10 +170,10 @@ def _link_times(experiment: Experiment, ranks: int) -> Iterator[Check]:
     yield _close("rank wait", waits_ns, truth_ms["lag_ms"] * (ranks - 1), RANK_WAIT)
 
 
-def _overhead(experiment: Experiment, method: Method) -> Iterator[Check]:
+def _overhead(experiment: Experiment, method: Method) -> Iterator[SelfTestCheck]:
     plain_ms = _typical_ms(experiment.before)
 
-    def slower(name: str, stretches: list[Stretch], most: float | None) -> Check:
+    def slower(name: str, stretches: list[Stretch], most: float | None) -> SelfTestCheck:
         step_ms = _typical_ms(stretches)
         figures = {"step_ms": step_ms, "plain_ms": plain_ms}
         detail = f"{step_ms / plain_ms - 1:+.1%} on a step of {plain_ms:.2f} ms"
@@ -194,7 +194,7 @@ def _overhead(experiment: Experiment, method: Method) -> Iterator[Check]:
     yield slower("detached", experiment.after, None if is_burst else MOST_LASTING_SLOWDOWN)
 
 
-def _close(name: str, values_ns: pd.Series, true_ms: float, tolerance: Tolerance) -> Check:
+def _close(name: str, values_ns: pd.Series, true_ms: float, tolerance: Tolerance) -> SelfTestCheck:
     if values_ns.dropna().empty:
         return judged(name, False, "not measured", true_ms=true_ms)
     found_ms = float(values_ns.median()) / 1e6

@@ -8,14 +8,14 @@ from typing import Any
 from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Job, main_of
 from specprof.collectors.probe.tap.gpu_memory import MIB, MOST_TAKEN_BYTES
-from specprof.selftest.check import Check, judged, noted
+from specprof.model.self_test import SelfTestCheck, judged, noted
 
 MOST_COST_WHILE_OFF = 0.01
 MOST_WAITS = 2  # a process that is paused for a moment looks as if it had waited
 CALLS = {"switch_on": "switching on", "switch_off": "switching off"}
 
 
-def check_cost(gpu: str, job: Job) -> Iterator[Check]:
+def check_cost(gpu: str, job: Job) -> Iterator[SelfTestCheck]:
     cost = _trial(job, gpu, "cost")
     stall = {name: cost[name] for name in ("start_ms", "first_replay_ms")}
     detail = "{start_ms:,.1f} ms to start CUPTI, and {first_replay_ms:,.1f} ms for the first replay"
@@ -29,7 +29,7 @@ def check_cost(gpu: str, job: Job) -> Iterator[Check]:
     yield judged("profiler", profile["seen"] >= profile["launched"] / 2, detail, **profile)
 
 
-def check_windows(gpu: str, job: Job) -> Iterator[Check]:
+def check_windows(gpu: str, job: Job) -> Iterator[SelfTestCheck]:
     trial = _trial(job, gpu, "windows")
     waits, watched = trial["waits"], trial["watched"]
     yield _ids("ids", trial)
@@ -46,14 +46,14 @@ def check_windows(gpu: str, job: Job) -> Iterator[Check]:
     yield _ids("later attach", job.answers()[0])
 
 
-def check_leak(gpu: str, job: Job) -> Iterator[Check]:
+def check_leak(gpu: str, job: Job) -> Iterator[SelfTestCheck]:
     leak = _trial(job, gpu, "leak")
     is_sound = leak["timed"] >= leak["launched"] and not leak["untimed"]
     is_sound &= leak["taken_bytes"] <= MOST_TAKEN_BYTES
     yield judged("leak", is_sound, _leaked(leak), **leak)
 
 
-def check_leak_without_copies(gpu: str, job: Job) -> Iterator[Check]:
+def check_leak_without_copies(gpu: str, job: Job) -> Iterator[SelfTestCheck]:
     """specprof never traces this way. It shows whether tracing copies is what stops the leak."""
     leak = _trial(job, gpu, "leak-without-copies")
     yield noted("leak", _leaked(leak), **leak)
@@ -64,7 +64,7 @@ def _trial(job: Job, gpu: str, name: str) -> Any:
     return job.answers()[0]
 
 
-def _ids(name: str, trial: dict[str, Any]) -> Check:
+def _ids(name: str, trial: dict[str, Any]) -> SelfTestCheck:
     counts, true = trial["counts"], trial["true"]
     wrong = [at for at, found in enumerate(counts) if found != true]
     detail = (

@@ -13,7 +13,7 @@ from pathlib import Path
 from specprof import files
 from specprof.collectors.logs.prompts import text_without_prompts
 from specprof.messages import cleaned
-from specprof.model.facts import short_line
+from specprof.redaction import short_line
 from specprof.session.console import say
 
 CHUNK_BYTES = 256 * 1024

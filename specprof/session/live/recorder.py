@@ -17,7 +17,7 @@ from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.cap import Tables
+from specprof.model.tables import Tables
 from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.replacement import Replacement
 from specprof.recording.writer import MAKE_ROOM, Writer

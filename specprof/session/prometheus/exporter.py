@@ -22,7 +22,7 @@ from specprof.analysis.observe.runs import every_run
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.cap import Tables
+from specprof.model.tables import Tables
 from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from specprof.session.analyser import Analyser

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof.analysis.replay.earnings import replay_traffic
-from specprof.analysis.replay.ngram_lookup import Rule, Sizes, Traffic, steps_taken
+from specprof.analysis.replay.ngram_lookup import Rule, Sizes, steps_taken
 from specprof.commands.replay import MOST_DRAFT
+from specprof.model.traffic import Traffic
 
 EARLIEST, LATEST_PADDED = Rule(False, False), Rule(True, True)
 

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specprof
-from specprof.analysis.measure.hardware import measure_hardware
-from specprof.analysis.measure.hardware_load import measure_load
+from specprof.analysis.measure.hardware import measure_hardware, measure_load
 from specprof.collectors.hardware.extension import WithHardware
 from specprof.collectors.hardware.sampler import Sampler
 from specprof.model.facts import Facts
@@ -218,7 +217,8 @@ TREE_KEYS = ("driver", "problem", "paths", "p2p", "nvlink", "rank_gpus", "lost")
 )
 def test_any_tree_in_a_file_is_shown_as_plain_text(tree):
     rows = samples(link_width=[4] * 3, busy_percent=[90] * 3, throttle_reasons=[0x24] * 3)
-    hardware = measure_hardware(SimpleNamespace(facts=Facts(hardware=tree), gpu_samples=rows))
+    facts = Facts().updated({"hardware": tree})
+    hardware = measure_hardware(SimpleNamespace(facts=facts, gpu_samples=rows))
     if hardware is not None:
         assert all(line.isprintable() for line in text_lines(hardware))
         json.dumps(as_json(hardware), allow_nan=False)

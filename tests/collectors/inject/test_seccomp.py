@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 from specprof.collectors.doctor import server as doctor_server
-from specprof.collectors.doctor.machine import Status
 from specprof.collectors.inject import clearance, injector
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
 from specprof.collectors.inject.seccomp.needed_calls import Way, calls_of
 from specprof.errors import SpecprofError
+from specprof.model.doctor import Status
 from specprof.model.state import State
 from tests.support import cli
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root

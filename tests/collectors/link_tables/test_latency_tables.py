@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specprof
-from specprof.analysis.link.latency import LinkTable, describe_origin, estimate_collectives
+from specprof.analysis.link.latency import describe_origin, estimate_collectives
 from specprof.analysis.link.linkbench import LinkBench, step_shape
 from specprof.collectors.link_tables import reading as link_table
 from specprof.collectors.link_tables.reading import read_link
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
+from specprof.model.link import LinkMeasurement, LinkTable
 from specprof.reports.linkbench import as_json, as_text
 from tests.support.paths import SHARED
 from tests.support.recordings import Step, write_recording
@@ -42,7 +43,7 @@ def nccl(ranks=4, listed=None, share=1, redop="sum", root=-1, factor=None, scale
 def bench_of(latency_us):
     table = LinkTable(latency_us, "linkbench", 4, "cuda")
     quartiles_us = {size: (us * 0.9, us * 1.1) for size, us in latency_us.items()}
-    return LinkBench(table, quartiles_us, step_shape({}), "made up", {})
+    return LinkBench(LinkMeasurement(table, quartiles_us, "made up", {}), step_shape({}))
 
 
 def each_line(change):
@@ -177,7 +178,7 @@ def recording(tmp_path_factory):
 
 
 def test_the_estimate_is_calls_times_the_latency_at_each_steps_size(recording):
-    sums = estimate_collectives(BENCH.table, FACTS, recording.steps)
+    sums = estimate_collectives(BENCH.measured.table, FACTS, recording.steps)
     assert sums.dtypes.to_dict() == recording.collective_sums.dtypes.to_dict()
     assert sums.to_dict("list") == {
         "step": [0, 1],
@@ -204,7 +205,9 @@ def test_the_estimate_is_calls_times_the_latency_at_each_steps_size(recording):
     ],
 )
 def test_a_table_that_does_not_fit_gives_the_reason(recording, changes, reason):
-    assert reason in estimate_collectives(BENCH.table, replace(FACTS, **changes), recording.steps)
+    assert reason in estimate_collectives(
+        BENCH.measured.table, replace(FACTS, **changes), recording.steps
+    )
 
 
 @settings(max_examples=30)

@@ -53,7 +53,7 @@ def contents(data):
     for facts, tables, _ in read_runs(reading, source):
         tables["windows"][0][:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
-        found.append((facts.method, facts.model, facts.settings, facts.signs, rows))
+        found.append((facts.method, facts.model, facts.settings, facts.server_warnings, rows))
     return found
 
 

@@ -153,7 +153,7 @@ def by_url(monkeypatch, tmp_path):
     def refused(environment=None, **facts):
         server = None if environment is None else LocalServer(os.getpid(), 0, [], environment, "")
         monkeypatch.setattr(engine_burst, "local_server", lambda *_: server)
-        client, known = SimpleNamespace(address=None), Facts("vllm", **facts)
+        client, known = SimpleNamespace(address=None), Facts(engine="vllm", **facts)
         try:
             engine_burst.EngineBurst(client, known, TracePlace(tmp_path), KernelOrder(4))
         except SpecprofError as error:

@@ -25,7 +25,7 @@ from specprof.collectors.engines.llamacpp.uprobes.timeline import Timeline
 from specprof.collectors.uprobes import perf
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Tables
 from specprof.records import Part, Phase
 
 QUIET_NS = 400_000_000  # after its last sample, for a step whose end has no probe
@@ -60,7 +60,7 @@ class UprobeAttachment:
     def pids(self) -> list[int]:
         return [self._process.pid]
 
-    def poll(self) -> dict[str, list[Rows]]:
+    def poll(self) -> Tables:
         is_gone = not self._is_alive()
         self._receive()
         if is_gone:
@@ -68,7 +68,7 @@ class UprobeAttachment:
             self.cause = f"the server's process {self._process.pid} exited"
         return self._assembler.take()
 
-    def detach(self) -> dict[str, list[Rows]]:
+    def detach(self) -> Tables:
         if not self._is_detached:
             self._is_detached = True
             try:

@@ -16,7 +16,7 @@ import numpy as np
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.engines.llamacpp.uprobes.step import Slot, Step
 from specprof.model.facts import DEEPEST_DRAFT
-from specprof.recording.blocks import Rows
+from specprof.model.tables import Rows
 from specprof.records import (
     ABSENT,
     COLLECTIVE_FIELDS,

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.stated import stated_number
 from specprof.analysis.measure.step_parts import Floats, floats
 from specprof.analysis.observe.estimates.clipping import fitted
 from specprof.analysis.observe.estimates.like_steps import LikeSteps
@@ -188,7 +187,7 @@ def _slowdown(facts: Facts, traced: pd.DataFrame, untraced: pd.DataFrame) -> flo
     if facts.has_windows:  # whose step times are on another clock, and often estimates
         return None
     times_ms = at_like_load_ms(untraced, traced)
-    found = [times_ms and times_ms[1] / times_ms[0], stated_number(facts.continuous, "slowdown")]
+    found = [times_ms and times_ms[1] / times_ms[0], facts.continuous.get("slowdown")]
     return max(filter(None, found), default=None)
 
 

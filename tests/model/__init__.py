@@ -1,0 +1,1 @@
+"""The plain data that collectors and analysis share."""
