@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from specprof.collectors.endpoints.client import NoReply, Reply
-from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
-from specprof.collectors.polling.scrape import COUNTERS
+from specprof.collectors.endpoints.counters import Counters
+from specprof.collectors.endpoints.series import Series, name_prefixes, servers_in
 from specprof.collectors.windows import LARGEST
 from specprof.model.facts import Setting
 
@@ -20,24 +20,24 @@ MOST_SERIES = 20_000  # without the buckets of histograms
 MOST_ENTRIES = 1024  # of a list: slots, replicas, models
 
 
-def servers_of(reply: Reply) -> list[Series]:
+def servers_of(reply: Reply, engines: Iterable[Counters]) -> list[Series]:
     """Those in a reply of /metrics that have something of use."""
     if reply.status != 200:
         return []
+    by_name = {counters.NAME: counters for counters in engines}
+    samples = _samples(reply.body.decode(errors="replace"), tuple(name_prefixes(by_name)))
     return [
         series
-        for series in servers_in(_samples(reply.body.decode(errors="replace")))
-        if any(
-            own.counters or own.gauges for own in COUNTERS[series.engine].totals(series).values()
-        )
+        for series in servers_in(samples, by_name)
+        if any(own.counters or own.gauges for own in by_name[series.engine].totals(series).values())
     ]
 
 
-def _samples(text: str) -> Iterator[Sample]:
+def _samples(text: str, prefixes: tuple[str, ...]) -> Iterator[Sample]:
     lines = [
         line
         for line in text.split("\n")
-        if line.startswith(NAME_PREFIXES) and "_bucket{" not in line and len(line) < LONGEST_LINE
+        if line.startswith(prefixes) and "_bucket{" not in line and len(line) < LONGEST_LINE
     ]
     if len(lines) > MOST_SERIES:
         raise NoReply(f"/metrics has over {MOST_SERIES:,} series", "Give the URL of one server")

@@ -12,10 +12,6 @@ from prometheus_client.samples import Sample
 from specprof.collectors.windows import LARGEST
 from specprof.model.facts import DEEPEST_DRAFT
 
-ENGINES = ("vllm", "sglang", "llamacpp")
-# Ray and some Prometheus agents replace the colon.
-NAME_PREFIXES = (*(engine + mark for engine in ENGINES for mark in ":_"), "ray_vllm_", "ray_vllm:")
-NAME = re.compile(rf"(?:ray_)?({'|'.join(ENGINES)})[:_](.+?)(?:_total)?")
 PLACE_LABELS = ("instance", "pod")
 REPLICA_LABELS = ("engine", "dp_rank")
 RANK_LABELS = ("pp_rank", "tp_rank")
@@ -73,15 +69,22 @@ class Series:
         return replicas
 
 
-def servers_in(samples: Iterable[Sample]) -> list[Series]:
+def name_prefixes(engines: Iterable[str]) -> dict[str, str]:
+    """The engine of each way in which a name starts. Ray and some agents replace the colon."""
+    return {f"{ray}{e}{mark}": e for e in engines for ray in ("", "ray_") for mark in ":_"}
+
+
+def servers_in(samples: Iterable[Sample], engines: Iterable[str]) -> list[Series]:
     """Where a series comes twice, the later value holds."""
     servers: dict[tuple[str, str | None, str | None], Series] = {}
+    prefixes = name_prefixes(engines)
+    pattern = re.compile(rf"({'|'.join(prefixes)})(.+?)(?:_total)?")
     for sample in samples:
-        named, labels = NAME.fullmatch(sample.name), sample.labels
+        named, labels = pattern.fullmatch(sample.name), sample.labels
         if named is None or named[2].endswith("_bucket") or not 0 <= sample.value < LARGEST:
             continue
         place = next(filter(None, map(labels.get, PLACE_LABELS)), None)
-        key = (named[1], labels.get("model_name") or labels.get("model"), place)
+        key = (prefixes[named[1]], labels.get("model_name") or labels.get("model"), place)
         if key not in servers:
             servers[key] = Series(*key)
         servers[key].values[named[2]][frozenset(labels.items())] = float(sample.value)

@@ -11,14 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from specprof.collectors.endpoints.local_server import LocalServer
-from specprof.collectors.endpoints.replies import text
+from specprof.collectors.endpoints.profiler import Profiler
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
-SGLANG_DEFAULT = "/tmp"
 TRACE_NAME = re.compile(r"\.trace\.json(\.gz)?$")
-FRONT_END = "async_llm"  # vLLM's API server, which runs no model
-VLLM_FLAG = """--profiler-config '{"profiler": "torch", "torch_profiler_dir": "DIR"}'"""
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,8 @@ class TracePlace:
 
 
 class TraceFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, front_end_in_name: str) -> None:
+        self.path, self._front_end_in_name = path, front_end_in_name
         self.mark = f"specprof-{secrets.token_hex(8)}"  # the server puts it in each file's name
         try:
             self._earlier = set(os.listdir(path))
@@ -42,7 +39,9 @@ class TraceFolder:
 
     def traces(self) -> list[Path]:
         """Older releases ignore the mark, and then any new trace is taken."""
-        new = [p for p in self._new() if TRACE_NAME.search(p.name) and FRONT_END not in p.name]
+        new = [path for path in self._new() if TRACE_NAME.search(path.name)]
+        if self._front_end_in_name:
+            new = [path for path in new if self._front_end_in_name not in path.name]
         return [path for path in new if self.mark in path.name] or new
 
     def has_ours(self) -> bool:
@@ -68,35 +67,23 @@ class TraceFolder:
         return found
 
 
-def find_folder(engine: str | None, server: LocalServer | None, place: TracePlace) -> TraceFolder:
+def find_folder(profiler: Profiler, server: LocalServer | None, place: TracePlace) -> Path:
     """Raises SpecprofError unless the traces will be readable, as far as can be told."""
-    if place.on_server and engine != "sglang":
-        raise SpecprofError("only SGLang can be told where to write; leave --server-trace-dir out")
     if place.here is not None:
         if not place.here.is_dir():
             raise SpecprofError(f"--trace-dir {place.here} is not a folder")
-        return TraceFolder(place.here)
+        return place.here
     if server is None:
         raise SpecprofError(
             "the server writes its traces to its own disk, and its process is not visible from "
             "here; give --trace-dir with the path at which its profiler's folder is mounted"
         )
-    if engine == "sglang":
-        path = server.environment.get("SGLANG_TORCH_PROFILER_DIR") or SGLANG_DEFAULT
-    else:
-        options = server.options()
-        found = text(options, "profiler_config.torch_profiler_dir")
-        path = found or server.environment.get("VLLM_TORCH_PROFILER_DIR") or ""
-        if not path or "://" in path:
-            raise SpecprofError(
-                f"vLLM needs a folder for its traces from the start: launch it with {VLLM_FLAG}, "
-                "or give --trace-dir if a file configures one"
-            )
+    path = profiler.folder(server)
     if path.startswith("~/"):
         path = server.environment.get("HOME", "") + path[1:]
     if not _can_write(server, server.path_here(path)):
         raise SpecprofError(f"the server cannot write to {plain_text(path)}, its profiler's folder")
-    return TraceFolder(server.path_here(path))
+    return server.path_here(path)
 
 
 def _can_write(server: LocalServer, path: Path) -> bool:

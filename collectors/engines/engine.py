@@ -14,12 +14,36 @@ if TYPE_CHECKING:
     import psutil
 
     from specprof.collectors.collector import Collector
+    from specprof.collectors.endpoints.address import Address
+    from specprof.collectors.endpoints.client import Reply
+    from specprof.collectors.endpoints.poller import Poller
+    from specprof.collectors.endpoints.profiler import Profiler
+    from specprof.collectors.engines.outline import TraceFormat
     from specprof.collectors.probe.declare import Signature
 
 
 class Engine:
     name: str  # of its folder, and in recordings
     title: str  # for people
+    takes_trace_folder = False  # its profiler can be told where to write
+
+    def poller(self) -> type[Poller] | None:
+        """For `attach --url`. Its `counters` also read a saved /metrics."""
+        return None
+
+    def refuse_polling(self, address: Address, owner: str | None, metrics: Reply | None) -> None:
+        """Raises NoReply where the replies so far show a server of its own that cannot be polled.
+
+        `owner` is from /v1/models. It is asked before /metrics, and again if that has no counters.
+        """
+
+    def profiler(self) -> type[Profiler] | None:
+        """For `attach --url --kernels`."""
+        return None
+
+    def trace_format(self) -> TraceFormat | None:
+        """For the traces of its own profiler."""
+        return None
 
 
 class PythonEngine(Engine):

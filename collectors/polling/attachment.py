@@ -9,9 +9,10 @@ from typing import Any
 
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.kernel_order import KernelOrder
-from specprof.collectors.polling.burst import EngineBurst, Outcome
-from specprof.collectors.polling.watch import NotOneServer, Watch
+from specprof.collectors.polling.burst import BurstOutcome, EngineBurst
+from specprof.collectors.polling.server import NotOneServer, PolledServer
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.state import State
@@ -37,18 +38,18 @@ class UrlAttachment:
         self.state, self.cause = State.RECORDING, ""
         self._client, self._interval_s = client, interval_s
         self._order, self._place = order or KernelOrder(), place or TracePlace()
-        self._watch = Watch(client)
+        self._server = PolledServer(client)
         self._extra: dict[int, dict[str, Any]] = {}  # by run
-        self.facts = self._watch.facts(self._extra)
+        self.facts = self._server.facts(self._extra)
         self._burst: EngineBurst | None = None
         self._burst_run = self._window_count = 0
         self._had_steps = False  # in the poll before
         if self._order.steps:
             try:
-                EngineBurst(client, self._watch.run, self._place, self._order)
+                EngineBurst(client, self._server.run, self._place, self._order)
             except SpecprofError as error:
                 raise SpecprofError(f"--kernels cannot be used: {error}.") from None
-        self._order.is_spent = self.facts.engine == "llamacpp"
+        self._order.is_spent = ENGINES[self.facts.engine or ""].profiler() is None
         self._news: queue.SimpleQueue[list[Window] | Exception] = queue.SimpleQueue()
         self._leaving, self._lock = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_polling, name="poller", daemon=True)
@@ -75,7 +76,7 @@ class UrlAttachment:
                 tables |= self._burst.outcome.tables
                 self._order.is_spent = self._burst.has_profiled
                 self._conclude(self._burst.outcome)
-            self.facts = self._watch.facts(self._extra)
+            self.facts = self._server.facts(self._extra)
         return tables
 
     def detach(self) -> Tables:
@@ -86,10 +87,10 @@ class UrlAttachment:
             burst.called_off.set()
             burst.join()
         elif self._order.steps:
-            self._conclude(Outcome(problem="the server had no traffic"))
+            self._conclude(BurstOutcome(problem="the server had no traffic"))
         self._thread.join(LAST_POLL_S)
         if self._thread.is_alive() or self.state is State.UNREACHABLE:
-            self._add({"notices": [NO_LAST_POLL]}, self._watch.run.run)
+            self._add({"notices": [NO_LAST_POLL]}, self._server.run.run)
         return self.poll()
 
     def _keep_polling(self) -> None:
@@ -104,12 +105,12 @@ class UrlAttachment:
             self._news.put(error)
 
     def _poll_once(self) -> None:
-        burst, before = self._burst, self._watch.reading
+        burst, before = self._burst, self._server.latest
         was_profiling = burst is not None and burst.is_in_server
         if was_profiling:
-            self._watch.leave_untimed()
+            self._server.leave_untimed()
         try:
-            windows = self._watch.poll()
+            windows = self._server.poll()
         except NoReply as error:
             self.cause, self.state = plain_text(error.cause), State.UNREACHABLE
             return
@@ -118,9 +119,9 @@ class UrlAttachment:
             return
         self.state, self.cause = State.RECORDING, ""
         if was_profiling:
-            self._watch.leave_untimed()  # the stall as it stops shows in the next step
+            self._server.leave_untimed()  # the stall as it stops shows in the next step
         self._news.put(windows)
-        now = self._watch.reading
+        now = self._server.latest
         has_requests = now is not None and now.has_requests
         has_steps = bool(windows or (before and now and now.decoded_tokens > before.decoded_tokens))
         if burst is not None:
@@ -134,20 +135,20 @@ class UrlAttachment:
         with self._lock:
             if self._leaving.is_set():
                 return
-            self._burst_run = self._watch.run.run
+            self._burst_run = self._server.run.run
             if not has_traffic:
                 self._order.status = "burst: waiting for traffic"
                 return
             try:
-                self._burst = EngineBurst(self._client, self._watch.run, self._place, self._order)
+                self._burst = EngineBurst(self._client, self._server.run, self._place, self._order)
             except SpecprofError as error:
-                self._conclude(Outcome(problem=str(error)))
+                self._conclude(BurstOutcome(problem=str(error)))
                 return
             self._order.status = f"burst: profiling {self._order.steps} steps as they come"
-            self._watch.leave_untimed()
+            self._server.leave_untimed()
             self._burst.start()
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, outcome: BurstOutcome) -> None:
         order, problem = self._order, plain_text(outcome.problem)
         burst = {"asked_steps": order.steps, "steps": outcome.steps}
         told = {"burst": burst | {"ended": outcome.ended, "problem": problem}}

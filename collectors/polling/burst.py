@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from specprof.collectors.endpoints.client import ADMIN_KEY, DENIED, Client, NoReply
+from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.local_server import LocalServer, local_server
-from specprof.collectors.endpoints.trace_folder import VLLM_FLAG, TracePlace, find_folder
-from specprof.collectors.engines.sglang.poller import server_info
-from specprof.collectors.engines.sglang.probe import adapter as sglang
-from specprof.collectors.engines.vllm.probe import adapter as vllm
+from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S
+from specprof.collectors.endpoints.trace_folder import TraceFolder, TracePlace, find_folder
+from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, titles
 from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
@@ -26,18 +25,16 @@ from specprof.model.tables import Tables
 SPARE_STEPS = 1  # a step is timed up to the next
 LONGEST_BURST_S = 30.0
 IDLE_S = 2.0
-CALL_TIMEOUT_S = 180.0  # the server writes its traces before it answers
 STOP_TRIES = 3
 LATE_FILES_S = 5.0
 WAIT_S = 0.05
-REPLICA_IN_NAME = re.compile(r"(?:DP-|dp)\d+")
 CUDA_IN_VERSION = re.compile(r"[+.]cu(\d\d)(\d)")  # as in 0.8.5+cu121
 KEPT_ABSENT = ("draft", "verify", "sample", "collectives")
 COMPLETE = "it had all its steps"
 
 
 @dataclass
-class Outcome:
+class BurstOutcome:
     tables: Tables = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # for `Facts.updated`
     notices: list[str] = field(default_factory=list)
@@ -52,21 +49,27 @@ class EngineBurst(threading.Thread):
     def __init__(self, client: Client, facts: Facts, place: TracePlace, order: KernelOrder) -> None:
         """Raises SpecprofError where it cannot work. The server is not touched yet."""
         super().__init__(name="burst")
-        if facts.engine not in ("sglang", "vllm"):
-            raise SpecprofError("it runs torch's profiler, and llama.cpp has no torch")
+        engine = ENGINES[facts.engine or ""]
+        if (profiler := engine.profiler()) is None:
+            raise SpecprofError(f"it runs torch's profiler, and {engine.title} has no torch")
         if facts.is_pipelined:
             raise SpecprofError("the stages of a pipeline-parallel server are not timed")
-        adapter = sglang if facts.engine == "sglang" else vllm
-        server = local_server(client.address, adapter.SIGNATURE.launch_command)
+        server = local_server(client.address, PYTHON_ENGINES[engine.name].signature.launch_command)
         if hazard := _hazard(facts, server):
             raise SpecprofError(hazard)
-        self._folder = find_folder(facts.engine, server, place)
+        if place.on_server and not engine.takes_trace_folder:
+            able = titles(other for other in ENGINES.values() if other.takes_trace_folder)
+            raise SpecprofError(
+                f"only {able} can be told where to write; leave --server-trace-dir out"
+            )
+        self._profiler = profiler(client, facts, order.steps + SPARE_STEPS)
+        folder = find_folder(self._profiler, server, place)
+        self._folder = TraceFolder(folder, profiler.front_end_in_name)
         self._client, self._facts, self._place, self._order = client, facts, place, order
-        self._is_sglang, self._steps = facts.engine == "sglang", order.steps + SPARE_STEPS
         self._steps_seen, self._busy_at_s = 0.0, time.monotonic()
         self.called_off = threading.Event()
         self.is_in_server, self.has_profiled = True, False
-        self.outcome = Outcome(problem="it failed")
+        self.outcome = BurstOutcome(problem="it failed")
 
     def see(self, steps: float, is_busy: bool) -> None:
         """What a poll found."""
@@ -90,8 +93,9 @@ class EngineBurst(threading.Thread):
                 outcome.notices.append(f"traces left in the server's profiler folder: {left}")
 
     def _profile(self) -> None:
+        request = self._profiler.request(self._folder.mark, self._place.on_server)
         try:
-            reply = self._client.post("/start_profile", self._request(), CALL_TIMEOUT_S)
+            reply = self._client.post("/start_profile", request, CALL_TIMEOUT_S)
         except NoReply:
             self.has_profiled = True  # it may have arrived
             self._stop_profiler()
@@ -99,40 +103,18 @@ class EngineBurst(threading.Thread):
         if reply.status in (502, 504):  # a proxy gave up on it
             self._stop_profiler()
         if reply.status != 200:
-            raise SpecprofError(self._refusal(reply.status))
+            raise SpecprofError(self._profiler.refusal(reply.status))
         self.has_profiled, self._steps_seen = True, 0
         try:
             self.outcome.ended = self._wait()
         finally:
-            has_stopped = self.outcome.ended == COMPLETE and self._facts.replicas == 1
-            if self._is_sglang and has_stopped:
-                self._wait_for_schedulers()
-            else:
+            if not (self.outcome.ended == COMPLETE and self._profiler.wait_until_stopped()):
                 self._stop_profiler()
-
-    def _request(self) -> dict[str, Any]:
-        """With a number of steps, the engine stops by itself even if specprof is killed."""
-        mark, lean = self._folder.mark, {"with_stack": False, "record_shapes": False}
-        if not self._is_sglang:
-            return {"profile_prefix": mark, "max_iterations": self._steps, "profiler_kwargs": lean}
-        activities = ["CPU"] if self._facts.device == "cpu" else ["CPU", "GPU"]
-        request = {"profile_id": mark, "num_steps": self._steps, "activities": activities}
-        folder = {"output_dir": self._place.on_server} if self._place.on_server else {}
-        return request | lean | folder
-
-    def _refusal(self, status: int) -> str:
-        if status in DENIED:
-            needs = "start SGLang with --admin-api-key, and " * self._is_sglang
-            return f"/start_profile needs a key: {needs}set {ADMIN_KEY}"
-        if status == 404 and not self._is_sglang:
-            return f"vLLM has no /start_profile: launch it with {VLLM_FLAG}"
-        return f"/start_profile answers with status {status}, as when a profiler is running"
 
     def _wait(self) -> str:
         began_s = self._busy_at_s = time.monotonic()
         while not self._folder.has_ours():
-            # Older vLLM releases take no number of steps. One poll may predate the start.
-            if not self._is_sglang and self._steps_seen > 2 * self._steps + 10:
+            if self._profiler.has_overrun(self._steps_seen):
                 break
             if time.monotonic() - self._busy_at_s > IDLE_S:
                 return "the server went idle"
@@ -142,24 +124,11 @@ class EngineBurst(threading.Thread):
                 return "the recording ended"
         return COMPLETE
 
-    def _wait_for_schedulers(self) -> None:
-        """They answer once every rank has written its trace."""
-        deadline_s = time.monotonic() + CALL_TIMEOUT_S
-        while time.monotonic() < deadline_s:
-            asked_s = time.monotonic()
-            with suppress(NoReply):
-                if server_info(self._client)[0]:
-                    return
-            if time.monotonic() - asked_s < 1:  # refused, and not busy
-                break
-        self._stop_profiler()
-
     def _stop_profiler(self) -> None:
         for _ in range(STOP_TRIES):
             with suppress(NoReply):
                 status = self._client.post("/stop_profile", {}, CALL_TIMEOUT_S).status
-                # SGLang takes it for an error if its profiler has already stopped.
-                if status == 200 or (self._is_sglang and status in (400, 500)):
+                if status in self._profiler.stopped_statuses:
                     return
             time.sleep(1)
         self.outcome.notices.append(
@@ -167,7 +136,7 @@ class EngineBurst(threading.Thread):
         )
 
     def _read(self) -> None:
-        from specprof.collectors.traces.source import read_traces
+        from specprof.collectors.traces.source import read_traces  # it imports pandas
 
         deadline_s = time.monotonic() + LATE_FILES_S  # a shared disk can show them late
         while not (paths := self._folder.traces()) and time.monotonic() < deadline_s:
@@ -197,7 +166,7 @@ class EngineBurst(threading.Thread):
             return paths  # these replicas are ranks of one group
         by_replica = defaultdict(list)
         for path in paths:
-            by_replica["".join(REPLICA_IN_NAME.findall(path.name))].append(path)
+            by_replica["".join(re.findall(self._profiler.replica_in_name, path.name))].append(path)
         if self._facts.replicas > 1 and list(by_replica) == [""]:
             return max(([path] for path in paths), key=_size_bytes)  # names do not tell whose
         return max(by_replica.values(), key=_size_bytes)

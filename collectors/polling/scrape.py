@@ -4,48 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Protocol
 
 from prometheus_client.samples import Sample
 
-from specprof.collectors.endpoints.series import NAME_PREFIXES, Series, servers_in
-from specprof.collectors.endpoints.totals import Totals
-from specprof.collectors.engines.llamacpp import counters as llamacpp_counters
-from specprof.collectors.engines.sglang import counters as sglang_counters
-from specprof.collectors.engines.vllm import counters as vllm_counters
+from specprof.collectors.endpoints.series import Series, servers_in
+from specprof.collectors.polling.recognition import COUNTERS, POLLED_ENGINES, flags_for_metrics
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.untrusted import MOST_ITEMS
 from specprof.redaction import model_name, plain_text
 
-__all__ = ["NAME_PREFIXES", "Counters", "read_scrape"]
-
-
-class Counters(Protocol):
-    """A module that knows what one engine's counters mean."""
-
-    NAME: str
-    NEEDS: str
-
-    def totals(self, series: Series) -> dict[int | None, Totals]: ...
-
-    def window(self, change: Totals) -> Window | None:
-        """None where no step is counted in it."""
-
-    def facts(self, replicas: list[Totals]) -> Facts: ...
-
-
-COUNTERS: dict[str, Counters] = {
-    "vllm": vllm_counters,
-    "sglang": sglang_counters,
-    "llamacpp": llamacpp_counters,
-}
-
 
 def read_scrape(samples: Iterable[Sample]) -> list[tuple[Facts, list[Window]]]:
     """One entry for each server that has counted something. Each is a `run` of its own."""
-    servers, runs = servers_in(samples), list[tuple[Facts, list[Window]]]()
+    servers = servers_in(samples, COUNTERS)
+    runs: list[tuple[Facts, list[Window]]] = []
     for series in servers:
         counters = COUNTERS[series.engine]
         replicas = counters.totals(series)
@@ -80,8 +54,8 @@ def _named(facts: Facts, series: Series, run: int, replicas: int) -> Facts:
 def _what_is_missing(servers: list[Series]) -> str:
     if not servers:
         return (
-            "the metrics have no series of vLLM, SGLang or llama.cpp. Save the whole of the "
-            "server's /metrics; SGLang needs --enable-metrics for it, and llama.cpp --metrics."
+            f"the metrics have no series of {POLLED_ENGINES}. Save the whole of the server's "
+            f"/metrics; {flags_for_metrics()}."
         )
     series = max(servers, key=lambda server: len(server.values))
     names = sorted(series.values)

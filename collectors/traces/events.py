@@ -12,8 +12,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from specprof.collectors.engines.outline import Span
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
-from specprof.collectors.traces.spans import KNOWN_SPAN, Span
+from specprof.collectors.traces.spans import FORMATS, KNOWN_SPAN
 from specprof.collectors.traces.stream import BadTrace, EventStream
 from specprof.model.facts import MOST_RANKS
 from specprof.model.tables import Rows
@@ -75,12 +76,13 @@ def read_trace(file: IO[bytes]) -> Trace:
             malformed += 1
     about = stream.header("distributedInfo")
     about = about if isinstance(about, dict) else {}
-    backend, version = str(about.get("backend")), stream.header("vllm_version")
+    backend = str(about.get("backend"))
+    versions = [stream.header(f.version_header) for f in FORMATS.values() if f.version_header]
     sees_gpu = bool(stream.header("deviceProperties")) and backend != "gloo"
     return Trace(
         rank=_whole(about.get("rank"), MOST_RANKS),
         world_size=_whole(about.get("world_size"), MOST_RANKS) or None,
-        version=version if isinstance(version, str) else None,
+        version=next((version for version in versions if isinstance(version, str)), None),
         base_ns=_whole(stream.header("baseTimeNanoseconds"), LATEST_NS) or 0,
         ran_on_gpu=found.names_gpu_work or sees_gpu or backend == "nccl",
         has_kernels=bool(found.on_device),

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pandas as pd
 
+from specprof.collectors.engines.outline import Outline
 from specprof.collectors.traces.events import Kind, Trace
-from specprof.collectors.traces.spans import Outline
 from specprof.collectors.traces.timeline import (
     Column,
     Launches,

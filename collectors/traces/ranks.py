@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from specprof.collectors.engines.outline import Outline
 from specprof.collectors.traces.events import Trace, read_trace
 from specprof.collectors.traces.files import TraceFile, trace_files
 from specprof.collectors.traces.profile import Profile, profile_of
-from specprof.collectors.traces.spans import Outline, engine_outline
+from specprof.collectors.traces.spans import engine_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text

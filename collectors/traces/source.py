@@ -8,10 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from specprof import __version__
+from specprof.collectors.engines.registry import ENGINES, titles
 from specprof.collectors.traces.matching import add_up, match, uneven_steps, with_derived_sizes
 from specprof.collectors.traces.profile import torn_steps
 from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
+from specprof.collectors.traces.spans import FORMATS
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
@@ -77,7 +79,8 @@ def read_traces(paths: Mapping[str, Path]) -> tuple[Tables, Facts]:
 
 def _absent(read: RankTrace) -> dict[str, str]:
     more = f"{read.outline.more_phases}, or {ATTACH}" if read.outline.more_phases else ATTACH
-    no_steps = f"the traces have no step spans of SGLang or vLLM; {ATTACH}"
+    engines = titles(ENGINES[name] for name in FORMATS)
+    no_steps = f"the traces have no step spans of {engines}; {ATTACH}"
     untimed = (
         "a decode step is timed up to the next, and no two whole ones follow each other; "
         "trace more steps"

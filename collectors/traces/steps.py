@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from specprof.collectors.engines.outline import Step
 from specprof.collectors.traces.ranks import RankTrace
 from specprof.collectors.traces.rows import as_rows
-from specprof.collectors.traces.spans import Step
 from specprof.model.tables import Tables
 from specprof.records import Clock, Phase, StepKind
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from specprof.collectors.engines.outline import Outline, Step, Stretch
 from specprof.collectors.traces.events import Launch, Trace
-from specprof.collectors.traces.spans import Outline, Step, Stretch
 from specprof.records import ABSENT, Phase
 
 Column = NDArray[Any]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import psutil
 
     from specprof.collectors.collector import Collector
+    from specprof.collectors.endpoints.poller import Poller
 
 
 class LlamaCpp(NativeEngine):
@@ -24,3 +25,8 @@ class LlamaCpp(NativeEngine):
         from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
 
         return UprobeAttachment(process)
+
+    def poller(self) -> type[Poller]:
+        from specprof.collectors.engines.llamacpp.poller import LlamaCppPoller
+
+        return LlamaCppPoller

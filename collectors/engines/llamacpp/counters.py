@@ -6,12 +6,13 @@ from the prompt's batch. So tokens less busy slots are the accepted drafts, if p
 
 from __future__ import annotations
 
+from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
 from specprof.collectors.endpoints.series import Series
-from specprof.collectors.endpoints.totals import UNNAMED, Totals, nanoseconds, ratio
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
 NAME = "llamacpp"
+FLAG = "--metrics"
 NEEDS = (
     "llamacpp:spec_decode_num_drafts_total and llamacpp:spec_decode_num_accepted_tokens_total, "
     "or llamacpp:tokens_predicted_total with llamacpp:n_decode_total and "
@@ -35,14 +36,14 @@ GAUGES = {
 NO_DRAFT_COUNTS = "this llama.cpp build does not publish its drafts: use its log, or attach by pid"
 
 
-def totals(series: Series) -> dict[int | None, Totals]:
+def totals(series: Series) -> Replicas:
     counters, gauges = series.totals(COUNTERS), series.totals(GAUGES)
     if "batches" in counters and "mean_busy" in gauges:
         counters["busy"] = round(counters["batches"] * gauges["mean_busy"])
     return {None: Totals(counters, gauges, series.positions())}
 
 
-def window(change: Totals) -> Window | None:
+def window(change: Totals, is_live: bool = False) -> Window | None:
     """`tokens`, `requests`, `prompt_batches` and `timed_*` are there where /slots is followed."""
     counts, window = change.counters, change.load()
     if "drafts" in counts and "accepted" in counts:
@@ -57,11 +58,11 @@ def window(change: Totals) -> Window | None:
         requests = counts.get("requests", 0)
         window.delivered = counts.get("tokens", counts.get("ended_tokens", 0)) - requests
         window.request_steps = counts["busy"] - requests - counts.get("prompt_batches", 0)
-        if change.gauges.get("speculates") == 0:
+        if change.speculates is False:
             window.request_steps, window.drafts, window.drafted = window.delivered, 0, 0
         window.steps = min(counts["batches"], window.request_steps)
         window.accepted = window.delivered - window.request_steps
-        if window.accepted < 0 and "is_live" in change.gauges and not window.running:
+        if window.accepted < 0 and is_live and not window.running:
             window.request_steps, window.accepted = window.delivered, 0  # prompts took the rest
             window.steps = min(window.steps, window.delivered)
         elif window.accepted < 0:
@@ -83,8 +84,9 @@ def window(change: Totals) -> Window | None:
 
 def facts(replicas: list[Totals]) -> Facts:
     (only,) = replicas
-    seen = window(only)
-    speculates = only.gauges.get("speculates", seen and (seen.drafts or seen.accepted))
+    speculates = only.speculates
+    if speculates is None and (seen := window(only)):
+        speculates = bool(seen.drafts or seen.accepted)
     estimated = {"step_ms": "llama.cpp's time for generating, over its steps"}
     absent = {}
     if "drafts" in only.counters and "ended_tokens" not in only.counters:
@@ -93,7 +95,7 @@ def facts(replicas: list[Totals]) -> Facts:
     elif "drafts" in only.counters:
         basis = "tokens less accepted drafts, which may include a request's first token"
         estimated |= dict.fromkeys(("tokens_per_step", "coverage"), basis) if speculates else {}
-    elif only.gauges.get("speculates", True):
+    elif only.speculates is not False:
         estimated["tokens_per_step"] = "llama.cpp's tokens and batches, which include prompts"
         absent = dict.fromkeys(("accept_length", "coverage", "counts"), NO_DRAFT_COUNTS)
     return Facts(

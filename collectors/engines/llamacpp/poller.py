@@ -10,11 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from specprof.collectors.endpoints.client import DENIED, Client, NoReply
-from specprof.collectors.endpoints.poller import Reading
-from specprof.collectors.endpoints.replies import entries, member, number, servers_of, text
-from specprof.collectors.endpoints.totals import UNNAMED, Totals
-from specprof.collectors.engines.llamacpp import counters as llamacpp_counters
-from specprof.collectors.engines.llamacpp import steps as llamacpp_steps
+from specprof.collectors.endpoints.counters import UNNAMED, Totals
+from specprof.collectors.endpoints.poller import Poll, Poller
+from specprof.collectors.endpoints.replies import entries, member, number, text
+from specprof.collectors.engines.llamacpp import counters, sampling
 from specprof.collectors.engines.llamacpp.slots import Ledger, Slot, drafters_in, slots_in
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
@@ -27,17 +26,19 @@ FROM_SLOTS = "a sample of steps seen in /slots; start the server with --metrics 
 TOO_FAST = "some steps were too short to tell apart in /slots: start the server with --metrics"
 
 
-class LlamaCppPoller:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+class LlamaCppPoller(Poller):
+    counters = counters
+    owner = "llamacpp"  # /metrics would wake a server that sleeps
+
+    def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
+        super().__init__(client, model, has_metrics)
         reply = client.get("/props")
         if reply.status == LOADING:
             raise client.refusal("/props", reply)
         props = reply.json()
         build = re.fullmatch(r"b(\d+)-(\w+)", text(props, "build_info") or "")
         slot_count = number(props, "total_slots")
-        self.description: dict[str, Any] = {
-            "engine": llamacpp_counters.NAME,
+        self.description |= {
             "version": build and f"{build[1]} ({build[2]})",
             "model": last_part(text(props, "model_path") or ""),
             "ranks": 1,
@@ -49,30 +50,35 @@ class LlamaCppPoller:
         self._has_slots = member(props, "endpoint_slots") is not False
         self._is_busy = self._gave_metrics = False
         self._started: float | None = None
-        self._speculates: dict[str, float] = {}  # a gauge, once /slots has told
+        self._speculates: bool | None = None  # once /slots has told
         self._method: str | None = None
         self._ledger, self._batches = Ledger(), 0.0
         self._sampled: Counter[str] = Counter()
 
-    def window(self, change: Totals) -> Window | None:
-        return (llamacpp_counters.window if self._has_metrics else llamacpp_steps.window)(change)
+    @staticmethod
+    def answers_without_metrics(client: Client) -> bool:
+        return any("is_processing" in slot for slot in entries(client.get("/slots").json()))
 
-    def read(self) -> Reading | None:
+    def window(self, change: Totals) -> Window | None:
+        if self._has_metrics:
+            return counters.window(change, is_live=True)
+        return sampling.window(change)
+
+    def read(self) -> Poll | None:
         if self._may_sleep and not self._is_busy and self._is_asleep():
             return None  # any other request would make it load its model again
         if (totals := self._metrics()) is not None:
-            totals = self._with_slots(totals)
-            totals = replace(totals, gauges=totals.gauges | self._speculates | {"is_live": 1})
-            facts = llamacpp_counters.facts([totals])
+            totals = replace(self._with_slots(totals), speculates=self._speculates)
+            facts = counters.facts([totals])
         else:
             totals, facts = self._sample()
         self._is_busy = bool(totals.gauges.get("running"))
-        if facts.method and not self._speculates:
+        if facts.method and self._speculates is None:
             self._method = UNNAMED
         facts = facts.updated(self.description | {"method": self._method})
         # Despite the header's name, its start counts from the machine's boot, so it tells no age.
         least_age_s = totals.counters.get("ended_s", 0) / self._slot_count
-        return Reading({None: totals}, facts, self._started, least_age_s)
+        return Poll({None: totals}, facts, self._started, least_age_s)
 
     def _is_asleep(self) -> bool:
         return member(self._client.get("/props").json(), "is_sleeping") is True
@@ -81,11 +87,11 @@ class LlamaCppPoller:
         if not self._has_metrics:
             return None
         reply = self._client.get("/metrics")
-        if series := next((s for s in servers_of(reply) if s.engine == "llamacpp"), None):
+        if series := self._series_in(reply):
             self._gave_metrics = True
             with suppress(KeyError, ValueError):
                 self._started = int(reply.headers["Process-Start-Time-Unix"][:18])
-            return llamacpp_counters.totals(series)[None]
+            return counters.totals(series)[None]
         is_outage = self._gave_metrics and reply.status == NOT_FOUND  # as some proxies show one
         if reply.status not in TURNED_OFF or is_outage:
             raise self._client.refusal("/metrics", reply)
@@ -97,13 +103,13 @@ class LlamaCppPoller:
             return {}
         reply = self._client.get("/slots")
         if not (listed := entries(reply.json())):
-            if self._speculates or reply.status not in (*TURNED_OFF, *DENIED * self._has_metrics):
+            is_off = reply.status in TURNED_OFF or (reply.status in DENIED and self._has_metrics)
+            if self._speculates is not None or not is_off:
                 raise self._client.refusal("/slots", reply)
             self._has_slots = False
             return {}
-        speculates = any(slot.get("speculative") is True for slot in listed)
-        self._speculates = {"speculates": speculates}
-        self._method = ",".join(drafters_in(listed)) or UNNAMED if speculates else None
+        self._speculates = any(slot.get("speculative") is True for slot in listed)
+        self._method = (",".join(drafters_in(listed)) or UNNAMED) if self._speculates else None
         return slots_in(listed)
 
     def _with_slots(self, before: Totals) -> Totals:
@@ -117,14 +123,14 @@ class LlamaCppPoller:
             if all(before.counters.get(key) == after.counters.get(key) for key in keys):
                 break
             before = after
-        counters = dict(after.counters)
-        for key in counters.keys() & before.counters.keys() & {"batches", "busy"}:
-            counters[key] = (before.counters[key] + counters[key]) // 2
-        if counters.get("batches", 0) < self._batches:
+        counts = dict(after.counters)
+        for key in counts.keys() & before.counters.keys() & {"batches", "busy"}:
+            counts[key] = (before.counters[key] + counts[key]) // 2
+        if counts.get("batches", 0) < self._batches:
             self._ledger = Ledger()
-        self._batches = counters.get("batches", 0)
-        self._ledger.add(slots, counters, at_s)
-        return replace(after, counters=counters | self._ledger.counters)
+        self._batches = counts.get("batches", 0)
+        self._ledger.add(slots, counts, at_s)
+        return replace(after, counters=counts | self._ledger.counters)
 
     def _sample(self) -> tuple[Totals, Facts]:
         busy = sum(slot.is_busy for slot in self._slots().values())
@@ -133,15 +139,15 @@ class LlamaCppPoller:
             raise NoReply(cause, "Start it with --metrics")
         if busy and self._is_busy:
             round_trip_s = min(self._round_trip_s(), self._round_trip_s())
-            self._sampled.update(llamacpp_steps.sample_steps(self._slots, round_trip_s))
+            self._sampled.update(sampling.sample_steps(self._slots, round_trip_s))
         facts = Facts(
             estimated=dict.fromkeys(("tokens_per_step", "step_ms", "counts"), FROM_SLOTS),
-            notices=[TOO_FAST] * (self._sampled["blurred"] > self._sampled["steps"]),
+            notices=[TOO_FAST] if self._sampled["blurred"] > self._sampled["steps"] else [],
         )
         if self._method:
-            why = llamacpp_counters.NO_DRAFT_COUNTS
+            why = counters.NO_DRAFT_COUNTS
             facts = replace(facts, absent=dict.fromkeys(("accept_length", "coverage"), why))
-        return Totals(dict(self._sampled), {"running": busy} | self._speculates), facts
+        return Totals(dict(self._sampled), {"running": busy}, speculates=self._speculates), facts
 
     def _round_trip_s(self) -> float:
         """/health is answered at once, also during a step."""

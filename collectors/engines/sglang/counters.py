@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
 from specprof.collectors.endpoints.series import Series
-from specprof.collectors.endpoints.totals import UNNAMED, Totals, nanoseconds, ratio
 from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import Facts
 from specprof.records import GraphMode
 
 NAME = "sglang"
+FLAG = "--enable-metrics"
 NEEDS = (
     "sglang:realtime_tokens_total with sglang:realtime_spec_verify_calls_total, or "
     "sglang:generation_tokens_total with sglang:spec_verify_calls_total, or "
@@ -43,8 +44,8 @@ DEFAULT_LOG_INTERVAL = 40  # the steps that a gauge is a mean of
 FROM_GAUGE = "SGLang's gauge, which covers the steps of its last log line and goes stale"
 
 
-def totals(series: Series) -> dict[int | None, Totals]:
-    replicas: dict[int | None, Totals] = {}
+def totals(series: Series) -> Replicas:
+    replicas: Replicas = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(SCHEDULER_COUNTERS), own.totals(GAUGES)
         for key, (name, mode) in BY_MODE.items():
@@ -63,23 +64,27 @@ def totals(series: Series) -> dict[int | None, Totals]:
 
 def speculates(totals: Totals) -> bool | None:
     """None where a paste does not show it. Without speculation the gauge stays at 0."""
-    if "speculates" in totals.gauges:  # as /server_info says
-        return bool(totals.gauges["speculates"])
+    if totals.speculates is not None:  # as /server_info says
+        return totals.speculates
     if totals.counters.keys() & {"verifies", "ended_verifies"}:
         return True
     length = totals.gauges.get("accept_length")
     return None if length is None else length > 0
 
 
-def window(change: Totals) -> Window | None:
+def window(
+    change: Totals, on_gpu: bool = False, log_interval: float = DEFAULT_LOG_INTERVAL
+) -> Window | None:
     counts, window = change.counters, change.load()
     steps = counts.get("graph_steps", 0) + counts.get("eager_steps", 0)
-    if not _count(change, window, steps):
+    if not _count(change, window, steps, log_interval):
         return None
     if window.request_steps is not None:
         accepted = window.accepted = max((window.delivered or 0) - window.request_steps, 0)
         window.drafts = window.request_steps if speculates(change) else 0
-        if width := change.gauges.get("width") or not window.drafts:
+        if not window.drafts:
+            window.drafted = 0
+        elif width := change.gauges.get("width"):
             window.drafted = window.drafts * (width - 1)
         tokens_per_step = 1 + accepted / (window.request_steps or 1)
     else:
@@ -90,13 +95,13 @@ def window(change: Totals) -> Window | None:
         window.step_ns = nanoseconds(ratio(counts, "token_s", "timed_tokens"), tokens_per_step)
         was_alone = window.steps is not None and window.steps == window.request_steps
         window.holds_prefill = bool(counts.get("prefilled", 1)) and not was_alone
-    if steps and ("graph_steps" in counts or change.gauges.get("on_gpu")):
+    if steps and ("graph_steps" in counts or on_gpu):
         is_replayed = counts.get("graph_steps", 0) > steps / 2
         window.graph_mode = GraphMode.FULL if is_replayed else GraphMode.EAGER
     return window
 
 
-def _count(change: Totals, window: Window, steps: float) -> bool:
+def _count(change: Totals, window: Window, steps: float, log_interval: float) -> bool:
     """Fills in the counts. False where nothing was decoded."""
     counts, drafts = change.counters, speculates(change)
     if drafts is None:
@@ -119,7 +124,7 @@ def _count(change: Totals, window: Window, steps: float) -> bool:
     is_fresh = counts.get("decoded", counts.get("log_lines", 1))
     if length < 1 or not is_fresh or not (drafts or change.gauges.get("throughput")):
         return False
-    logged_steps = is_fresh * change.gauges.get("log_interval", DEFAULT_LOG_INTERVAL)
+    logged_steps = is_fresh * log_interval
     weight = counts["decoded"] / length if "decoded" in counts else None
     window.assumed_request_steps = weight or logged_steps * (window.running or 1)
     if drafts:

@@ -9,19 +9,19 @@ from dataclasses import replace
 from typing import Any
 
 from specprof.collectors.endpoints.client import DENIED, KEY, Client
-from specprof.collectors.endpoints.poller import Reading, age_at_least_s
+from specprof.collectors.endpoints.counters import Replicas, Totals
+from specprof.collectors.endpoints.poller import Poll, Poller, age_at_least_s
 from specprof.collectors.endpoints.replies import (
     allowed,
     entries,
     member,
     number,
     numbers,
-    servers_of,
     text,
 )
-from specprof.collectors.endpoints.totals import Totals
-from specprof.collectors.engines.sglang import counters as sglang_counters
+from specprof.collectors.engines.sglang import counters
 from specprof.collectors.engines.sglang.probe.adapter import SETTINGS, SPECULATION_SETTINGS
+from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
 INFO_PATHS = ("/server_info", "/get_server_info")
@@ -38,8 +38,6 @@ NO_METRICS = "SGLang has no /metrics: start it with --enable-metrics for exact c
 NO_KEY = f"the server's settings and step times need its API key: set {KEY}"
 SINCE_START = "SGLang's mean since its start; --enable-metrics gives one for the recording"
 
-Replicas = dict[int | None, Totals]
-
 
 def server_info(client: Client) -> tuple[str | None, Any]:
     """The path that answers, and its reply. Without a path, the status that the last one gave."""
@@ -50,34 +48,41 @@ def server_info(client: Client) -> tuple[str | None, Any]:
     return None, reply.status
 
 
-class SglangPoller:
-    window = staticmethod(sglang_counters.window)
+class SglangPoller(Poller):
+    counters = counters
 
-    def __init__(self, client: Client, has_metrics: bool) -> None:
-        self._client, self._has_metrics = client, has_metrics
+    def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
+        super().__init__(client, model, has_metrics)
         self._info_path, info = server_info(client)
-        self.description: dict[str, Any] = {"engine": sglang_counters.NAME}
-        self._constants: dict[str, float] = {}
+        self._speculates: bool | None = None
         if self._info_path:
             self._describe(info)
         elif not has_metrics:
             raise client.refusal(INFO_PATHS[0], client.get(INFO_PATHS[0]))
-        notices = [NO_METRICS] * (not has_metrics) + [NO_KEY] * (info in DENIED)
-        self.description["notices"] = notices
+        if not has_metrics:
+            self.description["notices"] = [NO_METRICS]
+        elif info in DENIED:
+            self.description["notices"] = [NO_KEY]
+        self._width = numbers(info, {"width": "speculative_num_draft_tokens"})
+        self._log_interval = number(info, "decode_log_interval") or counters.DEFAULT_LOG_INTERVAL
         loads = entries(member(client.get(LOADS).json(), "loads"))
         self._has_moments = any("decode_moments" in load for load in loads)
         # Each HTTP worker gives the start of its own process.
         self._has_one_start = (number(info, "tokenizer_worker_num") or 1) == 1
         self._log_lines: dict[int | None, tuple[object, int]] = {}
 
-    def read(self) -> Reading:
+    @staticmethod
+    def answers_without_metrics(client: Client) -> bool:
+        return server_info(client)[0] is not None
+
+    def window(self, change: Totals) -> Window | None:
+        return counters.window(change, self.description.get("device") == "cuda", self._log_interval)
+
+    def read(self) -> Poll:
         replicas, started, model = Replicas(), None, None
         if self._has_metrics:
-            reply = self._client.get("/metrics")
-            series = next((s for s in servers_of(reply) if s.engine == "sglang"), None)
-            if series is None:
-                raise self._client.refusal("/metrics", reply)
-            replicas, model = sglang_counters.totals(series), series.model
+            series = self._get_series()
+            replicas, model = counters.totals(series), series.model
         if self._has_moments:
             loads = self._json(LOADS, "loads")
             replicas = _with_loads(replicas, entries(loads["loads"]))
@@ -87,7 +92,7 @@ class SglangPoller:
             states = enumerate(entries(info.get("internal_states")) or [info])
             replicas = {at: Totals({}, numbers(state, STATE_GAUGES)) for at, state in states}
         replicas = {replica: self._completed(replica, own) for replica, own in replicas.items()}
-        return Reading(replicas, self._facts(replicas, model), started, age_at_least_s(started))
+        return Poll(replicas, self._facts(replicas, model), started, age_at_least_s(started))
 
     def _json(self, path: str, key: str) -> dict[str, Any]:
         reply = self._client.get(path)
@@ -102,12 +107,13 @@ class SglangPoller:
         before, lines = self._log_lines.get(replica, (shown, 0))
         lines += shown != before and throughput != 0
         self._log_lines[replica] = (shown, lines)
-        gauges = self._constants | {k: v for k, v in totals.gauges.items() if v or k != "width"}
+        gauges = self._width | {k: v for k, v in totals.gauges.items() if v or k != "width"}
         has_counters = totals.counters.keys() & {"decoded", "ended_verifies", "timed_steps"}
-        return Totals(totals.counters | ({} if has_counters else {"log_lines": lines}), gauges)
+        counted = totals.counters if has_counters else totals.counters | {"log_lines": lines}
+        return Totals(counted, gauges, speculates=self._speculates)
 
     def _facts(self, replicas: Replicas, model: str | None) -> Facts:
-        facts = sglang_counters.facts(list(replicas.values()))
+        facts = counters.facts(list(replicas.values()))
         facts = facts.updated({"model": model}).updated(self.description)
         estimated, absent = dict(facts.estimated), dict(facts.absent)
         if self.description.get("method") not in (None, "ngram"):
@@ -128,19 +134,16 @@ class SglangPoller:
             if method != "ngram" and _whole(named, "topk") > 1:
                 depth = _whole(info, "speculative_num_steps")
         sharing = _whole(info, "dp_size" if info.get("enable_dp_attention") else "attn_dp_size")
-        device = text(info, "device")
         self.description |= {
             "version": text(info, "version"),
             "method": {"none": None, "nextn": "eagle"}.get(method, method),
             "draft_depth": depth,
             "model": info["model_path"],
-            "device": device,
+            "device": text(info, "device"),
             "ranks": max(_whole(info, "tp_size") * _whole(info, "pp_size") // sharing, 1),
             "settings": settings,
         }
-        names = {"width": "speculative_num_draft_tokens", "log_interval": "decode_log_interval"}
-        self._constants = numbers(info, names)
-        self._constants |= {"speculates": method != "none", "on_gpu": device == "cuda"}
+        self._speculates = method != "none"
 
 
 def _whole(info: dict[str, Any], name: str) -> int:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
+from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
 from specprof.collectors.endpoints.series import Series
-from specprof.collectors.endpoints.totals import UNNAMED, Totals, draft_depth, nanoseconds, ratio
 from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 
 NAME = "vllm"
+FLAG = ""
 NEEDS = (
     "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, or "
     "vllm:generation_tokens_total with the _count of vllm:inter_token_latency_seconds and "
@@ -38,13 +40,12 @@ GAUGES = {
 DEPTH_TOLERANCE = 0.2
 
 
-def totals(series: Series) -> dict[int | None, Totals]:
-    replicas: dict[int | None, Totals] = {}
+def totals(series: Series) -> Replicas:
+    replicas: Replicas = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(COUNTERS), own.totals(GAUGES)
-        if _has_extra_tokens(counters, gauges.get("running", 0)):
-            gauges["has_extra_tokens"] = 1
-        replicas[replica] = Totals(counters, gauges, own.positions())
+        has_extra_tokens = _has_extra_tokens(counters, gauges.get("running", 0))
+        replicas[replica] = Totals(counters, gauges, own.positions(), has_extra_tokens or None)
     return replicas
 
 
@@ -82,7 +83,7 @@ def window(change: Totals) -> Window | None:
 
 
 def facts(replicas: list[Totals]) -> Facts:
-    depth = draft_depth(replicas)
+    depth = _draft_depth(replicas)
     estimated = {"step_ms": "vLLM's inter-token latency, which is a mean over requests"}
     absent = {}
     if v0 := next(filter(_is_v0, replicas), None):
@@ -103,9 +104,19 @@ def facts(replicas: list[Totals]) -> Facts:
     )
 
 
+def _draft_depth(replicas: list[Totals]) -> int | None:
+    """A paste may lack the last positions, which the mean draft then gives away."""
+    depths = [0]
+    for totals in replicas:
+        if totals.positions:
+            mean_draft = ratio(totals.counters, "drafted", "drafts") or 0
+            depths += [max(totals.positions) + 1, math.ceil(min(mean_draft, 2**31))]
+    return max(depths) or None
+
+
 def _speculates(totals: Totals) -> bool:
     draft_series = totals.positions or totals.counters.keys() & {"drafts", "drafted", "accepted"}
-    return bool(draft_series or totals.gauges.get("has_extra_tokens"))
+    return bool(draft_series or totals.speculates)
 
 
 def _has_extra_tokens(since_start: Mapping[str, float], running: float) -> bool:

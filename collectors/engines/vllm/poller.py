@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from specprof.collectors.endpoints.client import Client
+from specprof.collectors.endpoints.counters import UNNAMED
 from specprof.collectors.endpoints.local_server import local_server
-from specprof.collectors.endpoints.poller import Reading, age_at_least_s
-from specprof.collectors.endpoints.replies import allowed, servers_of, text
-from specprof.collectors.endpoints.totals import UNNAMED
-from specprof.collectors.engines.vllm import counters as vllm_counters
+from specprof.collectors.endpoints.poller import Poll, Poller, age_at_least_s
+from specprof.collectors.endpoints.replies import allowed, text
+from specprof.collectors.engines.vllm import counters
 from specprof.collectors.engines.vllm.probe.adapter import SETTINGS, SIGNATURE
 
 SHORT_FLAGS = {
@@ -26,13 +26,12 @@ SHORT_FLAGS = {
 PADDING = "vLLM's drafts, which include the empty ones of an n-gram lookup on the GPU"
 
 
-class VllmPoller:
-    window = staticmethod(vllm_counters.window)
+class VllmPoller(Poller):
+    counters = counters
 
-    def __init__(self, client: Client, model: dict[str, Any]) -> None:
-        self._client = client
-        self.description: dict[str, Any] = {
-            "engine": vllm_counters.NAME,
+    def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
+        super().__init__(client, model, has_metrics)
+        self.description |= {
             "version": text(client.get("/version").json(), "version"),
             "model": text(model, "root"),
             "settings": allowed(model, ["max_model_len"]),
@@ -40,14 +39,11 @@ class VllmPoller:
         if server := local_server(client.address, SIGNATURE.launch_command):
             self._add_flags(server.options())
 
-    def read(self) -> Reading:
-        reply = self._client.get("/metrics")
-        series = next((s for s in servers_of(reply) if s.engine == "vllm"), None)
-        if series is None:
-            raise self._client.refusal("/metrics", reply)
-        totals = vllm_counters.totals(series)
+    def read(self) -> Poll:
+        series = self._get_series()
+        totals = counters.totals(series)
         replicas = {replica: own for replica, own in totals.items() if own.counters}
-        facts = vllm_counters.facts(list(replicas.values()))
+        facts = counters.facts(list(replicas.values()))
         settings = facts.settings | self.description["settings"]
         facts = facts.updated({"model": series.model})
         facts = facts.updated(self.description | {"settings": settings})
@@ -55,7 +51,7 @@ class VllmPoller:
             facts = replace(facts, estimated=facts.estimated | {"coverage": PADDING})
         created = (value for _, value in series.matching("generation_tokens_created"))
         started = min(created, default=None)
-        return Reading(replicas, facts, started, age_at_least_s(started))
+        return Poll(replicas, facts, started, age_at_least_s(started))
 
     def _add_flags(self, options: dict[str, Any]) -> None:
         flags = {}

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof.collectors.endpoints.client import NoReply
-from specprof.collectors.engines.llamacpp import steps as llamacpp_steps
+from specprof.collectors.engines.llamacpp import sampling
 from specprof.collectors.engines.llamacpp.slots import Ledger, Slot
-from specprof.collectors.polling.watch import MOST_QUICK_RESETS, NotOneServer, Watch
+from specprof.collectors.polling.server import MOST_QUICK_RESETS, NotOneServer, PolledServer
 from specprof.collectors.windows import window_tables
 from tests.support.replay import ENGINES, as_bytes, replay, saved
 
@@ -27,7 +27,7 @@ def server():
 
 def watched(server, engine, first=0, **changes):
     server.show(engine, first, **changes)
-    return Watch(server.client())
+    return PolledServer(server.client())
 
 
 def windows_of(server, watch, engine, polls=POLLS, **changes):
@@ -94,7 +94,7 @@ def test_sglang_falls_back_on_what_it_has_and_says_so(server, lacking, has_loads
     for at, poll in enumerate(replies["polls"]):
         changes = {"metrics": without(poll["/metrics"], lacking) or 404}
         server.show("sglang", at, **changes, **({} if has_loads else {"v1/loads": 404}))
-        watch = watch or Watch(server.client())
+        watch = watch or PolledServer(server.client())
         windows += watch.poll()
     assert watch.poll() == []  # a gauge that stays the same is stale
     counts = replies["counts"]
@@ -176,7 +176,7 @@ def test_a_restart_is_counted_from_zero_though_no_counter_fell(
     server, engine, boot_s, is_outage_seen
 ):
     show_started(server, engine, -1, age_s=3600, boot_s=boot_s - 1)
-    watch = Watch(server.client())
+    watch = PolledServer(server.client())
     if is_outage_seen:
         fail_a_poll(server, watch)
     show_started(server, engine, -1, age_s=0, boot_s=boot_s)
@@ -189,7 +189,7 @@ def test_a_restart_is_counted_from_zero_though_no_counter_fell(
 @pytest.mark.parametrize("is_outage_seen", [False, True])
 def test_the_past_of_a_server_that_takes_over_is_not_counted(server, engine, is_outage_seen):
     show_started(server, engine, -1, age_s=3600)
-    watch = Watch(server.client())
+    watch = PolledServer(server.client())
     if is_outage_seen:
         fail_a_poll(server, watch)
     show_started(server, engine, 2, age_s=1800, boot_s=10**6 + 1800)
@@ -202,7 +202,7 @@ def test_sglangs_http_workers_are_one_server_though_each_has_its_own_start(serve
     for poll in range(5):
         show_started(server, "sglang", poll, age_s=poll % 2)
         server.routes["/server_info"] = info
-        watch = watch or Watch(server.client())
+        watch = watch or PolledServer(server.client())
         windows += watch.poll()
     assert total(windows, "accepted") == saved("sglang")["counts"]["accepted"]
     assert not any("restarted" in notice for notice in watch.facts({}).notices)
@@ -243,7 +243,7 @@ def test_servers_that_take_turns_at_one_url_add_nothing_and_end_it(server, engin
         show_started(server, engine, 4 - 2 * (turn % 2), age_s=3600, boot_s=turn % 2)
 
     show(0)
-    watch = Watch(server.client())
+    watch = PolledServer(server.client())
     for turn in range(1, MOST_QUICK_RESETS + 1):
         show(turn)
         assert watch.poll() == []
@@ -314,8 +314,8 @@ def test_slots_give_steps_only_where_replies_are_faster(monkeypatch, round_trip_
         return {0: Slot(1, True, 3 * next(steps))}
 
     clock = type("Clock", (), {"monotonic": lambda: now_s[0], "sleep": lambda _: None})
-    monkeypatch.setattr(llamacpp_steps, "time", clock)
-    counts = llamacpp_steps.sample_steps(look, round_trip_s)
+    monkeypatch.setattr(sampling, "time", clock)
+    counts = sampling.sample_steps(look, round_trip_s)
     assert counts["tokens"] == 3 * counts["steps"]
     assert (counts["steps"] > 0, counts["blurred"] > 0) == (is_seen, not is_seen)
     assert counts["ns"] == pytest.approx(20e6 * counts["steps"], rel=0.01)
@@ -356,7 +356,7 @@ def test_no_reply_gives_a_traceback_or_a_hang(server, engine, data):
             route = route if isinstance(route, (dict, list)) else [route]
         server.routes[path] = route
         with suppress(NoReply, NotOneServer):
-            watch = watch or Watch(server.client())
+            watch = watch or PolledServer(server.client())
             for rows in window_tables(watch.poll()).values():
                 assert rows[0].min() >= -1
             assert watch.facts({}).engine in ENGINES

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from specprof.collectors.channel.kernel_inbox import FIELDS, Inbox
 from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
+from specprof.collectors.engines.outline import Outline, Step, Stretch
 from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB
 from specprof.collectors.probe.tap.library import Tap, TapError
@@ -22,7 +23,6 @@ from specprof.collectors.probe.tap.sender import PREFIX
 from specprof.collectors.traces.events import Kind, Launch, Trace
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.profile import profile_of, torn_steps
-from specprof.collectors.traces.spans import Outline, Step, Stretch
 from specprof.records import KernelClass, Phase
 from tests.support.cupti import FedTap, Work
 from tests.support.traces import ATTENTION, GEMM, NCCL

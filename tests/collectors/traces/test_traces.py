@@ -12,9 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specprof.collectors.engines.outline import Span
 from specprof.collectors.traces import profile, stream
 from specprof.collectors.traces.burst import BurstStep, read_burst
-from specprof.collectors.traces.spans import Span, burst_outline
+from specprof.collectors.traces.spans import burst_outline
 from specprof.commands.sources import opened
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts

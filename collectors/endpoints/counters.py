@@ -1,12 +1,14 @@
-"""What a replica has counted so far, and the difference between two such readings."""
+"""What a replica has counted so far, and what an engine must say of its counters."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
+from specprof.collectors.endpoints.series import Series
 from specprof.collectors.windows import Window
+from specprof.model.facts import Facts
 
 NS_PER_S = 1e9
 UNNAMED = "unnamed drafter"  # the method, where a server speculates and does not say how
@@ -17,6 +19,7 @@ class Totals:
     counters: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     positions: dict[int, float] = field(default_factory=dict)  # drafts accepted that far
+    speculates: bool | None = None  # where something else than the counters of drafts tells
 
     def since(self, before: Totals) -> Totals:
         """Engines create some counters at their first use, so a new one counts from zero."""
@@ -43,6 +46,24 @@ class Totals:
         return shares
 
 
+Replicas = dict[int | None, Totals]  # under None is what belongs to the server as a whole
+
+
+class Counters(Protocol):
+    """An engine's counters.py, which knows what the series in its /metrics mean."""
+
+    NAME: str  # the engine's, with which its series start
+    NEEDS: str  # the series without which no step is counted, for a message
+    FLAG: str  # that turns /metrics on; empty where it is always on
+
+    def totals(self, series: Series) -> Replicas: ...
+
+    def window(self, change: Totals) -> Window | None:
+        """None where no step is counted in it."""
+
+    def facts(self, replicas: list[Totals]) -> Facts: ...
+
+
 def ratio(values: Mapping[str, float], top: str, bottom: str) -> float | None:
     is_known = values.get(top, 0) > 0 and values.get(bottom, 0) > 0
     return values[top] / values[bottom] if is_known else None
@@ -50,13 +71,3 @@ def ratio(values: Mapping[str, float], top: str, bottom: str) -> float | None:
 
 def nanoseconds(seconds: float | None, times: float = 1) -> float | None:
     return None if seconds is None else seconds * times * NS_PER_S
-
-
-def draft_depth(replicas: Iterable[Totals]) -> int | None:
-    """A paste may lack the last positions, which the mean draft then gives away."""
-    depths = [0]
-    for totals in replicas:
-        if totals.positions:
-            mean_draft = ratio(totals.counters, "drafted", "drafts") or 0
-            depths += [max(totals.positions) + 1, math.ceil(min(mean_draft, 2**31))]
-    return max(depths) or None

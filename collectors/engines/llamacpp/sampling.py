@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from specprof.collectors.endpoints.totals import NS_PER_S, Totals, ratio
+from specprof.collectors.endpoints.counters import NS_PER_S, Totals, ratio
 from specprof.collectors.engines.llamacpp.slots import Slot
 from specprof.collectors.windows import Window
 
@@ -63,6 +63,6 @@ def window(change: Totals) -> Window | None:
     window.delivered = counts["tokens"]
     window.accepted = max(counts["tokens"] - counts["request_steps"], 0)
     window.step_ns = ratio(counts, "ns", "steps")
-    if change.gauges.get("speculates") == 0:
+    if change.speculates is False:
         window.drafts = window.drafted = window.accepted = 0
     return window

@@ -1,4 +1,4 @@
-"""From readings to windows, across resets, restarts and outages."""
+"""From the polls of one URL to windows, across resets, restarts and outages."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from specprof.collectors.endpoints.client import Client, NoReply
-from specprof.collectors.endpoints.poller import Reading
-from specprof.collectors.endpoints.totals import Totals
+from specprof.collectors.endpoints.counters import Totals
+from specprof.collectors.endpoints.poller import Poll
 from specprof.collectors.polling.recognition import recognise
 from specprof.collectors.windows import Window, facts_of_runs
 from specprof.errors import SpecprofError
@@ -25,22 +25,22 @@ class NotOneServer(SpecprofError):
     """What answers can no longer be taken for one server, so the recording ends."""
 
 
-class Watch:
+class PolledServer:
     def __init__(self, client: Client) -> None:
         """Raises NoReply."""
         self._client, self._poller = client, recognise(client)
         self._began_ns = time.monotonic_ns()
         self._last_poll_s = time.monotonic()  # when the last one that got an answer began
-        self.reading = self._poller.read()
-        # What windows count from. It stays behind the reading until a step has been counted.
-        self._counted = dict(self.reading.replicas) if self.reading else {}
+        self.latest = self._poller.read()
+        # What windows count from. It stays behind the latest poll until a step has been counted.
+        self._counted = dict(self.latest.replicas) if self.latest else {}
         self._untimed: set[int | None] = set()
         self._had_outage = self._may_be_new_run = self._run_has_windows = False
         self._incomplete_polls = 0
         self._resets_s: list[float] = []
         self._notices: dict[str, None] = {}
         self._runs: list[Facts] = [Facts()]
-        self._describe(self.reading.facts if self.reading else None)
+        self._describe(self.latest.facts if self.latest else None)
 
     @property
     def run(self) -> Facts:
@@ -65,80 +65,81 @@ class Watch:
         """Raises NoReply, after which it can be called again, or NotOneServer."""
         began_s = time.monotonic()
         try:
-            reading = self._read()
+            poll = self._read()
         except NoReply:
             self._had_outage = True
             raise
         self._last_poll_s = began_s
-        if reading is None:
+        if poll is None:
             return []
-        if self.reading is None:
-            self._counted = dict(reading.replicas)
+        if self.latest is None:
+            self._counted = dict(poll.replicas)
         if self._had_outage:
             self.leave_untimed()
-        self.reading, self._had_outage = reading, False
+        self.latest, self._had_outage = poll, False
         windows = {
             replica: window
-            for replica, totals in reading.replicas.items()
+            for replica, totals in poll.replicas.items()
             if (window := self._poller.window(totals.since(self._counted.get(replica, Totals()))))
         }
         if windows and self._may_be_new_run:
             self._may_be_new_run = False
-            self._begin_run_if_other(reading.facts)
+            self._begin_run_if_other(poll.facts)
         if not self._may_be_new_run:
-            self._describe(reading.facts)
+            self._describe(poll.facts)
         for replica, window in windows.items():
             window.run, window.at_ns = self.run.run, time.monotonic_ns() - self._began_ns
-            window.replica = replica if len(reading.replicas) > 1 else None
+            window.replica = replica if len(poll.replicas) > 1 else None
             if replica in self._untimed and window.step_ns is not None:
                 window.step_ns = None
                 self._untimed.remove(replica)
-            self._counted[replica], self._run_has_windows = reading.replicas[replica], True
+            self._counted[replica], self._run_has_windows = poll.replicas[replica], True
         return list(windows.values())
 
-    def _read(self) -> Reading | None:
+    def _read(self) -> Poll | None:
         if self._had_outage and recognise(self._client).description != self._poller.description:
             return self._start_again()
         self._may_be_new_run |= self._had_outage and self._run_has_windows
-        reading, before = self._poller.read(), self.reading
-        if reading is None or before is None:
-            return reading
-        _, fallen, missing = _compare(before, reading)
-        is_other = reading.started != before.started
+        poll, before = self._poller.read(), self.latest
+        if poll is None or before is None:
+            return poll
+        _, fallen, missing = _compare(before, poll)
+        is_other = poll.started != before.started
         if missing and not (fallen or is_other or self._had_outage):
             self._incomplete_polls += 1
             if self._incomplete_polls <= MOST_INCOMPLETE_POLLS:
                 return None
         self._incomplete_polls = 0
         if not (fallen or missing or is_other):
-            self._notices |= {OUTAGE: None} if self._had_outage else {}
-            return reading
+            if self._had_outage:
+                self._notices[OUTAGE] = None
+            return poll
         if not self._had_outage:
             self._count_reset()
         return self._start_again()
 
-    def _is_all_new(self, reading: Reading) -> bool:
+    def _is_all_new(self, poll: Poll) -> bool:
         """Whether its totals began at zero after the last poll, so that none is counted twice."""
-        before = self.reading or Reading({}, Facts())
-        counted, fallen, missing = _compare(before, reading)
+        before = self.latest or Poll({}, Facts())
+        counted, fallen, missing = _compare(before, poll)
         looks_reset = 2 * fallen >= counted - missing
-        if reading.started == before.started:
-            return looks_reset or (self._had_outage and reading.started is None)
-        if reading.least_age_s > time.monotonic() - self._last_poll_s:
+        if poll.started == before.started:
+            return looks_reset or (self._had_outage and poll.started is None)
+        if poll.least_age_s > time.monotonic() - self._last_poll_s:
             return False  # another server, which was running already
         # A restarted server may have caught up with the counts of the one before.
-        return looks_reset or self._had_outage or None not in (reading.started, before.started)
+        return looks_reset or self._had_outage or None not in (poll.started, before.started)
 
-    def _start_again(self) -> Reading | None:
+    def _start_again(self) -> Poll | None:
         poller = recognise(self._client)
-        reading = poller.read()
-        from_zero = reading is not None and self._is_all_new(reading)
-        self._poller, self.reading = poller, reading
-        self._counted = {} if from_zero or reading is None else dict(reading.replicas)
-        self._untimed = set(reading.replicas if reading and from_zero else ())  # it warmed up
+        poll = poller.read()
+        from_zero = poll is not None and self._is_all_new(poll)
+        self._poller, self.latest = poller, poll
+        self._counted = {} if from_zero or poll is None else dict(poll.replicas)
+        self._untimed = set(poll.replicas if poll and from_zero else ())  # it warmed up
         self._may_be_new_run = self._run_has_windows
         self._notices[RESTARTED] = None
-        return reading
+        return poll
 
     def _count_reset(self) -> None:
         now_s = time.monotonic()
@@ -161,12 +162,12 @@ class Watch:
     def _describe(self, facts: Facts | None) -> None:
         facts = facts or Facts().updated(self._poller.description)
         label = ", ".join(filter(None, (facts.model, facts.method or "no speculation")))
-        replicas = len(self.reading.replicas) if self.reading else 1
+        replicas = len(self.latest.replicas) if self.latest else 1
         facts = replace(facts, source="url", run=len(self._runs) - 1, replicas=replicas or 1)
         self._runs[-1] = facts.updated({"label": label})
 
 
-def _compare(before: Reading, after: Reading) -> tuple[int, int, int]:
+def _compare(before: Poll, after: Poll) -> tuple[int, int, int]:
     """How many counters had counted something, and how many of those fell or are gone."""
     pairs = [
         (value, after.replicas.get(replica, Totals()).counters.get(key))
