@@ -218,4 +218,4 @@ def test_whatever_linkbench_prints_reads_back(tmp_path_factory, hundredths):
     file = tmp_path_factory.getbasetemp() / "printed.txt"
     for text in (as_text(bench), json.dumps(as_json(bench), indent=2)):
         file.write_text(text)
-        assert read_link(file) == bench.table
+        assert read_link(file) == bench.measured.table
