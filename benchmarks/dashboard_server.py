@@ -13,14 +13,16 @@ import numpy as np
 from specprof.analysis.references import References
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.messages import COLLECTIVE
+from specprof.collectors.collector import Collector
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.recording.cap import KEPT_COLLECTIVES
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from specprof.session.analyser import Analyser
+from specprof.session.live import recording_sink
 from specprof.session.live.options import RecordOptions
-from specprof.session.live.run import record
+from specprof.session.live.run import LiveRun
 from specprof.session.signals import stop_signals
 from tests.support.recordings import Step
 
@@ -82,22 +84,23 @@ def later(table, arrays, seconds):
     return [np.concatenate(arrays) + [seconds * by.get(name, 0) for name in TABLES[table]]]
 
 
-class Server:
-    """A collector. It has a minute of steps behind it, so that the default window is full."""
+class Server(Collector):
+    """It has a minute of steps behind it, so that the default window is full."""
 
-    state, cause, facts, rank_count, has_ended = State.RECORDING, "", FACTS, RANKS, False
+    rank_count = RANKS
     HISTORY_S = 60
 
     def __init__(self):
+        super().__init__(State.RECORDING, FACTS)
         self._steps, self._began = Steps(), None
 
-    def poll(self):
+    def _poll(self):
         self._began = self._began or time.monotonic()
         due = int((time.monotonic() - self._began) * STEPS_PER_S) - self._steps.count
         rows = self._steps.take(due)
         return {name: later(name, arrays, self.HISTORY_S) for name, arrays in rows.items()}
 
-    def detach(self):
+    def _detach(self):
         return {}
 
 
@@ -108,9 +111,7 @@ class WriterWithHistory(Writer):
 
 
 if __name__ == "__main__":
-    from specprof.session.live import recorder
-
-    recorder.Writer = WriterWithHistory
+    recording_sink.Writer = WriterWithHistory
     with stop_signals() as stop:
-        options = RecordOptions(None, False, None, headless=False)
-        sys.exit(record(Server(), Path(sys.argv[1]), options, ANALYSER, stop))
+        options = RecordOptions(Path(sys.argv[1]), headless=False)
+        sys.exit(LiveRun(options, ANALYSER).record(Server(), stop))

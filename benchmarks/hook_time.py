@@ -17,7 +17,7 @@ import psutil
 from benchmarks.cost_support import show, started
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server, find_server
-from specprof.collectors.inject.payload import adapter_source
+from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.model.state import State
 from specprof.records import StepKind
 from tests.rigs.base import SLOTS
@@ -55,7 +55,7 @@ Tracker.count = count_and_log
 def times_us(server, loads, log):
     """For each load, the time inside hooks in its decode steps, by their batch."""
     adapter = f"{adapter_source('vllm')}\nLOG = {str(log)!r}\n{STOPWATCHES}"
-    attachment = LocalCollector(server, adapter)
+    attachment = LocalCollector(server, Adapter(adapter))
     try:
         for load in loads:
             log.write_text("")

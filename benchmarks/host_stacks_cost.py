@@ -70,7 +70,7 @@ def main():
             before_s = children_cpu_s()
             with running_py_spy(servers[0].pid, ROUND_S) as spy:
                 ratios, slept = take_turns(*servers)
-                assert spy.profile(time.monotonic() + 30).sightings
+                assert spy.profile(time.monotonic() + 30).samples
             sampled, sleeps = sampled + ratios, sleeps + slept
             cores.append((children_cpu_s() - before_s) / ROUND_S)
     slower, error = shift(sampled, plain)

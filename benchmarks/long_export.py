@@ -33,8 +33,9 @@ from specprof.recording.blocks import pack
 from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
-from specprof.session.live.recorder import HELD_BYTES
+from specprof.session.live.recording_sink import HELD_BYTES
 from specprof.session.prometheus.exporter import Exporter, window_analysis
+from specprof.session.sink import Update
 from tests.support.prometheus import scrape
 
 STEPS_A_SAMPLE = 30 * STEPS_PER_S
@@ -46,7 +47,8 @@ def feed(path, writer, blocks, steps):
     """Yields the costs after each half minute of steps."""
     first = 0
     analyse = window_analysis(path, Analyser(None, References()))
-    with closing(Exporter("0", DEFAULT_WINDOW_S, lambda: first / STEPS_PER_S)) as exporter:
+    exporter = Exporter("0", DEFAULT_WINDOW_S, lambda: first / STEPS_PER_S)
+    with closing(exporter.server):
         commits_s = []
         for first in range(0, steps, STEPS_PER_BLOCK):
             repeats, at = divmod(first, REAL_STEPS)
@@ -54,7 +56,7 @@ def feed(path, writer, blocks, steps):
             tables = {name: [later(name, rows, repeats * REAL_STEPS)] for name, rows in block}
             began_s = time.thread_time()
             writer.append(tables, FACTS)
-            exporter.written(tables, FACTS, State.RECORDING)
+            exporter.take(Update(tables, FACTS, State.RECORDING))
             commits_s.append(time.thread_time() - began_s)
             if (fed := first + STEPS_PER_BLOCK) % STEPS_A_SAMPLE:
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -73,6 +74,14 @@ def remove(path: Path) -> None:
     """A recording, with what SQLite keeps beside it."""
     for name in (str(path), *companions(path)):
         Path(name).unlink(missing_ok=True)
+
+
+def unused_names(stem: str, suffix: str) -> Iterator[Path]:
+    """STEM, STEM-1, STEM-2 and so on, but for those that exist."""
+    for number in itertools.count():
+        name = Path(f"{stem}-{number}{suffix}" if number else f"{stem}{suffix}")
+        if not os.path.lexists(name):
+            yield name
 
 
 def companions(path: Path) -> list[str]:

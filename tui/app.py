@@ -29,7 +29,6 @@ STATUS_REFRESH_S = 0.2
 CHOOSING_S = 0.3
 REST_PER_READ = 3  # so that a long window takes a quarter of a core at most from the server
 KEY_ORDER = ("p", "w", "k", "c", "e", "question_mark", "q", "ctrl+c")
-STATES = {state.value: state for state in State}
 
 
 class Dashboard(App[None]):
@@ -52,18 +51,17 @@ class Dashboard(App[None]):
         read_report: Callable[[], Report] | Feed,
         status: Callable[[], str],
         is_over: Callable[[], bool] = bool,
-        is_live: bool = True,
         state: Callable[[], State] | None = None,
     ) -> None:
         """`read_report` runs off the UI thread. The app quits once `is_over` says so.
 
-        `state` is ARMED whenever the server takes no step. Without it, `status` has to tell.
+        Saved data has no `state`. That of a server is ARMED whenever it takes no step.
         """
         super().__init__(ansi_color=True)
         self._read_report, self._status, self._is_over = read_report, status, is_over
-        self._state = state or (lambda: STATES.get(status(), State.RECORDING))
-        self._is_live, self._is_paused = is_live, False
-        self._window = self._shown_window = "1 min" if is_live else "all"
+        self._state: Callable[[], State | None] = state or (lambda: None)
+        self._is_live, self._is_paused = state is not None, False
+        self._window = self._shown_window = "1 min" if self._is_live else "all"
         self._problem, self._rest_until = "", 0.0
         self._export: Export | None = None
         self._canvas, self._layout = Canvas(), Layout(self._later)
@@ -181,7 +179,7 @@ class Dashboard(App[None]):
             self._draw()
 
     def _surroundings(self) -> Surroundings:
-        state, data = self._state() if self._is_live else None, self._layout.data
+        state, data = self._state(), self._layout.data
         notices = frame.conditions(state, data.report if data else None, self._is_paused)
         notices += filter(None, [self._problem, self._export.status if self._export else ""])
         if self._window != self._shown_window:

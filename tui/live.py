@@ -1,7 +1,8 @@
-"""What the dashboard adds while it is attached: the keys that trace kernels, which ask first."""
+"""What the dashboard adds while it is attached: the keys that give commands, which ask first."""
 
 from __future__ import annotations
 
+import signal
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
@@ -9,11 +10,23 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from specprof.collectors.kernel_order import CONTINUOUS_RISKS, DEFAULT_STEPS, RISKS, KernelOrder
+from specprof.model.commands import (
+    DEFAULT_BURST_STEPS,
+    Command,
+    ContinuousKernels,
+    KernelBurst,
+    TakesCommands,
+)
 from specprof.redaction import plain_text
 from specprof.tui.app import Dashboard
 from specprof.tui.frame import ENDED
 from specprof.tui.layout import Surroundings
+
+# What a key gives, and the question that it asks first.
+COMMANDS: dict[str, tuple[Command, str]] = {
+    "burst": (KernelBurst(), f"Profile the kernels of {DEFAULT_BURST_STEPS} steps?"),
+    "continuous": (ContinuousKernels(), "Trace kernels from now on?"),
+}
 
 
 class Ask(ModalScreen[bool]):
@@ -38,44 +51,63 @@ class Ask(ModalScreen[bool]):
 class LiveDashboard(Dashboard):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
-            "k", "burst", "Kernel burst", tooltip="Time the kernels of a few steps. It asks first"
+            "k",
+            "give('burst')",
+            "Kernel burst",
+            tooltip="Time the kernels of a few steps. It asks first",
         ),
-        Binding("c", "continuous", "Continuous", tooltip="Time kernels from now on. It asks first"),
+        Binding(
+            "c",
+            "give('continuous')",
+            "Continuous",
+            tooltip="Time kernels from now on. It asks first",
+        ),
     ]
 
-    def __init__(self, order: KernelOrder, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, collector: TakesCommands, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._order, self._seen_outcome = order, ""
+        self._collector, self._seen_outcome = collector, ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("burst", "continuous"):
-            is_offered = action == "burst" or self._order.may_be_continuous
-            return is_offered and self._order.can_be_given and self._state() not in ENDED
+        if action == "give":
+            command, _ = COMMANDS[str(parameters[0])]
+            return self._collector.can_take(command) and self._state() not in ENDED
         return super().check_action(action, parameters)
+
+    def action_give(self, name: str) -> None:
+        command, question = COMMANDS[name]
+
+        def answered(is_wanted: bool | None) -> None:
+            if is_wanted:
+                self._collector.give(command)
+
+        self.push_screen(Ask(question, command.risks), answered)
 
     def action_press(self, key: str) -> None:
         self._seen_outcome = self._outcome()
         super().action_press(key)
 
     def _outcome(self) -> str:
-        """While a burst runs, the status tells of it."""
-        return "" if self._order.steps else plain_text(self._order.status)
+        """Of the latest command. While a brief one is open, the status line tells of it."""
+        latest = next(reversed(self._collector.statuses), None)
+        if latest is None or (latest.is_open and latest.command.is_brief):
+            return ""
+        return plain_text(latest.line)
 
     def _surroundings(self) -> Surroundings:
         around, outcome = super()._surroundings(), self._outcome()
-        is_new = outcome not in ("", self._seen_outcome)
-        return around._replace(notices=[*around.notices, *[outcome] * is_new])
+        if outcome in ("", self._seen_outcome):
+            return around
+        return around._replace(notices=[*around.notices, outcome])
 
-    def action_burst(self) -> None:
-        def answered(is_wanted: bool | None) -> None:
-            if is_wanted:
-                self._order.steps = DEFAULT_STEPS
 
-        self.push_screen(Ask(f"Profile the kernels of {DEFAULT_STEPS} steps?", RISKS), answered)
+class LaunchDashboard(LiveDashboard):
+    """For `specprof run`. The terminal sends no signal for Ctrl-C while its keys are read."""
 
-    def action_continuous(self) -> None:
-        def answered(is_wanted: bool | None) -> None:
-            if is_wanted:
-                self._order.is_continuous = True
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q", "quit", "Quit, and leave the server running"),
+        Binding("ctrl+c", "interrupt", "Stop the server too", priority=True),
+    ]
 
-        self.push_screen(Ask("Trace kernels from now on?", CONTINUOUS_RISKS), answered)
+    def action_interrupt(self) -> None:
+        signal.raise_signal(signal.SIGINT)

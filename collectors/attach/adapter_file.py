@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import codecs
+import importlib
 import re
 import symtable
 import textwrap
 import warnings
+from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from specprof.collectors.attach.adapter_syntax import Misdeclared, check_declaration, read_signature
+from specprof.collectors.inject.payload import travelling_modules
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
@@ -23,6 +26,13 @@ WIDE_ENCODINGS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
 }
 FENCED = re.compile(r"\A(\s*)(?:```|~~~)[^\n]*(\n.*\n)\s*(?:```|~~~)+\s*\Z", re.DOTALL)
+FUNCTIONS = {"locate": (), "describe": ("server",), "hooks": ("server", "installer")}
+
+
+class Misdeclared(Exception):
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 class AdapterFile(NamedTuple):
@@ -41,8 +51,8 @@ def read_adapter(path: Path) -> AdapterFile:
             warnings.simplefilter("ignore")
             tree = ast.parse(source)
             compile(tree, file, "exec", dont_inherit=True)
-            check_declaration(tree, symtable.symtable(source, file, "exec"))
-        signature = read_signature(tree)
+            _check_declaration(tree, symtable.symtable(source, file, "exec"))
+        signature = _read_signature(tree)
     except Misdeclared as error:
         raise SpecprofError(f"{_place(path, error.line)}: {plain_text(str(error))}.") from None
     except SyntaxError as error:
@@ -92,3 +102,113 @@ def _decode(data: bytes) -> str:
 def _tidy(text: str) -> str:
     """Undo what pasting from a page adds. Every line keeps its number."""
     return textwrap.dedent(FENCED.sub(r"\1\2", text.rstrip("\x1a"))).rstrip() + "\n"
+
+
+def _check_declaration(tree: ast.Module, symbols: symtable.SymbolTable) -> None:
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    for node in imports:
+        _check_import(node)
+    for function in tree.body:
+        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+            _check_function(function)
+    if any(alias.name == "*" for node in imports for alias in node.names):
+        return  # any name may be defined
+    defined: set[str] = set()
+    used: set[str] = set()
+    for table in _tables(symbols):
+        for symbol in table.get_symbols():
+            if table is symbols or symbol.is_global():
+                is_bound = symbol.is_assigned() or symbol.is_imported()
+                (defined if is_bound else used).add(symbol.get_name())
+    for name, parameters in FUNCTIONS.items():
+        if name not in defined:
+            raise Misdeclared(
+                f"the adapter has no function {name}({', '.join(parameters)}). "
+                "It needs locate, describe and hooks"
+            )
+    unknown = used - defined - set(dir(builtins))
+    for use in ast.walk(tree):
+        if isinstance(use, ast.Name) and use.id in unknown and not use.id.startswith("__"):
+            raise Misdeclared(f"the name `{use.id}` is neither defined nor imported", use.lineno)
+
+
+def _read_signature(tree: ast.Module) -> Signature | None:
+    values: dict[str, ast.expr] = {}
+    for node in tree.body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            values |= {target.id: node.value for target in targets if isinstance(target, ast.Name)}
+    call = values.get("SIGNATURE")
+    if call is None:
+        for name in ast.walk(tree):
+            if isinstance(name, ast.Name) and name.id == "SIGNATURE":
+                raise Misdeclared("assign SIGNATURE once, outside any block", name.lineno)
+        return None
+    if isinstance(call, ast.Constant) and call.value is None:
+        return None
+
+    def value_of(node: ast.expr) -> Any:
+        return ast.literal_eval(values.get(node.id, node) if isinstance(node, ast.Name) else node)
+
+    try:
+        if not isinstance(call, ast.Call):
+            raise ValueError
+        keywords = {str(keyword.arg): value_of(keyword.value) for keyword in call.keywords}
+        return _checked(Signature(*map(value_of, call.args), **keywords), call.lineno)
+    except (ValueError, TypeError):
+        raise Misdeclared(
+            f"SIGNATURE must be Signature(...) with plain text for any of "
+            f"{', '.join(Signature._fields)}: it is read without running the file",
+            call.lineno,
+        ) from None
+
+
+def _checked(signature: Signature, line: int) -> Signature:
+    if not isinstance(signature.libraries, tuple | list):
+        raise Misdeclared('`libraries` must be a tuple, such as (r"/libmine\\.so",)', line)
+    if not (signature.rank_title or signature.head_title or signature.libraries):
+        raise Misdeclared("SIGNATURE needs a rank_title, a head_title or libraries", line)
+    for name, value in signature._asdict().items():
+        for pattern in value if name == "libraries" else [value]:
+            try:
+                re.compile(pattern + "")
+            except re.error as error:
+                raise Misdeclared(f"`{name}` is not a regular expression: {error}", line) from None
+    return signature
+
+
+def _check_import(node: ast.Import | ast.ImportFrom) -> None:
+    if isinstance(node, ast.Import):
+        if any(alias.name.partition(".")[0] == "specprof" for alias in node.names):
+            raise Misdeclared("write this as `from specprof.adapter import ...`", node.lineno)
+    elif node.level or node.module is None:
+        raise Misdeclared("an adapter is one file, so it has no relative imports", node.lineno)
+    elif node.module.partition(".")[0] == "specprof":
+        if node.module not in travelling_modules(node.module):
+            raise Misdeclared(
+                f"{node.module} does not exist inside the server. Import from specprof.adapter",
+                node.lineno,
+            )
+        module = importlib.import_module(node.module)
+        for alias in node.names:
+            if alias.name != "*" and not hasattr(module, alias.name):
+                offered = ", ".join(getattr(module, "__all__", ()))
+                hint = f". It has {offered}" if offered else ""
+                raise Misdeclared(f"{node.module} has no `{alias.name}`{hint}", alias.lineno)
+
+
+def _check_function(function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    if function.name in FUNCTIONS and not function.decorator_list:
+        wanted, arguments = FUNCTIONS[function.name], function.args
+        most = len(arguments.posonlyargs) + len(arguments.args)
+        fewest = most - len(arguments.defaults)
+        fits = fewest <= len(wanted) and (len(wanted) <= most or arguments.vararg)
+        if not fits or isinstance(function, ast.AsyncFunctionDef):
+            expected = f"def {function.name}({', '.join(wanted)})"
+            raise Misdeclared(f"this must be `{expected}`", function.lineno)
+
+
+def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+    yield table
+    for child in table.get_children():
+        yield from _tables(child)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from specprof.collectors.assembly.assembler import BurstStep
+from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.channel.base import Channel
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
+from specprof.model.commands import KernelBurst, Stage
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.redaction import plain_text
@@ -21,9 +22,10 @@ if TYPE_CHECKING:
 STRAGGLERS_S = 3.0
 
 
-class Bursts:
-    def __init__(self, order: KernelOrder) -> None:
-        self._order = order
+class BurstRunner(ProbeRunner[KernelBurst]):
+    def __init__(self, replicas: Replicas, has_every_step: Callable[[], bool]) -> None:
+        """`has_every_step` is false while a profiled step has not yet reached `replicas`."""
+        self._replicas, self._has_every_step = replicas, has_every_step
         self._ranks: dict[int, Channel] = {}  # those that have the order
         self._asked_steps = 0
         self._call_off_at = math.inf
@@ -31,21 +33,17 @@ class Bursts:
         self._reading: Future[Burst] | None = None
 
     @property
-    def is_in_server(self) -> bool:
+    def is_awaited(self) -> bool:
+        """The server has paid for the steps that are profiled already."""
         return any(channel.burst_outcome is None for channel in self._ranks.values())
 
-    def poll(
-        self,
-        ranks: Mapping[int, Channel],
-        steps: Mapping[int, Mapping[int, BurstStep]],
-        facts: Facts,
-    ) -> tuple[Tables, Facts]:
-        if self._order.steps and facts.is_pipelined:
-            self._asked_steps = self._order.steps
-            return {}, self._conclude(
-                facts, "the stages of a pipeline-parallel server are not timed"
-            )
-        if self._order.steps and not self._ranks:
+    def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
+        if (command := self.command) is None or not self._has_every_step():
+            return {}, facts
+        self._asked_steps = command.steps
+        if facts.is_pipelined:
+            return {}, self._conclude(facts, PIPELINED)
+        if not self._ranks:
             self._give_order(ranks)
             facts = self._with(facts, {"problem": "the recording ended before the burst did"})
         if not self._ranks:
@@ -54,41 +52,35 @@ class Bursts:
             self._call_off_at = min(self._call_off_at, time.monotonic() + STRAGGLERS_S)
         if self._problem() or time.monotonic() > self._call_off_at:
             self.call_off()
-        if self.is_in_server:
+        if self.is_awaited:
             return {}, facts
         if self._reading is None and not self._complete_ranks():
             return {}, self._conclude(facts, self._problem())
         if self._reading is None:
-            self._start_reading(steps, facts)
+            self._start_reading(facts)
         return self._take_result(facts) if self._reading and self._reading.done() else ({}, facts)
 
     def call_off(self) -> None:
         for channel in self._ranks.values():
             channel.order_burst(0)
 
-    def finish(
-        self, steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts
-    ) -> tuple[Tables, Facts]:
-        """Once the probes have left: use what has arrived."""
-        if not self._ranks:
-            if self._order.steps:
-                problem = "the recording ended before the server was hooked"
-                facts = facts.updated(
-                    {"burst": {"asked_steps": self._order.steps, "problem": problem}}
-                )
+    def finish(self, facts: Facts) -> tuple[Tables, Facts]:
+        if (command := self.command) is None:
             return {}, facts
+        self._asked_steps = command.steps
+        if not self._ranks:
+            return {}, self._conclude(facts, "the recording ended before the server was hooked")
         if not self._complete_ranks():
             return {}, self._conclude(facts, self._problem() or "the recording ended before it did")
         if self._reading is None:
-            self._start_reading(steps, facts)
+            self._start_reading(facts)
         return self._take_result(facts)
 
     def _give_order(self, ranks: Mapping[int, Channel]) -> None:
-        self._ranks, self._asked_steps = dict(ranks), self._order.steps
-        self._call_off_at = math.inf
+        self._ranks, self._call_off_at = dict(ranks), math.inf
         for channel in ranks.values():
             channel.order_burst(self._asked_steps)
-        self._order.status = f"burst: profiling {self._asked_steps} steps as they come"
+        self.tell(Stage.RUNNING, f"profiling {self._asked_steps} steps as they come")
 
     def _outcomes(self) -> list[dict[str, Any]]:
         return [channel.burst_outcome for channel in self._ranks.values() if channel.burst_outcome]
@@ -106,13 +98,15 @@ class Bursts:
 
     def _problem(self) -> str:
         """A refusal says more than the others' being called off because of it."""
-        problems = [str(outcome["problem"]) for outcome in self._outcomes() if "problem" in outcome]
-        return plain_text(min(problems, key=lambda text: "specprof" in text, default=""))
+        failed = [outcome for outcome in self._outcomes() if "problem" in outcome]
+        refusals = [outcome for outcome in failed if not outcome.get("was_called_off")]
+        return plain_text(str((refusals or failed)[0]["problem"])) if failed else ""
 
-    def _start_reading(self, steps: Mapping[int, Mapping[int, BurstStep]], facts: Facts) -> None:
-        from specprof.collectors.traces import burst
+    def _start_reading(self, facts: Facts) -> None:
+        from specprof.collectors.traces import burst  # it brings in pandas
 
-        self._order.status = "burst: reading the traces"
+        self.tell(Stage.RUNNING, "reading the traces")
+        steps = self._replicas.burst_steps
         traces = {rank: channel.rewound_trace() for rank, channel in self._complete_ranks().items()}
         self._traces = traces
         numbered = {
@@ -135,15 +129,15 @@ class Bursts:
         outcomes = self._outcomes()
         stalls_ms = [o["stall_ms"] for o in outcomes if type(o.get("stall_ms")) is float]
         result: dict[str, Any] = {"problem": problem}
-        status = f"burst: not measured: {problem}" if problem else f"burst: {steps} steps measured"
+        detail = problem or f"{steps} steps measured"
         if stalls_ms:
             ended = next((o["ended"] for o in outcomes if o.get("ended")), "")
             result |= {"steps": steps, "stall_ms": max(stalls_ms), "ended": ended}
-            status += f"; it stalled the server for {max(stalls_ms):,.0f} ms"
+            detail += f"; it stalled the server for {max(stalls_ms):,.0f} ms"
         for channel in self._ranks.values():
             channel.forget_burst()
         self._ranks = {}
-        self._order.status, self._order.is_spent, self._order.steps = status, bool(stalls_ms), 0
+        self.tell(Stage.REFUSED if problem else Stage.DONE, detail, has_run=bool(stalls_ms))
         return self._with(facts, result)
 
     def _with(self, facts: Facts, result: dict[str, Any]) -> Facts:

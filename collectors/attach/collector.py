@@ -3,100 +3,99 @@
 from __future__ import annotations
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.assembly.replicas import Replicas
-from specprof.collectors.attach.bursts import Bursts
+from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.channel.base import Channel, Message
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.continuous.tracing import Tracing
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.channel.runner import ProbeRunner
+from specprof.collectors.collector import Collector
+from specprof.collectors.continuous.tracing import ContinuousRunner
 from specprof.collectors.probe import ring
+from specprof.model.commands import Command, ContinuousKernels, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.redaction import plain_text
 
 DETACH_TIMEOUT_S = 3.0
-BURST_TIMEOUT_S = 15.0
+RESULT_TIMEOUT_S = 15.0  # for that of a command, before detaching
 SAME_RANK = "two processes have the same rank: they are not one server"
 DESCRIBED = ("version", "method", "draft_depth", "model", "device", "python", "ranks", "settings")
 NO_SCHEDULER = "the scheduler, which counts and tells decoding from prefill, is on another machine"
 
-L = TypeVar("L", bound=Channel)
+ChannelType = TypeVar("ChannelType", bound=Channel)
 Records = list[tuple[Channel, Counts | Timing]]
 
 
-class ProbeCollector(ABC, Generic[L]):
-    def __init__(self, engine: str, kernel_order: KernelOrder | None, has_scheduler: bool) -> None:
-        self.state = State.ARMED
-        self.cause = ""  # of SERVER_GONE or FAILED; of LOADING, where the adapter has one
-        self.facts = Facts(engine=engine)
-        order = kernel_order or KernelOrder()
-        self._bursts, self._tracing = Bursts(order), Tracing(order)
-        self._replicas = Replicas(has_scheduler, self._tracing.see_step)
-        self._channels: list[L] = []
+class ProbeCollector(Collector, Generic[ChannelType]):
+    _runners: Mapping[type[Command], ProbeRunner[Any]]
+
+    def __init__(self, engine: str, has_scheduler: bool) -> None:
+        super().__init__(State.ARMED, Facts(engine=engine))
+        self._channels: list[ChannelType] = []
+        self._replicas = Replicas(has_scheduler, self._see_step)
+        self._runners = {
+            ContinuousKernels: ContinuousRunner(),
+            KernelBurst: BurstRunner(self._replicas, self._has_all_steps_of_burst),
+        }
         if not has_scheduler:
-            self._notice(NO_SCHEDULER, ["counts", "step_ms"])
+            self._mark_absent(["counts", "step_ms"], NO_SCHEDULER)
 
     @property
     def rank_count(self) -> int:
         return sum(channel.rank is not None for channel in self._channels)
 
-    @property
-    def has_ended(self) -> bool:
-        return self.state in (State.SERVER_GONE, State.FAILED)
-
-    def poll(self) -> Tables:
-        """Take the new rows. Call this often: a probe that hears nothing for 8 s leaves."""
+    def _poll(self) -> Tables:
         self._fetch()
         gone = [channel for channel in self._channels if not channel.is_alive()]
         self._receive()
-        left = [
-            channel for channel in self._channels if channel.note or channel.state == ring.DETACHED
-        ]
+        left = [each for each in self._channels if each.note or each.state == ring.DETACHED]
         if gone and not any(channel.note for channel in gone):
             self._end(State.SERVER_GONE, f"the server's {gone[0].name} exited")
         elif left:
             self._end(State.FAILED, f"the probe left {left[0].name}: {left[0].note}")
         elif self.state in (State.ARMED, State.LOADING):
             self._update_waiting_state()
-        if self.state is not State.RECORDING:
-            return self._take_rows()
-        kernels, self.facts = self._tracing.poll(self._ranks(), self.facts)
-        if self._has_all_steps_of_burst():
-            burst, self.facts = self._bursts.poll(
-                self._ranks(), self._replicas.burst_steps, self.facts
-            )
-            kernels |= burst
-        return self._take_rows() | kernels
+        results: Tables = {}
+        if self.state is State.RECORDING:
+            for runner in self._runners.values():
+                rows, self.facts = runner.poll(self._ranks(), self.facts)
+                results |= rows
+        return self._take_rows() | results
 
-    def detach(self) -> Tables:
-        """Unhook, and take the last rows. A probe that is slow to answer still leaves by itself."""
+    def _detach(self) -> Tables:
+        """A probe that is slow to answer still leaves by itself."""
         try:
-            self._collect_burst()
+            self._end_commands()
         finally:
             for channel in self._channels:
                 channel.ask_to_stop()
         deadline = time.monotonic() + DETACH_TIMEOUT_S
-        while (
-            any(channel.has_hooks() for channel in self._channels) and time.monotonic() < deadline
-        ):
+        while any(each.has_hooks() for each in self._channels) and time.monotonic() < deadline:
             time.sleep(0.02)
             self._fetch()
+        results: Tables = {}
         try:
             self._receive()
             self._replicas.finish()
-            kernels, self.facts = self._bursts.finish(self._replicas.burst_steps, self.facts)
-            traced, self.facts = self._tracing.finish(self.facts)
+            for runner in self._runners.values():
+                rows, self.facts = runner.finish(self.facts)
+                results |= rows
         finally:
             while self._channels:
                 self._channels.pop().close()
-        return self._take_rows() | kernels | traced
+        return self._take_rows() | results
+
+    def _see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
+        for runner in self._runners.values():
+            runner.see_step(number, counts, timings)
 
     def _take_rows(self) -> Tables:
         tables = self._replicas.take()
@@ -107,18 +106,19 @@ class ProbeCollector(ABC, Generic[L]):
         self._end(State.FAILED, "the server sent garbage: a step's numbers are impossible")
         return without_steps(tables, steps)
 
-    def _collect_burst(self) -> None:
-        """The server has paid for the steps that are profiled already, so end it and wait."""
-        self._bursts.call_off()
-        deadline = time.monotonic() + BURST_TIMEOUT_S
-        while self._bursts.is_in_server and time.monotonic() < deadline:
+    def _end_commands(self) -> None:
+        runners = self._runners.values()
+        for runner in runners:
+            runner.call_off()
+        deadline = time.monotonic() + RESULT_TIMEOUT_S
+        while any(runner.is_awaited for runner in runners) and time.monotonic() < deadline:
             if not all(channel.has_hooks() for channel in self._channels):
                 return
             time.sleep(0.05)
             self._fetch()
             self._receive()
 
-    def _ranks(self) -> dict[int, L]:
+    def _ranks(self) -> dict[int, ChannelType]:
         numbered = ((self._replicas.rank_of(channel), channel) for channel in self._channels)
         return {rank: channel for rank, channel in numbered if rank is not None}
 
@@ -141,6 +141,7 @@ class ProbeCollector(ABC, Generic[L]):
             self.state = State.LOADING if ring.LOADING in states else State.ARMED
         elif (found := len(self._ranks())) < self.rank_count:
             self._end(State.FAILED, SAME_RANK)
+            self.is_worth_retrying = True  # until they have all joined their group, each may be 0
         else:
             self._start_recording(found, self._replicas.ranks_each * len(self._replicas))
 
@@ -178,16 +179,19 @@ class ProbeCollector(ABC, Generic[L]):
         if isinstance(message.get("waiting"), str) and not self.has_ended:
             self.cause = plain_text(message["waiting"])
         if isinstance(message.get("notice"), str) and isinstance(message.get("absent"), list):
-            self._notice(message["notice"], message["absent"])
+            if message["absent"]:
+                self._mark_absent(message["absent"], message["notice"])
+            else:
+                self._notice(message["notice"])
 
-    def _notice(self, text: str, absent_parts: list[Any]) -> None:
-        if absent_parts:
-            absent = {str(part): text for part in absent_parts} | self.facts.absent
-            self.facts = self.facts.updated({"absent": absent})
-        else:
-            known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
-            self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))
+    def _mark_absent(self, parts: list[Any], reason: str) -> None:
+        absent = {str(part): reason for part in parts} | self.facts.absent
+        self.facts = self.facts.updated({"absent": absent})
 
-    def _end(self, state: State, cause: str) -> None:
+    def _notice(self, text: str) -> None:
+        known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
+        self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))
+
+    def _end(self, state: State, cause: str, fixes: str = "") -> None:
         if not self.has_ended:
-            self.state, self.cause = state, cause
+            self.state, self.cause, self.fixes = state, cause, fixes

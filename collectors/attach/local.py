@@ -11,7 +11,9 @@ from dataclasses import replace
 import psutil
 
 from specprof.collectors.attach.collector import ProbeCollector
-from specprof.collectors.channel.local import LocalChannel, open_channel
+from specprof.collectors.channel.base import LocalChannel
+from specprof.collectors.channel.memory import put_probe_in
+from specprof.collectors.collector import ServerProcess
 from specprof.collectors.discovery.grouping import (
     lacks_scheduler,
     launchers_of,
@@ -21,7 +23,6 @@ from specprof.collectors.discovery.grouping import (
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.helper.client import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe import ring
 from specprof.collectors.processes import leaving_port_pairs
 from specprof.errors import SpecprofError
@@ -38,19 +39,15 @@ class LocalCollector(ProbeCollector[LocalChannel]):
     def __init__(
         self,
         server: Server,
-        adapter: Adapter | str,
+        adapter: Adapter,
         find_again: Callable[[], Sequence[psutil.Process]] = tuple,
         wake: bool = False,
         ring_bytes: int = ring.RING_BYTES,
-        kernel_order: KernelOrder | None = None,
     ) -> None:
         """`find_again` lists the server's processes, of which more may start while it loads."""
         has_scheduler = not lacks_scheduler(server.signature, server.processes)
-        super().__init__(server.engine, kernel_order, has_scheduler)
-        self._adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
-        self._open = lambda process, helpers: open_channel(
-            process, self._adapter, wake, ring_bytes, helpers
-        )
+        super().__init__(server.engine, has_scheduler)
+        self._adapter, self._wake, self._ring_bytes = adapter, wake, ring_bytes
         self._find_again = find_again
         self._signature = server.signature
         self._may_have_replicas = replica_of(server.signature, server.processes[0]) is not None
@@ -64,8 +61,15 @@ class LocalCollector(ProbeCollector[LocalChannel]):
             raise
 
     @property
-    def pids(self) -> list[int]:
-        return [channel.process.pid for channel in self._channels if channel.rank is not None]
+    def processes(self) -> list[ServerProcess]:
+        return [
+            ServerProcess(channel.process.pid, self._replicas.rank_of(channel), channel.replica)
+            for channel in self._channels
+        ]
+
+    def _open(self, process: psutil.Process, helpers: Helpers) -> LocalChannel:
+        memory = put_probe_in(process, self._adapter, self._wake, self._ring_bytes, helpers)
+        return LocalChannel(memory)
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
         # Under `run` there are only doors, which need no helper.
@@ -76,7 +80,7 @@ class LocalCollector(ProbeCollector[LocalChannel]):
             while wait(jobs, BEAT_S).not_done:
                 entered = (job.result() for job in jobs if job.done() and not job.exception())
                 for channel in (*self._channels, *entered):
-                    channel.beat()
+                    channel.memory.beat()
         replicas = replicas_in(self._signature, list(processes))
         for channel in (job.result() for job in jobs if job.exception() is None):
             self._channels.append(channel)
@@ -93,10 +97,10 @@ class LocalCollector(ProbeCollector[LocalChannel]):
                     self._add(late)
                     return
             except SpecprofError as error:
-                self._end(State.FAILED, str(error).removesuffix("."))
+                self._end(State.FAILED, error.summary.removesuffix("."), error.fixes)
                 return
         if found < expected:
-            self._notice(f"{found} of {expected} {FOUND_HERE}", [])
+            self._notice(f"{found} of {expected} {FOUND_HERE}")
         if found < expected or self._may_have_other_nodes:
             self.facts = replace(self.facts, nodes=[self._this_node()])
         self.state, self.cause = State.RECORDING, ""

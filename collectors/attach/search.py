@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import psutil
 
-from specprof.collectors.attach.attempt import Attempt
-from specprof.collectors.attach.collector import SAME_RANK
 from specprof.collectors.collector import Collector
 from specprof.collectors.discovery.candidates import Candidate, Evidence
-from specprof.collectors.discovery.servers import Server
+from specprof.collectors.discovery.servers import SIGNATURES, Server
 from specprof.collectors.inject.door.environment import Gate
+from specprof.collectors.processes import cpu_time_s, maps_all
 from specprof.errors import SpecprofError
+from specprof.model.commands import Command, CommandStatus
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
@@ -22,9 +23,75 @@ from specprof.model.tables import Tables
 LARGEST_SEARCH_SHARE = 0.2  # of one core, which the server needs for loading
 BLIND_TO_LOADING = (Evidence.PROGRAM, Evidence.LIBRARIES)
 HEAD_START_S = 0.5  # of the named process, before those below it are asked
+PATIENCE_S = 3.0  # with a process that is being born, and cannot be entered yet
+RETRY_S = 0.2
+LINKING_S = 0.3  # for a new program to map the libraries that its uprobes go into
+TITLED_ENGINE = "|".join(f"-packages/{name}/" for name, s in SIGNATURES.items() if s.rank_title)
+QUIET_S, QUIET_CPU_SHARE, LONGEST_BUSY_S = 1.0, 0.2, 60.0
 
 
-class Search:
+@dataclass
+class Attempt:
+    """One candidate, and how attaching to it has gone."""
+
+    candidate: Candidate
+    first_seen_at: float
+    collector: Collector | None = None
+    problem: str = ""
+    fixes: str = ""  # lines on what to do about it
+    failing_since: float = math.inf
+    retry_at: float = 0
+    cpu_mark: tuple[float, float] = (0, 0)  # when, and the time that its first process had used
+    is_quiet: bool = False
+
+    @property
+    def state(self) -> State | None:
+        return None if self.collector is None else self.collector.state
+
+    def __post_init__(self) -> None:
+        if self.candidate.evidence is Evidence.PROGRAM:
+            self.retry_at = self.first_seen_at + LINKING_S
+
+    def poll(self) -> Tables:
+        return {} if self.collector is None else self.collector.poll()
+
+    def drop(self) -> None:
+        if self.collector is not None:
+            collector, self.collector = self.collector, None
+            collector.detach()
+
+    @property
+    def problem_with_fixes(self) -> str:
+        return f"{self.problem}.\n{self.fixes}" if self.problem and self.fixes else self.problem
+
+    def fail(self, problem: str, fixes: str, may_pass: bool) -> None:
+        now = time.monotonic()
+        self.drop()
+        if not self.problem:
+            self.failing_since = now
+        self.problem, self.fixes = problem, fixes
+        self.retry_at = now + RETRY_S if may_pass else math.inf
+
+    def is_hopeless(self, now: float) -> bool:
+        is_overdue = self.retry_at == math.inf or now - self.failing_since > PATIENCE_S
+        return bool(self.problem) and self.collector is None and is_overdue
+
+    def is_ready(self, now: float) -> bool:
+        """A script that is still busy, or has imported another engine, may yet start that."""
+        if self.candidate.evidence is Evidence.LIBRARIES and not self.is_quiet:
+            marked_at, used_s = self.cpu_mark
+            if now - marked_at >= QUIET_S:
+                first = self.candidate.server.processes[0]
+                self.cpu_mark = (now, cpu_time_s(first))
+                share = (self.cpu_mark[1] - used_s) / (now - marked_at)
+                is_late = now - self.first_seen_at > LONGEST_BUSY_S
+                is_resting = marked_at > 0 and share < QUIET_CPU_SHARE
+                self.is_quiet = (is_late or is_resting) and not maps_all(first, (TITLED_ENGINE,))
+            return False
+        return self.state is State.RECORDING
+
+
+class ServerSearch(Collector):
     def __init__(
         self,
         find: Callable[[], list[Candidate]],
@@ -33,8 +100,7 @@ class Search:
         gate: Gate | None = None,
     ) -> None:
         """`why_over` is empty for as long as a server may still appear."""
-        self.state, self.cause, self.facts = State.LOADING, "", Facts()
-        self.may_be_loading = False  # it is hooked, but its engine cannot tell when it has loaded
+        super().__init__(State.LOADING, Facts())
         self.has_found = False
         self.problem = ""  # the last thing that stood in the way
         self._find, self._attach, self._why_over, self._gate = find, attach, why_over, gate
@@ -43,6 +109,7 @@ class Search:
         self._is_decided = False
         self._entered: set[psutil.Process] = set()
         self._notices: list[str] = []
+        self._commands: list[Command] = []  # for candidates that are attached to later
         self._started_at = self._search_at = time.monotonic()
 
     @property
@@ -50,10 +117,22 @@ class Search:
         return 0 if self._leader is None else self._leader.rank_count
 
     @property
-    def has_ended(self) -> bool:
-        return self.state in (State.SERVER_GONE, State.FAILED)
+    def statuses(self) -> list[CommandStatus[Command]]:
+        leader = self._leader
+        return list(map(CommandStatus, self._commands)) if leader is None else leader.statuses
 
-    def poll(self) -> Tables:
+    def can_take(self, command: Command) -> bool:
+        leader = self._leader
+        return self._may_follow(command) if leader is None else leader.can_take(command)
+
+    def give(self, command: Command) -> None:
+        """Every candidate gets it, so that it covers the server's first steps."""
+        self._commands = [*(status.command for status in self.statuses if status.is_open), command]
+        for attempt in list(self._attempts.values()):
+            if (collector := attempt.collector) is not None:
+                collector.give(command)
+
+    def _poll(self) -> Tables:
         if self._leader is not None and self._is_decided:
             return self._follow(self._leader.poll())
         why_over = self._why_over()  # first, so that the rows of its last moments are not lost
@@ -71,7 +150,7 @@ class Search:
             self.state, self.cause = State.SERVER_GONE, why_over
         return {}
 
-    def detach(self) -> Tables:
+    def _detach(self) -> Tables:
         self._close_gate()
         rows: Tables = {}
         while self._attempts:
@@ -120,18 +199,19 @@ class Search:
         server = attempt.candidate.server
         try:
             attempt.collector = self._attach(server)
-            self._entered.update(server.processes)
         except SpecprofError as error:
             is_exiting = self._entered.issuperset(server.processes)  # Python closes its door then
-            problem = "" if is_exiting else str(error).removesuffix(".")
-            attempt.fail(problem, time.monotonic(), may_pass=True)
+            problem = "" if is_exiting else error.summary.removesuffix(".")
+            attempt.fail(problem, error.fixes, may_pass=True)
+            return
+        self._entered.update(server.processes)
+        for command in self._commands:
+            attempt.collector.give(command)
 
     def _note_failures(self) -> None:
         for attempt in self._attempts.values():
-            if attempt.collector is not None and attempt.state is State.FAILED:
-                cause = attempt.collector.cause
-                # Until they have all joined their group, ranks may all call themselves 0.
-                attempt.fail(cause, time.monotonic(), may_pass=cause == SAME_RANK)
+            if (collector := attempt.collector) is not None and collector.state is State.FAILED:
+                attempt.fail(collector.cause, collector.fixes, collector.is_worth_retrying)
             elif attempt.state in (State.LOADING, State.RECORDING):
                 attempt.problem = ""
 
@@ -139,7 +219,11 @@ class Search:
         now, attempts = time.monotonic(), list(self._attempts.values())
         live = [a.collector for a in attempts if a.collector and not a.collector.has_ended]
         if attempts and all(attempt.is_hopeless(now) for attempt in attempts):
-            self.state, self.cause = State.FAILED, attempts[0].problem
+            self.state, self.cause, self.fixes = (
+                State.FAILED,
+                attempts[0].problem,
+                attempts[0].fixes,
+            )
             return
         ready = [attempt for attempt in attempts if attempt.is_ready(now)]
         is_awaited = any(
@@ -155,13 +239,12 @@ class Search:
             is_armed = live and all(collector.state is State.ARMED for collector in live)
             self.state = State.ARMED if is_armed else State.LOADING
             causes = [
-                *(a.problem for a in attempts if a.is_hopeless(now)),
+                *(a.problem_with_fixes for a in attempts if a.is_hopeless(now)),
                 *(collector.cause for collector in live),
             ]
             self.cause = next(filter(None, causes), "")
-            self.problem = next(
-                filter(None, [self.cause, *(a.problem for a in attempts)]), self.problem
-            )
+            problems = [self.cause, *(a.problem_with_fixes for a in attempts)]
+            self.problem = next(filter(None, problems), self.problem)
         self._follow_facts()
 
     def _decide_for(self, chosen: Attempt) -> None:
@@ -177,8 +260,9 @@ class Search:
         self._is_decided, self.has_found, self.may_be_loading = True, True, False
 
     def _follow(self, rows: Tables) -> Tables:
-        assert self._leader is not None
-        self.state, self.cause = self._leader.state, self._leader.cause
+        leader = self._leader
+        assert leader is not None
+        self.state, self.cause, self.fixes = leader.state, leader.cause, leader.fixes
         self._follow_facts()
         return rows
 

@@ -1,4 +1,4 @@
-"""specprof's end of the memory shared with one probe."""
+"""Reading one probe's records, and passing it orders."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import tempfile
 from abc import ABC, abstractmethod
 from typing import Any, BinaryIO, Protocol
 
-from specprof.collectors.channel.kernel_inbox import Inbox
+from specprof.collectors.channel.kernel_inbox import KernelInbox
+from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import (
     Counts,
     Timing,
@@ -17,6 +18,7 @@ from specprof.collectors.channel.messages import (
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
+from specprof.collectors.processes import is_alive
 from specprof.records import ABSENT, REQUEST_FIELDS
 from specprof.redaction import plain_text
 
@@ -27,7 +29,7 @@ FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
 Message = Counts | Timing | dict[str, Any]
 
 
-class Memory(Protocol):
+class RingMemory(Protocol):
     """A ring, or the copy of one on another machine."""
 
     @property
@@ -40,30 +42,24 @@ class Memory(Protocol):
 
 
 class Channel(ABC):
-    def __init__(self, name: str, memory: Memory) -> None:
+    def __init__(self, name: str, memory: RingMemory) -> None:
         self.name = name  # of the process, for messages
         self.rank: int | None = None
         self.replica = 0
         self.gpu = ""  # its UUID
         self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
         self._trace: BinaryIO | None = None
-        self.inbox = Inbox()  # of continuous kernels
+        self.inbox = KernelInbox()  # of continuous kernels
         self.state = ring.ARMED
         self._ring = memory
-        self._beats = self._orders = 0
+        self._orders = 0
         self._is_trusted = True
 
-    def beat(self) -> None:
-        """Show the probe that specprof lives."""
-        self._beats += 1
-        self._ring.words[ring.HEARTBEAT] = self._beats
-
     def receive(self, into: list[Message] | None = None) -> list[Message]:
-        """Take the new records, and beat.
+        """Take the new records.
 
         Garbage is a ValueError, after which `into` has the records that came before it.
         """
-        self.beat()
         # Read first, so that everything which the probe said before this state is in hand.
         self.state = self._ring.words[ring.STATE]
         messages = [] if into is None else into
@@ -160,6 +156,24 @@ class Channel(ABC):
 
     def has_hooks(self) -> bool:
         return bool(self._ring.words[ring.STATE] == ring.HOOKED) and self.is_alive()
+
+
+class LocalChannel(Channel):
+    """To a process on this machine."""
+
+    def __init__(self, memory: SharedMemory) -> None:
+        super().__init__(f"process {memory.process.pid}", memory.ring)
+        self.memory, self.process = memory, memory.process
+
+    def receive(self, into: list[Message] | None = None) -> list[Message]:
+        self.memory.beat()
+        return super().receive(into)
+
+    def is_alive(self) -> bool:
+        return is_alive(self.process)
+
+    def close(self) -> None:
+        self.memory.close()
 
 
 def _plausible(counts: Counts) -> Counts:

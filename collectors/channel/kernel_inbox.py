@@ -27,7 +27,7 @@ class StepSums(NamedTuple):
     singles: Rows
 
 
-class Inbox:
+class KernelInbox:
     def __init__(self) -> None:
         self.names: list[str] = []
         self.steps: dict[int, StepSums] = {}  # by serial, until they are taken

@@ -41,7 +41,7 @@ class NodeClock:
 
 def earlier(record: Counts | Timing, by_ns: int) -> Counts | Timing:
     if isinstance(record, Counts):
-        previous_ns = record.previous_at_ns - by_ns * (record.previous_at_ns != ABSENT)
+        previous_ns = ABSENT if record.previous_at_ns == ABSENT else record.previous_at_ns - by_ns
         return record._replace(at_ns=record.at_ns - by_ns, previous_at_ns=previous_ns)
     spans, calls, period = record.spans.copy(), record.collectives.copy(), record.device_period
     spans[:, SPAN["start_ns"]] -= by_ns

@@ -11,13 +11,12 @@ import numpy as np
 from specprof.collectors.attach.collector import ProbeCollector, Records
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.cluster.clock import earlier
-from specprof.collectors.cluster.counting import Counting
+from specprof.collectors.cluster.counting import ReplicaCounts
 from specprof.collectors.cluster.remote import NodeLost, RemoteChannel, RemoteNode
 from specprof.collectors.cluster.servers import ClusterServer
+from specprof.collectors.collector import Collector, Extension
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
-from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.facts import Node
 from specprof.model.state import State
@@ -34,17 +33,16 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
         server: ClusterServer,
         adapter: Adapter,
         wake: bool = False,
-        kernel_order: KernelOrder | None = None,
         notices: tuple[str, ...] = (),
     ) -> None:
-        super().__init__(server.engine, kernel_order, server.has_scheduler)
+        super().__init__(server.engine, server.has_scheduler)
         self.facts = replace(self.facts, notices=[*notices], host_functions={"problem": NO_PY_SPY})
         self._nodes = list(dict.fromkeys(part.node for part in server.parts))
         self._lost_at: dict[RemoteNode, int] = {}
-        self._counting: defaultdict[int, Counting] = defaultdict(Counting)
+        self._counting: defaultdict[int, ReplicaCounts] = defaultdict(ReplicaCounts)
         self._held: Records = []  # until every node has been read up to their time
         self._is_detaching = False
-        self._newest_step: int | None = None
+        self.extend(GpusOfNodes(self._nodes))
         replicas = server.replicas()
         for member in server.members:
             channel = RemoteChannel(member.node, member.pid, replicas[member])
@@ -60,26 +58,29 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
             self._close_nodes()
             raise failure
 
-    def poll(self) -> Tables:
-        return self._with_nodes(super().poll())
+    def _poll(self) -> Tables:
+        tables = super()._poll()
+        self._describe_nodes()
+        return tables
 
-    def detach(self) -> Tables:
+    def _detach(self) -> Tables:
         try:
-            return self._with_nodes(super().detach())
+            return super()._detach()
         finally:
             self._close_nodes()
+            self._describe_nodes()
 
     def _start_recording(self, found: int, expected: int) -> None:
         if found < expected and not self._lost_at:
-            self._notice(f"{found} of {expected} ranks were found in the cluster", [])
+            self._notice(f"{found} of {expected} ranks were found in the cluster")
         self.state, self.cause = State.RECORDING, ""
 
     def _fetch(self) -> None:
         for node in self._nodes:
             node.fetch()
 
-    def _collect_burst(self) -> None:
-        super()._collect_burst()
+    def _end_commands(self) -> None:
+        super()._end_commands()
         self._is_detaching = True
 
     def _receive(self) -> None:
@@ -117,7 +118,7 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
         return not any(isinstance(r, Timing) and r.burst_step != ABSENT for _, r in self._held)
 
     def _go_on_without(self, node: RemoteNode) -> None:
-        self._lost_at[node] = 0 if self._newest_step is None else self._newest_step + 1
+        self._lost_at[node] = 0 if self.newest_step is None else self.newest_step + 1
         self._held = [
             (k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.channels
         ]
@@ -131,38 +132,19 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
             self._end(State.FAILED, f"{lost}, and no other node can count the server's steps")
         elif schedulers:
             replicas = ", ".join(map(str, sorted(channel.replica for channel in schedulers)))
-            self._notice(f"{node.name} was lost, and the steps of replica {replicas} with it", [])
+            self._notice(f"{node.name} was lost, and the steps of replica {replicas} with it")
         else:
-            self._notice(f"{node.name} was lost, and the other nodes go on", [])
+            self._notice(f"{node.name} was lost, and the other nodes go on")
 
-    def _with_nodes(self, tables: Tables) -> Tables:
-        for steps in filter(len, tables.get("steps", [])):
-            self._newest_step = max(self._newest_step or 0, int(steps[:, 0].max()))
-        nodes = list(map(self._described, self._nodes))
-        hardware = joined_hardware(nodes, [node.hardware for node in self._nodes])
-        self.facts = replace(self.facts, nodes=nodes, hardware=hardware)
-        samples = []
-        for at, node in enumerate(self._nodes):
-            self._show_server_to(node)
-            # The recorder takes any rows for traffic, so samples wait for those of a step.
-            if node.samples and (tables or self._is_detaching):
-                samples.append(joined_samples(np.array(node.samples), at, node.clock.offset_ns))
-                node.samples = []
-            del node.samples[:-MOST_WAITING_ROWS]
-        return {**tables, "gpu_samples": samples} if samples else tables
-
-    def _show_server_to(self, node: RemoteNode) -> None:
-        ranks = sorted((k for k in node.channels if k.rank is not None), key=lambda k: k.rank or 0)
-        if ranks and (self.facts.device not in (None, "cpu") or any(k.gpu for k in ranks)):
-            uuids, pids = [channel.gpu for channel in ranks], [channel.pid for channel in ranks]
-            node.gpus = {"uuids": uuids, "pids": pids, "newest_step": self._newest_step}
+    def _describe_nodes(self) -> None:
+        self.facts = replace(self.facts, nodes=list(map(self._described, self._nodes)))
 
     def _described(self, node: RemoteNode) -> Node:
         ranks = (self._replicas.rank_of(channel) for channel in node.channels)
         return Node(
             node.name,
             sorted(rank for rank in ranks if rank is not None),
-            lost=node.lost * (node in self._lost_at),
+            lost=node.lost if node in self._lost_at else "",
             lost_at_step=self._lost_at.get(node),
             clock_offset_ns=node.clock.offset_ns,
             clock_error_ns=node.clock.error_ns,
@@ -172,6 +154,38 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
     def _close_nodes(self) -> None:
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             list(pool.map(RemoteNode.close, self._nodes))
+
+
+class GpusOfNodes(Extension):
+    """Each node samples its own, and sends the samples along with its probes' records."""
+
+    def __init__(self, nodes: list[RemoteNode]) -> None:
+        self._nodes = nodes
+
+    def after_poll(self, collector: Collector, tables: Tables) -> None:
+        has_gpus = collector.facts.device not in (None, "cpu")
+        for node in self._nodes:
+            ranks = [channel for channel in node.channels if channel.rank is not None]
+            ranks.sort(key=lambda channel: channel.rank or 0)
+            uuids, pids = [each.gpu for each in ranks], [each.pid for each in ranks]
+            if ranks and (has_gpus or any(uuids)):
+                node.gpus = {"uuids": uuids, "pids": pids, "newest_step": collector.newest_step}
+        self._tell_hardware(collector)
+
+    def after_detach(self, collector: Collector, tables: Tables) -> None:
+        self._tell_hardware(collector)
+
+    def take_rows(self) -> Tables:
+        samples = []
+        for at, node in enumerate(self._nodes):
+            if node.samples:
+                samples.append(joined_samples(np.array(node.samples), at, node.clock.offset_ns))
+                node.samples.clear()
+        return {"gpu_samples": samples} if samples else {}
+
+    def _tell_hardware(self, collector: Collector) -> None:
+        hardware = joined_hardware(collector.facts.nodes, [node.hardware for node in self._nodes])
+        collector.facts = replace(collector.facts, hardware=hardware)
 
 
 def _enter(node: RemoteNode, adapter: Adapter, wake: bool) -> None:

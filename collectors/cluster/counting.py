@@ -12,7 +12,7 @@ KEPT_STEPS = 65_536  # more than pass while a node is silent, or the recorder st
 KEPT_BEFORE_NS = 2_000_000_000  # of another rank's counts, before the last that was taken
 
 
-class Counting:
+class ReplicaCounts:
     """Of one replica. In most engines every rank counts, so another can take over."""
 
     def __init__(self) -> None:

@@ -7,17 +7,16 @@ when the driver asks for records, so they leave if either of the two dies or han
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
+from specprof.collectors.channel.memory import SharedMemory, put_probe_in
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.survey import describe_node, find_parts
-from specprof.collectors.hardware.sampler import INTERVAL_S, Sampler, ServerView
-from specprof.collectors.inject.entry import enter
+from specprof.collectors.hardware.sampler import GpuSampler, ServerView
 from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
@@ -33,18 +32,11 @@ DRIVER_WORDS = (ring.BURST_STEPS, ring.BURST_ORDERS, ring.WINDOW_ORDER, ring.STO
 Answer = tuple[dict[str, Any], list[wire.Record]]
 
 
-class Entered(NamedTuple):
-    process: psutil.Process
-    ring: ring.Ring
-    fd: int
-    on_close: Callable[[], object]
-
-
 class SpecprofNode:
     def __init__(self) -> None:
         self._found: dict[int, psutil.Process] = {}
-        self._entered: list[Entered] = []
-        self._sampler: Sampler | None = None
+        self._entered: list[SharedMemory] = []
+        self._sampler = GpuSampler()
 
     def answer(self, verb: str, request: str) -> bytes:
         received_ns = time.monotonic_ns()
@@ -68,11 +60,11 @@ class SpecprofNode:
 
     def _enter(self, pids: list[int], source: str, file: str, wake: bool) -> Answer:
         with in_turn(f"attach to {min(pids)}"), Helpers() as helpers:
+            adapter = Adapter(source, file)
             for process in (self._found[pid] for pid in pids):
-                fd, on_close = enter(process, Adapter(source, file), wake, ring.RING_BYTES, helpers)
-                self._entered.append(Entered(process, ring.Ring(fd), fd, on_close))
+                self._entered.append(put_probe_in(process, adapter, wake, ring.RING_BYTES, helpers))
                 for each in self._entered:  # the first must not wait 8 s for the last
-                    each.ring.words[ring.HEARTBEAT] += 1
+                    each.beat()
         return {}, []
 
     def _exchange(self, orders: list[list[int]], gpus: dict[str, Any] | None) -> Answer:
@@ -83,8 +75,7 @@ class SpecprofNode:
             for at, word in zip(DRIVER_WORDS, words, strict=True):
                 shared.words[at] = word
                 fence()
-            shared.words[ring.HEARTBEAT] += 1
-            shared.allocate_pages()
+            entered.beat()
             # Read first, so that everything which the probe said before this state is in hand.
             lives = is_alive(entered.process)
             own_words = [min(shared.words[at], 2**62) for at in PROBE_WORDS]
@@ -98,20 +89,13 @@ class SpecprofNode:
         return {"probes": probes, **(self._sample(**gpus) if gpus else {})}, records
 
     def _sample(self, uuids: list[str], pids: list[int], newest_step: int | None) -> dict[str, Any]:
-        server = ServerView(tuple(uuids), frozenset(pids), newest_step)
-        if self._sampler is None:
-            self._sampler = Sampler(server, INTERVAL_S)
-            self._sampler.start()
-        self._sampler.server = server
+        self._sampler.watch(ServerView(tuple(uuids), frozenset(pids), newest_step))
         return {"hardware": self._sampler.hardware, "samples": self._sampler.take_rows()}
 
     def _leave(self) -> Answer:
-        if self._sampler is not None:
-            self._sampler.stop()
+        self._sampler.stop()
         while self._entered:
             entered = self._entered.pop()
             entered.ring.words[ring.STOP] = 1
-            entered.on_close()
-            entered.ring.close()
-            os.close(entered.fd)
+            entered.close()
         return {}, []

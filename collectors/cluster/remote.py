@@ -15,6 +15,7 @@ from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
 from specprof.collectors.cluster.wire import checked, list_of
+from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts, HardwareFacts
 from specprof.records import TABLES
@@ -42,7 +43,7 @@ class Transport(Protocol):
         """End the collector."""
 
 
-class Reply(NamedTuple):
+class NodeReply(NamedTuple):
     header: dict[str, Any]
     records: list[wire.Record]
     trip_ns: tuple[int, int, int, int]
@@ -97,13 +98,13 @@ class RemoteNode:
         self.read_until_ns = 0  # on our clock: every record before this is in hand
         self.gpus: dict[str, Any] | None = None  # which it should sample
         self.hardware: HardwareFacts = {}
-        self.samples: list[list[int]] = []
+        self.samples: deque[list[int]] = deque(maxlen=MOST_WAITING_ROWS)
         self._transport = transport
-        self._replies: deque[Reply | str] = deque()  # the last may say why it was lost
+        self._replies: deque[NodeReply | Exception] = deque()  # an error is the last
         self._closing = threading.Event()
         self._asker = threading.Thread(target=self._keep_asking, name="node", daemon=True)
 
-    def ask(self, verb: str, timeout_s: float, **request: object) -> Reply:
+    def ask(self, verb: str, timeout_s: float, **request: object) -> NodeReply:
         asked_ns = time.monotonic_ns()
         data = self._transport.call(verb, json.dumps(request), timeout_s)
         answered_ns = time.monotonic_ns()
@@ -119,7 +120,7 @@ class RemoteNode:
         if "refusal" in header:
             lines = str(header["refusal"]).splitlines()[:LONGEST_REFUSAL_LINES]
             raise SpecprofError(f"on {self.name}, " + "\n".join(map(plain_text, lines)))
-        return Reply(header, records, (asked_ns, received_ns, sent_ns, answered_ns))
+        return NodeReply(header, records, (asked_ns, received_ns, sent_ns, answered_ns))
 
     def start(self, enter: Callable[[], object]) -> None:
         """Set the clock while nothing is entered, and keep asking once `enter` has run."""
@@ -134,8 +135,8 @@ class RemoteNode:
         while self._replies and not self.lost:
             reply = self._replies.popleft()
             try:
-                if isinstance(reply, str):
-                    self.lost = reply
+                if isinstance(reply, Exception):
+                    self.lost = plain_text(str(reply))
                 else:
                     self._take(reply)
             except ValueError as error:
@@ -152,7 +153,7 @@ class RemoteNode:
                 self.ask("leave", LEAVE_TIMEOUT_S)
         self._transport.close()
 
-    def _take(self, reply: Reply) -> None:
+    def _take(self, reply: NodeReply) -> None:
         header, at = reply.header, 0
         for channel, about in zip(self.channels, list_of(header.get("probes"), dict), strict=True):
             count = checked(about.get("records"), int)
@@ -180,7 +181,7 @@ class RemoteNode:
                     self._replies.append(reply)
                 self._closing.wait(EXCHANGE_INTERVAL_S)
         except (NodeLost, SpecprofError) as error:
-            self._replies.append(plain_text(str(error)))
+            self._replies.append(error)
 
 
 def garbled(error: ValueError) -> str:

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from specprof.collectors.attach.adapter_file import AdapterFile
 from specprof.collectors.cluster.collector import ClusterCollector
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
-from specprof.collectors.cluster.servers import Part, choose, join_parts, read_parts
+from specprof.collectors.cluster.servers import ServerPart, choose, join_parts, read_parts
 from specprof.collectors.cluster.wire import checked
 from specprof.collectors.discovery.ray_actors import OLDER_EXECUTOR
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
 from specprof.model.untrusted import MOST_ITEMS
 from specprof.redaction import plain_text
@@ -31,14 +30,13 @@ class Wanted:
     pid: int | None = None
     adapter: AdapterFile | None = None
     wake: bool = False
-    kernels: KernelOrder = field(default_factory=KernelOrder)
 
 
 @dataclass(frozen=True)
 class Survey:
     host: str
     machine: str
-    parts: list[Part]
+    parts: list[ServerPart]
     has_older_workers: bool
 
 
@@ -65,7 +63,7 @@ def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> Cluste
     finally:
         for node in unused:
             node.close()
-    return ClusterCollector(server, adapter, wanted.wake, wanted.kernels, tuple(notices))
+    return ClusterCollector(server, adapter, wanted.wake, tuple(notices))
 
 
 def _survey_all(
@@ -73,14 +71,17 @@ def _survey_all(
 ) -> tuple[dict[RemoteNode, Survey], list[str]]:
     """Also names the nodes, and says which gave no answer."""
     with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
-        answers = list(pool.map(lambda node: _survey(node, adapter), nodes))
+        jobs = [pool.submit(_survey, node, adapter) for node in nodes]
     surveys: dict[RemoteNode, Survey] = {}
     notices = []
-    for node, answer in zip(nodes, answers, strict=True):
-        if isinstance(answer, str):
-            notices.append(f"node {node.address} was not searched: {answer}")
-        elif all(answer.machine != other.machine for other in surveys.values()):
-            surveys[node] = answer
+    for node, job in zip(nodes, jobs, strict=True):
+        try:
+            survey = job.result()
+        except (NodeLost, SpecprofError) as error:
+            notices.append(f"node {node.address} was not searched: {plain_text(str(error))}")
+            continue
+        if all(survey.machine != other.machine for other in surveys.values()):
+            surveys[node] = survey
     hosts, taken = Counter(survey.host for survey in surveys.values()), Counter[str]()
     for node, survey in surveys.items():
         name = survey.host if survey.host and hosts[survey.host] == 1 else node.address
@@ -89,7 +90,7 @@ def _survey_all(
     return surveys, notices
 
 
-def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey | str:
+def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey:
     signature = adapter.signature._asdict() if adapter and adapter.signature else None
     name = adapter.name if adapter else None
     try:
@@ -100,9 +101,7 @@ def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey | str:
         host, machine = (plain_text(checked(answer.get(n), str)) for n in ("host", "machine"))
         return Survey(host, machine, parts, answer.get("has_older_workers") is True)
     except ValueError as error:
-        return garbled(error)
-    except (NodeLost, SpecprofError) as error:
-        return plain_text(str(error))
+        raise NodeLost(garbled(error)) from None
 
 
 def _no_server(searched: int, notices: list[str], adapter: AdapterFile | None) -> SpecprofError:

@@ -32,7 +32,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class ServerPart:
     """What a node takes for a server."""
 
     engine: str
@@ -49,7 +49,7 @@ class Part:
 
 @dataclass(frozen=True)
 class ClusterServer:
-    parts: list[Part]
+    parts: list[ServerPart]
 
     @property
     def engine(self) -> str:
@@ -82,7 +82,7 @@ class ClusterServer:
         return numbers
 
 
-def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[Part]:
+def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[ServerPart]:
     """A node's answer is data: a bad one is a ValueError."""
     parts = []
     for about in list_of(survey.get("parts"), dict):
@@ -91,7 +91,7 @@ def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[Part]:
             raise ValueError("a server has no process")
         connections = _connections(about.get("launcher_connections"))
         parts.append(
-            Part(
+            ServerPart(
                 engine=plain_text(checked(about.get("engine"), str)),
                 needs_head=checked(about.get("needs_head"), bool),
                 is_known_only_by_libraries=checked(about.get("is_known_only_by_libraries"), bool),
@@ -123,7 +123,7 @@ def _connections(value: object) -> set[Connection]:
     return {text.partition(" ")[::2] for text in list_of(value, str)}
 
 
-def join_parts(parts: list[Part]) -> list[ClusterServer]:
+def join_parts(parts: list[ServerPart]) -> list[ClusterServer]:
     """The most connected first, since servers can talk too, as to hand over a KV cache."""
     owners: defaultdict[Connection, list[int]] = defaultdict(list)
     for at, part in enumerate(parts):
@@ -145,14 +145,14 @@ def join_parts(parts: list[Part]) -> list[ClusterServer]:
     return [ClusterServer(sorted(group, key=parts.index)) for group in groups]
 
 
-def _roles(parts: list[Part]) -> set[str]:
+def _roles(parts: list[ServerPart]) -> set[str]:
     return {member.role for part in parts for member in part.members} - {""}
 
 
 def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> ClusterServer:
     """`node` and `pid` narrow the choice. Unless one server is left, none is touched."""
 
-    def parts_on_node(server: ClusterServer) -> list[Part]:
+    def parts_on_node(server: ClusterServer) -> list[ServerPart]:
         return [p for p in server.parts if node in (None, p.node.name, p.node.address)]
 
     fitting = [server for server in servers if parts_on_node(server)]
@@ -165,7 +165,9 @@ def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> C
         return fitting[0]
     opening = f"{len(fitting)} servers run in the cluster. Choose one:"
     if not fitting:
-        asked = f" {pid}" * (pid is not None) + f" on {plain_text(node or '')}" * (node is not None)
+        asked = "" if pid is None else f" {pid}"
+        if node is not None:
+            asked += f" on {plain_text(node)}"
         opening = f"no server has a process{asked}. Choose one of these:"
     raise SpecprofError("\n".join([opening, *map(choice_line, fitting or servers)]))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
-from specprof.collectors.channel.kernel_inbox import Inbox, StepSums
+from specprof.collectors.channel.kernel_inbox import KernelInbox, StepSums
 from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.traces.checking import checked_tables
@@ -33,7 +33,7 @@ class Read(NamedTuple):
 
 
 class Reader:
-    def __init__(self, inboxes: Mapping[int, Inbox]) -> None:
+    def __init__(self, inboxes: Mapping[int, KernelInbox]) -> None:
         self._ranks = {rank: RankProfiles(inbox.names) for rank, inbox in inboxes.items()}
 
     def read(self, steps: Sequence[Traced], facts: Facts) -> Read:

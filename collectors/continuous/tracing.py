@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.messages import Counts, Timing
+from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import Step
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.tap.sums import TOUCHED
+from specprof.model.commands import ContinuousKernels, Stage
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.records import ABSENT, StepKind
@@ -37,7 +38,6 @@ FIRST_WITH_RIGHT_GRAPH_IDS = 130101
 WRONG_GRAPH_IDS = (
     "Before CUDA 13.1 Update 1, CUPTI is known to do that in a process that was profiled before"
 )
-PIPELINED = "the stages of a pipeline-parallel server are not timed"
 
 
 class Waiting(NamedTuple):
@@ -48,10 +48,8 @@ class Waiting(NamedTuple):
     timings: Mapping[int, Timing]
 
 
-class Tracing:
-    def __init__(self, order: KernelOrder) -> None:
-        order.may_be_continuous = True
-        self._order = order
+class ContinuousRunner(ProbeRunner[ContinuousKernels]):
+    def __init__(self) -> None:
         self._ranks: dict[int, Channel] = {}  # those that have the order
         self._pacing, self._lasting = Pacing(), LastingSlowdown()
         self._waiting: deque[Waiting] = deque(maxlen=MOST_WAITING_STEPS)
@@ -66,8 +64,7 @@ class Tracing:
         self._last_step_ns: int | None = None  # of a decode step before any window
 
     def see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
-        """Once every rank has reported it."""
-        if not (self._order.is_continuous and self._ranks and timings):
+        if not (self._ranks and self.command and timings):
             return
         ranks = list(timings.values())
         periods_ns = [timing.device_period[1] for timing in ranks if timing.device_period]
@@ -94,11 +91,11 @@ class Tracing:
             self._waiting.append(Waiting(number, counts, timings))
 
     def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
-        if not self._order.is_continuous:
+        if self.command is None:
             return {}, facts
         if not self._ranks:
             self._ranks = dict(ranks)
-            self._order.status = "kernels: timing some steps first, to compare with"
+            self.tell(Stage.RUNNING, "timing some steps first, to compare with")
         now_s = time.monotonic()
         if now_s - self._read_at_s < READ_INTERVAL_S and not self._probes_problem():
             self._order_windows(now_s)
@@ -111,8 +108,7 @@ class Tracing:
         return tables, self._told_in(facts, "")
 
     def finish(self, facts: Facts) -> tuple[Tables, Facts]:
-        """Once the probes have left: use what has arrived."""
-        if not self._order.is_continuous:
+        if self.command is None:
             return {}, facts
         tables, facts = self._read(facts)
         problem = self._probes_problem()
@@ -137,7 +133,7 @@ class Tracing:
     def _read(self, facts: Facts) -> tuple[Tables, Facts]:
         if not self._waiting:
             return {}, facts
-        from specprof.collectors.continuous.reading import Reader
+        from specprof.collectors.continuous.reading import Reader  # it brings in pandas
 
         if not (steps := self._take_arrived()):
             return {}, facts
@@ -147,7 +143,7 @@ class Tracing:
         self._faults.extend(read.faults.get(step.number, "") for step in steps)
         self._steps += len(steps) - len(read.faults)
         if self._steps:
-            self._order.status = "kernels: tracing in windows"
+            self.tell(Stage.RUNNING, "tracing in windows", has_run=True)
         return read.tables, facts.updated({"kernels": read.kernel_names})
 
     def _take_arrived(self) -> list[Traced]:
@@ -204,10 +200,10 @@ class Tracing:
     def _stop(self, problem: str) -> str:
         for channel in self._ranks.values():
             channel.order_windows(None)
-        order = self._order
-        order.status = f"kernels: {'stopped' if self._steps else 'not measured'}: {problem}"
-        order.is_spent = self._steps > 0  # or a burst may still be taken
-        order.may_be_continuous = order.is_continuous = False
+        if self._steps:
+            self.tell(Stage.DONE, f"stopped: {problem}", has_run=True)
+        else:
+            self.tell(Stage.REFUSED, problem)
         self._pacing.share = 0.0
         self._waiting.clear()
         return problem

@@ -28,16 +28,27 @@ class ServerView(NamedTuple):
     newest_step: int | None
 
 
-class Sampler(threading.Thread):
-    """`server` and `hardware` are replaced whole and never changed, so they need no lock."""
+class GpuSampler:
+    """Only its thread calls NVML, and nobody waits for that: a sick GPU can block it for good.
 
-    def __init__(self, server: ServerView, interval_s: float) -> None:
-        super().__init__(name="nvml", daemon=True)
-        self.server = server
-        self.hardware: HardwareFacts = {"problem": "the NVIDIA driver had not answered yet"}
+    The two threads share values that are replaced whole and never changed, so they need no lock.
+    """
+
+    _server: ServerView
+
+    def __init__(self, interval_s: float = INTERVAL_S) -> None:
+        self.hardware: HardwareFacts = {}
         self._interval_s = interval_s
+        self._thread = threading.Thread(target=self._run, name="nvml", daemon=True)
         self._stopping = threading.Event()
         self._rows: deque[tuple[int, ...]] = deque(maxlen=MOST_WAITING_ROWS)
+
+    def watch(self, server: ServerView) -> None:
+        """The first call starts the sampling, and later ones bring the server up to date."""
+        self._server = server
+        if self._thread.ident is None:
+            self.hardware = {"problem": "the NVIDIA driver had not answered yet"}
+            self._thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -45,18 +56,18 @@ class Sampler(threading.Thread):
     def take_rows(self) -> list[tuple[int, ...]]:
         return [self._rows.popleft() for _ in range(len(self._rows))]
 
-    def run(self) -> None:
+    def _run(self) -> None:
         from specprof.collectors.hardware.nvml import NoDriver, open_driver
 
         try:
             with open_driver() as driver:
-                self._watch(driver)
+                self._keep_sampling(driver)
         except NoDriver as reason:
             self.hardware = {"problem": str(reason)}
         except Exception as error:  # the recording matters more than its hardware samples
             self.hardware = self.hardware | {"problem": f"reading NVML failed: {error!r}"}
 
-    def _watch(self, driver: Driver) -> None:
+    def _keep_sampling(self, driver: Driver) -> None:
         from specprof.collectors.hardware.nvml import bare_uuid, describe
 
         gpus: list[Gpu] = []
@@ -64,7 +75,7 @@ class Sampler(threading.Thread):
         cards = {uuid: gpu.uuid for gpu in driver.gpus for uuid in gpu.mig_uuids()}
         settled = None
         while not self._stopping.is_set():
-            server = self.server
+            server = self._server
             uuids = [cards.get(uuid, uuid) for uuid in map(bare_uuid, server.uuids)]
             if (uuids, server.pids) != settled:
                 found = _gpus_of(driver.gpus, uuids, server.pids)
@@ -84,7 +95,7 @@ class Sampler(threading.Thread):
     def _sample(self, gpu: Gpu) -> None:
         at_ns = time.monotonic_ns()
         values = [ABSENT if value is None else value for value in gpu.read()]
-        self._rows.append((self.server.newest_step or 0, at_ns, gpu.index, *values))
+        self._rows.append((self._server.newest_step or 0, at_ns, gpu.index, *values))
 
 
 def _lost(gpus: list[Gpu]) -> list[int]:

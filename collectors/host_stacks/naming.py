@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from specprof.collectors.host_stacks.py_spy import RATE_HZ, Stack
-from specprof.collectors.host_stacks.timing import WRAPPER, Placed
+from specprof.collectors.host_stacks.timing import WRAPPER, PlacedStack
 
 MOST_FUNCTIONS = 16
 OWN_LINE_SHARE = 0.1  # a function with less counts with its caller
@@ -23,23 +23,23 @@ PROBE = "specprof's hooks"
 WAIT_FOR_PEER = ("shm_broadcast.py", "acquire_read")  # between vLLM's scheduler and its workers
 
 
-class Call(NamedTuple):
+class NamedCall(NamedTuple):
     name: str
     file: str
     caller: str
 
 
-def name_functions(rank: Sequence[Placed], scheduler: Sequence[Placed]) -> dict[str, Any]:
+def name_functions(rank: Sequence[PlacedStack], scheduler: Sequence[PlacedStack]) -> dict[str, Any]:
     """The fact `host_functions`. Both sets of stacks were taken over the same host time."""
     total_ns = sum(each.held_ns for each in rank)
     stacks = [*rank, *scheduler]
     if scheduler:  # while one of the two waits, the other's stack says for what
         stacks = [each for each in stacks if not _waits_for_peer(each.stack)]
     paths = [(_calls(each.stack), each.held_ns) for each in stacks]
-    inclusive_ns: Counter[Call] = Counter()
+    inclusive_ns: Counter[NamedCall] = Counter()
     for calls, held_ns in paths:
         inclusive_ns.update(dict.fromkeys(calls, held_ns))
-    own_ns: Counter[Call] = Counter()
+    own_ns: Counter[NamedCall] = Counter()
     for calls, held_ns in paths:
         large = [call for call in calls if inclusive_ns[call] >= OWN_LINE_SHARE * total_ns]
         if large:
@@ -52,15 +52,15 @@ def name_functions(rank: Sequence[Placed], scheduler: Sequence[Placed]) -> dict[
     return {"samples": _samples(total_ns), "functions": functions}
 
 
-def _calls(stack: Stack) -> list[Call]:
-    calls: list[Call] = []
+def _calls(stack: Stack) -> list[NamedCall]:
+    calls: list[NamedCall] = []
     for name, path in stack:
         if name.endswith((WRAPPER, *COMPREHENSIONS)) or LIBRARY.search(path):
             continue
         if path.startswith(PROBE_PATHS):
-            return [*calls, Call(PROBE, "", "")]
+            return [*calls, NamedCall(PROBE, "", "")]
         if NAME.fullmatch(name):
-            calls.append(Call(name, PurePosixPath(path).name, calls[-1].name if calls else ""))
+            calls.append(NamedCall(name, PurePosixPath(path).name, calls[-1].name if calls else ""))
     return calls
 
 

@@ -56,7 +56,7 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]  # the outermost call first
 
 
-class Sighting(NamedTuple):
+class StackSample(NamedTuple):
     """A sample that differed from its thread's last one. py-spy gives times for no others."""
 
     thread: int
@@ -65,8 +65,8 @@ class Sighting(NamedTuple):
     stack: Stack
 
 
-class Profile(NamedTuple):
-    sightings: Sequence[Sighting] = ()
+class PySpyProfile(NamedTuple):
+    samples: Sequence[StackSample] = ()
     slack_ns: int = 0  # they may all have been up to this much later
 
 
@@ -85,24 +85,26 @@ class PySpy:
         self._was_interrupted = self.is_running
         self._child.send_signal(signal.SIGINT)
 
-    def profile(self, deadline_s: float) -> Profile:
+    def profile(self, deadline_s: float) -> PySpyProfile:
         """Waits for its end, until that time of the monotonic clock."""
         try:
             self._child.wait(max(deadline_s - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
-            return Profile()
+            return PySpyProfile()
         self._log.seek(0)
         log = self._log.read(LARGEST_LOG_BYTES).decode(errors="replace")
         if not (text := self._output.read(LARGEST_OUTPUT_BYTES)):
             if self._was_interrupted:  # before it had started
-                return Profile()
+                return PySpyProfile()
             raise SpecprofError(_why_failed(self._child.returncode, log))
         try:
             earliest_ns, latest_ns = (_first_line_ns(log, logger) for logger in LOGGERS)
             if not 0 <= latest_ns - earliest_ns <= LARGEST_SLACK_NS:
-                return Profile()
+                return PySpyProfile()
             start_ns = earliest_ns - self._wall_ahead_ns - READING_NS
-            return Profile(list(read_trace(json.loads(text), start_ns)), latest_ns - earliest_ns)
+            return PySpyProfile(
+                list(read_trace(json.loads(text), start_ns)), latest_ns - earliest_ns
+            )
         except (ValueError, LookupError, TypeError):
             raise SpecprofError(
                 "py-spy's output could not be read: reinstall specprof, for the version it needs"
@@ -147,14 +149,14 @@ def find_py_spy() -> str:
     return found
 
 
-def read_trace(events: list[dict[str, Any]], start_ns: int) -> Iterator[Sighting]:
+def read_trace(events: list[dict[str, Any]], start_ns: int) -> Iterator[StackSample]:
     """Each change of a thread's stack is a run of ends and beginnings with one time."""
     stacks: defaultdict[int, list[Frame]] = defaultdict(list)
     since_ns: dict[int, int] = {}
     for (thread, at_us), changes in groupby(events, itemgetter("tid", "ts")):
         stack, at_ns = stacks[thread], start_ns + at_us * 1000
         if stack:
-            yield Sighting(thread, since_ns[thread], at_ns, tuple(stack))
+            yield StackSample(thread, since_ns[thread], at_ns, tuple(stack))
         since_ns[thread] = at_ns
         for change in changes:
             if change["ph"] == "B":

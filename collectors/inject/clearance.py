@@ -27,8 +27,8 @@ Without restarting the server:
 
 
 class Forbidden(SpecprofError):
-    def __init__(self, message: str, is_other_way_open: bool = False) -> None:
-        super().__init__(message)
+    def __init__(self, summary: str, fixes: str = "", is_other_way_open: bool = False) -> None:
+        super().__init__(summary, fixes)
         self.is_other_way_open = is_other_way_open
 
 
@@ -84,9 +84,11 @@ def _can_trace_instead() -> bool:
 
 
 def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) -> Forbidden:
-    lines = [
+    summary = (
         f"process {pid} has a seccomp filter that {obstacle.effect} {obstacle.call}, which the "
-        "probe needs, so specprof did not enter it.",
+        "probe needs, so specprof did not enter it."
+    )
+    lines = [
         f"Without restarting the server:\n  Anywhere:     {BY_URL}",
         "With a restart:",
         f"  Anywhere:     allow {obstacle.call} in the filter, such as systemd's SystemCallFilter=",
@@ -98,11 +100,12 @@ def _forbidden(pid: int, way: Way, obstacle: Obstacle, is_other_way_open: bool) 
         )
     elif is_other_way_open:
         lines.append("  Or:           start it without `specprof run`, and attach by ptrace")
-    return Forbidden("\n".join(lines), is_other_way_open)
+    return Forbidden(summary, "\n".join(lines), is_other_way_open)
 
 
 def _unknown(pid: int, why: str) -> Forbidden:
     return Forbidden(
         f"process {pid} has a seccomp filter, which could kill it for the probe's calls: {why}. "
-        f"So specprof did not enter it.\n{WAYS_TO_KNOW.format(sudo=SUDO, pid=pid, by_url=BY_URL)}"
+        "So specprof did not enter it.",
+        WAYS_TO_KNOW.format(sudo=SUDO, pid=pid, by_url=BY_URL),
     )

@@ -64,4 +64,4 @@ def denied(pid: int) -> SpecprofError:
         cause = f"kernel.yama.ptrace_scope is {scope}"
     else:
         cause = "specprof lacks CAP_SYS_PTRACE, or a security profile forbids it"
-    return SpecprofError(f"{opening}: {cause}.\n{FIXES.format(sudo=SUDO, pid=pid)}")
+    return SpecprofError(f"{opening}: {cause}.", FIXES.format(sudo=SUDO, pid=pid))

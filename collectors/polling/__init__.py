@@ -1,5 +1,5 @@
 """`attach --url`: recording a server through its own endpoints, which needs no privileges.
 
-attachment.py is the collector. recognition.py finds the engine's poller, server.py turns its polls
+collector.py is the collector. recognition.py finds the engine's poller, server.py turns its polls
 into windows, and burst.py runs the engine's profiler. scrape.py reads one saved /metrics.
 """

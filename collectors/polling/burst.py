@@ -16,7 +16,6 @@ from specprof.collectors.endpoints.local_server import LocalServer, local_server
 from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S
 from specprof.collectors.endpoints.trace_folder import TraceFolder, TracePlace, find_folder
 from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, titles
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
@@ -46,7 +45,7 @@ class BurstOutcome:
 class EngineBurst(threading.Thread):
     """Start it under traffic. Whatever happens, it ends by stopping the engine's profiler."""
 
-    def __init__(self, client: Client, facts: Facts, place: TracePlace, order: KernelOrder) -> None:
+    def __init__(self, client: Client, facts: Facts, place: TracePlace, steps: int) -> None:
         """Raises SpecprofError where it cannot work. The server is not touched yet."""
         super().__init__(name="burst")
         engine = ENGINES[facts.engine or ""]
@@ -62,10 +61,10 @@ class EngineBurst(threading.Thread):
             raise SpecprofError(
                 f"only {able} can be told where to write; leave --server-trace-dir out"
             )
-        self._profiler = profiler(client, facts, order.steps + SPARE_STEPS)
+        self._profiler = profiler(client, facts, steps + SPARE_STEPS)
         folder = find_folder(self._profiler, server, place)
         self._folder = TraceFolder(folder, profiler.front_end_in_name)
-        self._client, self._facts, self._place, self._order = client, facts, place, order
+        self._client, self._facts, self._place = client, facts, place
         self._steps_seen, self._busy_at_s = 0.0, time.monotonic()
         self.called_off = threading.Event()
         self.is_in_server, self.has_profiled = True, False
@@ -84,7 +83,6 @@ class EngineBurst(threading.Thread):
                 self._profile()
             finally:
                 self.is_in_server = False
-            self._order.status = "burst: reading the traces"
             self._read()
         except SpecprofError as error:
             outcome.problem = str(error).rstrip(".")

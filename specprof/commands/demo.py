@@ -5,11 +5,13 @@ from importlib.util import find_spec
 
 import click
 
-from specprof.commands.options import Number, record_options, verdict_options
+from specprof.commands.options import Number, record_options, require_linux, verdict_options
 from specprof.errors import SpecprofError
 from specprof.samples import DEFAULT_MODEL
 from specprof.session.analyser import Analyser
+from specprof.session.console import say
 from specprof.session.live.options import RecordOptions
+from specprof.session.signals import stop_signals
 
 HEADLESS_DURATION_S = 30.0
 
@@ -45,23 +47,20 @@ def demo(
             f"the demo needs {' and '.join(missing)}. "
             "In specprof's folder, run: pip install '.[demo]'"
         )
-    from specprof.session.console import say
-    from specprof.session.live.run import output_path, record_and_report, require_linux
-    from specprof.session.signals import stop_signals
-
     require_linux()
     from specprof.samples.launcher import running_server, sample_command
     from specprof.samples.traffic import steady_traffic
+    from specprof.session.live.run import LiveRun
     from specprof.session.live.targets import Target
 
     if options.headless and options.duration_s is None and options.exporter is None:
         options = replace(options, duration_s=HEADLESS_DURATION_S)
-    path = output_path(options)
+    run = LiveRun(options, analyser)
     say(f"starting {model} on two ranks. The first run downloads it.")
     command = sample_command(model, link_delay_ms)
-    with stop_signals() as stop, running_server(command, 2, lambda: stop.requested) as server:
+    with stop_signals() as stop, running_server(command, 2, stop.is_requested) as server:
         if server is not None:
             say(f"attaching as `specprof attach --pid {server.pids[0]}` would")
             with steady_traffic(server.port, traffic):
-                collector = Target(kernels=options.kernels).at_pid(server.pids[0])
-                record_and_report(collector, path, options, analyser, stop)
+                collector = Target(commands=options.commands).at_pid(server.pids[0])
+                run.record_and_report(collector, stop)

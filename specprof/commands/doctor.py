@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from specprof.commands.options import FILE, POSITIVE
+from specprof.commands.options import FILE, POSITIVE, require_linux
 from specprof.errors import SpecprofError
 
 if TYPE_CHECKING:
@@ -58,7 +58,6 @@ def doctor(
         raise SpecprofError(
             "give --pid or --self-test, not both. The self-test has its own server."
         )
-    from specprof.session.live.run import require_linux
 
     require_linux()
     from specprof.commands.self_test import run_self_test
@@ -69,7 +68,6 @@ def doctor(
 
 def _examine(pid: int | None, for_programs: bool) -> None:
     from specprof.reports.doctor import as_json, as_text
-    from specprof.session.live.run import require_linux
 
     if pid is not None:
         require_linux()

@@ -71,12 +71,12 @@ def linkbench(
     sizes = sizes_to_measure(shape)
     try:
         with stop_signals() as stop:
-            gpus = _gpus(device, ranks, recorded_gpus, timeout, lambda: stop.requested)
+            gpus = _gpus(device, ranks, recorded_gpus, timeout, stop.is_requested)
             if gpus:
                 refuse_if_busy(gpus, even_if_busy, "linkbench")
             ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
             say(f"measuring {len(sizes)} sizes on {device}")
-            measured = measure(ranks, gpus, sizes, timeout, lambda: stop.requested)
+            measured = measure(ranks, gpus, sizes, timeout, stop.is_requested)
     except Stopped:
         raise click.Abort from None
     bench = LinkBench(measured, shape)

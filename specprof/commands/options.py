@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import fields, replace
@@ -14,14 +15,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from specprof.analysis.references import References
-from specprof.collectors.kernel_order import (
-    CONTINUOUS,
-    CONTINUOUS_RISKS,
-    MOST_STEPS,
-    RISKS,
-    KernelOrder,
-)
 from specprof.errors import SpecprofError
+from specprof.model.commands import MOST_BURST_STEPS, Command, ContinuousKernels, KernelBurst
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.options import RecordOptions
@@ -33,7 +28,7 @@ if TYPE_CHECKING:
     from specprof.session.progress import Advance
     from specprof.session.prometheus.exporter import Exporter
 
-Command = Callable[..., None]
+Verb = Callable[..., None]
 FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
 
 
@@ -70,23 +65,24 @@ class Kernels(click.types.ParamType):  # type: ignore[type-arg]
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> KernelOrder:
+    ) -> Command:
         if value == CONTINUOUS:
-            return KernelOrder(is_continuous=True)
+            return ContinuousKernels()
         try:
-            return KernelOrder(click.IntRange(1, MOST_STEPS).convert(value, param, ctx))
+            return KernelBurst(click.IntRange(1, MOST_BURST_STEPS).convert(value, param, ctx))
         except click.BadParameter:
-            self.fail(f"give from 1 to {MOST_STEPS} steps, or {CONTINUOUS}.", param, ctx)
+            self.fail(f"give from 1 to {MOST_BURST_STEPS} steps, or {CONTINUOUS}.", param, ctx)
 
 
 SMALLEST_CAP_BYTES = 1_000_000
 DEFAULT_WINDOW_S = 60.0
+CONTINUOUS = "continuous"
 POSITIVE = Number(min=1e-6)
 REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(References)}
 
 
-def verdict_options(command: Command) -> Command:
-    """Give the command a `analyser`."""
+def verdict_options(verb: Verb) -> Verb:
+    """Give the verb a `analyser`."""
 
     @click.option(
         "--baseline", type=FILE, metavar="SOURCE", help="A recording or log with speculation off."
@@ -111,7 +107,7 @@ def verdict_options(command: Command) -> Command:
         metavar="NAME=VALUE",
         help=f"Change what the what-ifs assume: {', '.join(REFERENCE_NAMES)}.",
     )
-    @functools.wraps(command)
+    @functools.wraps(verb)
     def with_analyser(
         baseline: Path | None,
         baseline_tps: float | None,
@@ -123,12 +119,12 @@ def verdict_options(command: Command) -> Command:
         references = _references(good)
         table = _read_link(*link) if link else None
         if baseline is None:
-            command(analyser=Analyser(baseline_tps, references, table), **others)
+            verb(analyser=Analyser(baseline_tps, references, table), **others)
             return
         from specprof.commands.sources import opened
 
         with opened([baseline]) as plain:
-            command(analyser=Analyser(plain, references, table), **others)
+            verb(analyser=Analyser(plain, references, table), **others)
 
     return with_analyser
 
@@ -138,8 +134,8 @@ def check_one_baseline(baseline: Path | None, baseline_tps: float | None) -> Non
         raise SpecprofError("give --baseline or --baseline-tps, not both.")
 
 
-def record_options(command: Command) -> Command:
-    """Give the command its `options`."""
+def record_options(verb: Verb) -> Verb:
+    """Give the verb its `options`."""
 
     @click.option("-o", "--output", type=FILE, metavar="FILE", help="Default: a timestamped name.")
     @click.option("--force", is_flag=True, help="Replace the output file, once there is a step.")
@@ -172,32 +168,32 @@ def record_options(command: Command) -> Command:
     @click.option(
         "--no-recording", is_flag=True, help="Write no file. The latest steps are held in memory."
     )
-    @functools.wraps(command)
+    @functools.wraps(verb)
     def with_options(
         output: Path | None,
         force: bool,
         duration: float | None,
         headless: bool,
-        kernels: KernelOrder | None,
-        prometheus: str | None = None,
-        prometheus_window: float | None = None,
-        max_size: int | None = None,
-        no_recording: bool = False,
+        kernels: Command | None,
+        prometheus: str | None,
+        prometheus_window: float | None,
+        max_size: int | None,
+        no_recording: bool,
         **others: Any,
     ) -> None:
         if no_recording and output is not None:
             raise SpecprofError("give -o or --no-recording, not both.")
         if prometheus is None and prometheus_window is not None:
             raise SpecprofError("--prometheus-window needs --prometheus [HOST:]PORT.")
-        kernels = kernels or KernelOrder()
-        if kernels.is_open:
-            click.echo(f"--kernels: {RISKS if kernels.steps else CONTINUOUS_RISKS}", err=True)
+        if kernels is not None:
+            say(f"--kernels: {kernels.risks}")
+        commands = () if kernels is None else (kernels,)
         headless = headless or not has_terminal()
         options = RecordOptions(
-            output, force, duration, headless, kernels, max_size, not no_recording
+            output, force, duration, headless, commands, max_size, not no_recording
         )
         with _exporting(prometheus, prometheus_window or DEFAULT_WINDOW_S, options) as exporter:
-            command(options=replace(options, exporter=exporter), **others)
+            verb(options=replace(options, exporter=exporter), **others)
 
     return with_options
 
@@ -212,7 +208,8 @@ def _exporting(
         return
     from specprof.session.prometheus.exporter import Exporter
 
-    with closing(Exporter(address, window_s)) as exporter:
+    exporter = Exporter(address, window_s)
+    with closing(exporter.server):
         reach = "" if exporter.server.is_loopback else ", to anyone who can reach it"
         say(f"serving metrics at {exporter.server.url}{reach}")
         if options.writes_file and options.max_bytes is None and options.duration_s is None:
@@ -220,8 +217,13 @@ def _exporting(
         yield exporter
 
 
-def adapter_options(command: Command) -> Command:
-    """Give the command `adapter` and `wake`."""
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise SpecprofError("recording needs Linux. Run specprof on the server's machine.")
+
+
+def adapter_options(verb: Verb) -> Verb:
+    """Give the verb `adapter` and `wake`."""
     with_wake = click.option(
         "--wake",
         is_flag=True,
@@ -230,7 +232,7 @@ def adapter_options(command: Command) -> Command:
     with_adapter = click.option(
         "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."
     )
-    return with_adapter(with_wake(command))
+    return with_adapter(with_wake(verb))
 
 
 def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:

@@ -5,9 +5,15 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import adapter_options, record_options, verdict_options
+from specprof.commands.options import (
+    adapter_options,
+    record_options,
+    require_linux,
+    verdict_options,
+)
 from specprof.session.analyser import Analyser
 from specprof.session.live.options import RecordOptions
+from specprof.session.signals import stop_signals
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
@@ -27,14 +33,12 @@ def run(
     `q` and --duration end the recording and leave the server running; `specprof attach --pid`
     can then record it again, also without ptrace. Ctrl-C stops the server too.
     """
-    from specprof.session.live.run import output_path, require_linux
-    from specprof.session.signals import stop_signals
-
     require_linux()
     from specprof.session.launch.supervisor import Supervisor
+    from specprof.session.live.run import LiveRun
     from specprof.session.live.targets import Target
 
-    target, path = Target(adapter, wake, options.kernels), output_path(options)
+    target, live = Target(adapter, wake, options.commands), LiveRun(options, analyser)
     with stop_signals() as stop:
-        exit_code = Supervisor(command, target, path, options, stop).record_and_report(analyser)
+        exit_code = Supervisor(command, target, live, stop).record_and_report()
     sys.exit(exit_code)

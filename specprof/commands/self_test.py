@@ -38,7 +38,7 @@ def run_self_test(
         raise SpecprofError(f"{keep} is not an empty folder. Give --keep a new one.")
     try:
         with stop_signals() as stop:
-            torch = _torch_with_gpus(timeout_s / 2, lambda: stop.requested)
+            torch = _torch_with_gpus(timeout_s / 2, stop.is_requested)
             parts = _chosen(parts_for(torch.gpus), only)
             refuse_if_busy(torch.gpus, even_if_busy, "The self-test")
             if keep is not None:
@@ -46,7 +46,7 @@ def run_self_test(
             versions = _versions(torch)
             show(versions_text(versions))
             left_s = timeout_s - (time.monotonic() - began)
-            for result in run_parts(parts, left_s, keep, lambda: stop.requested):
+            for result in run_parts(parts, left_s, keep, stop.is_requested):
                 results.append(result)
                 show(result_text(result))
     except Stopped:

@@ -12,7 +12,6 @@ from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal
 from specprof.session.progress import progress
-from specprof.session.signals import stop_signals
 
 
 @click.command()
@@ -22,8 +21,7 @@ from specprof.session.signals import stop_signals
 def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None = None) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
     from specprof.session.dashboard.feed import RecordingFeed
-    from specprof.tui.app import Dashboard
-    from specprof.tui.terminal import prompt_keys
+    from specprof.session.dashboard.showing import show_saved
 
     with opened(sources, run) as recording:
         with progress("analysing"):
@@ -37,9 +35,4 @@ def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None = None) 
             )
         title = ", ".join(source.name for source in sources)
         name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
-        feed = RecordingFeed(recording.path, analyser, name, (recording, report))
-        # A signal must not leave a temporary recording behind.
-        with stop_signals() as stop, suppress(OSError), prompt_keys():
-            Dashboard(
-                feed, lambda: title, lambda: stop.requested or not has_terminal(), is_live=False
-            ).run(mouse=False)
+        show_saved(RecordingFeed(recording.path, analyser, name, (recording, report)), title)

@@ -11,12 +11,18 @@ class Stop:
     """A plain flag: a signal handler must not take a lock, as threading.Event would."""
 
     def __init__(self) -> None:
-        self.requested = False
         self.signals: list[int] = []
+        self._is_requested = False
 
-    def request(self, number: int, _frame: object) -> None:
+    def request(self) -> None:
+        self._is_requested = True
+
+    def is_requested(self) -> bool:
+        return self._is_requested
+
+    def on_signal(self, number: int, _frame: object) -> None:
         self.signals.append(number)
-        self.requested = True
+        self.request()
 
 
 @contextmanager
@@ -25,7 +31,7 @@ def stop_signals() -> Iterator[Stop]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, stop.request) for number in numbers}
+    earlier = {number: signal.signal(number, stop.on_signal) for number in numbers}
     try:
         yield stop
     finally:

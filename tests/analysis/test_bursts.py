@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.observe.estimates.collectives import Estimator
 from specprof.analysis.report import analyse
-from specprof.collectors.attach.bursts import Bursts
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
+from specprof.model.commands import CommandStatus, KernelBurst, Stage
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
@@ -307,7 +308,8 @@ def test_a_burst_does_not_stand_for_a_few_steps_that_take_most_of_the_time(repor
 def test_a_pipeline_is_neither_advised_nor_given_a_burst(report_of):
     settings = {"pp_size": 2}
     assert "--kernels" not in report_of(STEPS, settings=settings)["text"]
-    order = KernelOrder(5)
-    _, facts = Bursts(order).poll({}, {}, Facts(settings=settings))
+    runner = BurstRunner(Replicas(), has_every_step=lambda: True)
+    runner.status = CommandStatus(KernelBurst(5))
+    _, facts = runner.poll({}, Facts(settings=settings))
     assert "pipeline" in facts.burst["problem"]
-    assert not order.steps
+    assert runner.status.stage is Stage.REFUSED

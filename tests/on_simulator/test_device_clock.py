@@ -11,7 +11,7 @@ import torch
 
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.channel.local import LocalChannel
+from specprof.collectors.channel.base import LocalChannel
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.probe import ring, tracker
 from specprof.collectors.probe.declare import Collective, Timed, Watch

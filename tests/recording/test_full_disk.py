@@ -118,5 +118,5 @@ def test_two_that_start_in_the_same_second_choose_different_names(tmp_path, monk
     monkeypatch.setattr(live, "datetime", SimpleNamespace(now=lambda: datetime(2026, 1, 2)))
     with ExitStack() as other:
         assert try_lock(str(tmp_path / "specprof-20260102-000000.specprof"), other)
-        chosen = live.output_path(RecordOptions(None, False, None, True))
+        chosen = live.LiveRun(RecordOptions(), analyser=None).path
     assert chosen.name == "specprof-20260102-000000-1.specprof"

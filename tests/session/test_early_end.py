@@ -64,7 +64,7 @@ def test_which_ends_are_early(monkeypatch, polls, gone_at_s, opening):
     watch = early_end.EarlyEnd()
     for at_s, state in (polls | {gone_at_s: State.SERVER_GONE}).items():
         now_s = at_s
-        watch.see(SimpleNamespace(state=state, cause="it exited"))
+        watch.after_poll(SimpleNamespace(state=state, cause="it exited"), {})
     if opening is None:
         assert watch.error is None
     else:

@@ -18,7 +18,8 @@ from tests.support.prometheus import get, scrape
 
 @pytest.fixture
 def server():
-    with closing(Exporter("0", 60)) as exporter:
+    exporter = Exporter("0", 60)
+    with closing(exporter.server):
         yield exporter.server
 
 
@@ -68,15 +69,18 @@ def test_it_listens_on_ipv6():
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
-    with closing(Exporter("[::1]:0", 60)) as exporter:
+    exporter = Exporter("[::1]:0", 60)
+    with closing(exporter.server):
         assert exporter.server.url.startswith("http://[::1]:")
         assert scrape(exporter.server.url)["state{state=starting}"] == 1
 
 
 def test_its_port_can_be_used_again_at_once():
-    with closing(Exporter("0", 60)) as first:
+    first = Exporter("0", 60)
+    with closing(first.server):
         scrape(first.server.url)
-    with closing(Exporter(str(first.server.server_address[1]), 60)) as second:
+    second = Exporter(str(first.server.server_address[1]), 60)
+    with closing(second.server):
         assert scrape(second.server.url)
 
 

@@ -19,6 +19,7 @@ from specprof.recording.writer import Writer
 from specprof.reports.prometheus import window_metrics
 from specprof.session.analyser import Analyser
 from specprof.session.prometheus.exporter import Exporter, window_analysis
+from specprof.session.sink import Update
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.prometheus import assert_promtool_accepts, by_series
 from tests.support.recordings import MS, Step
@@ -40,7 +41,7 @@ class Watched:
 
     def write(self, tables, facts=FACTS, state=State.RECORDING):
         self._writer.append(tables, facts)
-        self.exporter.written(tables, facts, state)
+        self.exporter.take(Update(tables, facts, state))
 
     def take(self, steps, facts=FACTS):
         for step in steps:
@@ -58,7 +59,7 @@ class Watched:
         return self.scraped()
 
     def close(self):
-        self.exporter.close()
+        self.exporter.server.close()
         self._writer.close()
 
 

@@ -12,10 +12,12 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.probe.tap.cupti import DEFAULT_POOL_BUFFERS
+from specprof.model.commands import ContinuousKernels
 from specprof.model.state import State
+from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
+from specprof.session.live.recording_sink import RecordingSink
 from tests.support import cli
 from tests.support.toy import SERVERS
 
@@ -52,9 +54,10 @@ def serving(server, path, *arguments):
 def recording_one_rank(pid, path):
     """As `attach` does on a node that has no other rank."""
     own, stop = read_adapter(SERVERS / "simulated_adapter.py"), threading.Event()
-    server, order = Server("simulated", [psutil.Process(pid)]), KernelOrder(is_continuous=True)
-    attachment = LocalCollector(server, Adapter(own.source, own.file), kernel_order=order)
-    recorder = Recorder(attachment, path, False, None, stop.is_set, print, kernels=order)
+    server = Server("simulated", [psutil.Process(pid)])
+    attachment = LocalCollector(server, Adapter(own.source, own.file))
+    attachment.give(ContinuousKernels())
+    recorder = Recorder(attachment, [RecordingSink(path, RecordOptions())], stop.is_set)
     recorder.start()
     try:
         cli.wait_until(lambda: attachment.state is State.RECORDING)

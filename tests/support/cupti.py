@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof.collectors.channel.kernel_inbox import Inbox
+from specprof.collectors.channel.kernel_inbox import KernelInbox
 from specprof.collectors.inject.payload import tap_image
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sender import PREFIX
@@ -74,7 +74,7 @@ class Work(NamedTuple):
 
 class FedTap:
     def __init__(self, walker=even_walker, image=None):
-        self.tap, self.inbox, self._walker = Tap(image or tap_image()), Inbox(), walker
+        self.tap, self.inbox, self._walker = Tap(image or tap_image()), KernelInbox(), walker
         self.tap.begin_window()
         self._names = {}
 

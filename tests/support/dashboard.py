@@ -116,7 +116,7 @@ def data_of(path, baseline=None, link=None):
 
 
 def saved(feed):
-    return Dashboard(feed, lambda: "run.specprof", is_live=False)
+    return Dashboard(feed, lambda: "run.specprof")
 
 
 class Driver:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from specprof.collectors import architectures
-from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
+from specprof.collectors.engines.llamacpp.uprobes.collector import UprobeCollector
 from specprof.recording.writer import Writer
 from tests.rigs.llamacpp import LlamaCpp
 from tests.support import cli
@@ -77,7 +77,7 @@ def assert_counts_match(path, counts, requests):
 @contextmanager
 def attached_here(pid, path, **options):
     """Record in this process. The ring is read only by the yielded function, and at the end."""
-    attachment, writer = UprobeAttachment(psutil.Process(pid), **options), Writer(path)
+    attachment, writer = UprobeCollector(psutil.Process(pid), **options), Writer(path)
     try:
         yield lambda: writer.append(attachment.poll(), attachment.facts)
     finally:

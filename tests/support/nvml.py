@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from specprof.collectors.collector import Collector, ServerProcess
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.records import TABLES
@@ -37,32 +38,37 @@ def stub_environment(stub, scenario, **others):
     return {**os.environ, "LD_LIBRARY_PATH": str(stub), "NVML_STUB": scenario, **others}
 
 
-class MadeUpServer:
+class MadeUpServer(Collector):
     """Takes a step at each poll. Like an engine, it tells its GPUs only after the first."""
 
-    state, cause, rank_count, has_ended = State.RECORDING, "", 1, False
-
     def __init__(self, gpus, device="cuda", pids=(), ranks=None):
-        self.facts = Facts(engine="toy", device=device, ranks=ranks or len(gpus) or 1)
-        self.pids = pids
+        ranks = ranks or len(gpus) or 1
+        super().__init__(State.RECORDING, Facts("toy", device=device, ranks=ranks))
+        self._pids = pids
         self.steps, self._gpus = 0, gpus
 
-    def poll(self):
+    @property
+    def processes(self):
+        return [ServerProcess(pid, rank) for rank, pid in enumerate(self._pids)]
+
+    def _poll(self):
         if self.steps:
             self.facts = self.facts.updated({"gpus": self._gpus})
         self.steps += 1
         return {"steps": [np.array([[self.steps - 1] + [0] * (len(TABLES["steps"]) - 1)])]}
 
-    def detach(self):
+    def _detach(self):
         return {}
 
 
-def record(path, server, readings=5, interval_s=0.005, most_polls=10_000, until_problem=None):
+def record(path, collector, readings=5, interval_s=0.005, most_polls=10_000, until_problem=None):
     """Until some GPU has that many readings, or the facts name that problem."""
-    from specprof.collectors.hardware.extension import WithHardware
+    from specprof.collectors.hardware.extension import GpuSamples
+    from specprof.collectors.hardware.sampler import GpuSampler
     from specprof.recording.writer import Writer
 
-    collector, writer, gpus = WithHardware(server, interval_s), Writer(Path(path)), []
+    collector.extend(GpuSamples(GpuSampler(interval_s)))
+    writer, gpus = Writer(Path(path)), []
     for _ in range(most_polls):
         tables = collector.poll()
         writer.append(tables, collector.facts)

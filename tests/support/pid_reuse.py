@@ -15,6 +15,7 @@ import psutil
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import injector
+from specprof.collectors.inject.payload import Adapter
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from tests.support.toy import ADAPTER, Probed, toy_server
@@ -48,7 +49,7 @@ def main(moment):
                     hand_pid_on()
                 else:  # between reading its symbols and tracing it
                     injector.refuse_if_attached = hand_pid_on
-                LocalCollector(found, ADAPTER)
+                LocalCollector(found, Adapter(ADAPTER))
         except SpecprofError as error:
             print(error)
         assert strangers[0].footprint() == before

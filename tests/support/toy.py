@@ -16,6 +16,7 @@ import psutil
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.door.environment import environment_with_door
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.procfs import process_status
 from specprof.records import TABLES
 from tests.support.cli import wait_until
@@ -82,6 +83,7 @@ class Probed:
     def __init__(self, pid, adapter=ADAPTER, **options):
         """`pid` may be a list, with one for each rank."""
         processes = [psutil.Process(each) for each in (pid if isinstance(pid, list) else [pid])]
+        adapter = Adapter(adapter) if isinstance(adapter, str) else adapter
         self.attachment = LocalCollector(Server("toy", processes), adapter, **options)
         self._tables = defaultdict(list)
 

@@ -10,12 +10,14 @@ from rich.color import Color
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.errors import SpecprofError
+from specprof.model.commands import KernelBurst, Stage
+from specprof.model.state import State
 from specprof.tui import app as app_module
 from specprof.tui.app import Dashboard
 from specprof.tui.live import LiveDashboard
 from specprof.tui.widgets import marks
+from tests.support.collector import ScriptedCollector
 from tests.support.dashboard import (
     SIZES,
     data_of,
@@ -31,6 +33,7 @@ from tests.support.recordings import PLAIN, Step, write_recording
 
 SLOW_LINK = [Step(transfer_ms=20.1, accepted=1)] * 30
 TOUR = ["1", "2", "enter", "plus", "3", "4", "5", "right", "down", "right", "down", "left", "6"]
+RECORDING = {"status": lambda: "recording", "state": lambda: State.RECORDING}
 
 
 class Scripted:
@@ -62,7 +65,7 @@ def quick(monkeypatch):
 @piloted
 async def test_a_report_alone_gives_the_whole_first_screen(path, size):
     report = analyse(specprof.load(write_recording(path, SLOW_LINK)), 82.0)
-    async with driven(Dashboard(lambda: report, lambda: "a status", is_live=False), size) as screen:
+    async with driven(Dashboard(lambda: report, lambda: "a status"), size) as screen:
         for phrase in [
             "LIMIT: INTERCONNECT Speculation gives 0.81x",
             "now 66.7",
@@ -181,7 +184,7 @@ async def test_an_export_shows_progress_and_ends_by_key_or_with_the_app(path):
 async def test_pause_freezes_and_the_cursor_stays_on_its_step(tmp_path, quick):
     short, long = (data_of(write_recording(tmp_path / f"{n}", SLOW_LINK * n)) for n in (1, 2))
     feed = Scripted(short)
-    async with driven(Dashboard(feed, lambda: "recording")) as screen:
+    async with driven(Dashboard(feed, **RECORDING)) as screen:
         await screen.press("2", "down", "p")
         feed.data, reads = long, feed.reads
         await screen.pilot.pause(0.3)
@@ -194,7 +197,7 @@ async def test_pause_freezes_and_the_cursor_stays_on_its_step(tmp_path, quick):
 @piloted
 async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick):
     feed = Scripted(data := data_of(write_recording(path, SLOW_LINK)))
-    async with driven(Dashboard(feed, lambda: "recording")) as screen:
+    async with driven(Dashboard(feed, **RECORDING)) as screen:
         feed.may_go_on.clear()
         while not screen.app._reading.locked():
             await screen.pilot.pause(0.02)
@@ -211,14 +214,15 @@ async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick)
 
 @piloted
 async def test_a_burst_is_asked_for_and_offered_once(path):
-    order, report = KernelOrder(), analyse(specprof.load(write_recording(path, SLOW_LINK)))
-    async with driven(LiveDashboard(order, lambda: report, lambda: "recording")) as screen:
+    collector = ScriptedCollector(KernelBurst)
+    report = analyse(specprof.load(write_recording(path, SLOW_LINK)))
+    async with driven(LiveDashboard(collector, lambda: report, **RECORDING)) as screen:
         await screen.press("k", "3", "n")
-        assert (order.steps, "[1 Overview]" in screen.words) == (0, True)
+        assert (collector.statuses, "[1 Overview]" in screen.words) == ([], True)
         await screen.press("k", "y")
-        assert order.steps == 20
+        assert collector.runners[KernelBurst].command.steps == 20
         assert "Kernel burst" not in screen.words
-        order.steps, order.is_spent, order.status = 0, True, "burst: 20 steps measured"
+        collector.runners[KernelBurst].tell(Stage.DONE, "20 steps measured", has_run=True)
         await screen.wait_for("! burst: 20 steps measured")
         await screen.press("1")
         assert "burst" not in screen.words

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.model.commands import KernelBurst
 from specprof.model.state import State
-from specprof.session.dashboard.showing import RunDashboard
-from specprof.tui.live import LiveDashboard
+from specprof.tui.live import LaunchDashboard, LiveDashboard
+from tests.support.collector import ScriptedCollector
 from tests.support.dashboard import (
     SIZES,
     assert_snapshot,
@@ -66,7 +66,7 @@ async def test_every_state(tmp_path, size):
     whole = write_recording(tmp_path / "whole.specprof", slow_link_steps(4))
     states = {
         "loading": (LiveDashboard, empty, State.LOADING, []),
-        "waiting": (RunDashboard, empty, State.ARMED, []),
+        "waiting": (LaunchDashboard, empty, State.ARMED, []),
         "idle": (LiveDashboard, whole, State.ARMED, []),
         "dropped records, paused": (LiveDashboard, lossy, State.RECORDING, ["p"]),
         "server gone": (LiveDashboard, whole, State.SERVER_GONE, []),
@@ -75,7 +75,8 @@ async def test_every_state(tmp_path, size):
     }
     screens = {}
     for title, (kind, path, state, keys) in states.items():
-        app = kind(KernelOrder(), feed_of(path, 110.0), lambda state=state: state.value)
+        collector, feed = ScriptedCollector(KernelBurst), feed_of(path, 110.0)
+        app = kind(collector, feed, lambda s=state: s.value, state=lambda s=state: s)
         async with driven(app, size) as screen:
             await screen.press(*keys)
             await screen.wait_for("y: yes" if "k" in keys else state.value)

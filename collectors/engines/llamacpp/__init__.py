@@ -22,9 +22,9 @@ class LlamaCpp(NativeEngine):
         return is_server(process)
 
     def attach(self, process: psutil.Process) -> Collector:
-        from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
+        from specprof.collectors.engines.llamacpp.uprobes.collector import UprobeCollector
 
-        return UprobeAttachment(process)
+        return UprobeCollector(process)
 
     def poller(self) -> type[Poller]:
         from specprof.collectors.engines.llamacpp.poller import LlamaCppPoller

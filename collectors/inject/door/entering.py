@@ -146,7 +146,7 @@ class Visit:
         try:
             self._clear_new_filters()
         except SpecprofError as error:
-            os.pwrite(self.fd, str(error).partition("\n")[0].encode()[:NOTE_BYTES], NOTE_OFFSET)
+            os.pwrite(self.fd, error.summary.encode()[:NOTE_BYTES], NOTE_OFFSET)
             return True
         # Opened anew, because a copy of our descriptor would keep our lock alive after us.
         with open(f"/proc/self/fd/{self.fd}", "r+b", buffering=0) as memory:

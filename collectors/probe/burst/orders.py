@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from specprof.collectors.probe.burst.profiling import ENDED, LONGEST_BURST_S, Burst
+from specprof.collectors.probe.burst.profiling import ENDED, LONGEST_BURST_S, WAITING, Burst
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
@@ -60,9 +60,12 @@ class BurstOrders:
             fence()  # if the two loads swapped, a fresh order would look called off
             if is_ordered and not words[BURST_STEPS]:
                 self._orders = words[BURST_ORDERS]
-                self._report({"problem": "the server took no step before specprof ended it"})
+                problem = "the server took no step before specprof ended it"
+                self._report({"problem": problem, "was_called_off": True})
             return
         if not words[BURST_STEPS]:
+            if burst.state == WAITING:
+                burst.outcome["was_called_off"] = True
             burst.end("specprof ended it")
         burst.watch_deadline()
         # The other half of the ring stays free for steps.

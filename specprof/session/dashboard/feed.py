@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 from pathlib import Path
 
+from specprof import files
 from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
@@ -45,8 +44,7 @@ class RecordingFeed:
     def export(self, data: DashboardData, advance: Advance) -> Path:
         if data.recording is None:
             raise SpecprofError("nothing has been read yet.")
-        names = (Path(f"{self._name}{f'-{n}' if n else ''}.json.gz") for n in itertools.count())
-        output = next(name for name in names if not os.path.lexists(name))
+        output = next(files.unused_names(self._name, ".json.gz"))
         write_export(data.recording, output, advance=advance)
         return output
 

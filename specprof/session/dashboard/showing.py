@@ -1,63 +1,37 @@
-"""The dashboard of a recording that is being made."""
+"""Running the dashboard in this terminal, on saved data or on a recording that is being made."""
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import ClassVar
 
-from textual.binding import Binding, BindingType
-
+from specprof.model.commands import TakesCommands
 from specprof.model.state import State
-from specprof.recording.latest import FIRST_GUESS_ROWS
-from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal
 from specprof.session.dashboard.feed import RecordingFeed
-from specprof.session.live.recorder import Recorder
-from specprof.session.signals import Stop
-from specprof.tui.live import LiveDashboard
+from specprof.session.signals import stop_signals
+from specprof.tui.app import Dashboard
+from specprof.tui.live import LaunchDashboard, LiveDashboard
 from specprof.tui.terminal import prompt_keys
 
-LIVE_WINDOW_STEPS = FIRST_GUESS_ROWS  # where the search for the window's first step starts
+
+def show_saved(feed: RecordingFeed, title: str) -> None:
+    with stop_signals() as stop:  # a signal must not leave a temporary recording behind
+        _run(Dashboard(feed, lambda: title, lambda: stop.is_requested() or not has_terminal()))
 
 
-class RunDashboard(LiveDashboard):
-    """The terminal sends no signal for Ctrl-C while the dashboard reads its keys."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q", "quit", "Quit, and leave the server running"),
-        Binding("ctrl+c", "interrupt", "Stop the server too", priority=True),
-    ]
-
-    def action_interrupt(self) -> None:
-        signal.raise_signal(signal.SIGINT)
-
-
-def show(
-    recorder: Recorder,
-    path: Path,
-    analyser: Analyser,
-    stop: Stop,
-    may_linger: bool,
-    tend_command: Callable[[], None] | None,
+def show_live(
+    collector: TakesCommands,
+    feed: RecordingFeed,
+    title: Callable[[], str],
+    state: Callable[[], State],
+    is_over: Callable[[], bool],
+    is_launch: bool,
 ) -> None:
-    def is_over() -> bool:
-        if tend_command is not None:
-            tend_command()
-        # When the server has gone, its last figures stay on the screen.
-        stays = may_linger and recorder.attachment.state is State.SERVER_GONE
-        return stop.requested or not has_terminal() or not (recorder.is_alive() or stays)
+    kind = LaunchDashboard if is_launch else LiveDashboard
+    _run(kind(collector, feed, title, lambda: is_over() or not has_terminal(), state))
 
-    def state() -> State:
-        return State.ARMED if recorder.status == State.ARMED.value else recorder.attachment.state
 
-    with suppress(OSError), prompt_keys():  # from a terminal that has hung up
-        (LiveDashboard if tend_command is None else RunDashboard)(
-            recorder.kernels,
-            RecordingFeed(path, analyser, path.stem),
-            status=lambda: recorder.status,
-            is_over=is_over,
-            state=state,
-        ).run(mouse=False)
+def _run(dashboard: Dashboard) -> None:
+    with suppress(OSError), prompt_keys():  # the error is that of a terminal that has hung up
+        dashboard.run(mouse=False)

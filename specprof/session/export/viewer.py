@@ -132,7 +132,8 @@ def tunnel_command(port: int, environment: Mapping[str, str]) -> str | None:
     user = environment.get("SUDO_USER", "")
     with suppress(KeyError, OSError):  # a container's user need not have a name
         user = user or getpass.getuser()
-    target = f"{user}@" * bool(user) + (address or socket.gethostname())  # sudo drops the address
+    host = address or socket.gethostname()  # sudo drops the address
+    target = f"{user}@{host}" if user else host
     other_port = ["-p", ssh_port] if ssh_port not in ("", "22") else []
     return shlex.join(["ssh", "-L", f"{port}:{HOST}:{port}", "-N", *other_port, target])
 

@@ -6,7 +6,6 @@ A pipe or a terminal could go away with specprof, and the server's next write wo
 from __future__ import annotations
 
 import codecs
-import itertools
 import os
 from pathlib import Path
 
@@ -22,11 +21,7 @@ LAST_LINES = 10
 
 class ServerLog:
     def __init__(self, recording: Path, is_echoed: bool) -> None:
-        stem = recording.name.removesuffix(".specprof")
-        names = (
-            recording.with_name(f"{stem}{f'-{n}' if n else ''}.log") for n in itertools.count()
-        )
-        self.path = next(name for name in names if not os.path.lexists(name))
+        self.path = next(files.unused_names(str(recording).removesuffix(".specprof"), ".log"))
         self.is_echoed = is_echoed
         files.create(self.path, files.PRIVATE)  # it may get keys and prompts
         self.fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)

@@ -7,18 +7,15 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from specprof.collectors.discovery.servers import KNOWN_ENGINES
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
 from specprof.errors import SpecprofError
 from specprof.model.state import State
-from specprof.session.analyser import Analyser
 from specprof.session.console import say
 from specprof.session.launch.process import Launch, holds_up_container
 from specprof.session.launch.server_log import ServerLog
-from specprof.session.live.options import RecordOptions
-from specprof.session.live.run import discard, print_report, record
+from specprof.session.live.run import LiveRun
 from specprof.session.live.targets import Target
 from specprof.session.signals import Stop
 
@@ -28,19 +25,16 @@ SKIPS_THE_HOOK = r"\S*python\S* (-\w+ )*-[a-zA-Z]*[IES]"
 
 
 class Supervisor:
-    def __init__(
-        self, command: Sequence[str], target: Target, path: Path, options: RecordOptions, stop: Stop
-    ) -> None:
-        self._command, self._target, self._path = command, target, path
-        self._options, self._stop = options, stop
+    def __init__(self, command: Sequence[str], target: Target, run: LiveRun, stop: Stop) -> None:
+        self._command, self._target, self._run, self._stop = command, target, run, stop
         self._must_stay = holds_up_container()
         self._signals_passed = 0
         # A user's script can take its first step at once; an engine first loads for seconds.
         self._gate = None if target.adapter_path is None else Gate()
         environment = environment_with_door(self._gate)
         # A container's own log lasts as long as its server does.
-        is_direct = self._must_stay and options.headless
-        self._log = None if is_direct else ServerLog(path, is_echoed=options.headless)
+        is_direct = self._must_stay and run.options.headless
+        self._log = None if is_direct else ServerLog(run.path, is_echoed=run.options.headless)
         try:
             output_fd = sys.stderr.fileno() if self._log is None else self._log.fd
             self._launch = Launch(command, environment, output_fd)
@@ -51,26 +45,18 @@ class Supervisor:
         where = "" if self._log is None else f"; its output goes to {self._log.path}"
         say(f"started process {self._launch.pid}{where}")
 
-    def record_and_report(self, analyser: Analyser) -> int:
+    def record_and_report(self) -> int:
         """Returns the exit code."""
         search = self._target.launched(self._launch.processes, self._why_over, self._gate)
         has_gone = False
         try:
-            failure = record(
-                search,
-                self._path,
-                self._options,
-                analyser,
-                self._stop,
-                self._echo,
-                lambda: search.may_be_loading,
-            )
+            failure = self._run.record(search, self._stop, self._echo)
             self._echo()
             has_gone = search.state is State.SERVER_GONE
             if search.has_found:
-                print_report(self._path, analyser, failure)
+                self._run.print_report(failure)
             else:
-                discard(self._path)
+                self._run.discard()
                 if failure is not None:
                     raise failure
                 if has_gone and not self._stop.signals:

@@ -1,5 +1,6 @@
 """A live run: one collector, the sinks that take its rows, and the thread between them.
 
-`run` sets them up and prints the report, and `recorder` is the thread. `targets` turns a pid, a
-container or a command into a collector.
+Start at `run`, which sets them up and prints the report. `attach` and `targets` turn what the user
+named into a collector, and `recorder` is the thread. The sinks are `recording_sink`, `status_lines`
+and the exporter in `session.prometheus`.
 """

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 
-from specprof.collectors.collector import Collector
+from specprof.collectors.collector import Collector, Extension
 from specprof.errors import SpecprofError
 from specprof.model.state import State
+from specprof.model.tables import Tables
 
 FIRST_MOMENTS_S = 3.0
 WHAT_TO_DO = (
@@ -16,7 +17,7 @@ WHAT_TO_DO = (
 )
 
 
-class EarlyEnd:
+class EarlyEnd(Extension):
     """The moments count anew when the probe starts and when it hooks, which can be much later."""
 
     def __init__(self) -> None:
@@ -24,8 +25,7 @@ class EarlyEnd:
         self._state: State | None = None
         self.error: SpecprofError | None = None
 
-    def see(self, collector: Collector) -> None:
-        """After each poll."""
+    def after_poll(self, collector: Collector, tables: Tables) -> None:
         now = time.monotonic()
         if collector.state is not State.SERVER_GONE:
             if collector.state is not self._state:

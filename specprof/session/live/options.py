@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.model.commands import Command
 
 if TYPE_CHECKING:
     from specprof.session.prometheus.exporter import Exporter
@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RecordOptions:
-    output: Path | None
-    force: bool
-    duration_s: float | None
-    headless: bool
-    kernels: KernelOrder = field(default_factory=KernelOrder)
+    output: Path | None = None
+    force: bool = False
+    duration_s: float | None = None
+    headless: bool = True
+    commands: tuple[Command, ...] = ()  # for the collector, from the start
     max_bytes: int | None = None
     writes_file: bool = True
     exporter: Exporter | None = None

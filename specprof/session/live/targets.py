@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from specprof.collectors.attach.adapter_file import read_adapter
-from specprof.collectors.attach.search import Search
+from specprof.collectors.attach.local import LocalCollector
+from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Collector
 from specprof.collectors.discovery import candidates
 from specprof.collectors.discovery.candidates import Candidate
@@ -22,13 +24,16 @@ from specprof.collectors.discovery.servers import (
     servers_among,
 )
 from specprof.collectors.engines.registry import NATIVE_ENGINES
-from specprof.collectors.hardware.extension import WithHardware
-from specprof.collectors.host_stacks.extension import AttachmentWithHostStacks
+from specprof.collectors.hardware.extension import GpuSamples
+from specprof.collectors.hardware.sampler import GpuSampler
+from specprof.collectors.host_stacks.extension import HostStacks
 from specprof.collectors.inject.door.environment import Gate
 from specprof.collectors.inject.payload import Adapter, adapter_source
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
+from specprof.model.commands import Command
+
+CollectorType = TypeVar("CollectorType", bound=Collector)
 
 
 class Target:
@@ -36,11 +41,10 @@ class Target:
         self,
         adapter_path: Path | None = None,
         wake: bool = False,
-        kernels: KernelOrder | None = None,
+        commands: Sequence[Command] = (),
     ) -> None:
         """Reads the adapter, so that its mistakes show before any server is touched."""
-        self.adapter_path, self._wake = adapter_path, wake
-        self._kernels = kernels or KernelOrder()
+        self.adapter_path, self._wake, self._commands = adapter_path, wake, commands
         self._own = None if adapter_path is None else read_adapter(adapter_path)
         self._signatures = SIGNATURES
         self._unsigned = None  # the name of an adapter without a signature
@@ -51,29 +55,31 @@ class Target:
 
     def at_pid(self, pid: int | None) -> Collector:
         if self._unsigned is None:
-            return self._attach(find_server(pid, self._signatures))
+            return self._commanded(self._attach(find_server(pid, self._signatures)))
         if pid is None:
             raise SpecprofError(
                 f"{self.adapter_path} has no SIGNATURE by which to find its server. "
                 "Give --pid or --container."
             )
-        return self._ask(candidates.unsigned_at(self._unsigned, pid))
+        return self._commanded(self._ask(candidates.unsigned_at(self._unsigned, pid)))
 
     def in_container(self, name: str) -> Collector:
         processes, where = container_processes(name), f"in container {name}"
         if self._unsigned is not None:
-            return self._ask(candidates.one_unsigned(self._unsigned, processes, where))
+            found = candidates.one_unsigned(self._unsigned, processes, where)
+            return self._commanded(self._ask(found))
         servers = servers_among(processes, self._signatures)
         if not servers:
             raise no_server(f"no server runs {where}", processes, self._signatures)
-        return self._attach(only_certain(servers, f"run {where}", in_place_of="--container"))
+        server = only_certain(servers, f"run {where}", in_place_of="--container")
+        return self._commanded(self._attach(server))
 
     def launched(
         self,
         processes: Callable[[], list[psutil.Process]],
         why_over: Callable[[], str],
         gate: Gate | None,
-    ) -> Search:
+    ) -> ServerSearch:
         def find() -> list[Candidate]:
             if self._unsigned is not None:
                 return candidates.unsigned(self._unsigned, processes())
@@ -86,7 +92,12 @@ class Target:
             groups = (candidate.server.processes for candidate in find())
             return next((group for group in groups if server.processes[0] in group), [])
 
-        return Search(find, attach, why_over, gate)
+        return self._commanded(ServerSearch(find, attach, why_over, gate))
+
+    def _commanded(self, collector: CollectorType) -> CollectorType:
+        for command in self._commands:
+            collector.give(command)
+        return collector
 
     def _ask(self, found: list[Candidate]) -> Collector:
         """Only the adapter's locate() can tell which of several processes serves."""
@@ -96,7 +107,7 @@ class Target:
         def living() -> list[Candidate]:
             return [c for c in found if all(map(is_alive, c.server.processes))]
 
-        return Search(
+        return ServerSearch(
             living,
             lambda server: self._attach(server, find_again=tuple),
             lambda: "" if living() else "the server exited",
@@ -113,19 +124,15 @@ class Target:
             adapter = Adapter(self._own.source, self._own.file, is_launch)
         elif native := NATIVE_ENGINES.get(server.engine):
             needs_torch = f"works through torch, and {native.title} has no torch"
-            order = self._kernels
-            if order.is_open and not is_launch:
+            if self._commands and not is_launch:
                 raise SpecprofError(f"--kernels {needs_torch}. Attach without it.")
-            if order.is_open:
-                order.status = (
-                    f"{'burst' if order.steps else 'kernels'}: not measured: it {needs_torch}"
-                )
-            order.steps, order.is_continuous, order.is_spent = 0, False, True
-            return WithHardware(native.attach(first))
+            collector = native.attach(first)
+            collector.why_no_runner = f"it {needs_torch}"
+            collector.extend(GpuSamples(GpuSampler()))
+            return collector
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
-        probes = AttachmentWithHostStacks(
-            server, adapter, find_again, self._wake, kernel_order=self._kernels
-        )
-        return WithHardware(probes)
+        collector = LocalCollector(server, adapter, find_again, self._wake)
+        collector.extend(HostStacks(), GpuSamples(GpuSampler()))
+        return collector

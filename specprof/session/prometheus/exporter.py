@@ -22,11 +22,11 @@ from specprof.analysis.observe.runs import every_run
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.model.tables import Tables
 from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from specprof.session.analyser import Analyser
 from specprof.session.prometheus.server import MetricsServer
+from specprof.session.sink import Sink, Update
 
 REFRESH_S = 2.0
 MOST_OF_A_CORE = 0.05  # refreshes are spaced out to keep to this, up to half a window apart
@@ -48,7 +48,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Progress:
+class Counters:
     state: str = "starting"
     facts: Facts | None = None
     totals: Totals = field(default_factory=Totals)
@@ -66,25 +66,23 @@ class Gauges(NamedTuple):
 NO_GAUGES = Gauges(range(0), 0.0, [])
 
 
-class Exporter:
+class Exporter(Sink):
     def __init__(
         self, address: str, window_s: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        """Raises SpecprofError if it cannot listen there."""
+        """Raises SpecprofError if it cannot listen there. `server` answers until it is closed."""
         self._window_s, self._clock = window_s, clock
-        self._progress, self._gauges, self._failures = Progress(), NO_GAUGES, 0
+        self._counters, self._gauges, self._failures = Counters(), NO_GAUGES, 0
         self._finished = threading.Event()
         self._refreshing = threading.Lock()
         registry = CollectorRegistry()
         registry.register(self)
         self.server = MetricsServer(address, registry)
 
-    def close(self) -> None:
-        self.server.close()
-
-    def written(self, tables: Tables, facts: Facts, state: State) -> None:
-        """For the recorder, once these rows can be read."""
-        before, now_s = self._progress, self._clock()
+    def take(self, update: Update) -> None:
+        """It comes after the recording's sink, so that these rows can be read."""
+        tables, facts, state = update.tables, update.facts, update.state
+        before, now_s = self._counters, self._clock()
         name = STATE_NAMES.get(state, "ended") if facts.ended is None else "ended"
         facts = facts.runs[-1] if facts.runs else facts
         totals = before.totals.plus(tables, facts)
@@ -93,16 +91,16 @@ class Exporter:
             arrivals = (*self._in_window(arrivals), Arrival(now_s, before.totals.rows))
             last_step_unix_s = time.time()
         is_counting = before.is_counting or bool(totals.rows) or name in ("idle", "recording")
-        self._progress = Progress(name, facts, totals, is_counting, arrivals, last_step_unix_s)
+        self._counters = Counters(name, facts, totals, is_counting, arrivals, last_step_unix_s)
 
-    def finish(self) -> None:
+    def close(self) -> None:
         """Waits for a refresh, whose reading would keep the file from becoming a single one."""
         self._finished.set()
         with self._refreshing:
             self._gauges = NO_GAUGES
 
-    def follow(self, path: Path, analyser: Analyser, say: Callable[[str], None]) -> None:
-        """Keep the gauges fresh until `finish`."""
+    def following(self, path: Path, analyser: Analyser, say: Callable[[str], None]) -> Sink:
+        """Keep the gauges fresh from that recording, until `close`."""
         analyse = window_analysis(path, analyser)
 
         def keep_refreshing() -> None:
@@ -115,11 +113,12 @@ class Exporter:
                 wait_s = min(max(REFRESH_S, spaced_s), self._window_s / 2)
 
         threading.Thread(target=keep_refreshing, name="gauges", daemon=True).start()
+        return self
 
     def refresh(self, analyse: Callable[[int], Report]) -> Exception | None:
         with self._refreshing:
-            progress = self._progress
-            arrivals, stop = self._in_window(progress.arrivals), progress.totals.rows
+            counters = self._counters
+            arrivals, stop = self._in_window(counters.arrivals), counters.totals.rows
             if self._finished.is_set() or not arrivals:
                 self._gauges = NO_GAUGES
                 return None
@@ -135,14 +134,14 @@ class Exporter:
 
     def collect(self) -> Iterator[Metric]:
         """For a scrape."""
-        progress, gauges, now_s = self._progress, self._gauges, self._clock()
-        state, facts = progress.state, progress.facts
-        is_busy = progress.arrivals and now_s - progress.arrivals[-1].at_s < IDLE_AFTER_S
+        counters, gauges, now_s = self._counters, self._gauges, self._clock()
+        state, facts = counters.state, counters.facts
+        is_busy = counters.arrivals and now_s - counters.arrivals[-1].at_s < IDLE_AFTER_S
         if state in ("idle", "recording"):
             state = "recording" if is_busy else "idle"
-        totals = progress.totals.known(facts) if facts and progress.is_counting else {}
+        totals = counters.totals.known(facts) if facts and counters.is_counting else {}
         yield from status_metrics(
-            Status(state, self._window_s, facts, totals, progress.last_step_unix_s, self._failures)
+            Status(state, self._window_s, facts, totals, counters.last_step_unix_s, self._failures)
         )
         if now_s < gauges.expires_s:
             yield from gauges.metrics

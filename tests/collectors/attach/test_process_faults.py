@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import specprof
-from specprof.collectors.channel.local import open_channel
+from specprof.collectors.channel.memory import put_probe_in
 from specprof.collectors.inject import injector
 from specprof.collectors.probe.lifetime import LONGEST_SILENCE_S
 from specprof.collectors.procfs import process_status
@@ -185,9 +185,9 @@ def test_a_rank_that_is_slow_to_enter_does_not_make_the_others_leave(monkeypatch
         if process.pid == second.pid:
             cli.wait_until(lambda: first.ask()["hooked"])
             time.sleep(LONGEST_SILENCE_S + 1)
-        return open_channel(process, *arguments)
+        return put_probe_in(process, *arguments)
 
-    monkeypatch.setattr("specprof.collectors.attach.local.open_channel", slow_for_the_second)
+    monkeypatch.setattr("specprof.collectors.attach.local.put_probe_in", slow_for_the_second)
     with toy_server("busy") as first, toy_server("busy") as second:
         first.ask(set={"verify_s": 0.02})
         with Probed([first.pid, second.pid]):

@@ -14,16 +14,19 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.attach import local as attachments
-from specprof.collectors.channel.local import LocalChannel
+from specprof.collectors.attach import local
+from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.discovery.servers import Server
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.tracker import Tracker
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.records import Phase, StepKind
 from specprof.reports.text import as_text
+from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
+from specprof.session.live.recording_sink import RecordingSink
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
 GOOD_STEPS = 5
@@ -47,10 +50,10 @@ def server_with_good_steps():
     """Gives the probe's end of a real ring, and an attachment at the other."""
     with tempfile.TemporaryFile() as memory:
         memory.truncate(ring.RING_OFFSET + 2 * ring.RESERVED_BYTES)
-        channel = LocalChannel(psutil.Process(), os.dup(memory.fileno()))
-        with mock.patch.object(attachments, "open_channel", return_value=channel):
-            attachment = attachments.LocalCollector(Server("toy", [psutil.Process()]), "")
-        channel.has_hooks = lambda: False  # no probe is there to be waited for
+        ours = SharedMemory(psutil.Process(), os.dup(memory.fileno()))
+        with mock.patch.object(local, "put_probe_in", return_value=ours):
+            attachment = local.LocalCollector(Server("toy", [psutil.Process()]), Adapter(""))
+        attachment._channels[0].has_hooks = lambda: False  # no probe is there to be waited for
         shared = ring.Ring(memory.fileno())
         tracker = Tracker(shared)
         tracker.describe(method="toy", draft_depth=3, device="cpu", rank=0, ranks=1)
@@ -63,7 +66,9 @@ def server_with_good_steps():
 def record_and_report(attachment):
     """Returns the number of steps in the file, and the error's text."""
     with tempfile.TemporaryDirectory() as folder:
-        recorder = Recorder(attachment, Path(folder, "run"), False, None, lambda: True, print)
+        recorder = Recorder(
+            attachment, [RecordingSink(Path(folder, "run"), RecordOptions())], lambda: True
+        )
         recorder.run()
         assert isinstance(recorder.error, SpecprofError | None), repr(recorder.error)
         recording = specprof.load(Path(folder, "run"))

@@ -19,7 +19,7 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.cluster import node as node_module
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
-from specprof.collectors.cluster.counting import Counting
+from specprof.collectors.cluster.counting import ReplicaCounts
 from specprof.collectors.cluster.node import SpecprofNode
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode
 from specprof.collectors.cluster.search import Wanted, attach_in_cluster
@@ -213,10 +213,13 @@ def test_losing_every_node_ends_the_recording(planted, path):
 
 
 class MadeUpGpu:
-    def __init__(self, server, interval_s):
+    def __init__(self):
         card = {"index": 3, "name": "Toy GPU", "max_width": 16}
         self.hardware = {"gpus": [card], "rank_gpus": [3], "paths": [[None]]}
-        self.start = self.stop = lambda: None
+        self.stop = lambda: None
+
+    def watch(self, server):
+        self.server = server
 
     def take_rows(self):
         return [
@@ -226,7 +229,7 @@ class MadeUpGpu:
 
 @needs_injector
 def test_each_nodes_gpus_are_sampled_and_named_with_it(planted, path, monkeypatch):
-    monkeypatch.setattr(node_module, "Sampler", MadeUpGpu)
+    monkeypatch.setattr(node_module, "GpuSampler", MadeUpGpu)
     with recorded(planted.pids, path) as (nodes, attachment, poll_until):
         send(planted.port, tokens=40)
         poll_until(lambda: attachment.facts.device)
@@ -279,7 +282,7 @@ def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
     class Rank:
         rank = 0
 
-    counting, first, second, counts = Counting(), Rank(), Rank(), Step().counts(0, 0)
+    counting, first, second, counts = ReplicaCounts(), Rank(), Rank(), Step().counts(0, 0)
     steps = [counts._replace(key=key, at_ns=key * 5 * MS) for key in range(12_000)]
     for link, own in ((first, steps[:6000]), (second, steps)):
         for each in own:

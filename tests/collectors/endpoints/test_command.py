@@ -11,11 +11,11 @@ from click.testing import CliRunner
 
 import specprof
 from specprof.collectors.endpoints.trace_folder import TracePlace
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.polling import burst as engine_burst
-from specprof.collectors.polling.attachment import UrlAttachment
+from specprof.collectors.polling.collector import UrlCollector
 from specprof.commands.attach import attach
 from specprof.errors import SpecprofError
+from specprof.model.commands import KernelBurst
 from tests.support import by_url, cli
 from tests.support.replay import replay, saved
 from tests.support.rig import free_port
@@ -115,8 +115,7 @@ class Burst:
     def __init__(self, server, folder, **routes):
         self._server, self._routes = server, {"stop_profile": 200} | routes
         server.show("vllm", 0, **self._routes)
-        self.order = KernelOrder(4)
-        self.collector = UrlAttachment(server.client(), self.order, TracePlace(folder), 0.01)
+        self.collector = UrlCollector(server.client(), [KernelBurst(4)], TracePlace(folder), 0.01)
 
     def send_traffic(self):
         self._server.show("vllm", 1, **self._routes)
@@ -127,7 +126,9 @@ class Burst:
         return [path for method, path, _ in self._server.requests if method == "POST"]
 
     def result(self):
-        cli.wait_until(lambda: self.collector.poll() is None or not self.order.steps)
+        cli.wait_until(
+            lambda: self.collector.poll() is None or not self.collector.statuses[0].is_open
+        )
         self.collector.detach()
         return self.collector.facts.burst
 
@@ -135,7 +136,7 @@ class Burst:
 def test_a_burst_waits_for_traffic_and_a_detach_stops_the_profiler(server, tmp_path, monkeypatch):
     monkeypatch.setattr(engine_burst, "LATE_FILES_S", 0)
     burst = Burst(server, tmp_path, start_profile=200)
-    cli.wait_until(lambda: burst.order.status == "burst: waiting for traffic")
+    cli.wait_until(lambda: burst.collector.statuses[0].line == "burst: waiting for traffic")
     assert burst.posts == []
     burst.send_traffic()
     burst.collector.detach()
@@ -148,7 +149,7 @@ def test_a_burst_starts_before_sglang_has_counted_a_request(server, tmp_path):
     lines, tokens = server.routes["/metrics"], itertools.count(10)
     decoded = re.compile(r'(sglang:realtime_tokens_total.*mode="decode".*) .*')
     server.routes["/metrics"] = lambda _: [decoded.sub(rf"\1 {next(tokens)}", s) for s in lines]
-    collector = UrlAttachment(server.client(), KernelOrder(4), TracePlace(tmp_path), 0.01)
+    collector = UrlCollector(server.client(), [KernelBurst(4)], TracePlace(tmp_path), 0.01)
     cli.wait_until(lambda: any(path == "/start_profile" for _, path, _ in server.requests))
     assert collector.detach() == {}
 
@@ -158,7 +159,7 @@ def test_a_profiler_that_someone_else_runs_is_not_stopped(server, tmp_path):
     burst.send_traffic()
     assert "409" in burst.result()["problem"]
     assert burst.posts == ["/start_profile"]
-    assert burst.order.can_be_given
+    assert burst.collector.can_take(KernelBurst())
 
 
 def test_a_start_without_an_answer_is_followed_by_a_stop(server, tmp_path):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.measure.hardware import measure_hardware, measure_load
-from specprof.collectors.hardware.extension import WithHardware
-from specprof.collectors.hardware.sampler import Sampler
+from specprof.collectors.hardware.extension import GpuSamples
+from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.model.facts import Facts
 from specprof.records import TABLES
 from specprof.reports.hardware import as_json, text_lines
@@ -172,20 +172,10 @@ def test_a_cpu_server_never_loads_nvml(stub, path):
     assert measure_hardware(specprof.load(path)) is None
 
 
-def test_the_wrapper_passes_attributes_both_ways():
-    server = MadeUpServer([], device="cpu")
-    collector = WithHardware(server)
-    collector.cause = "set from outside"
-    assert collector.poll().keys() == {"steps"}
-    assert (server.cause, collector.steps, collector.facts) == ("set from outside", 1, server.facts)
-    assert not hasattr(collector, "nothing")
-
-
-def test_samples_do_not_make_an_idle_server_look_busy(monkeypatch):
-    monkeypatch.setattr(Sampler, "start", lambda sampler: sampler._rows.append((0,) * 11))
-    server = MadeUpServer([])
-    server.poll = dict
-    collector = WithHardware(server)
+def test_samples_do_not_make_an_idle_server_look_busy():
+    collector, sampler = MadeUpServer([]), GpuSampler()
+    collector._poll, sampler.watch = dict, lambda server: sampler._rows.append((0,) * 11)
+    collector.extend(GpuSamples(sampler))
     assert collector.poll() == {}
     assert collector.detach()["gpu_samples"][0].shape == (1, 11)
 

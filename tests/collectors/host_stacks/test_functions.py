@@ -7,11 +7,10 @@ import pytest
 import specprof
 from specprof.analysis.measure.host_functions import HostFunction, HostFunctions, top_host_functions
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.host_stacks.extension import TOO_SHORT, HostSampler
+from specprof.collectors.host_stacks.extension import TOO_SHORT, HostStacks
 from specprof.collectors.host_stacks.naming import PROBE, name_functions
-from specprof.collectors.host_stacks.py_spy import Frame, Profile, Sighting
-from specprof.collectors.host_stacks.timing import Placed, Timeline
-from specprof.collectors.host_stacks.votes import by_majority
+from specprof.collectors.host_stacks.py_spy import Frame, PySpyProfile, StackSample
+from specprof.collectors.host_stacks.timing import PlacedStack, RankTimeline, by_majority
 from specprof.records import Part, Phase, StepKind
 from tests.support.recordings import MS, Step, write_recording
 
@@ -35,7 +34,7 @@ def stack(*frames):
 
 
 def seen(at_ms, *frames, thread=1, for_ms=10):
-    return Sighting(thread, round(at_ms * MS), round((at_ms + for_ms) * MS), stack(*frames))
+    return StackSample(thread, round(at_ms * MS), round((at_ms + for_ms) * MS), stack(*frames))
 
 
 def in_host(placed):
@@ -43,7 +42,7 @@ def in_host(placed):
 
 
 def as_host(samples, *frames):
-    return Placed(stack(*frames), samples * 10 * MS, True)
+    return PlacedStack(stack(*frames), samples * 10 * MS, True)
 
 
 def shares(rank, scheduler=()):
@@ -58,7 +57,7 @@ def with_collective_in_host_time(timing):
 
 def test_only_the_stepping_threads_host_work_in_decode_steps_counts():
     tables = tables_of([STEP, replace(STEP, kind=StepKind.PREFILL), STEP], every_ms=20)
-    sightings = [
+    samples = [
         seen(0.5, HOOK, "draft"),
         seen(4, HOOK, "verify"),
         seen(7.5, HOOK, "sample"),
@@ -67,27 +66,27 @@ def test_only_the_stepping_threads_host_work_in_decode_steps_counts():
         seen(15, "idle"),
         seen(29, "after_prefill"),
     ]
-    placed = list(Timeline(tables, 0).of_rank(Profile(sightings)))
+    placed = list(RankTimeline(tables, 0).of_rank(PySpyProfile(samples)))
     assert in_host(placed) == ["sample", "host"]
     assert placed[-1].held_ns == MS  # idle time follows
 
 
 def test_a_collective_in_host_time_is_not_host_work():
-    timeline = Timeline(tables_of([STEP], with_collective_in_host_time), 0)
-    profile = Profile([seen(7.5, HOOK, "sample"), seen(9, "reduce")])
+    timeline = RankTimeline(tables_of([STEP], with_collective_in_host_time), 0)
+    profile = PySpyProfile([seen(7.5, HOOK, "sample"), seen(9, "reduce")])
     assert in_host(timeline.of_rank(profile)) == ["sample"]
 
 
 def test_steps_that_run_side_by_side_are_left_out():
     tables = tables_of([STEP] * 2, lambda timing: timing._replace(thread=timing.key), every_ms=8)
-    sightings = [seen(7.5, HOOK, "alone"), seen(9, HOOK, "both"), seen(17, HOOK, "b", thread=2)]
-    assert in_host(Timeline(tables, 0).of_rank(Profile(sightings))) == ["alone", "b"]
+    samples = [seen(7.5, HOOK, "alone"), seen(9, HOOK, "both"), seen(17, HOOK, "b", thread=2)]
+    assert in_host(RankTimeline(tables, 0).of_rank(PySpyProfile(samples))) == ["alone", "b"]
 
 
 def test_a_late_sample_of_the_forward_pass_is_outvoted():
-    sightings = [seen(10 * n + 4, "step", HOOK, "forward", f"layer{n}") for n in range(9)]
-    sightings += [seen(97.2, "step", HOOK, "forward", "late"), seen(99, "step", "rare_host_work")]
-    placed = list(Timeline(tables_of([STEP] * 10), 0).of_rank(Profile(sightings)))
+    samples = [seen(10 * n + 4, "step", HOOK, "forward", f"layer{n}") for n in range(9)]
+    samples += [seen(97.2, "step", HOOK, "forward", "late"), seen(99, "step", "rare_host_work")]
+    placed = list(RankTimeline(tables_of([STEP] * 10), 0).of_rank(PySpyProfile(samples)))
     assert in_host(placed) == ["late", "rare_host_work"]
     stacks, _, is_host = zip(*placed, strict=True)
     assert by_majority(stacks, is_host) == [False] * 10 + [True]
@@ -97,8 +96,10 @@ def test_a_late_sample_of_the_forward_pass_is_outvoted():
 def test_a_clock_that_started_late_is_set_by_the_steps(early_ms):
     names = ["draft", *["verify"] * 6, "sample", "host", "host"]
     times_ms = [10 + 10.37 * n for n in range(100)]
-    sightings = [seen(at - early_ms, HOOK, names[int(at % 10)]) for at in times_ms]
-    placed = Timeline(tables_of([STEP] * 110), 0).of_rank(Profile(sightings, slack_ns=6 * MS))
+    samples = [seen(at - early_ms, HOOK, names[int(at % 10)]) for at in times_ms]
+    placed = RankTimeline(tables_of([STEP] * 110), 0).of_rank(
+        PySpyProfile(samples, slack_ns=6 * MS)
+    )
     assert set(in_host(placed)) == {"sample", "host"}
 
 
@@ -106,10 +107,10 @@ def test_on_a_device_a_call_counts_for_as_long_as_the_device_waits_for_it():
     def on_device(timing):
         return timing._replace(device_period=(timing.start_ns, 10 * MS))
 
-    sampler = HostSampler()
+    sampler = HostStacks()
     sampler._polled = [tables_of([STEP] * 11, on_device)]
-    sightings = [seen(10 * n + (9 if n < 2 else 4), HOOK, "schedule") for n in range(10)]
-    sampler._add(0, Profile(sightings))
+    samples = [seen(10 * n + (9 if n < 2 else 4), HOOK, "schedule") for n in range(10)]
+    sampler._add(0, PySpyProfile(samples))
     assert [(each["name"], each["samples"]) for each in sampler.fact["functions"]] == [
         ("schedule", 2)
     ]
@@ -149,13 +150,13 @@ def test_a_workers_wait_gives_way_to_what_its_scheduler_does():
     ],
 )
 def test_py_spy_is_due_only_for_measured_and_large_host_time(steps, is_due):
-    sampler = HostSampler()
+    sampler = HostStacks()
     sampler.take(tables_of(steps, every_ms=100))
     assert sampler.is_due() == is_due
 
 
 def test_steps_too_short_to_place_a_sample_in_are_not_sampled():
-    sampler = HostSampler()
+    sampler = HostStacks()
     sampler.take(tables_of([Step(draft_ms=0.1, verify_ms=0.5, host_ms=0.5)] * 20))
     assert not sampler.is_due()
     assert sampler.fact == {"problem": TOO_SHORT}

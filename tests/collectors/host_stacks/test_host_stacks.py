@@ -13,9 +13,11 @@ import pytest
 
 import specprof
 from specprof.analysis.measure.host_functions import NEVER_SAMPLED, top_host_functions
+from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.host_stacks import py_spy
-from specprof.collectors.host_stacks.extension import AttachmentWithHostStacks
+from specprof.collectors.host_stacks.extension import HostStacks
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 from specprof.samples.traffic import send
@@ -139,7 +141,7 @@ def test_py_spy_reads_each_python_and_never_stops_or_changes_it(version, tmp_pat
 import sys, time
 from specprof.collectors.host_stacks.py_spy import running_py_spy
 with running_py_spy(int(sys.argv[1]), 1) as spy:
-    print({each.stack[-1].name for each in spy.profile(time.monotonic() + 30).sightings})
+    print({each.stack[-1].name for each in spy.profile(time.monotonic() + 30).samples})
 """
     watched = "ptrace,kill,tkill,tgkill,pidfd_send_signal,process_vm_writev,process_vm_readv"
     strace = ["strace", "-f", "-o", tmp_path / "calls", "-e", f"trace={watched}"]
@@ -159,7 +161,8 @@ def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
     with serving("schedule=15", "host=5", "verify=10") as pid:
         worker = psutil.Process(pid)
         server = Server("toy", [worker, *worker.children()])
-        attachment = AttachmentWithHostStacks(server, WITH_SCHEDULER)
+        attachment = LocalCollector(server, Adapter(WITH_SCHEDULER))
+        attachment.extend(HostStacks())
         try:
             cli.wait_until(has_samples)
         finally:

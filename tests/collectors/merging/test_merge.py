@@ -20,7 +20,7 @@ from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.channel.messages import REQUEST, Counts
 from specprof.collectors.discovery.servers import find_server
-from specprof.collectors.inject.payload import adapter_source
+from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.merging.alignment import Marks, align
 from specprof.collectors.merging.merge import merge_recordings
 from specprof.collectors.traces.burst import BurstStep, read_burst
@@ -78,7 +78,9 @@ def test_a_real_servers_ranks_5_s_apart_give_the_single_recordings_budget(
         take_in(replicas, link, record)
 
     monkeypatch.setattr(Replicas, "take_in", keep)
-    attachment = LocalCollector(find_server(planted.pids[0]), adapter_source("transformers"))
+    attachment = LocalCollector(
+        find_server(planted.pids[0]), Adapter(adapter_source("transformers"))
+    )
     with closing(Writer(tmp_path / "single.specprof")) as writer:
         try:
             cli.wait_until(lambda: attachment.poll() or attachment.state is State.RECORDING)

@@ -11,7 +11,7 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import payload
-from specprof.collectors.kernel_order import KernelOrder
+from specprof.model.commands import KernelBurst, Stage
 from specprof.model.state import State
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
@@ -85,11 +85,12 @@ def test_it_ends_by_its_deadline_on_a_server_that_takes_no_more_steps(server, mo
     modules, name = payload.common_modules(), "specprof.collectors.probe.burst.profiling"
     monkeypatch.setitem(modules, name, modules[name].replace("BURST_S = 30.0", "BURST_S = 1.0"))
     monkeypatch.setattr(payload, "packed_bytecode", lambda names: "")
-    own, order = read_adapter(SERVERS / "graph_adapter.py"), KernelOrder(100)
-    with Probed(server.pid, payload.Adapter(own.source, own.file), kernel_order=order) as probed:
+    own = read_adapter(SERVERS / "graph_adapter.py")
+    with Probed(server.pid, payload.Adapter(own.source, own.file)) as probed:
+        probed.attachment.give(KernelBurst(100))
         probed.wait_for(State.RECORDING)
         server.ask(run=15, rests=False)
-        cli.wait_until(lambda: probed.poll() and order.is_spent)
+        cli.wait_until(lambda: probed.poll() and probed.attachment.statuses[0].has_run)
         assert server.ask() == {"profiling": False, "hooked": True}
     assert probed.attachment.facts.burst["ended"] == "its 1 s were over"
 
@@ -132,14 +133,17 @@ def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
 
 @pytest.mark.slow
 def test_a_replica_without_requests_does_not_void_the_others_burst(server):
-    own, order = read_adapter(SERVERS / "graph_adapter.py"), KernelOrder(3)
+    own = read_adapter(SERVERS / "graph_adapter.py")
     with graph_server("cpu", "replica1") as quiet:
         processes = [psutil.Process(each.pid) for each in (server, quiet)]
         both = Server("graphs", processes, Signature(rank_title=r".* replica(?P<replica>\d)"))
-        attachment = LocalCollector(both, payload.Adapter(own.source, own.file), kernel_order=order)
-        cli.wait_until(lambda: attachment.poll() is None or order.status)
+        attachment = LocalCollector(both, payload.Adapter(own.source, own.file))
+        attachment.give(KernelBurst(3))
+        cli.wait_until(
+            lambda: attachment.poll() is None or attachment.statuses[0].stage is Stage.RUNNING
+        )
         server.ask(run=12)
-        cli.wait_until(lambda: attachment.poll() is None or order.is_spent)
+        cli.wait_until(lambda: attachment.poll() is None or attachment.statuses[0].has_run)
         attachment.detach()
     assert (attachment.facts.replicas, attachment.facts.burst["steps"]) == (2, 3)
 

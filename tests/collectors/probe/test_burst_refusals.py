@@ -10,7 +10,6 @@ import pytest
 
 from specprof.collectors.endpoints.local_server import LocalServer
 from specprof.collectors.endpoints.trace_folder import TracePlace
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.polling import burst as engine_burst
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.burst.profiling import Burst
@@ -155,7 +154,7 @@ def by_url(monkeypatch, tmp_path):
         monkeypatch.setattr(engine_burst, "local_server", lambda *_: server)
         client, known = SimpleNamespace(address=None), Facts(engine="vllm", **facts)
         try:
-            engine_burst.EngineBurst(client, known, TracePlace(tmp_path), KernelOrder(4))
+            engine_burst.EngineBurst(client, known, TracePlace(tmp_path), 4)
         except SpecprofError as error:
             return str(error)
         return ""

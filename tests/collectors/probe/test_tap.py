@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.channel.kernel_inbox import FIELDS, Inbox
+from specprof.collectors.channel.kernel_inbox import FIELDS, KernelInbox
 from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.engines.outline import Outline, Step, Stretch
@@ -254,7 +254,7 @@ def test_sums_that_the_server_has_spoiled_are_refused_or_harmless(fed):
     refused = 0
     for at in [*range(len(FIELDS) + 2), *range(len(words) - 20, len(words))]:
         for value in (-1, 5000, 2**62 - 1):
-            inbox, spoiled = Inbox(), words.copy()
+            inbox, spoiled = KernelInbox(), words.copy()
             inbox.names, spoiled[at] = fed.inbox.names, value
             try:
                 inbox.add_sums(spoiled.tobytes())

@@ -1,1 +1,1 @@
-"""Watching llama-server from outside, through uprobes. Start at attachment.py."""
+"""Watching llama-server from outside, through uprobes. Start at collector.py."""

@@ -14,8 +14,8 @@ import pytest
 import specprof
 from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.engines.llamacpp.uprobes import probes
-from specprof.collectors.engines.llamacpp.uprobes.attachment import UprobeAttachment
 from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes.collector import UprobeCollector
 from tests.rigs import control
 from tests.rigs.base import HOST, PROMPTS, post, request
 from tests.rigs.llamacpp import LlamaCpp
@@ -124,7 +124,7 @@ def test_tokens_accepted_past_a_stop_are_not_delivered(rig, path, monkeypatch, i
 )
 def test_a_step_takes_few_hits(server, request, prompt, most_hits):
     rig = request.getfixturevalue(server)
-    attachment = UprobeAttachment(psutil.Process(rig.pid))
+    attachment = UprobeCollector(psutil.Process(rig.pid))
     try:
         _, counts = rig.load([PROMPTS[prompt]], tokens=26)
         hits = sum(map(attachment._uprobes.count, range(len(attachment._plan.probes))))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import queue
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
+from specprof.collectors.collector import Collector, Runner
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.trace_folder import TracePlace
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.kernel_order import KernelOrder
 from specprof.collectors.polling.burst import BurstOutcome, EngineBurst
 from specprof.collectors.polling.server import NotOneServer, PolledServer
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
+from specprof.model.commands import Command, KernelBurst, Stage
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.redaction import plain_text
@@ -26,30 +28,32 @@ LAST_POLL_S = 3.0
 NO_LAST_POLL = "the last poll got no answer, so steps after the one before it are missing"
 
 
-class UrlAttachment:
+class UrlCollector(Collector):
     def __init__(
         self,
         client: Client,
-        order: KernelOrder | None = None,
+        commands: Sequence[Command] = (),
         place: TracePlace | None = None,
         interval_s: float = INTERVAL_S,
     ) -> None:
         """Raises SpecprofError unless an engine answers, and can give the burst that is ordered."""
-        self.state, self.cause = State.RECORDING, ""
         self._client, self._interval_s = client, interval_s
-        self._order, self._place = order or KernelOrder(), place or TracePlace()
+        self._place, self._runner = place or TracePlace(), Runner[KernelBurst]()
         self._server = PolledServer(client)
         self._extra: dict[int, dict[str, Any]] = {}  # by run
-        self.facts = self._server.facts(self._extra)
+        super().__init__(State.RECORDING, self._server.facts(self._extra))
         self._burst: EngineBurst | None = None
         self._burst_run = self._window_count = 0
         self._had_steps = False  # in the poll before
-        if self._order.steps:
+        if ENGINES[self.facts.engine or ""].profiler() is not None:
+            self._runners = {KernelBurst: self._runner}
+        for command in commands:
             try:
-                EngineBurst(client, self._server.run, self._place, self._order)
+                if isinstance(command, KernelBurst):
+                    EngineBurst(client, self._server.run, self._place, command.steps)
             except SpecprofError as error:
                 raise SpecprofError(f"--kernels cannot be used: {error}.") from None
-        self._order.is_spent = ENGINES[self.facts.engine or ""].profiler() is None
+            self.give(command)
         self._news: queue.SimpleQueue[list[Window] | Exception] = queue.SimpleQueue()
         self._leaving, self._lock = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_polling, name="poller", daemon=True)
@@ -59,11 +63,7 @@ class UrlAttachment:
     def rank_count(self) -> int:
         return self.facts.ranks or 0
 
-    @property
-    def has_ended(self) -> bool:
-        return self.state is State.SERVER_GONE
-
-    def poll(self) -> Tables:
+    def _poll(self) -> Tables:
         windows: list[Window] = []
         while not self._news.empty():
             if isinstance(news := self._news.get(), Exception):
@@ -74,24 +74,25 @@ class UrlAttachment:
         with self._lock:
             if self._burst is not None and not self._burst.is_alive():
                 tables |= self._burst.outcome.tables
-                self._order.is_spent = self._burst.has_profiled
-                self._conclude(self._burst.outcome)
+                self._conclude(self._burst.outcome, self._burst.has_profiled)
+            elif self._burst is not None and not self._burst.is_in_server:
+                self._runner.tell(Stage.RUNNING, "reading the traces")
             self.facts = self._server.facts(self._extra)
         return tables
 
-    def detach(self) -> Tables:
+    def _detach(self) -> Tables:
         with self._lock:
             self._leaving.set()
             burst = self._burst
         if burst is not None:
             burst.called_off.set()
             burst.join()
-        elif self._order.steps:
+        elif self._runner.command:
             self._conclude(BurstOutcome(problem="the server had no traffic"))
         self._thread.join(LAST_POLL_S)
         if self._thread.is_alive() or self.state is State.UNREACHABLE:
             self._add({"notices": [NO_LAST_POLL]}, self._server.run.run)
-        return self.poll()
+        return self._poll()
 
     def _keep_polling(self) -> None:
         try:
@@ -127,34 +128,36 @@ class UrlAttachment:
         if burst is not None:
             steps = max((w.steps or w.request_steps or 0 for w in windows), default=0)
             burst.see(steps, is_busy=has_steps or has_requests)
-        elif self._order.steps:
-            self._start_burst(has_steps and (has_requests or self._had_steps))
+        elif command := self._runner.command:
+            self._start_burst(command.steps, has_steps and (has_requests or self._had_steps))
         self._had_steps = has_steps
 
-    def _start_burst(self, has_traffic: bool) -> None:
+    def _start_burst(self, steps: int, has_traffic: bool) -> None:
         with self._lock:
             if self._leaving.is_set():
                 return
             self._burst_run = self._server.run.run
             if not has_traffic:
-                self._order.status = "burst: waiting for traffic"
+                self._runner.tell(Stage.WAITING, "waiting for traffic")
                 return
             try:
-                self._burst = EngineBurst(self._client, self._server.run, self._place, self._order)
+                self._burst = EngineBurst(self._client, self._server.run, self._place, steps)
             except SpecprofError as error:
                 self._conclude(BurstOutcome(problem=str(error)))
                 return
-            self._order.status = f"burst: profiling {self._order.steps} steps as they come"
+            self._runner.tell(Stage.RUNNING, f"profiling {steps} steps as they come")
             self._server.leave_untimed()
             self._burst.start()
 
-    def _conclude(self, outcome: BurstOutcome) -> None:
-        order, problem = self._order, plain_text(outcome.problem)
-        burst = {"asked_steps": order.steps, "steps": outcome.steps}
+    def _conclude(self, outcome: BurstOutcome, has_run: bool = False) -> None:
+        command, problem = self._runner.command, plain_text(outcome.problem)
+        assert command is not None
+        burst = {"asked_steps": command.steps, "steps": outcome.steps}
         told = {"burst": burst | {"ended": outcome.ended, "problem": problem}}
         self._add(outcome.facts | told | {"notices": outcome.notices}, self._burst_run)
-        result = f"not measured: {problem}" if problem else f"{outcome.steps} steps measured"
-        order.status, order.steps, self._burst = f"burst: {result}", 0, None
+        stage = Stage.REFUSED if problem else Stage.DONE
+        self._runner.tell(stage, problem or f"{outcome.steps} steps measured", has_run)
+        self._burst = None
 
     def _add(self, facts: dict[str, Any], run: int) -> None:
         known = self._extra.get(run, {})

@@ -11,6 +11,7 @@ import psutil
 
 from specprof.collectors import architectures
 from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.collector import Collector, ServerProcess
 from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
 from specprof.collectors.engines.llamacpp.uprobes import description, limits
 from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
@@ -32,11 +33,9 @@ QUIET_NS = 400_000_000  # after its last sample, for a step whose end has no pro
 LAST_STEP_TIMEOUT_S = 1.0
 
 
-class UprobeAttachment:
-    rank_count = 1
-
+class UprobeCollector(Collector):
     def __init__(self, process: psutil.Process, ring_bytes: int = perf.RING_BYTES) -> None:
-        self.state, self.cause = State.RECORDING, ""
+        super().__init__(State.RECORDING, Facts())
         self._process = process
         try:
             self._attach(ring_bytes)
@@ -53,14 +52,10 @@ class UprobeAttachment:
         self._follows_gap = self._has_steps = self._is_detached = False
 
     @property
-    def has_ended(self) -> bool:
-        return self.state is State.SERVER_GONE
+    def processes(self) -> list[ServerProcess]:
+        return [ServerProcess(self._process.pid, rank=0)]
 
-    @property
-    def pids(self) -> list[int]:
-        return [self._process.pid]
-
-    def poll(self) -> Tables:
+    def _poll(self) -> Tables:
         is_gone = not self._is_alive()
         self._receive()
         if is_gone:
@@ -68,7 +63,7 @@ class UprobeAttachment:
             self.cause = f"the server's process {self._process.pid} exited"
         return self._assembler.take()
 
-    def detach(self) -> Tables:
+    def _detach(self) -> Tables:
         if not self._is_detached:
             self._is_detached = True
             try:

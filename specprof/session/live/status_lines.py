@@ -1,0 +1,92 @@
+"""The sink that says how a run is going: in lines that come once, and in the dashboard's title."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from specprof.model.facts import Facts
+from specprof.model.state import State
+from specprof.session.live.options import RecordOptions
+from specprof.session.sink import Sink, Update
+
+IDLE_AFTER_S = 2.0
+# The longer the wait for a hook, the more is said about it.
+STATE_AFTER_S, CAUSE_AFTER_S, HINT_AFTER_S = 0.25, 3.0, 15.0
+STILL_LOADING = "the model may still be loading: --duration counts from its first step"
+BLOCKED = (
+    "if the server has traffic, its main thread is blocked for good: "
+    "attach again with --wake, as TensorRT-LLM on several GPUs needs"
+)
+NO_LOOP = "if the server already answers requests, specprof cannot find this version's main loop"
+
+
+class StatusLines(Sink):
+    def __init__(
+        self, say: Callable[[str], None], path: Path, options: RecordOptions, is_launch: bool
+    ) -> None:
+        self._say, self._is_launch = say, is_launch
+        self._where = f"to {path}" if options.writes_file else "with no file"
+        self._has_duration = options.duration_s is not None
+        self._latest = Update({}, Facts(), State.ARMED)
+        self._said: set[str] = set()
+        self._was_recording = False
+        self._since_s = time.monotonic()  # of the start, and then of the hooking
+        self._last_rows_s = -math.inf
+
+    def state(self) -> State:
+        """A server that is hooked and takes no step counts as ARMED."""
+        state = self._latest.state
+        is_idle = time.monotonic() - self._last_rows_s > IDLE_AFTER_S
+        return State.ARMED if state is State.RECORDING and is_idle else state
+
+    def title(self) -> str:
+        update, state = self._latest, self.state()
+        if state.is_final:
+            return update.cause
+        if state in (State.LOADING, State.UNREACHABLE) and update.cause:
+            return f"waiting: {update.cause}"
+        brief = (each.line for each in update.statuses if each.is_open and each.command.is_brief)
+        return state.value if state is State.ARMED else next(filter(None, brief), state.value)
+
+    def take(self, update: Update) -> None:
+        self._latest, now_s = update, time.monotonic()
+        if update.facts.ended is not None:
+            return
+        if update.tables:
+            self._last_rows_s = now_s
+        if update.state is State.RECORDING and not self._was_recording:
+            self._was_recording, self._since_s = True, now_s
+        for line in self._lines(update, now_s - self._since_s):
+            if line and line not in self._said:
+                self._said.add(line)
+                self._say(line)
+
+    def _lines(self, update: Update, waited_s: float) -> Iterator[str]:
+        state = update.state
+        if state is State.RECORDING:
+            yield self._recording_line(update)
+            yield from (f"note: {notice}" for notice in update.facts.notices)
+            yield from (status.line for status in update.statuses)
+            if self._has_duration and self._is_launch and update.may_be_loading:
+                yield STILL_LOADING
+            if self._last_rows_s == -math.inf and waited_s > IDLE_AFTER_S:
+                yield State.ARMED.value
+        elif state is State.SERVER_GONE and update.tables and not self._was_recording:
+            yield self._recording_line(update)  # it was over between two polls
+        elif not state.is_final and waited_s > STATE_AFTER_S:
+            yield state.value
+            if update.cause and waited_s > CAUSE_AFTER_S:
+                yield f"waiting: {update.cause}"
+            if state is State.ARMED and waited_s > HINT_AFTER_S:
+                yield BLOCKED
+            if state is State.LOADING and waited_s > HINT_AFTER_S and not self._is_launch:
+                yield NO_LOOP
+
+    def _recording_line(self, update: Update) -> str:
+        facts, count = update.facts, update.rank_count
+        engine = " ".join(filter(None, (facts.engine, facts.version)))
+        ranks = f", {count} rank{'' if count == 1 else 's'}" if count else ""
+        return f"recording {engine}{ranks}, {self._where}"

@@ -1,0 +1,107 @@
+"""Commands and extensions, which work alike for every collector."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from specprof.collectors.attach.bursts import BurstRunner
+from specprof.collectors.attach.search import ServerSearch
+from specprof.collectors.collector import Extension
+from specprof.collectors.discovery.candidates import Evidence
+from specprof.model.commands import Command, CommandStatus, ContinuousKernels, KernelBurst, Stage
+from specprof.model.facts import Facts
+from tests.support.collector import ScriptedCollector
+
+BURST, CONTINUOUS = KernelBurst(5), ContinuousKernels()
+
+
+@dataclass(frozen=True)
+class Other(Command):
+    name, is_brief, risks = "other", True, ""
+
+
+@pytest.mark.parametrize(
+    ("first", "stage", "has_run", "may_follow"),
+    [
+        (BURST, Stage.WAITING, False, []),
+        (CONTINUOUS, Stage.RUNNING, False, []),
+        (BURST, Stage.DONE, True, [Other()]),
+        (BURST, Stage.REFUSED, True, [Other()]),
+        (BURST, Stage.REFUSED, False, [BURST, CONTINUOUS, Other()]),
+        (CONTINUOUS, Stage.DONE, True, [Other()]),
+        (CONTINUOUS, Stage.REFUSED, False, [BURST, Other()]),
+        (Other(), Stage.DONE, True, [BURST, CONTINUOUS, Other()]),
+    ],
+)
+@pytest.mark.parametrize("second", [BURST, CONTINUOUS, Other()], ids=lambda each: each.name)
+def test_kernels_are_traced_once_and_one_command_runs_at_a_time(
+    first, stage, has_run, may_follow, second
+):
+    collector = ScriptedCollector(KernelBurst, ContinuousKernels, Other)
+    collector.give(first)
+    collector.runners[type(first)].tell(stage, "why", has_run)
+    before = collector.statuses
+    assert collector.can_take(second) == (second in may_follow)
+    collector.give(second)
+    assert collector.statuses[-1] == (CommandStatus(second) if second in may_follow else before[0])
+
+
+def test_a_command_without_a_runner_is_refused_with_the_reason():
+    collector = ScriptedCollector()
+    collector.why_no_runner = "it has no torch"
+    assert not collector.can_take(BURST)
+    collector.give(BURST)
+    (status,) = collector.statuses
+    assert (status.stage, status.line) == (Stage.REFUSED, "burst: not measured: it has no torch")
+
+
+@pytest.mark.parametrize("polls_before", [0, 1])
+def test_a_search_passes_a_command_on_whenever_its_server_is_found(polls_before):
+    server, found = SimpleNamespace(processes=[]), ScriptedCollector(KernelBurst)
+    candidate = SimpleNamespace(key=1, evidence=Evidence.CERTAIN, server=server)
+    search = ServerSearch(lambda: [candidate], lambda _: found, why_over=str)
+    for _ in range(polls_before):
+        search.poll()
+    search.give(BURST)
+    assert not search.can_take(BURST)
+    search.poll()
+    found.runners[KernelBurst].tell(Stage.RUNNING, "profiling")
+    assert [status.line for status in search.statuses] == ["burst: profiling"]
+
+
+def test_a_ranks_refusal_is_told_and_not_the_others_being_called_off():
+    def rank(**outcome):
+        idle = dict.fromkeys(("order_burst", "forget_burst"), lambda *_: None)
+        return SimpleNamespace(replica=0, burst_outcome=outcome, **idle)
+
+    runner = BurstRunner(None, has_every_step=lambda: True)
+    runner.status = CommandStatus(BURST)
+    ranks = {0: rank(problem="it was ended", was_called_off=True), 1: rank(problem="no room")}
+    assert runner.poll(ranks, Facts())[1].burst["problem"] == "no room"
+
+
+def test_an_extension_sees_every_poll_and_the_end_even_of_a_failed_detach():
+    seen = []
+
+    class Watching(Extension):
+        def after_poll(self, collector, tables):
+            seen.append(collector.newest_step)
+
+        def before_detach(self):
+            seen.append("before")
+
+        def after_detach(self, collector, tables):
+            seen.append("after")
+
+        def take_rows(self):
+            return {"gpu_samples": []}
+
+    collector = ScriptedCollector(polls=[{}, {"steps": [np.array([[7]])]}])
+    collector.extend(Watching())
+    assert [list(collector.poll()) for _ in range(2)] == [[], ["steps", "gpu_samples"]]
+    collector._detach = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        collector.detach()
+    assert seen == [None, 7, "before", "after"]
