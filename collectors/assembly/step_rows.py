@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from specprof.collectors.channel.messages import COLLECTIVE, REQUEST, SPAN, Counts, Timing
+from specprof.model.collectives import match_calls
 from specprof.model.tables import Rows
 from specprof.records import ABSENT, TABLES, Clock, Op, Part, Phase
 
 TableRows = Iterator[tuple[str, Rows]]
 PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
 PHASE_PARTS = [(int(phase), int(Part[phase.name])) for phase in PHASES]
-SUM_KEY = [COLLECTIVE[name] for name in ("op", "phase", "bytes")]
-CALL_IDENTITY = [COLLECTIVE[name] for name in ("op", "is_wait")]
+TOKEN_COUNTS = np.array([REQUEST[n] for n in ("drafted", "accepted", "delivered")])
+ABOUT_CALL = np.array([COLLECTIVE[n] for n in ("op", "phase", "bytes", "group_size", "is_wait")])
 NO_REQUESTS = np.zeros((0, len(REQUEST)), np.int64)
-DURATION = COLLECTIVE["duration_ns"]
 
 
 def uncounted(timing: Timing) -> Counts:
@@ -51,18 +51,18 @@ def count_rows(step: int, counts: Counts, replica: int = 0) -> TableRows:
         yield "steps", _row(*(known.get(name, ABSENT) for name in TABLES["steps"]))
         return
     requests = counts.requests
-    drafted, real, accepted, delivered = (
-        requests[:, REQUEST[name]] for name in ("drafted", "real_drafted", "accepted", "delivered")
+    drafted, real, accepted = (
+        requests[:, REQUEST[n]] for n in ("drafted", "real_drafted", "accepted")
     )
-    real_drafts = ABSENT if (real == ABSENT).any() else np.count_nonzero(real)
+    real_drafts = ABSENT if ABSENT in real.tolist() else np.count_nonzero(real)
     shape = (counts.kind, counts.at_ns, counts.batch, counts.tokens, counts.context_tokens)
-    totals = (drafted.sum(), accepted.sum(), delivered.sum())
-    with_draft = (np.count_nonzero(drafted), real_drafts)
+    tokens = requests.take(TOKEN_COUNTS, axis=1).sum(axis=0).tolist()
+    totals = (np.count_nonzero(drafted), real_drafts, *tokens)
     queue = (counts.waiting, counts.kv_permille)
-    yield "steps", _row(step, *shape, len(requests), *with_draft, *totals, replica, *queue)
+    yield "steps", _row(step, *shape, len(requests), *totals, replica, *queue)
     yield "requests", _prefixed(requests, step)
-    for length, drafts in Counter(accepted[drafted > 0].tolist()).items():
-        yield "acceptance", _row(step, length, drafts)
+    if lengths := Counter(accepted[drafted > 0].tolist()):
+        yield "acceptance", np.array([(step, *each) for each in lengths.items()], np.int64)
     if counts.drafters is not None:
         yield "drafters", _prefixed(counts.drafters, step)
 
@@ -129,43 +129,43 @@ def _phases_ns(timing: Timing) -> list[int]:
 
 
 def _collective_sums(ranks: Sequence[Timing]) -> list[tuple[int, ...]] | None:
-    """Match each call across the ranks of its group, and add up by operation, phase and size.
+    """One step's calls, added up by operation, phase and size. Times are means over the ranks.
 
-    A call's transfer time is its shortest duration on any rank: that rank waited for no other.
-    Times are means over the ranks. None where the calls are unmeasured or do not match.
+    None where the calls are unmeasured or do not match.
     """
     if not all(timing.measured & Part.COLLECTIVES for timing in ranks):
         return None
     if max(timing.start_ns for timing in ranks) > min(timing.at_ns for timing in ranks):
         return None  # ranks that talk to each other overlap in time
-    calls_by_group: defaultdict[int, list[Rows]] = defaultdict(list)
-    for timing in ranks:
-        groups = timing.collectives[:, COLLECTIVE["group"]]
-        for group in set(groups.tolist()):
-            calls_by_group[group].append(timing.collectives[groups == group])
+    counts = [len(timing.collectives) for timing in ranks]
+    if not any(counts):
+        return []
+    calls = np.concatenate([timing.collectives for timing in ranks])
+    group, duration_ns = calls[:, COLLECTIVE["group"]], calls[:, COLLECTIVE["duration_ns"]]
+    matches = match_calls(group, np.arange(len(ranks)).repeat(counts), duration_ns)
+    identity = 2 * calls[:, COLLECTIVE["op"]] + calls[:, COLLECTIVE["is_wait"]]
+    if (matches.is_unmatched | (identity != identity[matches.partner])).any():
+        return None
 
+    all_ranks_ns = np.zeros(len(calls), np.int64)
+    np.add.at(all_ranks_ns, matches.partner, duration_ns)
+    once = (matches.partner == np.arange(len(calls))).nonzero()[0]  # one row for each call
     totals: defaultdict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    for members in calls_by_group.values():
-        if len({len(calls) for calls in members}) > 1:
-            return None
-        calls = np.stack(members)
-        if (calls[:, :, CALL_IDENTITY] != calls[0][:, CALL_IDENTITY]).any():
-            return None
-        ranks_missing = int(calls[0, 0, COLLECTIVE["group_size"]]) - len(members)
-        if ranks_missing > 0 and any(not len(timing.collectives) for timing in ranks):
-            return None
-        for key, is_wait, total_ns, shortest_ns in zip(
-            calls[0][:, SUM_KEY].tolist(),
-            calls[0, :, COLLECTIVE["is_wait"]].tolist(),
-            calls[:, :, DURATION].sum(axis=0).tolist(),
-            calls[:, :, DURATION].min(axis=0).tolist(),
-            strict=True,
-        ):
-            total = totals[tuple(key)]
-            total[0] += 0 if is_wait else len(members)
-            total[1] += total_ns
-            total[2] += shortest_ns * len(members)
-            total[3] = max(total[3], ranks_missing)
+    for (op, phase, size, group_size, is_wait), members, total_ns, transfer_ns in zip(
+        calls[once].take(ABOUT_CALL, axis=1).tolist(),
+        matches.ranks[once].tolist(),
+        all_ranks_ns[once].tolist(),
+        matches.transfer_ns[once].tolist(),
+        strict=True,
+    ):
+        total = totals[op, phase, size]  # calls, their time, their transfer, and ranks missing
+        total[0] += 0 if is_wait else members
+        total[1] += total_ns
+        total[2] += transfer_ns * members
+        if group_size - members > total[3]:
+            total[3] = group_size - members
+    if not all(counts) and any(total[3] for total in totals.values()):
+        return None  # a rank without calls may be the one that seems to be missing
     return [
         (*key, *(round(value / len(ranks)) for value in total[:3]), total[3])
         for key, total in totals.items()

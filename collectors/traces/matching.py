@@ -1,4 +1,4 @@
-"""Finding the same collective on every rank, by step and order. No common clock is needed."""
+"""The collectives that a profiler saw: which of them form a series, and their sums by step."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from specprof.model.collectives import match_calls
 from specprof.model.facts import MOST_RANKS, Facts
 from specprof.records import ABSENT, Op, Phase
 
@@ -22,27 +23,26 @@ def match(calls: pd.DataFrame, members: Mapping[int, int], facts: Facts) -> pd.D
     """
     ranks = largest_group(facts)
     calls = calls.assign(stage=_pipeline_stages(calls))
-    own_series = calls.groupby([*SERIES, "rank"])["rank"]
-    calls["order"], calls["count"] = own_series.cumcount(), own_series.transform("size")
-    series = calls.groupby(SERIES)
-    is_unmatched = series["count"].transform("min") != series["count"].transform("max")
     # Where no group is stated, a rank of the stage that made no such call lost its events.
     in_stage = calls.groupby(["step", "stage"])["rank"].transform("nunique")
     expected = calls["step"].map(members).where(calls["stage"] == ABSENT, in_stage)
-    is_unmatched |= (calls["group"] == 0) & (series["rank"].transform("nunique") < expected)
-    calls["alone"] = calls["rank"].where(is_unmatched, ABSENT)
+    columns = (
+        calls.groupby(SERIES).ngroup(),
+        calls["rank"],
+        calls["duration_ns"],
+        expected.where(calls["group"] == 0).fillna(0),
+    )
+    found = match_calls(*(column.to_numpy(np.int64) for column in columns))
 
-    same = calls.groupby([*SERIES, "alone", "order"], sort=False)["duration_ns"]
-    found = same.transform("size")
     # Where nothing says how many ranks there are, at least one may be missing.
-    size = calls["group_size"].where(calls["group_size"] > 0, ranks or found + 1)
+    size = calls["group_size"].where(calls["group_size"] > 0, ranks or found.ranks + 1)
     is_whole_stage = (calls["stage"] != ABSENT) & (calls["step"].map(members) == ranks)
     size = size.mask(is_whole_stage & (calls["group_size"] <= 0), in_stage)
-    return calls.drop(columns=["stage", "order", "count", "alone"]).assign(
-        call=same.ngroup(),
-        transfer_ns=same.transform("min"),
-        ranks_missing=np.maximum(size - found, is_unmatched.astype(int)),
-        is_unmatched=is_unmatched,
+    return calls.drop(columns="stage").assign(
+        call=pd.factorize(found.partner)[0],
+        transfer_ns=found.transfer_ns,
+        ranks_missing=np.maximum(size - found.ranks, found.is_unmatched),
+        is_unmatched=found.is_unmatched,
     )
 
 

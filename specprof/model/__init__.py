@@ -1,6 +1,7 @@
 """Plain data that collectors produce and analysis reads, so that neither imports the other.
 
 Start with `tables`, the rows of a recording, and `facts`, which is all else that it knows.
+`collectives` matches a collective across ranks, which is specprof's central measurement.
 `link`, `gpus` and `traffic` describe other inputs, and `doctor` and `self_test` hold the results
 of those commands.
 

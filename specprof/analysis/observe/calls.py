@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 
+from specprof.model.collectives import match_calls
 from specprof.recording.reader import Recording
 
 MOST_CALLS = 60_000  # over all ranks: what a refresh can afford to go through
@@ -25,15 +25,10 @@ def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:
     Steps in which the ranks of a group made different numbers of calls are left out.
     """
     calls = recording.rows("collectives", steps)
-    by_rank = calls.groupby(["step", "group", "rank"], sort=False)
-    group = calls.groupby(["step", "group"], sort=False).ngroup().to_numpy()
-    # One key for the n-th call of a group is far quicker than three columns.
-    call = group * len(calls) + by_rank.cumcount().to_numpy()
-    by_call = calls["duration_ns"].groupby(call, sort=False)
-    members = pd.Series(by_call.transform("size").to_numpy()).groupby(group, sort=False)
-    is_uneven = (members.transform("min") != members.transform("max")).to_numpy()
-    calls = calls.assign(transfer_ns=by_call.transform("min"))
-    return calls[~calls["step"].isin(np.unique(calls["step"].to_numpy()[is_uneven]))]
+    series = calls.groupby(["step", "group"], sort=False).ngroup().to_numpy()
+    found = match_calls(series, calls["rank"].to_numpy(), calls["duration_ns"].to_numpy())
+    calls = calls.assign(transfer_ns=found.transfer_ns)
+    return calls[~calls["step"].isin(calls["step"][found.is_unmatched])]
 
 
 def transfer_is_upper_bound(sums: pd.DataFrame) -> bool:

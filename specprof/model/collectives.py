@@ -1,0 +1,87 @@
+"""Finding the same collective on every rank, and so telling transfer from waiting.
+
+A collective ends on all of its ranks together, but each enters it when it is ready:
+
+    rank 0   |---- waits ----|- transfer -|
+    rank 1                   |- transfer -|
+
+The last rank to arrive waits for nobody. So the shortest duration of a call on any rank is its
+transfer time, and whatever another rank spends beyond that is waiting. If the last rank was not
+recorded, the shortest duration holds some waiting too, and is only an upper bound.
+
+No clock is compared, since ranks on different machines have none in common. Calls are matched by
+their order instead. A *series* is a set of calls that all of its ranks make in the same order,
+such as those of one process group in one step. The n-th call of a series on one rank is then its
+n-th call on every other.
+
+The recorder, the reader of traces, `merge` and the analysis all match here. They differ only in
+what they know a series by, and in what they do with one that does not match.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specprof.model.tables import Rows
+
+
+class Matches(NamedTuple):
+    """Each array has a value for every row that was given, in the order given."""
+
+    partner: Rows  # the row of the same call on the lowest rank that has it, which may be itself
+    ranks: Rows  # on how many the call was found
+    transfer_ns: Rows
+    is_unmatched: NDArray[np.bool_]
+
+
+def match_calls(
+    series: Rows, rank: Rows, duration_ns: Rows, fewest_ranks: Rows | None = None
+) -> Matches:
+    """Takes a row for each call on each rank. A rank's calls of one series must be in order.
+
+    A series is unmatched if its ranks made different numbers of calls, or if it is on fewer ranks
+    than `fewest_ranks` says for its rows. Some record was then lost, and nothing tells which. Each
+    of its calls stands alone, with its whole duration as transfer.
+    """
+    count = len(series)
+    if not count:
+        return Matches(series, series, duration_ns, np.zeros(0, bool))
+
+    # Once sorted, a series is a row of runs, and a run is the calls of one rank.
+    order = np.lexsort((rank, series))
+    starts_series = _changes(series[order])
+    run_starts = (starts_series | _changes(rank[order])).nonzero()[0]
+    run_lengths = _lengths(run_starts, count)
+    first_runs = starts_series[run_starts].nonzero()[0]
+    runs_each = _lengths(first_runs, len(run_starts))
+
+    is_unmatched = np.logical_or.reduceat(
+        run_lengths != run_lengths[first_runs].repeat(runs_each), first_runs
+    )
+    if fewest_ranks is not None:
+        is_unmatched |= runs_each < fewest_ranks[order[run_starts[first_runs]]]
+
+    # A call's partner is as far into the first run of its series as the call is into its own.
+    is_alone = is_unmatched.repeat(runs_each)
+    behind = np.where(is_alone, 0, run_starts - run_starts[first_runs].repeat(runs_each))
+    partner, is_row_alone = np.empty(count, np.int64), np.empty(count, bool)
+    partner[order] = order[np.arange(count) - behind.repeat(run_lengths)]
+    is_row_alone[order] = is_alone.repeat(run_lengths)
+
+    shortest_ns = duration_ns.copy()
+    np.minimum.at(shortest_ns, partner, duration_ns)
+    return Matches(partner, np.bincount(partner)[partner], shortest_ns[partner], is_row_alone)
+
+
+def _changes(values: Rows) -> NDArray[np.bool_]:
+    """Where a value differs from the one before it. The first does."""
+    changes = np.empty(len(values), bool)
+    changes[0], changes[1:] = True, values[1:] != values[:-1]
+    return changes
+
+
+def _lengths(starts: Rows, end: int) -> Rows:
+    return np.concatenate((starts[1:], [end])) - starts
