@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from specprof.model.commands import Command, CommandStatus, Stage
+from specprof.model.commands import Command, CommandStage, CommandStatus
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
@@ -54,7 +54,7 @@ class Runner(Generic[C]):
         status = self.status
         return status.command if status is not None and status.is_open else None
 
-    def tell(self, stage: Stage, detail: str, has_run: bool = False) -> None:
+    def tell(self, stage: CommandStage, detail: str, has_run: bool = False) -> None:
         assert self.status is not None
         self.status = replace(self.status, stage=stage, detail=detail, has_run=has_run)
 
@@ -102,7 +102,7 @@ class Collector(ABC):
             runner.status = CommandStatus(command)
         else:
             runner = Runner()
-            runner.status = CommandStatus(command, Stage.REFUSED, self.why_no_runner)
+            runner.status = CommandStatus(command, CommandStage.REFUSED, self.why_no_runner)
         self._given = [*(other for other in self._given if other is not runner), runner]
 
     def extend(self, *extensions: Extension) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
-from specprof.model.commands import KernelBurst, Stage
+from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.redaction import plain_text
@@ -80,7 +80,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         self._ranks, self._call_off_at = dict(ranks), math.inf
         for channel in ranks.values():
             channel.order_burst(self._asked_steps)
-        self.tell(Stage.RUNNING, f"profiling {self._asked_steps} steps as they come")
+        self.tell(CommandStage.RUNNING, f"profiling {self._asked_steps} steps as they come")
 
     def _outcomes(self) -> list[dict[str, Any]]:
         return [channel.burst_outcome for channel in self._ranks.values() if channel.burst_outcome]
@@ -92,9 +92,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
             for channel in self._ranks.values()
             if channel.burst_outcome is None or "problem" in channel.burst_outcome
         }
-        return {
-            rank: channel for rank, channel in self._ranks.items() if channel.replica not in lacking
-        }
+        return {rank: each for rank, each in self._ranks.items() if each.replica not in lacking}
 
     def _problem(self) -> str:
         """A refusal says more than the others' being called off because of it."""
@@ -105,7 +103,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
     def _start_reading(self, facts: Facts) -> None:
         from specprof.collectors.traces import burst  # it brings in pandas
 
-        self.tell(Stage.RUNNING, "reading the traces")
+        self.tell(CommandStage.RUNNING, "reading the traces")
         steps = self._replicas.burst_steps
         traces = {rank: channel.rewound_trace() for rank, channel in self._complete_ranks().items()}
         self._traces = traces
@@ -137,7 +135,9 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         for channel in self._ranks.values():
             channel.forget_burst()
         self._ranks = {}
-        self.tell(Stage.REFUSED if problem else Stage.DONE, detail, has_run=bool(stalls_ms))
+        self.tell(
+            CommandStage.REFUSED if problem else CommandStage.DONE, detail, has_run=bool(stalls_ms)
+        )
         return self._with(facts, result)
 
     def _with(self, facts: Facts, result: dict[str, Any]) -> Facts:

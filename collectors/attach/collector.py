@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
@@ -16,7 +16,7 @@ from specprof.collectors.channel.base import Channel, Message
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.collector import Collector
-from specprof.collectors.continuous.tracing import ContinuousRunner
+from specprof.collectors.continuous.runner import ContinuousRunner
 from specprof.collectors.probe import ring
 from specprof.model.commands import Command, ContinuousKernels, KernelBurst
 from specprof.model.facts import Facts
@@ -166,16 +166,15 @@ class ProbeCollector(Collector, Generic[ChannelType]):
                 self._replicas.take_in(source, record)
             except OverflowError:
                 self._end(State.FAILED, f"{source.name} sent impossible numbers")
-        dropped = {
-            k.replica: k.dropped_steps
-            for k in sorted(self._channels, key=attrgetter("dropped_steps"))
-        }
+        dropped: Counter[int] = Counter()  # by replica: the most that any of its ranks dropped
+        for channel in self._channels:
+            dropped[channel.replica] = max(dropped[channel.replica], channel.dropped_steps)
         gpus = [channel.gpu for _, channel in sorted(self._ranks().items())]
         learnt = {"lost_steps": sum(dropped.values()), "gpus": gpus if any(gpus) else []}
         self.facts = self.facts.updated({**learnt, "replicas": len(self._replicas) or 1})
 
     def _learn(self, message: dict[str, Any]) -> None:
-        self.facts = self.facts.updated({k: message[k] for k in DESCRIBED if k in message})
+        self.facts = self.facts.updated({key: message[key] for key in DESCRIBED if key in message})
         if isinstance(message.get("waiting"), str) and not self.has_ended:
             self.cause = plain_text(message["waiting"])
         if isinstance(message.get("notice"), str) and isinstance(message.get("absent"), list):

@@ -219,11 +219,8 @@ class ServerSearch(Collector):
         now, attempts = time.monotonic(), list(self._attempts.values())
         live = [a.collector for a in attempts if a.collector and not a.collector.has_ended]
         if attempts and all(attempt.is_hopeless(now) for attempt in attempts):
-            self.state, self.cause, self.fixes = (
-                State.FAILED,
-                attempts[0].problem,
-                attempts[0].fixes,
-            )
+            first = attempts[0]
+            self.state, self.cause, self.fixes = State.FAILED, first.problem, first.fixes
             return
         ready = [attempt for attempt in attempts if attempt.is_ready(now)]
         is_awaited = any(

@@ -50,7 +50,7 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
             self._channels.append(channel)
             self._replicas.add(channel)
         self._schedulers = {
-            k for k, m in zip(self._channels, server.members, strict=True) if m.is_head
+            each for each, m in zip(self._channels, server.members, strict=True) if m.is_head
         }
         with ThreadPoolExecutor(len(self._nodes)) as pool:
             jobs = [pool.submit(_enter, node, adapter, wake) for node in self._nodes]
@@ -120,7 +120,9 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
     def _go_on_without(self, node: RemoteNode) -> None:
         self._lost_at[node] = 0 if self.newest_step is None else self.newest_step + 1
         self._held = [
-            (k, r) for k, r in self._held if isinstance(r, Counts) or k not in node.channels
+            (each, r)
+            for each, r in self._held
+            if isinstance(r, Counts) or each not in node.channels
         ]
         self._channels = [channel for channel in self._channels if channel.node is not node]
         self._replicas.expect(self._channels)

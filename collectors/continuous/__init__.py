@@ -1,6 +1,6 @@
 """Continuous kernels, outside the server: how much to trace, and what the traced steps say.
 
-Start at `tracing`, which carries out the command. `pacing` sets the share of steps to trace, from
+Start at `runner`, which carries out the command. `pacing` sets the share of steps to trace, from
 the cost that `slowdown` measures, and `lasting_slowdown` stops a tracing that leaves the server
 slower. `reading` and `profiles` turn the probes' sums into the rows that a burst gives.
 """

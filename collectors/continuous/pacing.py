@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from specprof.collectors.continuous.slowdown import Slowdown, Step
+from specprof.collectors.continuous.slowdown import PacedStep, Slowdown
 from specprof.collectors.probe.tap.sums import WINDOW_STEPS
 
 BUDGET = 0.01
@@ -32,7 +32,7 @@ class Pacing:
         """The share of the throughput that tracing has taken."""
         return None if self.slowdown is None else max(self._lost_ns, 0) / self._paced_ns
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PacedStep) -> None:
         self._steps += 1
         if self.share:
             self._paced_steps += 1

@@ -19,24 +19,24 @@ from specprof.model.tables import Tables
 OFF_CLOCK = "CUPTI's timestamps do not agree with the CUDA events"
 
 
-class Traced(NamedTuple):
+class TracedStep(NamedTuple):
     number: int
     tokens: int
     timings: Mapping[int, Timing]  # by rank
     sums: Mapping[int, StepSums]
 
 
-class Read(NamedTuple):
+class TracedRows(NamedTuple):
     tables: Tables
     kernel_names: list[str]
     faults: dict[int, str]  # why each step that was left out cannot be trusted
 
 
-class Reader:
+class TracedStepReader:
     def __init__(self, inboxes: Mapping[int, KernelInbox]) -> None:
         self._ranks = {rank: RankProfiles(inbox.names) for rank, inbox in inboxes.items()}
 
-    def read(self, steps: Sequence[Traced], facts: Facts) -> Read:
+    def read(self, steps: Sequence[TracedStep], facts: Facts) -> TracedRows:
         by_rank: defaultdict[int, list[RankStep]] = defaultdict(list)
         members, faults = {}, {}
         for step in steps:
@@ -51,7 +51,7 @@ class Reader:
             for rank, each in own.items():
                 by_rank[rank].append(each)
         if not members:
-            return Read({}, facts.kernels, faults)
+            return TracedRows({}, facts.kernels, faults)
         profiles = {
             rank: self._ranks[rank].profile_of(own) for rank, own in sorted(by_rank.items())
         }
@@ -62,4 +62,4 @@ class Reader:
         tables = {n: [rows[np.argsort(rows[:, 0], kind="stable")]] for n, rows in joined.items()}
         impossible = impossible_steps(tables)
         faults |= checked.faults | dict.fromkeys(impossible, "the kernels' times are impossible")
-        return Read(without_steps(tables, impossible), checked.kernel_names, faults)
+        return TracedRows(without_steps(tables, impossible), checked.kernel_names, faults)

@@ -22,7 +22,7 @@ ASSUMED_EXCESS = 0.2  # for a kind of step that has never had neighbours; as rep
 LATEST_TRACED_STEPS = 256
 
 
-class Step(NamedTuple):
+class PacedStep(NamedTuple):
     load: Hashable  # steps with the same take about as long
     is_decode: bool
     step_ns: int
@@ -37,14 +37,14 @@ class Excess(NamedTuple):
     cautious: float
 
 
-class Groups:
+class StepGroups:
     """For each few steps: their time over their neighbours', the latter, and that of the traced."""
 
     def __init__(self) -> None:
         self.sums_ns: deque[tuple[float, ...]] = deque(maxlen=MOST_GROUPS)
         self._open: list[tuple[float, float, float]] = []
 
-    def add(self, step: Step, expected_ns: float) -> None:
+    def add(self, step: PacedStep, expected_ns: float) -> None:
         self._open.append((step.step_ns - expected_ns, expected_ns, expected_ns * step.is_traced))
         if len(self._open) == GROUP_STEPS:
             self.sums_ns.append(tuple(map(sum, zip(*self._open, strict=True))))
@@ -58,9 +58,9 @@ class Slowdown:
         self._neighbours = defaultdict(lambda: deque(maxlen=MOST_NEIGHBOURS))
         self._compared_at: dict[Hashable, int] = {}  # a traced step of each load, by its number
         self._traced: deque[tuple[Hashable, int]] = deque(maxlen=LATEST_TRACED_STEPS)
-        self._touched, self._untouched = Groups(), Groups()
+        self._touched, self._untouched = StepGroups(), StepGroups()
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PacedStep) -> None:
         self._steps += 1
         oldest = self._steps - (NEAR_STEPS if step.is_decode else FAR_STEPS)
         near_ns = [ns for number, ns in self._neighbours[step.load] if number > oldest]

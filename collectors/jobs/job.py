@@ -34,7 +34,7 @@ POLL_S = 0.02
 LONGEST_EXIT_S = 10.0
 
 
-class Stopped(Exception):
+class Stopped(KeyboardInterrupt):
     """The user asked to stop."""
 
 

@@ -16,7 +16,7 @@ from specprof.collectors.polling.burst import BurstOutcome, EngineBurst
 from specprof.collectors.polling.server import NotOneServer, PolledServer
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
-from specprof.model.commands import Command, KernelBurst, Stage
+from specprof.model.commands import Command, CommandStage, KernelBurst
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.redaction import plain_text
@@ -76,7 +76,7 @@ class UrlCollector(Collector):
                 tables |= self._burst.outcome.tables
                 self._conclude(self._burst.outcome, self._burst.has_profiled)
             elif self._burst is not None and not self._burst.is_in_server:
-                self._runner.tell(Stage.RUNNING, "reading the traces")
+                self._runner.tell(CommandStage.RUNNING, "reading the traces")
             self.facts = self._server.facts(self._extra)
         return tables
 
@@ -138,14 +138,14 @@ class UrlCollector(Collector):
                 return
             self._burst_run = self._server.run.run
             if not has_traffic:
-                self._runner.tell(Stage.WAITING, "waiting for traffic")
+                self._runner.tell(CommandStage.WAITING, "waiting for traffic")
                 return
             try:
                 self._burst = EngineBurst(self._client, self._server.run, self._place, steps)
             except SpecprofError as error:
                 self._conclude(BurstOutcome(problem=str(error)))
                 return
-            self._runner.tell(Stage.RUNNING, f"profiling {steps} steps as they come")
+            self._runner.tell(CommandStage.RUNNING, f"profiling {steps} steps as they come")
             self._server.leave_untimed()
             self._burst.start()
 
@@ -155,7 +155,7 @@ class UrlCollector(Collector):
         burst = {"asked_steps": command.steps, "steps": outcome.steps}
         told = {"burst": burst | {"ended": outcome.ended, "problem": problem}}
         self._add(outcome.facts | told | {"notices": outcome.notices}, self._burst_run)
-        stage = Stage.REFUSED if problem else Stage.DONE
+        stage = CommandStage.REFUSED if problem else CommandStage.DONE
         self._runner.tell(stage, problem or f"{outcome.steps} steps measured", has_run)
         self._burst = None
 

@@ -56,7 +56,6 @@ def linkbench(
         )
     from specprof.analysis.link.linkbench import LinkBench, sizes_to_measure, step_shape
     from specprof.collectors.jobs.gpus import refuse_if_busy
-    from specprof.collectors.jobs.job import Stopped
     from specprof.collectors.linkbench.measurement import measure
     from specprof.reports.linkbench import as_json, as_text
     from specprof.session.console import say
@@ -69,16 +68,13 @@ def linkbench(
         ranks = ranks or _ranks_like(recording.path, facts.ranks)
         device = device or (facts.device and ("cpu" if facts.device == "cpu" else "cuda"))
     sizes = sizes_to_measure(shape)
-    try:
-        with stop_signals() as stop:
-            gpus = _gpus(device, ranks, recorded_gpus, timeout, stop.is_requested)
-            if gpus:
-                refuse_if_busy(gpus, even_if_busy, "linkbench")
-            ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
-            say(f"measuring {len(sizes)} sizes on {device}")
-            measured = measure(ranks, gpus, sizes, timeout, stop.is_requested)
-    except Stopped:
-        raise click.Abort from None
+    with stop_signals() as stop:
+        gpus = _gpus(device, ranks, recorded_gpus, timeout, stop.is_requested)
+        if gpus:
+            refuse_if_busy(gpus, even_if_busy, "linkbench")
+        ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
+        say(f"measuring {len(sizes)} sizes on {device}")
+        measured = measure(ranks, gpus, sizes, timeout, stop.is_requested)
     bench = LinkBench(measured, shape)
     text = json.dumps(as_json(bench), indent=2) if for_programs else as_text(bench)
     say(text, to_stdout=True)

@@ -60,7 +60,7 @@ class Size(click.types.ParamType):  # type: ignore[type-arg]
         return size_bytes
 
 
-class Kernels(click.types.ParamType):  # type: ignore[type-arg]
+class KernelsOption(click.types.ParamType):  # type: ignore[type-arg]
     name = "kernels"
 
     def convert(
@@ -82,7 +82,7 @@ REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(Ref
 
 
 def verdict_options(verb: Verb) -> Verb:
-    """Give the verb a `analyser`."""
+    """Give the verb an `analyser`."""
 
     @click.option(
         "--baseline", type=FILE, metavar="SOURCE", help="A recording or log with speculation off."
@@ -143,7 +143,7 @@ def record_options(verb: Verb) -> Verb:
     @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
     @click.option(
         "--kernels",
-        type=Kernels(),
+        type=KernelsOption(),
         metavar=f"STEPS|{CONTINUOUS}",
         help="Time the all-reduces inside CUDA graphs: in one burst of this many steps, or in "
         "windows all through the recording. Either can stall, slow or, rarely, crash the server.",

@@ -60,7 +60,7 @@ class ContinuousKernels(KernelCommand):
         return super().may_follow(earlier) and earlier.command != self
 
 
-class Stage(Enum):
+class CommandStage(Enum):
     WAITING = auto()
     RUNNING = auto()
     DONE = auto()
@@ -73,18 +73,18 @@ C = TypeVar("C", bound=Command, covariant=True)
 @dataclass(frozen=True)
 class CommandStatus(Generic[C]):
     command: C
-    stage: Stage = Stage.WAITING
+    stage: CommandStage = CommandStage.WAITING
     detail: str = ""  # what it is doing, what came of it, or why it was refused
     has_run: bool = False  # in the server, whether or not that gave a result
 
     @property
     def is_open(self) -> bool:
-        return self.stage in (Stage.WAITING, Stage.RUNNING)
+        return self.stage in (CommandStage.WAITING, CommandStage.RUNNING)
 
     @property
     def line(self) -> str:
         """For the user. It is empty until there is something to say."""
-        if self.stage is Stage.REFUSED:
+        if self.stage is CommandStage.REFUSED:
             return f"{self.command.name}: not measured: {self.detail}"
         return f"{self.command.name}: {self.detail}" if self.detail else ""
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from specprof.collectors.jobs.job import Exited, Job, Overdue, Stopped, new_job
+from specprof.collectors.jobs.job import Exited, Job, Overdue, new_job
 from specprof.messages import cleaned
 from specprof.model.self_test import PartResult, SelfTestCheck, judged
 from specprof.redaction import shareable_text, without_homes
@@ -76,8 +76,6 @@ def run_parts(
 def _checks_of(part: Part, job: Job, limit_s: float) -> Iterator[SelfTestCheck]:
     try:
         yield from part.run(job)
-    except Stopped:
-        raise
     except Exited as exited:
         yield judged("finished", False, f"{exited}{_place(job, exited.name)}")
     except Overdue:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Analyser:
-    """It imports the analysis, and pandas with it, only once there is something to analyse."""
+    """Call it with a recording. Only then does it import the analysis, and pandas with that."""
 
     baseline: Recording | float | None
     references: References

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Stop:
+class StopRequest:
     """A plain flag: a signal handler must not take a lock, as threading.Event would."""
 
     def __init__(self) -> None:
@@ -26,8 +26,8 @@ class Stop:
 
 
 @contextmanager
-def stop_signals() -> Iterator[Stop]:
-    stop = Stop()
+def stop_signals() -> Iterator[StopRequest]:
+    stop = StopRequest()
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)

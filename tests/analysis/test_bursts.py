@@ -17,7 +17,7 @@ from specprof.analysis.report import analyse
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
-from specprof.model.commands import CommandStatus, KernelBurst, Stage
+from specprof.model.commands import CommandStage, CommandStatus, KernelBurst
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
@@ -312,4 +312,4 @@ def test_a_pipeline_is_neither_advised_nor_given_a_burst(report_of):
     runner.status = CommandStatus(KernelBurst(5))
     _, facts = runner.poll({}, Facts(settings=settings))
     assert "pipeline" in facts.burst["problem"]
-    assert runner.status.stage is Stage.REFUSED
+    assert runner.status.stage is CommandStage.REFUSED

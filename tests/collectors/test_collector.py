@@ -10,7 +10,13 @@ from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Extension
 from specprof.collectors.discovery.candidates import Evidence
-from specprof.model.commands import Command, CommandStatus, ContinuousKernels, KernelBurst, Stage
+from specprof.model.commands import (
+    Command,
+    CommandStage,
+    CommandStatus,
+    ContinuousKernels,
+    KernelBurst,
+)
 from specprof.model.facts import Facts
 from tests.support.collector import ScriptedCollector
 
@@ -25,14 +31,14 @@ class Other(Command):
 @pytest.mark.parametrize(
     ("first", "stage", "has_run", "may_follow"),
     [
-        (BURST, Stage.WAITING, False, []),
-        (CONTINUOUS, Stage.RUNNING, False, []),
-        (BURST, Stage.DONE, True, [Other()]),
-        (BURST, Stage.REFUSED, True, [Other()]),
-        (BURST, Stage.REFUSED, False, [BURST, CONTINUOUS, Other()]),
-        (CONTINUOUS, Stage.DONE, True, [Other()]),
-        (CONTINUOUS, Stage.REFUSED, False, [BURST, Other()]),
-        (Other(), Stage.DONE, True, [BURST, CONTINUOUS, Other()]),
+        (BURST, CommandStage.WAITING, False, []),
+        (CONTINUOUS, CommandStage.RUNNING, False, []),
+        (BURST, CommandStage.DONE, True, [Other()]),
+        (BURST, CommandStage.REFUSED, True, [Other()]),
+        (BURST, CommandStage.REFUSED, False, [BURST, CONTINUOUS, Other()]),
+        (CONTINUOUS, CommandStage.DONE, True, [Other()]),
+        (CONTINUOUS, CommandStage.REFUSED, False, [BURST, Other()]),
+        (Other(), CommandStage.DONE, True, [BURST, CONTINUOUS, Other()]),
     ],
 )
 @pytest.mark.parametrize("second", [BURST, CONTINUOUS, Other()], ids=lambda each: each.name)
@@ -54,7 +60,10 @@ def test_a_command_without_a_runner_is_refused_with_the_reason():
     assert not collector.can_take(BURST)
     collector.give(BURST)
     (status,) = collector.statuses
-    assert (status.stage, status.line) == (Stage.REFUSED, "burst: not measured: it has no torch")
+    assert (status.stage, status.line) == (
+        CommandStage.REFUSED,
+        "burst: not measured: it has no torch",
+    )
 
 
 @pytest.mark.parametrize("polls_before", [0, 1])
@@ -67,7 +76,7 @@ def test_a_search_passes_a_command_on_whenever_its_server_is_found(polls_before)
     search.give(BURST)
     assert not search.can_take(BURST)
     search.poll()
-    found.runners[KernelBurst].tell(Stage.RUNNING, "profiling")
+    found.runners[KernelBurst].tell(CommandStage.RUNNING, "profiling")
     assert [status.line for status in search.statuses] == ["burst: profiling"]
 
 

@@ -117,9 +117,9 @@ def test_a_ctrl_c_that_is_handled_late_still_ends_the_wait_for_lines_to_print(to
     slow = """if True:
         import time
         from specprof import cli
-        from specprof.session.live.run import TICK_S, Stop
-        on_signal = Stop.on_signal
-        Stop.on_signal = lambda *arguments: (time.sleep(2 * TICK_S), on_signal(*arguments))
+        from specprof.session.live.run import TICK_S, StopRequest
+        on_signal = StopRequest.on_signal
+        StopRequest.on_signal = lambda *arguments: (time.sleep(2 * TICK_S), on_signal(*arguments))
         cli.main()
     """
     command = (sys.executable, "-c", slow)

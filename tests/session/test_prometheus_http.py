@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from specprof.errors import SpecprofError
-from specprof.session.prometheus import server as exporter_http
+from specprof.session.prometheus import server as metrics_server
 from specprof.session.prometheus.exporter import Exporter
 from specprof.session.prometheus.server import MOST_CLIENTS, MOST_REQUEST_BYTES, parse_address
 from tests.support.cli import wait_until
@@ -59,7 +59,7 @@ def test_a_place_that_cannot_be_had_is_explained(monkeypatch, error, phrase):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(exporter_http.socket, "getaddrinfo", fail)
+    monkeypatch.setattr(metrics_server.socket, "getaddrinfo", fail)
     with pytest.raises(SpecprofError, match=f"localhost:80: .*{phrase}"):
         Exporter("localhost:80", 60)
 
@@ -92,7 +92,7 @@ def test_it_speaks_both_formats_and_knows_no_other_page(server):
 
 
 def test_clients_that_never_finish_hold_few_threads_and_shut_nobody_out(server, monkeypatch):
-    monkeypatch.setattr(exporter_http._Handler, "timeout", 600)
+    monkeypatch.setattr(metrics_server._ScrapeHandler, "timeout", 600)
     before = threading.active_count()
     with ExitStack() as stack:
         for _ in range(MOST_CLIENTS + 10):
@@ -104,7 +104,7 @@ def test_clients_that_never_finish_hold_few_threads_and_shut_nobody_out(server, 
 
 @pytest.mark.parametrize("head", [b"\xff\x00\n\n", b"GET /" + b"a" * MOST_REQUEST_BYTES])
 def test_a_request_that_is_garbled_or_endless_is_ended_quietly(server, head, monkeypatch, capfd):
-    monkeypatch.setattr(exporter_http._Handler, "timeout", 600)
+    monkeypatch.setattr(metrics_server._ScrapeHandler, "timeout", 600)
     with socket.create_connection(server.server_address, 60) as client, suppress(ConnectionError):
         client.sendall(head)
         while reply := client.recv(65536):

@@ -7,7 +7,7 @@ from specprof.model.state import State
 from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
 from specprof.session.live.run import LiveRun
-from specprof.session.signals import Stop
+from specprof.session.signals import StopRequest
 from specprof.session.sink import Ending, Sink
 from tests.support.collector import ScriptedCollector
 
@@ -58,5 +58,5 @@ def test_a_file_that_cannot_be_made_leaves_the_server_detached(path):
     run, collector = LiveRun(RecordOptions(path), analyser=None), ScriptedCollector()
     path.touch()
     with pytest.raises(SpecprofError, match="exists"):
-        run.record(collector, Stop())
+        run.record(collector, StopRequest())
     assert collector.is_detached

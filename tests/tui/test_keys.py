@@ -11,7 +11,7 @@ from rich.color import Color
 import specprof
 from specprof.analysis.report import analyse
 from specprof.errors import SpecprofError
-from specprof.model.commands import KernelBurst, Stage
+from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.state import State
 from specprof.tui import app as app_module
 from specprof.tui.app import Dashboard
@@ -222,7 +222,7 @@ async def test_a_burst_is_asked_for_and_offered_once(path):
         await screen.press("k", "y")
         assert collector.runners[KernelBurst].command.steps == 20
         assert "Kernel burst" not in screen.words
-        collector.runners[KernelBurst].tell(Stage.DONE, "20 steps measured", has_run=True)
+        collector.runners[KernelBurst].tell(CommandStage.DONE, "20 steps measured", has_run=True)
         await screen.wait_for("! burst: 20 steps measured")
         await screen.press("1")
         assert "burst" not in screen.words

@@ -46,7 +46,7 @@ class Viewer(ThreadingHTTPServer):
     def __init__(self, trace: Path, port: int = 0) -> None:
         self.files = _viewer_files() | {TRACE_PATH: trace}
         try:
-            super().__init__((HOST, port), _Handler)
+            super().__init__((HOST, port), _FileHandler)
         except OSError as error:
             raise SpecprofError(
                 f"cannot listen on port {port}: {error.strerror}. Give --port another, or omit it."
@@ -66,7 +66,7 @@ class Viewer(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _FileHandler(BaseHTTPRequestHandler):
     server: Viewer
     timeout = 60
 

@@ -28,7 +28,7 @@ def holds_up_container() -> bool:
     return parent is not None and parent.pid == 1 and parent.name().startswith(INIT_PROGRAMS)
 
 
-class Launch:
+class LaunchedCommand:
     def __init__(self, command: Sequence[str], environment: dict[str, str], output_fd: int) -> None:
         try:
             # In a session of its own, only specprof passes the terminal's signals on to it.

@@ -13,11 +13,11 @@ from specprof.collectors.inject.door.environment import Gate, environment_with_d
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.session.console import say
-from specprof.session.launch.process import Launch, holds_up_container
+from specprof.session.launch.process import LaunchedCommand, holds_up_container
 from specprof.session.launch.server_log import ServerLog
 from specprof.session.live.run import LiveRun
 from specprof.session.live.targets import Target
-from specprof.session.signals import Stop
+from specprof.session.signals import StopRequest
 
 TICK_S = 0.05
 QUIET_WAIT_S = 2.0
@@ -25,7 +25,9 @@ SKIPS_THE_HOOK = r"\S*python\S* (-\w+ )*-[a-zA-Z]*[IES]"
 
 
 class Supervisor:
-    def __init__(self, command: Sequence[str], target: Target, run: LiveRun, stop: Stop) -> None:
+    def __init__(
+        self, command: Sequence[str], target: Target, run: LiveRun, stop: StopRequest
+    ) -> None:
         self._command, self._target, self._run, self._stop = command, target, run, stop
         self._must_stay = holds_up_container()
         self._signals_passed = 0
@@ -37,7 +39,7 @@ class Supervisor:
         self._log = None if is_direct else ServerLog(run.path, is_echoed=run.options.headless)
         try:
             output_fd = sys.stderr.fileno() if self._log is None else self._log.fd
-            self._launch = Launch(command, environment, output_fd)
+            self._launch = LaunchedCommand(command, environment, output_fd)
         except SpecprofError:
             if self._log is not None:
                 self._log.remove_if_empty()

@@ -18,7 +18,7 @@ WHAT_TO_DO = (
 
 
 class EarlyEnd(Extension):
-    """The moments count anew when the probe starts and when it hooks, which can be much later."""
+    """The first moments begin again when the probe starts and when it hooks, maybe much later."""
 
     def __init__(self) -> None:
         self._attached_at = self._changed_at = self._alive_at = time.monotonic()

@@ -23,7 +23,7 @@ from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
 from specprof.session.live.recording_sink import RecordingSink
 from specprof.session.live.status_lines import StatusLines
-from specprof.session.signals import Stop
+from specprof.session.signals import StopRequest
 from specprof.session.sink import Sink
 
 TICK_S = 0.1
@@ -40,7 +40,7 @@ class LiveRun:
             files.check_can_create(self.path, options.force)
 
     def record_and_report(
-        self, collector: Collector, stop: Stop, touches_server: bool = True
+        self, collector: Collector, stop: StopRequest, touches_server: bool = True
     ) -> None:
         early_end = EarlyEnd()
         if touches_server:
@@ -61,7 +61,7 @@ class LiveRun:
         self.print_report(failure)
 
     def record(
-        self, collector: Collector, stop: Stop, tend_launch: Callable[[], None] | None = None
+        self, collector: Collector, stop: StopRequest, tend_launch: Callable[[], None] | None = None
     ) -> BaseException | None:
         """Takes the collector over, and returns what cut the recording short.
 

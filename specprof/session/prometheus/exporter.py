@@ -48,7 +48,9 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Counters:
+class RunSoFar:
+    """What the recorder has handed over."""
+
     state: str = "starting"
     facts: Facts | None = None
     totals: Totals = field(default_factory=Totals)
@@ -72,7 +74,7 @@ class Exporter(Sink):
     ) -> None:
         """Raises SpecprofError if it cannot listen there. `server` answers until it is closed."""
         self._window_s, self._clock = window_s, clock
-        self._counters, self._gauges, self._failures = Counters(), NO_GAUGES, 0
+        self._so_far, self._gauges, self._failures = RunSoFar(), NO_GAUGES, 0
         self._finished = threading.Event()
         self._refreshing = threading.Lock()
         registry = CollectorRegistry()
@@ -82,7 +84,7 @@ class Exporter(Sink):
     def take(self, update: Update) -> None:
         """It comes after the recording's sink, so that these rows can be read."""
         tables, facts, state = update.tables, update.facts, update.state
-        before, now_s = self._counters, self._clock()
+        before, now_s = self._so_far, self._clock()
         name = STATE_NAMES.get(state, "ended") if facts.ended is None else "ended"
         facts = facts.runs[-1] if facts.runs else facts
         totals = before.totals.plus(tables, facts)
@@ -91,7 +93,7 @@ class Exporter(Sink):
             arrivals = (*self._in_window(arrivals), Arrival(now_s, before.totals.rows))
             last_step_unix_s = time.time()
         is_counting = before.is_counting or bool(totals.rows) or name in ("idle", "recording")
-        self._counters = Counters(name, facts, totals, is_counting, arrivals, last_step_unix_s)
+        self._so_far = RunSoFar(name, facts, totals, is_counting, arrivals, last_step_unix_s)
 
     def close(self) -> None:
         """Waits for a refresh, whose reading would keep the file from becoming a single one."""
@@ -117,8 +119,8 @@ class Exporter(Sink):
 
     def refresh(self, analyse: Callable[[int], Report]) -> Exception | None:
         with self._refreshing:
-            counters = self._counters
-            arrivals, stop = self._in_window(counters.arrivals), counters.totals.rows
+            so_far = self._so_far
+            arrivals, stop = self._in_window(so_far.arrivals), so_far.totals.rows
             if self._finished.is_set() or not arrivals:
                 self._gauges = NO_GAUGES
                 return None
@@ -134,14 +136,14 @@ class Exporter(Sink):
 
     def collect(self) -> Iterator[Metric]:
         """For a scrape."""
-        counters, gauges, now_s = self._counters, self._gauges, self._clock()
-        state, facts = counters.state, counters.facts
-        is_busy = counters.arrivals and now_s - counters.arrivals[-1].at_s < IDLE_AFTER_S
+        so_far, gauges, now_s = self._so_far, self._gauges, self._clock()
+        state, facts = so_far.state, so_far.facts
+        is_busy = so_far.arrivals and now_s - so_far.arrivals[-1].at_s < IDLE_AFTER_S
         if state in ("idle", "recording"):
             state = "recording" if is_busy else "idle"
-        totals = counters.totals.known(facts) if facts and counters.is_counting else {}
+        totals = so_far.totals.known(facts) if facts and so_far.is_counting else {}
         yield from status_metrics(
-            Status(state, self._window_s, facts, totals, counters.last_step_unix_s, self._failures)
+            Status(state, self._window_s, facts, totals, so_far.last_step_unix_s, self._failures)
         )
         if now_s < gauges.expires_s:
             yield from gauges.metrics

@@ -37,7 +37,7 @@ def parse_address(text: str) -> tuple[str, int]:
     return found["ipv6"] or found["host"] or LOOPBACK, int(found["port"])
 
 
-class _Handler(MetricsHandler):
+class _ScrapeHandler(MetricsHandler):
     timeout = TIMEOUT_S
 
     def handle(self) -> None:
@@ -73,7 +73,7 @@ class MetricsServer(socketserver.ThreadingTCPServer):
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             # A name with both kinds of address, such as localhost, is reached by more over IPv4.
             self.address_family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
-            super().__init__(place, _Handler.factory(registry))  # type: ignore[arg-type]
+            super().__init__(place, _ScrapeHandler.factory(registry))  # type: ignore[arg-type]
         except (OSError, UnicodeError) as error:
             raise SpecprofError(
                 f"--prometheus cannot listen on {_joined(host, port)}: {_cause_and_fix(error)}"

@@ -7,7 +7,7 @@ import pytest
 
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
-from specprof.collectors.continuous.slowdown import Step
+from specprof.collectors.continuous.slowdown import PacedStep
 from specprof.collectors.probe.tap.sums import CERTAIN, WINDOW_STEPS
 from specprof.collectors.probe.tap.windows import lot_of
 
@@ -43,7 +43,7 @@ class Server:
                 size, slowdown = 5 * size, self.prefill_slowdown
             extra = slowdown * is_on + self.switch_steps * (is_on and not was_on)
             step_ns = STEP_NS * size * (1 + extra + draw.expovariate(1 / self.noise))
-            self.pacing.add(Step(size, is_decode, round(step_ns), is_on or was_on, is_on))
+            self.pacing.add(PacedStep(size, is_decode, round(step_ns), is_on or was_on, is_on))
             traced, lost_ns = traced + is_on, lost_ns + STEP_NS * size * extra
             all_ns += step_ns
         self.steps += steps
@@ -102,7 +102,7 @@ def test_it_backs_off_when_free_tracing_starts_to_cost():
 def test_where_no_steps_can_be_compared_it_traces_little_and_claims_no_cost():
     pacing = Pacing()
     for step in range(1000):
-        pacing.add(Step(step, True, STEP_NS, step % 5 == 0, step % 5 == 0))
+        pacing.add(PacedStep(step, True, STEP_NS, step % 5 == 0, step % 5 == 0))
         pacing.next_chance(0)
     assert (pacing.share, pacing.slowdown, pacing.cost) == (0.02, None, None)
 
@@ -111,7 +111,7 @@ def test_steps_that_never_have_neighbours_are_taken_to_be_costly():
     pacing = Pacing()
     for step in range(2000):
         load = step if step % 2 else "usual"
-        pacing.add(Step(load, True, STEP_NS, step % 20 < 8, step % 20 < 8))
+        pacing.add(PacedStep(load, True, STEP_NS, step % 20 < 8, step % 20 < 8))
         pacing.next_chance(0)
     assert (pacing.share, pacing.slowdown) == (pytest.approx(0.1), 1)
 

@@ -11,7 +11,7 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject import payload
-from specprof.model.commands import KernelBurst, Stage
+from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.state import State
 from tests.support import cli
 from tests.support.graphs import attached, graph_server
@@ -140,7 +140,9 @@ def test_a_replica_without_requests_does_not_void_the_others_burst(server):
         attachment = LocalCollector(both, payload.Adapter(own.source, own.file))
         attachment.give(KernelBurst(3))
         cli.wait_until(
-            lambda: attachment.poll() is None or attachment.statuses[0].stage is Stage.RUNNING
+            lambda: (
+                attachment.poll() is None or attachment.statuses[0].stage is CommandStage.RUNNING
+            )
         )
         server.ask(run=12)
         cli.wait_until(lambda: attachment.poll() is None or attachment.statuses[0].has_run)

@@ -13,16 +13,16 @@ from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
-from specprof.collectors.continuous.slowdown import Step
+from specprof.collectors.continuous.slowdown import PacedStep
 from specprof.collectors.probe.tap.sums import TOUCHED
-from specprof.model.commands import ContinuousKernels, Stage
+from specprof.model.commands import CommandStage, ContinuousKernels
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.records import ABSENT, StepKind
 from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
-    from specprof.collectors.continuous.reading import Reader, Traced
+    from specprof.collectors.continuous.reading import TracedStep, TracedStepReader
 
 
 READ_INTERVAL_S = 1.0
@@ -40,7 +40,7 @@ WRONG_GRAPH_IDS = (
 )
 
 
-class Waiting(NamedTuple):
+class AwaitedStep(NamedTuple):
     """A step that every rank traced. Their sums come later."""
 
     number: int
@@ -52,10 +52,10 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
     def __init__(self) -> None:
         self._ranks: dict[int, Channel] = {}  # those that have the order
         self._pacing, self._lasting = Pacing(), LastingSlowdown()
-        self._waiting: deque[Waiting] = deque(maxlen=MOST_WAITING_STEPS)
+        self._waiting: deque[AwaitedStep] = deque(maxlen=MOST_WAITING_STEPS)
         self._faults: deque[str] = deque(maxlen=JUDGED_STEPS)  # "" for a sound step
         self._fruitless: list[float] = []  # when each step was traced, since sums last arrived
-        self._reader: Reader | None = None
+        self._reader: TracedStepReader | None = None
         self._read_at_s = 0.0
         self._steps = self._windows = self._untimed_steps = 0
         self._is_in_window: dict[int, bool] = {}  # by a replica's first rank
@@ -75,7 +75,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         has_stall = any(timing.burst_step != ABSENT for timing in ranks)
         # Without the scheduler's node, nothing tells the kinds of step apart.
         is_decode = counts.kind in (StepKind.DECODE, ABSENT)
-        step = Step(_load(counts, timings), is_decode, step_ns, is_touched, is_traced)
+        step = PacedStep(_load(counts, timings), is_decode, step_ns, is_touched, is_traced)
         self._has_touched |= is_touched
         if step_ns and not has_stall:
             self._pacing.add(step)
@@ -88,14 +88,14 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         self._windows += is_shared and not self._is_in_window.get(min(timings))
         self._is_in_window[min(timings)] = is_shared
         if is_shared and step_ns and not has_stall:
-            self._waiting.append(Waiting(number, counts, timings))
+            self._waiting.append(AwaitedStep(number, counts, timings))
 
     def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
         if self.command is None:
             return {}, facts
         if not self._ranks:
             self._ranks = dict(ranks)
-            self.tell(Stage.RUNNING, "timing some steps first, to compare with")
+            self.tell(CommandStage.RUNNING, "timing some steps first, to compare with")
         now_s = time.monotonic()
         if now_s - self._read_at_s < READ_INTERVAL_S and not self._probes_problem():
             self._order_windows(now_s)
@@ -116,7 +116,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
             problem = self._commonest_fault() or "the recording ended before a window did"
         return tables, self._told_in(facts, problem)
 
-    def _see_decode_step(self, step: Step, has_stall: bool) -> None:
+    def _see_decode_step(self, step: PacedStep, has_stall: bool) -> None:
         if has_stall and self._last_step_ns is not None:
             self._stall_ms = max(self._stall_ms, (step.step_ns - self._last_step_ns) / 1e6)
         elif not self._has_touched:
@@ -133,21 +133,23 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
     def _read(self, facts: Facts) -> tuple[Tables, Facts]:
         if not self._waiting:
             return {}, facts
-        from specprof.collectors.continuous.reading import Reader  # it brings in pandas
+        from specprof.collectors.continuous.reading import TracedStepReader  # it brings in pandas
 
         if not (steps := self._take_arrived()):
             return {}, facts
         self._fruitless.clear()
-        self._reader = self._reader or Reader({r: k.inbox for r, k in self._ranks.items()})
+        self._reader = self._reader or TracedStepReader(
+            {r: each.inbox for r, each in self._ranks.items()}
+        )
         read = self._reader.read(steps, facts)
         self._faults.extend(read.faults.get(step.number, "") for step in steps)
         self._steps += len(steps) - len(read.faults)
         if self._steps:
-            self.tell(Stage.RUNNING, "tracing in windows", has_run=True)
+            self.tell(CommandStage.RUNNING, "tracing in windows", has_run=True)
         return read.tables, facts.updated({"kernels": read.kernel_names})
 
-    def _take_arrived(self) -> list[Traced]:
-        from specprof.collectors.continuous.reading import Traced
+    def _take_arrived(self) -> list[TracedStep]:
+        from specprof.collectors.continuous.reading import TracedStep
 
         arrived = []
         for _ in range(len(self._waiting)):
@@ -159,13 +161,13 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
                 continue
             sums = {r: own for r, inbox in inboxes.items() if (own := inbox.take(serials[r]))}
             if len(sums) == len(serials):
-                arrived.append(Traced(step.number, step.counts.tokens, step.timings, sums))
+                arrived.append(TracedStep(step.number, step.counts.tokens, step.timings, sums))
                 busy_ns = min(own.header["busy_ns"] for own in sums.values())
                 self._lasting.add_busy(_load(step.counts, step.timings), busy_ns)
         return arrived
 
     def _news(self, name: str) -> list[Any]:
-        return [k.inbox.news[name] for k in self._ranks.values() if name in k.inbox.news]
+        return [each.inbox.news[name] for each in self._ranks.values() if name in each.inbox.news]
 
     def _probes_problem(self) -> str:
         return plain_text(next(filter(None, self._news("problem")), ""))
@@ -201,9 +203,9 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         for channel in self._ranks.values():
             channel.order_windows(None)
         if self._steps:
-            self.tell(Stage.DONE, f"stopped: {problem}", has_run=True)
+            self.tell(CommandStage.DONE, f"stopped: {problem}", has_run=True)
         else:
-            self.tell(Stage.REFUSED, problem)
+            self.tell(CommandStage.REFUSED, problem)
         self._pacing.share = 0.0
         self._waiting.clear()
         return problem

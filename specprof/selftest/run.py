@@ -1,4 +1,4 @@
-"""`specprof doctor --self-test`."""
+"""The whole self-test: choosing its parts, running them, and saving what they showed."""
 
 from __future__ import annotations
 
@@ -11,54 +11,48 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-import click
-
 from specprof import __version__
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.jobs.gpus import Torch, ask_torch, refuse_if_busy
-from specprof.collectors.jobs.job import Stopped
 from specprof.errors import SpecprofError
 from specprof.reports.self_test import as_json, result_text, summary_text, versions_text
 from specprof.selftest.parts import Part, parts_for, run_parts
-from specprof.session.console import say
-from specprof.session.signals import stop_signals
 
 
 def run_self_test(
-    only: Sequence[str], keep: Path | None, timeout_s: float, even_if_busy: bool, for_programs: bool
-) -> bool:
-    """Whether every part passed."""
+    only: Sequence[str],
+    keep: Path | None,
+    timeout_s: float,
+    even_if_busy: bool,
+    should_stop: Callable[[], bool],
+    say: Callable[[str], None],
+) -> tuple[bool, str]:
+    """Says each result as it comes. Returns whether every part passed, and the results as JSON."""
     began, results, texts = time.monotonic(), [], []
 
     def show(text: str) -> None:
         texts.append(text)
-        say(text, to_stdout=not for_programs)
+        say(text)
 
     if keep is not None and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
         raise SpecprofError(f"{keep} is not an empty folder. Give --keep a new one.")
-    try:
-        with stop_signals() as stop:
-            torch = _torch_with_gpus(timeout_s / 2, stop.is_requested)
-            parts = _chosen(parts_for(torch.gpus), only)
-            refuse_if_busy(torch.gpus, even_if_busy, "The self-test")
-            if keep is not None:
-                keep.mkdir(parents=True, exist_ok=True)
-            versions = _versions(torch)
-            show(versions_text(versions))
-            left_s = timeout_s - (time.monotonic() - began)
-            for result in run_parts(parts, left_s, keep, stop.is_requested):
-                results.append(result)
-                show(result_text(result))
-    except Stopped:
-        raise click.Abort from None
+    torch = _torch_with_gpus(timeout_s / 2, should_stop)
+    parts = _chosen(parts_for(torch.gpus), only)
+    refuse_if_busy(torch.gpus, even_if_busy, "The self-test")
+    if keep is not None:
+        keep.mkdir(parents=True, exist_ok=True)
+    versions = _versions(torch)
+    show(versions_text(versions))
+    left_s = timeout_s - (time.monotonic() - began)
+    for result in run_parts(parts, left_s, keep, should_stop):
+        results.append(result)
+        show(result_text(result))
     show(summary_text(results))
     document = json.dumps(as_json(versions, results), indent=2)
-    if for_programs:
-        say(document, to_stdout=True)
     if keep is not None:
         (keep / "self-test.txt").write_text("\n".join([*texts, ""]), encoding="utf-8")
         (keep / "self-test.json").write_text(f"{document}\n", encoding="utf-8")
-    return all(result.has_passed for result in results)
+    return all(result.has_passed for result in results), document
 
 
 def _torch_with_gpus(timeout_s: float, should_stop: Callable[[], bool]) -> Torch:
