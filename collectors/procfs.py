@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+DEVICE_FILES = {"/dev/nvidia": "cuda", "/dev/kfd": "rocm", "/dev/dri/render": "gpu"}
 
 Status = dict[str, str]
 
@@ -55,3 +59,14 @@ def read_mappings(pid: int) -> list[Mapping]:
                 Mapping(start, end, int(offset, 16), "".join(path), access[::2] == "rx")
             )
     return mappings
+
+
+def open_device(pid: int) -> str:
+    """The kind of GPU that it has open, or else "cpu"."""
+    opened = []
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                opened.append(os.readlink(link))
+    kinds = (kind for start, kind in DEVICE_FILES.items() for f in opened if f.startswith(start))
+    return next(kinds, "cpu")

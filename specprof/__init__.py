@@ -6,17 +6,17 @@ import os
 from typing import TYPE_CHECKING
 
 from specprof.errors import SpecprofError
+from specprof.version import __version__
 
 if TYPE_CHECKING:
     from specprof.recording.reader import Recording
 
-__version__ = "0.1.0"
-__all__ = ["SpecprofError", "load"]
+__all__ = ["SpecprofError", "__version__", "load"]
 
 
 def load(path: str | os.PathLike[str]) -> Recording:
     """Open a `.specprof` recording, finished or not. Its tables are pandas frames."""
     # pandas is slow to import, and neither `--help` nor attaching needs it.
-    from specprof.recording.reader import Recording
+    from specprof.session.recordings import read_recording
 
-    return Recording(path)
+    return read_recording(path)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from specprof import __version__, standard_streams
+from specprof import standard_streams
 from specprof.commands.attach import attach
 from specprof.commands.compare import compare
 from specprof.commands.demo import demo
@@ -21,6 +21,7 @@ from specprof.commands.run import run
 from specprof.commands.view import view
 from specprof.errors import SpecprofError
 from specprof.messages import CleanedStream
+from specprof.version import __version__
 
 USER_ERROR = 2
 VERBS = [attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
+from specprof.collectors.engines.translation import traits_of
 from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
@@ -41,7 +42,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         if (command := self.command) is None or not self._has_every_step():
             return {}, facts
         self._asked_steps = command.steps
-        if facts.is_pipelined:
+        if traits_of(facts).parallelism.is_pipelined:
             return {}, self._conclude(facts, PIPELINED)
         if not self._ranks:
             self._give_order(ranks)

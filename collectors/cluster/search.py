@@ -12,7 +12,6 @@ from specprof.collectors.cluster.collector import ClusterCollector
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
 from specprof.collectors.cluster.servers import ServerPart, choose, join_parts, read_parts
 from specprof.collectors.cluster.wire import checked
-from specprof.collectors.discovery.ray_actors import OLDER_EXECUTOR
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
@@ -37,7 +36,7 @@ class Survey:
     host: str
     machine: str
     parts: list[ServerPart]
-    has_older_workers: bool
+    unhookable: list[str]  # the engines that have ranks there which the probe cannot hook
 
 
 def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> ClusterCollector:
@@ -54,9 +53,9 @@ def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> Cluste
             raise SpecprofError(
                 f"the server spans {len(nodes)} nodes; specprof takes {MOST_ITEMS}."
             )
-        is_alone = server.engine == "vllm" and all(member.is_head for member in server.members)
-        if is_alone and any(survey.has_older_workers for survey in surveys.values()):
-            notices.append(OLDER_EXECUTOR)
+        is_alone = all(member.is_head for member in server.members)
+        if is_alone and any(server.engine in survey.unhookable for survey in surveys.values()):
+            notices.append(PYTHON_ENGINES[server.engine].unhookable_notice)
         own = wanted.adapter
         adapter = Adapter(own.source, own.file) if own else Adapter(adapter_source(server.engine))
         unused = [node for node in unused if node not in nodes]
@@ -99,7 +98,8 @@ def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey:
         if not {part.engine for part in parts} <= ({name} if name else set(SIGNATURES)):
             raise ValueError("an engine is unknown")
         host, machine = (plain_text(checked(answer.get(n), str)) for n in ("host", "machine"))
-        return Survey(host, machine, parts, answer.get("has_older_workers") is True)
+        unhookable = checked(answer.get("unhookable", []), list)
+        return Survey(host, machine, parts, [name for name in PYTHON_ENGINES if name in unhookable])
     except ValueError as error:
         raise NodeLost(garbled(error)) from None
 

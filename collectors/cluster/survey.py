@@ -12,10 +12,10 @@ from typing import Any
 import psutil
 
 from specprof.collectors.discovery.candidates import ranks_among
-from specprof.collectors.discovery.grouping import launchers_of, matches, replicas_in
-from specprof.collectors.discovery.ray_actors import OLDER_RANK_TITLE, is_actor
+from specprof.collectors.discovery.grouping import is_actor, launchers_of, matches, replicas_in
 from specprof.collectors.discovery.servers import SIGNATURES, Server, servers_among
 from specprof.collectors.discovery.shown_command import shown_command
+from specprof.collectors.engines.registry import PYTHON_ENGINES
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.processes import command_line, connections_of, launched_rank
 
@@ -31,12 +31,16 @@ def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> li
 
 
 def describe_node(parts: list[Server]) -> dict[str, Any]:
-    older = [p for p in psutil.process_iter() if matches(OLDER_RANK_TITLE, p)]
+    unhookable = [
+        name
+        for name, engine in PYTHON_ENGINES.items()
+        if any(matches(engine.unhookable_title, process) for process in psutil.process_iter())
+    ]
     return {
         "host": socket.gethostname(),
         "machine": _machine(),
         "parts": list(map(_describe_part, parts)),
-        "has_older_workers": bool(older),
+        "unhookable": unhookable,
     }
 
 

@@ -14,6 +14,7 @@ from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import PacedStep
+from specprof.collectors.engines.translation import traits_of
 from specprof.collectors.probe.tap.sums import TOUCHED
 from specprof.model.commands import CommandStage, ContinuousKernels
 from specprof.model.facts import Facts
@@ -173,7 +174,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         return plain_text(next(filter(None, self._news("problem")), ""))
 
     def _own_problem(self, facts: Facts, now_s: float) -> str:
-        if facts.is_pipelined:
+        if traits_of(facts).parallelism.is_pipelined:
             return PIPELINED
         if self._untimed_steps >= STEPS_AHEAD or not self._ranks:
             return NO_EVENTS

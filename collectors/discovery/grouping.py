@@ -8,7 +8,6 @@ from collections.abc import Hashable, Iterator
 
 import psutil
 
-from specprof.collectors.discovery.ray_actors import is_actor
 from specprof.collectors.probe.declare import Signature
 from specprof.collectors.processes import (
     command_line,
@@ -28,6 +27,11 @@ Group = list[psutil.Process]
 
 def matches(pattern: str, process: psutil.Process) -> re.Match[str] | None:
     return re.match(pattern, command_line(process)) if pattern else None
+
+
+def is_actor(process: psutil.Process) -> bool:
+    """Ray started it. Its parent is then Ray's, and so is its title."""
+    return command_line(process).startswith("ray::")
 
 
 def replica_of(signature: Signature, process: psutil.Process) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from specprof.collectors.engines.registry import PYTHON_ENGINES
 from specprof.collectors.processes import proc_file
 from specprof.redaction import model_name, plain_text
 
@@ -18,10 +19,11 @@ SHOWN_OPTION = re.compile(
     r"|model(-path|-name|-url|-draft)?|draft-model|spec-type|speculative-algorithm"
     r"|(tp|pp|dp)(-size)?|(tensor|pipeline|data)-parallel-size|nproc-per-node|node-rank)"
 )
-BEFORE_MODEL = re.compile(r"(.*/)?(trtllm-)?serve")
+COMMANDS = ["torchrun", "serve", *(c for e in PYTHON_ENGINES.values() for c in e.commands)]
+BEFORE_MODEL = [command for command in COMMANDS if command.endswith("serve")]
 NAME = re.compile(r"[\w.:/+-]+")
 PROGRAM = re.compile(r"[\w.+-]+(::[\w.]+|:)?")  # or a title, such as VLLM::Worker_TP0
-SCRIPT = re.compile(r"[\w.-]+\.(py|sh)|vllm|sglang|torchrun|(trtllm-)?serve")
+SCRIPT = re.compile("|".join([r"[\w.-]+\.(py|sh)", *map(re.escape, COMMANDS)]))
 
 
 def shown_command(process: psutil.Process) -> str:
@@ -45,7 +47,7 @@ def _shown_word(before: str | None, word: str) -> str:
     if word.startswith("-"):
         option, equals, value = word.partition("=")
         return f"{option}{equals}{value and _shown_value(value)}" if _is_shown(option) else LEFT_OUT
-    if _is_shown(before) or BEFORE_MODEL.fullmatch(before):
+    if _is_shown(before) or before.rpartition("/")[2] in BEFORE_MODEL:
         return _shown_value(word)
     script = SCRIPT.fullmatch(word.rpartition("/")[2])
     return script[0] if script and "=" not in word else LEFT_OUT

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import psutil
 
 from specprof.collectors.doctor.machine import check_uprobes, refused
-from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
-from specprof.collectors.engines.llamacpp.uprobes import description, limits
-from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
-from specprof.collectors.engines.llamacpp.uprobes.probes import MissingFunctionError, choose_probes
+from specprof.collectors.engines.engine import NativeEngine
 from specprof.collectors.inject.permissions import SUDO
+from specprof.collectors.procfs import open_device
 from specprof.errors import SpecprofError
 from specprof.model.doctor import Check, Status
 
+COUNTS = Check("counts", Status.OK, "acceptance, step time and tok/s")
+SHOWN_AS = {"collectives": "all-reduce"}
+
 
 def python_figures(device: str | None, ranks: int, pid: int) -> list[Check]:
-    counts = Check("counts", Status.OK, "acceptance, step time and tok/s")
     if device is None:
-        return [counts]
+        return [COUNTS]
     clocks = {"cpu": "the host's clock", "cuda": "CUDA events", "rocm": "torch's device events"}
     phases = Check("phases", Status.NO, "this kind of device has no events that specprof knows")
     if device in clocks:
@@ -33,39 +33,28 @@ def python_figures(device: str | None, ranks: int, pid: int) -> list[Check]:
         detail = "only during a kernel burst, which stalls the server; --link estimates it without"
         fix = f"specprof attach --pid {pid} --kernels 20"
         all_reduce = Check("all-reduce", Status.LIMITED, detail, fix)
-    return [counts, phases, all_reduce]
+    return [COUNTS, phases, all_reduce]
 
 
-def check_llamacpp(process: psutil.Process) -> list[Check]:
+def check_native(engine: NativeEngine, process: psutil.Process) -> list[Check]:
     uprobes = check_uprobes()
     if uprobes.status is not Status.OK:
         return [Check("attach", Status.NO, "it takes uprobes", uprobes.fix)]
     try:
-        options = read_options(process)
-        drafters = drafter_types(options)
-        with ExitStack() as files:
-            plan = choose_probes(open_binaries(process.pid, files), drafters)
-    except (PermissionError, psutil.AccessDenied):
-        return [refused(limits.refusal(process.pid, PermissionError()))]
-    except MissingFunctionError as error:
-        fix = f"{limits.KEEP_SYMBOLS.capitalize()}."
-        return [Check("attach", Status.NO, f"it has no {error} that can be probed", fix)]
+        device, absent = engine.examine(process)
     except SpecprofError as error:
         return [refused(error)]
-    absent = limits.absent_parts(plan, bool(drafters))
-    if reason := description.why_collectives_are_absent(options):
-        absent["all-reduce"] = reason
     timed = ", ".join(part for part in ("draft", "verify", "sample") if part not in absent)
     return [
-        device_check(device_of([process], dict(options))),
+        device_check(device),
         Check("attach", Status.OK, "by uprobes", f"specprof attach --pid {process.pid}"),
-        Check("counts", Status.OK, "acceptance, step time and tok/s"),
+        COUNTS,
         *([Check("phases", Status.OK, f"{timed}, by the host's clock")] if timed else []),
-        *(Check(part, Status.NO, reason) for part, reason in absent.items()),
+        *(Check(SHOWN_AS.get(part, part), Status.NO, reason) for part, reason in absent.items()),
     ]
 
 
-def device_of(processes: list[psutil.Process], options: dict[str, str]) -> str | None:
+def device_of(processes: list[psutil.Process]) -> str | None:
     """None where the open files of a process are hidden, and so it would pass for a CPU's."""
     try:
         for process in processes:
@@ -73,7 +62,7 @@ def device_of(processes: list[psutil.Process], options: dict[str, str]) -> str |
                 os.readlink(f"/proc/{process.pid}/fd/0")
     except PermissionError:
         return None
-    devices = (description.device(process.pid, options) for process in processes)
+    devices = (open_device(process.pid) for process in processes)
     return next((device for device in devices if device != "cpu"), "cpu")
 
 

@@ -11,6 +11,7 @@ from importlib import metadata
 
 from specprof.collectors import architectures
 from specprof.collectors.discovery.containers import CLIENTS
+from specprof.collectors.engines.registry import NATIVE_ENGINES, titles
 from specprof.collectors.inject import permissions
 from specprof.collectors.inject.permissions import (
     CAP_SYS_PTRACE,
@@ -72,14 +73,15 @@ def ptrace_obstacle() -> str:
 
 
 def check_uprobes() -> Check:
+    needed = f"{titles(NATIVE_ENGINES.values())} needs them"
     if not architectures.is_supported():
-        detail = f"llama.cpp needs them, and they work only on {architectures.SUPPORTED}"
+        detail = f"{needed}, and they work only on {architectures.SUPPORTED}"
         return Check("uprobes", Status.NO, detail, BY_URL)
     if not perf.PMU_TYPE.exists():
-        detail = "llama.cpp needs them, and this kernel shows none"
+        detail = f"{needed}, and this kernel shows none"
         return Check("uprobes", Status.NO, detail, "Run on a host with CONFIG_UPROBE_EVENTS.")
     if not is_host_admin():
-        detail = "llama.cpp needs them, and they take CAP_SYS_ADMIN on the host"
+        detail = f"{needed}, and they take CAP_SYS_ADMIN on the host"
         return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach\nOr: {BY_URL}")
     return Check("uprobes", Status.OK, "the kernel has them, and specprof has CAP_SYS_ADMIN")
 

@@ -16,7 +16,7 @@ from specprof.collectors.discovery.servers import (
 )
 from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.doctor.figures import (
-    check_llamacpp,
+    check_native,
     device_check,
     device_of,
     python_figures,
@@ -65,9 +65,9 @@ def _check(process: psutil.Process) -> list[Check]:
         unknown = Check("server", Status.LIMITED, "no engine was recognised", str(error))
         return [unknown, _python(pythons[0]), _way_in(pythons[:1]), _profilers(pythons[:1])]
     named = Check("server", Status.OK, _named(server))
-    if server.engine in NATIVE_ENGINES:
-        return [named, *check_llamacpp(server.processes[0])]
-    processes, device = server.processes, device_of(server.processes, {})
+    if native := NATIVE_ENGINES.get(server.engine):
+        return [named, *check_native(native, server.processes[0])]
+    processes, device = server.processes, device_of(server.processes)
     signature = server.signature
     workers = [member for member in processes if matches(signature.rank_title, member)] or processes
     replicas = len({replica_of(signature, worker) for worker in workers})
@@ -85,8 +85,9 @@ def _check(process: psutil.Process) -> list[Check]:
 
 
 def _listed(server: Server) -> Check:
-    doubt = " (only its libraries say so, so attaching needs --pid)"
-    detail = _named(server) + doubt * server.is_known_only_by_libraries
+    detail = _named(server)
+    if server.is_known_only_by_libraries:
+        detail += " (only its libraries say so, so attaching needs --pid)"
     return Check("server", Status.INFO, detail, f"specprof doctor --pid {_pid(server)}")
 
 

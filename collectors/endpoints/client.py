@@ -17,9 +17,9 @@ from urllib3.exceptions import DecodeError, HTTPError, LocationParseError, NewCo
 from urllib3.exceptions import TimeoutError as PoolTimeout
 from urllib3.util import make_headers, parse_url
 
-from specprof import __version__
 from specprof.collectors.endpoints.address import DEFAULT_PORTS, Address
 from specprof.errors import SpecprofError
+from specprof.version import __version__
 
 TIMEOUT_S = 10.0  # for the whole of a reply
 LARGEST_REPLY_BYTES = 16 * 2**20  # after decompression

@@ -7,8 +7,13 @@ imports each of its parts only in the method that gives it.
 from __future__ import annotations
 
 import importlib
+import re
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import TYPE_CHECKING, ClassVar
+
+from specprof.model.traits import Lookup, Parallelism, Release
 
 if TYPE_CHECKING:
     import psutil
@@ -20,12 +25,48 @@ if TYPE_CHECKING:
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
     from specprof.collectors.probe.declare import Signature
+    from specprof.model.facts import Facts, Setting
+
+# A development build or a release candidate does not match.
+PUBLISHED = re.compile(r"v?((?:[0-9]{1,4}\.){2}[0-9]{1,4}(?:\.post[0-9]{1,4})?)(?:\+[\w.]+)?")
+OWN_TEXT = Lookup(learns_from_output=True, is_shared=False)
+ALL_TRAFFIC = Lookup(learns_from_output=True, is_shared=True)
+
+
+class Hint(Enum):
+    """A place in a general message for the engines to which it applies."""
+
+    NEEDS_PID = auto()  # only its libraries show it
+    NEEDS_WAKE = auto()  # its main thread is blocked for good
+    SCHEDULER_PROCESS = auto()  # where that is not a rank
+    TOKEN_IDS = auto()  # how to get them in its replies
 
 
 class Engine:
     name: str  # of its folder, and in recordings
     title: str  # for people
+    hints: ClassVar[Mapping[Hint, str]] = {}
     takes_trace_folder = False  # its profiler can be told where to write
+    # For `replay --lookup`: the arguments of `ngram_lookup.Rule` by which each of its lookups goes.
+    replay_rules: ClassVar[Mapping[str, Mapping[str, bool]]] = {}
+
+    # What its own words mean, where they are not those in translation.py. Methods are spelled
+    # as in `Traits.methods`.
+    lookups: ClassVar[Mapping[str, Lookup]] = {}  # by method, where every release has it so
+    gpu_lookups: tuple[str, ...] = ()  # the methods that look up with kernels
+    token_by_token_methods: tuple[str, ...] = ()
+    speculation_settings: tuple[str, ...] = ()
+    catch_up_graphs = 1
+
+    def release(self, version: str) -> Release | None:
+        found = PUBLISHED.fullmatch(version)
+        return tuple(map(int, re.findall("[0-9]+", found[1]))) if found else None
+
+    def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
+        return Parallelism()
+
+    def lookup(self, method: str, facts: Facts) -> Lookup:
+        return self.lookups.get(method, Lookup())
 
     def poller(self) -> type[Poller] | None:
         """For `attach --url`. Its `counters` also read a saved /metrics."""
@@ -49,6 +90,10 @@ class Engine:
 class PythonEngine(Engine):
     """The probe enters its processes, with the adapter in the folder's probe/adapter.py."""
 
+    commands: tuple[str, ...] = ()  # the programs that start it, which a message may show
+    # Ranks that Ray runs past the probe's hooks: their title, and the notice about them.
+    unhookable_title = unhookable_notice = ""
+
     @property
     def adapter_module(self) -> str:
         return f"specprof.collectors.engines.{self.name}.probe.adapter"
@@ -68,3 +113,22 @@ class NativeEngine(Engine, ABC):
 
     @abstractmethod
     def attach(self, process: psutil.Process) -> Collector: ...
+
+    @abstractmethod
+    def examine(self, process: psutil.Process) -> tuple[str, dict[str, str]]:
+        """For `doctor`: its device, and the parts that would be absent, each with its reason.
+
+        It only reads. Raises SpecprofError where attaching would fail.
+        """
+
+
+def count_in(settings: Mapping[str, Setting], name: str) -> int:
+    """1 where it is not stated, or makes no sense."""
+    value = settings.get(name)
+    return value if type(value) is int and value > 0 else 1
+
+
+def cached_lookup(facts: Facts, *names: str) -> Lookup:
+    """One that keeps a cache across requests, unless one of these settings is zero or false."""
+    values = [facts.settings[name] for name in names if name in facts.settings]
+    return Lookup(learns_from_output=True, is_shared=all(values) if values else None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from specprof.collectors.engines.engine import Engine, NativeEngine, PythonEngine
+from specprof.collectors.engines.engine import Engine, Hint, NativeEngine, PythonEngine
 from specprof.collectors.engines.llamacpp import LlamaCpp
 from specprof.collectors.engines.sglang import Sglang
 from specprof.collectors.engines.tensorrt_llm import TensorRtLlm
@@ -29,3 +29,10 @@ def titles(engines: Iterable[Engine], conjunction: str = "or") -> str:
     """As in "A, B or C"."""
     *others, last = (engine.title for engine in engines)
     return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def hint(place: Hint) -> str:
+    return " or ".join(engine.hints[place] for engine in ENGINES.values() if place in engine.hints)
+
+
+TAKES_TRACE_FOLDER = titles(engine for engine in ENGINES.values() if engine.takes_trace_folder)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof import __version__
 from specprof.collectors.logs.merging import AT
 from specprof.collectors.logs.reading import Reading
 from specprof.collectors.logs.runs import MOST_RUNS, Run
@@ -20,6 +19,7 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
+from specprof.version import __version__
 
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
+from specprof.collectors.engines.engine import Hint
+from specprof.collectors.engines.registry import hint
 from specprof.errors import SpecprofError
 from specprof.model.facts import MOST_NODE_ITEMS, Facts, Node
 from specprof.model.tables import Columns, joined
@@ -63,7 +65,7 @@ def check_mergeable(inputs: Sequence[Input]) -> None:
     if not any(each.is_counted for each in inputs):
         raise SpecprofError(
             "none of these recordings has the scheduler, which counts the tokens. Add that of "
-            "the node on which vLLM's EngineCore runs."
+            f"the node on which {hint(Hint.SCHEDULER_PROCESS)} runs."
         )
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from specprof import __version__
 from specprof.collectors.attach.local import FOUND_HERE
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
 from specprof.collectors.merging.inputs import Input, check_mergeable
@@ -31,6 +30,7 @@ from specprof.model.tables import Rows, as_rows
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 from specprof.redaction import plain_text
+from specprof.version import __version__
 
 BATCH_STEPS = 8192
 LARGE_WALL_GAP_S = 1.0

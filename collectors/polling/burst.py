@@ -15,7 +15,8 @@ from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.local_server import LocalServer, local_server
 from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S
 from specprof.collectors.endpoints.trace_folder import TraceFolder, TracePlace, find_folder
-from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, titles
+from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, TAKES_TRACE_FOLDER
+from specprof.collectors.engines.translation import traits_of
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
@@ -51,15 +52,15 @@ class EngineBurst(threading.Thread):
         engine = ENGINES[facts.engine or ""]
         if (profiler := engine.profiler()) is None:
             raise SpecprofError(f"it runs torch's profiler, and {engine.title} has no torch")
-        if facts.is_pipelined:
+        if traits_of(facts).parallelism.is_pipelined:
             raise SpecprofError("the stages of a pipeline-parallel server are not timed")
         server = local_server(client.address, PYTHON_ENGINES[engine.name].signature.launch_command)
         if hazard := _hazard(facts, server):
             raise SpecprofError(hazard)
         if place.on_server and not engine.takes_trace_folder:
-            able = titles(other for other in ENGINES.values() if other.takes_trace_folder)
             raise SpecprofError(
-                f"only {able} can be told where to write; leave --server-trace-dir out"
+                f"only {TAKES_TRACE_FOLDER} can be told where to write; "
+                "leave --server-trace-dir out"
             )
         self._profiler = profiler(client, facts, steps + SPARE_STEPS)
         folder = find_folder(self._profiler, server, place)
@@ -159,8 +160,7 @@ class EngineBurst(threading.Thread):
 
     def _of_one_replica(self, paths: list[Path]) -> list[Path]:
         """The one that traced most, since light traffic can leave a replica idle."""
-        settings = self._facts.settings
-        if settings.get("enable_dp_attention") or settings.get("attn_dp_size", 1) != 1:
+        if traits_of(self._facts).parallelism.splits_attention:
             return paths  # these replicas are ranks of one group
         by_replica = defaultdict(list)
         for path in paths:

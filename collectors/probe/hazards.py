@@ -26,7 +26,7 @@ PEER_TIMEOUTS_S = {
     "deepep_v2": 100.0,
 }
 BACKEND_SETTINGS = ("moe_a2a_backend", "speculative_moe_a2a_backend", "all2all_backend")
-BACKEND_VARIABLE = "VLLM_ALL2ALL_BACKEND"  # older releases have no setting for it
+BACKEND_VARIABLE_END = "_ALL2ALL_BACKEND"  # older releases of vLLM have no setting for it
 PCIE_TIMEOUT_VARIABLE = "FLASHINFER_PCIE_IPC_TIMEOUT_S"
 # CUPTI serves one tool at a time. These are known by a library that they load.
 OTHER_TOOLS = {"libToolsInjection": "Nsight", "libcuda-injection": "Nsight", "libproton": "Proton"}
@@ -101,7 +101,8 @@ def _peer_timeouts(
         remedy = f"restart it with --all2all-timeout-seconds {ENGINE_WATCHDOG_S:g}"
         yield "the all-to-all back end", stated_s, remedy
         return
-    for backend in (*map(settings.get, BACKEND_SETTINGS), environment.get(BACKEND_VARIABLE)):
+    variables = [name for name in environment if name.endswith(BACKEND_VARIABLE_END)]
+    for backend in (*map(settings.get, BACKEND_SETTINGS), *map(environment.get, variables)):
         if backend in PEER_TIMEOUTS_S:
             remedy = "profile one with another all-to-all back end"
             yield f"the {backend} back end", PEER_TIMEOUTS_S[backend], remedy

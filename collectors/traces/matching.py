@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from specprof.collectors.engines.translation import traits_of
 from specprof.model.collectives import match_calls
 from specprof.model.facts import MOST_RANKS, Facts
 from specprof.records import ABSENT, Op, Phase
@@ -51,11 +52,7 @@ def largest_group(facts: Facts) -> int | None:
 
     Replicas that share their experts meet in collectives, though each numbers its own steps.
     """
-    names = ["attn_dp_size", "data_parallel_size"]
-    if facts.settings.get("enable_dp_attention"):  # without it, SGLang's replicas never meet
-        names.append("dp_size")
-    counts = [count for count in map(facts.settings.get, names) if type(count) is int]
-    replicas = min(max([1, *counts]), MOST_RANKS)
+    replicas = min(traits_of(facts).parallelism.meeting_replicas, MOST_RANKS)
     return facts.ranks * replicas if facts.ranks else None
 
 

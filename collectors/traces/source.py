@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from specprof import __version__
 from specprof.collectors.engines.registry import ENGINES, titles
 from specprof.collectors.traces.matching import add_up, match, uneven_steps, with_derived_sizes
 from specprof.collectors.traces.profile import torn_steps
@@ -19,6 +18,7 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
+from specprof.version import __version__
 
 ATTACH = "record the server with `specprof attach`"
 

@@ -12,11 +12,13 @@ from typing import Any
 
 import tokenizers
 
+from specprof.collectors.engines.engine import Hint
+from specprof.collectors.engines.registry import hint
 from specprof.errors import SpecprofError
 
 CONVERT = (
-    "specprof reads no tiktoken or SentencePiece files. Replay token ids instead (vLLM gives them "
-    'for "return_token_ids": true), or make a tokenizer.json with transformers: '
+    "specprof reads no tiktoken or SentencePiece files. Replay token ids instead "
+    f"({hint(Hint.TOKEN_IDS)}), or make a tokenizer.json with transformers: "
     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)."
 )
 LARGEST_FILE_BYTES = 2**28  # a model's weights, given by mistake, must not fill the memory

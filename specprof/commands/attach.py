@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from specprof.collectors.engines.engine import Hint
+from specprof.collectors.engines.registry import ENGINES, TAKES_TRACE_FOLDER, hint, titles
 from specprof.commands.options import (
     FILE,
     adapter_options,
@@ -16,8 +18,16 @@ from specprof.model.commands import ContinuousKernels
 from specprof.session.analyser import Analyser
 from specprof.session.live.options import RecordOptions
 
+HELP = f"""Record a running server.
 
-@click.command()
+{titles(ENGINES.values(), "and")} are recognised; any other Python server needs --adapter.
+Without --pid, --container or --url, the one server that is running is taken. A process that has
+only loaded an engine's libraries, as with {hint(Hint.NEEDS_PID)}, needs --pid. Ctrl-C detaches
+and prints the report.
+"""
+
+
+@click.command(help=HELP)
 @click.option("--pid", type=int, help="Any process of the server, or its launcher.")
 @click.option("--container", metavar="NAME", help="The Docker or Podman container that it runs in.")
 @click.option(
@@ -41,8 +51,8 @@ from specprof.session.live.options import RecordOptions
 @click.option(
     "--server-trace-dir",
     metavar="DIR",
-    help="The path at which SGLang sees --trace-dir, to make it write there. "
-    "SGLang exits if it cannot.",
+    help=f"The path at which {TAKES_TRACE_FOLDER} sees --trace-dir, to make it write there. "
+    f"{TAKES_TRACE_FOLDER} exits if it cannot.",
 )
 @record_options
 @adapter_options
@@ -60,13 +70,6 @@ def attach(
     ray: str | None,
     node: str | None,
 ) -> None:
-    """Record a running server.
-
-    SGLang, vLLM, llama.cpp, TensorRT-LLM and transformers are recognised; any other Python server
-    needs --adapter. Without --pid, --container or --url, the one server that is running is
-    taken. A process that has only loaded an engine's libraries, as with transformers, needs
-    --pid. Ctrl-C detaches and prints the report.
-    """
     if pid is not None and container is not None:
         raise SpecprofError(
             "give --pid or --container, not both. With --pid, use the pid that the host sees."

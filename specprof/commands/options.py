@@ -236,9 +236,9 @@ def adapter_options(verb: Verb) -> Verb:
 
 
 def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:
-    from specprof.recording.reader import Recording
+    from specprof.session.recordings import read_recording
 
-    recording = Recording(path, advance=advance)
+    recording = read_recording(path, advance=advance)
     recording.name = name or recording.name
     if recording.damaged:
         warn_of_damage(recording)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from specprof.collectors.engines.registry import ENGINES
 from specprof.commands.options import FILE, POSITIVE, check_one_baseline
 from specprof.commands.sources import STANDARD_INPUT, opened
 from specprof.errors import SpecprofError
@@ -19,10 +20,7 @@ if TYPE_CHECKING:
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
 NGRAMS, DRAFT_LENGTHS = "1-3,2-4,3-5,5", "1,2,4,8"
-LOOKUPS = {
-    "vllm-v1": {"takes_latest": False, "pads": False},
-    "vllm-v2": {"takes_latest": True, "pads": True},
-}
+LOOKUPS = {name: rule for e in ENGINES.values() for name, rule in e.replay_rules.items()}
 SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
 
 
@@ -50,7 +48,7 @@ SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
 @click.option(
     "--lookup",
     type=click.Choice(list(LOOKUPS)),
-    default="vllm-v1",
+    default=next(iter(LOOKUPS)),
     help="The model runner to follow. V1, the default, copies from the earliest match; V2 copies "
     "from the latest, and pads its drafts.",
 )

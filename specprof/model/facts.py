@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
 
+from specprof.model.traits import Traits
 from specprof.model.untrusted import MOST_ITEMS, sound_fields
 from specprof.redaction import LONGEST_CLEANED, model_name, shareable_text
 
@@ -164,6 +165,9 @@ class Facts:
     run: Count = 0  # the one in `windows` that these facts describe
     runs: list[Facts] = field(default_factory=list)  # all of them, where there are several
 
+    # What the above mean. They are worked out as a recording is opened, and never stored.
+    traits: Traits = field(default=Traits(), compare=False, repr=False)
+
     @property
     def has_continuous_kernels(self) -> bool:
         return bool(self.continuous.get("steps"))
@@ -172,17 +176,13 @@ class Facts:
     def has_windows(self) -> bool:
         return self.source in WINDOW_SOURCES
 
-    @property
-    def is_pipelined(self) -> bool:
-        stages = map(self.settings.get, ("pp_size", "pipeline_parallel_size"))
-        return any(type(count) is int and count > 1 for count in stages)
-
     def node_of(self, rank: int) -> str | None:
         return next((node.name for node in self.nodes if rank in node.ranks), None)
 
     def updated(self, untrusted: Mapping[str, Any]) -> Facts:
         """With the sound values of known names, free of secrets. None changes nothing."""
         told = {name: value for name, value in untrusted.items() if value is not None}
+        told.pop("traits", None)
         if "signs" in told:  # the name in a file
             told["server_warnings"] = told.pop("signs")
         model, runs = told.pop("model", None), told.pop("runs", None)
@@ -199,4 +199,5 @@ class Facts:
         stored = asdict(Facts().updated(asdict(self)))
         for each in (stored, *stored["runs"]):
             each["signs"] = each.pop("server_warnings")
+            del each["traits"]
         return stored

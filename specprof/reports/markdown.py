@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from specprof import __version__
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
+from specprof.version import __version__
 
 MOST_POSITIONS = 8
 MARKUP = re.compile(r"[\\`*_\[\]<>|~&#@$!]")

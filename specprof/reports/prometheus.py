@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
-from specprof import __version__
 from specprof.analysis.measure.totals import Total
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
+from specprof.version import __version__
 
 STATES = ("starting", "loading", "idle", "recording", "unreachable", "ended")
 MOST_POSITIONS = 16

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from specprof.analysis.diagnose.upper_bounds import without_fusion
 from specprof.analysis.diagnose.verdict import ORIGINS, Finding
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.measure.drafters import DrafterTotal
@@ -13,6 +12,7 @@ from specprof.analysis.measure.window_gaps import SOURCE_NAMES
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Interval
+from specprof.explain.advice.fusion import without_fusion
 from specprof.reports import rank_wording
 
 NOT_MEASURED = "not measured"

@@ -11,12 +11,12 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from specprof import __version__
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.jobs.gpus import Torch, ask_torch, refuse_if_busy
 from specprof.errors import SpecprofError
 from specprof.reports.self_test import as_json, result_text, summary_text, versions_text
 from specprof.selftest.parts import Part, parts_for, run_parts
+from specprof.version import __version__
 
 
 def run_self_test(

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.diagnose.upper_bounds import FUSION_OFF
 from specprof.analysis.report import analyse
+from specprof.explain.advice.fusion import FUSION_OFF
 from specprof.records import GraphMode
 from specprof.reports.json_report import as_json
 from tests.support import traces

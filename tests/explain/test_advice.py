@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specprof.analysis.measure.lookup_traits import LookupTraits, lookup_traits
+from specprof.collectors.engines.translation import with_traits
 from specprof.explain.advice.choosing import advise
 from specprof.explain.advice.releases import checked_release
 from specprof.explain.advice.row import quoted_names
 from specprof.explain.advice.server import Server
 from specprof.explain.advice.table import CONFIRM, GENERAL, ROWS
 from specprof.model.facts import Facts
+from specprof.model.traits import Lookup
 
 VERSIONS = {
     "vllm": ("0.10.2", "0.13.0", "0.30.0", "0.35.0"),
@@ -44,7 +45,7 @@ TUNED = {
     "cache-type-k": "q8_0",
 }
 PLAIN = {"prompt_lookup_min": 5, "prompt_lookup_max": 5, "tp_size": 4, "topk": 1}
-PLAIN |= {"async_scheduling": False, "disable_overlap_schedule": True}
+PLAIN |= {"tensor_parallel_size": 4, "async_scheduling": False, "disable_overlap_schedule": True}
 GPU_ONLY = re.compile("PCIE|graph|eager|gpu-|_gpu|numa|mem-fraction|async|overlap|SPEC_V2|fp8")
 
 
@@ -54,9 +55,8 @@ def two_gpus(*, nvlink=False, p2p=False):
 
 
 def server(engine, version, method, device="cuda", depth=5, hardware=None, **settings):
-    return Facts(engine, version, method, depth, None, device, settings=settings).updated(
-        {"hardware": hardware or {}}
-    )
+    facts = Facts(engine, version, method, depth, None, device, settings=settings)
+    return with_traits(facts.updated({"hardware": hardware or {}}))
 
 
 def change(cause, *about, best=None, **settings):
@@ -164,7 +164,7 @@ def test_an_unchecked_release_gets_advice_without_flags(engine, version, method)
     ],
 )
 def test_versions_are_read_as_engines_write_them(engine, version, release):
-    assert checked_release(Facts(engine, version)) == release
+    assert checked_release(with_traits(Facts(engine, version))) == release
 
 
 ODD = st.sampled_from(["`--evil`", "{length}", "\x1b[2Jevil", "ngram,evil", "eagle evil", ""])
@@ -302,4 +302,4 @@ def test_a_cold_llamacpp_is_told_to_build_a_cache_that_the_server_will_not_save(
     ],
 )
 def test_lookup_traits(about, settings, traits):
-    assert lookup_traits(server(*about, **settings)) == (traits and LookupTraits(*traits))
+    assert server(*about, **settings).traits.lookup == (traits and Lookup(*traits))

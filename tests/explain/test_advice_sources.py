@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from specprof.collectors.engines.translation import with_traits
 from specprof.explain.advice.releases import CHECKED, checked_release, release
 from specprof.model.facts import Facts
 from tests.rigs import control
@@ -105,7 +106,8 @@ def test_a_llamacpp_build_defines_every_name(engine, build):
     assert rows > 5
 
     said = subprocess.run([rig.program, "--version"], capture_output=True, text=True).stderr
-    assert checked_release(Facts(engine, re.search("version: (.*)", said)[1])) == release(build)
+    facts = with_traits(Facts(engine, re.search("version: (.*)", said)[1]))
+    assert checked_release(facts) == release(build)
 
 
 def test_the_installed_transformers_defines_every_name():

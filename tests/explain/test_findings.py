@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from specprof.analysis.measure.lookup_traits import LookupTraits
+from specprof.model.traits import Lookup
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
 from tests.support.recordings import PLAIN, Step, accepting
 
@@ -135,8 +135,8 @@ def test_a_shared_cache_that_warms_up_during_the_recording(report_of):
 def test_a_cache_that_does_not_learn_is_not_called_cold(
     report_of, monkeypatch, learns, tokens, phrase
 ):
-    traits = LookupTraits(learns, False)
-    monkeypatch.setattr("specprof.analysis.diagnose.draft_signs.lookup_traits", lambda _: traits)
+    lookup = Lookup(learns, False)
+    monkeypatch.setattr("specprof.collectors.engines.translation._of_chain", lambda _: lookup)
     found = evidence(report_of(generating([*[MISS] * 19, Step(accepted=0)] * (tokens // 20))))
     assert ("cache-not-learning" in found) == bool(phrase)
     if phrase:

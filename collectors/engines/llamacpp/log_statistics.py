@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.engines.llamacpp.uprobes.drafters import OLD_NAMES
+from specprof.collectors.engines.llamacpp.options import OLD_NAMES
 from specprof.collectors.logs.kinds import Kind
 from specprof.collectors.logs.merging import AT, Table
 from specprof.collectors.logs.periodic import Mask, differs, previous

@@ -52,6 +52,7 @@ NAME_BY_SPELLING = {
     for name, others in SPELLINGS.items()
     for spelling in (f"--{name}", *others.split())
 }
+OLD_NAMES = {"draft": "draft-simple", "eagle3": "draft-eagle3"}  # of drafters
 TARGETS = ("model", "hf-repo", "model-url", "docker-repo")
 DRAFT_MODELS = ("spec-draft-model", "spec-draft-hf")
 PRESET = r"--(?!spec-default)[\w.-]+-(default|spec)"  # stands for a model and its settings

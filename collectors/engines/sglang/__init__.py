@@ -1,20 +1,41 @@
-"""SGLang."""
+"""SGLang. The probe enters it, and its endpoints, logs and traces can be read too."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
-from specprof.collectors.engines.engine import PythonEngine
+from specprof.collectors.engines.engine import ALL_TRAFFIC, PythonEngine, count_in
+from specprof.model.traits import Parallelism
 
 if TYPE_CHECKING:
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
+    from specprof.model.facts import Setting
 
 
 class Sglang(PythonEngine):
     name, title = "sglang", "SGLang"
     takes_trace_folder = True
+    commands = ("sglang",)
+
+    lookups: ClassVar = {"ngram": ALL_TRAFFIC}
+    token_by_token_methods = ("standalone", "nextn")
+    speculation_settings = ("topk",)
+
+    def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
+        # Without data-parallel attention, the replicas never meet.
+        has_dp_attention = bool(settings.get("enable_dp_attention"))
+        replicas = count_in(settings, "attn_dp_size")
+        if has_dp_attention:
+            replicas = max(replicas, count_in(settings, "dp_size"))
+        return Parallelism(
+            tensor_ranks=count_in(settings, "tp_size"),
+            is_pipelined=count_in(settings, "pp_size") > 1,
+            splits_attention=has_dp_attention or replicas > 1,
+            meeting_replicas=replicas,
+        )
 
     def poller(self) -> type[Poller]:
         from specprof.collectors.engines.sglang.poller import SglangPoller

@@ -8,7 +8,7 @@ import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.breakdown import Breakdown, Bucket, bucket
-from specprof.analysis.measure.lookup_traits import LookupTraits, lookup_traits, only_looks_up
+from specprof.model.traits import Lookup
 from specprof.recording.reader import Recording
 
 Signs = Iterator[tuple[str, str]]  # a cause and its evidence
@@ -30,14 +30,14 @@ def draft_signs(
     steps = acceptance.request_steps or round(acceptance.seen_steps)
     if not acceptance.speculating or steps < FEWEST_REQUEST_STEPS:
         return
-    lookup = lookup_traits(recording.facts)
+    lookup = recording.facts.traits.lookup
     if acceptance.drafts is None:
         yield from _nothing_accepted(acceptance)
     elif not acceptance.drafts or acceptance.coverage == 0:
         yield "not-speculating", f"none of {steps:,} request steps had a draft"
     else:
         yield from _low_coverage(acceptance)
-        if not only_looks_up(recording.facts):  # a lookup has no weights to mismatch
+        if not recording.facts.traits.only_looks_up:  # a lookup has no weights to mismatch
             yield from _broken_pairing(acceptance)
     if breakdown is not None:
         if lookup is not None and is_weak:
@@ -82,7 +82,7 @@ def _low_coverage(acceptance: Acceptance) -> Signs:
         )
 
 
-def _not_learning(rows: pd.DataFrame, lookup: LookupTraits) -> Signs:
+def _not_learning(rows: pd.DataFrame, lookup: Lookup) -> Signs:
     if lookup.learns_from_output:
         return
     generated = rows["generated_tokens"].fillna(-1)
@@ -105,7 +105,7 @@ def _not_learning(rows: pd.DataFrame, lookup: LookupTraits) -> Signs:
         yield "cache-not-learning", ": ".join(evidence)
 
 
-def _cold_cache(rows: pd.DataFrame, breakdown: Breakdown, lookup: LookupTraits) -> Signs:
+def _cold_cache(rows: pd.DataFrame, breakdown: Breakdown, lookup: Lookup) -> Signs:
     evidence = []
     generated, context = (rows[name].dropna() for name in ("generated_tokens", "context_tokens"))
     is_short = len(generated) > 0 and generated.quantile(0.9) < SHORT_OUTPUT_TOKENS

@@ -5,13 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from specprof.analysis.measure.budget import Budget
+from specprof.explain.advice.fusion import without_fusion
 from specprof.model.facts import Facts
 
-# Each names the releases that it was checked against, so it holds whichever is running.
-FUSION_OFF = {
-    "vllm": "vLLM 0.13 to 0.36 takes `--compilation-config.pass_config.fuse_allreduce_rms=false`",
-    "sglang": "SGLang 0.5.23 to 1.0.1 takes `--enforce-disable-flashinfer-allreduce-fusion`",
-}
 SKEWED = "Tracing may itself skew the ranks; `specprof export` shows if one is always last."
 REPLICAS = (
     "It includes waiting for other replicas. To tell the two apart, give `specprof report` the "
@@ -38,10 +34,3 @@ def upper_bound(cause: str, budget: Budget | None, facts: Facts) -> UpperBound:
     return UpperBound(
         "the gain from a faster link", "It takes message sizes, or the tokens in a step."
     )
-
-
-def without_fusion(facts: Facts) -> str:
-    """Traces do not always say which engine wrote them."""
-    flags = [text for engine, text in FUSION_OFF.items() if facts.engine in (engine, None)]
-    advice = "To time the transfer alone, record once without that fusion"
-    return f"{advice}: {', and '.join(flags)}." if flags else f"{advice}."

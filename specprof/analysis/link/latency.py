@@ -15,9 +15,6 @@ from specprof.records import TABLES, Op, Phase
 NS_PER_US = 1000
 MODEL_SETTINGS = ("layers", "hidden_size", "activation_bytes")
 LARGEST_SETTING = 2**20
-# With any of these above 1, or on, a step's all-reduces are not those of plain tensor parallelism.
-OTHER_PARALLELISM = ("cp_size", "attn_dp_size")
-SPLIT_ATTENTION = ("enable_dp_attention", "enable_attention_dp")
 
 
 def link_estimator(table: LinkTable, facts: Facts) -> Estimator:
@@ -83,11 +80,7 @@ def _why_unfit(table: LinkTable, facts: Facts) -> str:
         return "the recording does not say how many ranks the server has"
     if facts.ranks == 1:
         return "the server has one rank, so it makes no all-reduce"
-    if (
-        facts.is_pipelined
-        or any(model_setting(facts, name) > 1 for name in OTHER_PARALLELISM)
-        or any(facts.settings.get(name) for name in SPLIT_ATTENTION)
-    ):
+    if facts.traits.parallelism.is_pipelined or facts.traits.parallelism.splits_attention:
         return "the estimate knows plain tensor parallelism only, and this server uses more"
     if table.ranks not in (None, facts.ranks):
         return (

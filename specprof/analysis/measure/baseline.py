@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +20,6 @@ from specprof.recording.reader import Recording
 DRAFT_FREE = "draft-free steps"
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
-OF_DRAFTS = re.compile(r"\S*(spec|draft|lookup|ngram|topk)")  # settings that a baseline has to lack
 
 
 @dataclass(frozen=True)
@@ -119,8 +117,9 @@ def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Base
             "at this recording's batch sizes and context lengths. Record the same traffic with "
             "speculation off, or use --baseline-tps."
         )
-    differences = setting_differences(plain.facts, recording.facts, ("there", "here"))
-    return replace(baseline, differences=tuple(d for d in differences if not OF_DRAFTS.match(d)))
+    expected = plain.facts.traits.speculation_settings | recording.facts.traits.speculation_settings
+    differences = setting_differences(plain.facts, recording.facts, ("there", "here"), expected)
+    return replace(baseline, differences=tuple(differences))
 
 
 def plain_run(recording: Recording) -> Recording:
@@ -137,12 +136,14 @@ def _may_be_alike(name: str, one: Facts, other: Facts) -> bool:
     return is_alias or None in (getattr(one, name), getattr(other, name))
 
 
-def setting_differences(first: Facts, second: Facts, labels: tuple[str, str]) -> list[str]:
+def setting_differences(
+    first: Facts, second: Facts, labels: tuple[str, str], ignored: frozenset[str] = frozenset()
+) -> list[str]:
     """A log or an endpoint does not state every setting, so there only those of both count."""
     one, other = (
         {"version": facts.version or "unknown", **facts.settings} for facts in (first, second)
     )
-    names = list(one | other)
+    names = [name for name in one | other if name not in ignored]
     if first.has_windows or second.has_windows:
         names = [
             n for n in names if "unknown" not in (one.get(n, "unknown"), other.get(n, "unknown"))

@@ -20,7 +20,7 @@ def why_no_steps(facts: Facts) -> str:
 
 def burst_would_help(facts: Facts, timed: Timed) -> bool:
     """A burst needs a Python server on a GPU."""
-    if facts.source == "traces" or facts.is_pipelined:
+    if facts.source == "traces" or facts.traits.parallelism.is_pipelined:
         return False
     is_on_gpu = facts.python is not None and (facts.device or "cpu") != "cpu"
     return is_on_gpu or bool((timed.steps["clock"] == "device").any())

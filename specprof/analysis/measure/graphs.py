@@ -6,7 +6,6 @@ import math
 
 import pandas as pd
 
-from specprof.analysis.measure.lookup_traits import methods, only_looks_up
 from specprof.analysis.observe.timed import Timed
 from specprof.model.facts import Facts
 
@@ -20,17 +19,12 @@ def graph_modes(timed: Timed) -> dict[str, float] | None:
     return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
 
 
-def drafts_on_host(facts: Facts) -> bool:
-    # TensorRT-LLM's suffix automaton and vLLM's `ngram_gpu` look up with kernels.
-    return only_looks_up(facts) and {"sa", "ngram-gpu"}.isdisjoint(methods(facts))
-
-
 def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:
     """For draft and verify, the steps that are known to have run it eagerly or in pieces."""
-    # A whole drafter replays at most a graph for each position, and but for vLLM's one to catch up.
-    most_replays = (facts.draft_depth or math.inf) + (facts.engine != "vllm")
+    # A whole drafter replays at most a graph for each position, and perhaps one to catch up.
+    most_replays = (facts.draft_depth or math.inf) + facts.traits.catch_up_graphs
     replays = steps["draft_replays"].astype(float)
-    has_kernels = (steps["draft_ns"].astype(float) > 0) & (not drafts_on_host(facts))
+    has_kernels = (steps["draft_ns"].astype(float) > 0) & (not facts.traits.drafts_on_host)
     is_piecewise = (replays > most_replays) | (steps["graph_mode"] == "piecewise")
     return {
         "draft": has_kernels & ((replays == 0) | is_piecewise),

@@ -90,5 +90,5 @@ def window_prices(
 def why_no_parts(facts: Facts) -> str:
     if problem := facts.burst.get("problem"):
         return f"the burst of --kernels gave nothing: {problem}"
-    can_profile = facts.engine in ("vllm", "sglang") and not facts.burst
+    can_profile = facts.traits.can_burst_by_url and not facts.burst
     return BY_PID + ", and so does `attach --url` with --kernels 20" * can_profile

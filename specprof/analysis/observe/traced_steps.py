@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.analysis.measure.graphs import drafts_on_host, lacks_full_graph
+from specprof.analysis.measure.graphs import lacks_full_graph
 from specprof.analysis.measure.step_parts import Floats, floats
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES, load_cells
 from specprof.recording.reader import Recording
@@ -73,7 +73,7 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
         graph_gaps_ns = GRAPH_GAP_NS * kernels * graph_share
         times[f"{phase}_idle_ns"] = np.maximum(waited_ns - graph_gaps_ns, 0)
         in_phases_ns += working_ns
-    if drafts_on_host(recording.facts):  # the GPU then waits for the lookup, not for a launch
+    if recording.facts.traits.drafts_on_host:  # the GPU then waits for the lookup, not for a launch
         times["draft_idle_ns"] *= 0
 
     calls = recording.traced_sums[recording.traced_sums["phase"] == "host"]

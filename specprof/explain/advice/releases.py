@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from specprof.model.facts import Facts
-
-Release = tuple[int, ...]
+from specprof.model.traits import Release
 
 CHECKED = {
     "vllm": ("0.10.2", "0.36.0"),
@@ -14,11 +13,6 @@ CHECKED = {
     "llamacpp": ("7423", "9222"),
     "transformers": ("5.27.1", "5.27.1"),
 }
-# conda-forge's llama.cpp counts the commits of its recipe, so it calls itself build 1 or 181.
-BUILD_BY_COMMIT = {"23b5058": "7423", "e351281": "7880", "2143fe1": "8646", "3c585b3": "9222"}
-BUILD = re.compile(r"b?([0-9]{1,6})(?: \(([0-9a-f]{7})[0-9a-f]*\))?")
-# A development build or a release candidate does not match: its source was never checked.
-PUBLISHED = re.compile(r"v?((?:[0-9]{1,4}\.){2}[0-9]{1,4}(?:\.post[0-9]{1,4})?)(?:\+[\w.]+)?")
 
 
 def release(number: str) -> Release:
@@ -27,10 +21,8 @@ def release(number: str) -> Release:
 
 def checked_release(facts: Facts) -> Release | None:
     """None unless the server's version lies in the range that was checked."""
-    is_build = facts.engine == "llamacpp"
-    found = (BUILD if is_build else PUBLISHED).fullmatch(facts.version or "")
-    if found is None or facts.engine not in CHECKED:
+    running = facts.traits.release
+    if running is None or facts.engine not in CHECKED:
         return None
-    number = BUILD_BY_COMMIT.get(found[2], found[1]) if is_build else found[1]
     oldest, newest = map(release, CHECKED[facts.engine])
-    return release(number) if oldest <= release(number) <= newest else None
+    return running if oldest <= running <= newest else None

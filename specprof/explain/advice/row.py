@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from specprof.explain.advice.releases import Release, release
+from specprof.explain.advice.releases import release
 from specprof.explain.advice.server import Server
+from specprof.model.traits import Release
 
 
 def quoted_names(text: str) -> list[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.measure.lookup_traits import LookupTraits, is_lookup, lookup_traits, methods
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.gpus import Pair, read_cards
+from specprof.model.traits import Lookup
 
 GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
 
@@ -18,11 +18,11 @@ class Server:
 
     def uses(self, *names: str) -> bool:
         """Whether a method starts with one of the names, which are spelled with `-`."""
-        return any(method.startswith(names) for method in methods(self.facts))
+        return any(method.startswith(names) for method in self.facts.traits.methods)
 
     def runs(self, *names: str) -> bool:
         """Whether a method is exactly one of the names."""
-        return not set(names).isdisjoint(methods(self.facts))
+        return not set(names).isdisjoint(self.facts.traits.methods)
 
     def count(self, setting: str) -> int | None:
         value = self.facts.settings.get(setting)
@@ -32,21 +32,21 @@ class Server:
         return self.facts.settings.get(setting) is True
 
     @property
-    def lookup(self) -> LookupTraits | None:
-        return lookup_traits(self.facts)
+    def lookup(self) -> Lookup | None:
+        return self.facts.traits.lookup
 
     @property
     def has_model(self) -> bool:
         """Whether a drafter has weights: a head, or a model of its own."""
-        return not all(map(is_lookup, methods(self.facts)))
+        return bool(self.facts.traits.methods) and not self.only_looks_up
 
     @property
     def only_looks_up(self) -> bool:
-        return self.lookup is not None and not self.has_model
+        return self.facts.traits.only_looks_up
 
     @property
     def has_mtp(self) -> bool:
-        return any("mtp" in method for method in methods(self.facts))
+        return any("mtp" in method for method in self.facts.traits.methods)
 
     @property
     def is_cpu(self) -> bool:
@@ -72,7 +72,11 @@ class Server:
 
     @property
     def tp(self) -> int:
-        return self.count("tp_size") or self.count("tensor_parallel_size") or 1
+        return self.facts.traits.parallelism.tensor_ranks
+
+    @property
+    def is_pipelined(self) -> bool:
+        return self.facts.traits.parallelism.is_pipelined
 
     @property
     def pairs(self) -> list[Pair]:

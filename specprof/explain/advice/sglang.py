@@ -36,7 +36,7 @@ def _suits_pcie_kernels(server: Server) -> bool:
 
 def _lacks_overlap(server: Server) -> bool:
     is_off = server.is_on("disable_overlap_schedule")
-    return server.is_cuda and is_off and not server.facts.is_pipelined
+    return server.is_cuda and is_off and not server.is_pipelined
 
 
 def _shallower_tree(server: Server) -> dict[str, int | None]:

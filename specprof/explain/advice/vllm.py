@@ -18,7 +18,7 @@ def _has_head(server: Server) -> bool:
 
 def _could_be_async(server: Server) -> bool:
     is_off = server.facts.settings.get("async_scheduling") is False
-    return server.is_cuda and is_off and _has_head(server) and not server.facts.is_pipelined
+    return server.is_cuda and is_off and _has_head(server) and not server.is_pipelined
 
 
 def _match_lengths(server: Server) -> dict[str, int | None]:

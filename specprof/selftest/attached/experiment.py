@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Job, main_of
 from specprof.recording.reader import Recording
+from specprof.session.recordings import read_recording
 
 HERE = Path(__file__).parent
 ATTACH, RECORDING = "attach", "recording.specprof"
@@ -93,7 +94,9 @@ def run_experiment(job: Job, method: Method, placement: Placement) -> Experiment
     if method is Method.EVENTS:  # tracing may leave the server slower
         measured += truths()
     truth_ms = {name: fmean(each[name] for each in measured) for name in next(iter(measured), ())}
-    return Experiment(Recording(job.folder / RECORDING), launches, truth_ms, before, during, after)
+    return Experiment(
+        read_recording(job.folder / RECORDING), launches, truth_ms, before, during, after
+    )
 
 
 def _start_server(job: Job, placement: Placement) -> list[Any]:
@@ -125,6 +128,6 @@ def _has_said(job: Job, start: str) -> bool:
 
 
 def _has_traced_enough(path: Path) -> bool:
-    facts = Recording(path).facts.continuous
+    facts = read_recording(path).facts.continuous
     has_figures = int(facts.get("windows", 0)) >= WANTED_WINDOWS and "cost" in facts
     return has_figures or bool(facts.get("problem"))

@@ -14,6 +14,7 @@ from specprof.recording.reader import Recording
 from specprof.session.analyser import Analyser
 from specprof.session.export.trace_file import write_export
 from specprof.session.progress import Advance
+from specprof.session.recordings import read_recording
 
 
 class RecordingFeed:
@@ -32,7 +33,7 @@ class RecordingFeed:
     def read(self, window_s: float | None) -> DashboardData:
         whole = self._whole[0] if self._whole else None
         # A damaged file may have lost its last step.
-        tip = whole if whole and whole.damaged else Recording(self._path, 1)
+        tip = whole if whole and whole.damaged else read_recording(self._path, 1)
         # The last step's times can come after its counts, when the server is idle already.
         if (mark := (mark_of(tip), len(tip.step_times))) != self._mark:
             self._whole = self._whole if self._mark is None else None
@@ -55,7 +56,7 @@ class RecordingFeed:
         else:
             last_rows = None if window_s is None else rows_within(tip, window_s)
             is_read = whole is not None and last_rows is None
-            recording = whole[0] if whole and is_read else Recording(self._path, last_rows)
+            recording = whole[0] if whole and is_read else read_recording(self._path, last_rows)
         report = whole[1] if whole and recording is whole[0] else analyser.leniently(recording)
         estimator = (
             None if analyser.link is None else link_estimator(analyser.link, recording.facts)

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 
-from specprof import __version__
 from specprof.collectors.collector import Collector
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.session.sink import Ending, Sink, Update
+from specprof.version import __version__
 
 TICK_S = 0.05
 TICKS_A_POLL = 5

@@ -113,11 +113,11 @@ class LiveRun:
 
     def print_report(self, failure: BaseException | None) -> None:
         """Raises the failure, after the report of the steps before it."""
-        from specprof.recording.reader import Recording
         from specprof.reports.text import as_text
+        from specprof.session.recordings import read_recording
 
         try:
-            recording = Recording(self.path)
+            recording = read_recording(self.path)
             report = self._analyser.leniently(recording)
         except SpecprofError as error:
             raise (failure or error) from None

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from specprof.collectors.engines.engine import Hint
+from specprof.collectors.engines.registry import hint
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.session.live.options import RecordOptions
@@ -18,7 +20,7 @@ STATE_AFTER_S, CAUSE_AFTER_S, HINT_AFTER_S = 0.25, 3.0, 15.0
 STILL_LOADING = "the model may still be loading: --duration counts from its first step"
 BLOCKED = (
     "if the server has traffic, its main thread is blocked for good: "
-    "attach again with --wake, as TensorRT-LLM on several GPUs needs"
+    f"attach again with --wake, as {hint(Hint.NEEDS_WAKE)} needs"
 )
 NO_LOOP = "if the server already answers requests, specprof cannot find this version's main loop"
 

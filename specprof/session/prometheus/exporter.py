@@ -22,10 +22,10 @@ from specprof.analysis.observe.runs import every_run
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.reader import Recording
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from specprof.session.analyser import Analyser
 from specprof.session.prometheus.server import MetricsServer
+from specprof.session.recordings import read_recording
 from specprof.session.sink import Sink, Update
 
 REFRESH_S = 2.0
@@ -155,4 +155,4 @@ class Exporter(Sink):
 
 def window_analysis(path: Path, analyser: Analyser) -> Callable[[int], Report]:
     """Gives the report of so many of the latest steps or windows, for the run that is on."""
-    return lambda rows: analyser.leniently(every_run(Recording(path, rows))[-1])
+    return lambda rows: analyser.leniently(every_run(read_recording(path, rows))[-1])

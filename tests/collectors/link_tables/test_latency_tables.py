@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.link.latency import describe_origin, estimate_collectives
 from specprof.analysis.link.linkbench import LinkBench, step_shape
+from specprof.collectors.engines.translation import with_traits
 from specprof.collectors.link_tables import reading as link_table
 from specprof.collectors.link_tables.reading import read_link
 from specprof.errors import SpecprofError
@@ -206,7 +207,7 @@ def test_the_estimate_is_calls_times_the_latency_at_each_steps_size(recording):
 )
 def test_a_table_that_does_not_fit_gives_the_reason(recording, changes, reason):
     assert reason in estimate_collectives(
-        BENCH.measured.table, replace(FACTS, **changes), recording.steps
+        BENCH.measured.table, with_traits(replace(FACTS, **changes)), recording.steps
     )
 
 

@@ -12,17 +12,14 @@ import psutil
 from specprof.collectors import architectures
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.collector import Collector, ServerProcess
-from specprof.collectors.engines.llamacpp.options import drafter_types, read_options
-from specprof.collectors.engines.llamacpp.uprobes import description, limits
-from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes import limits
 from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
-from specprof.collectors.engines.llamacpp.uprobes.probes import (
+from specprof.collectors.engines.llamacpp.uprobes.examination import Examination
+from specprof.collectors.engines.llamacpp.uprobes.plan import (
     MissingFunctionError,
     Role,
-    choose_probes,
 )
-from specprof.collectors.engines.llamacpp.uprobes.step import Step
-from specprof.collectors.engines.llamacpp.uprobes.timeline import Timeline
+from specprof.collectors.engines.llamacpp.uprobes.steps import SeenStep, StepBuilder
 from specprof.collectors.uprobes import perf
 from specprof.model.facts import Facts
 from specprof.model.state import State
@@ -43,7 +40,7 @@ class UprobeCollector(Collector):
             raise limits.refusal(process.pid, ProcessLookupError(errno.ESRCH, "")) from None
         except OSError as error:
             raise limits.refusal(process.pid, error) from None
-        self._timeline = Timeline(self._plan, self._drafter_types)
+        self._steps = StepBuilder(self._plan, self._server.drafter_types)
         parts = sum(part for part in Part if part.name.lower() not in self.facts.absent)
         self._counter = StepCounter(parts)
         self._assembler = Assembler()
@@ -82,23 +79,15 @@ class UprobeCollector(Collector):
             raise limits.unsupported(
                 "this kernel shows no uprobes", "Run on a host with CONFIG_UPROBE_EVENTS"
             )
-        self._options = read_options(self._process)
-        self._drafter_types = drafter_types(self._options)
         with ExitStack() as files:
-            binaries = open_binaries(pid, files)
             try:
-                self._plan = choose_probes(binaries, self._drafter_types)
+                self._server = Examination(self._process, files)
             except MissingFunctionError as error:
                 raise limits.unsupported(
                     f"process {pid} has no {error} that can be probed",
                     limits.KEEP_SYMBOLS.capitalize(),
                 ) from None
-            absent = limits.absent_parts(self._plan, bool(self._drafter_types))
-            if reason := description.why_collectives_are_absent(self._options):
-                absent["collectives"] = reason
-            self.facts = Facts(
-                "llamacpp", absent=absent, notices=limits.notices(self._plan, self._drafter_types)
-            ).updated(description.describe(pid, self._options, binaries))
+            self._plan, self.facts = self._server.plan, self._server.facts()
             sites = [probe.site for probe in self._plan.probes]
             self._uprobes = perf.Uprobes(pid, sites, ring_bytes)
 
@@ -111,8 +100,8 @@ class UprobeCollector(Collector):
     def _finish_last_step(self) -> None:
         """A client can have its reply just before the step that made it ends."""
         self._receive()
-        step, deadline = self._timeline.step, time.monotonic() + LAST_STEP_TIMEOUT_S
-        while step and step.slots and step is self._timeline.step and time.monotonic() < deadline:
+        step, deadline = self._steps.step, time.monotonic() + LAST_STEP_TIMEOUT_S
+        while step and step.slots and step is self._steps.step and time.monotonic() < deadline:
             time.sleep(0.01)
             self._receive()
 
@@ -120,20 +109,20 @@ class UprobeCollector(Collector):
         now_ns = time.monotonic_ns()
         hits, has_gap = self._uprobes.read()
         for hit in hits:
-            self._timeline.add(hit)
-        last = self._timeline.step
+            self._steps.add(hit)
+        last = self._steps.step
         is_quiet = last and last.slots and now_ns - last.end_ns > QUIET_NS and not has_gap
         if last and is_quiet and last.phase is Phase.HOST and Role.STEP not in self._plan.roles:
-            self._timeline.end_step()
-        for step in self._timeline.take():
+            self._steps.end_step()
+        for step in self._steps.take():
             self._record(step)
         if has_gap:
-            self._timeline = Timeline(self._plan, self._drafter_types)
+            self._steps = StepBuilder(self._plan, self._server.drafter_types)
             self._counter.forget_requests()
             self._lose_steps_through(self._uprobes.count(self._plan.step_counter))
             self._follows_gap = True
 
-    def _record(self, step: Step) -> None:
+    def _record(self, step: SeenStep) -> None:
         if step.ordinal is not None:
             if step.ordinal <= self._settled_ordinal:
                 return
@@ -153,7 +142,7 @@ class UprobeCollector(Collector):
         self._assembler.add_timing(0, timing)
         self._learn_from(step)
 
-    def _learn_from(self, step: Step) -> None:
+    def _learn_from(self, step: SeenStep) -> None:
         if self.facts.method is None and any(s.told_accepted is not None for s in step.slots):
             self._learn(method="unnamed drafter")
         if self._counter.drafters != self.facts.drafters:
@@ -163,7 +152,7 @@ class UprobeCollector(Collector):
         if not self._has_steps:  # a server that was still loading had not opened its devices
             self._has_steps = True
             if self.facts.device == "cpu":
-                self._learn(device=description.device(self._process.pid, self._options))
+                self._learn(device=self._server.device())
 
     def _lose_steps_through(self, ordinal: int) -> None:
         self._learn(lost_steps=self.facts.lost_steps + max(ordinal - self._settled_ordinal, 0))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.engines.llamacpp.uprobes.step import Slot, Step
+from specprof.collectors.engines.llamacpp.uprobes.steps import SeenSlot, SeenStep
 from specprof.model.facts import DEEPEST_DRAFT
 from specprof.model.tables import Rows
 from specprof.records import (
@@ -30,7 +30,7 @@ MOST_SAMPLERS = 4096
 
 
 @dataclass
-class Request:
+class SeenRequest:
     number: int
     generated_tokens: int = ABSENT  # where its start was not seen
     unsettled: tuple[int, int] | None = None  # drafted and accepted, of a draft to be replayed
@@ -42,14 +42,14 @@ class StepCounter:
         self.has_seen_replay = False
         self._measured_parts = measured_parts
         self._numbers, self._keys = itertools.count(), itertools.count()
-        self._by_sampler: dict[int, Request] = {}
-        self._replaying: list[Request] = []
+        self._by_sampler: dict[int, SeenRequest] = {}
+        self._replaying: list[SeenRequest] = []
 
     def forget_requests(self) -> None:
         """After a gap, a sampler may have passed to another request."""
         self._by_sampler, self._replaying = {}, []
 
-    def count(self, step: Step) -> tuple[Counts, Timing]:
+    def count(self, step: SeenStep) -> tuple[Counts, Timing]:
         """Raises ValueError if the hits contradict the order of work that is assumed here."""
         generating = [slot for slot in step.slots if not slot.ends_prompt]
         prompt_ends = {slot.first_row for slot in step.slots if slot.ends_prompt}
@@ -63,7 +63,7 @@ class StepCounter:
         ]
         for slot in step.slots:
             if slot.ends_prompt:
-                self._remember(slot, Request(next(self._numbers), generated_tokens=1))
+                self._remember(slot, SeenRequest(next(self._numbers), generated_tokens=1))
 
         if step.tokens == ABSENT:
             has_open_prompt = not prompt_ends and (step.has_waiting_prompt or not generating)
@@ -83,7 +83,9 @@ class StepCounter:
             Timing(key, step.end_ns, start_ns, 0, self._measured_parts, spans, collectives),
         )
 
-    def _draft_lengths(self, step: Step, slots: list[Slot], row_count: int) -> dict[int, int]:
+    def _draft_lengths(
+        self, step: SeenStep, slots: list[SeenSlot], row_count: int
+    ) -> dict[int, int]:
         """By each slot's first row."""
         starts = sorted(slot.first_row for slot in slots)
         lengths = {a: b - a - 1 for a, b in itertools.pairwise([*starts, row_count])}
@@ -102,7 +104,11 @@ class StepCounter:
         return lengths
 
     def _settle(
-        self, slot: Slot, drafted: int, replaying: list[Request], totals: dict[str, Counter[str]]
+        self,
+        slot: SeenSlot,
+        drafted: int,
+        replaying: list[SeenRequest],
+        totals: dict[str, Counter[str]],
     ) -> tuple[int, ...]:
         """The slot's row of REQUEST_FIELDS.
 
@@ -111,7 +117,7 @@ class StepCounter:
         """
         request = self._by_sampler.pop(slot.sampler, None)
         if request is None:
-            request = replaying.pop(0) if replaying else Request(next(self._numbers))
+            request = replaying.pop(0) if replaying else SeenRequest(next(self._numbers))
         accepted, delivered = slot.samples - 1, slot.delivered
         draft = request.unsettled or (drafted, accepted)
         if request.unsettled:
@@ -130,13 +136,13 @@ class StepCounter:
             request.generated_tokens += delivered
         return (request.number, ABSENT, generated, drafted, drafted, accepted, delivered)
 
-    def _remember(self, slot: Slot, request: Request) -> None:
+    def _remember(self, slot: SeenSlot, request: SeenRequest) -> None:
         self._by_sampler.pop(slot.sampler, None)
         self._by_sampler[slot.sampler] = request
         if len(self._by_sampler) > MOST_SAMPLERS:
             del self._by_sampler[next(iter(self._by_sampler))]
 
-    def _drafter_rows(self, step: Step, totals: dict[str, Counter[str]]) -> Rows:
+    def _drafter_rows(self, step: SeenStep, totals: dict[str, Counter[str]]) -> Rows:
         self.drafters += [name for name in totals if name not in self.drafters]
         for name, total in totals.items():
             total.update(drafter=self.drafters.index(name), draft_ns=step.drafter_ns[name])

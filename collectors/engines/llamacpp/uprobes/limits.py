@@ -5,13 +5,15 @@ from __future__ import annotations
 import errno
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from specprof.collectors.engines.llamacpp.uprobes.probes import Plan, Role
+from specprof.collectors.engines.llamacpp.options import drafter_types
+from specprof.collectors.engines.llamacpp.uprobes.plan import Plan, Role
 from specprof.errors import SpecprofError
 
 URL = "`specprof attach --url URL` needs no privileges, and gives tokens per step and step time"
 KEEP_SYMBOLS = "run a llama-server that is not stripped, or a newer specprof"
+SPLITS_WITH_COLLECTIVES = ("tensor", "row")
 DENIED = """\
 permission to put uprobes on process {pid} was denied: they take CAP_SYS_ADMIN on the host \
 (CAP_PERFMON is not enough), and the right to read the process's files in /proc.
@@ -42,8 +44,8 @@ def unsupported(cause: str, fix: str = "") -> SpecprofError:
     return SpecprofError(". ".join(filter(None, (cause, fix, URL))) + ".")
 
 
-def absent_parts(plan: Plan, is_speculating: bool) -> dict[str, str]:
-    absent = {}
+def absent_parts(plan: Plan, options: Mapping[str, str]) -> dict[str, str]:
+    absent, is_speculating = {}, bool(drafter_types(options))
     if is_speculating and not plan.sees_all_drafting:
         absent["draft"] = f"not all of the server's drafting functions were found; {KEEP_SYMBOLS}"
     if Role.WAIT_END not in plan.roles:
@@ -53,12 +55,28 @@ def absent_parts(plan: Plan, is_speculating: bool) -> dict[str, str]:
         absent["drafters"] = "the server's options name no drafter; start it with --spec-type"
     elif Role.DRAFTER not in plan.roles:
         absent["drafters"] = f"the server has no symbols for single drafters; {KEEP_SYMBOLS}"
+    if splitting := why_collectives_are_absent(options):
+        absent["collectives"] = splitting
     return absent
 
 
-def notices(plan: Plan, drafter_types: Sequence[str]) -> list[str]:
+def why_collectives_are_absent(options: Mapping[str, str]) -> str | None:
+    """None where there are no collectives: on one device, or with the layers dealt out."""
+    if "rpc" in options:
+        return "with --rpc tensors cross the network inside the forward pass, which is timed whole"
+    mode = options.get("split-mode")
+    is_one_device = "device" in options and "," not in options["device"]
+    if mode not in SPLITS_WITH_COLLECTIVES or is_one_device:
+        return None
+    return (
+        f"with --split-mode {mode} the GPUs exchange tensors, but the host only queues that work, "
+        "so uprobes cannot time it; use a GPU profiler, or compare with --split-mode layer"
+    )
+
+
+def notices(plan: Plan, drafters: Sequence[str]) -> list[str]:
     lines = []
-    if any(name.startswith("ngram") for name in drafter_types) and Role.DRAFT in plan.roles:
+    if any(name.startswith("ngram") for name in drafters) and Role.DRAFT in plan.roles:
         lines.append(
             "draft times include a few µs for each probe, which can exceed an n-gram lookup itself"
         )

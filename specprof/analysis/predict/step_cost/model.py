@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ import pandas as pd
 from specprof.analysis.measure.acceptance import measure_acceptance
 from specprof.analysis.measure.baseline import Baseline, choose_baseline, plain_steps
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.lookup_traits import only_looks_up
 from specprof.analysis.observe.estimates.collectives import timed_with_collectives
 from specprof.analysis.observe.timed import Timed, timed_decode_steps
 from specprof.analysis.predict.step_cost.fitting import DRIFT, Matrix, load_means, plausible_fits
@@ -27,9 +25,6 @@ from specprof.analysis.resampling import Interval
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 
-ONE_PASS_A_POSITION = re.compile(
-    r"(draft-)?(draft_model|simple|standalone|assistant|eagle3?|nextn|\w*mtp)|draft"
-)
 TINY = 1e-12
 FIXED_WITHIN = 0.1  # of the step: a narrower range needs no further run
 NEEDS_OTHER_LENGTHS = (
@@ -172,9 +167,9 @@ def step_cost(
         speculating[:] = 0  # or a plain step could come out as free
     drafting = load_means(costs[["request"]].assign(ms=costs["draft_ms"]), [costs["batch_cell"]])
     draft_terms = np.column_stack([np.ones(len(drafting)), drafting["request"]])
-    is_lookup = only_looks_up(facts)
+    is_lookup = facts.traits.only_looks_up
     growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
-    if ONE_PASS_A_POSITION.fullmatch(facts.method or ""):
+    if facts.traits.drafts_token_by_token:
         growth = (1.0, 1.0)
     catch_up_ms = budget.catch_up_ms or 0.0
     return StepCost(

@@ -13,9 +13,9 @@ import pytest
 
 import specprof
 from specprof.collectors.discovery.servers import find_server
-from specprof.collectors.engines.llamacpp.uprobes import probes
-from specprof.collectors.engines.llamacpp.uprobes.binaries import open_binaries
+from specprof.collectors.engines.llamacpp.uprobes import plan
 from specprof.collectors.engines.llamacpp.uprobes.collector import UprobeCollector
+from specprof.collectors.engines.llamacpp.uprobes.examination import open_binaries
 from tests.rigs import control
 from tests.rigs.base import HOST, PROMPTS, post, request
 from tests.rigs.llamacpp import LlamaCpp
@@ -78,10 +78,10 @@ def libraries(engine):
 def patched_sites(pid):
     """How many of the probes' places differ, in the server's memory, from its files."""
     with ExitStack() as files, open(f"/proc/{pid}/mem", "rb", 0) as memory:
-        plan = probes.choose_probes(open_binaries(pid, files), ["ngram-simple"])
+        chosen = plan.choose_probes(open_binaries(pid, files), ["ngram-simple"])
         return sum(
             os.pread(memory.fileno(), 1, binary.load_bias + address) != binary.code(address, 1)
-            for _, (binary, address, _), _ in plan.probes
+            for _, (binary, address, _), _ in chosen.probes
         )
 
 
@@ -109,7 +109,7 @@ def test_a_killed_specprof_leaves_the_code_and_the_output_as_they_were(rig, path
 @pytest.mark.parametrize("is_stripped", [False, True])
 def test_tokens_accepted_past_a_stop_are_not_delivered(rig, path, monkeypatch, is_stripped):
     if is_stripped:
-        monkeypatch.setattr(probes, "PROCESS_TOKEN", "stripped")
+        monkeypatch.setattr(plan, "PROCESS_TOKEN", "stripped")
     body = {"n_predict": 32, "temperature": 0, "return_tokens": True, "n_probs": 3}
     with attached_here(rig.pid, path):
         reply = post(rig.port, "/completion", prompt=PROMPTS["copy"], stop=[" dusk"], **body)
@@ -197,7 +197,7 @@ def test_with_a_function_moved_the_counts_stay_exact(
     drafting_rig, path, monkeypatch, moved, absent
 ):
     for name in moved:
-        monkeypatch.setattr(probes, name, "moved")
+        monkeypatch.setattr(plan, name, "moved")
     with attached_here(drafting_rig.pid, path):
         _, counts = drafting_rig.load([PROMPTS["open"]] * 2, tokens=12, concurrency=2)
     report = assert_counts_match(path, counts, 2)
@@ -206,7 +206,7 @@ def test_with_a_function_moved_the_counts_stay_exact(
 
 def test_the_probes_for_a_batch_behind_a_pointer_count_exactly(drafting_rig, path, monkeypatch):
     """Newer builds need them. This one has the same function, for another type of batch."""
-    monkeypatch.setattr(probes, "DECODE_BY_POINTER", "_ZN13llama_context6decodeERK11llama_batch")
+    monkeypatch.setattr(plan, "DECODE_BY_POINTER", "_ZN13llama_context6decodeERK11llama_batch")
     rig = drafting_rig
     with attached_here(rig.pid, path) as poll, ThreadPoolExecutor() as pool:
         job = pool.submit(rig.engine.generate, rig.port, PROMPTS["open"], 40)
@@ -294,7 +294,7 @@ def test_on_an_asynchronous_device_the_wait_is_verify(tmp_path, path, monkeypatc
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(SOFTWARE_VULKAN))
     if wait_probe != "in sampling":
-        monkeypatch.setattr(probes, "CALLED_TO_WAIT", "moved")
+        monkeypatch.setattr(plan, "CALLED_TO_WAIT", "moved")
     flags = (*SMALL_TARGET, "--device", "Vulkan0", "--gpu-layers", "1", "--no-op-offload")
     with llama_rig(tmp_path, "ngram", flags) as rig, attached_here(rig.pid, path):
         _, counts = rig.load(["one two three four one two three four one two three"], tokens=8)

@@ -10,8 +10,8 @@ import pytest
 from specprof.collectors.engines.llamacpp.options import draft_depth, drafter_types, parse_options
 from specprof.collectors.engines.llamacpp.recognition import is_server
 from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
-from specprof.collectors.engines.llamacpp.uprobes.description import why_collectives_are_absent
-from specprof.collectors.engines.llamacpp.uprobes.step import Slot, Step
+from specprof.collectors.engines.llamacpp.uprobes.limits import why_collectives_are_absent
+from specprof.collectors.engines.llamacpp.uprobes.steps import SeenSlot, SeenStep
 from specprof.records import ABSENT, ALL_PARTS, StepKind
 
 
@@ -90,10 +90,12 @@ def test_recognition(words, environment, is_one):
 
 
 # A draft of 3 with 1 accepted, a plain decode, and the end of a prompt of 10 tokens.
-DRAFTING = Slot(1, 0, ends_prompt=False, samples=2, delivered=2, told_accepted=1)
-PLAIN = Slot(2, 4, ends_prompt=False, samples=1, delivered=1)
-PROMPT = Slot(3, 14, ends_prompt=True, samples=1, delivered=1)
-MIXED = Step(0, ABSENT, 10, has_decoded=True, tokens=15, outputs=6, slots=[PLAIN, PROMPT, DRAFTING])
+DRAFTING = SeenSlot(1, 0, ends_prompt=False, samples=2, delivered=2, told_accepted=1)
+PLAIN = SeenSlot(2, 4, ends_prompt=False, samples=1, delivered=1)
+PROMPT = SeenSlot(3, 14, ends_prompt=True, samples=1, delivered=1)
+MIXED = SeenStep(
+    0, ABSENT, 10, has_decoded=True, tokens=15, outputs=6, slots=[PLAIN, PROMPT, DRAFTING]
+)
 
 
 def count(step):

@@ -43,7 +43,7 @@ MOST_SITES = 256
 
 
 class Role(Enum):
-    """What a hit means. timeline.py has a method for each."""
+    """What a hit means. steps.py has a method for each."""
 
     STEP = auto()
     STEP_END = auto()

@@ -1,0 +1,43 @@
+"""What a server's settings and method mean, in words that hold for every engine.
+
+A recording keeps only the engine's own names. The engine translates them as the recording is
+opened, so analysis asks `facts.traits`, and never which engine it has.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Release = tuple[int, ...]
+
+
+class Parallelism(NamedTuple):
+    tensor_ranks: int = 1
+    is_pipelined: bool = False
+    splits_attention: bool = False  # by request or by context, among the ranks of one group
+    meeting_replicas: int = 1  # data-parallel ones that may wait for each other in a collective
+
+
+class Lookup(NamedTuple):
+    """What an n-gram, suffix or prompt lookup looks in. None is not known. See docs/advice.md."""
+
+    learns_from_output: bool | None = None
+    is_shared: bool | None = None  # it keeps a cache from one request to the next
+
+
+@dataclass(frozen=True)
+class Traits:
+    release: Release | None = None  # None unless it is a published one
+    parallelism: Parallelism = field(default_factory=Parallelism)
+
+    # Several where drafters are chained. They are in lower case, with `-` between words.
+    methods: tuple[str, ...] = ()
+    lookup: Lookup | None = None  # None where no drafter is a lookup
+    only_looks_up: bool = False  # so no drafter has weights
+    drafts_on_host: bool = False
+    drafts_token_by_token: bool = False  # with one forward pass for each position
+    catch_up_graphs: int = 1  # that a drafter replays besides those for its positions
+    speculation_settings: frozenset[str] = frozenset()  # those that a baseline has to lack
+
+    can_burst_by_url: bool = False  # asked only of a source of windows

@@ -1,0 +1,20 @@
+"""The one place where a recording is read for analysis."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from specprof.collectors.engines.translation import with_traits
+from specprof.recording.reader import Recording
+
+
+def read_recording(
+    path: str | os.PathLike[str],
+    last_steps: int | None = None,
+    advance: Callable[[float, float | None], None] | None = None,
+) -> Recording:
+    """As `Recording`, and its engine says what its settings mean, in `facts.traits`."""
+    recording = Recording(path, last_steps, advance)
+    recording.facts = with_traits(recording.facts)
+    return recording
