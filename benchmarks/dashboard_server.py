@@ -16,8 +16,7 @@ from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.collectors.collector import Collector
 from specprof.model.facts import Facts
 from specprof.model.state import State
-from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.writer import Writer
+from specprof.recording.writer import KEPT_COLLECTIVES, Writer
 from specprof.records import TABLES
 from specprof.session.analyser import Analyser
 from specprof.session.live import recording_sink

@@ -1,7 +1,7 @@
 """Whether disk, memory and the cost of a refresh stay flat when far more than the cap is fed.
 
 The steps are those of long_recording: 8 ranks, 100 a second, batch 8 and 120 all-reduces. They go
-through the real writers and the real exporter as fast as they can, on a clock that follows them.
+through the real writer and the real exporter as fast as they can, on a clock that follows them.
 """
 
 import argparse
@@ -16,7 +16,6 @@ from pathlib import Path
 
 import psutil
 
-import specprof
 from benchmarks.cost_support import show
 from benchmarks.long_recording import (
     FACTS,
@@ -30,7 +29,8 @@ from specprof.analysis.references import References
 from specprof.commands.options import DEFAULT_WINDOW_S
 from specprof.model.state import State
 from specprof.recording.blocks import pack
-from specprof.recording.memory_writer import MemoryWriter
+from specprof.recording.reader import Recording
+from specprof.recording.stores import FileStore, MemoryStore
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
 from specprof.session.live.recording_sink import HELD_BYTES
@@ -46,7 +46,7 @@ UNITS = {"memory": "MB", "disk": "MB", "refresh": "ms of CPU", "commit": "ms of 
 def feed(path, writer, blocks, steps):
     """Yields the costs after each half minute of steps."""
     first = 0
-    analyse = window_analysis(path, Analyser(None, References()))
+    analyse = window_analysis(writer.store, Analyser(None, References()))
     exporter = Exporter("0", DEFAULT_WINDOW_S, lambda: first / STEPS_PER_S)
     with closing(exporter.server):
         commits_s = []
@@ -82,10 +82,10 @@ def measure(writes_file, minutes, max_bytes):
     fed_bytes = sum(len(pack(rows)) for b in blocks for rows in b.values()) * steps / REAL_STEPS
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "x.specprof")
-        writer = Writer(path, max_bytes=max_bytes) if writes_file else MemoryWriter(path, max_bytes)
+        writer = Writer((FileStore if writes_file else MemoryStore)(path, max_bytes=max_bytes))
         samples = list(feed(path, writer, blocks, steps))
         writer.close()
-        recording = specprof.load(path)
+        recording = Recording(writer.store)
     assert recording.facts.trimmed_steps + len(recording.steps) == steps
     assert recording.facts.trimmed_steps > steps / 2, "feed more, or lower the cap"
     assert not recording.damaged

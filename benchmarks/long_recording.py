@@ -21,8 +21,7 @@ import numpy as np
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.model.facts import Facts
-from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.writer import Writer
+from specprof.recording.writer import KEPT_COLLECTIVES, Writer
 from specprof.records import TABLES, StepKind
 from tests.support.recordings import Step
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specprof.errors import SpecprofError
@@ -19,4 +20,4 @@ def load(path: str | os.PathLike[str]) -> Recording:
     # pandas is slow to import, and neither `--help` nor attaching needs it.
     from specprof.session.recordings import read_recording
 
-    return read_recording(path)
+    return read_recording(Path(path))

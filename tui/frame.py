@@ -9,7 +9,7 @@ from rich.text import Text
 from specprof.analysis.report import Report
 from specprof.errors import SpecprofError
 from specprof.model.state import State
-from specprof.recording.database import unfinished_notice
+from specprof.recording.snapshot import unfinished_notice
 from specprof.redaction import plain_text
 from specprof.reports import rank_wording, wording
 from specprof.tui.widgets import marks

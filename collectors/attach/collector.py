@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.channel.base import Channel, Message
@@ -22,6 +21,7 @@ from specprof.model.commands import Command, ContinuousKernels, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
+from specprof.recording.limits import impossible_steps, without_steps
 from specprof.redaction import plain_text
 
 DETACH_TIMEOUT_S = 3.0

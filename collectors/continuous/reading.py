@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof.collectors.assembly.impossible_rows import impossible_steps, without_steps
 from specprof.collectors.channel.kernel_inbox import KernelInbox, StepSums
 from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.profiles import RankProfiles, RankStep
 from specprof.collectors.traces.checking import checked_tables
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
+from specprof.recording.limits import impossible_steps, without_steps
 
 OFF_CLOCK = "CUPTI's timestamps do not agree with the CUDA events"
 

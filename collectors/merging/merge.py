@@ -27,6 +27,7 @@ from specprof.collectors.merging.shares import (
 from specprof.collectors.merging.steps import MergedSteps
 from specprof.model.facts import BurstFacts, ContinuousFacts, Facts, Node
 from specprof.model.tables import Rows, as_rows
+from specprof.recording.stores import Appears, FileStore
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 from specprof.redaction import plain_text
@@ -59,13 +60,14 @@ def merge_recordings(
     inputs.sort(key=lambda each: _ranks_of(each, replicas))
     steps, kernels = MergedSteps(replicas), merge_kernels(replicas, inputs[0].facts)
     facts = _facts(inputs, replicas, kernels)
-    with closing(Writer(output, overwrite, is_published=False)) as writer:
+    store = FileStore(output, overwrite, appears=Appears.WHEN_SAVED)
+    with closing(Writer(store)) as writer:
         for start in range(0, steps.count, BATCH_STEPS):
             writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
             advance(min(start + BATCH_STEPS, steps.count), steps.count)
         facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
         writer.append(kernels.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
-        writer.save()
+        store.save()
     return facts
 
 

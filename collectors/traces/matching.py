@@ -33,7 +33,7 @@ def match(calls: pd.DataFrame, members: Mapping[int, int], facts: Facts) -> pd.D
         calls["duration_ns"],
         expected.where(calls["group"] == 0).fillna(0),
     )
-    found = match_calls(*(column.to_numpy(np.int64) for column in columns))
+    found = match_calls(*(np.asarray(column, np.int64) for column in columns))
 
     # Where nothing says how many ranks there are, at least one may be missing.
     size = calls["group_size"].where(calls["group_size"] > 0, ranks or found.ranks + 1)

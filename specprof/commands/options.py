@@ -255,7 +255,7 @@ def warn_of_damage(recording: Recording) -> None:
 
 
 def warn_if_unfinished(name: str, facts: Facts) -> None:
-    from specprof.recording.database import unfinished_notice
+    from specprof.recording.snapshot import unfinished_notice
 
     if notice := unfinished_notice(facts):
         click.echo(f"specprof: in {name}, {notice}.", err=True)

@@ -194,9 +194,12 @@ class Facts:
             changes["runs"] = [Facts().updated({**run, "runs": []}) for run in runs]
         return replace(self, **changes)
 
+    def cleaned(self) -> Facts:
+        """For others to read: specprof's own notices can name a home folder or a URL too."""
+        return Facts().updated(asdict(self))
+
     def as_stored(self) -> dict[str, Any]:
-        """For a file. They are checked again, since our own notices can name a home or a URL."""
-        stored = asdict(Facts().updated(asdict(self)))
+        stored = asdict(self.cleaned())
         for each in (stored, *stored["runs"]):
             each["signs"] = each.pop("server_warnings")
             del each["traits"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,18 @@ APPLICATION_ID = int.from_bytes(b"SPRF", "big")
 FORMAT_VERSION = 3
 MOST_ROWS = 65536
 WIDTHS_BYTES = (0, 1, 2, 4, 8)
+
+
+class Block(NamedTuple):
+    last_step: int  # or window: the largest value of the table's first column
+    row_count: int
+    data: bytes
+
+
+def into_blocks(rows: Rows) -> Iterator[Block]:
+    for start in range(0, len(rows), MOST_ROWS):
+        part = rows[start : start + MOST_ROWS]
+        yield Block(int(part[:, 0].max()), len(part), pack(part))
 
 
 def pack(rows: Rows) -> bytes:

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from specprof.model.tables import Rows
+from specprof.model.tables import Columns, Tables
 from specprof.records import ABSENT, TABLES, TRACE_TABLES, WINDOW_TABLES
 
 OPAQUE_COLUMNS = ("request", "group", "thread", "stream", "throttle_reasons", "key")
@@ -18,13 +18,33 @@ LARGEST = {"rank": 2**20, "replica": 2**20, "batch": 2**24, "bytes": 2**52}
 LARGEST_COUNT = 2**40
 # These have one row for each value of their first column.
 KEYED_TABLES = ("steps", "step_times", "windows")
+TOO_MANY_TO_CHECK = ("spans", "collectives")  # their sums are checked, and a reader checks them all
 
 
-def possible_rows(table: str, columns: dict[str, Rows]) -> NDArray[np.bool_]:
+def possible_rows(table: str, columns: Columns) -> NDArray[np.bool_]:
     is_possible = np.ones(len(columns[TABLES[table][0]]), bool)
     for name, (low, high) in _limits(table).items():
         is_possible &= (columns[name] >= low) & (columns[name] <= high)
     return is_possible
+
+
+def impossible_steps(tables: Tables) -> list[int]:
+    """Garbage that has the shape of a probe's record shows only in its numbers."""
+    steps = []
+    for name, arrays in tables.items():
+        if arrays and name not in TOO_MANY_TO_CHECK:
+            rows = np.concatenate(arrays)
+            is_possible = possible_rows(name, dict(zip(TABLES[name], rows.T, strict=True)))
+            steps += rows[~is_possible, 0].tolist()
+    return steps
+
+
+def without_steps(tables: Tables, steps: list[int]) -> Tables:
+    """Later ones stay, since an impossible time can sort a step ahead of good ones."""
+    return {
+        name: list(filter(len, (rows[~np.isin(rows[:, 0], steps)] for rows in arrays)))
+        for name, arrays in tables.items()
+    }
 
 
 @functools.cache

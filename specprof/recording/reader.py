@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
+import copy
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from specprof.model.facts import Facts
 from specprof.model.tables import Columns, Rows, chosen, joined
-from specprof.recording.database import Database, unfinished_notice
 from specprof.recording.limits import KEYED_TABLES
-from specprof.recording.memory import open_database
-from specprof.recording.tables import MOST_COLUMNS as MOST_COLUMNS
-from specprof.recording.tables import MOST_ROWS_A_BYTE as MOST_ROWS_A_BYTE
-from specprof.recording.tables import read_batches
+from specprof.recording.snapshot import Snapshot, unfinished_notice
+from specprof.recording.stores import Place, snapshot_of
 from specprof.records import (
     ABSENT,
     ENUM_COLUMNS,
@@ -32,6 +30,7 @@ from specprof.records import (
 LONG_SUMMARIES = 4
 MOST_LATEST_REQUESTS = 500_000
 LIVE_THRIFT = 10  # the dashboard reads its window again every second
+FIRST_GUESS_ROWS, GROWTH = 2000, 8
 
 
 class Recording:
@@ -42,46 +41,47 @@ class Recording:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        place: Place,
         last_steps: int | None = None,
         advance: Callable[[float, float | None], None] | None = None,
     ) -> None:
         """`advance` is told how many of the long summaries have been read."""
-        self.path = Path(path)
-        self.name = str(path)  # for messages
+        self.place = place
+        self.path = place if isinstance(place, Path) else place.path
+        self.name = str(self.path)  # for messages
         advance = advance or (lambda done, total: None)
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
-        with closing(open_database(self.path)) as database:
-            self.facts = database.facts()
+        with closing(snapshot_of(self.place)) as snapshot:
+            self.facts = snapshot.facts()
             self.first_step = self.facts.trimmed_steps
             if last_steps is not None:
-                self.first_step = max(database.newest_step() + 1 - last_steps, self.first_step)
-            self.steps = self._read(database, "steps")
+                self.first_step = max(snapshot.newest_step() + 1 - last_steps, self.first_step)
+            self.steps = self._read(snapshot, "steps")
             advance(1, LONG_SUMMARIES)
             self.windows, self.window_positions, self.window_drafters = self._read_windows(
-                database, last_steps
+                snapshot, last_steps
             )
             if self.damaged and self.steps.empty and self.windows.empty:
-                raise database.unreadable("its pages are missing or corrupt")
+                raise snapshot.unreadable("its pages are missing or corrupt")
             self._last_step = -1 if self.steps.empty else int(self.steps["step"].max())
             # Steps are numbered without gaps.
             self.unreadable_steps = max(self._last_step + 1 - self.first_step - len(self.steps), 0)
             self.damaged |= self.unreadable_steps > 0
-            self.step_times = self._read(database, "step_times")
+            self.step_times = self._read(snapshot, "step_times")
             advance(2, LONG_SUMMARIES)
-            self.collective_sums = self._read(database, "collective_sums")
+            self.collective_sums = self._read(snapshot, "collective_sums")
             advance(3, LONG_SUMMARIES)
-            self.acceptance = self._read(database, "acceptance")
+            self.acceptance = self._read(snapshot, "acceptance")
             advance(4, LONG_SUMMARIES)
-            self.drafters = self._read(database, "drafters")
+            self.drafters = self._read(snapshot, "drafters")
             names = dict(enumerate(self.facts.drafters))
             self.drafters["drafter"] = self.drafters["drafter"].map(names).astype("category")
-            self.kernel_sums = self._read(database, "kernel_sums")
-            self.kernel_totals = self._read(database, "kernel_totals")
-            self.traced_sums = self._read(database, "traced_sums")
-            self.traced_calls = self._with_kernel_names(self._whole_traced_calls(database))
-            self.traced_steps = self._traced_steps(database)
+            self.kernel_sums = self._read(snapshot, "kernel_sums")
+            self.kernel_totals = self._read(snapshot, "kernel_totals")
+            self.traced_sums = self._read(snapshot, "traced_sums")
+            self.traced_calls = self._with_kernel_names(self._whole_traced_calls(snapshot))
+            self.traced_steps = self._traced_steps(snapshot)
 
     @property
     def is_unfinished(self) -> bool:
@@ -99,8 +99,8 @@ class Recording:
         rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
         steps = self.steps["step"][rows_after[::-1] <= most_rows]
         first_step = int(steps.min()) if len(steps) else 0
-        with closing(open_database(self.path)) as database:
-            return self._read(database, "requests", range(first_step, (self._last_step or 0) + 1))
+        with closing(snapshot_of(self.place)) as snapshot:
+            return self._read(snapshot, "requests", range(first_step, (self._last_step or 0) + 1))
 
     @cached_property
     def rank_steps(self) -> pd.DataFrame:
@@ -128,13 +128,13 @@ class Recording:
 
     def rows(self, table: str, steps: range) -> pd.DataFrame:
         """A table's rows for some steps. It reads only their blocks, and keeps nothing."""
-        with closing(open_database(self.path)) as database:
-            frame = self._read(database, table, steps)
+        with closing(snapshot_of(self.place)) as snapshot:
+            frame = self._read(snapshot, table, steps)
         frame = frame[frame["step"].between(steps.start, steps.stop - 1)]
         return self._with_kernel_names(frame) if "name" in frame else frame
 
     def __repr__(self) -> str:
-        steps = f"{len(self.steps)} steps{', never finished' * self.is_unfinished}"
+        steps = f"{len(self.steps)} steps" + (", never finished" if self.is_unfinished else "")
         return f"<Recording {self.path}: {steps}; frames {', '.join(TABLES)}>"
 
     def _with_kernel_names(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -142,44 +142,44 @@ class Recording:
         positions = frame["name"].where(frame["name"].between(0, len(names) - 1), ABSENT)
         return frame.assign(name=names.take(positions.to_numpy(), allow_fill=True))
 
-    def _whole_traced_calls(self, database: Database) -> pd.DataFrame:
+    def _whole_traced_calls(self, snapshot: Snapshot) -> pd.DataFrame:
         """Where older ones were dropped, the oldest step that is left may lack some."""
-        calls = self._read(database, "traced_calls")
+        calls = self._read(snapshot, "traced_calls")
         oldest = calls["step"].min()
         if self.facts.has_continuous_kernels and oldest > self.traced_sums["step"].min():
             calls = calls[calls["step"] > oldest].reset_index(drop=True)
         return calls
 
-    def _traced_steps(self, database: Database) -> pd.DataFrame:
+    def _traced_steps(self, snapshot: Snapshot) -> pd.DataFrame:
         """The rows of `steps` that a profiler saw, however long before the latest steps."""
         numbers = np.union1d(self.kernel_totals["step"], self.traced_sums["step"])
         numbers, steps = numbers[numbers >= 0], self.steps
         if len(numbers) and numbers[0] < self.first_step:
-            steps = self._read(database, "steps", range(numbers[0], numbers[-1] + 1))
+            steps = self._read(snapshot, "steps", range(numbers[0], numbers[-1] + 1))
         return steps[steps["step"].isin(numbers)]
 
-    def _read_windows(self, database: Database, last: int | None) -> list[pd.DataFrame]:
-        first = 0 if last is None else max(database.newest_step("windows") + 1 - last, 0)
+    def _read_windows(self, snapshot: Snapshot, last: int | None) -> list[pd.DataFrame]:
+        first = 0 if last is None else max(snapshot.newest_step("windows") + 1 - last, 0)
         frames = []
         for table in WINDOW_TABLES:
-            columns = self._read_columns(database, table, first, None)
+            columns = self._read_columns(snapshot, table, first, None)
             keep = columns["window"] >= first
             series = {name: _series(name, values[keep], True) for name, values in columns.items()}
             frames.append(pd.DataFrame(series, copy=False))
         return frames
 
     def _read_later(self, table: str) -> pd.DataFrame:
-        with closing(open_database(self.path)) as database:
-            return self._read(database, table)
+        with closing(snapshot_of(self.place)) as snapshot:
+            return self._read(snapshot, table)
 
-    def _read(self, database: Database, table: str, only: range | None = None) -> pd.DataFrame:
+    def _read(self, snapshot: Snapshot, table: str, only: range | None = None) -> pd.DataFrame:
         first_step = self.first_step if only is None else only.start
         stop_step = only.stop if only else None
         if table in TRACE_TABLES:
             stop_step = None
             if not self.facts.has_continuous_kernels:  # whole, with rows outside every step
                 first_step = ABSENT
-        columns = self._read_columns(database, table, max(first_step, 0), stop_step)
+        columns = self._read_columns(snapshot, table, max(first_step, 0), stop_step)
         steps = columns["step"]
         keep = steps >= first_step
         if self._last_step is not None:
@@ -190,16 +190,62 @@ class Recording:
         return pd.DataFrame(series, copy=False)
 
     def _read_columns(
-        self, database: Database, table: str, first_step: int, stop_step: int | None
+        self, snapshot: Snapshot, table: str, first_step: int, stop_step: int | None
     ) -> Columns:
-        columns = joined(table, list(read_batches(database, table, first_step, stop_step)))
-        self.damaged |= database.damaged
+        columns = joined(table, list(snapshot.batches(table, first_step, stop_step)))
+        self.damaged |= snapshot.damaged
         if table in KEYED_TABLES:  # a join would multiply rows that are there twice
             keys = columns[TABLES[table][0]]
             firsts = np.unique(keys, return_index=True)[1]
             if len(firsts) < len(keys):
                 self.damaged, columns = True, chosen(columns, firsts)
         return columns
+
+
+class Mark(NamedTuple):
+    """It changes whenever the file gains anything that a report shows."""
+
+    steps: int
+    windows: int
+    facts: Facts
+
+
+def mark_of(recording: Recording) -> Mark:
+    steps, windows = recording.steps["step"], recording.windows["window"]
+    return Mark(_count(steps), _count(windows), recording.facts)
+
+
+def rows_within(recording: Recording, seconds: float) -> int | None:
+    """The `last_steps` that go back that far from the latest. None for all, or without a clock.
+
+    Its cost does not depend on the length of the recording.
+    """
+    mark, guess = mark_of(recording), FIRST_GUESS_ROWS
+    total = mark.windows if recording.facts.has_windows else mark.steps
+    while True:
+        if recording.facts.has_windows:
+            times_ns = Recording(recording.place, guess).windows["at_ns"]
+        else:
+            times_ns = recording.rows("steps", range(max(total - guess, 0), total))["result_ns"]
+        is_older = (times_ns < times_ns.max() - seconds * 1e9).fillna(False).to_numpy(bool)
+        if is_older.any():
+            return max(int(is_older[::-1].argmax()), 1)
+        if guess >= total:
+            return None
+        guess *= GROWTH
+
+
+def latest_windows(recording: Recording, seconds: float) -> Recording:
+    """Cut to the end of the run that its facts describe, which need not be the file's last."""
+    windows, cut = recording.windows, copy.copy(recording)
+    is_own = windows["run"].fillna(0) == recording.facts.run
+    is_older = windows["at_ns"] < windows["at_ns"][is_own].max() - seconds * 1e9
+    cut.windows = windows[~(is_own & is_older.fillna(False))]
+    return cut
+
+
+def _count(numbers: pd.Series) -> int:
+    return int(numbers.max()) + 1 if len(numbers) else 0
 
 
 def _series(name: str, values: Rows, is_nullable: bool = False) -> Any:

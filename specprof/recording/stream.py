@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from specprof.model.tables import Columns, chosen, joined
-from specprof.recording.memory import open_database
-from specprof.recording.tables import read_batches
+from specprof.recording.stores import Place, snapshot_of
 from specprof.records import TABLES, TRACE_TABLES
 
 EVERY_STEP = range(2**62)
@@ -19,30 +16,29 @@ LATEST_STEPS = 8192
 
 
 class Stream:
-    """One view of the file, also while it is being written. Close it after use."""
+    """One snapshot of it, also while it is being written. Close it after use."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._database = database = open_database(self.path)
-        self.facts = database.facts()
+    def __init__(self, place: Place) -> None:
+        self._snapshot = snapshot = snapshot_of(place)
+        self.path, self.facts = snapshot.path, snapshot.facts()
         try:
             is_empty = not any(next(self.batches(table), None) for table in ("steps", "windows"))
-            if database.damaged and is_empty:
-                raise database.unreadable("its pages are missing or corrupt")
+            if snapshot.damaged and is_empty:
+                raise snapshot.unreadable("its pages are missing or corrupt")
         except BaseException:
-            database.close()
+            snapshot.close()
             raise
 
     @property
     def damaged(self) -> bool:
         """As far as it has been read."""
-        return self._database.damaged
+        return self._snapshot.damaged
 
     def close(self) -> None:
-        self._database.close()
+        self._snapshot.close()
 
     def newest_step(self) -> int:
-        return self._database.newest_step()
+        return self._snapshot.newest_step()
 
     def first_step_with_every_call(self) -> int | None:
         """None unless older `collectives` were dropped, which leaves their sums."""
@@ -57,7 +53,7 @@ class Stream:
         # The rows of a burst or of trace files are not in the order of their steps.
         is_traced = table in TRACE_TABLES and not self.facts.has_continuous_kernels
         extent = (0, None) if is_traced else (steps.start, steps.stop + LATEST_STEPS)
-        for batch in read_batches(self._database, table, *extent):
+        for batch in self._snapshot.batches(table, *extent):
             step = batch[TABLES[table][0]]  # or the number of a window
             keep = ((step >= steps.start) & (step < steps.stop)) | (is_traced & (step < 0))
             if keep.any():

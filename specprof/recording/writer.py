@@ -1,209 +1,157 @@
-"""Writing a recording while it can be read."""
+"""Writing a recording while it can be read, and keeping it within its size."""
 
 from __future__ import annotations
 
-import json
-import sqlite3
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections import deque
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from specprof import files
-from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
-from specprof.model.tables import Rows, Tables
-from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, pack
-from specprof.recording.cap import KEPT_COLLECTIVES, Cap, kept_single_rows
-from specprof.recording.file_store import FileStore
-from specprof.recording.reserve import Reserve
-from specprof.records import TABLES
+from specprof.model.tables import Tables
+from specprof.recording.blocks import into_blocks
+from specprof.recording.stores import FileStore, Place, Store
+from specprof.records import TABLES, TRACE_TABLES, WINDOW_TABLES
 
-# After a crash people copy the main file alone, so each commit is copied from the log into it.
-# That waits for the disk: a slow one gets this share of the time, or else one copy in this long.
-CHECKPOINT_SHARE, LONGEST_CHECKPOINT_INTERVAL_S = 0.05, 1.0
-BUSY_TIMEOUT_S = 2.0
-MAKE_ROOM = "Free some space, or give -o a file on a local disk."
+# An hour of 8 ranks makes hundreds of millions of single rows. Older ones remain as sums.
+KEPT_COLLECTIVES, KEPT_CONTINUOUS_ROWS = 2_000_000, 500_000
+# Each table of single calls gets a row for this many bytes, so that it leaves room for steps.
+BYTES_A_SINGLE_ROW = 40
+SINGLE_TRACE_TABLES = ("kernels", "traced_calls")
+# A little goes at a time: the file stays nearly full, and no commit holds up the recorder.
+PARTS, MOST_STEPS_AT_ONCE = 20, 2000
+
+
+class BlockEnd(NamedTuple):
+    """Where a block ends, in a table that keeps only its latest rows."""
+
+    block_id: int
+    last_step: int
+    rows_so_far: int  # that the table has ever had
 
 
 class Writer:
-    def __init__(
-        self,
-        path: Path,
-        overwrite: bool = False,
-        kept_collectives: int = KEPT_COLLECTIVES,
-        reserves_space: bool = False,
-        max_bytes: int | None = None,
-        is_published: bool = True,
-    ) -> None:
-        """With `reserves_space`, a full disk costs no row, and sets `problem`.
-
-        With `max_bytes`, each commit also drops as many of the oldest steps as it must.
-        Unless `is_published`, rows go to a temporary database, which has no name and ends with
-        the process, and `path` is left alone until `publish` or `save`.
-        """
-        self.path = path
-        self.problem = ""  # why the caller should now write its last rows, and close
-        self._facts: Facts | None = None
-        self._cap = None if max_bytes is None else Cap(max_bytes)
+    def __init__(self, place: Place, kept_collectives: int = KEPT_COLLECTIVES) -> None:
+        """A path stands for a new file there, of any size."""
+        self.store = store = FileStore(place) if isinstance(place, Path) else place
         self._kept_collectives = kept_collectives
-        # Of tables that keep only their latest rows: each block's id, last step and size.
-        # An id alone can come again, once the cap has emptied the table.
-        self._blocks: dict[str, deque[tuple[int | None, int, int]]] = {}
-        self._row_counts: Counter[str] = Counter()
-        self._next_checkpoint_at = 0.0
-        self._overwrite, self._reserves_space = overwrite, reserves_space
-        self._reserve: Reserve | None = None
-        self._is_published, self._held = False, ExitStack()
-        with self._explained():
-            self._db = _connect("")
-            _create_tables(self._db, can_shrink=max_bytes is not None)
-            self._store = FileStore(self._db)
-        if is_published:
-            self.publish()
-
-    def save(self, journal_mode: str = "DELETE") -> None:
-        """Put what has been written at `path`, all of it or none."""
-        with files.drafted(self.path, self._overwrite) as draft:
-            try:
-                with closing(_connect(draft.absolute())) as file:
-                    file.execute("PRAGMA journal_mode = OFF")  # nobody sees it until it is whole
-                    self._db.backup(file)
-                    file.execute(f"PRAGMA journal_mode = {journal_mode}")
-            except sqlite3.Error as error:
-                raise SpecprofError(f"cannot create {self.path}: {error}. {MAKE_ROOM}") from None
-
-    def publish(self) -> None:
-        """Save, and go on writing at `path`."""
-        self.save(journal_mode="WAL")
-        self._is_published = True
-        with self._explained(), closing(self._db):
-            self._db = _connect(self.path.absolute())
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = NORMAL")
-            self._store = FileStore(self._db)
-        files.mark_as_being_recorded(self.path, self._held)
-        self._reserve = Reserve(self.path.parent) if self._reserves_space else None
+        self._facts: Facts | None = None
+        self._cap = None if store.max_bytes is None else Cap(store.max_bytes)
+        self._block_ends: dict[str, deque[BlockEnd]] = {}
 
     def append(self, tables: Tables, facts: Facts) -> None:
-        """Commit new rows, all or none."""
-        # Writes may fit into pages that the file has already, and would find that out only later.
-        if self._reserve is not None and self._reserve.is_all_that_is_left:
-            self._reserve.release()
-            self.problem = f"cannot write {self.path}: the disk is full"
-        with self._explained():
-            if facts != self._facts or any(tables.values()):
-                self._using_reserve(lambda: self._commit(tables, facts))
-            if (began := time.monotonic()) >= self._next_checkpoint_at:
-                self._using_reserve(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)"))
-                interval_s = (time.monotonic() - began) / CHECKPOINT_SHARE
-                self._next_checkpoint_at = began + min(interval_s, LONGEST_CHECKPOINT_INTERVAL_S)
+        """Commit new rows, all or none. The same commit drops as many old ones as it must."""
+        if facts != self._facts or any(tables.values()):
+            self._cap, self._block_ends = self.store.commit(lambda: self._change(tables, facts))
+            self._facts = facts
+        self.store.flush()
 
     def close(self) -> None:
-        """Leave a single file. If a reader prevents that, the file is whole all the same."""
-        if self._reserve is not None:
-            self._reserve.release()
-        deadline = time.monotonic() + BUSY_TIMEOUT_S
-        while time.monotonic() < deadline:
-            with suppress(sqlite3.Error):
-                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-                self._db.execute("PRAGMA journal_mode = DELETE")
-                break
-            time.sleep(0.05)
-        self._db.close()
-        self._held.close()
+        self.store.close()
 
-    def _using_reserve(self, write: Callable[[], object]) -> None:
-        try:
-            write()
-        except sqlite3.OperationalError as error:
-            if self._reserve is None or not self._reserve.release():
-                raise
-            self.problem = f"cannot write {self.path}: {error}"
-            write()
-
-    def _commit(self, tables: Tables, facts: Facts) -> None:
+    def _change(
+        self, tables: Tables, facts: Facts
+    ) -> tuple[Cap | None, dict[str, deque[BlockEnd]]]:
+        """It changes only the store, and returns what to remember if the commit holds."""
+        store = self.store
         cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables, facts)
-        kept_rows = kept_single_rows(facts, cap, self._kept_collectives)
-        with self._transaction():
-            for name, arrays in tables.items():
-                if arrays:
-                    self._insert(name, np.concatenate(arrays), kept_rows.get(name))
-            if facts != self._facts:
-                self._write_facts(facts if cap is None else cap.told_in(facts))
-            if cap is not None:
-                cap = cap.trim(self._store, facts)
-                if cap != self._cap:
-                    self._write_facts(cap.told_in(facts))
-                self._store.shrink_to(cap.max_bytes)
-        self._facts, self._cap = facts, cap
+        kept_rows = self._kept_rows(facts)
+        block_ends = {table: self._block_ends.get(table, deque()).copy() for table in kept_rows}
+        for table, arrays in tables.items():
+            for block in into_blocks(np.concatenate(arrays)) if arrays else ():
+                block_id = store.insert(table, block)
+                if (ends := block_ends.get(table)) is not None:
+                    rows_so_far = block.row_count + (ends[-1].rows_so_far if ends else 0)
+                    ends.append(BlockEnd(block_id, block.last_step, rows_so_far))
+                    while rows_so_far - ends[0].rows_so_far >= kept_rows[table]:
+                        oldest = ends.popleft()
+                        store.delete(table, oldest.block_id, oldest.last_step)
+        if facts != self._facts:
+            store.set_facts(facts if cap is None else cap.told_in(facts))
+        if cap is not None and (cap := cap.trim(store, facts)) != self._cap:
+            store.set_facts(cap.told_in(facts))
+        return cap, block_ends
 
-    def _write_facts(self, facts: Facts) -> None:
-        values = [(name, json.dumps(value)) for name, value in facts.as_stored().items()]
-        self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
-
-    def _insert(self, name: str, rows: Rows, kept_rows: int | None) -> None:
-        for start in range(0, len(rows), MOST_ROWS):
-            block = rows[start : start + MOST_ROWS]
-            values = (int(block[:, 0].max()), pack(block))
-            cursor = self._db.execute(f"INSERT INTO {name} VALUES (NULL, ?, ?)", values)
-            if kept_rows is not None:
-                blocks = self._blocks.setdefault(name, deque())
-                blocks.append((cursor.lastrowid, values[0], len(block)))
-                self._row_counts[name] += len(block)
-                self._keep_latest(name, kept_rows)
-
-    def _keep_latest(self, name: str, kept_rows: int) -> None:
-        blocks = self._blocks[name]
-        while self._row_counts[name] - blocks[0][2] >= kept_rows:
-            *block, size = blocks.popleft()
-            self._db.execute(f"DELETE FROM {name} WHERE id = ? AND last_step = ?", block)
-            self._row_counts[name] -= size
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        before = {name: own.copy() for name, own in self._blocks.items()}, self._row_counts.copy()
-        self._db.execute("BEGIN")
-        try:
-            with self._db:
-                yield
-        except sqlite3.Error:
-            self._db.rollback()
-            self._blocks, self._row_counts = before
-            raise
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            advice = f"What was written before is kept. {MAKE_ROOM}"
-            if not self._is_published:
-                advice = "It is put together in the temporary folder: free space, or set TMPDIR."
-            raise SpecprofError(f"cannot write {self.path}: {error}. {advice}") from None
+    def _kept_rows(self, facts: Facts) -> dict[str, int]:
+        """For each table that would otherwise outgrow all the rest."""
+        kept = {"collectives": self._kept_collectives}
+        if facts.has_continuous_kernels:
+            kept |= dict.fromkeys(SINGLE_TRACE_TABLES, KEPT_CONTINUOUS_ROWS)
+        if self._cap is None:
+            return kept
+        return {table: min(rows, self._cap.most_single_rows) for table, rows in kept.items()}
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(
-        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
-    )
+@dataclass(frozen=True)
+class Cap:
+    """Which rows go when a recording may not grow past a size.
+
+    Its methods give a new one, which the caller keeps only if its commit holds.
+    """
+
+    max_bytes: int
+    trimmed: int = 0  # steps, or windows where the source has those
+    burst: range = range(0)
+    lacks_kernels: bool = False
+
+    @property
+    def most_single_rows(self) -> int:
+        return self.max_bytes // BYTES_A_SINGLE_ROW
+
+    def admit(self, tables: Tables, facts: Facts) -> tuple[Cap, Tables]:
+        """Notes a burst's steps, and leaves out its single kernels if they would crowd the rest."""
+        steps = [rows[:, 0] for name in TRACE_TABLES for rows in tables.get(name, ())]
+        if not steps or facts.has_continuous_kernels:
+            return self, tables
+        numbers = np.concatenate(steps)
+        numbers = numbers[numbers >= 0]
+        burst = range(int(numbers.min()), int(numbers.max()) + 1) if len(numbers) else self.burst
+        kept = {
+            name: arrays
+            for name, arrays in tables.items()
+            if name not in SINGLE_TRACE_TABLES or sum(map(len, arrays)) <= self.most_single_rows
+        }
+        lacks_kernels = self.lacks_kernels or len(kept) < len(tables)
+        return replace(self, burst=burst, lacks_kernels=lacks_kernels), kept
+
+    def trim(self, store: Store, facts: Facts) -> Cap:
+        """The newest block always stays. So do a burst's sums, from which later steps estimate."""
+        key, first = "windows" if facts.has_windows else "steps", self.trimmed
+        while store.used_bytes() > self.max_bytes:
+            newest = store.newest_step(key)
+            stride = min((newest - first) // PARTS, MOST_STEPS_AT_ONCE)
+            end = store.end_of_block(key, first + max(stride, 0))
+            if end >= newest:
+                break
+            first = end + 1
+            for table in WINDOW_TABLES if facts.has_windows else _step_tables(facts):
+                store.delete_before(table, first, self._spared(store, table))
+        return replace(self, trimmed=first)
+
+    def told_in(self, facts: Facts) -> Facts:
+        size, notices = f"{self.max_bytes / 1e6:,.6g} MB", []
+        if self.trimmed:
+            what = "windows" if facts.has_windows else "steps"
+            notices.append(f"the oldest {self.trimmed:,} {what} were left out to stay under {size}")
+        if self.lacks_kernels:
+            notices.append(f"the burst's single kernels were left out to stay under {size}")
+        return replace(
+            facts,
+            notices=[*notices, *facts.notices],
+            trimmed_steps=0 if facts.has_windows else self.trimmed,
+            trimmed_windows=self.trimmed if facts.has_windows else 0,
+        )
+
+    def _spared(self, store: Store, table: str) -> range:
+        if table != "steps" or not self.burst:
+            return range(0)
+        return range(self.burst.start, store.end_of_block(table, self.burst[-1]) + 1)
 
 
-def _create_tables(db: sqlite3.Connection, can_shrink: bool) -> None:
-    db.execute("PRAGMA journal_mode = MEMORY")
-    if can_shrink:
-        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    db.execute("BEGIN")
-    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    db.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID")
-    db.execute("CREATE TABLE columns (table_name TEXT, names TEXT)")
-    for name, columns in TABLES.items():
-        layout = "id INTEGER PRIMARY KEY, last_step INTEGER, data BLOB"
-        db.execute("INSERT INTO columns VALUES (?, ?)", (name, ",".join(columns)))
-        db.execute(f"CREATE TABLE {name} ({layout})")
-        db.execute(f"CREATE INDEX {name}_by_step ON {name} (last_step)")
-    db.execute("COMMIT")
+def _step_tables(facts: Facts) -> list[str]:
+    lasting = set(WINDOW_TABLES)
+    if not facts.has_continuous_kernels:
+        lasting |= set(TRACE_TABLES) - {"kernels"}
+    return [table for table in TABLES if table not in lasting]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 from specprof.collectors.engines.translation import with_traits
 from specprof.recording.reader import Recording
+from specprof.recording.stores import Place
 
 
 def read_recording(
-    path: str | os.PathLike[str],
+    place: Place,
     last_steps: int | None = None,
     advance: Callable[[float, float | None], None] | None = None,
 ) -> Recording:
     """As `Recording`, and its engine says what its settings mean, in `facts.traits`."""
-    recording = Recording(path, last_steps, advance)
+    recording = Recording(place, last_steps, advance)
     recording.facts = with_traits(recording.facts)
     return recording

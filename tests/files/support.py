@@ -14,7 +14,7 @@ from specprof.recording.writer import Writer
 from tests.support.recordings import Step, write_recording
 writer = Writer(Path(sys.argv[1]))
 writer.close = lambda: os._exit(0)
-write_recording(writer.path, [Step()] * 60, writer=writer)
+write_recording(writer.store.path, [Step()] * 60, writer=writer)
 """
 
 

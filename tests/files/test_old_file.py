@@ -9,6 +9,7 @@ import pytest
 import specprof
 from specprof import files
 from specprof.errors import SpecprofError
+from specprof.recording.stores import FileStore
 from specprof.recording.writer import Writer
 from specprof.session.export.trace_file import write_export
 from tests.files.support import contents, invoke
@@ -114,7 +115,7 @@ def test_a_file_that_cannot_be_replaced_keeps_its_log(killed, monkeypatch):
     before = contents(killed.parent)
     monkeypatch.setattr(os, "replace", refuse)
     with pytest.raises(SpecprofError, match="busy"):
-        Writer(killed, overwrite=True)
+        Writer(FileStore(killed, overwrite=True))
     assert contents(killed.parent) == before
 
 

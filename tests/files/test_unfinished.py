@@ -12,7 +12,7 @@ import pytest
 import specprof
 from specprof.analysis.observe.runs import every_run
 from specprof.model.facts import Facts
-from specprof.recording import writer as writing
+from specprof.recording import stores
 from specprof.recording.writer import Writer
 from specprof.records import TABLES
 from tests.files.support import invoke
@@ -86,10 +86,10 @@ def test_the_main_file_alone_keeps_up_as_far_as_the_disk_allows(
     def wait_for_disk(statement):
         clock.now_s += checkpoint_s * ("wal_checkpoint" in statement)
 
-    monkeypatch.setattr(writing, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr(stores, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     lacking = []
     with closing(Writer(path)) as writer:
-        writer._db.set_trace_callback(wait_for_disk)
+        writer.store._db.set_trace_callback(wait_for_disk)
         for number in range(9):
             add_step(writer, number)
             clock.now_s += 0.3

@@ -13,14 +13,10 @@ import specprof
 from specprof.analysis.report import analyse
 from specprof.collectors.windows import Window, window_tables
 from specprof.model.facts import Facts
-from specprof.recording import cap
-from specprof.recording.cap import SINGLE_TRACE_TABLES
-from specprof.recording.file_store import FileStore
-from specprof.recording.memory import HELD
-from specprof.recording.memory_writer import MemoryWriter
 from specprof.recording.reader import Recording
+from specprof.recording.stores import FileStore, MemoryStore
 from specprof.recording.stream import Stream
-from specprof.recording.writer import Writer
+from specprof.recording.writer import SINGLE_TRACE_TABLES, Writer
 from specprof.records import TABLES, TRACE_TABLES
 from specprof.reports.chrome_trace.export import write_trace
 from specprof.reports.json_report import as_json
@@ -35,11 +31,11 @@ FACTS = Facts(engine="toy", method="ngram", ranks=1)
 @pytest.fixture(params=["file", "memory"])
 def writer(request, path):
     if request.param == "file":
-        yield Writer(path, max_bytes=MAX_BYTES)
+        yield Writer(FileStore(path, max_bytes=MAX_BYTES))
         assert path.stat().st_size <= MAX_BYTES
     else:
-        yield MemoryWriter(path, MAX_BYTES)
-        assert HELD.pop(path).size_bytes <= MAX_BYTES
+        yield Writer(store := MemoryStore(path, MAX_BYTES))
+        assert store.snapshot().size_bytes <= MAX_BYTES
         assert not list(path.parent.iterdir())
 
 
@@ -55,7 +51,8 @@ def noisy_steps(first, count):
 
 def test_the_newest_steps_stay_whole_and_the_report_says_what_went(writer, path):
     steps = [Step(accepted=0)] * 500 + [Step(accepted=2)] * 1000
-    recording = specprof.load(write_recording(path, steps, block_steps=3, writer=writer))
+    write_recording(path, steps, block_steps=3, writer=writer)
+    recording = Recording(writer.store)
     first = recording.facts.trimmed_steps
     assert 500 < first < 1400
     for frame in (recording.steps, recording.step_times, recording.requests, recording.spans):
@@ -65,9 +62,9 @@ def test_the_newest_steps_stay_whole_and_the_report_says_what_went(writer, path)
     assert (report["trimmed_steps"], report["steps"]) == (first, 1500 - first)
     assert (report["damaged"], report["lost_steps"], report["tokens_per_step"]) == (False, 0, 3)
     assert report["notices"] == [f"The oldest {first:,} steps were left out to stay under 0.3 MB."]
-    assert len(Recording(path, last_steps=10_000).steps) == 1500 - first
+    assert len(Recording(writer.store, last_steps=10_000).steps) == 1500 - first
 
-    with closing(Stream(path)) as stream:
+    with closing(Stream(writer.store)) as stream:
         write_trace(stream, file := io.StringIO())
     events = json.loads(file.getvalue())["traceEvents"]
     assert (
@@ -76,7 +73,8 @@ def test_the_newest_steps_stay_whole_and_the_report_says_what_went(writer, path)
 
 
 def test_under_the_cap_nothing_goes(writer, path):
-    recording = specprof.load(write_recording(path, [Step()] * 50, writer=writer))
+    write_recording(path, [Step()] * 50, writer=writer)
+    recording = Recording(writer.store)
     assert (len(recording.steps), recording.facts.notices) == (50, [])
 
 
@@ -85,9 +83,9 @@ def test_a_burst_still_gives_its_estimate_when_its_steps_have_gone(writer, path,
     close, writer.close = writer.close, lambda: None
     steps = [gpu_recordings.GpuStep()] * 60
     gpu_recordings.write_gpu_recording(path, steps, Model(gemm_us=2000), ranks=2)
-    start = specprof.load(path)
+    start = Recording(writer.store)
     assert len(start.kernels)
-    with closing(Stream(path)) as stream:
+    with closing(Stream(writer.store)) as stream:
         blocks = {
             name: next(stream.batches(name, range(30, 60))) for name in ("steps", "step_times")
         }
@@ -96,7 +94,7 @@ def test_a_burst_still_gives_its_estimate_when_its_steps_have_gone(writer, path,
         writer.append({n: [np.array([*rows.values()]).T] for n, rows in moved.items()}, start.facts)
     close()
 
-    recording = specprof.load(path)
+    recording = Recording(writer.store)
     report = analyse(recording)
     assert recording.facts.trimmed_steps > 60
     assert recording.kernels.empty
@@ -116,21 +114,21 @@ def append_traced_steps(writer, first, count, calls_a_step=50):
     writer.append(tables, replace(FACTS, continuous={"steps": first + count}))
 
 
-def test_continuous_kernels_go_with_their_steps(writer, path):
+def test_continuous_kernels_go_with_their_steps(writer):
     for first in range(0, 20_000, 100):
         append_traced_steps(writer, first, 100)
     writer.close()
-    recording = specprof.load(path)
+    recording = Recording(writer.store)
     kept = list(range(recording.facts.trimmed_steps, 20_000))
     assert 1000 < len(kept) < 19_000
     for frame in (recording.traced_sums, recording.kernel_sums, recording.traced_steps):
         assert frame["step"].tolist() == kept
     assert recording.traced_calls["step"].max() == 19_999
-    assert Recording(path, last_steps=30).kernel_totals["step"].tolist() == kept[-30:]
+    assert Recording(writer.store, last_steps=30).kernel_totals["step"].tolist() == kept[-30:]
 
 
 def test_without_a_cap_only_the_latest_single_kernels_stay_and_each_step_whole(path, monkeypatch):
-    monkeypatch.setattr(cap, "KEPT_CONTINUOUS_ROWS", 70_000)
+    monkeypatch.setattr("specprof.recording.writer.KEPT_CONTINUOUS_ROWS", 70_000)
     with closing(Writer(path)) as writer:
         for first in range(0, 6000, 2000):  # each takes two blocks, which cut a step in two
             append_traced_steps(writer, first, 2000)
@@ -140,24 +138,24 @@ def test_without_a_cap_only_the_latest_single_kernels_stay_and_each_step_whole(p
     assert set(recording.traced_calls["step"].value_counts()) == {50}
 
 
-def test_a_burst_too_large_for_the_cap_keeps_its_sums(writer, path):
+def test_a_burst_too_large_for_the_cap_keeps_its_sums(writer):
     sizes = {"kernels": MAX_BYTES // 10, "kernel_sums": 1}
     burst = {name: [np.zeros((rows, len(TABLES[name])), np.int64)] for name, rows in sizes.items()}
     writer.append(noisy_steps(0, 10) | burst, FACTS)
     writer.close()
-    recording = specprof.load(path)
+    recording = Recording(writer.store)
     assert (len(recording.kernels), len(recording.kernel_sums)) == (0, 1)
     assert "single kernels were left out" in recording.facts.notices[0]
 
 
-def test_old_windows_go_too(writer, path):
+def test_old_windows_go_too(writer):
     facts = replace(FACTS, source="url")
     for number in range(2500):
         counts = {"request_steps": 10, "drafts": 10, "accepted": 20 * (number >= 100)}
         window = Window(at_ns=number * 1e9, by_position=(1, 1), **counts)
         writer.append(window_tables([window], number), facts)
     writer.close()
-    recording = specprof.load(path)
+    recording = Recording(writer.store)
     first = recording.facts.trimmed_windows
     for frame in (recording.windows, recording.window_positions):
         assert frame["window"].unique().tolist() == list(range(first, 2500))
@@ -166,29 +164,29 @@ def test_old_windows_go_too(writer, path):
     assert f"oldest {first:,} windows" in report["notices"][0]
 
 
-def test_it_shrinks_again_after_one_commit_that_was_over_the_cap(writer, path):
+def test_it_shrinks_again_after_one_commit_that_was_over_the_cap(writer):
     writer.append(noisy_steps(0, 60_000), FACTS)
-    assert len(specprof.load(path).steps) == 60_000
+    assert len(Recording(writer.store).steps) == 60_000
     writer.append(noisy_steps(60_000, 10), FACTS)
     writer.close()
-    assert len(specprof.load(path).steps) == 10
+    assert len(Recording(writer.store).steps) == 10
 
 
-def test_a_reader_keeps_its_view_while_steps_go(writer, path):
+def test_a_reader_keeps_its_view_while_steps_go(writer):
     writer.append(noisy_steps(0, 1000), FACTS)
-    with closing(Stream(path)) as stream:
+    with closing(Stream(writer.store)) as stream:
         for first in range(1000, 60_000, 1000):
             writer.append(noisy_steps(first, 1000), FACTS)
         assert sum(len(batch["step"]) for batch in stream.batches("steps")) == 1000
     writer.close()
-    assert specprof.load(path).facts.trimmed_steps > 1000
+    assert Recording(writer.store).facts.trimmed_steps > 1000
 
 
 def test_a_commit_that_fails_drops_nothing(path, monkeypatch):
-    writer, first = Writer(path, max_bytes=MAX_BYTES), 10_000
+    writer, first = Writer(FileStore(path, max_bytes=MAX_BYTES)), 10_000
     writer.append(noisy_steps(0, first), FACTS)
     with monkeypatch.context() as patch:
-        patch.setattr(FileStore, "shrink_to", lambda store, _: store.newest("no_such_table"))
+        patch.setattr(FileStore, "_shrink_to", lambda store, _: store.newest_step("no_such_table"))
         with pytest.raises(specprof.SpecprofError, match="What was written before is kept"):
             writer.append(noisy_steps(first, 15_000), FACTS)
     writer.append(noisy_steps(first, 1), replace(FACTS, ended="stopped"))
@@ -198,7 +196,7 @@ def test_a_commit_that_fails_drops_nothing(path, monkeypatch):
 
 
 def test_steps_after_a_bad_page_are_still_read(path):
-    writer = Writer(path, max_bytes=MAX_BYTES)
+    writer = Writer(FileStore(path, max_bytes=MAX_BYTES))
     for first in range(0, 60_000, 200):
         writer.append(noisy_steps(first, 200), FACTS)
     writer.close()
@@ -211,3 +209,10 @@ def test_steps_after_a_bad_page_are_still_read(path):
     recording = specprof.load(path)
     assert (recording.damaged, recording.steps["step"].max()) == (True, 59_999)
     assert 0 < recording.unreadable_steps <= 600
+
+
+def test_a_recording_in_memory_hides_no_file_at_its_path(path):
+    write_recording(path, [Step()] * 3)
+    writer = Writer(MemoryStore(path, MAX_BYTES))
+    writer.append(noisy_steps(0, 10), FACTS)
+    assert (len(specprof.load(path).steps), len(Recording(writer.store).steps)) == (3, 10)

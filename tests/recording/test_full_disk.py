@@ -13,6 +13,7 @@ import pytest
 import specprof
 from specprof.errors import SpecprofError
 from specprof.locks import try_lock
+from specprof.recording.stores import FileStore
 from specprof.recording.writer import Writer
 from specprof.session.live import run as live
 from specprof.session.live.options import RecordOptions
@@ -86,12 +87,12 @@ def test_force_spares_a_file_that_is_being_recorded_and_replaces_one_whose_write
     with toy_server("busy") as toy, cli.attached(toy.pid, path, "--adapter", ADAPTER_FILE) as first:
         cli.wait_until(lambda: len(specprof.load(path).steps))
         with pytest.raises(SpecprofError, match="in use by another specprof"):
-            Writer(path, overwrite=True)
+            Writer(FileStore(path, overwrite=True))
         first.process.kill()
         first.process.wait()
     assert_every_step(specprof.load(path).steps)
     assert os.path.getsize(f"{path}-wal")
-    write_recording(path, [Step()] * 3, writer=Writer(path, overwrite=True))
+    write_recording(path, [Step()] * 3, writer=Writer(FileStore(path, overwrite=True)))
     recording = specprof.load(path)
     assert (len(recording.steps), recording.damaged) == (3, False)
 

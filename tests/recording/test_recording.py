@@ -19,6 +19,7 @@ from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.recording.blocks import FORMAT_VERSION, pack, unpack
 from specprof.recording.reader import Recording
+from specprof.recording.stores import Appears, FileStore
 from specprof.recording.writer import Writer
 from specprof.records import ENUM_COLUMNS, NULLABLE_COLUMNS, SINCE_FORMAT, TABLES
 from specprof.reports.json_report import as_json
@@ -146,6 +147,18 @@ def test_it_can_be_read_while_it_is_written_and_ends_as_one_file(path):
     assert os.listdir(path.parent) == [path.name]
 
 
+def test_an_old_file_is_replaced_only_once_there_is_a_step(path):
+    write_recording(path, [Step()] * 3, engine="old")
+    store = FileStore(path, overwrite=True, appears=Appears.WITH_FIRST_STEP)
+    with closing(Writer(store)) as writer:
+        writer.append({}, Facts(engine="new"))
+        assert (specprof.load(path).facts.engine, Recording(store).facts.engine) == ("old", "new")
+        assert not store.has_file
+        row = np.zeros((1, len(TABLES["steps"])), np.int64)
+        writer.append({"steps": [row]}, Facts(engine="new"))
+        assert len(specprof.load(path).steps) == len(Recording(store).steps) == 1
+
+
 def test_reading_writes_nothing_and_copes_with_any_name(whole, tmp_path):
     path = tmp_path / "a b?mode=rw#%41 é.specprof"
     shutil.copy(whole, path)
@@ -164,7 +177,7 @@ def test_under_sudo_it_belongs_to_the_caller(path, monkeypatch):
 
 def test_a_full_disk_gives_a_clear_error_and_keeps_what_was_written(path):
     writer = Writer(path)
-    writer._db.execute("PRAGMA max_page_count = 60")
+    writer.store._db.execute("PRAGMA max_page_count = 60")
     with pytest.raises(SpecprofError, match="disk is full"):
         write_recording(path, [Step()] * STEPS, block_steps=5, writer=writer)
     writer.close()

@@ -13,7 +13,7 @@ import specprof
 from specprof.collectors.windows import Window, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
-from specprof.recording import stream, tables
+from specprof.recording import snapshot, stream
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, TABLES, Phase, StepKind
@@ -120,7 +120,7 @@ def test_an_arrow_joins_each_draft_to_the_step_that_verifies_it(path):
 
 
 def test_a_draft_at_the_end_of_a_step_is_verified_by_the_next(path, monkeypatch):
-    monkeypatch.setattr(tables, "BATCH_ROWS", 1)
+    monkeypatch.setattr(snapshot, "BATCH_ROWS", 1)
     undrafted = DraftsLast(drafted=0, accepted=0)
     steps = [DraftsLast(), DraftsLast(), undrafted, DraftsLast(), DraftsLast()]
     assert arrows(events_of(write_recording(path, steps, block_steps=2))) == [
@@ -255,7 +255,7 @@ def test_small_batches_and_late_rows_change_nothing(path, monkeypatch):
 
     late = path.with_name("late")
     write_recording(late, steps, block_steps=3, writer=Late(late))
-    monkeypatch.setattr(tables, "BATCH_ROWS", 1)
+    monkeypatch.setattr(snapshot, "BATCH_ROWS", 1)
     monkeypatch.setattr(stream, "LATEST_STEPS", 15)
 
     def contents(events):

@@ -8,8 +8,7 @@ from specprof.collectors.attach.collector import NO_SCHEDULER
 from specprof.collectors.channel.messages import Counts
 from specprof.collectors.cluster.clock import earlier
 from specprof.model.facts import Facts, Node
-from specprof.recording.cap import KEPT_COLLECTIVES
-from specprof.recording.writer import Writer
+from specprof.recording.writer import KEPT_COLLECTIVES, Writer
 from tests.support.recordings import MS, Step
 
 S = 1000 * MS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 
 from specprof.model.collectives import match_calls
@@ -25,7 +26,7 @@ def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:
     Steps in which the ranks of a group made different numbers of calls are left out.
     """
     calls = recording.rows("collectives", steps)
-    series = calls.groupby(["step", "group"], sort=False).ngroup().to_numpy()
+    series = np.asarray(calls.groupby(["step", "group"], sort=False).ngroup(), np.int64)
     found = match_calls(series, calls["rank"].to_numpy(), calls["duration_ns"].to_numpy())
     calls = calls.assign(transfer_ns=found.transfer_ns)
     return calls[~calls["step"].isin(calls["step"][found.is_unmatched])]

@@ -47,7 +47,7 @@ def write_trace(
         events = _events(recording, EVERY_STEP, EVERY_STEP, time_range_s, advance)
         return _write(recording.facts, events, file)
     steps, windows = _extent(recording.steps["step"]), _extent(recording.windows["window"])
-    with closing(Stream(recording.path)) as stream:
+    with closing(Stream(recording.place)) as stream:
         count = _write(stream.facts, _events(stream, steps, windows, time_range_s, advance), file)
         recording.damaged |= stream.damaged
     return count

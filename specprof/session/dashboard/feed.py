@@ -9,8 +9,8 @@ from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.errors import SpecprofError
-from specprof.recording.latest import Mark, latest_windows, mark_of, rows_within
-from specprof.recording.reader import Recording
+from specprof.recording.reader import Mark, Recording, latest_windows, mark_of, rows_within
+from specprof.recording.stores import Place
 from specprof.session.analyser import Analyser
 from specprof.session.export.trace_file import write_export
 from specprof.session.progress import Advance
@@ -20,20 +20,20 @@ from specprof.session.recordings import read_recording
 class RecordingFeed:
     def __init__(
         self,
-        path: Path,
+        place: Place,
         analyser: Analyser,
         name: str,
         whole: tuple[Recording, Report] | None = None,
     ) -> None:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
-        self._path, self._analyser, self._name, self._whole = path, analyser, name, whole
+        self._place, self._analyser, self._name, self._whole = place, analyser, name, whole
         self._mark: tuple[Mark, int] | None = None
         self._by_window: dict[float | None, DashboardData] = {}
 
     def read(self, window_s: float | None) -> DashboardData:
         whole = self._whole[0] if self._whole else None
         # A damaged file may have lost its last step.
-        tip = whole if whole and whole.damaged else read_recording(self._path, 1)
+        tip = whole if whole and whole.damaged else read_recording(self._place, 1)
         # The last step's times can come after its counts, when the server is idle already.
         if (mark := (mark_of(tip), len(tip.step_times))) != self._mark:
             self._whole = self._whole if self._mark is None else None
@@ -56,7 +56,7 @@ class RecordingFeed:
         else:
             last_rows = None if window_s is None else rows_within(tip, window_s)
             is_read = whole is not None and last_rows is None
-            recording = whole[0] if whole and is_read else read_recording(self._path, last_rows)
+            recording = whole[0] if whole and is_read else read_recording(self._place, last_rows)
         report = whole[1] if whole and recording is whole[0] else analyser.leniently(recording)
         estimator = (
             None if analyser.link is None else link_estimator(analyser.link, recording.facts)

@@ -15,13 +15,13 @@ from specprof.collectors.collector import Collector
 from specprof.errors import SpecprofError
 from specprof.locks import try_lock
 from specprof.model.state import State
-from specprof.recording.memory import HELD
+from specprof.recording.stores import Store
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.early_end import EarlyEnd
 from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
-from specprof.session.live.recording_sink import RecordingSink
+from specprof.session.live.recording_sink import RecordingSink, new_store
 from specprof.session.live.status_lines import StatusLines
 from specprof.session.signals import StopRequest
 from specprof.session.sink import Sink
@@ -31,6 +31,8 @@ TICK_S = 0.1
 
 class LiveRun:
     """It imports pandas only once the server is hooked, since that takes longer than attaching."""
+
+    _store: Store  # once `record` has begun
 
     def __init__(self, options: RecordOptions, analyser: Analyser) -> None:
         """Make it before touching the server: it refuses an output that cannot be written."""
@@ -47,7 +49,7 @@ class LiveRun:
             collector.extend(early_end)
         failure = self.record(collector, stop) or early_end.error
         if collector.state is State.SERVER_GONE and early_end.error is None:
-            is_whole = self.path not in HELD and self.options.max_bytes is None
+            is_whole = self._store.has_file and self.options.max_bytes is None
             kept = " Everything recorded until then is kept." if is_whole else ""
             say(f"{collector.cause}.{kept}")
         if collector.state is State.LOADING:
@@ -74,10 +76,11 @@ class LiveRun:
         tell = lines.put if options.headless else lambda line: None
         status = StatusLines(tell, self.path, options, is_launch)
         try:
+            self._store = store = new_store(self.path, options)
             # In this order: the exporter reads the recording, and a line vouches for both.
-            sinks: list[Sink] = [RecordingSink(self.path, options)]
+            sinks: list[Sink] = [RecordingSink(store)]
             if options.exporter is not None:
-                sinks.append(options.exporter.following(self.path, self._analyser, tell))
+                sinks.append(options.exporter.following(store, self._analyser, tell))
             sinks.append(status)
             recorder = Recorder(collector, sinks, stop.is_requested, options.duration_s, is_launch)
             recorder.start()
@@ -98,7 +101,7 @@ class LiveRun:
                 from specprof.session.dashboard.feed import RecordingFeed
                 from specprof.session.dashboard.showing import show_live
 
-                feed = RecordingFeed(self.path, self._analyser, self.path.stem)
+                feed = RecordingFeed(store, self._analyser, self.path.stem)
                 show_live(collector, feed, status.title, status.state, is_over, is_launch)
             if options.headless or not has_terminal():  # it hung up, and we got no SIGHUP
                 while recorder.is_alive() or not lines.empty():
@@ -117,14 +120,14 @@ class LiveRun:
         from specprof.session.recordings import read_recording
 
         try:
-            recording = read_recording(self.path)
+            recording = read_recording(self._store)
             report = self._analyser.leniently(recording)
         except SpecprofError as error:
             raise (failure or error) from None
         is_wanted = failure is None or report.steps or not recording.windows.empty
         if is_wanted:
             say(as_text(report), to_stdout=True)
-        if self.path in HELD:
+        if not self._store.has_file:
             say("no recording was written.")
         elif not is_wanted:
             self.discard()
@@ -137,7 +140,7 @@ class LiveRun:
 
     def discard(self) -> None:
         """For a recording without a step. If it is only in memory, a file at its path is old."""
-        if self.path not in HELD:
+        if self._store.has_file:
             files.remove(self.path)
 
 

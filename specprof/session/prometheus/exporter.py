@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
@@ -22,6 +21,7 @@ from specprof.analysis.observe.runs import every_run
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
 from specprof.model.state import State
+from specprof.recording.stores import Place
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from specprof.session.analyser import Analyser
 from specprof.session.prometheus.server import MetricsServer
@@ -101,9 +101,9 @@ class Exporter(Sink):
         with self._refreshing:
             self._gauges = NO_GAUGES
 
-    def following(self, path: Path, analyser: Analyser, say: Callable[[str], None]) -> Sink:
+    def following(self, place: Place, analyser: Analyser, say: Callable[[str], None]) -> Sink:
         """Keep the gauges fresh from that recording, until `close`."""
-        analyse = window_analysis(path, analyser)
+        analyse = window_analysis(place, analyser)
 
         def keep_refreshing() -> None:
             wait_s = min(REFRESH_S, self._window_s / 2)
@@ -153,6 +153,6 @@ class Exporter(Sink):
         return tuple(arrival for arrival in arrivals if arrival.at_s > oldest_s)
 
 
-def window_analysis(path: Path, analyser: Analyser) -> Callable[[int], Report]:
+def window_analysis(place: Place, analyser: Analyser) -> Callable[[int], Report]:
     """Gives the report of so many of the latest steps or windows, for the run that is on."""
-    return lambda rows: analyser.leniently(every_run(read_recording(path, rows))[-1])
+    return lambda rows: analyser.leniently(every_run(read_recording(place, rows))[-1])

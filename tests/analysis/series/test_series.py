@@ -12,7 +12,7 @@ from specprof.analysis.series.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LAT
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.model.facts import Facts
-from specprof.recording import latest
+from specprof.recording import reader
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard.feed import RecordingFeed
@@ -143,7 +143,7 @@ def test_a_timeline_takes_a_bursts_collectives_and_no_launch_times(tmp_path):
 
 
 def test_a_time_window_holds_the_latest_steps(path, monkeypatch):
-    monkeypatch.setattr(latest, "FIRST_GUESS_ROWS", 3)
+    monkeypatch.setattr(reader, "FIRST_GUESS_ROWS", 3)
     each_100_ms = Step(verify_ms=99)
     feed = feed_of(
         write_recording(path, [each_100_ms] * 150 + [replace(each_100_ms, accepted=0)] * 101)

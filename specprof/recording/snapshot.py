@@ -1,4 +1,4 @@
-"""Reading the SQLite file, and as much of it as can be read where it is damaged."""
+"""The blocks of a recording at one moment, and as many as can be read where it is damaged."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ import codecs
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from specprof.errors import SpecprofError
 from specprof.files import SQLITE_MAGIC, is_being_recorded
 from specprof.model.facts import Facts
-from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION
-from specprof.records import columns_in_format
+from specprof.model.tables import Columns, Rows, chosen
+from specprof.recording.blocks import APPLICATION_ID, FORMAT_VERSION, MOST_ROWS, Block, unpack
+from specprof.recording.limits import possible_rows
+from specprof.records import ABSENT, OPTIONAL_TABLES, TABLES, columns_in_format
 from specprof.redaction import plain_text
 
 COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
@@ -26,18 +31,123 @@ DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError)
 WRITE_VERSION_AT, WITH_LOG = 18, 2  # in the header. A writer that closes sets it back
 UNFINISHED = "the recording was never finished, so its last steps may be missing"
 LACKS_LOG = f"{UNFINISHED}. If this is a copy, the original's -wal file may hold them"
+MOST_COLUMNS = 64
+MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaust memory
+BATCH_ROWS = 32_768
 
 
 def unfinished_notice(facts: Facts) -> str | None:
     return next((text for text in facts.notices if text.startswith(UNFINISHED)), None)
 
 
-class Database:
-    """One consistent view of the file, which is never written."""
+class Snapshot(ABC):
+    """Later commits do not change it, and it holds up no writer. Close it after use."""
+
+    format_version = FORMAT_VERSION
+    size_bytes = 0
+    damaged = False  # as far as it has been read
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.damaged = False
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def facts(self) -> Facts: ...
+
+    @abstractmethod
+    def newest_step(self, table: str = "steps") -> int: ...
+
+    @abstractmethod
+    def column_names(self) -> dict[str, list[str]]:
+        """Of each table, in their stored order."""
+
+    @abstractmethod
+    def blocks(self, table: str, first_step: int) -> Iterator[bytes]:
+        """Those that end at that step or later. For step 0, all."""
+
+    def batches(
+        self, table: str, first_step: int = 0, stop_step: int | None = None
+    ) -> Iterator[Columns]:
+        """Whole blocks, so with some rows outside the steps. What an older format lacks is absent.
+
+        Unreadable blocks and impossible rows are left out, and set `damaged`.
+        """
+        expected = columns_in_format(table, self.format_version)
+        if not expected or (table in OPTIONAL_TABLES and table not in self.column_names()):
+            return
+        stored = self.column_names().get(table, [])
+        if not set(expected) <= set(stored) or len(stored) > MOST_COLUMNS:
+            # The format's own order is the best guess, and each block has a checksum.
+            self.damaged, stored = True, list(expected)
+        step_at = stored.index(expected[0])
+        room = 64 * MOST_ROWS + MOST_ROWS_A_BYTE * self.size_bytes
+        blocks: list[Rows] = []
+        row_count = 0
+        for data in self.blocks(table, first_step):
+            try:
+                block = unpack(data, len(stored))
+            except ValueError:
+                self.damaged = True
+                continue
+            blocks.append(block)
+            row_count, room = row_count + block.shape[1], room - block.shape[1]
+            if room < 0:
+                raise self.unreadable("it claims more rows than it could hold")
+            if stop_step is not None and (block[step_at] >= stop_step).any():
+                break
+            if row_count >= BATCH_ROWS:
+                yield self._columns(table, stored, blocks)
+                blocks, row_count = [], 0
+        if row_count:
+            yield self._columns(table, stored, blocks)
+
+    def unreadable(self, cause: str) -> SpecprofError:
+        return SpecprofError(
+            f"{self.path} is damaged, and no step in it can be read ({cause}). It was left "
+            "unchanged. If it is a copy, copy it again, with any -wal file beside it."
+        )
+
+    def _columns(self, table: str, stored: list[str], blocks: list[Rows]) -> Columns:
+        found = dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
+        absent = np.full(sum(block.shape[1] for block in blocks), ABSENT, np.int64)
+        columns = {name: found.get(name, absent) for name in TABLES[table]}
+        if (is_possible := possible_rows(table, columns)).all():
+            return columns
+        self.damaged = True
+        return chosen(columns, is_possible)
+
+
+class MemorySnapshot(Snapshot):
+    def __init__(
+        self, path: Path, facts: Facts, tables: Mapping[str, Sequence[Block]], size_bytes: int
+    ) -> None:
+        super().__init__(path)
+        self._facts, self._tables, self.size_bytes = facts, tables, size_bytes
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    def facts(self) -> Facts:
+        return self._facts.cleaned()
+
+    def newest_step(self, table: str = "steps") -> int:
+        return max((block.last_step for block in self._tables.get(table, ())), default=0)
+
+    def column_names(self) -> dict[str, list[str]]:
+        return {table: list(names) for table, names in TABLES.items()}
+
+    def blocks(self, table: str, first_step: int) -> Iterator[bytes]:
+        blocks = self._tables.get(table, ())
+        return (block.data for block in blocks if block.last_step >= first_step or not first_step)
+
+
+class FileSnapshot(Snapshot):
+    """One read transaction. It never writes the file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         # Closing any descriptor of a file drops this process's locks on it. So while the file
         # may be being written, which leaves a log beside it, only SQLite may open it.
         has_log = os.path.isfile(path) and os.path.exists(f"{os.path.realpath(path)}-wal")
@@ -54,12 +164,6 @@ class Database:
 
     def close(self) -> None:
         self._db.close()
-
-    def unreadable(self, cause: str) -> SpecprofError:
-        return SpecprofError(
-            f"{self.path} is damaged, and no step in it can be read ({cause}). It was left "
-            "unchanged. If it is a copy, copy it again, with any -wal file beside it."
-        )
 
     def facts(self) -> Facts:
         stored = {}
@@ -183,7 +287,7 @@ class Database:
             marks = (db.execute(f"PRAGMA {mark}") for mark in ("application_id", "user_version"))
             application_id, version = (cursor.fetchone()[0] for cursor in marks)
             self._check_format(application_id, version)
-            self.format_version: int = max(version, 1)
+            self.format_version = max(version, 1)
             # A view by one of our names could run for ever.
             query = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'"
             self._tables = {name for (name,) in db.execute(query)}
