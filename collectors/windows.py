@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from specprof.model.tables import Tables
 from specprof.records import ABSENT, WINDOW_TABLES
 
 PPM = 1_000_000
+NS_PER_MS = 1e6
 LARGEST = 2**62  # a value beyond this, or below zero, is nonsense and counts as absent
 
 
@@ -56,6 +56,10 @@ class Window:
     by_position: Sequence[float] = ()  # shares of `drafts`
     drafters: Sequence[DrafterCounts] = ()
 
+    @property
+    def speculates(self) -> bool:
+        return bool(self.drafts or self.drafted or self.accepted or self.accept_length_ppm)
+
 
 def window_tables(windows: Iterable[Window], first_number: int = 0) -> Tables:
     rows: dict[str, list[Sequence[float | None]]] = {name: [] for name in WINDOW_TABLES}
@@ -81,5 +85,4 @@ def facts_of_runs(runs: Sequence[Facts], speculative: Sequence[bool]) -> Facts:
 
 
 def _integer(value: float | None) -> int:
-    is_sound = value is not None and 0 <= value < LARGEST and math.isfinite(value)
-    return round(value or 0) if is_sound else ABSENT
+    return round(value) if value is not None and 0 <= value < LARGEST else ABSENT

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import codecs
 import importlib
 import re
 import symtable
@@ -17,14 +16,11 @@ from typing import Any, NamedTuple
 
 from specprof.collectors.inject.payload import travelling_modules
 from specprof.collectors.probe.declare import Signature
+from specprof.collectors.user_files import encoding_of
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
 LARGEST_FILE_BYTES = 128 * 1024
-WIDE_ENCODINGS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
 FENCED = re.compile(r"\A(\s*)(?:```|~~~)[^\n]*(\n.*\n)\s*(?:```|~~~)+\s*\Z", re.DOTALL)
 FUNCTIONS = {"locate": (), "describe": ("server",), "hooks": ("server", "installer")}
 
@@ -85,9 +81,11 @@ def _read(path: Path) -> bytes:
 
 def _decode(data: bytes) -> str:
     """As Python would, and also what PowerShell and Notepad write."""
-    wide = next((name for marks, name in WIDE_ENCODINGS.items() if data.startswith(marks)), None)
     try:
-        text = re.sub(r"\r\n?", "\n", data.decode(wide)) if wide else decode_source(data)
+        if (encoding := encoding_of(data)) != "utf-8":
+            text = re.sub(r"\r\n?", "\n", data.decode(encoding)).removeprefix("\ufeff")
+        else:
+            text = decode_source(data)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise Misdeclared(f"this is not {error.encoding} text. Save it as UTF-8", line) from None

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
 
 from specprof.collectors.endpoints.client import NoReply, Reply
 from specprof.collectors.endpoints.counters import Counters
@@ -25,15 +21,15 @@ def servers_of(reply: Reply, engines: Iterable[Counters]) -> list[Series]:
     if reply.status != 200:
         return []
     by_name = {counters.NAME: counters for counters in engines}
-    samples = _samples(reply.body.decode(errors="replace"), tuple(name_prefixes(by_name)))
+    lines = _sample_lines(reply.body.decode(errors="replace"), tuple(name_prefixes(by_name)))
     return [
         series
-        for series in servers_in(samples, by_name)
+        for series in servers_in(lines, by_name)
         if any(own.counters or own.gauges for own in by_name[series.engine].totals(series).values())
     ]
 
 
-def _samples(text: str, prefixes: tuple[str, ...]) -> Iterator[Sample]:
+def _sample_lines(text: str, prefixes: tuple[str, ...]) -> list[str]:
     lines = [
         line
         for line in text.split("\n")
@@ -41,10 +37,7 @@ def _samples(text: str, prefixes: tuple[str, ...]) -> Iterator[Sample]:
     ]
     if len(lines) > MOST_SERIES:
         raise NoReply(f"/metrics has over {MOST_SERIES:,} series", "Give the URL of one server")
-    for line in lines:  # one by one, so that a bad line spoils no other
-        with suppress(ValueError, IndexError, OverflowError):
-            for family in text_string_to_metric_families(line):
-                yield from family.samples
+    return lines
 
 
 def member(value: Any, *keys: str) -> Any:

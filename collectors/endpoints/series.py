@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from specprof.collectors.windows import LARGEST
@@ -74,12 +76,12 @@ def name_prefixes(engines: Iterable[str]) -> dict[str, str]:
     return {f"{ray}{e}{mark}": e for e in engines for ray in ("", "ray_") for mark in ":_"}
 
 
-def servers_in(samples: Iterable[Sample], engines: Iterable[str]) -> list[Series]:
-    """Where a series comes twice, the later value holds."""
+def servers_in(lines: Iterable[str], engines: Iterable[str]) -> list[Series]:
+    """From Prometheus text, live or saved. Where a series comes twice, the later value holds."""
     servers: dict[tuple[str, str | None, str | None], Series] = {}
     prefixes = name_prefixes(engines)
     pattern = re.compile(rf"({'|'.join(prefixes)})(.+?)(?:_total)?")
-    for sample in samples:
+    for sample in _samples(lines):
         named, labels = pattern.fullmatch(sample.name), sample.labels
         if named is None or named[2].endswith("_bucket") or not 0 <= sample.value < LARGEST:
             continue
@@ -89,6 +91,13 @@ def servers_in(samples: Iterable[Sample], engines: Iterable[str]) -> list[Series
             servers[key] = Series(*key)
         servers[key].values[named[2]][frozenset(labels.items())] = float(sample.value)
     return list(servers.values())
+
+
+def _samples(lines: Iterable[str]) -> Iterator[Sample]:
+    for line in lines:  # one by one, so that a bad line spoils no other
+        with suppress(ValueError, IndexError, OverflowError):
+            for family in text_string_to_metric_families(line):
+                yield from family.samples
 
 
 def _rank(labels: Mapping[str, str]) -> tuple[int, ...]:

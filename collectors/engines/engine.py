@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
+    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.collectors.probe.declare import Signature
     from specprof.model.facts import Facts, Setting
 
@@ -67,6 +68,10 @@ class Engine:
 
     def lookup(self, method: str, facts: Facts) -> Lookup:
         return self.lookups.get(method, Lookup())
+
+    def log(self) -> EngineLog | None:
+        """The lines that it prints."""
+        return None
 
     def poller(self) -> type[Poller] | None:
         """For `attach --url`. Its `counters` also read a saved /metrics."""

@@ -14,7 +14,7 @@ from specprof.collectors.link_tables.nccl_tests import ROW as NCCL_ROW
 from specprof.collectors.link_tables.nccl_tests import nccl_tables
 from specprof.collectors.link_tables.topology import topologies
 from specprof.collectors.logs.repair import readable_forms
-from specprof.collectors.logs.text import Text
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.model.link import LinkTable, Topology
 
@@ -85,9 +85,9 @@ def _links_of(matrices: list[Topology]) -> tuple[int, ...]:
 def _read_text(path: Path) -> str:
     data = bytearray()
     try:
-        with path.open("rb") as file:
-            text = Text(file, str(path))
-            for block in text.blocks():
+        with path.open("rb") as opened:
+            file = UserFile(opened, str(path))
+            for block in file.blocks():
                 data += block
                 if len(data) > MOST_BYTES:
                     raise SpecprofError(
@@ -96,7 +96,7 @@ def _read_text(path: Path) -> str:
                     )
     except OSError as error:
         raise SpecprofError(f"cannot read {path}: {error.strerror}. {HOW_TO_MAKE}") from None
-    if text.notices:  # a table is small, so it is easily copied whole
+    if file.is_cut:  # a table is small, so it is easily copied whole
         raise SpecprofError(f"{path} is a damaged gzip file. Copy it again.")
     return "\n".join(data.decode(errors="replace").splitlines())
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from specprof.collectors.logs.patterns import Span
+
 LONGEST_PREFIX = 400
 COLOUR_CODE = r"(?:\x1b|\^\[|\u241b|\ufffd|\\(?:x1[bB]|u001[bB]|033|e)|#033)?\[[\d;]{1,20}m"
 COMPOSE_NAME = r"(?:[a-z]|[A-Z](?=[\w.-]{0,62}[a-z]))[A-Za-z0-9_.@-]{0,99}"  # no log level
@@ -16,7 +18,7 @@ ORIGIN = re.compile(
     rf"(?:^|(?<=\s)|{COLOUR_CODE})(?P<compose>{COMPOSE_NAME}) {{0,60}}\|(?=[ \x1b])"
     r"|(?:^|(?<=\s))(?P<file>[\w./=+-]{1,200}\.(?:log|txt|out|err)):"  # of grep
     r"|\[(?P<pod>pod/[\w./-]{1,160})\]"
-    r"|(?:^|(?<=[\sa-z)]))\[(?P<port>\d{4,5})\] "  # of llama.cpp's router
+    r"|(?:^|(?<=[\sa-z)]))\[(?P<port>\d{4,5})\] "  # of a router's child
     r"|\d\d:\d\d:\d\d\S{0,12} (?P<unit>[\w.-]{1,63} [\w.@-]{1,63})\[\d{1,7}\]:"  # journald
     r"|\bip=(?P<node>[\d.]{7,15})\)"  # Ray
 )
@@ -37,8 +39,6 @@ LINE_START = re.compile(
     r"|\d+\.\d\d\.\d{3}\.)"
 )
 
-Span = tuple[int, int]
-
 
 class Prefix(NamedTuple):
     origin: Span | None  # a container, pod, unit or node
@@ -46,7 +46,7 @@ class Prefix(NamedTuple):
     replica: Span | None
     stage: Span | None  # of a pipeline
     time: dict[str, Span]  # by the keys of UNITS_S
-    uptime: dict[str, Span]  # the same, since llama.cpp started
+    uptime: dict[str, Span]  # the same, since the server started
 
 
 def read_prefix(line: str, end: int) -> Prefix:
@@ -69,11 +69,11 @@ def read_prefix(line: str, end: int) -> Prefix:
     return Prefix(origin, pid, replica, stage, time, uptime)
 
 
-def label(line: str, end: int) -> str:
-    """Tells a run from the others, for people."""
-    prefix = read_prefix(line, end)
-    words = [line[slice(*prefix.origin)]] if prefix.origin else []
-    words += [f"pid {line[slice(*prefix.pid)]}"] if prefix.pid else []
+def label_of(text: str) -> str:
+    """From a prefix, what tells its run from the others, for people."""
+    prefix = read_prefix(text, len(text))
+    words = [text[slice(*prefix.origin)]] if prefix.origin else []
+    words += [f"pid {text[slice(*prefix.pid)]}"] if prefix.pid else []
     if spans := list(prefix.time.values()):
-        words.append(f"from {line[spans[0][0] : spans[-1][1]]}")
+        words.append(f"from {text[spans[0][0] : spans[-1][1]]}")
     return ", ".join(words)

@@ -1,121 +1,191 @@
-"""One pass over a log, which hands each known line to the reader of its server."""
+"""One pass over each text, which hands each known line to its reader, and gives a recording."""
 
 from __future__ import annotations
 
-import numpy as np
-import pandas as pd
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from specprof.collectors.engines.llamacpp import log_lines as llamacpp_lines
-from specprof.collectors.engines.sglang import log_lines as sglang_lines
-from specprof.collectors.engines.vllm import log_lines as vllm_lines
-from specprof.collectors.engines.vllm import log_lines_v0 as vllm_v0_lines
-from specprof.collectors.logs.kinds import FAMILY_OF, STARTS, Family, Kind
-from specprof.collectors.logs.periodic import Engine, Server
+import numpy as np
+
+from specprof.collectors.logs import any_engine
+from specprof.collectors.logs.bulk import BulkFormat
+from specprof.collectors.logs.chunks import chunks_of
+from specprof.collectors.logs.engine_log import EngineLog, KnownLines, Role
+from specprof.collectors.logs.periodic import PeriodicReader
 from specprof.collectors.logs.prompts import without_prompts
-from specprof.collectors.logs.runs import Run, Runs
-from specprof.collectors.logs.saved_metrics import SavedMetrics
-from specprof.collectors.logs.scan import Scanned, Scanner
-from specprof.collectors.logs.single import Line
-from specprof.collectors.logs.startup import Startups
-from specprof.collectors.logs.totals import TotalsReader
+from specprof.collectors.logs.runs import MOST_RUNS, Run, Runs
+from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
+from specprof.collectors.logs.scan import Scanner, Sender, SingleLine
+from specprof.collectors.logs.startup import StartupReader
+from specprof.collectors.logs.summaries import SummaryReader
+from specprof.collectors.user_files import OtherContent, UserFile
+from specprof.collectors.windows import facts_of_runs, window_tables
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
+from specprof.model.tables import Tables
+from specprof.version import __version__
 
 MOST_SERVERS = 1000
-READERS: dict[Family, Engine] = {
-    Family.VLLM: vllm_lines,
-    Family.VLLM_V0: vllm_v0_lines,
-    Family.SGLANG: sglang_lines,
-    Family.LLAMACPP: llamacpp_lines,
-}
-KINDS = list(Kind)
-FAMILIES = np.array([FAMILY_OF.get(kind, -1) for kind in Kind])
-TOTALS = (Kind.TOTAL, Kind.DECODED, Kind.LENGTHS)
-NO_LINES = "the log has no line of statistics; add those that the server prints under load"
+TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
+CUT_GZIP = "the gzip data are cut short, and were read as far as they go"
 
 
-class Reading:
-    def __init__(self, name: str) -> None:
-        self._name, self._scanner, self._startups = name, Scanner(), Startups()
-        self._servers: dict[tuple[Family, float], Server] = {}
-        self._totals: dict[float, TotalsReader] = {}
-        self._runs, self._from_totals = {family: Runs() for family in Family}, Runs()
-        self.metrics = SavedMetrics()
+class RecordedRun(NamedTuple):
+    facts: Facts
+    tables: Tables  # numbered as the first run, from window 0
+    speculates: bool
+
+
+def read_logs(
+    files: Iterable[UserFile],
+    logs: Sequence[EngineLog],
+    read_scrape: ReadScrape,
+    advance: Callable[[int], None],
+) -> tuple[Tables, Facts]:
+    """Each file has runs of its own. `advance` is told how many bytes were read in all."""
+    runs: list[RecordedRun] = []
+    left_out = earlier_bytes = 0
+    for file in files:
+        reader = LogReader(file, logs, read_scrape)
+        for chunk in chunks_of(file):
+            reader.take(chunk)
+            advance(earlier_bytes + file.raw.read_bytes)
+        runs += reader.finish()
+        left_out += reader.left_out + len(runs[:-MOST_RUNS])
+        runs, earlier_bytes = runs[-MOST_RUNS:], earlier_bytes + file.raw.read_bytes
+
+    notices = [f"{left_out:,} earlier runs are left out"] if left_out else []
+    tables: Tables = {}
+    described, first_window = [], 0
+    for number, (facts, own, _) in enumerate(runs):
+        for name, (rows,) in own.items():
+            rows[:, 0] += first_window
+            tables.setdefault(name, []).append(rows)
+        for rows in own.get("windows", []):
+            rows[:, 1], first_window = number, first_window + len(rows)
+        described.append(replace(facts, run=number, notices=facts.notices + notices))
+    facts = facts_of_runs(described, [run.speculates for run in runs])
+    return tables, replace(facts, ended="the text ended", specprof_version=__version__)
+
+
+class LogReader:
+    def __init__(self, file: UserFile, logs: Sequence[EngineLog], read_scrape: ReadScrape) -> None:
+        self._file, self._examples = file, [log.examples for log in logs]
+        metric = sample_line([log.engine for log in logs if log.engine])
+        logs = [*logs, any_engine.LOG]
+        self._known = KnownLines(logs, metric)
+        self._engines = {form: log.engine for log in logs for form in log.formats}
+        self._startup_lines = {line: own for log in logs for line, own in log.startup_lines.items()}
+        self._summaries = [summary for log in logs for summary in log.summaries]
+
+        self._scanner = Scanner(self._known)
+        self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
+        self._periodic_readers: dict[tuple[BulkFormat, Sender], PeriodicReader] = {}
+        self._summary_readers: dict[Sender, SummaryReader] = {}
+        self._periodic_runs = {form: Runs() for form in self._engines}
+        self._summary_runs = Runs()
 
     @property
     def left_out(self) -> int:
-        return sum(runs.left_out for runs in (*self._runs.values(), self._from_totals))
+        return sum(runs.left_out for runs in (*self._periodic_runs.values(), self._summary_runs))
 
-    def take(self, chunk: bytes) -> None:
-        if (scanned := self._scanner.scan(without_prompts(chunk))) is None:
-            return
-        families, servers = FAMILIES[scanned.column("kind").astype(int)], scanned.column("server")
-        self._take_single(scanned, np.flatnonzero(families < 0))
-        for family, engine in READERS.items():
-            for key in pd.unique(servers[families == family]):
-                lines = scanned.lines(family, (families == family) & (servers == key))
-                if (family, key) not in self._servers:
-                    self._check_room()
-                    self._servers[family, key] = Server(engine, self._runs[family])
-                starts = self._startups.starts(lines["origin"].iloc[0], engine.NAME)
-                self._servers[family, key].take(lines, starts, scanned.label)
-        for runs in (*self._runs.values(), self._from_totals):
+    def take(self, data: bytes) -> None:
+        chunk = self._scanner.scan(without_prompts(data))
+        for single in chunk.single_lines():
+            self._take_single(single)
+        for form, sender, lines in chunk.bulk_lines():
+            engine = self._engines[form]
+            if (form, sender) not in self._periodic_readers:
+                self._check_room()
+                reader = PeriodicReader(engine, form, sender.origin, self._periodic_runs[form])
+                self._periodic_readers[form, sender] = reader
+            start_places = self._startup.start_places(sender.origin, engine)
+            self._periodic_readers[form, sender].take(lines, start_places, chunk.prefix)
+        for runs in (*self._periodic_runs.values(), self._summary_runs):
             runs.bound()
 
-    def finish(self) -> list[Run]:
-        for server in self._servers.values():
-            server.finish()
-        for reader in self._totals.values():
-            reader.end_run()
-        kept = {family: runs.kept for family, runs in self._runs.items()}
-        # V0's throughput lines have no speculation lines of their own, and miscount its tokens.
-        kept[Family.VLLM] = [
-            run
-            for run in kept[Family.VLLM]
-            if run.speculates or not _overlaps(run, kept[Family.VLLM_V0])
-        ]
-        runs = [run for own in kept.values() for run in own]
-        # A verbose server prints its replies too.
-        runs += [run for run in self._from_totals.kept if not _overlaps(run, runs)]
-        only_warnings = self._startups.describe(runs)
-        for run in only_warnings:
-            keys = ("counts", "step_ms", "tokens_per_step", "accept_length", "coverage")
-            run.absent |= dict.fromkeys(keys, NO_LINES)
-        for family, own in kept.items():
-            for run in own:
-                READERS[family].finish(run)
-        runs = [run for run in runs if run.size] + only_warnings
-        return sorted(runs, key=lambda run: run.first_place)
+    def finish(self) -> list[RecordedRun]:
+        runs = [self._recorded(run) for run in self._finished_runs()]
+        try:
+            scraped = self._metrics.runs()
+        except SpecprofError as error:
+            if not runs:
+                raise SpecprofError(f"{self._file.name}: {error}") from None
+            scraped = []
+        for facts, windows in scraped:
+            speculates = any(window.accepted or window.drafted for window in windows)
+            runs.append(RecordedRun(facts, window_tables(windows), speculates))
+        if not runs:
+            *others, last = self._examples
+            raise OtherContent(
+                f"{self._file.name} is not a specprof recording or a trace, and has no whole line "
+                f"of statistics from {', '.join(others)} or {last}. Servers print those under "
+                "load, some to standard error, so pipe with `2>&1`."
+            )
+        return runs
 
-    def _take_single(self, scanned: Scanned, rows: np.ndarray) -> None:
-        columns = (scanned.column(n)[rows].tolist() for n in ("kind", "place", "origin", "server"))
-        for number, place, origin, server, values in zip(
-            *columns, scanned.values(rows), strict=True
-        ):
-            line = Line(kind := KINDS[int(number)], int(place), origin, values, scanned)
-            if kind in TOTALS:
-                if server not in self._totals:
-                    self._check_room()
-                    self._totals[server] = TotalsReader(self._from_totals, origin)
-                self._totals[server].take(line)
-            elif kind == Kind.SAMPLE:
-                self.metrics.take(line)
-            else:
-                self._startups.take(line)
-                for each in self._totals.values() if kind in STARTS else ():
-                    if each.origin == origin:
-                        each.end_run()
+    def _take_single(self, single: SingleLine) -> None:
+        role, sender = self._known.roles[single.line], single.sender
+        if not single.is_whole and role != Role.WARNING:
+            return
+        if role == Role.METRIC:
+            self._metrics.take(single.values)
+        elif role == Role.SUMMARY:
+            if sender not in self._summary_readers:
+                self._check_room()
+                self._summary_readers[sender] = SummaryReader(self._summaries, self._summary_runs)
+            self._summary_readers[sender].take(single)
+        else:
+            self._startup.take(single, self._startup_lines[single.line])
+        if role == Role.START:
+            for other, reader in self._summary_readers.items():
+                if other.origin == sender.origin:
+                    reader.end_run()
 
     def _check_room(self) -> None:
-        if len(self._servers) + len(self._totals) >= MOST_SERVERS:
+        if len(self._periodic_readers) + len(self._summary_readers) >= MOST_SERVERS:
             raise SpecprofError(
-                f"{self._name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
+                f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
             )
 
+    def _finished_runs(self) -> list[Run]:
+        for periodic_reader in self._periodic_readers.values():
+            periodic_reader.finish()
+        for summary_reader in self._summary_readers.values():
+            summary_reader.end_run()
+        formats = {run: form for form, runs in self._periodic_runs.items() for run in runs.kept}
+        # Lines of throughput seem to show plain decoding where the drafts are in another format.
+        periodic = [
+            run
+            for run, form in formats.items()
+            if not run.shows_no_drafts
+            or not any(o.speculates and formats[o] != form and o.overlaps(run) for o in formats)
+        ]
+        # A verbose server prints its replies too.
+        summaries = [run for run in self._summary_runs.kept if not any(map(run.overlaps, periodic))]
+        if not (runs := periodic + summaries):
+            return self._startup.run_of_warnings()
+        self._startup.describe(runs)
+        for run in periodic:
+            formats[run].finish(run)
+        return sorted((run for run in runs if run.size), key=lambda run: run.first_place)
 
-def _overlaps(run: Run, others: list[Run]) -> bool:
-    return any(
-        (other.engine, other.origin) == (run.engine, run.origin)
-        and other.first_place <= run.last_place + 1
-        and run.first_place <= other.last_place + 1
-        for other in others
-    )
+    def _recorded(self, run: Run) -> RecordedRun:
+        if self._file.is_cut:
+            run.add_notice(CUT_GZIP)
+        if run.shows_no_drafts and "model" not in run.facts:
+            run.add_notice(TAKEN_AS_OFF)
+        replicas = run.column("replica")
+        facts = run.facts | {
+            "source": "log",
+            "engine": run.engine,
+            "label": run.label or None,
+            "replicas": max(len(np.unique(replicas[replicas >= 0].round())), 1),
+            "settings": run.facts.get("settings", {}) | run.settings,
+            "server_warnings": run.warnings,
+            "absent": run.absent,
+            "estimated": run.estimated,
+            "notices": run.notices,
+        }
+        return RecordedRun(Facts().updated(facts), run.recorded_tables(), run.speculates)

@@ -7,7 +7,8 @@ import re
 import unicodedata
 from collections import Counter
 
-from specprof.collectors.logs.kinds import STARTS, Found, Kind, fields_of, starts_in
+from specprof.collectors.logs.engine_log import KnownLines, Role
+from specprof.collectors.logs.patterns import LineMatch
 from specprof.collectors.logs.prefix import (
     COLOUR_CODE,
     COMPOSE_NAME,
@@ -48,37 +49,42 @@ def _readable(text: str) -> str:
     return _with_lost_breaks(EMPHASIS.sub("", FENCE.sub("\n", text)))
 
 
-def repaired(text: str) -> str:
-    """Each of an engine's known lines on a line of its own, with its prefix, and nothing else."""
-    readings = [(each, _find_all(each)) for each in readable_forms(text)]
-    text, lines = max(readings, key=lambda reading: _worth(*reading))
-    is_wrapped = any("\n" in text[x.start : x.end].strip() for x in lines if x.kind not in STARTS)
-    kept, previous_end, group_prefix = [], 0, None
-    for line in lines:
-        prefix = text[max(previous_end, line.start - LONGEST_PREFIX) : line.start]
+def repaired(text: str, known: KnownLines) -> str:
+    """Each of the known lines on a line of its own, with its prefix, and nothing else."""
+    readings = [(each, _find_all(each, known)) for each in readable_forms(text)]
+    text, matches = max(readings, key=lambda reading: _worth(*reading))
+    is_wrapped = any(
+        "\n" in text[match.start : match.end].strip()
+        for match in matches
+        if known.roles[match.line] != Role.START
+    )
+    kept, previous_end, group_prefix = [], 0, ""
+    for match in matches:
+        prefix = text[max(previous_end, match.start - LONGEST_PREFIX) : match.start]
         if not is_wrapped:
             prefix = prefix.rpartition("\n")[2]
         # The keys of one reply share the prefix of the first.
-        group_prefix = (group_prefix or f"{prefix} ") if line.kind == Kind.TOTAL else None
-        prefix = (group_prefix or "") + prefix
-        kept.append(" ".join((prefix + text[line.start : line.end + 1]).split()))
+        is_key = known.roles[match.line] == Role.SUMMARY
+        group_prefix = (group_prefix or f"{prefix} ") if is_key else ""
+        kept.append(" ".join((group_prefix + prefix + text[match.start : match.end + 1]).split()))
         # Settings have no clear end, so they may have taken in the next line's prefix.
-        previous_end = line.spans["settings"][0] if "settings" in line.spans else line.end
+        previous_end = match.spans["settings"][0] if "settings" in match.spans else match.end
     return "".join(f"{line}\n" for line in kept)
 
 
-def _find_all(text: str) -> list[Found]:
-    starts, found = starts_in(text), []
-    ends = [match.start() for _, match in starts[1:]] + [len(text)]
-    for (kind, start), end in zip(starts, ends, strict=False):
-        next_line = LINE_START.search(text, start.end(), end) if kind in STARTS else None
-        found.append(fields_of(kind, start, next_line.start() if next_line else end))
-    return found
+def _find_all(text: str, known: KnownLines) -> list[LineMatch]:
+    starts, matches = known.starts_in(text), []
+    ends = [start.start() for _, start in starts[1:]] + [len(text)]
+    for (line, start), end in zip(starts, ends, strict=False):
+        is_start = known.roles[line] == Role.START
+        next_line = LINE_START.search(text, start.end(), end) if is_start else None
+        matches.append(line.match(start, next_line.start() if next_line else end))
+    return matches
 
 
-def _worth(text: str, lines: list[Found]) -> tuple[int, int]:
+def _worth(text: str, matches: list[LineMatch]) -> tuple[int, int]:
     """Of two ways to read a text, the right one finds more values, and longer ones."""
-    spans = [span for line in lines for name, span in line.spans.items() if name != "settings"]
+    spans = [span for each in matches for name, span in each.spans.items() if name != "settings"]
     return len(spans), sum(len("".join(text[slice(*span)].split())) for span in spans)
 
 
@@ -97,7 +103,7 @@ def _unfoldings(text: str) -> list[str]:
     # Prose around a paste may be longer.
     usual = max(lengths, key=lambda length: (lengths[length], length))
     longer = sum(count for length, count in lengths.items() if length > usual)
-    widths = {max(lengths), *[usual] * (longer < lengths[usual])}
+    widths = {max(lengths), usual} if longer < lengths[usual] else {max(lengths)}
     return [_unfolded(text, width) for width in sorted(widths)]
 
 

@@ -1,62 +1,77 @@
-"""Saved or pasted Prometheus text, which may hold several scrapes."""
+"""Saved or pasted Prometheus text, which may hold several scrapes.
+
+This only picks the samples out of a paste, and tells the scrapes apart. Each is then parsed and
+read as one from a running server is.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from prometheus_client.parser import parse_labels
-from prometheus_client.samples import Sample
-
-from specprof.collectors.logs.single import Line
-from specprof.collectors.logs.totals import MAYBE_CUT
-from specprof.collectors.polling.scrape import read_scrape
+from specprof.collectors.logs.patterns import CUT, Line, Values
+from specprof.collectors.logs.summaries import MAYBE_CUT
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.untrusted import MOST_ITEMS
 
 MOST_SERIES = 50_000
-WHOLE_FLOAT = re.compile(r".*(\.0|e[+-]\d\d)")  # as Python's client ends a count
+EXPONENT = re.compile(r"e[+-]\d\d$")
 
 Scrape = dict[tuple[str, str], float]  # by name and labels
+ScrapedRuns = list[tuple[Facts, list[Window]]]
+ReadScrape = Callable[[list[str]], ScrapedRuns]  # from lines of Prometheus text
+
+
+def sample_line(engines: Sequence[str]) -> Line:
+    """Also a row of the table on Prometheus's own page."""
+    return Line(
+        rf"(?P<name>(?:{'|'.join(engines)}):[a-z_]{{1,100}})(?P<labels> \{{[^{{}}]{{0,2000}}\}})?"
+        r"[\s|]{1,40}(?P<value>NUM(?:[eE][+-]?\d{1,3})?)"
+        rf"(?P<is_cut>[.eE+-]{{0,2}}{CUT})?",
+        keywords=tuple(f"{engine}:" for engine in engines),
+    )
 
 
 class SavedMetrics:
     """Counters run from a server's start, so of each start the last scrape counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_scrape: ReadScrape) -> None:
+        self._read_scrape = read_scrape
         self._finished: list[Scrape] = []
         self._whole: Scrape = {}
         self._current: Scrape = {}
-        self._has_floats = self._may_be_cut = False
+        self._has_point_zero = self._may_be_cut = False
 
-    def take(self, line: Line) -> None:
-        name, text = line.values["name"], line.values["value"]
-        is_whole = bool(WHOLE_FLOAT.fullmatch(text))
-        may_be_cut = "is_cut" in line.values and not is_whole
-        self._has_floats |= is_whole and not name.startswith("llamacpp")
-        if name.endswith(("_bucket", "_created")) or (may_be_cut and self._has_floats):
+    def take(self, values: Values) -> None:
+        name, text = values["name"], values["value"]
+        # Python's client ends each count with ".0" or an exponent, so there a cut one shows.
+        self._has_point_zero |= text.endswith(".0")
+        may_be_cut = bool(values["is_cut"]) and not (text.endswith(".0") or EXPONENT.search(text))
+        if name.endswith(("_bucket", "_created")) or (may_be_cut and self._has_point_zero):
             return
         self._may_be_cut |= may_be_cut
-        key = (name, line.values.get("labels", "").strip())
+        key = (name, (values["labels"] or "").strip())
         if key in self._current:
             self._end_scrape()
         if len(self._current) >= MOST_SERIES:
             raise SpecprofError(f"the metrics have over {MOST_SERIES:,} series. Save one server's.")
         self._current[key] = float(text)
 
-    def runs(self) -> list[tuple[Facts, list[Window]]]:
+    def runs(self) -> ScrapedRuns:
         self._end_scrape()
         runs, errors = [], []
         for scrape in filter(None, (*self._finished, self._whole)):
+            lines = [f"{name}{labels} {value}" for (name, labels), value in scrape.items()]
             try:
-                runs += read_scrape(filter(None, map(_sample, scrape, scrape.values())))
+                runs += self._read_scrape(lines)
             except SpecprofError as error:
                 errors.append(error)
         if errors and not runs:
             raise errors[-1]
-        doubt = [MAYBE_CUT] * self._may_be_cut
+        doubt = [MAYBE_CUT] if self._may_be_cut else []
         return [(replace(facts, notices=facts.notices + doubt), windows) for facts, windows in runs]
 
     def _end_scrape(self) -> None:
@@ -67,10 +82,3 @@ class SavedMetrics:
         elif current.keys() < self._whole.keys():
             return  # it was cut, and its counters would not fit the earlier ones
         self._whole = current
-
-
-def _sample(key: tuple[str, str], value: float) -> Sample | None:
-    try:
-        return Sample(key[0], parse_labels(key[1][1:-1].replace('", ', '",')), value)
-    except (ValueError, IndexError):
-        return None

@@ -135,7 +135,7 @@ class EngineBurst(threading.Thread):
         )
 
     def _read(self) -> None:
-        from specprof.collectors.traces.source import read_traces  # it imports pandas
+        from specprof.collectors.traces.reading import read_traces  # it imports pandas
 
         deadline_s = time.monotonic() + LATE_FILES_S  # a shared disk can show them late
         while not (paths := self._folder.traces()) and time.monotonic() < deadline_s:

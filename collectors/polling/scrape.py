@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from prometheus_client.samples import Sample
-
 from specprof.collectors.endpoints.series import Series, servers_in
 from specprof.collectors.polling.recognition import COUNTERS, POLLED_ENGINES, flags_for_metrics
 from specprof.collectors.windows import Window
@@ -16,9 +14,9 @@ from specprof.model.untrusted import MOST_ITEMS
 from specprof.redaction import model_name, plain_text
 
 
-def read_scrape(samples: Iterable[Sample]) -> list[tuple[Facts, list[Window]]]:
+def read_scrape(lines: Iterable[str]) -> list[tuple[Facts, list[Window]]]:
     """One entry for each server that has counted something. Each is a `run` of its own."""
-    servers = servers_in(samples, COUNTERS)
+    servers = servers_in(lines, COUNTERS)
     runs: list[tuple[Facts, list[Window]]] = []
     for series in servers:
         counters = COUNTERS[series.engine]

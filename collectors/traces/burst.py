@@ -12,6 +12,7 @@ from specprof.collectors.traces.events import LATEST_NS, read_trace
 from specprof.collectors.traces.profile import Profile, profile_of
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
+from specprof.collectors.user_files import UserFile
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 
@@ -67,7 +68,8 @@ def _read_rank(
     file: BinaryIO, steps: Mapping[int, BurstStep], facts: Facts
 ) -> tuple[Profile, set[int]]:
     """On the recording's step numbers and clock."""
-    trace = read_trace(file)
+    file.seek(0)
+    trace = read_trace(UserFile(file, "the trace"))
     if not trace.has_kernels and (facts.device or "cpu") != "cpu":
         raise BadTrace(
             "has no kernels, as happens when another profiler has run in that process; " + RESTART

@@ -8,7 +8,7 @@ from array import array
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from specprof.collectors.engines.outline import Span
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.spans import FORMATS, KNOWN_SPAN
 from specprof.collectors.traces.stream import BadTrace, EventStream
+from specprof.collectors.user_files import UserFile
 from specprof.model.facts import MOST_RANKS
 from specprof.model.tables import Rows
 from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
@@ -66,7 +67,7 @@ class Trace:
     malformed_events: int
 
 
-def read_trace(file: IO[bytes]) -> Trace:
+def read_trace(file: UserFile) -> Trace:
     stream, found, malformed = EventStream(file), Found(), 0
     for event in stream:
         try:

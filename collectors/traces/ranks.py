@@ -37,7 +37,7 @@ def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
     for found in trace_files(paths):
         if (read := _read(found)) is None:
             continue
-        in_name = RANK_IN_NAME.search(Path(found.name).name)
+        in_name = RANK_IN_NAME.search(Path(found.file.name).name)
         rank = read.trace.rank
         if rank is None:
             rank = int(in_name[1]) if in_name else 0
@@ -64,26 +64,28 @@ def _read(found: TraceFile) -> RankTrace | None:
     except (BadTrace, tarfile.TarError) as error:
         cause = plain_text(str(error)) if isinstance(error, BadTrace) else "is cut short"
         raise SpecprofError(
-            f"{found.name} {cause}. Wait until the profiler has written all of it and copy it "
+            f"{found.file.name} {cause}. Wait until the profiler has written all of it and copy it "
             "again, or leave it out."
         ) from None
     outline = engine_outline(trace.spans)
     if not len(trace.work) and not outline.steps:
         if found.was_named:
-            raise SpecprofError(f"{found.name} {NOT_A_TRACE}. Profile the model's own process.")
+            raise SpecprofError(
+                f"{found.file.name} {NOT_A_TRACE}. Profile the model's own process."
+            )
         return None
     if trace.ran_on_gpu and not trace.has_kernels:
         raise SpecprofError(
-            f"{found.name} is of a GPU run but has no kernels, so its times are only those of "
+            f"{found.file.name} is of a GPU run but has no kernels, so its times are only those of "
             "launches. Profile again with GPU activity on, in a freshly started server."
         )
     if len({span.process for span in trace.spans}) > 1:
-        raise SpecprofError(f"{found.name} merges several processes. {ONE_RUN}")
+        raise SpecprofError(f"{found.file.name} merges several processes. {ONE_RUN}")
     times_ns = [step.start_ns for step in outline.steps]
     if len(trace.work):
         times_ns += [int(trace.work[:, 0].min()), int(trace.work[:, 0].max())]
     extent_ns = (trace.base_ns + min(times_ns), trace.base_ns + max(times_ns))
-    return RankTrace(found.name, trace, outline, profile_of(trace, outline), extent_ns)
+    return RankTrace(found.file.name, trace, outline, profile_of(trace, outline), extent_ns)
 
 
 def _check_same_run(a: RankTrace, b: RankTrace) -> None:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import codecs
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 import ijson
 import numpy as np
 
-GZIP_MAGIC = b"\x1f\x8b"
-CHUNK_BYTES = 64 * 1024
+from specprof.collectors.user_files import BAD_GZIP, UserFile
+
+CHUNK_CHARACTERS = 64 * 1024
 EDGE_CHUNKS = 16  # torch writes the header's keys before the events, or after them
 LARGEST_EVENT_BYTES = 8 * 2**20
 DEEPEST_NESTING = 32
@@ -32,14 +31,14 @@ class BadTrace(Exception):
 
 
 class EventStream:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: UserFile) -> None:
         self._file = file
         self._head: list[bytes] = []
         self._tail: list[bytes] = []
 
     def __iter__(self) -> Iterator[Any]:
         events = ijson.sendable_list()
-        parser, limits, pending_bytes = None, Limits(), 0
+        parser, limits, pending_bytes = None, ParserLimits(), 0
         try:
             for chunk in self._chunks():
                 limits.check(chunk)
@@ -64,7 +63,7 @@ class EventStream:
             parser.close()
         except EOFError:
             raise BadTrace("is cut short") from None
-        except (gzip.BadGzipFile, zlib.error):
+        except BAD_GZIP:
             raise BadTrace("does not decompress") from None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
             # Its other lines quote the file. Where that is no UTF-8, they come as a repr of bytes.
@@ -81,26 +80,16 @@ class EventStream:
         return None
 
     def _chunks(self) -> Iterator[bytes]:
-        file = unzipped(self._file)
-        # torch copies names from the program as they are, valid UTF-8 or not.
-        decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
-        while raw := file.read(CHUNK_BYTES):
-            chunk = decoder.decode(raw).encode()
+        text = self._file.text("replace")  # torch copies names as they are, valid UTF-8 or not
+        while chunk := text.read(CHUNK_CHARACTERS).encode():
+            chunk = chunk.removeprefix(codecs.BOM_UTF8)
             if len(self._head) < EDGE_CHUNKS:
                 self._head.append(chunk)
             self._tail = [*self._tail[-EDGE_CHUNKS:], chunk]
             yield chunk
 
 
-def unzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
-    """From its start, so the file must be able to seek."""
-    file.seek(0)
-    is_zipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
-    file.seek(0)
-    return gzip.GzipFile(fileobj=file, mode="rb") if is_zipped else file
-
-
-class Limits:
+class ParserLimits:
     """ijson has none of its own, so each chunk is checked before it gets there."""
 
     def __init__(self) -> None:

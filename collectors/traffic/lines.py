@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import itertools
 import json
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from specprof.collectors.user_files import BAD_GZIP, UserFile
 from specprof.errors import SpecprofError
 
 MOST_LINE_CHARACTERS = 16_000_000
-GZIP_MAGIC = b"\x1f\x8b"
 ONE_A_LINE = "Put one JSON object on each line: `jq -c '.[]'` does that for an array."
 
 
@@ -21,10 +18,11 @@ def bad_line(name: str, number: int, problem: object) -> SpecprofError:
     return SpecprofError(f"line {number} of {name} {problem}")
 
 
-def numbered_objects(file: io.BufferedReader, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    number = 1
+def numbered_objects(file: UserFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    name, number = file.name, 1
+    # Decoding runs ahead of the lines, so a bad byte is let through, and found in its own line.
+    text = file.text("surrogateescape")
     try:
-        text = _as_text(file)
         for number in itertools.count(1):
             line = text.readline(MOST_LINE_CHARACTERS + 1)
             if not line:
@@ -36,14 +34,8 @@ def numbered_objects(file: io.BufferedReader, name: str) -> Iterator[tuple[int, 
                 yield number, _parsed(line, name, number)
     except UnicodeError:
         raise bad_line(name, number, "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except (EOFError, *BAD_GZIP):
         raise bad_line(name, number, "is in damaged or cut gzip data. Copy it again.") from None
-
-
-def _as_text(file: io.BufferedReader) -> io.TextIOWrapper[Any]:
-    plain = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
-    # Decoding runs ahead of the lines, so a bad byte is let through, and found in its own line.
-    return io.TextIOWrapper(plain, json.detect_encoding(plain.peek(4)[:4]), "surrogateescape")
 
 
 def _parsed(line: str, name: str, number: int) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import io
 from array import array
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from specprof.collectors.traffic.shapes import (
     is_half,
 )
 from specprof.collectors.traffic.tokenizer import Tokenizer
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
 
@@ -63,12 +63,12 @@ class _Sequence(NamedTuple):
 
 
 def read_traffic(
-    file: io.BufferedReader, name: str, tokenizer: Tokenizer | None
+    file: IO[bytes], name: str, tokenizer: Tokenizer | None
 ) -> tuple[Traffic, list[str]]:
     """Also returns notices, of lines that could not be replayed exactly."""
     reader = _Reader(name, tokenizer)
     halves: dict[str, tuple[int, Object]] = {}  # a batch has two lines for each `custom_id`
-    for number, line in numbered_objects(file, name):
+    for number, line in numbered_objects(UserFile(file, name)):
         try:
             if is_half(line):
                 key = str(line["custom_id"])

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.sources import SOURCE, STANDARD_INPUT, opened
+from specprof.commands.sources import SOURCE
 from specprof.errors import SpecprofError
+from specprof.session.sources import STANDARD_INPUT, opened
 
 
 @click.command()

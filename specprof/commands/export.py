@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, Number, warn_if_unfinished
-from specprof.commands.sources import STANDARD_INPUT, opened, source_arguments
+from specprof.commands.options import FILE, Number
+from specprof.commands.sources import source_arguments
 from specprof.errors import SpecprofError
 from specprof.session.export.trace_file import write_export
 from specprof.session.progress import progress
+from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
 
 if TYPE_CHECKING:
     from specprof.reports.chrome_trace.period import TimeRange

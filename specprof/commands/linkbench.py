@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, POSITIVE, open_recording
+from specprof.commands.options import FILE, POSITIVE
 from specprof.errors import SpecprofError
+from specprof.session.sources import open_recording
 
 MOST_RANKS, CPU_RANKS = 16, 2
 COUNT = click.IntRange(1, 2**20)

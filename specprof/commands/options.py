@@ -20,12 +20,10 @@ from specprof.model.commands import MOST_BURST_STEPS, Command, ContinuousKernels
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.options import RecordOptions
+from specprof.session.sources import opened
 
 if TYPE_CHECKING:
-    from specprof.model.facts import Facts
     from specprof.model.link import LinkTable
-    from specprof.recording.reader import Recording
-    from specprof.session.progress import Advance
     from specprof.session.prometheus.exporter import Exporter
 
 Verb = Callable[..., None]
@@ -121,8 +119,6 @@ def verdict_options(verb: Verb) -> Verb:
         if baseline is None:
             verb(analyser=Analyser(baseline_tps, references, table), **others)
             return
-        from specprof.commands.sources import opened
-
         with opened([baseline]) as plain:
             verb(analyser=Analyser(plain, references, table), **others)
 
@@ -233,32 +229,6 @@ def adapter_options(verb: Verb) -> Verb:
         "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."
     )
     return with_adapter(with_wake(verb))
-
-
-def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:
-    from specprof.session.recordings import read_recording
-
-    recording = read_recording(path, advance=advance)
-    recording.name = name or recording.name
-    if recording.damaged:
-        warn_of_damage(recording)
-    warn_if_unfinished(recording.name, recording.facts)
-    return recording
-
-
-def warn_of_damage(recording: Recording) -> None:
-    click.echo(
-        f"specprof: {recording.name} is damaged. Using the {len(recording.steps):,} steps that "
-        "can still be read; the file was left unchanged.",
-        err=True,
-    )
-
-
-def warn_if_unfinished(name: str, facts: Facts) -> None:
-    from specprof.recording.snapshot import unfinished_notice
-
-    if notice := unfinished_notice(facts):
-        click.echo(f"specprof: in {name}, {notice}.", err=True)
 
 
 def _read_link(*paths: Path) -> LinkTable:

@@ -2,16 +2,17 @@ from __future__ import annotations
 
 import json
 import re
-import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from specprof.collectors.engines.registry import ENGINES
+from specprof.collectors.user_files import standard_input
 from specprof.commands.options import FILE, POSITIVE, check_one_baseline
-from specprof.commands.sources import STANDARD_INPUT, opened
 from specprof.errors import SpecprofError
+from specprof.session.sources import STANDARD_INPUT, opened
 
 if TYPE_CHECKING:
     from specprof.analysis.predict.step_cost.model import StepCost
@@ -143,10 +144,8 @@ def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
     from specprof.collectors.traffic.tokenizer import load_tokenizer
 
     is_piped = path == STANDARD_INPUT
-    if is_piped and (sys.stdin is None or sys.stdin.isatty()):
-        raise SpecprofError("`-` reads standard input, and nothing is piped to it. Name a file.")
     if not is_piped and (path.is_dir() or not path.exists()):
         raise SpecprofError(f"there is no file {path}. Give a JSON Lines file, or `-`.")
-    with open(0 if is_piped else path, "rb") as file:
+    with nullcontext(standard_input()) if is_piped else path.open("rb") as file:
         tokenizer = None if tokenizer_name is None else load_tokenizer(tokenizer_name)
         return read_traffic(file, "standard input" if is_piped else str(path), tokenizer)

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from specprof.commands.options import verdict_options
-from specprof.commands.sources import opened, run_option, source_arguments
+from specprof.commands.sources import run_option, source_arguments
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
 from specprof.session.progress import progress
+from specprof.session.sources import opened
 
 
 @click.command()

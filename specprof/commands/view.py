@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 
 from specprof.commands.options import verdict_options
-from specprof.commands.sources import STANDARD_INPUT, opened, run_option, source_arguments
+from specprof.commands.sources import run_option, source_arguments
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal
 from specprof.session.progress import progress
+from specprof.session.sources import STANDARD_INPUT, opened
 
 
 @click.command()

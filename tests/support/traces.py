@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass
 
 from specprof.analysis.report import analyse
-from specprof.commands.sources import opened
 from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
+from specprof.session.sources import opened
 
 ATTENTION = "void flash::flash_fwd_splitkv_kernel<Flash_fwd_kernel_traits<128, 64>>(Params)"
 GEMM = "ampere_bf16_s16816gemm_bf16_64x64_ldg8_f2f_stages_64x5_tn"

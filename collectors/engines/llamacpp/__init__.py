@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from specprof.collectors.collector import Collector
     from specprof.collectors.endpoints.poller import Poller
+    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.model.facts import Facts
 
 BUILD = re.compile(r"b?([0-9]{1,6})(?: \(([0-9a-f]{7})[0-9a-f]*\))?")
@@ -59,6 +60,11 @@ class LlamaCpp(NativeEngine):
         from specprof.collectors.engines.llamacpp.uprobes.examination import examine
 
         return examine(process)
+
+    def log(self) -> EngineLog:
+        from specprof.collectors.engines.llamacpp.log import LOG
+
+        return LOG
 
     def poller(self) -> type[Poller]:
         from specprof.collectors.engines.llamacpp.poller import LlamaCppPoller

@@ -53,6 +53,7 @@ NAME_BY_SPELLING = {
     for spelling in (f"--{name}", *others.split())
 }
 OLD_NAMES = {"draft": "draft-simple", "eagle3": "draft-eagle3"}  # of drafters
+MAP_K, MAP_K4V = "ngram-map-k", "ngram-map-k4v"
 TARGETS = ("model", "hf-repo", "model-url", "docker-repo")
 DRAFT_MODELS = ("spec-draft-model", "spec-draft-hf")
 PRESET = r"--(?!spec-default)[\w.-]+-(default|spec)"  # stands for a model and its settings

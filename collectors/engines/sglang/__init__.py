@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
+    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.model.facts import Setting
 
 
@@ -36,6 +37,11 @@ class Sglang(PythonEngine):
             splits_attention=has_dp_attention or replicas > 1,
             meeting_replicas=replicas,
         )
+
+    def log(self) -> EngineLog:
+        from specprof.collectors.engines.sglang.log import LOG
+
+        return LOG
 
     def poller(self) -> type[Poller]:
         from specprof.collectors.engines.sglang.poller import SglangPoller

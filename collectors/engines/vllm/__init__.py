@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
+    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.model.facts import Facts, Setting
 
 
@@ -53,6 +54,11 @@ class Vllm(PythonEngine):
                 facts, "suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens"
             )
         return super().lookup(method, facts)
+
+    def log(self) -> EngineLog:
+        from specprof.collectors.engines.vllm.log import LOG
+
+        return LOG
 
     def poller(self) -> type[Poller]:
         from specprof.collectors.engines.vllm.poller import VllmPoller

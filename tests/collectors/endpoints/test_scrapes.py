@@ -1,7 +1,6 @@
 """One saved scrape of /metrics."""
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.errors import SpecprofError
@@ -9,8 +8,7 @@ from tests.support.replay import saved
 
 
 def read(*lines):
-    families = text_string_to_metric_families("\n".join([*lines, ""]))
-    return read_scrape(sample for family in families for sample in family.samples)
+    return read_scrape("\n".join(lines).splitlines())
 
 
 def last_scrape(engine):

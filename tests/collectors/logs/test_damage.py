@@ -11,10 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof import SpecprofError
-from specprof.collectors.logs import scan, text
-from specprof.collectors.logs.reading import Reading
+from specprof.collectors import user_files
+from specprof.collectors.engines.registry import ENGINES
+from specprof.collectors.logs import chunks, scan
+from specprof.collectors.logs.reading import LogReader
 from specprof.collectors.logs.repair import repaired
-from specprof.collectors.logs.source import read_runs
+from specprof.collectors.polling.scrape import read_scrape
+from specprof.collectors.user_files import UserFile
 from tests.collectors.logs.test_llamacpp import chain, request
 from tests.collectors.logs.test_logs import V0, V0_TIMES
 from tests.support import cli
@@ -45,12 +48,12 @@ SHORT = {
 
 def contents(data):
     """All that is read from a text but its times of day and labels."""
-    source = text.Text(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
-    reading = Reading(source.name)
-    for chunk in source.chunks():
-        reading.take(chunk)
+    file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
+    reader = LogReader(file, [e.log() for e in ENGINES.values() if e.log()], read_scrape)
+    for chunk in chunks.chunks_of(file):
+        reader.take(chunk)
     found = []
-    for facts, tables, _ in read_runs(reading, source):
+    for facts, tables, _ in reader.finish():
         tables["windows"][0][:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
         found.append((facts.method, facts.model, facts.settings, facts.server_warnings, rows))
@@ -74,8 +77,8 @@ def test_a_long_log_is_repaired_too(damage, monkeypatch):
     clean = figures(report(log))
     monkeypatch.setattr(scan, "PASTE_BYTES", 0)
     monkeypatch.setattr(scan, "MOST_SINGLE_REPAIRS", 3)
-    monkeypatch.setattr(text, "CHUNK_BYTES", 6000)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1010)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(user_files, "BLOCK_BYTES", 1010)
     assert figures(report(DAMAGE[damage](log))) == clean
 
 
@@ -85,7 +88,9 @@ def test_a_few_damaged_lines_in_a_long_log_are_repaired_alone(monkeypatch):
     lines[9], lines[30] = DAMAGE["folded-120"](lines[9]), lines[30].rstrip()
     repairs = []
     monkeypatch.setattr(scan, "PASTE_BYTES", 0)
-    monkeypatch.setattr(scan, "repaired", lambda part: repairs.append(part) or repaired(part))
+    monkeypatch.setattr(
+        scan, "repaired", lambda part, known: repairs.append(part) or repaired(part, known)
+    )
     assert figures(report("".join(lines))) == clean
     assert sum(map(len, repairs)) < 1000
 
@@ -157,7 +162,7 @@ def test_a_line_beyond_the_limit_is_refused_before_the_rest_is_read(tmp_path):
 
     source = Endless()
     with pytest.raises(SpecprofError, match="a line of over 8 MiB"):
-        list(text.Text(io.BufferedReader(source), "endless").chunks())
+        list(chunks.chunks_of(UserFile(io.BufferedReader(source), "endless")))
     assert source.given_bytes < 10 * 2**20
 
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"x" * 20 * 2**20))

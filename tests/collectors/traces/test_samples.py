@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
-from specprof.commands.sources import opened
+from specprof.session.sources import opened
 from tests.support.paths import SHARED
 from tests.support.traces import report_on
 

@@ -16,10 +16,11 @@ from specprof.collectors.engines.outline import Span
 from specprof.collectors.traces import profile, stream
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.collectors.traces.spans import burst_outline
-from specprof.commands.sources import opened
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.records import TABLES, Op, Phase
+from specprof.session.sources import opened
 from tests.support import cli
 from tests.support.recordings import Step, write_recording
 from tests.support.toy import SERVERS
@@ -234,9 +235,9 @@ def test_brackets_and_escapes_in_strings_are_not_nesting(name, chunk_bytes):
     events = [{"name": name * 9, "args": {name: [name]}}] * 2
     text = json.dumps({"traceEvents": events}, ensure_ascii=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
+        patch.setattr(stream, "CHUNK_CHARACTERS", chunk_bytes)
         patch.setattr(stream, "DEEPEST_NESTING", 5)
-        assert list(stream.EventStream(io.BytesIO(text.encode()))) == events
+        assert list(stream.EventStream(UserFile(io.BytesIO(text.encode()), "t"))) == events
 
 
 def test_real_traces_of_two_gloo_ranks(tmp_path):

@@ -12,13 +12,11 @@ from collections.abc import Sequence
 from ctypes import c_int32
 from dataclasses import dataclass, field
 
-from specprof.collectors.engines.llamacpp.options import OLD_NAMES
+from specprof.collectors.engines.llamacpp.options import MAP_K, MAP_K4V, OLD_NAMES
 from specprof.collectors.engines.llamacpp.uprobes.plan import DRAFTER, Plan, Role
 from specprof.collectors.uprobes.cpus import NATIVE as CPU
 from specprof.collectors.uprobes.perf import Hit
 from specprof.records import ABSENT, Phase
-
-MAP_K, MAP_K4V = "ngram-map-k", "ngram-map-k4v"
 
 
 @dataclass

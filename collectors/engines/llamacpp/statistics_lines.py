@@ -5,47 +5,85 @@ Older builds keep them for each slot. Those builds have no hyphen in a drafter's
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.engines.llamacpp.options import OLD_NAMES
-from specprof.collectors.logs.kinds import Kind
-from specprof.collectors.logs.merging import AT, Table
-from specprof.collectors.logs.periodic import Mask, differs, previous
-from specprof.collectors.logs.runs import Run, Statistics
-from specprof.collectors.logs.shape import Column, shares_of
-from specprof.collectors.windows import DrafterCounts, Window
+from specprof.collectors.engines.llamacpp.options import MAP_K, MAP_K4V, OLD_NAMES
+from specprof.collectors.logs.bulk import (
+    Column,
+    LineColumns,
+    Mask,
+    RowNumbers,
+    differs,
+    only_where,
+    previous,
+)
+from specprof.collectors.logs.patterns import CUT, SHARES, Line
+from specprof.collectors.logs.runs import MOST_POSITIONS, Run
+from specprof.collectors.windows import NS_PER_MS, DrafterCounts, Window
 
-NS_PER_MS = 1e6
+STATISTICS = Line(
+    r"statistics (?P<name>[a-z][\w-]{0,20}?(?:(?<=-) [\w-]{1,20}?)?) : #calls",
+    r"#calls(?:\(b,g,a\) = (?P<requests>INT)\s+| = )(?P<calls>INT)(?(requests)\s+INT) ,",
+    r"#gen drafts = (?P<drafts>INT) ,",
+    r"#gen tokens = (?P<drafted>INT) ,",
+    rf"#acc tokens = (?P<accepted>INT)(?![\d{CUT}])",
+    rf"#acc rate/pos = \((?P<shares>{SHARES}|)\)",
+    r"dur\(b,g,a[\w,]{0,20}\) = NUM , (?P<ms>NUM) ,(?: NUM ,?){0,8}(?: ms)?",
+    needs="calls accepted",
+    keywords=("#calls",),
+    longest=3000,
+)
 MOST_DRAFTERS, MOST_SLOTS = 16, 1024
 COUNTS = ("requests", "calls", "drafts", "drafted", "accepted", "ms")
 
 
-def is_whole(lines: pd.DataFrame) -> Mask:
-    counts = sum(lines[name].to_numpy() for name in COUNTS[1:-1])
-    return np.asarray((lines["kind"].to_numpy() == Kind.LLAMA_STATISTICS) & (counts >= 0))
+class DrafterTotals(NamedTuple):
+    """The COUNTS of one line, with NaN for what is not printed."""
+
+    requests: float
+    calls: float
+    drafts: float
+    drafted: float
+    accepted: float
+    ms: float
+    shares: Column
 
 
-def with_own_names(lines: pd.DataFrame) -> pd.DataFrame:
+@dataclass
+class LatestChains:
+    """A run's state."""
+
+    by_slot: dict[int, dict[str, DrafterTotals]] = field(default_factory=dict)  # the latest last
+    is_counted_by_slot: bool = False
+
+
+def is_whole(lines: LineColumns) -> Mask:
+    return np.asarray(lines["calls"] + lines["drafts"] + lines["drafted"] + lines["accepted"] >= 0)
+
+
+def own_names(lines: LineColumns) -> NDArray[Any]:
     """ngram-map-k4v prints the name of ngram-map-k. After that one, it is not called more often."""
-    has_name = lines["name"].to_numpy() == "ngram-map-k"
-    if not has_name.any():
-        return lines
+    codes, printed = pd.factorize(lines["name"])
+    names = np.array([*(name.replace(" ", "") for name in printed), None], object)[codes]
+    if not (has_name := names == MAP_K).any():
+        return names
     begun, calls, drafts = (
-        np.where(has_name & is_whole(lines), lines[name].to_numpy(), np.nan)
-        for name in ("requests", "calls", "drafts")
+        only_where(has_name & is_whole(lines), lines[name]) for name in COUNTS[:3]
     )
     is_repeat = (calls == previous(calls)) & (drafts == previous(drafts)) & (drafts > 0)
     is_second = (begun == previous(begun)) & (calls <= previous(calls)) & ~is_repeat
-    return lines.assign(name=np.where(is_second, "ngram-map-k4v", lines["name"].to_numpy()))
+    return np.where(is_second, MAP_K4V, names)
 
 
-def goes_on(lines: pd.DataFrame, rows: NDArray[np.intp]) -> Mask:
+def goes_on(lines: LineColumns, rows: RowNumbers) -> Mask:
     """Whether each row is one more drafter of the chain in the row before."""
-    is_statistics = lines["kind"].to_numpy()[rows] == Kind.LLAMA_STATISTICS
-    begun = np.where(is_statistics, np.nan_to_num(lines["requests"].to_numpy()[rows]), np.nan)
-    joins, names = begun == previous(begun), lines["name"].to_numpy()[rows].tolist()
+    begun = only_where(lines.are(STATISTICS), np.nan_to_num(lines["requests"]))[rows]
+    joins, names = begun == previous(begun), lines["name"][rows].tolist()
     chain: set[str] = set()
     for at in np.flatnonzero(joins).tolist():
         if not joins[at - 1]:
@@ -56,19 +94,17 @@ def goes_on(lines: pd.DataFrame, rows: NDArray[np.intp]) -> Mask:
 
 
 class Chains:
-    """`request` is that of each line. The other arrays have a value for each request."""
+    """The statistics that follow each request, which are a line for each drafter.
+
+    `request` is that of each line. The other arrays have a value for each request.
+    """
 
     def __init__(
-        self,
-        lines: pd.DataFrame,
-        request: NDArray[np.intp],
-        slot: Column,
-        drafted: Column,
-        restarts: Mask,
+        self, lines: LineColumns, request: RowNumbers, slot: Column, drafted: Column, restarts: Mask
     ) -> None:
-        self._names, self._shares = lines["name"].to_numpy(), shares_of(lines)
+        self._names, self._shares = lines["name"], lines["shares"][:, :MOST_POSITIONS]
         self._slot = np.nan_to_num(slot % MOST_SLOTS, nan=-1)
-        self._counts = np.column_stack([lines[name].to_numpy() for name in COUNTS])
+        self._counts = np.column_stack([lines[name] for name in COUNTS])
         self.length = np.bincount(request, minlength=len(slot))
         self._ends = np.cumsum(self.length)
         self.starts_run, self._is_by_slot = np.zeros((2, len(slot)), bool)
@@ -76,7 +112,7 @@ class Chains:
         if len(request):
             self._follow(np.flatnonzero(self.length), drafted, restarts)
 
-    def _follow(self, own: NDArray[np.intp], drafted: Column, restarts: Mask) -> None:
+    def _follow(self, own: RowNumbers, drafted: Column, restarts: Mask) -> None:
         """Compare each chain with the one before, by its first drafter."""
         codes, names = pd.factorize(self._names)
         length, slot, firsts = self.length[own], self._slot[own], (self._ends - self.length)[own]
@@ -112,21 +148,23 @@ class Chains:
 
     def keep(self, run: Run, requests: slice) -> None:
         """Give the run the latest chain of each slot."""
-        run.counts_by_slot |= bool(self._is_by_slot[requests].any())
+        latest = run.state = run.state or LatestChains()
+        latest.is_counted_by_slot |= bool(self._is_by_slot[requests].any())
         own = np.flatnonzero(self._is_whole[requests])[::-1] + requests.start
-        if not len(own):
-            return
         names, counts, shares = self._names, self._counts, self._shares
         for at in np.sort(own[np.unique(self._slot[own], return_index=True)[1]]):
-            run.chains.pop(slot := int(self._slot[at]), None)  # so that the latest comes last
-            run.chains[slot] = {
-                _name(names[row]): Statistics._make([*counts[row], shares[row].tolist()])
+            latest.by_slot.pop(slot := int(self._slot[at]), None)
+            latest.by_slot[slot] = {
+                _name(names[row]): DrafterTotals._make(
+                    [*counts[row], shares[row][shares[row] >= 0]]
+                )
                 for row in range(self._ends[at] - self.length[at], self._ends[at])
             }
 
 
-def add_totals(run: Run, requests: Table) -> None:
-    chains = list(run.chains.values())[0 if run.counts_by_slot else -1 :]
+def add_totals(run: Run, latest: LatestChains) -> None:
+    chains = list(latest.by_slot.values())
+    chains = chains if latest.is_counted_by_slot else chains[-1:]
     names = list(chains[-1])
     by_drafter = [[chain[name] for chain in chains if name in chain] for name in names]
     run.drafters = [_added(at, slots) for at, slots in enumerate(by_drafter)]
@@ -135,12 +173,12 @@ def add_totals(run: Run, requests: Table) -> None:
         for name in ("drafts", "drafted", "accepted")
     )
     calls = max(each.calls for each in run.drafters)  # one in each step, for all slots at once
-    seen_steps = _steps_of_all(requests, accepted, sum(each.requests for each in by_drafter[0]))
+    seen_steps = _steps_of_all(run, accepted, sum(each.requests for each in by_drafter[0]))
     if not seen_steps:
         origin = "the drafter's calls, of which a step has one however many slots are busy"
         keys = ("counts.request_steps", "tokens_per_step", "coverage")
         run.estimated |= dict.fromkeys(keys, origin)
-        run.notices["the counts run from the server's start, beyond what the log shows"] = None
+        run.add_notice("the counts run from the server's start, beyond what the log shows")
     times_ns = [each.draft_ns for each in run.drafters if each.draft_ns is not None]
     draft_ns = sum(times_ns) / calls if calls and len(times_ns) == len(names) else None
     total = Window(is_total=True, request_steps=max(seen_steps, calls, drafts), draft_ns=draft_ns)
@@ -151,13 +189,13 @@ def add_totals(run: Run, requests: Table) -> None:
     _add_positions(run, [each for slots in by_drafter for each in slots])
 
 
-def _steps_of_all(requests: Table, accepted: int, begun: float) -> float:
+def _steps_of_all(run: Run, accepted: int, begun: float) -> float:
     """Zero unless the log has every request that the totals count."""
     seen, seen_accepted, tokens = (
-        requests[:, AT[name]].sum() for name in ("merged", "accepted", "delivered")
+        run.column(name).sum() for name in ("merged", "accepted", "delivered")
     )
     has_all = seen_accepted == accepted and not seen < begun and tokens > 0
-    return float(np.nansum(requests[:, AT["request_steps"]])) if has_all else 0
+    return float(np.nansum(run.column("request_steps"))) if has_all else 0
 
 
 def _name(printed: str) -> str:
@@ -165,16 +203,15 @@ def _name(printed: str) -> str:
     return OLD_NAMES.get(name, name)
 
 
-def _added(position: int, slots: list[Statistics]) -> DrafterCounts:
+def _added(position: int, slots: list[DrafterTotals]) -> DrafterCounts:
     *counts, ms = map(sum, list(zip(*slots, strict=True))[1:-1])
     calls, drafts, drafted, accepted = map(round, counts)
     draft_ns = round(ms * NS_PER_MS) if ms >= 0 else None
     return DrafterCounts(position, calls, draft_ns, drafts, drafted, accepted)
 
 
-def _add_positions(run: Run, drafters: list[Statistics]) -> None:
+def _add_positions(run: Run, drafters: list[DrafterTotals]) -> None:
     """Each list stops at the deepest position that was ever accepted."""
-    shares = [np.array([share for share in each.shares if share >= 0]) for each in drafters]
-    if all(len(own) or not each.accepted for each, own in zip(drafters, shares, strict=True)):
-        for each, own in zip(drafters, shares, strict=True):
-            run.add_positions(own * each.drafts, each.drafts)
+    if all(len(each.shares) or not each.accepted for each in drafters):
+        for each in drafters:
+            run.add_positions(each.shares * each.drafts, each.drafts)

@@ -16,24 +16,14 @@ from specprof.collectors.traces.spans import FORMATS
 from specprof.collectors.traces.steps import PHASES, shared_steps, step_tables
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
-from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 from specprof.version import __version__
 
 ATTACH = "record the server with `specprof attach`"
 
 
-def record_traces(paths: Mapping[str, Path], output: Path) -> None:
-    """`paths` is keyed by the name that messages give each."""
-    tables, facts = read_traces(paths)
-    writer = Writer(output)
-    try:
-        writer.append(tables, facts)
-    finally:
-        writer.close()
-
-
 def read_traces(paths: Mapping[str, Path]) -> tuple[Tables, Facts]:
+    """`paths` is keyed by the name that messages give each."""
     ranks = read_ranks(paths)
     first, shared = next(iter(ranks.values())), shared_steps(ranks)
     origin_ns = min(read.extent_ns[0] for read in ranks.values())
