@@ -20,7 +20,6 @@ from specprof.commands.report import report
 from specprof.commands.run import run
 from specprof.commands.view import view
 from specprof.errors import SpecprofError
-from specprof.messages import CleanedStream
 from specprof.version import __version__
 
 USER_ERROR = 2
@@ -38,7 +37,6 @@ def verbs() -> None:
 
 def main() -> None:
     standard_streams.make_safe()
-    sys.stderr = CleanedStream(sys.stderr)
     try:
         try:
             verbs(prog_name="specprof")

@@ -1,4 +1,7 @@
-"""Taking passwords, signatures, keys and home folders out of text that came from outside.
+"""Taking passwords, signatures, keys and home folders out of text.
+
+`cleaned` is for what specprof says, `plain_text` for text from outside, and `shareable_text` for
+whatever goes into a recording or a report.
 
 Text is cleaned before it is cut to length: half a URL no longer shows which part is its password.
 """
@@ -7,7 +10,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from urllib.parse import unquote
 
 LONGEST_TEXT = 400
 LONGEST_CLEANED = 2**14  # far more, so that a URL is seen whole before it is cut
@@ -63,6 +70,18 @@ END_OF_HOME = r"""(?=[/\\\s'"`):]|[.,;]?(?:\s|$))"""
 REMOTE_URL = r"""(?:\b(?!file:)[A-Za-z][\w+]{1,30}://|\b(?:https?|s3|gs):/)[^/\s][^\s'",]*"""
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.:+-]+")
 
+OTHER_SECRET_NAME = re.compile(r"\w+_(TOKEN|PASS)|--token|-hft")
+KEY_LIST_OPTION = re.compile(r"--api[-_]keys?")  # vLLM takes several words, llama.cpp commas
+QUOTED_OR_WORD = re.compile(r"""(?<!\w)'[^'\n]*'(?!\w)|"[^"\n]*"|[^\s'"]+""")
+SHORTEST_SECRET = 8  # anything shorter also occurs by chance, as a word or a number
+
+
+def cleaned(message: str) -> str:
+    """For the user: no credentials, and paths that still work without naming a home."""
+    for given, shown in _given_secrets():
+        message = message.replace(given, shown)
+    return _without_own_home(without_credentials(message, is_exempt=os.path.lexists))
+
 
 def plain_text(text: str) -> str:
     """One short line that holds no credentials and cannot steer a terminal."""
@@ -83,13 +102,13 @@ def shareable_text(text: str) -> str:
 def without_credentials(text: str, is_exempt: Callable[[str], bool] = lambda _: False) -> str:
     """Free text, in which each URL keeps only its scheme, host and path, and `***@` for a login."""
 
-    def cleaned(found: re.Match[str]) -> str:
+    def in_word(found: re.Match[str]) -> str:
         word = found[2].rstrip(CLOSING_MARKS)
         url = url_without_credentials(word)
         return found[0] if url == word or is_exempt(word) else found[0].replace(word, url)
 
     if any(mark in text for mark in ("@", "?", ":/")):
-        text = WORD.sub(cleaned, text)
+        text = WORD.sub(in_word, text)
     if not SIGN_OF_SECRET.search(text.lower()):  # far quicker than the two patterns
         return text
     text = ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text)
@@ -145,3 +164,64 @@ def _place(address: str) -> str:
     if not PLACE.fullmatch(place):  # such as a login whose end was cut off
         return HIDDEN
     return f"{HIDDEN}@{place}" if at else place
+
+
+@cache
+def _given_secrets() -> list[tuple[str, str]]:
+    """Each with what to show for it. These are known whole, so they are found in any sentence."""
+    found = {}
+    for name, value in _given_values():
+        if len(value) < SHORTEST_SECRET or os.path.lexists(value) or re.fullmatch(FILE_NAME, value):
+            continue
+        is_key = name.upper().endswith("KEY") and KEY_SHAPE.search(value)  # unlike CACHE_KEY=main
+        if is_key or SECRET_NAME.search(name) or OTHER_SECRET_NAME.fullmatch(name):
+            found[value] = HIDDEN
+        elif (url := url_without_credentials(value)) != value:
+            found[value] = found[value.replace("//", "/")] = url  # the second, as pathlib has it
+            login = value.rpartition("@")[0] if HIDDEN in url else ""
+            password = login.split("://")[-1].split(":", 1)[-1]
+            found |= {p: HIDDEN for p in (password, unquote(password)) if len(p) >= SHORTEST_SECRET}
+    return sorted(found.items(), key=lambda pair: -len(pair[0]))
+
+
+def _given_values() -> Iterator[tuple[str, str]]:
+    """With the name of their variable or option."""
+    yield from os.environ.items()
+    scripts = (word.split() for word in sys.argv[1:] if " -" in word)  # of sh -c
+    for words in (sys.argv[1:], *scripts):
+        option = ""
+        for word in words:
+            assigned = re.fullmatch(r"([\w-]+)=(.*)", word, re.DOTALL)
+            name, value = assigned.groups() if assigned else (option, word)
+            if re.fullmatch(r"-[\w-]+", word):
+                option = word
+            elif KEY_LIST_OPTION.fullmatch(name):
+                yield from ((name, key) for key in value.split(","))
+            else:
+                option = ""
+                yield name, value
+
+
+def _without_own_home(message: str) -> str:
+    """Written so that a shell expands it again: `~` only begins a word, and never in quotes."""
+    homes = own_homes()
+    # With two, the shell may be the caller's or, after `sudo -i`, root's.
+    if len(homes) != 1 or (folder := homes.pop()) not in message:
+        return message
+    home = re.compile(rf"(?<![\w./~-]){re.escape(folder)}{END_OF_HOME}")
+
+    def shortened(found: re.Match[str]) -> str:
+        text, begins_word = found[0], not message[found.start() - 1 : found.start()].strip()
+        if not home.search(text):
+            return text
+        if begins_word and text.startswith(f"'{folder}/"):
+            return f"~/{shlex.quote(text[len(folder) + 2 : -1])}"
+        if text[0] == "'":
+            if re.search(r'[$`"\\!]', text):  # which double quotes would change
+                return home.sub("""'"$HOME"'""", text)
+            text = f'"{text[1:-1]}"'
+        if begins_word and home.match(text, len(text) - len(text.lstrip("(`"))):
+            text = home.sub("~", text, count=1)
+        return home.sub("$HOME", text)
+
+    return QUOTED_OR_WORD.sub(shortened, message)

@@ -1,4 +1,7 @@
-"""Standard streams that cannot end a command, whether they are closed, full or no longer read."""
+"""Standard streams that cannot end a command, whether they are closed, full or no longer read.
+
+What goes to standard error also loses its secrets.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ import os
 import select
 import stat
 import sys
-from typing import Any
+from typing import Any, TextIO
+
+from specprof.redaction import cleaned
 
 DESCRIPTORS = STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -25,7 +30,8 @@ def make_safe() -> None:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     # Textual draws on the stream with underscores, and waits for ever once a write has failed.
     vars(sys)["stdout"] = vars(sys)["__stdout__"] = _forgiving(sys.stdout, STDOUT, _stdout_problems)
-    vars(sys)["stderr"] = vars(sys)["__stderr__"] = _forgiving(sys.stderr, STDERR, set())
+    vars(sys)["__stderr__"] = stderr = _forgiving(sys.stderr, STDERR, set())
+    vars(sys)["stderr"] = _CleanedStream(stderr)
 
 
 def take_stdout_problem() -> str:
@@ -44,6 +50,30 @@ def _forgiving(stream: Any, fd: int, problems: set[str]) -> io.TextIOWrapper:
         errors="replace" if fd == STDOUT else "backslashreplace",  # a terminal need not know "µ"
         line_buffering=True,
     )
+
+
+class _CleanedStream(io.TextIOBase):
+    """For standard error, where click, warnings, libraries and tracebacks write too."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._stream.encoding
+
+    def write(self, text: str) -> int:
+        self._stream.write(cleaned(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
 
 
 class _ForgivingFile(io.RawIOBase):

@@ -13,9 +13,8 @@ from textual.binding import Binding, BindingType
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.messages import cleaned
 from specprof.model.state import State
-from specprof.redaction import plain_text
+from specprof.redaction import cleaned, plain_text
 from specprof.tui import frame
 from specprof.tui.bar_panel import BarPanel as BarPanel
 from specprof.tui.exporting import Export

@@ -48,7 +48,7 @@ class Engine:
     title: str  # for people
     hints: ClassVar[Mapping[Hint, str]] = {}
     takes_trace_folder = False  # its profiler can be told where to write
-    # For `replay --lookup`: the arguments of `ngram_lookup.Rule` by which each of its lookups goes.
+    # For `replay --lookup`: the arguments of the `LookupRule` by which each of its lookups goes.
     replay_rules: ClassVar[Mapping[str, Mapping[str, bool]]] = {}
 
     # What its own words mean, where they are not those in translation.py. Methods are spelled

@@ -35,7 +35,7 @@ ROUNDING_GB_PER_S = 0.0051
 MOST_RANKS = 1024
 
 
-class Row(NamedTuple):
+class NcclRow(NamedTuple):
     size_bytes: int
     latency_us: float
     algorithm_gb_per_s: float
@@ -44,25 +44,25 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Run:
+class NcclRun:
     """One table, and what was printed above it."""
 
     program: str | None = None
     listed_ranks: int = 0
     has_cpu_times: bool = False
     transports: set[str] = field(default_factory=set)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[NcclRow] = field(default_factory=list)
 
 
-def nccl_tables(lines: list[str]) -> Iterator[LinkTable | str]:
+def tables(lines: list[str]) -> Iterator[LinkTable | str]:
     """Each table, or why it is of no use. The lines have single spaces between their words."""
     for run in _runs(lines):
         if run.rows:
             yield _table(run)
 
 
-def _runs(lines: list[str]) -> Iterator[Run]:
-    run = Run()
+def _runs(lines: list[str]) -> Iterator[NcclRun]:
+    run = NcclRun()
     for line in lines:
         if row := _row(line):
             if run.rows and row.size_bytes < run.rows[-1].size_bytes:  # another type, or cycle
@@ -73,7 +73,7 @@ def _runs(lines: list[str]) -> Iterator[Run]:
         program, rank = PROGRAM.search(line), RANK.search(line)
         if run.rows and (program or rank or "nThread" in line):
             yield run
-            run = Run()
+            run = NcclRun()
         if program and "concluded" not in line:
             run.program = program[1]
         if rank and rank[2] in (None, "0"):
@@ -84,7 +84,7 @@ def _runs(lines: list[str]) -> Iterator[Run]:
     yield run
 
 
-def _row(line: str) -> Row | None:
+def _row(line: str) -> NcclRow | None:
     match = ROW.search(line)
     if match is None:
         return None
@@ -100,10 +100,10 @@ def _row(line: str) -> Row | None:
     error_gb_per_s = abs(size / latency_us / 1000 - algbw)
     if is_like_all_reduce and error_gb_per_s > 2 * ROUNDING_GB_PER_S + 0.05 * algbw:
         return None
-    return Row(size, latency_us, algbw, float(match["busbw"]), is_like_all_reduce)
+    return NcclRow(size, latency_us, algbw, float(match["busbw"]), is_like_all_reduce)
 
 
-def _table(run: Run) -> LinkTable | str:
+def _table(run: NcclRun) -> LinkTable | str:
     if run.program and OTHER_PROGRAMS.fullmatch(run.program):
         return f"it is from {run.program}_perf, not all-reduce"
     if run.has_cpu_times:
@@ -120,7 +120,7 @@ def _table(run: Run) -> LinkTable | str:
     return LinkTable(latency_us, "nccl-tests", ranks, "cuda", transport)
 
 
-def _rank_counts_that_fit(rows: list[Row]) -> list[int]:
+def _rank_counts_that_fit(rows: list[NcclRow]) -> list[int]:
     """An all-reduce of n ranks prints busbw = algbw x 2(n - 1)/n. The fastest row shows it best."""
     row = max(rows, key=lambda row: row.algorithm_gb_per_s)
     factors = {n: 2 * (n - 1) / n for n in range(1, MOST_RANKS + 1)}

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from specprof.collectors.link_tables.nccl_tests import ROW as NCCL_ROW
-from specprof.collectors.link_tables.nccl_tests import nccl_tables
+from specprof.collectors.link_tables import linkbench, nccl_tests
 from specprof.collectors.link_tables.topology import topologies
 from specprof.collectors.logs.repair import readable_forms
 from specprof.collectors.user_files import UserFile
@@ -19,17 +14,12 @@ from specprof.errors import SpecprofError
 from specprof.model.link import LinkTable, Topology
 
 MOST_BYTES = 16 * 2**20
-LONGEST_LATENCY_US = 1e8
 HOW_TO_MAKE = (
     "Make one with `specprof linkbench -o FILE`, or save the output of nccl-tests' "
     "`all_reduce_perf -b 1K -e 16M -f 2 -g GPUS`."
 )
 TABLE_DECORATION = re.compile(r'[|;,"*`\s]+')  # of Markdown and of spreadsheets
-HEADING = re.compile(r"linkbench: all-reduce of (\d{1,6}) ranks? on (cuda|cpu)")
-ROW = re.compile(r"(?<![\d.])([1-9]\d{0,11}) B (\d{1,8}(?:\.\d+)?) us\b")
 NEW_LINE = re.compile(r"[\n#]|(?=NCCL INFO|Rank \d)")
-JSON_KEY = '"latency_us"'
-MOST_JSON_STARTS = 200
 
 
 def read_link(path: Path, *others: Path) -> LinkTable:
@@ -50,7 +40,7 @@ def _read_one(path: Path) -> tuple[list[LinkTable], list[Topology]]:
         return _usable(found), matrices
     if found:
         cause = f"its table cannot be used: {found[-1]}"
-    elif JSON_KEY in text:
+    elif linkbench.JSON_KEY in text:
         cause = "its JSON is cut short or was changed"
     elif "NCCL INFO" in text:
         cause = "it has no complete row, and NCCL_DEBUG's output can split rows, so unset that"
@@ -62,10 +52,14 @@ def _read_one(path: Path) -> tuple[list[LinkTable], list[Topology]]:
 def _tables(text: str) -> list[LinkTable | str]:
     """A paste may have lost its line breaks or gained some, so lines are cut anew."""
     words = TABLE_DECORATION.sub(" ", text)
-    for row in (NCCL_ROW, ROW, HEADING):
+    for row in (nccl_tests.ROW, linkbench.ROW, linkbench.HEADING):
         words = row.sub(r"\n\g<0>\n", words)
     lines = NEW_LINE.split(words)
-    return [*nccl_tables(lines), *_text_tables(lines), *_json_tables(text.splitlines())]
+    return [
+        *nccl_tests.tables(lines),
+        *linkbench.text_tables(lines),
+        *linkbench.json_tables(text.splitlines()),
+    ]
 
 
 def _usable(found: list[LinkTable | str]) -> list[LinkTable]:
@@ -99,46 +93,3 @@ def _read_text(path: Path) -> str:
     if file.is_cut:  # a table is small, so it is easily copied whole
         raise SpecprofError(f"{path} is a damaged gzip file. Copy it again.")
     return "\n".join(data.decode(errors="replace").splitlines())
-
-
-def _text_tables(lines: list[str]) -> list[LinkTable]:
-    tables, last_size = [LinkTable({}, "linkbench")], 0
-    for line in lines:
-        if heading := HEADING.search(line):
-            tables.append(LinkTable({}, "linkbench", int(heading[1]), heading[2]))
-            last_size = 0
-        elif (row := ROW.search(line)) and float(row[2]) > 0:
-            if int(row[1]) < last_size:
-                tables.append(LinkTable({}, "linkbench"))
-            last_size = int(row[1])
-            tables[-1].latency_us[last_size] = float(row[2])
-    return [table for table in tables if table.latency_us]
-
-
-def _json_tables(lines: list[str]) -> Iterator[LinkTable]:
-    if not any(JSON_KEY in line for line in lines):
-        return
-    at, starts = 0, 0
-    while at < len(lines) and starts < MOST_JSON_STARTS:
-        column, length = lines[at].find("{"), 1
-        if column >= 0:
-            starts += 1
-            # Whatever stands before the brace, such as a log's prefix, stands before every line.
-            text = "\n".join(line[column:] for line in lines[at:]).replace("\xa0", " ")
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
-                document, end = json.JSONDecoder().raw_decode(text)
-                length += text.count("\n", 0, end)
-                yield _from_json(document)
-        at += length
-
-
-def _from_json(document: dict[str, Any]) -> LinkTable:
-    latency_us = {row["bytes"]: row["latency_us"] for row in document["sizes"]}
-    is_sound = all(
-        type(size) is int and 0 < size < 2**40 and 0 < us < LONGEST_LATENCY_US
-        for size, us in latency_us.items()
-    )
-    ranks, device = document["ranks"], document["device"]
-    if not (latency_us and is_sound and type(ranks) is int and device in ("cuda", "cpu")):
-        raise ValueError("not linkbench's")
-    return LinkTable(latency_us, "linkbench", ranks, device)

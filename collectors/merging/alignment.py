@@ -29,7 +29,7 @@ LIKE_NOISE = 1.5
 UNMATCHED = -1
 
 
-class Marks(NamedTuple):
+class StepMarks(NamedTuple):
     """In the order of the steps."""
 
     keys: Rows
@@ -44,7 +44,7 @@ class Alignment(NamedTuple):
     noise_ns: int  # the median distance of a pair from its offset
 
 
-def align(lead: Marks, other: Marks) -> Alignment | None:
+def align(lead: StepMarks, other: StepMarks) -> Alignment | None:
     """None if they have too few steps in common."""
     if min(len(lead.keys), len(other.keys)) < FEWEST_STEPS:
         return None
@@ -57,27 +57,27 @@ def align(lead: Marks, other: Marks) -> Alignment | None:
     return max(quiet, key=lambda alignment: len(alignment.lead), default=None)
 
 
-def _seeds(lead: Marks, other: Marks) -> list[tuple[int, int]]:
+def _seeds(lead: StepMarks, other: StepMarks) -> list[tuple[int, int]]:
     """Likely pairs. What two recordings share begins at the start of one, so both are tried."""
     pairs = [*_best_places(lead, other), *((i, j) for j, i in _best_places(other, lead))]
     by_lag = {j - i: (j, i) for j, i in pairs}
     return [by_lag[lag] for lag, _ in Counter(j - i for j, i in pairs).most_common(MOST_SEEDS)]
 
 
-def _best_places(whole: Marks, part: Marks) -> list[tuple[int, int]]:
+def _best_places(whole: StepMarks, part: StepMarks) -> list[tuple[int, int]]:
     """For some stretches of `part`: where in `whole` they fit best, and where they start."""
     last, places = len(part.keys) - FEWEST_STEPS, []
     starts = {*np.linspace(0, last, WINDOWS).astype(int).tolist(), *range(min(last, 4))}
     for start in sorted(starts):
         for length in (min(WINDOW_STEPS, len(part.keys) - start), FEWEST_STEPS):
-            stretch = Marks(*(column[start : start + length] for column in part))
+            stretch = StepMarks(*(column[start : start + length] for column in part))
             if (place := _best_place(whole, stretch, start)) is not None:
                 places.append((place, start))
                 break
     return places
 
 
-def _best_place(whole: Marks, stretch: Marks, near: int) -> int | None:
+def _best_place(whole: StepMarks, stretch: StepMarks, near: int) -> int | None:
     fits = np.flatnonzero(
         whole.keys[: max(len(whole.keys) - len(stretch.keys) + 1, 0)] == stretch.keys[0]
     )
@@ -94,7 +94,7 @@ def _best_place(whole: Marks, stretch: Marks, near: int) -> int | None:
 
 
 def _alignment(
-    lead: Marks, other: Marks, seed: tuple[int, int], period_ns: float
+    lead: StepMarks, other: StepMarks, seed: tuple[int, int], period_ns: float
 ) -> Alignment | None:
     ours, theirs = _in_order(lead, other, _follow(lead, other, seed, period_ns))
     if len(ours) < FEWEST_STEPS:
@@ -142,7 +142,7 @@ def _wanders(apart_ns: Rows, times_ns: Rows, period_ns: float) -> bool:
     return change_ns(apart_ns, far) > LARGEST_WANDER * change_ns(apart_ns, 1) + allowed_ns
 
 
-def _follow(lead: Marks, other: Marks, seed: tuple[int, int], period_ns: float) -> Rows:
+def _follow(lead: StepMarks, other: StepMarks, seed: tuple[int, int], period_ns: float) -> Rows:
     """The lead's position for each of the other's steps, from the seed outwards both ways."""
     count, partners = len(lead.keys), np.full(len(other.keys), UNMATCHED)
     codes = np.unique(np.concatenate([lead.keys, other.keys]), return_inverse=True)[1]
@@ -172,7 +172,7 @@ def _follow(lead: Marks, other: Marks, seed: tuple[int, int], period_ns: float) 
     return partners
 
 
-def _in_order(lead: Marks, other: Marks, partners: Rows) -> tuple[Rows, Rows]:
+def _in_order(lead: StepMarks, other: StepMarks, partners: Rows) -> tuple[Rows, Rows]:
     """Where a rank stalled, the order of its neighbours says more than the step's own time."""
     positions = np.arange(len(partners))
     lags = pd.Series(np.where(partners == UNMATCHED, np.nan, partners - positions))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.merging.shares import Replica, Share
+from specprof.collectors.merging.replica_parts import Replica, ReplicaPart
 from specprof.collectors.traces.matching import (
     add_up,
     largest_group,
@@ -21,7 +21,7 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.records import ABSENT, TRACE_TABLES
 
-SAME_CALLS = ["share", "step", "op", "phase"]
+SAME_CALLS = ["part", "step", "op", "phase"]
 
 Frames = dict[str, pd.DataFrame]
 
@@ -34,25 +34,25 @@ class MergedKernels(NamedTuple):
 
 
 def merge_kernels(replicas: Sequence[Replica], facts: Facts) -> MergedKernels:
-    names, shares = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
-    if not shares:
+    names, parts = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
+    if not parts:
         return MergedKernels({}, [], 0, False)
     frames = {
-        table: pd.concat([_frame(s, at, table, names) for at, s in enumerate(shares)]).reset_index(
+        table: pd.concat([_frame(s, at, table, names) for at, s in enumerate(parts)]).reset_index(
             drop=True
         )
         for table in TRACE_TABLES
     }
-    rank_counts = {r[0].replica: sum(len(share.own_ranks) for share in r) for r in replicas}
+    rank_counts = {r[0].replica: sum(len(part.own_ranks) for part in r) for r in replicas}
     traced = pd.concat([frames["traced_sums"], frames["kernel_totals"]])
-    traced = traced.drop_duplicates(["step", "share"])
+    traced = traced.drop_duplicates(["step", "part"])
     members = traced.groupby("step")["members"].sum()
     is_whole = members == traced.groupby("step")["replica"].first().map(rank_counts)
-    is_whole &= members.index >= _first_step_with_every_call(frames, shares)
+    is_whole &= members.index >= _first_step_with_every_call(frames, parts)
     joint = _joint(frames, members[is_whole], facts) if is_whole.any() else None
     if joint is None:
-        owners = traced.groupby("step")["share"].min()
-        frames = {n: f[f["share"] == f["step"].map(owners)] for n, f in frames.items()}
+        owners = traced.groupby("step")["part"].min()
+        frames = {n: f[f["part"] == f["step"].map(owners)] for n, f in frames.items()}
     tables = {
         name: [as_rows(name, frame.sort_values("step", kind="stable"))]
         for name, frame in (joint or frames).items()
@@ -62,27 +62,25 @@ def merge_kernels(replicas: Sequence[Replica], facts: Facts) -> MergedKernels:
     return MergedKernels(tables, names.names, len(steps), bool(tables) and joint is None)
 
 
-def _first_step_with_every_call(frames: Frames, shares: Sequence[Share]) -> int:
+def _first_step_with_every_call(frames: Frames, parts: Sequence[ReplicaPart]) -> int:
     """Continuous kernels keep only their latest single calls, and matching needs those."""
-    calls, sums = (
-        frames[n].groupby("share")["step"].min() for n in ("traced_calls", "traced_sums")
-    )
+    calls, sums = (frames[n].groupby("part")["step"].min() for n in ("traced_calls", "traced_sums"))
     thinned = [
         int(calls[at]) + 1
-        for at, share in enumerate(shares)
-        if share.source.facts.has_continuous_kernels and at in calls and calls[at] > sums[at]
+        for at, part in enumerate(parts)
+        if part.recording.facts.has_continuous_kernels and at in calls and calls[at] > sums[at]
     ]
     return max(thinned, default=0)
 
 
-def _frame(share: Share, position: int, table: str, names: KernelNames) -> pd.DataFrame:
-    frame = pd.DataFrame(share.renumbered(share.source.table(table)))
+def _frame(part: ReplicaPart, position: int, table: str, names: KernelNames) -> pd.DataFrame:
+    frame = pd.DataFrame(part.renumbered(part.recording.table(table)))
     if "name" in frame:
-        known = share.source.facts.kernels
+        known = part.recording.facts.kernels
         is_named = frame["name"].between(0, len(known) - 1)
         positions = names.positions(frame.loc[is_named, "name"], known)
         frame["name"] = positions.reindex(frame.index, fill_value=ABSENT).astype(np.int64)
-    return frame.assign(share=position, members=len(share.own_ranks), replica=share.replica)
+    return frame.assign(part=position, members=len(part.own_ranks), replica=part.replica)
 
 
 def _joint(frames: Frames, members: pd.Series, facts: Facts) -> Frames | None:

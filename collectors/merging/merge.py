@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,15 +12,15 @@ import numpy as np
 
 from specprof.collectors.attach.local import FOUND_HERE
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
-from specprof.collectors.merging.inputs import Input, check_mergeable
 from specprof.collectors.merging.kernels import MergedKernels, merge_kernels
-from specprof.collectors.merging.shares import (
+from specprof.collectors.merging.node_recordings import NodeRecording, check_mergeable
+from specprof.collectors.merging.replica_parts import (
     BY_STEPS,
     BY_WALL_CLOCK,
     REFERENCE,
     Replica,
-    Share,
-    match_shares,
+    ReplicaPart,
+    match_replicas,
     wall_offset_ns,
 )
 from specprof.collectors.merging.steps import MergedSteps
@@ -54,72 +53,59 @@ def merge_recordings(
     advance: Callable[[float, float | None], None] = lambda done, total: None,
 ) -> Facts:
     """The output appears only once it is whole."""
-    inputs = [Input(stream) for stream in streams]
-    check_mergeable(inputs)
-    replicas = match_shares(inputs)
-    inputs.sort(key=lambda each: _ranks_of(each, replicas))
-    steps, kernels = MergedSteps(replicas), merge_kernels(replicas, inputs[0].facts)
-    facts = _facts(inputs, replicas, kernels)
+    recordings = [NodeRecording(stream) for stream in streams]
+    check_mergeable(recordings)
+    replicas = match_replicas(recordings)
+    recordings.sort(key=lambda each: _ranks_of(each, replicas))
+    steps, kernels = MergedSteps(replicas), merge_kernels(replicas, recordings[0].facts)
+    facts = _facts(recordings, replicas, kernels)
     store = FileStore(output, overwrite, appears=Appears.WHEN_SAVED)
     with closing(Writer(store)) as writer:
         for start in range(0, steps.count, BATCH_STEPS):
             writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
             advance(min(start + BATCH_STEPS, steps.count), steps.count)
         facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
-        writer.append(kernels.tables | {"gpu_samples": _samples(inputs, replicas)}, facts)
+        writer.append(kernels.tables | {"gpu_samples": _samples(recordings, replicas)}, facts)
         store.save()
     return facts
 
 
-def _shares_of(source: Input, replicas: Sequence[Replica]) -> list[Share]:
-    return [share for replica in replicas for share in replica if share.source is source]
+def _parts_of(recording: NodeRecording, replicas: Sequence[Replica]) -> list[ReplicaPart]:
+    return [part for replica in replicas for part in replica if part.recording is recording]
 
 
-def _ranks_of(source: Input, replicas: Sequence[Replica]) -> list[int]:
-    return sorted(rank for share in _shares_of(source, replicas) for rank in share.ranks)
+def _ranks_of(recording: NodeRecording, replicas: Sequence[Replica]) -> list[int]:
+    return sorted(rank for part in _parts_of(recording, replicas) for rank in part.ranks)
 
 
-def _samples(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Rows]:
-    parts = []
-    for position, each in enumerate(inputs):
-        samples, share = each.table("gpu_samples"), _shares_of(each, replicas)[0]
-        at = np.minimum(np.searchsorted(share.own, samples["step"]), len(share.own) - 1)
-        rows = as_rows("gpu_samples", samples | {"step": share.merged[at]})
-        parts.append(joined_samples(rows, position, each.clock_offset_ns))
-    rows = np.concatenate(parts)
+def _samples(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> list[Rows]:
+    arrays = []
+    for position, each in enumerate(recordings):
+        samples, part = each.table("gpu_samples"), _parts_of(each, replicas)[0]
+        at = np.minimum(np.searchsorted(part.own_steps, samples["step"]), len(part.own_steps) - 1)
+        rows = as_rows("gpu_samples", samples | {"step": part.merged_steps[at]})
+        arrays.append(joined_samples(rows, position, each.clock_offset_ns))
+    rows = np.concatenate(arrays)
     return [rows[np.argsort(rows[:, 0], kind="stable")]] if len(rows) else []
 
 
-def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], kernels: MergedKernels) -> Facts:
-    lead, nodes = replicas[0][0].source, _nodes(inputs, replicas)
-    every = [each.facts for each in inputs]
-    notices = [text for facts in every for text in facts.notices if FOUND_HERE not in text]
-    notices += [TRACED_APART] * kernels.is_apart
-    notices += [RATE_BY_WALL_CLOCKS] * any(node.clock_from == BY_WALL_CLOCK for node in nodes)
-    notices += [
-        f"{node.name}'s file was damaged"
-        for node, each in zip(nodes, inputs, strict=True)
-        if each.stream.damaged
-    ]
-    for node, each in zip(nodes, inputs, strict=True):
-        gap_s = (wall_offset_ns(each, lead) - each.clock_offset_ns) / 1e9
-        if each.clock_from == BY_STEPS and abs(gap_s) > LARGE_WALL_GAP_S:
-            notices.append(
-                f"the steps of {node.name} match, but its wall clock is {abs(gap_s):,.1f} s off. "
-                "If the clocks are right, these are two runs of the same requests"
-            )
-    absent = {part: why for facts in every for part, why in facts.absent.items()}
+def _facts(
+    recordings: Sequence[NodeRecording], replicas: Sequence[Replica], kernels: MergedKernels
+) -> Facts:
+    lead, nodes = replicas[0][0].recording, _nodes(recordings, replicas)
+    every = [each.facts for each in recordings]
+    absent = {name: why for facts in every for name, why in facts.absent.items()}
     gpus = {
         rank: gpu
         for node, facts in zip(nodes, every, strict=True)
         for rank, gpu in zip(node.ranks, facts.gpus, strict=False)
     }
     continuous = _continuous(every, kernels.steps)
-    counting = {replica[0].source for replica in replicas}
+    counting = {replica[0].recording for replica in replicas}
     return replace(
         lead.facts,
-        notices=list(dict.fromkeys(notices)),
-        absent={part: why for part, why in absent.items() if part not in ("counts", "step_ms")},
+        notices=_notices(recordings, lead, nodes, kernels),
+        absent={name: why for name, why in absent.items() if name not in ("counts", "step_ms")},
         lost_steps=max(
             sum(each.facts.lost_steps for each in counting), *(facts.lost_steps for facts in every)
         ),
@@ -133,6 +119,32 @@ def _facts(inputs: Sequence[Input], replicas: Sequence[Replica], kernels: Merged
         burst={} if continuous.get("steps") else _burst(every, lead.facts, kernels.steps),
         continuous=continuous,
     )
+
+
+def _notices(
+    recordings: Sequence[NodeRecording],
+    lead: NodeRecording,
+    nodes: list[Node],
+    kernels: MergedKernels,
+) -> list[str]:
+    notices = [text for each in recordings for text in each.facts.notices if FOUND_HERE not in text]
+    if kernels.is_apart:
+        notices.append(TRACED_APART)
+    if any(node.clock_from == BY_WALL_CLOCK for node in nodes):
+        notices.append(RATE_BY_WALL_CLOCKS)
+    notices += [
+        f"{node.name}'s file was damaged"
+        for node, each in zip(nodes, recordings, strict=True)
+        if each.stream.damaged
+    ]
+    for node, each in zip(nodes, recordings, strict=True):
+        gap_s = (wall_offset_ns(each, lead) - each.clock_offset_ns) / 1e9
+        if each.clock_from == BY_STEPS and abs(gap_s) > LARGE_WALL_GAP_S:
+            notices.append(
+                f"the steps of {node.name} match, but its wall clock is {abs(gap_s):,.1f} s off. "
+                "If the clocks are right, these are two runs of the same requests"
+            )
+    return list(dict.fromkeys(notices))
 
 
 def _burst(every: Sequence[Facts], lead: Facts, steps: int) -> BurstFacts:
@@ -156,21 +168,21 @@ def _continuous(every: Sequence[Facts], steps: int) -> ContinuousFacts:
     return Facts().updated({"continuous": merged}).continuous
 
 
-def _nodes(inputs: Sequence[Input], replicas: Sequence[Replica]) -> list[Node]:
+def _nodes(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> list[Node]:
     """Containers on one machine may have one name, so then each goes by its file's too."""
-    names = Counter(each.node.name for each in inputs)
-    file_names = [each.stream.path.name for each in inputs]
-    if len(set(file_names)) < len(inputs):
-        file_names = [each.name for each in inputs]
+    names = [each.node.name for each in recordings]
+    file_names = [each.stream.path.name for each in recordings]
+    if len(set(file_names)) < len(recordings):
+        file_names = [each.name for each in recordings]
     return [
         Node(
-            each.node.name + f" ({plain_text(file_name)})" * (names[each.node.name] > 1),
+            f"{name} ({plain_text(file_name)})" if names.count(name) > 1 else name,
             _ranks_of(each, replicas),
             clock_offset_ns=each.clock_offset_ns,
             clock_error_ns=0 if each.clock_from == REFERENCE else each.clock_error_ns,
             clock_from=each.clock_from,
         )
-        for each, file_name in zip(inputs, file_names, strict=True)
+        for each, name, file_name in zip(recordings, names, file_names, strict=True)
     ]
 
 

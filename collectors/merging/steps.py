@@ -9,7 +9,7 @@ import numpy as np
 
 from specprof.collectors.assembly.step_rows import NO_REQUESTS, timing_rows
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.merging.shares import Replica, Share
+from specprof.collectors.merging.replica_parts import Replica, ReplicaPart
 from specprof.model.tables import Columns, Rows, Tables, as_rows, chosen
 from specprof.records import ABSENT, COLLECTIVE_FIELDS, SPAN_FIELDS, Clock, Part
 
@@ -20,7 +20,7 @@ RANK_LIMIT = 2**22
 
 class MergedSteps:
     def __init__(self, replicas: Sequence[Replica]) -> None:
-        self.count = sum(len(replica[0].own) for replica in replicas)
+        self.count = sum(len(replica[0].own_steps) for replica in replicas)
         self.unshared = 0  # steps that some node did not record
         self.without_calls = 0  # steps whose single collectives some node has not kept
         self._replicas = replicas
@@ -31,18 +31,18 @@ class MergedSteps:
             for name in COUNT_TABLES:
                 tables[name].append(as_rows(name, _read(replica[0], name, steps)))
             self._add_times(tables, replica, steps)
-        joined = {name: np.concatenate(parts) for name, parts in tables.items()}
+        joined = {name: np.concatenate(arrays) for name, arrays in tables.items()}
         return {n: [r[np.argsort(r[:, 0], kind="stable")]] for n, r in joined.items() if len(r)}
 
     def _add_times(self, tables: Tables, replica: Replica, steps: range) -> None:
         by_step: defaultdict[int, dict[int, Timing]] = defaultdict(dict)
         thinned: set[int] = set()
-        for share in replica:
-            for step, rank, timing in _timings(share, steps):
+        for part in replica:
+            for step, rank, timing in _timings(part, steps):
                 by_step[step][rank] = timing
-            is_thinned = (share.own < share.source.first_whole_step) & _is_among(share, steps)
-            thinned.update(share.merged[is_thinned].tolist())
-        rank_count = sum(len(share.own_ranks) for share in replica)
+            is_thinned = (part.own_steps < part.recording.first_whole_step) & _is_among(part, steps)
+            thinned.update(part.merged_steps[is_thinned].tolist())
+        rank_count = sum(len(part.own_ranks) for part in replica)
         for step, counts in _results(replica[0], steps):
             timings = dict(sorted(by_step[step].items()))
             is_shared = len(timings) == rank_count
@@ -54,17 +54,17 @@ class MergedSteps:
                     tables[name].append(rows)
 
 
-def _is_among(share: Share, steps: range) -> np.ndarray:
-    return (share.merged >= steps.start) & (share.merged < steps.stop)
+def _is_among(part: ReplicaPart, steps: range) -> np.ndarray:
+    return (part.merged_steps >= steps.start) & (part.merged_steps < steps.stop)
 
 
-def _read(share: Share, table: str, steps: range) -> Columns:
-    own = share.own[_is_among(share, steps)]
+def _read(part: ReplicaPart, table: str, steps: range) -> Columns:
+    own = part.own_steps[_is_among(part, steps)]
     extent = range(int(own[0]), int(own[-1]) + 1) if len(own) else range(0)
-    return share.renumbered(share.source.table(table, extent))
+    return part.renumbered(part.recording.table(table, extent))
 
 
-def _results(lead: Share, steps: range) -> Iterator[tuple[int, Counts]]:
+def _results(lead: ReplicaPart, steps: range) -> Iterator[tuple[int, Counts]]:
     """With the times at which they arrived, for where nothing else keeps time."""
     results, times = _read(lead, "steps", steps), _read(lead, "step_times", steps)
     times = chosen(times, np.isin(times["clock"], [Clock.RESULTS, Clock.LATE_RESULTS]))
@@ -74,21 +74,22 @@ def _results(lead: Share, steps: range) -> Iterator[tuple[int, Counts]]:
         yield step, Counts(0, at_ns, previous_ns.get(step, ABSENT), kind, 0, 0, 0, NO_REQUESTS)
 
 
-def _timings(share: Share, steps: range) -> Iterator[tuple[int, int, Timing]]:
-    spans_of = _by_step_and_rank(_read(share, "spans", steps), SPAN_FIELDS)
-    calls_of = _by_step_and_rank(_read(share, "collectives", steps), COLLECTIVE_FIELDS)
-    conditions = {row["step"]: row for row in _dicts(_read(share, "step_times", steps))}
-    for row in _dicts(_read(share, "rank_steps", steps)):
+def _timings(part: ReplicaPart, steps: range) -> Iterator[tuple[int, int, Timing]]:
+    spans_of = _by_step_and_rank(_read(part, "spans", steps), SPAN_FIELDS)
+    calls_of = _by_step_and_rank(_read(part, "collectives", steps), COLLECTIVE_FIELDS)
+    conditions = {row["step"]: row for row in _dicts(_read(part, "step_times", steps))}
+    for row in _dicts(_read(part, "rank_steps", steps)):
         step, rank, start_ns, step_ns = (row[n] for n in ("step", "rank", "start_ns", "step_ns"))
         whole = conditions.get(step, {})
         measured = sum(int(part) for name, part in PHASE_PARTS.items() if row[name] != ABSENT)
-        measured += Part.COLLECTIVES * (whole.get("collectives_ns", ABSENT) != ABSENT)
+        if whole.get("collectives_ns", ABSENT) != ABSENT:
+            measured += Part.COLLECTIVES
         period = (start_ns, step_ns) if row["clock"] == Clock.DEVICE else None
         graphs = (whole.get("graph_mode", ABSENT), whole.get("draft_replays", ABSENT))
         burst_step = 0 if whole.get("profiled") == 1 else ABSENT
         header = (0, start_ns + step_ns, start_ns, row["thread"], measured)
-        parts = (spans_of(step, rank), calls_of(step, rank))
-        yield step, rank, Timing(*header, *parts, period, *graphs, burst_step)
+        spans, calls = spans_of(step, rank), calls_of(step, rank)
+        yield step, rank, Timing(*header, spans, calls, period, *graphs, burst_step)
 
 
 def _dicts(columns: Columns) -> Iterator[dict[str, int]]:

@@ -82,13 +82,13 @@ def replay(
     length_spans = _spans("--draft-length", draft_length, MOST_DRAFT, DRAFT_LENGTHS)
     lengths = sorted({each for least, most in length_spans for each in range(least, most + 1)})
     from specprof.analysis.replay.earnings import replay_traffic
-    from specprof.analysis.replay.ngram_lookup import Rule, Sizes
+    from specprof.analysis.replay.ngram_lookup import LookupRule, NgramSizes
     from specprof.reports.replay import as_json, as_text
 
     cost = _step_cost(recording, baseline, baseline_tps)
     tokens, notices = _read(traffic, tokenizer)
-    sizes = [Sizes(*span) for span in spans]
-    result = replay_traffic(tokens, Rule(**LOOKUPS[lookup]), sizes, lengths, cost)
+    sizes = [NgramSizes(*span) for span in spans]
+    result = replay_traffic(tokens, LookupRule(**LOOKUPS[lookup]), sizes, lengths, cost)
     if for_programs:
         click.echo(json.dumps(as_json(result, lookup, notices), indent=2))
     else:

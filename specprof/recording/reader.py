@@ -202,7 +202,7 @@ class Recording:
         return columns
 
 
-class Mark(NamedTuple):
+class Extent(NamedTuple):
     """It changes whenever the file gains anything that a report shows."""
 
     steps: int
@@ -210,9 +210,9 @@ class Mark(NamedTuple):
     facts: Facts
 
 
-def mark_of(recording: Recording) -> Mark:
+def extent_of(recording: Recording) -> Extent:
     steps, windows = recording.steps["step"], recording.windows["window"]
-    return Mark(_count(steps), _count(windows), recording.facts)
+    return Extent(_count(steps), _count(windows), recording.facts)
 
 
 def rows_within(recording: Recording, seconds: float) -> int | None:
@@ -220,8 +220,8 @@ def rows_within(recording: Recording, seconds: float) -> int | None:
 
     Its cost does not depend on the length of the recording.
     """
-    mark, guess = mark_of(recording), FIRST_GUESS_ROWS
-    total = mark.windows if recording.facts.has_windows else mark.steps
+    extent, guess = extent_of(recording), FIRST_GUESS_ROWS
+    total = extent.windows if recording.facts.has_windows else extent.steps
     while True:
         if recording.facts.has_windows:
             times_ns = Recording(recording.place, guess).windows["at_ns"]

@@ -6,8 +6,8 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from specprof.messages import cleaned
 from specprof.model.doctor import Check
+from specprof.redaction import cleaned
 
 WIDTH = 100
 STATUS_WIDTH, NAME_WIDTH = 9, 14

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.measure.hardware import FEWEST_SAMPLES, Hardware, Load, label
+from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad, Hardware, label
 from specprof.model.gpus import Card, Pair
 from specprof.reports.wording import NOT_MEASURED, counted, figure
 
@@ -56,7 +56,7 @@ def _over_pcie(pair: Pair) -> str:
     return f"{path or f'path {NOT_MEASURED}'}, {P2P_WORDS[pair.has_p2p]}"
 
 
-def _link(card: Card, load: Load) -> str:
+def _link(card: Card, load: GpuLoad) -> str:
     parts = [
         f"{pcie(load.generation, load.width)} under load",
         f"maximum {pcie(card.max_generation, card.max_width)}",
@@ -65,7 +65,7 @@ def _link(card: Card, load: Load) -> str:
     return "; ".join([*parts, counted(card.nvlinks, "NVLink")] if card.nvlinks else parts)
 
 
-def _under_load(card: Card, load: Load) -> list[tuple[str, str]]:
+def _under_load(card: Card, load: GpuLoad) -> list[tuple[str, str]]:
     if load.samples < FEWEST_SAMPLES:
         return [("  load", f"{NOT_MEASURED}: record for longer while the server has traffic")]
     sent, received = (figure(mb, ",.0f", " MB/s") for mb in (load.tx_mb_per_s, load.rx_mb_per_s))

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from specprof.analysis.replay.earnings import Outcome, Rate, Replay, Stage
-from specprof.analysis.replay.ngram_lookup import Sizes
+from specprof.analysis.replay.earnings import LookupOutcome, RateRange, Replay, WarmUpStage
+from specprof.analysis.replay.ngram_lookup import NgramSizes
 
 TOOL = "specprof replay"
 WIDTH, BAR_WIDTH = 100, 20
@@ -40,7 +40,7 @@ def _heading(replay: Replay) -> str:
     return heading if replay.cost is None else f"{heading}{'tok/s (estimate)':>22}"
 
 
-def _row(replay: Replay, outcome: Outcome) -> str:
+def _row(replay: Replay, outcome: LookupOutcome) -> str:
     length = "-" if outcome.accept_length is None else f"{outcome.accept_length:.2f}"
     row = (
         f"{_sizes(outcome.sizes):>8}{outcome.draft_length:>7}{outcome.coverage:>10.1%}{length:>15}"
@@ -50,7 +50,7 @@ def _row(replay: Replay, outcome: Outcome) -> str:
     return row if rate is None else f"{row}{_rate(rate):>22}"
 
 
-def _warm_up(outcome: Outcome, noun: str, curve: list[Stage]) -> list[str]:
+def _warm_up(outcome: LookupOutcome, noun: str, curve: list[WarmUpStage]) -> list[str]:
     scale = BAR_WIDTH / max(stage.tokens_per_step for stage in curve)
     return [
         f"  Warm-up at {_setting(outcome)}",
@@ -64,7 +64,7 @@ def _warm_up(outcome: Outcome, noun: str, curve: list[Stage]) -> list[str]:
 
 
 def _conclusions(replay: Replay) -> list[str]:
-    def reach(outcome: Outcome) -> str:
+    def reach(outcome: LookupOutcome) -> str:
         rate = replay.tokens_per_s(outcome)
         speed = "" if rate is None else f" and an estimated {_rate(rate)} tok/s"
         return f"{outcome.tokens_per_step:.2f} tokens per step{speed} at {_setting(outcome)}"
@@ -90,18 +90,18 @@ def _conclusions(replay: Replay) -> list[str]:
     return lines
 
 
-def _rate(rate: Rate) -> str:
+def _rate(rate: RateRange) -> str:
     if rate.high is None:
         return f"{rate.low:.1f} or more"
     low, high = f"{rate.low:.1f}", f"{rate.high:.1f}"
     return low if low == high else f"{low} to {high}"
 
 
-def _setting(outcome: Outcome) -> str:
+def _setting(outcome: LookupOutcome) -> str:
     return f"n-gram {_sizes(outcome.sizes)}, draft {outcome.draft_length}"
 
 
-def _sizes(sizes: Sizes) -> str:
+def _sizes(sizes: NgramSizes) -> str:
     return _span(sizes.least, sizes.most)
 
 
@@ -131,7 +131,7 @@ def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, An
     }
 
 
-def _outcome(replay: Replay, outcome: Outcome) -> dict[str, Any]:
+def _outcome(replay: Replay, outcome: LookupOutcome) -> dict[str, Any]:
     rate = replay.tokens_per_s(outcome)
     return {
         "ngram_min": outcome.sizes.least,

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specprof.collectors.jobs.job import Exited, Job, Overdue, new_job
-from specprof.messages import cleaned
 from specprof.model.self_test import PartResult, SelfTestCheck, judged
-from specprof.redaction import shareable_text, without_homes
+from specprof.redaction import cleaned, shareable_text, without_homes
 from specprof.selftest.attached.checks import check_attached
 from specprof.selftest.attached.experiment import RECORDING, Method, Placement
 from specprof.selftest.cupti import checks as cupti

@@ -1,0 +1,1 @@
+"""Writing and reading recordings: sizes, full disks, damage and old formats."""

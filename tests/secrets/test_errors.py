@@ -6,7 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from specprof import messages
+from specprof import redaction
 from specprof.cli import verbs
 from specprof.errors import SpecprofError
 from tests.support.replay import replay
@@ -38,8 +38,8 @@ def test_an_error_does_not_repeat_a_password(command, place, tmp_path, monkeypat
             url = f"{start}{password}@{place}/a.log?signature=MARK"
             words = [word.replace("URL", url) for word in shlex.split(command)]
             monkeypatch.setattr(sys, "argv", ["specprof", *words])
-            messages._given_secrets.cache_clear()
+            redaction._given_secrets.cache_clear()
             result = CliRunner().invoke(verbs, words)
             assert isinstance(result.exception, SpecprofError | SystemExit), url
-            said = messages.cleaned(f"{result.output} {result.exception}")
+            said = redaction.cleaned(f"{result.output} {result.exception}")
             assert "ARK" not in said, url

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof import messages
+from specprof import redaction
 from specprof.model.facts import Facts
 from specprof.redaction import LONGEST_TEXT, plain_text, shareable_text
 
@@ -128,7 +128,7 @@ def test_every_fact_is_cleaned():
     ],
 )
 def test_other_text_stays(text):
-    assert shareable_text(text) == messages.cleaned(text) == text
+    assert shareable_text(text) == redaction.cleaned(text) == text
 
 
 @pytest.mark.parametrize(
@@ -149,9 +149,9 @@ def test_what_is_taken_out_leaves_a_sign(text, shown):
 def test_a_variable_named_key_is_a_secret_only_if_it_looks_like_one(monkeypatch, request):
     monkeypatch.setenv("CACHE_KEY", "localhost")
     monkeypatch.setenv("SERVICE_KEY", "a81MARK0c3")
-    messages._given_secrets.cache_clear()
-    request.addfinalizer(messages._given_secrets.cache_clear)
-    assert messages.cleaned("localhost refused a81MARK0c3") == "localhost refused ***"
+    redaction._given_secrets.cache_clear()
+    request.addfinalizer(redaction._given_secrets.cache_clear)
+    assert redaction.cleaned("localhost refused a81MARK0c3") == "localhost refused ***"
 
 
 def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
@@ -162,17 +162,17 @@ def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     for name in ("a.log", "my runs/b.log", "12:30@a100.log"):
         (home / name).write_text("x")
-    command = messages.cleaned(f"cat {home}/a.log '{home}/my runs/b.log' 12:30@a100.log")
+    command = redaction.cleaned(f"cat {home}/a.log '{home}/my runs/b.log' 12:30@a100.log")
     assert "MARK" not in command
     assert subprocess.check_output(command, shell=True, text=True) == "xxx"
     words = f"""--a={home}/a "{home}/b c" '--d={home}/e f' '-g={home}/$h' /i:{home}/j {home}"""
-    assert "MARK" not in messages.cleaned(words)
+    assert "MARK" not in redaction.cleaned(words)
     words += f" {home}@corp.example/k"
-    printed = subprocess.check_output(f"printf '%s\\n' {messages.cleaned(words)}", shell=True)
+    printed = subprocess.check_output(f"printf '%s\\n' {redaction.cleaned(words)}", shell=True)
     assert printed.decode().splitlines() == shlex.split(words)
     monkeypatch.setenv("SUDO_USER", "daemon")  # ~ is theirs, but root's after `sudo -i`
     both = f"saved {home}/a.log and {Path('~daemon').expanduser()}/a.log"
-    assert messages.cleaned(both) == both
+    assert redaction.cleaned(both) == both
 
 
 def test_warnings_logging_and_tracebacks_are_cleaned_too():

@@ -31,7 +31,7 @@ UNUSED_LINK = "No all-reduce of this server crosses that link, so it slows only 
 
 
 @dataclass(frozen=True)
-class Load:
+class GpuLoad:
     """Medians over the samples under load. All are None where those are too few."""
 
     samples: int = 0
@@ -48,7 +48,7 @@ class Load:
 
 class GpuUse(NamedTuple):
     card: Card
-    load: Load
+    load: GpuLoad
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def measure_hardware(recording: Recording) -> Hardware | None:
     return Hardware(facts.get("driver") or None, problem, gpus, pairs, findings)
 
 
-def measure_load(samples: pd.DataFrame) -> Load:
+def measure_load(samples: pd.DataFrame) -> GpuLoad:
     """Of one GPU. Only samples under load count, since an idle link slows down by itself."""
     samples = samples.sort_values("at_ns")
     counted = samples[samples["replays"].notna()]
@@ -84,8 +84,8 @@ def measure_load(samples: pd.DataFrame) -> Load:
     has_stepped = samples["step"].diff() > 0
     loaded = samples[(samples["busy_percent"] >= BUSY_PERCENT).fillna(has_stepped)]
     if len(loaded) < FEWEST_SAMPLES:
-        return Load(len(loaded), replays=replays, replays_over_s=replays_over_s)
-    return Load(
+        return GpuLoad(len(loaded), replays=replays, replays_over_s=replays_over_s)
+    return GpuLoad(
         samples=len(loaded),
         generation=_median(loaded["link_generation"]),
         width=_median(loaded["link_width"]),
@@ -170,7 +170,7 @@ def _gpu_findings(gpus: list[GpuUse], pairs: list[Pair], ranks: int | None) -> I
         yield Finding(cause, "; ".join(lines), advice)
 
 
-def _link_faults(card: Card, load: Load, carries_collectives: bool) -> Iterator[Finding]:
+def _link_faults(card: Card, load: GpuLoad, carries_collectives: bool) -> Iterator[Finding]:
     def fault(evidence: str, advice: str) -> Finding:
         cost = MEASURE if carries_collectives else UNUSED_LINK
         return Finding("interconnect", evidence, f"{advice} {cost}")
@@ -201,7 +201,7 @@ def _link_faults(card: Card, load: Load, carries_collectives: bool) -> Iterator[
         )
 
 
-def _gpu_faults(card: Card, load: Load) -> Iterator[Finding]:
+def _gpu_faults(card: Card, load: GpuLoad) -> Iterator[Finding]:
     if card.is_lost:
         yield Finding(
             "hardware",

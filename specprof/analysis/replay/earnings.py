@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from specprof.analysis.replay.ngram_lookup import Drafts, Lookup, Rule, Sizes, steps_taken
+from specprof.analysis.replay.ngram_lookup import (
+    Drafts,
+    LookupRule,
+    NgramIndex,
+    NgramSizes,
+    steps_taken,
+)
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Ints, Traffic
 
@@ -21,14 +27,14 @@ FIRST_STAGE_TOKENS, FIRST_STAGE_REQUESTS = 16, 1
 WIDEST_RANGE = 10  # beyond it, the high end rests on a fit in which a step is next to free
 
 
-class Rate(NamedTuple):
+class RateRange(NamedTuple):
     """An estimate of tok/s."""
 
     low: float
     high: float | None  # None where the recording sets no useful bound
 
 
-class Stage(NamedTuple):
+class WarmUpStage(NamedTuple):
     """Part of a warm-up curve: the steps from one token or request to another, counted from 1."""
 
     first: int
@@ -39,8 +45,8 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    sizes: Sizes
+class LookupOutcome:
+    sizes: NgramSizes
     draft_length: int
     is_shared: bool
     request_steps: int
@@ -51,8 +57,8 @@ class Outcome:
     # Tokens of a last draft that was right up to its completion's end. An engine verifies and
     # counts them too, but nothing in the traffic says whether they were right.
     drafted_past_end: int
-    by_token: list[Stage]
-    by_request: list[Stage]
+    by_token: list[WarmUpStage]
+    by_request: list[WarmUpStage]
 
     @property
     def coverage(self) -> float:
@@ -72,67 +78,71 @@ class Replay:
     requests: int
     prompt_tokens: int
     completion_tokens: int
-    outcomes: list[Outcome]
+    outcomes: list[LookupOutcome]
     cost: StepCost | None
 
-    def tokens_per_s(self, outcome: Outcome) -> Rate | None:
+    def tokens_per_s(self, outcome: LookupOutcome) -> RateRange | None:
         steps = outcome.request_steps
         return self._rate(outcome.tokens_per_step, outcome.drafted / steps, outcome.drafts / steps)
 
     @property
-    def draft_free_tokens_per_s(self) -> Rate | None:
+    def draft_free_tokens_per_s(self) -> RateRange | None:
         return self._rate(1, 0, 0)
 
-    def best(self, is_shared: bool) -> Outcome:
+    def best(self, is_shared: bool) -> LookupOutcome:
         """By the low end of tok/s, or without a cost by tokens per step; then by fewest drafts."""
 
-        def merit(outcome: Outcome) -> tuple[float, int]:
+        def merit(outcome: LookupOutcome) -> tuple[float, int]:
             rate = self.tokens_per_s(outcome)
             return (outcome.tokens_per_step if rate is None else rate.low), -outcome.drafted
 
         return max((each for each in self.outcomes if each.is_shared == is_shared), key=merit)
 
-    def _rate(self, tokens: float, drafted_tokens: float, with_draft: float) -> Rate | None:
+    def _rate(self, tokens: float, drafted_tokens: float, with_draft: float) -> RateRange | None:
         """From the means of one request's step."""
         if self.cost is None:
             return None
         shortest_ms, longest_ms = self.cost.lookup_step_ms(drafted_tokens, with_draft)
         tokens *= self.cost.requests_at_once
         is_bounded = longest_ms <= WIDEST_RANGE * shortest_ms
-        return Rate(1000 * tokens / longest_ms, 1000 * tokens / shortest_ms if is_bounded else None)
+        return RateRange(
+            1000 * tokens / longest_ms, 1000 * tokens / shortest_ms if is_bounded else None
+        )
 
 
 def replay_traffic(
     traffic: Traffic,
-    rule: Rule,
-    all_sizes: Sequence[Sizes],
+    rule: LookupRule,
+    all_sizes: Sequence[NgramSizes],
     draft_lengths: Sequence[int],
     cost: StepCost | None = None,
 ) -> Replay:
-    lookup = Lookup(traffic, rule, all_sizes)
-    if not len(lookup.request):
+    index = NgramIndex(traffic, rule, all_sizes)
+    if not len(index.request):
         raise SpecprofError(
             "no completion has a second token, so there is no decode step to replay. Give traffic "
             "with longer completions."
         )
-    counter, outcomes = _Counter(lookup, rule), []
+    counter, outcomes = _StepCounter(index, rule), []
     for is_shared in (False, True):
         for sizes in all_sizes:
-            drafts = lookup.drafts(sizes, is_shared, max(draft_lengths))
+            drafts = index.drafts(sizes, is_shared, max(draft_lengths))
             outcomes += [counter.outcome(drafts, sizes, each, is_shared) for each in draft_lengths]
     completion_tokens = traffic.completion_tokens
     prompt_tokens = len(traffic.tokens) - completion_tokens
     return Replay(traffic.requests, prompt_tokens, completion_tokens, outcomes, cost)
 
 
-class _Counter:
-    def __init__(self, lookup: Lookup, rule: Rule) -> None:
-        self._tokens_left, self._pads = lookup.tokens_left, rule.pads
-        self._token_lasts, by_token = _stages(lookup.tokens_done + 1, FIRST_STAGE_TOKENS)
-        self._request_lasts, by_request = _stages(lookup.request + 1, FIRST_STAGE_REQUESTS)
+class _StepCounter:
+    def __init__(self, index: NgramIndex, rule: LookupRule) -> None:
+        self._tokens_left, self._pads = index.tokens_left, rule.pads
+        self._token_lasts, by_token = _stages(index.tokens_done + 1, FIRST_STAGE_TOKENS)
+        self._request_lasts, by_request = _stages(index.request + 1, FIRST_STAGE_REQUESTS)
         self._cells = (by_token * len(self._request_lasts) + by_request).astype(np.int32)
 
-    def outcome(self, drafts: Drafts, sizes: Sizes, draft_length: int, is_shared: bool) -> Outcome:
+    def outcome(
+        self, drafts: Drafts, sizes: NgramSizes, draft_length: int, is_shared: bool
+    ) -> LookupOutcome:
         right = drafts.right_tokens.clip(0, draft_length)
         steps = steps_taken(np.minimum(right + 1, self._tokens_left))
         accepted, found = right.take(steps), drafts.found_tokens.take(steps).clip(0, draft_length)
@@ -143,7 +153,7 @@ class _Counter:
         shape = len(self._token_lasts), len(self._request_lasts), draft_length + 1, 2
         bins = self._cells.take(steps) * (2 * shape[2]) + (2 * accepted + (found > 0))
         histogram = np.bincount(bins, minlength=math.prod(shape)).reshape(shape)
-        return Outcome(
+        return LookupOutcome(
             sizes,
             draft_length,
             is_shared,
@@ -166,12 +176,14 @@ def _stages(numbers: Ints, first_stage: int) -> tuple[list[int], NDArray[np.intp
     return [*lasts[:-1], most], np.searchsorted(lasts, numbers)
 
 
-def _curve(lasts: list[int], histogram: NDArray[np.intp]) -> list[Stage]:
+def _curve(lasts: list[int], histogram: NDArray[np.intp]) -> list[WarmUpStage]:
     curve = []
     for before, last, counts in zip([0, *lasts[:-1]], lasts, histogram, strict=True):
         if steps := int(counts.sum()):
             covered, accepted = counts[:, 1].sum(), counts.sum(axis=1) @ np.arange(len(counts))
             curve.append(
-                Stage(before + 1, last, steps, int(covered) / steps, 1 + int(accepted) / steps)
+                WarmUpStage(
+                    before + 1, last, steps, int(covered) / steps, 1 + int(accepted) / steps
+                )
             )
     return curve

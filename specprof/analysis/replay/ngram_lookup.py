@@ -19,14 +19,14 @@ Lengths = NDArray[np.uint8]  # of drafts; small, to stay in the CPU's cache
 NO_MATCH = -1
 
 
-class Sizes(NamedTuple):
+class NgramSizes(NamedTuple):
     """The longest n-gram in this range that has occurred before is the one that drafts."""
 
     least: int
     most: int
 
 
-class Rule(NamedTuple):
+class LookupRule(NamedTuple):
     takes_latest: bool  # of an n-gram's earlier occurrences; otherwise the earliest
     pads: bool  # a short or missing draft is filled up with the last token, and verified
 
@@ -38,10 +38,13 @@ class Drafts(NamedTuple):
     right_tokens: Lengths
 
 
-class Lookup:
-    """A start is a completion token that a decode step could emit first."""
+class NgramIndex:
+    """For each start, where its n-grams occurred before.
 
-    def __init__(self, traffic: Traffic, rule: Rule, sizes: Collection[Sizes]) -> None:
+    A start is a completion token that a decode step could emit first.
+    """
+
+    def __init__(self, traffic: Traffic, rule: LookupRule, sizes: Collection[NgramSizes]) -> None:
         self._tokens, self._rule = traffic.tokens, rule
         lengths = np.diff(traffic.sequence_ends, prepend=np.int32(0))
         self._sequence_end = np.repeat(traffic.sequence_ends, lengths)
@@ -63,7 +66,7 @@ class Lookup:
             if size in wanted
         }
 
-    def drafts(self, sizes: Sizes, is_shared: bool, most_tokens: int) -> Drafts:
+    def drafts(self, sizes: NgramSizes, is_shared: bool, most_tokens: int) -> Drafts:
         tokens, starts = self._tokens, self._starts
         source = self._sources[sizes.least][is_shared]
         for size in range(sizes.least + 1, sizes.most + 1):

@@ -9,7 +9,7 @@ from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.errors import SpecprofError
-from specprof.recording.reader import Mark, Recording, latest_windows, mark_of, rows_within
+from specprof.recording.reader import Extent, Recording, extent_of, latest_windows, rows_within
 from specprof.recording.stores import Place
 from specprof.session.analyser import Analyser
 from specprof.session.export.trace_file import write_export
@@ -27,7 +27,7 @@ class RecordingFeed:
     ) -> None:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
         self._place, self._analyser, self._name, self._whole = place, analyser, name, whole
-        self._mark: tuple[Mark, int] | None = None
+        self._extent: tuple[Extent, int] | None = None
         self._by_window: dict[float | None, DashboardData] = {}
 
     def read(self, window_s: float | None) -> DashboardData:
@@ -35,9 +35,9 @@ class RecordingFeed:
         # A damaged file may have lost its last step.
         tip = whole if whole and whole.damaged else read_recording(self._place, 1)
         # The last step's times can come after its counts, when the server is idle already.
-        if (mark := (mark_of(tip), len(tip.step_times))) != self._mark:
-            self._whole = self._whole if self._mark is None else None
-            self._mark, self._by_window = mark, {}
+        if (extent := (extent_of(tip), len(tip.step_times))) != self._extent:
+            self._whole = self._whole if self._extent is None else None
+            self._extent, self._by_window = extent, {}
         if window_s not in self._by_window:
             self._by_window[window_s] = self._analyse(tip, window_s)
         return self._by_window[window_s]

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from specprof import files
 from specprof.collectors.logs.prompts import text_without_prompts
-from specprof.messages import cleaned
-from specprof.redaction import short_line
+from specprof.redaction import cleaned, short_line
 from specprof.session.console import say
 
 CHUNK_BYTES = 256 * 1024

@@ -1,0 +1,1 @@
+"""Replaying n-gram lookup on traffic."""

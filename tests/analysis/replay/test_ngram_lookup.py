@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof.analysis.replay.earnings import replay_traffic
-from specprof.analysis.replay.ngram_lookup import Rule, Sizes, steps_taken
+from specprof.analysis.replay.ngram_lookup import LookupRule, NgramSizes, steps_taken
 from specprof.commands.replay import MOST_DRAFT
 from specprof.model.traffic import Traffic
 
-EARLIEST, LATEST_PADDED = Rule(False, False), Rule(True, True)
+EARLIEST, LATEST_PADDED = LookupRule(False, False), LookupRule(True, True)
 
 
 def traffic_of(sequences):
@@ -65,7 +65,9 @@ piece = st.lists(st.sampled_from([0, 1, 2**31 - 1]), max_size=20)
 sequence = st.lists(st.tuples(piece, piece), min_size=1, max_size=2).map(
     lambda turns: [each for turn in turns for each in turn]
 )
-sizes = st.lists(st.integers(1, 5), min_size=2, max_size=2).map(lambda pair: Sizes(*sorted(pair)))
+sizes = st.lists(st.integers(1, 5), min_size=2, max_size=2).map(
+    lambda pair: NgramSizes(*sorted(pair))
+)
 
 
 @pytest.mark.parametrize("rule", [EARLIEST, LATEST_PADDED])
@@ -91,7 +93,7 @@ def test_the_steps_taken_are_those_of_a_walk(wanted):
 
 def test_a_request_warms_up_once_it_repeats_itself():
     traffic = traffic_of([[[], [*range(32), *range(32)]]])
-    own, _ = replay_traffic(traffic, EARLIEST, [Sizes(1, 1)], [3]).outcomes
+    own, _ = replay_traffic(traffic, EARLIEST, [NgramSizes(1, 1)], [3]).outcomes
     assert own.by_token[:2] == [(1, 16, 15, 0, 1), (17, 32, 16, 0, 1)]
     # Token 33 has no draft. Eight drafts of three follow, and their bonus tokens.
     assert own.by_token[2:] == [(33, 64, 9, 8 / 9, 1 + 24 / 9)]
@@ -99,7 +101,7 @@ def test_a_request_warms_up_once_it_repeats_itself():
 
 def test_a_shared_cache_warms_up_with_the_second_request():
     traffic = traffic_of([[[99], list(range(9))]] * 3)
-    own, shared = replay_traffic(traffic, EARLIEST, [Sizes(2, 2)], [3]).outcomes
+    own, shared = replay_traffic(traffic, EARLIEST, [NgramSizes(2, 2)], [3]).outcomes
     assert own.by_request == [(1, 1, 8, 0, 1), (2, 2, 8, 0, 1), (3, 3, 8, 0, 1)]
     assert shared.by_request == [(1, 1, 8, 0, 1), (2, 2, 2, 1, 4), (3, 3, 2, 1, 4)]
 
@@ -107,6 +109,8 @@ def test_a_shared_cache_warms_up_with_the_second_request():
 @pytest.mark.parametrize("rule", [EARLIEST, LATEST_PADDED])
 def test_the_longest_drafts_in_a_long_request(rule):
     sequences = [[[], [*range(100)] * 4 + [7] * 200]] * 2
-    for each in replay_traffic(traffic_of(sequences), rule, [Sizes(1, 2)], [MOST_DRAFT]).outcomes:
+    for each in replay_traffic(
+        traffic_of(sequences), rule, [NgramSizes(1, 2)], [MOST_DRAFT]
+    ).outcomes:
         expected = step_by_step(sequences, rule, each.sizes, MOST_DRAFT, each.is_shared)
         assert {name: getattr(each, name) for name in expected} == expected

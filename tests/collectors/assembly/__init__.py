@@ -1,0 +1,1 @@
+"""Putting the ranks' records of a step together."""

@@ -1,0 +1,1 @@
+"""Merging the recordings of a server's nodes."""

@@ -21,7 +21,7 @@ from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.channel.messages import REQUEST, Counts
 from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.inject.payload import Adapter, adapter_source
-from specprof.collectors.merging.alignment import Marks, align
+from specprof.collectors.merging.alignment import StepMarks, align
 from specprof.collectors.merging.merge import merge_recordings
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.errors import SpecprofError
@@ -153,8 +153,8 @@ def test_drift_stalls_and_one_key_for_every_step():
     theirs_ns = (at_ns * (1 + 1e-4)).astype(np.int64) + late_ns + 5 * S
     keys, calls_ns = np.zeros_like(at_ns), np.full_like(at_ns, ABSENT)
     found = align(
-        Marks(keys[:-500], at_ns[:-500], calls_ns[:-500]),
-        Marks(keys[777:], theirs_ns[777:], calls_ns[777:]),
+        StepMarks(keys[:-500], at_ns[:-500], calls_ns[:-500]),
+        StepMarks(keys[777:], theirs_ns[777:], calls_ns[777:]),
     )
     assert (found.lead == found.other + 777).all()
     assert len(found.lead) == len(at_ns) - 777 - 500

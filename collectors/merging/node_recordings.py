@@ -19,9 +19,11 @@ RECORD_AGAIN = "Run `specprof attach --pid` on each node of one server, at the s
 
 
 @dataclass(eq=False)
-class Input:
+class NodeRecording:
+    """What one node recorded, and how its clock stands to that of the merged recording."""
+
     stream: Stream
-    clock_offset_ns: int = 0  # against the merged recording's clock
+    clock_offset_ns: int = 0
     clock_error_ns: int | None = None
     clock_from: str = ""
 
@@ -50,38 +52,40 @@ class Input:
         return joined(name, list(self.stream.batches(name, steps)))
 
 
-def check_mergeable(inputs: Sequence[Input]) -> None:
-    if len(inputs) > MOST_ITEMS:
+def check_mergeable(recordings: Sequence[NodeRecording]) -> None:
+    if len(recordings) > MOST_ITEMS:
         raise SpecprofError(f"specprof merges at most {MOST_ITEMS} recordings.")
-    for each in inputs:
+    for each in recordings:
         if each.facts.source is not None:
             raise SpecprofError(f"{each.name} has no single steps of a rank. {RECORD_AGAIN}")
-    for a, b in combinations(inputs, 2):
+    for a, b in combinations(recordings, 2):
         if difference := _difference(a.facts, b.facts):
             raise different_runs(a, b, difference)
-    for each in inputs:
-        if problem := _why_no_part(each):
+    for each in recordings:
+        if problem := _why_unmergeable(each):
             raise SpecprofError(f"{each.name} cannot be merged: {problem}")
-    if not any(each.is_counted for each in inputs):
+    if not any(each.is_counted for each in recordings):
         raise SpecprofError(
             "none of these recordings has the scheduler, which counts the tokens. Add that of "
             f"the node on which {hint(Hint.SCHEDULER_PROCESS)} runs."
         )
 
 
-def check_connected(inputs: Sequence[Input]) -> None:
+def check_connected(recordings: Sequence[NodeRecording]) -> None:
     """The ranks of one server keep their connections to each other until it ends."""
-    if not all(0 < len(each.node.port_pairs) < MOST_NODE_ITEMS for each in inputs):
+    if not all(0 < len(each.node.port_pairs) < MOST_NODE_ITEMS for each in recordings):
         return
-    reached, rest = set(inputs[0].node.port_pairs), list(inputs[1:])
+    reached, rest = set(recordings[0].node.port_pairs), list(recordings[1:])
     while near := [each for each in rest if reached.intersection(each.node.port_pairs)]:
         rest = [each for each in rest if each not in near]
         reached = reached.union(*(each.node.port_pairs for each in near))
     if rest:
-        raise different_runs(inputs[0], rest[0], "their processes had no connection to each other")
+        raise different_runs(
+            recordings[0], rest[0], "their processes had no connection to each other"
+        )
 
 
-def different_runs(a: Input, b: Input, why: str) -> SpecprofError:
+def different_runs(a: NodeRecording, b: NodeRecording, why: str) -> SpecprofError:
     return SpecprofError(f"{a.name} and {b.name} are of different runs: {why}. {RECORD_AGAIN}")
 
 
@@ -97,7 +101,7 @@ def _difference(a: Facts, b: Facts) -> str:
     return ""
 
 
-def _why_no_part(each: Input) -> str:
+def _why_unmergeable(each: NodeRecording) -> str:
     nodes = each.facts.nodes
     if len(nodes) > 1 or any(node.clock_from for node in nodes):
         return "it is merged already, or made with --ray. Give the nodes' own recordings, at once."

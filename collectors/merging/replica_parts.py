@@ -9,8 +9,12 @@ from itertools import combinations
 
 import numpy as np
 
-from specprof.collectors.merging.alignment import FEWEST_STEPS, Alignment, Marks, align
-from specprof.collectors.merging.inputs import Input, check_connected, different_runs
+from specprof.collectors.merging.alignment import FEWEST_STEPS, Alignment, StepMarks, align
+from specprof.collectors.merging.node_recordings import (
+    NodeRecording,
+    check_connected,
+    different_runs,
+)
 from specprof.errors import SpecprofError
 from specprof.model.tables import Columns, Rows, chosen
 from specprof.records import ABSENT
@@ -23,17 +27,17 @@ TOKEN_COUNTS = ("request_steps", "drafts", "drafted", "accepted", "delivered")
 
 
 @dataclass(eq=False)
-class Share:
+class ReplicaPart:
     """One node's ranks of one replica."""
 
-    source: Input
+    recording: NodeRecording
     replica: int
     all_steps: Columns  # of `steps`, in order
     marks: Columns  # those of them that have one, with it
     own_ranks: list[int]
     # The steps that are used, by their own number. Each has a new one, and an offset of its clock.
-    own: Rows = field(init=False)
-    merged: Rows = field(init=False)
+    own_steps: Rows = field(init=False)
+    merged_steps: Rows = field(init=False)
     offsets_ns: Rows = field(init=False)
 
     @property
@@ -42,15 +46,15 @@ class Share:
 
     def merged_ranks(self, own: Rows) -> Rows:
         """A node without the scheduler does not know which replica it works for."""
-        each = self.source.facts.ranks or 1
+        each = self.recording.facts.ranks or 1
         return own % each + self.replica * each
 
     def renumbered(self, rows: Columns) -> Columns:
         """Those of the steps that are used, with the merged recording's numbers and clock."""
-        at = np.minimum(np.searchsorted(self.own, rows["step"]), len(self.own) - 1)
-        is_used = self.own[at] == rows["step"]
+        at = np.minimum(np.searchsorted(self.own_steps, rows["step"]), len(self.own_steps) - 1)
+        is_used = self.own_steps[at] == rows["step"]
         rows, at = chosen(rows, is_used), at[is_used]
-        rows["step"] = self.merged[at]
+        rows["step"] = self.merged_steps[at]
         for name in {"start_ns", "result_ns"} & set(rows):
             rows[name] = rows[name] - self.offsets_ns[at]
         if "rank" in rows:
@@ -58,43 +62,43 @@ class Share:
         return rows
 
 
-Replica = list[Share]  # the first one leads: the counts are its own
+Replica = list[ReplicaPart]  # the first one leads: the counts are its own
 
 
-def match_shares(inputs: Sequence[Input]) -> list[Replica]:
-    shares = [share for each in inputs for share in _shares_of(each)]
+def match_replicas(recordings: Sequence[NodeRecording]) -> list[Replica]:
+    parts = [part for each in recordings for part in _parts_of(each)]
     counted: defaultdict[int, Replica] = defaultdict(list)
-    for share in sorted(shares, key=lambda share: (share.replica, share.own_ranks)):
-        if share.source.is_counted:
-            counted[share.replica].append(share)
+    for part in sorted(parts, key=lambda part: (part.replica, part.own_ranks)):
+        if part.recording.is_counted:
+            counted[part.replica].append(part)
     replicas = [_with_lead_first(each) for each in counted.values()]
     for replica in replicas:
         _check_ranks(replica)
-    check_connected(inputs)
+    check_connected(recordings)
     _number_steps([replica[0] for replica in replicas])
-    for share in shares:
-        candidates = [r for r in replicas if share in r or not share.source.is_counted]
-        if share is not candidates[0][0]:
-            _join(share, candidates)
+    for part in parts:
+        candidates = [r for r in replicas if part in r or not part.recording.is_counted]
+        if part is not candidates[0][0]:
+            _join(part, candidates)
     for replica in replicas:
         _check_ranks(replica)
     return replicas
 
 
-def _shares_of(source: Input) -> list[Share]:
-    steps, marks = source.table("steps"), source.table("step_marks")
+def _parts_of(recording: NodeRecording) -> list[ReplicaPart]:
+    steps, marks = recording.table("steps"), recording.table("step_marks")
     steps = chosen(steps, np.unique(steps["step"], return_index=True)[1])
     _, in_steps, in_marks = np.intersect1d(steps["step"], marks["step"], return_indices=True)
     marks = chosen(steps, in_steps) | chosen(marks, in_marks)
-    numbers, each = np.unique(steps["replica"]).tolist(), source.facts.ranks or 1
-    is_alone = source.facts.replicas == 1
+    numbers, each = np.unique(steps["replica"]).tolist(), recording.facts.ranks or 1
+    is_alone = recording.facts.replicas == 1
     return [
-        Share(
-            source,
+        ReplicaPart(
+            recording,
             max(number, 0),
             chosen(steps, steps["replica"] == number),
             chosen(marks, marks["replica"] == number),
-            [rank for rank in source.node.ranks if is_alone or rank // each == number],
+            [rank for rank in recording.node.ranks if is_alone or rank // each == number],
         )
         for number in numbers
     ]
@@ -102,14 +106,14 @@ def _shares_of(source: Input) -> list[Share]:
 
 def _with_lead_first(by_rank: Replica) -> Replica:
     """The longest, unless it counts otherwise than the first rank, as an adapter's others may."""
-    first, lead = by_rank[0], max(by_rank, key=lambda share: len(share.all_steps["step"]))
+    first, lead = by_rank[0], max(by_rank, key=lambda part: len(part.all_steps["step"]))
     if lead is not first and (pairs := align(_marks(lead, True), _marks(first, True))):
         differences = (
             lead.marks[n][pairs.lead] != first.marks[n][pairs.other] for n in TOKEN_COUNTS
         )
         if any(each.any() for each in differences):
             lead = first
-    return sorted(by_rank, key=lambda share: share is not lead)
+    return sorted(by_rank, key=lambda part: part is not lead)
 
 
 def _check_ranks(replica: Replica) -> None:
@@ -117,62 +121,64 @@ def _check_ranks(replica: Replica) -> None:
         if twice := set(a.ranks or [ABSENT]) & set(b.ranks or [ABSENT]):
             what = "the scheduler" if ABSENT in twice else f"rank {min(twice)}"
             raise SpecprofError(
-                f"{a.source.name} and {b.source.name} both have {what}. "
+                f"{a.recording.name} and {b.recording.name} both have {what}. "
                 "Give one recording of each node."
             )
 
 
-def _number_steps(leads: list[Share]) -> None:
+def _number_steps(leads: list[ReplicaPart]) -> None:
     """Replicas share no step, so only their wall clocks can put them side by side."""
-    reference = leads[0].source
-    for source in (lead.source for lead in leads):
-        source.clock_offset_ns = wall_offset_ns(source, reference)
-        source.clock_from = REFERENCE if source is reference else BY_WALL_CLOCK
+    reference = leads[0].recording
+    for recording in (lead.recording for lead in leads):
+        recording.clock_offset_ns = wall_offset_ns(recording, reference)
+        recording.clock_from = REFERENCE if recording is reference else BY_WALL_CLOCK
     times_ns = [
-        np.maximum.accumulate(lead.all_steps["result_ns"]) - lead.source.clock_offset_ns
+        np.maximum.accumulate(lead.all_steps["result_ns"]) - lead.recording.clock_offset_ns
         for lead in leads
     ]
     for lead, own_ns in zip(leads[1:], times_ns[1:], strict=True):
         is_apart = own_ns[0] > times_ns[0][-1] + 60e9 or own_ns[-1] < times_ns[0][0] - 60e9
-        if is_apart and lead.source is not reference:
+        if is_apart and lead.recording is not reference:
             raise different_runs(
-                reference, lead.source, "they are minutes apart, and share no step"
+                reference, lead.recording, "they are minutes apart, and share no step"
             )
     numbers = np.argsort(np.argsort(np.concatenate(times_ns), kind="stable"))
     ends = np.cumsum([len(each) for each in times_ns])
     for lead, merged in zip(leads, np.split(numbers, ends[:-1]), strict=True):
-        lead.own, lead.merged = lead.all_steps["step"], merged
-        lead.offsets_ns = np.full(len(merged), lead.source.clock_offset_ns)
+        lead.own_steps, lead.merged_steps = lead.all_steps["step"], merged
+        lead.offsets_ns = np.full(len(merged), lead.recording.clock_offset_ns)
 
 
-def wall_offset_ns(source: Input, reference: Input) -> int:
+def wall_offset_ns(recording: NodeRecording, reference: NodeRecording) -> int:
     """Of its monotonic clock, if the two wall clocks agree."""
-    return (reference.node.wall_ahead_ns or 0) - (source.node.wall_ahead_ns or 0)
+    return (reference.node.wall_ahead_ns or 0) - (recording.node.wall_ahead_ns or 0)
 
 
-def _join(share: Share, candidates: list[Replica]) -> None:
+def _join(part: ReplicaPart, candidates: list[Replica]) -> None:
     found: list[tuple[Replica, Alignment]] = []
     for replica in candidates:
-        has_counts = share.source.is_counted
-        if alignment := align(_marks(replica[0], has_counts), _marks(share, has_counts)):
+        has_counts = part.recording.is_counted
+        if alignment := align(_marks(replica[0], has_counts), _marks(part, has_counts)):
             found.append((replica, alignment))
     if not found:
-        raise different_runs(candidates[0][0].source, share.source, NOTHING_IN_COMMON)
+        raise different_runs(candidates[0][0].recording, part.recording, NOTHING_IN_COMMON)
     replica, alignment = max(found, key=lambda pair: len(pair[1].lead))
-    lead, source = replica[0], share.source
-    if share not in replica:
-        replica.append(share)
-    share.replica, share.own = lead.replica, share.marks["step"][alignment.other]
-    share.merged = lead.merged[np.searchsorted(lead.own, lead.marks["step"][alignment.lead])]
-    share.offsets_ns = alignment.offsets_ns + lead.source.clock_offset_ns
-    if not source.clock_from:
-        source.clock_offset_ns = int(share.offsets_ns[len(share.own) // 2])
-        source.clock_error_ns, source.clock_from = alignment.noise_ns, BY_STEPS
+    lead, recording = replica[0], part.recording
+    if part not in replica:
+        replica.append(part)
+    part.replica, part.own_steps = lead.replica, part.marks["step"][alignment.other]
+    part.merged_steps = lead.merged_steps[
+        np.searchsorted(lead.own_steps, lead.marks["step"][alignment.lead])
+    ]
+    part.offsets_ns = alignment.offsets_ns + lead.recording.clock_offset_ns
+    if not recording.clock_from:
+        recording.clock_offset_ns = int(part.offsets_ns[len(part.own_steps) // 2])
+        recording.clock_error_ns, recording.clock_from = alignment.noise_ns, BY_STEPS
 
 
-def _marks(share: Share, with_counts: bool) -> Marks:
+def _marks(part: ReplicaPart, with_counts: bool) -> StepMarks:
     """Some engines' keys are only step numbers, which any run has."""
-    keys = share.marks["key"]
+    keys = part.marks["key"]
     for name in ("kind", "batch", "tokens") if with_counts else ():
-        keys = keys * LARGE_PRIME + share.marks[name]
-    return Marks(keys, share.marks["at_ns"], share.marks["call_ns"])
+        keys = keys * LARGE_PRIME + part.marks[name]
+    return StepMarks(keys, part.marks["at_ns"], part.marks["call_ns"])
