@@ -19,7 +19,7 @@ import numpy as np
 import specprof
 from benchmarks.dashboard_server import ANALYSER, STEPS_PER_S, write_history
 from specprof.recording.writer import Writer
-from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.dashboard import RecordingFeed
 from tests.support.terminal import in_terminal
 
 ROUNDS, REFRESHES, WINDOW_S = 12, 15, 60

@@ -19,10 +19,10 @@ from specprof.model.state import State
 from specprof.recording.writer import KEPT_COLLECTIVES, Writer
 from specprof.records import TABLES
 from specprof.session.analyser import Analyser
-from specprof.session.live import recording_sink
 from specprof.session.live.options import RecordOptions
 from specprof.session.live.run import LiveRun
 from specprof.session.signals import stop_signals
+from specprof.session.sinks import recording
 from tests.support.recordings import Step
 
 RANKS, STEPS_PER_S, STEPS_PER_BLOCK = 8, 200, 50
@@ -110,7 +110,7 @@ class WriterWithHistory(Writer):
 
 
 if __name__ == "__main__":
-    recording_sink.Writer = WriterWithHistory
+    recording.Writer = WriterWithHistory
     with stop_signals() as stop:
         options = RecordOptions(Path(sys.argv[1]), headless=False)
         sys.exit(LiveRun(options, ANALYSER).record(Server(), stop))

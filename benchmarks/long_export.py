@@ -33,9 +33,8 @@ from specprof.recording.reader import Recording
 from specprof.recording.stores import FileStore, MemoryStore
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
-from specprof.session.live.recording_sink import HELD_BYTES
-from specprof.session.prometheus.exporter import Exporter, window_analysis
-from specprof.session.sink import Update
+from specprof.session.live.run import HELD_BYTES
+from specprof.session.sinks.exporter import Exporter, window_analysis
 from tests.support.prometheus import scrape
 
 STEPS_A_SAMPLE = 30 * STEPS_PER_S
@@ -56,7 +55,7 @@ def feed(path, writer, blocks, steps):
             tables = {name: [later(name, rows, repeats * REAL_STEPS)] for name, rows in block}
             began_s = time.thread_time()
             writer.append(tables, FACTS)
-            exporter.take(Update(tables, FACTS, State.RECORDING))
+            exporter.take(tables, FACTS, State.RECORDING)
             commits_s.append(time.thread_time() - began_s)
             if (fed := first + STEPS_PER_BLOCK) % STEPS_A_SAMPLE:
                 continue

@@ -105,9 +105,8 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         from specprof.collectors.traces import burst  # it brings in pandas
 
         self.tell(CommandStage.RUNNING, "reading the traces")
-        steps = self._replicas.burst_steps
-        traces = {rank: channel.rewound_trace() for rank, channel in self._complete_ranks().items()}
-        self._traces = traces
+        steps, complete = self._replicas.burst_steps, self._complete_ranks()
+        traces = self._traces = {rank: each.rewound_trace() for rank, each in complete.items()}
         numbered = {
             rank: {at: burst.BurstStep(*step) for at, step in steps.get(rank, {}).items()}
             for rank in traces

@@ -55,23 +55,18 @@ class Channel(ABC):
         self._orders = 0
         self._is_trusted = True
 
-    def receive(self, into: list[Message] | None = None) -> list[Message]:
-        """Take the new records.
-
-        Garbage is a ValueError, after which `into` has the records that came before it.
-        """
+    def receive(self, into: list[Message]) -> None:
+        """Take the new records. Garbage is a ValueError, and `into` then has those before it."""
         # Read first, so that everything which the probe said before this state is in hand.
         self.state = self._ring.words[ring.STATE]
-        messages = [] if into is None else into
         records: list[tuple[int, bytes]] = []
         try:
             if self._is_trusted:
                 self._ring.read(records)
         finally:
-            self._decode(records, messages)
+            self._decode(records, into)
         if self.state > ring.DETACHED:
             raise ValueError("the probe's state is impossible")
-        return messages
 
     def _decode(self, records: list[tuple[int, bytes]], messages: list[Message]) -> None:
         for kind, body in records:
@@ -165,9 +160,9 @@ class LocalChannel(Channel):
         super().__init__(f"process {memory.process.pid}", memory.ring)
         self.memory, self.process = memory, memory.process
 
-    def receive(self, into: list[Message] | None = None) -> list[Message]:
+    def receive(self, into: list[Message]) -> None:
         self.memory.beat()
-        return super().receive(into)
+        super().receive(into)
 
     def is_alive(self) -> bool:
         return is_alive(self.process)

@@ -45,8 +45,8 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
         self.extend(GpusOfNodes(self._nodes))
         replicas = server.replicas()
         for member in server.members:
-            channel = RemoteChannel(member.node, member.pid, replicas[member])
-            member.node.channels.append(channel)
+            channel = RemoteChannel(server.node_of(member), member.pid, replicas[member])
+            channel.node.channels.append(channel)
             self._channels.append(channel)
             self._replicas.add(channel)
         self._schedulers = {

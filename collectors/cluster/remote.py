@@ -8,16 +8,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
+
+from msgspec import Meta, Struct, convert
 
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
-from specprof.collectors.cluster.wire import checked, list_of
 from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
 from specprof.errors import SpecprofError
-from specprof.model.facts import Facts, HardwareFacts
+from specprof.model.facts import Count, Facts, HardwareFacts, Integer
 from specprof.records import TABLES
 from specprof.redaction import plain_text
 
@@ -27,6 +28,9 @@ LEAVE_TIMEOUT_S = 2.0
 MOST_UNREAD = 300  # answers. If the recorder hangs, the heartbeats must stop
 FIRST_TRIPS = 20
 LONGEST_REFUSAL_LINES = 20
+SAMPLE_WORDS = len(TABLES["gpu_samples"])
+
+GpuSample = Annotated[list[Integer], Meta(min_length=SAMPLE_WORDS, max_length=SAMPLE_WORDS)]
 
 
 class NodeLost(Exception):
@@ -49,6 +53,14 @@ class NodeReply(NamedTuple):
     trip_ns: tuple[int, int, int, int]
 
 
+class ProbeNews(Struct):
+    is_alive: bool
+    words: list[Count]  # PROBE_WORDS
+    records: Count  # how many of the reply's are this probe's
+    note: str
+    garbage: str
+
+
 class RingCopy:
     def __init__(self) -> None:
         self.words = [0] * (max(DRIVER_WORDS) + 1)
@@ -69,13 +81,12 @@ class RemoteChannel(Channel):
         super().__init__(f"process {pid} on {node.name}", self.copy)
         self.replica = replica
 
-    def update(self, about: dict[str, Any], records: list[wire.Record]) -> None:
-        for at, word in zip(PROBE_WORDS, list_of(about.get("words"), int), strict=True):
+    def update(self, news: ProbeNews, records: list[wire.Record]) -> None:
+        for at, word in zip(PROBE_WORDS, news.words, strict=True):
             self.copy.words[at] = word
-        self.copy.note = checked(about.get("note"), str)
-        self.copy.garbage = self.copy.garbage or plain_text(checked(about.get("garbage"), str))
+        self.copy.note, self._lives = news.note, news.is_alive
+        self.copy.garbage = self.copy.garbage or plain_text(news.garbage)
         self.copy.records += records
-        self._lives = checked(about.get("is_alive"), bool)
 
     def is_alive(self) -> bool:
         return self._lives
@@ -110,10 +121,9 @@ class RemoteNode:
         answered_ns = time.monotonic_ns()
         try:
             header, records = wire.unpack(data)
-            received_ns, sent_ns = (
-                checked(header.get(f"{n}_ns"), int) for n in ("received", "sent")
-            )
-            if not 0 <= received_ns <= sent_ns < 2**62:
+            received_ns = convert(header.get("received_ns"), Count)
+            sent_ns = convert(header.get("sent_ns"), Count)
+            if sent_ns < received_ns:
                 raise ValueError("its clock is impossible")
         except ValueError as error:
             raise NodeLost(garbled(error)) from None
@@ -155,18 +165,15 @@ class RemoteNode:
 
     def _take(self, reply: NodeReply) -> None:
         header, at = reply.header, 0
-        for channel, about in zip(self.channels, list_of(header.get("probes"), dict), strict=True):
-            count = checked(about.get("records"), int)
-            channel.update(about, reply.records[at : at + count])
-            at += count
+        probes = convert(header.get("probes"), list[ProbeNews])
+        for channel, news in zip(self.channels, probes, strict=True):
+            channel.update(news, reply.records[at : at + news.records])
+            at += news.records
         self.clock.add_trip(*reply.trip_ns)
         self.clock.settle()
         self.read_until_ns = reply.trip_ns[0]
         self.hardware = Facts().updated(header).hardware or self.hardware
-        rows = [list_of(row, int) for row in list_of(header.get("samples", []), list)]
-        if any(len(row) != len(TABLES["gpu_samples"]) for row in rows):
-            raise ValueError("a sample of a GPU has the wrong size")
-        self.samples += rows
+        self.samples += convert(header.get("samples", []), list[GpuSample])
 
     def _keep_asking(self) -> None:
         try:

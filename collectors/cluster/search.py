@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from msgspec import convert
+
 from specprof.collectors.attach.adapter_file import AdapterFile
 from specprof.collectors.cluster.collector import ClusterCollector
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
 from specprof.collectors.cluster.servers import ServerPart, choose, join_parts, read_parts
-from specprof.collectors.cluster.wire import checked
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
@@ -97,8 +98,8 @@ def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey:
         parts = read_parts(node, answer)
         if not {part.engine for part in parts} <= ({name} if name else set(SIGNATURES)):
             raise ValueError("an engine is unknown")
-        host, machine = (plain_text(checked(answer.get(n), str)) for n in ("host", "machine"))
-        unhookable = checked(answer.get("unhookable", []), list)
+        host, machine = (plain_text(convert(answer.get(n), str)) for n in ("host", "machine"))
+        unhookable = convert(answer.get("unhookable", []), list)
         return Survey(host, machine, parts, [name for name in PYTHON_ENGINES if name in unhookable])
     except ValueError as error:
         raise NodeLost(garbled(error)) from None

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any
+
+from msgspec import Meta, convert
 
 from specprof.collectors.cluster.remote import RemoteNode
-from specprof.collectors.cluster.wire import checked, list_of
 from specprof.collectors.discovery.servers import ONLY_LIBRARIES
 from specprof.collectors.engines.registry import title_of
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
+from specprof.model.facts import Count
 from specprof.redaction import plain_text
 
 MOST_REPLICAS = 10_000
@@ -21,30 +24,29 @@ MOST_REPLICAS = 10_000
 class Member:
     """A process that gets the probe."""
 
-    node: RemoteNode
-    pid: int
+    pid: Count
     command: str
     role: str  # no two of one server share it; may be empty
     is_head: bool
-    is_actor: bool
-    replica: int | None  # as its title says
+    replica: Annotated[int, Meta(ge=0, lt=MOST_REPLICAS)] | None  # as its title says
     connections: set[Connection]
 
 
 @dataclass(frozen=True, eq=False)
 class ServerPart:
-    """What a node takes for a server."""
+    """What a node takes for a server. `survey` sends all of it but the node."""
 
+    node: RemoteNode
     engine: str
     needs_head: bool
     is_known_only_by_libraries: bool
-    members: list[Member]
-    relatives: list[int]  # the pids that lead to it
-    connections: set[Connection]  # with those of its launcher
+    members: Annotated[list[Member], Meta(min_length=1)]
+    relatives: list[Count]  # the pids that lead to it
+    launcher_connections: set[Connection]
 
-    @property
-    def node(self) -> RemoteNode:
-        return self.members[0].node
+    @cached_property
+    def connections(self) -> set[Connection]:
+        return self.launcher_connections.union(*(member.connections for member in self.members))
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class ClusterServer:
     def has_scheduler(self) -> bool:
         return not self.parts[0].needs_head or self.members[0].is_head
 
+    def node_of(self, member: Member) -> RemoteNode:
+        return next(part.node for part in self.parts if member in part.members)
+
     def replicas(self) -> dict[Member, int]:
         """A worker belongs to the scheduler that it follows on its node, or is connected to."""
         heads = [member for member in self.members if member.is_head]
@@ -84,43 +89,8 @@ class ClusterServer:
 
 def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[ServerPart]:
     """A node's answer is data: a bad one is a ValueError."""
-    parts = []
-    for about in list_of(survey.get("parts"), dict):
-        members = [_member(node, each) for each in list_of(about.get("processes"), dict)]
-        if not members:
-            raise ValueError("a server has no process")
-        connections = _connections(about.get("launcher_connections"))
-        parts.append(
-            ServerPart(
-                engine=plain_text(checked(about.get("engine"), str)),
-                needs_head=checked(about.get("needs_head"), bool),
-                is_known_only_by_libraries=checked(about.get("is_known_only_by_libraries"), bool),
-                members=members,
-                relatives=list_of(about.get("relatives"), int),
-                connections=connections.union(*(member.connections for member in members)),
-            )
-        )
-    return parts
-
-
-def _member(node: RemoteNode, about: dict[str, Any]) -> Member:
-    replica = about.get("replica")
-    if replica is not None and not 0 <= checked(replica, int) < MOST_REPLICAS:
-        raise ValueError("a replica's number is impossible")
-    return Member(
-        node=node,
-        pid=checked(about.get("pid"), int),
-        command=plain_text(checked(about.get("command"), str)),
-        role=checked(about.get("role"), str),
-        is_head=checked(about.get("is_head"), bool),
-        is_actor=checked(about.get("is_actor"), bool),
-        replica=replica,
-        connections=_connections(about.get("connections")),
-    )
-
-
-def _connections(value: object) -> set[Connection]:
-    return {text.partition(" ")[::2] for text in list_of(value, str)}
+    parts = convert(survey.get("parts"), list[dict[str, Any]])
+    return [convert(part | {"node": node}, ServerPart) for part in parts]
 
 
 def join_parts(parts: list[ServerPart]) -> list[ClusterServer]:
@@ -175,6 +145,6 @@ def choose(servers: list[ClusterServer], node: str | None, pid: int | None) -> C
 def choice_line(server: ClusterServer) -> str:
     first, nodes = server.members[0], {part.node.name for part in server.parts}
     return (
-        f"  --node {first.node.name} --pid {first.pid:<8} {title_of(server.engine)}"
-        f" on {', '.join(sorted(nodes))}: {first.command}"
+        f"  --node {server.node_of(first).name} --pid {first.pid:<8} {title_of(server.engine)}"
+        f" on {', '.join(sorted(nodes))}: {plain_text(first.command)}"
     )

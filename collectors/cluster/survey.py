@@ -17,7 +17,7 @@ from specprof.collectors.discovery.servers import SIGNATURES, Server, servers_am
 from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.engines.registry import PYTHON_ENGINES
 from specprof.collectors.probe.declare import Signature
-from specprof.collectors.processes import command_line, connections_of, launched_rank
+from specprof.collectors.processes import Connection, command_line, connections_of, launched_rank
 
 
 def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> list[Server]:
@@ -56,13 +56,12 @@ def _describe_part(part: Server) -> dict[str, Any]:
         "is_known_only_by_libraries": part.is_known_only_by_libraries,
         "relatives": [process.pid for process in relatives],
         "launcher_connections": _connections(launchers),
-        "processes": [
+        "members": [
             {
                 "pid": process.pid,
                 "command": shown_command(process),
                 "role": _role(part, process),
                 "is_head": bool(matches(signature.head_title, process)),
-                "is_actor": is_actor(process),
                 "replica": replicas[process],
                 "connections": _connections([process]),
             }
@@ -81,8 +80,8 @@ def _role(part: Server, process: psutil.Process) -> str:
     return "" if rank is None else f"rank {rank.number}"
 
 
-def _connections(processes: Iterable[psutil.Process]) -> list[str]:
-    return [" ".join(ends) for process in processes for ends in connections_of(process)]
+def _connections(processes: Iterable[psutil.Process]) -> list[Connection]:
+    return [ends for process in processes for ends in connections_of(process)]
 
 
 def _machine() -> str:

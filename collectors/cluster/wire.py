@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from specprof.collectors.probe.ring import FRAME
 
 LARGEST_HEADER_BYTES = 16 * 2**20
 
 Record = tuple[int, bytes]  # its kind and its body
-T = TypeVar("T")
 
 
 def pack(header: dict[str, Any], records: Sequence[Record] = ()) -> bytes:
@@ -21,24 +20,19 @@ def pack(header: dict[str, Any], records: Sequence[Record] = ()) -> bytes:
 
 def unpack(data: object) -> tuple[dict[str, Any], list[Record]]:
     """Anything else is a ValueError."""
-    whole, parts, at = checked(data, bytes), [], 0
-    while at + FRAME.size <= len(whole):
-        length, kind = FRAME.unpack_from(whole, at)
+    if not isinstance(data, bytes):
+        raise ValueError("the answer is not bytes")
+    parts, at = [], 0
+    while at + FRAME.size <= len(data):
+        length, kind = FRAME.unpack_from(data, at)
         at += FRAME.size + length
-        parts.append((kind, whole[at - length : at]))
-    if at != len(whole) or not parts or len(parts[0][1]) > LARGEST_HEADER_BYTES:
+        parts.append((kind, data[at - length : at]))
+    if at != len(data) or not parts or len(parts[0][1]) > LARGEST_HEADER_BYTES:
         raise ValueError("the answer has the wrong size")
     try:
-        return checked(json.loads(parts[0][1]), dict), parts[1:]
+        header = json.loads(parts[0][1])
     except RecursionError:
         raise ValueError("the answer is nested too deeply") from None
-
-
-def checked(value: object, kind: type[T]) -> T:
-    if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**63):
-        raise ValueError(f"the answer has something else in place of a {kind.__name__}")
-    return value
-
-
-def list_of(value: object, kind: type[T]) -> list[T]:
-    return [checked(item, kind) for item in checked(value, list)]
+    if not isinstance(header, dict):
+        raise ValueError("the answer has no header")
+    return header, parts[1:]

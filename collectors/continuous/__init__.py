@@ -2,5 +2,5 @@
 
 Start at `runner`, which carries out the command. `pacing` sets the share of steps to trace, from
 the cost that `slowdown` measures, and `lasting_slowdown` stops a tracing that leaves the server
-slower. `reading` and `profiles` turn the probes' sums into the rows that a burst gives.
+slower. `reading` turns the probes' sums into the rows that a burst gives.
 """

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specprof.collectors.host_stacks.py_spy import PySpyProfile, Stack, StackSample
-from specprof.model.tables import Columns, Rows
+from specprof.model.tables import Columns, Rows, chosen
 from specprof.records import ABSENT, TABLES, Clock, Phase, StepKind
 
 WRAPPER = "hooked_by_specprof"
@@ -66,16 +66,16 @@ class RankTimeline:
         counted, times = columns_of(tables, "steps"), columns_of(tables, "step_times")
         decoding = counted["step"][counted["kind"] == StepKind.DECODE]
         usable = np.intersect1d(decoding, times["step"][has_host_time(times)])
-        self._steps = _where(steps, steps["rank"] == rank)
-        self._decode = _where(self._steps, np.isin(self._steps["step"], usable))
+        self._steps = chosen(steps, steps["rank"] == rank)
+        self._decode = chosen(self._steps, np.isin(self._steps["step"], usable))
         self._not_host = (
-            _where(spans, (spans["rank"] == rank) & ~np.isin(spans["phase"], HOST_PHASES)),
-            _where(calls, calls["rank"] == rank),
+            chosen(spans, (spans["rank"] == rank) & ~np.isin(spans["phase"], HOST_PHASES)),
+            chosen(calls, calls["rank"] == rank),
         )
-        spans = _where(spans, spans["rank"] == rank)
+        spans = chosen(spans, spans["rank"] == rank)
         self._phases = {int(Phase.HOST): Intervals(self._steps["start_ns"], self._steps["step_ns"])}
         for phase in np.unique(spans["phase"]).tolist():
-            own = _where(spans, spans["phase"] == phase)
+            own = chosen(spans, spans["phase"] == phase)
             self._phases[phase] = Intervals(own["start_ns"], own["duration_ns"])
         self._lanes: list[int] = np.unique(self._decode["thread"]).tolist()
         self.is_on_device = bool((self._decode["clock"] == Clock.DEVICE).any())
@@ -136,10 +136,6 @@ def has_host_time(times: Columns) -> Mask:
 def columns_of(tables: Mapping[str, Sequence[Rows]], name: str) -> Columns:
     rows = np.concatenate([np.zeros((0, len(TABLES[name])), np.int64), *tables.get(name, ())])
     return dict(zip(TABLES[name], rows.T, strict=True))
-
-
-def _where(columns: Columns, keep: Mask) -> Columns:
-    return {name: values[keep] for name, values in columns.items()}
 
 
 def _intervals(columns: Columns, lane: int, length: str = "duration_ns") -> Intervals:

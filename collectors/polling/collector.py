@@ -36,7 +36,7 @@ class UrlCollector(Collector):
         place: TracePlace | None = None,
         interval_s: float = INTERVAL_S,
     ) -> None:
-        """Raises SpecprofError unless an engine answers, and can give the burst that is ordered."""
+        """Raises SpecprofError unless an engine answers, and is able to carry out `commands`."""
         self._client, self._interval_s = client, interval_s
         self._place, self._runner = place or TracePlace(), Runner[KernelBurst]()
         self._server = PolledServer(client)
@@ -53,7 +53,6 @@ class UrlCollector(Collector):
                     EngineBurst(client, self._server.run, self._place, command.steps)
             except SpecprofError as error:
                 raise SpecprofError(f"--kernels cannot be used: {error}.") from None
-            self.give(command)
         self._news: queue.SimpleQueue[list[Window] | Exception] = queue.SimpleQueue()
         self._leaving, self._lock = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_polling, name="poller", daemon=True)

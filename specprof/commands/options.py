@@ -24,7 +24,7 @@ from specprof.session.sources import opened
 
 if TYPE_CHECKING:
     from specprof.model.link import LinkTable
-    from specprof.session.prometheus.exporter import Exporter
+    from specprof.session.sinks.exporter import Exporter
 
 Verb = Callable[..., None]
 FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
@@ -202,7 +202,7 @@ def _exporting(
     if address is None:
         yield None
         return
-    from specprof.session.prometheus.exporter import Exporter
+    from specprof.session.sinks.exporter import Exporter
 
     exporter = Exporter(address, window_s)
     with closing(exporter.server):

@@ -21,8 +21,7 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @verdict_options
 def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None = None) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
-    from specprof.session.dashboard.feed import RecordingFeed
-    from specprof.session.dashboard.showing import show_saved
+    from specprof.session.dashboard import RecordingFeed, show_saved
 
     with opened(sources, run) as recording:
         with progress("analysing"):

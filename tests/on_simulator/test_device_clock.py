@@ -12,6 +12,7 @@ import torch
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.base import LocalChannel
+from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.probe import ring, tracker
 from specprof.collectors.probe.declare import Collective, Timed, Watch
@@ -109,7 +110,10 @@ def probe_on_simulated_time(monkeypatch):
 def recorded(server, path, ranks=1):
     fd = os.memfd_create("ring")
     os.ftruncate(fd, ring.RING_OFFSET + 2**20)
-    channel, steps = LocalChannel(psutil.Process(), fd), tracker.Tracker(ring.Ring(fd))
+    channel, steps = (
+        LocalChannel(SharedMemory(psutil.Process(), fd)),
+        tracker.Tracker(ring.Ring(fd)),
+    )
     hooks = Hooks(steps)
 
     def count(number, _):
@@ -134,7 +138,8 @@ def recorded(server, path, ranks=1):
 
     assembler, facts, writer = Assembler(), Facts(), Writer(path)
     assembler.rank_count = 1
-    for message in channel.receive():
+    channel.receive(messages := [])
+    for message in messages:
         if isinstance(message, Counts):
             assembler.add_counts(message)
         elif isinstance(message, Timing):

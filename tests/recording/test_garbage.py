@@ -21,7 +21,7 @@ from specprof.reports.json_report import as_json
 from specprof.reports.markdown import as_markdown
 from specprof.reports.text import as_text
 from specprof.session.analyser import Analyser
-from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.dashboard import RecordingFeed
 from specprof.tui.layout import Layout, Surroundings
 from specprof.tui.widgets.page import Page
 from tests.support.garbage import spoil

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from specprof.errors import SpecprofError
-from specprof.session.prometheus import server as metrics_server
-from specprof.session.prometheus.exporter import Exporter
-from specprof.session.prometheus.server import MOST_CLIENTS, MOST_REQUEST_BYTES, parse_address
+from specprof.session.sinks import metrics_server
+from specprof.session.sinks.exporter import Exporter
+from specprof.session.sinks.metrics_server import MOST_CLIENTS, MOST_REQUEST_BYTES, parse_address
 from tests.support.cli import wait_until
 from tests.support.prometheus import get, scrape
 

@@ -18,8 +18,7 @@ from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.reports.prometheus import window_metrics
 from specprof.session.analyser import Analyser
-from specprof.session.prometheus.exporter import Exporter, window_analysis
-from specprof.session.sink import Update
+from specprof.session.sinks.exporter import Exporter, window_analysis
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.prometheus import assert_promtool_accepts, by_series
 from tests.support.recordings import MS, Step
@@ -41,7 +40,7 @@ class Watched:
 
     def write(self, tables, facts=FACTS, state=State.RECORDING):
         self._writer.append(tables, facts)
-        self.exporter.take(Update(tables, facts, state))
+        self.exporter.take(tables, facts, state)
 
     def take(self, steps, facts=FACTS):
         for step in steps:

@@ -8,7 +8,7 @@ from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
 from specprof.session.live.run import LiveRun
 from specprof.session.signals import StopRequest
-from specprof.session.sink import Ending, Sink
+from specprof.session.sinks.base import Ending, Sink
 from tests.support.collector import ScriptedCollector
 
 
@@ -16,8 +16,8 @@ class Noting(Sink):
     def __init__(self, closed, *answers):
         self.ended, self._closed, self._answers = [], closed, iter(answers)
 
-    def take(self, update):
-        self.ended.append(update.facts.ended)
+    def take(self, tables, facts, state):
+        self.ended.append(facts.ended)
         if isinstance(answer := next(self._answers, None), Exception):
             raise answer
         return answer

@@ -15,9 +15,9 @@ from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe.tap.cupti import DEFAULT_POOL_BUFFERS
 from specprof.model.commands import ContinuousKernels
 from specprof.model.state import State
-from specprof.session.live.options import RecordOptions
+from specprof.recording.stores import FileStore
 from specprof.session.live.recorder import Recorder
-from specprof.session.live.recording_sink import RecordingSink
+from specprof.session.sinks.recording import RecordingSink
 from tests.support import cli
 from tests.support.toy import SERVERS
 
@@ -57,7 +57,9 @@ def recording_one_rank(pid, path):
     server = Server("simulated", [psutil.Process(pid)])
     attachment = LocalCollector(server, Adapter(own.source, own.file))
     attachment.give(ContinuousKernels())
-    recorder = Recorder(attachment, [RecordingSink(path, RecordOptions())], stop.is_set)
+    recorder = Recorder(
+        attachment, [RecordingSink(FileStore(path, reserves_space=True))], stop.is_set
+    )
     recorder.start()
     try:
         cli.wait_until(lambda: attachment.state is State.RECORDING)

@@ -16,7 +16,7 @@ from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from specprof.session.analyser import Analyser
-from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.dashboard import RecordingFeed
 from specprof.tui.app import Dashboard
 from tests.support.recordings import PLAIN, Step, write_recording
 

@@ -5,7 +5,7 @@ import pytest
 import specprof
 from specprof.analysis.references import References
 from specprof.session.analyser import Analyser
-from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.dashboard import RecordingFeed
 from specprof.tui import frame
 from specprof.tui.tabs import steps
 from specprof.tui.tabs.what_if import WhatIf

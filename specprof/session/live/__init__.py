@@ -1,6 +1,5 @@
 """A live run: one collector, the sinks that take its rows, and the thread between them.
 
 Start at `run`, which sets them up and prints the report. `attach` and `targets` turn what the user
-named into a collector, and `recorder` is the thread. The sinks are `recording_sink`, `status_lines`
-and the exporter in `session.prometheus`.
+named into a collector, and `recorder` is the thread.
 """

@@ -41,8 +41,6 @@ def attach_by_ray(
         say(f"searching {len(nodes)} node{'' if len(nodes) == 1 else 's'} of the Ray cluster")
         with stop_signals() as stop:
             collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake))
-            for command in run.options.commands:
-                collector.give(command)
             run.record_and_report(collector, stop)
 
 

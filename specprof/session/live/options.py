@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from specprof.model.commands import Command
 
 if TYPE_CHECKING:
-    from specprof.session.prometheus.exporter import Exporter
+    from specprof.session.sinks.exporter import Exporter
 
 
 @dataclass(frozen=True)

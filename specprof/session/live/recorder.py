@@ -13,7 +13,7 @@ from specprof.collectors.collector import Collector
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.model.tables import Tables
-from specprof.session.sink import Ending, Sink, Update
+from specprof.session.sinks.base import Ending, Sink
 from specprof.version import __version__
 
 TICK_S = 0.05
@@ -31,7 +31,7 @@ class Recorder(threading.Thread):
         duration_s: float | None = None,
         is_launch: bool = False,
     ) -> None:
-        """Sinks are served in their order, and closed in reverse. They get a first update at once.
+        """Sinks are served in their order, and closed in reverse. Each is called once right away.
 
         With `is_launch` the server is only starting, and the duration waits until it has loaded.
         """
@@ -93,14 +93,5 @@ class Recorder(threading.Thread):
         facts = replace(
             collector.facts, started_at=self._started_at, specprof_version=__version__, ended=ended
         )
-        update = Update(
-            rows,
-            facts,
-            collector.state,
-            collector.cause,
-            collector.rank_count,
-            collector.may_be_loading,
-            collector.statuses,
-        )
-        endings = [sink.take(update) for sink in self._sinks]
+        endings = [sink.take(rows, facts, collector.state) for sink in self._sinks]
         return next(filter(None, endings), None)

@@ -15,18 +15,19 @@ from specprof.collectors.collector import Collector
 from specprof.errors import SpecprofError
 from specprof.locks import try_lock
 from specprof.model.state import State
-from specprof.recording.stores import Store
+from specprof.recording.stores import Appears, FileStore, MemoryStore, Store
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.early_end import EarlyEnd
 from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
-from specprof.session.live.recording_sink import RecordingSink, new_store
-from specprof.session.live.status_lines import StatusLines
 from specprof.session.signals import StopRequest
-from specprof.session.sink import Sink
+from specprof.session.sinks.base import Sink
+from specprof.session.sinks.recording import RecordingSink
+from specprof.session.sinks.status_lines import StatusLines
 
 TICK_S = 0.1
+HELD_BYTES = 32_000_000  # in memory, where no file is written and no size is given
 
 
 class LiveRun:
@@ -74,9 +75,12 @@ class LiveRun:
         # recorder. A SimpleQueue would wait for good after a signal handled past its time-out.
         lines: queue.Queue[str] = queue.Queue()
         tell = lines.put if options.headless else lambda line: None
-        status = StatusLines(tell, self.path, options, is_launch)
+        file = self.path if options.writes_file else None
+        status = StatusLines(collector, tell, file, options.duration_s is not None, is_launch)
         try:
-            self._store = store = new_store(self.path, options)
+            for command in options.commands:
+                collector.give(command)
+            self._store = store = _new_store(self.path, options)
             # In this order: the exporter reads the recording, and a line vouches for both.
             sinks: list[Sink] = [RecordingSink(store)]
             if options.exporter is not None:
@@ -98,8 +102,7 @@ class LiveRun:
 
         try:
             if not options.headless:
-                from specprof.session.dashboard.feed import RecordingFeed
-                from specprof.session.dashboard.showing import show_live
+                from specprof.session.dashboard import RecordingFeed, show_live
 
                 feed = RecordingFeed(store, self._analyser, self.path.stem)
                 show_live(collector, feed, status.title, status.state, is_over, is_launch)
@@ -142,6 +145,13 @@ class LiveRun:
         """For a recording without a step. If it is only in memory, a file at its path is old."""
         if self._store.has_file:
             files.remove(self.path)
+
+
+def _new_store(path: Path, options: RecordOptions) -> Store:
+    if not options.writes_file:
+        return MemoryStore(path, options.max_bytes or HELD_BYTES)
+    appears = Appears.WITH_FIRST_STEP if options.force and path.exists() else Appears.AT_ONCE
+    return FileStore(path, options.force, options.max_bytes, reserves_space=True, appears=appears)
 
 
 def _timestamped_path() -> Path:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
@@ -33,17 +32,12 @@ from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 from specprof.model.commands import Command
 
-CollectorType = TypeVar("CollectorType", bound=Collector)
-
 
 class Target:
     def __init__(
-        self,
-        adapter_path: Path | None = None,
-        wake: bool = False,
-        commands: Sequence[Command] = (),
+        self, adapter_path: Path | None = None, wake: bool = False, commands: Sequence[Command] = ()
     ) -> None:
-        """Reads the adapter, so that its mistakes show before any server is touched."""
+        """An adapter's mistakes, and commands that cannot work, show before a server is touched."""
         self.adapter_path, self._wake, self._commands = adapter_path, wake, commands
         self._own = None if adapter_path is None else read_adapter(adapter_path)
         self._signatures = SIGNATURES
@@ -55,24 +49,22 @@ class Target:
 
     def at_pid(self, pid: int | None) -> Collector:
         if self._unsigned is None:
-            return self._commanded(self._attach(find_server(pid, self._signatures)))
+            return self._attach(find_server(pid, self._signatures))
         if pid is None:
             raise SpecprofError(
                 f"{self.adapter_path} has no SIGNATURE by which to find its server. "
                 "Give --pid or --container."
             )
-        return self._commanded(self._ask(candidates.unsigned_at(self._unsigned, pid)))
+        return self._ask(candidates.unsigned_at(self._unsigned, pid))
 
     def in_container(self, name: str) -> Collector:
         processes, where = container_processes(name), f"in container {name}"
         if self._unsigned is not None:
-            found = candidates.one_unsigned(self._unsigned, processes, where)
-            return self._commanded(self._ask(found))
+            return self._ask(candidates.one_unsigned(self._unsigned, processes, where))
         servers = servers_among(processes, self._signatures)
         if not servers:
             raise no_server(f"no server runs {where}", processes, self._signatures)
-        server = only_certain(servers, f"run {where}", in_place_of="--container")
-        return self._commanded(self._attach(server))
+        return self._attach(only_certain(servers, f"run {where}", in_place_of="--container"))
 
     def launched(
         self,
@@ -92,12 +84,7 @@ class Target:
             groups = (candidate.server.processes for candidate in find())
             return next((group for group in groups if server.processes[0] in group), [])
 
-        return self._commanded(ServerSearch(find, attach, why_over, gate))
-
-    def _commanded(self, collector: CollectorType) -> CollectorType:
-        for command in self._commands:
-            collector.give(command)
-        return collector
+        return ServerSearch(find, attach, why_over, gate)
 
     def _ask(self, found: list[Candidate]) -> Collector:
         """Only the adapter's locate() can tell which of several processes serves."""

@@ -15,7 +15,7 @@ from specprof.model.facts import Facts
 from specprof.recording import reader
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
-from specprof.session.dashboard.feed import RecordingFeed
+from specprof.session.dashboard import RecordingFeed
 from tests.support.dashboard import data_of, feed_of, slow_link_steps, write_log
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, accepting, write_recording

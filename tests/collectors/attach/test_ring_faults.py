@@ -22,11 +22,11 @@ from specprof.collectors.probe import ring
 from specprof.collectors.probe.tracker import Tracker
 from specprof.errors import SpecprofError
 from specprof.model.state import State
+from specprof.recording.stores import FileStore
 from specprof.records import Phase, StepKind
 from specprof.reports.text import as_text
-from specprof.session.live.options import RecordOptions
 from specprof.session.live.recorder import Recorder
-from specprof.session.live.recording_sink import RecordingSink
+from specprof.session.sinks.recording import RecordingSink
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
 GOOD_STEPS = 5
@@ -67,7 +67,9 @@ def record_and_report(attachment):
     """Returns the number of steps in the file, and the error's text."""
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(
-            attachment, [RecordingSink(Path(folder, "run"), RecordOptions())], lambda: True
+            attachment,
+            [RecordingSink(FileStore(Path(folder, "run"), reserves_space=True))],
+            lambda: True,
         )
         recorder.run()
         assert isinstance(recorder.error, SpecprofError | None), repr(recorder.error)

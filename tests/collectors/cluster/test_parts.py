@@ -150,8 +150,8 @@ class InProcess:
         header, records = wire.unpack(self._node.answer(verb, request))
         if verb == "survey":
             for part in header["parts"]:
-                part["processes"] = [p for p in part["processes"] if p["pid"] == self._pid]
-            parts = [part for part in header["parts"] if part["processes"]]
+                part["members"] = [p for p in part["members"] if p["pid"] == self._pid]
+            parts = [part for part in header["parts"] if part["members"]]
             header |= {"parts": parts, "machine": self.address, "host": self.address}
         return wire.pack(header | (self.spoil or {}), records)
 

@@ -116,6 +116,7 @@ class Burst:
         self._server, self._routes = server, {"stop_profile": 200} | routes
         server.show("vllm", 0, **self._routes)
         self.collector = UrlCollector(server.client(), [KernelBurst(4)], TracePlace(folder), 0.01)
+        self.collector.give(KernelBurst(4))
 
     def send_traffic(self):
         self._server.show("vllm", 1, **self._routes)
@@ -150,6 +151,7 @@ def test_a_burst_starts_before_sglang_has_counted_a_request(server, tmp_path):
     decoded = re.compile(r'(sglang:realtime_tokens_total.*mode="decode".*) .*')
     server.routes["/metrics"] = lambda _: [decoded.sub(rf"\1 {next(tokens)}", s) for s in lines]
     collector = UrlCollector(server.client(), [KernelBurst(4)], TracePlace(tmp_path), 0.01)
+    collector.give(KernelBurst(4))
     cli.wait_until(lambda: any(path == "/start_profile" for _, path, _ in server.requests))
     assert collector.detach() == {}
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from specprof.collectors.channel.kernel_inbox import FIELDS, KernelInbox
 from specprof.collectors.channel.messages import Timing
-from specprof.collectors.continuous.profiles import RankProfiles, RankStep
+from specprof.collectors.continuous.reading import RankProfiles, RankStep
 from specprof.collectors.engines.outline import Outline, Step, Stretch
 from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB

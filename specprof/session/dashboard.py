@@ -1,7 +1,9 @@
-"""The dashboard's figures, from a recording that may still be growing."""
+"""Running the dashboard in this terminal, on a recording that may still be growing."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from specprof import files
@@ -9,15 +11,24 @@ from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.errors import SpecprofError
+from specprof.model.commands import TakesCommands
+from specprof.model.state import State
 from specprof.recording.reader import Extent, Recording, extent_of, latest_windows, rows_within
 from specprof.recording.stores import Place
 from specprof.session.analyser import Analyser
+from specprof.session.console import has_terminal
 from specprof.session.export.trace_file import write_export
 from specprof.session.progress import Advance
 from specprof.session.recordings import read_recording
+from specprof.session.signals import stop_signals
+from specprof.tui.app import Dashboard
+from specprof.tui.live import LaunchDashboard, LiveDashboard
+from specprof.tui.terminal import prompt_keys
 
 
 class RecordingFeed:
+    """The dashboard's figures. They are analysed again only when the recording has grown."""
+
     def __init__(
         self,
         place: Place,
@@ -62,3 +73,25 @@ class RecordingFeed:
             None if analyser.link is None else link_estimator(analyser.link, recording.facts)
         )
         return dashboard_data(report, recording, analyser.references, estimator)
+
+
+def show_saved(feed: RecordingFeed, title: str) -> None:
+    with stop_signals() as stop:  # a signal must not leave a temporary recording behind
+        _run(Dashboard(feed, lambda: title, lambda: stop.is_requested() or not has_terminal()))
+
+
+def show_live(
+    collector: TakesCommands,
+    feed: RecordingFeed,
+    title: Callable[[], str],
+    state: Callable[[], State],
+    is_over: Callable[[], bool],
+    is_launch: bool,
+) -> None:
+    kind = LaunchDashboard if is_launch else LiveDashboard
+    _run(kind(collector, feed, title, lambda: is_over() or not has_terminal(), state))
+
+
+def _run(dashboard: Dashboard) -> None:
+    with suppress(OSError), prompt_keys():  # the error is that of a terminal that has hung up
+        dashboard.run(mouse=False)

@@ -21,12 +21,13 @@ from specprof.analysis.observe.runs import every_run
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
 from specprof.model.state import State
+from specprof.model.tables import Tables
 from specprof.recording.stores import Place
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from specprof.session.analyser import Analyser
-from specprof.session.prometheus.server import MetricsServer
 from specprof.session.recordings import read_recording
-from specprof.session.sink import Sink, Update
+from specprof.session.sinks.base import Sink
+from specprof.session.sinks.metrics_server import MetricsServer
 
 REFRESH_S = 2.0
 MOST_OF_A_CORE = 0.05  # refreshes are spaced out to keep to this, up to half a window apart
@@ -81,9 +82,8 @@ class Exporter(Sink):
         registry.register(self)
         self.server = MetricsServer(address, registry)
 
-    def take(self, update: Update) -> None:
+    def take(self, tables: Tables, facts: Facts, state: State) -> None:
         """It comes after the recording's sink, so that these rows can be read."""
-        tables, facts, state = update.tables, update.facts, update.state
         before, now_s = self._so_far, self._clock()
         name = STATE_NAMES.get(state, "ended") if facts.ended is None else "ended"
         facts = facts.runs[-1] if facts.runs else facts

@@ -1,1 +1,0 @@
-"""Putting the dashboard on the terminal (`showing`), and reading its figures (`feed`)."""

@@ -1,1 +1,0 @@
-"""`--prometheus`: the sink that keeps the metrics (`exporter`), and its port (`server`)."""
