@@ -21,7 +21,7 @@ from specprof.errors import SpecprofError
 
 def inject(
     pid: int,
-    adapter: Adapter | str,
+    adapter: Adapter,
     wake: bool = False,
     ring_bytes: int = RING_BYTES,
     is_meant: Callable[[], bool] = lambda: True,

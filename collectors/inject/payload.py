@@ -79,10 +79,8 @@ def _sources_below(package: str) -> Iterator[tuple[str, str]]:
             yield f"{package}.{module.name}", file.read_text("utf-8")
 
 
-def probe_source(adapter: Adapter | str) -> str:
+def probe_source(adapter: Adapter) -> str:
     """Names and texts by turns, as the bootstrap reads them."""
-    if isinstance(adapter, str):
-        adapter = Adapter(adapter)
     modules = travelling_modules(adapter.source)
     parts = {
         "<adapter>": adapter.source,

@@ -7,6 +7,7 @@ from collections import Counter
 from specprof.collectors.inject.helper import process as helper
 from specprof.collectors.inject.helper.client import Answer
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.payload import Adapter
 from tests.soak.cycles import RESTING, signal_state
 from tests.support.cli import wait_until
 from tests.support.dying_tracer import trace_and_die
@@ -31,7 +32,7 @@ def soak(python, mode, deaths, random):
         if mode != "busy":
             toy.wait_until_idle()
         before, signals, listener = toy.footprint(), signal_state(toy.pid), Listener()
-        os.close(inject(toy.pid, ADAPTER, wake=MODES[mode], helpers=listener))
+        os.close(inject(toy.pid, Adapter(ADAPTER), wake=MODES[mode], helpers=listener))
 
         def work(countdown):
             countdown.start()

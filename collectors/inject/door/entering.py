@@ -68,7 +68,7 @@ class Visit:
     def __init__(
         self,
         process: psutil.Process,
-        adapter: Adapter | str,
+        adapter: Adapter,
         wake: bool = False,
         ring_bytes: int = RING_BYTES,
     ) -> None:

@@ -14,6 +14,7 @@ import pytest
 import specprof
 from specprof.collectors.channel.memory import put_probe_in
 from specprof.collectors.inject import injector
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe.lifetime import LONGEST_SILENCE_S
 from specprof.collectors.procfs import process_status
 from specprof.errors import SpecprofError
@@ -141,7 +142,7 @@ def test_a_server_that_execs_while_specprof_attaches_is_not_entered(monkeypatch)
         server.stdout.readline()
         monkeypatch.setattr(injector, "refuse_if_attached", let_it_exec)
         with pytest.raises(SpecprofError, match="started another program"):
-            injector.inject(server.pid, ADAPTER)
+            injector.inject(server.pid, Adapter(ADAPTER))
         assert server.communicate(b"alive")[0] == b"alive"
 
 

@@ -6,14 +6,14 @@ import pytest
 
 from specprof.collectors.attach.adapter_file import LARGEST_FILE_BYTES
 from specprof.collectors.engines.registry import PYTHON_ENGINES
-from specprof.collectors.inject.payload import adapter_source, common_modules, probe_source
+from specprof.collectors.inject.payload import Adapter, adapter_source, common_modules, probe_source
 from specprof.collectors.probe import bootstrap
 
 TRACKER = "specprof.collectors.probe.tracker"
 
 
 def sent_parts(adapter):
-    parts = probe_source(adapter).split("\0")
+    parts = probe_source(Adapter(adapter)).split("\0")
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 

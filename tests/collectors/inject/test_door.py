@@ -11,6 +11,7 @@ import pytest
 from specprof.collectors.inject.door.doorbell import DOOR_ADDRESS, RING
 from specprof.collectors.inject.door.entering import Visit
 from specprof.collectors.inject.door.environment import environment_with_door
+from specprof.collectors.inject.payload import Adapter
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from tests.support.cli import wait_until
@@ -66,7 +67,7 @@ def test_an_idle_server_counts_its_first_step_and_a_second_specprof_is_refused()
     with toy_server("queue", has_door=True) as toy:
         with Probed(toy.pid) as probed:
             with pytest.raises(SpecprofError, match="another specprof"):
-                Visit(psutil.Process(toy.pid), ADAPTER)
+                Visit(psutil.Process(toy.pid), Adapter(ADAPTER))
             toy.ask(run=8)
             assert not toy.ask(fork="unseen")["child"][0]["hooked"]
         assert probed.table("steps")["accepted"].tolist() == [1, 2, 3, 0] * 2
@@ -84,7 +85,7 @@ def test_a_ring_that_is_answered_too_late_does_nothing_and_wake_ends_the_wait():
 
 def test_the_memory_is_sealed_and_the_probe_leaves_when_its_owner_dies():
     with toy_server("busy", has_door=True) as toy:
-        visit = Visit(psutil.Process(toy.pid), ADAPTER)
+        visit = Visit(psutil.Process(toy.pid), Adapter(ADAPTER))
         wait_until(lambda: toy.ask()["hooked"])
         with pytest.raises(PermissionError):
             os.ftruncate(visit.fd, 0)

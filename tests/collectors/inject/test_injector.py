@@ -16,7 +16,7 @@ from specprof.collectors.inject.borrowed_thread.sighting import sight
 from specprof.collectors.inject.helper import starter
 from specprof.collectors.inject.helper.client import Helper
 from specprof.collectors.inject.injector import inject
-from specprof.collectors.inject.payload import module_source
+from specprof.collectors.inject.payload import Adapter, module_source
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import STARTER_BYTES
 from specprof.collectors.procfs import read_mappings
@@ -116,7 +116,7 @@ def test_a_probe_that_starts_after_specprof_has_gone_does_nothing(tmp_path):
     marker = tmp_path / "adapter-ran"
     with toy_server("queue") as toy:
         before = toy.footprint()
-        os.close(inject(toy.pid, f"open({str(marker)!r}, 'w').close()\n{ADAPTER}"))
+        os.close(inject(toy.pid, Adapter(f"open({str(marker)!r}, 'w').close()\n{ADAPTER}")))
         assert toy.footprint() != before
         assert not toy.ask(run=3)["hooked"]
         wait_until(lambda: toy.footprint() == before)
@@ -159,7 +159,7 @@ def test_a_full_pending_call_queue_is_reported_and_leaks_nothing():
         def fill():
             nonlocal queued
             for _ in range(40):
-                os.close(inject(toy.pid, ADAPTER))
+                os.close(inject(toy.pid, Adapter(ADAPTER)))
                 queued += 1
 
         with pytest.raises(SpecprofError, match="full queue"):
@@ -175,7 +175,7 @@ def test_a_stopped_process_is_refused_and_stays_stopped():
         process.suspend()
         wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
         with pytest.raises(SpecprofError, match="kill -CONT"):
-            inject(toy.pid, ADAPTER)
+            inject(toy.pid, Adapter(ADAPTER))
         wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
         process.resume()
         assert not toy.ask()["hooked"]
@@ -259,7 +259,7 @@ def test_a_helper_that_dies_is_an_error_and_the_next_attach_works(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Helper, "ask", kill_it_first)
             with pytest.raises(SpecprofError, match="goes on by itself"):
-                inject(toy.pid, ADAPTER)
+                inject(toy.pid, Adapter(ADAPTER))
         with Probed(toy.pid) as probed:
             probed.wait_for_steps(1)
 
@@ -279,7 +279,7 @@ def test_a_process_that_is_not_python_is_refused():
     with subprocess.Popen(["sleep", "60"]) as sleeper:
         try:
             with pytest.raises(SpecprofError, match="not a CPython"):
-                inject(sleeper.pid, ADAPTER)
+                inject(sleeper.pid, Adapter(ADAPTER))
             assert sleeper.poll() is None
         finally:
             sleeper.kill()
@@ -287,7 +287,7 @@ def test_a_process_that_is_not_python_is_refused():
 
 @needs_root
 def test_without_the_capability_the_error_names_the_fix_and_the_server_is_untouched():
-    attempt = f"import sys, {inject.__module__} as m; m.inject(int(sys.argv[1]), '')"
+    attempt = f"import sys, {inject.__module__} as m; m.inject(int(sys.argv[1]), m.Adapter(''))"
     with toy_server("busy") as toy:
         before = toy.footprint()
         command = ["setpriv", "--bounding-set=-sys_ptrace", sys.executable, "-c", attempt]

@@ -13,6 +13,7 @@ from specprof.collectors.inject.borrowed_thread import pausing
 from specprof.collectors.inject.borrowed_thread.calls import function, syscall
 from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.inject.syscalls import NUMBERS, original_call
 from specprof.errors import SpecprofError
 from tests.support.borrowed import build, lender
@@ -189,4 +190,4 @@ def test_a_restarted_wait_is_told_by_its_arguments(arguments, name):
 def test_an_architecture_where_it_never_ran_is_refused(waiter, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "riscv64")
     with pytest.raises(SpecprofError, match=r"riscv64.*`specprof run"):
-        inject(waiter.pid, "")
+        inject(waiter.pid, Adapter(""))
