@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from specprof.commands.options import FILE, POSITIVE
 from specprof.errors import SpecprofError
 from specprof.session.sources import open_recording
 
-MOST_RANKS, CPU_RANKS = 16, 2
+MOST_RANKS = 16
 COUNT = click.IntRange(1, 2**20)
 
 
@@ -56,11 +55,9 @@ def linkbench(
             "--link the output of nccl-tests' all_reduce_perf instead."
         )
     from specprof.analysis.link.linkbench import LinkBench, sizes_to_measure, step_shape
-    from specprof.collectors.jobs.gpus import refuse_if_busy
-    from specprof.collectors.linkbench.measurement import measure
     from specprof.reports.linkbench import as_json, as_text
     from specprof.session.console import say
-    from specprof.session.signals import stop_signals
+    from specprof.session.linkbench import measure_link
 
     recording = None if like is None else open_recording(like)
     shape, recorded_gpus = step_shape(given, recording), []
@@ -69,14 +66,9 @@ def linkbench(
         ranks = ranks or _ranks_like(recording.path, facts.ranks)
         device = device or (facts.device and ("cpu" if facts.device == "cpu" else "cuda"))
     sizes = sizes_to_measure(shape)
-    with stop_signals() as stop:
-        gpus = _gpus(device, ranks, recorded_gpus, timeout, stop.is_requested)
-        if gpus:
-            refuse_if_busy(gpus, even_if_busy, "linkbench")
-        ranks, device = len(gpus) or ranks or CPU_RANKS, "cuda" if gpus else "cpu"
-        say(f"measuring {len(sizes)} sizes on {device}")
-        measured = measure(ranks, gpus, sizes, timeout, stop.is_requested)
-    bench = LinkBench(measured, shape)
+    bench = LinkBench(
+        measure_link(sizes, device, ranks, recorded_gpus, even_if_busy, timeout), shape
+    )
     text = json.dumps(as_json(bench), indent=2) if for_programs else as_text(bench)
     say(text, to_stdout=True)
     if output is not None:
@@ -92,25 +84,3 @@ def _ranks_like(path: Path, ranks: int | None) -> int | None:
             f"has {ranks}. Add --ranks N."
         )
     return ranks
-
-
-def _gpus(
-    device: str | None,
-    ranks: int | None,
-    recorded: list[str],
-    timeout_s: float,
-    should_stop: Callable[[], bool],
-) -> list[str]:
-    """Empty for the CPU."""
-    from specprof.collectors.jobs.gpus import ask_torch
-    from specprof.collectors.linkbench.measurement import choose_gpus
-    from specprof.session.console import say
-
-    if device == "cpu":
-        return []
-    torch = ask_torch(timeout_s, should_stop)
-    if device is None and len(torch.gpus) < 2:
-        seen = "only one GPU" if torch.gpus else "no GPU"
-        say(f"torch {torch.version} sees {seen}, so this measures gloo between CPU processes")
-        return []
-    return choose_gpus(torch.gpus, ranks, recorded)

@@ -22,6 +22,7 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     Steps are matched by their content and order, so the nodes' clocks need not agree.
     """
     from specprof.collectors.merging.merge import merge_recordings
+    from specprof.recording.snapshot import NotARecording
     from specprof.recording.stream import Stream
     from specprof.reports.rank_wording import node_rows
     from specprof.session.progress import progress
@@ -33,7 +34,7 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
             try:
                 streams.append(stack.enter_context(closing(Stream(path))))
             except SpecprofError as error:
-                if not (path.is_dir() or "is not a specprof recording" in str(error)):
+                if not (path.is_dir() or isinstance(error, NotARecording)):
                     raise
                 raise SpecprofError(
                     f"{path} is not a specprof recording, and merge takes nothing else. "

@@ -2,22 +2,13 @@ from __future__ import annotations
 
 import json
 import re
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.user_files import standard_input
 from specprof.commands.options import FILE, POSITIVE, check_one_baseline
 from specprof.errors import SpecprofError
-from specprof.session.sources import STANDARD_INPUT, opened
-
-if TYPE_CHECKING:
-    from specprof.analysis.predict.step_cost.model import StepCost
-    from specprof.model.traffic import Traffic
-    from specprof.recording.reader import Recording
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
 NGRAMS, DRAFT_LENGTHS = "1-3,2-4,3-5,5", "1,2,4,8"
@@ -84,9 +75,11 @@ def replay(
     from specprof.analysis.replay.earnings import replay_traffic
     from specprof.analysis.replay.ngram_lookup import LookupRule, NgramSizes
     from specprof.reports.replay import as_json, as_text
+    from specprof.session.replay import read_step_cost, read_tokens
 
-    cost = _step_cost(recording, baseline, baseline_tps)
-    tokens, notices = _read(traffic, tokenizer)
+    check_one_baseline(baseline, baseline_tps)
+    cost = read_step_cost(recording, baseline, baseline_tps)
+    tokens, notices = read_tokens(traffic, tokenizer)
     sizes = [NgramSizes(*span) for span in spans]
     result = replay_traffic(tokens, LookupRule(**LOOKUPS[lookup]), sizes, lengths, cost)
     if for_programs:
@@ -106,46 +99,3 @@ def _spans(option: str, given: tuple[str, ...], limit: int, example: str) -> lis
             )
         spans.add((least, most))
     return sorted(spans)
-
-
-def _step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> StepCost | None:
-    check_one_baseline(baseline, tps)
-    if path is None:
-        if baseline is not None or tps is not None:
-            raise SpecprofError(
-                "a baseline only refines the step times of a recording. Add --recording FILE; "
-                "it may be one with speculation off."
-            )
-        return None
-    from specprof.analysis.predict.step_cost.model import fit_step_cost
-
-    plain = tps if baseline is None else _with_steps(baseline, "--baseline")
-    cost = fit_step_cost(_with_steps(path, "--recording"), plain)
-    if cost is None:
-        raise SpecprofError(
-            f"{path} has no timed decode steps with their counts. Record the server under load, "
-            "or leave out --recording."
-        )
-    return cost
-
-
-def _with_steps(path: Path, option: str) -> Recording:
-    with opened([path]) as recording:
-        if recording.facts.has_windows and recording.steps.empty:
-            raise SpecprofError(
-                f"{path} has only totals over many steps, like any log or `attach --url`, and "
-                f"replay needs each step. Record with `attach --pid`, or leave out {option}."
-            )
-        return recording
-
-
-def _read(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
-    from specprof.collectors.traffic.reading import read_traffic
-    from specprof.collectors.traffic.tokenizer import load_tokenizer
-
-    is_piped = path == STANDARD_INPUT
-    if not is_piped and (path.is_dir() or not path.exists()):
-        raise SpecprofError(f"there is no file {path}. Give a JSON Lines file, or `-`.")
-    with nullcontext(standard_input()) if is_piped else path.open("rb") as file:
-        tokenizer = None if tokenizer_name is None else load_tokenizer(tokenizer_name)
-        return read_traffic(file, "standard input" if is_piped else str(path), tokenizer)

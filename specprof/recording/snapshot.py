@@ -36,6 +36,10 @@ MOST_ROWS_A_BYTE = 16  # real files hold under one; more is an attempt to exhaus
 BATCH_ROWS = 32_768
 
 
+class NotARecording(SpecprofError):
+    """The file is of another kind, as far as its first bytes tell."""
+
+
 def unfinished_notice(facts: Facts) -> str | None:
     return next((text for text in facts.notices if text.startswith(UNFINISHED)), None)
 
@@ -258,7 +262,7 @@ class FileSnapshot(Snapshot):
 
     def _check_format(self, application_id: int, version: int) -> None:
         if application_id != APPLICATION_ID:
-            raise SpecprofError(
+            raise NotARecording(
                 f"{self.path} is not a specprof recording, or its start is damaged. "
                 "`specprof attach` makes one. As a SOURCE, torch profiler traces serve too."
             )

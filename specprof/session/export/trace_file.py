@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import codecs
 import gzip
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO, cast
+from typing import TextIO, cast
 
 from specprof import files
-from specprof.session.progress import Advance
-
-if TYPE_CHECKING:
-    from specprof.recording.reader import Recording
-    from specprof.recording.stream import Stream
-    from specprof.reports.chrome_trace.period import TimeRange
+from specprof.recording.reader import Recording
+from specprof.recording.stream import Stream
+from specprof.reports.chrome_trace.export import write_trace
+from specprof.reports.chrome_trace.period import TimeRange
+from specprof.session.console import say
+from specprof.session.progress import Advance, progress
+from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
 
 GZIP_LEVEL = 3
 
@@ -32,11 +33,42 @@ def write_export(
     `time_range_s` counts from the recording's first step, and None leaves an end open.
     Whatever `advance` raises ends the export, and leaves the folder as it was.
     """
-    from specprof.reports.chrome_trace.export import write_trace
-
     with files.written(output, force, mode) as file:
         is_zipped = output.suffix == ".gz"
         packing = gzip.GzipFile(output.name, "wb", GZIP_LEVEL, file) if is_zipped else None
         with packing or nullcontext():
             text = cast(TextIO, codecs.getwriter("utf-8")(packing or file))
             return write_trace(recording, text, time_range_s, advance)
+
+
+def export_sources(
+    sources: tuple[Path, ...], output: Path, force: bool, time_range_s: TimeRange | None, mode: int
+) -> int:
+    """As `write_export`, with progress and notes on standard error."""
+    with ExitStack() as stack:
+        path, was_damaged = sources[0], False
+        is_streamed = len(sources) == 1 and _is_recording(path)
+        if not is_streamed:
+            recording = stack.enter_context(opened(sources))
+            path, was_damaged = recording.path, recording.damaged
+        stream = stack.enter_context(closing(Stream(path)))
+        if is_streamed:
+            warn_if_unfinished(str(path), stream.facts)
+        with progress("writing the trace") as advance:
+            events = write_export(stream, output, force, time_range_s, advance, mode)
+        if stream.damaged and not was_damaged:
+            say(
+                f"specprof: {path} is damaged. The trace has what can still be read; the file "
+                "was left unchanged."
+            )
+        if first_step := stream.first_step_with_every_call():
+            say(
+                f"single collectives are shown from step {first_step:,} on. Of older ones the "
+                "recording keeps only sums."
+            )
+    return events
+
+
+def _is_recording(source: Path) -> bool:
+    """Such a source is streamed as it is, where `opened` would load its summaries."""
+    return source != STANDARD_INPUT and files.head(source) == files.SQLITE_MAGIC

@@ -14,6 +14,7 @@ import shlex
 import shutil
 import socket
 import sys
+import threading
 import webbrowser
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,6 +29,7 @@ from urllib.parse import urlencode
 import psutil
 
 from specprof.errors import SpecprofError
+from specprof.session.console import say
 
 HOST = "127.0.0.1"
 # Any other name is a web site that has pointed its own at this address.
@@ -124,6 +126,18 @@ class _FileHandler(BaseHTTPRequestHandler):
         pass
 
 
+def serve(viewer: Viewer) -> None:
+    with suppress(KeyboardInterrupt):
+        if command := tunnel_command(viewer.server_port, os.environ):
+            say(f"to reach it over ssh, run this on your computer:\n  {command}")
+        say(f"serving the trace at {viewer.url} until Ctrl-C.")
+        # A browser's command may last as long as its window.
+        threading.Thread(
+            target=_open_browser, args=(viewer.url_without_token,), daemon=True
+        ).start()
+        viewer.serve_forever()
+
+
 def tunnel_command(port: int, environment: Mapping[str, str]) -> str | None:
     """For the user's own computer. None where this one has a screen and was not reached by ssh."""
     *_, address, ssh_port = ["", "", *environment.get("SSH_CONNECTION", "").split()]
@@ -138,7 +152,7 @@ def tunnel_command(port: int, environment: Mapping[str, str]) -> str | None:
     return shlex.join(["ssh", "-L", f"{port}:{HOST}:{port}", "-N", *other_port, target])
 
 
-def open_browser(url: str) -> None:
+def _open_browser(url: str) -> None:
     """Not without a screen, where Python would start a text browser in this terminal."""
     if os.environ.get("BROWSER") or (
         _has_screen(os.environ) and "SSH_CONNECTION" not in os.environ
