@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -30,7 +31,10 @@ def place():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_an_error_does_not_repeat_a_password(command, place, tmp_path, monkeypatch):
+def test_an_error_does_not_repeat_a_password(command, place, tmp_path, monkeypatch, request):
+    # Each live run holds a lock on its file's name until the process ends.
+    at_end = SimpleNamespace(register=request.addfinalizer)
+    monkeypatch.setattr("specprof.session.live.run.atexit", at_end)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "ids.jsonl").write_text('{"prompt_token_ids": [1], "token_ids": [1]}')
     for start in ("http://me:", "s3://", "me:"):
