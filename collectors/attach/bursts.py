@@ -18,7 +18,7 @@ from specprof.model.tables import Tables
 from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
-    from specprof.collectors.traces.burst import Burst
+    from specprof.collectors.traces.burst import BurstRows
 
 STRAGGLERS_S = 3.0
 
@@ -31,7 +31,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         self._asked_steps = 0
         self._call_off_at = math.inf
         self._traces: dict[int, BinaryIO] = {}
-        self._reading: Future[Burst] | None = None
+        self._reading: Future[BurstRows] | None = None
 
     @property
     def is_awaited(self) -> bool:

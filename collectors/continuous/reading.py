@@ -13,9 +13,9 @@ from specprof.collectors.channel.kernel_inbox import SINGLE, KernelInbox, StepSu
 from specprof.collectors.channel.messages import SPAN, Timing
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.checking import checked_tables
-from specprof.collectors.traces.events import Kind
+from specprof.collectors.traces.events import KernelKind
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
-from specprof.collectors.traces.profile import Profile, as_calls
+from specprof.collectors.traces.profile import RankProfile, as_calls
 from specprof.model.facts import Facts
 from specprof.model.tables import Rows, Tables
 from specprof.recording.limits import impossible_steps, without_steps
@@ -93,15 +93,15 @@ class RankProfiles:
     def __init__(self, names: list[str]) -> None:
         """`names` grows as the probe meets new kernels."""
         self._names = names
-        self._kinds: list[Kind] = []
+        self._kinds: list[KernelKind] = []
         self._most_nodes: dict[int, int] = {}  # by graph
         self._most_graphs: dict[int, int] = {}  # that had kernels, by the replays in a step
 
-    def profile_of(self, steps: Sequence[RankStep]) -> Profile:
+    def profile_of(self, steps: Sequence[RankStep]) -> RankProfile:
         for at in range(len(self._kinds), len(self._names)):
             name = self._names[at]
             meaning = Meaning(KernelClass.COPY) if at in COPY_NAMES else meaning_of(name)
-            self._kinds.append(Kind(name, meaning))
+            self._kinds.append(KernelKind(name, meaning))
         classes = np.array([kind.meaning.kernel_class for kind in self._kinds], np.int64)
         singles = pd.DataFrame(
             np.concatenate([_singles(step) for step in steps]),
@@ -112,7 +112,7 @@ class RankProfiles:
             np.concatenate([_class_sums(step) for step in steps]),
             columns=["step", "phase", "kernel_class", "kernels", "total_ns"],
         )
-        return Profile(
+        return RankProfile(
             names=self._names,
             kernels=singles[singles["is_of_all"] == 1],
             class_sums=class_sums,

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from specprof.collectors.logs.merging import COLUMNS
 from specprof.collectors.logs.patterns import Line, Values
-from specprof.collectors.logs.runs import Notes, Run
+from specprof.collectors.logs.runs import LogRun, Notes
 from specprof.collectors.windows import Window
 
 Column = NDArray[np.float64]
@@ -67,7 +67,7 @@ class WindowColumns(NamedTuple):
     starts_run: Mask
     speculates: Mask
     shares: Column | None = None  # of each window's drafts, for each position
-    keep: Callable[[Run, slice], None] | None = None  # gives a run what else these windows hold
+    keep: Callable[[LogRun, slice], None] | None = None  # gives a run what else these windows hold
 
 
 class BulkFormat(NamedTuple):
@@ -75,7 +75,7 @@ class BulkFormat(NamedTuple):
     # The last lines of one call come again in the next, so a window can look back.
     windows: Callable[[LineColumns], WindowColumns]
     # Called for each run once its start-up lines are known, to say what is absent or estimated.
-    finish: Callable[[Run], None]
+    finish: Callable[[LogRun], None]
 
 
 def previous(values: Column, among: Column | None = None) -> Column:

@@ -27,7 +27,7 @@ ToNotes = Callable[[Values, Notes], None]
 ToWindow = Callable[[Values, Notes], Window | None]
 
 
-class Role(Enum):
+class LineRole(Enum):
     START = auto()
     SETTING = auto()
     WARNING = auto()
@@ -39,7 +39,7 @@ class Role(Enum):
 
 class StartupLine(NamedTuple):
     engine: str | None
-    role: Role
+    role: LineRole
     read: ToNotes
 
 
@@ -56,7 +56,7 @@ class EngineLog:
 
     def __init__(self, engine: str | None, examples: str = "") -> None:
         self.engine, self.examples = engine, examples
-        self.roles: dict[Line, Role] = {}
+        self.roles: dict[Line, LineRole] = {}
         self.startup_lines: dict[Line, StartupLine] = {}
         self.formats: list[BulkFormat] = []
         self.summaries: list[Summary] = []
@@ -65,15 +65,15 @@ class EngineLog:
         """Printed once as a server starts, so a new run begins. A last group that is named
         `settings` may run to the end of the line.
         """
-        return self._startup_line(line, Role.START)
+        return self._startup_line(line, LineRole.START)
 
     def setting(self, line: Line) -> Callable[[ToNotes], None]:
         """Any other line that describes the server."""
-        return self._startup_line(line, Role.SETTING)
+        return self._startup_line(line, LineRole.SETTING)
 
     def warning(self, line: Line) -> Callable[[ToNotes], None]:
         """It makes a report even alone. Only this function is called for a line that is cut."""
-        return self._startup_line(line, Role.WARNING)
+        return self._startup_line(line, LineRole.WARNING)
 
     def statistics(self, line: Line) -> Callable[[ToWindow], None]:
         """Printed again and again. Each gives a window, and those of one start are a run."""
@@ -81,7 +81,7 @@ class EngineLog:
 
     def bulk(self, form: BulkFormat) -> None:
         """Like `statistics`, for lines that come by the million or depend on each other."""
-        self.roles |= dict.fromkeys(form.lines, Role.PERIODIC)
+        self.roles |= dict.fromkeys(form.lines, LineRole.PERIODIC)
         self.formats.append(form)
 
     def summary(
@@ -95,16 +95,16 @@ class EngineLog:
         Each summary is a run of its own, but a server's replies are pooled in one. `goes_on` says
         whether the later of two is a newer count of the same reply, which replaces the earlier.
         """
-        self.roles |= dict.fromkeys(lines, Role.SUMMARY)
+        self.roles |= dict.fromkeys(lines, LineRole.SUMMARY)
         return lambda read: self.summaries.append(
             Summary(self.engine, lines, read, is_reply, goes_on)
         )
 
     def ignore(self, line: Line) -> None:
         """For a line that would be taken for another."""
-        self.roles[line] = Role.IGNORED
+        self.roles[line] = LineRole.IGNORED
 
-    def _startup_line(self, line: Line, role: Role) -> Callable[[ToNotes], None]:
+    def _startup_line(self, line: Line, role: LineRole) -> Callable[[ToNotes], None]:
         def register(read: ToNotes) -> None:
             self.roles[line] = role
             self.startup_lines[line] = StartupLine(self.engine, role, read)
@@ -117,7 +117,7 @@ class KnownLines:
 
     def __init__(self, logs: Sequence[EngineLog], metric: Line) -> None:
         self.roles = {line: role for log in logs for line, role in log.roles.items()}
-        self.roles[metric] = Role.METRIC
+        self.roles[metric] = LineRole.METRIC
         self.formats = {line: form for log in logs for form in log.formats for line in form.lines}
         # A paste may break a keyword at any space, so its longest word stands for it here.
         self._by_word: dict[str, set[Line]] = defaultdict(set)

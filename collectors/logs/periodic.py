@@ -18,7 +18,7 @@ from specprof.collectors.logs.bulk import (
 )
 from specprof.collectors.logs.merging import AT, COLUMNS
 from specprof.collectors.logs.prefix import label_of
-from specprof.collectors.logs.runs import MOST_POSITIONS, Run, Runs
+from specprof.collectors.logs.runs import MOST_POSITIONS, LogRun, Runs
 
 CONTEXT_LINES = 256  # of the chunk before, which a window may depend on
 DISORDER_S = 5  # replicas' lines may be this far out of order
@@ -31,7 +31,7 @@ class PeriodicReader:
     def __init__(self, engine: str | None, form: BulkFormat, origin: str, runs: Runs) -> None:
         self._engine, self._format, self._origin, self._runs = engine, form, origin, runs
         self._context: LineColumns | None = None
-        self._run: Run | None = None
+        self._run: LogRun | None = None
         self._done_place = -1
         self._last_label = ""
 
@@ -71,7 +71,7 @@ class PeriodicReader:
             if starts_run[a] or self._run is None or self._run.is_left_out:
                 place, is_restart = int(places[a]), self._run is not None
                 label = label_of(prefix_at(place)) or self._last_label
-                run = Run(self._engine, self._origin, label, place, place, is_restart)
+                run = LogRun(self._engine, self._origin, label, place, place, is_restart)
                 self._run = self._runs.start(run)
             _add(self._run, table[a:b].copy(), windows, slice(a, b))
             self._run.last_place = self._done_place = int(places[b - 1])
@@ -79,7 +79,7 @@ class PeriodicReader:
             self._last_label = label_of(prefix_at(int(places[-1]))) or self._last_label
 
 
-def _add(run: Run, table: Column, windows: WindowColumns, own: slice) -> None:
+def _add(run: LogRun, table: Column, windows: WindowColumns, own: slice) -> None:
     run.add_table(table)
     run.speculates |= bool(windows.speculates[own].any())
     if windows.keep:

@@ -11,12 +11,12 @@ import numpy as np
 from specprof.collectors.logs import any_engine
 from specprof.collectors.logs.bulk import BulkFormat
 from specprof.collectors.logs.chunks import chunks_of
-from specprof.collectors.logs.engine_log import EngineLog, KnownLines, Role
+from specprof.collectors.logs.engine_log import EngineLog, KnownLines, LineRole
 from specprof.collectors.logs.periodic import PeriodicReader
 from specprof.collectors.logs.prompts import without_prompts
-from specprof.collectors.logs.runs import MOST_RUNS, Run, Runs
+from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
 from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
-from specprof.collectors.logs.scan import Scanner, Sender, SingleLine
+from specprof.collectors.logs.scan import LineSource, Scanner, SingleLine
 from specprof.collectors.logs.startup import StartupReader
 from specprof.collectors.logs.summaries import SummaryReader
 from specprof.collectors.user_files import OtherContent, UserFile
@@ -81,8 +81,8 @@ class LogReader:
 
         self._scanner = Scanner(self._known)
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
-        self._periodic_readers: dict[tuple[BulkFormat, Sender], PeriodicReader] = {}
-        self._summary_readers: dict[Sender, SummaryReader] = {}
+        self._periodic_readers: dict[tuple[BulkFormat, LineSource], PeriodicReader] = {}
+        self._summary_readers: dict[LineSource, SummaryReader] = {}
         self._periodic_runs = {form: Runs() for form in self._engines}
         self._summary_runs = Runs()
 
@@ -94,14 +94,14 @@ class LogReader:
         chunk = self._scanner.scan(without_prompts(data))
         for single in chunk.single_lines():
             self._take_single(single)
-        for form, sender, lines in chunk.bulk_lines():
+        for form, source, lines in chunk.bulk_lines():
             engine = self._engines[form]
-            if (form, sender) not in self._periodic_readers:
+            if (form, source) not in self._periodic_readers:
                 self._check_room()
-                reader = PeriodicReader(engine, form, sender.origin, self._periodic_runs[form])
-                self._periodic_readers[form, sender] = reader
-            start_places = self._startup.start_places(sender.origin, engine)
-            self._periodic_readers[form, sender].take(lines, start_places, chunk.prefix)
+                reader = PeriodicReader(engine, form, source.origin, self._periodic_runs[form])
+                self._periodic_readers[form, source] = reader
+            start_places = self._startup.start_places(source.origin, engine)
+            self._periodic_readers[form, source].take(lines, start_places, chunk.prefix)
         for runs in (*self._periodic_runs.values(), self._summary_runs):
             runs.bound()
 
@@ -126,21 +126,21 @@ class LogReader:
         return runs
 
     def _take_single(self, single: SingleLine) -> None:
-        role, sender = self._known.roles[single.line], single.sender
-        if not single.is_whole and role != Role.WARNING:
+        role, source = self._known.roles[single.line], single.source
+        if not single.is_whole and role != LineRole.WARNING:
             return
-        if role == Role.METRIC:
+        if role == LineRole.METRIC:
             self._metrics.take(single.values)
-        elif role == Role.SUMMARY:
-            if sender not in self._summary_readers:
+        elif role == LineRole.SUMMARY:
+            if source not in self._summary_readers:
                 self._check_room()
-                self._summary_readers[sender] = SummaryReader(self._summaries, self._summary_runs)
-            self._summary_readers[sender].take(single)
+                self._summary_readers[source] = SummaryReader(self._summaries, self._summary_runs)
+            self._summary_readers[source].take(single)
         else:
             self._startup.take(single, self._startup_lines[single.line])
-        if role == Role.START:
+        if role == LineRole.START:
             for other, reader in self._summary_readers.items():
-                if other.origin == sender.origin:
+                if other.origin == source.origin:
                     reader.end_run()
 
     def _check_room(self) -> None:
@@ -149,7 +149,7 @@ class LogReader:
                 f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
             )
 
-    def _finished_runs(self) -> list[Run]:
+    def _finished_runs(self) -> list[LogRun]:
         for periodic_reader in self._periodic_readers.values():
             periodic_reader.finish()
         for summary_reader in self._summary_readers.values():
@@ -171,7 +171,7 @@ class LogReader:
             formats[run].finish(run)
         return sorted((run for run in runs if run.size), key=lambda run: run.first_place)
 
-    def _recorded(self, run: Run) -> RecordedRun:
+    def _recorded(self, run: LogRun) -> RecordedRun:
         if self._file.is_cut:
             run.add_notice(CUT_GZIP)
         if run.shows_no_drafts and "model" not in run.facts:

@@ -54,7 +54,7 @@ class Notes:
 
 
 @dataclass(eq=False)
-class Run(Notes):
+class LogRun(Notes):
     """Places count the known lines of the text. In its windows, NaN is absent."""
 
     engine: str | None
@@ -77,7 +77,7 @@ class Run(Notes):
     def shows_no_drafts(self) -> bool:
         return not self.speculates and bool((self.column("accepted") == 0).any())
 
-    def overlaps(self, other: Run) -> bool:
+    def overlaps(self, other: LogRun) -> bool:
         return (
             (other.engine, other.origin) == (self.engine, self.origin)
             and other.first_place <= self.last_place + 1
@@ -142,10 +142,10 @@ class Runs:
     """The latest runs of one format, in bounded memory."""
 
     def __init__(self) -> None:
-        self.kept: list[Run] = []
+        self.kept: list[LogRun] = []
         self.left_out = 0
 
-    def start(self, run: Run) -> Run:
+    def start(self, run: LogRun) -> LogRun:
         self.kept.append(run)
         return run
 

@@ -19,7 +19,7 @@ from ahocorasick_rs import BytesAhoCorasick
 from numpy.typing import NDArray
 
 from specprof.collectors.logs.bulk import BulkFormat, Column, LineColumns, RowNumbers
-from specprof.collectors.logs.engine_log import KnownLines, Role
+from specprof.collectors.logs.engine_log import KnownLines, LineRole
 from specprof.collectors.logs.patterns import NUMBER, Line, LineMatch, Span, Values
 from specprof.collectors.logs.prefix import UNITS_S, read_prefix
 from specprof.collectors.logs.repair import repaired
@@ -33,7 +33,7 @@ DECIMAL_MARK = re.compile("[.,]")
 SHARED_COLUMNS = ("line", "has_date", "time_s", "uptime_s", "replica", "stage")
 
 
-class Sender(NamedTuple):
+class LineSource(NamedTuple):
     """Who printed a line, as far as its prefix says."""
 
     origin: str  # a container, pod, unit or node
@@ -45,7 +45,7 @@ class SingleLine(NamedTuple):
 
     place: int  # how many known lines of the text come before it
     line: Line
-    sender: Sender
+    source: LineSource
     prefix: str
     values: Values
     is_whole: bool
@@ -78,7 +78,7 @@ class Scanner:
         return chunk
 
     def _forget(self) -> None:
-        self._layouts: dict[bytes, Layout | None] = {}  # by template
+        self._layouts: dict[bytes, TemplateLayout | None] = {}  # by template
         self._damaged: set[bytes] = set()  # which hold several lines, or may go on in the next
 
     def _with_keywords(self, templates: set[bytes]) -> Iterator[bytes]:
@@ -90,12 +90,14 @@ class Scanner:
 
     def _learn(self, template: bytes) -> None:
         text, known = template.decode("latin-1"), self._known  # a character for each byte
-        starts = [each for each in known.starts_in(text) if known.roles[each[0]] != Role.IGNORED]
+        starts = [
+            each for each in known.starts_in(text) if known.roles[each[0]] != LineRole.IGNORED
+        ]
         self._layouts[template] = None
         if starts:
             line, start = starts[0]
             match = line.match(start, len(text))
-            self._layouts[template] = Layout(text, match, known.formats.get(line))
+            self._layouts[template] = TemplateLayout(text, match, known.formats.get(line))
             if len(starts) > 1 or not match.is_whole:
                 self._damaged.add(template)
 
@@ -119,7 +121,7 @@ class Scanner:
         return data
 
 
-class Layout:
+class TemplateLayout:
     """Where the lines of one template have their values."""
 
     def __init__(self, template: str, match: LineMatch, form: BulkFormat | None) -> None:
@@ -154,12 +156,12 @@ class Layout:
         self._weights = np.array([weight for own in terms for _, weight in own])
         self._constants = np.array([[form.lines.index(match.line)], ["month" in prefix.time]])
 
-    def sender(self, data: bytes, start: int) -> Sender:
+    def source(self, data: bytes, start: int) -> LineSource:
         origin, pid = self._prefix.origin, self._prefix.pid
-        return Sender(_text_at(data, start, origin), _text_at(data, start, pid))
+        return LineSource(_text_at(data, start, origin), _text_at(data, start, pid))
 
     def by_names(self, data: NDArray[np.uint8], starts: RowNumbers) -> list[RowNumbers | slice]:
-        """Which of these lines have the same sender and texts. Those may differ in digits too."""
+        """Which of these lines have the same source and texts. Those may differ in digits too."""
         digits = data.take(starts[:, None] + self._digits_in_names)
         if (digits == digits[0]).all():
             return [slice(None)]
@@ -180,7 +182,11 @@ class ScannedChunk:
     """The known lines of a chunk. Each has a row, counted from 0."""
 
     def __init__(
-        self, data: bytes, templates: list[bytes], layouts: dict[bytes, Layout], first_place: int
+        self,
+        data: bytes,
+        templates: list[bytes],
+        layouts: dict[bytes, TemplateLayout],
+        first_place: int,
     ) -> None:
         self._data, self._bytes = data, np.frombuffer(data, np.uint8)
         self._layouts, self._first_place = list(layouts.values()), first_place
@@ -206,20 +212,24 @@ class ScannedChunk:
             start, layout = int(self._starts[row]), self._layouts[self._layout_numbers[row]]
             match, place = layout.match, self._first_place + row
             texts = {name: _text_at(self._data, start, span) for name, span in match.spans.items()}
-            sender, values = layout.sender(self._data, start), match.line.values(texts)
-            yield SingleLine(place, match.line, sender, self.prefix(place), values, match.is_whole)
+            source, values = layout.source(self._data, start), match.line.values(texts)
+            yield SingleLine(place, match.line, source, self.prefix(place), values, match.is_whole)
 
-    def bulk_lines(self) -> Iterator[tuple[BulkFormat, Sender, LineColumns]]:
-        parts: dict[tuple[BulkFormat, Sender], list[tuple[Layout, RowNumbers]]] = defaultdict(list)
+    def bulk_lines(self) -> Iterator[tuple[BulkFormat, LineSource, LineColumns]]:
+        parts: dict[tuple[BulkFormat, LineSource], list[tuple[TemplateLayout, RowNumbers]]] = (
+            defaultdict(list)
+        )
         for layout, rows in zip(self._layouts, _rows_by_value(self._layout_numbers), strict=True):
             if layout.format is not None:
                 for alike in layout.by_names(self._bytes, self._starts[rows]):
-                    sender = layout.sender(self._data, int(self._starts[rows[alike][0]]))
-                    parts[layout.format, sender].append((layout, rows[alike]))
-        for form, sender in sorted(parts, key=lambda own: min(rows[0] for _, rows in parts[own])):
-            yield form, sender, self._columns(form, parts[form, sender])
+                    source = layout.source(self._data, int(self._starts[rows[alike][0]]))
+                    parts[layout.format, source].append((layout, rows[alike]))
+        for form, source in sorted(parts, key=lambda own: min(rows[0] for _, rows in parts[own])):
+            yield form, source, self._columns(form, parts[form, source])
 
-    def _columns(self, form: BulkFormat, parts: list[tuple[Layout, RowNumbers]]) -> LineColumns:
+    def _columns(
+        self, form: BulkFormat, parts: list[tuple[TemplateLayout, RowNumbers]]
+    ) -> LineColumns:
         all_rows = np.sort(np.concatenate([rows for _, rows in parts]))
         names = _number_columns(form)
         positions = max(layout.positions for layout, _ in parts)

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from specprof.collectors.logs.engine_log import Role, StartupLine
+from specprof.collectors.logs.engine_log import LineRole, StartupLine
 from specprof.collectors.logs.patterns import Values
-from specprof.collectors.logs.runs import Notes, Run
+from specprof.collectors.logs.runs import LogRun, Notes
 from specprof.collectors.logs.scan import SingleLine
 
 MOST_LINES = 512
@@ -43,7 +43,7 @@ class _Seen(NamedTuple):
 
     @property
     def is_start(self) -> bool:
-        return self.line.role == Role.START
+        return self.line.role == LineRole.START
 
 
 class StartupReader:
@@ -51,12 +51,12 @@ class StartupReader:
         self._seen: deque[_Seen] = deque(maxlen=MOST_LINES)
 
     def take(self, single: SingleLine, line: StartupLine) -> None:
-        self._seen.append(_Seen(single.place, single.sender.origin, line, single.values))
+        self._seen.append(_Seen(single.place, single.source.origin, line, single.values))
 
     def start_places(self, origin: str, engine: str | None) -> list[int]:
         return [seen.place for seen in self._of(origin, engine) if seen.is_start]
 
-    def describe(self, runs: list[Run]) -> None:
+    def describe(self, runs: list[LogRun]) -> None:
         by_run = {run: self._lines_of(run, runs) for run in runs}
         for run, lines in by_run.items():
             is_shared = any(other is not run and by_run[other] == lines for other in runs)
@@ -65,13 +65,13 @@ class StartupReader:
             if not (is_shared and (len(starts) > 1 or run.is_restart)):
                 _apply(lines, run)
 
-    def run_of_warnings(self) -> list[Run]:
+    def run_of_warnings(self) -> list[LogRun]:
         """For a log without statistics: one run if it has a warning, and else none."""
-        if not any(seen.line.role == Role.WARNING for seen in self._seen):
+        if not any(seen.line.role == LineRole.WARNING for seen in self._seen):
             return []
         first, last = self._seen[0], self._seen[-1]
         engine = next(filter(None, (seen.line.engine for seen in reversed(self._seen))), None)
-        run = Run(engine, last.origin, "", first.place, last.place)
+        run = LogRun(engine, last.origin, "", first.place, last.place)
         _apply([seen for seen in self._seen if seen.origin == run.origin], run)
         keys = ("counts", "step_ms", "tokens_per_step", "accept_length", "coverage")
         run.absent |= dict.fromkeys(keys, NO_STATISTICS)
@@ -80,7 +80,7 @@ class StartupReader:
     def _of(self, origin: str, engine: str | None) -> list[_Seen]:
         return [s for s in self._seen if s.origin == origin and s.line.engine in (engine, None)]
 
-    def _lines_of(self, run: Run, runs: list[Run]) -> list[_Seen]:
+    def _lines_of(self, run: LogRun, runs: list[LogRun]) -> list[_Seen]:
         siblings = [other for other in runs if other.origin == run.origin]
         ends = (other.last_place for other in siblings if other.last_place < run.first_place)
         since, lines = max(ends, default=-1), self._of(run.origin, run.engine)
@@ -91,7 +91,7 @@ class StartupReader:
         return [seen for seen in lines if since < seen.place < until]
 
 
-def _apply(lines: Iterable[_Seen], run: Run) -> None:
+def _apply(lines: Iterable[_Seen], run: LogRun) -> None:
     notes = Notes()
     for seen in lines:
         seen.line.read(seen.values, notes)

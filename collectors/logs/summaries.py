@@ -8,7 +8,7 @@ from itertools import accumulate
 from specprof.collectors.logs.engine_log import Summary
 from specprof.collectors.logs.patterns import Line, Values
 from specprof.collectors.logs.prefix import label_of
-from specprof.collectors.logs.runs import Notes, Run, Runs
+from specprof.collectors.logs.runs import LogRun, Notes, Runs
 from specprof.collectors.logs.scan import SingleLine
 from specprof.collectors.windows import Window
 
@@ -26,7 +26,7 @@ class SummaryReader:
 
     def __init__(self, summaries: Sequence[Summary], runs: Runs) -> None:
         self._summaries, self._runs = summaries, runs
-        self._replies: Run | None = None
+        self._replies: LogRun | None = None
         self._group: Group = {}
         self._held: Group = {}  # the one before, which a stream's next part replaces
 
@@ -64,8 +64,8 @@ class SummaryReader:
     def _add(self, summary: Summary, first: SingleLine, window: Window, notes: Notes) -> None:
         run = self._replies if summary.is_reply else None
         if run is None or run.is_left_out or run.engine != summary.engine:
-            origin, label = first.sender.origin, label_of(first.prefix)
-            run = self._runs.start(Run(summary.engine, origin, label, first.place, first.place))
+            origin, label = first.source.origin, label_of(first.prefix)
+            run = self._runs.start(LogRun(summary.engine, origin, label, first.place, first.place))
             run.explain_absent(NOT_IN_TOTALS)
         run.last_place = first.place
         run.add(window)

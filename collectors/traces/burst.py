@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from specprof.collectors.traces.checking import TORN, checked_tables
 from specprof.collectors.traces.events import LATEST_NS, read_trace
-from specprof.collectors.traces.profile import Profile, profile_of
+from specprof.collectors.traces.profile import RankProfile, profile_of
 from specprof.collectors.traces.spans import burst_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.collectors.user_files import UserFile
@@ -25,7 +25,7 @@ class BurstStep(NamedTuple):
     tokens: int  # in the forward pass, or ABSENT
 
 
-class Burst(NamedTuple):
+class BurstRows(NamedTuple):
     tables: Tables
     facts: dict[str, Any]  # for Facts.updated
     steps: int  # that were used
@@ -37,9 +37,9 @@ def read_burst(
     steps: Mapping[int, Mapping[int, BurstStep]],
     most_steps: int,
     facts: Facts,
-) -> Burst:
+) -> BurstRows:
     """Both are keyed by rank. `steps[rank][N]` is the step annotated as `specprof step N`."""
-    profiles: dict[int, Profile] = {}
+    profiles: dict[int, RankProfile] = {}
     ranks_by_step: Counter[int] = Counter()
     problems = []
     for rank, file in sorted(traces.items()):
@@ -55,18 +55,18 @@ def read_burst(
     members = {step: n for step, n in sorted(ranks_by_step.items()) if n >= expected}
     if not members:
         none_shared = "no step after the first was profiled by all of its ranks; ask for more steps"
-        return Burst({}, {}, 0, problems[0] if problems else none_shared)
+        return BurstRows({}, {}, 0, problems[0] if problems else none_shared)
     tokens = {step.number: step.tokens for by_label in steps.values() for step in by_label.values()}
     checked = checked_tables(profiles, members, tokens, facts, most_steps)
     if checked.steps:
-        return Burst(checked.tables, {"kernels": checked.kernel_names}, len(checked.steps), "")
+        return BurstRows(checked.tables, {"kernels": checked.kernel_names}, len(checked.steps), "")
     fault = next(iter(checked.faults.values()), "it was asked for no step")
-    return Burst({}, {}, 0, f"{TORN}; {RESTART}" if fault == TORN else fault)
+    return BurstRows({}, {}, 0, f"{TORN}; {RESTART}" if fault == TORN else fault)
 
 
 def _read_rank(
     file: BinaryIO, steps: Mapping[int, BurstStep], facts: Facts
-) -> tuple[Profile, set[int]]:
+) -> tuple[RankProfile, set[int]]:
     """On the recording's step numbers and clock."""
     file.seek(0)
     trace = read_trace(UserFile(file, "the trace"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from specprof.collectors.traces.matching import match, uneven_steps, with_derived_sizes
-from specprof.collectors.traces.profile import Profile, torn_steps
+from specprof.collectors.traces.profile import RankProfile, torn_steps
 from specprof.collectors.traces.rows import KernelNames, kernel_tables, of_all_ranks
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
@@ -17,7 +17,7 @@ LARGEST_TOKEN_BYTES = 2**24
 TORN = "the profiler lost kernels, or did not match them to their launches"
 
 
-class Checked(NamedTuple):
+class TrustedSteps(NamedTuple):
     tables: Tables
     kernel_names: list[str]
     steps: list[int]  # that were used
@@ -25,12 +25,12 @@ class Checked(NamedTuple):
 
 
 def checked_tables(
-    profiles: Mapping[int, Profile],
+    profiles: Mapping[int, RankProfile],
     members: Mapping[int, int],
     tokens: Mapping[int, int],
     facts: Facts,
     most_steps: int | None = None,
-) -> Checked:
+) -> TrustedSteps:
     """`profiles` is by rank. By step, `members` counts the ranks and `tokens` the forward pass."""
     calls = of_all_ranks(profiles, "calls")
     calls = match(calls[calls["step"].isin(members)], members, facts)
@@ -38,11 +38,11 @@ def checked_tables(
     faults = _faults(totals[totals["step"].isin(members)], calls, list(members))
     used = [step for step in members if step not in faults][:most_steps]
     if not used:
-        return Checked({}, facts.kernels, [], faults)
+        return TrustedSteps({}, facts.kernels, [], faults)
     calls = with_derived_sizes(calls[calls["step"].isin(used)], tokens, _token_bytes(facts))
     profiles = {rank: profile.of_steps(used) for rank, profile in profiles.items()}
     names = KernelNames(facts.kernels)
-    return Checked(kernel_tables(profiles, calls, members, names), names.names, used, faults)
+    return TrustedSteps(kernel_tables(profiles, calls, members, names), names.names, used, faults)
 
 
 def _faults(totals: pd.DataFrame, calls: pd.DataFrame, steps: list[int]) -> dict[int, str]:

@@ -34,13 +34,13 @@ ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloa
 ELEMENT_BYTES |= dict.fromkeys(("Byte", "Char", "Bool", "Float8_e4m3fn", "Float8_e5m2"), 1)
 
 
-class Launch(IntEnum):
+class LaunchKind(IntEnum):
     COPY = 0
     KERNEL = 1
     GRAPH = 2
 
 
-class Kind(NamedTuple):
+class KernelKind(NamedTuple):
     """What many kernels share."""
 
     name: str
@@ -60,19 +60,19 @@ class Trace:
     base_ns: int
     ran_on_gpu: bool
     has_kernels: bool
-    kinds: list[Kind]
+    kinds: list[KernelKind]
     work: Rows  # start_ns, duration_ns, kind, stream, correlation
-    launches: Rows  # correlation, start_ns, Launch
+    launches: Rows  # correlation, start_ns, LaunchKind
     spans: list[Span]
     malformed_events: int
 
 
 def read_trace(file: UserFile) -> Trace:
-    stream, found, malformed = EventStream(file), Found(), 0
+    stream, rows, malformed = EventStream(file), EventRows(), 0
     for event in stream:
         try:
             if event.get("ph") == "X":
-                found.add(event)
+                rows.add(event)
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             malformed += 1
     about = stream.header("distributedInfo")
@@ -85,23 +85,25 @@ def read_trace(file: UserFile) -> Trace:
         world_size=_whole(about.get("world_size"), MOST_RANKS) or None,
         version=next((version for version in versions if isinstance(version, str)), None),
         base_ns=_whole(stream.header("baseTimeNanoseconds"), LATEST_NS) or 0,
-        ran_on_gpu=found.names_gpu_work or sees_gpu or backend == "nccl",
-        has_kernels=bool(found.on_device),
-        kinds=found.kinds,
+        ran_on_gpu=rows.names_gpu_work or sees_gpu or backend == "nccl",
+        has_kernels=bool(rows.on_device),
+        kinds=rows.kinds,
         # Beside a GPU, gloo only carries the scheduler's messages.
-        work=np.frombuffer(found.on_device or found.on_host, np.int64).reshape(-1, 5),
-        launches=np.frombuffer(found.launches, np.int64).reshape(-1, 3),
-        spans=sorted(found.spans),
+        work=np.frombuffer(rows.on_device or rows.on_host, np.int64).reshape(-1, 5),
+        launches=np.frombuffer(rows.launches, np.int64).reshape(-1, 3),
+        spans=sorted(rows.spans),
         malformed_events=malformed,
     )
 
 
-class Found:
+class EventRows:
+    """What is kept of the events so far."""
+
     def __init__(self) -> None:
         self.on_device, self.on_host, self.launches = array("q"), array("q"), array("q")
         self.names_gpu_work = False  # even in events that are malformed
         self.spans: list[Span] = []
-        self.kinds: list[Kind] = []
+        self.kinds: list[KernelKind] = []
         self._kind_numbers: dict[tuple[Any, ...], int] = {}
 
     def add(self, event: dict[str, Any]) -> None:
@@ -134,7 +136,7 @@ class Found:
                 raise BadTrace(f"has over {MOST_KINDS:,} different kernels")
             meaning = Meaning(KernelClass.COPY) if is_copy else meaning_of(name, stated_op)
             self._kind_numbers[key] = len(self.kinds)
-            self.kinds.append(Kind(name, meaning, *message))
+            self.kinds.append(KernelKind(name, meaning, *message))
         stream = _whole(event.get("tid"), 2**31) or 0
         correlation = _correlation(arguments) if "correlation" in arguments else ABSENT
         _append(rows, (*_times_ns(event), self._kind_numbers[key], stream, correlation))
@@ -146,12 +148,12 @@ def _append(rows: array[int], row: tuple[int, ...]) -> None:
     rows.fromlist(list(row))  # all of it, or none
 
 
-def _launch(name: str) -> Launch | None:
+def _launch(name: str) -> LaunchKind | None:
     if "GraphLaunch" in name:
-        return Launch.GRAPH
+        return LaunchKind.GRAPH
     if "Launch" in name and "Kernel" in name:
-        return Launch.KERNEL
-    return Launch.COPY if "Memcpy" in name or "Memset" in name else None
+        return LaunchKind.KERNEL
+    return LaunchKind.COPY if "Memcpy" in name or "Memset" in name else None
 
 
 def _message(arguments: dict[str, Any]) -> tuple[Any, ...]:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from specprof.collectors.engines.outline import Outline
-from specprof.collectors.traces.events import Kind, Trace
-from specprof.collectors.traces.timeline import (
+from specprof.collectors.traces.events import KernelKind, Trace
+from specprof.collectors.traces.placement import (
     Column,
-    Launches,
-    Timeline,
+    PlacedKernels,
+    PlacedLaunches,
     covered_ns,
     own_and_gap_ns,
     place,
@@ -26,7 +26,7 @@ CALL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "dura
 
 
 @dataclass(frozen=True)
-class Profile:
+class RankProfile:
     """Every frame has a `step`: a position in the outline, or ABSENT outside every step."""
 
     names: list[str]  # of the kinds of kernel
@@ -36,7 +36,9 @@ class Profile:
     calls: pd.DataFrame
     stretches: pd.DataFrame  # on the device's clock where there are kernels
 
-    def renumbered(self, numbers: Mapping[int, int], later_ns: int, keep_others: bool) -> Profile:
+    def renumbered(
+        self, numbers: Mapping[int, int], later_ns: int, keep_others: bool
+    ) -> RankProfile:
         frames = {}
         for name in (field.name for field in fields(self) if field.name != "names"):
             frame = getattr(self, name)
@@ -46,27 +48,27 @@ class Profile:
             frames[name] = frame if keep_others else frame[frame["step"] != ABSENT]
         return replace(self, **frames)
 
-    def of_steps(self, steps: list[int]) -> Profile:
+    def of_steps(self, steps: list[int]) -> RankProfile:
         frames = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "names"}
         return replace(self, **{n: frame[frame["step"].isin(steps)] for n, frame in frames.items()})
 
-    def shortened(self, rank_count: int) -> Profile:
+    def shortened(self, rank_count: int) -> RankProfile:
         return replace(self, kernels=self.kernels.head(KEPT_KERNELS // rank_count).copy())
 
 
-def profile_of(trace: Trace, outline: Outline) -> Profile:
-    timeline, launches = place(trace, outline)
+def profile_of(trace: Trace, outline: Outline) -> RankProfile:
+    placed, launches = place(trace, outline)
     trace.work = trace.launches = np.zeros((0, 0), np.int64)  # the largest thing in memory
-    classes = np.array([kind.meaning.kernel_class for kind in trace.kinds], np.int8)[timeline.kind]
+    classes = np.array([kind.meaning.kernel_class for kind in trace.kinds], np.int8)[placed.kind]
     kept = ("step", "stream", "phase", "kind", "in_graph", "start_ns", "duration_ns")
-    kernels = pd.DataFrame({name: getattr(timeline, name)[:KEPT_KERNELS] for name in kept})
+    kernels = pd.DataFrame({name: getattr(placed, name)[:KEPT_KERNELS] for name in kept})
     kernels["kernel_class"] = classes[:KEPT_KERNELS]
-    totals = _totals(timeline, launches, classes, len(outline.steps))
-    class_sums, stretches = _device_phases(timeline, classes)
+    totals = _totals(placed, launches, classes, len(outline.steps))
+    class_sums, stretches = _device_phases(placed, classes)
     if not trace.has_kernels:
         totals, class_sums, stretches = totals[:0], class_sums[:0], _host_phases(outline)
-    names, calls = [kind.name for kind in trace.kinds], _calls(timeline, classes, trace.kinds)
-    return Profile(names, kernels, class_sums, totals, calls, stretches)
+    names, calls = [kind.name for kind in trace.kinds], _calls(placed, classes, trace.kinds)
+    return RankProfile(names, kernels, class_sums, totals, calls, stretches)
 
 
 def torn_steps(totals: pd.DataFrame) -> pd.Series:
@@ -76,35 +78,37 @@ def torn_steps(totals: pd.DataFrame) -> pd.Series:
     return totals.loc[is_torn, "step"]
 
 
-def _totals(line: Timeline, launches: Launches, classes: Column, step_count: int) -> pd.DataFrame:
+def _totals(
+    placed: PlacedKernels, launches: PlacedLaunches, classes: Column, step_count: int
+) -> pd.DataFrame:
     def by_step(steps: Column, values: Column) -> Column:
         return np.bincount(steps + 1, values, step_count + 1).astype(np.int64)
 
     is_kernel = classes != KernelClass.COPY
-    own_ns, gap_ns = own_and_gap_ns(line.start_ns, line.duration_ns)
+    own_ns, gap_ns = own_and_gap_ns(placed.start_ns, placed.duration_ns)
     # A kernel without its launch has no step, so it counts against the one that ran before it.
-    latest_step = np.maximum.accumulate(line.step)
+    latest_step = np.maximum.accumulate(placed.step)
     columns = {
         "step": np.arange(ABSENT, step_count),
-        "kernels": by_step(line.step, is_kernel),
-        "kernel_ns": by_step(line.step, line.duration_ns * is_kernel),
+        "kernels": by_step(placed.step, is_kernel),
+        "kernel_ns": by_step(placed.step, placed.duration_ns * is_kernel),
         "graph_launches": by_step(launches.step, launches.is_graph),
-        "graph_kernels": by_step(line.step, is_kernel & line.in_graph),
-        "graph_kernel_ns": by_step(line.step, line.duration_ns * (is_kernel & line.in_graph)),
-        "busy_ns": by_step(line.step, own_ns),
-        "idle_ns": by_step(line.step, gap_ns),
+        "graph_kernels": by_step(placed.step, is_kernel & placed.in_graph),
+        "graph_kernel_ns": by_step(placed.step, placed.duration_ns * (is_kernel & placed.in_graph)),
+        "busy_ns": by_step(placed.step, own_ns),
+        "idle_ns": by_step(placed.step, gap_ns),
         "lost_launches": by_step(launches.step, launches.is_lost),
         "lost_graphs": by_step(launches.step, launches.is_lost & launches.is_graph),
-        "stray_kernels": by_step(latest_step, is_kernel & ~line.has_launch),
+        "stray_kernels": by_step(latest_step, is_kernel & ~placed.has_launch),
     }
     return pd.DataFrame(columns)
 
 
-def _device_phases(line: Timeline, classes: Column) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _device_phases(placed: PlacedKernels, classes: Column) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A stretch runs from its first kernel to its last. Time that kernels share counts once."""
-    inside = line.stretch != ABSENT
-    stretch, start_ns = line.stretch[inside], line.start_ns[inside]
-    own_ns, gap_ns = own_and_gap_ns(start_ns, line.duration_ns[inside])
+    inside = placed.stretch != ABSENT
+    stretch, start_ns = placed.stretch[inside], placed.start_ns[inside]
+    own_ns, gap_ns = own_and_gap_ns(start_ns, placed.duration_ns[inside])
     gap_ns[np.diff(stretch, prepend=ABSENT) != 0] = 0  # that is time between phases
     size, width = int(stretch.max(initial=-1)) + 1, len(KernelClass)
     cell = stretch * width + classes[inside]
@@ -113,7 +117,7 @@ def _device_phases(line: Timeline, classes: Column) -> tuple[pd.DataFrame, pd.Da
     times_ns[:, KernelClass.IDLE] = np.bincount(stretch, gap_ns, size)
 
     used, first = np.unique(stretch, return_index=True)
-    where = pd.DataFrame({"step": line.step[inside][first], "phase": line.phase[inside][first]})
+    where = pd.DataFrame({"step": placed.step[inside][first], "phase": placed.phase[inside][first]})
     stretches = where.assign(start_ns=start_ns[first], duration_ns=times_ns[used].sum(axis=1))
     by_class = pd.concat(
         where.assign(kernel_class=int(c), kernels=counts[used, c], total_ns=times_ns[used, c])
@@ -134,20 +138,20 @@ def _host_phases(outline: Outline) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["step", "phase", "start_ns", "duration_ns"], dtype=np.int64)
 
 
-def _calls(line: Timeline, classes: Column, kinds: list[Kind]) -> pd.DataFrame:
+def _calls(placed: PlacedKernels, classes: Column, kinds: list[KernelKind]) -> pd.DataFrame:
     rows = np.flatnonzero(classes == KernelClass.COLLECTIVE)
-    kernels = pd.DataFrame({name: getattr(line, name)[rows] for name in CALL_COLUMNS})
+    kernels = pd.DataFrame({name: getattr(placed, name)[rows] for name in CALL_COLUMNS})
     is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
-    starts_ns = line.start_ns[rows]
+    starts_ns = placed.start_ns[rows]
     kernels["hidden_ns"] = covered_ns(
-        line, is_compute, starts_ns, starts_ns + line.duration_ns[rows]
+        placed, is_compute, starts_ns, starts_ns + placed.duration_ns[rows]
     )
-    places = pd.Series(classes != KernelClass.COPY, dtype=np.int32).groupby(line.stream).cumsum()
+    places = pd.Series(classes != KernelClass.COPY, dtype=np.int32).groupby(placed.stream).cumsum()
     kernels["place"] = places.to_numpy()[rows]
     return as_calls(kernels, kinds)
 
 
-def as_calls(kernels: pd.DataFrame, kinds: list[Kind]) -> pd.DataFrame:
+def as_calls(kernels: pd.DataFrame, kinds: list[KernelKind]) -> pd.DataFrame:
     """From the kernels of collectives. Besides CALL_COLUMNS, each has its `place` among the
     kernels of its stream, and the `hidden_ns` in which a compute kernel ran too.
     """

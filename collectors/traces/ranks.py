@@ -1,19 +1,19 @@
-"""Reading one trace a rank, and checking that they are of one run."""
+"""Finding one trace for each rank in files, folders and archives, all of one run."""
 
 from __future__ import annotations
 
 import re
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from specprof.collectors.engines.outline import Outline
 from specprof.collectors.traces.events import Trace, read_trace
-from specprof.collectors.traces.files import TraceFile, trace_files
-from specprof.collectors.traces.profile import Profile, profile_of
+from specprof.collectors.traces.profile import RankProfile, profile_of
 from specprof.collectors.traces.spans import engine_outline
 from specprof.collectors.traces.stream import BadTrace
+from specprof.collectors.user_files import BAD_GZIP, Content, UserFile
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
@@ -28,16 +28,16 @@ class RankTrace:
     file_name: str
     trace: Trace  # without its kernels, which are in the profile
     outline: Outline
-    profile: Profile
+    profile: RankProfile
     extent_ns: tuple[int, int]  # since 1970, if the trace says
 
 
 def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
     ranks: dict[int, RankTrace] = {}
-    for found in trace_files(paths):
-        if (read := _read(found)) is None:
+    for file, was_named in _trace_files(paths):
+        if (read := _read(file, was_named)) is None:
             continue
-        in_name = RANK_IN_NAME.search(Path(found.file.name).name)
+        in_name = RANK_IN_NAME.search(Path(file.name).name)
         rank = read.trace.rank
         if rank is None:
             rank = int(in_name[1]) if in_name else 0
@@ -57,35 +57,79 @@ def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
     return dict(sorted(ranks.items()))
 
 
-def _read(found: TraceFile) -> RankTrace | None:
+def _trace_files(paths: Mapping[str, Path]) -> Iterator[tuple[UserFile, bool]]:
+    """Each is open until the next is taken, and comes with whether the user named it."""
+    for name, path in paths.items():
+        try:
+            if path.is_dir():
+                for inner in sorted(filter(Path.is_file, path.iterdir())):
+                    yield from _from_path(plain_text(str(inner)), inner, was_named=False)
+            else:
+                yield from _from_path(plain_text(name), path, was_named=True)
+        except OSError as error:
+            unread = plain_text(str(error.filename or name))
+            raise SpecprofError(f"cannot read {unread}: {error.strerror}.") from None
+
+
+def _from_path(name: str, path: Path, was_named: bool) -> Iterator[tuple[UserFile, bool]]:
+    if path.exists() and not path.is_file():
+        raise SpecprofError(f"{name} is not a regular file. Pipe it to `-` instead.")
+    with path.open("rb") as opened:
+        if (file := UserFile(opened, name)).content != Content.ARCHIVE:
+            yield from _if_trace(file, was_named)
+            return
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.isfile() and (inner := archive.extractfile(member)):
+                    yield from _if_trace(UserFile(inner, plain_text(member.name)), was_named=False)
+    except (tarfile.TarError, EOFError, *BAD_GZIP):
+        raise SpecprofError(f"{name} is cut or damaged. Copy it again.") from None
+
+
+def _if_trace(file: UserFile, was_named: bool) -> Iterator[tuple[UserFile, bool]]:
+    if file.content == Content.RECORDING:
+        raise SpecprofError(
+            f"{file.name} is a recording, and cannot be read together with other files. "
+            "Name either one recording, or the traces of one run."
+        )
+    is_damaged = file.is_cut or file.content == Content.BROKEN_GZIP  # reading it says how
+    if not was_named:  # a folder of traces often holds a benchmark's JSON and logs too
+        if file.content == Content.TRACE or (is_damaged and "json" in Path(file.name).name):
+            yield file, was_named
+    elif is_damaged or file.content in (Content.TRACE, Content.JSON, Content.BLANK):
+        yield file, was_named
+    else:
+        raise SpecprofError(f"{file.name} is not a torch profiler trace. Leave it out.")
+
+
+def _read(file: UserFile, was_named: bool) -> RankTrace | None:
     """None for a file beside the traces, such as the trace of an engine's HTTP front end."""
     try:
-        trace = read_trace(found.file)
+        trace = read_trace(file)
     except (BadTrace, tarfile.TarError) as error:
         cause = plain_text(str(error)) if isinstance(error, BadTrace) else "is cut short"
         raise SpecprofError(
-            f"{found.file.name} {cause}. Wait until the profiler has written all of it and copy it "
+            f"{file.name} {cause}. Wait until the profiler has written all of it and copy it "
             "again, or leave it out."
         ) from None
     outline = engine_outline(trace.spans)
     if not len(trace.work) and not outline.steps:
-        if found.was_named:
-            raise SpecprofError(
-                f"{found.file.name} {NOT_A_TRACE}. Profile the model's own process."
-            )
+        if was_named:
+            raise SpecprofError(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
         return None
     if trace.ran_on_gpu and not trace.has_kernels:
         raise SpecprofError(
-            f"{found.file.name} is of a GPU run but has no kernels, so its times are only those of "
+            f"{file.name} is of a GPU run but has no kernels, so its times are only those of "
             "launches. Profile again with GPU activity on, in a freshly started server."
         )
     if len({span.process for span in trace.spans}) > 1:
-        raise SpecprofError(f"{found.file.name} merges several processes. {ONE_RUN}")
+        raise SpecprofError(f"{file.name} merges several processes. {ONE_RUN}")
     times_ns = [step.start_ns for step in outline.steps]
     if len(trace.work):
         times_ns += [int(trace.work[:, 0].min()), int(trace.work[:, 0].max())]
     extent_ns = (trace.base_ns + min(times_ns), trace.base_ns + max(times_ns))
-    return RankTrace(found.file.name, trace, outline, profile_of(trace, outline), extent_ns)
+    return RankTrace(file.name, trace, outline, profile_of(trace, outline), extent_ns)
 
 
 def _check_same_run(a: RankTrace, b: RankTrace) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.collectors.traces.matching import add_up, mean_over_ranks
-from specprof.collectors.traces.profile import Profile
+from specprof.collectors.traces.profile import RankProfile
 from specprof.model.facts import MOST_KERNEL_NAMES
 from specprof.model.tables import Rows, Tables
 from specprof.records import ABSENT, TABLES
@@ -31,7 +31,7 @@ class KernelNames:
         return self._positions.get(name, ABSENT)
 
 
-def of_all_ranks(profiles: Mapping[int, Profile], frame: str) -> pd.DataFrame:
+def of_all_ranks(profiles: Mapping[int, RankProfile], frame: str) -> pd.DataFrame:
     frames: list[pd.DataFrame] = [
         getattr(profile, frame).assign(rank=rank) for rank, profile in profiles.items()
     ]
@@ -39,7 +39,7 @@ def of_all_ranks(profiles: Mapping[int, Profile], frame: str) -> pd.DataFrame:
 
 
 def kernel_tables(
-    profiles: Mapping[int, Profile],
+    profiles: Mapping[int, RankProfile],
     calls: pd.DataFrame,
     members: Mapping[int, int],
     names: KernelNames,

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from specprof.collectors.traffic.shapes import Chat
+from specprof.collectors.traffic.exchanges import Chat
 from specprof.collectors.traffic.tokenizer import Tokenizer
 
 # transformers' own tag, which marks text for training and adds none.

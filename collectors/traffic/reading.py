@@ -9,18 +9,18 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from specprof.collectors.traffic.chat_template import ChatLayout
-from specprof.collectors.traffic.lines import bad_line, numbered_objects
-from specprof.collectors.traffic.shapes import (
+from specprof.collectors.traffic.exchanges import (
     BadLine,
     Chat,
-    Content,
     Exchange,
-    Object,
-    Shapes,
+    ExchangeFinder,
+    JsonObject,
+    TextOrIds,
     has_failed,
     is_answer,
     is_half,
 )
+from specprof.collectors.traffic.json_lines import bad_line, numbered_objects
 from specprof.collectors.traffic.tokenizer import Tokenizer
 from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
@@ -55,9 +55,9 @@ class _Caveat:
         return f"line {self.first_line} and {self.lines - 1:,} more have {self.what}"
 
 
-class _Sequence(NamedTuple):
+class _LaidOutExchange(NamedTuple):
     line: int
-    pieces: list[Content]  # context and completion in turn
+    pieces: list[TextOrIds]  # context and completion in turn
     is_templated: bool  # then its special tokens are already in the text
     exchange: Exchange
 
@@ -66,8 +66,8 @@ def read_traffic(
     file: IO[bytes], name: str, tokenizer: Tokenizer | None
 ) -> tuple[Traffic, list[str]]:
     """Also returns notices, of lines that could not be replayed exactly."""
-    reader = _Reader(name, tokenizer)
-    halves: dict[str, tuple[int, Object]] = {}  # a batch has two lines for each `custom_id`
+    builder = _TrafficBuilder(name, tokenizer)
+    halves: dict[str, tuple[int, JsonObject]] = {}  # a batch has two lines for each `custom_id`
     for number, line in numbered_objects(UserFile(file, name)):
         try:
             if is_half(line):
@@ -79,24 +79,24 @@ def read_traffic(
                 if is_answer(other) == is_answer(line):
                     raise BadLine(f"has the custom_id of line {other_number}. Give each its own.")
                 line = other | line
-            reader.add(number, line)
+            builder.add(number, line)
         except BadLine as problem:
             raise bad_line(name, number, problem) from None
         except RecursionError:
             raise bad_line(name, number, "nests too deeply.") from None
     for number, line in halves.values():
-        if is_answer(line) or reader.is_empty:
+        if is_answer(line) or builder.is_empty:
             raise bad_line(name, number, LACKS_HALF)
-        reader.note("a batch's request with no response, which was left out", number)
-    return reader.finish()
+        builder.note("a batch's request with no response, which was left out", number)
+    return builder.finish()
 
 
-class _Reader:
+class _TrafficBuilder:
     def __init__(self, name: str, tokenizer: Tokenizer | None) -> None:
-        self._name, self._tokenizer, self._shapes = name, tokenizer, Shapes()
+        self._name, self._tokenizer, self._finder = name, tokenizer, ExchangeFinder()
         self._layout = None if tokenizer is None else ChatLayout(tokenizer)
         self._caveats: dict[str, _Caveat] = {}
-        self._waiting: list[_Sequence] = []
+        self._waiting: list[_LaidOutExchange] = []
         self._waiting_size = 0
         self._tokens, self._sequence_ends = array("i"), array("i")
         self._completion_starts, self._completion_ends = array("i"), array("i")
@@ -105,11 +105,11 @@ class _Reader:
     def is_empty(self) -> bool:
         return not self._sequence_ends and not self._waiting
 
-    def add(self, number: int, line: Object) -> None:
+    def add(self, number: int, line: JsonObject) -> None:
         if has_failed(line):
             self.note("a request that failed, which was left out", number)
             return
-        for exchange in self._shapes.exchanges(line):
+        for exchange in self._finder.exchanges(line):
             sequence = self._laid_out(number, exchange)
             if self._tokenizer is None and str in map(type, sequence.pieces):
                 raise BadLine(NEEDS_TOKENIZER)
@@ -117,13 +117,13 @@ class _Reader:
             self._waiting_size += sum(map(len, sequence.pieces))
             if self._waiting_size > BATCH_SIZE or len(self._waiting) > BATCH_SEQUENCES:
                 self._tokenize()
-        for what in sorted(self._shapes.simplified):
+        for what in sorted(self._finder.simplified):
             self.note(what, number)
 
     def note(self, what: str, number: int) -> None:
         caveat = self._caveats.setdefault(what, _Caveat(what, number, number))
-        caveat.lines += number != caveat.last_line
-        caveat.last_line = number
+        if number != caveat.last_line:
+            caveat.lines, caveat.last_line = caveat.lines + 1, number
 
     def finish(self) -> tuple[Traffic, list[str]]:
         self._tokenize()
@@ -153,10 +153,10 @@ class _Reader:
         for sequence in waiting:
             self._append(sequence, end_token)
 
-    def _laid_out(self, number: int, exchange: Exchange) -> _Sequence:
+    def _laid_out(self, number: int, exchange: Exchange) -> _LaidOutExchange:
         prompt = exchange.prompt
         if not isinstance(prompt, Chat):
-            return _Sequence(number, [prompt, exchange.completion], False, exchange)
+            return _LaidOutExchange(number, [prompt, exchange.completion], False, exchange)
         if self._layout is None:
             raise BadLine(NEEDS_TOKENIZER)
         contexts, why_plain = self._layout.contexts(prompt)
@@ -164,9 +164,9 @@ class _Reader:
             self.note(why_plain, number)
         turns = zip(contexts, [*prompt.earlier_replies.values(), exchange.completion], strict=True)
         pieces = [piece for turn in turns for piece in turn]
-        return _Sequence(number, pieces, why_plain is None, exchange)
+        return _LaidOutExchange(number, pieces, why_plain is None, exchange)
 
-    def _append(self, sequence: _Sequence, end_token: list[int]) -> None:
+    def _append(self, sequence: _LaidOutExchange, end_token: list[int]) -> None:
         tokens, exchange, pieces = self._tokens, sequence.exchange, sequence.pieces
         start = len(tokens)
         for index, piece in enumerate(pieces):

@@ -24,7 +24,7 @@ CONVERT = (
 LARGEST_FILE_BYTES = 2**28  # a model's weights, given by mistake, must not fill the memory
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)")
 SURROGATE = re.compile("[\ud800-\udfff]")
-Finder = Callable[[str], Path | None]
+FileFinder = Callable[[str], Path | None]
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,11 @@ def _encoder(path: Path) -> tuple[Any, Callable[..., list[Any]]]:
         ) from None
 
 
-def _in_folder(folder: Path) -> Finder:
+def _in_folder(folder: Path) -> FileFinder:
     return lambda file: folder / file if (folder / file).is_file() else None
 
 
-def _on_hub(name: str) -> Finder:
+def _on_hub(name: str) -> FileFinder:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -137,7 +137,7 @@ def _settings(path: Path | None) -> dict[str, Any]:
     return settings
 
 
-def _chat_templates(find: Finder, settings: dict[str, Any]) -> dict[str, str]:
+def _chat_templates(find: FileFinder, settings: dict[str, Any]) -> dict[str, str]:
     if path := find("chat_template.jinja"):
         return {"default": path.read_text(encoding="utf-8-sig", errors="replace")}
     given = settings.get("chat_template") or _settings(find("chat_template.json")).get(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -146,19 +146,16 @@ def _as_recording(sources: Sequence[Source], stack: ExitStack) -> Path:
         if len(paths) == 1:
             return paths[0]  # with no need of a writable folder
         readers = [_traces]  # which names the file that does not belong with the others
-    try:
-        tables, facts = readers[0](sources)
-    except OtherContent:
-        if len(readers) == 1:
-            raise
-        tables, facts = readers[1](sources)
-    return _written(tables, facts, _folder(stack) / "source.specprof")
+    for reader in readers[:-1]:
+        with suppress(OtherContent):
+            return _written(*reader(sources), stack)
+    return _written(*readers[-1](sources), stack)
 
 
-def _written(tables: Tables, facts: Facts, path: Path) -> Path:
+def _written(tables: Tables, facts: Facts, stack: ExitStack) -> Path:
     from specprof.recording.writer import Writer
 
-    writer = Writer(path)
+    writer = Writer(path := _folder(stack) / "source.specprof")
     try:
         writer.append(tables, facts)
     finally:

@@ -18,7 +18,7 @@ from specprof.collectors.logs.bulk import (
     previous,
 )
 from specprof.collectors.logs.patterns import Line
-from specprof.collectors.logs.runs import Run
+from specprof.collectors.logs.runs import LogRun
 from specprof.collectors.logs.summaries import ONE_AT_A_TIME
 from specprof.collectors.windows import NS_PER_MS
 
@@ -98,7 +98,7 @@ def _drafts(accepted: Column, drafted: Column, length: Column, steps: Column) ->
     return np.where(fits_most, most, np.round(accepted / (length - 1)))
 
 
-def finish(run: Run) -> None:
+def finish(run: LogRun) -> None:
     run.keep_only(run.column("accepted") >= 0)
     run.estimated["step_ms"] = ONE_AT_A_TIME
     run.absent |= dict.fromkeys(("accept_length", "draft"), NO_DRAFTS)

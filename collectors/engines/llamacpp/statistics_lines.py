@@ -23,7 +23,7 @@ from specprof.collectors.logs.bulk import (
     previous,
 )
 from specprof.collectors.logs.patterns import CUT, SHARES, Line
-from specprof.collectors.logs.runs import MOST_POSITIONS, Run
+from specprof.collectors.logs.runs import MOST_POSITIONS, LogRun
 from specprof.collectors.windows import NS_PER_MS, DrafterCounts, Window
 
 STATISTICS = Line(
@@ -146,7 +146,7 @@ class Chains:
         is_by_slot = is_other_slot & (fell(None) | is_slots_first)
         self._is_by_slot[own] = is_by_slot & ~(starts_run | restarts[own])
 
-    def keep(self, run: Run, requests: slice) -> None:
+    def keep(self, run: LogRun, requests: slice) -> None:
         """Give the run the latest chain of each slot."""
         latest = run.state = run.state or LatestChains()
         latest.is_counted_by_slot |= bool(self._is_by_slot[requests].any())
@@ -162,7 +162,7 @@ class Chains:
             }
 
 
-def add_totals(run: Run, latest: LatestChains) -> None:
+def add_totals(run: LogRun, latest: LatestChains) -> None:
     chains = list(latest.by_slot.values())
     chains = chains if latest.is_counted_by_slot else chains[-1:]
     names = list(chains[-1])
@@ -189,7 +189,7 @@ def add_totals(run: Run, latest: LatestChains) -> None:
     _add_positions(run, [each for slots in by_drafter for each in slots])
 
 
-def _steps_of_all(run: Run, accepted: int, begun: float) -> float:
+def _steps_of_all(run: LogRun, accepted: int, begun: float) -> float:
     """Zero unless the log has every request that the totals count."""
     seen, seen_accepted, tokens = (
         run.column(name).sum() for name in ("merged", "accepted", "delivered")
@@ -210,7 +210,7 @@ def _added(position: int, slots: list[DrafterTotals]) -> DrafterCounts:
     return DrafterCounts(position, calls, draft_ns, drafts, drafted, accepted)
 
 
-def _add_positions(run: Run, drafters: list[DrafterTotals]) -> None:
+def _add_positions(run: LogRun, drafters: list[DrafterTotals]) -> None:
     """Each list stops at the deepest position that was ever accepted."""
     if all(len(each.shares) or not each.accepted for each in drafters):
         for each in drafters:

@@ -22,7 +22,7 @@ from specprof.collectors.logs.bulk import (
     previous,
 )
 from specprof.collectors.logs.patterns import Line
-from specprof.collectors.logs.runs import Run
+from specprof.collectors.logs.runs import LogRun
 from specprof.collectors.windows import PPM
 from specprof.records import GraphMode
 
@@ -100,7 +100,7 @@ def _has_other_depth(length: Column, accept_rate: Column) -> Mask:
     return is_other
 
 
-def finish(run: Run) -> None:
+def finish(run: LogRun) -> None:
     interval = run.facts.get("settings", {}).get("decode_log_interval")
     if type(interval) is int and interval > 0:
         run.column("assumed_request_steps")[:] *= interval / STEPS_A_LINE

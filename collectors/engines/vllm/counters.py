@@ -89,7 +89,7 @@ def facts(replicas: list[Totals]) -> Facts:
     if v0 := next(filter(_is_v0, replicas), None):
         depth = _v0_depth(v0)
         estimated = {"accept_length": "V0's emitted tokens, which reach back to its start"}
-        why = "vLLM V0's counters do not count steps: use its log, or upgrade"
+        why = "vLLM V0's counters do not count steps, and neither does its log; upgrade vLLM"
         absent = dict.fromkeys(("counts", "tokens_per_step", "coverage", "step_ms"), why)
     elif not any("request_steps" in totals.counters for totals in replicas):
         why = "vllm:inter_token_latency_seconds is missing: save the whole of /metrics"

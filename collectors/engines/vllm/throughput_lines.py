@@ -22,7 +22,7 @@ from specprof.collectors.logs.bulk import (
     previous,
 )
 from specprof.collectors.logs.patterns import SHARES, Line
-from specprof.collectors.logs.runs import Run
+from specprof.collectors.logs.runs import LogRun
 from specprof.collectors.windows import PPM
 
 LOAD = Line(
@@ -57,7 +57,7 @@ NOT_STEADY = (
 )
 
 
-class Acceptance(NamedTuple):
+class PrintedAcceptance(NamedTuple):
     length: Column
     depth: Column  # NaN where the list of positions is missing or cut
     drafts: Column
@@ -136,7 +136,7 @@ def _pairs(lines: LineColumns) -> tuple[RowNumbers, RowNumbers]:
     return firsts, lasts
 
 
-def _acceptance(lines: LineColumns) -> Acceptance:
+def _acceptance(lines: LineColumns) -> PrintedAcceptance:
     accepted, drafted, shares = lines["accepted"], lines["drafted"], lines["shares"]
     depth = (shares >= 0).sum(axis=1)
     share_sum = only_where(depth > 0, np.nansum(shares, axis=1))
@@ -155,7 +155,7 @@ def _acceptance(lines: LineColumns) -> Acceptance:
     from_shares = np.where(all_are_full, fewest_drafts, from_shares)
     drafts = np.where(is_whole, from_shares, np.round(accepted / (length - 1)))
     drafts = only_where(np.isfinite(drafts) & (drafts > 0), drafts)
-    return Acceptance(length, only_where(is_whole, depth), drafts)
+    return PrintedAcceptance(length, only_where(is_whole, depth), drafts)
 
 
 def _switches_drafting(coverage: Column) -> Mask:
@@ -183,7 +183,7 @@ def _interval_s(gap_s: Column, since_last_drafts_s: Column) -> float:
     return usual_s if len(gaps) > 5 and np.ptp(gaps) <= 1 else INTERVAL_S
 
 
-def finish(run: Run) -> None:
+def finish(run: LogRun) -> None:
     run.facts.setdefault("draft_depth", len(run.drafts_by_position) or None)
     has_load = not np.isnan(run.column("delivered")).all()
     run.absent["step_ms"] = NOT_STEADY if has_load else NEEDS_LOAD + _pace(run)
@@ -199,7 +199,7 @@ def finish(run: Run) -> None:
             run.estimated["counts.drafts"] = "the printed acceptance, as drafts differ in length"
 
 
-def _pace(run: Run) -> str:
+def _pace(run: LogRun) -> str:
     at_ns, drafts = run.column("at_ns"), run.column("drafts")
     paces_ms = np.diff(at_ns) / 1e6 / np.fmax(drafts[1:], 1)
     if not len(paces_ms) or not np.isfinite(drafts + at_ns).all():

@@ -14,7 +14,7 @@ from specprof.collectors.logs.bulk import (
     only_where,
 )
 from specprof.collectors.logs.patterns import Line
-from specprof.collectors.logs.runs import Run
+from specprof.collectors.logs.runs import LogRun
 from specprof.collectors.windows import NS_PER_MS, Window
 
 COUNTS = Line(
@@ -32,7 +32,7 @@ TIMES = Line(  # its "scoring" is the target's forward pass, and its "verificati
     r"verification_time_ms = (?P<sample_ms>INT\.\d\d)",
     needs="sample_ms",
 )
-NO_STEPS = "V0's log does not count the steps without a draft; use `specprof attach --url`"
+NO_STEPS = "vLLM V0 does not count the steps without a draft, here or in /metrics; upgrade vLLM"
 
 
 def windows(lines: LineColumns) -> WindowColumns:
@@ -59,7 +59,7 @@ def windows(lines: LineColumns) -> WindowColumns:
     # Even a line that was cut shows that the server speculates.
     rows = np.flatnonzero((drafts > 0) | (lines.are(COUNTS) & ~is_total) | has_times)
 
-    def keep(run: Run, own: slice) -> None:
+    def keep(run: LogRun, own: slice) -> None:
         if (latest := filled(depth[rows[own]])[-1]) > 0:
             run.facts["draft_depth"] = int(latest)
 
@@ -73,7 +73,7 @@ def windows(lines: LineColumns) -> WindowColumns:
     )
 
 
-def finish(run: Run) -> None:
+def finish(run: LogRun) -> None:
     """Each line of times is of a single step, so one window with their means replaces them."""
     run.absent |= dict.fromkeys(("step_ms", "tokens_per_step"), NO_STEPS)
     has_times = run.column("sample_ns") >= 0

@@ -1,0 +1,1 @@
+"""Logs, saved metrics and pasted replies."""

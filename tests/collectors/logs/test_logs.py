@@ -236,6 +236,11 @@ def test_a_replys_histogram_gives_the_positions():
             "interconnect",
             "more than two PCIe-only GPUs",
         ),
+        (
+            "Custom allreduce is disabled because your platform lacks GPU P2P capability.",
+            "interconnect",
+            "lacks GPU P2P capability",
+        ),
     ],
 )
 def test_a_start_up_warning_is_a_finding_of_its_own_run(warning, cause, phrase):

@@ -20,7 +20,7 @@ from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB
 from specprof.collectors.probe.tap.library import Tap, TapError
 from specprof.collectors.probe.tap.sender import PREFIX
-from specprof.collectors.traces.events import Kind, Launch, Trace
+from specprof.collectors.traces.events import KernelKind, LaunchKind, Trace
 from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.profile import profile_of, torn_steps
 from specprof.records import KernelClass, Phase
@@ -48,11 +48,15 @@ def tapped_profile(fed, *steps):
 def burst_profile(work):
     """Of the same kernels in a trace, where a launch's time is its id."""
     copy = Meaning(KernelClass.COPY)
-    kinds = [Kind(name, copy if name in ("COPY", "FILL") else meaning_of(name)) for name in NAMES]
+    kinds = [
+        KernelKind(name, copy if name in ("COPY", "FILL") else meaning_of(name)) for name in NAMES
+    ]
     rows = [
         (w.start_ns, w.end_ns - w.start_ns, NAMES.index(w.name), w.stream, w.launch) for w in work
     ]
-    launches = [(w.launch, w.launch, Launch.GRAPH if w.graph else Launch.KERNEL) for w in work]
+    launches = [
+        (w.launch, w.launch, LaunchKind.GRAPH if w.graph else LaunchKind.KERNEL) for w in work
+    ]
     trace = Trace(0, 1, None, 0, True, True, kinds, np.array(rows), np.array(launches), [], 0)
     ends = zip(EDGES[1:-1:2], EDGES[2::2], PHASES, strict=True)
     stretches = [Stretch(start + 1, end + 1, phase) for start, end, phase in ends]

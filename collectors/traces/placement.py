@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.collectors.engines.outline import Outline, Step, Stretch
-from specprof.collectors.traces.events import Launch, Trace
+from specprof.collectors.traces.events import LaunchKind, Trace
 from specprof.records import ABSENT, Phase
 
 Column = NDArray[Any]
 
 
-class Timeline(NamedTuple):
+class PlacedKernels(NamedTuple):
     """One value for each kernel, in order of start. A long trace has millions: hence columns."""
 
     start_ns: Column
@@ -30,13 +30,13 @@ class Timeline(NamedTuple):
     phase: Column
 
 
-class Launches(NamedTuple):
+class PlacedLaunches(NamedTuple):
     step: Column
     is_graph: Column
     is_lost: Column  # the trace lacks its kernels
 
 
-def place(trace: Trace, outline: Outline) -> tuple[Timeline, Launches]:
+def place(trace: Trace, outline: Outline) -> tuple[PlacedKernels, PlacedLaunches]:
     """Every kernel of a graph carries the correlation id of the launch that replayed it."""
     order, start_ns = _working_order(trace)
     ids, first = np.unique(trace.launches[:, 0], return_index=True)
@@ -51,20 +51,20 @@ def place(trace: Trace, outline: Outline) -> tuple[Timeline, Launches]:
         step, stretch = _holding(outline.steps, start_ns), _holding(outline.stretches, start_ns)
     stretch[step == ABSENT] = ABSENT
     phases = np.array([stretch.phase for stretch in outline.stretches], np.int8)
-    is_lost = launch_kind != Launch.COPY
+    is_lost = launch_kind != LaunchKind.COPY
     is_lost[launch[launch != ABSENT]] = False
-    timeline = Timeline(
+    placed = PlacedKernels(
         start_ns=start_ns,
         duration_ns=trace.work[order, 0] + trace.work[order, 1] - start_ns,
         kind=trace.work[order, 2].astype(np.int32),
         stream=trace.work[order, 3].astype(np.uint32),
         has_launch=launch != ABSENT,
-        in_graph=_taken(launch_kind == Launch.GRAPH, launch, False),
+        in_graph=_taken(launch_kind == LaunchKind.GRAPH, launch, False),
         step=step,
         stretch=stretch,
         phase=_taken(phases, stretch, Phase.HOST),
     )
-    return timeline, Launches(launch_step, launch_kind == Launch.GRAPH, is_lost)
+    return placed, PlacedLaunches(launch_step, launch_kind == LaunchKind.GRAPH, is_lost)
 
 
 def _working_order(trace: Trace) -> tuple[Column, Column]:
@@ -93,11 +93,11 @@ def own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Colum
     return own_ns, advance_ns
 
 
-def covered_ns(line: Timeline, chosen: Column, starts_ns: Column, ends_ns: Column) -> Column:
+def covered_ns(placed: PlacedKernels, chosen: Column, starts_ns: Column, ends_ns: Column) -> Column:
     """For how long in each interval one of the chosen kernels was running."""
     if not len(starts_ns) or not chosen.any():
         return np.zeros_like(starts_ns)
-    began_ns, lasted_ns = line.start_ns[chosen], line.duration_ns[chosen]
+    began_ns, lasted_ns = placed.start_ns[chosen], placed.duration_ns[chosen]
     busy_ns = np.cumsum(own_and_gap_ns(began_ns, lasted_ns)[0])
     reached_ns = np.maximum.accumulate(began_ns + lasted_ns)
 

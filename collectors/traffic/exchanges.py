@@ -1,4 +1,4 @@
-"""The shapes that one line of traffic can have. No message quotes a line's text."""
+"""The prompts and completions in a line of any shape. No message quotes one."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-Object = dict[str, Any]
-Content = str | list[int]
+JsonObject = dict[str, Any]
+TextOrIds = str | list[int]
 
 PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
 COMPLETION_IDS = ("token_ids", "completion_token_ids", "output_token_ids", "output_ids")
@@ -28,20 +28,20 @@ class BadLine(Exception):
 
 @dataclass(frozen=True)
 class Chat:
-    messages: list[Object]  # each with a role, and its content as one string
-    variables: Object  # the request's own, for the chat template
+    messages: list[JsonObject]  # each with a role, and its content as one string
+    variables: JsonObject  # the request's own, for the chat template
     earlier_replies: dict[int, str] = field(default_factory=dict)  # to replay, by message
 
 
 @dataclass(frozen=True)
 class Exchange:
-    prompt: Content | Chat
-    completion: Content
+    prompt: TextOrIds | Chat
+    completion: TextOrIds
     lacks_end_token: bool  # the model stopped by itself, with a token that text does not show
     usage_tokens: int | None = None  # prompt and completion, as the server counted them
 
 
-def body(value: Any) -> Object:
+def body(value: Any) -> JsonObject:
     """A request or response, out of the wrapper that batches and proxies give it."""
     if not isinstance(value, dict):
         return {}
@@ -49,27 +49,27 @@ def body(value: Any) -> Object:
     return inner if isinstance(inner, dict) else value
 
 
-def has_failed(line: Object) -> bool:
+def has_failed(line: JsonObject) -> bool:
     return bool(line.get("error") or body(line.get("response")).get("error"))
 
 
-def is_answer(line: Object) -> bool:
+def is_answer(line: JsonObject) -> bool:
     return "response" in line or "error" in line
 
 
-def is_half(line: Object) -> bool:
+def is_half(line: JsonObject) -> bool:
     """Whether it is a line of a batch's input file, or of its output file."""
     asks = any(name in line for name in ("body", "request", *PROMPTS, *PROMPT_IDS))
     return "custom_id" in line and asks != is_answer(line) and (not asks or "body" in line)
 
 
-class Shapes:
+class ExchangeFinder:
     """Reads lines, and notes where it had to simplify the last one."""
 
     def __init__(self) -> None:
         self.simplified: set[str] = set()
 
-    def exchanges(self, line: Object) -> list[Exchange]:
+    def exchanges(self, line: JsonObject) -> list[Exchange]:
         self.simplified = set()
         request = body(line.get("request")) or body(line)
         response = body(line.get("response")) or line
@@ -91,11 +91,12 @@ class Shapes:
             exchanges.append(_exchange(prompt, completion, stopped, usage_tokens))
         return exchanges
 
-    def _without_choices(self, request: Object, response: Object) -> Exchange:
+    def _without_choices(self, request: JsonObject, response: JsonObject) -> Exchange:
         completion = self._completion(response, (*COMPLETIONS, "content", "text"))
         prompt = self._prompt(request, response)
         if completion is not None:
-            stopped = response.get("finish_reason", "stop" * isinstance(prompt, Chat)) == "stop"
+            usual_reason = "stop" if isinstance(prompt, Chat) else None
+            stopped = response.get("finish_reason", usual_reason) == "stop"
             return _exchange(prompt, completion, stopped, _usage_tokens(response))
         messages = _first(request, PROMPTS)
         if isinstance(prompt, Chat):
@@ -114,7 +115,7 @@ class Shapes:
             "an assistant's message after a user's."
         )
 
-    def _completion(self, holder: Object, names: Iterable[str]) -> Content | None:
+    def _completion(self, holder: JsonObject, names: Iterable[str]) -> TextOrIds | None:
         if (ids := _first(holder, COMPLETION_IDS)) is not None:
             return _token_ids(ids)
         value = _first(holder, names)
@@ -122,7 +123,7 @@ class Shapes:
             return None
         return _token_ids(value) if _starts_with(value, int) else self._generated(value)
 
-    def _prompt(self, request: Object, *responses: Object) -> Content | Chat:
+    def _prompt(self, request: JsonObject, *responses: JsonObject) -> TextOrIds | Chat:
         for holder in (*responses, request):
             if (ids := _first(holder, PROMPT_IDS)) is not None:
                 return _token_ids(ids)
@@ -142,7 +143,7 @@ class Shapes:
             raise BadLine('has no prompt. Give it "prompt", "messages" or "prompt_token_ids".')
         return "\n\n".join(filter(None, [*preamble, self._text(value)]))
 
-    def _message(self, message: Any) -> Object:
+    def _message(self, message: Any) -> JsonObject:
         role = _first(message, ("role", "from")) if isinstance(message, dict) else None
         if not isinstance(role, str):
             raise BadLine('has a message without a "role".')
@@ -182,12 +183,12 @@ class Shapes:
 
 
 def _exchange(
-    prompt: Content | Chat, completion: Content, stopped: bool, usage_tokens: int | None
+    prompt: TextOrIds | Chat, completion: TextOrIds, stopped: bool, usage_tokens: int | None
 ) -> Exchange:
     return Exchange(prompt, completion, stopped and isinstance(completion, str), usage_tokens)
 
 
-def _asking(request: Object, choice: Object, place: int, choices: int) -> Object:
+def _asking(request: JsonObject, choice: JsonObject, place: int, choices: int) -> JsonObject:
     """The request with only the prompt that this choice answers, where it has several."""
     prompts = request.get("prompt")
     if not isinstance(prompts, list) or not _starts_with(prompts, (str, list)):
@@ -198,7 +199,7 @@ def _asking(request: Object, choice: Object, place: int, choices: int) -> Object
     return {**request, "prompt": prompts[index // (choices // len(prompts))]}
 
 
-def _functions(tool_calls: Any) -> list[Object]:
+def _functions(tool_calls: Any) -> list[JsonObject]:
     """With their arguments as objects, which is how templates take them and models write them."""
     if not tool_calls:
         return []
@@ -219,12 +220,12 @@ def _token_ids(value: Any) -> list[int]:
     return list(value)
 
 
-def _usage_tokens(response: Object) -> int | None:
+def _usage_tokens(response: JsonObject) -> int | None:
     total = body(response.get("usage")).get("total_tokens")
     return total if isinstance(total, int) else None
 
 
-def _first(holder: Object, names: Iterable[str]) -> Any:
+def _first(holder: JsonObject, names: Iterable[str]) -> Any:
     return next((holder[name] for name in names if holder.get(name) is not None), None)
 
 
