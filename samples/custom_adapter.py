@@ -1,4 +1,4 @@
-"""The adapter of custom_server.py. docs/adapters.md explains each line."""
+"""The adapter of custom_server.py. docs/reference/adapters.md explains each line."""
 
 from typing import Any
 

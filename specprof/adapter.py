@@ -1,4 +1,4 @@
-"""What a file for `--adapter` imports. docs/adapters.md is the reference.
+"""What a file for `--adapter` imports. docs/reference/adapters.md is the reference.
 
 This module travels into the server with the probe, so the server needs no specprof.
 """

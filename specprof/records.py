@@ -192,7 +192,7 @@ WINDOW_TABLES: dict[str, tuple[str, ...]] = {
     "window_positions": ("window", "position", "share_ppm", "weight"),
     "window_drafters": ("window", *DRAFTER_FIELDS),
 }
-# The tables of a recording. docs/recording.md explains each column.
+# The tables of a recording. docs/reference/recording.md explains each column.
 TABLES: dict[str, tuple[str, ...]] = {
     "steps": (
         "step",

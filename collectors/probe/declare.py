@@ -1,4 +1,4 @@
-"""The words in which an adapter says where to hook. docs/adapters.md explains them."""
+"""The words in which an adapter says where to hook. docs/reference/adapters.md explains them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a kernel does, going by its name. docs/traces.md lists the families.
+"""What a kernel does, going by its name. docs/reference/traces.md lists the families.
 
 The probe takes this module into the server, so it uses the standard library alone, and compiles
 no pattern until a name needs it.

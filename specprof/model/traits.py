@@ -20,7 +20,10 @@ class Parallelism(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """What an n-gram, suffix or prompt lookup looks in. None is not known. See docs/advice.md."""
+    """What an n-gram, suffix or prompt lookup looks in. None is not known.
+
+    See docs/reference/engines.md.
+    """
 
     learns_from_output: bool | None = None
     is_shared: bool | None = None  # it keeps a cache from one request to the next

@@ -1,4 +1,4 @@
-"""The advice table: by engine, then by cause and version. See docs/advice.md."""
+"""The advice table: by engine, then by cause and version. See docs/reference/engines.md."""
 
 from __future__ import annotations
 
