@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.channel.base import Channel
-from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
+from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.probe.declare import PIPELINED
 from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables

@@ -11,8 +11,6 @@ from specprof.collectors.collector import C, Runner
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 
-PIPELINED = "the stages of a pipeline-parallel server are not timed"
-
 
 class ProbeRunner(Runner[C], ABC):
     """The collector calls every runner, whether or not it has a command."""

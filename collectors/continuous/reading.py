@@ -11,10 +11,10 @@ import pandas as pd
 
 from specprof.collectors.channel.kernel_inbox import SINGLE, KernelInbox, StepSums
 from specprof.collectors.channel.messages import SPAN, Timing
+from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.checking import checked_tables
 from specprof.collectors.traces.events import KernelKind
-from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.profile import RankProfile, as_calls
 from specprof.model.facts import Facts
 from specprof.model.tables import Rows, Tables

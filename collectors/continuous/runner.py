@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.channel.runner import PIPELINED, ProbeRunner
+from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
 from specprof.collectors.continuous.slowdown import PacedStep
 from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.tap.sums import TOUCHED
 from specprof.model.commands import CommandStage, ContinuousKernels
 from specprof.model.facts import Facts

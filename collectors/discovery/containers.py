@@ -25,7 +25,7 @@ ANSWER_TIMEOUT_S = 15
 OWN_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/run/.containerenv")
 
 
-class Client(NamedTuple):
+class ContainerClient(NamedTuple):
     program: str
     user: pwd.struct_passwd | None = None  # who called sudo, and may run a rootless engine
 
@@ -35,7 +35,7 @@ class Client(NamedTuple):
 
 
 class Container(NamedTuple):
-    client: Client
+    client: ContainerClient
     id: str
     status: str
     pid: int
@@ -98,16 +98,16 @@ def _find(name: str) -> Container:
     return (running or [*found.values()])[0]
 
 
-def _clients() -> Iterator[Client]:
+def _clients() -> Iterator[ContainerClient]:
     programs = [program for program in CLIENTS if shutil.which(program)]
-    yield from map(Client, programs)
+    yield from map(ContainerClient, programs)
     with suppress(KeyError, ValueError):
         caller = pwd.getpwuid(int(os.environ["SUDO_UID"]))
         if os.geteuid() == 0 and caller.pw_uid != 0:
-            yield from (Client(program, caller) for program in programs)
+            yield from (ContainerClient(program, caller) for program in programs)
 
 
-def _inspect(client: Client, name: str) -> Container:
+def _inspect(client: ContainerClient, name: str) -> Container:
     try:
         result = subprocess.run(
             [client.program, "container", "inspect", "--", name],

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
@@ -56,7 +56,7 @@ class Counters(Protocol):
     NEEDS: str  # the series without which no step is counted, for a message
     FLAG: str  # that turns /metrics on; empty where it is always on
 
-    def totals(self, series: Series) -> Replicas: ...
+    def totals(self, series: ServerSeries) -> Replicas: ...
 
     def window(self, change: Totals) -> Window | None:
         """None where no step is counted in it."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from specprof.collectors.endpoints.client import Client, Reply
 from specprof.collectors.endpoints.counters import Counters, Replicas, Totals
 from specprof.collectors.endpoints.replies import servers_of
-from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
@@ -39,7 +39,7 @@ def age_at_least_s(started_unix_s: float | None) -> float:
 
 
 class Poller(ABC):
-    counters: ClassVar[Counters]
+    counters: Counters
     # The `owned_by` in /v1/models that tells the engine, where /metrics must not be asked for that.
     owner: ClassVar[str] = ""
 
@@ -62,10 +62,10 @@ class Poller(ABC):
         """None where it counts no step yet. The change then goes on growing."""
         return self.counters.window(change)
 
-    def _series_in(self, metrics: Reply) -> Series | None:
+    def _series_in(self, metrics: Reply) -> ServerSeries | None:
         return next(iter(servers_of(metrics, [self.counters])), None)
 
-    def _get_series(self) -> Series:
+    def _get_series(self) -> ServerSeries:
         metrics = self._client.get("/metrics")
         if (series := self._series_in(metrics)) is None:
             raise self._client.refusal("/metrics", metrics)

@@ -7,7 +7,7 @@ from typing import Any
 
 from specprof.collectors.endpoints.client import NoReply, Reply
 from specprof.collectors.endpoints.counters import Counters
-from specprof.collectors.endpoints.series import Series, name_prefixes, servers_in
+from specprof.collectors.endpoints.series import ServerSeries, name_prefixes, servers_in
 from specprof.collectors.windows import LARGEST
 from specprof.model.facts import Setting
 
@@ -16,7 +16,7 @@ MOST_SERIES = 20_000  # without the buckets of histograms
 MOST_ENTRIES = 1024  # of a list: slots, replicas, models
 
 
-def servers_of(reply: Reply, engines: Iterable[Counters]) -> list[Series]:
+def servers_of(reply: Reply, engines: Iterable[Counters]) -> list[ServerSeries]:
     """Those in a reply of /metrics that have something of use."""
     if reply.status != 200:
         return []

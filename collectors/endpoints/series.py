@@ -22,7 +22,7 @@ Labels = frozenset[tuple[str, str]]
 
 
 @dataclass
-class Series:
+class ServerSeries:
     """One server's. Names have no prefix and no `_total`."""
 
     engine: str
@@ -58,15 +58,15 @@ class Series:
                 counts[position] += value
         return dict(counts)
 
-    def by_replica(self) -> dict[int | None, Series]:
+    def by_replica(self) -> dict[int | None, ServerSeries]:
         """Under None is what belongs to the server as a whole."""
-        replicas: dict[int | None, Series] = {}
+        replicas: dict[int | None, ServerSeries] = {}
         for name, rows in self.values.items():
             for labels, value in rows.items():
                 texts = (text for label, text in labels if label in REPLICA_LABELS)
                 replica = _number(min(texts, default=None))
                 if replica not in replicas:
-                    replicas[replica] = Series(self.engine, self.model, self.place)
+                    replicas[replica] = ServerSeries(self.engine, self.model, self.place)
                 replicas[replica].values[name][labels] = value
         return replicas
 
@@ -76,9 +76,9 @@ def name_prefixes(engines: Iterable[str]) -> dict[str, str]:
     return {f"{ray}{e}{mark}": e for e in engines for ray in ("", "ray_") for mark in ":_"}
 
 
-def servers_in(lines: Iterable[str], engines: Iterable[str]) -> list[Series]:
+def servers_in(lines: Iterable[str], engines: Iterable[str]) -> list[ServerSeries]:
     """From Prometheus text, live or saved. Where a series comes twice, the later value holds."""
-    servers: dict[tuple[str, str | None, str | None], Series] = {}
+    servers: dict[tuple[str, str | None, str | None], ServerSeries] = {}
     prefixes = name_prefixes(engines)
     pattern = re.compile(rf"({'|'.join(prefixes)})(.+?)(?:_total)?")
     for sample in _samples(lines):
@@ -88,7 +88,7 @@ def servers_in(lines: Iterable[str], engines: Iterable[str]) -> list[Series]:
         place = next(filter(None, map(labels.get, PLACE_LABELS)), None)
         key = (prefixes[named[1]], labels.get("model_name") or labels.get("model"), place)
         if key not in servers:
-            servers[key] = Series(*key)
+            servers[key] = ServerSeries(*key)
         servers[key].values[named[2]][frozenset(labels.items())] = float(sample.value)
     return list(servers.values())
 

@@ -57,8 +57,6 @@ def common_modules() -> dict[str, str]:
     modules = {
         f"specprof.{n}": (root / f"{n}.py").read_text("utf-8") for n in ("adapter", "records")
     }
-    classifier = files("specprof.collectors.traces") / "kernel_names.py"
-    modules["specprof.collectors.traces.kernel_names"] = classifier.read_text("utf-8")
     return modules | dict(_sources_below(PROBE_PACKAGE))
 
 

@@ -1,5 +1,5 @@
 """`attach --url`: recording a server through its own endpoints, which needs no privileges.
 
-collector.py is the collector. recognition.py finds the engine's poller, server.py turns its polls
+Start at collector.py. recognition.py finds the engine's poller, server.py turns its polls
 into windows, and burst.py runs the engine's profiler. scrape.py reads one saved /metrics.
 """

@@ -17,6 +17,7 @@ from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S
 from specprof.collectors.endpoints.trace_folder import TraceFolder, TracePlace, find_folder
 from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, TAKES_TRACE_FOLDER
 from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
@@ -53,7 +54,7 @@ class EngineBurst(threading.Thread):
         if (profiler := engine.profiler()) is None:
             raise SpecprofError(f"it runs torch's profiler, and {engine.title} has no torch")
         if traits_of(facts).parallelism.is_pipelined:
-            raise SpecprofError("the stages of a pipeline-parallel server are not timed")
+            raise SpecprofError(PIPELINED)
         server = local_server(client.address, PYTHON_ENGINES[engine.name].signature.launch_command)
         if hazard := _hazard(facts, server):
             raise SpecprofError(hazard)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from specprof.collectors.endpoints.series import Series, servers_in
+from specprof.collectors.endpoints.series import ServerSeries, servers_in
 from specprof.collectors.polling.recognition import COUNTERS, POLLED_ENGINES, flags_for_metrics
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
@@ -36,7 +36,7 @@ def read_scrape(lines: Iterable[str]) -> list[tuple[Facts, list[Window]]]:
     return runs
 
 
-def _named(facts: Facts, series: Series, run: int, replicas: int) -> Facts:
+def _named(facts: Facts, series: ServerSeries, run: int, replicas: int) -> Facts:
     model = series.model and model_name(series.model)
     named = {
         "source": "metrics",
@@ -49,7 +49,7 @@ def _named(facts: Facts, series: Series, run: int, replicas: int) -> Facts:
     return replace(facts, draft_depth=None).updated(named)
 
 
-def _what_is_missing(servers: list[Series]) -> str:
+def _what_is_missing(servers: list[ServerSeries]) -> str:
     if not servers:
         return (
             f"the metrics have no series of {POLLED_ENGINES}. Save the whole of the server's "

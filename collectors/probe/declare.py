@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from specprof.records import Phase
 
+PIPELINED = "the stages of a pipeline-parallel server are not timed"
+
 
 class Watch(NamedTuple):
     """Run `before(*args, **kwargs)` ahead of a call, and `after(result, before's value)`."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specprof.collectors.engines.outline import Span
-from specprof.collectors.traces.kernel_names import Meaning, meaning_of
+from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.spans import FORMATS, KNOWN_SPAN
 from specprof.collectors.traces.stream import BadTrace, EventStream
 from specprof.collectors.user_files import UserFile

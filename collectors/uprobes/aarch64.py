@@ -36,7 +36,7 @@ UNPROBED = re.compile(
 )
 
 
-class Instruction(NamedTuple):
+class ArmInstruction(NamedTuple):
     address: int
     mnemonic: str
     operands: str
@@ -63,7 +63,7 @@ def stack_argument_offset(arguments: Sequence[int], stack_pointer: int) -> int:
     return arguments[1] - stack_pointer
 
 
-class Function:
+class ArmFunction:
     """Raises ValueError unless it holds nothing but instructions."""
 
     def __init__(self, binary: Binary, name: str) -> None:
@@ -98,7 +98,7 @@ class Function:
             if instruction.mnemonic in ("bl", "blr") and self._calls(self._body[: at + 1], callee)
         ]
 
-    def _site_of_return(self, part: list[Instruction], at: int) -> int:
+    def _site_of_return(self, part: list[ArmInstruction], at: int) -> int:
         """The kernel cannot probe `retaa`. The epilogue's last instruction can stand in for it."""
         last = part[at]
         if at and not last.can_be_probed and last.address not in self._targets:
@@ -109,7 +109,7 @@ class Function:
                 return _probed(before)
         return _probed(last)
 
-    def _calls(self, through_call: list[Instruction], callee: str) -> bool:
+    def _calls(self, through_call: list[ArmInstruction], callee: str) -> bool:
         target, local = through_call[-1].target, self.binary.functions.get(callee)
         if target is not None:
             if local is not None and target == local.address:
@@ -120,18 +120,18 @@ class Function:
         return slot is not None and self.binary.imports.get(slot) == callee
 
 
-def _probed(instruction: Instruction) -> int:
+def _probed(instruction: ArmInstruction) -> int:
     if not instruction.can_be_probed:
         raise ValueError(f"`{instruction.mnemonic}` cannot be probed safely")
     return instruction.address
 
 
-def _through_first_branch(instructions: list[Instruction]) -> list[Instruction]:
+def _through_first_branch(instructions: list[ArmInstruction]) -> list[ArmInstruction]:
     ends = (at + 1 for at, i in enumerate(instructions) if BRANCH.fullmatch(i.mnemonic))
     return instructions[: next(ends, None)]
 
 
-def _cheapest_of_run(instructions: list[Instruction]) -> int:
+def _cheapest_of_run(instructions: list[ArmInstruction]) -> int:
     """The kernel emulates a direct branch, for a fraction of what single-stepping costs."""
     run = _through_first_branch(instructions)
     if run[-1].target is not None and all(instruction.can_be_probed for instruction in run):
@@ -139,7 +139,7 @@ def _cheapest_of_run(instructions: list[Instruction]) -> int:
     return _probed(run[0])
 
 
-def _slot(through_branch: list[Instruction]) -> int | None:
+def _slot(through_branch: list[ArmInstruction]) -> int | None:
     """Where an indirect branch's target was loaded from: `adrp` for the page, then `ldr`."""
     *earlier, branch = through_branch
     if branch.mnemonic not in ("br", "blr"):
@@ -160,7 +160,7 @@ def _slot(through_branch: list[Instruction]) -> int | None:
     return None
 
 
-def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:
+def _decode(binary: Binary, symbol: Symbol) -> list[ArmInstruction]:
     if symbol.address % INSTRUCTION_BYTES or symbol.size % INSTRUCTION_BYTES:
         raise ValueError("its instructions could not be decoded with certainty")
     decoder = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
@@ -169,12 +169,12 @@ def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:
     for address, _, mnemonic, operands in decoder.disasm_lite(binary.code(*symbol), symbol.address):
         is_atomic |= bool(EXCLUSIVE_LOAD.fullmatch(mnemonic))
         can_be_probed = not is_atomic and not UNPROBED.fullmatch(mnemonic)
-        instructions.append(Instruction(address, mnemonic, operands, can_be_probed))
+        instructions.append(ArmInstruction(address, mnemonic, operands, can_be_probed))
         is_atomic &= not EXCLUSIVE_STORE.fullmatch(mnemonic)
     return instructions
 
 
-def _decode_whole(binary: Binary, symbol: Symbol) -> list[Instruction]:
+def _decode_whole(binary: Binary, symbol: Symbol) -> list[ArmInstruction]:
     instructions = _decode(binary, symbol)
     inside = range(symbol.address, symbol.address + symbol.size)
     if any(i.literal is not None and i.literal in inside for i in instructions):

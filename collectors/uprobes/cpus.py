@@ -9,7 +9,7 @@ from specprof.collectors.uprobes.binary import Binary
 NATIVE = aarch64 if architectures.is_aarch64() else x86_64
 
 
-def function_in(binary: Binary, name: str) -> aarch64.Function | x86_64.Function:
+def function_in(binary: Binary, name: str) -> aarch64.ArmFunction | x86_64.X86Function:
     if binary.machine == aarch64.ELF_MACHINE:
-        return aarch64.Function(binary, name)
-    return x86_64.Function(binary, name)
+        return aarch64.ArmFunction(binary, name)
+    return x86_64.X86Function(binary, name)

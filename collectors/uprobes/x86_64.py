@@ -27,7 +27,7 @@ VECTOR_PREFIXES = (0xC4, 0xC5, 0x62)
 LINK_STUB_BYTES = 16
 
 
-class Instruction(NamedTuple):
+class X86Instruction(NamedTuple):
     address: int
     size: int
     mnemonic: str  # without prefixes such as `rep` and `bnd`
@@ -54,7 +54,7 @@ def stack_argument_offset(arguments: Sequence[int], stack_pointer: int) -> int:
     return STACK_ARGUMENT_OFFSET
 
 
-class Function:
+class X86Function:
     """Raises ValueError unless the boundaries of all its instructions are certain."""
 
     def __init__(self, binary: Binary, name: str) -> None:
@@ -81,7 +81,7 @@ class Function:
                 sites.append(_cheapest_of_run(self._body[at + 1 :]))
         return sites
 
-    def _calls(self, call: Instruction, callee: str) -> bool:
+    def _calls(self, call: X86Instruction, callee: str) -> bool:
         slot, local = call.slot, self.binary.functions.get(callee)
         if call.target is not None:
             if local is not None and call.target == local.address:
@@ -92,13 +92,13 @@ class Function:
         return slot is not None and self.binary.imports.get(slot) == callee
 
 
-def _probed(instruction: Instruction) -> int:
+def _probed(instruction: X86Instruction) -> int:
     if not instruction.can_be_probed:
         raise ValueError(f"`{instruction.mnemonic}` cannot be probed safely")
     return instruction.address
 
 
-def _cheapest_of_run(instructions: list[Instruction]) -> int:
+def _cheapest_of_run(instructions: list[X86Instruction]) -> int:
     """The kernel emulates a direct branch, for a fraction of what single-stepping costs.
 
     So take the branch that ends the straight run of code, if it is one.
@@ -109,11 +109,11 @@ def _cheapest_of_run(instructions: list[Instruction]) -> int:
     return _probed(next((i for i in instructions if i.can_be_probed), instructions[0]))
 
 
-def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:
+def _decode(binary: Binary, symbol: Symbol) -> list[X86Instruction]:
     code = binary.code(*symbol)
     decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     return [
-        Instruction(
+        X86Instruction(
             address,
             size,
             mnemonic.rpartition(" ")[2],
@@ -124,7 +124,7 @@ def _decode(binary: Binary, symbol: Symbol) -> list[Instruction]:
     ]
 
 
-def _decode_whole(binary: Binary, symbol: Symbol) -> list[Instruction]:
+def _decode_whole(binary: Binary, symbol: Symbol) -> list[X86Instruction]:
     instructions = _decode(binary, symbol)
     starts = {instruction.address for instruction in instructions}
     inside = range(symbol.address, symbol.address + symbol.size)

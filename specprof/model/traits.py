@@ -6,7 +6,6 @@ opened, so analysis asks `facts.traits`, and never which engine it has.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Release = tuple[int, ...]
@@ -29,10 +28,9 @@ class Lookup(NamedTuple):
     is_shared: bool | None = None  # it keeps a cache from one request to the next
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(NamedTuple):
     release: Release | None = None  # None unless it is a published one
-    parallelism: Parallelism = field(default_factory=Parallelism)
+    parallelism: Parallelism = Parallelism()
 
     # Several where drafters are chained. They are in lower case, with `-` between words.
     methods: tuple[str, ...] = ()

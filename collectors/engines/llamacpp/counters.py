@@ -7,7 +7,7 @@ from the prompt's batch. So tokens less busy slots are the accepted drafts, if p
 from __future__ import annotations
 
 from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
-from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
@@ -36,7 +36,7 @@ GAUGES = {
 NO_DRAFT_COUNTS = "this llama.cpp build does not publish its drafts: use its log, or attach by pid"
 
 
-def totals(series: Series) -> Replicas:
+def totals(series: ServerSeries) -> Replicas:
     counters, gauges = series.totals(COUNTERS), series.totals(GAUGES)
     if "batches" in counters and "mean_busy" in gauges:
         counters["busy"] = round(counters["batches"] * gauges["mean_busy"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
-from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import Facts
 from specprof.records import GraphMode
@@ -44,7 +44,7 @@ DEFAULT_LOG_INTERVAL = 40  # the steps that a gauge is a mean of
 FROM_GAUGE = "SGLang's gauge, which covers the steps of its last log line and goes stale"
 
 
-def totals(series: Series) -> Replicas:
+def totals(series: ServerSeries) -> Replicas:
     replicas: Replicas = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(SCHEDULER_COUNTERS), own.totals(GAUGES)

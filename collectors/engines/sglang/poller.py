@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from specprof.collectors.endpoints.client import DENIED, KEY, Client
@@ -20,7 +21,7 @@ from specprof.collectors.endpoints.replies import (
     text,
 )
 from specprof.collectors.engines.sglang import counters
-from specprof.collectors.engines.sglang.probe.adapter import SETTINGS, SPECULATION_SETTINGS
+from specprof.collectors.engines.sglang.arguments import describe
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
@@ -56,7 +57,9 @@ class SglangPoller(Poller):
         self._info_path, info = server_info(client)
         self._speculates: bool | None = None
         if self._info_path:
-            self._describe(info)
+            self.description |= describe(info, partial(allowed, info))
+            self.description["version"] = text(info, "version")
+            self._speculates = self.description["method"] is not None
         elif not has_metrics:
             raise client.refusal(INFO_PATHS[0], client.get(INFO_PATHS[0]))
         if not has_metrics:
@@ -121,33 +124,6 @@ class SglangPoller(Poller):
         if not (self._has_metrics or self._has_moments):
             estimated = dict.fromkeys(estimated, SINCE_START)
         return replace(facts, estimated=estimated, absent=absent)
-
-    def _describe(self, info: dict[str, Any]) -> None:
-        """As the probe does."""
-        method = (text(info, "speculative_algorithm") or "none").lower()
-        settings = allowed(info, SETTINGS)
-        depth = None
-        if method != "none":
-            named = info | {"topk": info.get("speculative_eagle_topk")}
-            settings |= allowed(named, SPECULATION_SETTINGS)
-            depth = _whole(info, "speculative_num_draft_tokens") - 1 or None
-            if method != "ngram" and _whole(named, "topk") > 1:
-                depth = _whole(info, "speculative_num_steps")
-        sharing = _whole(info, "dp_size" if info.get("enable_dp_attention") else "attn_dp_size")
-        self.description |= {
-            "version": text(info, "version"),
-            "method": {"none": None, "nextn": "eagle"}.get(method, method),
-            "draft_depth": depth,
-            "model": info["model_path"],
-            "device": text(info, "device"),
-            "ranks": max(_whole(info, "tp_size") * _whole(info, "pp_size") // sharing, 1),
-            "settings": settings,
-        }
-        self._speculates = method != "none"
-
-
-def _whole(info: dict[str, Any], name: str) -> int:
-    return int(number(info, name) or 0) or 1
 
 
 def _with_loads(replicas: Replicas, loads: list[dict[str, Any]]) -> Replicas:

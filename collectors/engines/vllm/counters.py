@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
-from specprof.collectors.endpoints.series import Series
+from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 
@@ -40,7 +40,7 @@ GAUGES = {
 DEPTH_TOLERANCE = 0.2
 
 
-def totals(series: Series) -> Replicas:
+def totals(series: ServerSeries) -> Replicas:
     replicas: Replicas = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(COUNTERS), own.totals(GAUGES)

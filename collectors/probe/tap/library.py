@@ -11,8 +11,8 @@ from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
+from specprof.collectors.probe.kernel_names import meaning_of
 from specprof.collectors.probe.tap.sums import COPY_NAMES
-from specprof.collectors.traces.kernel_names import meaning_of
 from specprof.records import LONGEST_KERNEL_NAME, KernelClass
 
 MOST_NAMES = 4096

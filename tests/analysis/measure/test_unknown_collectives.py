@@ -8,7 +8,7 @@ import pytest
 
 import specprof
 from specprof.analysis.measure.unknown_collectives import meeting_kernels, suspected_collectives
-from specprof.collectors.traces.kernel_names import meaning_of
+from specprof.collectors.probe.kernel_names import meaning_of
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.traces import ATTENTION, GEMM, NCCL, Model
 

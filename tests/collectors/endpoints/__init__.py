@@ -1,0 +1,1 @@
+"""Requests to a server, each bounded in time and size."""

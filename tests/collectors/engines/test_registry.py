@@ -22,7 +22,7 @@ SPELLINGS = {
     "tensorrt_llm": "tensorrt|trtllm",
     "transformers": "transformers",
 }
-MAY_NAME_ALL = ("collectors/engines/registry.py", "specprof/explain/advice/", "collectors/logs/")
+MAY_NAME_ALL = ("collectors/engines/registry.py", "specprof/explain/advice/")
 # The demo runs on this library, and it converts tokenizers. That has nothing to do with attaching.
 NAME_THE_LIBRARY = (
     "samples/server.py",

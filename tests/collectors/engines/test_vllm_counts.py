@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.engines.vllm.probe.counts import Counter
+from specprof.collectors.engines.vllm.probe.counts import VllmCounter
 from specprof.records import StepKind
 
 RUNNING, PREEMPTED, ABORTED = "running", "preempted", "aborted"
@@ -35,7 +35,7 @@ def test_finished_gone_and_prefilling_requests_have_no_row_among_those_that_deco
     )
     output = Bag(req_ids=[*reversed(tokens)], sampled_token_ids=[[1], [1], [1], [1, 1], [1, 1, 1]])
     steps = mock.Mock(facts={"method": "eagle"})
-    counter = Counter(steps, Bag(requests=requests, has_unfinished_requests=lambda: True))
+    counter = VllmCounter(steps, Bag(requests=requests, has_unfinished_requests=lambda: True))
 
     carried = counter.before(scheduled, output)
     requests["first"].num_output_tokens += 2  # a stop cuts off its third token
@@ -100,6 +100,6 @@ def test_reading_by_column_gives_the_same_rows_or_declines(oddity, slots, method
         sampled_token_ids=list(step.sampled.values()),
         num_drafted_tokens_per_req=step.proposed,
     )
-    counter = Counter(mock.Mock(facts={"method": method}), Bag(requests=step.requests))
+    counter = VllmCounter(mock.Mock(facts={"method": method}), Bag(requests=step.requests))
     expected = counter._read(scheduled, output) if oddity == "none" else None
     assert counter._read_steady(scheduled, output) == expected

@@ -16,12 +16,12 @@ from specprof.collectors.channel.kernel_inbox import FIELDS, KernelInbox
 from specprof.collectors.channel.messages import Timing
 from specprof.collectors.continuous.reading import RankProfiles, RankStep
 from specprof.collectors.engines.outline import Outline, Step, Stretch
+from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB
 from specprof.collectors.probe.tap.library import Tap, TapError
 from specprof.collectors.probe.tap.sender import PREFIX
 from specprof.collectors.traces.events import KernelKind, LaunchKind, Trace
-from specprof.collectors.traces.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.profile import profile_of, torn_steps
 from specprof.records import KernelClass, Phase
 from tests.support.cupti import FedTap, Work

@@ -1,0 +1,1 @@
+"""Where a uprobe may go, and reading its hits."""

@@ -70,7 +70,7 @@ class Role(Enum):
     RELEASE = auto()
 
 
-class Probe(NamedTuple):
+class Uprobe(NamedTuple):
     role: Role
     site: Site
     function: str
@@ -79,7 +79,7 @@ class Probe(NamedTuple):
 @dataclass
 class Plan:
     has_draft_model: bool
-    probes: list[Probe] = field(default_factory=list)
+    probes: list[Uprobe] = field(default_factory=list)
     roles: set[Role] = field(default_factory=set)
     sees_batch_size: bool = False
     sees_all_drafting: bool = False
@@ -113,7 +113,7 @@ def choose_probes(binaries: Sequence[Binary], drafter_types: Sequence[str]) -> P
     if not add(PROCESS_TOKEN, Role.TOKEN):
         add(TOKEN_TO_PIECE, Role.PIECE)  # exported, so a stripped server has it
 
-    # Every getter synchronises, six times a token. Probe that only if a wait can come earlier
+    # Every getter synchronises, six times a token. Uprobe that only if a wait can come earlier
     # than sampling: in a drafter that reads the target's hidden states, or in a newer server.
     waits_early = not plan.sees_batch_size or bool(set(models) - {"draft-simple"})
     if waits_early or not add(SAMPLE, None, Role.WAIT_END, CALLED_TO_WAIT):
@@ -183,13 +183,13 @@ class _Finder:
 
 def _probes_in(
     binary: Binary, name: str, entry: Role | None, end: Role | None, callee: str
-) -> list[Probe]:
+) -> list[Uprobe]:
     function = function_in(binary, name)
     has_batch = name == DECODE_BY_VALUE
-    probes = [Probe(entry, Site(binary, function.entry(), has_batch), name)] if entry else []
+    probes = [Uprobe(entry, Site(binary, function.entry(), has_batch), name)] if entry else []
     if end:
         ends = function.after_calls_to(callee) if callee else function.returns()
         if not ends:
             raise LookupError(f"the end of {name} cannot be probed")
-        probes += [Probe(end, Site(binary, address, False), name) for address in ends]
+        probes += [Uprobe(end, Site(binary, address, False), name) for address in ends]
     return probes

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from specprof.collectors.engines.sglang.probe.counts import Counter, verified_width
+from specprof.collectors.engines.sglang.probe.counts import SglangCounter, verified_width
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.declare import (
+    PIPELINED,
     Absent,
     Hook,
     Signature,
@@ -106,7 +107,7 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     steps = installer.tracker
     steps.bursts.idling = Idling.WAKEFUL
     idle = name_on(scheduler, "on_idle", "self_check_during_idle")
-    counter = Counter(steps, scheduler, sees_idling=hasattr(scheduler, idle))
+    counter = SglangCounter(steps, scheduler, sees_idling=hasattr(scheduler, idle))
     yield Watch(scheduler, "run_batch", counter.before_launch, counter.after_launch)
     yield Watch(scheduler, "process_batch_result", counter.before_result, counter.after_result)
     for name in (idle, "_record_scheduler_state_for_paused_engine"):
@@ -117,7 +118,7 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
 
     settings = steps.facts["settings"]
     if settings.get("pp_size", 1) > 1:
-        yield Absent(ALL_PARTS, "the stages of a pipeline-parallel server are not timed")
+        yield Absent(ALL_PARTS, PIPELINED)
     if look_up(scheduler, "tp_worker.forward_thread"):
         yield Absent(ALL_PARTS, "a second thread runs the model; add --disable-overlap-schedule")
     yield from _phase_hooks(scheduler, steps)

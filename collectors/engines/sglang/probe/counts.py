@@ -25,7 +25,7 @@ def verified_width(scheduler: Any) -> int:
     )
 
 
-class Launch(NamedTuple):
+class LaunchedStep(NamedTuple):
     """A step as it was launched. Workers change its batch, and so does the next scheduling."""
 
     key: int
@@ -37,7 +37,7 @@ class Launch(NamedTuple):
     real_drafted: list[int]  # filled in by the n-gram lookup
 
 
-class Counter:
+class SglangCounter:
     """Reads each request's counts from lists that are on the host already.
 
     The overlap scheduler takes a result one launch late, so the two are paired by identity.
@@ -47,13 +47,13 @@ class Counter:
         self._steps, self._scheduler, self._sees_idling = steps, scheduler, sees_idling
         # A pipeline's stages rebuild the result, and keep the batch.
         self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
-        self._in_flight: dict[int, Launch] = {}
+        self._in_flight: dict[int, LaunchedStep] = {}
         self._real_drafted: list[int] = []
         self._width = 1  # of the latest step that verified
         # The first generation's workers hand out their tokens before `run_batch` returns.
         self._lengths_at_launch: tuple[int, list[int]] | None = None
 
-    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, Launch] | None:
+    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, LaunchedStep] | None:
         requests, is_decode = list(batch.reqs), batch.forward_mode.is_decode()
         if not requests or not (is_decode or batch.forward_mode.is_extend()):
             self._steps.idle()  # it only keeps step with other replicas, or takes over a prefill
@@ -78,9 +78,9 @@ class Counter:
         prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
         self._real_drafted = []
         launch = key, kind, requests, prefilling, prefill_tokens, drafted, self._real_drafted
-        return id(batch), tuple.__new__(Launch, launch)  # its own constructor is slow
+        return id(batch), tuple.__new__(LaunchedStep, launch)  # its own constructor is slow
 
-    def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
+    def after_launch(self, result: Any, carried: tuple[int, LaunchedStep] | None) -> None:
         if getattr(result, "can_run_cuda_graph", None) and VERIFY not in self._steps.lane.replays:
             self._steps.lane.stated_graph_mode = ABSENT  # it replayed a graph without torch's class
         if carried is not None:

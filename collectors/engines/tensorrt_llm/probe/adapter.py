@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from specprof.collectors.engines.tensorrt_llm.probe.loop import Loop
+from specprof.collectors.engines.tensorrt_llm.probe.loop import ExecutorLoop
 from specprof.collectors.probe.declare import (
+    PIPELINED,
     Absent,
     Hook,
     Signature,
@@ -87,18 +88,18 @@ def describe(executor: Any) -> dict[str, Any]:
 
 def hooks(executor: Any, installer: Hooks) -> Iterator[Hook]:
     # Not a generator: a part keeps the first reason given, and these hold with any clock.
-    loop = Loop(executor, installer)
+    loop = ExecutorLoop(executor, installer)
     _say_limits(installer.tracker, loop)
     return itertools.chain(_counting_hooks(executor, loop), _timing_hooks(executor, loop))
 
 
-def _say_limits(steps: Tracker, loop: Loop) -> None:
+def _say_limits(steps: Tracker, loop: ExecutorLoop) -> None:
     settings, has_peers = steps.facts["settings"], steps.facts["ranks"] > 1
     steps.notice(NOT_YET_RUN)
     if loop.is_one_model:
         steps.notice(ONE_MODEL, ALL_PARTS)
     if settings.get("pp_size", 1) > 1:
-        steps.notice("the stages of a pipeline-parallel server are not timed", ALL_PARTS)
+        steps.notice(PIPELINED, ALL_PARTS)
     if has_peers and loop.numbered is None:
         steps.notice("this version has no iter_counter by which to match its ranks", ALL_PARTS)
     if has_peers and settings.get("enable_attention_dp"):
@@ -110,7 +111,7 @@ def _say_limits(steps: Tracker, loop: Loop) -> None:
         steps.notice("with beam search, only the tokens of the first beam are counted")
 
 
-def _counting_hooks(executor: Any, loop: Loop) -> Iterator[Hook]:
+def _counting_hooks(executor: Any, loop: ExecutorLoop) -> Iterator[Hook]:
     fetch = name_on(executor, "_fetch_and_activate_new_requests", "_fetch_new_requests")
     yield Watch(executor, fetch, loop.fetch)
     yield Watch(executor, "_forward_step", loop.launch)
@@ -120,7 +121,7 @@ def _counting_hooks(executor: Any, loop: Loop) -> Iterator[Hook]:
     yield Watch(executor, "_update_requests", loop.before_result, loop.after_result)
 
 
-def _timing_hooks(executor: Any, loop: Loop) -> Iterator[Hook]:
+def _timing_hooks(executor: Any, loop: ExecutorLoop) -> Iterator[Hook]:
     if getattr(executor.model_engine, "enable_in_graph_sampling", False):
         yield Absent(Part.SAMPLE, "it runs inside the CUDA graph of the forward pass")
     yield Timed(executor.model_engine, "forward", Phase.VERIFY)

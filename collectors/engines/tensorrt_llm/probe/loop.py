@@ -24,7 +24,7 @@ def _length_without_padding(draft: list[int], end_id: int | None) -> int:
     return length
 
 
-class Launch(NamedTuple):
+class LaunchedBatch(NamedTuple):
     """A batch as it went to the device. The engine edits its own before the result is back."""
 
     key: int
@@ -34,7 +34,7 @@ class Launch(NamedTuple):
     decoding: list[Any]
 
 
-class Loop:
+class ExecutorLoop:
     """Follows the executor's thread. It reads only integers and lists that are on the host."""
 
     def __init__(self, executor: Any, installer: Hooks) -> None:
@@ -46,8 +46,8 @@ class Loop:
         self._own_keys = itertools.count(self.steps.facts["rank"] << 48)  # match no other rank's
         self._keeps_real_drafted = hasattr(executor, "_accumulate_spec_dec_stats")
         self._has_begun = False  # in this pass of the loop
-        self._launched: Launch | None = None
-        self._in_flight: dict[int, Launch] = {}  # by the identity of the sampler's state
+        self._launched: LaunchedBatch | None = None
+        self._in_flight: dict[int, LaunchedBatch] = {}  # by the identity of the sampler's state
 
     def fetch(self, *_: Any, **__: Any) -> None:
         """Each pass starts here, and waits here when the server has no request."""
@@ -69,7 +69,7 @@ class Loop:
     def launch(self, scheduled_requests: Any, *_: Any, **__: Any) -> None:
         self._begin()
         prefilling = _real_requests(scheduled_requests.context_requests)
-        self._launched = Launch(
+        self._launched = LaunchedBatch(
             self.steps.lane.key,
             len(prefilling),
             sum(request.context_chunk_size for request in prefilling),

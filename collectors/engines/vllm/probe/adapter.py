@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from specprof.collectors.engines.vllm.probe.counts import Counter, step_key
+from specprof.collectors.engines.vllm.probe.counts import VllmCounter, step_key
 from specprof.collectors.engines.vllm.probe.phases import phase_hooks
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
 from specprof.collectors.probe.declare import (
+    PIPELINED,
     Absent,
     Hook,
     Signature,
@@ -89,7 +90,7 @@ def describe(process: Process) -> dict[str, Any]:
 def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
     steps = installer.tracker
     if process.scheduler is not None:
-        counter = Counter(steps, process.scheduler)
+        counter = VllmCounter(steps, process.scheduler)
         yield Watch(process.scheduler, "update_from_output", counter.before, counter.after)
     else:  # an idle EngineCore blocks in its queue, but a worker polls
         steps.bursts.idling = Idling.WAKEFUL
@@ -113,7 +114,7 @@ def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
 def model_hooks(process: Process, steps: Tracker) -> Iterator[Hook]:
     config, runner = process.config, look_up(process.worker, "worker.model_runner")
     if steps.facts["settings"].get("pipeline_parallel_size", 1) > 1:
-        yield Absent(ALL_PARTS, "the stages of a pipeline-parallel server are not timed")
+        yield Absent(ALL_PARTS, PIPELINED)
     yield from phase_hooks(runner, steps)
     if rank_and_world_size()[1] > 1 and steps.facts["device"] == "cpu":
         if look_up(config, "compilation_config.mode", "compilation_config.level"):

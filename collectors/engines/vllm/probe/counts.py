@@ -22,7 +22,7 @@ STATUS, STALE_TOKENS = attrgetter("status"), attrgetter("num_stale_output_tokens
 LEAST_FOR_COLUMNS = 3  # one or two requests are quicker to read by row
 
 # A step's kind, its context tokens, the requests that count, and their rows but for `delivered`.
-Reading = tuple[int, int, list[Any], list[int]]
+StepRows = tuple[int, int, list[Any], list[int]]
 
 
 def step_key(scheduled: Any) -> int:
@@ -32,7 +32,7 @@ def step_key(scheduled: Any) -> int:
     return hash((first_request, len(scheduled.num_scheduled_tokens), *progress))
 
 
-class Counter:
+class VllmCounter:
     """Counts in EngineCore. A result comes with its own schedule, also when it is a step late."""
 
     def __init__(self, steps: Tracker, scheduler: Any) -> None:
@@ -64,7 +64,7 @@ class Counter:
         if not self._scheduler.has_unfinished_requests():
             self._steps.idle()
 
-    def _read_steady(self, scheduled: Any, output: Any) -> Reading | None:
+    def _read_steady(self, scheduled: Any, output: Any) -> StepRows | None:
         """What `_read` gives, a column at a time. None unless every request simply decoded."""
         ids, sampled = output.req_ids, output.sampled_token_ids or ()
         if (
@@ -103,7 +103,7 @@ class Counter:
             ]
         return DECODE, sum(contexts), live, rows
 
-    def _read(self, scheduled: Any, output: Any) -> Reading:
+    def _read(self, scheduled: Any, output: Any) -> StepRows:
         sampled = dict(zip(output.req_ids, output.sampled_token_ids or ()))  # noqa: B905
         # Two ways in which versions tell empty slots from drafts.
         invalid = getattr(scheduled, "num_invalid_spec_tokens", None)

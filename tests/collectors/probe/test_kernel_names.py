@@ -2,7 +2,7 @@
 
 import pytest
 
-from specprof.collectors.traces.kernel_names import meaning_of
+from specprof.collectors.probe.kernel_names import meaning_of
 from specprof.records import KernelClass, Op
 from tests.support.paths import FIXTURES
 from tests.support.traces import GEMM, Trace, report_on

@@ -1,0 +1,1 @@
+"""`attach --url` and saved scrapes, against replayed replies and real servers."""
