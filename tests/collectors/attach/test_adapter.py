@@ -147,6 +147,7 @@ def running(*command, **variables):
     environment = {**os.environ, **variables}
     with psutil.Popen(command, env=environment, stdin=subprocess.PIPE) as process:
         try:
+            cli.wait_until(process.environ)  # it is empty until the exec is over
             yield process
         finally:
             process.kill()
