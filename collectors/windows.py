@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specprof.model.facts import Facts
-from specprof.model.tables import Tables
+from specprof.model.tables import Rows, Tables
 from specprof.records import ABSENT, WINDOW_TABLES
 
 PPM = 1_000_000
@@ -71,18 +72,15 @@ def window_tables(windows: Iterable[Window], first_number: int = 0) -> Tables:
             for position, share in enumerate(window.by_position)
         ]
         rows["window_drafters"] += [(number, *counts) for counts in window.drafters]
-    return {
-        name: [np.array([list(map(_integer, row)) for row in table], np.int64)]
-        for name, table in rows.items()
-        if table
-    }
+    return {name: [stored(np.array(table, float))] for name, table in rows.items() if table}
+
+
+def stored(table: NDArray[np.float64]) -> Rows:
+    """As whole numbers, in which NaN and nonsense are ABSENT."""
+    return np.where((table >= 0) & (table < LARGEST), table.round(), ABSENT).astype(np.int64)
 
 
 def facts_of_runs(runs: Sequence[Facts], speculative: Sequence[bool]) -> Facts:
     """Those of the last speculative run, or else of the last. Each run has its own `run`."""
     chosen = [facts for facts, drafts in zip(runs, speculative, strict=True) if drafts] or runs
     return replace(chosen[-1], runs=list(runs) if len(runs) > 1 else [])
-
-
-def _integer(value: float | None) -> int:
-    return round(value) if value is not None and 0 <= value < LARGEST else ABSENT

@@ -24,6 +24,8 @@ Column = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 RowNumbers = NDArray[np.intp]
 
+SHARED_COLUMNS = ("line", "has_date", "time_s", "uptime_s", "replica", "stage")
+TAKEN_NAMES = {*SHARED_COLUMNS, "place", "starts"} - {"replica"}  # which a line may state itself
 SILENCE_S = 30  # a restart takes longer
 NOT_IN_LINES = "these lines do not have it; use `specprof attach`"
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick
 
-from specprof.collectors.logs.bulk import BulkFormat, line_by_line
+from specprof.collectors.logs.bulk import TAKEN_NAMES, BulkFormat, line_by_line
 from specprof.collectors.logs.patterns import Line, Values
 from specprof.collectors.logs.runs import Notes
 from specprof.collectors.windows import Window
@@ -76,11 +76,16 @@ class EngineLog:
         return self._startup_line(line, LineRole.WARNING)
 
     def statistics(self, line: Line) -> Callable[[ToWindow], None]:
-        """Printed again and again. Each gives a window, and those of one start are a run."""
+        """Printed again and again. Each gives a window, and those of one start are a run.
+
+        A group named `shares` gives a list, for `Window.by_position`.
+        """
         return lambda read: self.bulk(line_by_line(line, read))
 
     def bulk(self, form: BulkFormat) -> None:
         """Like `statistics`, for lines that come by the million or depend on each other."""
+        if taken := TAKEN_NAMES.intersection(name for line in form.lines for name in line.groups):
+            raise ValueError(f"give another name to the group {min(taken)!r}")
         self.roles |= dict.fromkeys(form.lines, LineRole.PERIODIC)
         self.formats.append(form)
 

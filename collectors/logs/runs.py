@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specprof.collectors.logs.merging import AT, COLUMNS, Table, merged
-from specprof.collectors.windows import LARGEST, DrafterCounts, Window, window_tables
+from specprof.collectors.windows import DrafterCounts, Window, stored, window_tables
 from specprof.model.tables import Tables
 from specprof.model.untrusted import MOST_ITEMS
-from specprof.records import ABSENT
 
 VALUES_OF = attrgetter(*COLUMNS)
 MOST_RUNS = MOST_ITEMS
@@ -120,7 +119,7 @@ class LogRun(Notes):
         """Numbered from window 0. The last window carries the whole run's shares and drafters."""
         table = self._table()
         table[:, AT["is_total"]] = np.nan_to_num(table[:, AT["is_total"]])
-        rows = np.where((table >= 0) & (table < LARGEST), table.round(), ABSENT).astype(np.int64)
+        rows = stored(table)
         shares = self.drafts_by_position / max(self._positioned_drafts, 1)
         last = Window(
             drafts=self._positioned_drafts, by_position=shares.tolist(), drafters=self.drafters

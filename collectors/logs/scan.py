@@ -18,7 +18,13 @@ import numpy as np
 from ahocorasick_rs import BytesAhoCorasick
 from numpy.typing import NDArray
 
-from specprof.collectors.logs.bulk import BulkFormat, Column, LineColumns, RowNumbers
+from specprof.collectors.logs.bulk import (
+    SHARED_COLUMNS,
+    BulkFormat,
+    Column,
+    LineColumns,
+    RowNumbers,
+)
 from specprof.collectors.logs.engine_log import KnownLines, LineRole
 from specprof.collectors.logs.patterns import NUMBER, Line, LineMatch, Span, Values
 from specprof.collectors.logs.prefix import UNITS_S, read_prefix
@@ -30,7 +36,6 @@ FOLDS = 20  # the lines that one line may have become
 MOST_TEMPLATES, MOST_BYTES = 10_000, 4 * 2**20  # that are remembered
 DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 DECIMAL_MARK = re.compile("[.,]")
-SHARED_COLUMNS = ("line", "has_date", "time_s", "uptime_s", "replica", "stage")
 
 
 class LineSource(NamedTuple):
@@ -125,7 +130,7 @@ class TemplateLayout:
     """Where the lines of one template have their values."""
 
     def __init__(self, template: str, match: LineMatch, form: BulkFormat | None) -> None:
-        self.match, self.format = match, form
+        self.match, self.is_whole, self.format = match, match.is_whole, form
         self._prefix = prefix = read_prefix(template, match.start)
         if form is None:
             return
@@ -160,6 +165,15 @@ class TemplateLayout:
         origin, pid = self._prefix.origin, self._prefix.pid
         return LineSource(_text_at(data, start, origin), _text_at(data, start, pid))
 
+    def single_line(self, data: bytes, start: int, place: int) -> SingleLine:
+        line, spans = self.match.line, self.match.spans
+        values = line.values({name: _text_at(data, start, span) for name, span in spans.items()})
+        source, prefix = self.source(data, start), self.prefix(data, start)
+        return SingleLine(place, line, source, prefix, values, self.is_whole)
+
+    def prefix(self, data: bytes, start: int) -> str:
+        return data[start : start + self.match.start].decode("latin-1")
+
     def by_names(self, data: NDArray[np.uint8], starts: RowNumbers) -> list[RowNumbers | slice]:
         """Which of these lines have the same source and texts. Those may differ in digits too."""
         digits = data.take(starts[:, None] + self._digits_in_names)
@@ -176,6 +190,9 @@ class TemplateLayout:
         if len(self._offsets):
             terms = (data.take(starts[:, None] + self._offsets) - ord("0")) * self._weights
             table[self._columns, rows] = np.add.reduceat(terms, self._first_digits, axis=1).T
+
+
+AlikeRows = tuple[TemplateLayout, RowNumbers]  # they differ only in their numbers
 
 
 class ScannedChunk:
@@ -203,22 +220,17 @@ class ScannedChunk:
         """Empty for a line of an earlier chunk."""
         if (row := place - self._first_place) < 0:
             return ""
-        start, layout = self._starts[row], self._layouts[self._layout_numbers[row]]
-        return self._data[start : start + layout.match.start].decode("latin-1")
+        return self._layouts[int(self._layout_numbers[row])].prefix(self._data, self._starts[row])
 
     def single_lines(self) -> Iterator[SingleLine]:
         is_single = np.array([layout.format is None for layout in self._layouts], bool)
-        for row in np.flatnonzero(is_single[self._layout_numbers]).tolist():
-            start, layout = int(self._starts[row]), self._layouts[self._layout_numbers[row]]
-            match, place = layout.match, self._first_place + row
-            texts = {name: _text_at(self._data, start, span) for name, span in match.spans.items()}
-            source, values = layout.source(self._data, start), match.line.values(texts)
-            yield SingleLine(place, match.line, source, self.prefix(place), values, match.is_whole)
+        data, rows = self._data, np.flatnonzero(is_single[self._layout_numbers])
+        columns = (self._first_place + rows, self._starts[rows], self._layout_numbers[rows])
+        for place, start, number in np.column_stack(columns).tolist():
+            yield self._layouts[number].single_line(data, start, place)
 
     def bulk_lines(self) -> Iterator[tuple[BulkFormat, LineSource, LineColumns]]:
-        parts: dict[tuple[BulkFormat, LineSource], list[tuple[TemplateLayout, RowNumbers]]] = (
-            defaultdict(list)
-        )
+        parts: dict[tuple[BulkFormat, LineSource], list[AlikeRows]] = defaultdict(list)
         for layout, rows in zip(self._layouts, _rows_by_value(self._layout_numbers), strict=True):
             if layout.format is not None:
                 for alike in layout.by_names(self._bytes, self._starts[rows]):
@@ -227,9 +239,7 @@ class ScannedChunk:
         for form, source in sorted(parts, key=lambda own: min(rows[0] for _, rows in parts[own])):
             yield form, source, self._columns(form, parts[form, source])
 
-    def _columns(
-        self, form: BulkFormat, parts: list[tuple[TemplateLayout, RowNumbers]]
-    ) -> LineColumns:
+    def _columns(self, form: BulkFormat, parts: list[AlikeRows]) -> LineColumns:
         all_rows = np.sort(np.concatenate([rows for _, rows in parts]))
         names = _number_columns(form)
         positions = max(layout.positions for layout, _ in parts)

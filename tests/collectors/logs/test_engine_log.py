@@ -106,3 +106,8 @@ def test_a_line_that_begins_with_no_plain_words_must_name_its_keywords():
     for start in (r"(?:A|B) totals", r"Some totals|Other totals"):
         with pytest.raises(ValueError, match="give keywords"):
             Line(start)
+
+
+def test_a_group_may_not_hide_what_the_prefix_gives():
+    with pytest.raises(ValueError, match="another name to the group 'stage'"):
+        EngineLog("toy").statistics(Line(r"Totals of (?P<stage>\w+)"))(lambda values, notes: None)
