@@ -11,11 +11,20 @@ from pathlib import Path
 
 import specprof
 from specprof.session.live.early_end import FIRST_MOMENTS_S
+from tests.support import in_process
 
 SPECPROF = (sys.executable, "-m", "specprof")
+FILE_VERBS = ("report", "compare", "export", "merge", "replay")
 
 
-def run(*arguments, command=SPECPROF, **options):
+def run(*arguments, **options):
+    """A verb that only reads and writes files needs no process, unless there are `options`."""
+    if arguments and arguments[0] in FILE_VERBS and "--open" not in arguments and not options:
+        return in_process.run(*arguments)
+    return run_as_process(*arguments, **options)
+
+
+def run_as_process(*arguments, command=SPECPROF, **options):
     words = [*command, *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, timeout=600, **options)
 
