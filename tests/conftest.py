@@ -1,8 +1,8 @@
 import itertools
 import json
+import re
 import signal
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -10,11 +10,12 @@ import specprof
 from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
-from specprof.samples.launcher import ENVIRONMENT, running_server
-from tests.support.gpus import HAS_REAL_GPU, IS_ON_SIMULATOR
 from tests.support.installs import build_wheel, install_wheel
+from tests.support.planted import planted_server
 from tests.support.recordings import write_recording
-from tests.support.toy import SERVERS
+from tests.support.run import SAMPLE_ADAPTER
+
+pytest_plugins = ["tests.support.tiers", "tests.support.parallel"]
 
 with suppress(ModuleNotFoundError):  # the GPU tests run without it
     from hypothesis import settings
@@ -31,48 +32,6 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 # Likewise SIGINT, in a script's background job.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="add slow tests and a few real engines")
-    parser.addoption("--matrix", action="store_true", help="add every real-engine configuration")
-
-
-def pytest_ignore_collect(collection_path, config):
-    if collection_path.name == "on_simulator" and not IS_ON_SIMULATOR:
-        return True  # test_simulator.py runs these in the rig's Python
-    # Other files import packages that a GPU machine may lack.
-    if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
-        return collection_path.parent.name != "gpu" or None
-    return None
-
-
-def pytest_collection_modifyitems(config, items):
-    def is_wanted(item):
-        mark = item.get_closest_marker("engine")
-        if item.name.startswith("test_a_burst_sees") and "-tp1" in item.name:
-            return False  # one rank has no all-reduce
-        if (gpu := item.get_closest_marker("gpu")) and not HAS_REAL_GPU:
-            simulates = IS_ON_SIMULATOR or any(map(config.getoption, ("--engines", "--matrix")))
-            return simulates and not gpu.kwargs.get("real")
-        if config.getoption("--matrix"):
-            return True
-        if mark is None:
-            return config.getoption("--engines") or not item.get_closest_marker("slow")
-        return config.getoption("--engines") and mark.kwargs["in_ci"]
-
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
-
-
-@contextmanager
-def planted_server(ranks, *flags):
-    environment = dict(ENVIRONMENT)
-    if "--cuda" in flags:
-        del environment["CUDA_VISIBLE_DEVICES"]
-    command = [sys.executable, str(SERVERS / "planted.py"), *flags]
-    with running_server(command, ranks, environment=environment) as server:
-        yield server
 
 
 @pytest.fixture(scope="session")
@@ -114,3 +73,11 @@ def wheel(tmp_path_factory):
 def installed_from_wheel(tmp_path_factory, wheel):
     """The `specprof` command of a new environment outside the checkout."""
     return install_wheel(tmp_path_factory.mktemp("venv"), wheel)
+
+
+@pytest.fixture
+def any_server_adapter(tmp_path):
+    """The options for the sample's adapter, less the signature that ties it to one server."""
+    file = tmp_path / "adapter.py"
+    file.write_text(re.sub(r"\nSIGNATURE.*", "", SAMPLE_ADAPTER.read_text()))
+    return "--adapter", file

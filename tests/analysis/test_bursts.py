@@ -26,6 +26,7 @@ from specprof.tui.widgets import panels
 from tests.support.gpu_recordings import GPU, GpuStep, gpu_report, write_gpu_recording
 from tests.support.traces import GEMM, NCCL, Model, burst_trace
 
+pytestmark = pytest.mark.lengthy
 # 30 ms: 2 of drafting, 26 of verifying with 16 of transfer, 0.5 of sampling and 1.5 of host work.
 PCIE = Model(gemm_us=2000)
 STEPS = [GpuStep(accepted=length) for length in (0, 0, 0, 0, 0, 1, 1, 1, 2, 3)] * 6

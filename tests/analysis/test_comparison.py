@@ -44,6 +44,7 @@ def test_the_shares_add_up_to_the_change(recorded):
     assert {name: -part.effect for name, part in back.items()} == pytest.approx(effects)
 
 
+@pytest.mark.lengthy
 def test_runs_of_one_server_are_within_noise_and_a_real_change_is_not(recorded):
     runs = [recorded(noisy(Step(), seed), ranks=1) for seed in range(20)]
     alarms = [compare(a, b).tokens_per_s.is_beyond_noise for a, b in pairwise(runs)]

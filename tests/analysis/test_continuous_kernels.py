@@ -18,6 +18,7 @@ from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from tests.support.gpu_recordings import GpuStep, gpu_report, in_windows, write_gpu_recording
 from tests.support.traces import Model
 
+pytestmark = pytest.mark.lengthy
 # 30 ms: 2 of drafting, 26 of verifying with 16 of transfer, 0.5 of sampling and 1.5 of host work.
 PCIE = Model(gemm_us=2000)
 GOOD = GpuStep(accepted=2)

@@ -20,6 +20,7 @@ from tests.support.gpu_recordings import (
 )
 from tests.support.traces import ATTENTION, FUSED, GEMM, Model, report_on, sglang_trace
 
+pytestmark = pytest.mark.lengthy
 GOOD = GpuStep(accepted=2)
 EAGER = replace(GOOD, graph_mode=GraphMode.EAGER, draft_replays=0)
 # Of verify's 26 ms, 16.5 are between its 12 kernels.

@@ -19,12 +19,14 @@ def recorded(path):
     return write_recording(path, [Step(transfer_ms=5, wait_ms=1)] * 30)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("pid", [0, -1, 2**22, 10**30])
 def test_a_missing_pid(tmp_path, pid):
     cli.assert_user_error(cli.run("attach", "--pid", pid, cwd=tmp_path), f"no process {pid}")
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("command", [["sleep", "60"], [sys.executable, "-c", "input()"]])
 def test_a_process_that_is_no_server_is_left_alone(tmp_path, command):
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
@@ -37,6 +39,7 @@ def test_a_process_that_is_no_server_is_left_alone(tmp_path, command):
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.process
 @needs_injector
 @needs_root
 def test_denied_ptrace_names_the_fixes_that_need_no_restart_first(planted, path):
@@ -59,6 +62,7 @@ def test_denied_ptrace_names_the_fixes_that_need_no_restart_first(planted, path)
     assert not path.exists()
 
 
+@pytest.mark.process
 def test_no_file_is_overwritten_unasked_or_by_an_attach_that_fails(recorded):
     content = recorded.read_bytes()
     cli.assert_user_error(cli.run("attach", "--pid", 0, "-o", recorded), "exists", "--force")
@@ -67,6 +71,7 @@ def test_no_file_is_overwritten_unasked_or_by_an_attach_that_fails(recorded):
     assert recorded.read_bytes() == content
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
@@ -96,6 +101,7 @@ def test_options_reach_the_analysis(recorded):
     assert report["what_if"]["interconnect"]["gain"] == 1
 
 
+@pytest.mark.process
 def test_output_that_cannot_be_written_gets_one_message(recorded):
     with open("/dev/full", "w") as full:
         result = subprocess.run(
@@ -105,6 +111,7 @@ def test_output_that_cannot_be_written_gets_one_message(recorded):
     assert b"No space left" in result.stderr
 
 
+@pytest.mark.process
 def test_help_imports_nothing_heavy():
     result = cli.run("--help", command=(sys.executable, "-X", "importtime", "-m", "specprof"))
     assert "attach" in result.stdout
@@ -131,6 +138,7 @@ def test_export_nests_collectives_in_phases_in_steps_on_each_ranks_track(recorde
         )
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("value", ["0", "201", "always", "2.5"])
 def test_kernels_takes_a_number_of_steps_or_continuous(value):
     result = cli.run("attach", "--kernels", value)
@@ -138,6 +146,7 @@ def test_kernels_takes_a_number_of_steps_or_continuous(value):
     assert "give from 1 to 200 steps, or continuous" in result.stderr
 
 
+@pytest.mark.process
 def test_continuous_kernels_by_url_are_refused_before_any_request():
     result = cli.run("attach", "--url", "127.0.0.1:1", "--kernels", "continuous")
     cli.assert_user_error(result, "must enter the server", "--kernels 20")

@@ -31,6 +31,7 @@ def run_demo(path, *options):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_copying_traffic_over_a_slow_link_blames_the_link(path):
     report = run_demo(path, "--link-delay-ms", 5)
     assert report["tokens_per_step"] > 4
@@ -38,6 +39,8 @@ def test_copying_traffic_over_a_slow_link_blames_the_link(path):
     assert report["verdict"]["limit"] == "interconnect"
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_open_traffic_leaves_much_for_a_better_proposer(path):
     report = run_demo(path, "--traffic", "open")
     assert report["tokens_per_step"] < 2
@@ -45,6 +48,7 @@ def test_open_traffic_leaves_much_for_a_better_proposer(path):
     assert report["what_if"]["proposer"]["gain"] > 1
 
 
+@pytest.mark.slow
 def test_a_model_that_does_not_load_gives_one_message(path):
     result = cli.run("demo", "--model", "./no-such-folder", "-o", path, cwd=path.parent)
     cli.assert_user_error(result, "did not start", "no-such-folder")

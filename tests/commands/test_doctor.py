@@ -41,6 +41,7 @@ def titled(title, **environment):
             process.kill()
 
 
+@pytest.mark.process
 def test_it_describes_the_machine_and_its_links(tmp_path):
     (tmp_path / "docker").write_text(f"#!/bin/sh\n: > {tmp_path}/contacted\n")
     (tmp_path / "docker").chmod(0o755)
@@ -64,6 +65,7 @@ def test_it_describes_the_machine_and_its_links(tmp_path):
     assert not (tmp_path / "contacted").exists()
 
 
+@pytest.mark.process
 def test_no_driver_and_a_seccomp_filter_are_answers_and_not_errors(tmp_path):
     filtered = (sys.executable, str(SERVERS / "no_ptrace.py"), *cli.SPECPROF)
     environment = stub_environment(build_stub(tmp_path), "unloaded")
@@ -75,6 +77,7 @@ def test_no_driver_and_a_seccomp_filter_are_answers_and_not_errors(tmp_path):
     assert "Driver Not Loaded" in result.stdout
 
 
+@pytest.mark.process
 def test_a_pid_that_is_no_server_is_a_users_error():
     cli.assert_user_error(cli.run("doctor", "--pid", 2**22 + 1), "there is no process")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
@@ -104,6 +107,7 @@ def test_yama_and_capabilities_decide_on_ptrace(
     assert doctor.check_uprobes().status is Status.NO
 
 
+@pytest.mark.process
 def test_it_never_wakes_the_server_that_it_describes():
     def switches(pid):
         status = permissions.process_status(pid)
@@ -122,6 +126,7 @@ def test_it_never_wakes_the_server_that_it_describes():
     assert f"specprof doctor --pid {server.pid}" in listed
 
 
+@pytest.mark.process
 def test_it_sees_a_door_and_another_specprof():
     with toy_server("busy", has_door=True) as toy:
         checks = by_name(doctor_server.check_server(toy.pid))
@@ -134,6 +139,7 @@ def test_it_sees_a_door_and_another_specprof():
     assert f"no       profilers     another specprof is attached to process {toy.pid}" in text
 
 
+@pytest.mark.process
 def test_it_sees_a_cuda_profiler():
     with titled("sglang::scheduler", CUDA_INJECTION64_PATH="made-up.so") as server:
         assert "Nsight is in" in by_name(doctor_server.check_server(server.pid))["profilers"].detail

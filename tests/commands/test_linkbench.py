@@ -46,6 +46,7 @@ def with_torch(folder, source):
     return {"PYTHONPATH": str(folder), "TMPDIR": str(folder)}
 
 
+@pytest.mark.slow
 def test_without_arguments_it_measures_two_cpu_ranks_and_link_reads_the_output(tmp_path):
     saved = tmp_path / "link.txt"
     result = cli.run("linkbench", "-o", saved, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
@@ -105,6 +106,7 @@ def test_a_cliff_is_a_rise_between_the_steps_that_size_does_not_explain(latency_
     assert (noisy.cliffs, noisy.is_noisy, bench.is_noisy) == ([], True, False)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_rank_outlives_the_command(tmp_path, number):
     environment = os.environ | with_torch(tmp_path, HANGING_TORCH)
@@ -119,6 +121,7 @@ def test_no_rank_outlives_the_command(tmp_path, number):
     assert not list(tmp_path.glob("specprof*"))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("source", "timeout_s", "message"),
     [
@@ -136,6 +139,7 @@ def test_a_rank_that_hangs_or_fails_ends_them_all(
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.process
 def test_without_torch_it_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None; from specprof.cli import main; main()"
     result = cli.run("linkbench", command=(sys.executable, "-c", code))
@@ -154,6 +158,7 @@ def stub(tmp_path_factory):
     return build_stub(tmp_path_factory.mktemp("nvml"))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
@@ -167,6 +172,7 @@ def test_no_rank_starts_on_a_servers_gpus_unless_told(stub, tmp_path, flags, phr
     cli.assert_user_error(cli.run("linkbench", *flags, env=environment), phrase)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("scenario", "gpu", "even_if_busy", "phrase"),
     [
@@ -186,6 +192,7 @@ def test_a_gpu_is_used_only_if_it_is_known_to_be_free(stub, scenario, gpu, even_
     assert phrase.encode() in result.stderr if phrase else result.returncode == 0
 
 
+@pytest.mark.process
 def test_a_mig_instance_is_chosen_by_its_own_prefix(stub):
     code = "from specprof.collectors.jobs.gpus import only_these"
     code += f"; print(*only_these({[uuid(0), uuid(9)]}).values())"

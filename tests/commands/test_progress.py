@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from specprof.session import progress
 from tests.support.terminal import in_terminal
 
@@ -22,6 +24,7 @@ def test_without_a_terminal_only_long_work_prints_a_line(capsys, monkeypatch):
         assert capsys.readouterr() == ("", expected)
 
 
+@pytest.mark.process
 def test_on_a_terminal_there_is_a_bar():
     with in_terminal("-c", UNTIL_A_KEY, command=[sys.executable]) as terminal:
         terminal.wait_for("reading [b]it", "25%")

@@ -54,6 +54,7 @@ def test_bad_options_are_refused(arguments, phrase):
     assert phrase in f"{result.output}{result.exception}"
 
 
+@pytest.mark.process
 @needs_injector
 def test_a_port_in_use_is_refused_before_any_server_is_touched(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, replay() as server:
@@ -64,6 +65,7 @@ def test_a_port_in_use_is_refused_before_any_server_is_touched(tmp_path):
     assert (server.requests, os.listdir(tmp_path)) == ([], [])
 
 
+@pytest.mark.process
 def test_a_url_is_exported_with_no_file(tmp_path):
     counts = saved("vllm")["counts"]
     with replay() as server:
@@ -85,6 +87,7 @@ def test_a_url_is_exported_with_no_file(tmp_path):
     assert ("no recording was written" in command.stderr, os.listdir(tmp_path)) == (True, [])
 
 
+@pytest.mark.process
 @needs_injector
 def test_run_reports_without_a_file(tmp_path):
     flags = ("--prometheus", 0, "--no-recording", "--adapter", SAMPLE_ADAPTER)
@@ -93,6 +96,7 @@ def test_run_reports_without_a_file(tmp_path):
     assert [file.suffix for file in tmp_path.iterdir()] == [".log"]
 
 
+@pytest.mark.process
 @needs_injector
 def test_the_dashboard_works_without_a_file():
     flags = ("--adapter", ADAPTER_FILE, "--prometheus", 0, "--no-recording")
@@ -102,6 +106,7 @@ def test_the_dashboard_works_without_a_file():
         assert terminal.exit_code() == 0
 
 
+@pytest.mark.process
 @needs_injector
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_counters_outlast_the_cap_and_the_file_outlasts_specprof(path, is_killed):

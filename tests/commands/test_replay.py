@@ -33,6 +33,7 @@ def replayed(*arguments):
     return result.stdout
 
 
+@pytest.mark.process
 def test_it_sweeps_piped_traffic():
     replay = json.loads(cli.run("replay", "-", "--json", input=json.dumps(COPY)).stdout)
     assert replay["is_simulated"]
@@ -82,6 +83,7 @@ def test_a_log_is_refused_as_a_source_of_step_times(traffic, tmp_path):
         replayed(traffic, "--recording", log)
 
 
+@pytest.mark.process
 def test_a_bad_line_is_a_user_error():
     result = cli.run("replay", "-", input="\n".join(map(json.dumps, [COPY, COPY, {}])))
     cli.assert_user_error(result, "line 3 of standard input has no prompt")

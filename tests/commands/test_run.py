@@ -24,7 +24,7 @@ from tests.support.run import (
 )
 from tests.support.terminal import in_terminal
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 SAMPLE = ("--adapter", SAMPLE_ADAPTER, "--", sys.executable, SAMPLE_SERVER)
 COUNTS_SIGNALS = """
 import signal, sys, threading, time, custom_server
@@ -76,6 +76,7 @@ def test_the_documented_example_is_counted_from_its_first_step(path):
 
 @needs_root
 @pytest.mark.slow
+@pytest.mark.alone
 def test_as_another_user_the_server_outlives_the_duration_and_can_be_attached_again(tmp_path):
     # The capability lets the user read a Python that is installed in root's home, and no more.
     caps = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
@@ -124,6 +125,7 @@ def test_a_worker_is_found_and_outlives_a_killed_specprof(path, script, method):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_ranks_below_a_shell_are_recorded_together(path, script):
     _, adapter, _, *rank = script(
         "import custom_server as s\nwhile True: s.Engine().generate(2, 99)"

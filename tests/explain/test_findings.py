@@ -123,6 +123,7 @@ def test_a_shared_cache_that_warms_up_during_the_recording(report_of):
     assert "from 1.00 to 4.00 during the recording" in evidence(report_of(steps))["cold-cache"]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("learns", "tokens", "phrase"),
     [

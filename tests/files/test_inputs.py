@@ -113,6 +113,7 @@ def test_a_folder_that_is_read_may_take_a_new_file_or_a_recording():
     assert REFUSAL in invoke("run", "-o", "folder/cache.db", "--force", "--", "serve", "folder")
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(("stream", "role"), [("stdin", "input"), ("stdout", "output")])
 def test_a_file_on_a_standard_stream(path, folder, stream, role):
     write_recording(path, [Step()] * 3)

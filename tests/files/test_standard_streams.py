@@ -16,6 +16,7 @@ from tests.support.run import SAMPLE_ADAPTER, SAMPLE_SERVER
 from tests.support.terminal import in_terminal
 from tests.support.toy import ADAPTER_FILE, toy_server
 
+pytestmark = pytest.mark.process
 ALL_CLOSED = "<&- >&- 2>&-"
 
 

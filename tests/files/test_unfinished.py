@@ -33,6 +33,7 @@ def add_step(writer, number):
     writer.append({"steps": [row]}, Facts(engine="toy"))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("has_log", [True, False])
 def test_every_view_says_so(killed, has_log):
     path, trace = killed if has_log else copy_alone(killed), killed.with_name("trace.json")
@@ -58,6 +59,7 @@ def test_a_merge_keeps_saying_so(path):
     assert specprof.load(path).is_unfinished
 
 
+@pytest.mark.process
 def test_the_dashboard_says_so(killed):
     with in_terminal("view", copy_alone(killed)) as terminal:
         terminal.wait_for(f"This {NOTICE}")

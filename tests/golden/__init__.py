@@ -3,5 +3,5 @@
 `commands.py` lists the commands. `expected/` holds their output, and `digests.txt` a digest of it
 where the input is other people's. After a change that is meant, run this and read the diff:
 
-    SPECPROF_SNAPSHOTS=update scripts/test tests/golden
+    SPECPROF_SNAPSHOTS=update scripts/test --engines tests/golden
 """

@@ -3,12 +3,11 @@
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from tests.support import in_process
+from tests.support.paths import FIXTURES
 from tests.support.shared_data import DATA
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 # A command runs in its group's folder, so that no absolute path is printed.
 FOLDERS = {
     "samples": FIXTURES,

@@ -57,6 +57,7 @@ def test_the_output_is_as_it_was(command):
 
 
 @needs_shared_data
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "command", commands_of({"pasted": [], "gpu-runs": [], "gpu-traces": [pytest.mark.slow]})
 )

@@ -6,12 +6,12 @@ import pytest
 
 import specprof
 from specprof.samples.traffic import send
-from tests.conftest import planted_server
 from tests.support import cli
 from tests.support.graphs import attached, graph_server, two_nccl_ranks
 from tests.support.machine import needs_injector
+from tests.support.planted import planted_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 needs_real_gpu = pytest.mark.gpu(real=True)
 FIRST_LAUNCH_MS = 0.1  # for which the device waits in a step's first phase

@@ -11,6 +11,8 @@ from tests.support import cli
 from tests.support.installs import ROOT, build_wheel, git_url, install_with_pip, site_packages
 from tests.support.machine import needs_injector
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def installed_from_git(tmp_path_factory):

@@ -21,9 +21,9 @@ from pytest import approx  # noqa: PT013
 
 import specprof
 from specprof.cli import verbs
-from tests.collectors.host_stacks.test_host_stacks import HOST_BOUND, adapter, serving  # noqa: F401
 from tests.rigs.base import PROMPTS
 from tests.support import cli
+from tests.support.host_stacks import HOST_BOUND, serving
 from tests.support.installs import install_wheel, site_packages
 from tests.support.llamacpp import SMALL_TARGET, assert_counts_match, llama_rig
 from tests.support.logs import PASTES
@@ -39,7 +39,7 @@ from tests.support.terminal import in_terminal
 from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
 from tests.support.toy import toy_server
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 RECORDING = FIXTURES / "format-2.specprof"  # of a real server with two ranks, with a burst
 RECORDED = json.loads(RECORDING.with_suffix(".json").read_text())["report"]
 A_LIBRARY_COMPLAINS = re.compile("Warning|Traceback")
@@ -137,14 +137,14 @@ def test_the_two_environments_have_both_interfaces_of_tokenizers(commands):
 
 
 @needs_injector
-def test_attach_by_pid_with_the_dashboard_and_py_spy(command, adapter, path):  # noqa: F811
+def test_attach_by_pid_with_the_dashboard_and_py_spy(command, any_server_adapter, path):
     def host_functions():
         assert terminal.process.poll() is None, terminal.text()
         terminal.text()  # a full terminal would block it
         return specprof.load(path).facts.host_functions
 
     with serving(*HOST_BOUND) as pid:
-        words = ("attach", "--pid", pid, "-o", path, *adapter)
+        words = ("attach", "--pid", pid, "-o", path, *any_server_adapter)
         with in_terminal(*words, command=command, cwd=path.parent) as terminal:
             terminal.wait_for("recording", "tok/s", "verify")
             for key, phrase in [("2", "sort by"), ("3", "accepted"), ("?", "Choose a tab")]:

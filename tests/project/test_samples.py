@@ -22,6 +22,7 @@ def test_there_is_one_for_each_recipe():
     assert set(sample_paths()) == set(SAMPLES)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("name", SAMPLES)
 def test_each_gets_its_verdict_and_says_what_was_planted(name):
     report = analyse(specprof.load(sample_path(name)))
@@ -42,6 +43,7 @@ def test_none_holds_a_path(path):
         assert not [text for (text,) in db.execute("SELECT json FROM facts") if "/" in text]
 
 
+@pytest.mark.process
 def test_view_opens_one_by_its_name():
     with in_terminal("view", "sample:interconnect") as terminal:
         terminal.wait_for("interconnect", "tok/s")
@@ -49,6 +51,7 @@ def test_view_opens_one_by_its_name():
         assert terminal.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_a_wheel_brings_them(installed_from_wheel, tmp_path):
     missing = cli.run("report", "sample:", command=installed_from_wheel, cwd=tmp_path)
     cli.assert_user_error(missing, "no sample is named", *SAMPLES)

@@ -24,6 +24,7 @@ from tests.support import gpu_recordings
 from tests.support.recordings import Step, write_recording
 from tests.support.traces import Model
 
+pytestmark = pytest.mark.lengthy
 MAX_BYTES = 300_000
 FACTS = Facts(engine="toy", method="ngram", ranks=1)
 

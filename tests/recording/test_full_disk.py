@@ -45,6 +45,7 @@ def fill(disk):
             filler.write(bytes(4096))
 
 
+@pytest.mark.process
 @needs_root
 def test_a_disk_that_fills_up_ends_the_recording_with_every_step_in_one_file(tmp_path, path):
     folder = tmp_path / "disk"
@@ -68,6 +69,7 @@ def test_a_disk_that_fills_up_ends_the_recording_with_every_step_in_one_file(tmp
     assert "disk is full" in recording.facts.ended
 
 
+@pytest.mark.process
 @needs_root
 def test_a_disk_that_is_full_at_the_start_costs_no_old_file_even_with_force(tmp_path):
     folder = tmp_path / "disk"
@@ -83,6 +85,7 @@ def test_a_disk_that_is_full_at_the_start_costs_no_old_file_even_with_force(tmp_
         assert_unharmed(toy, before)
 
 
+@pytest.mark.process
 def test_force_spares_a_file_that_is_being_recorded_and_replaces_one_whose_writer_died(path):
     with toy_server("busy") as toy, cli.attached(toy.pid, path, "--adapter", ADAPTER_FILE) as first:
         cli.wait_until(lambda: len(specprof.load(path).steps))

@@ -216,6 +216,7 @@ def small(tmp_path_factory):
     return write_recording(tmp_path_factory.mktemp("small") / "small", [Step()] * 60, block_steps=5)
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_no_damage_gives_a_traceback_or_a_wrong_figure(small, data):
     content = bytearray(small.read_bytes())

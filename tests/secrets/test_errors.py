@@ -12,6 +12,7 @@ from specprof.cli import verbs
 from specprof.errors import SpecprofError
 from tests.support.replay import replay
 
+pytestmark = pytest.mark.process
 PASSWORDS = ("MARK", "MARK@MARK/", "1#MARK", "MARK?MARK", "MARK MARK", "MARK'\\\"MARK", "%4DARK")
 COMMANDS = (
     *("URL", "--URL", "report URL", "view URL", "compare URL -", "export URL -o out.json"),

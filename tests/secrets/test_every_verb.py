@@ -29,7 +29,7 @@ from tests.support.replay import ENGINES, replay, saved
 from tests.support.run import launched
 from tests.support.terminal import in_terminal
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.slow]
 CASES = Path(__file__).parents[1] / "fixtures/secrets"
 MODEL = "llama.gguf"
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))

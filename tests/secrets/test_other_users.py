@@ -9,7 +9,7 @@ from urllib.parse import urljoin, urlsplit
 import pytest
 
 from specprof.session.launch.server_log import ServerLog
-from tests.session.test_viewer import RECORDING
+from tests.support.paths import FIXTURES
 from tests.support.perfetto import served
 
 NOBODY = 65534
@@ -29,12 +29,13 @@ def statuses_for_another_user(*urls):
     return subprocess.check_output([sys.executable, "-c", AS_NOBODY, *urls], text=True).split()
 
 
+@pytest.mark.process
 @needs_root
 def test_another_user_gets_the_trace_only_by_the_printed_address(tmp_path):
     trace = tmp_path / "trace.json"
     trace.write_text("an older one")
     trace.chmod(0o666)
-    with served(RECORDING, "-o", trace, "--force", SUDO_USER="") as (_, url):
+    with served(FIXTURES / "format-2.specprof", "-o", trace, "--force", SUDO_USER="") as (_, url):
         root, served_trace = urljoin(url, "/"), urljoin(url, "/localtrace")
         guessed = root + "0" * len(urlsplit(url).path[1:])
         assert statuses_for_another_user(root, guessed, served_trace) == ["403", "404", "403"]

@@ -52,6 +52,7 @@ def test_a_log_with_a_prompt_is_one_run_with_no_word_or_finding_from_it(name):
     assert result == report(kept)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "damage",
     ["crlf", "docker-json", "compose", "newlines-lost", "folded-120", "html", "hard-spaces"],
@@ -79,6 +80,7 @@ def test_a_cut_prompt_does_not_reach_to_a_later_quote(width):
     assert left.endswith(f"prompt: '***\n{later}")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("export", EXPORTS)
 def test_a_log_exported_as_json_loses_its_prompts_and_nothing_else(export):
     lines = [*BEFORE.splitlines(), *REQUESTS, CUT, *AFTER.splitlines(), "the users' requests"]

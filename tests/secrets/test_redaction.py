@@ -154,6 +154,7 @@ def test_a_variable_named_key_is_a_secret_only_if_it_looks_like_one(monkeypatch,
     assert redaction.cleaned("localhost refused a81MARK0c3") == "localhost refused ***"
 
 
+@pytest.mark.process
 def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
     home = tmp_path / "MARK"
     (home / "my runs").mkdir(parents=True)
@@ -175,6 +176,7 @@ def test_a_path_in_a_message_still_works_in_a_shell(tmp_path, monkeypatch):
     assert redaction.cleaned(both) == both
 
 
+@pytest.mark.process
 def test_warnings_logging_and_tracebacks_are_cleaned_too():
     script = """if True:
         import logging, os, warnings

@@ -12,6 +12,7 @@ from specprof.collectors.processes import is_alive
 from tests.support import cli
 from tests.support.nvml import build_stub, stub_environment, uuid
 
+pytestmark = pytest.mark.process
 SELF_TEST = ("doctor", "--self-test")
 # It lists the stub's GPU 0. A server hangs on it, holding the GIL, and a trial of CUPTI crashes.
 BROKEN_TORCH = f"""

@@ -20,6 +20,7 @@ ENDS_IN_ITS_SIXTH_STEP = """
 """
 
 
+@pytest.mark.process
 @needs_injector
 def test_it_exits_with_2_and_keeps_the_steps(tmp_path, path):
     adapter = tmp_path / "fatal.py"
@@ -33,6 +34,7 @@ def test_it_exits_with_2_and_keeps_the_steps(tmp_path, path):
     assert len(specprof.load(path).steps) >= 5
 
 
+@pytest.mark.process
 @needs_injector
 def test_a_server_that_ends_while_armed_leaves_no_empty_file(path):
     with toy_server("join", exit_code=0) as toy:

@@ -53,6 +53,7 @@ def assert_has_data(ask, target, variables):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @needs_injector
 def test_prometheus_scrapes_a_real_server_and_every_query_has_data(planted, path, tmp_path):
     program("prometheus")
@@ -106,6 +107,7 @@ def test_every_panel_follows_the_variables():
         assert selectors == {'{job=~"$job", instance=~"$instance"}'}
 
 
+@pytest.mark.process
 def test_a_wheel_brings_the_dashboard(installed_from_wheel):
     environment = Path(installed_from_wheel[0]).parents[1]
     (file,) = environment.glob("lib/python*/site-packages/specprof/samples/grafana-dashboard.json")

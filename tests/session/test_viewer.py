@@ -16,6 +16,7 @@ from tests.support import cli
 from tests.support.paths import FIXTURES
 from tests.support.perfetto import Page, chromium, served
 
+pytestmark = pytest.mark.process
 RECORDING = FIXTURES / "format-2.specprof"
 OVER_SSH = "192.0.2.7 51000 192.0.2.1 2222"
 PARENTS = """SELECT slice.name, parent.name, count(*) FROM slice

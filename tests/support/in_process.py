@@ -5,7 +5,10 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import warnings
 from unittest import mock
+
+HIDDEN_WARNINGS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
 
 def run(*arguments, cwd=None):
@@ -18,6 +21,7 @@ def run(*arguments, cwd=None):
         mock.patch.multiple(
             sys, argv=words, stdout=out, stderr=err, __stdout__=out, __stderr__=err
         ),
+        warnings.catch_warnings(record=True) as warned,
     ):
         try:
             os.chdir(cwd or before)
@@ -28,6 +32,10 @@ def run(*arguments, cwd=None):
             os.chdir(before)
             sys.stdout.flush()
             sys.stderr.flush()
+        # pytest would keep to itself the warnings that a user sees.
+        for each in warned:
+            if not issubclass(each.category, HIDDEN_WARNINGS):
+                print(f"{each.category.__name__}: {each.message}", file=err)
         out.seek(0)
         err.seek(0)
         return subprocess.CompletedProcess(words, status, out.read(), err.read())

@@ -165,3 +165,14 @@ def figures(result):
     runs = [{k: v for k, v in run.items() if k != "label"} for run in result["runs"]]
     findings = [finding["cause"] for finding in result["verdict"]["findings"]]
     return {key: result[key] for key in keys} | {"runs": runs, "findings": findings}
+
+
+V0 = (
+    "INFO 02-06 03:05:{:02} metrics.py:1] Speculative metrics: Draft acceptance rate: 0.550, "
+    "System efficiency: 0.300, Number of speculative tokens: 4, Number of accepted tokens: {}, "
+    "Number of draft tokens: {}, Number of emitted tokens: {}.\n"
+)
+V0_TIMES = (
+    "SpecDecodeWorker stage times: average_time_per_proposal_tok_ms=2.50 scoring_time_ms=30.00 "
+    "verification_time_ms=1.50\n"
+)

@@ -18,6 +18,11 @@ needs_injector = pytest.mark.skipif(
 )
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+# As a test's parameters. The plain run takes the oldest and the newest.
+EVERY_PYTHON = [
+    pytest.param(version, marks=[pytest.mark.slow] if version in PYTHON_VERSIONS[1:-1] else [])
+    for version in PYTHON_VERSIONS
+]
 
 
 def find_python(version):

@@ -1,12 +1,11 @@
 """Inputs that are kept outside the repository: SPECPROF_SHARED names their folder."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-SHARED = Path(os.environ.get("SPECPROF_SHARED") or Path(__file__).parents[3] / "shared")
+from tests.support.paths import SHARED
+
 DATA = SHARED / "data"
+PASTED = DATA / "pasted"
 
 needs_shared_data = pytest.mark.skipif(
     not DATA.is_dir(), reason="needs the shared data; set SPECPROF_SHARED"

@@ -15,6 +15,7 @@ from tests.support.recordings import Step, write_recording
 from tests.support.terminal import in_terminal
 from tests.support.toy import ADAPTER_FILE, toy_server
 
+pytestmark = pytest.mark.process
 LINK = {"tokens": 120, "delays_ms": {"link": 8}}
 
 
@@ -92,6 +93,7 @@ def test_when_the_server_has_gone_its_figures_stay(path):
 
 @needs_injector
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "terminal closed"])
 def test_live_it_ends_cleanly(planted, path, ending):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path) as terminal:

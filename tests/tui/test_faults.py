@@ -19,6 +19,7 @@ def fail(*arguments):
     raise MemoryError("planted")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("owner", "name", "keys"),
     [

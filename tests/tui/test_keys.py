@@ -31,6 +31,7 @@ from tests.support.dashboard import (
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import PLAIN, Step, write_recording
 
+pytestmark = pytest.mark.lengthy
 SLOW_LINK = [Step(transfer_ms=20.1, accepted=1)] * 30
 TOUR = ["1", "2", "enter", "plus", "3", "4", "5", "right", "down", "right", "down", "left", "6"]
 RECORDING = {"status": lambda: "recording", "state": lambda: State.RECORDING}

@@ -46,6 +46,7 @@ def without_colour(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
 
 
+@pytest.mark.lengthy
 @every_size
 @piloted
 async def test_every_tab(path, size):
@@ -58,6 +59,7 @@ async def test_every_tab(path, size):
     assert_snapshot("tabs-{}x{}".format(*size), screens)
 
 
+@pytest.mark.lengthy
 @every_size
 @piloted
 async def test_every_state(tmp_path, size):
@@ -84,6 +86,7 @@ async def test_every_state(tmp_path, size):
     assert_snapshot("states-{}x{}".format(*size), screens)
 
 
+@pytest.mark.lengthy
 @every_size
 @piloted
 async def test_absent_and_estimated_figures(tmp_path, size):

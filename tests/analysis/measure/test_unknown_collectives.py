@@ -39,6 +39,7 @@ def simulated(layer, ranks=4, slow=(), jitter=0.05, last=(), steps=4, layers=12)
     return SimpleNamespace(kernels=kernels, kernel_totals=kernels, traced_calls=calls)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("ranks", "slow", "jitter"),
     [

@@ -143,6 +143,7 @@ def drafted_over(hits, k):
     return steps
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("after_hit", "after_miss"), [(0.7, 0.7), (0.95, 0.1), (0.85, 0.4)])
 def test_tokens_per_step_at_a_shorter_length_follow_the_text(report_of, after_hit, after_miss):
     generator, hits = random.Random(1), [True]

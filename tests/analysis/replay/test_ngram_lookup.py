@@ -70,6 +70,7 @@ sizes = st.lists(st.integers(1, 5), min_size=2, max_size=2).map(
 )
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("rule", [EARLIEST, LATEST_PADDED])
 @settings(max_examples=60)
 @given(st.lists(sequence, max_size=4), st.lists(sizes, min_size=1, max_size=2), st.integers(2, 7))

@@ -34,6 +34,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_what_if_model_agrees_with_the_report(path, source):
     good = References(acceptance=0.75, link_latency_us=15)
@@ -71,6 +72,7 @@ def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
     assert all(then.extrapolations for then in (longer, slower, both))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_history_adds_up_to_the_report(path, source):
     data = data_of(SOURCES[source](path))

@@ -33,6 +33,7 @@ def titled(*titles):
             os.killpg(top.pid, signal.SIGKILL)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     "titles",
     [
@@ -48,6 +49,7 @@ def test_any_process_leads_to_every_replica(titles):
             assert sorted(p.cmdline()[0] for p in found) == list(titles)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("title", ["VLLM::EngineCore", "VLLM::EngineCore_DP0"])
 def test_two_engines_of_one_script_stay_two_servers(title):
     with titled(title, title) as launcher, pytest.raises(SpecprofError, match="2 servers"):

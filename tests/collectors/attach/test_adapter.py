@@ -98,6 +98,7 @@ def toy():
         assert toy.ask()["wrong"] == 0
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -124,6 +125,7 @@ def test_a_mistake_that_shows_in_the_server(toy, old, new, message):
     assert probed.table("steps").empty
 
 
+@pytest.mark.process
 def test_a_part_without_a_hook_is_absent_and_not_zero(toy):
     with Probed(toy.pid, Adapter(TOY, "mine.py")) as probed:
         probed.wait_for_steps(5)
@@ -133,6 +135,7 @@ def test_a_part_without_a_hook_is_absent_and_not_zero(toy):
     assert "no hook" in probed.attachment.facts.absent["draft"]
 
 
+@pytest.mark.process
 def test_a_gpu_that_is_taken_after_hooking_is_not_timed_on_the_host():
     take_gpu = "sys.modules['torch.cuda'] = types.SimpleNamespace(is_initialized=lambda: True)"
     adapter = Adapter(f"import sys, types\n{TOY}    {take_gpu}\n", "mine.py")
@@ -153,6 +156,7 @@ def running(*command, **variables):
             process.kill()
 
 
+@pytest.mark.process
 @needs_injector
 def test_the_documented_example_attaches(path):
     with running(sys.executable, SAMPLE_SERVER) as server:
@@ -163,11 +167,13 @@ def test_the_documented_example_attaches(path):
         assert server.poll() is None
 
 
+@pytest.mark.process
 def test_without_a_signature_the_server_must_be_named(file, path):
     file.write_text(TOY)
     cli.assert_user_error(cli.run("attach", "--adapter", file, "-o", path), "SIGNATURE", "--pid")
 
 
+@pytest.mark.process
 def test_without_a_signature_a_rank_leads_to_its_siblings_in_order():
     with ExitStack() as stack:
         ranks = [
@@ -178,6 +184,7 @@ def test_without_a_signature_a_rank_leads_to_its_siblings_in_order():
         assert [p.pid for p in found.server.processes] == [ranks[1].pid, ranks[0].pid]
 
 
+@pytest.mark.process
 def test_mpi_ranks_group_by_job_and_belong_to_the_first_engine_that_matches():
     signatures = {name: Signature(libraries=("python",)) for name in ("first", "second")}
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ from tests.support.machine import needs_injector, needs_root
 from tests.support.paths import ROOT
 from tests.support.toy import ADAPTER, ADAPTER_FILE, Probed, toy_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 
 
 def require_namespaces():
@@ -181,6 +181,7 @@ def test_a_server_in_other_namespaces_of_another_user_with_no_writable_file_syst
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_rank_that_is_slow_to_enter_does_not_make_the_others_leave(monkeypatch):
     def slow_for_the_second(process, *arguments):
         if process.pid == second.pid:

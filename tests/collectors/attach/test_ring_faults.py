@@ -81,6 +81,7 @@ def record_and_report(attachment):
     return len(recording.steps), str(recorder.error)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data())
 def test_no_damage_to_later_records_gives_a_traceback_or_costs_the_earlier(data):

@@ -10,7 +10,7 @@ from tests.soak.footprint import assert_no_growth, footprint
 from tests.support.machine import find_python, needs_injector
 from tests.support.toy import ADAPTER, Probed, toy_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.slow]
 SIGNALS = [(signal.SIGKILL, moment) for moment in kills.MOMENTS[1:]]
 
 

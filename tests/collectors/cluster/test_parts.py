@@ -75,6 +75,7 @@ def pids(servers):
     return sorted([member.pid for member in server.members] for server in servers)
 
 
+@pytest.mark.process
 def test_on_one_machine_ray_workers_go_with_the_scheduler_that_calls_them():
     titles = [RAY_WORKER] * 5 + [ENGINE_CORE] * 2
     others = ["ray::IDLE", "ray::RayWorkerWrapper.__ray_call__", "ray::RayWorkerProc.wait_for_init"]
@@ -85,6 +86,7 @@ def test_on_one_machine_ray_workers_go_with_the_scheduler_that_calls_them():
         assert [lacks_scheduler(s.signature, s.processes) for s in servers] == [False, False, True]
 
 
+@pytest.mark.process
 def test_two_servers_over_two_nodes_are_listed_and_either_can_be_chosen():
     titles = [ENGINE_CORE, RAY_WORKER, ENGINE_CORE, RAY_WORKER, RAY_WORKER, RAY_WORKER]
     # The last tie hands a KV cache from one server to the other.
@@ -99,6 +101,7 @@ def test_two_servers_over_two_nodes_are_listed_and_either_can_be_chosen():
         choose(servers, "n1", p[0].pid)
 
 
+@pytest.mark.process
 def test_servers_that_talk_to_each_other_stay_apart_where_their_ranks_are_the_same():
     titles = [f"sglang::scheduler_TP{rank}" for rank in (0, 1, 0, 1)]
     with connected(titles, [(0, 1), (0, 1), (2, 3), (2, 3), (0, 3)]) as p:
@@ -106,6 +109,7 @@ def test_servers_that_talk_to_each_other_stay_apart_where_their_ranks_are_the_sa
     assert pids(servers) == [[p[0].pid, p[1].pid], [p[2].pid, p[3].pid]]
 
 
+@pytest.mark.process
 def test_a_worker_on_another_node_is_of_its_schedulers_replica():
     titles = [f"{ENGINE_CORE}_DP0", f"{ENGINE_CORE}_DP1", RAY_WORKER, RAY_WORKER]
     with connected(titles, [(0, 3), (1, 2), (2, 3)]) as p:
@@ -177,6 +181,7 @@ def recorded(pids, path, adapter=None, until=State.RECORDING):
             writer.append(attachment.detach(), attachment.facts)
 
 
+@pytest.mark.process
 @needs_injector
 @pytest.mark.parametrize(
     ("spoil", "why"),
@@ -202,6 +207,7 @@ def test_no_step_is_lost_or_doubled_with_the_node_that_counts(planted, path, spo
     assert report.budget.transfer_is_upper_bound
 
 
+@pytest.mark.process
 @needs_injector
 def test_losing_every_node_ends_the_recording(planted, path):
     with recorded(planted.pids, path) as (nodes, attachment, poll_until):
@@ -227,6 +233,7 @@ class MadeUpGpu:
         ]
 
 
+@pytest.mark.process
 @needs_injector
 def test_each_nodes_gpus_are_sampled_and_named_with_it(planted, path, monkeypatch):
     monkeypatch.setattr(node_module, "GpuSampler", MadeUpGpu)
@@ -243,6 +250,7 @@ def test_each_nodes_gpus_are_sampled_and_named_with_it(planted, path, monkeypatc
     assert f"GPU 3 of {nodes[1].address} (rank 1) runs at x8" in hardware.findings[0].evidence
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -260,12 +268,14 @@ def test_a_wrong_command_says_why(path, arguments, message):
     assert not path.exists()
 
 
+@pytest.mark.process
 def test_without_ray_it_says_how_to_install_it(path):
     script = "import sys; sys.modules['ray'] = None; from specprof.cli import main; main()"
     result = cli.run("attach", "--ray", "auto", "-o", path, command=[sys.executable, "-c", script])
     cli.assert_user_error(result, "pip install '.[ray]'")
 
 
+@pytest.mark.process
 @needs_injector
 def test_an_adapters_signature_finds_its_server_on_a_node(path):
     adapter = read_adapter(ADAPTER_FILE)._replace(signature=Signature(rank_title=r".*/toy\.py"))

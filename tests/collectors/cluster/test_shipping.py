@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from specprof.collectors.cluster.ray_nodes import _stage
 
@@ -19,6 +20,7 @@ SpecprofNode()
 """
 
 
+@pytest.mark.process
 def test_a_nodes_collector_needs_no_other_package(tmp_path):
     _stage(tmp_path)
     (tmp_path / "psutil").symlink_to(Path(psutil.__file__).parent)

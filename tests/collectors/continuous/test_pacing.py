@@ -60,6 +60,7 @@ def test_where_tracing_is_free_nearly_every_step_is_traced():
     assert 0.97 < server.run(10_000)[0] < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "planted",
     [
@@ -80,6 +81,7 @@ def test_tracing_takes_about_one_per_cent_and_says_so(planted):
     assert server.pacing.cost == pytest.approx(lost, abs=0.003)
 
 
+@pytest.mark.slow
 def test_rare_long_stalls_are_not_taken_for_the_machines_own():
     server = Server(stall_steps=30)
     assert server.run(10_000)[1] < 0.05  # of the 7% that they take where every step is traced

@@ -21,6 +21,7 @@ from tests.support import cli
 from tests.support.machine import needs_injector, needs_root
 from tests.support.run import SAMPLE_ADAPTER, SAMPLE_SERVER
 
+pytestmark = pytest.mark.process
 ID = "c0ffee" + "12" * 29
 DOCKER = shutil.which("docker")
 

@@ -20,7 +20,7 @@ from tests.soak.footprint import holds_probe
 from tests.support.machine import needs_injector
 from tests.support.toy import ADAPTER
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 LIBRARIES = {
     "transformers": ("libtorch_python.so", "tokenizers.abi3.so"),
     "TensorRT-LLM": ("libtensorrt_llm.so",),

@@ -15,7 +15,7 @@ from tests.support.machine import needs_injector
 from tests.support.stand_in import adapter_text, stand_in
 from tests.support.toy import Probed
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 LIMITS = [17, 30, 9]
 IDLE_S = 0.15
 DRAFT, VERIFY, SAMPLE = Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE

@@ -65,6 +65,7 @@ def test_no_recording_is_opened_for_analysis_without_its_traits(code):
     assert outside == {"specprof/session/recordings.py"}
 
 
+@pytest.mark.process
 def test_the_registry_and_the_signatures_need_only_the_standard_library():
     script = (
         "import sys; before = set(sys.modules); "

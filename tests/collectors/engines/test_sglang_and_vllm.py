@@ -222,7 +222,9 @@ def test_a_second_attach_counts_more_requests_than_slots(wanted, rig, run, path)
     assert steps["waiting"].iloc[-1] == 0
 
 
-def test_a_burst_sees_the_all_reduces_that_the_hooks_see(rig, run, path):
+def test_a_burst_sees_the_all_reduces_that_the_hooks_see(wanted, rig, run, path):
+    if wanted.tp == 1:
+        pytest.skip("one rank has no all-reduce")
     with cli.attached(rig.pid, path, "--kernels", 4, until=READY) as attach:
         texts, counts = rig.load()
         attach.wait_for("burst: 4 steps", "burst: not")

@@ -14,7 +14,7 @@ from tests.support.machine import needs_injector
 from tests.support.stand_in import adapter_text, stand_in
 from tests.support.toy import Probed
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 
 ADAPTER = adapter_text(tensorrt_llm)
 WITH_A_CLOCK = ADAPTER.replace('"device": "cuda"', '"device": "cpu"')

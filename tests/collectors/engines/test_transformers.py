@@ -9,11 +9,11 @@ import pytest
 
 import specprof
 from specprof.samples.traffic import send
-from tests.conftest import planted_server
 from tests.support import cli
 from tests.support.machine import needs_injector
+from tests.support.planted import planted_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 LAYERS = 2
 DELAY_MS = 48
 
@@ -66,6 +66,7 @@ def undelayed(budget_with):
     return budget_with()["budget_ms"]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("delays_ms", "expected_ms", "limit"),
     [
@@ -158,6 +159,7 @@ def test_a_batched_generate_is_left_out_and_said_so(planted, path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_one_server_is_never_mistaken_for_another(planted, path):
     # Both have this process as their parent, and neither names its rendezvous.
     with planted_server(2) as other:
@@ -180,6 +182,7 @@ def test_one_server_is_never_mistaken_for_another(planted, path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_compiling_under_the_probe_works_and_compiled_code_is_not_hooked(tmp_path):
     with planted_server(1) as server:
         with cli.attached(server.pids[0], tmp_path / "first"):
@@ -196,6 +199,7 @@ def test_compiling_under_the_probe_works_and_compiled_code_is_not_hooked(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_with_models_on_several_devices_counts_are_exact_and_phase_times_are_absent(path):
     with planted_server(1, "--claim-cuda") as server, cli.attached(server.pids[0], path):
         reply = send(server.port, tokens=120)

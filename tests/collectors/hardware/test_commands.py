@@ -3,9 +3,9 @@
 import pytest
 
 import specprof
-from tests.collectors.link_tables.test_latency_tables import nccl
 from tests.support import cli
 from tests.support.gpu_recordings import SETTINGS, GpuStep, write_gpu_recording
+from tests.support.link_tables import nccl
 from tests.support.machine import needs_injector
 from tests.support.nvml import build_stub, stub_environment, uuid
 from tests.support.toy import ADAPTER, toy_server
@@ -20,6 +20,7 @@ def adapter(tmp_path):
 
 @needs_injector
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_narrow_link_of_the_servers_gpu_is_a_finding(adapter, tmp_path, path):
     environment = stub_environment(build_stub(tmp_path), "narrow")
     with (

@@ -45,11 +45,13 @@ def samples(**columns):
     return frame.astype(dict.fromkeys(TABLES["gpu_samples"][3:], "Int64"))
 
 
+@pytest.mark.process
 def test_a_rank_on_a_mig_instance_is_matched_to_its_card(measured):
     hardware = measured("mig", {"gpus": [uuid(9)]}, most_polls=1000)
     assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, [0])]
 
 
+@pytest.mark.process
 def test_healthy_gpus_are_matched_to_their_ranks_and_give_no_finding(measured, path):
     hardware = measured("escapes dead")
     assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, [1]), (2, [0])]
@@ -67,6 +69,7 @@ def test_healthy_gpus_are_matched_to_their_ranks_and_give_no_finding(measured, p
     assert steps.iloc[-1] > steps.iloc[0]
 
 
+@pytest.mark.process
 def test_each_fault_becomes_a_finding(measured):
     found = evidence(measured("narrow slow replays no_p2p sockets hot"))
     assert [cause for cause, text in found if "heat" in text] == ["throttling"]
@@ -83,6 +86,7 @@ def test_each_fault_becomes_a_finding(measured):
         assert phrase in text
 
 
+@pytest.mark.process
 def test_a_slot_that_holds_the_card_back_is_found(measured, path):
     device = path.parent / "pci" / "fff0:a1:00.0"
     device.mkdir(parents=True)
@@ -93,18 +97,21 @@ def test_a_slot_that_holds_the_card_back_is_found(measured, path):
     assert "its power cap" in capped
 
 
+@pytest.mark.process
 def test_faults_of_gpus_that_the_server_does_not_use_are_no_findings(measured, path):
     hardware = measured("narrow slow replays sockets hot", {"gpus": [uuid(2), uuid(3)]})
     assert hardware.findings == []
     assert set(specprof.load(path).gpu_samples["gpu"]) == {2, 3}
 
 
+@pytest.mark.process
 def test_replicas_on_different_sockets_are_no_finding(measured):
     hardware = measured("sockets", {"gpus": [uuid(n) for n in range(4)], "ranks": 2})
     assert [pair.gpus for pair in hardware.pairs] == [(0, 1), (2, 3)]
     assert hardware.findings == []
 
 
+@pytest.mark.process
 def test_nvlink_makes_the_pcie_path_irrelevant(measured):
     hardware = measured("nvlink sockets no_p2p narrow")
     (narrow,) = hardware.findings
@@ -112,6 +119,7 @@ def test_nvlink_makes_the_pcie_path_irrelevant(measured):
     assert "1 pair: NVLink" in text_lines(hardware)[-1]
 
 
+@pytest.mark.process
 def test_a_link_that_is_slow_only_when_idle_is_no_finding(measured, path):
     hardware = measured("wakes", readings=11)
     assert set(specprof.load(path).gpu_samples["link_generation"]) == {1, 4}
@@ -119,12 +127,14 @@ def test_a_link_that_is_slow_only_when_idle_is_no_finding(measured, path):
     assert hardware.findings == []
 
 
+@pytest.mark.process
 def test_a_gpu_that_was_never_busy_is_not_judged(measured):
     hardware = measured("idle narrow")
     assert hardware.findings == []
     assert "not measured under load" in text_lines(hardware)[2]
 
 
+@pytest.mark.process
 def test_unsupported_answers_are_absent_and_never_zero(measured, path):
     hardware = measured("unsupported", readings=8)
     rows = specprof.load(path).gpu_samples
@@ -135,6 +145,7 @@ def test_unsupported_answers_are_absent_and_never_zero(measured, path):
     assert not any(character.isdigit() for line in text_lines(hardware)[2:4] for character in line)
 
 
+@pytest.mark.process
 def test_a_gpu_that_falls_off_is_a_finding_and_the_others_are_still_read(measured, path):
     hardware = measured("falls", readings=10)
     assert evidence(hardware) == [
@@ -145,11 +156,13 @@ def test_a_gpu_that_falls_off_is_a_finding_and_the_others_are_still_read(measure
     assert counts[2] >= 10
 
 
+@pytest.mark.process
 def test_without_uuids_the_gpus_are_those_where_the_server_holds_memory(measured):
     hardware = measured("", {"gpus": ["", ""], "pids": [SERVER_PID]})
     assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, []), (2, [])]
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("scenario", "problem"),
     [("unloaded", "Driver Not Loaded"), ("narrow", "none of the server's GPUs")],
@@ -160,12 +173,14 @@ def test_no_driver_or_no_match_is_a_reason_and_not_an_error(measured, scenario, 
     assert problem in text_lines(hardware)[1]
 
 
+@pytest.mark.process
 def test_a_driver_that_hangs_holds_up_neither_polling_nor_detaching_nor_exit(measured, path):
     measured("hangs", most_polls=100)
     recording = specprof.load(path)
     assert (len(recording.steps), len(recording.gpu_samples)) == (100, 0)
 
 
+@pytest.mark.process
 def test_a_cpu_server_never_loads_nvml(stub, path):
     server = {"gpus": [], "device": "cpu", "pids": [SERVER_PID]}
     assert not record_with_stub(stub, "narrow", path, server, most_polls=20)

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -22,13 +22,11 @@ from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
 from specprof.samples.traffic import send
 from tests.support import cli
-from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector
-from tests.support.run import SAMPLE_ADAPTER, launched
-from tests.support.toy import SERVERS
+from tests.support.host_stacks import HOST_BOUND, SERVER, serving
+from tests.support.machine import EVERY_PYTHON, find_python, needs_injector
+from tests.support.run import launched
 
-pytestmark = needs_injector
-SERVER = SERVERS / "host_stacks_server.py"
-HOST_BOUND = ("host=12", "sample=4", "draft=6", "verify=12", "idle=150")
+pytestmark = [needs_injector, pytest.mark.process]
 WITH_SCHEDULER = """
 import sys
 from specprof.collectors.probe.declare import Timed, Watch
@@ -49,24 +47,6 @@ def hooks(main, installer):
 """
 
 
-@pytest.fixture
-def adapter(tmp_path):
-    file = tmp_path / "adapter.py"
-    file.write_text(re.sub(r"\nSIGNATURE.*", "", SAMPLE_ADAPTER.read_text()))
-    return "--adapter", file
-
-
-@contextmanager
-def serving(*delays, python=sys.executable):
-    with subprocess.Popen([python, SERVER, *delays], stdout=subprocess.PIPE) as server:
-        try:
-            server.stdout.readline()
-            yield server.pid
-            assert server.poll() is None
-        finally:
-            server.kill()
-
-
 def py_spy_of(attach):
     for child in psutil.Process(attach.process.pid).children():
         with suppress(psutil.Error):
@@ -75,9 +55,10 @@ def py_spy_of(attach):
     return None
 
 
-def test_a_short_recording_names_host_work_and_nothing_else(adapter, path, monkeypatch):
+@pytest.mark.alone
+def test_a_short_recording_names_host_work_and_nothing_else(any_server_adapter, path, monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin:/bin")  # as under sudo
-    with serving(*HOST_BOUND) as pid, cli.attached(pid, path, *adapter) as attach:
+    with serving(*HOST_BOUND) as pid, cli.attached(pid, path, *any_server_adapter) as attach:
         spy = cli.wait_until(lambda: py_spy_of(attach))
         time.sleep(2.4)
         attach.stop()
@@ -91,26 +72,32 @@ def test_a_short_recording_names_host_work_and_nothing_else(adapter, path, monke
     assert not re.search("attention|look_up_draft|wait_for_request|write_metrics|/", stored)
 
 
-def test_nothing_is_sampled_while_host_time_is_small(adapter, path):
+@pytest.mark.alone
+def test_nothing_is_sampled_while_host_time_is_small(any_server_adapter, path):
     def has_enough_steps():
         assert py_spy_of(attach) is None
         return len(specprof.load(path).step_times) > 32
 
-    with serving("verify=40") as pid, cli.attached(pid, path, *adapter) as attach:
+    with serving("verify=40") as pid, cli.attached(pid, path, *any_server_adapter) as attach:
         cli.wait_until(has_enough_steps)
     assert top_host_functions(specprof.load(path)) == NEVER_SAMPLED
 
 
-def test_py_spy_dies_with_specprof(adapter, path):
-    with serving("host=5", "verify=5") as pid, cli.attached(pid, path, *adapter) as attach:
+def test_py_spy_dies_with_specprof(any_server_adapter, path):
+    with (
+        serving("host=5", "verify=5") as pid,
+        cli.attached(pid, path, *any_server_adapter) as attach,
+    ):
         spy = cli.wait_until(lambda: py_spy_of(attach))
         attach.process.send_signal(signal.SIGKILL)
         attach.process.wait()
         cli.wait_until(lambda: not is_alive(spy), timeout_s=1)  # its round would last for 3
 
 
-def test_without_permission_the_recording_goes_on_and_says_why(adapter, path):
-    with launched(path, *adapter, "--", sys.executable, SERVER, "host=5", "verify=5") as run:
+def test_without_permission_the_recording_goes_on_and_says_why(any_server_adapter, path):
+    with launched(
+        path, *any_server_adapter, "--", sys.executable, SERVER, "host=5", "verify=5"
+    ) as run:
         run.wait_for("recording")
         cli.wait_until(lambda: "problem" in specprof.load(path).facts.host_functions)
         steps = len(specprof.load(path).steps)
@@ -134,8 +121,9 @@ def test_a_missing_py_spy_says_how_to_get_it(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_py_spy_reads_each_python_and_never_stops_or_changes_it(version, tmp_path):
     script = """
 import sys, time
@@ -153,6 +141,7 @@ with running_py_spy(int(sys.argv[1]), 1) as spy:
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
     def has_samples():
         attachment.poll()
@@ -174,6 +163,7 @@ def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_transformers_names_a_slow_stop_check_and_not_the_slower_forward_pass(planted, path):
     delays_ms = {"host": 20, "verify": 30, "draft": 10}
     with cli.attached(planted.pids[0], path):

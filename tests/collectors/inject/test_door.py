@@ -15,9 +15,10 @@ from specprof.collectors.inject.payload import Adapter
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from tests.support.cli import wait_until
-from tests.support.machine import PYTHON_VERSIONS, find_python, needs_root
+from tests.support.machine import EVERY_PYTHON, find_python, needs_root
 from tests.support.toy import ADAPTER, Probed, toy_server
 
+pytestmark = pytest.mark.process
 NOBODY = 65534
 LOOK_AROUND = """
 import os, sys, warnings
@@ -35,7 +36,7 @@ def without_ptrace(monkeypatch):
     monkeypatch.delattr("specprof.collectors.inject.entry.inject")
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_visits_leave_nothing_behind(version):
     with toy_server("busy", python=find_python(version), has_door=True) as toy:
         before = toy.footprint()

@@ -23,10 +23,16 @@ from specprof.collectors.procfs import read_mappings
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from tests.support.cli import wait_until
-from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
+from tests.support.machine import (
+    EVERY_PYTHON,
+    PYTHON_VERSIONS,
+    find_python,
+    needs_injector,
+    needs_root,
+)
 from tests.support.toy import ADAPTER, Probed, toy_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 TICKING = """
 import ctypes, os, signal, time
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)  # PR_SET_PTRACER
@@ -58,7 +64,7 @@ def signal_mask(pid):
         return [line for line in status if line.startswith(("SigBlk", "SigCgt", "TracerPid"))]
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_cycles_under_load_change_nothing(version):
     with toy_server("churn", python=find_python(version)) as toy:
         before, mask = toy.footprint(), signal_mask(toy.pid)
@@ -206,7 +212,7 @@ def test_a_thread_under_a_fast_timer_still_gets_to_a_safe_point():
             server.kill()
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 @pytest.mark.parametrize("mode", ["busy", "queue"])
 def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode):
     kill = "import signal, threading; signal.pthread_kill(threading.main_thread().ident, 15)"
@@ -218,7 +224,7 @@ def test_a_sigterm_while_the_probe_loads_still_reaches_the_server(version, mode)
             toy.process.wait(30)
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_a_handlers_exception_reaches_the_server_and_the_probe_still_starts(version):
     kill = "import signal, threading; signal.pthread_kill(threading.main_thread().ident, 14)"
     with toy_server("busy", python=find_python(version)) as toy:

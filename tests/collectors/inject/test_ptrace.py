@@ -20,7 +20,11 @@ from tests.support.borrowed import build, lender
 from tests.support.dying_tracer import trace_and_die
 from tests.support.machine import needs_injector
 
-pytestmark = [needs_injector, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
+pytestmark = [
+    needs_injector,
+    pytest.mark.skipif(not shutil.which("g++"), reason="needs g++"),
+    pytest.mark.process,
+]
 
 RESTARTED_BY_THE_KERNEL = ["read", "poll", "semaphore"]
 FAILING_WHEN_PAUSED = ["epoll", "sigtimedwait", "timed recv", "timed read"]

@@ -20,7 +20,12 @@ from specprof.errors import SpecprofError
 from specprof.model.doctor import Status
 from specprof.model.state import State
 from tests.support import cli
-from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector, needs_root
+from tests.support.machine import (
+    EVERY_PYTHON,
+    find_python,
+    needs_injector,
+    needs_root,
+)
 from tests.support.paths import ROOT
 from tests.support.run import launched
 from tests.support.seccomp import (
@@ -40,7 +45,7 @@ from tests.support.seccomp import (
 )
 from tests.support.toy import Probed
 
-pytestmark = [needs_injector, needs_root]
+pytestmark = [needs_injector, needs_root, pytest.mark.process]
 
 FAMILY = [sys.executable, "-m", "tests.support.seccomp_family"]
 NO_ADMIN = ["setpriv", "--bounding-set=-sys_admin"]
@@ -65,7 +70,7 @@ def wait_for_probe_to_end(server):
 
 
 @pytest.mark.parametrize("way", Way)
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_the_list_has_every_call_that_a_server_makes_for_specprof(version, way):
     rules = allowing("poll ppoll write")  # the server's own
     for call in calls_of(way):

@@ -66,6 +66,7 @@ def random_program(dice, number):
     return assembled(*only_that_call, *body, *to_error)
 
 
+@pytest.mark.process
 def test_programs_give_what_the_kernel_gives():
     dice, number = random.Random(15), NUMBERS["flock"]
     cases = [
@@ -95,6 +96,7 @@ def test_the_numbers_of_both_architectures_are_libseccomps():
             assert number in (None, resolve(ctypes.c_uint32(architecture), name.encode())), name
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("filters", "way", "says"),
     [

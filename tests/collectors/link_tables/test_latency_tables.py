@@ -18,27 +18,12 @@ from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.link import LinkMeasurement, LinkTable
 from specprof.reports.linkbench import as_json, as_text
-from tests.support.paths import SHARED
+from tests.support.link_tables import LATENCIES, nccl
 from tests.support.recordings import Step, write_recording
+from tests.support.shared_data import PASTED, needs_shared_data
 
-PASTED = SHARED / "data" / "pasted"
-LATENCIES = {8192: 20.0, 16384: 22.5, 32768: 60.25, 4194304: 1250.0}
 MODEL = {"layers": 30, "hidden_size": 3072, "activation_bytes": 2}
 FACTS = Facts(ranks=4, device="cuda", settings=MODEL)
-
-
-def nccl(ranks=4, listed=None, share=1, redop="sum", root=-1, factor=None, scale=1):
-    lines = ["# nThread 1 nGpus 1 minBytes 8192 maxBytes 4194304 step: 2(factor)"]
-    for rank in range(ranks if listed is None else listed):
-        lines.append(f"#  Rank {rank:2} Group  0 Pid 77 on box device {rank} [0x01] Made Up")
-    lines.append("#  size  count  type  redop  root  time  algbw  busbw  #wrong  time  algbw")
-    for size, us in LATENCIES.items():
-        algbw = size / (us * scale) / 1000
-        busbw = algbw * (factor or 2 * (ranks - 1) / ranks)
-        start = f"{size:12} {size // 4 // share:12}  float {redop:>6} {root:5}"
-        half = f"{algbw:7.2f} {busbw:7.2f}      0"
-        lines.append(f"{start} {us * scale:8.2f} {half} {us * scale + 0.1:8.2f} {half}")
-    return "\n".join(lines) + "\n"
 
 
 def bench_of(latency_us):
@@ -154,7 +139,7 @@ def test_size_is_limited_also_after_unpacking(read, monkeypatch, tmp_path):
         read_link(tmp_path)
 
 
-@pytest.mark.skipif(not PASTED.is_dir(), reason="needs the shared data; set SPECPROF_SHARED")
+@needs_shared_data
 def test_tables_that_people_posted_give_their_values():
     entries = json.loads((PASTED / "index.json").read_text())
     expected = {e["file"]: e["expected"] for e in entries if e["file"].startswith("nccl_")}

@@ -18,12 +18,13 @@ from specprof.collectors.logs.reading import LogReader
 from specprof.collectors.logs.repair import repaired
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.user_files import UserFile
-from tests.collectors.logs.test_llamacpp import chain, request
-from tests.collectors.logs.test_logs import V0, V0_TIMES
 from tests.support import cli
+from tests.support.llamacpp_lines import chain, request
 from tests.support.logs import (
     DAMAGE,
     PASTES,
+    V0,
+    V0_TIMES,
     figures,
     llamacpp_request,
     output_of,
@@ -32,6 +33,7 @@ from tests.support.logs import (
     vllm_run,
 )
 
+pytestmark = pytest.mark.lengthy
 REAL = {path.name: path.read_text() for path in sorted(PASTES.glob("*_*"))}
 SHORT = {
     "vllm": vllm_run(3),
@@ -195,6 +197,7 @@ def twisted_logs(draw):
     return log[:cut] + draw(st.text(max_size=5)) + log[cut + draw(st.integers(0, 9)) :]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(twisted_logs(), st.sampled_from([("--json",), (), ("--markdown", "--baseline-tps", 9)]))
 def test_no_numbers_in_a_log_give_a_traceback(log, options):

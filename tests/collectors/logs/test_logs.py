@@ -8,22 +8,14 @@ from pytest import approx  # noqa: PT013
 
 from tests.support.logs import (
     PASTES,
+    V0,
+    V0_TIMES,
     llamacpp_request,
     report,
     sglang_line,
     sglang_prefill,
     vllm_run,
     vllm_window,
-)
-
-V0 = (
-    "INFO 02-06 03:05:{:02} metrics.py:1] Speculative metrics: Draft acceptance rate: 0.550, "
-    "System efficiency: 0.300, Number of speculative tokens: 4, Number of accepted tokens: {}, "
-    "Number of draft tokens: {}, Number of emitted tokens: {}.\n"
-)
-V0_TIMES = (
-    "SpecDecodeWorker stage times: average_time_per_proposal_tok_ms=2.50 scoring_time_ms=30.00 "
-    "verification_time_ms=1.50\n"
 )
 
 
@@ -220,6 +212,7 @@ def test_a_replys_histogram_gives_the_positions():
     assert (result["accept_length"], result["accepted_by_position"]) == (1.7, [0.5, 0.2])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("warning", "cause", "phrase"),
     [

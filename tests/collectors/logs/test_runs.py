@@ -9,10 +9,11 @@ from pytest import approx  # noqa: PT013
 from specprof import SpecprofError
 from specprof.collectors import user_files
 from specprof.collectors.logs import chunks, runs, scan
-from tests.collectors.logs.test_logs import V0, V0_TIMES
 from tests.support import cli
 from tests.support.logs import (
     PASTES,
+    V0,
+    V0_TIMES,
     figures,
     llamacpp_request,
     output_of,
@@ -22,6 +23,7 @@ from tests.support.logs import (
 )
 from tests.support.recordings import PLAIN, Step, write_recording
 
+pytestmark = pytest.mark.lengthy
 GOOD, POOR = {"shares": (0.9, 0.7, 0.4)}, {"shares": (0.3, 0.1, 0.1)}
 BANNER = "(EngineCore pid=7) INFO Initializing a V1 LLM engine (v0.33.0) with config: model='m'\n"
 
@@ -177,6 +179,7 @@ def test_only_the_latest_of_very_many_runs_are_kept(monkeypatch):
     assert "6 earlier runs are left out." in result["notices"]
 
 
+@pytest.mark.process
 def test_the_command_reads_a_pipe_and_prints_text_and_markdown():
     log = (PASTES / "vllm_ngram.log").read_text()
     printed = cli.run("report", "-", "--baseline-tps", 4, input=log).stdout

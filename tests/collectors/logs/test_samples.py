@@ -7,12 +7,13 @@ from pytest import approx  # noqa: PT013
 
 from specprof import SpecprofError
 from specprof.collectors.link_tables.reading import read_link
-from tests.collectors.link_tables.test_latency_tables import PASTED
 from tests.support.logs import output_of
+from tests.support.shared_data import PASTED, needs_shared_data
 
-pytestmark = pytest.mark.skipif(
-    not PASTED.is_dir(), reason="needs the shared data; set SPECPROF_SHARED"
-)
+pytestmark = [
+    needs_shared_data,
+    pytest.mark.lengthy,
+]
 INDEX = json.loads((PASTED / "index.json").read_text()) if PASTED.is_dir() else []
 EXPECTED = {entry["file"]: entry["expected"] for entry in INDEX}
 REFUSED = {"vllm_metrics_promui_dp8_24049.txt": "missing or zero: vllm:spec_decode_num_drafts"}

@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 
 from specprof.errors import SpecprofError
-from tests.collectors.merging.test_merge import A, B, gpu_part, merged
-from tests.recording.test_garbage import SEEDS, export, report, view
 from tests.support.garbage import spoil
 from tests.support.gpu_recordings import BURST
+from tests.support.merging import A, B, gpu_part, merged
 from tests.support.nodes import Part, S, run_of
+from tests.support.spoiled_outputs import SEEDS, export, report, view
+
+pytestmark = pytest.mark.slow
 
 
 def write_steps(folder):

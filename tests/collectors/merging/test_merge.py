@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,33 +22,23 @@ from specprof.collectors.channel.messages import REQUEST, Counts
 from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.merging.alignment import StepMarks, align
-from specprof.collectors.merging.merge import merge_recordings
-from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.errors import SpecprofError
 from specprof.model.state import State
-from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from specprof.samples.traffic import send
 from tests.support import cli
-from tests.support.gpu_recordings import BURST, GPU, GpuStep
+from tests.support.gpu_recordings import BURST
 from tests.support.machine import needs_injector
+from tests.support.merging import A, B, gpu_part, merged
 from tests.support.nodes import TOY, Part, S, run_of
 from tests.support.paths import FIXTURES
 from tests.support.recordings import MS, Step
-from tests.support.traces import Model, burst_trace
 
-A, B = Part("a", [0]), Part("b", [1], ahead_ns=5 * S)
+pytestmark = pytest.mark.lengthy
 FIGURES = ("steps", "counts", "step_ms", "budget_ms", "phase_ms", "collectives", "tokens_per_s")
-
-
-def merged(*paths):
-    output = paths[0].with_name("merged.specprof")
-    with ExitStack() as stack:
-        merge_recordings([stack.enter_context(closing(Stream(p))) for p in paths], output, True)
-    return specprof.load(output)
 
 
 def merged_parts(folder, events, *parts, facts=TOY):
@@ -66,6 +56,7 @@ def figures(recording, names=FIGURES):
     return {name: report[name] for name in names}
 
 
+@pytest.mark.process
 @needs_injector
 def test_a_real_servers_ranks_5_s_apart_give_the_single_recordings_budget(
     planted, tmp_path, monkeypatch
@@ -121,6 +112,7 @@ def test_the_scheduler_may_have_a_node_to_itself(tmp_path):
     assert figures(recording) == figures(whole(tmp_path, events, facts))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.tuples(*[st.integers(0, 40)] * 4),
@@ -244,23 +236,6 @@ def test_a_node_without_the_scheduler_says_what_it_lacks(tmp_path):
     assert "specprof merge" in report.verdict.summary
     assert "This recording lacks rank 0." in as_text(report)
     assert cli.run("export", path, "-o", tmp_path / "trace.json").returncode == 0
-
-
-def gpu_part(folder, part, burst, **settings):
-    """With the traces of its own ranks for the steps in `burst`."""
-    facts = replace(GPU, ranks=4, settings=GPU.settings | settings)
-    events, now_ns, profiled = [], 1000 * S, {}
-    for key in range(60):
-        step, label = GpuStep(host_ms=1 + key * 7 % 10 / 10), key - burst.start
-        label = label if key in burst else ABSENT
-        timing = step.device_timing(key, now_ns, label)
-        events.append([(None, step.counts(key, now_ns)), *((rank, timing) for rank in range(4))])
-        profiled[label] = BurstStep(key, now_ns + part.ahead_ns, 4)
-        now_ns += step.step_ns
-    traces = {n: burst_trace(Model(skew_us=300), n, 4, len(burst)).zipped() for n in part.ranks}
-    read = read_burst(traces, dict.fromkeys(traces, profiled), len(burst), facts)
-    facts = facts.updated(read.facts | {"burst": {"steps": read.steps}})
-    return part.write(folder, events, facts, read.tables)
 
 
 @pytest.mark.parametrize("second_burst", [BURST, range(40, 46)], ids=["together", "apart"])

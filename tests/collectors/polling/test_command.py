@@ -40,6 +40,7 @@ def assert_refused(path, *arguments, match):
     assert not path.exists()
 
 
+@pytest.mark.process
 def test_the_last_poll_makes_counts_exact_on_any_os_and_no_key_is_kept(server, path):
     info = saved("sglang")["constant"]["/server_info"] | {"api_key": SECRET}
     server.show("sglang", 0, server_info=info)
@@ -56,6 +57,7 @@ def test_the_last_poll_makes_counts_exact_on_any_os_and_no_key_is_kept(server, p
     assert (report["engine"]["name"], report["engine"]["method"]) == ("sglang", "eagle")
 
 
+@pytest.mark.process
 def test_an_outage_is_shown_and_ctrl_c_does_not_wait_for_a_reply(server, path):
     server.show("vllm", 0)
     with by_url.attached(server.server_port, path) as recording:

@@ -342,6 +342,7 @@ def damaged(data, value):
     return data.draw(JSON)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.sampled_from(ENGINES), st.data())
 def test_no_reply_gives_a_traceback_or_a_hang(server, engine, data):

@@ -19,7 +19,7 @@ from tests.support.machine import needs_injector
 from tests.support.terminal import in_terminal
 from tests.support.toy import SERVERS, Probed
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +119,7 @@ def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path, where)
 
 @pytest.mark.parametrize("flags", [["--block"], ["--block", "--thread"]], ids=" ".join)
 @pytest.mark.slow
+@pytest.mark.alone
 def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
     with graph_server("cpu", *flags) as server:
         with attached(server, path, "--kernels", 100, until=("armed", "recording")) as attach:
@@ -132,6 +133,7 @@ def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_replica_without_requests_does_not_void_the_others_burst(server):
     own = read_adapter(SERVERS / "graph_adapter.py")
     with graph_server("cpu", "replica1") as quiet:
@@ -157,6 +159,7 @@ def test_without_steps_it_is_not_measured(server, path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_the_dashboards_key_asks_first(server, path):
     arguments = (
         "attach",

@@ -25,7 +25,7 @@ from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import cpu_time_s
 from specprof.model.state import State
 from tests.support import cli
-from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector
+from tests.support.machine import EVERY_PYTHON, find_python, needs_injector
 from tests.support.toy import SERVERS, Probed, Toy
 
 pytestmark = needs_injector
@@ -60,6 +60,7 @@ def assert_unharmed(python, moments, device, *handlers):
     assert times[0] >= 300
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("device", "handler"),
     [("cpu", "asynchronous"), ("cpu", "asynchronous, with a message"), ("cuda", "function")],
@@ -68,7 +69,8 @@ def test_at_every_point_of_a_step(device, handler):
     assert_unharmed(sys.executable, "points", device, handler)
 
 
-@pytest.mark.parametrize("version", PYTHON_VERSIONS)
+@pytest.mark.process
+@pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_from_every_kind_of_handler_at_random_moments(version):
     assert_unharmed(find_python(version), "timer", "cpu", *HANDLERS)
 
@@ -147,6 +149,7 @@ def server():
             process.kill()
 
 
+@pytest.mark.process
 def test_the_recording_goes_on_under_a_real_probe(server):
     with Probed(server.pid) as probed:
         cli.wait_until(lambda: server.ask(times=0) == 0 and probed.poll() is State.RECORDING)
@@ -156,6 +159,7 @@ def test_the_recording_goes_on_under_a_real_probe(server):
     assert set(probed.table("steps")["accepted"]) == {2}
 
 
+@pytest.mark.process
 def test_the_door_hands_it_on_and_still_lets_the_probe_in(server, monkeypatch):
     def interrupt_first(visit, connection):
         os.kill(server.pid, signal.SIGALRM)
@@ -174,6 +178,7 @@ def test_the_door_hands_it_on_and_still_lets_the_probe_in(server, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize("name", ["_prepare_profiler", "_enable_profiler", "_disable_profiler"])
 def test_a_burst_that_is_interrupted_leaves_torchs_profiler_off(monkeypatch, name):
     import torch

@@ -16,7 +16,7 @@ from tests.support.machine import needs_injector
 from tests.support.paths import ROOT
 from tests.support.toy import ADAPTER, Probed, toy_server
 
-pytestmark = needs_injector
+pytestmark = [needs_injector, pytest.mark.process]
 
 OTHER_SPECPROF = """
 import sys, time

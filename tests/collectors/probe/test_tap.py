@@ -76,6 +76,7 @@ def steps_of_work(draw):
     return work
 
 
+@pytest.mark.lengthy
 @given(steps_of_work())
 @settings(max_examples=60)
 def test_a_window_and_a_burst_give_the_same_sums(work):

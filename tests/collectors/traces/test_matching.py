@@ -26,6 +26,7 @@ def started_early(trace, is_early):
     return trace
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "is_early",
     [lambda before, _: before == NCCL, lambda _, name: name == NCCL, lambda *_: True],

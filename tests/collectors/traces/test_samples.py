@@ -11,9 +11,12 @@ from tests.support.traces import report_on
 
 FOLDERS = [SHARED / "data/gpu-traces", SHARED / "gpu-traces"]
 TRACES = next((folder for folder in FOLDERS if folder.is_dir()), FOLDERS[0])
-pytestmark = pytest.mark.skipif(
-    not TRACES.is_dir(), reason=f"the real GPU traces are not in {TRACES}; set SPECPROF_SHARED"
-)
+pytestmark = [
+    pytest.mark.skipif(
+        not TRACES.is_dir(), reason=f"the real GPU traces are not in {TRACES}; set SPECPROF_SHARED"
+    ),
+    pytest.mark.slow,
+]
 
 
 def read(name):

@@ -136,6 +136,7 @@ def test_figures_cover_the_kernels_that_are_not_kept(pair, monkeypatch):
     assert "only the first kernels" in shortened["text"]
 
 
+@pytest.mark.lengthy
 def test_a_folder_an_archive_and_plain_files_read_alike(pair, tmp_path):
     expected = report_on(*pair)
     (tmp_path / "profiler_out.txt").write_text("[2026-01-01] a table")
@@ -155,6 +156,7 @@ def test_a_folder_an_archive_and_plain_files_read_alike(pair, tmp_path):
     assert report_on(*pair) == expected
 
 
+@pytest.mark.process
 def test_standard_input_takes_a_trace_and_export_merges_the_ranks(pair, tmp_path):
     output = tmp_path / "merged.json"
     with pair[0].open("rb") as piped:
@@ -169,6 +171,7 @@ def test_standard_input_takes_a_trace_and_export_merges_the_ranks(pair, tmp_path
         report_on(output)
 
 
+@pytest.mark.process
 def test_standard_input_takes_a_recording(path):
     with write_recording(path, [Step()] * 3).open("rb") as piped:
         assert json.loads(cli.run("report", "-", "--json", stdin=piped).stdout)["steps"] == 3
@@ -240,6 +243,7 @@ def test_brackets_and_escapes_in_strings_are_not_nesting(name, chunk_bytes):
         assert list(stream.EventStream(UserFile(io.BytesIO(text.encode()), "t"))) == events
 
 
+@pytest.mark.slow
 def test_real_traces_of_two_gloo_ranks(tmp_path):
     subprocess.run([sys.executable, SERVERS / "gloo_trace.py", tmp_path], check=True, timeout=300)
 

@@ -14,7 +14,11 @@ from specprof.collectors.uprobes.cpus import function_in
 from specprof.collectors.uprobes.perf import Site, Uprobes
 from tests.support.llamacpp import needs_uprobes
 
-pytestmark = [needs_uprobes, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
+pytestmark = [
+    needs_uprobes,
+    pytest.mark.skipif(not shutil.which("g++"), reason="needs g++"),
+    pytest.mark.process,
+]
 
 SOURCE = r"""
 extern "C" {
@@ -116,6 +120,7 @@ def test_no_probe_goes_where_it_could_do_harm(binary):
         function_in(binary, "t_starts_with_a_vector").entry()
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_a_corrupt_file_is_only_ever_malformed(program, data):
     content = bytearray(program.read_bytes())

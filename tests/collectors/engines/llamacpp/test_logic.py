@@ -69,6 +69,7 @@ def test_collectives_are_absent_where_tensors_are_split(command_line, is_absent)
     assert (why_collectives_are_absent(options_of(command_line)) is not None) == is_absent
 
 
+@pytest.mark.process
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("words", "environment", "is_one"),
