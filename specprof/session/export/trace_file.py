@@ -6,16 +6,18 @@ import codecs
 import gzip
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
-from typing import TextIO, cast
+from typing import TYPE_CHECKING, TextIO, cast
 
 from specprof import files
-from specprof.recording.reader import Recording
 from specprof.recording.stream import Stream
 from specprof.reports.chrome_trace.export import write_trace
 from specprof.reports.chrome_trace.period import TimeRange
 from specprof.session.console import say
 from specprof.session.progress import Advance, progress
 from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
+
+if TYPE_CHECKING:  # it brings in pandas, which a streamed export does not need
+    from specprof.recording.reader import Recording
 
 GZIP_LEVEL = 3
 
