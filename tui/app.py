@@ -12,11 +12,10 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
 from specprof.analysis.report import Report
-from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.model.state import State
 from specprof.redaction import cleaned, plain_text
 from specprof.tui import frame
-from specprof.tui.bar_panel import BarPanel as BarPanel
 from specprof.tui.exporting import Export
 from specprof.tui.feed import WINDOWS_S, Feed
 from specprof.tui.layout import Key, Layout, Surroundings
@@ -156,7 +155,7 @@ class Dashboard(App[None]):
 
     def _read(self, window_s: float | None) -> tuple[DashboardData, float]:
         source, began_s = self._read_report, time.thread_time()
-        data = source.read(window_s) if isinstance(source, Feed) else DashboardData(source())
+        data = source.read(window_s) if isinstance(source, Feed) else dashboard_data(source())
         return data, time.thread_time() - began_s
 
     def _later(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:

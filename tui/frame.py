@@ -8,6 +8,7 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.errors import SpecprofError
+from specprof.explain.reasons import counted
 from specprof.model.state import State
 from specprof.recording.snapshot import unfinished_notice
 from specprof.redaction import plain_text
@@ -50,7 +51,7 @@ def tab_line(titles: Sequence[str], chosen: int | None, width: int) -> Text:
 
 
 def has_figures(report: Report) -> bool:
-    return bool(report.steps or (report.windows and report.windows.count))
+    return bool(report.steps or report.seen.rows)
 
 
 def conditions(state: State | None, report: Report | None, is_paused: bool) -> list[str]:
@@ -68,7 +69,7 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
         found.append("Idle: the server takes no step. These figures end at its last one.")
     found += rank_wording.lost_nodes(report.facts)
     if report.lost_steps:
-        found.append(f"Dropped: {wording.counted(report.lost_steps, 'step')}, left out of totals.")
+        found.append(f"Dropped: {counted(report.lost_steps, 'step')}, left out of totals.")
     if report.damaged:
         found.append("The file is damaged; the figures cover what could be read.")
     if unfinished_notice(report.facts):

@@ -11,8 +11,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from specprof.model.figure import Interval
+
 Sampled = NDArray[np.float64]
-Interval = tuple[float, float]
 
 DRAWS = 400
 FEWEST_GROUPS, MOST_GROUPS = 6, 32

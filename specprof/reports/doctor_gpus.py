@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from specprof.analysis.measure.hardware import BUSY_PERCENT, pair_findings
+from specprof.explain.reasons import counted
 from specprof.model.doctor import Check, Status
 from specprof.model.facts import HardwareFacts
 from specprof.model.gpus import Card, GpuReading, read_cards
 from specprof.reports.hardware import pair_lines, pcie
-from specprof.reports.wording import counted
 
 
 def gpu_checks(

@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad, Hardware, label
+from specprof.analysis.measure.hardware import FEWEST_SAMPLES, Hardware, GpuLoad, label
+from specprof.explain.figures import NOT_MEASURED
+from specprof.explain.reasons import counted
 from specprof.model.gpus import Card, Pair
-from specprof.reports.wording import NOT_MEASURED, counted, figure
+from specprof.reports.wording import figure
 
 LABEL_WIDTH = 18
 PATH_WORDS = {

@@ -1,32 +1,47 @@
-"""`report --json`. Keys may be added, and are never renamed."""
+"""`report --json`. Keys may be added, and are never renamed.
+
+A figure is put in as it is: `with_marks` gives it its value, and lists its marks.
+"""
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.budget import BUDGET_PARTS, Budget
-from specprof.analysis.measure.window_summary import RunSummary
+from specprof.analysis.measure.breakdown import Breakdown, Bucket
+from specprof.analysis.measure.budget import Budget
+from specprof.analysis.measure.collective_totals import CollectiveTotals
+from specprof.analysis.measure.hardware import Hardware
+from specprof.analysis.measure.kernels import Kernels
+from specprof.analysis.measure.ranks import ReplicaFigures, replica_of
+from specprof.analysis.measure.runs import RunSummary
+from specprof.analysis.measure.tracing import BurstSummary, ContinuousSummary
+from specprof.analysis.observe.observations import KINDS
+from specprof.analysis.predict.forecast import DraftLength
+from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
-from specprof.reports import hardware, link, rank_wording
+from specprof.model.facts import Node
+from specprof.model.figure import Absent, Bound, derived, unless_absent
+from specprof.model.reasons import Why
+from specprof.reports import caveats, hardware, link
+from specprof.reports.json_marks import fields_of, with_marks
 from specprof.reports.kernel_wording import UNPROVEN
 from specprof.reports.wording import notices
 
 SCHEMA = 1
 
+Json = dict[str, Any]
+T = TypeVar("T")
 
-def as_json(report: Report) -> dict[str, Any]:
-    facts, acceptance = report.facts, report.acceptance
-    budget, baseline, cost = report.budget, report.baseline, report.step_cost
-    collectives, drafters, windows = report.collectives, report.drafters, report.windows
-    printed_ms = windows.phase_ms if windows else {}
-    phase_ms = {name: printed_ms.get(name) for name in ("draft", "verify", "all_reduce")}
-    parts_ms = {name: printed_ms.get(name) for name in BUDGET_PARTS}
-    return {
+
+def as_json(report: Report) -> Json:
+    facts, acceptance, budget = report.facts, report.acceptance, report.budget
+    timed_steps, is_by_window = report.timed_steps, not report.source.has_single_steps
+    tree = {
         "schema": SCHEMA,
-        "source": facts.source or "recording",
+        "source": report.source.name,
         "engine": {
             "name": facts.engine,
             "version": facts.version,
@@ -38,8 +53,8 @@ def as_json(report: Report) -> dict[str, Any]:
             "draft_depth": acceptance.draft_depth,
             "settings": facts.settings,
         },
-        "steps": None if windows else report.steps,
-        "timed_steps": None if windows else budget.steps if budget else 0,
+        "steps": _shaped(timed_steps, lambda known: derived(report.steps, known)),
+        "timed_steps": timed_steps,
         "lost_steps": report.lost_steps,
         "trimmed_steps": facts.trimmed_steps,
         "trimmed_windows": facts.trimmed_windows,
@@ -47,87 +62,228 @@ def as_json(report: Report) -> dict[str, Any]:
         "ended": facts.ended,
         "counts": _counts(acceptance),
         "delivered": acceptance.delivered,
-        "tokens_per_step": acceptance.tokens_per_step,
-        "accept_length": acceptance.accept_length,
-        "accept_rate": acceptance.accept_rate,
-        "coverage": acceptance.coverage,
+        **_rates(acceptance),
         "accepted_by_position": acceptance.by_position,
-        "drafters": drafters and {name: asdict(total) for name, total in drafters.items()},
-        "step_ms": budget and budget.step_ms,
-        "batch": budget and budget.batch,
-        "tokens_per_s": budget and budget.tokens_per_s,
-        "tokens_per_s_per_request": budget and budget.tokens_per_s_per_request,
+        "drafters": report.drafters,
+        "step_ms": budget.step_ms,
+        "batch": budget.batch,
+        "tokens_per_s": budget.tokens_per_s,
+        "tokens_per_s_per_request": budget.tokens_per_s_per_request,
         "prefill_share": report.prefill_share,
-        "prefill_share_is_estimate": report.prefill_share_is_estimate,
-        "phase_ms": budget.phase_ms if budget else phase_ms,
-        "budget_ms": budget.parts_ms if budget else parts_ms,
-        "catch_up_ms": budget and budget.catch_up_ms,
-        "draft_without_catch_up_ms": budget and budget.draft_without_catch_up_ms,
-        "gpu_time": budget and _gpu_time(budget),
-        "transfer_is_upper_bound": _transfer_is_upper_bound(report),
-        "transfer_is_lower_bound": budget and budget.transfer_is_lower_bound,
-        "suspected_collectives": report.suspected_collectives,
-        "rank_wait_is_upper_bound": budget and budget.rank_wait_is_upper_bound,
-        "transfer_is_estimate": budget and budget.estimated_from is not None,
-        "estimated": report.estimated,
-        "collectives": collectives and {op: asdict(total) for op, total in collectives.items()},
-        **rank_wording.as_json(report),
+        "prefill_share_is_estimate": report.prefill_share.is_estimate,
+        "phase_ms": {name: budget.phase_ms[name] for name in ("draft", "verify", "all_reduce")},
+        "budget_ms": budget.parts_ms,
+        "catch_up_ms": budget.catch_up_ms,
+        "draft_without_catch_up_ms": budget.draft_without_catch_up_ms,
+        "gpu_time": _gpu_time(budget),
+        **_marks_of_collectives(report),
+        "estimated": caveats.estimates(report),
+        "collectives": _collectives(report.collectives),
+        **_ranks(report),
         "graph_modes": report.graph_modes,
         "possibly_launch_bound": report.possibly_launch_bound,
-        "burst": report.burst and asdict(report.burst),
-        "continuous": report.continuous
-        and asdict(report.continuous) | {"status": UNPROVEN or None},
-        "kernels": report.kernels and asdict(report.kernels),
-        "hardware": report.hardware and hardware.as_json(report.hardware),
+        "burst": _shaped(report.burst, _tracing),
+        "continuous": _shaped(
+            report.continuous, lambda c: _tracing(c) | {"status": UNPROVEN or None}
+        ),
+        "kernels": _shaped(report.kernels, _kernels),
+        "hardware": _shaped(report.hardware, _hardware),
         "link": link.as_json(report),
-        "baseline": baseline and {"step_ms": baseline.step_ms, "origin": baseline.origin},
-        "speedup": baseline and baseline.speedup,
-        "break_even": baseline and baseline.break_even,
-        "what_if": {cause: price and asdict(price) for cause, price in report.what_if.items()},
+        "baseline": _shaped(report.baseline, lambda b: {"step_ms": b.step_ms, "origin": b.origin}),
+        "speedup": report.speedup,
+        "break_even": report.break_even,
+        "what_if": {cause: _shaped(price, _what_if) for cause, price in report.what_if.items()},
         "ranking": ranking(report.what_if),
-        "ceilings": asdict(report.ceilings),
+        "ceilings": report.ceilings,
         "intervals": {
-            "step_ms": budget and budget.step_ms_interval,
-            "tokens_per_s": budget and budget.tokens_per_s_interval,
-            "speedup": baseline and baseline.speedup_interval,
+            "step_ms": budget.step_ms.interval,
+            "tokens_per_s": budget.tokens_per_s.interval,
+            "speedup": report.speedup.interval,
         },
-        "step_cost": cost and {"terms_ms": cost.terms_ms, "to_narrow": cost.open_question},
-        "by_draft_length": report.by_draft_length and list(map(asdict, report.by_draft_length)),
-        "break_even_concurrency": report.concurrency and asdict(report.concurrency),
-        "acceptance": report.breakdown and asdict(report.breakdown),
-        "host_functions": report.host_functions and asdict(report.host_functions),
-        "runs": windows and list(map(_run, windows.runs)),
-        "by_load": windows and list(map(asdict, windows.by_load)),
-        "windows": windows and list(map(asdict, windows.latest)),
-        "verdict": asdict(report.verdict),
-        "not_measured": report.not_measured,
+        "step_cost": _shaped(
+            report.step_cost, lambda c: {"terms_ms": c.terms_ms, "to_narrow": c.open_question}
+        ),
+        "by_draft_length": _each(report.by_draft_length, _draft_length),
+        "break_even_concurrency": report.concurrency,
+        "acceptance": _shaped(report.breakdown, _breakdown),
+        "host_functions": report.host_functions,
+        "runs": list(map(_run, report.runs)) if is_by_window else None,
+        "by_load": report.by_load if is_by_window else None,
+        "windows": _windows(report) if is_by_window else None,
+        "verdict": report.verdict,
+        "not_measured": caveats.gaps(report),
         "notices": notices(report),
     }
+    return with_marks(tree)
 
 
-def _transfer_is_upper_bound(report: Report) -> bool | None:
-    if report.budget is None and report.collectives:
-        return any(total.transfer_is_upper_bound for total in report.collectives.values())
-    return report.budget.transfer_is_upper_bound if report.budget else None
+def _shaped(part: T | Absent | None, shape: Callable[[T], Any]) -> Any:
+    return part if part is None or isinstance(part, Absent) else shape(part)
 
 
-def _gpu_time(budget: Budget) -> dict[str, Any] | None:
-    return budget.idle_ms and {
-        "idle_ms": budget.idle_ms,
-        "idle_estimated_from": budget.idle_estimated_from,
-        "host_busy_ms": budget.host_busy_ms,
-        "host_busy_estimated_from": budget.host_busy_estimated_from,
-    }
+def _each(items: list[T] | Absent, shape: Callable[[T], Any]) -> Any:
+    return items if isinstance(items, Absent) else list(map(shape, items))
 
 
-def _counts(acceptance: Acceptance) -> dict[str, int | None]:
+def _counts(acceptance: Acceptance) -> Json:
     names = ("request_steps", "drafts", "drafted", "accepted")
     return {name: getattr(acceptance, name) for name in names}
 
 
-def _run(run: RunSummary) -> dict[str, Any]:
-    facts, acceptance, budget = run.facts, run.acceptance, run.budget
+def _rates(acceptance: Acceptance) -> Json:
+    names = ("tokens_per_step", "accept_length", "accept_rate", "coverage")
+    return {name: getattr(acceptance, name) for name in names}
+
+
+def _gpu_time(budget: Budget) -> Json | Absent:
+    if not budget.idle_ms:
+        return Absent(Why.NEEDS_KERNELS())
     return {
+        "idle_ms": budget.idle_ms,
+        "idle_estimated_from": next(iter(budget.idle_ms.values())).estimated_from,
+        "host_busy_ms": budget.host_busy_ms,
+        "host_busy_estimated_from": budget.host_busy_ms.estimated_from,
+    }
+
+
+def _marks_of_collectives(report: Report) -> Json:
+    """The flags are null where no step is timed, unless the totals can tell."""
+    transfer_ms, wait_ms = (report.budget.parts_ms[name] for name in ("transfer", "rank_wait"))
+    flags: Json = {
+        "transfer_is_upper_bound": transfer_ms.bound is Bound.AT_MOST,
+        "transfer_is_lower_bound": transfer_ms.bound is Bound.AT_LEAST,
+        "suspected_collectives": report.suspected_collectives,
+        "rank_wait_is_upper_bound": wait_ms.bound is Bound.AT_MOST,
+        "transfer_is_estimate": transfer_ms.is_estimate,
+    }
+    if not report.budget.steps:
+        flags |= {key: None for key, flag in flags.items() if flag is False}
+        if totals := unless_absent(report.collectives):
+            flags["transfer_is_upper_bound"] = any(t.transfer_ms.bound for t in totals.values())
+    return flags
+
+
+def _collectives(totals: CollectiveTotals) -> Json | Absent:
+    if isinstance(totals, Absent):
+        return totals
+    return {
+        op: fields_of(total) | {"transfer_is_upper_bound": total.transfer_ms.bound is Bound.AT_MOST}
+        for op, total in totals.items()
+    }
+
+
+def _ranks(report: Report) -> Json:
+    facts, ranks, use = report.facts, report.ranks, report.ranks.link_use
+    by_rank = _each(
+        report.seen.lacking("step_ms") if use.is_total else use.by_rank,
+        lambda each: {
+            "rank": each.rank,
+            "node": facts.node_of(each.rank),
+            "replica": replica_of(each.rank, report.seen),
+            "transfer_ms": each.transfer_ms,
+            "wait_ms": each.wait_ms,
+        },
+    )
+    return {
+        "nodes": list(map(_node, facts.nodes)) or None,
+        "missing_ranks": ranks.missing,
+        "by_rank": by_rank,
+        "waited_for": [
+            fields_of(each) | {"is_upper_bound": each.wait_ms.bound is Bound.AT_MOST}
+            for each in ranks.waited_for
+        ],
+        "by_replica": list(map(_replica, ranks.by_replica)) or None,
+    }
+
+
+def _node(node: Node) -> Json:
+    names = ("name", "ranks", "lost_at_step", "clock_offset_ns", "clock_error_ns")
+    texts = {"lost": node.lost or None, "clock_from": node.clock_from or None}
+    return {name: getattr(node, name) for name in names} | texts
+
+
+def _replica(each: ReplicaFigures) -> Json:
+    budget = each.budget
+    estimated_parts = [name for name, ms in budget.parts_ms.items() if ms.is_estimate]
+    return {
+        "replica": each.replica,
+        "nodes": each.nodes,
+        "steps": each.steps,
+        "tokens_per_step": each.tokens_per_step,
+        "batch": budget.batch,
+        "step_ms": budget.step_ms,
+        "tokens_per_s": budget.tokens_per_s,
+        "budget_ms": budget.parts_ms if budget.steps else budget.step_ms,
+        "estimated_parts": estimated_parts if budget.steps else None,
+    }
+
+
+def _tracing(summary: BurstSummary | ContinuousSummary) -> Json:
+    return fields_of(summary) | {"collectives": _collectives(summary.collectives)}
+
+
+def _kernels(kernels: Kernels) -> Json:
+    calls = [fields_of(c) | {"bytes_derived": c.bytes.is_estimate} for c in kernels.longest_calls]
+    return fields_of(kernels) | {"longest_calls": calls}
+
+
+def _hardware(found: Hardware) -> Json:
+    tree = hardware.as_json(found)
+    for gpu in tree["gpus"]:
+        readings = gpu["under_load"].items()
+        gpu["under_load"] = {
+            k: Absent(Why.NO_GPU_READING()) if v is None else v for k, v in readings
+        }
+    return tree
+
+
+def _what_if(price: WhatIf) -> Json:
+    return {
+        "gain": price.gain,
+        "tokens_per_s": price.tokens_per_s,
+        "assumption": price.assumption,
+        "evidence": price.evidence,
+        "is_upper_bound": price.gain.bound is Bound.AT_MOST,
+        "interval": price.gain.interval,
+        "is_lower_bound": price.gain.bound is Bound.AT_LEAST,
+        "is_launch_bound": price.is_launch_bound,
+    }
+
+
+def _draft_length(length: DraftLength) -> Json:
+    rate = length.tokens_per_s
+    return {
+        "k": length.k,
+        "tokens_per_s": rate,
+        "tokens_per_s_range": length.tokens_per_s_range,
+        "tokens_per_s_interval": rate.interval,
+        "tokens_per_step": length.tokens_per_step,
+        "step_ms": length.step_ms,
+        "is_estimate": rate.is_estimate,
+    }
+
+
+def _breakdown(breakdown: Breakdown) -> Json:
+    names = ("by_context", "by_batch", "by_progress", "by_period")
+    return fields_of(breakdown) | {name: _each(getattr(breakdown, name), _bucket) for name in names}
+
+
+def _bucket(bucket: Bucket) -> Json:
+    return {
+        "low": bucket.low,
+        "high": bucket.high,
+        "request_steps": bucket.request_steps,
+        "tokens_per_step": bucket.tokens_per_step,
+        "interval": bucket.tokens_per_step.interval,
+        "accept_length": bucket.accept_length,
+        "coverage": bucket.coverage,
+    }
+
+
+def _run(run: RunSummary) -> Json:
+    """Each has its own marks."""
+    facts, acceptance, budget = run.facts, run.acceptance, run.budget
+    tree = {
         "run": run.number,
         "is_shown": run.is_shown,
         "label": facts.label,
@@ -135,12 +291,20 @@ def _run(run: RunSummary) -> dict[str, Any]:
         "is_speculative": acceptance.speculating,
         "windows": run.windows,
         "counts": _counts(acceptance),
-        "tokens_per_step": acceptance.tokens_per_step,
-        "accept_length": acceptance.accept_length,
-        "accept_rate": acceptance.accept_rate,
-        "coverage": acceptance.coverage,
+        **_rates(acceptance),
         "running": run.running,
-        "step_ms": budget and budget.step_ms,
-        "tokens_per_s": budget and budget.tokens_per_s,
-        "estimated": run.estimated,
+        "step_ms": budget.step_ms,
+        "tokens_per_s": budget.tokens_per_s,
+        "estimated": caveats.run_estimates(facts, acceptance, budget),
     }
+    return with_marks(tree)
+
+
+def _windows(report: Report) -> list[Json]:
+    columns = report.seen.columns()
+    numbers, kinds = (columns.pop(name).values.astype(int).tolist() for name in ("window", "kind"))
+    return [
+        {"window": number, "is_total": KINDS[kind] == "total", "is_timed": KINDS[kind] == "timed"}
+        | {name: column[row] for name, column in columns.items()}
+        for row, (number, kind) in enumerate(zip(numbers, kinds, strict=True))
+    ]

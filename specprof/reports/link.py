@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from specprof.analysis.report import Report
+from specprof.explain.reasons import counted
 from specprof.model.link import Topology
 from specprof.reports.hardware import PATH_WORDS
-from specprof.reports.wording import counted
 
 DECODE_SIZES_BYTES = (512, 1024, 8192, 65536, 262144, 1048576)
 NVLINK_WORDS = {True: "NVLink between all", False: "no NVLink", "partial": "NVLink between some"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from specprof.analysis.link.linkbench import DEFAULTS, LinkBench
-from specprof.reports.wording import counted
+from specprof.explain.reasons import counted
 
 TOOL = "specprof linkbench"
 

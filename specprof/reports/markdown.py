@@ -6,6 +6,14 @@ import re
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
+from specprof.explain.figures import (
+    IN_TABLE,
+    shown,
+    shown_ms,
+)
+from specprof.model.figure import (
+    Absent,
+)
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
 from specprof.version import __version__
 
@@ -65,12 +73,11 @@ def _figures(report: Report) -> list[tuple[str, ...]]:
     acceptance = report.acceptance
     rows = [("tok/s", wording.rate(report)), ("tokens per step", wording.tokens_per_step(report))]
     if acceptance.speculating:
-        shares = [f"{share:.0%}" for share in (acceptance.by_position or [])[:MOST_POSITIONS]]
         rows += [
             ("speed-up", wording.speedup(report)),
-            ("accept length", wording.accept_length(report)),
-            ("coverage", wording.coverage(report)),
-            ("accepted by position", " ".join(shares) or wording.NOT_MEASURED),
+            ("accept length", shown(acceptance.accept_length, ".2f")),
+            ("coverage", shown(acceptance.coverage, wording.coverage_style(report))),
+            ("accepted by position", wording.by_position(report, MOST_POSITIONS)),
         ]
     if modes := kernel_wording.graph_modes(report):
         rows.append(("graphs", modes))
@@ -79,29 +86,28 @@ def _figures(report: Report) -> list[tuple[str, ...]]:
 
 def _budget(report: Report) -> list[tuple[str, ...]]:
     inside, parts = wording.traced_parts(report), []
-    for row in wording.budget_rows(report):
+    for row in wording.budget_rows(report).values():
         parts.append(row)
         if part := inside.get(row.name):
             parts.append(part._replace(name=f"{part.name} in {row.name}"))
-    rows: list[tuple[str, ...]] = [
-        (name, time + ("" if share is None else f" ({share:.0%})") + ", estimate" * is_estimate)
-        for name, time, share, is_estimate in parts
-    ]
-    if report.budget is None:
-        return rows
-    step = wording.milliseconds(report.budget.step_ms) + wording.mark(report, "step_ms")
-    return [*rows, ("whole step", step)]
+    rows: list[tuple[str, ...]] = []
+    for name, ms, share in parts:
+        percent = "" if share.value is None else f" ({share.value:.0%})"
+        mark = ", estimate" if share.is_estimate else ""
+        rows.append((name, shown_ms(ms, IN_TABLE) + percent + mark))
+    return [*rows, ("whole step", shown_ms(report.budget.step_ms))] if report.budget.steps else rows
 
 
 def _what_ifs(report: Report) -> list[tuple[str, ...]]:
     """The two that are always shown, and the others that would gain anything."""
-    if report.budget is None and not ranking(report.what_if):
+    if not report.budget.steps and not ranking(report.what_if):
         return []
     prices = {c: report.what_if[c] for c in (*ranking(report.what_if), *wording.SIDE_BY_SIDE)}
     return [
-        (cause, wording.gain(price), price.assumption if price else "")
+        (cause, wording.gain(price), wording.assumption(price))
         for cause, price in prices.items()
-        if cause in wording.SIDE_BY_SIDE or (price is not None and price.gain >= 1.01)
+        if cause in wording.SIDE_BY_SIDE
+        or (not isinstance(price, Absent) and price.gain.value >= 1.01)
     ]
 
 

@@ -9,10 +9,16 @@ from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
-from specprof.analysis.measure.totals import Total
+from specprof.version import __version__
+from specprof.analysis.measure.tracing import tracing_cost
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
-from specprof.version import __version__
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
+    unless_absent,
+)
 
 STATES = ("starting", "loading", "idle", "recording", "unreachable", "ended")
 MOST_POSITIONS = 16
@@ -36,16 +42,14 @@ class Status:
     state: str
     window_s: float
     facts: Facts | None = None
-    totals: Mapping[str, Total] = field(default_factory=dict)
+    totals: Mapping[str, Known] = field(default_factory=dict)
     last_step_unix_s: float | None = None
     failed_analyses: int = 0
 
 
 class Sample(NamedTuple):
-    value: float | None
+    value: Figure | float | None  # a plain number is a fact of specprof or of the server
     labels: Mapping[str, str] = {}
-    is_estimate: bool = False
-    bound: str = ""
 
 
 def status_metrics(status: Status) -> Iterator[Metric]:
@@ -60,8 +64,7 @@ def status_metrics(status: Status) -> Iterator[Metric]:
     failures = Sample(status.failed_analyses)
     yield from _family("analysis_failures", "Refreshes that gave no gauges.", "counter", [failures])
     for key, total in status.totals.items():
-        sample = Sample(total.count, is_estimate=total.is_estimate)
-        yield from _family(*COUNTERS[key], "counter", [sample])
+        yield from _family(*COUNTERS[key], "counter", [Sample(total)])
     if (facts := status.facts) is not None and facts.engine:
         names = ("engine", "version", "method", "model", "device")
         # The end of a model's path tells more than its start.
@@ -89,7 +92,7 @@ def _continuous(facts: Facts) -> Iterator[Metric]:
     yield from _gauge(
         "kernels_cost_ratio",
         "Share of the throughput that continuous kernels took.",
-        Sample(facts.continuous.get("cost"), is_estimate=True),
+        Sample(tracing_cost(facts.continuous)),
     )
     yield from _gauge(
         "kernels_stopped",
@@ -99,146 +102,110 @@ def _continuous(facts: Facts) -> Iterator[Metric]:
 
 
 def window_metrics(report: Report) -> list[Metric]:
-    return [*_acceptance(report), *_budget(report), *_ranks(report), *_verdict(report)]
+    metrics = [m for name, text, samples in _gauges(report) for m in _gauge(name, text, *samples)]
+    limits, text = (*report.what_if, "healthy", "unknown"), "1 for what limits tokens per second."
+    return [*metrics, *_one_of("limit", text, limits, report.verdict.limit)]
 
 
-def _acceptance(report: Report) -> Iterator[Metric]:
-    acceptance, estimated = report.acceptance, report.estimated
-    yield from _gauge(
-        "tokens_per_step",
-        "Tokens that a request gets from a step, with a draft or without.",
-        Sample(acceptance.tokens_per_step, is_estimate="tokens_per_step" in estimated),
-    )
-    bound = "lower" * acceptance.accept_length_is_lower_bound
-    yield from _gauge(
-        "accept_length",
-        "1 + accepted tokens / drafts, as engines print it.",
-        Sample(acceptance.accept_length, {}, "accept_length" in estimated, bound),
-    )
-    yield from _gauge(
-        "coverage_ratio",
-        "Share of request steps that had a real draft.",
-        Sample(acceptance.coverage, is_estimate="coverage" in estimated),
-    )
-    shares = enumerate((acceptance.by_position or [])[:MOST_POSITIONS], 1)
-    is_estimate = "accepted_by_position" in estimated
-    yield from _gauge(
-        "accepted_by_position_ratio",
-        "Share of drafts that were accepted at least to this depth.",
-        *(Sample(share, {"position": str(depth)}, is_estimate) for depth, share in shares),
-    )
-
-
-def _budget(report: Report) -> Iterator[Metric]:
-    budget, estimated = report.budget, report.estimated
-    yield from _gauge(
-        "prefill_ratio",
-        "Share of the busy time in prefill and mixed steps.",
-        Sample(report.prefill_share, is_estimate=report.prefill_share_is_estimate),
-    )
-    if budget is None:
-        return
-    yield from _gauge(
-        "timed_steps",
-        "Decode steps that the times are means of.",
-        Sample(None if report.windows else budget.steps),
-    )
-    yield from _gauge(
-        "batch_size",
-        "Requests in the mean decode step.",
-        Sample(budget.batch, is_estimate=report.windows is not None),
-    )
-    yield from _gauge(
-        "step_seconds",
-        "Time of the mean decode step.",
-        Sample(budget.step_ms / MS_PER_S, is_estimate="step_ms" in estimated),
-    )
-    bounds = {
-        "transfer": "lower"
-        if budget.transfer_is_lower_bound
-        else "upper" * budget.transfer_is_upper_bound,
-        "rank_wait": "lower" * budget.rank_wait_is_lower_bound
-        or "upper" * budget.rank_wait_is_upper_bound,
-    }
-    yield from _gauge(
-        "step_part_seconds",
-        "Exclusive parts of the mean decode step. Without transfer, draft and verify contain it.",
-        *(
-            Sample(ms / MS_PER_S, {"part": p}, p in budget.estimated_parts, bounds.get(p, ""))
-            for p, ms in budget.parts_ms.items()
-            if ms is not None
+def _gauges(report: Report) -> list[tuple[str, str, list[Sample]]]:
+    """Each one's name, help and series."""
+    acceptance, budget, replicas = report.acceptance, report.budget, report.ranks.by_replica
+    shares = (unless_absent(acceptance.by_position) or [])[:MOST_POSITIONS]
+    parts_ms = budget.parts_ms if budget.steps else {}
+    prices = {cause: unless_absent(price) for cause, price in report.what_if.items()}
+    return [
+        (
+            "tokens_per_step",
+            "Tokens that a request gets from a step, with a draft or without.",
+            [Sample(acceptance.tokens_per_step)],
         ),
-    )
-    idle_is_estimate = budget.idle_estimated_from is not None
-    yield from _gauge(
-        "gpu_idle_seconds",
-        "Time between the kernels of this phase, in the mean decode step. Its part contains it.",
-        *(
-            Sample(ms / MS_PER_S, {"phase": p}, idle_is_estimate)
-            for p, ms in (budget.idle_ms or {}).items()
+        (
+            "accept_length",
+            "1 + accepted tokens / drafts, as engines print it.",
+            [Sample(acceptance.accept_length)],
         ),
-    )
-    rate_is_estimate = "tokens_per_s" in estimated
-    yield from _gauge(
-        "tokens_per_second",
-        "Tokens over all requests, per second of decode steps.",
-        Sample(budget.tokens_per_s, is_estimate=rate_is_estimate),
-    )
-    yield from _gauge(
-        "request_tokens_per_second",
-        "The same for one request.",
-        Sample(budget.tokens_per_s_per_request, is_estimate=rate_is_estimate),
-    )
+        (
+            "coverage_ratio",
+            "Share of request steps that had a real draft.",
+            [Sample(acceptance.coverage)],
+        ),
+        (
+            "accepted_by_position_ratio",
+            "Share of drafts that were accepted at least to this depth.",
+            [Sample(share, {"position": str(depth)}) for depth, share in enumerate(shares, 1)],
+        ),
+        (
+            "prefill_ratio",
+            "Share of the busy time in prefill and mixed steps.",
+            [Sample(report.prefill_share)],
+        ),
+        (
+            "timed_steps",
+            "Decode steps that the times are means of.",
+            [Sample(report.timed_steps)] if budget.steps else [],
+        ),
+        ("batch_size", "Requests in the mean decode step.", [Sample(budget.batch)]),
+        ("step_seconds", "Time of the mean decode step.", [Sample(budget.step_ms / MS_PER_S)]),
+        (
+            "step_part_seconds",
+            "Exclusive parts of the mean decode step. "
+            "Without transfer, draft and verify contain it.",
+            [Sample(ms / MS_PER_S, {"part": part}) for part, ms in parts_ms.items()],
+        ),
+        (
+            "gpu_idle_seconds",
+            "Time between the kernels of this phase, in the mean decode step. "
+            "Its part contains it.",
+            [Sample(ms / MS_PER_S, {"phase": phase}) for phase, ms in budget.idle_ms.items()],
+        ),
+        (
+            "tokens_per_second",
+            "Tokens over all requests, per second of decode steps.",
+            [Sample(budget.tokens_per_s)],
+        ),
+        (
+            "request_tokens_per_second",
+            "The same for one request.",
+            [Sample(budget.tokens_per_s_per_request)],
+        ),
+        (
+            "waited_for_seconds",
+            "How much longer the others wait in a step than this rank.",
+            list(_waits(report)),
+        ),
+        (
+            "replica_tokens_per_step",
+            "Tokens per step of one data-parallel replica.",
+            [Sample(each.tokens_per_step, {"replica": str(each.replica)}) for each in replicas],
+        ),
+        (
+            "replica_step_seconds",
+            "Time of one data-parallel replica's mean decode step.",
+            [Sample(r.budget.step_ms / MS_PER_S, {"replica": str(r.replica)}) for r in replicas],
+        ),
+        (
+            "speedup_ratio",
+            "Tokens per second, over those without speculation.",
+            [Sample(report.speedup)],
+        ),
+        (
+            "break_even_tokens_per_step",
+            "Tokens per step at which speculation neither gains nor loses.",
+            [Sample(report.break_even)],
+        ),
+        (
+            "gain_ratio",
+            "Factor on tokens per second if this cause alone were cured.",
+            [Sample(price.gain, {"cause": cause}) for cause, price in prices.items() if price],
+        ),
+    ]
 
 
-def _ranks(report: Report) -> Iterator[Metric]:
-    waits = []
-    is_estimate = report.budget is not None and report.budget.estimated_from is not None
+def _waits(report: Report) -> Iterator[Sample]:
     for late in report.ranks.waited_for:
         for rank in late.ranks:
             node = (report.facts.node_of(rank) or "")[:LONGEST_LABEL]
-            labels, bound = {"rank": str(rank), "node": node}, "upper" * late.is_upper_bound
-            waits.append(Sample(late.wait_ms / MS_PER_S, labels, is_estimate, bound))
-    yield from _gauge(
-        "waited_for_seconds", "How much longer the others wait in a step than this rank.", *waits
-    )
-    replicas = [({"replica": str(each.replica)}, each) for each in report.ranks.by_replica]
-    yield from _gauge(
-        "replica_tokens_per_step",
-        "Tokens per step of one data-parallel replica.",
-        *(Sample(each.tokens_per_step, labels) for labels, each in replicas),
-    )
-    yield from _gauge(
-        "replica_step_seconds",
-        "Time of one data-parallel replica's mean decode step.",
-        *(Sample(r.budget.step_ms / MS_PER_S, labels) for labels, r in replicas if r.budget),
-    )
-
-
-def _verdict(report: Report) -> Iterator[Metric]:
-    if (baseline := report.baseline) is not None:
-        yield from _gauge(
-            "speedup_ratio",
-            "Tokens per second, over those without speculation.",
-            Sample(baseline.speedup, is_estimate=baseline.is_estimate),
-        )
-        yield from _gauge(
-            "break_even_tokens_per_step",
-            "Tokens per step at which speculation neither gains nor loses.",
-            Sample(baseline.break_even, is_estimate=baseline.is_estimate),
-        )
-    gains = []
-    for cause, price in report.what_if.items():
-        if price is not None:
-            bound = "upper" * price.is_upper_bound or "lower" * price.is_lower_bound
-            gains.append(Sample(price.gain, {"cause": cause}, True, bound))
-    yield from _gauge(
-        "gain_ratio", "Factor on tokens per second if this cause alone were cured.", *gains
-    )
-    limits = (*report.what_if, "healthy", "unknown")
-    yield from _one_of(
-        "limit", "1 for what limits tokens per second.", limits, report.verdict.limit
-    )
+            yield Sample(late.wait_ms / MS_PER_S, {"rank": str(rank), "node": node})
 
 
 def _one_of(name: str, text: str, choices: Iterable[str], chosen: str) -> Iterator[Metric]:
@@ -251,10 +218,18 @@ def _gauge(name: str, text: str, *samples: Sample) -> Iterator[Metric]:
 
 def _family(name: str, text: str, kind: str, samples: Iterable[Sample]) -> Iterator[Metric]:
     metric = Metric(f"specprof_{name}", text, kind)
-    for value, labels, is_estimate, bound in samples:
+    series = f"{metric.name}_total" if kind == "counter" else metric.name
+    for value, labels in samples:
+        if isinstance(value, Known | Absent):
+            value, labels = value.value, {**labels, **_marks(value)}
         if value is not None and math.isfinite(value):
-            every = {**labels, "estimated": "true" * is_estimate, "bound": bound}
-            given = {key: label for key, label in every.items() if label}
-            metric.add_sample(metric.name + "_total" * (kind == "counter"), given, float(value))
+            metric.add_sample(
+                series, {k: label for k, label in labels.items() if label}, float(value)
+            )
     if metric.samples:
         yield metric
+
+
+def _marks(figure: Figure) -> dict[str, str]:
+    bound = figure.bound.value if figure.bound else ""
+    return {"estimated": "true" if figure.is_estimate else "", "bound": bound}

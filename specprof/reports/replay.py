@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from specprof.explain.reasons import as_sentence, counted, explained
 from specprof.analysis.replay.earnings import LookupOutcome, RateRange, Replay, WarmUpStage
 from specprof.analysis.replay.ngram_lookup import NgramSizes
 
@@ -80,7 +81,7 @@ def _conclusions(replay: Replay) -> list[str]:
             f"recording, at batch {cost.requests_at_once:.1f}."
         )
         if cost.open_question:
-            lines.append(f"To narrow the ranges: {cost.open_question}.")
+            lines.append(f"To narrow the ranges: {explained(cost.open_question)}.")
     if own.drafted_past_end:
         lines.append(
             f"At {_setting(own)}, the engine would count {own.accepted:,} to "
@@ -126,7 +127,7 @@ def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, An
         "shared_cache": scope(True),
         "requests_at_once": cost and cost.requests_at_once,
         "draft_free_tokens_per_s": draft_free and draft_free._asdict(),
-        "open_question": cost and cost.open_question,
+        "open_question": cost and cost.open_question and explained(cost.open_question),
         "notices": list(notices),
     }
 

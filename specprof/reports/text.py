@@ -8,6 +8,16 @@ from itertools import zip_longest
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
+from specprof.explain.figures import (
+    IN_TABLE,
+    shown,
+    shown_ms,
+)
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    unless_absent,
+)
 from specprof.reports import (
     diagnosis_wording,
     hardware,
@@ -70,7 +80,8 @@ def _table(
     return [title, *(line(label, text) for label, text in rows)] if rows else []
 
 
-def _drawn(time: str, share: float | None, mark: str = "") -> str:
+def _drawn(ms: Figure, share: float | None, mark: str = "") -> str:
+    time = shown_ms(ms, IN_TABLE)
     if share is None:
         return f"{time:>12}"
     return f"{time:>12}{share:>5.0%}  {mark}{wording.bar(share, BAR_WIDTH, '#')}"
@@ -85,34 +96,30 @@ def _headline(report: Report) -> list[str]:
     ]
     if not acceptance.speculating or not acceptance.is_measured:
         return lines
-    shares = [f"{share:.0%}" for share in acceptance.by_position or []]
-    if len(shares) > MOST_POSITIONS:
-        shares[MOST_POSITIONS:] = ["..."]
     return [
         *lines,
         _line("speed-up", wording.speedup(report)),
-        _line("accept length", wording.accept_length(report)),
-        _line("coverage", wording.coverage(report)),
+        _line("accept length", shown(acceptance.accept_length, ".2f")),
+        _line("coverage", shown(acceptance.coverage, wording.coverage_style(report))),
         _line("accepted", wording.accepted(report)),
-        _line("by position", " ".join(shares) or wording.NOT_MEASURED),
+        _line("by position", wording.by_position(report, MOST_POSITIONS, " ...")),
     ]
 
 
 def _budget(report: Report) -> list[str]:
-    budget = report.budget
-    rows = wording.budget_rows(report)
-    if budget is None:
-        return _table("Parts of a step", [(row.name, _drawn(row.time, None)) for row in rows])
-    step = f"{budget.step_ms:.2f} ms{wording.mark(report, 'step_ms')}"
+    budget, rows = report.budget, list(wording.budget_rows(report).values())
+    if not budget.steps:
+        return _table("Parts of a step", [(row.name, _drawn(row.ms, None)) for row in rows])
+    step = shown(budget.step_ms, ".2f", " ms")
     lines = [f"Step budget: {step}, the mean of {wording.step_basis(report)}"]
-    if report.windows is not None and all(row.share is None for row in rows):
-        rows = [wording.BudgetRow("its parts", wording.NOT_MEASURED, None, False)]
+    if not report.source.has_single_steps and all(isinstance(row.ms, Absent) for row in rows):
+        rows = [rows[0]._replace(name="its parts")]
     inside = wording.traced_parts(report)
-    has_estimates = budget.estimated_from or any(row.is_estimate for row in inside.values())
+    has_estimates = any(row.share.is_estimate for row in (*rows, *inside.values()))
 
     def drawn(row: wording.BudgetRow) -> str:
-        mark = "estimate  " if row.is_estimate else "measured  " if has_estimates else ""
-        return _drawn(row.time, row.share, mark)
+        mark = "estimate  " if row.share.is_estimate else "measured  " if has_estimates else ""
+        return _drawn(row.ms, row.share.value, mark)
 
     for row in rows:
         lines.append(_line(row.name, drawn(row)))
@@ -126,24 +133,24 @@ def _budget(report: Report) -> list[str]:
 
 
 def _kernel_classes(report: Report) -> list[str]:
-    rows = [(name, _drawn(time, share)) for name, time, share in kernel_wording.class_rows(report)]
+    rows = [(name, _drawn(ms, share)) for name, ms, share in kernel_wording.class_rows(report)]
     rows += [("idle in each", kernel_wording.idle(report))] * bool(rows)
     return _table(f"Verify by kernel class: {kernel_wording.class_title(report)}", rows)
 
 
 def _drafters(report: Report) -> list[str]:
-    if report.drafters is None:
+    if not isinstance(report.drafters, dict):
         return []
     lines = [_line(name, wording.drafter(total)) for name, total in report.drafters.items()]
     return ["Drafters, over all steps", *lines]
 
 
 def _what_ifs(report: Report) -> list[str]:
-    if report.budget is None and not ranking(report.what_if):
+    if not report.budget.steps and not ranking(report.what_if):
         return []
     pair = [report.what_if[cause] for cause in SIDE_BY_SIDE]
     columns = [
-        [cause, gain(price), *textwrap.wrap(price.assumption if price else "", COLUMN_WIDTH)]
+        [cause, gain(price), *textwrap.wrap(wording.assumption(price), COLUMN_WIDTH)]
         for cause, price in zip(SIDE_BY_SIDE, pair, strict=True)
     ]
     lines = ["What if one part were good? (estimates, with 95% intervals)"]
@@ -152,7 +159,7 @@ def _what_ifs(report: Report) -> list[str]:
     others = [
         _line(cause, f"{gain(price)} with {price.assumption}")
         for cause in ranking(report.what_if)
-        if (price := report.what_if[cause]) and cause not in SIDE_BY_SIDE
+        if (price := unless_absent(report.what_if[cause])) and cause not in SIDE_BY_SIDE
     ]
     return [*lines, "", *others] if others else lines
 

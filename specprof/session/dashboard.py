@@ -54,8 +54,6 @@ class RecordingFeed:
         return self._by_window[window_s]
 
     def export(self, data: DashboardData, advance: Advance) -> Path:
-        if data.recording is None:
-            raise SpecprofError("nothing has been read yet.")
         output = next(files.unused_names(self._name, ".json.gz"))
         write_export(data.recording, output, advance=advance)
         return output
@@ -69,10 +67,7 @@ class RecordingFeed:
             is_read = whole is not None and last_rows is None
             recording = whole[0] if whole and is_read else read_recording(self._place, last_rows)
         report = whole[1] if whole and recording is whole[0] else analyser.leniently(recording)
-        estimator = (
-            None if analyser.link is None else link_estimator(analyser.link, recording.facts)
-        )
-        return dashboard_data(report, recording, analyser.references, estimator)
+        return dashboard_data(report)
 
 
 def show_saved(feed: RecordingFeed, title: str) -> None:

@@ -7,6 +7,14 @@ from rich.text import Text
 from specprof.analysis.diagnose.verdict import Finding, ranking
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.figures import (
+    NOT_MEASURED,
+)
+from specprof.explain.reasons import explained
+from specprof.model.figure import (
+    Absent,
+    Known,
+)
 from specprof.reports import wording
 from specprof.reports.diagnosis_wording import host_rows, run_rows
 from specprof.tui.tabs.tab import Tab
@@ -32,8 +40,8 @@ class Findings(Tab):
         runs = [Text.assemble((f"{name}: ", "bold"), text) for name, text in run_rows(report)]
         estimates = list(map(marks.estimate, wording.estimates(report)))
         if origin := marks.parts_origin(report):
-            estimates.append(marks.estimate(": from ".join(origin)))
-        if report.baseline and report.baseline.is_estimate:
+            estimates.append(marks.estimate(f"{origin[0]}: from {explained(origin[1])}"))
+        if report.speedup.is_estimate:
             estimates.append(marks.estimate(f"speed-up: {wording.speedup(report)}"))
         sections = {
             GAINS: gains(report, width),
@@ -41,7 +49,7 @@ class Findings(Tab):
             "host time, estimated from py-spy's samples": paragraphs(host, width),
             "kernels": paragraphs(kernels, width),
             "estimated": paragraphs(estimates, width),
-            wording.NOT_MEASURED: paragraphs(map(marks.absent, wording.gaps(report)), width),
+            NOT_MEASURED: paragraphs(map(marks.absent, wording.gaps(report)), width),
             "notes": paragraphs(map(Text, wording.notices(report)), width),
         }
         return lines + [line for item in sections.items() for line in page.box(*item)]
@@ -49,18 +57,19 @@ class Findings(Tab):
 
 def gains(report: Report, width: int) -> Lines:
     """The priced causes, best first."""
-    prices = {cause: p for cause in ranking(report.what_if) if (p := report.what_if[cause])}
+    ranked = {cause: report.what_if[cause] for cause in ranking(report.what_if)}
+    prices = {cause: price for cause, price in ranked.items() if not isinstance(price, Absent)}
     if not prices:
         return [marks.absent()]
     rows, longest = [], max(len(price.assumption) for price in prices.values())
     for cause, price in prices.items():
-        cells: list[Text | str] = [cause, marks.gain(price)]
-        if price.tokens_per_s is not None:
-            cells.append(marks.estimate(f"{price.tokens_per_s:.1f} tok/s"))
+        cells: list[Text | str] = [cause, marks.bold(marks.number(price.gain, ".2f", "x"))]
+        if isinstance(price.tokens_per_s, Known):
+            cells.append(marks.number(price.tokens_per_s, ".1f", " tok/s"))
         if width >= ASSUMPTION_FROM_COLUMNS:
             cells.append(f"with {price.assumption}".ljust(len("with ") + longest))
-        rows.append(Bar(cells, price.gain - 1, marks.CAUSE_COLOURS[cause], is_estimate=True))
-    return charts.bars(rows, width, max(1.0, *(price.gain - 1 for price in prices.values())))
+        rows.append(Bar(cells, price.gain - 1, marks.CAUSE_COLOURS[cause]))
+    return charts.bars(rows, width, max(1.0, *(row.value for row in rows)))
 
 
 def _finding(finding: Finding, width: int) -> Lines:

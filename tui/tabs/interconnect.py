@@ -8,8 +8,17 @@ from specprof.analysis.measure.hardware import Hardware, label
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.figures import (
+    NOT_MEASURED,
+)
+from specprof.explain.reasons import counted
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
+)
 from specprof.model.gpus import Pair
-from specprof.reports import link, rank_wording, wording
+from specprof.reports import link, rank_wording
 from specprof.reports.hardware import pair_lines, pcie
 from specprof.tui.tabs.tab import Tab
 from specprof.tui.widgets import charts, marks
@@ -20,19 +29,18 @@ NO_NVML = (
     "`specprof attach --pid` reads them on a machine with NVIDIA GPUs, and --link FILE takes the "
     "output of `nvidia-smi topo -m`"
 )
-NEEDS_CALLS = "it needs single collectives: `specprof attach --pid`, with --kernels 20 on a GPU"
 
 
 class Interconnect(Tab):
     title = "Interconnect"
 
     def draw(self, data: DashboardData, page: Page) -> Lines:
-        report, use, width = data.report, data.link_use, page.inner_width
+        report, use, width = data.report, data.report.ranks.link_use, page.inner_width
         if report.facts.ranks == 1 and not use.by_size:
             lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
             lines = page.box(_title(report, use), _by_rank(report, use, page))
-            lines += page.box("latency by message size", _by_size(data, width))
+            lines += page.box("latency by message size", _by_size(report, use, width))
         for title, rows in (
             ("nodes", rank_wording.node_rows(report.facts)),
             ("replicas", rank_wording.replica_rows(report)),
@@ -46,46 +54,29 @@ class Interconnect(Tab):
 
 def _title(report: Report, use: LinkUse) -> str:
     kind = rank_wording.profiled(report) if use.is_profiled else "decode"
-    steps = wording.counted(use.steps, f"{kind} step")
+    steps = counted(use.steps, f"{kind} step")
     over = "in all of the traces" if use.is_total else f"in ms a step, over the last {steps}"
-    return f"transfer and wait by rank, {over}" if use.by_rank else "transfer and wait by rank"
-
-
-def _why_absent(report: Report) -> str:
-    gaps = report.not_measured
-    return NEEDS_CALLS if report.facts.has_windows else gaps.get("collectives", NEEDS_CALLS)
-
-
-def _lacks_ranks(report: Report) -> bool:
-    return report.budget is not None and report.budget.ranks_are_missing
-
-
-def _wait_mark(report: Report, use: LinkUse) -> str:
-    """Tracing can add to the wait, and a rank that was not seen hides some."""
-    if _lacks_ranks(report):
-        return "~" if use.is_profiled else "≥"
-    return "≤" * use.wait_is_upper_bound
+    title = "transfer and wait by rank"
+    return title if isinstance(use.by_rank, Absent) else f"{title}, {over}"
 
 
 def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
-    width = page.inner_width
-    if not use.by_rank:
-        return marks.how_to_get("", _why_absent(report), width)
-    at_most = "≤" * use.transfer_is_upper_bound
-    rows = [
+    width, budget = page.inner_width, report.budget
+    if isinstance(use.by_rank, Absent):
+        return marks.how_to_get("", use.by_rank.reason, width)
+    rows: list[list[Text | str]] = [
         [
             " on ".join(filter(None, [f"rank {each.rank}", report.facts.node_of(each.rank)])),
-            at_most + wording.milliseconds(each.transfer_ms),
-            _wait_mark(report, use) + wording.milliseconds(each.wait_ms)
-            if use.has_wait
-            else marks.absent(),
+            marks.milliseconds(each.transfer_ms),
+            marks.milliseconds(each.wait_ms),
         ]
         for each in use.by_rank
     ]
     head, *lines = table([["", "transfer", "wait"], *rows])
-    longest_ms = max(each.transfer_ms + each.wait_ms for each in use.by_rank) or 1
-    for line, each in zip(lines, use.by_rank, strict=True):
-        shares = {"transfer": each.transfer_ms / longest_ms, "rank_wait": each.wait_ms / longest_ms}
+    times_ms = [(each.transfer_ms.value, each.wait_ms.value or 0) for each in use.by_rank]
+    longest_ms = max(map(sum, times_ms)) or 1
+    for line, (transfer_ms, wait_ms) in zip(lines, times_ms, strict=True):
+        shares = {"transfer": transfer_ms / longest_ms, "rank_wait": wait_ms / longest_ms}
         room = max(width - line.cell_len - 1, 0)
         line.append(Text.assemble(" ", charts.stacked_bar(shares, room, page.has_colour, {})))
     head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], page.has_colour)))
@@ -93,49 +84,48 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     for late in report.ranks.waited_for:
         arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
         notes.append(Text(f"The others wait for {late.name}: {arrive} last.", "bold"))
-    if report.budget and report.budget.waits_for_replicas:
+    if budget.waits_for_replicas:
         notes.append(marks.absent("Transfer includes waiting for other replicas."))
-    elif not use.has_wait or _lacks_ranks(report):
+    elif isinstance(use.by_rank[0].wait_ms, Absent) or budget.ranks_are_missing:
         notes.append(marks.absent("Telling transfer from waiting takes every rank."))
-    elif use.wait_is_upper_bound:
+    elif use.tracing_may_add_wait:
         notes.append(Text("Tracing may itself skew the ranks, so the wait is an upper bound."))
     if report.suspected_collectives:
         notes.append(Text("This leaves out kernels that may be collectives; tab 6 names them."))
     return [head, *lines, *paragraphs(notes, width)]
 
 
-def _by_size(data: DashboardData, width: int) -> Lines:
-    report, use, is_derived = data.report, data.link_use, data.sizes_are_estimates
+def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
     if not use.by_size:
-        by_table = "; --link FILE estimates it from linkbench" * (report.facts.source is None)
+        by_table = "; --link FILE estimates it from linkbench" if report.source.has_probe else ""
         return marks.how_to_get("", f"see above{by_table}", width)
     calls = "calls" if use.is_total else "a step"
     rows = [Bar(["", "size", calls, "transfer", "wait", "good link"], None, "")]
     for each in use.by_size:
-        transfer = marks.number(each.transfer_us, ",.0f", use.is_estimate, " µs")
-        wait = f"{_wait_mark(report, use)}{each.wait_us:,.0f} µs"
         cells: list[Text | str] = [
             each.op.replace("_", "-"),
-            marks.absent("unknown") if each.bytes is None else "~" * is_derived + _size(each.bytes),
-            marks.number(each.calls, ",.0f" if use.is_total else ",.1f", use.is_estimate),
-            Text.assemble("≤" * use.transfer_is_upper_bound, transfer, style="bold"),
-            wait if use.has_wait else marks.absent("-"),
-            marks.absent("-")
-            if each.good_us is None
-            else marks.estimate(f"{each.good_us:,.0f} µs"),
+            _size(each.bytes),
+            marks.number(each.calls, ",.0f" if use.is_total else ",.1f"),
+            marks.bold(marks.number(each.transfer_us, ",.0f", " µs")),
+            *(
+                marks.number(us, ",.0f", " µs") if isinstance(us, Known) else marks.absent("-")
+                for us in (each.wait_us, each.good_us)
+            ),
         ]
-        rows.append(Bar(cells, each.transfer_us, marks.COLOURS["transfer"], use.is_estimate))
-    origin = report.budget.estimated_from if report.budget and use.is_estimate else None
-    notes = marks.estimated_from("transfer", origin, width) if origin else []
-    notes += marks.estimated_from("size", "the model's shape", width) * is_derived
-    return charts.bars(rows, width) + notes
+        rows.append(Bar(cells, each.transfer_us, marks.COLOURS["transfer"]))
+    origins = {"transfer": use.by_size[0].transfer_us.estimated_from}
+    origins["size"] = next(filter(None, (each.bytes.estimated_from for each in use.by_size)), None)
+    notes = (marks.estimated_from(name, why, width) for name, why in origins.items() if why)
+    return charts.bars(rows, width) + [line for note in notes for line in note]
 
 
-def _size(size_bytes: float) -> str:
-    for unit, unit_bytes in (("MiB", 2**20), ("KiB", 2**10)):
-        if size_bytes >= unit_bytes:
-            return f"{size_bytes / unit_bytes:,.1f} {unit}"
-    return f"{size_bytes:.0f} B"
+def _size(size: Figure) -> Text:
+    if isinstance(size, Absent):
+        return marks.absent("unknown")
+    for unit, unit_bytes in ((" MiB", 2**20), (" KiB", 2**10)):
+        if size.value >= unit_bytes:
+            return marks.number(size / unit_bytes, ",.1f", unit)
+    return marks.number(size, ".0f", " B")
 
 
 def _hardware(hardware: Hardware | None, page: Page) -> Lines:
@@ -150,7 +140,7 @@ def _hardware(hardware: Hardware | None, page: Page) -> Lines:
             [
                 label(card) + ", lost" * card.is_lost,
                 *(
-                    marks.absent() if text == wording.NOT_MEASURED else text
+                    marks.absent() if text == NOT_MEASURED else text
                     for text in (
                         pcie(load.generation, load.width),
                         pcie(card.max_generation, card.max_width),

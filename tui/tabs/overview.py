@@ -10,6 +10,11 @@ from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.model.figure import (
+    Absent,
+    unless_absent,
+)
+from specprof.model.reasons import Why
 from specprof.reports import kernel_wording, wording
 from specprof.tui.tabs.findings import GAINS, gains
 from specprof.tui.tabs.proposer import OFF, by_position, over_time
@@ -35,7 +40,7 @@ class Overview(Tab):
         free_rows = page.height - len(figures) - page.frame_rows
         top = _verdict(report, page, max(free_rows - FEWEST_CHART_ROWS, FEWEST_VERDICT_ROWS))
         rows = max(free_rows - len(top), FEWEST_CHART_ROWS)
-        if report.budget is None and (traced := kernel_wording.trace_rows(report)):
+        if not report.budget.steps and (traced := kernel_wording.trace_rows(report)):
             texts = (Text.assemble((f"{name}: ", "bold"), text) for name, text in traced)
             totals = paragraphs(texts, page.inner_width)
             return [*top, *figures, *page.box("in all of the traces", totals)]
@@ -77,30 +82,34 @@ def _verdict(report: Report, page: Page, most_rows: int) -> Lines:
 def _gain_section(report: Report, cause: str) -> Section:
     def draw(width: int) -> Lines:
         price = report.what_if[cause]
-        if price is None:
-            reason = report.not_measured.get(f"what_if.{cause}", "")
-            if reason != OFF and _lacks_its_figure(report, cause):
-                reason = "see above"
-            return marks.how_to_get("", reason, width) if reason != OFF else [marks.absent(OFF)]
-        pair = list(filter(None, map(report.what_if.get, wording.SIDE_BY_SIDE)))
+        if isinstance(price, Absent):
+            if price.reason.code is Why.SPECULATION_IS_OFF:
+                return [marks.absent(OFF)]
+            is_above = _lacks_its_figure(report, cause)
+            return marks.how_to_get("", "see above" if is_above else price.reason, width)
+        pair = [p for each in wording.SIDE_BY_SIDE if (p := unless_absent(report.what_if[each]))]
         # So that the two bars are to one scale.
         figure = fitted(_gain(price), max(_gain(each).cell_len for each in pair))
-        bar = Bar([figure], price.gain - 1, marks.CAUSE_COLOURS[cause], is_estimate=True)
-        top = max(1.0, *(each.gain - 1 for each in pair))
+        bar = Bar([figure], price.gain - 1, marks.CAUSE_COLOURS[cause])
+        top = max(1.0, *(each.gain.value - 1 for each in pair))
         return [*charts.bars([bar], width, top), *wrapped(Text(price.assumption), width)]
 
     return Section(f"gain from a good {cause}", draw)
 
 
 def _gain(price: WhatIf) -> Text:
-    rate = "" if price.tokens_per_s is None else f", to {price.tokens_per_s:.1f} tok/s"
-    return Text.assemble(marks.gain(price), (rate, marks.ESTIMATE_STYLE))
+    """Its marks cover the new rate."""
+    rate = price.tokens_per_s.value
+    to = "" if rate is None else f", to {rate:.1f} tok/s"
+    return Text.assemble(
+        marks.bold(marks.number(price.gain, ".2f", "x")), (to, marks.ESTIMATE_STYLE)
+    )
 
 
 def _lacks_its_figure(report: Report, cause: str) -> bool:
     if cause == "proposer":
         return not report.acceptance.is_measured
-    return report.budget is None or report.budget.parts_ms["transfer"] is None
+    return isinstance(report.budget.parts_ms["transfer"], Absent)
 
 
 def _budgets(data: DashboardData, page: Page, rows: int) -> Section:
@@ -114,18 +123,18 @@ def _budgets(data: DashboardData, page: Page, rows: int) -> Section:
             return charts.columns(history.step_ms, width, rows, RULE)
         return charts.stacked_columns(history, width, rows, page.has_colour)
 
-    report = data.report
-    mark = "~" * ("step_ms" in report.estimated or marks.parts_origin(report) is not None)
-    return Section(f"{mark}step budget {charts.over(history)}, in ms", draw)
+    budget = data.report.budget
+    name = marks.titled("step budget", budget.step_ms, *budget.parts_ms.values())
+    return Section(f"{name} {charts.over(history)}, in ms", draw)
 
 
 def _rates(data: DashboardData, rows: int) -> Section:
-    history, plain = data.history, data.plain_tokens_per_s
+    history, plain = data.history, data.plain_tokens_per_s.value
 
     def draw(width: int) -> Lines:
         if not history.tokens_per_s.is_known:
             return [marks.absent()]
         return charts.columns(history.tokens_per_s, width, rows, panels.ACCEPTED_COLOUR, plain)
 
-    mark = "~" * ("tokens_per_s" in data.report.estimated)
-    return Section(f"{mark}tok/s {charts.over(history)}" + " (╌ plain)" * bool(plain), draw)
+    title = f"{marks.titled('tok/s', history.tokens_per_s.whole)} {charts.over(history)}"
+    return Section(f"{title} (╌ plain)" if plain else title, draw)

@@ -6,9 +6,19 @@ from functools import partial
 
 from rich.text import Text
 
-from specprof.analysis.measure.breakdown import Bucket
+from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.figures import (
+    within,
+)
+from specprof.explain.reasons import counted, explained
+from specprof.model.figure import (
+    Absent,
+    Known,
+    unless_absent,
+)
+from specprof.model.reasons import Why
 from specprof.reports import diagnosis_wording, wording
 from specprof.tui.tabs.tab import Tab
 from specprof.tui.widgets import charts, marks
@@ -16,10 +26,7 @@ from specprof.tui.widgets.charts import Bar
 from specprof.tui.widgets.page import Lines, Page, Section, paragraphs, wrapped
 from specprof.tui.widgets.panels import ACCEPTED_COLOUR
 
-OFF = "speculation is off"
-NEEDS_STEPS = "it needs each request's steps, which `specprof attach --pid` records"
-NO_DRAFT = "no draft was seen; record for longer"
-NOT_TOLD = "this engine does not tell"
+OFF = explained(Why.SPECULATION_IS_OFF())
 TOTALS = ("tokens_per_step", "accept_length", "coverage")
 FEWEST_CHART_ROWS, MOST_CHART_ROWS = 4, 16
 
@@ -35,18 +42,18 @@ class Proposer(Tab):
             )
             return page.box("proposer", wrapped(Text(text), page.inner_width))
         if not report.acceptance.is_measured:
-            reason = _why_no_counts(report)
+            reason = report.seen.lacking("accepted").reason
             return page.box("proposer", marks.how_to_get("acceptance", reason, page.inner_width))
 
-        def by(title: str, buckets: list[Bucket] | None) -> Section:
-            return Section(title, partial(_buckets, report, buckets, page.is_roomy))
-
         top = page.box("proposer", _totals(report, page.inner_width))
-        if parts is None:
-            reason = NEEDS_STEPS if report.facts.has_windows else NO_DRAFT
+        if isinstance(parts, Absent):
             title = "warm-up, by context, by batch and by request"
-            bottom = page.box(title, marks.how_to_get("", reason, page.inner_width))
+            bottom = page.box(title, marks.how_to_get("", parts.reason, page.inner_width))
         else:
+
+            def by(title: str, buckets: list[Bucket] | Absent) -> Section:
+                return Section(title, partial(_buckets, parts, buckets, page.is_roomy))
+
             bottom = [
                 *page.row(
                     by("warm-up, by tokens generated", parts.by_progress),
@@ -69,7 +76,7 @@ class Proposer(Tab):
 
 def by_position(report: Report, most_rows: int) -> Section:
     title = "accepted by position"
-    if report.acceptance.accept_length is not None:
+    if isinstance(report.acceptance.accept_length, Known):
         title += f", length {_figure(report, 'accept_length')}"
     return Section(title, partial(_positions, report, most_rows))
 
@@ -78,32 +85,18 @@ def _positions(report: Report, most_rows: int, width: int) -> Lines:
     acceptance = report.acceptance
     if not acceptance.speculating:
         return [marks.absent(OFF)]
-    if not acceptance.by_position:
-        reason = report.not_measured.get("accepted_by_position", _why_no_counts(report))
-        return marks.how_to_get("", reason, width)
-    is_estimate = "accepted_by_position" in report.estimated
+    if isinstance(acceptance.by_position, Absent):
+        return marks.how_to_get("", acceptance.by_position.reason, width)
     shares = list(enumerate(acceptance.by_position, 1))
     if len(shares) > most_rows:  # the first ones say most, and the last how deep a draft goes
         shares = [*shares[: most_rows - 1], shares[-1]]
-    rows = [
-        Bar([str(at), marks.number(share, ".0%", is_estimate)], share, ACCEPTED_COLOUR, is_estimate)
-        for at, share in shares
-    ]
+    rows = [Bar([str(at), marks.number(each, ".0%")], each, ACCEPTED_COLOUR) for at, each in shares]
     return charts.bars(rows, width, top=1)
 
 
-def _why_no_counts(report: Report) -> str:
-    usual = NEEDS_STEPS if report.facts.has_windows else NO_DRAFT
-    return report.not_measured.get("counts", usual)
-
-
 def _figure(report: Report, key: str) -> Text:
-    value, style = getattr(report.acceptance, key), ".2f"
-    if key == "accept_length" and value and report.acceptance.accept_length_is_lower_bound:
-        return marks.estimate(f"{value:.2f}", "≥")
-    if key == "coverage":
-        style = ".1%" if 0 < (value or 0) < 0.1 else ".0%"
-    return marks.number(value, style, key in report.estimated)
+    style = wording.coverage_style(report) if key == "coverage" else ".2f"
+    return marks.number(getattr(report.acceptance, key), style)
 
 
 def _totals(report: Report, width: int) -> Lines:
@@ -112,25 +105,24 @@ def _totals(report: Report, width: int) -> Lines:
     for key in TOTALS:
         figure = marks.bold(_figure(report, key))
         line.append(Text.assemble(marks.part_name(key), " ", figure, "   "))
-    if counts.accepted is not None:
+    if isinstance(counts.accepted, Known):
         totals = f"accepted {wording.accepted(report)}"
         lines += [Text(totals)] * (line.cell_len + len(totals) > width)
         line.append(totals * (not lines))
     lines = wrapped(line, width) + lines
     for key in TOTALS:
-        if key in report.estimated:
-            lines += marks.estimated_from(marks.part_name(key), report.estimated[key], width)
-        elif key in report.not_measured:
-            lines += marks.how_to_get(marks.part_name(key), report.not_measured[key], width)
+        if isinstance(total := getattr(counts, key), Absent):
+            lines += marks.how_to_get(marks.part_name(key), total.reason, width)
+        elif total.estimated_from:
+            lines += marks.estimated_from(marks.part_name(key), total.estimated_from, width)
     return lines
 
 
 def over_time(data: DashboardData, rows: int) -> Section:
     history, report = data.history, data.report
-    key, name, series = "tokens_per_step", "tokens a step", history.tokens_per_step
-    level = report.baseline.break_even if report.baseline else None
-    if report.acceptance.tokens_per_step is None or not series.is_known:
-        key, name, series, level = "accept_length", "accept length", history.accept_length, None
+    name, series, level = "tokens a step", history.tokens_per_step, report.break_even.value
+    if isinstance(series.whole, Absent) or not series.is_known:
+        name, series, level = "accept length", history.accept_length, None
 
     def draw(width: int) -> Lines:
         if not series.is_known:
@@ -138,36 +130,38 @@ def over_time(data: DashboardData, rows: int) -> Section:
         chart = charts.columns(series, width, rows - bool(level), ACCEPTED_COLOUR, level)
         return chart + [Text("╌ break-even".rjust(width))] * bool(level)
 
-    return Section(f"{'~' * (key in report.estimated)}{name} {charts.over(history)}", draw)
+    return Section(f"{marks.titled(name, series.whole)} {charts.over(history)}", draw)
 
 
-def _buckets(report: Report, buckets: list[Bucket] | None, is_roomy: bool, width: int) -> Lines:
+def _buckets(parts: Breakdown, buckets: list[Bucket] | Absent, is_roomy: bool, width: int) -> Lines:
     """Tokens per step in each, all on one scale."""
-    parts = report.breakdown
-    if not buckets or parts is None:
-        return marks.how_to_get("", NOT_TOLD, width)
+    if isinstance(buckets, Absent):
+        return marks.how_to_get("", buckets.reason, width)
     rows = []
     for each in buckets:
         name = f"{each.low}" if each.low == each.high else f"{each.low}-{each.high}"
         cells: list[Text | str] = [name, marks.bold(marks.number(each.tokens_per_step, ".2f"))]
-        cells += [wording.within(each.interval, ".2f").strip()] * is_roomy
-        cells.append(wording.counted(each.request_steps, "step"))
+        cells += [within(each.tokens_per_step.interval, ".2f").strip()] * is_roomy
+        cells.append(counted(each.request_steps, "step"))
         rows.append(Bar(cells, each.tokens_per_step, ACCEPTED_COLOUR))
-    everything = [*parts.by_batch, *(parts.by_context or ()), *(parts.by_progress or ())]
-    return charts.bars(rows, width, max(each.tokens_per_step for each in everything))
+    kinds = (
+        unless_absent(each) or () for each in (parts.by_batch, parts.by_context, parts.by_progress)
+    )
+    return charts.bars(rows, width, max(b.tokens_per_step.value for kind in kinds for b in kind))
 
 
 def _by_request(report: Report, width: int) -> Lines:
     rows = dict(diagnosis_wording.tables(report).get("Tokens per step", []))
     if "by request" not in rows:
-        return marks.how_to_get("", "it takes two requests of a few steps", width)
+        return marks.how_to_get("", Why.TOO_FEW_REQUESTS(), width)
     texts = [rows["by request"]]
     texts += [f"All four count {rows['counted over']}."] if "counted over" in rows else []
     return paragraphs(map(Text, texts), width, 0)
 
 
 def _drafters(report: Report, width: int) -> Lines:
-    rows = [(name, wording.drafter(total)) for name, total in (report.drafters or {}).items()]
+    totals = unless_absent(report.drafters) or {}
+    rows = [(name, wording.drafter(total)) for name, total in totals.items()]
     if parts := wording.draft_parts(report):
         rows.append(("in a step", ", ".join(map(" ".join, parts))))
     return paragraphs((Text.assemble((f"{name}: ", "bold"), text) for name, text in rows), width)

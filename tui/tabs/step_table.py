@@ -2,50 +2,58 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
-from specprof.analysis.measure.budget import BUDGET_PARTS
-from specprof.analysis.series.step_list import KINDS, StepList
+from specprof.analysis.measure.step_parts import BUDGET_PARTS
+from specprof.analysis.observe.observations import KINDS
+from specprof.analysis.series.step_list import StepList
 from specprof.analysis.series.step_timeline import UNMEASURED
+from specprof.explain.figures import (
+    SIGNS,
+    shown,
+)
+from specprof.model.figure import (
+    Absent,
+    Figure,
+)
 from specprof.tui.widgets import charts
 from specprof.tui.widgets.page import Lines, Page
 
 FEWEST_BAR_COLUMNS, WIDE_COLUMNS = 10, 140
 
 
-class Column(NamedTuple):
+class Heading(NamedTuple):
     title: str
     style: str
     need: int  # those with the highest go first where the terminal is narrow
 
 
 COLUMNS = {
-    "step": Column("step", ".0f", 0),
-    "window": Column("window", ".0f", 0),
-    "at_s": Column("at s", ".2f", 5),
-    "kind": Column("kind", "", 1),
-    "batch": Column("batch", ".0f", 1),
-    "running": Column("running", ".0f", 1),
-    "waiting": Column("waiting", ".0f", 4),
-    "context_tokens": Column("context", ".0f", 6),
-    "drafted": Column("drafted", ".0f", 2),
-    "accepted": Column("accepted", ".0f", 0),
-    "delivered": Column("delivered", ".0f", 7),
-    "accept_length": Column("accept length", ".2f", 0),
-    "accept_rate": Column("accepted", ".0%", 2),
-    "tokens_per_step": Column("tok/step", ".2f", 1),
-    "step_ms": Column("time", ".2f", 0),
-    "draft": Column("draft", ".2f", 1),
-    "verify": Column("verify", ".2f", 1),
-    "transfer": Column("transfer", ".2f", 1),
-    "rank_wait": Column("wait", ".2f", 1),
-    "sample": Column("sample", ".2f", 4),
-    "host": Column("host", ".2f", 3),
+    "step": Heading("step", ".0f", 0),
+    "window": Heading("window", ".0f", 0),
+    "at_s": Heading("at s", ".2f", 5),
+    "kind": Heading("kind", "", 1),
+    "batch": Heading("batch", ".0f", 1),
+    "running": Heading("running", ".0f", 1),
+    "waiting": Heading("waiting", ".0f", 4),
+    "context_tokens": Heading("context", ".0f", 6),
+    "drafted": Heading("drafted", ".0f", 2),
+    "accepted": Heading("accepted", ".0f", 0),
+    "delivered": Heading("delivered", ".0f", 7),
+    "accept_length": Heading("accept length", ".2f", 0),
+    "accept_rate": Heading("accepted", ".0%", 2),
+    "tokens_per_step": Heading("tok/step", ".2f", 1),
+    "step_ms": Heading("time", ".2f", 0),
+    "draft": Heading("draft", ".2f", 1),
+    "verify": Heading("verify", ".2f", 1),
+    "transfer": Heading("transfer", ".2f", 1),
+    "rank_wait": Heading("wait", ".2f", 1),
+    "sample": Heading("sample", ".2f", 4),
+    "host": Heading("host", ".2f", 3),
 }
 
 
@@ -60,11 +68,7 @@ def draw(steps: StepList, rows: NDArray[np.intp], sorted_by: str, arrow: str, pa
         if sum(widths.values()) + 1 > page.inner_width and name != sorted_by:
             del widths[name]
     cells = {
-        name: [
-            _figure(steps, name, float(steps.columns[name][row]), steps.is_estimate(name, row))
-            for row in rows.tolist()
-        ]
-        for name in widths
+        name: [_cell(name, steps.columns[name][row]) for row in rows.tolist()] for name in widths
     }
     heading = Text(" ")
     for name, width in widths.items():
@@ -85,23 +89,22 @@ def draw(steps: StepList, rows: NDArray[np.intp], sorted_by: str, arrow: str, pa
 def _widest(steps: StepList, name: str) -> int:
     if name == "kind":
         return max(map(len, KINDS))
-    return len(_figure(steps, name, steps.largest[name], name in steps.estimated))
+    return len(_cell(name, steps.largest[name]))
 
 
-def _figure(steps: StepList, name: str, value: float, is_estimate: bool) -> str:
-    if math.isnan(value):
+def _cell(name: str, figure: Figure) -> str:
+    if isinstance(figure, Absent):
         return "-"
     if name == "kind":
-        return KINDS[int(value)]
-    mark = steps.bounds.get(name, "") + "~" * is_estimate
-    return f"{mark}{value:{COLUMNS[name].style}}"
+        return KINDS[int(figure.value)]
+    return shown(figure, COLUMNS[name].style, notation=SIGNS)
 
 
 def _bars(steps: StepList, rows: NDArray[np.intp], width: int, has_colour: bool) -> Lines:
     """The longest step on the screen fills the width."""
-    steps_ms = np.nan_to_num(steps.columns["step_ms"][rows])
+    steps_ms = np.nan_to_num(steps.columns["step_ms"].values[rows])
     parts = [name for name in BUDGET_PARTS if name in steps.columns]
-    times_ms = [np.nan_to_num(steps.columns[name][rows]) for name in parts]
+    times_ms = [np.nan_to_num(steps.columns[name].values[rows]) for name in parts]
     times_ms.append(np.maximum(steps_ms - sum(times_ms), 0))
     shares = np.transpose(times_ms) / (steps_ms.max() or 1)
     return [

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
+from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.analysis.series.step_list import KINDS, StepList
+from specprof.analysis.series.step_list import StepList
 from specprof.analysis.series.step_timeline import Timeline, step_timeline
 from specprof.tui.tabs import step_table
 from specprof.tui.tabs.tab import Later, Tab
@@ -79,16 +80,17 @@ class Steps(Tab):
         if shown is None:
             return page.loose([Text("Sorting…")])
         if not len(shown.order):
-            reason = data.report.not_measured.get("step_ms", "they need the recording")
+            reason = data.report.seen.lacking("step_ms").reason
             return page.box("steps", marks.how_to_get("", reason, page.inner_width))
         keys = [("↑↓", "choose"), ("←→", "sort by"), ("r", "reverse")]
         keys += [("enter", "timeline")] * shown.steps.has_single_steps
         foot = [marks.hints(*keys, ("-", "is not measured"))]
-        if shown.steps.has_single_steps and shown.steps.estimated:
+        has_estimates = any(column.estimated_from for column in shown.steps.columns.values())
+        if shown.steps.has_single_steps and has_estimates:
             foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
         if not shown.steps.has_single_steps:
             foot += wrapped(marks.absent(NO_SINGLE_STEPS), page.inner_width)
-            if len(data.report.windows.runs if data.report.windows else ()) > 1:
+            if len(data.report.runs) > 1:
                 foot.append(Text("Tab 6 lists the source's runs, and --run N opens another."))
         self._rows = max(page.height - page.frame_rows - len(foot) - 1, 1)
         self._top = min(max(self._top, self._cursor - self._rows + 1), self._cursor)
@@ -137,9 +139,9 @@ class Steps(Tab):
 
     def _open(self, shown: Sorted) -> None:
         recording, row = shown.data.recording, shown.order[self._cursor]
-        if recording is None or not shown.steps.has_single_steps:
+        if not shown.steps.has_single_steps:
             return
-        values = {name: float(column[row]) for name, column in shown.steps.columns.items()}
+        values = {name: float(column.values[row]) for name, column in shown.steps.columns.items()}
         kind = "" if math.isnan(values["kind"]) else KINDS[int(values["kind"])]
         view = self._opened = TimelineView(values, kind)
 

@@ -7,10 +7,12 @@ import math
 import numpy as np
 from rich.text import Text
 
-from specprof.analysis.measure.budget import BUDGET_PARTS
-from specprof.analysis.measure.step_parts import Floats
+from specprof.analysis.arrays import Floats
+from specprof.analysis.measure.step_parts import BUDGET_PARTS
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Timeline
+from specprof.explain.reasons import explained
+from specprof.reports import caveats
 from specprof.tui.tabs.step_table import COLUMNS
 from specprof.tui.widgets import charts, marks
 from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, table
@@ -54,7 +56,7 @@ class TimelineView:
         if timeline is None:
             lines.append(Text("Reading…"))
         elif not timeline.lanes:
-            reason = report.not_measured.get("verify", "no rank timed this step")
+            reason = caveats.gaps(report).get("verify", "no rank timed this step")
             lines += marks.how_to_get("its phases are", reason, width)
         else:
             lines += self._lanes(timeline, page) + paragraphs(_notes(timeline, report), width)
@@ -124,7 +126,8 @@ def _why_no_calls(timeline: Timeline, report: Report) -> str:
         return ONLY_LATEST
     if report.facts.has_continuous_kernels and report.ranks.link_use.is_profiled:
         return "it was not traced"
-    return report.not_measured.get("collectives", ONLY_LATEST)
+    reason = caveats.gaps(report).get("collectives")
+    return explained(reason) if reason else ONLY_LATEST
 
 
 def _notes(timeline: Timeline, report: Report) -> list[Text]:
@@ -134,9 +137,9 @@ def _notes(timeline: Timeline, report: Report) -> list[Text]:
         notes.append(marks.absent(f"The phases contain this step's collectives: {reason}"))
     if timeline.has_collectives and len(timeline.lanes) < (report.facts.ranks or 0):
         notes.append(Text("Some ranks were not seen, so transfer includes waiting for them."))
-    elif timeline.has_collectives and report.budget and report.budget.waits_for_replicas:
+    elif timeline.has_collectives and report.budget.waits_for_replicas:
         notes.append(Text("Transfer includes waiting for other replicas."))
-    if timeline.is_profiled and report.ranks.link_use.wait_is_upper_bound:
+    if timeline.is_profiled and report.ranks.link_use.tracing_may_add_wait:
         notes.append(Text("Tracing may have slowed this step, and added to the waiting."))
     elif timeline.is_profiled:
         notes.append(Text("This step was traced, so its collectives are measured."))

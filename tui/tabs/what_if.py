@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.scenario import (
     ACCEPTANCE,
     DRAFT_LENGTH,
     KNOBS,
     LINK_LATENCY,
+    Knob,
     Prediction,
     Scenarios,
+)
+from specprof.explain.figures import (
+    SIGNS,
+    shown,
+)
+from specprof.explain.reasons import explained
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
 )
 from specprof.reports import diagnosis_wording
 from specprof.tui.tabs.tab import Tab
@@ -21,7 +31,7 @@ from specprof.tui.widgets.charts import Bar
 from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, wrapped
 from specprof.tui.widgets.panels import ACCEPTED_COLOUR
 
-FORMATS = {DRAFT_LENGTH: "{:.0f}", ACCEPTANCE: "{:.0%}", LINK_LATENCY: "{:,.0f} µs"}
+FORMATS = {DRAFT_LENGTH: (".0f", ""), ACCEPTANCE: (".0%", ""), LINK_LATENCY: (",.0f", " µs")}
 MEANINGS = {
     DRAFT_LENGTH: "tokens drafted for a request",
     ACCEPTANCE: "a position, with a draft in every step",
@@ -36,23 +46,24 @@ class WhatIf(Tab):
     title = "What if"
 
     def __init__(self) -> None:
-        self._scenarios, self._knob, self._was_used = Scenarios(), KNOBS[0], False
+        self._knob, self._was_used = KNOBS[0], False
+        self._usable: dict[str, Knob] = {}
         self._wanted: dict[str, float] = {}
 
     @property
     def _settings(self) -> dict[str, float]:
         """Those that are still on offer: a live server's draft depth can change."""
-        knobs = self._scenarios.knobs
-        return {name: value for name, value in self._wanted.items() if value in knobs[name].values}
+        offered = {name: knob.values for name, knob in self._usable.items()}
+        return {name: v for name, v in self._wanted.items() if v in offered.get(name, ())}
 
     def follow(self, data: DashboardData) -> None:
-        self._scenarios = data.scenarios
-        usable = [name for name, knob in self._scenarios.knobs.items() if knob.values]
-        if usable and not self._was_used:
-            self._knob = usable[0]
+        knobs = data.scenarios.knobs
+        self._usable = {name: knob for name, knob in knobs.items() if isinstance(knob, Knob)}
+        if self._usable and not self._was_used:
+            self._knob = next(iter(self._usable))
 
     def press(self, key: str) -> bool:
-        knob = self._scenarios.knobs[self._knob]
+        knob = self._usable.get(self._knob)
         if key in ("up", "down"):
             at = KNOBS.index(self._knob) + (1 if key == "down" else -1)
             self._knob = KNOBS[at % len(KNOBS)]
@@ -61,7 +72,7 @@ class WhatIf(Tab):
             at = stops.index(self._settings.get(self._knob)) + (1 if key == "right" else -1)
             self._turn(stops[min(max(at, 0), len(stops) - 1)])
         elif key in ("g", "t"):
-            self._turn(knob.good if key == "g" and knob.good in self._stops() else None)
+            self._turn(knob.good if key == "g" and knob and knob.good in self._stops() else None)
         else:
             return False
         self._was_used = True
@@ -70,7 +81,7 @@ class WhatIf(Tab):
     def draw(self, data: DashboardData, page: Page) -> Lines:
         width, others = page.inner_width, diagnosis_wording.tables(data.report)
         top = [
-            *page.box("settings", [*self._knobs(width), marks.hints(*KEYS)]),
+            *page.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
             *page.box("tok/s", self._result(data, width)),
         ]
         rows = [
@@ -80,13 +91,14 @@ class WhatIf(Tab):
         ]
         bottom = page.box("other loads (estimates)", paragraphs(rows, width))
         room = page.height - len(top) - len(bottom) * page.is_roomy - page.frame_rows
-        curve = self._curve(data.report, width, max(room, FEWEST_CURVE_ROWS))
+        curve = self._curve(data.scenarios, width, max(room, FEWEST_CURVE_ROWS))
         return top + page.box(f"by {self._knob}, with the others as set", curve) + bottom
 
     def _stops(self) -> list[float | None]:
         """The chosen knob's values in order, with None for today's."""
-        knob = self._scenarios.knobs[self._knob]
-        today = knob.today or 0
+        if (knob := self._usable.get(self._knob)) is None:
+            return [None]
+        today = knob.today.value
         below = [value for value in knob.values if value < today]
         # At today's acceptance or latency, the model's assumptions still differ from today.
         is_same = self._knob == DRAFT_LENGTH
@@ -106,19 +118,19 @@ class WhatIf(Tab):
     def _name(self, name: str, value: float | None) -> str:
         if value is not None and name == ACCEPTANCE:
             return f"{100 * value:.3g}%"  # the good one can lie close to another
+        style, unit = FORMATS[name]
         if value is not None:
-            return FORMATS[name].format(value)
-        today = FORMATS[name].format(self._scenarios.knobs[name].today or 0)
-        return f"today's {'~' * (name != DRAFT_LENGTH)}{today}"
+            return f"{value:{style}}{unit}"
+        return f"today's {shown(self._usable[name].today, style, unit, SIGNS)}"
 
-    def _knobs(self, width: int) -> Lines:
+    def _knobs(self, scenarios: Scenarios, width: int) -> Lines:
         lines = []
-        for name, knob in self._scenarios.knobs.items():
+        for name, knob in scenarios.knobs.items():
             is_chosen = name == self._knob
             label = Text(f"{'▸' if is_chosen else '·'} {name}".ljust(NAME_COLUMNS))
             label.stylize("bold" * is_chosen)
-            if not knob.values:
-                lines += wrapped(label + marks.absent(knob.why_not), width, NAME_COLUMNS)
+            if isinstance(knob, Absent):
+                lines += wrapped(label + marks.absent(explained(knob.reason)), width, NAME_COLUMNS)
                 continue
             value = f" {self._name(name, self._settings.get(name))} ".center(VALUE_COLUMNS)
             setting = (value, "bold reverse" if is_chosen else "bold")
@@ -126,66 +138,51 @@ class WhatIf(Tab):
         return lines
 
     def _result(self, data: DashboardData, width: int) -> Lines:
-        scenarios, report = self._scenarios, data.report
-        if scenarios.tokens_per_s is None and not any(
-            knob.values for knob in scenarios.knobs.values()
-        ):
+        scenarios, speedup, plain = data.scenarios, data.report.speedup, data.plain_tokens_per_s
+        if isinstance(scenarios.tokens_per_s, Absent) and not self._usable:
             return []
         then = scenarios.predict(self._settings)
-        rows = [_bar("today", scenarios.predict({}), _is_estimated(report), ACCEPTED_COLOUR)]
+        rows = [_bar("today", scenarios.predict({}), ACCEPTED_COLOUR)]
         if self._settings:
-            rows.append(_bar("what if", then, True, ACCEPTED_COLOUR))
-        if (plain := data.plain_tokens_per_s) and report.baseline:
-            is_estimate = report.baseline.is_estimate or "speedup" in report.estimated
-            rate = marks.number(plain, ".1f", is_estimate)
-            rows.append(
-                Bar(
-                    ["plain today", rate, "", "", ""],
-                    1 / report.baseline.speedup,
-                    RULE,
-                    is_estimate,
-                )
-            )
-        notes = [Text(f"Extrapolated: {text}.", "bold") for text in then.extrapolations]
-        low, high = (f"{end:.2f}x" for end in then.gain_range)
+            rows.append(_bar("what if", then, ACCEPTED_COLOUR))
+        if plain.value:
+            rate = marks.number(plain, ".1f")
+            rows.append(Bar(["plain today", rate, "", "", ""], 1 / speedup, RULE))
+        notes = [Text(f"Extrapolated: {explained(why)}.", "bold") for why in then.extrapolations]
+        low, high = (f"{end:.2f}x" for end in then.gain.interval or (1, 1))
         if low != high:
             notes.insert(0, Text(f"Anything from {low} to {high} fits the steps seen."))
-        if scenarios.tokens_per_s is None:
+        if isinstance(scenarios.tokens_per_s, Absent):
             notes.append(marks.absent("tok/s is not measured, so these are multiples of today's."))
         return charts.bars(rows, width) + paragraphs(notes, width)
 
-    def _curve(self, report: Report, width: int, most_rows: int) -> Lines:
-        if not self._scenarios.knobs[self._knob].values:
+    def _curve(self, scenarios: Scenarios, width: int, most_rows: int) -> Lines:
+        if self._knob not in self._usable:
             return []
         stops, chosen = self._stops(), self._settings.get(self._knob)
         first = min(max(stops.index(chosen) - most_rows // 2, 0), max(len(stops) - most_rows, 0))
-        rows, good = [], self._scenarios.knobs[self._knob].good
+        rows, good = [], self._usable[self._knob].good
         for value in stops[first : first + most_rows]:
-            then = self._scenarios.predict(self._with(value))
-            is_estimate = bool(self._with(value)) or _is_estimated(report)
+            then = scenarios.predict(self._with(value))
             name = f"{'▸' if value == chosen else ' '} {self._name(self._knob, value)}"
-            bar = _bar(name, then, is_estimate, ACCEPTED_COLOUR if value == chosen else RULE)
+            bar = _bar(name, then, ACCEPTED_COLOUR if value == chosen else RULE)
             is_good = value is not None and value == good
-            alone = self._scenarios.predict({} if value is None else {self._knob: value})
-            note = "extrapolated" if alone.extrapolations else "good" * is_good
+            alone = scenarios.predict({} if value is None else {self._knob: value})
+            note = "extrapolated" if alone.extrapolations else "good" if is_good else ""
             rows.append(bar._replace(cells=[*bar.cells[:3], note]))
         return charts.bars(rows, width)
 
 
-def _is_estimated(report: Report) -> bool:
-    """Today's figures."""
-    return bool({"tokens_per_s", "tokens_per_step"} & set(report.estimated))
+def _bar(name: str, then: Prediction, colour: str) -> Bar:
+    def cell(lead: str, figure: Figure, style: str, unit: str = "") -> Text:
+        is_known = isinstance(figure, Known)
+        return Text.assemble(lead, marks.number(figure, style, unit)) if is_known else Text()
 
-
-def _bar(name: str, then: Prediction, is_estimate: bool, colour: str) -> Bar:
-    rate = marks.bold(marks.number(then.tokens_per_s, ".1f", is_estimate))
-    tokens = marks.number(then.tokens_per_step, ".2f", is_estimate, " tokens")
-    step = marks.number(then.step_ms, ".2f", is_estimate, " ms")
-    cells: list[Text | str] = [
-        name,
-        "" if then.tokens_per_s is None else Text.assemble(then.bound, rate),
-        Text.assemble(then.bound, marks.number(then.gain, ".2f", is_estimate, "x")),
-        "" if then.tokens_per_step is None else tokens,
-        "" if then.step_ms is None else Text.assemble("in ", step),
+    cells = [
+        Text(name),
+        marks.bold(cell("", then.tokens_per_s, ".1f")),
+        cell("", then.gain, ".2f", "x"),
+        cell("", then.tokens_per_step, ".2f", " tokens"),
+        cell("in ", then.step_ms, ".2f", " ms"),
     ]
-    return Bar(cells, then.gain, colour, is_estimate)
+    return Bar(cells, then.gain, colour)

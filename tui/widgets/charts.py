@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from rich.text import Text
 
-from specprof.analysis.measure.step_parts import Floats
-from specprof.analysis.series.history import History, Series
+from specprof.analysis.arrays import Floats
+from specprof.analysis.series.history import History, Slices
 from specprof.analysis.series.step_timeline import UNMEASURED
+from specprof.model.figure import (
+    Figure,
+)
 from specprof.tui.widgets import marks
 from specprof.tui.widgets.page import RULE, Lines, table
 
@@ -23,9 +26,12 @@ Cell = tuple[str, str]  # a character and its style
 
 class Bar(NamedTuple):
     cells: Sequence[Text | str]  # that stand before it
-    value: float | None
+    length: Figure | None  # None for a row of headings
     colour: str
-    is_estimate: bool = False
+
+    @property
+    def value(self) -> float:
+        return 0 if self.length is None else self.length.value or 0
 
 
 def runs(cells: Iterable[Cell]) -> Text:
@@ -33,16 +39,17 @@ def runs(cells: Iterable[Cell]) -> Text:
     return Text.assemble(*(("".join(c for c, _ in run), style) for style, run in joined))
 
 
-def meter(share: float, width: int, colour: str, is_estimate: bool = False) -> Text:
-    cells = round(min(max(share, 0.0), 1.0) * width)
-    return Text(("▒" if is_estimate else "▆") * cells, colour)
+def _meter(bar: Bar, top: float, width: int) -> Text:
+    cells = round(min(max(bar.value / top, 0.0), 1.0) * width)
+    is_estimate = bar.length is not None and bar.length.is_estimate
+    return Text(("▒" if is_estimate else "▆") * cells, bar.colour)
 
 
 def bars(rows: Sequence[Bar], width: int, top: float | None = None) -> Lines:
     """On one scale, from zero."""
-    top = top or max((row.value or 0 for row in rows), default=0) or 1
+    top = top or max((row.value for row in rows), default=0) or 1
     return [
-        Text.assemble(line, " ", meter((row.value or 0) / top, width - line.cell_len - 1, *row[2:]))
+        Text.assemble(line, " ", _meter(row, top, width - line.cell_len - 1))
         for row, line in zip(rows, table([row.cells for row in rows]), strict=True)
     ]
 
@@ -68,10 +75,10 @@ def stacked_bar(
 
 
 def columns(
-    series: Series, width: int, height: int, colour: str, level: float | None = None
+    series: Slices, width: int, height: int, colour: str, level: float | None = None
 ) -> Lines:
     """From zero. A dashed line marks `level`."""
-    values = np.nan_to_num(series.at(max(width - AXIS_COLUMNS, 1)))
+    values = np.nan_to_num(series.at(max(width - AXIS_COLUMNS, 1)).values)
     top = max(float(values.max()), level or 0) or 1
     eighths = np.rint(values / top * height * EIGHTHS).astype(int)
     level_row = None if level is None else min(int(level / top * height), height - 1)
@@ -90,9 +97,9 @@ def columns(
 
 def stacked_columns(history: History, width: int, height: int, has_colour: bool) -> Lines:
     points = max(width - AXIS_COLUMNS, 1)
-    steps_ms = np.nan_to_num(history.step_ms.at(points))
+    steps_ms = np.nan_to_num(history.step_ms.at(points).values)
     parts = [*history.parts_ms, UNMEASURED]
-    times_ms = [np.nan_to_num(series.at(points)) for series in history.parts_ms.values()]
+    times_ms = [np.nan_to_num(series.at(points).values) for series in history.parts_ms.values()]
     times_ms.append(np.maximum(steps_ms - sum(times_ms), 0))
     top = float(steps_ms.max()) or 1
     ends = np.rint(np.cumsum(times_ms, axis=0) / top * height * EIGHTHS)

@@ -7,10 +7,20 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.reports.wording import NOT_MEASURED
+from specprof.explain.figures import (
+    NOT_MEASURED,
+    SIGNS,
+    shown,
+    shown_ms,
+)
+from specprof.explain.reasons import explained
+from specprof.model.figure import (
+    Absent,
+    Figure,
+)
+from specprof.model.reasons import Reason
 from specprof.tui.widgets.page import Lines, wrapped
 from specprof.tui.widgets.panels import ABSENT_STYLE, ACCEPTED_COLOUR, PART_COLOURS
 
@@ -39,20 +49,25 @@ TEXTURED = ("sample", "host", UNMEASURED)
 DARK_PARTS = ("verify", UNMEASURED)
 
 
-def number(value: float | None, style: str, is_estimate: bool = False, unit: str = "") -> Text:
-    if value is None:
+def number(figure: Figure, style: str, unit: str = "") -> Text:
+    if isinstance(figure, Absent):
         return absent()
-    return estimate(f"{value:{style}}{unit}") if is_estimate else Text(f"{value:{style}}{unit}")
+    return Text(shown(figure, style, unit, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
 
 
-def estimate(text: str, bound: str = "") -> Text:
-    return Text(f"{bound}~{text}", ESTIMATE_STYLE)
+def milliseconds(figure: Figure) -> Text:
+    if isinstance(figure, Absent):
+        return absent()
+    return Text(shown_ms(figure, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
 
 
-def gain(price: WhatIf) -> Text:
-    return bold(
-        estimate(f"{price.gain:.2f}x", "≤" * price.is_upper_bound + "≥" * price.is_lower_bound)
-    )
+def estimate(text: str) -> Text:
+    return Text(SIGNS.estimate.format(text), ESTIMATE_STYLE)
+
+
+def titled(name: str, *figures: Figure) -> str:
+    """The title of a chart of those."""
+    return SIGNS.estimate.format(name) if any(each.is_estimate for each in figures) else name
 
 
 def absent(text: str = NOT_MEASURED) -> Text:
@@ -63,24 +78,22 @@ def bold(text: Text) -> Text:
     return text if text.style == ABSENT_STYLE else Text.assemble(text, style="bold")
 
 
-def how_to_get(what: str, reason: str, width: int) -> Lines:
-    return wrapped(absent(f"{what} {NOT_MEASURED}: {reason}".strip()), width, 2)
+def how_to_get(what: str, reason: Reason | str, width: int) -> Lines:
+    text = reason if isinstance(reason, str) else explained(reason)
+    return wrapped(absent(f"{what} {NOT_MEASURED}: {text}".strip()), width, 2)
 
 
-def estimated_from(what: str, origin: str, width: int) -> Lines:
-    return wrapped(estimate(f"{what}: estimated from {origin}"), width, 2)
+def estimated_from(what: str, origin: Reason | str, width: int) -> Lines:
+    text = origin if isinstance(origin, str) else explained(origin)
+    return wrapped(estimate(f"{what}: estimated from {text}"), width, 2)
 
 
-def is_estimated(report: Report, part: str) -> bool:
-    carried = report.budget.estimated_parts if report.budget else ()
-    return part in carried or f"budget_ms.{part}" in report.estimated
-
-
-def parts_origin(report: Report) -> tuple[str, str] | None:
+def parts_origin(report: Report) -> tuple[str, Reason] | None:
     """Which of the step's parts are estimates, and from what."""
-    if report.budget and report.budget.estimated_from:
-        return "collectives", report.budget.estimated_from
-    origins = (text for key, text in report.estimated.items() if key.startswith("budget_ms."))
+    parts_ms = report.budget.parts_ms
+    if origin := parts_ms["transfer"].estimated_from:
+        return "collectives", origin
+    origins = filter(None, (ms.estimated_from for ms in parts_ms.values()))
     return next((("parts", origin) for origin in origins), None)
 
 

@@ -10,6 +10,11 @@ from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.breakdown import Breakdown, Bucket, bucket
 from specprof.model.traits import Lookup
 from specprof.recording.reader import Recording
+from specprof.analysis.observe.observations import Observations
+from specprof.model.figure import (
+    Absent,
+    unless_absent,
+)
 
 Signs = Iterator[tuple[str, str]]  # a cause and its evidence
 
@@ -24,16 +29,17 @@ DECAYED_SHARE = 0.75  # of the accepted tokens a step
 
 
 def draft_signs(
-    recording: Recording, acceptance: Acceptance, breakdown: Breakdown | None, is_weak: bool
+    seen: Observations, acceptance: Acceptance, breakdown: Breakdown | None, is_weak: bool
 ) -> Signs:
     """`is_weak` says that a good proposer would gain enough to mention."""
-    steps = acceptance.request_steps or round(acceptance.seen_steps)
+    recording = seen.recording
+    steps = acceptance.request_steps.value or round(seen.counts.seen_steps)
     if not acceptance.speculating or steps < FEWEST_REQUEST_STEPS:
         return
     lookup = recording.facts.traits.lookup
-    if acceptance.drafts is None:
+    if isinstance(acceptance.drafts, Absent):
         yield from _nothing_accepted(acceptance)
-    elif not acceptance.drafts or acceptance.coverage == 0:
+    elif not acceptance.drafts.value or acceptance.coverage.value == 0:
         yield "not-speculating", f"none of {steps:,} request steps had a draft"
     else:
         yield from _low_coverage(acceptance)
@@ -48,16 +54,17 @@ def draft_signs(
 
 def _nothing_accepted(acceptance: Acceptance) -> Signs:
     """A source that does not count drafts cannot tell why."""
-    if (acceptance.tokens_per_step or 2) < 1 + BROKEN_FIRST_POSITION:
+    if (acceptance.tokens_per_step.value or 2) < 1 + BROKEN_FIRST_POSITION:
         yield (
             "nothing-accepted",
-            f"a step gives {acceptance.tokens_per_step:.2f} tokens, and this source does not "
+            f"a step gives {acceptance.tokens_per_step.value:.2f} tokens, and this source does not "
             "count drafts",
         )
 
 
 def _broken_pairing(acceptance: Acceptance) -> Signs:
-    drafts, first = acceptance.drafts or 0, (acceptance.by_position or [1.0])[0]
+    drafts, shares = acceptance.drafts.value or 0, unless_absent(acceptance.by_position)
+    first = shares[0].value if shares else 1.0
     if drafts >= FEWEST_DRAFTS and first < BROKEN_FIRST_POSITION:
         yield (
             "broken-pairing",
@@ -66,12 +73,12 @@ def _broken_pairing(acceptance: Acceptance) -> Signs:
 
 
 def _low_coverage(acceptance: Acceptance) -> Signs:
-    printed, true = acceptance.accept_length or 0, acceptance.tokens_per_step
+    printed, true = acceptance.accept_length.value or 0, acceptance.tokens_per_step.value
     if true is None:
         return
-    coverage = acceptance.coverage
+    coverage = acceptance.coverage.value
     if coverage is None:
-        coverage = (acceptance.drafts or 0) / (acceptance.request_steps or 1)
+        coverage = (acceptance.drafts.value or 0) / (acceptance.request_steps.value or 1)
     if coverage < LOW_COVERAGE and printed >= MISLEADING_RATIO * true:
         yield (
             "low-coverage",
@@ -91,7 +98,7 @@ def _not_learning(rows: pd.DataFrame, lookup: Lookup) -> Signs:
     if lookup.learns_from_output is False:
         evidence.append("this lookup, as configured, does not add generated tokens to its cache")
     if min(len(early), len(late)) >= FEWEST_REQUEST_STEPS * 5:
-        before, after = (bucket(part, 0, 0).coverage for part in (early, late))
+        before, after = (bucket(part, 0, 0).coverage.value for part in (early, late))
         if (
             before is not None
             and after is not None
@@ -117,40 +124,42 @@ def _cold_cache(rows: pd.DataFrame, breakdown: Breakdown, lookup: Lookup) -> Sig
         )
     if (ends := _ends(breakdown.by_progress)) and _rises(*ends):
         evidence.append(
-            f"a step gives {ends[0].tokens_per_step:.2f} tokens up to {ends[0].high} generated, "
-            f"and {ends[1].tokens_per_step:.2f} from {ends[1].low} on"
+            f"a step gives {ends[0].tokens_per_step.value:.2f} tokens up to {ends[0].high} "
+            f"generated, and {ends[1].tokens_per_step.value:.2f} from {ends[1].low} on"
         )
     if lookup.is_shared is not False and (ends := _ends(breakdown.by_period)) and _rises(*ends):
         evidence.append(
-            f"tokens per step rose from {ends[0].tokens_per_step:.2f} to "
-            f"{ends[1].tokens_per_step:.2f} during the recording"
+            f"tokens per step rose from {ends[0].tokens_per_step.value:.2f} to "
+            f"{ends[1].tokens_per_step.value:.2f} during the recording"
         )
     if evidence:
         yield "cold-cache", "; ".join(evidence)
 
 
 def _rises(first: Bucket, last: Bucket) -> bool:
-    return _is_below(first, last) and last.tokens_per_step >= WARMING_RATIO * first.tokens_per_step
+    growth = last.tokens_per_step / first.tokens_per_step
+    return _is_below(first, last) and growth.value >= WARMING_RATIO
 
 
 def _context_decay(breakdown: Breakdown) -> Signs:
     if ends := _ends(breakdown.by_context):
         short, long = ends
-        kept = DECAYED_SHARE * (short.tokens_per_step - 1)
-        if _is_below(long, short) and long.tokens_per_step - 1 < kept:
+        kept = DECAYED_SHARE * (short.tokens_per_step.value - 1)
+        if _is_below(long, short) and long.tokens_per_step.value - 1 < kept:
             yield (
                 "context-decay",
                 (
-                    f"a step gives {short.tokens_per_step:.2f} tokens at contexts up to "
-                    f"{short.high:,}, and {long.tokens_per_step:.2f} from {long.low:,} on"
+                    f"a step gives {short.tokens_per_step.value:.2f} tokens at contexts up to "
+                    f"{short.high:,}, and {long.tokens_per_step.value:.2f} from {long.low:,} on"
                 ),
             )
 
 
-def _ends(buckets: list[Bucket] | None) -> tuple[Bucket, Bucket] | None:
-    known = [each for each in buckets or () if each.interval is not None]
+def _ends(buckets: list[Bucket] | Absent) -> tuple[Bucket, Bucket] | None:
+    known = [each for each in unless_absent(buckets) or () if each.tokens_per_step.interval]
     return (known[0], known[-1]) if len(known) > 1 else None
 
 
 def _is_below(one: Bucket, other: Bucket) -> bool:
-    return bool(one.interval and other.interval and one.interval[1] < other.interval[0])
+    lower, upper = one.tokens_per_step.interval, other.tokens_per_step.interval
+    return bool(lower and upper and lower[1] < upper[0])

@@ -8,9 +8,17 @@ from typing import NamedTuple
 from specprof.analysis.diagnose.upper_bounds import upper_bound
 from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.observe.timed import Timed
+from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.pricing import WhatIf
+from specprof.explain.figures import (
+    UNDER_HEADING,
+    shown,
+)
 from specprof.model.facts import Facts
+from specprof.model.figure import (
+    Absent,
+    Bound,
+)
 
 DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
 DECISIVE_IDLE_GAIN = 1.5  # likewise where the GPU idles: no other cure would make it busy
@@ -41,7 +49,7 @@ class Limit(NamedTuple):
 
 
 def choose_limit(
-    budget: Budget | None,
+    budget: Budget,
     worthwhile: Prices,
     baseline: Baseline | None,
     losing: bool,
@@ -49,13 +57,15 @@ def choose_limit(
     facts: Facts,
 ) -> Limit:
     """`missing` says what is not measured, and is empty if all is."""
-    firm = [price for _, price in worthwhile if not price.is_upper_bound]
-    decisive = max(DECISIVE_GAIN, baseline.break_even if baseline else 0)
+    firm = [price for _, price in worthwhile if price.gain.bound is not Bound.AT_MOST]
+    decisive = max(DECISIVE_GAIN, baseline.break_even.value if baseline else 0)
     if firm and firm[0].is_launch_bound:
         decisive = DECISIVE_IDLE_GAIN
-    if missing and not (firm and firm[0].gain >= decisive):
+    if missing and not (firm and firm[0].gain.value >= decisive):
         return _unknown("part of the step is not measured", missing)
-    if worthwhile and not (firm and firm[0].gain >= NEAR_LEADER * worthwhile[0][1].gain):
+    if worthwhile and not (
+        firm and firm[0].gain.value >= NEAR_LEADER * worthwhile[0][1].gain.value
+    ):
         figure, remedy = upper_bound(worthwhile[0][0], budget, facts)
         return _unknown(f"{figure} is only an upper bound", remedy)
     if firm:
@@ -67,7 +77,7 @@ def choose_limit(
 
 
 def without_collectives(
-    limit: Limit, worthwhile: Prices, timed: Timed, doubted: Sequence[str], remedy: str
+    limit: Limit, worthwhile: Prices, timed: TimedSteps, doubted: Sequence[str], remedy: str
 ) -> Limit:
     """Where they are all that is absent. `doubted` are the phases that may be launch-bound."""
     sound = [
@@ -75,7 +85,7 @@ def without_collectives(
         for cause, price in worthwhile
         if cause in PRICED_WITHOUT_COLLECTIVES and PHASE_OF.get(cause) not in doubted
     ]
-    is_leading = sound and sound[0][1].gain >= NEAR_LEADER * worthwhile[0][1].gain
+    is_leading = sound and sound[0][1].gain.value >= NEAR_LEADER * worthwhile[0][1].gain.value
     # Kernels that were traced and not recognised need a closer look first.
     if limit.name == "unknown" and is_leading and timed.tracing is None:
         limit = _named(sound, ", at least,")
@@ -89,7 +99,7 @@ def beside_unknown_collectives(limit: Limit, budget: Budget) -> Limit:
     if limit.name == "healthy":
         limit = _unknown("the link was not judged")
     found = "Kernels of no known family may be collectives (the notes name them)"
-    if budget.parts_ms["transfer"] is None:
+    if isinstance(budget.parts_ms["transfer"], Absent):
         return limit.followed_by(f"{found}.")
     doubt = "" if limit.name in ("interconnect", "unknown") else ", and the link may matter more"
     return limit.followed_by(f"{found}, so transfer may be too low{doubt}.")
@@ -115,12 +125,15 @@ def _unknown(reason: str, rest: str = "") -> Limit:
 
 def _named(worthwhile: Prices, caveat: str = "") -> Limit:
     """The first firm cause, with those near it."""
-    cause, leader = next(item for item in worthwhile if not item[1].is_upper_bound)
-    together = [item for item in worthwhile if item[1].gain >= NEAR_LEADER * leader.gain]
+    cause, leader = next(item for item in worthwhile if item[1].gain.bound is not Bound.AT_MOST)
+    together = [
+        item for item in worthwhile if item[1].gain.value >= NEAR_LEADER * leader.gain.value
+    ]
     together.sort(key=lambda item: item[0] != cause)
     names = in_words([NAMES[name] for name, _ in together])
     gains = "; ".join(
-        f"{price.bound}{price.gain:.2f}x with {price.assumption}" for _, price in together
+        f"{shown(price.gain, '.2f', 'x', UNDER_HEADING)} with {price.assumption}"
+        for _, price in together
     )
     verb = "limits" if len(together) == 1 else "limit"
     clause = f"{names}{caveat} {verb} tok/s"

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from specprof.analysis.diagnose.draft_signs import Signs
-from specprof.analysis.diagnose.verdict import FEWEST_STEPS, steps_with_tokens, too_few
+from specprof.analysis.diagnose.verdict import steps_with_tokens, too_few
 from specprof.analysis.measure.breakdown import Breakdown
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.graphs import EAGER_SHARE, graph_modes
-from specprof.analysis.observe.timed import Timed
+from specprof.analysis.observe.graphs import EAGER_SHARE, graph_modes
+from specprof.analysis.observe.observations import Observations
+from specprof.analysis.observe.timed import TimedSteps
+from specprof.analysis.predict.forecast import FEWEST_STEPS
+from specprof.explain.figures import (
+    PROSE,
+    shown,
+)
 from specprof.model.facts import Facts
+from specprof.model.figure import (
+    Absent,
+    derived,
+)
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
@@ -18,7 +28,7 @@ WIDE_INTERVAL = 0.3  # of tok/s, from end to end
 STEADY_BATCH = 0.25  # its standard deviation, as a share of its mean
 
 
-def step_signs(timed: Timed, budget: Budget, plain: Timed | None, facts: Facts) -> Signs:
+def step_signs(timed: TimedSteps, budget: Budget, plain: TimedSteps | None, facts: Facts) -> Signs:
     """`plain` is the baseline recording's steps."""
     yield from _lost_graphs(timed, plain, facts)
     yield from _drafter_collectives(timed, budget)
@@ -26,18 +36,18 @@ def step_signs(timed: Timed, budget: Budget, plain: Timed | None, facts: Facts) 
 
 
 def too_little_data(
-    timed: Timed, budget: Budget | None, breakdown: Breakdown | None, drafts: bool
+    seen: Observations, budget: Budget, breakdown: Breakdown | None, drafts: bool
 ) -> Signs:
-    steps, batches = steps_with_tokens(budget), timed.steps["batch"]
+    steps, batches, rate = steps_with_tokens(budget), seen.timed.steps["batch"], budget.tokens_per_s
     evidence = []
-    if steps < FEWEST_STEPS and timed.windows is None:
+    if steps < FEWEST_STEPS and seen.source.has_single_steps:
         evidence.append(too_few(steps))
-    elif steps < FEWEST_STEPS and budget:  # the counts of other windows may give a verdict
+    elif steps < FEWEST_STEPS and budget.steps:  # the counts of other windows may give a verdict
         evidence.append(f"the step time rests on fewer than {FEWEST_STEPS} decode steps")
-    elif budget and budget.tokens_per_s and (ends := budget.tokens_per_s_interval):
+    elif rate.value and (ends := rate.interval):
         # tok/s follows a changing load, however long the recording is.
         is_steady = batches.std() < STEADY_BATCH * batches.mean()
-        if is_steady and ends[1] - ends[0] > WIDE_INTERVAL * budget.tokens_per_s:
+        if is_steady and ends[1] - ends[0] > WIDE_INTERVAL * rate.value:
             evidence.append(f"tok/s is only known to lie between {ends[0]:.1f} and {ends[1]:.1f}")
         if drafts and breakdown is not None and breakdown.requests < FEWEST_REQUESTS:
             requests = "one request" if breakdown.requests == 1 else "two requests"
@@ -46,7 +56,7 @@ def too_little_data(
         yield "too-little-data", "; ".join(evidence)
 
 
-def _lost_graphs(timed: Timed, plain: Timed | None, facts: Facts) -> Signs:
+def _lost_graphs(timed: TimedSteps, plain: TimedSteps | None, facts: Facts) -> Signs:
     modes, steps = graph_modes(timed), timed.steps
     plain_modes = graph_modes(plain) if plain else None
     lost = {mode: share for mode, share in (modes or {}).items() if mode != "full"}
@@ -81,26 +91,25 @@ def _graph_level(modes: dict[str, float]) -> float:
     return 2 * modes.get("full", 0) + modes.get("piecewise", 0)
 
 
-def _drafter_collectives(timed: Timed, budget: Budget) -> Signs:
-    if "collectives" not in timed.measured:
+def _drafter_collectives(timed: TimedSteps, budget: Budget) -> Signs:
+    all_ms, step_ms = budget.parts_ms["transfer"], budget.step_ms.value
+    if isinstance(all_ms, Absent) or step_ms is None:
         return
     sums = timed.collective_sums[timed.collective_sums["phase"].isin(["draft", "catch_up"])]
     # Waiting there may be for a rank that verified late.
     transfer_ms = float(sums["transfer_ns"].sum()) / budget.steps / 1e6
-    if transfer_ms >= DRAFTER_COLLECTIVES_SHARE * budget.step_ms:
-        how = "at most " * budget.transfer_is_upper_bound + "an estimated " * bool(
-            timed.estimated_from
-        )
+    if transfer_ms >= DRAFTER_COLLECTIVES_SHARE * step_ms:
+        transfer = shown(derived(transfer_ms, all_ms), ".2f", " ms", PROSE)
         yield (
             "drafter-collectives",
             (
                 f"drafting makes {sums['calls'].sum() / budget.steps:.0f} collectives a step, "
-                f"whose transfer takes {how}{transfer_ms:.2f} ms of {budget.step_ms:.2f} ms"
+                f"whose transfer takes {transfer} of {step_ms:.2f} ms"
             ),
         )
 
 
-def _kv_pressure(timed: Timed, plain: Timed | None) -> Signs:
+def _kv_pressure(timed: TimedSteps, plain: TimedSteps | None) -> Signs:
     steps = timed.steps
     pressed = steps[
         ((steps["kv_permille"] >= FULL_CACHE_PERMILLE) & (steps["waiting"] > 0)).fillna(False)

@@ -20,14 +20,14 @@ class UpperBound(NamedTuple):
     remedy: str
 
 
-def upper_bound(cause: str, budget: Budget | None, facts: Facts) -> UpperBound:
+def upper_bound(cause: str, budget: Budget, facts: Facts) -> UpperBound:
     if cause == "rank-skew":
         return UpperBound("rank wait", SKEWED)
-    if budget and budget.waits_for_replicas:
+    if budget.waits_for_replicas:
         return UpperBound("transfer time", REPLICAS)
-    if budget and budget.ranks_are_missing:
+    if budget.ranks_are_missing:
         return UpperBound("transfer time", "Record every rank, to tell transfer from waiting.")
-    if budget and budget.has_fused_kernels:
+    if budget.has_fused_kernels:
         return UpperBound(
             "transfer time", f"Its kernels do other work too. {without_fusion(facts)}"
         )

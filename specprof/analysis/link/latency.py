@@ -10,6 +10,7 @@ import pandas as pd
 from specprof.analysis.observe.estimates.collectives import Estimator
 from specprof.model.facts import Facts
 from specprof.model.link import LinkTable
+from specprof.model.reasons import Reason, Why
 from specprof.records import TABLES, Op, Phase
 
 NS_PER_US = 1000
@@ -21,23 +22,23 @@ def link_estimator(table: LinkTable, facts: Facts) -> Estimator:
     return Estimator(describe_origin(table, facts), partial(estimate_collectives, table, facts))
 
 
-def estimate_collectives(table: LinkTable, facts: Facts, steps: pd.DataFrame) -> pd.DataFrame | str:
+def estimate_collectives(
+    table: LinkTable, facts: Facts, steps: pd.DataFrame
+) -> pd.DataFrame | Reason:
     """The verify phase's all-reduces as rows of `collective_sums`, or why there is no estimate."""
     table = table.for_ranks(facts.ranks)
     if reason := _why_unfit(table, facts):
         return reason
     model = {name: model_setting(facts, name) for name in MODEL_SETTINGS}
     if missing := [name for name, value in model.items() if not value]:
-        return f"the recording lacks the model's {', '.join(missing)}, which the estimate needs"
+        return Why.LINK_NEEDS_MODEL(", ".join(missing))
     if steps.empty:
-        return "no decode step was timed"
+        return Why.NO_STEPS()
     sizes = step_tokens(steps).to_numpy(float) * model["hidden_size"] * model["activation_bytes"]
     measured = sorted(table.latency_us)
     if sizes.min() < measured[0] or sizes.max() > measured[-1]:
-        return (
-            f"the steps all-reduce {_span(sizes.min(), sizes.max())}, and the table covers "
-            f"{_span(measured[0], measured[-1])}; run `specprof linkbench --like RECORDING`"
-        )
+        needed, covered = _span(sizes.min(), sizes.max()), _span(measured[0], measured[-1])
+        return Why.LINK_OF_OTHER_SIZES(needed, covered)
     calls = 2 * model["layers"] + 1
     latency_us = np.interp(sizes, measured, [table.latency_us[size] for size in measured])
     total_ns = np.rint(calls * latency_us * NS_PER_US).astype(np.int64)
@@ -53,13 +54,12 @@ def estimate_collectives(table: LinkTable, facts: Facts, steps: pd.DataFrame) ->
     return pd.DataFrame({name: columns.get(name, 0) for name in TABLES["collective_sums"]})
 
 
-def describe_origin(table: LinkTable, facts: Facts) -> str:
-    """What follows "estimated from"."""
+def describe_origin(table: LinkTable, facts: Facts) -> Reason:
     chosen = table.for_ranks(facts.ranks)
-    ranks = f"of {chosen.ranks} ranks" if chosen.ranks else "that does not state its ranks"
-    article = "an" if chosen.tool == "nccl-tests" else "a"
-    which = f" (the last that fits, of {len(table.earlier) + 1})" if table.earlier else ""
-    return f"{article} {chosen.tool} table {ranks}{which}"
+    which = Why.OF_RANKS(chosen.ranks) if chosen.ranks else Why.OF_UNSTATED_RANKS()
+    if table.earlier:
+        which = Why.LAST_THAT_FITS(which, len(table.earlier) + 1)
+    return Why.NCCL_TABLE(which) if chosen.tool == "nccl-tests" else Why.LINKBENCH_TABLE(which)
 
 
 def model_setting(facts: Facts, name: str) -> int:
@@ -73,31 +73,26 @@ def step_tokens(steps: pd.DataFrame) -> pd.Series:
     return steps["tokens"].fillna(steps["batch"] + steps["drafted"])
 
 
-def _why_unfit(table: LinkTable, facts: Facts) -> str:
+def _why_unfit(table: LinkTable, facts: Facts) -> Reason | None:
     if not table.latency_us:
-        return "a topology does not say how long an all-reduce takes; run `specprof linkbench`"
+        return Why.LINK_IS_TOPOLOGY()
     if not facts.ranks:
-        return "the recording does not say how many ranks the server has"
+        return Why.LINK_NEEDS_RANKS()
     if facts.ranks == 1:
-        return "the server has one rank, so it makes no all-reduce"
+        return Why.LINK_OF_ONE_RANK()
     if facts.traits.parallelism.is_pipelined or facts.traits.parallelism.splits_attention:
-        return "the estimate knows plain tensor parallelism only, and this server uses more"
-    if table.ranks not in (None, facts.ranks):
-        return (
-            f"the table is of {table.ranks} rank{'' if table.ranks == 1 else 's'} and the server "
-            f"has {facts.ranks}; run `specprof linkbench --ranks {facts.ranks}`"
-        )
+        return Why.LINK_NEEDS_PLAIN_PARALLELISM()
+    if table.ranks is not None and table.ranks != facts.ranks:
+        return Why.LINK_OF_OTHER_RANKS(table.ranks, facts.ranks)
     if table.device and facts.device and (table.device == "cpu") != (facts.device == "cpu"):
-        return (
-            f"the table was measured on {table.device} and the server runs on {facts.device}; "
-            "run `specprof linkbench --like RECORDING` on the server's machine"
-        )
-    return ""
+        return Why.LINK_OF_OTHER_DEVICE(table.device, facts.device)
+    return None
 
 
-def _span(least_bytes: float, most_bytes: float) -> str:
-    most = f"{most_bytes:,.0f} bytes"
-    return most if least_bytes == most_bytes else f"{least_bytes:,.0f} to {most}"
+def _span(least_bytes: float, most_bytes: float) -> Reason:
+    if least_bytes == most_bytes:
+        return Why.BYTES(most_bytes)
+    return Why.BYTE_RANGE(least_bytes, most_bytes)
 
 
 def _repeated(member: Op | Phase, count: int) -> pd.Series:

@@ -1,0 +1,4 @@
+"""Figures from Observations, with one file for each part of a report.
+
+Start with `acceptance` and `budget`. A new figure is a field of one of these files' classes.
+"""

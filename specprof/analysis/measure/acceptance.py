@@ -2,80 +2,79 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
-from specprof.model.facts import DEEPEST_DRAFT
-from specprof.recording.reader import Recording
+import numpy as np
+
+from specprof.analysis.observe.observations import COUNTS, Counts, Observations
+from specprof.model.figure import Absent, Bound, Figure, Known
+from specprof.model.reasons import Why
 
 
 @dataclass(frozen=True)
 class Acceptance:
-    """All is absent in traces, which do not even say that speculation is off."""
-
-    request_steps: int | None = None
-    drafts: int | None = None
-    drafted: int | None = None
-    accepted: int | None = None
-    delivered: int | None = None
-    speculating: bool = True
-    draft_depth: int | None = None
-    tokens_per_step: float | None = None
-    accept_length: float | None = None
-    coverage: float | None = None
-    by_position: list[float] | None = None
-    # For a source of windows:
-    accept_length_is_lower_bound: bool = False
-    least_depth: int | None = None  # what the acceptance shows, where the depth is not stated
-    seen_steps: float = 0  # request steps or drafts, counted or assumed
+    speculating: bool  # also where the source does not say that it is off
+    draft_depth: int | None
+    request_steps: Figure
+    drafts: Figure
+    drafted: Figure
+    accepted: Figure
+    delivered: Figure
+    tokens_per_step: Figure
+    accept_length: Figure
+    accept_rate: Figure
+    coverage: Figure
+    by_position: list[Known] | Absent
 
     @property
     def is_measured(self) -> bool:
-        return not (self.accepted is self.accept_length is self.tokens_per_step is None)
-
-    @property
-    def accept_rate(self) -> float | None:
-        return (self.accepted or 0) / self.drafted if self.drafted else None
+        figures = (self.accepted, self.accept_length, self.tokens_per_step)
+        return any(isinstance(figure, Known) for figure in figures)
 
 
-def measure_acceptance(recording: Recording) -> Acceptance:
-    steps = recording.steps
-    if "counts" in recording.facts.absent:
-        return Acceptance()
-    request_steps, drafts, drafted, accepted, delivered = (
-        int(steps[name].sum())
-        for name in ("request_steps", "drafts", "drafted", "accepted", "delivered")
-    )
-    sees_padding = request_steps > 0 and not steps["real_drafts"].hasnans
-    depth = _draft_depth(recording)
+def measure_acceptance(seen: Observations) -> Acceptance:
+    counts = seen.counts
+    totals = {name: _total(counts, name) for name in COUNTS}
+    tokens = _pooled(counts, "accepted", "request_steps", plus=1)
+    length = _pooled(counts, "accepted", "drafts", plus=1)
+    if length is None:
+        length, tokens = counts.printed_accept_length, tokens or counts.printed_tokens_per_step
+    tokens_per_step = seen.figure("tokens_per_step", tokens)
+    accept_length = seen.figure("accept_length", length, tokens_per_step)
+    could_always_draft = (totals["drafted"] or 0) >= (totals["request_steps"] or math.inf)
+    if length is None and tokens is not None and could_always_draft:
+        accept_length = Known(tokens, Why.TOKENS_PER_STEP(), Bound.AT_LEAST)
+
+    accepted, drafted = (seen.figure(name, totals[name]) for name in ("accepted", "drafted"))
+    rate = (accepted.value or 0) / drafted.value if drafted.value else None
+    coverage = _pooled(counts, "real_drafts", "request_steps")
+    shares = [seen.known("accepted_by_position", share) for share in counts.by_position or ()]
     return Acceptance(
-        request_steps=request_steps,
-        drafts=drafts,
+        speculating=counts.speculating,
+        draft_depth=counts.draft_depth,
+        request_steps=seen.figure("request_steps", totals["request_steps"], tokens_per_step),
+        drafts=seen.figure("drafts", totals["drafts"], accept_length),
         drafted=drafted,
         accepted=accepted,
-        delivered=delivered,
-        speculating=drafts > 0 or recording.facts.method is not None,
-        draft_depth=depth,
-        tokens_per_step=1 + accepted / request_steps if request_steps > 0 else None,
-        accept_length=1 + accepted / drafts if drafts > 0 else None,
-        coverage=int(steps["real_drafts"].sum()) / request_steps if sees_padding else None,
-        by_position=_by_position(recording, depth),
+        delivered=seen.figure("delivered", totals["delivered"], tokens_per_step),
+        tokens_per_step=tokens_per_step,
+        accept_length=accept_length,
+        accept_rate=seen.figure("accept_rate", rate, drafted, tokens_per_step),
+        coverage=seen.figure(
+            "coverage", coverage and min(coverage, 1.0), tokens_per_step, accept_length
+        ),
+        by_position=shares or seen.lacking("accepted_by_position", tokens_per_step),
     )
 
 
-def _draft_depth(recording: Recording) -> int | None:
-    """The configured depth, or else the longest draft seen. Never less than was accepted."""
-    depth = recording.facts.draft_depth
-    drafting = recording.steps[recording.steps["drafts"] > 0]
-    if not depth and len(drafting):
-        depth = int((-(-drafting["drafted"] // drafting["drafts"])).max())
-    if depth and len(recording.acceptance):
-        depth = max(depth, int(recording.acceptance["accepted"].max()))
-    return min(depth, DEEPEST_DRAFT) if depth and depth > 0 else None
+def _total(counts: Counts, name: str) -> int | None:
+    """Over the rows that count accepted tokens, so that all totals are of the same steps."""
+    values = counts.rows[name][~np.isnan(counts.rows["accepted"])]
+    return None if not len(values) or np.isnan(values).any() else round(values.sum())
 
 
-def _by_position(recording: Recording, depth: int | None) -> list[float] | None:
-    drafts = recording.acceptance.groupby("accepted")["drafts"].sum()
-    total = int(drafts.sum())
-    if depth is None or total <= 0:
-        return None
-    return [int(drafts[drafts.index > position].sum()) / total for position in range(depth)]
+def _pooled(counts: Counts, part: str, whole: str, plus: float = 0) -> float | None:
+    has_both = ~np.isnan(counts.rows[part] + counts.rows[whole])
+    total = float(counts.rows[whole][has_both].sum())
+    return plus + float(counts.rows[part][has_both].sum()) / total if total > 0 else None

@@ -3,172 +3,159 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.observe.estimates.collectives import timed_with_collectives
+from specprof.analysis.observe.builders import observe
+from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
-from specprof.analysis.observe.timed import NS_PER_MS, Timed, load_cells
-from specprof.analysis.observe.window_counts import window_acceptance
-from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Interval, Sampled, relative
+from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, load_cells
+from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Sampled, relative
 from specprof.errors import SpecprofError
-from specprof.model.facts import Facts
+from specprof.model.facts import Setting
+from specprof.model.figure import Absent, Known, derived
+from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
-DRAFT_FREE = "draft-free steps"
+GIVEN, DRAFT_FREE = "given", "draft-free steps"
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
 
 
+class Difference(NamedTuple):
+    name: str
+    first: Setting
+    second: Setting
+
+
 @dataclass(frozen=True)
 class Baseline:
-    step_ms: float
-    origin: str  # "given", "recording", DRAFT_FREE, or a source of windows
-    speedup: float
-    break_even: float  # the tokens per step at which speculation neither gains nor loses
+    origin: str  # GIVEN, DRAFT_FREE, or the name of its source
+    step_ms: Known
+    speedup: Known  # a given rate is taken to be exact
+    break_even: Known  # the tokens per step at which speculation neither gains nor loses
     without_collectives_ms: float | None
-    differences: tuple[str, ...] = ()  # between the two servers' settings
+    differences: tuple[Difference, ...] = ()  # its settings, and then the profiled server's
     ignores_context: bool = False  # it was not measured, so steps are alike by batch size alone
-    speedup_interval: Interval | None = None  # a given rate is taken to be exact
-    has_estimated_times: bool = False  # on either side
 
-    @property
-    def is_estimate(self) -> bool:
-        return self.origin == DRAFT_FREE or self.has_estimated_times
+
+def observe_baseline(
+    given: Recording | float | None, seen: Observations
+) -> Observations | float | None:
+    """Of a recording with several runs, the last without speculation."""
+    if not isinstance(given, Recording):
+        return given
+    with_prefill = seen.timed.holds_prefill
+    for run in reversed(every_run(given) if given.facts.runs else []):
+        if not (plain := observe(run, with_prefill=with_prefill)).counts.speculating:
+            return plain
+    return observe(given, with_prefill=with_prefill)
 
 
 def choose_baseline(
-    given: Recording | float | None,
-    recording: Recording,
-    timed: Timed,
-    budget: Budget,
-    speculating: bool,
-) -> Baseline | None:
-    if budget.tokens_per_s is None:
-        return None
-    if isinstance(given, Recording):
-        baseline: Baseline | None = from_recording(given, recording, timed)
-    elif given is not None:
-        baseline = from_rate(given, budget, recording.facts.ranks)
-    else:
-        baseline = from_own_steps(timed) if speculating else None
-    is_estimate = any(
-        "step_ms" in side.facts.estimated
-        for side in (given, recording)
-        if isinstance(side, Recording)
-    )
-    return baseline and replace(baseline, has_estimated_times=is_estimate or timed.holds_prefill)
+    given: Observations | float | None, seen: Observations, budget: Budget
+) -> Baseline | Absent:
+    """`given` is a server with speculation off, or its tok/s over all requests."""
+    step_ms, batch, tokens_per_s = budget.step_ms, budget.batch, budget.tokens_per_s
+    if given is None and not seen.counts.speculating:
+        return Absent(Why.SPECULATION_IS_OFF())
+    if isinstance(tokens_per_s, Absent):
+        return tokens_per_s
+    assert isinstance(step_ms, Known)
+    assert isinstance(batch, Known)
+    if given is None:
+        return _compare(seen, seen, DRAFT_FREE) or seen.lacking("speedup")
+    if isinstance(given, Observations):
+        return _from_recording(given, seen)
+    # The rate is taken to be at this recording's batch size.
+    plain_ms = 1000 * batch * budget.busy_replicas / given
+    speedup, break_even = tokens_per_s / given, step_ms / plain_ms
+    if origin := _origin_of_times(seen):
+        speedup, break_even = (replace(f, estimated_from=origin) for f in (speedup, break_even))
+    alone_ms = plain_ms.value if seen.facts.ranks == 1 else None
+    return Baseline(GIVEN, plain_ms, speedup, break_even, alone_ms)
 
 
-def from_rate(tokens_per_s: float, budget: Budget, ranks: int | None) -> Baseline | None:
-    """The rate is taken to be over all requests, at this recording's batch size."""
-    if budget.tokens_per_s is None:
-        return None
-    rates = budget.tokens_per_s_interval
-    step_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
-    return Baseline(
-        step_ms=step_ms,
-        origin="given",
-        speedup=budget.tokens_per_s / tokens_per_s,
-        break_even=budget.step_ms / step_ms,
-        without_collectives_ms=step_ms if ranks == 1 else None,
-        speedup_interval=rates and (rates[0] / tokens_per_s, rates[1] / tokens_per_s),
-    )
-
-
-def from_own_steps(timed: Timed) -> Baseline | None:
-    return _compare(timed, timed, DRAFT_FREE)
-
-
-def from_recording(plain: Recording, recording: Recording, timed: Timed) -> Baseline:
-    plain = plain_run(plain)
-    is_partial = plain.facts.has_windows or recording.facts.has_windows
+def _from_recording(plain: Observations, seen: Observations) -> Baseline:
+    unfit = f"{plain.recording.name} does not fit as a baseline"
     for name in ("engine", "model", "device", "ranks"):
-        theirs, ours = getattr(plain.facts, name), getattr(recording.facts, name)
-        if theirs != ours and not (
-            is_partial and _may_be_alike(name, plain.facts, recording.facts)
-        ):
+        theirs, ours = getattr(plain.facts, name), getattr(seen.facts, name)
+        if theirs != ours and not _may_be_alike(name, plain, seen):
             raise SpecprofError(
-                f"{plain.name} does not fit as a baseline: its {name} is {theirs}, not {ours}. "
+                f"{unfit}: its {name} is {theirs}, not {ours}. "
                 "Record the same server with speculation off, or use --baseline-tps."
             )
-    plain_timed = timed_with_collectives(plain, with_prefill=timed.holds_prefill)
-    if timed.holds_prefill and not plain.facts.has_windows:
+    if seen.timed.holds_prefill and plain.source.has_single_steps:
         raise SpecprofError(
-            f"{plain.name} does not fit as a baseline: it times decode steps alone, and "
-            f"every window of {recording.name} also holds prefill. Give a log, or use "
-            "--baseline-tps."
+            f"{unfit}: it times decode steps alone, and every window of {seen.recording.name} "
+            "also holds prefill. Give a log, or use --baseline-tps."
         )
-    origin = plain.facts.source if plain.facts.has_windows else None
-    baseline = _compare(
-        timed, plain_timed, DRAFT_FREE if plain.facts.method else origin or "recording"
-    )
-    if baseline is None and plain.facts.has_windows and plain_timed.steps.empty:
+    if plain.timed.steps.empty and not plain.source.has_single_steps:
         why = plain.facts.absent.get("step_ms", "every window also holds prefill")
         raise SpecprofError(
-            f"{plain.name} does not fit as a baseline, as it gives no time for a decode step: "
-            f"{why}. Or use --baseline-tps."
+            f"{unfit}, as it gives no time for a decode step: {why}. Or use --baseline-tps."
         )
+    baseline = _compare(seen, plain, DRAFT_FREE if plain.facts.method else plain.source.name)
     if baseline is None:
         raise SpecprofError(
-            f"{plain.name} does not fit as a baseline: it has too few draft-free decode steps "
-            "at this recording's batch sizes and context lengths. Record the same traffic with "
-            "speculation off, or use --baseline-tps."
+            f"{unfit}: it has too few draft-free decode steps at this recording's batch sizes and "
+            "context lengths. Record the same traffic with speculation off, or use --baseline-tps."
         )
-    expected = plain.facts.traits.speculation_settings | recording.facts.traits.speculation_settings
-    differences = setting_differences(plain.facts, recording.facts, ("there", "here"), expected)
+    expected = plain.facts.traits.speculation_settings | seen.facts.traits.speculation_settings
+    differences = (each for each in setting_differences(plain, seen) if each.name not in expected)
     return replace(baseline, differences=tuple(differences))
 
 
-def plain_run(recording: Recording) -> Recording:
-    """Of several runs, the last without speculation."""
-    runs = reversed(every_run(recording) if recording.facts.runs else [])
-    plain = (run for run in runs if not window_acceptance(run).speculating)
-    return next(plain, recording)
+def states_everything(*sides: Observations) -> bool:
+    return all(side.source.states_everything for side in sides)
 
 
-def _may_be_alike(name: str, one: Facts, other: Facts) -> bool:
-    # Endpoints give a model the name that it is served under.
-    is_alias = name == "model" and bool({one.source, other.source} & {"metrics", "url"})
-    is_alias &= one.source != other.source
-    return is_alias or None in (getattr(one, name), getattr(other, name))
+def _may_be_alike(name: str, one: Observations, other: Observations) -> bool:
+    has_alias = one.source.names_model_as_served or other.source.names_model_as_served
+    if name == "model" and has_alias and one.source != other.source:
+        return True
+    is_unstated = None in (getattr(one.facts, name), getattr(other.facts, name))
+    return is_unstated and not states_everything(one, other)
 
 
-def setting_differences(
-    first: Facts, second: Facts, labels: tuple[str, str], ignored: frozenset[str] = frozenset()
-) -> list[str]:
-    """A log or an endpoint does not state every setting, so there only those of both count."""
+def setting_differences(first: Observations, second: Observations) -> list[Difference]:
+    """Where a source does not state every setting, only those of both count."""
     one, other = (
-        {"version": facts.version or "unknown", **facts.settings} for facts in (first, second)
+        {"version": side.facts.version or "unknown", **side.facts.settings}
+        for side in (first, second)
     )
-    names = [name for name in one | other if name not in ignored]
-    if first.has_windows or second.has_windows:
+    names = list(one | other)
+    if not states_everything(first, second):
         names = [
             n for n in names if "unknown" not in (one.get(n, "unknown"), other.get(n, "unknown"))
         ]
     return [
-        f"{name} {one.get(name, 'unset')} {labels[0]}, {other.get(name, 'unset')} {labels[1]}"
+        Difference(name, one.get(name, "unset"), other.get(name, "unset"))
         for name in names
         if one.get(name) != other.get(name)
     ]
 
 
-def plain_steps(timed: Timed) -> pd.DataFrame:
-    # A step that replays an earlier draft has none of its own, yet delivers several tokens.
-    is_plain = timed.steps["delivered"] <= timed.steps["request_steps"]
-    if timed.windows is not None:  # which may count first tokens as delivered
-        is_plain = timed.steps["accepted"] == 0
-    # Nor do empty slots, which the target verifies all the same, make a plain step.
-    is_plain &= (timed.steps["tokens"] <= timed.steps["batch"]).fillna(True)
-    return timed.steps[is_plain & (timed.steps["drafted"] == 0)]
+def plain_steps(timed: TimedSteps) -> pd.DataFrame:
+    steps = timed.steps
+    # Empty slots, which the target verifies all the same, do not make a plain step.
+    has_no_slots = (steps["tokens"] <= steps["batch"]).fillna(True)
+    return steps[steps["gives_one_token"] & has_no_slots & (steps["drafted"] == 0)]
 
 
-def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
+def _origin_of_times(*sides: Observations) -> Reason | None:
+    is_estimate = any("step_ms" in side.estimated for side in sides)
+    return Why.ESTIMATED_STEP_TIMES() if is_estimate else None
+
+
+def _compare(seen: Observations, other: Observations, origin: str) -> Baseline | None:
+    timed, source = seen.timed, other.timed
     plain, steps = plain_steps(source), timed.steps
-    has_windows = timed.windows is not None or source.windows is not None
-    if has_windows and any(each["context_tokens"].isna().all() for each in (plain, steps)):
+    lacks_context = any(each["context_tokens"].isna().all() for each in (plain, steps))
+    if lacks_context and not states_everything(seen, other):
         plain, steps = (each.assign(context_tokens=np.nan) for each in (plain, steps))
     # A lookup that found nothing still took time, which a plain server would not spend.
     plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
@@ -184,36 +171,43 @@ def _compare(timed: Timed, source: Timed, origin: str) -> Baseline | None:
     like = load_cells(steps).join(totals, on=["batch", "context"], how="inner")
     if like.empty or len(like) < LEAST_COVER * len(timed.steps):
         return None
+
     covered = steps.loc[like.index]
     step_ns = float((like["ns"] / like["steps"]).mean())
     if step_ns <= 0 or not covered["request_steps"].sum():
         return None
-    break_even = float(covered["step_ns"].mean()) / step_ns
     own_ms = float((like["own_ns"] / like["steps"]).mean()) / NS_PER_MS
     knows_collectives = "collectives" in source.measured and source.has_rank_wait
-    speedup = float(covered["delivered"].sum() / covered["request_steps"].sum()) / break_even
-    delivered, request_steps, covered_ns, like_ns = (
-        timed.blocks.over(covered["step"], values)
-        for values in (
-            *(covered[name] for name in ("delivered", "request_steps", "step_ns")),
-            like["ns"] / like["steps"],
-        )
-    )
-    noise = relative(delivered / request_steps * like_ns / covered_ns)
+    stand_in = Why.DRAFT_FREE_STEPS() if origin == DRAFT_FREE else None
+    step_ms = Known(step_ns / NS_PER_MS, _origin_of_times(other) or stand_in)
+    ratio = float(covered["step_ns"].mean()) / step_ns
+    break_even = Known(ratio, _origin_of_times(seen, other) or stand_in)
+    tokens = float(covered["delivered"].sum() / covered["request_steps"].sum())
+    speedup = derived(tokens / ratio, -break_even, seen.known("tokens_per_s", tokens))
+    if source.most_blocks >= FEWEST_GROUPS:
+        noise = _own_noise(timed.blocks, covered, like["ns"] / like["steps"])
+        draws = speedup.value * noise * _plain_noise(costs, plain["step"])
+        speedup = speedup.within(timed.blocks.interval(draws))
     return Baseline(
-        step_ms=step_ns / NS_PER_MS,
-        origin=origin,
-        speedup=speedup,
-        speedup_interval=timed.blocks.interval(speedup * noise * _noise(costs, plain["step"]))
-        if source.windows is None or source.windows >= FEWEST_GROUPS
-        else None,
-        break_even=break_even,
+        origin,
+        step_ms,
+        speedup,
+        break_even,
         without_collectives_ms=own_ms if knows_collectives else None,
         ignores_context=covered["context_tokens"].hasnans,
     )
 
 
-def _noise(costs: pd.DataFrame, steps: pd.Series) -> Sampled:
+def _own_noise(blocks: Blocks, steps: pd.DataFrame, like_ns: pd.Series) -> Sampled:
+    """Of the speed-up, from the steps with speculation."""
+    delivered, request_steps, step_ns = (
+        blocks.over(steps["step"], steps[name])
+        for name in ("delivered", "request_steps", "step_ns")
+    )
+    return relative(delivered / request_steps * blocks.over(steps["step"], like_ns) / step_ns)
+
+
+def _plain_noise(costs: pd.DataFrame, steps: pd.Series) -> Sampled:
     """Of the plain steps' own time, at like load."""
     blocks = Blocks(steps, FEWEST_GROUPS, seed=1)
     usual_ns = costs.groupby(["batch", "context"])["ns"].transform("mean")

@@ -7,14 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.observe.observations import Observations
 from specprof.analysis.resampling import (
     FEWEST_GROUPS,
     MOST_GROUPS,
     Blocks,
     Groups,
-    Interval,
 )
-from specprof.recording.reader import Recording
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
+    derived,
+    measured,
+    measured_or,
+)
+from specprof.model.reasons import Why
 
 SHORT_CONTEXT_TOKENS, FIRST_TOKENS = 256, 32
 PERIODS = 4
@@ -27,10 +36,9 @@ class Bucket:
     low: int
     high: int  # inclusive
     request_steps: int
-    tokens_per_step: float
-    interval: Interval | None
-    accept_length: float | None
-    coverage: float | None
+    tokens_per_step: Known
+    accept_length: Figure
+    coverage: Figure
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class ByRequest:
     median: float
     p90: float
     highest: float
-    share_below_break_even: float | None
+    share_below_break_even: Figure
 
 
 @dataclass(frozen=True)
@@ -51,17 +59,21 @@ class Breakdown:
     is_whole: bool  # or else the recording is long, and these are its latest steps
     first_step: int
     requests: int
-    by_context: list[Bucket] | None  # tokens, in octaves
+    by_context: list[Bucket] | Absent  # tokens, in octaves
     by_batch: list[Bucket]
-    by_progress: list[Bucket] | None  # tokens generated so far
+    by_progress: list[Bucket] | Absent  # tokens generated so far
     by_period: list[Bucket]  # step numbers
-    by_request: ByRequest | None
+    by_request: ByRequest | Absent
 
 
-def break_down(recording: Recording, break_even: float | None) -> Breakdown | None:
-    rows = recording.latest_requests
-    if rows.empty:
-        return None
+def break_down(seen: Observations, baseline: Baseline | Absent) -> Breakdown | Absent:
+    recording, untold = seen.recording, Absent(Why.ENGINE_DOES_NOT_TELL())
+    if not seen.counts.speculating:
+        return Absent(Why.SPECULATION_IS_OFF())
+    if not seen.source.has_single_steps:
+        return Absent(Why.NEEDS_REQUESTS())
+    if not seen.counts.seen_steps or (rows := recording.latest_requests).empty:
+        return seen.lacking("accept_length")
     steps = recording.steps.drop_duplicates("step").set_index("step")
     first, last = int(rows["step"].min()), int(rows["step"].max())
     period_steps = (last - first) // PERIODS + 1
@@ -70,14 +82,14 @@ def break_down(recording: Recording, break_even: float | None) -> Breakdown | No
         is_whole=len(rows) >= int(recording.steps["request_steps"].sum()),
         first_step=first,
         requests=int(rows["request"].nunique()),
-        by_context=_in_octaves(rows, rows["context_tokens"], SHORT_CONTEXT_TOKENS) or None,
+        by_context=_in_octaves(rows, rows["context_tokens"], SHORT_CONTEXT_TOKENS) or untold,
         by_batch=_in_octaves(rows, rows["step"].map(steps["batch"]), 2, lowest=1),
-        by_progress=_in_octaves(rows, rows["generated_tokens"], FIRST_TOKENS) or None,
+        by_progress=_in_octaves(rows, rows["generated_tokens"], FIRST_TOKENS) or untold,
         by_period=[
             bucket(own, int(str(low)), min(int(str(low)) + period_steps - 1, last))
             for low, own in rows.groupby(lows)
         ],
-        by_request=_by_request(rows, break_even),
+        by_request=_by_request(rows, baseline),
     )
 
 
@@ -106,23 +118,28 @@ def bucket(rows: pd.DataFrame, low: int, high: int) -> Bucket:
     accepted = groups.total(of_row, rows["accepted"])
     tokens_per_step = 1 + accepted / groups.total(of_row, np.ones(len(rows)))
     drafts, real = int((rows["drafted"] > 0).sum()), rows["real_drafted"]
-    interval = groups.interval(tokens_per_step, 1, 1 + rows["accepted"].max())
+    accept_length = 1 + float(accepted[0]) / drafts if drafts else None
+    coverage = None if real.hasnans else float((real > 0).mean())
+    interval = None
+    if len(rows) >= FEWEST_FOR_AN_INTERVAL:
+        interval = groups.interval(tokens_per_step, 1, 1 + rows["accepted"].max())
     return Bucket(
         low=low,
         high=high,
         request_steps=len(rows),
-        tokens_per_step=float(tokens_per_step[0]),
-        interval=interval if len(rows) >= FEWEST_FOR_AN_INTERVAL else None,
-        accept_length=1 + float(accepted[0]) / drafts if drafts else None,
-        coverage=None if real.hasnans else float((real > 0).mean()),
+        tokens_per_step=measured(float(tokens_per_step[0])).within(interval),
+        accept_length=measured_or(accept_length, Why.NO_DRAFT()),
+        coverage=measured_or(coverage, Why.DRAFTS_ON_DEVICE()),
     )
 
 
-def _by_request(rows: pd.DataFrame, break_even: float | None) -> ByRequest | None:
+def _by_request(rows: pd.DataFrame, baseline: Baseline | Absent) -> ByRequest | Absent:
     accepted = rows.groupby("request")["accepted"]
     each = (1 + accepted.mean()[accepted.size() >= FEWEST_STEPS_A_REQUEST]).to_numpy(float)
     if not len(each):
-        return None
+        return Absent(Why.TOO_FEW_REQUESTS())
     lowest, p10, median, p90, highest = np.percentile(each, [0, 10, 50, 90, 100]).tolist()
-    losing = None if break_even is None else float((each < break_even).mean())
+    losing = baseline if isinstance(baseline, Absent) else baseline.break_even
+    if isinstance(losing, Known):
+        losing = derived(float((each < losing.value).mean()), losing)
     return ByRequest(len(each), lowest, p10, median, p90, highest, losing)

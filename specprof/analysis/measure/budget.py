@@ -2,70 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.observe.timed import NS_PER_MS, PHASES, Timed, own_sums
-from specprof.analysis.resampling import Interval, Sampled
-from specprof.recording.reader import Recording
-
-BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
-RATE_POINTS = 60
+from specprof.analysis.measure.step_parts import BUDGET_PARTS, exclusive_parts_ms
+from specprof.analysis.observe.observations import Observations
+from specprof.analysis.observe.timed import PHASES, TimedSteps, has_any, transfer_bound
+from specprof.analysis.resampling import Sampled
+from specprof.model.figure import Absent, Bound, Figure, Known, derived
+from specprof.model.reasons import Why
 
 
 @dataclass(frozen=True)
 class Budget:
-    steps: int
-    step_ms: float
-    batch: float
+    steps: int  # 0 where none was timed. A phase may be known even so
+    step_ms: Figure
+    batch: Figure
     busy_replicas: float  # the mean number that decode at once, while any does
-    tokens: float | None  # verified in a step
-    tokens_per_s: float | None
-    tokens_per_s_per_request: float | None
-    phase_ms: dict[str, float | None]  # with their collectives
-    parts_ms: dict[str, float | None]  # exclusive
-    catch_up_ms: float | None  # of the draft phase, where a draft model does that apart
-    draft_without_catch_up_ms: float | None
-    idle_ms: dict[str, float] | None  # of each phase: between its kernels, where they were traced
-    host_busy_ms: float | None  # of `host`: the GPU ran kernels then
-    idle_estimated_from: str | None
-    host_busy_estimated_from: str | None
+    tokens_per_s: Figure
+    tokens_per_s_per_request: Figure
+    phase_ms: dict[str, Figure]  # PHASES and "host" with their collectives, and "all_reduce"
+    parts_ms: dict[str, Figure]  # exclusive
+    catch_up_ms: Figure  # of the draft phase, where a draft model does that apart
+    idle_ms: dict[str, Known]  # of each phase: between its kernels, where they were traced
+    host_busy_ms: Figure  # of `host`: the GPU ran kernels then
+    # What can make transfer or rank wait a bound:
     ranks_are_missing: bool
     waits_for_replicas: bool  # whose ranks are the missing ones
     has_fused_kernels: bool  # whose time is not all transfer
-    rank_wait_is_upper_bound: bool
-    rank_wait_is_lower_bound: bool
-    estimated_from: str | None
-    estimated_parts: tuple[str, ...]  # the collectives, and the phases that they are taken from
-    tokens_per_s_over_time: list[float]
-    tokens_per_s_interval: Interval | None = None
-    step_ms_interval: Interval | None = None
-    has_unknown_collectives: bool = False  # whose time is still in the phases
+    has_unknown_collectives: bool  # whose time is still in the phases
 
     @property
-    def transfer_is_lower_bound(self) -> bool:
-        is_known = self.parts_ms["transfer"] is not None
-        return is_known and self.has_unknown_collectives and not self.transfer_is_upper_bound
-
-    @property
-    def transfer_is_upper_bound(self) -> bool:
-        return self.ranks_are_missing or self.has_fused_kernels
-
-
-@dataclass(frozen=True)
-class CollectiveTotal:
-    calls: int
-    total_ms: float
-    transfer_ms: float
-    transfer_is_upper_bound: bool
+    def draft_without_catch_up_ms(self) -> Figure:
+        return self.phase_ms["draft"] - self.catch_up_ms
 
 
 @dataclass(frozen=True)
 class SampledBudget:
-    """A part that is absent has no key."""
+    """The same times with their draws, for what needs an interval. An absent part has no key."""
 
     step_ms: Sampled
     phase_ms: dict[str, Sampled]
@@ -74,24 +51,20 @@ class SampledBudget:
     host_busy_ms: Sampled | None
 
 
-def sample_budget(timed: Timed) -> SampledBudget:
+def sample_budget(timed: TimedSteps) -> SampledBudget:
     steps, sums = timed.steps, timed.collective_sums
     step_ms = timed.mean_ms(steps, steps["step_ns"])
-    has_collectives = "collectives" in timed.measured
     inclusive = {p: timed.mean_ms(steps, steps[f"{p}_ns"]) for p in PHASES if p in timed.measured}
     if len(inclusive) == len(PHASES):
         inclusive["host"] = step_ms - sum(inclusive.values())
     parts = dict(inclusive)
-    if has_collectives:
-        for name in inclusive:
-            inside_ms = timed.mean_ms(sums, sums["total_ns"] * (sums["phase"] == name))
-            parts[name] = np.maximum(parts[name] - inside_ms, 0.0)
-        parts["transfer"] = timed.mean_ms(sums, sums["transfer_ns"])
-    if has_collectives and timed.has_rank_wait:
-        parts["rank_wait"] = timed.mean_ms(sums, sums["total_ns"] - sums["transfer_ns"])
-    if has_collectives and (timed.has_rank_wait or not timed.estimated_from):
-        is_all_reduce = sums["op"] == "all_reduce"
-        inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
+    if "collectives" in timed.measured:
+        each_ms = exclusive_parts_ms(steps, sums)
+        names = [*inclusive, "transfer", *(["rank_wait"] if timed.has_rank_wait else [])]
+        parts = {n: np.maximum(timed.blocks.mean(steps["step"], each_ms[n]), 0) for n in names}
+        if timed.has_rank_wait or not timed.collectives_origin:
+            is_all_reduce = sums["op"] == "all_reduce"
+            inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
     idle_ms = {
         p: timed.mean_ms(steps, steps[f"{p}_idle_ns"]) for p in PHASES if f"{p}_idle_ns" in steps
     }
@@ -99,83 +72,104 @@ def sample_budget(timed: Timed) -> SampledBudget:
     return SampledBudget(step_ms, inclusive, parts, idle_ms, busy_ms)
 
 
-def measure_budget(timed: Timed) -> Budget | None:
-    steps, sums = timed.steps, timed.collective_sums
-    if steps.empty:
-        return None
-    sampled, has_collectives = sample_budget(timed), "collectives" in timed.measured
-    step_ms = float(sampled.step_ms[0])
-    inclusive = {name: float(ms[0]) for name, ms in sampled.phase_ms.items()}
-    parts = {name: float(ms[0]) for name, ms in sampled.parts_ms.items()}
+def measure_budget(seen: Observations, has_unknown_collectives: bool = False) -> Budget:
+    timed = seen.timed
+    steps, sums, tracing = timed.steps, timed.collective_sums, timed.tracing
+    step_ms: Figure = seen.lacking("step_ms")
+    batch, rate = step_ms, seen.lacking("tokens_per_s", step_ms)
+    tokens_per_s: Figure = rate
+    sampled, replicas = None if steps.empty else sample_budget(timed), _busy_replicas(steps)
+    if sampled is not None:
+        step_ms = seen.known("step_ms", float(sampled.step_ms[0]))
+        step_ms = step_ms.within(timed.blocks.interval(sampled.step_ms))
+        requests = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
+        batch = seen.known("batch", requests)
+        if not steps["delivered"].hasnans:
+            tokens_per_s = _tokens_per_s(seen, sampled.step_ms, replicas)
 
-    has_catch_up = "draft" in inclusive and steps["catch_up_ns"].notna().any()
-    catch_up_ms = float(timed.mean_ms(steps, steps["catch_up_ns"])[0]) if has_catch_up else None
-    tokens_per_s = None if steps["delivered"].hasnans else _tokens_per_s(steps)
-    ranks_are_missing = has_collectives and bool((sums["ranks_missing"] > 0).any())
-    carried = {"transfer", "rank_wait", *sums["phase"].unique()} if timed.estimated_from else set()
-    if timed.phases_are_estimates:
-        carried = set(BUDGET_PARTS)
-    batch = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
-    points = 0 if tokens_per_s is None else min(RATE_POINTS, len(steps))
-    # An overlapping scheduler runs a last step for a request that has finished.
-    requests_at_once = max(batch, 1) * _busy_replicas(steps)
-    edges = np.linspace(0, len(steps), points + 1).astype(int)
+    phase_ms = _phases_ms(seen, _values(sampled.phase_ms) if sampled else seen.printed_ms, step_ms)
+    parts_ms = {name: phase_ms.get(name, seen.lacking("collectives")) for name in BUDGET_PARTS}
+    parts_ms["rank_wait"] = seen.lacking("rank_wait")
+    for name, ms in _values(sampled.parts_ms if sampled else {}).items():
+        parts_ms[name] = _part_ms(timed, name, ms, parts_ms[name], has_unknown_collectives)
+
+    has_collectives = "collectives" in timed.measured
+    ranks_are_missing = has_collectives and has_any(sums, "ranks_missing")
+    idle_origin = tracing.idle_origin if tracing else None
+    host_busy_ms: Figure = Absent(Why.NEEDS_EVERY_PHASE() if tracing else Why.NEEDS_KERNELS())
+    if sampled is not None and sampled.host_busy_ms is not None and tracing:
+        host_busy_ms = Known(float(sampled.host_busy_ms[0]), tracing.origin)
     return Budget(
         steps=len(steps),
         step_ms=step_ms,
         batch=batch,
-        busy_replicas=_busy_replicas(steps),
-        tokens=None if steps["tokens"].hasnans else float(steps["tokens"].mean()),
+        busy_replicas=replicas,
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_request=tokens_per_s and tokens_per_s / requests_at_once,
-        phase_ms={name: inclusive.get(name) for name in ("draft", "verify", "all_reduce")},
-        parts_ms={name: parts.get(name) for name in BUDGET_PARTS},
-        catch_up_ms=catch_up_ms,
-        draft_without_catch_up_ms=None if catch_up_ms is None else inclusive["draft"] - catch_up_ms,
-        idle_ms={name: float(ms[0]) for name, ms in sampled.idle_ms.items()} or None,
-        host_busy_ms=None if sampled.host_busy_ms is None else float(sampled.host_busy_ms[0]),
-        idle_estimated_from=timed.tracing.idle_origin if timed.tracing else None,
-        host_busy_estimated_from=timed.tracing.origin if timed.tracing else None,
+        tokens_per_s_per_request=tokens_per_s / (_at_least_one(batch) * replicas),
+        phase_ms=phase_ms,
+        parts_ms=parts_ms,
+        catch_up_ms=_catch_up_ms(seen, phase_ms["draft"]),
+        idle_ms={
+            name: Known(ms, idle_origin)
+            for name, ms in _values(sampled.idle_ms if sampled else {}).items()
+        },
+        host_busy_ms=host_busy_ms,
         ranks_are_missing=ranks_are_missing,
-        waits_for_replicas=ranks_are_missing
-        and bool(timed.tracing and timed.tracing.waits_for_replicas),
-        has_fused_kernels=has_collectives and _has_fused_kernels(sums),
-        rank_wait_is_upper_bound=timed.waits_may_be_inflated
-        and bool(parts.get("rank_wait"))
-        and not ranks_are_missing,
-        rank_wait_is_lower_bound=ranks_are_missing and not timed.is_profiled,
-        estimated_from=timed.estimated_from,
-        estimated_parts=tuple(name for name in BUDGET_PARTS if name in parts and name in carried),
-        tokens_per_s_over_time=_rates(steps, edges),
-        tokens_per_s_interval=timed.blocks.interval(sample_rate(timed)) if tokens_per_s else None,
-        step_ms_interval=timed.blocks.interval(sampled.step_ms),
+        waits_for_replicas=ranks_are_missing and bool(tracing and tracing.waits_for_replicas),
+        has_fused_kernels=has_collectives and has_any(sums, "is_fused"),
+        has_unknown_collectives=has_unknown_collectives and len(steps) > 0,
     )
 
 
-def sample_rate(timed: Timed) -> Sampled:
-    """tok/s."""
-    steps = timed.steps
-    delivered = timed.blocks.mean(steps["step"], steps["delivered"])
-    return 1000 * delivered / timed.mean_ms(steps, steps["step_ns"]) * _busy_replicas(steps)
+def _values(sampled: dict[str, Sampled]) -> dict[str, float]:
+    return {name: float(each[0]) for name, each in sampled.items()}
 
 
-def _rates(steps: pd.DataFrame, edges: np.ndarray) -> list[float]:
-    if len(edges) < 2 or steps["replica"].nunique() > 1:
-        return [_tokens_per_s(steps.iloc[a:b]) for a, b in pairwise(edges)]
-    # The dashboard asks every second, and slicing a frame is slow.
-    tokens, ns = (
-        np.add.reduceat(steps[n].to_numpy(float), edges[:-1]) for n in ("delivered", "step_ns")
-    )
-    return [float(rate) for rate in tokens / ns * 1e9]
+def _tokens_per_s(seen: Observations, step_ms: Sampled, replicas: float) -> Known:
+    steps, blocks = seen.timed.steps, seen.timed.blocks
+    rate = float(steps["delivered"].sum()) / float(steps["step_ns"].sum()) * 1e9 * replicas
+    draws = 1000 * blocks.mean(steps["step"], steps["delivered"]) / step_ms * replicas
+    return seen.known("tokens_per_s", rate).within(blocks.interval(draws) if rate else None)
 
 
-def _tokens_per_s(steps: pd.DataFrame) -> float:
-    return (
-        float(steps["delivered"].sum())
-        / float(steps["step_ns"].sum())
-        * 1e9
-        * _busy_replicas(steps)
-    )
+def _at_least_one(batch: Figure) -> Figure:
+    """An overlapping scheduler runs a last step for a request that has finished."""
+    return batch if isinstance(batch, Absent) else derived(max(batch.value, 1), batch)
+
+
+def _phases_ms(seen: Observations, ms: Mapping[str, float], step_ms: Figure) -> dict[str, Figure]:
+    phases = {name: seen.figure(name, ms.get(name)) for name in PHASES}
+    host = -phases["verify"] - phases["sample"] - phases["draft"] + step_ms
+    phases["host"] = derived(ms["host"], host) if isinstance(host, Known) else host
+    phases["all_reduce"] = seen.lacking("collectives")
+    if "all_reduce" in ms:
+        phases["all_reduce"] = Known(ms["all_reduce"], seen.timed.collectives_origin)
+    return phases
+
+
+def _part_ms(
+    timed: TimedSteps, name: str, ms: float, phase: Figure, has_unknown_collectives: bool
+) -> Known:
+    """`phase` is the same with its collectives."""
+    sums, origin = timed.collective_sums, timed.collectives_origin
+    if name == "transfer":
+        lower = Bound.AT_LEAST if has_unknown_collectives else None
+        return Known(ms, origin, transfer_bound(sums) or lower)
+    if name == "rank_wait" and has_any(sums, "ranks_missing"):
+        return Known(ms, origin, None if timed.is_profiled else Bound.AT_LEAST)
+    if name == "rank_wait":
+        return Known(ms, origin, Bound.AT_MOST if ms and timed.waits_may_be_inflated else None)
+    has_estimate_inside = origin is not None and (sums["phase"] == name).any()
+    return Known(ms, origin if has_estimate_inside else phase.estimated_from)
+
+
+def _catch_up_ms(seen: Observations, draft_ms: Figure) -> Figure:
+    steps = seen.timed.steps
+    if isinstance(draft_ms, Absent):
+        return draft_ms
+    if steps["catch_up_ns"].isna().all():
+        return Absent(Why.NO_CATCH_UP())
+    return derived(float(seen.timed.mean_ms(steps, steps["catch_up_ns"])[0]), draft_ms)
 
 
 def _busy_replicas(steps: pd.DataFrame) -> float:
@@ -186,32 +180,3 @@ def _busy_replicas(steps: pd.DataFrame) -> float:
     reached_ns = np.maximum.accumulate(starts_ns + ordered["step_ns"].to_numpy())
     gaps_ns = np.maximum(starts_ns[1:] - reached_ns[:-1], 0).sum()
     return float(ordered["step_ns"].sum()) / max(float(reached_ns[-1] - starts_ns[0] - gaps_ns), 1)
-
-
-def total_collectives(recording: Recording, timed: Timed) -> dict[str, CollectiveTotal] | None:
-    """Over steps of every kind: the calls of one rank, and times averaged over the ranks."""
-    sums = own_sums(recording)
-    if recording.facts.source == "traces":
-        return totals_by_op(sums) if len(sums) or recording.facts.ranks == 1 else None
-    if timed.is_profiled:
-        is_whole = not timed.estimated_from and len(recording.traced_steps) >= len(recording.steps)
-        return totals_by_op(recording.traced_sums) if is_whole else None
-    is_measured = "collectives" in timed.measured and not timed.estimated_from
-    return totals_by_op(sums) if is_measured or (timed.steps.empty and len(sums)) else None
-
-
-def totals_by_op(sums: pd.DataFrame) -> dict[str, CollectiveTotal]:
-    return {
-        str(op): CollectiveTotal(
-            calls=int(own["calls"].sum()),
-            total_ms=int(own["total_ns"].sum()) / NS_PER_MS,
-            transfer_ms=int(own["transfer_ns"].sum()) / NS_PER_MS,
-            transfer_is_upper_bound=bool((own["ranks_missing"] > 0).any())
-            or _has_fused_kernels(own),
-        )
-        for op, own in sums.groupby("op", observed=True)
-    }
-
-
-def _has_fused_kernels(sums: pd.DataFrame) -> bool:
-    return "is_fused" in sums and bool(sums["is_fused"].any())

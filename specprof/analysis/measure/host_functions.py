@@ -4,48 +4,46 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from specprof.model.figure import (
+    Absent,
+    Known,
+)
+from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
 FEWEST_SAMPLES = 30
 MOST_FUNCTIONS = 5
 SMALLEST_SHARE = 0.05
-NEVER_SAMPLED = (
-    "py-spy runs only while specprof records a Python server by its pid, "
-    "and only once host work and sampling are measured to be large"
-)
-TOO_FEW_SAMPLES = "py-spy took too few samples in host time: record for longer, under traffic"
 
 
 @dataclass(frozen=True)
 class HostFunction:
     name: str
     file: str  # its base name
-    share: float  # of the host samples, with what it calls, unless that is listed too
+    share: Known  # of the host samples, with what it calls, unless that is listed too
     caller: str = ""
 
 
 @dataclass(frozen=True)
 class HostFunctions:
-    """Shares of a sample, and so estimates."""
-
     samples: int  # in host work and sampling, one for each 10 ms
     top: list[HostFunction]  # the largest first; never empty
 
 
-def top_host_functions(recording: Recording) -> HostFunctions | str:
-    """Or why they are not measured, and how to get them."""
+def top_host_functions(recording: Recording) -> HostFunctions | Absent:
     stored = recording.facts.host_functions
     if not stored:
-        return NEVER_SAMPLED
+        return Absent(Why.NEVER_SAMPLED())
     samples = stored.get("samples", 0)
     if samples < FEWEST_SAMPLES:
-        return stored.get("problem") or TOO_FEW_SAMPLES
+        problem = stored.get("problem")
+        return Absent(Why.STATED(problem) if problem else Why.TOO_FEW_SAMPLES())
     top = [
-        HostFunction(each["name"], each["file"], share, each["caller"])
+        HostFunction(each["name"], each["file"], Known(share, Why.STACK_SAMPLES()), each["caller"])
         for each in stored.get("functions", [])
         if SMALLEST_SHARE <= (share := each["samples"] / samples) <= 1
     ]
-    top.sort(key=lambda function: -function.share)
+    top.sort(key=lambda function: -function.share.value)
     if not top:
-        return f"no function has {SMALLEST_SHARE:.0%} of py-spy's samples in host time"
+        return Absent(Why.NO_LARGE_FUNCTION(SMALLEST_SHARE))
     return HostFunctions(samples, top[:MOST_FUNCTIONS])

@@ -9,6 +9,13 @@ import pandas as pd
 
 from specprof.analysis.observe.calls import latest_traced_calls
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
+    measured,
+)
+from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
 CLASSES = ("attention", "gemm", "moe", "collective", "copy", "other", "idle")
@@ -40,24 +47,23 @@ class RankTotal:
 
     rank: int
     collectives: dict[str, RankCalls]
-    kernels: int | None = None
-    kernel_ms: float | None = None
-    graph_launches: int | None = None
-    graph_kernels: int | None = None
-    graph_kernel_ms: float | None = None
-    busy_ms: float | None = None  # with any kernel or copy running
-    total_ms: float | None = None
+    kernels: Figure
+    kernel_ms: Figure
+    graph_launches: Figure
+    graph_kernels: Figure
+    graph_kernel_ms: Figure
+    busy_ms: Figure  # with any kernel or copy running
+    total_ms: Figure
 
 
 @dataclass(frozen=True)
 class Call:
     op: str
     step: int | None
-    bytes: int | None
-    bytes_derived: bool
+    bytes: Figure
     ms_by_rank: dict[int, float]
-    start_spread_ms: float | None  # only these two rest on the ranks' clocks agreeing
-    end_spread_ms: float | None
+    start_spread_ms: Figure  # only these two rest on the ranks' clocks agreeing
+    end_spread_ms: Figure
 
 
 @dataclass(frozen=True)
@@ -98,9 +104,9 @@ def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTot
             in_graphs=int(own["in_graph"].sum()),
             by_kernel={str(name): int(count) for name, count in names.items() if count},
         )
-    if rank not in totals.index:
-        return RankTotal(rank, collectives)
-    total = {name: int(totals[name].loc[rank]) for name in totals.columns}
+    total: dict[str, Figure] = dict.fromkeys(totals.columns, Absent(Why.NEEDS_KERNELS()))
+    if rank in totals.index:
+        total = {name: measured(int(totals[name].loc[rank])) for name in totals.columns}
     return RankTotal(
         rank,
         collectives,
@@ -143,15 +149,19 @@ def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[Call]:
     for row in longest.groupby("op", observed=True).head(LISTED_CALLS).itertuples():
         same = calls[(calls["step"] == row.step) & (calls["call"] == row.call)]
         start_spread_ms, end_spread_ms = (
-            int(ns.max() - ns.min()) / NS_PER_MS if shares_clock and len(same) > 1 else None
+            measured(int(ns.max() - ns.min()) / NS_PER_MS)
+            if shares_clock and len(same) > 1
+            else Absent(Why.NEEDS_ONE_CLOCK())
             for ns in (same["start_ns"], same["start_ns"] + same["duration_ns"])
         )
         durations_ms = (same["duration_ns"] / NS_PER_MS).tolist()
+        size: Figure = Absent(Why.NO_MESSAGE_SIZE())
+        if not pd.isna(row.bytes):
+            size = Known(int(row.bytes), Why.MODEL_SHAPE() if row.bytes_derived else None)
         call = Call(
             op=str(row.op),
             step=int(row.step) if row.step >= 0 else None,
-            bytes=None if pd.isna(row.bytes) else int(row.bytes),
-            bytes_derived=bool(row.bytes_derived),
+            bytes=size,
             ms_by_rank=dict(sorted(zip(same["rank"].tolist(), durations_ms, strict=True))),
             start_spread_ms=start_spread_ms,
             end_spread_ms=end_spread_ms,

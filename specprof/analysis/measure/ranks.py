@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
+from statistics import fmean
 
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.link_use import LinkUse, RankTime, late_ranks
-from specprof.analysis.observe.timed import Timed
-from specprof.model.facts import Facts
+from specprof.analysis.measure.link_use import LinkUse, RankTime, measure_link_use
+from specprof.analysis.observe.observations import Observations
+from specprof.analysis.references import References
+from specprof.model.figure import Bound, Figure, Known, unless_absent
 from specprof.model.untrusted import MOST_ITEMS
-from specprof.recording.reader import Recording
 
 NOTICEABLE_SHARE = 0.05  # of the step
 MOST_RANKS = 4096
@@ -22,12 +23,12 @@ class WaitedFor:
     ranks: list[int]  # several where they are about equally late, as on one slow node
     nodes: list[str]  # empty where the server is on one machine
     replica: int
-    wait_ms: float  # how much longer the other ranks wait in a step, on average
-    is_upper_bound: bool  # tracing may have added to it
+    wait_ms: Known  # how much longer the other ranks wait in a step, on average
 
     @property
     def name(self) -> str:
-        return named_ranks(self.ranks) + f" on {', '.join(self.nodes)}" * bool(self.nodes)
+        ranks = named_ranks(self.ranks)
+        return f"{ranks} on {', '.join(self.nodes)}" if self.nodes else ranks
 
 
 @dataclass(frozen=True)
@@ -35,88 +36,98 @@ class ReplicaFigures:
     replica: int
     nodes: list[str]
     steps: int
-    tokens_per_step: float | None
-    budget: Budget | None
+    tokens_per_step: Figure
+    budget: Budget
 
 
 @dataclass(frozen=True)
 class Ranks:
-    link_use: LinkUse = field(default_factory=LinkUse)
+    link_use: LinkUse
     waited_for: list[WaitedFor] = field(default_factory=list)  # at most one for each replica
     by_replica: list[ReplicaFigures] = field(default_factory=list)  # empty for a single one
     missing: list[int] = field(default_factory=list)  # on nodes that were not recorded
 
 
-def measure_ranks(recording: Recording, timed: Timed, budget: Budget | None, use: LinkUse) -> Ranks:
-    facts = recording.facts
-    if facts.has_windows:
+def measure_ranks(seen: Observations, budget: Budget, good: References) -> Ranks:
+    use = measure_link_use(seen, good)
+    if not seen.source.has_single_steps:
         return Ranks(use)
-    by_replica: defaultdict[int, list[RankTime]] = defaultdict(list)
-    for each in use.by_rank if use.has_wait else ():
-        by_replica[replica_of(each.rank, facts)].append(each)
-    least_ms = NOTICEABLE_SHARE * budget.step_ms if budget and not use.is_total else None
-    found = (_waited_for(facts, *item, use.wait_is_upper_bound) for item in by_replica.items())
-    waited_for = [w for w in found if w and least_ms is not None and w.wait_ms >= least_ms]
-    return Ranks(use, waited_for, _by_replica(recording, timed), _missing_ranks(facts))
+    return Ranks(use, _waited_for(seen, use, budget), _by_replica(seen), _missing_ranks(seen))
 
 
-def replica_of(rank: int, facts: Facts) -> int:
-    return rank // facts.ranks if facts.ranks and facts.source is None else 0
+def replica_of(rank: int, seen: Observations) -> int:
+    return rank // seen.facts.ranks if seen.facts.ranks and seen.source.has_probe else 0
 
 
 def named_ranks(ranks: list[int]) -> str:
     runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])]
-    spans = ", ".join(str(run[0]) + f"-{run[-1]}" * (len(run) > 1) for run in runs)
-    return f"rank{'s' * (len(ranks) > 1)} {spans}"
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"ranks {spans}" if len(ranks) > 1 else f"rank {spans}"
 
 
-def _waited_for(
-    facts: Facts, replica: int, times: list[RankTime], is_upper_bound: bool
-) -> WaitedFor | None:
-    """A rank that was not recorded could be later than all of these."""
-    late = late_ranks(times)
-    if not late or len(times) < (facts.ranks or 0):
-        return None
-    others = [each for each in times if each not in late]
-    late_ms, others_ms = (sum(t.wait_ms for t in some) / len(some) for some in (late, others))
-    ranks = sorted(each.rank for each in late)
-    nodes = list(dict.fromkeys(filter(None, map(facts.node_of, ranks))))
-    return WaitedFor(ranks, nodes, replica, others_ms - late_ms, is_upper_bound)
+def late_ranks(times: list[RankTime]) -> list[RankTime]:
+    """Those that clearly wait less than the rest, and so arrive last. At most half of them."""
+    ordered = sorted(times, key=_wait_ms)
+    gaps_ms = {}
+    for count, (late, early) in enumerate(pairwise(ordered[: len(ordered) // 2 + 1]), 1):
+        gap_ms = _wait_ms(early) - _wait_ms(late)
+        if gap_ms > max(_wait_ms(early) / 2, late.transfer_ms.value / 20):
+            gaps_ms[count] = gap_ms
+    return ordered[: max(gaps_ms, key=gaps_ms.__getitem__, default=0)]
 
 
-def _by_replica(recording: Recording, timed: Timed) -> list[ReplicaFigures]:
-    facts, steps = recording.facts, recording.steps
+def _wait_ms(time: RankTime) -> float:
+    return time.wait_ms.value or 0
+
+
+def _waited_for(seen: Observations, use: LinkUse, budget: Budget) -> list[WaitedFor]:
+    if budget.step_ms.value is None or use.is_total:
+        return []
+    by_replica: defaultdict[int, list[RankTime]] = defaultdict(list)
+    for each in unless_absent(use.by_rank) or ():
+        by_replica[replica_of(each.rank, seen)].append(each)
+    bound, found = Bound.AT_MOST if use.tracing_may_add_wait else None, []
+    for replica, times in by_replica.items():
+        late = late_ranks(times)
+        # A rank that was not recorded could be later than all of these.
+        if not late or len(times) < (seen.facts.ranks or 0):
+            continue
+        others = [each for each in times if each not in late]
+        wait_ms = fmean(map(_wait_ms, others)) - fmean(map(_wait_ms, late))
+        if wait_ms >= NOTICEABLE_SHARE * budget.step_ms.value:
+            ranks = sorted(each.rank for each in late)
+            nodes = list(dict.fromkeys(filter(None, map(seen.facts.node_of, ranks))))
+            wait = Known(wait_ms, seen.timed.collectives_origin, bound)
+            found.append(WaitedFor(ranks, nodes, replica, wait))
+    return found
+
+
+def _by_replica(seen: Observations) -> list[ReplicaFigures]:
+    facts, steps, timed = seen.facts, seen.recording.steps, seen.timed
     if facts.replicas < 2:
         return []
     figures = []
     for replica in sorted(map(int, steps["replica"].dropna().unique()))[:MOST_ITEMS]:
         own = steps[(steps["replica"] == replica).fillna(False)]
-        parts = {
-            name: frame[frame["step"].isin(own["step"])]
-            for name, frame in (("steps", timed.steps), ("collective_sums", timed.collective_sums))
-        }
-        request_steps = int(own["request_steps"].sum())
-        figures.append(
-            ReplicaFigures(
-                replica,
-                [
-                    n.name
-                    for n in facts.nodes
-                    if any(replica_of(r, facts) == replica for r in n.ranks)
-                ],
-                len(own),
-                1 + int(own["accepted"].sum()) / request_steps if request_steps > 0 else None,
-                measure_budget(
-                    replace(timed, steps=parts["steps"], collective_sums=parts["collective_sums"])
-                ),
-            )
+        own_steps, own_sums = (
+            frame[frame["step"].isin(own["step"])] for frame in (timed.steps, timed.collective_sums)
         )
+        own_timed = replace(timed, steps=own_steps, collective_sums=own_sums)
+        nodes = [
+            n.name for n in facts.nodes if any(replica_of(r, seen) == replica for r in n.ranks)
+        ]
+        request_steps = int(own["request_steps"].sum())
+        tokens = 1 + int(own["accepted"].sum()) / request_steps if request_steps > 0 else None
+        tokens_per_step = seen.figure("tokens_per_step", tokens)
+        budget = measure_budget(replace(seen, timed=own_timed))
+        figures.append(ReplicaFigures(replica, nodes, len(own), tokens_per_step, budget))
     return figures
 
 
-def _missing_ranks(facts: Facts) -> list[int]:
+def _missing_ranks(seen: Observations) -> list[int]:
+    facts = seen.facts
     recorded, each = {rank for node in facts.nodes for rank in node.ranks}, facts.ranks or 0
-    replicas = {replica_of(rank, facts) for rank in recorded} or {0}
+    replicas = {replica_of(rank, seen) for rank in recorded} or {0}
     if not facts.nodes or each * len(replicas) > MOST_RANKS:
         return []
     return sorted({replica * each + at for replica in replicas for at in range(each)} - recorded)

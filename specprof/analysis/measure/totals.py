@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from specprof.analysis.observe.builders import source_of
 from specprof.model.facts import Facts
+from specprof.model.figure import (
+    Known,
+)
+from specprof.model.reasons import Reason, Why
 from specprof.model.tables import Rows
 from specprof.records import TABLES
 
@@ -22,19 +27,13 @@ COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Total:
-    count: int
-    is_estimate: bool = False
-
-
-@dataclass(frozen=True)
 class Totals:
     rows: int = 0  # steps, or windows where the source has those
     lost_steps: int = 0
     sums: Mapping[str, int] = field(default_factory=dict)  # of the columns that had a value
 
     def plus(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> Totals:
-        table = "windows" if facts.has_windows else "steps"
+        table = "steps" if source_of(facts).has_single_steps else "windows"
         lost_steps, sums = max(self.lost_steps, facts.lost_steps), dict(self.sums)
         if not tables.get(table):
             return Totals(self.rows, lost_steps, sums)
@@ -45,16 +44,16 @@ class Totals:
                 sums[name] = sums.get(name, 0) + sum(known)
         return Totals(self.rows + len(rows), lost_steps, sums)
 
-    def known(self, facts: Facts) -> dict[str, Total]:
+    def known(self, facts: Facts) -> dict[str, Known]:
         """Without what this source does not count. A probe's zero is a measurement."""
         sums = {} if "counts" in facts.absent else dict(self.sums)
-        if not facts.has_windows:
+        if source_of(facts).has_single_steps:
             if not self.rows and "counts" not in facts.absent:
                 sums = dict.fromkeys(COLUMNS, 0)
             sums |= {"steps": self.rows, "lost_steps": self.lost_steps}
-        return {name: Total(count, _is_estimate(name, facts)) for name, count in sums.items()}
+        return {name: Known(count, _origin(name, facts)) for name, count in sums.items()}
 
 
-def _is_estimate(name: str, facts: Facts) -> bool:
+def _origin(name: str, facts: Facts) -> Reason | None:
     keys = ("counts", f"counts.{name}", *COLUMNS[name]) if name in COLUMNS else ()
-    return any(key in facts.estimated for key in keys)
+    return next((Why.STATED(facts.estimated[key]) for key in keys if key in facts.estimated), None)

@@ -30,8 +30,3 @@ def matched_calls(recording: Recording, steps: range) -> pd.DataFrame:
     found = match_calls(series, calls["rank"].to_numpy(), calls["duration_ns"].to_numpy())
     calls = calls.assign(transfer_ns=found.transfer_ns)
     return calls[~calls["step"].isin(calls["step"][found.is_unmatched])]
-
-
-def transfer_is_upper_bound(sums: pd.DataFrame) -> bool:
-    """It then holds some waiting for a rank that was not seen, or a fused kernel's other work."""
-    return any(name in sums and sums[name].any() for name in ("ranks_missing", "is_fused"))

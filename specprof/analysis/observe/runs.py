@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 
-import pandas as pd
-
 from specprof.errors import SpecprofError
 from specprof.recording.reader import Recording
 
@@ -29,15 +27,3 @@ def numbered_run(recording: Recording, number: int | None) -> Recording:
         has = "one run" if len(runs) == 1 else f"runs 1 to {len(runs)}"
         raise SpecprofError(f"there is no run {number}: {recording.name} has {has}.")
     return runs[number - 1]
-
-
-def own_windows(recording: Recording) -> pd.DataFrame:
-    """Those of the run that the facts describe, as floats with NaN for what is absent."""
-    windows = recording.windows
-    windows = windows[windows["run"].fillna(0) == recording.facts.run]
-    numbers = windows.drop(columns="graph_mode").astype(float)
-    return numbers.assign(graph_mode=windows["graph_mode"])
-
-
-def own_rows(table: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
-    return table[table["window"].isin(windows["window"])].astype(float)

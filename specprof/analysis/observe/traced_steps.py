@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.analysis.measure.graphs import lacks_full_graph
-from specprof.analysis.measure.step_parts import Floats, floats
+from specprof.analysis.arrays import Floats, floats
+from specprof.analysis.observe.graphs import lacks_full_graph
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES, load_cells
+from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
 FEWEST_STEPS = 5  # of one load, on each side of a comparison
@@ -19,19 +20,10 @@ def traced_decode_steps(recording: Recording) -> pd.DataFrame:
     """In order, with their times and graph use where those are known."""
     steps, times = recording.traced_steps, recording.step_times
     steps = steps[(steps["kind"] == "decode") & (steps["batch"] > 0)]
-    if recording.facts.has_windows and not recording.facts.burst:  # it was another run's
-        steps = steps.iloc[:0]
     if len(steps) and steps["step"].iloc[0] < recording.first_step:
         numbers = range(steps["step"].iloc[0], steps["step"].iloc[-1] + 1)
         times = recording.rows("step_times", numbers)
     return steps.merge(times, "left", "step")
-
-
-def exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
-    """A collective that runs beside other kernels costs the step only the rest of its time."""
-    return traced_sums.assign(
-        total_ns=traced_sums["exposed_ns"], transfer_ns=traced_sums["exposed_transfer_ns"]
-    )
 
 
 def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
@@ -94,12 +86,12 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(times)
 
 
-def idle_assumption(recording: Recording, traced: pd.DataFrame) -> str | None:
+def idle_assumption(recording: Recording, traced: pd.DataFrame) -> Reason | None:
     """What the idle times of `kernel_times` rest on, besides measurement."""
     totals = recording.kernel_totals
     if not totals.loc[totals["step"].isin(traced["step"]), "graph_kernels"].any():
         return None
-    return f"an assumed {GRAPH_GAP_NS / 1000:g} µs that a CUDA graph itself leaves between kernels"
+    return Why.GRAPH_GAPS(GRAPH_GAP_NS / 1000)
 
 
 def positions(steps: pd.DataFrame, rows: pd.DataFrame) -> NDArray[np.intp]:

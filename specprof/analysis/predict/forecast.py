@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.observe.timed import Timed
+from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.shorter_drafts import ShorterDrafts
 from specprof.analysis.predict.step_cost.model import StepCost
-from specprof.analysis.resampling import Interval
-from specprof.recording.reader import Recording
+from specprof.model.figure import (
+    Absent,
+    Figure,
+    Known,
+    predicted,
+)
+from specprof.model.reasons import Reason, Why
 
+FEWEST_STEPS = 20  # for a forecast, a verdict or a comparison
 EVERY_LENGTH_UP_TO, LONGER_LENGTHS = 8, 8
 FURTHEST_BATCH = 4  # times the largest one seen: a GPU's costs bend where it saturates
 
@@ -24,35 +31,38 @@ class DraftLength:
     """An estimate, except at today's length."""
 
     k: int
-    tokens_per_s: float  # at the likeliest step cost
-    tokens_per_s_range: Interval  # over every step cost that fits the data
-    tokens_per_s_interval: Interval | None  # the same, with the noise in the acceptance
-    tokens_per_step: float
-    step_ms: float
-    is_estimate: bool
+    tokens_per_s: Known  # at the likeliest step cost; its interval spans the range and its noise
+    tokens_per_s_range: tuple[Known, Known]  # over every step cost that fits the data
+    tokens_per_step: Known
+    step_ms: Known
 
 
 @dataclass(frozen=True)
 class Concurrency:
-    """The batch nearest to today's from which speculation loses. None is not up to the last."""
+    """The batch nearest to today's from which speculation loses."""
 
-    low: int | None
-    high: int | None
+    low: Figure
+    high: Figure
     searched_up_to: int
-    to_narrow: str | None
+    to_narrow: Reason | None
 
 
 def by_draft_length(
-    cost: StepCost, recording: Recording, timed: Timed, budget: Budget, acceptance: Acceptance
-) -> list[DraftLength] | None:
-    """From 1 to today's length, which is last. None without a draft in a decode step."""
-    depth, blocks = acceptance.draft_depth, timed.blocks
-    tokens_per_s, tokens_per_step = budget.tokens_per_s, acceptance.tokens_per_step
+    cost: StepCost | Absent, seen: Observations, budget: Budget, acceptance: Acceptance
+) -> list[DraftLength] | Absent:
+    """From 1 to today's length, which is last."""
+    if isinstance(cost, Absent):
+        return cost
+    too_few = Absent(Why.TOO_FEW_DRAFTS() if acceptance.speculating else Why.SPECULATION_IS_OFF())
+    depth, blocks = acceptance.draft_depth, seen.timed.blocks
+    tokens_per_s, tokens_per_step = budget.tokens_per_s.value, acceptance.tokens_per_step.value
+    if budget.steps < FEWEST_STEPS:
+        return too_few
     if not (depth and tokens_per_s and tokens_per_step and cost.with_draft):
-        return None
-    requests = recording.latest_requests
+        return too_few
+    requests = seen.recording.latest_requests
     if not (requests["drafted"] > 0).any():
-        return None
+        return too_few
     drafts = ShorterDrafts(requests, depth, blocks)
     today = drafts.at(depth)
     today_ms = cost.step_ms(cost.drafted_tokens, cost.with_draft, 1).likeliest_ms
@@ -68,31 +78,43 @@ def by_draft_length(
         )
         tokens = draft.tokens_per_step / today.tokens_per_step
         rate_by_ms = tokens_per_s * today_ms * tokens
-        noise = blocks.interval(rate_by_ms)
+        rate, noise = float(rate_by_ms[0]), blocks.interval(rate_by_ms)
+        interval = noise and (noise[0] / high_ms, noise[1] / low_ms)
+        figure = predicted if length < depth else partial(seen.known, "tokens_per_s")
         rows.append(
             DraftLength(
                 k=length,
-                tokens_per_s=float(rate_by_ms[0] / step_ms),
-                tokens_per_s_range=(float(rate_by_ms[0] / high_ms), float(rate_by_ms[0] / low_ms)),
-                tokens_per_s_interval=noise and (noise[0] / high_ms, noise[1] / low_ms),
-                tokens_per_step=max(float(tokens_per_step * tokens[0]), 1.0),
-                step_ms=step_ms,
-                is_estimate=length < depth,
+                tokens_per_s=figure(rate / step_ms).within(interval),
+                tokens_per_s_range=(figure(rate / high_ms), figure(rate / low_ms)),
+                tokens_per_step=figure(max(float(tokens_per_step * tokens[0]), 1.0)),
+                step_ms=figure(step_ms),
             )
         )
     return rows
 
 
-def break_even_concurrency(cost: StepCost, baseline: Baseline) -> Concurrency:
+def break_even_concurrency(
+    cost: StepCost | Absent, lengths: list[DraftLength] | Absent, baseline: Baseline | Absent
+) -> Concurrency | Absent:
     """At today's acceptance and context. A batch is one replica's."""
-    furthest = FURTHEST_BATCH * cost.largest_batch
+    if isinstance(cost, Absent):
+        return cost
+    if isinstance(lengths, Absent):
+        return lengths
+    if isinstance(baseline, Absent):
+        return baseline
+    furthest, speedup = FURTHEST_BATCH * cost.largest_batch, baseline.speedup.value
     batches = np.unique(np.geomspace(1, furthest, 200).round().astype(int))
-    loses = np.array([cost.break_even_growth(batch) for batch in batches]) > baseline.speedup
-    high, low = (_first_loss(batches, each, cost.batch, baseline.speedup < 1) for each in loses.T)
-    to_narrow = None
-    if high is None or low is None or high > 1.5 * low:
-        to_narrow = f"record at a concurrency of {furthest} too, with speculation on and off"
-    return Concurrency(low, high, furthest, to_narrow)
+    loses = np.array([cost.break_even_growth(batch) for batch in batches]) > speedup
+    high, low = (_first_loss(batches, each, cost.batch, speedup < 1) for each in loses.T)
+    is_wide = high is None or low is None or high > 1.5 * low
+    not_reached = Absent(Why.STILL_PAYS(furthest))
+    return Concurrency(
+        low=not_reached if low is None else predicted(low),
+        high=not_reached if high is None else predicted(high),
+        searched_up_to=furthest,
+        to_narrow=Why.NEEDS_CONCURRENCY(furthest) if is_wide else None,
+    )
 
 
 def _first_loss(

@@ -10,10 +10,22 @@ import numpy as np
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budget
-from specprof.analysis.observe.timed import Timed, load_cells
+from specprof.analysis.observe.observations import Observations
+from specprof.analysis.observe.timed import TimedSteps, load_cells
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.references import WORTHWHILE_GAIN, References
-from specprof.analysis.resampling import Interval, Sampled
+from specprof.analysis.resampling import Sampled
+from specprof.explain.figures import (
+    PROSE,
+    shown,
+)
+from specprof.model.figure import (
+    Absent,
+    Bound,
+    Figure,
+    Known,
+    predicted,
+)
 
 FULL_COVERAGE = 0.9
 NOTICEABLE_SHARE = 0.01  # of the step; less is left out of the evidence
@@ -21,38 +33,46 @@ NOTICEABLE_SHARE = 0.01  # of the step; less is left out of the evidence
 
 @dataclass(frozen=True)
 class WhatIf:
-    """Always an estimate."""
-
-    gain: float
-    tokens_per_s: float | None
+    gain: Known  # of a lower bound, the interval has the other end where one is known
+    todays_tokens_per_s: Figure
     assumption: str
     evidence: str
-    is_upper_bound: bool = False
-    interval: Interval | None = None  # of the gain
-    is_lower_bound: bool = False  # `interval` has the other end, where one is known
     is_launch_bound: bool = False  # most of the gain is idle time inside the phases
 
     @property
-    def bound(self) -> str:
-        return "at most " if self.is_upper_bound else "at least " * self.is_lower_bound
+    def tokens_per_s(self) -> Figure:
+        return self.gain * self.todays_tokens_per_s
+
+    def at_least(self, is_bound: bool = True) -> WhatIf:
+        return replace(self, gain=self.gain.bounded(Bound.AT_LEAST)) if is_bound else self
 
     def spanning(self, *others: WhatIf) -> WhatIf:
         """With an interval that also holds theirs."""
-        if self.interval is None:
+        if self.gain.interval is None:
             return self
-        ends = [end for price in (self, *others) for end in price.interval or [price.gain]]
-        return replace(self, interval=(min(ends), max(ends)))
+        gains = [price.gain for price in (self, *others)]
+        ends = [end for gain in gains for end in gain.interval or [gain.value]]
+        return replace(self, gain=self.gain.within((min(ends), max(ends))))
 
 
 @dataclass(frozen=True)
 class Measurements:
+    seen: Observations
+    plain: Observations | float | None  # what the baseline was made from
     acceptance: Acceptance
-    timed: Timed
     budget: Budget
-    baseline: Baseline | None
+    baseline: Baseline | Absent
     references: References
     possibly_launch_bound: list[str]
-    draft_lengths: list[DraftLength] | None = None
+    draft_lengths: list[DraftLength] | Absent
+
+    @property
+    def timed(self) -> TimedSteps:
+        return self.seen.timed
+
+    @property
+    def step_ms(self) -> float:
+        return float(self.sampled.step_ms[0])
 
     @cached_property
     def sampled(self) -> SampledBudget:
@@ -63,23 +83,22 @@ class Measurements:
         """If every step had a draft; and whether enough of them show what that costs."""
         # Compare at like load: large batches nearly always hold a draft, and small ones may not.
         steps = self.timed.steps
-        if self.timed.windows is not None:  # which mix steps with a draft and without
-            return self.sampled.step_ms, (self.acceptance.coverage or 0) > FULL_COVERAGE
+        if not self.seen.source.has_single_steps:  # so those with a draft are mixed with the rest
+            return self.sampled.step_ms, (self.acceptance.coverage.value or 0) > FULL_COVERAGE
         with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
         like_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
         drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])
         return self.timed.mean_ms(steps, drafted_ns), bool(like_ns.isna().mean() <= 0.5)
 
     def priced(
-        self, gain: Sampled | float, assumption: str, evidence: str, bound: bool = False
+        self, gain: Sampled | float, assumption: str, evidence: str, bound: Bound | None = None
     ) -> WhatIf:
         gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
-        value, today = float(gains[0]), self.budget.tokens_per_s
-        interval = self.timed.blocks.interval(gains, least=1)
-        return WhatIf(value, today and value * today, assumption, evidence, bound, interval)
+        figure = predicted(float(gains[0])).within(self.timed.blocks.interval(gains, least=1))
+        return WhatIf(figure.bounded(bound), self.budget.tokens_per_s, assumption, evidence)
 
     def saving(
-        self, saved_ms: Sampled | float, assumption: str, evidence: str, bound: bool = False
+        self, saved_ms: Sampled | float, assumption: str, evidence: str, bound: Bound | None = None
     ) -> WhatIf:
         step_ms = self.sampled.step_ms
         left_ms = np.maximum(step_ms - saved_ms, step_ms / 1000)
@@ -89,11 +108,11 @@ class Measurements:
         self, saved_ms: Sampled, doubted_ms: Sampled, assumption: str, evidence: str, doubt: str
     ) -> WhatIf:
         """A lower bound if the gain is worthwhile without the doubted time; else an upper one."""
-        whole = self.saving(saved_ms, assumption, evidence, bound=True)
+        whole = self.saving(saved_ms, assumption, evidence, Bound.AT_MOST)
         sure = self.saving(saved_ms - doubted_ms, assumption, f"{evidence}; {doubt}")
-        if sure.gain < WORTHWHILE_GAIN:
+        if sure.gain.value < WORTHWHILE_GAIN:
             return whole
-        return replace(sure.spanning(whole), is_lower_bound=True)
+        return sure.spanning(whole).at_least()
 
     def launch_wait_ms(self, phase: str | None = None) -> Sampled:
         """The rank wait that is due to another rank's launch gaps, in that phase or in all."""
@@ -103,29 +122,23 @@ class Measurements:
         sums = sums if phase is None else sums[sums["phase"] == phase]
         return self.timed.mean_ms(sums, sums["launch_wait_ns"])
 
-    def share(self, part_ms: float, part: str = "") -> str:
-        return f"{self.amount(part_ms, part)} of a {self.budget.step_ms:.2f} ms step"
-
-    def amount(self, part_ms: float, part: str) -> str:
-        bound = ""
-        if part == "transfer" and self.budget.transfer_is_lower_bound:
-            bound = "at least "
-        elif (part == "transfer" and self.budget.transfer_is_upper_bound) or (
-            part == "rank_wait" and self.budget.rank_wait_is_upper_bound
-        ):
-            bound = "at most "
-        estimated = "an estimated " if part in self.budget.estimated_parts else ""
-        return f"{bound}{estimated}{part_ms:.2f} ms"
+    def share(self, part_ms: Figure) -> str:
+        return f"{amount(part_ms)} of a {self.step_ms:.2f} ms step"
 
     def doubt(self, phase: str) -> str:
         is_doubted = phase in self.possibly_launch_bound
         return "; it has no full CUDA graph, so may be launch-bound" if is_doubted else ""
 
     def without_idle(self, phase: str) -> str:
-        idle_ms = (self.budget.idle_ms or {}).get(phase, 0)
-        if idle_ms < NOTICEABLE_SHARE * self.budget.step_ms:
+        idle_ms = self.budget.idle_ms.get(phase)
+        if idle_ms is None or idle_ms.value < NOTICEABLE_SHARE * self.step_ms:
             return ""
-        return f"; its idle time, {self.idle_amount(idle_ms)}, is priced under host"
+        return f"; its idle time, {amount(idle_ms)}, is priced under host"
 
-    def idle_amount(self, ms: float) -> str:
-        return f"an estimated {ms:.2f} ms" if self.budget.idle_estimated_from else f"{ms:.2f} ms"
+
+def is_worthwhile(price: WhatIf | Absent) -> bool:
+    return isinstance(price, WhatIf) and price.gain.value >= WORTHWHILE_GAIN
+
+
+def amount(ms: Figure) -> str:
+    return shown(ms, ".2f", " ms", PROSE)

@@ -5,16 +5,22 @@ Each change alone is priced as the report prices it. All else is marked as an ex
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from specprof.analysis.resampling import Interval
+from specprof.model.figure import (
+    OPPOSITE,
+    Absent,
+    Bound,
+    Figure,
+    Interval,
+    Known,
+    derived,
+    predicted,
+)
+from specprof.model.reasons import Reason, Why
 
 DRAFT_LENGTH, ACCEPTANCE, LINK_LATENCY = KNOBS = ("draft length", "acceptance", "link latency")
-LONGER = "no draft this long was seen; a token costs what it does today"
-DEEPER = "its further positions are accepted as often as today's last"
-SLOWER = "no link this slow was seen: every collective is given the same added delay"
-TOGETHER = "the changes are priced one by one, and then combined"
 
 
 class Length(NamedTuple):
@@ -27,70 +33,67 @@ class Length(NamedTuple):
 
 @dataclass(frozen=True)
 class Knob:
-    """One without `values` cannot be turned, and `why_not` says how to get it."""
-
-    values: tuple[float, ...] = ()
-    today: float | None = None
-    good: float | None = None  # at which it gives the report's what-if
-    why_not: str = ""
-
-
-UNKNOWN = Knob(why_not="it needs the recording")
+    values: tuple[float, ...]
+    today: Known
+    good: float | None  # at which it gives the report's what-if
 
 
 @dataclass(frozen=True)
 class Prediction:
-    gain: float
-    gain_range: Interval  # over every step cost that fits the data
-    tokens_per_s: float | None
-    tokens_per_step: float | None
-    step_ms: float | None
-    bound: str  # "≤", "≥" or nothing
-    extrapolations: tuple[str, ...]
+    gain: Known  # its interval is over every step cost that fits the data
+    tokens_per_s: Figure
+    tokens_per_step: Figure
+    step_ms: Figure
+    extrapolations: tuple[Reason, ...]
 
 
 @dataclass(frozen=True)
 class Scenarios:
-    knobs: dict[str, Knob] = field(default_factory=lambda: dict.fromkeys(KNOBS, UNKNOWN))
-    tokens_per_s: float | None = None
-    tokens_per_step: float | None = None
-    step_ms: float | None = None
-    depth: int | None = None
-    lengths: dict[int, Length] = field(default_factory=dict)
-    drafted_step: float = 1.0  # what a step with a draft costs, as a multiple of the mean step
-    link_savings: dict[float, float] = field(default_factory=dict)  # by latency, as shares of it
-    link_is_upper_bound: bool = False
-    link_is_lower_bound: bool = False
-    accept_length: float | None = None  # stands in for absent tokens per step, which it bounds
-    acceptance_is_lower_bound: bool = False
+    knobs: dict[str, Knob | Absent]
+    tokens_per_s: Figure
+    tokens_per_step: Figure
+    step_ms: Figure
+    accept_length: Figure  # stands in for absent tokens per step, which it bounds
+    depth: int | None
+    lengths: dict[int, Length]
+    drafted_step: float  # what a step with a draft costs, as a multiple of the mean step
+    link_savings: dict[float, float]  # by latency, as shares of the step
+    link_bound: Bound | None  # of the gain from each
+    acceptance_bound: Bound | None
 
     def predict(self, settings: dict[str, float]) -> Prediction:
         """`settings` has one of its `values` for each knob that is not as it is today."""
-        tokens, steps, notes = 1.0, [1.0, 1.0, 1.0], []
+        if not settings:
+            today = (f for f in (self.tokens_per_s, self.tokens_per_step) if isinstance(f, Known))
+            gain = derived(1.0, *today)
+            return Prediction(gain, self.tokens_per_s, self.tokens_per_step, self.step_ms, ())
+        tokens, steps, notes = predicted(1.0), [1.0, 1.0, 1.0], []
         depth = int(settings.get(DRAFT_LENGTH, self.depth or 0))
         if DRAFT_LENGTH in settings:
             length = self.lengths[depth]
-            tokens, steps = length.tokens, [length.step, *length.step_range]
+            tokens, steps = predicted(length.tokens), [length.step, *length.step_range]
             if depth > (self.depth or 0):
-                notes += [LONGER] + [DEEPER] * (ACCEPTANCE not in settings)
+                notes.append(Why.LONGER_DRAFT())
+                notes += [] if ACCEPTANCE in settings else [Why.DEEPER_POSITIONS()]
         if ACCEPTANCE in settings:
-            today = self.tokens_per_step or self.accept_length or 1.0
-            tokens = tokens_at(settings[ACCEPTANCE], depth) / today
+            today_tokens = self.tokens_per_step.value or self.accept_length.value or 1.0
+            tokens = predicted(tokens_at(settings[ACCEPTANCE], depth) / today_tokens)
+            tokens = tokens.bounded(self.acceptance_bound)
             steps = [step * self.drafted_step for step in steps]
         saved = self.link_savings[settings[LINK_LATENCY]] if LINK_LATENCY in settings else 0.0
         # Collectives may or may not grow with the step, so the slower of the two is taken.
-        step, low, high = (max(each - saved, each * (1 - saved)) for each in steps)
-        notes += [SLOWER] * (saved < 0) + [TOGETHER] * (len(settings) > 1)
-        gain = tokens / step
-        is_lower_bound = ACCEPTANCE in settings and self.acceptance_is_lower_bound
-        at_least = "≥" if is_lower_bound or (saved > 0 and self.link_is_lower_bound) else ""
+        likeliest, low, high = (max(each - saved, each * (1 - saved)) for each in steps)
+        step = predicted(likeliest).bounded(OPPOSITE[self.link_bound] if saved > 0 else None)
+        if saved < 0:
+            notes.append(Why.SLOWER_LINK())
+        if len(settings) > 1:
+            notes.append(Why.COMBINED_CHANGES())
+        gain = (tokens / step).within((tokens.value / high, tokens.value / low))
         return Prediction(
             gain=gain,
-            gain_range=(tokens / high, tokens / low),
-            tokens_per_s=self.tokens_per_s and self.tokens_per_s * gain,
-            tokens_per_step=self.tokens_per_step and self.tokens_per_step * tokens,
-            step_ms=self.step_ms and self.step_ms * step,
-            bound="≤" * (saved > 0 and self.link_is_upper_bound) or at_least,
+            tokens_per_s=gain * self.tokens_per_s,
+            tokens_per_step=tokens.bounded(None) * self.tokens_per_step,
+            step_ms=step * self.step_ms,
             extrapolations=tuple(notes),
         )
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from specprof.analysis.measure.step_parts import floats
-from specprof.analysis.observe.timed import NS_PER_MS, Timed
-from specprof.analysis.predict.pricing import Measurements
+from specprof.analysis.arrays import floats
+from specprof.analysis.observe.timed import NS_PER_MS
 from specprof.analysis.predict.what_if import (
     GOOD_DRAFTER_POSITIONS,
     best_draft_length,
+    excess_transfer_ns,
     fused_work_ns,
-    message_sizes_bytes,
 )
-from specprof.analysis.references import References
 from specprof.analysis.report import Report
 from specprof.analysis.series.scenario import (
     ACCEPTANCE,
@@ -25,6 +25,14 @@ from specprof.analysis.series.scenario import (
     acceptance_for,
     tokens_at,
 )
+from specprof.model.figure import (
+    Absent,
+    Bound,
+    measured,
+    predicted,
+    unless_absent,
+)
+from specprof.model.reasons import Why
 
 ACCEPTANCES = tuple(percent / 100 for percent in range(5, 101, 5))
 LATENCIES_US = (2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
@@ -32,94 +40,95 @@ FURTHER_POSITIONS = (1, 2, 3, 4)  # as far as a longer draft is extrapolated
 NS_PER_US = 1000
 
 
-def fit_scenarios(report: Report, timed: Timed, good: References) -> Scenarios:
-    budget, acceptance = report.budget, report.acceptance
-    lengths = _lengths(report)
-    link, savings = _link(report, timed, good)
-    length = Knob(why_not=_why_not(report, "draft-length"))
-    if report.by_draft_length and lengths:
-        best = best_draft_length(report.by_draft_length)
-        length = Knob(tuple(lengths), acceptance.draft_depth, best.k)
-    link_price, proposer_price = report.what_if["interconnect"], report.what_if["proposer"]
+def fit_scenarios(report: Report) -> Scenarios:
+    m, budget, acceptance = report.measurements, report.budget, report.acceptance
+    lengths, (link, savings) = _lengths(report), _link(report)
+    depth = acceptance.draft_depth or report.seen.counts.least_depth
+    proposer, interconnect = (
+        unless_absent(report.what_if[cause]) for cause in ("proposer", "interconnect")
+    )
+    knobs = {
+        DRAFT_LENGTH: _draft_length(report, lengths),
+        ACCEPTANCE: _acceptance(report, depth),
+        LINK_LATENCY: link,
+    }
     return Scenarios(
-        knobs={DRAFT_LENGTH: length, ACCEPTANCE: _acceptance(report, good), LINK_LATENCY: link},
-        tokens_per_s=budget.tokens_per_s if budget else None,
-        tokens_per_step=acceptance.tokens_per_step,
-        step_ms=budget.step_ms if budget else None,
-        depth=acceptance.draft_depth or acceptance.least_depth,
-        lengths=lengths,
-        drafted_step=_drafted_step(report, timed, good),
+        knobs,
+        budget.tokens_per_s,
+        acceptance.tokens_per_step,
+        budget.step_ms,
+        acceptance.accept_length,
+        depth,
+        lengths,
+        drafted_step=m.drafted_step_ms[0][0] / m.step_ms if proposer and budget.steps else 1.0,
         link_savings=savings,
-        link_is_upper_bound=link_price is not None and link_price.is_upper_bound,
-        link_is_lower_bound=link_price is not None and link_price.is_lower_bound,
-        accept_length=acceptance.accept_length,
-        acceptance_is_lower_bound=proposer_price is not None and proposer_price.is_lower_bound,
+        link_bound=interconnect.gain.bound if interconnect else None,
+        acceptance_bound=proposer.gain.bound if proposer else None,
     )
 
 
-def _why_not(report: Report, cause: str) -> str:
-    return report.not_measured.get(f"what_if.{cause}", "it needs single steps: use `attach --pid`")
+def _draft_length(report: Report, lengths: dict[int, Length]) -> Knob | Absent:
+    rows, price = report.by_draft_length, report.what_if["draft-length"]
+    if isinstance(rows, Absent):
+        return price if isinstance(price, Absent) else rows
+    return Knob(tuple(lengths), measured(rows[-1].k), best_draft_length(rows).k)
 
 
-def _acceptance(report: Report, good: References) -> Knob:
-    counts = report.acceptance
-    tokens = counts.tokens_per_step or counts.accept_length
-    depth = counts.draft_depth or counts.least_depth
-    if report.what_if["proposer"] is None or not tokens or not depth:
-        return Knob(why_not=_why_not(report, "proposer"))
-    good_tokens = tokens_at(good.acceptance, min(depth, GOOD_DRAFTER_POSITIONS))
-    like_good = acceptance_for(good_tokens, depth)
+def _acceptance(report: Report, depth: int | None) -> Knob | Absent:
+    counts, price = report.acceptance, report.what_if["proposer"]
+    tokens = counts.tokens_per_step.value or counts.accept_length.value
+    if isinstance(price, Absent):
+        return price
+    if not tokens or not depth:
+        return Absent(Why.NO_DRAFT())
+    good = report.measurements.references.acceptance
+    good_tokens = tokens_at(good, min(depth, GOOD_DRAFTER_POSITIONS))
+    like_good, today = acceptance_for(good_tokens, depth), predicted(acceptance_for(tokens, depth))
     values = tuple(sorted({*ACCEPTANCES, like_good}))
-    return Knob(values, acceptance_for(tokens, depth), like_good if good_tokens > tokens else None)
-
-
-def _drafted_step(report: Report, timed: Timed, good: References) -> float:
-    if report.budget is None or timed.steps.empty or report.what_if["proposer"] is None:
-        return 1.0
-    measurements = Measurements(report.acceptance, timed, report.budget, None, good, [])
-    return float(measurements.drafted_step_ms[0][0]) / report.budget.step_ms
+    return Knob(values, today, like_good if good_tokens > tokens else None)
 
 
 def _lengths(report: Report) -> dict[int, Length]:
     rows, cost = report.by_draft_length, report.step_cost
-    if not rows or cost is None:
+    if isinstance(rows, Absent) or isinstance(cost, Absent):
         return {}
     today, lengths = rows[-1], {}
+    today_ms = today.step_ms.value
     for row in rows:
-        step = row.step_ms / today.step_ms
-        slowest, fastest = (step * row.tokens_per_s / end for end in row.tokens_per_s_range)
-        tokens = row.tokens_per_s / today.tokens_per_s * step
-        lengths[row.k] = Length(tokens, step, (fastest, slowest))
-    *_, before_last, last = [1.0, *(report.acceptance.by_position or [0.0])]
+        step, rate = row.step_ms.value / today_ms, row.tokens_per_s.value
+        slowest, fastest = (step * rate / end.value for end in row.tokens_per_s_range)
+        lengths[row.k] = Length(rate / today.tokens_per_s.value * step, step, (fastest, slowest))
+
+    shares = [share.value for share in unless_absent(report.acceptance.by_position) or ()]
+    *_, before_last, last = [1.0, *(shares or [0.0])]
     going_on = last / before_last if before_last else 0.0
     for further in FURTHER_POSITIONS:
         growth = (today.k + further) / today.k
         more_tokens = cost.with_draft * last * (tokens_at(going_on, further) - 1)
         times_ms = cost.step_ms(cost.drafted_tokens * growth, cost.with_draft, growth)
-        step, low, high = (ms / today.step_ms for ms in times_ms)
-        tokens = 1 + more_tokens / today.tokens_per_step
+        step, low, high = (ms / today_ms for ms in times_ms)
+        tokens = 1 + more_tokens / today.tokens_per_step.value
         lengths[today.k + further] = Length(tokens, step, (low, high))
     return lengths
 
 
-def _link(report: Report, timed: Timed, good: References) -> tuple[Knob, dict[float, float]]:
+def _link(report: Report) -> tuple[Knob | Absent, dict[float, float]]:
     """The knob, and the share of the step that each of its values would save."""
-    budget, sums, price = report.budget, timed.collective_sums, report.what_if["interconnect"]
-    if budget is None or price is None or timed.steps.empty:
-        return Knob(why_not=_why_not(report, "interconnect")), {}
-    calls = floats(sums["calls"])
+    m, price = report.measurements, report.what_if["interconnect"]
+    if isinstance(price, Absent):
+        return price, {}
+    calls, good = floats(m.timed.collective_sums["calls"]), m.references
     if not calls.sum():
-        return Knob(why_not="these steps make no collective"), {}
-    moving_ns = calls * floats(message_sizes_bytes(timed).fillna(0)) / good.link_gb_per_s
-    latency_ns = floats(sums["transfer_ns"]) - moving_ns
-    if budget.has_fused_kernels and not price.is_upper_bound:
-        latency_ns -= floats(fused_work_ns(timed))
+        return Absent(Why.NO_COLLECTIVE()), {}
+    latency_ns = floats(excess_transfer_ns(m.timed, replace(good, link_latency_us=0)))
+    if report.budget.has_fused_kernels and price.gain.bound is not Bound.AT_MOST:
+        latency_ns = latency_ns - floats(fused_work_ns(m.timed))
     today_us = max(float(latency_ns.sum() / calls.sum()) / NS_PER_US, 0.0)
-    steps_ns = budget.step_ms * NS_PER_MS * len(timed.steps)
+    steps_ns = m.step_ms * NS_PER_MS * report.budget.steps
     savings = {}
     for latency_us in sorted({*LATENCIES_US, good.link_latency_us}):
         above_ns = latency_ns - calls * latency_us * NS_PER_US
         is_faster = latency_us <= max(today_us, good.link_latency_us)
         saved_ns = np.maximum(above_ns, 0) if is_faster else above_ns
         savings[latency_us] = min(float(saved_ns.sum()) / steps_ns, 0.999)
-    return Knob(tuple(savings), today_us, good.link_latency_us), savings
+    return Knob(tuple(savings), predicted(today_us), good.link_latency_us), savings

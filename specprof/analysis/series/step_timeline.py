@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.analysis.measure.step_parts import Floats, floats
+from specprof.analysis.arrays import Floats, floats
 from specprof.analysis.observe.calls import matched_calls
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES
 from specprof.recording.reader import Recording

@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.step_parts import Floats, floats
-from specprof.analysis.observe.timed import PHASES, Timed
+from specprof.analysis.arrays import Floats, floats
+from specprof.analysis.observe.timed import PHASES, TimedSteps
 from specprof.analysis.observe.traced_steps import positions
 
 
-def fitted(timed: Timed, sums: pd.DataFrame, kernels: pd.DataFrame | None = None) -> Timed:
+def fitted(
+    timed: TimedSteps, sums: pd.DataFrame, kernels: pd.DataFrame | None = None
+) -> TimedSteps:
     """So that no part is negative. `kernels` has the columns of `kernel_times`, for each step.
 
     Tracing inflates idle time and waiting most, so they give way first, in that order.

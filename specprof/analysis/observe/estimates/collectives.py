@@ -9,87 +9,68 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.step_parts import Floats, floats
+from specprof.analysis.arrays import Floats, floats
 from specprof.analysis.observe.estimates.clipping import fitted
 from specprof.analysis.observe.estimates.like_steps import LikeSteps
-from specprof.analysis.observe.timed import PHASES, Timed, Tracing, steps_with_reductions
+from specprof.analysis.observe.timed import (
+    PHASES,
+    TimedSteps,
+    Tracing,
+    exposed,
+    steps_with_reductions,
+)
 from specprof.analysis.observe.traced_steps import (
     at_like_load_ms,
-    exposed,
     idle_assumption,
     kernel_times,
     positions,
     traced_decode_steps,
 )
-from specprof.analysis.observe.window_steps import timed_steps
 from specprof.model.facts import Facts
+from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
 LEAST_COVER = 0.8  # the share of the time whose steps must have a like traced step
 MOST_OF_A_PHASE = 0.9
 COMPUTE = [f"{phase}_compute_ns" for phase in PHASES]
 IDLE = [f"{phase}_idle_ns" for phase in PHASES]
-TOO_SLOW = (
-    "predicts about as much all-reduce time as was measured in all, or more, so the server has a "
-    "faster all-reduce than the one that it timed"
-)
-OTHER_LOAD = (
-    "the traced decode steps had another load or graph mode than most; repeat --kernels under "
-    "usual load"
-)
 
 
 @dataclass(frozen=True)
 class Estimator:
     """A source of transfer times other than traced kernels. Rank wait then stays absent."""
 
-    origin: str  # completes "estimated from ..."
+    origin: Reason
     # From the timed decode steps to a frame with `step`, `op`, `phase`, `bytes`, `calls` and
     # `transfer_ns`. Or why it cannot tell.
-    sums_of: Callable[[pd.DataFrame], pd.DataFrame | str]
+    sums_of: Callable[[pd.DataFrame], pd.DataFrame | Reason]
 
 
-def timed_with_collectives(
-    recording: Recording, estimator: Estimator | None = None, with_prefill: bool | None = None
-) -> Timed:
-    timed = timed_steps(recording, with_prefill)
-    if timed.steps.empty:
-        return timed
-    if recording.facts.source == "traces":
-        return _of_trace_files(recording, timed)
-    timed = _with_traced_kernels(recording, timed)
-    if "collectives" in timed.measured or estimator is None:
+def with_estimator(timed: TimedSteps, estimator: Estimator | None) -> TimedSteps:
+    """It is asked only where the steps have no collectives yet."""
+    if timed.steps.empty or "collectives" in timed.measured or estimator is None:
         return timed
     other = estimator.sums_of(timed.steps)
-    if isinstance(other, str):
-        return replace(timed, why_no_other_estimate=other)
+    if isinstance(other, Reason):
+        return replace(timed, why_link_is_unused=other)
     claimed_ns = other["transfer_ns"].sum()
     room_ns = timed.steps["verify_ns" if "verify" in timed.measured else "step_ns"].sum()
     if claimed_ns > MOST_OF_A_PHASE * room_ns:
-        return replace(timed, why_no_other_estimate=f"{estimator.origin} {TOO_SLOW}")
+        return replace(timed, why_link_is_unused=Why.LINK_TOO_SLOW(estimator.origin))
     estimated = replace(
         timed,
         measured=timed.measured | {"collectives"},
-        estimated_from=estimator.origin,
+        collectives_origin=estimator.origin,
         has_rank_wait=False,
         at_other_growths=list,
     )
     return fitted(estimated, other.assign(total_ns=other["transfer_ns"], ranks_missing=0))
 
 
-def _of_trace_files(recording: Recording, timed: Timed) -> Timed:
-    # Waiting shows only in the difference between ranks.
-    is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
-    tracing = Tracing(idle_assumption=idle_assumption(recording, timed.steps))
-    timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=tracing)
-    kernels = kernel_times(recording, timed.steps)
-    own = kernels.assign(**dict.fromkeys(COMPUTE, 0)) if len(kernels.columns) else None
-    return fitted(timed, exposed(timed.collective_sums), own)
-
-
-def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
+def with_traced_kernels(recording: Recording, timed: TimedSteps, are_among: bool) -> TimedSteps:
+    """Unless the traced steps `are_among` the timed ones, they have their own numbers and clock."""
     facts, traced = recording.facts, traced_decode_steps(recording)
-    if traced.empty:
+    if traced.empty or timed.steps.empty:
         return timed
     seen = steps_with_reductions(recording.traced_sums, "verify" in timed.measured)
     has_reductions = traced["step"].isin(seen)
@@ -101,22 +82,24 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
         timed = replace(timed, measured=timed.measured - {"collectives"})
     elif recording.kernel_totals.empty:
         return timed
-    likes = LikeSteps(timed.steps, traced, share_numbers=not facts.has_windows)
+    likes = LikeSteps(timed.steps, traced, share_numbers=are_among)
     if np.average(likes.is_like, weights=timed.steps["step_ns"]) < LEAST_COVER:
-        return replace(
-            timed, why_not_estimated=None if "collectives" in timed.measured else OTHER_LOAD
-        )
+        return replace(timed, is_traced_at_other_load="collectives" not in timed.measured)
 
     origin = _origin(facts, len(traced), likes)
-    slowdown = _slowdown(facts, traced, timed.steps[~likes.is_traced])
-    assumption = idle_assumption(recording, traced)
-    tracing = Tracing(origin, slowdown, _waits_for_replicas(recording), assumption)
+    slowdown = _slowdown(facts, traced, timed.steps[~likes.is_traced]) if are_among else None
+    waits_for_replicas = are_among and _waits_for_replicas(recording)
+    tracing = Tracing(origin, slowdown, waits_for_replicas, idle_assumption(recording, traced))
     timed = replace(timed, tracing=tracing)
     traced_sums = exposed(recording.traced_sums)
     if takes_collectives:
         measured, sums = timed.measured | {"collectives"}, likes.sums(traced_sums)
         timed = replace(
-            timed, measured=measured, collective_sums=sums, estimated_from=origin, is_profiled=True
+            timed,
+            measured=measured,
+            collective_sums=sums,
+            collectives_origin=origin,
+            is_profiled=True,
         )
     traced_kernels = kernel_times(recording, traced)
     kernels = likes.times(traced_kernels) if len(traced_kernels.columns) else None
@@ -134,12 +117,12 @@ def _with_traced_kernels(recording: Recording, timed: Timed) -> Timed:
 
 
 def _at_own_loads(
-    timed: Timed,
+    timed: TimedSteps,
     likes: LikeSteps,
     kernels: pd.DataFrame | None,
     transfer_growth: float,
     compute_growth: float,
-) -> Timed:
+) -> TimedSteps:
     """A growth is a power of the tokens: 0 is constant, and 1 in proportion."""
     sums = timed.collective_sums
     if timed.is_profiled:
@@ -170,22 +153,19 @@ def _at_own_contexts(kernels: pd.DataFrame, ratio: Floats, growth: float) -> pd.
     return kernels.assign(**changed)
 
 
-def _origin(facts: Facts, traced_steps: int, likes: LikeSteps) -> str | None:
+def _origin(facts: Facts, traced_steps: int, likes: LikeSteps) -> Reason | None:
     if likes.is_traced.all():
         return None
-    steps = "decode step" if traced_steps == 1 else "decode steps"
     if not facts.has_continuous_kernels:
-        return f"the burst's {traced_steps:,} {steps}"
-    share = float(likes.is_traced.mean())
+        return Why.BURST(traced_steps)
     # Rounding must show neither none nor all.
-    percent = f"{min(share, 0.99):.0%}" if share >= 0.01 else "under 1%"
-    return f"the {traced_steps:,} {steps} that tracing measured ({percent} of them all)"
+    if (share := float(likes.is_traced.mean())) < 0.01:
+        return Why.FEW_TRACED_STEPS(traced_steps)
+    return Why.TRACED_STEPS(traced_steps, min(share, 0.99))
 
 
 def _slowdown(facts: Facts, traced: pd.DataFrame, untraced: pd.DataFrame) -> float | None:
     """The larger of what the steps show, and what the recorder found as it went."""
-    if facts.has_windows:  # whose step times are on another clock, and often estimates
-        return None
     times_ms = at_like_load_ms(untraced, traced)
     found = [times_ms and times_ms[1] / times_ms[0], facts.continuous.get("slowdown")]
     return max(filter(None, found), default=None)
@@ -195,6 +175,6 @@ def _waits_for_replicas(recording: Recording) -> bool:
     """Collectives lack ranks although all that work on the step were traced."""
     facts, sums, totals = recording.facts, recording.traced_sums, recording.kernel_totals
     lacking = sums.loc[sums["ranks_missing"] > 0, "step"]
-    if lacking.empty or not facts.ranks or facts.has_windows:
+    if lacking.empty or not facts.ranks:
         return False
     return bool(totals["step"].isin(lacking).sum() >= facts.ranks * lacking.nunique())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.analysis.measure.step_parts import Floats, floats
+from specprof.analysis.arrays import Floats, floats
 from specprof.analysis.observe.timed import mean_context
 from specprof.analysis.observe.traced_steps import positions
 

@@ -8,11 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.acceptance import measure_acceptance
-from specprof.analysis.measure.baseline import Baseline, choose_baseline, plain_steps
+from specprof.analysis.measure.baseline import (
+    GIVEN,
+    Baseline,
+    choose_baseline,
+    observe_baseline,
+    plain_steps,
+)
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.observe.estimates.collectives import timed_with_collectives
-from specprof.analysis.observe.timed import Timed, timed_decode_steps
+from specprof.analysis.observe.builders import observe
+from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.step_cost.fitting import DRIFT, Matrix, load_means, plausible_fits
 from specprof.analysis.predict.step_cost.loads import (
     TERMS,
@@ -21,16 +26,18 @@ from specprof.analysis.predict.step_cost.loads import (
     possible_cliffs,
     step_costs,
 )
-from specprof.analysis.resampling import Interval
-from specprof.model.facts import Facts
+from specprof.model.figure import (
+    Absent,
+    Interval,
+    Known,
+    predicted,
+    unless_absent,
+)
+from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
 TINY = 1e-12
 FIXED_WITHIN = 0.1  # of the step: a narrower range needs no further run
-NEEDS_OTHER_LENGTHS = (
-    "more steps under two or more concurrencies, with a baseline recording of the same, would "
-    "fix the cost of a verified token"
-)
 
 
 class StepTime(NamedTuple):
@@ -88,12 +95,12 @@ class StepCost:
         return float(growth.min()), float(growth.max())
 
     @property
-    def terms_ms(self) -> dict[str, Interval]:
+    def terms_ms(self) -> dict[str, tuple[Known, Known]]:
         """The range of each coefficient, and of those alone that the data can show."""
         anchored = self.fits * self.rest_ms / self._ms(self.today)[:, None]
         columns = [*anchored.T[: len(TERMS)], anchored[:, len(TERMS) :].sum(axis=1)]
         return {
-            term: (float(ms.min()), float(ms.max()))
+            term: (predicted(float(ms.min())), predicted(float(ms.max())))
             for term, ms in zip([*TERMS, "cliff"], columns, strict=True)
             if ms.any() or term in ("fixed", "request", "token")
         }
@@ -103,11 +110,11 @@ class StepCost:
         return self.today.mean_batch
 
     @property
-    def open_question(self) -> str | None:
+    def open_question(self) -> Reason | None:
         """The run that would narrow the range, if that is wide."""
         other = self.drafted_tokens / 2 or 1.0
         _, low, high = self.step_ms(other, self.with_draft or 1, 1)
-        return NEEDS_OTHER_LENGTHS if high - low > FIXED_WITHIN * high else None
+        return Why.NEEDS_OTHER_LOADS() if high - low > FIXED_WITHIN * high else None
 
     def _growth(self, drafted_tokens: float, with_draft: float) -> Matrix:
         """Of the time for a request's step."""
@@ -134,32 +141,40 @@ class StepCost:
 def fit_step_cost(
     recording: Recording, baseline: Recording | float | None = None
 ) -> StepCost | None:
-    timed = timed_with_collectives(recording)
-    budget = measure_budget(timed)
-    if budget is None:
-        return None
-    speculating = measure_acceptance(recording).speculating
-    plain = choose_baseline(baseline, recording, timed, budget, speculating)
-    plain_timed = timed_decode_steps(baseline) if isinstance(baseline, Recording) else None
-    return step_cost(recording.facts, timed, budget, plain, plain_timed)
+    """For what needs no other part of a report."""
+    seen = observe(recording)
+    budget, plain = measure_budget(seen), observe_baseline(baseline, seen)
+    return unless_absent(step_cost(seen, budget, choose_baseline(plain, seen, budget), plain))
 
 
 def step_cost(
-    facts: Facts, timed: Timed, budget: Budget, baseline: Baseline | None, plain: Timed | None
-) -> StepCost | None:
-    """`plain` is the baseline's own steps, where it is a recording. None without counts."""
-    steps = timed.steps
-    if steps["drafted"].hasnans or not steps["request_steps"].sum():
-        return None
-    drafting_ms = budget.phase_ms["draft"] or 0.0
-    costs = step_costs(steps, "draft" in timed.measured)
+    seen: Observations,
+    budget: Budget,
+    baseline: Baseline | Absent,
+    plain: Observations | float | None,
+) -> StepCost | Absent:
+    """`plain` is what the baseline was made from."""
+    facts, steps = seen.facts, seen.timed.steps
+    step_ms, batch = budget.step_ms.value, budget.batch.value
+    if not seen.source.has_single_steps:  # means cannot show what one more token costs
+        return Absent(Why.NEEDS_SINGLE_STEPS())
+    if step_ms is None or batch is None:
+        return seen.lacking("step_ms")
+    if steps["drafted"].hasnans:
+        return Absent(Why.NEEDS_COUNTS())
+    if not steps["request_steps"].sum():
+        return Absent(Why.TOO_FEW_DRAFTS())
+    drafting_ms = budget.phase_ms["draft"].value or 0.0
+    costs = step_costs(steps, "draft" in seen.timed.measured)
     own = by_load(costs)
     frames = [own]
-    if plain is not None and len(without_drafts := plain_steps(plain)):
-        frames.append(by_load(step_costs(without_drafts, True)))
-    if baseline is not None and baseline.origin == "given":
-        given = {"token": costs["request"].mean(), "ms": baseline.step_ms, "steps": 1}
-        frames.append(pd.DataFrame([{**costs.mean(), **given, "error": DRIFT * baseline.step_ms}]))
+    if isinstance(plain, Observations) and plain.source.has_single_steps:
+        without_drafts = plain_steps(plain.timed)
+        frames += [by_load(step_costs(without_drafts, True))] if len(without_drafts) else []
+    if isinstance(baseline, Baseline) and baseline.origin == GIVEN:
+        given_ms = baseline.step_ms.value
+        given = {"token": costs["request"].mean(), "ms": given_ms, "steps": 1}
+        frames.append(pd.DataFrame([{**costs.mean(), **given, "error": DRIFT * given_ms}]))
     loads = pd.concat(frames)
     cliffs = possible_cliffs(loads)
     terms = Mix.of(loads).terms(cliffs)
@@ -171,7 +186,7 @@ def step_cost(
     growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
     if facts.traits.drafts_token_by_token:
         growth = (1.0, 1.0)
-    catch_up_ms = budget.catch_up_ms or 0.0
+    catch_up_ms = budget.catch_up_ms.value or 0.0
     return StepCost(
         fits=plausible_fits(loads, terms, len(cliffs)),
         cliffs=cliffs,
@@ -181,9 +196,9 @@ def step_cost(
         is_lookup=is_lookup,
         proposing_ms=drafting_ms - catch_up_ms,
         catch_up_ms=catch_up_ms,
-        rest_ms=budget.step_ms - drafting_ms,
+        rest_ms=step_ms - drafting_ms,
         largest_batch=round(loads["request"].max()),
-        requests_at_once=budget.batch * budget.busy_replicas,
+        requests_at_once=batch * budget.busy_replicas,
         drafted_tokens=float(steps["drafted"].sum() / steps["request_steps"].sum()),
         with_draft=float(steps["drafts"].sum() / steps["request_steps"].sum()),
     )

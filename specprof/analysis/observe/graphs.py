@@ -6,14 +6,14 @@ import math
 
 import pandas as pd
 
-from specprof.analysis.observe.timed import Timed
+from specprof.analysis.observe.timed import TimedSteps
 from specprof.model.facts import Facts
 
 EAGER_SHARE = 0.1  # of the decode steps; fewer move a phase's mean too little to name it
 
 
-def graph_modes(timed: Timed) -> dict[str, float] | None:
-    """Each mode's share of the timed decode steps."""
+def graph_modes(timed: TimedSteps) -> dict[str, float] | None:
+    """Each mode's share of the timed decode steps. None for a server that tells of no graphs."""
     counts = timed.steps["graph_mode"].value_counts()
     total = int(counts.sum())
     return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
@@ -32,7 +32,7 @@ def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:
     }
 
 
-def possibly_launch_bound(timed: Timed, facts: Facts) -> list[str]:
+def possibly_launch_bound(timed: TimedSteps, facts: Facts) -> list[str]:
     """CUDA events count the idle time inside such a phase, and only kernels tell it apart."""
     steps, phases = timed.steps, []
     for phase, is_lacking in lacks_full_graph(steps, facts).items():

@@ -1,0 +1,41 @@
+"""Observations from a profiler's traces: single steps, each with its kernels, and no counts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from specprof.analysis.observe.builders.steps import of_single_steps, timed_decode_steps
+from specprof.analysis.observe.estimates.clipping import fitted
+from specprof.analysis.observe.estimates.collectives import COMPUTE
+from specprof.analysis.observe.observations import Observations, Source
+from specprof.analysis.observe.timed import TimedSteps, Tracing, exposed
+from specprof.analysis.observe.traced_steps import idle_assumption, kernel_times
+from specprof.model.figure import Absent
+from specprof.model.reasons import Why
+from specprof.recording.reader import Recording
+
+TRACES = Source("traces", has_single_steps=True, states_everything=True, traces_every_step=True)
+
+
+def observe_traces(recording: Recording) -> Observations:
+    facts, sums = recording.facts, recording.traced_sums
+    timed = timed_decode_steps(recording, sums, are_traced=True)
+    if len(timed.steps):
+        timed = _with_own_kernels(recording, timed)
+    stated = facts.absent.get("collectives")
+    no_collectives = Why.HOOKS_BYPASSED() if stated is None else Why.STATED(stated)
+    no_wait = Why.NEEDS_EVERY_RANK() if "collectives" in timed.measured else no_collectives
+    whole_sums = sums if len(sums) or facts.ranks == 1 else Absent(no_collectives)
+    absent = {"collectives": no_collectives, "rank_wait": no_wait}
+    seen = of_single_steps(recording, TRACES, timed, absent, whole_sums)
+    return replace(seen, to_measure_parts=Why.TRACES_CANNOT_TELL())
+
+
+def _with_own_kernels(recording: Recording, timed: TimedSteps) -> TimedSteps:
+    # Waiting shows only in the difference between ranks.
+    is_alone = recording.facts.ranks != 1 and recording.traced_calls["rank"].nunique() == 1
+    tracing = Tracing(idle_assumption=idle_assumption(recording, timed.steps))
+    timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=tracing)
+    kernels = kernel_times(recording, timed.steps)
+    own = kernels.assign(**dict.fromkeys(COMPUTE, 0)) if len(kernels.columns) else None
+    return fitted(timed, exposed(timed.collective_sums), own)

@@ -1,0 +1,336 @@
+"""Observations from windows: the totals over many steps that a log or an endpoint gives.
+
+Counts are pooled, and never averaged. For the times, each window's mean step is repeated in
+proportion to its steps, so that every later mean, median and resampling weighs it rightly.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.arrays import floats
+from specprof.analysis.observe.builders.steps import timed_decode_steps
+from specprof.analysis.observe.estimates.collectives import (
+    Estimator,
+    with_estimator,
+    with_traced_kernels,
+)
+from specprof.analysis.observe.observations import (
+    COUNTS,
+    KINDS,
+    OF_COUNTS,
+    Counts,
+    Observations,
+    Source,
+    stated,
+    without_speculation,
+)
+from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps
+from specprof.model.facts import DEEPEST_DRAFT, Facts
+from specprof.model.figure import Absent
+from specprof.model.reasons import Reason, Why
+from specprof.recording.reader import Recording
+
+LOG = Source("log", has_single_steps=False, states_everything=False)
+METRICS = replace(LOG, name="metrics", names_model_as_served=True)
+URL = replace(METRICS, name="url", can_record_longer=True)
+# Each with why it lacks a figure for which it states no reason.
+SOURCES = {LOG: Why.NOT_IN_LOG(), METRICS: Why.NOT_IN_METRICS(), URL: Why.NOT_IN_ENDPOINTS()}
+
+PPM = 1e6
+MOST_ROWS = 10_000
+LISTED_WINDOWS = 200
+OUTLIER = 1.5  # times the median at like load: such a window held idle time or an unseen prefill
+LEAST_PURE_SHARE = 0.1
+
+
+def observe_windows(
+    recording: Recording, source: Source, estimator: Estimator | None, with_prefill: bool | None
+) -> Observations:
+    facts, windows = recording.facts, _own_windows(recording)
+    counts, chosen = _counts(recording, source, windows), _timed_windows(windows, with_prefill)
+    means_ns = {name: float(windows[f"{name}_ns"].mean()) for name in PHASES}
+    printed_ns = {name: ns for name, ns in means_ns.items() if ns >= 0}
+    timed = _timed_steps(recording, chosen, printed_ns)
+    if facts.burst:  # or else any traced steps are another run's
+        timed = with_traced_kernels(recording, timed, are_among=False)
+    timed = with_estimator(timed, estimator)
+    absent = _why_absent(facts, counts, timed)
+    is_from_burst = timed.is_profiled and timed.collectives_origin
+    running = windows["running"][windows["running"] > 0]
+    return Observations(
+        recording,
+        source,
+        counts,
+        timed,
+        rows=int(windows["merged"].fillna(1).sum()),
+        timed_rows=int(chosen["merged"].fillna(1).sum()),
+        estimated=_estimated(facts, counts, timed, phases_are_printed=bool(printed_ns)),
+        absent=absent,
+        otherwise_absent=SOURCES[source],
+        whole_sums=Absent(Why.ONLY_IN_BURST() if is_from_burst else absent["collectives"]),
+        listing=partial(_listing, windows, chosen, counts.speculating),
+        over_time=partial(_over_time, windows),
+        to_measure_parts=_why_no_parts(facts),
+        printed_ms={name: ns / NS_PER_MS for name, ns in printed_ns.items()},
+        running=float(running.mean()) if len(running) else None,
+    )
+
+
+def _own_windows(recording: Recording) -> pd.DataFrame:
+    """Those of the run that the facts describe, as floats with NaN for what is absent."""
+    windows = recording.windows
+    windows = windows[windows["run"].fillna(0) == recording.facts.run]
+    own = windows.drop(columns="graph_mode").astype(float)
+    weight = own["request_steps"].fillna(own["assumed_request_steps"])
+    printed = own["accept_length_ppm"] / PPM
+    counted = 1 + own["accepted"] / own["request_steps"].where(own["request_steps"] > 0)
+    tokens_per_step = counted.fillna(printed.where(weight.notna())).mask(own["accepted"] == 0, 1.0)
+    return own.assign(
+        graph_mode=windows["graph_mode"],
+        weight=weight,
+        tokens_per_step=tokens_per_step,
+        accept_length=(1 + own["accepted"] / own["drafts"].where(own["drafts"] > 0)).fillna(
+            printed
+        ),
+    )
+
+
+def _own_rows(table: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
+    return table[table["window"].isin(windows["window"])].astype(float)
+
+
+# What the source can tell.
+
+
+def _estimated(
+    facts: Facts, counts: Counts, timed: TimedSteps, phases_are_printed: bool
+) -> dict[str, Reason]:
+    said = stated(facts.estimated)
+    estimated = {name.removeprefix("counts."): origin for name, origin in said.items()}
+    if "counts" in estimated:
+        estimated = dict.fromkeys((*COUNTS, *OF_COUNTS), estimated["counts"]) | estimated
+    if "drafts" in estimated:  # which weigh each window's shares
+        estimated.setdefault("accepted_by_position", estimated["drafts"])
+    if not counts.speculating:  # so a step surely gives one token
+        estimated = {name: origin for name, origin in estimated.items() if name not in OF_COUNTS}
+    if timed.holds_prefill:
+        also = estimated.get("step_ms")
+        estimated["step_ms"] = Why.ALSO_HOLDS_PREFILL(also) if also else Why.HOLDS_PREFILL()
+    for name in ("step_ms", "delivered", "tokens_per_step"):
+        if name in estimated:
+            estimated.setdefault("tokens_per_s", estimated[name])
+    if not phases_are_printed:
+        shares = timed.collectives_origin or Why.SHARES_OF_BURST()
+        estimated |= dict.fromkeys(PHASES, shares)
+    return estimated | {"batch": Why.RUNNING_REQUESTS()}
+
+
+def _why_absent(facts: Facts, counts: Counts, timed: TimedSteps) -> dict[str, Reason]:
+    said, no_parts = stated(facts.absent), _why_no_parts(facts)
+    absent = dict.fromkeys((*PHASES, "collectives"), no_parts) | said
+    if "counts" in said:
+        absent |= dict.fromkeys(COUNTS, said["counts"])
+    absent["rank_wait"] = absent["collectives"]
+    absent["accepted_by_position"] = said.get("counts", Why.NEEDS_REQUESTS())
+    absent["speedup"] = Why.NEEDS_BASELINE_LOG()
+    if "verify" not in timed.measured:
+        absent["what_if"] = no_parts
+    if not counts.speculating:
+        absent |= without_speculation("drafts", "drafted", "accepted", "coverage", "draft")
+    return absent
+
+
+def _why_no_parts(facts: Facts) -> Reason:
+    if problem := facts.burst.get("problem"):
+        return Why.BURST_FAILED(problem)
+    can_profile = facts.traits.can_burst_by_url and not facts.burst
+    return Why.PARTS_NEED_PID_OR_BURST() if can_profile else Why.PARTS_NEED_PID()
+
+
+# Counts.
+
+
+def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> Counts:
+    facts = recording.facts
+    rows = windows[windows["is_total"] == 1] if (windows["is_total"] == 1).any() else windows
+    columns = {name: floats(rows[name]) for name in COUNTS}
+    # Where drafts may be padded, the source says that it cannot tell.
+    columns["real_drafts"] = columns["drafts"] * (np.nan if "coverage" in facts.absent else 1)
+    drafters = _own_rows(recording.window_drafters, windows)
+    drafters["drafter"] = drafters["drafter"].map(dict(enumerate(facts.drafters)))
+    if windows.empty:
+        return Counts(columns, drafters, draft_depth=facts.draft_depth)
+
+    printed = rows[rows["accept_length_ppm"].notna()]
+    speculating = bool(facts.method or len(printed) or rows[list(COUNTS[1:4])].sum().sum())
+    speculating |= bool(windows["verify_ns"].notna().any())
+    # A line of plain decoding counts zero.
+    speculating |= source is LOG and bool(rows["accepted"].isna().all())
+    length = None
+    if len(printed):
+        weights = printed["weight"].fillna(1).clip(lower=1)
+        length = float(np.average(printed["accept_length_ppm"], weights=weights)) / PPM
+    # Unless the source says otherwise, the engine drafts in every step.
+    tokens_per_step = None if "tokens_per_step" in facts.absent else length
+    shares = _by_position(recording, windows)
+    return Counts(
+        columns,
+        drafters,
+        speculating,
+        facts.draft_depth,
+        least_depth=_least_depth(rows, shares),
+        by_position=shares,
+        seen_steps=float(rows["weight"].fillna(rows["drafts"]).sum()),
+        printed_accept_length=length,
+        printed_tokens_per_step=tokens_per_step if speculating else 1.0,
+    )
+
+
+def _by_position(recording: Recording, windows: pd.DataFrame) -> list[float] | None:
+    rows = _own_rows(recording.window_positions, windows).dropna()
+    rows = rows[(rows["position"] < DEEPEST_DRAFT) & (rows["weight"] > 0)]
+    if rows.empty:
+        return None
+    reached = np.bincount(rows["position"].astype(int), rows["share_ppm"] * rows["weight"])
+    drafts = rows.drop_duplicates("window")["weight"].sum()
+    return [min(float(share), 1.0) for share in reached / drafts / PPM]
+
+
+def _least_depth(rows: pd.DataFrame, shares: list[float] | None) -> int:
+    """A draft is at least as long as what was accepted of it."""
+    lengths = [
+        rows["accepted"] / rows["drafts"].fillna(rows["request_steps"]).clip(lower=1),
+        rows["accept_length_ppm"] / PPM - 1,
+    ]
+    longest = max(float(each.fillna(0).max()) for each in lengths)
+    return min(max(math.ceil(longest - 1e-6), len(shares or ()), 1), DEEPEST_DRAFT)
+
+
+# Times.
+
+
+def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataFrame:
+    """Those whose step time can be trusted, with their `batch` and number of `decode_steps`."""
+    batch = (windows["request_steps"] / windows["steps"].where(windows["steps"] > 0)).fillna(
+        windows["running"].where(windows["running"] > 0)
+    )
+    rows = windows.assign(batch=batch.clip(lower=1))
+    steps = rows["decode_steps"] = rows["weight"] / rows["batch"]
+    rows = rows[(rows["step_ns"] > 0) & (steps > 0) & rows["tokens_per_step"].notna()]
+    steps, is_pure = rows["decode_steps"], rows["holds_prefill"] != 1
+    if with_prefill is None:
+        with_prefill = bool(steps[is_pure].sum() < LEAST_PURE_SHARE * steps.sum())
+    rows = rows if with_prefill else rows[is_pure]
+    # Requests that are counted one by one, or steps that are counted, hold no idle time.
+    is_derived = rows["steps"].isna() & rows["kv_permille"].notna()
+    is_derived |= rows["request_steps"].isna()
+    context = np.log2((rows["context_tokens"] / rows["batch"]).fillna(1).clip(lower=4096))
+    like = [np.round(2 * np.log2(rows["batch"])), np.floor(context), rows["drafts"] == 0]
+    usual_ns = _median_by(rows["step_ns"], rows["merged"].fillna(1).clip(lower=1), like)
+    return rows[~(is_derived & (rows["step_ns"] > OUTLIER * usual_ns))]
+
+
+def _median_by(values: pd.Series, weights: pd.Series, keys: list[pd.Series]) -> pd.Series:
+    """The lower median, so that of two windows the faster counts."""
+    ordered = weights.loc[values.sort_values().index].groupby(keys)
+    is_upper = ordered.cumsum() * 2 >= ordered.transform("sum")
+    return values.where(is_upper).groupby(keys).transform("min")
+
+
+def _timed_steps(
+    recording: Recording, windows: pd.DataFrame, printed_ns: dict[str, float]
+) -> TimedSteps:
+    steps = _mean_steps(windows)
+    phases_ns = _phases_ns(recording, printed_ns, steps["step_ns"])
+    # Merging loses the order that intervals need.
+    stretches = 1 if (windows["merged"] > 1).any() else len(windows)
+    return TimedSteps(
+        steps.assign(**{f"{name}_ns": phases_ns.get(name, np.nan) for name in PHASES}),
+        recording.collective_sums.iloc[:0],
+        frozenset(phases_ns),
+        prefill_share=Absent(Why.NEEDS_SINGLE_STEPS()),
+        independent_stretches=stretches,
+        most_blocks=stretches,
+        holds_prefill=bool((windows["holds_prefill"] == 1).any()),
+    )
+
+
+def _mean_steps(windows: pd.DataFrame) -> pd.DataFrame:
+    weights = windows["decode_steps"].to_numpy()
+    ends = np.round(np.cumsum(weights) * MOST_ROWS / max(weights.sum(), MOST_ROWS))
+    rows = windows.iloc[np.repeat(np.arange(len(windows)), np.diff(ends, prepend=0).astype(int))]
+    rows = rows.reset_index(drop=True)
+    share = rows["batch"] / rows["weight"]
+    delivered = (rows["delivered"] * share).fillna(rows["batch"] * rows["tokens_per_step"])
+    replica = rows["replica"].fillna(0)
+    steps: dict[str, Any] = {
+        "step": np.arange(len(rows)),
+        "kind": "decode",
+        "clock": "host",
+        "request_steps": rows["batch"],
+        "drafts": (rows["drafts"] * share).fillna(rows["batch"]),
+        "drafted": rows["drafted"] * share,
+        "accepted": rows["batch"] * (rows["tokens_per_step"] - 1),
+        "delivered": delivered,
+        # A window may count first tokens as delivered.
+        "gives_one_token": rows["tokens_per_step"] == 1,
+        "tokens": rows["batch"] + rows["drafted"] * share,
+        # Replicas work side by side.
+        "start_ns": rows["step_ns"].groupby(replica).cumsum() - rows["step_ns"],
+        **dict.fromkeys(("collectives_ns", "catch_up_ns", "draft_replays"), np.nan),
+    }
+    kept = ["batch", "context_tokens", "replica", "waiting", "kv_permille", "graph_mode", "step_ns"]
+    return rows[kept].assign(**steps)
+
+
+def _phases_ns(
+    recording: Recording, printed_ns: dict[str, float], step_ns: pd.Series
+) -> dict[str, pd.Series | float]:
+    """Those that the engine printed for the whole run, or else the same shares as in a burst."""
+    if step_ns.empty:
+        return {}
+    if printed_ns:
+        return dict(printed_ns) if sum(printed_ns.values()) <= step_ns.mean() else {}
+    if recording.steps.empty or not recording.facts.burst:
+        return {}
+    burst = timed_decode_steps(recording, recording.collective_sums)
+    total_ns = float(burst.steps["step_ns"].sum())
+    return {
+        name: step_ns * float(burst.steps[f"{name}_ns"].sum()) / total_ns
+        for name in PHASES
+        if name in burst.measured
+    }
+
+
+# Row by row.
+
+
+def _listing(windows: pd.DataFrame, timed: pd.DataFrame, speculating: bool) -> pd.DataFrame:
+    latest = windows.tail(LISTED_WINDOWS)
+    kinds = np.where(latest.index.isin(timed.index), KINDS.index("timed"), KINDS.index("untimed"))
+    counts_steps = not speculating or windows["weight"].notna().any()
+    columns = {
+        "window": latest["window"].fillna(0),
+        "kind": np.where(latest["is_total"] == 1, KINDS.index("total"), kinds),
+        "running": latest["running"],
+        "waiting": latest["waiting"],
+        "accept_length": latest["accept_length"],
+        "accept_rate": latest["accepted"] / latest["drafted"].where(latest["drafted"] > 0),
+        "tokens_per_step": latest["tokens_per_step"] if counts_steps else np.nan,
+        "step_ms": latest["step_ns"] / NS_PER_MS,  # absent where the window may hold idle time
+    }
+    return pd.DataFrame(columns)
+
+
+def _over_time(windows: pd.DataFrame) -> pd.DataFrame:
+    """A total over the whole run has no place in time."""
+    if (windows["is_total"] != 1).any():
+        windows = windows[windows["is_total"] != 1]
+    return windows.assign(weight=windows["weight"].fillna(windows["drafts"]).fillna(1))

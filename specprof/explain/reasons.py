@@ -1,0 +1,213 @@
+"""The sentence for each reason.
+
+`{0}` is the reason's first detail, which may be a reason too. `{0:count step}` gives "1 step" or
+"2 steps".
+"""
+
+from __future__ import annotations
+
+from string import Formatter
+from typing import Any
+
+from specprof.model.reasons import Reason, Why
+
+BY_PID = "`specprof attach --pid` times the parts of a step"
+NO_KNOWN_REDUCTION = "no decode step with an all-reduce of a known family"
+
+# Why a figure is absent, and how to get it.
+ABSENT = {
+    Why.STATED: "{0}",
+    Why.SPECULATION_IS_OFF: "speculation is off",
+    Why.NO_STEPS: "no decode step was timed; record while the server has traffic",
+    Why.NO_DRAFT: "no draft was seen; record for longer",
+    Why.NO_COUNTS: "the source has none",
+    Why.NOT_IN_LOG: "it cannot be derived from a log",
+    Why.NOT_IN_METRICS: "it cannot be derived from saved metrics",
+    Why.NOT_IN_ENDPOINTS: "it cannot be derived from the server's endpoints",
+    Why.NOT_IN_THIS_ROW: "the source does not give it for that step or window",
+    Why.ENGINE_DOES_NOT_TELL: "this engine does not tell",
+    Why.DRAFTS_ON_DEVICE: "the drafts stay on the device, so the host cannot see their padding",
+    Why.CALLS_SERVE_SEVERAL: "the drafter's calls are not counted for each request",
+    Why.NEEDS_SINGLE_STEPS: "it needs single steps, which `specprof attach --pid` records",
+    Why.NEEDS_REQUESTS: "it needs each request's steps, which `specprof attach --pid` records",
+    Why.NEEDS_COUNTS: "it needs the counts of drafted and accepted tokens",
+    Why.NEEDS_DRAFTS_OR_STEPS: "it needs the number of drafts or of steps",
+    Why.NEEDS_DRAFT_DEPTH: "it needs the accept length and the draft length",
+    Why.NEEDS_BASELINE: "add --baseline-tps N, or --baseline RECORDING made with speculation off",
+    Why.NEEDS_BASELINE_LOG: (
+        "add --baseline-tps N, or --baseline LOG from a run with speculation off"
+    ),
+    Why.HOOKS_BYPASSED: (
+        "the engine bypassed the hooks, as compiled code does; run it in eager mode"
+    ),
+    Why.PARTS_NEED_PID: BY_PID,
+    Why.PARTS_NEED_PID_OR_BURST: f"{BY_PID}, and so does `attach --url` with --kernels 20",
+    Why.TRACES_CANNOT_TELL: "`specprof attach` measures what a trace cannot",
+    Why.SCHEDULER_ELSEWHERE: (
+        "the scheduler is on another node: `specprof merge` joins this with its recording"
+    ),
+    Why.NO_CATCH_UP: "no draft model catches up in a call of its own",
+    # Collectives and kernels.
+    Why.NEEDS_KERNELS: "only the traced kernels of a GPU show it",
+    Why.NEEDS_EVERY_PHASE: "it needs the times of drafting, verifying and sampling",
+    Why.NEEDS_EVERY_RANK: "it needs the trace of every rank",
+    Why.NEEDS_CALLS: (
+        "it needs single collectives: `specprof attach --pid`, with --kernels 20 on a GPU"
+    ),
+    Why.NEEDS_ONE_CLOCK: "it needs the call on several ranks, whose clocks agree",
+    Why.NO_COLLECTIVE: "these steps make no collective",
+    Why.NO_MESSAGE_SIZE: "the kernel does not tell the size of its message",
+    Why.HIDDEN_IN_GRAPHS: "on a GPU only traced kernels show them",
+    Why.TAKE_A_BURST: "{0}; record with --kernels 20",
+    Why.BURST_FOR_COLLECTIVES: "record with --kernels 20 to measure the collectives",
+    Why.BURST_FOR_IDLE_TIME: "record with --kernels 20 to measure the GPU's idle time inside it",
+    Why.BURST_FAILED: "the burst of --kernels gave nothing: {0}",
+    Why.BURST_LACKS_REDUCTIONS: f"the burst of --kernels had {NO_KNOWN_REDUCTION}",
+    Why.BURST_NOT_COMPARED: "too few decode steps of like load before and after",
+    Why.CONTINUOUS_FAILED: "--kernels continuous gave nothing: {0}",
+    Why.NO_WINDOW_YET: "no window has been measured yet",
+    Why.WINDOWS_LACK_REDUCTIONS: f"the traced windows had {NO_KNOWN_REDUCTION}",
+    Why.NONE_TRACED: "none of these decode steps was traced",
+    Why.TRACING_STOPPED: "none of these decode steps was traced; tracing stopped: {0}",
+    Why.TRACING_DID_NOT_TELL: "the tracing did not get far enough to measure it",
+    Why.TRACED_AT_OTHER_LOAD: (
+        "the traced decode steps had another load or graph mode than most; repeat --kernels under "
+        "usual load"
+    ),
+    Why.ONLY_IN_BURST: "--kernels measures them in its burst alone; the budget estimates them",
+    Why.ONLY_IN_TRACED_STEPS: (
+        "--kernels measures them in its traced steps alone; the budget estimates them"
+    ),
+    Why.NOT_ALL_TRACED: "their totals leave out the steps that were not traced",
+    # Why the table of --link gives no estimate.
+    Why.LINK_IS_TOPOLOGY: (
+        "a topology does not say how long an all-reduce takes; run `specprof linkbench`"
+    ),
+    Why.LINK_NEEDS_RANKS: "the recording does not say how many ranks the server has",
+    Why.LINK_OF_ONE_RANK: "the server has one rank, so it makes no all-reduce",
+    Why.LINK_NEEDS_PLAIN_PARALLELISM: (
+        "the estimate knows plain tensor parallelism only, and this server uses more"
+    ),
+    Why.LINK_OF_OTHER_RANKS: (
+        "the table is of {0:count rank} and the server has {1}; "
+        "run `specprof linkbench --ranks {1}`"
+    ),
+    Why.LINK_OF_OTHER_DEVICE: (
+        "the table was measured on {0} and the server runs on {1}; "
+        "run `specprof linkbench --like RECORDING` on the server's machine"
+    ),
+    Why.LINK_NEEDS_MODEL: "the recording lacks the model's {0}, which the estimate needs",
+    Why.LINK_OF_OTHER_SIZES: (
+        "the steps all-reduce {0}, and the table covers {1}; "
+        "run `specprof linkbench --like RECORDING`"
+    ),
+    Why.BYTES: "{0:,.0f} bytes",
+    Why.BYTE_RANGE: "{0:,.0f} to {1:,.0f} bytes",
+    Why.LINK_TOO_SLOW: (
+        "{0} predicts about as much all-reduce time as was measured in all, or more, so the server "
+        "has a faster all-reduce than the one that it timed"
+    ),
+    # Why a cause has no price, or a forecast is missing or wide.
+    Why.COLLECTIVES_NOT_MEASURED: "collectives are not measured",
+    Why.UNKNOWN_COLLECTIVES: "some collectives seem to be of no known family",
+    Why.WAITS_FOR_REPLICAS: "waiting for other replicas is not told from transfer",
+    Why.NEEDS_DRAFT_AND_VERIFY: "drafting and verifying are not both measured",
+    Why.NEEDS_VERIFY_ALONE: "verifying is not measured apart from its collectives",
+    Why.NEEDS_PLAIN_STEP: (
+        "it needs a plain step's time without its collectives; add --baseline RECORDING"
+    ),
+    Why.NEEDS_HOST_TIME: "host work and sampling are not measured",
+    Why.TOO_MANY_TOKENS: "it is not priced above {0} tokens a step",
+    Why.TOO_FEW_DRAFTS: "too few steps with a draft were seen; record for longer",
+    Why.TOO_FEW_REQUESTS: "it takes two requests of a few steps",
+    Why.STILL_PAYS: "speculation may still pay at a batch of {0}, the largest that is predicted",
+    Why.NEEDS_OTHER_LOADS: (
+        "more steps under two or more concurrencies, with a baseline recording of the same, would "
+        "fix the cost of a verified token"
+    ),
+    Why.NEEDS_CONCURRENCY: "record at a concurrency of {0} too, with speculation on and off",
+    # Host functions and GPUs.
+    Why.NO_GPU_READING: "too few samples under load have it, or the GPU does not tell",
+    Why.NEVER_SAMPLED: (
+        "py-spy runs only while specprof records a Python server by its pid, "
+        "and only once host work and sampling are measured to be large"
+    ),
+    Why.TOO_FEW_SAMPLES: (
+        "py-spy took too few samples in host time: record for longer, under traffic"
+    ),
+    Why.NO_LARGE_FUNCTION: "no function has {0:.0%} of py-spy's samples in host time",
+}
+
+# Each completes "estimated from".
+ESTIMATED = {
+    Why.PREDICTED: "a model of the measured steps",
+    Why.OPPOSED_BOUNDS: "figures that are only bounds",
+    Why.BOTH: "{0} and {1}",
+    Why.TOKENS_PER_STEP: "tokens per step; it is higher if some steps had no draft",
+    Why.RUNNING_REQUESTS: "the requests that were running in each window",
+    Why.HOLDS_PREFILL: "windows that also hold prefill, so a step may be shorter",
+    Why.ALSO_HOLDS_PREFILL: "{0}, in windows that also hold prefill, so a step may be shorter",
+    Why.LATE_RESULTS: "results that were taken late, so that steps overlap",
+    Why.DRAFT_FREE_STEPS: "draft-free steps",
+    Why.ESTIMATED_STEP_TIMES: "step times that are estimates",
+    Why.SHARES_OF_BURST: "their shares of the burst's steps",
+    Why.BURST: "the burst's {0:count decode step}",
+    Why.TRACED_STEPS: "the {0:count decode step} that tracing measured ({1:.0%} of them all)",
+    Why.FEW_TRACED_STEPS: "the {0:count decode step} that tracing measured (under 1% of them all)",
+    Why.SOME_RANKS_TRACED: "the ranks that were traced",
+    Why.GRAPH_GAPS: "an assumed {0:g} µs that a CUDA graph itself leaves between kernels",
+    Why.MODEL_SHAPE: "the model's shape",
+    Why.LINKBENCH_TABLE: "a linkbench table {0}",
+    Why.NCCL_TABLE: "an nccl-tests table {0}",
+    Why.OF_RANKS: "of {0} ranks",
+    Why.OF_UNSTATED_RANKS: "that does not state its ranks",
+    Why.LAST_THAT_FITS: "{0} (the last that fits, of {1})",
+    Why.STACK_SAMPLES: "py-spy's samples",
+    Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
+}
+
+# What qualifies a scenario or a comparison.
+CAUTIONS = {
+    Why.LONGER_DRAFT: "no draft this long was seen; a token costs what it does today",
+    Why.DEEPER_POSITIONS: "its further positions are accepted as often as today's last",
+    Why.SLOWER_LINK: "no link this slow was seen: every collective is given the same added delay",
+    Why.COMBINED_CHANGES: "the changes are priced one by one, and then combined",
+    Why.EITHER_HOLDS_PREFILL: "the step times of A or B also hold prefill, so they may be too high",
+    Why.EITHER_LACKS_TOKENS: "tokens are not counted in both, so only the step time is compared",
+    Why.EITHER_LACKS_TIMES: "the step is not timed in both, so only acceptance is compared",
+    Why.EITHER_LACKS_PARTS: "the parts of a step are not measured in both",
+    Why.EITHER_LACKS_A_PART: (
+        "not every part is measured in both, so the phases contain their collectives"
+    ),
+    Why.EITHER_HAS_BOUNDS: "transfer or rank wait is only an upper bound in A or B",
+    Why.UNLIKE_LOADS: (
+        "the mean {0} is {1:,.1f} in A and {2:,.1f} in B, which changes step times too"
+    ),
+}
+
+SENTENCES = ABSENT | ESTIMATED | CAUTIONS
+
+
+def explained(reason: Reason) -> str:
+    return _Sentences().format(SENTENCES[reason.code], *reason.details)
+
+
+def as_sentence(reason: Reason | None) -> str:
+    """With a capital and a full stop. Nothing for no reason."""
+    if reason is None:
+        return ""
+    text = explained(reason)
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class _Sentences(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, Reason):
+            return explained(value)
+        if format_spec.startswith("count "):
+            return counted(value, format_spec.removeprefix("count "))
+        return format(value, format_spec)
