@@ -8,19 +8,9 @@ from specprof.analysis.measure.breakdown import Bucket, ByRequest
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.predict.forecast import Concurrency, DraftLength
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    BRIEF,
-    PROSE,
-    UNDER_HEADING,
-    shown,
-)
+from specprof.explain.figures import BRIEF, PROSE, UNDER_HEADING, shown
 from specprof.explain.reasons import counted, explained
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Figure, Known, unless_absent
 
 Rows = list[tuple[str, str]]
 TERM_LABELS = {

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.measure.hardware import FEWEST_SAMPLES, Hardware, GpuLoad, label
+from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad, Hardware, label
 from specprof.explain.figures import NOT_MEASURED
 from specprof.explain.reasons import counted
 from specprof.model.gpus import Card, Pair

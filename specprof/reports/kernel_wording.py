@@ -6,20 +6,9 @@ from specprof.analysis.measure.collective_totals import CollectiveTotals
 from specprof.analysis.measure.kernels import RankTotal
 from specprof.analysis.measure.tracing import BurstSummary
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    BRIEF,
-    NOT_MEASURED,
-    WORDS,
-    shown,
-    shown_ms,
-)
+from specprof.explain.figures import BRIEF, NOT_MEASURED, WORDS, shown, shown_ms
 from specprof.explain.reasons import counted, explained
-from specprof.model.figure import (
-    Absent,
-    Known,
-    measured,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Known, measured, unless_absent
 from specprof.reports.rank_wording import profiled
 
 CLASS_NAMES = {"gemm": "GEMM", "moe": "MoE", "collective": "collectives", "copy": "copies"}

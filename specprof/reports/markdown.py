@@ -6,14 +6,8 @@ import re
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    IN_TABLE,
-    shown,
-    shown_ms,
-)
-from specprof.model.figure import (
-    Absent,
-)
+from specprof.explain.figures import IN_TABLE, shown, shown_ms
+from specprof.model.figure import Absent
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
 from specprof.version import __version__
 

@@ -9,16 +9,11 @@ from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
-from specprof.version import __version__
 from specprof.analysis.measure.tracing import tracing_cost
 from specprof.analysis.report import Report
 from specprof.model.facts import Facts
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Figure, Known, unless_absent
+from specprof.version import __version__
 
 STATES = ("starting", "loading", "idle", "recording", "unreachable", "ended")
 MOST_POSITIONS = 16
@@ -221,7 +216,8 @@ def _family(name: str, text: str, kind: str, samples: Iterable[Sample]) -> Itera
     series = f"{metric.name}_total" if kind == "counter" else metric.name
     for value, labels in samples:
         if isinstance(value, Known | Absent):
-            value, labels = value.value, {**labels, **_marks(value)}
+            labels = {**labels, **_marks(value)}
+            value = value.value
         if value is not None and math.isfinite(value):
             metric.add_sample(
                 series, {k: label for k, label in labels.items() if label}, float(value)

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from specprof.analysis.measure.ranks import ReplicaFigures, named_ranks
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    BRIEF,
-    PROSE,
-    shown,
-)
+from specprof.explain.figures import BRIEF, PROSE, shown
 from specprof.model.facts import Facts, Node
-from specprof.model.figure import (
-    Known,
-)
+from specprof.model.figure import Known
 
 Rows = list[tuple[str, str]]
 NS_PER_MS, NS_PER_S = 1e6, 1e9

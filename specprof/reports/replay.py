@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from specprof.explain.reasons import as_sentence, counted, explained
 from specprof.analysis.replay.earnings import LookupOutcome, RateRange, Replay, WarmUpStage
 from specprof.analysis.replay.ngram_lookup import NgramSizes
+from specprof.explain.reasons import explained
 
 TOOL = "specprof replay"
 WIDTH, BAR_WIDTH = 100, 20

@@ -8,16 +8,8 @@ from itertools import zip_longest
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    IN_TABLE,
-    shown,
-    shown_ms,
-)
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    unless_absent,
-)
+from specprof.explain.figures import IN_TABLE, shown, shown_ms
+from specprof.model.figure import Absent, Figure, unless_absent
 from specprof.reports import (
     diagnosis_wording,
     hardware,

@@ -4,27 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from specprof.explain.advice.fusion import without_fusion
 from specprof.analysis.diagnose.verdict import ORIGINS, Finding
 from specprof.analysis.measure.drafters import DrafterTotal
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    IN_TABLE,
-    NOT_MEASURED,
-    UNDER_HEADING,
-    WORDS,
-    shown,
-    shown_ms,
-)
+from specprof.explain.advice.fusion import without_fusion
+from specprof.explain.figures import IN_TABLE, NOT_MEASURED, UNDER_HEADING, WORDS, shown, shown_ms
 from specprof.explain.reasons import counted
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    derived,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Figure, Known, derived, unless_absent
 from specprof.model.reasons import Why
 from specprof.reports import caveats, rank_wording
 

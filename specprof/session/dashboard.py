@@ -7,10 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from specprof import files
-from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
-from specprof.errors import SpecprofError
 from specprof.model.commands import TakesCommands
 from specprof.model.state import State
 from specprof.recording.reader import Extent, Recording, extent_of, latest_windows, rows_within

@@ -7,14 +7,9 @@ from rich.text import Text
 from specprof.analysis.diagnose.verdict import Finding, ranking
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.explain.figures import (
-    NOT_MEASURED,
-)
+from specprof.explain.figures import NOT_MEASURED
 from specprof.explain.reasons import explained
-from specprof.model.figure import (
-    Absent,
-    Known,
-)
+from specprof.model.figure import Absent, Known
 from specprof.reports import wording
 from specprof.reports.diagnosis_wording import host_rows, run_rows
 from specprof.tui.tabs.tab import Tab

@@ -8,15 +8,9 @@ from specprof.analysis.measure.hardware import Hardware, label
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.explain.figures import (
-    NOT_MEASURED,
-)
+from specprof.explain.figures import NOT_MEASURED
 from specprof.explain.reasons import counted
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-)
+from specprof.model.figure import Absent, Figure, Known
 from specprof.model.gpus import Pair
 from specprof.reports import link, rank_wording
 from specprof.reports.hardware import pair_lines, pcie

@@ -10,10 +10,7 @@ from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.model.figure import (
-    Absent,
-    unless_absent,
-)
+from specprof.model.figure import Absent, unless_absent
 from specprof.model.reasons import Why
 from specprof.reports import kernel_wording, wording
 from specprof.tui.tabs.findings import GAINS, gains

@@ -9,15 +9,9 @@ from rich.text import Text
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.explain.figures import (
-    within,
-)
+from specprof.explain.figures import within
 from specprof.explain.reasons import counted, explained
-from specprof.model.figure import (
-    Absent,
-    Known,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Known, unless_absent
 from specprof.model.reasons import Why
 from specprof.reports import diagnosis_wording, wording
 from specprof.tui.tabs.tab import Tab

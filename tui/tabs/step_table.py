@@ -12,14 +12,8 @@ from specprof.analysis.measure.step_parts import BUDGET_PARTS
 from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.series.step_list import StepList
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.explain.figures import (
-    SIGNS,
-    shown,
-)
-from specprof.model.figure import (
-    Absent,
-    Figure,
-)
+from specprof.explain.figures import SIGNS, shown
+from specprof.model.figure import Absent, Figure
 from specprof.tui.widgets import charts
 from specprof.tui.widgets.page import Lines, Page
 

@@ -14,16 +14,9 @@ from specprof.analysis.series.scenario import (
     Prediction,
     Scenarios,
 )
-from specprof.explain.figures import (
-    SIGNS,
-    shown,
-)
+from specprof.explain.figures import SIGNS, shown
 from specprof.explain.reasons import explained
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-)
+from specprof.model.figure import Absent, Figure, Known
 from specprof.reports import diagnosis_wording
 from specprof.tui.tabs.tab import Tab
 from specprof.tui.widgets import charts, marks

@@ -12,9 +12,7 @@ from rich.text import Text
 from specprof.analysis.arrays import Floats
 from specprof.analysis.series.history import History, Slices
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.model.figure import (
-    Figure,
-)
+from specprof.model.figure import Figure
 from specprof.tui.widgets import marks
 from specprof.tui.widgets.page import RULE, Lines, table
 

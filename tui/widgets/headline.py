@@ -9,12 +9,7 @@ from itertools import islice
 from specprof.analysis.diagnose.verdict import ORIGINS
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.model.figure import (
-    Absent,
-    Bound,
-    Figure,
-    Known,
-)
+from specprof.model.figure import Absent, Bound, Figure, Known
 from specprof.tui.widgets import charts, marks
 from specprof.tui.widgets.charts import Bar
 from specprof.tui.widgets.page import RULE, Lines, Page, Section, table

@@ -9,17 +9,9 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.explain.figures import (
-    NOT_MEASURED,
-    SIGNS,
-    shown,
-    shown_ms,
-)
+from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
 from specprof.explain.reasons import explained
-from specprof.model.figure import (
-    Absent,
-    Figure,
-)
+from specprof.model.figure import Absent, Figure
 from specprof.model.reasons import Reason
 from specprof.tui.widgets.page import Lines, wrapped
 from specprof.tui.widgets.panels import ABSENT_STYLE, ACCEPTED_COLOUR, PART_COLOURS

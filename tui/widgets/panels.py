@@ -5,9 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from specprof.analysis.report import Report
-from specprof.explain.figures import (
-    shown_ms,
-)
+from specprof.explain.figures import shown_ms
 from specprof.reports import kernel_wording
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.

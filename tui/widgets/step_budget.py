@@ -6,17 +6,8 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.explain.figures import (
-    NOT_MEASURED,
-    SIGNS,
-    shown,
-    shown_ms,
-)
-from specprof.model.figure import (
-    Absent,
-    Known,
-    derived,
-)
+from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
+from specprof.model.figure import Absent, Known, derived
 from specprof.reports import wording
 from specprof.tui.widgets import charts, marks
 from specprof.tui.widgets.page import Lines, Page, fitted, wrapped

@@ -8,13 +8,9 @@ import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.breakdown import Breakdown, Bucket, bucket
-from specprof.model.traits import Lookup
-from specprof.recording.reader import Recording
 from specprof.analysis.observe.observations import Observations
-from specprof.model.figure import (
-    Absent,
-    unless_absent,
-)
+from specprof.model.figure import Absent, unless_absent
+from specprof.model.traits import Lookup
 
 Signs = Iterator[tuple[str, str]]  # a cause and its evidence
 

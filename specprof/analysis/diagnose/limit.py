@@ -10,15 +10,9 @@ from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.pricing import WhatIf
-from specprof.explain.figures import (
-    UNDER_HEADING,
-    shown,
-)
+from specprof.explain.figures import UNDER_HEADING, shown
 from specprof.model.facts import Facts
-from specprof.model.figure import (
-    Absent,
-    Bound,
-)
+from specprof.model.figure import Absent, Bound
 
 DECISIVE_GAIN = 2.0  # enough to name a cause although another part is not measured
 DECISIVE_IDLE_GAIN = 1.5  # likewise where the GPU idles: no other cure would make it busy

@@ -10,15 +10,9 @@ from specprof.analysis.observe.graphs import EAGER_SHARE, graph_modes
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import FEWEST_STEPS
-from specprof.explain.figures import (
-    PROSE,
-    shown,
-)
+from specprof.explain.figures import PROSE, shown
 from specprof.model.facts import Facts
-from specprof.model.figure import (
-    Absent,
-    derived,
-)
+from specprof.model.figure import Absent, derived
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow

@@ -24,19 +24,10 @@ from specprof.analysis.predict.pricing import Measurements, WhatIf
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.explain.advice.choosing import advise
 from specprof.explain.advice.table import CONFIRM
-from specprof.explain.figures import (
-    PROSE,
-    UNDER_HEADING,
-    shown,
-)
+from specprof.explain.figures import PROSE, UNDER_HEADING, shown
 from specprof.explain.reasons import as_sentence, explained
 from specprof.model.facts import Facts
-from specprof.model.figure import (
-    Absent,
-    Bound,
-    Known,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Bound, Known, unless_absent
 
 NOTICEABLE_GAIN = 1.05  # enough where speculation loses
 LOSING_SPEEDUP = 0.95

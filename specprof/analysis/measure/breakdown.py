@@ -9,20 +9,8 @@ import pandas as pd
 
 from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.observe.observations import Observations
-from specprof.analysis.resampling import (
-    FEWEST_GROUPS,
-    MOST_GROUPS,
-    Blocks,
-    Groups,
-)
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    derived,
-    measured,
-    measured_or,
-)
+from specprof.analysis.resampling import FEWEST_GROUPS, MOST_GROUPS, Blocks, Groups
+from specprof.model.figure import Absent, Figure, Known, derived, measured, measured_or
 from specprof.model.reasons import Why
 
 SHORT_CONTEXT_TOKENS, FIRST_TOKENS = 256, 32

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.model.figure import (
-    Absent,
-    Known,
-)
+from specprof.model.figure import Absent, Known
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 

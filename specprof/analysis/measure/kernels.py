@@ -9,12 +9,7 @@ import pandas as pd
 
 from specprof.analysis.observe.calls import latest_traced_calls
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    measured,
-)
+from specprof.model.figure import Absent, Figure, Known, measured
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 

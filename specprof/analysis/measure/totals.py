@@ -9,9 +9,7 @@ import numpy as np
 
 from specprof.analysis.observe.builders import source_of
 from specprof.model.facts import Facts
-from specprof.model.figure import (
-    Known,
-)
+from specprof.model.figure import Known
 from specprof.model.reasons import Reason, Why
 from specprof.model.tables import Rows
 from specprof.records import TABLES

@@ -10,10 +10,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.resampling import MOST_GROUPS, Blocks, Sampled
-from specprof.model.figure import (
-    Bound,
-    Figure,
-)
+from specprof.model.figure import Bound, Figure
 from specprof.model.reasons import Reason, Why
 
 NS_PER_MS = 1e6

@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from specprof.analysis.predict.pricing import Measurements
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    predicted,
-)
+from specprof.model.figure import Absent, Figure, Known, predicted
 from specprof.model.reasons import Why
 
 

@@ -13,12 +13,7 @@ from specprof.analysis.measure.budget import Budget
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.shorter_drafts import ShorterDrafts
 from specprof.analysis.predict.step_cost.model import StepCost
-from specprof.model.figure import (
-    Absent,
-    Figure,
-    Known,
-    predicted,
-)
+from specprof.model.figure import Absent, Figure, Known, predicted
 from specprof.model.reasons import Reason, Why
 
 FEWEST_STEPS = 20  # for a forecast, a verdict or a comparison

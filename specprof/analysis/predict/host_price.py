@@ -6,11 +6,7 @@ from dataclasses import replace
 
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, Measurements, WhatIf, amount
 from specprof.analysis.resampling import Sampled
-from specprof.model.figure import (
-    Absent,
-    Known,
-    derived,
-)
+from specprof.model.figure import Absent, Known, derived
 from specprof.model.reasons import Why
 
 

@@ -15,17 +15,8 @@ from specprof.analysis.observe.timed import TimedSteps, load_cells
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.resampling import Sampled
-from specprof.explain.figures import (
-    PROSE,
-    shown,
-)
-from specprof.model.figure import (
-    Absent,
-    Bound,
-    Figure,
-    Known,
-    predicted,
-)
+from specprof.explain.figures import PROSE, shown
+from specprof.model.figure import Absent, Bound, Figure, Known, predicted
 
 FULL_COVERAGE = 0.9
 NOTICEABLE_SHARE = 0.01  # of the step; less is left out of the evidence

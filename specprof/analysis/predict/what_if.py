@@ -16,12 +16,7 @@ from specprof.analysis.predict.host_price import price_host
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, Measurements, WhatIf, amount
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
-from specprof.model.figure import (
-    Absent,
-    Bound,
-    Known,
-    predicted,
-)
+from specprof.model.figure import Absent, Bound, Known, predicted
 from specprof.model.reasons import Why
 
 GOOD_DRAFTER_POSITIONS = 3

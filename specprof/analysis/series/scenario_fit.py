@@ -25,13 +25,7 @@ from specprof.analysis.series.scenario import (
     acceptance_for,
     tokens_at,
 )
-from specprof.model.figure import (
-    Absent,
-    Bound,
-    measured,
-    predicted,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Bound, measured, predicted, unless_absent
 from specprof.model.reasons import Why
 
 ACCEPTANCES = tuple(percent / 100 for percent in range(5, 101, 5))

@@ -26,13 +26,7 @@ from specprof.analysis.predict.step_cost.loads import (
     possible_cliffs,
     step_costs,
 )
-from specprof.model.figure import (
-    Absent,
-    Interval,
-    Known,
-    predicted,
-    unless_absent,
-)
+from specprof.model.figure import Absent, Interval, Known, predicted, unless_absent
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
