@@ -115,12 +115,12 @@ def class_title(report: Report) -> str:
     return f"{shown_ms(measured(sum(by_class.verify_ms.values())))}, the mean of {steps}"
 
 
-def class_rows(report: Report) -> list[tuple[str, Known, float]]:
+def class_rows(report: Report) -> list[tuple[str, Known, Known]]:
     """Each class that took time in verify: its name, its time, and its share."""
     by_class = report.kernels and report.kernels.by_class
     times_ms = by_class.verify_ms if by_class else {}
     return [
-        (CLASS_NAMES.get(name, name), measured(ms), ms / sum(times_ms.values()))
+        (CLASS_NAMES.get(name, name), measured(ms), measured(ms / sum(times_ms.values())))
         for name, ms in times_ms.items()
         if ms > 0
     ]

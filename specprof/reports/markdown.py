@@ -6,8 +6,8 @@ import re
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.explain.figures import IN_TABLE, shown, shown_ms
-from specprof.model.figure import Absent
+from specprof.explain.figures import IN_TABLE, PROSE, shown, shown_ms
+from specprof.model.figure import Absent, Known
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
 from specprof.version import __version__
 
@@ -86,9 +86,11 @@ def _budget(report: Report) -> list[tuple[str, ...]]:
             parts.append(part._replace(name=f"{part.name} in {row.name}"))
     rows: list[tuple[str, ...]] = []
     for name, ms, share in parts:
-        percent = "" if share.value is None else f" ({share.value:.0%})"
-        mark = ", estimate" if share.is_estimate else ""
-        rows.append((name, shown_ms(ms, IN_TABLE) + percent + mark))
+        text = shown_ms(ms, IN_TABLE)
+        if isinstance(share, Known):
+            notation = IN_TABLE if ms.is_estimate else PROSE
+            text += f" ({shown(share.bounded(None), '.0%', notation=notation)})"
+        rows.append((name, f"{text}, estimate" if ms.is_estimate else text))
     return [*rows, ("whole step", shown_ms(report.budget.step_ms))] if report.budget.steps else rows
 
 

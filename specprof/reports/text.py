@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
-from specprof.explain.figures import IN_TABLE, shown, shown_ms
+from specprof.explain.figures import IN_TABLE, SIGNS, shown, shown_ms
 from specprof.model.figure import Absent, Figure, unless_absent
 from specprof.reports import (
     diagnosis_wording,
@@ -72,11 +72,13 @@ def _table(
     return [title, *(line(label, text) for label, text in rows)] if rows else []
 
 
-def _drawn(ms: Figure, share: float | None, mark: str = "") -> str:
+def _drawn(ms: Figure, share: Figure, mark: str = "") -> str:
+    """`mark` says whether the time is an estimate."""
     time = shown_ms(ms, IN_TABLE)
-    if share is None:
+    if isinstance(share, Absent):
         return f"{time:>12}"
-    return f"{time:>12}{share:>5.0%}  {mark}{wording.bar(share, BAR_WIDTH, '#')}"
+    percent = shown(share.bounded(None), ".0%", notation=IN_TABLE if ms.is_estimate else SIGNS)
+    return f"{time:>12}{percent:>5}  {mark}{wording.bar(share.value, BAR_WIDTH, '#')}"
 
 
 def _headline(report: Report) -> list[str]:
@@ -101,17 +103,17 @@ def _headline(report: Report) -> list[str]:
 def _budget(report: Report) -> list[str]:
     budget, rows = report.budget, list(wording.budget_rows(report).values())
     if not budget.steps:
-        return _table("Parts of a step", [(row.name, _drawn(row.ms, None)) for row in rows])
+        return _table("Parts of a step", [(row.name, _drawn(row.ms, row.share)) for row in rows])
     step = shown(budget.step_ms, ".2f", " ms")
     lines = [f"Step budget: {step}, the mean of {wording.step_basis(report)}"]
     if not report.source.has_single_steps and all(isinstance(row.ms, Absent) for row in rows):
         rows = [rows[0]._replace(name="its parts")]
     inside = wording.traced_parts(report)
-    has_estimates = any(row.share.is_estimate for row in (*rows, *inside.values()))
+    has_estimates = any(row.ms.is_estimate for row in (*rows, *inside.values()))
 
     def drawn(row: wording.BudgetRow) -> str:
-        mark = "estimate  " if row.share.is_estimate else "measured  " if has_estimates else ""
-        return _drawn(row.ms, row.share.value, mark)
+        mark = "estimate  " if row.ms.is_estimate else "measured  " if has_estimates else ""
+        return _drawn(row.ms, row.share, mark)
 
     for row in rows:
         lines.append(_line(row.name, drawn(row)))

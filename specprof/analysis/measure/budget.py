@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.step_parts import BUDGET_PARTS, exclusive_parts_ms
+from specprof.analysis.measure.step_parts import BUDGET_PARTS, exclusive_parts_ns
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import PHASES, TimedSteps, has_any, transfer_bound
 from specprof.analysis.resampling import Sampled
@@ -59,9 +59,9 @@ def sample_budget(timed: TimedSteps) -> SampledBudget:
         inclusive["host"] = step_ms - sum(inclusive.values())
     parts = dict(inclusive)
     if "collectives" in timed.measured:
-        each_ms = exclusive_parts_ms(steps, sums)
+        each_ns = exclusive_parts_ns(steps, sums)
         names = [*inclusive, "transfer", *(["rank_wait"] if timed.has_rank_wait else [])]
-        parts = {n: np.maximum(timed.blocks.mean(steps["step"], each_ms[n]), 0) for n in names}
+        parts = {n: np.maximum(timed.mean_ms(steps, each_ns[n]), 0) for n in names}
         if timed.has_rank_wait or not timed.collectives_origin:
             is_all_reduce = sums["op"] == "all_reduce"
             inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.arrays import Floats, floats
-from specprof.analysis.observe.timed import NS_PER_MS, PHASES
+from specprof.analysis.observe.timed import PHASES
 
 BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
 
 
-def exclusive_parts_ms(steps: pd.DataFrame, sums: pd.DataFrame) -> dict[str, Floats]:
+def exclusive_parts_ns(steps: pd.DataFrame, sums: pd.DataFrame) -> dict[str, Floats]:
     """`steps` is in order, and `sums` has collectives of those alone. NaN is absent.
 
     A part can come out a little below zero, since the ranks' clocks time it from both sides.
@@ -25,4 +25,4 @@ def exclusive_parts_ms(steps: pd.DataFrame, sums: pd.DataFrame) -> dict[str, Flo
         parts[name] = phase_ns - np.bincount(row, total_ns * is_inside, len(steps))
     parts["transfer"] = np.asarray(np.bincount(row, transfer_ns, len(steps)), float)
     parts["rank_wait"] = np.asarray(np.bincount(row, total_ns - transfer_ns, len(steps)), float)
-    return {name: parts[name] / NS_PER_MS for name in BUDGET_PARTS}
+    return {name: parts[name] for name in BUDGET_PARTS}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from specprof.analysis.arrays import Floats, floats, ratio
-from specprof.analysis.measure.step_parts import exclusive_parts_ms
+from specprof.analysis.measure.step_parts import exclusive_parts_ns
 from specprof.analysis.observe.timed import NS_PER_MS
 from specprof.analysis.report import Report
 from specprof.model.figure import Column, Figure, Known
@@ -61,7 +61,7 @@ def history_of(report: Report) -> History:
     step_ms = floats(timed.steps["step_ns"]) / NS_PER_MS
     # Unless collectives are measured, the phases contain them.
     sums = timed.collective_sums if "collectives" in timed.measured else timed.collective_sums[:0]
-    parts_ms = exclusive_parts_ms(timed.steps, sums)
+    parts_ns = exclusive_parts_ns(timed.steps, sums)
 
     def pooled(whole: Figure, column: str) -> Slices:
         fewest_rows = FEWEST_STEPS_A_SLICE if report.source.has_single_steps else 1
@@ -75,7 +75,7 @@ def history_of(report: Report) -> History:
         span_s=float(times_ns.max() - times_ns.min()) / 1e9 if len(times_ns) > 1 else None,
         step_ms=of_steps(budget.step_ms, step_ms, ones),
         parts_ms={
-            name: of_steps(whole, parts_ms[name], ones)
+            name: of_steps(whole, parts_ns[name] / NS_PER_MS, ones)
             for name, whole in budget.parts_ms.items()
             if isinstance(whole, Known)
         },

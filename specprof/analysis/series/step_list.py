@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.arrays import Floats
-from specprof.analysis.measure.step_parts import exclusive_parts_ms
-from specprof.analysis.observe.timed import exposed, has_any, transfer_bound
+from specprof.analysis.measure.step_parts import exclusive_parts_ns
+from specprof.analysis.observe.timed import NS_PER_MS, exposed, has_any, transfer_bound
 from specprof.analysis.report import Report
 from specprof.model.figure import Absent, Bound, Column, Known
 
@@ -88,9 +88,9 @@ def _parts(report: Report) -> dict[str, Column]:
 
     columns = {}
     own_sums = sums[sums["step"].isin(steps.loc[has_collectives, "step"])]
-    for name, ms in exclusive_parts_ms(steps, own_sums).items():
+    for name, ns in exclusive_parts_ns(steps, own_sums).items():
         is_known = has_collectives.to_numpy() if name in OF_COLLECTIVES else True
-        values = np.where(is_known & (name not in lacking), np.maximum(ms, 0), np.nan)
+        values = np.where(is_known & (name not in lacking), np.maximum(ns, 0) / NS_PER_MS, np.nan)
         origin = budget.parts_ms[name].estimated_from if is_estimate.any() else None
         columns[name] = Column(values, origin, bounds.get(name), is_estimate)
     return columns
