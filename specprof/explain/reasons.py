@@ -69,7 +69,7 @@ ABSENT = {
     Why.WINDOWS_LACK_REDUCTIONS: f"the traced windows had {NO_KNOWN_REDUCTION}",
     Why.NONE_TRACED: "none of these decode steps was traced",
     Why.TRACING_STOPPED: "none of these decode steps was traced; tracing stopped: {0}",
-    Why.TRACING_DID_NOT_TELL: "the tracing did not get far enough to measure it",
+    Why.TRACING_DID_NOT_TELL: "too few steps were traced to tell",
     Why.TRACED_AT_OTHER_LOAD: (
         "the traced decode steps had another load or graph mode than most; repeat --kernels under "
         "usual load"

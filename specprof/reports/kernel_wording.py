@@ -8,7 +8,7 @@ from specprof.analysis.measure.tracing import BurstSummary
 from specprof.analysis.report import Report
 from specprof.explain.figures import BRIEF, NOT_MEASURED, WORDS, shown, shown_ms
 from specprof.explain.reasons import counted, explained
-from specprof.model.figure import Absent, Known, measured, unless_absent
+from specprof.model.figure import Absent, Figure, Known, measured, unless_absent
 from specprof.reports.rank_wording import profiled
 
 CLASS_NAMES = {"gemm": "GEMM", "moe": "MoE", "collective": "collectives", "copy": "copies"}
@@ -32,7 +32,7 @@ def burst_rows(report: Report) -> Rows:
         steps = f"{NOT_MEASURED}: {burst.problem or 'the burst has not finished'}"
     if isinstance(burst.stall_ms, Absent) and not burst.steps:
         return [("steps", steps)]
-    rows = [("steps", steps), ("stall", shown(burst.stall_ms, ",.0f", " ms"))]
+    rows = [("steps", steps), ("stall", _or_why(burst.stall_ms, ",.0f", " ms"))]
     return [*rows, ("steps afterwards", _afterwards(burst)), *_collectives(burst.collectives)]
 
 
@@ -52,14 +52,19 @@ def continuous_rows(report: Report) -> Rows:
     if found.problem:
         rows.append(("stopped", found.problem))
     else:
-        rows.append(("now tracing", shown(found.share, ".1%", " of the steps")))
+        rows.append(("now tracing", _or_why(found.share, ".1%", " of the steps")))
     return [
         *rows,
-        ("slowdown", shown(found.slowdown - 1, "+.1%", " in a traced step, at like load")),
-        ("cost", shown(found.cost, ".1%", " of the throughput", BY_ESTIMATE)),
-        ("stall", shown(found.stall_ms, ",.0f", " ms, at the start")),
+        ("slowdown", _or_why(found.slowdown - 1, "+.1%", " in a traced step, at like load")),
+        ("cost", _or_why(found.cost, ".1%", " of the throughput")),
+        ("stall", _or_why(found.stall_ms, ",.0f", " ms, at the start")),
         *_collectives(found.collectives),
     ]
+
+
+def _or_why(figure: Figure, style: str, unit: str) -> str:
+    text = shown(figure, style, unit, BY_ESTIMATE)
+    return f"{text}: {explained(figure.reason)}" if isinstance(figure, Absent) else text
 
 
 def _afterwards(burst: BurstSummary) -> str:

@@ -71,7 +71,7 @@ def accepted(report: Report) -> str:
     counts = report.acceptance
     accepted, drafted, drafts = counts.accepted, counts.drafted, counts.drafts
     if isinstance(accepted, Absent):
-        return NOT_MEASURED
+        return shown(accepted, "")
     of = f" of {drafted.value:,} drafted tokens" if isinstance(drafted, Known) else " tokens"
     if isinstance(drafts, Known):
         of += f", in {counted(int(drafts.value), 'draft')}"
@@ -82,7 +82,7 @@ def accepted(report: Report) -> str:
 def by_position(report: Report, most: int, when_cut: str = "") -> str:
     shares = report.acceptance.by_position
     if isinstance(shares, Absent):
-        return NOT_MEASURED
+        return shown(shares, "")
     first, *others = shares[:most]
     rest = "".join(f" {shown(share, '.0%', notation=IN_TABLE)}" for share in others)
     return shown(first, ".0%", note=rest + (when_cut if len(shares) > most else ""))
@@ -105,7 +105,7 @@ def rate(report: Report) -> str:
 def speedup(report: Report) -> str:
     baseline = report.baseline
     if isinstance(baseline, Absent):
-        return NOT_MEASURED
+        return shown(baseline, "")
     lead = "estimated from" if baseline.speedup.is_estimate else "from"
     number = shown(baseline.speedup, ".2f", "x", UNDER_HEADING, with_interval=True)
     return f"{number} ({lead} {ORIGINS[baseline.origin]})"
@@ -121,7 +121,7 @@ def tokens_per_step(report: Report) -> str:
 def gain(price: WhatIf | Absent) -> str:
     """For under a heading that says that these are estimates. Its bound covers the new rate."""
     if isinstance(price, Absent):
-        return NOT_MEASURED
+        return shown(price, "")
     rate = price.tokens_per_s.value
     note = "" if rate is None else f", {rate:.1f} tok/s"
     return shown(price.gain, ".2f", "x", UNDER_HEADING, with_interval=True, note=note)

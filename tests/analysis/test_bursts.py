@@ -13,16 +13,20 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.observe.estimates.collectives import Estimator
+from specprof.analysis.observe.timed import PHASES
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.replicas import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.model.commands import CommandStage, CommandStatus, KernelBurst
 from specprof.model.facts import Facts
+from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports.chrome_trace.export import write_trace
-from specprof.tui.widgets import panels
+from specprof.tui.widgets import panels, step_budget
+from specprof.tui.widgets.page import Page
+from tests.support.figures import values
 from tests.support.gpu_recordings import GPU, GpuStep, gpu_report, write_gpu_recording
 from tests.support.traces import GEMM, NCCL, Model, burst_trace
 
@@ -93,14 +97,18 @@ def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):
     origin = "the burst's 5 decode steps"
     assert report["transfer_is_estimate"] is report["rank_wait_is_upper_bound"] is True
     parts = ("budget_ms.verify", "budget_ms.transfer", "budget_ms.rank_wait", "phase_ms.all_reduce")
-    assert report["estimated"] == dict.fromkeys(parts, origin)
+    parts += ("gpu_time.host_busy_ms", *(f"gpu_time.idle_ms.{phase}" for phase in PHASES))
+    assert report["estimated"].keys() - {"waited_for[].wait_ms"} == set(parts)
+    assert all(text.startswith(origin) for text in report["estimated"].values())
     assert f"estimated from {origin}" in report["verdict"]["summary"]
     words = " ".join(report["text"].split())
     for phrase in ("transfer 16.00 ms 53% estimate", "stall 1,800 ms", "GEMM 7.30 ms 28%"):
         assert phrase in words
     shown = analyse(specprof.load(path))
-    assert "transfer 16.00 ms 53% est." in " ".join(panels.budget(shown, 38).plain.split())
-    assert "attention 2.00 ms" in panels.notes(shown).plain
+    screen = " ".join(line.plain for line in step_budget.draw(shown, Page(200, 24)))
+    assert "transfer ~16.00 ms" in screen
+    assert "transfer ~53%" in screen
+    assert "attention 2.00 ms" in str(panels.kernel_rows(shown))
 
 
 def test_kernels_are_found_by_name_in_their_graph_step_and_phase(path):
@@ -124,7 +132,7 @@ def test_the_latest_steps_keep_the_estimate_of_a_burst_long_before(path):
     write_gpu_recording(path, STEPS, PCIE, ranks=2)
     report = analyse(Recording(path, last_steps=25))
 
-    assert report.budget.parts_ms["transfer"] == pytest.approx(16)
+    assert report.budget.parts_ms["transfer"].value == pytest.approx(16)
     assert (report.burst.steps, report.burst.slowdown) == (5, None)
 
 
@@ -169,9 +177,9 @@ def test_the_parts_add_up_and_none_is_negative(tmp_path_factory, transfer_us, sk
     write_gpu_recording(path, [GpuStep(verify_ms=verify_ms)] * 30, model, ranks=2)
     budget = analyse(specprof.load(path)).budget
 
-    assert sum(budget.parts_ms.values()) == pytest.approx(budget.step_ms)
-    assert min(budget.parts_ms.values()) >= 0
-    assert budget.parts_ms["verify"] > 0
+    assert sum(values(budget.parts_ms).values()) == pytest.approx(budget.step_ms.value)
+    assert min(values(budget.parts_ms).values()) >= 0
+    assert budget.parts_ms["verify"].value > 0
 
 
 def test_an_eager_phase_is_possibly_launch_bound_until_a_burst_measures_its_idle_time(report_of):
@@ -206,15 +214,17 @@ def test_another_source_estimates_transfer_alone_and_gives_way_to_a_burst(report
         row = {"op": "all_reduce", "phase": "verify", "bytes": 1, "calls": 4, "transfer_ns": 12e6}
         return pd.DataFrame({"step": steps["step"], **row})
 
-    report = report_of(STEPS, estimator=Estimator("a table", sums_of))
+    report = report_of(STEPS, estimator=Estimator(Why.STATED("a table"), sums_of))
     assert [report["budget_ms"][p] for p in ("verify", "transfer", "rank_wait")] == [14, 12, None]
     assert "Transfer is estimated from a table" in report["verdict"]["summary"]
     assert "--kernels" in report["not_measured"]["rank_wait"]
 
-    report = report_of(STEPS, PCIE, ranks=2, estimator=Estimator("a table", sums_of))
+    report = report_of(STEPS, PCIE, ranks=2, estimator=Estimator(Why.STATED("a table"), sums_of))
     assert report["budget_ms"]["transfer"] == pytest.approx(16)
 
-    report = report_of(STEPS, estimator=Estimator("a table", lambda _: "it is of 4 ranks"))
+    report = report_of(
+        STEPS, estimator=Estimator(Why.STATED("a table"), lambda _: Why.STATED("it is of 4 ranks"))
+    )
     assert report["not_measured"]["transfer_estimate"] == "it is of 4 ranks"
 
 

@@ -41,7 +41,7 @@ def test_the_shares_add_up_to_the_change(recorded):
     assert found["differences"] == ["method ngram in A, eagle3 in B"]
     assert "mean batch is 1.0 in A and 2.0 in B" in found["notices"][0]
     back = compare(b, a).parts
-    assert {name: -part.effect for name, part in back.items()} == pytest.approx(effects)
+    assert {name: -part.effect.value for name, part in back.items()} == pytest.approx(effects)
 
 
 @pytest.mark.lengthy
@@ -71,13 +71,14 @@ def test_the_spread_between_the_same_requests_does_not_hide_a_gain(recorded):
 def test_parts_that_one_side_lacks_are_not_split(recorded, measured, parts):
     found = compare(recorded([Step(transfer_ms=5)] * 30), recorded([Step(measured=measured)] * 30))
     assert list(found.parts) == ["acceptance", "batch", *parts]
-    assert sum(p.effect for p in found.parts.values()) == pytest.approx(found.tokens_per_s.effect)
+    effects = [part.effect.value for part in found.parts.values()]
+    assert sum(effects) == pytest.approx(found.tokens_per_s.effect.value)
 
 
 def test_speculation_can_be_compared_with_none(recorded):
     found = compare(recorded([PLAIN] * 30, method=None), recorded([Step()] * 30))
-    assert (found.parts["acceptance"].a, found.parts["acceptance"].b) == (1, 3)
-    assert (found.parts["draft"].a, found.parts["draft"].b) == (0, 0.5)
+    assert (found.parts["acceptance"].a.value, found.parts["acceptance"].b.value) == (1, 3)
+    assert (found.parts["draft"].a.value, found.parts["draft"].b.value) == (0, 0.5)
 
 
 def test_bad_arguments_are_named(recorded):

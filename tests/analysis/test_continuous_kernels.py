@@ -6,13 +6,13 @@ import pytest
 
 import specprof
 from specprof.analysis.observe import calls
-from specprof.analysis.references import References
 from specprof.analysis.report import analyse
 from specprof.analysis.series.dashboard_data import dashboard_data
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports import kernel_wording
+from specprof.reports.json_report import as_json
 from specprof.reports.markdown import as_markdown
 from specprof.reports.prometheus import Status, status_metrics, window_metrics
 from tests.support.gpu_recordings import GpuStep, gpu_report, in_windows, write_gpu_recording
@@ -40,7 +40,7 @@ def traced(transfer_ms, **changes):
 
 def data_of(path):
     recording = specprof.load(path)
-    return dashboard_data(analyse(recording), recording, References())
+    return dashboard_data(analyse(recording))
 
 
 def samples(metrics):
@@ -87,10 +87,10 @@ def test_a_traced_step_has_its_own_times_and_another_those_of_its_likes(path):
     others = [taking(ms, **changes)[0] for ms, changes in kinds]
     listed = data_of(write_gpu_recording(path, window + others * 8, ranks=2)).steps
 
-    assert listed.columns["transfer"][:9] == pytest.approx([3, 5, 7, 9, 11, 13, 4, 8, 12])
-    assert listed.columns["verify"] == pytest.approx(10)
-    assert [listed.is_estimate("transfer", row) for row in (5, 6)] == [False, True]
-    assert not listed.is_estimate("step_ms", 6)
+    assert listed.columns["transfer"].values[:9] == pytest.approx([3, 5, 7, 9, 11, 13, 4, 8, 12])
+    assert listed.columns["verify"].values == pytest.approx(10)
+    assert [listed.columns["transfer"][row].is_estimate for row in (5, 6)] == [False, True]
+    assert not listed.columns["step_ms"][6].is_estimate
     recording = specprof.load(path)
     assert step_timeline(recording, 1).lanes[0].totals_ms["transfer"] == pytest.approx(5, abs=0.1)
     assert not step_timeline(recording, 6).has_collectives
@@ -99,7 +99,7 @@ def test_a_traced_step_has_its_own_times_and_another_those_of_its_likes(path):
 def test_estimates_follow_a_link_that_slows_down(path):
     steps = [in_windows([step] * 60, model, every=60) for step, model in map(taking, (4, 16))]
     listed = data_of(write_gpu_recording(path, steps[0][::-1] + steps[1], ranks=2)).steps
-    assert listed.columns["transfer"][[20, 100]] == pytest.approx([4, 16])
+    assert listed.columns["transfer"].values[[20, 100]] == pytest.approx([4, 16])
 
 
 @pytest.mark.parametrize(("seen", "usual"), [((16, 8), (30.8, 16)), ((30.8, 16), (16, 8))])
@@ -121,16 +121,16 @@ def test_at_another_load_the_estimate_is_scaled_and_the_interval_holds_the_truth
 def test_two_traced_loads_show_how_transfer_grows(path):
     steps = [traced(4, batch=4), traced(16, batch=16)] * 3 + [taking(8, batch=8)[0]] * 30
     listed = data_of(write_gpu_recording(path, steps, ranks=2)).steps
-    assert listed.columns["transfer"][-1] == pytest.approx(8)
+    assert listed.columns["transfer"].values[-1] == pytest.approx(8)
 
 
 def test_windows_of_another_graph_mode_give_no_estimate_but_keep_their_own_times(path):
     steps = [traced(16)] * 5 + [replace(GOOD, graph_mode=GraphMode.EAGER)] * 40
     data = data_of(write_gpu_recording(path, steps, ranks=2))
 
-    assert data.report.budget.parts_ms["transfer"] is None
-    assert "graph mode" in data.report.not_measured["collectives"]
-    assert data.steps.largest["transfer"] == pytest.approx(16)
+    assert data.report.budget.parts_ms["transfer"].value is None
+    assert "graph mode" in as_json(data.report)["not_measured"]["collectives"]
+    assert data.steps.largest["transfer"].value == pytest.approx(16)
 
 
 def test_a_slow_rank_is_named_where_tracing_slowed_nothing(path):
@@ -161,11 +161,11 @@ def test_figures_from_the_latest_calls_do_not_mix_with_the_sums_of_all(path, mon
     report = analyse(recording)
 
     use, (first, _) = report.ranks.link_use, report.kernels.ranks
-    assert (use.steps, [each.transfer_ms for each in use.by_rank]) == (6, [16, 16])
-    assert (use.by_size[0].calls, use.by_size[0].transfer_us) == (4, 2000)
-    assert report.budget.parts_ms["transfer"] == pytest.approx(8)
+    assert (use.steps, [each.transfer_ms.value for each in use.by_rank]) == (6, [16, 16])
+    assert (use.by_size[0].calls.value, use.by_size[0].transfer_us.value) == (4, 2000)
+    assert report.budget.parts_ms["transfer"].value == pytest.approx(8)
     assert report.kernels.latest_steps == 6
-    assert (first.collectives["all_reduce"].calls, first.kernels) == (6 * 4, 6 * 14)
+    assert (first.collectives["all_reduce"].calls, first.kernels.value) == (6 * 4, 6 * 14)
 
 
 def test_the_latest_steps_are_judged_by_their_own_windows(path):
@@ -173,9 +173,9 @@ def test_the_latest_steps_are_judged_by_their_own_windows(path):
     write_gpu_recording(path, steps[0] + steps[1] + [GOOD] * 25, ranks=2)
 
     report = analyse(Recording(path, last_steps=65))
-    assert report.budget.parts_ms["transfer"] == pytest.approx(16)
+    assert report.budget.parts_ms["transfer"].value == pytest.approx(16)
     assert (report.continuous.steps, report.continuous.steps_in_report) == (20, 10)
-    gaps = analyse(Recording(path, last_steps=25)).not_measured
+    gaps = as_json(analyse(Recording(path, last_steps=25)))["not_measured"]
     assert gaps["collectives"] == "none of these decode steps was traced"
 
 

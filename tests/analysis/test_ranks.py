@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.measure.link_use import RankTime, late_ranks
+from specprof.analysis.measure.link_use import RankTime
+from specprof.analysis.measure.ranks import late_ranks
 from specprof.analysis.report import analyse
 from specprof.model.facts import Facts, Node
+from specprof.model.figure import measured
 from specprof.model.state import State
 from specprof.reports.markdown import as_markdown
 from specprof.tui.frame import conditions
@@ -28,7 +30,7 @@ NODES = [Node("a", [0], clock_from="round trips"), Node("*b*", [1], clock_from="
     ],
 )
 def test_only_ranks_that_stand_out_are_late(waits_ms, late):
-    times = [RankTime(rank, 1, wait_ms) for rank, wait_ms in enumerate(waits_ms)]
+    times = [RankTime(rank, measured(1), measured(ms)) for rank, ms in enumerate(waits_ms)]
     assert sorted(each.rank for each in late_ranks(times)) == late
 
 

@@ -22,6 +22,7 @@ from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import Op, Phase, StepKind
+from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from tests.on_simulator.support import MS, capturing
 
@@ -169,7 +170,7 @@ def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(p
     assert parts_ms(run.times[1:]) == {(23.5, 2, 20, 1)}
     assert set(run.times.clock) == set(run.recording.rank_steps.clock) == {"device"}
     assert set(zip(run.times.graph_mode, run.times.draft_replays, strict=True)) == {("full", 2)}
-    assert analyse(run.recording).budget.parts_ms["host"] == pytest.approx(0.5, abs=0.01)
+    assert analyse(run.recording).budget.parts_ms["host"].value == pytest.approx(0.5, abs=0.01)
     assert run.gpu == str(torch.cuda.get_device_properties(0).uuid)
     assert events_made() - events_before <= 7  # one step's, and the last of the step before
 
@@ -179,7 +180,7 @@ def test_host_bound_time_is_the_gap_between_phases(path):
     with recorded(server, path) as run:
         server.serve()
     assert parts_ms(run.times[1:]) == {(63, 2, 20, 1)}
-    assert analyse(run.recording).what_if["host"].gain > 2
+    assert analyse(run.recording).what_if["host"].gain.value > 2
 
 
 @pytest.mark.parametrize(("host_ms", "step_ms"), [(15, 23), (30, 30)])
@@ -261,8 +262,8 @@ def test_the_launch_of_a_collective_is_never_shown_as_its_time(path):
         server.serve()
     report = analyse(run.recording)
     assert run.recording.collectives.empty
-    assert report.budget.parts_ms["transfer"] is None
-    assert "--kernels" in report.not_measured["collectives"]
+    assert report.budget.parts_ms["transfer"].value is None
+    assert "--kernels" in as_json(report)["not_measured"]["collectives"]
 
 
 @pytest.mark.parametrize("trouble", ["events fail", "another GPU holds the model"])

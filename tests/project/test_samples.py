@@ -27,7 +27,7 @@ def test_there_is_one_for_each_recipe():
 def test_each_gets_its_verdict_and_says_what_was_planted(name):
     report = analyse(specprof.load(sample_path(name)))
     assert (report.verdict.limit, report.damaged, report.lost_steps) == (name, False, 0)
-    assert report.baseline.speedup > 0
+    assert report.speedup.value > 0
     assert sample_path(name).stat().st_size < MOST_BYTES
 
     hit_rate, delays_ms = SAMPLES[name]

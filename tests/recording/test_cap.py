@@ -100,7 +100,7 @@ def test_a_burst_still_gives_its_estimate_when_its_steps_have_gone(writer, path,
     assert recording.facts.trimmed_steps > 60
     assert recording.kernels.empty
     assert (report.damaged, report.burst.steps) == (False, 5)
-    assert report.budget.parts_ms["transfer"] == pytest.approx(16)
+    assert report.budget.parts_ms["transfer"].value == pytest.approx(16)
 
 
 def append_traced_steps(writer, first, count, calls_a_step=50):

@@ -64,7 +64,7 @@ def test_a_recording_of_format_1_opens_whole():
     report = analyse(recording)
     assert not recording.damaged
     assert (report.facts.engine, report.facts.method, report.facts.ranks) == ("sglang", "eagle3", 2)
-    assert (report.acceptance.drafted, report.acceptance.accepted) == (156, 24)
+    assert (report.acceptance.drafted.value, report.acceptance.accepted.value) == (156, 24)
     assert (
         report.collectives["all_reduce"].calls
         == (recording.collectives["op"] == "all_reduce").sum() / 2
@@ -230,10 +230,10 @@ def test_no_damage_gives_a_traceback_or_a_wrong_figure(small, data):
     except SpecprofError:
         return
     assert as_text(report)
-    assert report.acceptance.tokens_per_step in (None, 3)
-    if report.budget:
-        assert report.budget.step_ms == pytest.approx(10)
-        assert report.budget.parts_ms["transfer"] in (None, pytest.approx(0.1))
+    assert report.acceptance.tokens_per_step.value in (None, 3)
+    if report.budget.steps:
+        assert report.budget.step_ms.value == pytest.approx(10)
+        assert report.budget.parts_ms["transfer"].value in (None, pytest.approx(0.1))
 
 
 @pytest.mark.parametrize(("column", "value"), [("batch", -5), ("accepted", 2**50), ("step", 0)])
@@ -245,7 +245,7 @@ def test_a_row_that_cannot_be_true_is_left_out_as_damage(path, column, value):
         db.execute("UPDATE steps SET data = ?", (pack(columns.T),))
     report = analyse(specprof.load(path))
     assert (report.damaged, report.steps, report.lost_steps) == (True, 2, 1)
-    assert report.acceptance.tokens_per_step == 3
+    assert report.acceptance.tokens_per_step.value == 3
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """No tab shows an estimate, a bound or an absent figure as if it were measured."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Lane, Timeline
 from specprof.collectors.windows import Window, window_tables
 from specprof.model.facts import Facts
+from specprof.model.figure import Bound, Known
 from specprof.model.link import LinkTable
+from specprof.model.reasons import Why
 from specprof.recording.writer import Writer
 from specprof.tui.layout import Layout, Surroundings
 from specprof.tui.tabs.timeline import COUNTS, TimelineView
@@ -48,7 +48,7 @@ def test_a_logs_rate_is_an_estimate_everywhere_and_says_from_what(path):
 def test_a_windows_time_is_an_estimate_also_where_the_report_has_none(path):
     window = Window(accept_length_ppm=2.5e6, step_ns=25 * MS)
     data = data_of_window(path, window, estimated={"step_ms": "a rate"})
-    assert data.report.budget is None
+    assert data.report.budget.step_ms.value is None
     assert "~25.00" in tab(data, "2")
 
 
@@ -60,7 +60,7 @@ def test_an_estimated_accept_length_that_stands_in_for_tokens_per_step(path):
 
 def test_an_accept_length_that_is_a_lower_bound(path):
     data = data_of_window(path, Window(request_steps=100, drafted=300, accepted=150))
-    assert data.report.acceptance.accept_length_is_lower_bound
+    assert data.report.acceptance.accept_length.bound is Bound.AT_LEAST
     assert "accept length ≥~2.50" in tab(data, "3")
     assert "length ≥~2.50" in tab(data, "1")
 
@@ -96,8 +96,7 @@ def test_calls_that_are_worked_out_from_a_link_table(path):
 
 def test_phases_that_are_estimates_say_from_what(path):
     data = data_of(write_recording(path, [Step()] * 30))
-    report = replace(data.report, estimated={"budget_ms.verify": "a burst's shares"})
-    data = replace(data, report=report)
+    data.report.budget.parts_ms["verify"] = Known(9, Why.STATED("a burst's shares"))
     assert "parts: estimated from a burst's shares" in tab(data, "1")
     assert "parts: from a burst's shares" in tab(data, "6")
 

@@ -42,15 +42,17 @@ DARK_PARTS = ("verify", UNMEASURED)
 
 
 def number(figure: Figure, style: str, unit: str = "") -> Text:
-    if isinstance(figure, Absent):
-        return absent()
-    return Text(shown(figure, style, unit, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
+    return _styled(figure, shown(figure, style, unit, SIGNS))
 
 
 def milliseconds(figure: Figure) -> Text:
+    return _styled(figure, shown_ms(figure, SIGNS))
+
+
+def _styled(figure: Figure, text: str) -> Text:
     if isinstance(figure, Absent):
-        return absent()
-    return Text(shown_ms(figure, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
+        return absent(text)
+    return Text(text, ESTIMATE_STYLE if figure.is_estimate else "")
 
 
 def estimate(text: str) -> Text:

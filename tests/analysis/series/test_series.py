@@ -12,11 +12,13 @@ from specprof.analysis.series.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LAT
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.model.facts import Facts
+from specprof.model.figure import Absent, Bound, measured, unless_absent
 from specprof.recording import reader
 from specprof.recording.writer import Writer
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard import RecordingFeed
 from tests.support.dashboard import data_of, feed_of, slow_link_steps, write_log
+from tests.support.figures import values
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, accepting, write_recording
 from tests.support.traces import Model
@@ -42,19 +44,21 @@ def test_the_what_if_model_agrees_with_the_report(path, source):
     model, report = data.scenarios, data.report
     assert model.predict({}).tokens_per_s == report.budget.tokens_per_s
     for knob, cause in ((ACCEPTANCE, "proposer"), (LINK_LATENCY, "interconnect")):
-        if (price := report.what_if[cause]) is None:
-            assert (source, model.knobs[knob].values) == ("log", ())
+        if (price := report.what_if[cause]) is model.knobs[knob]:
+            assert (source, type(price)) == ("log", Absent)
             continue
         then = model.predict({knob: model.knobs[knob].good})
-        assert price.gain > 1.1
-        assert (then.gain, then.tokens_per_s) == pytest.approx((price.gain, price.tokens_per_s))
+        assert price.gain.value > 1.1
+        assert then.gain.value == pytest.approx(price.gain.value)
+        assert then.tokens_per_s.value == pytest.approx(price.tokens_per_s.value)
         assert not then.extrapolations
-    assert bool(report.by_draft_length) == (source != "log")
-    for row in report.by_draft_length or []:
+    rows = unless_absent(report.by_draft_length) or []
+    assert bool(rows) == (source != "log")
+    for row in rows:
         then = model.predict({DRAFT_LENGTH: row.k})
-        assert then.tokens_per_s == pytest.approx(row.tokens_per_s)
-        rates = [gain * report.budget.tokens_per_s for gain in then.gain_range]
-        assert rates == pytest.approx(row.tokens_per_s_range)
+        assert then.tokens_per_s.value == pytest.approx(row.tokens_per_s.value)
+        rates = [gain * report.budget.tokens_per_s.value for gain in then.gain.interval]
+        assert rates == pytest.approx([end.value for end in row.tokens_per_s_range])
         assert not then.extrapolations
 
 
@@ -63,12 +67,15 @@ def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
     steps = accepting(SLOW, 0, 0, 0, 0, 1, 1, 2, 3)
     model = data_of(write_recording(path, steps, method="eagle")).scenarios
     longer = model.predict({DRAFT_LENGTH: 5})
-    assert longer.tokens_per_step == pytest.approx(2 - 1 / 32)
-    assert longer.step_ms >= model.step_ms + 2 * 2 / 3  # two more passes of the drafter
+    assert longer.tokens_per_step.value == pytest.approx(2 - 1 / 32)
+    assert longer.step_ms.value >= model.step_ms.value + 2 * 2 / 3  # two more passes of the drafter
     slower = model.predict({LINK_LATENCY: 2000})
-    assert slower.step_ms == pytest.approx(model.step_ms + 10, abs=0.01)  # ten calls of 1 ms
+    assert slower.step_ms.value == pytest.approx(
+        model.step_ms.value + 10, abs=0.01
+    )  # ten calls of 1 ms
     both = model.predict({ACCEPTANCE: 1.0, LINK_LATENCY: 500})
-    assert (both.tokens_per_step, both.step_ms) == pytest.approx((4, model.step_ms - 5), abs=0.01)
+    assert both.tokens_per_step.value == pytest.approx(4, abs=0.01)
+    assert both.step_ms.value == pytest.approx(model.step_ms.value - 5, abs=0.01)
     assert all(then.extrapolations for then in (longer, slower, both))
 
 
@@ -77,24 +84,26 @@ def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
 def test_the_history_adds_up_to_the_report(path, source):
     data = data_of(SOURCES[source](path))
     history, budget = data.history, data.report.budget
-    parts_ms = {name: ms for name, ms in budget.parts_ms.items() if ms is not None}
-    assert {name: s.at(1)[0] for name, s in history.parts_ms.items()} == pytest.approx(parts_ms)
-    assert history.tokens_per_s.at(1) == pytest.approx([budget.tokens_per_s])
+    parts_ms = {name: ms for name, ms in values(budget.parts_ms).items() if ms is not None}
+    whole = {name: slices.at(1)[0] for name, slices in history.parts_ms.items()}
+    assert values(whole) == pytest.approx(parts_ms)
+    assert all(whole[name].is_estimate == budget.parts_ms[name].is_estimate for name in whole)
+    assert history.tokens_per_s.at(1).values == pytest.approx([budget.tokens_per_s.value])
     tokens_per_step = data.report.acceptance.tokens_per_step
-    assert history.tokens_per_step.at(1) == pytest.approx([tokens_per_step])
+    assert history.tokens_per_step.at(1).values == pytest.approx([tokens_per_step.value])
 
 
 def test_the_history_shows_when_the_link_slowed(path):
     steps = [SLOW] * 20 + [replace(SLOW, transfer_ms=30)] * 20
     transfer = data_of(write_recording(path, steps)).history.parts_ms["transfer"]
-    assert transfer.at(4) == pytest.approx([10, 10, 30, 30])
-    assert transfer.at(100) == pytest.approx([10] * 50 + [30] * 50)
+    assert transfer.at(4).values == pytest.approx([10, 10, 30, 30])
+    assert transfer.at(100).values == pytest.approx([10] * 50 + [30] * 50)
 
 
 def test_a_step_has_its_own_budget_and_absent_times_sort_last(path):
     steps = [SLOW] * 5 + [replace(SLOW, transfer_ms=30), replace(SLOW, measured=0), SLOW]
     listed = data_of(write_recording(path, steps)).steps
-    row = {name: values[5] for name, values in listed.columns.items()}
+    row = {name: column[5].value for name, column in listed.columns.items()}
     known = {"draft": 2, "verify": 9, "transfer": 30, "rank_wait": 1, "sample": 0.2, "host": 0.2}
     assert {name: row[name] for name in known} == pytest.approx(known)
     assert listed.order("transfer", True)[[0, -1]].tolist() == [5, 6]
@@ -103,28 +112,31 @@ def test_a_step_has_its_own_budget_and_absent_times_sort_last(path):
 
 def test_no_step_shows_an_estimate_as_its_own_time(path):
     data = data_of(SOURCES["burst"](path))
-    assert data.report.budget.parts_ms["transfer"]
+    assert data.report.budget.parts_ms["transfer"].value
     assert "transfer" not in data.steps.largest
-    assert data.steps.largest["verify"] == 26
+    assert data.steps.largest["verify"] == measured(26)
 
 
 def test_transfer_and_wait_by_rank_and_by_size(path):
-    use = data_of(write_recording(path, [SLOW] * 30)).link_use
-    assert [(each.transfer_ms, each.wait_ms) for each in use.by_rank] == [(10, 2), (10, 0)]
-    assert use.last_rank.rank == 1
+    ranks = data_of(write_recording(path, [SLOW] * 30)).report.ranks
+    use = ranks.link_use
+    assert [each.transfer_ms for each in use.by_rank] == [measured(10)] * 2
+    assert [each.wait_ms for each in use.by_rank] == [measured(2), measured(0)]
+    assert [late.ranks for late in ranks.waited_for] == [[1]]
     (size,) = use.by_size
-    assert (size.bytes, size.calls, size.transfer_us, size.wait_us) == (10_000, 10, 1000, 100)
-    assert size.good_us == pytest.approx(10.1)
-    assert not use.transfer_is_upper_bound
+    figures = [size.bytes, size.calls, size.transfer_us, size.wait_us]
+    assert figures == list(map(measured, (10_000, 10, 1000, 100)))
+    assert size.good_us.value == pytest.approx(10.1)
 
 
 def test_with_a_rank_missing_transfer_is_a_bound_and_no_rank_is_blamed(path):
     data = data_of(write_recording(path, [SLOW] * 30, seen_ranks=1))
-    assert data.link_use.transfer_is_upper_bound
-    assert not data.link_use.has_wait
-    assert data.link_use.last_rank is None
-    assert data.steps.bounds == {"transfer": "≤", "rank_wait": "≥"}
-    assert data.scenarios.predict({LINK_LATENCY: 10}).bound == "≤"
+    (only,) = data.report.ranks.link_use.by_rank
+    assert (only.transfer_ms.bound, only.wait_ms.value) == (Bound.AT_MOST, None)
+    assert not data.report.ranks.waited_for
+    bounds = {name: column.bound for name, column in data.steps.columns.items() if column.bound}
+    assert bounds == {"transfer": Bound.AT_MOST, "rank_wait": Bound.AT_LEAST}
+    assert data.scenarios.predict({LINK_LATENCY: 10}).gain.bound is Bound.AT_MOST
 
 
 def test_a_timeline_has_each_ranks_parts(path):
@@ -151,7 +163,7 @@ def test_a_time_window_holds_the_latest_steps(path, monkeypatch):
         write_recording(path, [each_100_ms] * 150 + [replace(each_100_ms, accepted=0)] * 101)
     )
     assert feed.read(10).report.steps == 101
-    assert feed.read(10).report.acceptance.tokens_per_step == 1
+    assert feed.read(10).report.acceptance.tokens_per_step.value == 1
     assert feed.read(60).report.steps == feed.read(None).report.steps == 251
 
 
@@ -181,8 +193,8 @@ def test_the_last_steps_times_are_read_when_they_come_late(path):
     assembler.rank_count = 1
     assembler.add_counts(Step().counts(0, MS))
     writer.append(assembler.take(), Facts(ranks=1))
-    assert feed.read(60).report.budget is None
+    assert feed.read(60).report.budget.step_ms.value is None
     assembler.add_timing(0, Step().timing(0, MS, 0, 1))
     writer.append(assembler.take(), Facts(ranks=1))
-    assert feed.read(60).report.budget.step_ms == 10
+    assert feed.read(60).report.budget.step_ms.value == 10
     writer.close()

@@ -75,9 +75,9 @@ def test_tok_s_is_over_the_time_in_which_any_replica_decodes(path, second_starts
 
     recording = specprof.load(path)
     report = analyse(recording, baseline=tokens_per_s / 2)
-    assert (report.steps, report.acceptance.accepted) == (60, 120)
+    assert (report.steps, report.acceptance.accepted.value) == (60, 120)
     assert set(recording.rank_steps["rank"]) == set(recording.steps["replica"]) == {0, 1}
-    assert report.budget.step_ms == pytest.approx(10)
-    assert report.budget.tokens_per_s == pytest.approx(tokens_per_s)
-    assert report.budget.tokens_per_s_per_request == pytest.approx(300)
-    assert (report.baseline.speedup, report.baseline.break_even) == pytest.approx((2, 1.5))
+    assert report.budget.step_ms.value == pytest.approx(10)
+    assert report.budget.tokens_per_s.value == pytest.approx(tokens_per_s)
+    assert report.budget.tokens_per_s_per_request.value == pytest.approx(300)
+    assert (report.speedup.value, report.break_even.value) == pytest.approx((2, 1.5))

@@ -29,6 +29,7 @@ from specprof.collectors.discovery.grouping import lacks_scheduler
 from specprof.collectors.discovery.servers import servers_among
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
+from specprof.model.figure import Bound
 from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.samples.traffic import send
@@ -202,9 +203,9 @@ def test_no_step_is_lost_or_doubled_with_the_node_that_counts(planted, path, spo
         assert attachment.state is State.RECORDING
     cli.wait_until(lambda: not send(planted.port, ask="hooks")["hooks"])
     report = analyse(specprof.load(path))
-    assert report.acceptance.drafted == sum(reply["drafted"] for reply in replies)
+    assert report.acceptance.drafted.value == sum(reply["drafted"] for reply in replies)
     assert why in report.facts.nodes[0].lost
-    assert report.budget.transfer_is_upper_bound
+    assert report.budget.parts_ms["transfer"].bound is Bound.AT_MOST
 
 
 @pytest.mark.process

@@ -6,6 +6,7 @@ import pytest
 
 import specprof
 from specprof.analysis.measure.host_functions import top_host_functions
+from specprof.model.figure import Absent
 from tests.support import cli
 from tests.support.rig import running_rig
 
@@ -34,6 +35,6 @@ def test_host_functions_are_the_engines_own_and_not_the_models(engine, version, 
                     break
     found = top_host_functions(specprof.load(path))
     print(specprof.load(path).facts.host_functions, cli.report(path)["budget_ms"])
-    assert not isinstance(found, str), found
+    assert not isinstance(found, Absent), found
     assert not MODEL_FILES & {function.file for function in found.top}
     assert not any("acquire_read" in function.name for function in found.top)

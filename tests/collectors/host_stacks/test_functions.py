@@ -11,6 +11,8 @@ from specprof.collectors.host_stacks.extension import TOO_SHORT, HostStacks
 from specprof.collectors.host_stacks.naming import PROBE, name_functions
 from specprof.collectors.host_stacks.py_spy import Frame, PySpyProfile, StackSample
 from specprof.collectors.host_stacks.timing import PlacedStack, RankTimeline, by_majority
+from specprof.model.figure import Absent, Known
+from specprof.model.reasons import Why
 from specprof.records import Part, Phase, StepKind
 from tests.support.recordings import MS, Step, write_recording
 
@@ -175,10 +177,12 @@ def test_what_a_file_says_is_checked(path):
     found = read_back(
         path, samples=100, functions=[*listed, function(7, 20), function("c", "9"), 3]
     )
-    top = [HostFunction("a ", "a.py", 0.5, "loop"), HostFunction("b", "a.py", 0.1, "loop")]
+    shares = {"a ": Known(0.5, Why.STACK_SAMPLES()), "b": Known(0.1, Why.STACK_SAMPLES())}
+    top = [HostFunction(name, "a.py", share, "loop") for name, share in shares.items()]
     assert found == HostFunctions(100, top)
 
 
 @pytest.mark.parametrize("samples", [29, "100", None])
 def test_too_few_samples_are_not_a_measurement(path, samples):
-    assert "too few" in read_back(path, samples=samples, functions=[function("a", 29)])
+    found = read_back(path, samples=samples, functions=[function("a", 29)])
+    assert found == Absent(Why.TOO_FEW_SAMPLES())

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import specprof
-from specprof.analysis.measure.host_functions import NEVER_SAMPLED, top_host_functions
+from specprof.analysis.measure.host_functions import top_host_functions
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.host_stacks import py_spy
@@ -20,6 +20,8 @@ from specprof.collectors.host_stacks.extension import HostStacks
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
+from specprof.model.figure import Absent
+from specprof.model.reasons import Why
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.host_stacks import HOST_BOUND, SERVER, serving
@@ -67,7 +69,7 @@ def test_a_short_recording_names_host_work_and_nothing_else(any_server_adapter, 
     first = top_host_functions(recording).top[0]
     assert (first.name, first.file) == ("detokenize", SERVER.name)
     assert first.caller.endswith("step")
-    assert first.share > 0.45
+    assert first.share.value > 0.45
     stored = str(recording.facts.host_functions)
     assert not re.search("attention|look_up_draft|wait_for_request|write_metrics|/", stored)
 
@@ -80,7 +82,7 @@ def test_nothing_is_sampled_while_host_time_is_small(any_server_adapter, path):
 
     with serving("verify=40") as pid, cli.attached(pid, path, *any_server_adapter) as attach:
         cli.wait_until(has_enough_steps)
-    assert top_host_functions(specprof.load(path)) == NEVER_SAMPLED
+    assert top_host_functions(specprof.load(path)) == Absent(Why.NEVER_SAMPLED())
 
 
 def test_py_spy_dies_with_specprof(any_server_adapter, path):
@@ -103,7 +105,7 @@ def test_without_permission_the_recording_goes_on_and_says_why(any_server_adapte
         steps = len(specprof.load(path).steps)
         cli.wait_until(lambda: len(specprof.load(path).steps) > steps)
         run.stop()
-    assert top_host_functions(specprof.load(path)) == py_spy.DENIED
+    assert top_host_functions(specprof.load(path)) == Absent(Why.STATED(py_spy.DENIED))
 
 
 def test_a_process_that_py_spy_cannot_read_gives_its_reason():
@@ -174,5 +176,5 @@ def test_transformers_names_a_slow_stop_check_and_not_the_slower_forward_pass(pl
     print(recording.facts.host_functions)
     first, *others = top_host_functions(recording).top
     assert (first.name, first.file, first.caller) == ("pause", "planted.py", "slow_stop_check")
-    assert first.share > 0.6
+    assert first.share.value > 0.6
     assert not [other for other in others if other.name == "pause" or "llama" in other.file]

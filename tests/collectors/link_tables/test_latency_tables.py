@@ -15,6 +15,7 @@ from specprof.collectors.engines.translation import with_traits
 from specprof.collectors.link_tables import reading as link_table
 from specprof.collectors.link_tables.reading import read_link
 from specprof.errors import SpecprofError
+from specprof.explain.reasons import explained
 from specprof.model.facts import Facts
 from specprof.model.link import LinkMeasurement, LinkTable
 from specprof.reports.linkbench import as_json, as_text
@@ -104,9 +105,8 @@ def test_of_several_tables_the_last_with_the_servers_ranks_is_used(read):
     table = read(nccl(4, scale=3) + nccl(4) + nccl(8, scale=2) + nccl(4, redop="none"))
     assert table.ranks == 8
     assert table.for_ranks(4).latency_us == LATENCIES
-    assert (
-        describe_origin(table, FACTS) == "an nccl-tests table of 4 ranks (the last that fits, of 3)"
-    )
+    origin = explained(describe_origin(table, FACTS))
+    assert origin == "an nccl-tests table of 4 ranks (the last that fits, of 3)"
 
 
 @pytest.mark.parametrize(
@@ -191,9 +191,8 @@ def test_the_estimate_is_calls_times_the_latency_at_each_steps_size(recording):
     ],
 )
 def test_a_table_that_does_not_fit_gives_the_reason(recording, changes, reason):
-    assert reason in estimate_collectives(
-        BENCH.measured.table, with_traits(replace(FACTS, **changes)), recording.steps
-    )
+    facts = with_traits(replace(FACTS, **changes))
+    assert reason in explained(estimate_collectives(BENCH.measured.table, facts, recording.steps))
 
 
 @settings(max_examples=30)

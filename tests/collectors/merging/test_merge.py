@@ -23,6 +23,7 @@ from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.merging.alignment import StepMarks, align
 from specprof.errors import SpecprofError
+from specprof.model.figure import Bound
 from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
@@ -31,6 +32,7 @@ from specprof.reports.text import as_text
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.gpu_recordings import BURST
+from tests.support.figures import values
 from tests.support.machine import needs_injector
 from tests.support.merging import A, B, gpu_part, merged
 from tests.support.nodes import TOY, Part, S, run_of
@@ -232,7 +234,11 @@ def test_a_node_that_is_left_out_is_named_as_missing(tmp_path):
 def test_a_node_without_the_scheduler_says_what_it_lacks(tmp_path):
     path = replace(B, has_scheduler=False).write(tmp_path, run_of())
     report = analyse(specprof.load(path))
-    assert (report.steps, report.budget, report.acceptance.accepted) == (96, None, None)
+    assert (report.steps, report.budget.step_ms.value, report.acceptance.accepted.value) == (
+        96,
+        None,
+        None,
+    )
     assert "specprof merge" in report.verdict.summary
     assert "This recording lacks rank 0." in as_text(report)
     assert cli.run("export", path, "-o", tmp_path / "trace.json").returncode == 0
@@ -247,10 +253,10 @@ def test_bursts_tell_transfer_from_waiting_only_where_all_nodes_took_them(tmp_pa
     ]
     report = analyse(merged(*paths))
     single = analyse(specprof.load(gpu_part(tmp_path, Part("whole", [0, 1, 2, 3]), BURST)))
-    assert report.budget.transfer_is_upper_bound == (second_burst != BURST)
+    assert (report.budget.parts_ms["transfer"].bound is Bound.AT_MOST) == (second_burst != BURST)
     if second_burst == BURST:
-        assert report.budget.parts_ms == pytest.approx(single.budget.parts_ms)
-        assert report.budget.parts_ms["rank_wait"] > 0
+        assert values(report.budget.parts_ms) == pytest.approx(values(single.budget.parts_ms))
+        assert report.budget.parts_ms["rank_wait"].value > 0
         assert report.kernels == single.kernels
     else:
         assert any("traced no step" in notice for notice in report.facts.notices)
@@ -262,7 +268,7 @@ def test_merged_bursts_still_lack_the_replicas_that_share_their_collectives(tmp_
 
     sums = recording.traced_sums[["transfer_ns", "ranks_missing"]].drop_duplicates()
     assert sums.to_numpy().tolist() == [[16 * MS, 4]]
-    assert analyse(recording).budget.transfer_is_upper_bound
+    assert analyse(recording).budget.parts_ms["transfer"].bound is Bound.AT_MOST
 
 
 def test_a_burst_whose_steps_a_size_cap_took_is_said_to_be_gone(tmp_path):

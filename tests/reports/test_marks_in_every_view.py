@@ -1,0 +1,320 @@
+"""In every view of every source, an absent figure has a reason and an estimate is marked.
+
+No figure is named here, so a new one is covered. To find where a view shows the estimates, they
+are all nudged: each number that changes with them must carry a mark. Bounds are found likewise.
+"""
+
+import re
+import sys
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import pytest
+
+import specprof
+from specprof.analysis.comparison import compare
+from specprof.analysis.link.latency import link_estimator
+from specprof.analysis.measure import budget
+from specprof.analysis.report import analyse
+from specprof.analysis.series.dashboard_data import dashboard_data
+from specprof.explain import figures
+from specprof.explain.reasons import explained
+from specprof.model.figure import Absent, measured
+from specprof.model.link import LinkTable
+from specprof.records import ALL_PARTS, Part
+from specprof.reports import json_report, markdown, text, wording
+from specprof.reports.comparison import comparison_json, comparison_text
+from specprof.reports.prometheus import window_metrics
+from specprof.tui.layout import Layout, Surroundings
+from specprof.tui.widgets.page import Page
+from tests.golden.commands import FOLDERS, every_command
+from tests.support import in_process
+from tests.support.dashboard import write_log, write_slow_link
+from tests.support.figures import FACTOR, leaves, nudged
+from tests.support.gpu_recordings import SETTINGS, GpuStep, in_windows, write_gpu_recording
+from tests.support.paths import FIXTURES
+from tests.support.recordings import PLAIN, Step, with_late_results, write_recording
+from tests.support.shared_data import needs_shared_data
+from tests.support.traces import Model
+
+# What may be null in the JSON without being an absent figure.
+NOT_A_FIGURE = re.compile(
+    r"""
+    # Parts that do not apply to the source, or were not asked for.
+    drafters|nodes|by_replica|graph_modes|burst|continuous|kernels(\.by_class)?|hardware|link
+    |host_functions|runs|by_load|windows
+    # What the server or the user stated.
+    |(engine|link|nodes\[\]|hardware\.pairs\[\])\..*|hardware\.(driver|gpus\[\]\.\w+)
+    |label|burst\.asked_steps|by_rank\[\]\.node|kernels\.(latest_steps|longest_calls\[\]\.step)
+    # Words, and other figures' marks.
+    |(.*\.)?(ended|problem|status|to_narrow|\w+_estimated_from|estimated_parts)
+    |\w+_is_\w+|intervals\..*|.*interval
+    """,
+    re.VERBOSE,
+)
+NUMBER = re.compile(r"\d[\d,]*\.?\d*")
+PAGE = Page(240, 40)
+LINK = LinkTable({1024: 400.0, 2**20: 600.0}, "linkbench", ranks=2)
+GPU_STEPS = [GpuStep(accepted=1)] * 40
+SLOW_RANK = Model(gemm_us=1500, skew_us=400)
+
+
+def is_estimate(figure):
+    return figure.is_estimate
+
+
+def is_bound(figure):
+    return figure.bound is not None
+
+
+def on_gpu(path, model=None, steps=GPU_STEPS):
+    return write_gpu_recording(path, steps, model, ranks=2, settings=SETTINGS | {"layers": 4})
+
+
+MADE = {
+    "hardware": write_slow_link,
+    "no steps": partial(write_recording, steps=[]),
+    "speculation off": partial(write_recording, steps=[PLAIN] * 30, method=None),
+    "no draft": partial(write_recording, steps=[PLAIN] * 30),
+    "ranks missing": partial(write_recording, steps=[Step(wait_ms=2)] * 30, ranks=4, seen_ranks=2),
+    "no verify": partial(write_recording, steps=[Step(measured=ALL_PARTS - Part.VERIFY)] * 30),
+    "late results": partial(write_recording, steps=with_late_results([Step()] * 30)),
+    "catch-up": partial(write_recording, steps=[Step(draft_ms=2, catch_up_ms=1)] * 30),
+    "GPU": on_gpu,
+    "burst": partial(on_gpu, model=SLOW_RANK),
+    "continuous": partial(on_gpu, steps=in_windows(GPU_STEPS, SLOW_RANK)),
+    "two runs": partial(write_log, runs=2),
+}
+COMMANDS = [
+    pytest.param(c, id=c.name, marks=[needs_shared_data] if c.group == "cases" else [])
+    for c in every_command()
+    if c.group in ("samples", "fixtures", "cases") and c.line.startswith("report")
+]
+
+
+@pytest.fixture(autouse=True)
+def unwrapped(monkeypatch):
+    monkeypatch.setattr(text, "WIDTH", 10_000)
+
+
+def screens(data):
+    layout, lines = Layout(lambda work, then: then(work())), []
+    layout.follow(data)
+    for key in ("1", "2", "3", "4", "5", "left", "6"):
+        layout.press(key)
+        lines += [line.plain for line in layout._body(Surroundings("", None, [], []), PAGE)]
+    shown = "\n".join(lines)
+    assert "Cannot show" not in shown
+    return shown
+
+
+def changed_numbers(before, after):
+    """Each with its line, the text before it on that line, and the heading above."""
+    known, heading = set(NUMBER.findall(before)), ""
+    for line in after.splitlines():
+        if re.match(r"[A-Z╭]|\| (What if|Figure|Part of)", line):
+            heading = line
+        for number in NUMBER.finditer(line):
+            if number[0] not in known:
+                yield line, line[: number.start()], heading
+
+
+def is_marked_in_text(line, before, heading):
+    return re.search(r"estimate|\(est\.\)|~", line) or re.search(
+        r"[(,] ?estimate[sd].*[):]$", heading
+    )
+
+
+def is_marked_on_screen(line, before, heading):
+    # A chart has the mark in its title, and a gain's mark covers the rate that it leads to.
+    is_covered = re.search(r"(~|~[\d.]+x, to )$", before) or ("┤" in line and "~" in heading)
+    return is_covered or re.search(r"estimate|\(est\.\)", heading + line)
+
+
+def faults_of_text(view, result, is_marked=is_marked_in_text):
+    shown, absent = with_absent_figures(view, result)
+    for line, before, heading in changed_numbers(shown, view(nudged(result, is_estimate))):
+        if not is_marked(line, before, heading):
+            yield f"an estimate: {' '.join(line.split())}"
+    for line, _, _ in changed_numbers(shown, view(nudged(result, is_bound))):
+        if not re.search("at most|at least|≤|≥|┤", line):
+            yield f"a bound: {' '.join(line.split())}"
+    for reason in {explained(figure.reason) for figure in absent}:
+        if re.sub(r"\W", "", reason) not in re.sub(r"\W", "", shown):
+            yield f"no reason is given: {reason}"
+
+
+def with_absent_figures(view, result):
+    """The view, and the figures that it prints as not measured."""
+    real, absent = figures.shown, []
+
+    def spy(figure, *args, **kwargs):
+        absent.extend([figure] if isinstance(figure, Absent) else [])
+        return real(figure, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("specprof.") and vars(module).get("shown") is real:
+                patch.setattr(module, "shown", spy)
+        return view(result), absent
+
+
+def unmarked_metrics(report):
+    def samples(report):
+        return [sample for metric in window_metrics(report) for sample in metric.samples]
+
+    for is_chosen, label in ((is_estimate, "estimated"), (is_bound, "bound")):
+        for before, after in zip(samples(report), samples(nudged(report, is_chosen)), strict=True):
+            if before.value != after.value and label not in before.labels:
+                yield f"{before.name} lacks the label {label}"
+
+
+def documents(tree):
+    """A run has its own marks."""
+    return [tree | {"runs": None}, *(tree.get("runs") or ())]
+
+
+def unmarked_in_json(before, after, *keys):
+    """The numbers that differ, and are listed under none of those keys."""
+    for one, other in zip(documents(before), documents(after), strict=True):
+        listed = {path for key in keys for path in one[key]}
+        for (path, value), (_, then) in zip(leaves(one), leaves(other), strict=True):
+            differs = isinstance(value, int | float) and value != pytest.approx(then)
+            if differs and path not in listed and "interval" not in path:
+                yield f"{path} is not in {keys[0]}"
+
+
+def faults_of_json(view, result):
+    tree = view(result)
+    estimates, bounds = view(nudged(result, is_estimate)), view(nudged(result, is_bound))
+    yield from unmarked_in_json(tree, estimates, "estimated", "always_estimated")
+    yield from unmarked_in_json(tree, bounds, "bounds")
+    for each in documents(tree):
+        for path, value in leaves(each):
+            if value is None and not (
+                NOT_A_FIGURE.fullmatch(path) or each["not_measured"].get(path)
+            ):
+                yield f"{path} is null without a reason"
+
+
+def faults(data):
+    return [
+        *faults_of_json(json_report.as_json, data.report),
+        *faults_of_text(text.as_text, data.report),
+        *faults_of_text(markdown.as_markdown, data.report),
+        *unmarked_metrics(data.report),
+        *faults_of_text(screens, data, is_marked_on_screen),
+    ]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_sample_fixture_and_case(command):
+    seen = []
+    with mock.patch.object(json_report, "as_json", lambda r: seen.append(dashboard_data(r))):
+        result = in_process.run(*command.line.split(), "--json", cwd=FOLDERS[command.group])
+    assert len(seen) == (result.returncode == 0)
+    assert [fault for data in seen for fault in faults(data)] == []
+
+
+@pytest.mark.parametrize("has_options", [False, True], ids=["alone", "baseline and link"])
+@pytest.mark.parametrize("source", MADE)
+def test_every_kind_of_recording(path, source, has_options):
+    recording = specprof.load(MADE[source](path))
+    options = (80.0, None, link_estimator(LINK, recording.facts)) if has_options else ()
+    assert faults(dashboard_data(analyse(recording, *options))) == []
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        ("burst", "continuous"),
+        ("GPU", "burst"),
+        ("hardware", "ranks missing"),
+        ("two runs", "catch-up"),
+    ],
+    ids=" and ".join,
+)
+def test_every_kind_of_comparison(tmp_path, sources):
+    found = compare(*(specprof.load(MADE[name](tmp_path / name)) for name in sources))
+    assert list(faults_of_json(comparison_json, found)) == []
+    assert list(faults_of_text(comparison_text, found)) == []
+
+
+# The tests above show that no view drops a mark. These show that no arithmetic does.
+
+
+def unmarked_after_changing(recording, column, baseline=None):
+    before = json_report.as_json(analyse(recording, baseline))
+    recording.windows[column] = recording.windows[column] * FACTOR
+    after = json_report.as_json(analyse(recording, baseline))
+    assert before != after
+    prose = {"verdict": None, "ranking": None}
+    return list(unmarked_in_json(before | prose, after | prose, "estimated", "always_estimated"))
+
+
+def read_log(name):
+    with mock.patch.object(json_report, "as_json", return_value={}) as spy:
+        in_process.run("report", str(FIXTURES / "pastes" / name), "--json")
+    return spy.call_args.args[0].seen.recording
+
+
+@pytest.mark.parametrize("baseline", [None, 4.0])
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("vllm_ngram.log", "step_ns"),
+        ("vllm_ngram.log", "request_steps"),
+        ("vllm_ngram.log", "delivered"),
+        ("vllm_ngram.prom", "step_ns"),
+        ("sglang_eagle.log", "step_ns"),
+        ("llamacpp_ngram.log", "step_ns"),
+    ],
+)
+def test_all_that_follows_a_logs_estimate_is_an_estimate(name, column, baseline):
+    assert unmarked_after_changing(read_log(name), column, baseline) == []
+
+
+def test_all_that_follows_a_link_table_is_an_estimate(path):
+    recording = specprof.load(on_gpu(path))
+    slower = replace(LINK, latency_us={size: us * FACTOR for size, us in LINK.latency_us.items()})
+    before, after = (
+        json_report.as_json(analyse(recording, 80.0, None, link_estimator(link, recording.facts)))
+        | {"verdict": None}
+        for link in (LINK, slower)
+    )
+    assert before["budget_ms"] != after["budget_ms"]
+    assert list(unmarked_in_json(before, after, "estimated", "always_estimated")) == []
+
+
+# The checks can fail.
+
+
+def test_a_mark_that_the_analysis_drops_is_found(monkeypatch):
+    monkeypatch.setattr(budget, "_tokens_per_s", lambda seen, ms, _: measured(1 / ms[0]))
+    found = unmarked_after_changing(read_log("sglang_eagle.log"), "step_ns")
+    assert "tokens_per_s is not in estimated" in found
+
+
+def test_a_mark_that_a_view_drops_is_found(path, monkeypatch):
+    report = analyse(specprof.load(write_log(path)))
+    monkeypatch.setattr(wording, "rate", lambda report: f"{report.budget.tokens_per_s.value:.1f}")
+    assert len(faults(dashboard_data(report))) == 2  # in the text and in Markdown
+    monkeypatch.setattr(figures.Notation, "estimate", "{}")
+    assert list(faults_of_text(screens, dashboard_data(report), is_marked_on_screen))
+    monkeypatch.setattr("specprof.reports.prometheus._marks", lambda figure: {})
+    assert "specprof_step_seconds lacks the label estimated" in unmarked_metrics(report)
+
+
+def test_a_figure_that_bypasses_the_walk_of_the_json_is_found(path):
+    def view(report):
+        bare = {"bare": report.budget.step_ms.value, "unexplained": report.speedup.value}
+        return json_report.as_json(report) | bare
+
+    found = list(faults_of_json(view, analyse(specprof.load(write_log(path)))))
+    assert found == ["bare is not in estimated", "unexplained is null without a reason"]
+
+
+def test_a_reason_that_the_text_leaves_out_is_found(path, monkeypatch):
+    monkeypatch.setattr(wording, "gaps", lambda report: [])
+    assert list(faults_of_text(text.as_text, analyse(specprof.load(write_log(path)))))
