@@ -9,8 +9,15 @@ from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Reason, Why
 
-# The origins of what no source can measure. `estimated` is thus empty where all else was measured.
-ALWAYS_ESTIMATED = (Why.PREDICTED, Why.STACK_SAMPLES, Why.TRACING_PACE)
+# The origins of what no further recording would measure. They are listed apart, so that
+# `estimated` is empty where all that can be measured was.
+ALWAYS_ESTIMATED = (
+    Why.PREDICTED,
+    Why.STACK_SAMPLES,
+    Why.TRACING_PACE,
+    Why.GRAPH_GAPS,
+    Why.MODEL_SHAPE,
+)
 
 
 def with_marks(tree: dict[str, Any]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):
     assert report["transfer_is_estimate"] is report["rank_wait_is_upper_bound"] is True
     parts = ("budget_ms.verify", "budget_ms.transfer", "budget_ms.rank_wait", "phase_ms.all_reduce")
     parts += ("gpu_time.host_busy_ms", *(f"gpu_time.idle_ms.{phase}" for phase in PHASES))
-    assert report["estimated"].keys() - {"waited_for[].wait_ms"} == set(parts)
+    assert report["estimated"].keys() == set(parts)
     assert all(text.startswith(origin) for text in report["estimated"].values())
     assert f"estimated from {origin}" in report["verdict"]["summary"]
     words = " ".join(report["text"].split())

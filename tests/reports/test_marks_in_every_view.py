@@ -121,15 +121,15 @@ def changed_numbers(before, after):
 
 
 def is_marked_in_text(line, before, heading):
-    return re.search(r"estimate|\(est\.\)|~", line) or re.search(
-        r"[(,] ?estimate[sd].*[):]$", heading
-    )
+    is_in_heading = re.search(r"\(estimate|estimated by", heading)
+    return is_in_heading or re.search(r"estimate|\(est\.\)|~", line)
 
 
 def is_marked_on_screen(line, before, heading):
-    # A chart has the mark in its title, and a gain's mark covers the rate that it leads to.
-    is_covered = re.search(r"(~|~[\d.]+x, to )$", before) or ("┤" in line and "~" in heading)
-    return is_covered or re.search(r"estimate|\(est\.\)", heading + line)
+    # A gain's mark covers the rate that it leads to. A chart's is in its title, or its legend.
+    is_covered = re.search(r"(~|~[\d.]+x, to )$", before)
+    is_axis = "┤╌" in line or ("┤" in line and "~" in heading)
+    return is_covered or is_axis or re.search(r"estimate|\(est\.\)", heading + line)
 
 
 def faults_of_text(view, result, is_marked=is_marked_in_text):

@@ -134,4 +134,5 @@ def _rates(data: DashboardData, rows: int) -> Section:
         return charts.columns(history.tokens_per_s, width, rows, panels.ACCEPTED_COLOUR, plain)
 
     title = f"{marks.titled('tok/s', history.tokens_per_s.whole)} {charts.over(history)}"
-    return Section(f"{title} (╌ plain)" if plain else title, draw)
+    legend = marks.titled("plain", data.plain_tokens_per_s)
+    return Section(f"{title} (╌ {legend})" if plain else title, draw)

@@ -122,7 +122,8 @@ def over_time(data: DashboardData, rows: int) -> Section:
         if not series.is_known:
             return [marks.absent()]
         chart = charts.columns(series, width, rows - bool(level), ACCEPTED_COLOUR, level)
-        return chart + [Text("╌ break-even".rjust(width))] * bool(level)
+        legend = Text(f"╌ {marks.titled('break-even', report.break_even)}".rjust(width))
+        return [*chart, legend] if level else chart
 
     return Section(f"{marks.titled(name, series.whole)} {charts.over(history)}", draw)
 
