@@ -97,9 +97,8 @@ def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):
     origin = "the burst's 5 decode steps"
     assert report["transfer_is_estimate"] is report["rank_wait_is_upper_bound"] is True
     parts = ("budget_ms.verify", "budget_ms.transfer", "budget_ms.rank_wait", "phase_ms.all_reduce")
-    parts += ("gpu_time.host_busy_ms", *(f"gpu_time.idle_ms.{phase}" for phase in PHASES))
-    assert report["estimated"].keys() == set(parts)
-    assert all(text.startswith(origin) for text in report["estimated"].values())
+    idle = {f"gpu_time.idle_ms.{p}": report["gpu_time"]["idle_estimated_from"] for p in PHASES}
+    assert report["estimated"] == dict.fromkeys((*parts, "gpu_time.host_busy_ms"), origin) | idle
     assert f"estimated from {origin}" in report["verdict"]["summary"]
     words = " ".join(report["text"].split())
     for phrase in ("transfer 16.00 ms 53% estimate", "stall 1,800 ms", "GEMM 7.30 ms 28%"):
@@ -133,7 +132,7 @@ def test_the_latest_steps_keep_the_estimate_of_a_burst_long_before(path):
     report = analyse(Recording(path, last_steps=25))
 
     assert report.budget.parts_ms["transfer"].value == pytest.approx(16)
-    assert (report.burst.steps, report.burst.slowdown) == (5, None)
+    assert (report.burst.steps, report.burst.slowdown.value) == (5, None)
 
 
 def test_slowed_steps_stay_out_of_the_times_and_later_ones_are_compared(report_of):

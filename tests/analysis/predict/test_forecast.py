@@ -197,4 +197,4 @@ def test_a_long_recording_is_broken_down_from_its_end_and_says_so(path, monkeypa
     steps = [Step(batch=2, accepted=0)] * 100 + [Step(batch=2, accepted=3)] * 40
     breakdown = analyse(specprof.load(write_recording(path, steps))).breakdown
     assert (breakdown.is_whole, breakdown.first_step) == (False, 100)
-    assert [(b.request_steps, b.tokens_per_step) for b in breakdown.by_batch] == [(80, 4)]
+    assert [(b.request_steps, b.tokens_per_step.value) for b in breakdown.by_batch] == [(80, 4)]

@@ -174,7 +174,7 @@ def test_a_time_window_ends_with_the_chosen_run_of_a_log(path):
     )
     data = RecordingFeed(path, analyser, "", (first, analyser(first))).read(10)
     assert data.steps.numbers.tolist() == [10, 11]
-    assert np.allclose(data.steps.columns["accept_length"], [1.75, 1.8])
+    assert np.allclose(data.steps.columns["accept_length"].values, [1.75, 1.8])
 
 
 def test_nothing_is_analysed_again_until_the_file_grows(path):

@@ -31,8 +31,8 @@ from specprof.reports.json_report import as_json
 from specprof.reports.text import as_text
 from specprof.samples.traffic import send
 from tests.support import cli
-from tests.support.gpu_recordings import BURST
 from tests.support.figures import values
+from tests.support.gpu_recordings import BURST
 from tests.support.machine import needs_injector
 from tests.support.merging import A, B, gpu_part, merged
 from tests.support.nodes import TOY, Part, S, run_of
