@@ -282,7 +282,9 @@ def test_one_torn_step_costs_only_itself():
     assert used_steps(burst_of(traces)) == [101, 103]
 
 
-@pytest.mark.parametrize("data", [b"", b"\x1f\x8b", b"[]", b"7", gzip.compress(b'{"traceEv')])
+@pytest.mark.parametrize(
+    "data", [b"", b"\x1f\x8b", b"[]", b"7", gzip.compress(b'{"traceEv', mtime=0)]
+)
 def test_what_is_no_trace_is_a_problem(data):
     assert burst_of([io.BytesIO(data)]).problem.startswith("the trace of rank 0 ")
 

@@ -107,7 +107,7 @@ def test_every_panel_follows_the_variables():
         assert selectors == {'{job=~"$job", instance=~"$instance"}'}
 
 
-@pytest.mark.process
+@pytest.mark.slow
 def test_a_wheel_brings_the_dashboard(installed_from_wheel):
     environment = Path(installed_from_wheel[0]).parents[1]
     (file,) = environment.glob("lib/python*/site-packages/specprof/samples/grafana-dashboard.json")
