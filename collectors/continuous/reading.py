@@ -13,9 +13,9 @@ from specprof.collectors.channel.kernel_inbox import SINGLE, KernelInbox, StepSu
 from specprof.collectors.channel.messages import SPAN, Timing
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
-from specprof.collectors.traces.checking import checked_tables
 from specprof.collectors.traces.events import KernelKind
 from specprof.collectors.traces.profile import RankProfile, as_calls
+from specprof.collectors.traces.rows import checked_tables
 from specprof.model.facts import Facts
 from specprof.model.tables import Rows, Tables
 from specprof.recording.limits import impossible_steps, without_steps

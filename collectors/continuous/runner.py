@@ -196,7 +196,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         return next((fault for fault, _ in Counter(self._faults).most_common() if fault), "")
 
     def _with_known_cause(self, fault: str) -> str:
-        from specprof.collectors.traces.checking import TORN
+        from specprof.collectors.traces.rows import TORN
 
         is_old = min(self._news("cupti"), default=0) < FIRST_WITH_RIGHT_GRAPH_IDS
         return f"{fault}. {WRONG_GRAPH_IDS}" if is_old and fault == TORN else fault

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from specprof.collectors.logs import any_engine
-from specprof.collectors.logs.bulk import BulkFormat
-from specprof.collectors.logs.chunks import chunks_of
+from specprof.collectors.logs.bulk import BulkFormat, BulkReader
 from specprof.collectors.logs.engine_log import EngineLog, KnownLines, LineRole
-from specprof.collectors.logs.periodic import PeriodicReader
+from specprof.collectors.logs.patterns import CUT
+from specprof.collectors.logs.prefix import LINE_START
 from specprof.collectors.logs.prompts import without_prompts
 from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
 from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
@@ -29,6 +31,10 @@ from specprof.version import __version__
 MOST_SERVERS = 1000
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
 CUT_GZIP = "the gzip data are cut short, and were read as far as they go"
+CHUNK_BYTES = 2 * 2**20
+LONGEST_LINE_BYTES = 8 * 2**20
+LONGEST_FOLDED_LINE_BYTES = 4096
+LINE_END = re.compile(rb"[\r\n]")
 
 
 class RecordedRun(NamedTuple):
@@ -52,7 +58,7 @@ def read_logs(
             reader.take(chunk)
             advance(earlier_bytes + file.raw.read_bytes)
         runs += reader.finish()
-        left_out += reader.left_out + len(runs[:-MOST_RUNS])
+        left_out += sum(own.left_out for own in reader.runs.values()) + len(runs[:-MOST_RUNS])
         runs, earlier_bytes = runs[-MOST_RUNS:], earlier_bytes + file.raw.read_bytes
 
     notices = [f"{left_out:,} earlier runs are left out"] if left_out else []
@@ -74,35 +80,24 @@ class LogReader:
         self._file, self._examples = file, [log.examples for log in logs]
         metric = sample_line([log.engine for log in logs if log.engine])
         logs = [*logs, any_engine.LOG]
-        self._known = KnownLines(logs, metric)
-        self._engines = {form: log.engine for log in logs for form in log.formats}
-        self._startup_lines = {line: own for log in logs for line, own in log.startup_lines.items()}
         self._summaries = [summary for log in logs for summary in log.summaries]
-
-        self._scanner = Scanner(self._known)
+        self._scanner = Scanner(KnownLines(logs, metric))
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
-        self._periodic_readers: dict[tuple[BulkFormat, LineSource], PeriodicReader] = {}
+        self._bulk_readers: dict[tuple[BulkFormat, LineSource], BulkReader] = {}
         self._summary_readers: dict[LineSource, SummaryReader] = {}
-        self._periodic_runs = {form: Runs() for form in self._engines}
-        self._summary_runs = Runs()
-
-    @property
-    def left_out(self) -> int:
-        return sum(runs.left_out for runs in (*self._periodic_runs.values(), self._summary_runs))
+        self.runs: dict[BulkFormat | None, Runs] = defaultdict(Runs)  # those of summaries: None
 
     def take(self, data: bytes) -> None:
         chunk = self._scanner.scan(without_prompts(data))
         for single in chunk.single_lines():
             self._take_single(single)
         for form, source, lines in chunk.bulk_lines():
-            engine = self._engines[form]
-            if (form, source) not in self._periodic_readers:
+            if (form, source) not in self._bulk_readers:
                 self._check_room()
-                reader = PeriodicReader(engine, form, source.origin, self._periodic_runs[form])
-                self._periodic_readers[form, source] = reader
-            start_places = self._startup.start_places(source.origin, engine)
-            self._periodic_readers[form, source].take(lines, start_places, chunk.prefix)
-        for runs in (*self._periodic_runs.values(), self._summary_runs):
+                self._bulk_readers[form, source] = BulkReader(form, source.origin, self.runs[form])
+            start_places = self._startup.start_places(source.origin, form.engine)
+            self._bulk_readers[form, source].take(lines, start_places, chunk.prefix)
+        for runs in self.runs.values():
             runs.bound()
 
     def finish(self) -> list[RecordedRun]:
@@ -126,48 +121,46 @@ class LogReader:
         return runs
 
     def _take_single(self, single: SingleLine) -> None:
-        role, source = self._known.roles[single.line], single.source
-        if not single.is_whole and role != LineRole.WARNING:
-            return
+        role, source = single.meaning.role, single.source
         if role == LineRole.METRIC:
             self._metrics.take(single.values)
         elif role == LineRole.SUMMARY:
             if source not in self._summary_readers:
                 self._check_room()
-                self._summary_readers[source] = SummaryReader(self._summaries, self._summary_runs)
+                self._summary_readers[source] = SummaryReader(self._summaries, self.runs[None])
             self._summary_readers[source].take(single)
         else:
-            self._startup.take(single, self._startup_lines[single.line])
+            self._startup.take(single)
         if role == LineRole.START:
             for other, reader in self._summary_readers.items():
                 if other.origin == source.origin:
                     reader.end_run()
 
     def _check_room(self) -> None:
-        if len(self._periodic_readers) + len(self._summary_readers) >= MOST_SERVERS:
+        if len(self._bulk_readers) + len(self._summary_readers) >= MOST_SERVERS:
             raise SpecprofError(
                 f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
             )
 
     def _finished_runs(self) -> list[LogRun]:
-        for periodic_reader in self._periodic_readers.values():
-            periodic_reader.finish()
+        for bulk_reader in self._bulk_readers.values():
+            bulk_reader.finish()
         for summary_reader in self._summary_readers.values():
             summary_reader.end_run()
-        formats = {run: form for form, runs in self._periodic_runs.items() for run in runs.kept}
+        formats = {run: form for form, runs in self.runs.items() if form for run in runs.kept}
         # Lines of throughput seem to show plain decoding where the drafts are in another format.
-        periodic = [
+        bulk = [
             run
             for run, form in formats.items()
             if not run.shows_no_drafts
             or not any(o.speculates and formats[o] != form and o.overlaps(run) for o in formats)
         ]
         # A verbose server prints its replies too.
-        summaries = [run for run in self._summary_runs.kept if not any(map(run.overlaps, periodic))]
-        if not (runs := periodic + summaries):
+        summaries = [run for run in self.runs[None].kept if not any(map(run.overlaps, bulk))]
+        if not (runs := bulk + summaries):
             return self._startup.run_of_warnings()
         self._startup.describe(runs)
-        for run in periodic:
+        for run in bulk:
             formats[run].finish(run)
         return sorted((run for run in runs if run.size), key=lambda run: run.first_place)
 
@@ -189,3 +182,36 @@ class LogReader:
             "notices": run.notices,
         }
         return RecordedRun(Facts().updated(facts), run.recorded_tables(), run.speculates)
+
+
+def chunks_of(file: UserFile) -> Iterator[bytes]:
+    """Whole UTF-8 lines, in bounded memory."""
+    pending = bytearray()
+    for block in file.blocks():
+        pending += block
+        if len(pending) < CHUNK_BYTES:
+            continue
+        line_end = LINE_END.search(pending)
+        if (line_end.start() if line_end else len(pending)) > LONGEST_LINE_BYTES:
+            raise SpecprofError(
+                f"{file.name} has a line of over {LONGEST_LINE_BYTES >> 20} MiB, which is more "
+                "than a log may have. Leave it out, for example with `cut -c 1-100000`."
+            )
+        if end := _last_line_start(pending):
+            yield _with_newlines(bytes(pending[:end]))
+            del pending[:end]
+    if pending:
+        rest = _with_newlines(bytes(pending))
+        yield rest if rest.endswith(b"\n") else rest + f"{CUT}\n".encode()
+
+
+def _last_line_start(data: bytearray) -> int:
+    """If it can be, that of a line with a prefix: one that a terminal folded stays in one chunk."""
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    tail = data[max(end - LONGEST_FOLDED_LINE_BYTES, 0) : end].decode("latin-1")
+    starts = [match.end() for match in LINE_START.finditer(tail)]
+    return end - len(tail) + starts[-1] if starts else end
+
+
+def _with_newlines(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

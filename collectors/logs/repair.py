@@ -56,7 +56,7 @@ def repaired(text: str, known: KnownLines) -> str:
     is_wrapped = any(
         "\n" in text[match.start : match.end].strip()
         for match in matches
-        if known.roles[match.line] != LineRole.START
+        if known.role(match.line) != LineRole.START
     )
     kept, previous_end, group_prefix = [], 0, ""
     for match in matches:
@@ -64,7 +64,7 @@ def repaired(text: str, known: KnownLines) -> str:
         if not is_wrapped:
             prefix = prefix.rpartition("\n")[2]
         # The keys of one reply share the prefix of the first.
-        is_key = known.roles[match.line] == LineRole.SUMMARY
+        is_key = known.role(match.line) == LineRole.SUMMARY
         group_prefix = (group_prefix or f"{prefix} ") if is_key else ""
         kept.append(" ".join((group_prefix + prefix + text[match.start : match.end + 1]).split()))
         # Settings have no clear end, so they may have taken in the next line's prefix.
@@ -76,7 +76,7 @@ def _find_all(text: str, known: KnownLines) -> list[LineMatch]:
     starts, matches = known.starts_in(text), []
     ends = [start.start() for _, start in starts[1:]] + [len(text)]
     for (line, start), end in zip(starts, ends, strict=False):
-        is_start = known.roles[line] == LineRole.START
+        is_start = known.role(line) == LineRole.START
         next_line = LINE_START.search(text, start.end(), end) if is_start else None
         matches.append(line.match(start, next_line.start() if next_line else end))
     return matches

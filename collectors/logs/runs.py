@@ -8,17 +8,29 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.logs.merging import AT, COLUMNS, Table, merged
 from specprof.collectors.windows import DrafterCounts, Window, stored, window_tables
 from specprof.model.tables import Tables
 from specprof.model.untrusted import MOST_ITEMS
+from specprof.records import WINDOW_TABLES
 
+Table = NDArray[np.float64]
+COLUMNS = WINDOW_TABLES["windows"][1:]
+AT = {name: at for at, name in enumerate(COLUMNS)}
 VALUES_OF = attrgetter(*COLUMNS)
 MOST_RUNS = MOST_ITEMS
-MOST_WINDOWS = 40_000  # of all runs; beyond that, like ones are merged
 MOST_POSITIONS = 64  # of a draft
+
+MOST_WINDOWS = 40_000  # of all runs; beyond that, like ones are merged
+LATEST, MOST_GROUPS = 200, 500  # the latest windows stay as they are
+SUMS = (
+    *("merged", "steps", "request_steps", "assumed_request_steps"),
+    *("drafts", "drafted", "accepted", "delivered"),
+)
+SAME = ("is_total", "holds_prefill", "graph_mode", "replica")
+SIMILAR = {"running": 4, "step_ns": 4, "context_tokens": 1, "kv_permille": 3}  # cells an octave
 
 
 @dataclass(eq=False, kw_only=True)
@@ -67,10 +79,14 @@ class LogRun(Notes):
     drafters: Sequence[DrafterCounts] = ()
     state: Any = None  # what its `BulkFormat` keeps until it finishes the run
     drafts_by_position: Table = field(default_factory=lambda: np.zeros(0))
-    size: int = 0  # in windows
     _positioned_drafts: float = 0
     _tables: list[Table] = field(default_factory=list)
     _single: list[tuple[float | None, ...]] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """In windows."""
+        return sum(map(len, self._tables)) + len(self._single)
 
     @property
     def shows_no_drafts(self) -> bool:
@@ -85,13 +101,11 @@ class LogRun(Notes):
 
     def add(self, window: Window) -> None:
         self._single.append(VALUES_OF(window))
-        self.size += 1
         if window.by_position and window.drafts:
             self.add_positions(np.multiply(window.by_position, window.drafts), window.drafts)
 
     def add_table(self, table: Table) -> None:
         self._tables.append(table)
-        self.size += len(table)
 
     def add_positions(self, drafts_by_position: Table, drafts: float) -> None:
         if (more := len(drafts_by_position) - len(self.drafts_by_position)) > 0:
@@ -104,10 +118,10 @@ class LogRun(Notes):
         return self._table()[:, AT[name]]
 
     def keep_only(self, windows: NDArray[np.bool_] | slice) -> None:
-        self._replace(self._table()[windows].copy())
+        self._tables = [self._table()[windows].copy()]
 
     def merge_like_windows(self) -> None:
-        self._replace(merged(self._table()))
+        self._tables = [_merged(self._table())]
 
     def pack(self) -> None:
         """Windows that were added one by one take less memory as a table."""
@@ -133,9 +147,6 @@ class LogRun(Notes):
             self._tables = [np.concatenate([np.zeros((0, len(COLUMNS))), *self._tables])]
         return self._tables[0]
 
-    def _replace(self, table: Table) -> None:
-        self._tables, self.size = [table], len(table)
-
 
 class Runs:
     """The latest runs of one format, in bounded memory."""
@@ -143,10 +154,6 @@ class Runs:
     def __init__(self) -> None:
         self.kept: list[LogRun] = []
         self.left_out = 0
-
-    def start(self, run: LogRun) -> LogRun:
-        self.kept.append(run)
-        return run
 
     def surplus(self, runs: int) -> int:
         """Of so many that are about to start, how many are left out at once."""
@@ -166,3 +173,47 @@ class Runs:
         if sum(run.size for run in self.kept) > MOST_WINDOWS:
             for run in self.kept:
                 run.merge_like_windows()
+
+
+def _merged(table: Table) -> Table:
+    """With its like windows added up. Totals and pooled means stay as they were."""
+    if len(table) <= LATEST + MOST_GROUPS:
+        return table
+    older = np.asfortranarray(table[:-LATEST])
+    group, count = _groups(older)
+    request_steps = np.fmax(older[:, AT["request_steps"]], older[:, AT["assumed_request_steps"]])
+    request_steps = np.fmax(request_steps, older[:, AT["merged"]] / 1000)
+    steps = request_steps / np.fmax(older[:, AT["running"]], 1)
+    result = np.empty((count, len(COLUMNS)))
+    totals = [np.bincount(group, weights) for weights in (request_steps, steps)]
+    for name, at in AT.items():
+        if name in SUMS:
+            result[:, at] = np.bincount(group, older[:, at])
+        elif name == "accept_length_ppm":
+            result[:, at] = np.bincount(group, older[:, at] * request_steps) / totals[0]
+        else:
+            result[:, at] = np.bincount(group, older[:, at] * steps) / totals[1]
+    result[:, [AT[name] for name in SAME]] = result[:, [AT[name] for name in SAME]].round()
+    result[:, AT["at_ns"]] = np.nan
+    return np.concatenate([result, table[-LATEST:]])
+
+
+def _groups(table: Table) -> tuple[NDArray[np.intp], int]:
+    """Windows of a group lack the same values, and have about the same load and step time."""
+    weights = np.random.default_rng(0).integers(1, 2**40, len(COLUMNS) * 2).astype(float)
+    lacks = np.isnan(table)
+    lacks[:, AT["at_ns"]] = False
+    kind = (table[:, AT["drafts"]] == 0).astype(float)
+    for at in np.flatnonzero(lacks.any(axis=0) & ~lacks.all(axis=0)):
+        kind += lacks[:, at] * weights[at]
+    for fineness in (1, 0.5, 0.25, 0):
+        key = kind.copy()
+        for name in SAME[: None if fineness else -1]:
+            key += np.nan_to_num(table[:, AT[name]]) * weights[len(COLUMNS) + AT[name]]
+        for name, cells in SIMILAR.items():
+            cell = np.round(np.log2(np.fmax(table[:, AT[name]], 1)) * cells * fineness)
+            key += cell * weights[len(COLUMNS) + AT[name]]
+        group, keys = pd.factorize(key)
+        if len(keys) <= MOST_GROUPS:
+            break
+    return group, len(keys)

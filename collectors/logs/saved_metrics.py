@@ -26,10 +26,10 @@ ReadScrape = Callable[[list[str]], ScrapedRuns]  # from lines of Prometheus text
 
 
 def sample_line(engines: Sequence[str]) -> Line:
-    """Also a row of the table on Prometheus's own page."""
+    """Also a row of the table on Prometheus's own page. Buckets, most of a scrape, have no use."""
     return Line(
-        rf"(?P<name>(?:{'|'.join(engines)}):[a-z_]{{1,100}})(?P<labels> \{{[^{{}}]{{0,2000}}\}})?"
-        r"[\s|]{1,40}(?P<value>NUM(?:[eE][+-]?\d{1,3})?)"
+        rf"(?P<name>(?:{'|'.join(engines)}):[a-z_]{{1,100}})(?<!_bucket)(?<!_created)"
+        r"(?P<labels> \{[^{}]{0,2000}\})?[\s|]{1,40}(?P<value>NUM(?:[eE][+-]?\d{1,3})?)"
         rf"(?P<is_cut>[.eE+-]{{0,2}}{CUT})?",
         keywords=tuple(f"{engine}:" for engine in engines),
     )
@@ -50,7 +50,7 @@ class SavedMetrics:
         # Python's client ends each count with ".0" or an exponent, so there a cut one shows.
         self._has_point_zero |= text.endswith(".0")
         may_be_cut = bool(values["is_cut"]) and not (text.endswith(".0") or EXPONENT.search(text))
-        if name.endswith(("_bucket", "_created")) or (may_be_cut and self._has_point_zero):
+        if may_be_cut and self._has_point_zero:
             return
         self._may_be_cut |= may_be_cut
         key = (name, (values["labels"] or "").strip())

@@ -25,7 +25,7 @@ from specprof.collectors.logs.bulk import (
     LineColumns,
     RowNumbers,
 )
-from specprof.collectors.logs.engine_log import KnownLines, LineRole
+from specprof.collectors.logs.engine_log import KnownLines, LineMeaning, LineRole
 from specprof.collectors.logs.patterns import NUMBER, Line, LineMatch, Span, Values
 from specprof.collectors.logs.prefix import UNITS_S, read_prefix
 from specprof.collectors.logs.repair import repaired
@@ -50,16 +50,16 @@ class SingleLine(NamedTuple):
 
     place: int  # how many known lines of the text come before it
     line: Line
+    meaning: LineMeaning
     source: LineSource
     prefix: str
     values: Values
-    is_whole: bool
 
 
 class Scanner:
     def __init__(self, known: KnownLines) -> None:
         self._known, self._place = known, 0
-        keywords = {keyword.encode() for line in known.roles for keyword in line.keywords}
+        keywords = {keyword.encode() for line in known.meanings for keyword in line.keywords}
         self._keyword_finder = BytesAhoCorasick([k.translate(DIGITS_AS_ZERO) for k in keywords])
         self._forget()
 
@@ -95,14 +95,12 @@ class Scanner:
 
     def _learn(self, template: bytes) -> None:
         text, known = template.decode("latin-1"), self._known  # a character for each byte
-        starts = [
-            each for each in known.starts_in(text) if known.roles[each[0]] != LineRole.IGNORED
-        ]
+        starts = [each for each in known.starts_in(text) if known.role(each[0]) != LineRole.IGNORED]
         self._layouts[template] = None
         if starts:
             line, start = starts[0]
             match = line.match(start, len(text))
-            self._layouts[template] = TemplateLayout(text, match, known.formats.get(line))
+            self._layouts[template] = TemplateLayout(text, match, known.meanings[line])
             if len(starts) > 1 or not match.is_whole:
                 self._damaged.add(template)
 
@@ -129,10 +127,12 @@ class Scanner:
 class TemplateLayout:
     """Where the lines of one template have their values."""
 
-    def __init__(self, template: str, match: LineMatch, form: BulkFormat | None) -> None:
-        self.match, self.is_whole, self.format = match, match.is_whole, form
+    def __init__(self, template: str, match: LineMatch, meaning: LineMeaning) -> None:
+        self.match, self.meaning = match, meaning
         self._prefix = prefix = read_prefix(template, match.start)
-        if form is None:
+        # Of the lines that are read one by one, only a warning counts when it is cut.
+        self.is_single = not meaning.format and (match.is_whole or meaning.role == LineRole.WARNING)
+        if (form := meaning.format) is None:
             return
         numbers = {name: span for name, span in match.spans.items() if name in match.line.numbers}
         self.text_spans = {n: s for n, s in match.spans.items() if n not in (*numbers, "shares")}
@@ -169,7 +169,7 @@ class TemplateLayout:
         line, spans = self.match.line, self.match.spans
         values = line.values({name: _text_at(data, start, span) for name, span in spans.items()})
         source, prefix = self.source(data, start), self.prefix(data, start)
-        return SingleLine(place, line, source, prefix, values, self.is_whole)
+        return SingleLine(place, line, self.meaning, source, prefix, values)
 
     def prefix(self, data: bytes, start: int) -> str:
         return data[start : start + self.match.start].decode("latin-1")
@@ -223,7 +223,7 @@ class ScannedChunk:
         return self._layouts[int(self._layout_numbers[row])].prefix(self._data, self._starts[row])
 
     def single_lines(self) -> Iterator[SingleLine]:
-        is_single = np.array([layout.format is None for layout in self._layouts], bool)
+        is_single = np.array([layout.is_single for layout in self._layouts], bool)
         data, rows = self._data, np.flatnonzero(is_single[self._layout_numbers])
         columns = (self._first_place + rows, self._starts[rows], self._layout_numbers[rows])
         for place, start, number in np.column_stack(columns).tolist():
@@ -232,10 +232,10 @@ class ScannedChunk:
     def bulk_lines(self) -> Iterator[tuple[BulkFormat, LineSource, LineColumns]]:
         parts: dict[tuple[BulkFormat, LineSource], list[AlikeRows]] = defaultdict(list)
         for layout, rows in zip(self._layouts, _rows_by_value(self._layout_numbers), strict=True):
-            if layout.format is not None:
+            if form := layout.meaning.format:
                 for alike in layout.by_names(self._bytes, self._starts[rows]):
                     source = layout.source(self._data, int(self._starts[rows[alike][0]]))
-                    parts[layout.format, source].append((layout, rows[alike]))
+                    parts[form, source].append((layout, rows[alike]))
         for form, source in sorted(parts, key=lambda own: min(rows[0] for _, rows in parts[own])):
             yield form, source, self._columns(form, parts[form, source])
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-from specprof.collectors.logs.engine_log import LineRole, StartupLine
-from specprof.collectors.logs.patterns import Values
+from specprof.collectors.logs.engine_log import LineRole
 from specprof.collectors.logs.runs import LogRun, Notes
 from specprof.collectors.logs.scan import SingleLine
 
@@ -35,66 +34,61 @@ class PrintedSettings(dict[str, Any]):
         return self[name] if type(self.get(name)) is int else 0
 
 
-class _Seen(NamedTuple):
-    place: int
-    origin: str
-    line: StartupLine
-    values: Values
-
-    @property
-    def is_start(self) -> bool:
-        return self.line.role == LineRole.START
-
-
 class StartupReader:
     def __init__(self) -> None:
-        self._seen: deque[_Seen] = deque(maxlen=MOST_LINES)
+        self._seen: deque[SingleLine] = deque(maxlen=MOST_LINES)
 
-    def take(self, single: SingleLine, line: StartupLine) -> None:
-        self._seen.append(_Seen(single.place, single.source.origin, line, single.values))
+    def take(self, line: SingleLine) -> None:
+        self._seen.append(line)
 
     def start_places(self, origin: str, engine: str | None) -> list[int]:
-        return [seen.place for seen in self._of(origin, engine) if seen.is_start]
+        return [seen.place for seen in self._of(origin, engine) if _is_start(seen)]
 
     def describe(self, runs: list[LogRun]) -> None:
         by_run = {run: self._lines_of(run, runs) for run in runs}
         for run, lines in by_run.items():
             is_shared = any(other is not run and by_run[other] == lines for other in runs)
             # Where servers of one log start side by side, a line could be either's.
-            starts = {repr(seen.values) for seen in lines if seen.is_start}
+            starts = {repr(seen.values) for seen in lines if _is_start(seen)}
             if not (is_shared and (len(starts) > 1 or run.is_restart)):
                 _apply(lines, run)
 
     def run_of_warnings(self) -> list[LogRun]:
         """For a log without statistics: one run if it has a warning, and else none."""
-        if not any(seen.line.role == LineRole.WARNING for seen in self._seen):
+        if not any(seen.meaning.role == LineRole.WARNING for seen in self._seen):
             return []
         first, last = self._seen[0], self._seen[-1]
-        engine = next(filter(None, (seen.line.engine for seen in reversed(self._seen))), None)
-        run = LogRun(engine, last.origin, "", first.place, last.place)
-        _apply([seen for seen in self._seen if seen.origin == run.origin], run)
+        engine = next(filter(None, (seen.meaning.engine for seen in reversed(self._seen))), None)
+        run = LogRun(engine, last.source.origin, "", first.place, last.place)
+        _apply([seen for seen in self._seen if seen.source.origin == run.origin], run)
         keys = ("counts", "step_ms", "tokens_per_step", "accept_length", "coverage")
         run.absent |= dict.fromkeys(keys, NO_STATISTICS)
         return [run]
 
-    def _of(self, origin: str, engine: str | None) -> list[_Seen]:
-        return [s for s in self._seen if s.origin == origin and s.line.engine in (engine, None)]
+    def _of(self, origin: str, engine: str | None) -> list[SingleLine]:
+        own = (seen for seen in self._seen if seen.source.origin == origin)
+        return [seen for seen in own if seen.meaning.engine in (engine, None)]
 
-    def _lines_of(self, run: LogRun, runs: list[LogRun]) -> list[_Seen]:
+    def _lines_of(self, run: LogRun, runs: list[LogRun]) -> list[SingleLine]:
         siblings = [other for other in runs if other.origin == run.origin]
         ends = (other.last_place for other in siblings if other.last_place < run.first_place)
         since, lines = max(ends, default=-1), self._of(run.origin, run.engine)
         # A paste may put a warning after the statistics.
         is_last = all(other.first_place <= run.first_place for other in siblings)
-        restarts = any(seen.is_start and seen.place > run.first_place for seen in lines)
+        restarts = any(_is_start(seen) and seen.place > run.first_place for seen in lines)
         until = float("inf") if is_last and not restarts else run.first_place
         return [seen for seen in lines if since < seen.place < until]
 
 
-def _apply(lines: Iterable[_Seen], run: LogRun) -> None:
+def _is_start(line: SingleLine) -> bool:
+    return line.meaning.role == LineRole.START
+
+
+def _apply(lines: Iterable[SingleLine], run: LogRun) -> None:
     notes = Notes()
     for seen in lines:
-        seen.line.read(seen.values, notes)
+        if note := seen.meaning.note:
+            note(seen.values, notes)
     run.speculates |= bool(notes.facts.get("method"))
     # What the statistics showed ranks above what the server announced.
     notes.facts |= {name: value for name, value in run.facts.items() if value is not None}

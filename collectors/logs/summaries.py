@@ -57,15 +57,15 @@ class SummaryReader:
             if window := summary.read(_values(summary, group), notes):
                 if any(single.values.get("is_cut") for single in group.values()):
                     notes.add_notice(MAYBE_CUT)
-                own = [s.lines for s in self._summaries if s.engine == summary.engine]
-                first = next(line for line in group if any(line in lines for lines in own))
-                self._add(summary, group[first], window, notes)
+                first = next(s for s in group.values() if s.meaning.engine == summary.engine)
+                self._add(summary, first, window, notes)
 
     def _add(self, summary: Summary, first: SingleLine, window: Window, notes: Notes) -> None:
         run = self._replies if summary.is_reply else None
         if run is None or run.is_left_out or run.engine != summary.engine:
             origin, label = first.source.origin, label_of(first.prefix)
-            run = self._runs.start(LogRun(summary.engine, origin, label, first.place, first.place))
+            run = LogRun(summary.engine, origin, label, first.place, first.place)
+            self._runs.kept.append(run)
             run.explain_absent(NOT_IN_TOTALS)
         run.last_place = first.place
         run.add(window)

@@ -1,7 +1,6 @@
 """torch profiler traces, whether an engine wrote them or a burst did, as rows of a recording.
 
-Start at reading.py for an engine's own traces, and at burst.py for a burst's. One trace goes
-through stream.py (JSON), events.py (numbers), spans.py (steps and phases), placement.py (each
-kernel's step) and profile.py (sums by step). The ranks then meet in matching.py and rows.py.
-kernel_names.py also travels into the server.
+Start at reading.py for an engine's own traces, which ranks.py finds, and at burst.py for a burst's.
+One trace goes through stream.py (JSON), events.py (numbers) and profile.py (sums by step). The
+ranks then meet in matching.py and rows.py.
 """

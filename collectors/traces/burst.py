@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median_low
 from typing import Any, BinaryIO, NamedTuple
 
-from specprof.collectors.traces.checking import TORN, checked_tables
+from specprof.collectors.engines.outline import (
+    COUNT,
+    Outline,
+    Span,
+    Step,
+    flattened,
+    named_stretches,
+)
 from specprof.collectors.traces.events import LATEST_NS, read_trace
 from specprof.collectors.traces.profile import RankProfile, profile_of
-from specprof.collectors.traces.spans import burst_outline
+from specprof.collectors.traces.rows import TORN, checked_tables
 from specprof.collectors.traces.stream import BadTrace
 from specprof.collectors.user_files import UserFile
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
+from specprof.records import Phase
 
+BURST_STEP = re.compile(rf"specprof step {COUNT}$")
+BURST_PHASES = {f"specprof {p.name.lower()}": p for p in (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)}
 RESTART = "restart the server before the next burst"
 
 
@@ -45,8 +56,10 @@ def read_burst(
     for rank, file in sorted(traces.items()):
         try:
             profile, numbers = _read_rank(file, steps.get(rank, {}), facts)
-        except (BadTrace, OSError) as error:
-            problems.append(f"the trace of rank {rank} {_described(error)}")
+        except BadTrace as error:
+            problems.append(f"the trace of rank {rank} {error}")
+        except OSError as error:
+            problems.append(f"the trace of rank {rank} cannot be read ({error.strerror})")
         else:
             profiles[rank] = profile.shortened(len(traces))
             ranks_by_step.update(numbers)
@@ -85,8 +98,14 @@ def _read_rank(
     later_ns = median_low(offsets_ns or [0])
     if abs(later_ns) > LATEST_NS:
         raise BadTrace("has steps at impossible times")
-    return profile.renumbered(numbers, later_ns, keep_others=False), set(numbers.values())
+    used = set(numbers.values())
+    return profile.renumbered(numbers, later_ns).of_steps(used), used
 
 
-def _described(error: Exception) -> str:
-    return f"cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
+def burst_outline(spans: Sequence[Span]) -> Outline:
+    steps = [
+        Step(span.start_ns, span.end_ns, label=int(found[1]))
+        for span in spans
+        if (found := BURST_STEP.match(span.name))
+    ]
+    return Outline(steps, flattened(named_stretches(spans, BURST_PHASES)))

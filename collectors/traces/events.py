@@ -12,15 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specprof.collectors.engines.outline import Span
+from specprof.collectors.engines.outline import (
+    Span,
+)
+from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
-from specprof.collectors.traces.spans import FORMATS, KNOWN_SPAN
 from specprof.collectors.traces.stream import BadTrace, EventStream
 from specprof.collectors.user_files import UserFile
 from specprof.model.facts import MOST_RANKS
 from specprof.model.tables import Rows
 from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
 
+FORMATS = {name: found for name, engine in ENGINES.items() if (found := engine.trace_format())}
+KNOWN_SPAN = re.compile("|".join(["specprof ", *(each.span_names for each in FORMATS.values())]))
 MOST_KERNELS = 20_000_000
 MOST_KINDS = 100_000
 MOST_SPANS = 1_000_000

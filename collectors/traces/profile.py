@@ -1,32 +1,29 @@
-"""What one rank did in each step. This is all that is kept of its trace."""
+"""What one rank did in each step. This is all that is kept of its trace.
+
+Each kernel is placed in the step and phase in which it was launched, and then they are added up.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from specprof.collectors.engines.outline import Outline
-from specprof.collectors.traces.events import KernelKind, Trace
-from specprof.collectors.traces.placement import (
-    Column,
-    PlacedKernels,
-    PlacedLaunches,
-    covered_ns,
-    own_and_gap_ns,
-    place,
-)
-from specprof.records import ABSENT, KernelClass
+from specprof.collectors.engines.outline import Outline, Step, Stretch
+from specprof.collectors.traces.events import KernelKind, LaunchKind, Trace
+from specprof.records import ABSENT, KernelClass, Phase
 
 KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
 MOST_UNPAIRED = 0.05  # of a step's kernels and launches
 CALL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "duration_ns")
 
+Column = NDArray[Any]
 
-@dataclass(frozen=True)
-class RankProfile:
+
+class RankProfile(NamedTuple):
     """Every frame has a `step`: a position in the outline, or ABSENT outside every step."""
 
     names: list[str]  # of the kinds of kernel
@@ -36,28 +33,47 @@ class RankProfile:
     calls: pd.DataFrame
     stretches: pd.DataFrame  # on the device's clock where there are kernels
 
-    def renumbered(
-        self, numbers: Mapping[int, int], later_ns: int, keep_others: bool
-    ) -> RankProfile:
-        frames = {}
-        for name in (field.name for field in fields(self) if field.name != "names"):
-            frame = getattr(self, name)
+    def renumbered(self, numbers: Mapping[int, int], later_ns: int) -> RankProfile:
+        def moved(frame: pd.DataFrame) -> pd.DataFrame:
             frame = frame.assign(step=frame["step"].map(numbers).fillna(ABSENT).astype(np.int64))
             if "start_ns" in frame:
                 frame["start_ns"] += later_ns
-            frames[name] = frame if keep_others else frame[frame["step"] != ABSENT]
-        return replace(self, **frames)
+            return frame
 
-    def of_steps(self, steps: list[int]) -> RankProfile:
-        frames = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "names"}
-        return replace(self, **{n: frame[frame["step"].isin(steps)] for n, frame in frames.items()})
+        return self._with_each(moved)
+
+    def of_steps(self, steps: Collection[int]) -> RankProfile:
+        return self._with_each(lambda frame: frame[frame["step"].isin(steps)])
+
+    def _with_each(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> RankProfile:
+        return RankProfile(self.names, *map(change, self[1:]))
 
     def shortened(self, rank_count: int) -> RankProfile:
-        return replace(self, kernels=self.kernels.head(KEPT_KERNELS // rank_count).copy())
+        return self._replace(kernels=self.kernels.head(KEPT_KERNELS // rank_count).copy())
+
+
+class PlacedKernels(NamedTuple):
+    """One value for each kernel, in order of start. A long trace has millions: hence columns."""
+
+    start_ns: Column
+    duration_ns: Column
+    kind: Column
+    stream: Column
+    has_launch: Column
+    in_graph: Column
+    step: Column  # a position in the outline, or ABSENT
+    stretch: Column  # likewise
+    phase: Column
+
+
+class PlacedLaunches(NamedTuple):
+    step: Column
+    is_graph: Column
+    is_lost: Column  # the trace lacks its kernels
 
 
 def profile_of(trace: Trace, outline: Outline) -> RankProfile:
-    placed, launches = place(trace, outline)
+    placed, launches = _place(trace, outline)
     trace.work = trace.launches = np.zeros((0, 0), np.int64)  # the largest thing in memory
     classes = np.array([kind.meaning.kernel_class for kind in trace.kinds], np.int8)[placed.kind]
     kept = ("step", "stream", "phase", "kind", "in_graph", "start_ns", "duration_ns")
@@ -85,7 +101,7 @@ def _totals(
         return np.bincount(steps + 1, values, step_count + 1).astype(np.int64)
 
     is_kernel = classes != KernelClass.COPY
-    own_ns, gap_ns = own_and_gap_ns(placed.start_ns, placed.duration_ns)
+    own_ns, gap_ns = _own_and_gap_ns(placed.start_ns, placed.duration_ns)
     # A kernel without its launch has no step, so it counts against the one that ran before it.
     latest_step = np.maximum.accumulate(placed.step)
     columns = {
@@ -108,7 +124,7 @@ def _device_phases(placed: PlacedKernels, classes: Column) -> tuple[pd.DataFrame
     """A stretch runs from its first kernel to its last. Time that kernels share counts once."""
     inside = placed.stretch != ABSENT
     stretch, start_ns = placed.stretch[inside], placed.start_ns[inside]
-    own_ns, gap_ns = own_and_gap_ns(start_ns, placed.duration_ns[inside])
+    own_ns, gap_ns = _own_and_gap_ns(start_ns, placed.duration_ns[inside])
     gap_ns[np.diff(stretch, prepend=ABSENT) != 0] = 0  # that is time between phases
     size, width = int(stretch.max(initial=-1)) + 1, len(KernelClass)
     cell = stretch * width + classes[inside]
@@ -143,7 +159,7 @@ def _calls(placed: PlacedKernels, classes: Column, kinds: list[KernelKind]) -> p
     kernels = pd.DataFrame({name: getattr(placed, name)[rows] for name in CALL_COLUMNS})
     is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
     starts_ns = placed.start_ns[rows]
-    kernels["hidden_ns"] = covered_ns(
+    kernels["hidden_ns"] = _covered_ns(
         placed, is_compute, starts_ns, starts_ns + placed.duration_ns[rows]
     )
     places = pd.Series(classes != KernelClass.COPY, dtype=np.int32).groupby(placed.stream).cumsum()
@@ -179,3 +195,96 @@ def _joined(calls: pd.DataFrame) -> pd.DataFrame:
     hidden_ns = np.add.reduceat(calls["hidden_ns"].to_numpy(), begins)
     calls = calls.iloc[begins]
     return calls.assign(duration_ns=ends_ns - calls["start_ns"], hidden_ns=hidden_ns)
+
+
+def _place(trace: Trace, outline: Outline) -> tuple[PlacedKernels, PlacedLaunches]:
+    """Every kernel of a graph carries the correlation id of the launch that replayed it."""
+    order, start_ns = _working_order(trace)
+    ids, first = np.unique(trace.launches[:, 0], return_index=True)
+    launch_ns, launch_kind = trace.launches[first, 1], trace.launches[first, 2]
+    launch_step = _holding(outline.steps, launch_ns)
+    if trace.has_kernels:
+        launch = _position(ids, trace.work[order, 4])
+        step = _taken(launch_step, launch, ABSENT)
+        stretch = _taken(_holding(outline.stretches, launch_ns), launch, ABSENT)
+    else:  # gloo starts on a thread of its own, while the caller waits
+        launch = np.full(len(order), ABSENT, np.int32)
+        step, stretch = _holding(outline.steps, start_ns), _holding(outline.stretches, start_ns)
+    stretch[step == ABSENT] = ABSENT
+    phases = np.array([stretch.phase for stretch in outline.stretches], np.int8)
+    is_lost = launch_kind != LaunchKind.COPY
+    is_lost[launch[launch != ABSENT]] = False
+    placed = PlacedKernels(
+        start_ns=start_ns,
+        duration_ns=trace.work[order, 0] + trace.work[order, 1] - start_ns,
+        kind=trace.work[order, 2].astype(np.int32),
+        stream=trace.work[order, 3].astype(np.uint32),
+        has_launch=launch != ABSENT,
+        in_graph=_taken(launch_kind == LaunchKind.GRAPH, launch, False),
+        step=step,
+        stretch=stretch,
+        phase=_taken(phases, stretch, Phase.HOST),
+    )
+    return placed, PlacedLaunches(launch_step, launch_kind == LaunchKind.GRAPH, is_lost)
+
+
+def _working_order(trace: Trace) -> tuple[Column, Column]:
+    """The rows of `trace.work` in the order in which they began to work, and when that was.
+
+    Under programmatic dependent launch a kernel starts early, and waits for the one before it
+    on its stream. One that ends first cannot have waited, so it keeps its start.
+    """
+    order = np.argsort(trace.work[:, 0], kind="stable")
+    start_ns = trace.work[order, 0]
+    if not trace.has_kernels:
+        return order, start_ns
+    end_ns, stream = start_ns + trace.work[order, 1], trace.work[order, 3]
+    free_ns = pd.Series(end_ns).groupby(stream).cummax().groupby(stream).shift(fill_value=0)
+    np.maximum(start_ns, free_ns.to_numpy(), out=start_ns, where=free_ns.to_numpy() <= end_ns)
+    again = np.argsort(start_ns, kind="stable")
+    return order[again], start_ns[again]
+
+
+def _own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Column]:
+    """The time that each adds to the union of those before it, and the idle time before it."""
+    reached_ns = np.maximum.accumulate(start_ns + duration_ns)
+    advance_ns = np.diff(reached_ns, prepend=start_ns[:1])
+    own_ns = np.minimum(advance_ns, duration_ns, out=reached_ns)
+    advance_ns -= own_ns
+    return own_ns, advance_ns
+
+
+def _covered_ns(
+    placed: PlacedKernels, chosen: Column, starts_ns: Column, ends_ns: Column
+) -> Column:
+    """For how long in each interval one of the chosen kernels was running."""
+    if not len(starts_ns) or not chosen.any():
+        return np.zeros_like(starts_ns)
+    began_ns, lasted_ns = placed.start_ns[chosen], placed.duration_ns[chosen]
+    busy_ns = np.cumsum(_own_and_gap_ns(began_ns, lasted_ns)[0])
+    reached_ns = np.maximum.accumulate(began_ns + lasted_ns)
+
+    def busy_until_ns(times_ns: Column) -> Column:
+        at = np.searchsorted(began_ns, times_ns, side="right") - 1
+        return np.where(at < 0, 0, busy_ns[at] - np.maximum(reached_ns[at] - times_ns, 0))
+
+    covered: Column = busy_until_ns(ends_ns) - busy_until_ns(starts_ns)
+    return covered
+
+
+def _holding(intervals: Sequence[Step] | Sequence[Stretch], times_ns: Column) -> Column:
+    edges_ns = np.array([interval[:2] for interval in intervals], np.int64).reshape(-1, 2)
+    at = (np.searchsorted(edges_ns[:, 0], times_ns, side="right") - 1).astype(np.int32)
+    at[times_ns >= _taken(edges_ns[:, 1], at, 0)] = ABSENT
+    return at
+
+
+def _position(ordered: Column, wanted: Column) -> Column:
+    at = np.searchsorted(ordered, wanted).astype(np.int32)
+    at[(at == len(ordered)) | (_taken(ordered, at, 0) != wanted)] = ABSENT
+    return at
+
+
+def _taken(values: Column, positions: Column, otherwise: int) -> Column:
+    """`otherwise` stands one past the end, which is also where ABSENT points."""
+    return np.append(values, np.array(otherwise, values.dtype))[positions]

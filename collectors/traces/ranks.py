@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specprof.collectors.engines.outline import Outline
-from specprof.collectors.traces.events import Trace, read_trace
+from specprof.collectors.engines.outline import (
+    Outline,
+    Span,
+)
+from specprof.collectors.traces.events import FORMATS, Trace, read_trace
 from specprof.collectors.traces.profile import RankProfile, profile_of
-from specprof.collectors.traces.spans import engine_outline
 from specprof.collectors.traces.stream import BadTrace
 from specprof.collectors.user_files import BAD_GZIP, Content, UserFile
 from specprof.errors import SpecprofError
@@ -35,7 +37,7 @@ class RankTrace:
 def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
     ranks: dict[int, RankTrace] = {}
     for file, was_named in _trace_files(paths):
-        if (read := _read(file, was_named)) is None:
+        if not _may_be_trace(file, was_named) or (read := _read(file, was_named)) is None:
             continue
         in_name = RANK_IN_NAME.search(Path(file.name).name)
         rank = read.trace.rank
@@ -76,18 +78,18 @@ def _from_path(name: str, path: Path, was_named: bool) -> Iterator[tuple[UserFil
         raise SpecprofError(f"{name} is not a regular file. Pipe it to `-` instead.")
     with path.open("rb") as opened:
         if (file := UserFile(opened, name)).content != Content.ARCHIVE:
-            yield from _if_trace(file, was_named)
+            yield file, was_named
             return
     try:
         with tarfile.open(path) as archive:
             for member in archive:
                 if member.isfile() and (inner := archive.extractfile(member)):
-                    yield from _if_trace(UserFile(inner, plain_text(member.name)), was_named=False)
+                    yield UserFile(inner, plain_text(member.name)), False
     except (tarfile.TarError, EOFError, *BAD_GZIP):
         raise SpecprofError(f"{name} is cut or damaged. Copy it again.") from None
 
 
-def _if_trace(file: UserFile, was_named: bool) -> Iterator[tuple[UserFile, bool]]:
+def _may_be_trace(file: UserFile, was_named: bool) -> bool:
     if file.content == Content.RECORDING:
         raise SpecprofError(
             f"{file.name} is a recording, and cannot be read together with other files. "
@@ -95,12 +97,10 @@ def _if_trace(file: UserFile, was_named: bool) -> Iterator[tuple[UserFile, bool]
         )
     is_damaged = file.is_cut or file.content == Content.BROKEN_GZIP  # reading it says how
     if not was_named:  # a folder of traces often holds a benchmark's JSON and logs too
-        if file.content == Content.TRACE or (is_damaged and "json" in Path(file.name).name):
-            yield file, was_named
-    elif is_damaged or file.content in (Content.TRACE, Content.JSON, Content.BLANK):
-        yield file, was_named
-    else:
+        return file.content == Content.TRACE or (is_damaged and "json" in Path(file.name).name)
+    if not is_damaged and file.content not in (Content.TRACE, Content.JSON, Content.BLANK):
         raise SpecprofError(f"{file.name} is not a torch profiler trace. Leave it out.")
+    return True
 
 
 def _read(file: UserFile, was_named: bool) -> RankTrace | None:
@@ -113,7 +113,7 @@ def _read(file: UserFile, was_named: bool) -> RankTrace | None:
             f"{file.name} {cause}. Wait until the profiler has written all of it and copy it "
             "again, or leave it out."
         ) from None
-    outline = engine_outline(trace.spans)
+    outline = _engine_outline(trace.spans)
     if not len(trace.work) and not outline.steps:
         if was_named:
             raise SpecprofError(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
@@ -130,6 +130,17 @@ def _read(file: UserFile, was_named: bool) -> RankTrace | None:
         times_ns += [int(trace.work[:, 0].min()), int(trace.work[:, 0].max())]
     extent_ns = (trace.base_ns + min(times_ns), trace.base_ns + max(times_ns))
     return RankTrace(file.name, trace, outline, profile_of(trace, outline), extent_ns)
+
+
+def _engine_outline(spans: Sequence[Span]) -> Outline:
+    """A step's span covers only part of it, so here each step lasts until the next."""
+    for engine, trace_format in FORMATS.items():
+        outline = trace_format.outline(spans)
+        if outline.steps:
+            ends_ns = [*(step.start_ns for step in outline.steps[1:]), 2**63 - 1]
+            steps = [s._replace(end_ns=ns) for s, ns in zip(outline.steps, ends_ns, strict=True)]
+            return outline._replace(steps=steps, engine=engine)
+    return Outline([], [])
 
 
 def _check_same_run(a: RankTrace, b: RankTrace) -> None:

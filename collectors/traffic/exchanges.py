@@ -37,7 +37,7 @@ class Chat:
 class Exchange:
     prompt: TextOrIds | Chat
     completion: TextOrIds
-    lacks_end_token: bool  # the model stopped by itself, with a token that text does not show
+    has_stopped: bool  # by itself, with an end token
     usage_tokens: int | None = None  # prompt and completion, as the server counted them
 
 
@@ -88,7 +88,7 @@ class ExchangeFinder:
                 completion = completion.removeprefix(prompt)
             stopped = choice.get("finish_reason") in ("stop", "tool_calls")
             usage_tokens = _usage_tokens(response) if len(choices) == 1 else None
-            exchanges.append(_exchange(prompt, completion, stopped, usage_tokens))
+            exchanges.append(Exchange(prompt, completion, stopped, usage_tokens))
         return exchanges
 
     def _without_choices(self, request: JsonObject, response: JsonObject) -> Exchange:
@@ -97,7 +97,7 @@ class ExchangeFinder:
         if completion is not None:
             usual_reason = "stop" if isinstance(prompt, Chat) else None
             stopped = response.get("finish_reason", usual_reason) == "stop"
-            return _exchange(prompt, completion, stopped, _usage_tokens(response))
+            return Exchange(prompt, completion, stopped, _usage_tokens(response))
         messages = _first(request, PROMPTS)
         if isinstance(prompt, Chat):
             first = len(prompt.messages) - len(messages)  # after any preamble
@@ -109,7 +109,7 @@ class ExchangeFinder:
             if replies:
                 last, completion = replies.popitem()
                 chat = Chat(prompt.messages[:last], prompt.variables, replies)
-                return Exchange(chat, completion, lacks_end_token=True)
+                return Exchange(chat, completion, has_stopped=True)
         raise BadLine(
             'has no completion. Give it "completion", "token_ids", a "response" with "choices", or '
             "an assistant's message after a user's."
@@ -180,12 +180,6 @@ class ExchangeFinder:
             return ""
         kind = "an object with no content" if isinstance(value, dict) else "a number or a boolean"
         raise BadLine(f"has {kind} where text belongs.")
-
-
-def _exchange(
-    prompt: TextOrIds | Chat, completion: TextOrIds, stopped: bool, usage_tokens: int | None
-) -> Exchange:
-    return Exchange(prompt, completion, stopped and isinstance(completion, str), usage_tokens)
 
 
 def _asking(request: JsonObject, choice: JsonObject, place: int, choices: int) -> JsonObject:

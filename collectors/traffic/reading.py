@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 from array import array
-from dataclasses import dataclass
-from typing import IO, NamedTuple
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +22,8 @@ from specprof.collectors.traffic.exchanges import (
     is_answer,
     is_half,
 )
-from specprof.collectors.traffic.json_lines import bad_line, numbered_objects
 from specprof.collectors.traffic.tokenizer import Tokenizer
-from specprof.collectors.user_files import UserFile
+from specprof.collectors.user_files import BAD_GZIP, UserFile
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
 
@@ -38,21 +39,8 @@ MISCOUNTED = (
     "another number of tokens than the server's usage gives. Check the tokenizer, or replay "
     "token ids"
 )
-
-
-@dataclass
-class _Caveat:
-    """What some lines have that makes their replay less than exact."""
-
-    what: str
-    first_line: int
-    last_line: int
-    lines: int = 1
-
-    def __str__(self) -> str:
-        if self.lines == 1:
-            return f"line {self.first_line} has {self.what}"
-        return f"line {self.first_line} and {self.lines - 1:,} more have {self.what}"
+MOST_LINE_CHARACTERS = 16_000_000
+ONE_A_LINE = "Put one JSON object on each line: `jq -c '.[]'` does that for an array."
 
 
 class _LaidOutExchange(NamedTuple):
@@ -68,7 +56,7 @@ def read_traffic(
     """Also returns notices, of lines that could not be replayed exactly."""
     builder = _TrafficBuilder(name, tokenizer)
     halves: dict[str, tuple[int, JsonObject]] = {}  # a batch has two lines for each `custom_id`
-    for number, line in numbered_objects(UserFile(file, name)):
+    for number, line in _numbered_objects(UserFile(file, name)):
         try:
             if is_half(line):
                 key = str(line["custom_id"])
@@ -81,12 +69,12 @@ def read_traffic(
                 line = other | line
             builder.add(number, line)
         except BadLine as problem:
-            raise bad_line(name, number, problem) from None
+            raise _bad_line(name, number, problem) from None
         except RecursionError:
-            raise bad_line(name, number, "nests too deeply.") from None
+            raise _bad_line(name, number, "nests too deeply.") from None
     for number, line in halves.values():
         if is_answer(line) or builder.is_empty:
-            raise bad_line(name, number, LACKS_HALF)
+            raise _bad_line(name, number, LACKS_HALF)
         builder.note("a batch's request with no response, which was left out", number)
     return builder.finish()
 
@@ -95,7 +83,7 @@ class _TrafficBuilder:
     def __init__(self, name: str, tokenizer: Tokenizer | None) -> None:
         self._name, self._tokenizer, self._finder = name, tokenizer, ExchangeFinder()
         self._layout = None if tokenizer is None else ChatLayout(tokenizer)
-        self._caveats: dict[str, _Caveat] = {}
+        self._inexact_lines: dict[str, list[int]] = {}  # by what they have
         self._waiting: list[_LaidOutExchange] = []
         self._waiting_size = 0
         self._tokens, self._sequence_ends = array("i"), array("i")
@@ -121,9 +109,9 @@ class _TrafficBuilder:
             self.note(what, number)
 
     def note(self, what: str, number: int) -> None:
-        caveat = self._caveats.setdefault(what, _Caveat(what, number, number))
-        if number != caveat.last_line:
-            caveat.lines, caveat.last_line = caveat.lines + 1, number
+        lines = self._inexact_lines.setdefault(what, [number])
+        if number != lines[-1]:
+            lines.append(number)
 
     def finish(self) -> tuple[Traffic, list[str]]:
         self._tokenize()
@@ -134,7 +122,12 @@ class _TrafficBuilder:
             )
         columns = self._tokens, self._sequence_ends, self._completion_starts, self._completion_ends
         traffic = Traffic(*(np.asarray(each, np.int32) for each in columns))
-        return traffic, [str(caveat) for caveat in self._caveats.values()]
+        return traffic, [
+            f"line {first} and {len(more):,} more have {what}"
+            if more
+            else f"line {first} has {what}"
+            for what, (first, *more) in self._inexact_lines.items()
+        ]
 
     def _tokenize(self) -> None:
         waiting, self._waiting, self._waiting_size = self._waiting, [], 0
@@ -176,7 +169,7 @@ class _TrafficBuilder:
             elif index:  # an earlier reply ends with the token that closes its turn
                 self._completion_ends.append(len(tokens) + min(len(piece), 1))
             tokens.extend(piece)
-        if exchange.lacks_end_token:
+        if exchange.has_stopped and isinstance(exchange.completion, str):  # text lacks that token
             tokens.extend(end_token)
         self._completion_ends.append(len(tokens))
         self._sequence_ends.append(len(tokens))
@@ -184,4 +177,42 @@ class _TrafficBuilder:
             self.note(MISCOUNTED, sequence.line)
         if len(tokens) > MOST_TOKENS:
             problem = f"takes it past {MOST_TOKENS:,} tokens. Replay the lines before it."
-            raise bad_line(self._name, sequence.line, problem)
+            raise _bad_line(self._name, sequence.line, problem)
+
+
+def _bad_line(name: str, number: int, problem: object) -> SpecprofError:
+    return SpecprofError(f"line {number} of {name} {problem}")
+
+
+def _numbered_objects(file: UserFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    name, number = file.name, 1
+    # Decoding runs ahead of the lines, so a bad byte is let through, and found in its own line.
+    text = file.text("surrogateescape")
+    try:
+        for number in itertools.count(1):
+            line = text.readline(MOST_LINE_CHARACTERS + 1)
+            if not line:
+                return
+            if len(line.removesuffix("\n")) > MOST_LINE_CHARACTERS:
+                problem = f"is longer than {MOST_LINE_CHARACTERS:,} characters. {ONE_A_LINE}"
+                raise _bad_line(name, number, problem)
+            if line := line.lstrip("\ufeff").rstrip():  # `cat` leaves each file's mark in place
+                yield number, _parsed(line, name, number)
+    except UnicodeError:
+        raise _bad_line(name, number, "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (EOFError, *BAD_GZIP):
+        raise _bad_line(name, number, "is in damaged or cut gzip data. Copy it again.") from None
+
+
+def _parsed(line: str, name: str, number: int) -> dict[str, Any]:
+    line.encode()  # raises for a byte that was let through
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        problem = f"is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
+        raise _bad_line(name, number, f"{problem} {ONE_A_LINE}") from None
+    except (RecursionError, ValueError):
+        raise _bad_line(name, number, "nests too deeply, or has too long a number.") from None
+    if not isinstance(value, dict):
+        raise _bad_line(name, number, f"is not a JSON object. {ONE_A_LINE}")
+    return value

@@ -1,6 +1,6 @@
 /* One step's rows as sums, on the probe's thread. sums.py describes the record that this writes.
 
-   Time is shared out as collectors/traces/placement.py does for a burst. A test holds them equal. */
+   Time is shared out as collectors/traces/profile.py does for a burst. A test holds them equal. */
 #include "tap.h"
 
 enum { MOST_STEP_ROWS = 1 << 16, MOST_SEGMENTS = 1024, MOST_GRAPHS = 1024, MOST_SINGLES = 1 << 14 };

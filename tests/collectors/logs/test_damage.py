@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from specprof import SpecprofError
 from specprof.collectors import user_files
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.logs import chunks, scan
+from specprof.collectors.logs import reading, scan
 from specprof.collectors.logs.reading import LogReader
 from specprof.collectors.logs.repair import repaired
 from specprof.collectors.polling.scrape import read_scrape
@@ -52,7 +52,7 @@ def contents(data):
     """All that is read from a text but its times of day and labels."""
     file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
     reader = LogReader(file, [e.log() for e in ENGINES.values() if e.log()], read_scrape)
-    for chunk in chunks.chunks_of(file):
+    for chunk in reading.chunks_of(file):
         reader.take(chunk)
     found = []
     for facts, tables, _ in reader.finish():
@@ -79,7 +79,7 @@ def test_a_long_log_is_repaired_too(damage, monkeypatch):
     clean = figures(report(log))
     monkeypatch.setattr(scan, "PASTE_BYTES", 0)
     monkeypatch.setattr(scan, "MOST_SINGLE_REPAIRS", 3)
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 6000)
     monkeypatch.setattr(user_files, "BLOCK_BYTES", 1010)
     assert figures(report(DAMAGE[damage](log))) == clean
 
@@ -164,7 +164,7 @@ def test_a_line_beyond_the_limit_is_refused_before_the_rest_is_read(tmp_path):
 
     source = Endless()
     with pytest.raises(SpecprofError, match="a line of over 8 MiB"):
-        list(chunks.chunks_of(UserFile(io.BufferedReader(source), "endless")))
+        list(reading.chunks_of(UserFile(io.BufferedReader(source), "endless")))
     assert source.given_bytes < 10 * 2**20
 
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"x" * 20 * 2**20))

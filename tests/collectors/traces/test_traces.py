@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from specprof.collectors.engines.outline import Span
 from specprof.collectors.traces import profile, stream
-from specprof.collectors.traces.burst import BurstStep, read_burst
-from specprof.collectors.traces.spans import burst_outline
+from specprof.collectors.traces.burst import BurstStep, burst_outline, read_burst
 from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts

@@ -7,8 +7,7 @@ import json
 import pytest
 
 from specprof.collectors.traffic import reading as traffic_file
-from specprof.collectors.traffic.json_lines import MOST_LINE_CHARACTERS
-from specprof.collectors.traffic.reading import read_traffic
+from specprof.collectors.traffic.reading import MOST_LINE_CHARACTERS, read_traffic
 from specprof.collectors.traffic.tokenizer import load_tokenizer
 from specprof.errors import SpecprofError
 from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
