@@ -152,7 +152,7 @@ def _collective_sums(ranks: Sequence[Timing]) -> list[tuple[int, ...]] | None:
     once = (matches.partner == np.arange(len(calls))).nonzero()[0]  # one row for each call
     totals: defaultdict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
     for (op, phase, size, group_size, is_wait), members, total_ns, transfer_ns in zip(
-        calls[once].take(ABOUT_CALL, axis=1).tolist(),
+        calls.take(once, axis=0).take(ABOUT_CALL, axis=1).tolist(),
         matches.ranks[once].tolist(),
         all_ranks_ns[once].tolist(),
         matches.transfer_ns[once].tolist(),

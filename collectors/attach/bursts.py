@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.engines.translation import traits_of

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.channel.base import Channel, Message
 from specprof.collectors.channel.messages import Counts, Timing

@@ -97,8 +97,7 @@ class Job:
             return ANSWER.findall(self.log(f"rank {rank}"))
 
         at, ranks = self._answers_taken, range(len(self.ranks))
-        for rank in ranks:
-            self.wait_until(partial(lambda rank: len(so_far(rank)) > at, rank))
+        self.wait_until(lambda: all(len(so_far(rank)) > at for rank in ranks))
         self._answers_taken += 1
         return [json.loads(so_far(rank)[at]) for rank in ranks]
 

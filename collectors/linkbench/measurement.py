@@ -75,13 +75,10 @@ def measure(
             ) from None
     means_us = np.mean([answer["quartiles_us"] for answer in answers], axis=0)
     low, median, high = means_us.round(2).clip(min=SHORTEST_LATENCY_US).T.tolist()
+    tuning = {name: shareable_text(os.environ[name]) for name in TUNING if name in os.environ}
     return LinkMeasurement(
         LinkTable(dict(zip(sizes, median, strict=True)), "linkbench", ranks, device),
         dict(zip(sizes, zip(low, high, strict=True), strict=True)),
         shareable_text(answers[0]["method"]),
-        _nccl_tuning() if gpus else {},
+        tuning if gpus else {},
     )
-
-
-def _nccl_tuning() -> dict[str, str]:
-    return {name: shareable_text(os.environ[name]) for name in TUNING if name in os.environ}

@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import torch
+import torch.distributed as dist
+
 ROUNDS = 15
 MOST_CALLS = {"cuda": 50, "cpu": 4}  # in a round
 ROUND_BYTES = 2**22  # larger messages take fewer calls
@@ -17,10 +20,8 @@ ROUND_BYTES = 2**22  # larger messages take fewer calls
 Round = Callable[[], float]  # gives the µs of one call
 
 
-def measure(rank: int, ranks: int, store: str, device: str, sizes: list[int]) -> dict[str, Any]:
-    import torch
-    import torch.distributed as dist
-
+def measure(store: str, device: str, sizes: list[int]) -> dict[str, Any]:
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "nccl" if device == "cuda" else "gloo"
@@ -47,8 +48,6 @@ def measure(rank: int, ranks: int, store: str, device: str, sizes: list[int]) ->
 
 
 def _message(buffer: Any, size_bytes: int) -> Any:
-    import torch
-
     if size_bytes % 2:
         return buffer.view(torch.uint8)[:size_bytes]
     if size_bytes % 4 == 0 and not buffer.is_cuda:  # a CPU would time its slow half-precision sums
@@ -57,9 +56,6 @@ def _message(buffer: Any, size_bytes: int) -> Any:
 
 
 def _check_sum(device: str, ranks: int) -> None:
-    import torch
-    import torch.distributed as dist
-
     ones = torch.ones(256, device=device)
     dist.all_reduce(ones)
     if not bool((ones == ranks).all()):
@@ -67,8 +63,6 @@ def _check_sum(device: str, ranks: int) -> None:
 
 
 def _eager_round(message: Any, calls: int) -> Round:
-    import torch.distributed as dist
-
     def run() -> float:
         dist.all_reduce(message)  # brings the ranks into step
         started_ns = time.perf_counter_ns()
@@ -80,9 +74,6 @@ def _eager_round(message: Any, calls: int) -> Round:
 
 
 def _graph_round(message: Any, calls: int) -> Round:
-    import torch
-    import torch.distributed as dist
-
     dist.all_reduce(message)  # NCCL sets up a size's connections at its first use
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
@@ -104,7 +95,6 @@ def _graph_round(message: Any, calls: int) -> Round:
 
 
 def main() -> None:
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    answer = measure(rank, ranks, **json.loads(sys.argv[1]))
+    answer = measure(**json.loads(sys.argv[1]))
     print(f"\nanswer: {json.dumps(answer)}", flush=True)
     sys.stdin.read()  # the other ranks may still need this one

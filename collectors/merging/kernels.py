@@ -34,15 +34,11 @@ class MergedKernels(NamedTuple):
 
 
 def merge_kernels(replicas: Sequence[Replica], facts: Facts) -> MergedKernels:
-    names, parts = KernelNames(), [s for replica in replicas for s in replica if s.own_ranks]
+    parts = [part for replica in replicas for part in replica if part.own_ranks]
     if not parts:
         return MergedKernels({}, [], 0, False)
-    frames = {
-        table: pd.concat([_frame(s, at, table, names) for at, s in enumerate(parts)]).reset_index(
-            drop=True
-        )
-        for table in TRACE_TABLES
-    }
+    names = KernelNames()
+    frames = {table: _frame_of_all(parts, table, names) for table in TRACE_TABLES}
     rank_counts = {r[0].replica: sum(len(part.own_ranks) for part in r) for r in replicas}
     traced = pd.concat([frames["traced_sums"], frames["kernel_totals"]])
     traced = traced.drop_duplicates(["step", "part"])
@@ -73,14 +69,17 @@ def _first_step_with_every_call(frames: Frames, parts: Sequence[ReplicaPart]) ->
     return max(thinned, default=0)
 
 
-def _frame(part: ReplicaPart, position: int, table: str, names: KernelNames) -> pd.DataFrame:
-    frame = pd.DataFrame(part.renumbered(part.recording.table(table)))
-    if "name" in frame:
-        known = part.recording.facts.kernels
-        is_named = frame["name"].between(0, len(known) - 1)
-        positions = names.positions(frame.loc[is_named, "name"], known)
-        frame["name"] = positions.reindex(frame.index, fill_value=ABSENT).astype(np.int64)
-    return frame.assign(part=position, members=len(part.own_ranks), replica=part.replica)
+def _frame_of_all(parts: Sequence[ReplicaPart], table: str, names: KernelNames) -> pd.DataFrame:
+    frames = []
+    for at, part in enumerate(parts):
+        frame = pd.DataFrame(part.renumbered(part.recording.table(table)))
+        if "name" in frame:
+            known = part.recording.facts.kernels
+            is_named = frame["name"].between(0, len(known) - 1)
+            positions = names.positions(frame.loc[is_named, "name"], known)
+            frame["name"] = positions.reindex(frame.index, fill_value=ABSENT).astype(np.int64)
+        frames.append(frame.assign(part=at, members=len(part.own_ranks), replica=part.replica))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _joint(frames: Frames, members: pd.Series, facts: Facts) -> Frames | None:

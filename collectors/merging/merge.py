@@ -19,9 +19,7 @@ from specprof.collectors.merging.replica_parts import (
     BY_WALL_CLOCK,
     REFERENCE,
     Replica,
-    ReplicaPart,
     match_replicas,
-    wall_offset_ns,
 )
 from specprof.collectors.merging.steps import MergedSteps
 from specprof.model.facts import BurstFacts, ContinuousFacts, Facts, Node
@@ -56,7 +54,7 @@ def merge_recordings(
     recordings = [NodeRecording(stream) for stream in streams]
     check_mergeable(recordings)
     replicas = match_replicas(recordings)
-    recordings.sort(key=lambda each: _ranks_of(each, replicas))
+    recordings.sort(key=lambda each: each.ranks)
     steps, kernels = MergedSteps(replicas), merge_kernels(replicas, recordings[0].facts)
     facts = _facts(recordings, replicas, kernels)
     store = FileStore(output, overwrite, appears=Appears.WHEN_SAVED)
@@ -70,18 +68,11 @@ def merge_recordings(
     return facts
 
 
-def _parts_of(recording: NodeRecording, replicas: Sequence[Replica]) -> list[ReplicaPart]:
-    return [part for replica in replicas for part in replica if part.recording is recording]
-
-
-def _ranks_of(recording: NodeRecording, replicas: Sequence[Replica]) -> list[int]:
-    return sorted(rank for part in _parts_of(recording, replicas) for rank in part.ranks)
-
-
 def _samples(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> list[Rows]:
     arrays = []
     for position, each in enumerate(recordings):
-        samples, part = each.table("gpu_samples"), _parts_of(each, replicas)[0]
+        samples = each.table("gpu_samples")
+        part = next(part for replica in replicas for part in replica if part.recording is each)
         at = np.minimum(np.searchsorted(part.own_steps, samples["step"]), len(part.own_steps) - 1)
         rows = as_rows("gpu_samples", samples | {"step": part.merged_steps[at]})
         arrays.append(joined_samples(rows, position, each.clock_offset_ns))
@@ -92,7 +83,7 @@ def _samples(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -
 def _facts(
     recordings: Sequence[NodeRecording], replicas: Sequence[Replica], kernels: MergedKernels
 ) -> Facts:
-    lead, nodes = replicas[0][0].recording, _nodes(recordings, replicas)
+    lead, nodes = replicas[0][0].recording, _nodes(recordings)
     every = [each.facts for each in recordings]
     absent = {name: why for facts in every for name, why in facts.absent.items()}
     gpus = {
@@ -132,13 +123,10 @@ def _notices(
         notices.append(TRACED_APART)
     if any(node.clock_from == BY_WALL_CLOCK for node in nodes):
         notices.append(RATE_BY_WALL_CLOCKS)
-    notices += [
-        f"{node.name}'s file was damaged"
-        for node, each in zip(nodes, recordings, strict=True)
-        if each.stream.damaged
-    ]
-    for node, each in zip(nodes, recordings, strict=True):
-        gap_s = (wall_offset_ns(each, lead) - each.clock_offset_ns) / 1e9
+    named = list(zip(nodes, recordings, strict=True))
+    notices += [f"{node.name}'s file was damaged" for node, each in named if each.stream.damaged]
+    for node, each in named:
+        gap_s = (each.wall_offset_ns(lead) - each.clock_offset_ns) / 1e9
         if each.clock_from == BY_STEPS and abs(gap_s) > LARGE_WALL_GAP_S:
             notices.append(
                 f"the steps of {node.name} match, but its wall clock is {abs(gap_s):,.1f} s off. "
@@ -168,7 +156,7 @@ def _continuous(every: Sequence[Facts], steps: int) -> ContinuousFacts:
     return Facts().updated({"continuous": merged}).continuous
 
 
-def _nodes(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> list[Node]:
+def _nodes(recordings: Sequence[NodeRecording]) -> list[Node]:
     """Containers on one machine may have one name, so then each goes by its file's too."""
     names = [each.node.name for each in recordings]
     file_names = [each.stream.path.name for each in recordings]
@@ -177,7 +165,7 @@ def _nodes(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> 
     return [
         Node(
             f"{name} ({plain_text(file_name)})" if names.count(name) > 1 else name,
-            _ranks_of(each, replicas),
+            each.ranks,
             clock_offset_ns=each.clock_offset_ns,
             clock_error_ns=0 if each.clock_from == REFERENCE else each.clock_error_ns,
             clock_from=each.clock_from,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 
@@ -20,9 +20,10 @@ RECORD_AGAIN = "Run `specprof attach --pid` on each node of one server, at the s
 
 @dataclass(eq=False)
 class NodeRecording:
-    """What one node recorded, and how its clock stands to that of the merged recording."""
+    """What one node recorded, and how its ranks and its clock stand in the merged recording."""
 
     stream: Stream
+    ranks: list[int] = field(default_factory=list)
     clock_offset_ns: int = 0
     clock_error_ns: int | None = None
     clock_from: str = ""
@@ -47,6 +48,10 @@ class NodeRecording:
     def first_whole_step(self) -> int:
         """Before it, the single collectives have given way to newer ones."""
         return self.stream.first_step_with_every_call() or 0
+
+    def wall_offset_ns(self, reference: NodeRecording) -> int:
+        """Of its monotonic clock, if the two wall clocks agree."""
+        return (reference.node.wall_ahead_ns or 0) - (self.node.wall_ahead_ns or 0)
 
     def table(self, name: str, steps: range = EVERY_STEP) -> Columns:
         return joined(name, list(self.stream.batches(name, steps)))

@@ -82,6 +82,8 @@ def match_replicas(recordings: Sequence[NodeRecording]) -> list[Replica]:
             _join(part, candidates)
     for replica in replicas:
         _check_ranks(replica)
+    for part in parts:
+        part.recording.ranks = sorted(part.recording.ranks + part.ranks)
     return replicas
 
 
@@ -130,7 +132,7 @@ def _number_steps(leads: list[ReplicaPart]) -> None:
     """Replicas share no step, so only their wall clocks can put them side by side."""
     reference = leads[0].recording
     for recording in (lead.recording for lead in leads):
-        recording.clock_offset_ns = wall_offset_ns(recording, reference)
+        recording.clock_offset_ns = recording.wall_offset_ns(reference)
         recording.clock_from = REFERENCE if recording is reference else BY_WALL_CLOCK
     times_ns = [
         np.maximum.accumulate(lead.all_steps["result_ns"]) - lead.recording.clock_offset_ns
@@ -147,11 +149,6 @@ def _number_steps(leads: list[ReplicaPart]) -> None:
     for lead, merged in zip(leads, np.split(numbers, ends[:-1]), strict=True):
         lead.own_steps, lead.merged_steps = lead.all_steps["step"], merged
         lead.offsets_ns = np.full(len(merged), lead.recording.clock_offset_ns)
-
-
-def wall_offset_ns(recording: NodeRecording, reference: NodeRecording) -> int:
-    """Of its monotonic clock, if the two wall clocks agree."""
-    return (reference.node.wall_ahead_ns or 0) - (recording.node.wall_ahead_ns or 0)
 
 
 def _join(part: ReplicaPart, candidates: list[Replica]) -> None:

@@ -81,7 +81,7 @@ def _timings(part: ReplicaPart, steps: range) -> Iterator[tuple[int, int, Timing
     for row in _dicts(_read(part, "rank_steps", steps)):
         step, rank, start_ns, step_ns = (row[n] for n in ("step", "rank", "start_ns", "step_ns"))
         whole = conditions.get(step, {})
-        measured = sum(int(part) for name, part in PHASE_PARTS.items() if row[name] != ABSENT)
+        measured = sum(int(bit) for name, bit in PHASE_PARTS.items() if row[name] != ABSENT)
         if whole.get("collectives_ns", ABSENT) != ABSENT:
             measured += Part.COLLECTIVES
         period = (start_ns, step_ns) if row["clock"] == Clock.DEVICE else None

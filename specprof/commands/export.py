@@ -46,7 +46,9 @@ def export(
     if port is not None and not serves:
         raise SpecprofError("--port is the viewer's. Add --open.")
     from specprof.session.export.trace_file import export_sources
-    from specprof.session.export.viewer import Viewer, serve
+
+    if serves:  # its HTTP server takes a tenth of a small export's time to import
+        from specprof.session.export.viewer import Viewer, serve
 
     time_range_s = None if from_s is None and to_s is None else (from_s, to_s)
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from specprof.samples.recordings import sample_path
+from specprof.samples import sample_path
 
 SAMPLE_PREFIX = "sample:"
 

@@ -2,9 +2,8 @@
 
 Start with `tables`, the rows of a recording, and `facts`, which is all else that it knows.
 `collectives` matches a collective across ranks, which is specprof's central measurement.
-`link`, `gpus` and `traffic` describe other inputs, and `doctor` and `self_test` hold the results
-of those commands. `figure` is the type of a report's numbers, and `reasons` has the codes for why
-one is absent or estimated.
+`link`, `gpus` and `traffic` describe other inputs, and `doctor` that command's results. `figure` is
+the type of a report's numbers, and `reasons` has the codes for why one is absent or estimated.
 
 This file imports nothing: Ray's nodes use `gpus`, and have neither numpy nor msgspec.
 """

@@ -52,11 +52,11 @@ def match_calls(
 
     # Once sorted, a series is a row of runs, and a run is the calls of one rank.
     order = np.lexsort((rank, series))
-    starts_series = _changes(series[order])
-    run_starts = (starts_series | _changes(rank[order])).nonzero()[0]
-    run_lengths = _lengths(run_starts, count)
-    first_runs = starts_series[run_starts].nonzero()[0]
-    runs_each = _lengths(first_runs, len(run_starts))
+    is_series_edge = _edges(series[order])
+    run_edges = (is_series_edge | _edges(rank[order])).nonzero()[0]
+    series_edges = is_series_edge[run_edges].nonzero()[0]  # counted in runs
+    run_starts, run_lengths = run_edges[:-1], run_edges[1:] - run_edges[:-1]
+    first_runs, runs_each = series_edges[:-1], series_edges[1:] - series_edges[:-1]
 
     is_unmatched = np.logical_or.reduceat(
         run_lengths != run_lengths[first_runs].repeat(runs_each), first_runs
@@ -76,12 +76,8 @@ def match_calls(
     return Matches(partner, np.bincount(partner)[partner], shortest_ns[partner], is_row_alone)
 
 
-def _changes(values: Rows) -> NDArray[np.bool_]:
-    """Where a value differs from the one before it. The first does."""
-    changes = np.empty(len(values), bool)
-    changes[0], changes[1:] = True, values[1:] != values[:-1]
-    return changes
-
-
-def _lengths(starts: Rows, end: int) -> Rows:
-    return np.concatenate((starts[1:], [end])) - starts
+def _edges(values: Rows) -> NDArray[np.bool_]:
+    """Where a value differs from the one before it. Both ends count, so there is one more."""
+    edges = np.empty(len(values) + 1, bool)
+    edges[0], edges[1:-1], edges[-1] = True, values[1:] != values[:-1], True
+    return edges

@@ -49,6 +49,9 @@ def _checked(value: object, hint: Any, most_items: int = MOST_ITEMS) -> Any:
     if NoneType in arguments:
         return _checked(value, arguments[0])
     if isinstance(value, list) and origin is list:
+        if all(item is None or isinstance(item, int) for item in value[:most_items]):
+            with suppress(ValidationError):  # no text to clean, and one call is far quicker
+                return convert(value[:most_items], hint)
         return _sound_items(value[:most_items], arguments[0])
     if isinstance(value, dict) and origin is dict:
         return _sound_entries(value, arguments[1])

@@ -6,7 +6,6 @@ import copy
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,11 +32,22 @@ LIVE_THRIFT = 10  # the dashboard reads its window again every second
 FIRST_GUESS_ROWS, GROWTH = 2000, 8
 
 
+def _read_on_first_use(table: str) -> cached_property[pd.DataFrame]:
+    return cached_property(lambda recording: recording._read_later(table))
+
+
 class Recording:
     """The summaries are read at once; the large tables on first use, up to the same step.
 
     Where `damaged` is set, the frames hold what could still be read.
     """
+
+    requests = _read_on_first_use("requests")
+    rank_steps = _read_on_first_use("rank_steps")
+    spans = _read_on_first_use("spans")
+    collectives = _read_on_first_use("collectives")
+    step_marks = _read_on_first_use("step_marks")
+    gpu_samples = _read_on_first_use("gpu_samples")
 
     def __init__(
         self,
@@ -47,13 +57,12 @@ class Recording:
     ) -> None:
         """`advance` is told how many of the long summaries have been read."""
         self.place = place
-        self.path = place if isinstance(place, Path) else place.path
-        self.name = str(self.path)  # for messages
         advance = advance or (lambda done, total: None)
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
         with closing(snapshot_of(self.place)) as snapshot:
-            self.facts = snapshot.facts()
+            self.path, self.facts = snapshot.path, snapshot.facts()
+            self.name = str(self.path)  # for messages
             self.first_step = self.facts.trimmed_steps
             if last_steps is not None:
                 self.first_step = max(snapshot.newest_step() + 1 - last_steps, self.first_step)
@@ -89,38 +98,13 @@ class Recording:
         return unfinished_notice(self.facts) is not None
 
     @cached_property
-    def requests(self) -> pd.DataFrame:
-        return self._read_later("requests")
-
-    @cached_property
     def latest_requests(self) -> pd.DataFrame:
         """The end of `requests`: as much as a report can afford to read."""
         most_rows = MOST_LATEST_REQUESTS // (LIVE_THRIFT if self._is_window else 1)
         rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
         steps = self.steps["step"][rows_after[::-1] <= most_rows]
         first_step = int(steps.min()) if len(steps) else 0
-        with closing(snapshot_of(self.place)) as snapshot:
-            return self._read(snapshot, "requests", range(first_step, (self._last_step or 0) + 1))
-
-    @cached_property
-    def rank_steps(self) -> pd.DataFrame:
-        return self._read_later("rank_steps")
-
-    @cached_property
-    def spans(self) -> pd.DataFrame:
-        return self._read_later("spans")
-
-    @cached_property
-    def collectives(self) -> pd.DataFrame:
-        return self._read_later("collectives")
-
-    @cached_property
-    def step_marks(self) -> pd.DataFrame:
-        return self._read_later("step_marks")
-
-    @cached_property
-    def gpu_samples(self) -> pd.DataFrame:
-        return self._read_later("gpu_samples")
+        return self._read_later("requests", range(first_step, (self._last_step or 0) + 1))
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -128,8 +112,7 @@ class Recording:
 
     def rows(self, table: str, steps: range) -> pd.DataFrame:
         """A table's rows for some steps. It reads only their blocks, and keeps nothing."""
-        with closing(snapshot_of(self.place)) as snapshot:
-            frame = self._read(snapshot, table, steps)
+        frame = self._read_later(table, steps)
         frame = frame[frame["step"].between(steps.start, steps.stop - 1)]
         return self._with_kernel_names(frame) if "name" in frame else frame
 
@@ -168,9 +151,9 @@ class Recording:
             frames.append(pd.DataFrame(series, copy=False))
         return frames
 
-    def _read_later(self, table: str) -> pd.DataFrame:
+    def _read_later(self, table: str, only: range | None = None) -> pd.DataFrame:
         with closing(snapshot_of(self.place)) as snapshot:
-            return self._read(snapshot, table)
+            return self._read(snapshot, table, only)
 
     def _read(self, snapshot: Snapshot, table: str, only: range | None = None) -> pd.DataFrame:
         first_step = self.first_step if only is None else only.start

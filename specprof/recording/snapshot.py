@@ -47,12 +47,11 @@ def unfinished_notice(facts: Facts) -> str | None:
 class Snapshot(ABC):
     """Later commits do not change it, and it holds up no writer. Close it after use."""
 
+    path: Path
+    size_bytes: int
     format_version = FORMAT_VERSION
-    size_bytes = 0
+    column_names: Mapping[str, Sequence[str]] = TABLES  # of each table, in their stored order
     damaged = False  # as far as it has been read
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
 
     @abstractmethod
     def close(self) -> None: ...
@@ -62,10 +61,6 @@ class Snapshot(ABC):
 
     @abstractmethod
     def newest_step(self, table: str = "steps") -> int: ...
-
-    @abstractmethod
-    def column_names(self) -> dict[str, list[str]]:
-        """Of each table, in their stored order."""
 
     @abstractmethod
     def blocks(self, table: str, first_step: int) -> Iterator[bytes]:
@@ -79,12 +74,12 @@ class Snapshot(ABC):
         Unreadable blocks and impossible rows are left out, and set `damaged`.
         """
         expected = columns_in_format(table, self.format_version)
-        if not expected or (table in OPTIONAL_TABLES and table not in self.column_names()):
+        if not expected or (table in OPTIONAL_TABLES and table not in self.column_names):
             return
-        stored = self.column_names().get(table, [])
+        stored = self.column_names.get(table, ())
         if not set(expected) <= set(stored) or len(stored) > MOST_COLUMNS:
             # The format's own order is the best guess, and each block has a checksum.
-            self.damaged, stored = True, list(expected)
+            self.damaged, stored = True, expected
         step_at = stored.index(expected[0])
         room = 64 * MOST_ROWS + MOST_ROWS_A_BYTE * self.size_bytes
         blocks: list[Rows] = []
@@ -113,7 +108,7 @@ class Snapshot(ABC):
             "unchanged. If it is a copy, copy it again, with any -wal file beside it."
         )
 
-    def _columns(self, table: str, stored: list[str], blocks: list[Rows]) -> Columns:
+    def _columns(self, table: str, stored: Sequence[str], blocks: list[Rows]) -> Columns:
         found = dict(zip(stored, np.concatenate(blocks, axis=1), strict=True))
         absent = np.full(sum(block.shape[1] for block in blocks), ABSENT, np.int64)
         columns = {name: found.get(name, absent) for name in TABLES[table]}
@@ -127,8 +122,7 @@ class MemorySnapshot(Snapshot):
     def __init__(
         self, path: Path, facts: Facts, tables: Mapping[str, Sequence[Block]], size_bytes: int
     ) -> None:
-        super().__init__(path)
-        self._facts, self._tables, self.size_bytes = facts, tables, size_bytes
+        self.path, self._facts, self._tables, self.size_bytes = path, facts, tables, size_bytes
 
     def close(self) -> None:
         """It holds nothing open."""
@@ -139,9 +133,6 @@ class MemorySnapshot(Snapshot):
     def newest_step(self, table: str = "steps") -> int:
         return max((block.last_step for block in self._tables.get(table, ())), default=0)
 
-    def column_names(self) -> dict[str, list[str]]:
-        return {table: list(names) for table, names in TABLES.items()}
-
     def blocks(self, table: str, first_step: int) -> Iterator[bytes]:
         blocks = self._tables.get(table, ())
         return (block.data for block in blocks if block.last_step >= first_step or not first_step)
@@ -151,7 +142,7 @@ class FileSnapshot(Snapshot):
     """One read transaction. It never writes the file."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        self.path = path
         # Closing any descriptor of a file drops this process's locks on it. So while the file
         # may be being written, which leaves a log beside it, only SQLite may open it.
         has_log = os.path.isfile(path) and os.path.exists(f"{os.path.realpath(path)}-wal")
@@ -164,7 +155,8 @@ class FileSnapshot(Snapshot):
         except DAMAGE as error:
             raise self.unreadable(plain_text(str(error))) from None
         self.size_bytes = path.stat().st_size
-        self._column_names: dict[str, list[str]] | None = None
+        layouts = self._small_table("columns", "table_name, names")
+        self.column_names = {table: str(names).split(",") for table, names in layouts}
 
     def close(self) -> None:
         self._db.close()
@@ -182,12 +174,6 @@ class FileSnapshot(Snapshot):
         if not is_cut_off or self._is_live or unfinished_notice(facts):
             return facts
         return _with_notice(facts, LACKS_LOG if self._lacks_log else UNFINISHED)
-
-    def column_names(self) -> dict[str, list[str]]:
-        if self._column_names is None:
-            rows = self._small_table("columns", "table_name, names")
-            self._column_names = {table: str(names).split(",") for table, names in rows}
-        return self._column_names
 
     def newest_step(self, table: str = "steps") -> int:
         if not columns_in_format(table, self.format_version):

@@ -1,4 +1,8 @@
-"""Where a recording's blocks are kept while it is written: in a file, or in memory."""
+"""Where a recording's blocks are kept while it is written: in a file, or in memory.
+
+Both stores have the same methods, which `FileStore` explains. One thread writes to a store, and
+any may take a snapshot, also after it is closed.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, TypeVar
 
 from specprof import files
 from specprof.errors import SpecprofError
@@ -39,52 +43,6 @@ IN_TEMPORARY_FOLDER = "It is put together in the temporary folder: free space, o
 T = TypeVar("T")
 
 
-class Store(Protocol):
-    """One thread writes to it, and any may take a snapshot, also after it is closed."""
-
-    path: Path  # only a name for messages, unless `has_file`
-    has_file: bool
-    max_bytes: int | None
-    problem: str  # why the caller should now write its last rows, and close
-
-    def snapshot(self) -> Snapshot: ...
-
-    def commit(self, change: Callable[[], T]) -> T:
-        """Readers see all of what `change` does, or none. It may be called a second time."""
-
-    def flush(self) -> None:
-        """Call it often, also when there is nothing to commit."""
-
-    def close(self) -> None: ...
-
-    # The rest is for a `change`.
-
-    def set_facts(self, facts: Facts) -> None: ...
-
-    def insert(self, table: str, block: Block) -> int:
-        """Returns its id. That can come again, once the table has been empty."""
-
-    def delete(self, table: str, block_id: int, last_step: int) -> None:
-        """If it is still there."""
-
-    def delete_before(self, table: str, step: int, spared: range) -> None:
-        """The blocks that end before the step, unless they end in `spared`."""
-
-    def used_bytes(self) -> int: ...
-
-    def newest_step(self, table: str) -> int: ...
-
-    def end_of_block(self, table: str, step: int) -> int:
-        """The last step of the block that holds this one."""
-
-
-Place = Path | Store  # from which a recording can be read
-
-
-def snapshot_of(place: Place) -> Snapshot:
-    return FileSnapshot(place) if isinstance(place, Path) else place.snapshot()
-
-
 class Appears(Enum):
     """When a file gets its name. Until then its rows go to a temporary one, which has none."""
 
@@ -103,7 +61,8 @@ class FileStore:
         appears: Appears = Appears.AT_ONCE,
     ) -> None:
         """With `reserves_space`, a full disk costs no row, and sets `problem`."""
-        self.path, self.has_file, self.max_bytes, self.problem = path, False, max_bytes, ""
+        self.path, self.has_file, self.max_bytes = path, False, max_bytes
+        self.problem = ""  # why the caller should now write its last rows, and close
         self._overwrite, self._reserves_space, self._appears = overwrite, reserves_space, appears
         self._facts, self._has_step = Facts(), False
         self._reserve: Reserve | None = None
@@ -123,12 +82,14 @@ class FileStore:
         return MemorySnapshot(self.path, self._facts, {}, 0)
 
     def commit(self, change: Callable[[], T]) -> T:
+        """Readers see all of what `change` does, or none. It may be called a second time."""
         result = self._write(lambda: self._in_transaction(change))
         if self._appears is Appears.WITH_FIRST_STEP and self._has_step and not self.has_file:
             self._publish()
         return result
 
     def flush(self) -> None:
+        """Call it often, also when there is nothing to commit."""
         if (began := time.monotonic()) >= self._next_checkpoint_at:
             self._write(lambda: self._db.execute("PRAGMA wal_checkpoint(PASSIVE)"))
             interval_s = (time.monotonic() - began) / CHECKPOINT_SHARE
@@ -159,12 +120,15 @@ class FileStore:
         self._db.close()
         self._held.close()
 
+    # The rest is for a `change`.
+
     def set_facts(self, facts: Facts) -> None:
         self._facts = facts
         values = [(name, json.dumps(value)) for name, value in facts.as_stored().items()]
         self._db.executemany("REPLACE INTO facts VALUES (?, ?)", values)
 
     def insert(self, table: str, block: Block) -> int:
+        """Returns its id. That can come again, once the table has been empty."""
         self._has_step |= table in ("steps", "windows")
         query = f"INSERT INTO {table} VALUES (NULL, ?, ?)"
         return self._db.execute(query, (block.last_step, block.data)).lastrowid or 0
@@ -174,6 +138,7 @@ class FileStore:
         self._db.execute(query, (block_id, last_step))
 
     def delete_before(self, table: str, step: int, spared: range) -> None:
+        """The blocks that end before the step, unless they end in `spared`."""
         query = f"DELETE FROM {table} WHERE last_step < ? AND (last_step < ? OR last_step >= ?)"
         self._db.execute(query, (step, spared.start, spared.stop))
 
@@ -185,6 +150,7 @@ class FileStore:
         return self._number(f"SELECT coalesce(max(last_step), 0) FROM {table}")
 
     def end_of_block(self, table: str, step: int) -> int:
+        """The last step of the block that holds this one."""
         query = f"SELECT coalesce(min(last_step), ?) FROM {table} WHERE last_step >= ?"
         return self._number(query, step, step)
 
@@ -284,7 +250,7 @@ class MemoryStore:
     has_file, problem = False, ""
 
     def __init__(self, name: Path, max_bytes: int | None) -> None:
-        self.path, self.max_bytes = name, max_bytes
+        self.path, self.max_bytes = name, max_bytes  # the name is only for messages
         self._tables: dict[str, dict[int, Block]] = {table: {} for table in TABLES}
         self._ids = itertools.count()
         self._facts, self._size_bytes = Facts(), 0
@@ -331,6 +297,14 @@ class MemoryStore:
     def end_of_block(self, table: str, step: int) -> int:
         ends = (block.last_step for block in self._tables[table].values())
         return min((end for end in ends if end >= step), default=step)
+
+
+Store = FileStore | MemoryStore
+Place = Path | Store  # from which a recording can be read
+
+
+def snapshot_of(place: Place) -> Snapshot:
+    return FileSnapshot(place) if isinstance(place, Path) else place.snapshot()
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:

@@ -15,6 +15,7 @@ from specprof.recording.blocks import into_blocks
 from specprof.recording.stores import FileStore, Place, Store
 from specprof.records import TABLES, TRACE_TABLES, WINDOW_TABLES
 
+UNLIMITED_BYTES = 2**63
 # An hour of 8 ranks makes hundreds of millions of single rows. Older ones remain as sums.
 KEPT_COLLECTIVES, KEPT_CONTINUOUS_ROWS = 2_000_000, 500_000
 # Each table of single calls gets a row for this many bytes, so that it leaves room for steps.
@@ -38,7 +39,7 @@ class Writer:
         self.store = store = FileStore(place) if isinstance(place, Path) else place
         self._kept_collectives = kept_collectives
         self._facts: Facts | None = None
-        self._cap = None if store.max_bytes is None else Cap(store.max_bytes)
+        self._cap = Cap(store.max_bytes or UNLIMITED_BYTES)
         self._block_ends: dict[str, deque[BlockEnd]] = {}
 
     def append(self, tables: Tables, facts: Facts) -> None:
@@ -51,12 +52,10 @@ class Writer:
     def close(self) -> None:
         self.store.close()
 
-    def _change(
-        self, tables: Tables, facts: Facts
-    ) -> tuple[Cap | None, dict[str, deque[BlockEnd]]]:
+    def _change(self, tables: Tables, facts: Facts) -> tuple[Cap, dict[str, deque[BlockEnd]]]:
         """It changes only the store, and returns what to remember if the commit holds."""
         store = self.store
-        cap, tables = (None, tables) if self._cap is None else self._cap.admit(tables, facts)
+        cap, tables = self._cap.admit(tables, facts)
         kept_rows = self._kept_rows(facts)
         block_ends = {table: self._block_ends.get(table, deque()).copy() for table in kept_rows}
         for table, arrays in tables.items():
@@ -69,8 +68,8 @@ class Writer:
                         oldest = ends.popleft()
                         store.delete(table, oldest.block_id, oldest.last_step)
         if facts != self._facts:
-            store.set_facts(facts if cap is None else cap.told_in(facts))
-        if cap is not None and (cap := cap.trim(store, facts)) != self._cap:
+            store.set_facts(cap.told_in(facts))
+        if (cap := cap.trim(store, facts)) != self._cap:
             store.set_facts(cap.told_in(facts))
         return cap, block_ends
 
@@ -79,8 +78,6 @@ class Writer:
         kept = {"collectives": self._kept_collectives}
         if facts.has_continuous_kernels:
             kept |= dict.fromkeys(SINGLE_TRACE_TABLES, KEPT_CONTINUOUS_ROWS)
-        if self._cap is None:
-            return kept
         return {table: min(rows, self._cap.most_single_rows) for table, rows in kept.items()}
 
 
@@ -134,15 +131,11 @@ class Cap:
         size, notices = f"{self.max_bytes / 1e6:,.6g} MB", []
         if self.trimmed:
             what = "windows" if facts.has_windows else "steps"
+            facts = facts.updated({f"trimmed_{what}": self.trimmed})
             notices.append(f"the oldest {self.trimmed:,} {what} were left out to stay under {size}")
         if self.lacks_kernels:
             notices.append(f"the burst's single kernels were left out to stay under {size}")
-        return replace(
-            facts,
-            notices=[*notices, *facts.notices],
-            trimmed_steps=0 if facts.has_windows else self.trimmed,
-            trimmed_windows=self.trimmed if facts.has_windows else 0,
-        )
+        return replace(facts, notices=[*notices, *facts.notices])
 
     def _spared(self, store: Store, table: str) -> range:
         if table != "steps" or not self.burst:

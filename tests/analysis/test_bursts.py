@@ -15,7 +15,7 @@ import specprof
 from specprof.analysis.observe.estimates.collectives import Estimator
 from specprof.analysis.observe.timed import PHASES
 from specprof.analysis.report import analyse
-from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.model.commands import CommandStage, CommandStatus, KernelBurst

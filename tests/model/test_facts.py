@@ -48,6 +48,30 @@ def test_a_bad_item_moves_no_other_where_positions_count():
     }
 
 
+def test_what_earlier_releases_wrote_is_read_whole():
+    limits = dict.fromkeys(("max_generation", "max_width", "card_generation", "card_width"), 4)
+    card = {"index": 101, "uuid": "ab", "name": "L4", "max_sm_clock_mhz": None, "nvlinks": 0}
+    function = {"name": "sample", "file": "sampler.py", "caller": "", "samples": 9}
+    paced = {"share": 0.2, "slowdown": 0.9, "cost": 0.0, "stall_ms": 2.5, "cupti": 130001}
+    told = {
+        "burst": {"asked_steps": 20, "steps": 8, "stall_ms": 1.5, "ended": "idle", "problem": ""},
+        "continuous": {"steps": 64, "windows": 8, "problem": "", **paced},
+        "host_functions": {"samples": 10, "functions": [function], "problem": "it ended"},
+        "hardware": {
+            "driver": "550.54",
+            "gpus": [None, {**card, **limits, "node": "b", "index_on_node": 1}],
+            "paths": [[None, 40], [40, None]],
+            "p2p": [[None, True], [None, None]],
+            "nvlink": [[None, False], [False, None]],
+            "rank_gpus": [-1, 101],
+            "lost": [101],
+            "problem": "",
+        },
+    }
+    stored = Facts().updated(told).as_stored()
+    assert {name: stored[name] for name in told} == told
+
+
 def test_elsewhere_it_is_left_out():
     facts = Facts().updated({"nodes": ["a", {"name": "b", "ranks": [0, -1, "1", 2], "lost": 3}]})
     assert facts.nodes == [Node("b", [0, 2])]

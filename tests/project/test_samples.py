@@ -9,7 +9,7 @@ import pytest
 import specprof
 from scripts.make_samples import SAMPLES
 from specprof.analysis.report import analyse
-from specprof.samples.recordings import sample_path, sample_paths
+from specprof.samples import sample_path, sample_paths
 from tests.support import cli
 from tests.support.paths import ROOT
 from tests.support.terminal import in_terminal

@@ -11,11 +11,11 @@ import pytest
 
 import specprof
 from specprof.collectors.jobs.job import new_job
-from specprof.model.self_test import Grade
-from specprof.selftest.attached.checks import judge
+from specprof.selftest.attached.checks import checks_of
 from specprof.selftest.attached.experiment import Method, Placement, run_experiment
 from specprof.selftest.cupti import checks as cupti
-from specprof.selftest.parts import parts_for, run_parts
+from specprof.selftest.results import Grade
+from specprof.selftest.run import parts_for, run_parts
 from tests.support import cli
 from tests.support.nvml import uuid
 from tests.support.simulated import needs_simulator, simulated_machine
@@ -60,7 +60,7 @@ def failed(checks):
 
 @pytest.mark.parametrize("method", Method)
 def test_a_sound_recording_of_two_gpus_passes(method):
-    checks = list(judge(sound_experiment(method), method, TWO_GPUS))
+    checks = list(checks_of(sound_experiment(method)))
     assert set(failed(checks)) <= SPEED_CHECKS, checks
     own = {"clock", "sample", "step"} if method is EVENTS else KERNEL_CHECKS
     assert {check.name for check in checks} - SPEED_CHECKS == {"counts", "draft", "verify", *own}
@@ -88,7 +88,7 @@ def test_a_wrong_figure_fails_its_check(method, frame, column, spoil, check):
     experiment = deepcopy(sound_experiment(method))
     rows = getattr(experiment.recording, frame)
     rows[column] = spoil(rows[column])
-    assert check in failed(judge(experiment, method, TWO_GPUS))
+    assert check in failed(checks_of(experiment))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_slower_server_fails(factor, expected):
     sound = sound_experiment(CONTINUOUS)
     slower = [s._replace(mean_ms=s.mean_ms * factor) for s in sound.before]
     experiment = replace(sound, during=slower, after=slower)
-    assert set(failed(judge(experiment, CONTINUOUS, TWO_GPUS))) & SPEED_CHECKS == expected
+    assert set(failed(checks_of(experiment))) & SPEED_CHECKS == expected
 
 
 @pytest.mark.parametrize(

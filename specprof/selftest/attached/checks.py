@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from specprof.collectors.jobs.job import Job
-from specprof.model.self_test import SelfTestCheck, judged, noted
 from specprof.selftest.attached.experiment import (
     BURST_STEPS,
     Experiment,
     Method,
     Placement,
-    Stretch,
+    StepStretch,
     run_experiment,
 )
+from specprof.selftest.results import SelfTestCheck, judged, noted
 
 PHASES = ("draft", "verify", "sample")
 IN_GRAPHS = ("draft", "verify")
@@ -40,23 +40,24 @@ MOST_LASTING_SLOWDOWN = 0.01
 
 
 def check_attached(method: Method, placement: Placement, job: Job) -> Iterator[SelfTestCheck]:
-    return judge(run_experiment(job, method, placement), method, placement)
+    return checks_of(run_experiment(job, method, placement))
 
 
-def judge(experiment: Experiment, method: Method, placement: Placement) -> Iterator[SelfTestCheck]:
+def checks_of(experiment: Experiment) -> Iterator[SelfTestCheck]:
     yield _counts(experiment)
-    if method is Method.EVENTS:
+    if experiment.method is Method.EVENTS:
         yield _clock(experiment)
         yield from _event_times(experiment)
     else:
-        yield _burst(experiment) if method is Method.BURST else _windows(experiment, placement)
+        yield _burst(experiment) if experiment.method is Method.BURST else _windows(experiment)
         if not experiment.recording.kernel_sums.empty:
-            yield from _kernel_checks(experiment, placement)
-    if not placement.is_shared:
-        yield from _overhead(experiment, method)
+            yield from _kernel_checks(experiment)
+    if not experiment.placement.is_shared:
+        yield from _overhead(experiment)
 
 
-def _kernel_checks(experiment: Experiment, placement: Placement) -> Iterator[SelfTestCheck]:
+def _kernel_checks(experiment: Experiment) -> Iterator[SelfTestCheck]:
+    placement = experiment.placement
     yield _spins(experiment)
     if placement.ranks > 1:
         yield _all_reduces(experiment)
@@ -94,17 +95,17 @@ def _event_times(experiment: Experiment) -> Iterator[SelfTestCheck]:
 
 def _burst(experiment: Experiment) -> SelfTestCheck:
     facts, steps = experiment.recording.facts.burst, len(experiment.recording.traced_steps)
-    detail = str(facts.get("problem") or f"{steps} of {BURST_STEPS} steps{_stall(facts)}")
+    detail = facts.get("problem") or f"{steps} of {BURST_STEPS} steps{_stall(facts)}"
     return judged("traced", steps == BURST_STEPS, detail, **facts)
 
 
-def _windows(experiment: Experiment, placement: Placement) -> SelfTestCheck:
+def _windows(experiment: Experiment) -> SelfTestCheck:
     facts, steps = experiment.recording.facts.continuous, len(experiment.recording.traced_steps)
-    windows, problem = int(facts.get("windows", 0)), str(facts.get("problem", ""))
+    windows, problem = facts.get("windows", 0), facts.get("problem")
     detail = f"{steps} steps in {windows} windows{_stall(facts)}"
-    if "slowdown" in facts and not placement.is_shared:
+    if "slowdown" in facts and not experiment.placement.is_shared:
         detail += f"; a traced step takes {facts['slowdown']:.3f} times as long"
-    has_enough = steps > 0 and windows >= (1 if placement.is_shared else 2)
+    has_enough = steps > 0 and windows >= (1 if experiment.placement.is_shared else 2)
     return judged("traced", has_enough and not problem, problem or detail, **facts)
 
 
@@ -170,10 +171,10 @@ def _link_times(experiment: Experiment, ranks: int) -> Iterator[SelfTestCheck]:
     yield _close("rank wait", waits_ns, truth_ms["lag_ms"] * (ranks - 1), RANK_WAIT)
 
 
-def _overhead(experiment: Experiment, method: Method) -> Iterator[SelfTestCheck]:
+def _overhead(experiment: Experiment) -> Iterator[SelfTestCheck]:
     plain_ms = _typical_ms(experiment.before)
 
-    def slower(name: str, stretches: list[Stretch], most: float | None) -> SelfTestCheck:
+    def slower(name: str, stretches: list[StepStretch], most: float | None) -> SelfTestCheck:
         step_ms = _typical_ms(stretches)
         figures = {"step_ms": step_ms, "plain_ms": plain_ms}
         detail = f"{step_ms / plain_ms - 1:+.1%} on a step of {plain_ms:.2f} ms"
@@ -182,9 +183,9 @@ def _overhead(experiment: Experiment, method: Method) -> Iterator[SelfTestCheck]
         is_small = step_ms <= plain_ms * (1 + most)
         return judged(name, is_small, f"{detail} (at most {most:.0%})", **figures)
 
-    is_burst = method is Method.BURST  # which warns that it may slow the server for good
+    is_burst = experiment.method is Method.BURST  # which warns that it may slow the server for good
     if not is_burst:
-        yield slower("overhead", experiment.during, MOST_OVERHEAD[method])
+        yield slower("overhead", experiment.during, MOST_OVERHEAD[experiment.method])
         plain_us, host_us = (
             median(stretch.host_us for stretch in stretches)
             for stretches in (experiment.before, experiment.during)
@@ -213,6 +214,6 @@ def _steps(experiment: Experiment) -> int:
     return sum(stretch.steps for stretch in experiment.during)
 
 
-def _typical_ms(stretches: list[Stretch]) -> float:
+def _typical_ms(stretches: list[StepStretch]) -> float:
     """Means count a cost that falls on a few steps, and their median leaves out a single stall."""
     return median(stretch.mean_ms for stretch in stretches)

@@ -47,7 +47,7 @@ class Placement(NamedTuple):
         return self.ranks > len(self.gpus)
 
 
-class Stretch(NamedTuple):
+class StepStretch(NamedTuple):
     """Steps without a pause, as the first rank counted and timed them."""
 
     steps: int
@@ -59,18 +59,20 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
+    method: Method
+    placement: Placement
     recording: Recording
     launches: list[dict[str, Any]]  # by rank
     truth_ms: dict[str, float]  # means over the ranks, before and after. Empty on a shared GPU
-    before: list[Stretch]
-    during: list[Stretch]
-    after: list[Stretch]
+    before: list[StepStretch]
+    during: list[StepStretch]
+    after: list[StepStretch]
 
 
 def run_experiment(job: Job, method: Method, placement: Placement) -> Experiment:
-    def stretches(count: int) -> list[Stretch]:
+    def stretches(count: int) -> list[StepStretch]:
         steps = SHARED_STRETCH_STEPS if placement.is_shared else STRETCH_STEPS
-        return [Stretch(**job.ask({"steps": steps})[0]) for _ in range(count)]
+        return [StepStretch(**job.ask({"steps": steps})[0]) for _ in range(count)]
 
     def truths() -> list[dict[str, float]]:
         return [] if placement.is_shared else job.ask({"truth": True})
@@ -94,9 +96,8 @@ def run_experiment(job: Job, method: Method, placement: Placement) -> Experiment
     if method is Method.EVENTS:  # tracing may leave the server slower
         measured += truths()
     truth_ms = {name: fmean(each[name] for each in measured) for name in next(iter(measured), ())}
-    return Experiment(
-        read_recording(job.folder / RECORDING), launches, truth_ms, before, during, after
-    )
+    recording = read_recording(job.folder / RECORDING)
+    return Experiment(method, placement, recording, launches, truth_ms, before, during, after)
 
 
 def _start_server(job: Job, placement: Placement) -> list[Any]:
@@ -129,5 +130,5 @@ def _has_said(job: Job, start: str) -> bool:
 
 def _has_traced_enough(path: Path) -> bool:
     facts = read_recording(path).facts.continuous
-    has_figures = int(facts.get("windows", 0)) >= WANTED_WINDOWS and "cost" in facts
+    has_figures = facts.get("windows", 0) >= WANTED_WINDOWS and "cost" in facts
     return has_figures or bool(facts.get("problem"))

@@ -67,7 +67,7 @@ def captured(work: Work) -> Any:
     return graph
 
 
-class Engine:
+class SpinEngine:
     draft_depth, hidden_size = DRAFTS, HIDDEN_SIZE
 
     def __init__(self, rank: int, ranks: int) -> None:
@@ -192,7 +192,7 @@ def show_stack_on_request() -> None:
     faulthandler.register(signal.SIGUSR1, all_threads=False)
 
 
-def start() -> Engine:
+def start() -> SpinEngine:
     show_stack_on_request()
     # Where Yama allows only a parent to trace, extend that to the self-test's other children.
     ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
@@ -200,10 +200,10 @@ def start() -> Engine:
     torch.cuda.set_device(rank % torch.cuda.device_count())
     if ranks > 1:
         dist.init_process_group("nccl", sys.argv[1], rank=rank, world_size=ranks)
-    return Engine(rank, ranks)
+    return SpinEngine(rank, ranks)
 
 
-def serve(engine: Engine) -> None:
+def serve(engine: SpinEngine) -> None:
     answer(engine.launches())
     while True:
         if select.select([sys.stdin], [], [], 0.02)[0]:  # an engine's loop never blocks for good

@@ -8,7 +8,7 @@ from typing import Any
 from specprof.collectors.jobs.gpus import only_these
 from specprof.collectors.jobs.job import Job, main_of
 from specprof.collectors.probe.tap.gpu_memory import MIB, MOST_TAKEN_BYTES
-from specprof.model.self_test import SelfTestCheck, judged, noted
+from specprof.selftest.results import SelfTestCheck, judged, noted
 
 MOST_COST_WHILE_OFF = 0.01
 MOST_WAITS = 2  # a process that is paused for a moment looks as if it had waited

@@ -11,7 +11,7 @@ import pytest
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.probe.ring import ARMED, HOOKED
 from specprof.errors import SpecprofError

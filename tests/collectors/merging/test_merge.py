@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.collectors.assembly.replicas import Replicas
+from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.channel.messages import REQUEST, Counts
 from specprof.collectors.discovery.servers import find_server

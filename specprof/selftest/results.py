@@ -1,14 +1,47 @@
-"""`doctor --self-test`, for people and for programs."""
+"""What the self-test found, and how that is shown to people and to programs."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from specprof.model.self_test import Grade, PartResult, SelfTestCheck
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
 
 WIDTH = 100
+
+
+class Grade(Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    INFO = "info"  # measured, with nothing to hold it to
+
+
+@dataclass(frozen=True)
+class SelfTestCheck:
+    name: str
+    status: Grade
+    detail: str
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+
+class PartResult(NamedTuple):
+    name: str
+    about: str
+    checks: list[SelfTestCheck]
+    duration_s: float
+
+    @property
+    def has_passed(self) -> bool:
+        return all(check.status is not Grade.FAIL for check in self.checks)
+
+
+def judged(name: str, has_passed: bool, detail: str, **figures: Any) -> SelfTestCheck:
+    return SelfTestCheck(name, Grade.PASS if has_passed else Grade.FAIL, detail, figures)
+
+
+def noted(name: str, detail: str, **figures: Any) -> SelfTestCheck:
+    return SelfTestCheck(name, Grade.INFO, detail, figures)
 
 
 def versions_text(versions: Mapping[str, str | None]) -> str:
