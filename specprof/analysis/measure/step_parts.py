@@ -14,7 +14,7 @@ BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
 def exclusive_parts_ns(steps: pd.DataFrame, sums: pd.DataFrame) -> dict[str, Floats]:
     """`steps` is in order, and `sums` has collectives of those alone. NaN is absent.
 
-    A part can come out a little below zero, since the ranks' clocks time it from both sides.
+    A part can come out below zero. A caller clips it, before or after taking means.
     """
     parts = {name: floats(steps[f"{name}_ns"]) for name in PHASES}
     parts["host"] = floats(steps["step_ns"]) - sum(parts.values())
