@@ -13,6 +13,7 @@ from textual.binding import Binding, BindingType
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
+from specprof.explain.explanation import explain
 from specprof.model.state import State
 from specprof.redaction import cleaned, plain_text
 from specprof.tui import frame
@@ -156,6 +157,7 @@ class Dashboard(App[None]):
     def _read(self, window_s: float | None) -> tuple[DashboardData, float]:
         source, began_s = self._read_report, time.thread_time()
         data = source.read(window_s) if isinstance(source, Feed) else dashboard_data(source())
+        explain(data.report)  # off the UI thread, which then finds it ready
         return data, time.thread_time() - began_s
 
     def _later(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:

@@ -8,11 +8,13 @@ from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.errors import SpecprofError
+from specprof.explain.explanation import explain
+from specprof.explain.notes import lost_nodes
 from specprof.explain.reasons import counted
 from specprof.model.state import State
 from specprof.recording.snapshot import unfinished_notice
 from specprof.redaction import plain_text
-from specprof.reports import rank_wording, wording
+from specprof.reports import wording
 from specprof.tui.widgets import marks
 from specprof.tui.widgets.page import Lines, Page, fitted, paragraphs, wrapped
 
@@ -67,7 +69,7 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
         found.append("The server does not answer. These are its last figures.")
     if state is State.ARMED and has_figures(report) and not is_paused:
         found.append("Idle: the server takes no step. These figures end at its last one.")
-    found += rank_wording.lost_nodes(report.facts)
+    found += lost_nodes(report.facts)
     if report.lost_steps:
         found.append(f"Dropped: {counted(report.lost_steps, 'step')}, left out of totals.")
     if report.damaged:
@@ -96,7 +98,7 @@ def waiting(state: State | None, report: Report | None, page: Page) -> Lines:
     text = "Reading…" if report is None or state is None else WAITING.get(state, NO_TRAFFIC)
     lines = wrapped(Text(text, "bold"), page.inner_width)
     if report is not None:
-        lines += [Text(), *paragraphs(map(Text, wording.notices(report)), page.inner_width)]
+        lines += [Text(), *paragraphs(map(Text, explain(report).notes), page.inner_width)]
     return [*[Text()] * (page.height // 3), *page.loose(lines)]
 
 

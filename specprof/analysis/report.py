@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from specprof.analysis.diagnose.diagnosis import diagnose
 from specprof.analysis.diagnose.verdict import Verdict
@@ -12,7 +12,7 @@ from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.collective_totals import CollectiveTotals, total_collectives
 from specprof.analysis.measure.drafters import DrafterTotal, total_drafters
-from specprof.analysis.measure.hardware import Hardware, measure_hardware, topology_findings
+from specprof.analysis.measure.hardware import Hardware, measure_hardware
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
 from specprof.analysis.measure.ranks import Ranks, measure_ranks
@@ -35,7 +35,7 @@ from specprof.analysis.predict.forecast import (
     break_even_concurrency,
     by_draft_length,
 )
-from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
+from specprof.analysis.predict.pricing import Measurements, WhatIf, by_falling_gain, is_worthwhile
 from specprof.analysis.predict.step_cost.model import StepCost, step_cost
 from specprof.analysis.predict.what_if import price_causes
 from specprof.analysis.references import References
@@ -46,7 +46,7 @@ from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Report:
     """A part is Absent where it could not be measured, and None where it does not apply."""
 
@@ -92,6 +92,10 @@ class Report:
     @property
     def source(self) -> Source:
         return self.seen.source
+
+    @property
+    def ranked(self) -> dict[str, WhatIf]:
+        return by_falling_gain(self.what_if)
 
     @property
     def speedup(self) -> Figure:
@@ -172,14 +176,5 @@ def analyse(
         concurrency=break_even_concurrency(cost, lengths, against),
         what_if=what_if,
         ceilings=ceilings,
-        verdict=diagnose(measurements, what_if, ceilings, breakdown, ranks, hardware),
+        verdict=diagnose(measurements, what_if, ceilings, breakdown, ranks),
     )
-
-
-def with_link(report: Report, link: LinkTable) -> Report:
-    """What NVML saw of the server's own GPUs counts for more than a pasted topology."""
-    topology, verdict = link.topology_for(report.facts.ranks), report.verdict
-    if topology is not None and not (report.hardware and report.hardware.pairs):
-        findings = topology_findings(topology, report.facts.ranks)
-        verdict = replace(verdict, findings=[*verdict.findings, *findings])
-    return replace(report, link=link, verdict=verdict)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.hardware import BUSY_PERCENT, pair_findings
+from specprof.analysis.measure.hardware import BUSY_PERCENT
+from specprof.explain.findings.hardware import pair_findings
 from specprof.explain.reasons import counted
 from specprof.model.doctor import Check, Status
 from specprof.model.facts import HardwareFacts

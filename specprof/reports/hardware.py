@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad, Hardware, label
+from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad, Hardware
 from specprof.explain.figures import NOT_MEASURED
+from specprof.explain.names import gpu_name
 from specprof.explain.reasons import counted
 from specprof.model.gpus import Card, Pair
 from specprof.reports.wording import figure
@@ -26,7 +27,7 @@ P2P_WORDS = {True: "P2P on", False: "P2P off", None: f"P2P {NOT_MEASURED}"}
 def text_lines(hardware: Hardware) -> list[str]:
     rows = [] if hardware.problem is None else [(NOT_MEASURED, hardware.problem)]
     for card, load in hardware.gpus:
-        rows.append((label(card), card.name + (", lost" if card.is_lost else "")))
+        rows.append((gpu_name(card), card.name + (", lost" if card.is_lost else "")))
         rows += [("  link", _link(card, load)), *_under_load(card, load)]
     rows += [("between GPUs", text) for text in pair_lines(hardware.pairs)]
     title = "Hardware" + (f", from NVML (driver {hardware.driver})" if hardware.driver else "")
@@ -39,7 +40,6 @@ def as_json(hardware: Hardware) -> dict[str, Any]:
         "problem": hardware.problem,
         "gpus": [{**asdict(card), "under_load": asdict(load)} for card, load in hardware.gpus],
         "pairs": [{**asdict(pair), "gpus": list(pair.gpus)} for pair in hardware.pairs],
-        "findings": [asdict(finding) for finding in hardware.findings],
     }
 
 

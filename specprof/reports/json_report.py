@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.measure.budget import Budget
@@ -22,13 +21,13 @@ from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
+from specprof.explain.explanation import WhatIfWords, explain
 from specprof.model.facts import Node
 from specprof.model.figure import Absent, Bound, derived, unless_absent
 from specprof.model.reasons import Why
 from specprof.reports import caveats, hardware, link
 from specprof.reports.json_marks import fields_of, with_marks
 from specprof.reports.kernel_wording import UNPROVEN
-from specprof.reports.wording import notices
 
 SCHEMA = 1
 
@@ -39,6 +38,7 @@ T = TypeVar("T")
 def as_json(report: Report) -> Json:
     facts, acceptance, budget = report.facts, report.acceptance, report.budget
     timed_steps, is_by_window = report.timed_steps, not report.source.has_single_steps
+    words = explain(report)
     tree = {
         "schema": SCHEMA,
         "source": report.source.name,
@@ -87,13 +87,16 @@ def as_json(report: Report) -> Json:
             report.continuous, lambda c: _tracing(c) | {"status": UNPROVEN or None}
         ),
         "kernels": _shaped(report.kernels, _kernels),
-        "hardware": _shaped(report.hardware, _hardware),
+        "hardware": _shaped(
+            report.hardware, lambda found: _hardware(found) | {"findings": words.hardware_findings}
+        ),
         "link": link.as_json(report),
         "baseline": _shaped(report.baseline, lambda b: {"step_ms": b.step_ms, "origin": b.origin}),
         "speedup": report.speedup,
         "break_even": report.break_even,
-        "what_if": {cause: _shaped(price, _what_if) for cause, price in report.what_if.items()},
-        "ranking": ranking(report.what_if),
+        "what_if": report.what_if
+        | {cause: _what_if(price, words.what_if[cause]) for cause, price in report.ranked.items()},
+        "ranking": list(report.ranked),
         "ceilings": report.ceilings,
         "intervals": {
             "step_ms": budget.step_ms.interval,
@@ -110,9 +113,13 @@ def as_json(report: Report) -> Json:
         "runs": list(map(_run, report.runs)) if is_by_window else None,
         "by_load": report.by_load if is_by_window else None,
         "windows": _windows(report) if is_by_window else None,
-        "verdict": report.verdict,
+        "verdict": {
+            "limit": report.verdict.limit,
+            "summary": words.summary,
+            "findings": words.findings,
+        },
         "not_measured": caveats.gaps(report),
-        "notices": notices(report),
+        "notices": words.notes,
     }
     return with_marks(tree)
 
@@ -237,12 +244,12 @@ def _hardware(found: Hardware) -> Json:
     return tree
 
 
-def _what_if(price: WhatIf) -> Json:
+def _what_if(price: WhatIf, words: WhatIfWords) -> Json:
     return {
         "gain": price.gain,
         "tokens_per_s": price.tokens_per_s,
-        "assumption": price.assumption,
-        "evidence": price.evidence,
+        "assumption": words.assumption,
+        "evidence": words.evidence,
         "is_upper_bound": price.gain.bound is Bound.AT_MOST,
         "interval": price.gain.interval,
         "is_lower_bound": price.gain.bound is Bound.AT_LEAST,

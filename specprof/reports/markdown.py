@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
+from specprof.explain.explanation import explain
 from specprof.explain.figures import IN_TABLE, PROSE, shown, shown_ms
 from specprof.model.figure import Absent, Known
 from specprof.reports import diagnosis_wording, kernel_wording, link, rank_wording, wording
@@ -19,13 +19,13 @@ def as_markdown(report: Report) -> str:
     """Whatever the server named is in a code span, or else escaped."""
     settings = ", ".join(f"{name}={value}" for name, value in report.facts.settings.items())
     sections = [
-        f"**{_escaped(report.verdict.summary)}**",
+        f"**{_escaped(explain(report).summary)}**",
         f"{_code(wording.server_line(report))}, {wording.extent(report)}, "
         f"profiled with specprof {__version__}",
         _table(("Figure", "Value, with its 95% interval"), _figures(report)),
         _table(("Part of a decode step", "Time"), _budget(report)),
         _table(("What if (estimates)", "Gain", "Assuming"), _what_ifs(report)),
-        _listed("Findings", [f"{f.cause}: {f.evidence}" for f in report.verdict.findings]),
+        _listed("Findings", [f"{f.cause}: {f.evidence}" for f in explain(report).findings]),
         *(
             _listed(title, [": ".join(row) for row in rows])
             for title, rows in rank_wording.tables(report).items()
@@ -36,7 +36,7 @@ def as_markdown(report: Report) -> str:
         _listed("Runs", [": ".join(row) for row in diagnosis_wording.run_rows(report)]),
         _listed("Estimated", wording.estimates(report)),
         _listed("Not measured", wording.gaps(report)),
-        _listed("Notes", wording.notices(report)),
+        _listed("Notes", explain(report).notes),
         settings and f"Settings: {_code(settings)}",
     ]
     return "\n\n".join(filter(None, sections))
@@ -96,11 +96,11 @@ def _budget(report: Report) -> list[tuple[str, ...]]:
 
 def _what_ifs(report: Report) -> list[tuple[str, ...]]:
     """The two that are always shown, and the others that would gain anything."""
-    if not report.budget.steps and not ranking(report.what_if):
+    if not report.budget.steps and not report.ranked:
         return []
-    prices = {c: report.what_if[c] for c in (*ranking(report.what_if), *wording.SIDE_BY_SIDE)}
+    prices = {c: report.what_if[c] for c in (*report.ranked, *wording.SIDE_BY_SIDE)}
     return [
-        (cause, wording.gain(price), wording.assumption(price))
+        (cause, wording.gain(price), wording.assumption(report, cause))
         for cause, price in prices.items()
         if cause in wording.SIDE_BY_SIDE
         or (not isinstance(price, Absent) and price.gain.value >= 1.01)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.ranks import ReplicaFigures, named_ranks
+from specprof.analysis.measure.ranks import ReplicaFigures
 from specprof.analysis.report import Report
 from specprof.explain.figures import BRIEF, PROSE, shown
+from specprof.explain.names import named_late_ranks, named_ranks
 from specprof.model.facts import Facts, Node
 from specprof.model.figure import Known
 
 Rows = list[tuple[str, str]]
 NS_PER_MS, NS_PER_S = 1e6, 1e9
-RECORD_ALL = (
-    "`specprof attach --ray` records every node, and `specprof merge` joins their own files."
-)
 
 
 def tables(report: Report) -> dict[str, Rows]:
@@ -36,8 +34,9 @@ def waits(report: Report) -> list[str]:
     if is_latest and not any(node.lost for node in facts.nodes):
         steps = f"the last {steps}"
     return [
-        f"{each.name}{f', in replica {each.replica}' * (facts.replicas > 1)}: the others wait "
-        f"{shown(each.wait_ms, '.2f', ' ms', PROSE)} longer a step, over {steps}"
+        f"{named_late_ranks(each)}{f', in replica {each.replica}' * (facts.replicas > 1)}: "
+        f"the others wait {shown(each.wait_ms, '.2f', ' ms', PROSE)} longer a step, "
+        f"over {steps}"
         for each in report.ranks.waited_for
     ]
 
@@ -74,26 +73,3 @@ def _replica(each: ReplicaFigures) -> str:
     )
     parts += [shown(*figure, BRIEF) for figure in figures if isinstance(figure[0], Known)]
     return ", ".join(parts) + f"; on {', '.join(each.nodes)}" * bool(each.nodes)
-
-
-def lost_nodes(facts: Facts) -> list[str]:
-    return [
-        f"{node.name} was lost at step {node.lost_at_step or 0:,}: {node.lost}."
-        + f" Later steps lack {named_ranks(node.ranks)}, so their transfer is an upper bound."
-        * bool(node.ranks)
-        for node in facts.nodes
-        if node.lost
-    ]
-
-
-def notices(report: Report) -> list[str]:
-    lines = lost_nodes(report.facts)
-    if missing := report.ranks.missing:
-        bounds = ", so transfer is an upper bound, and rank wait a lower one"
-        is_bound = report.budget.ranks_are_missing
-        lines.append(
-            f"This recording lacks {named_ranks(missing)}{bounds * is_bound}. {RECORD_ALL}"
-        )
-    if report.budget.waits_for_replicas:
-        lines.append("Transfer includes waiting for other replicas, so it is an upper bound.")
-    return lines

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Callable
 from itertools import zip_longest
 
-from specprof.analysis.diagnose.verdict import ranking
 from specprof.analysis.report import Report
+from specprof.explain.explanation import explain
 from specprof.explain.figures import IN_TABLE, SIGNS, shown, shown_ms
-from specprof.model.figure import Absent, Figure, unless_absent
+from specprof.model.figure import Absent, Figure
 from specprof.reports import (
     diagnosis_wording,
     hardware,
@@ -28,9 +28,9 @@ MOST_POSITIONS = 12
 
 
 def as_text(report: Report) -> str:
-    findings = [f"{f.cause}: {wording.finding(f)}" for f in report.verdict.findings]
+    findings = [f"{f.cause}: {wording.finding(f)}" for f in explain(report).findings]
     sections = [
-        [report.verdict.summary],
+        [explain(report).summary],
         _headline(report),
         _budget(report),
         *(_table(title, rows, _wrapped) for title, rows in rank_wording.tables(report).items()),
@@ -50,7 +50,7 @@ def as_text(report: Report) -> str:
         listed("Findings", findings),
         listed("Estimated", wording.estimates(report)),
         listed("Not measured", wording.gaps(report)),
-        listed("Notes", wording.notices(report)),
+        listed("Notes", explain(report).notes),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -140,20 +140,20 @@ def _drafters(report: Report) -> list[str]:
 
 
 def _what_ifs(report: Report) -> list[str]:
-    if not report.budget.steps and not ranking(report.what_if):
+    if not report.budget.steps and not report.ranked:
         return []
     pair = [report.what_if[cause] for cause in SIDE_BY_SIDE]
     columns = [
-        [cause, gain(price), *textwrap.wrap(wording.assumption(price), COLUMN_WIDTH)]
+        [cause, gain(price), *textwrap.wrap(wording.assumption(report, cause), COLUMN_WIDTH)]
         for cause, price in zip(SIDE_BY_SIDE, pair, strict=True)
     ]
     lines = ["What if one part were good? (estimates, with 95% intervals)"]
     for left, right in zip_longest(*columns, fillvalue=""):
         lines.append(f"  {left:<{COLUMN_WIDTH}}  {right}".rstrip())
     others = [
-        _line(cause, f"{gain(price)} with {price.assumption}")
-        for cause in ranking(report.what_if)
-        if (price := unless_absent(report.what_if[cause])) and cause not in SIDE_BY_SIDE
+        _line(cause, f"{gain(price)} with {wording.assumption(report, cause)}")
+        for cause, price in report.ranked.items()
+        if cause not in SIDE_BY_SIDE
     ]
     return [*lines, "", *others] if others else lines
 

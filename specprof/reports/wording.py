@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from specprof.analysis.diagnose.verdict import ORIGINS, Finding
 from specprof.analysis.measure.drafters import DrafterTotal
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
-from specprof.explain.advice.fusion import without_fusion
+from specprof.explain.explanation import explain
 from specprof.explain.figures import IN_TABLE, NOT_MEASURED, UNDER_HEADING, WORDS, shown, shown_ms
+from specprof.explain.finding import Finding
+from specprof.explain.names import BASELINE_ORIGINS
 from specprof.explain.reasons import counted
-from specprof.model.figure import Absent, Figure, Known, derived, unless_absent
+from specprof.model.figure import Absent, Figure, Known, derived
 from specprof.model.reasons import Why
-from specprof.reports import caveats, rank_wording
+from specprof.reports import caveats
 
-LISTED_SUSPECTS, LONGEST_SHOWN_NAME = 4, 100
 SIDE_BY_SIDE = ("proposer", "interconnect")
 SOURCE_NAMES = {"log": "a log", "metrics": "saved metrics", "url": "the server's endpoints"}
 UNNAMED_SERVERS = {"traces": "torch profiler traces", "log": "an unnamed engine"}
@@ -108,7 +108,7 @@ def speedup(report: Report) -> str:
         return shown(baseline, "")
     lead = "estimated from" if baseline.speedup.is_estimate else "from"
     number = shown(baseline.speedup, ".2f", "x", UNDER_HEADING, with_interval=True)
-    return f"{number} ({lead} {ORIGINS[baseline.origin]})"
+    return f"{number} ({lead} {BASELINE_ORIGINS[baseline.origin]})"
 
 
 def tokens_per_step(report: Report) -> str:
@@ -127,8 +127,9 @@ def gain(price: WhatIf | Absent) -> str:
     return shown(price.gain, ".2f", "x", UNDER_HEADING, with_interval=True, note=note)
 
 
-def assumption(price: WhatIf | Absent) -> str:
-    return "" if isinstance(price, Absent) else price.assumption
+def assumption(report: Report, cause: str) -> str:
+    words = explain(report).what_if.get(cause)
+    return words.assumption if words else ""
 
 
 def budget_rows(report: Report) -> dict[str, BudgetRow]:
@@ -186,52 +187,3 @@ def estimates(report: Report) -> list[str]:
     # The summary names these two.
     named = (Why.DRAFT_FREE_STEPS(), report.seen.timed.collectives_origin)
     return caveats.by_reason({k: each for k, each in origins.items() if each not in named}, "from ")
-
-
-def _suspects(names: list[str]) -> str:
-    shown = [
-        name if len(name) <= LONGEST_SHOWN_NAME else f"{name[:LONGEST_SHOWN_NAME]}..."
-        for name in names[:LISTED_SUSPECTS]
-    ]
-    if len(names) > LISTED_SUSPECTS:
-        shown.append(f"and {len(names) - LISTED_SUSPECTS} more, in --json")
-    return (
-        "These kernels may be collectives, as the ranks end them together or they are large and "
-        f"unfamiliar; their time counts in their phase, not in transfer: {'; '.join(shown)}."
-    )
-
-
-def notices(report: Report) -> list[str]:
-    lines = [f"{text[:1].upper()}{text[1:]}." for text in report.facts.notices]
-    lines += rank_wording.notices(report)
-    budget, baseline = report.budget, unless_absent(report.baseline)
-    verify, transfer, wait = (budget.parts_ms[p] for p in ("verify", "transfer", "rank_wait"))
-    if budget.steps and isinstance(verify, Known) and isinstance(transfer, Absent):
-        lines.append("Draft and verify contain their collectives.")
-    elif transfer.is_estimate and isinstance(wait, Absent):
-        lines.append("Draft contains its collectives, and verify its wait for other ranks.")
-    if report.facts.replicas > 1:
-        lines.append("Counts and tok/s are totals of the replicas; a step and its batch are one's.")
-    if budget.has_fused_kernels:
-        fused = "Some all-reduce kernels are fused with other work, which transfer includes."
-        lines.append(f"{fused} {without_fusion(report.facts)}")
-    if report.suspected_collectives:
-        lines.append(_suspects(report.suspected_collectives))
-    lines += [
-        f"{phase.capitalize()} is possibly launch-bound: it has no full graph, so its time "
-        "includes any in which the GPU waited for the host. --kernels tells them apart."
-        for phase in report.possibly_launch_bound
-    ]
-    if pauses_s := report.seen.timed.pauses_s:
-        pauses = f"{counted(len(pauses_s), 'step')}, {sum(pauses_s):.1f} s in all"
-        lines.append(f"The server paused or stalled in {pauses}; the times leave those out.")
-    if baseline and baseline.differences:
-        each = (f"{name} {there} there, {here} here" for name, there, here in baseline.differences)
-        lines.append(f"The baseline's settings differ: {'; '.join(each)}.")
-    if baseline and baseline.ignores_context:
-        lines.append("Context length is not measured, so the baseline matches batch size alone.")
-    if report.lost_steps:
-        lines.append(f"{counted(report.lost_steps, 'step')} lost; totals leave those out.")
-    if report.damaged:
-        lines.append("The file is damaged; the figures cover what could be read.")
-    return lines

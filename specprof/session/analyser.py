@@ -25,12 +25,11 @@ class Analyser:
 
     def __call__(self, recording: Recording) -> Report:
         from specprof.analysis.link.latency import link_estimator
-        from specprof.analysis.report import analyse, with_link
+        from specprof.analysis.report import analyse
 
         estimator = None if self.link is None else link_estimator(self.link, recording.facts)
         report = analyse(recording, self.baseline, self.references, estimator)
-        if self.link is not None:
-            report = with_link(report, self.link)
+        report = replace(report, link=self.link)
         if recording.facts.source == "traces" and (self.baseline or self.link):
             return _with_notice(report, "a baseline and --link are not used with traces")
         return report

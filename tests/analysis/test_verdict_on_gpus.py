@@ -8,6 +8,7 @@ import pytest
 import specprof
 from specprof.analysis.report import analyse
 from specprof.explain.advice.fusion import FUSION_OFF
+from specprof.explain.explanation import explain
 from specprof.records import GraphMode
 from specprof.reports.json_report import as_json
 from tests.support import traces
@@ -295,7 +296,7 @@ def test_ranks_that_were_not_recorded_still_are_to_be(path):
     recording = specprof.load(write_gpu_recording(path, [GOOD] * 60, Model(), ranks=2))
     recording.facts = replace(recording.facts, ranks=4)
     recording.traced_sums["ranks_missing"] = 2
-    assert "Record every rank" in analyse(recording).verdict.summary
+    assert "Record every rank" in explain(analyse(recording)).summary
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import specprof
 from specprof.analysis.measure.hardware import measure_hardware
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.link_tables.reading import read_link
+from specprof.explain.findings.hardware import hardware_findings
 from specprof.reports.hardware import text_lines
 from tests.support import cli
 from tests.support.gpus import python_for
@@ -71,7 +72,7 @@ class TestUnderLoad:
         _, uuid = load
         record(path, MadeUpServer([uuid]), readings=12, interval_s=0.2, most_polls=4000)
         hardware = measure_hardware(specprof.load(path))
-        print("\n".join(text_lines(hardware)), hardware.findings, sep="\n")
+        print("\n".join(text_lines(hardware)), hardware_findings(hardware), sep="\n")
         assert hardware.problem is None
         ((card, use),) = hardware.gpus
         assert (card.uuid, card.ranks, card.is_lost) == (uuid, [0], False)

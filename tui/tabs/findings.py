@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.diagnose.verdict import Finding, ranking
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.explanation import explain
 from specprof.explain.figures import NOT_MEASURED
+from specprof.explain.finding import Finding
 from specprof.explain.reasons import explained
-from specprof.model.figure import Absent, Known
+from specprof.model.figure import Known
 from specprof.reports import wording
 from specprof.reports.diagnosis_wording import host_rows, run_rows
 from specprof.tui.tabs.tab import Tab
@@ -28,7 +29,7 @@ class Findings(Tab):
     def draw(self, data: DashboardData, page: Page) -> Lines:
         report, width = data.report, page.inner_width
         lines = page.box("verdict", wrapped(panels.verdict(report), width))
-        for number, finding in enumerate(report.verdict.findings, 1):
+        for number, finding in enumerate(explain(report).findings, 1):
             lines += page.box(f"{number}. {finding.cause}", _finding(finding, width))
         host = [Text(" ".join(row)) for row in host_rows(report)]
         kernels = [Text(f"{name}: {text}") for name, text in panels.kernel_rows(report) if text]
@@ -45,24 +46,23 @@ class Findings(Tab):
             "kernels": paragraphs(kernels, width),
             "estimated": paragraphs(estimates, width),
             NOT_MEASURED: paragraphs(map(marks.absent, wording.gaps(report)), width),
-            "notes": paragraphs(map(Text, wording.notices(report)), width),
+            "notes": paragraphs(map(Text, explain(report).notes), width),
         }
         return lines + [line for item in sections.items() for line in page.box(*item)]
 
 
 def gains(report: Report, width: int) -> Lines:
     """The priced causes, best first."""
-    ranked = {cause: report.what_if[cause] for cause in ranking(report.what_if)}
-    prices = {cause: price for cause, price in ranked.items() if not isinstance(price, Absent)}
+    prices, words = report.ranked, explain(report).what_if
     if not prices:
         return [marks.absent()]
-    rows, longest = [], max(len(price.assumption) for price in prices.values())
+    rows, longest = [], max(len(each.assumption) for each in words.values())
     for cause, price in prices.items():
         cells: list[Text | str] = [cause, marks.bold(marks.number(price.gain, ".2f", "x"))]
         if isinstance(price.tokens_per_s, Known):
             cells.append(marks.number(price.tokens_per_s, ".1f", " tok/s"))
         if width >= ASSUMPTION_FROM_COLUMNS:
-            cells.append(f"with {price.assumption}".ljust(len("with ") + longest))
+            cells.append(f"with {words[cause].assumption}".ljust(len("with ") + longest))
         rows.append(Bar(cells, price.gain - 1, marks.CAUSE_COLOURS[cause]))
     return charts.bars(rows, width, max(1.0, *(row.value for row in rows)))
 

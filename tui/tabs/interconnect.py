@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.measure.hardware import Hardware, label
+from specprof.analysis.measure.hardware import Hardware
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.explanation import explain
 from specprof.explain.figures import NOT_MEASURED
+from specprof.explain.names import gpu_name, named_late_ranks
 from specprof.explain.reasons import counted
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.gpus import Pair
@@ -43,7 +45,7 @@ class Interconnect(Tab):
             lines += page.box(title, paragraphs(texts, width))
         given = (Text.assemble((f"{name}: ", "bold"), text) for name, text in link.rows(report))
         lines += page.box("from --link", paragraphs(given, width))
-        return lines + _hardware(report.hardware, page)
+        return lines + _hardware(report, page)
 
 
 def _title(report: Report, use: LinkUse) -> str:
@@ -77,7 +79,8 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     notes = []
     for late in report.ranks.waited_for:
         arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
-        notes.append(Text(f"The others wait for {late.name}: {arrive} last.", "bold"))
+        ranks = named_late_ranks(late)
+        notes.append(Text(f"The others wait for {ranks}: {arrive} last.", "bold"))
     if budget.waits_for_replicas:
         notes.append(marks.absent("Transfer includes waiting for other replicas."))
     elif isinstance(use.by_rank[0].wait_ms, Absent) or budget.ranks_are_missing:
@@ -122,7 +125,8 @@ def _size(size: Figure) -> Text:
     return marks.number(size, ".0f", " B")
 
 
-def _hardware(hardware: Hardware | None, page: Page) -> Lines:
+def _hardware(report: Report, page: Page) -> Lines:
+    hardware = report.hardware
     width = page.inner_width
     if hardware is None or not hardware.gpus:
         reason = (hardware and hardware.problem) or NO_NVML
@@ -132,7 +136,7 @@ def _hardware(hardware: Hardware | None, page: Page) -> Lines:
         counts = [(load.tx_mb_per_s, " MB/s"), (load.rx_mb_per_s, " MB/s"), (load.replays, "")]
         rows.append(
             [
-                label(card) + ", lost" * card.is_lost,
+                gpu_name(card) + ", lost" * card.is_lost,
                 *(
                     marks.absent() if text == NOT_MEASURED else text
                     for text in (
@@ -147,7 +151,9 @@ def _hardware(hardware: Hardware | None, page: Page) -> Lines:
                 *[card.name] * page.is_roomy,
             ]
         )
-    faults = [Text(f"! {finding.evidence}", "bold") for finding in hardware.findings]
+    faults = [
+        Text(f"! {finding.evidence}", "bold") for finding in explain(report).hardware_findings
+    ]
     faults += [marks.absent(hardware.problem)] if hardware.problem else []
     return [
         *page.box("PCIe link", table(rows) + paragraphs(faults, width)),

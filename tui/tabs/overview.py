@@ -10,6 +10,7 @@ from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.explanation import explain
 from specprof.model.figure import Absent, unless_absent
 from specprof.model.reasons import Why
 from specprof.reports import kernel_wording, wording
@@ -65,7 +66,7 @@ def _verdict(report: Report, page: Page, most_rows: int) -> Lines:
     lines = wrapped(text, max(page.inner_width, badge.cell_len))
     lines[0] = Text.assemble(badge, lines[0][badge.cell_len :])
     if page.is_roomy:
-        for finding in report.verdict.findings[:1]:
+        for finding in explain(report).findings[:1]:
             advice = Text.assemble((f"What to do ({finding.cause}): ", "bold"), finding.advice)
             lines += wrapped(advice, page.inner_width)
     most_rows -= page.frame_rows * page.is_roomy
@@ -89,7 +90,10 @@ def _gain_section(report: Report, cause: str) -> Section:
         figure = fitted(_gain(price), max(_gain(each).cell_len for each in pair))
         bar = Bar([figure], price.gain - 1, marks.CAUSE_COLOURS[cause])
         top = max(1.0, *(each.gain.value - 1 for each in pair))
-        return [*charts.bars([bar], width, top), *wrapped(Text(price.assumption), width)]
+        return [
+            *charts.bars([bar], width, top),
+            *wrapped(Text(wording.assumption(report, cause)), width),
+        ]
 
     return Section(f"gain from a good {cause}", draw)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from specprof.analysis.diagnose.verdict import ORIGINS
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.names import BASELINE_ORIGINS
 from specprof.model.figure import Absent, Bound, Figure, Known
 from specprof.tui.widgets import charts, marks
 from specprof.tui.widgets.charts import Bar
@@ -70,5 +70,5 @@ def _origins(report: Report, width: int) -> Iterator[Lines]:
         if figure.estimated_from:
             yield marks.estimated_from(name, figure.estimated_from, width)
     if not isinstance(baseline, Absent) and baseline.speedup.is_estimate:
-        origin = f"{ORIGINS[baseline.origin]}; --baseline RECORDING measures it"
+        origin = f"{BASELINE_ORIGINS[baseline.origin]}; --baseline RECORDING measures it"
         yield marks.estimated_from("plain", origin, width)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from specprof.analysis.report import Report
+from specprof.explain.explanation import explain
 from specprof.explain.figures import shown_ms
 from specprof.reports import kernel_wording
 
@@ -22,8 +23,9 @@ ABSENT_STYLE = "dim italic"
 
 
 def verdict(report: Report) -> Text:
-    first, stop, rest = report.verdict.summary.partition(". ")
-    return Text.assemble((first + stop, "bold"), rest)
+    words = explain(report)
+    headline = f"{words.headline} " if words.details else words.headline
+    return Text.assemble((headline, "bold"), words.details)
 
 
 def kernel_rows(report: Report) -> list[tuple[str, str]]:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from specprof.analysis.diagnose.draft_signs import draft_signs
 from specprof.analysis.diagnose.step_signs import step_signs, too_little_data
 from specprof.analysis.diagnose.verdict import Context, Verdict, decide
 from specprof.analysis.measure.breakdown import Breakdown
-from specprof.analysis.measure.hardware import Hardware
 from specprof.analysis.measure.ranks import Ranks
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.ceilings import Ceilings
 from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
 from specprof.analysis.predict.what_if import best_draft_length
+from specprof.explain.names import named_late_ranks
 from specprof.model.figure import Absent, unless_absent
 
 
@@ -24,7 +23,6 @@ def diagnose(
     ceilings: Ceilings,
     breakdown: Breakdown | Absent,
     ranks: Ranks,
-    hardware: Hardware | None,
 ) -> Verdict:
     facts, acceptance, buckets = m.seen.facts, m.acceptance, unless_absent(breakdown)
     signs = dict(draft_signs(m.seen, acceptance, buckets, is_worthwhile(what_if["proposer"])))
@@ -36,6 +34,5 @@ def diagnose(
     signs = {cause: text for cause, text in signs.items() if cause not in facts.server_warnings}
     lengths = unless_absent(m.draft_lengths)
     best_length = best_draft_length(lengths).k if lengths else None
-    waited_for = " and ".join(each.name for each in ranks.waited_for)
-    verdict = decide(m, what_if, Context(facts, signs, ceilings, best_length, waited_for))
-    return replace(verdict, findings=[*verdict.findings, *(hardware.findings if hardware else ())])
+    waited_for = " and ".join(map(named_late_ranks, ranks.waited_for))
+    return decide(m, what_if, Context(facts, signs, ceilings, best_length, waited_for))

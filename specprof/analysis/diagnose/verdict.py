@@ -14,7 +14,7 @@ from specprof.analysis.diagnose.limit import (
 )
 from specprof.analysis.diagnose.upper_bounds import upper_bound
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.baseline import DRAFT_FREE, Baseline
+from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps
@@ -25,6 +25,8 @@ from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.explain.advice.choosing import advise
 from specprof.explain.advice.table import CONFIRM
 from specprof.explain.figures import PROSE, UNDER_HEADING, shown
+from specprof.explain.finding import Finding
+from specprof.explain.names import BASELINE_ORIGINS
 from specprof.explain.reasons import as_sentence, explained
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Bound, Known, unless_absent
@@ -39,22 +41,6 @@ EXCUSES = {
     "nothing-accepted": "Almost nothing is accepted: drafting may be off at this load, or broken.",
     "cold-cache": "The n-gram cache was cold, so this does not condemn the proposer on more text.",
 }
-ORIGINS = {
-    "given": "the given tok/s",
-    "recording": "the baseline recording",
-    DRAFT_FREE: DRAFT_FREE,
-    "log": "the baseline's log",
-    "metrics": "the baseline's metrics",
-    "url": "the baseline recording",
-}
-
-
-@dataclass(frozen=True)
-class Finding:
-    cause: str
-    evidence: str
-    advice: str
-    confirm: str = ""  # how to see whether the change helped
 
 
 @dataclass(frozen=True)
@@ -239,7 +225,8 @@ def _what_counts_say(acceptance: Acceptance, proposer: WhatIf | None) -> str:
 def _break_even(baseline: Baseline, acceptance: Acceptance) -> str:
     return (
         f"Break-even is {baseline.break_even.value:.2f} tokens a step, "
-        f"from {ORIGINS[baseline.origin]}, and it gets {acceptance.tokens_per_step.value:.2f}."
+        f"from {BASELINE_ORIGINS[baseline.origin]}, "
+        f"and it gets {acceptance.tokens_per_step.value:.2f}."
     )
 
 

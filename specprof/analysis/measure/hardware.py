@@ -1,17 +1,13 @@
-"""The server's GPUs and their links, and what is wrong with them."""
+"""The server's GPUs and their links, and how they ran under load."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
-from specprof.analysis.diagnose.verdict import Finding
 from specprof.model.gpus import Card, Pair, read_cards
-from specprof.model.link import PCIE_PATHS, Topology
 from specprof.recording.reader import Recording
 
 BUSY_PERCENT = 20
@@ -19,15 +15,6 @@ FEWEST_SAMPLES = 3
 KB_PER_MB = 1000
 # NVML's bits. The others (idle, clocks set by the user, sync boost) are no fault.
 THROTTLE_BITS = {"power_cap": 0x04, "thermal": 0x20 | 0x40, "hardware": 0x08 | 0x80}
-
-REPLAYS_A_MINUTE = 8
-OLD_SLOT_GENERATIONS = 2  # behind the card
-FAULT_SHARE = 0.1  # of the samples under load
-# A busy GPU often sits at its power cap, so that counts only where it costs much of the clock.
-CAPPED_SHARE, CAPPED_CLOCK = 0.5, 0.7
-MOST_NAMED_PAIRS = 6
-MEASURE = "`specprof linkbench` measures what an all-reduce costs here."
-UNUSED_LINK = "No all-reduce of this server crosses that link, so it slows only copies to the host."
 
 
 @dataclass(frozen=True)
@@ -57,7 +44,7 @@ class Hardware:
     problem: str | None  # why there is less here than there could be
     gpus: list[GpuUse]
     pairs: list[Pair]
-    findings: list[Finding]
+    carrying_collectives: set[int]  # the GPUs whose PCIe link does, by index
 
 
 def measure_hardware(recording: Recording) -> Hardware | None:
@@ -69,8 +56,8 @@ def measure_hardware(recording: Recording) -> Hardware | None:
         return None
     pairs = _within_replicas(pairs, cards, recording.facts.ranks)
     gpus = [GpuUse(card, measure_load(samples[samples["gpu"] == card.index])) for card in cards]
-    findings = [*_gpu_findings(gpus, pairs, recording.facts.ranks), *pair_findings(pairs)]
-    return Hardware(facts.get("driver") or None, problem, gpus, pairs, findings)
+    carrying = _carrying_collectives(cards, pairs, recording.facts.ranks)
+    return Hardware(facts.get("driver") or None, problem, gpus, pairs, carrying)
 
 
 def measure_load(samples: pd.DataFrame) -> GpuLoad:
@@ -123,118 +110,8 @@ def _within_replicas(pairs: list[Pair], cards: list[Card], ranks: int | None) ->
     return [pair for pair in pairs if replicas[pair.gpus[0]] & replicas[pair.gpus[1]]]
 
 
-def topology_findings(topology: Topology, ranks: int | None) -> list[Finding]:
-    if ranks == 1:
-        return []
-    pairs = [
-        Pair(gpus, link if link in PCIE_PATHS else None, None, link not in PCIE_PATHS)
-        for gpus, link in sorted(topology.links.items())
-    ]
-    doubt = "" if (ranks or 0) >= topology.gpus else ", if the server uses those"
-    return [
-        replace(found, evidence=f"by the topology in --link, {found.evidence}{doubt}")
-        for found in pair_findings(pairs)
-    ]
-
-
-def pair_findings(pairs: list[Pair]) -> Iterator[Finding]:
-    over_pcie = [pair for pair in pairs if not pair.has_nvlink]
-    if without_p2p := [pair for pair in over_pcie if pair.has_p2p is False]:
-        yield Finding(
-            "interconnect",
-            f"P2P is off {_between(without_p2p, pairs)}, so their traffic goes through host memory",
-            "That also rules out an engine's custom all-reduce. GeForce drivers and many virtual "
-            f"machines have no P2P; elsewhere, see `nvidia-smi topo -p2p r`. {MEASURE}",
-        )
-    if across := [pair for pair in over_pcie if pair.path == "SYS"]:
-        yield Finding(
-            "interconnect",
-            f"traffic crosses CPU sockets or NUMA nodes {_between(across, pairs)}",
-            "Keep a tensor-parallel group on one socket (`nvidia-smi topo -m` shows which), or "
-            f"try NCCL_P2P_LEVEL=SYS. {MEASURE}",
-        )
-
-
-def _gpu_findings(gpus: list[GpuUse], pairs: list[Pair], ranks: int | None) -> Iterator[Finding]:
-    """GPUs with the same fault share one finding."""
-    has_unseen_ranks = (ranks or 1) > len(gpus)
+def _carrying_collectives(cards: list[Card], pairs: list[Pair], ranks: int | None) -> set[int]:
     # Between nodes, collectives cross each GPU's PCIe link on their way to the network.
-    has_unseen_ranks |= len({card.node for card, _ in gpus}) > 1
-    on_pcie = {index for pair in pairs if not pair.has_nvlink for index in pair.gpus}
-    evidence: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for card, load in gpus:
-        carries_collectives = has_unseen_ranks or card.index in on_pcie
-        for fault in (*_link_faults(card, load, carries_collectives), *_gpu_faults(card, load)):
-            evidence[fault.cause, fault.advice].append(f"{label(card)} {fault.evidence}")
-    for (cause, advice), lines in evidence.items():
-        yield Finding(cause, "; ".join(lines), advice)
-
-
-def _link_faults(card: Card, load: GpuLoad, carries_collectives: bool) -> Iterator[Finding]:
-    def fault(evidence: str, advice: str) -> Finding:
-        cost = MEASURE if carries_collectives else UNUSED_LINK
-        return Finding("interconnect", evidence, f"{advice} {cost}")
-
-    widest = card.card_width or card.max_width or 0
-    if load.width and load.width < widest:
-        yield fault(
-            f"runs at x{load.width} under load, and can do x{widest}",
-            "Use a slot with all its lanes, and check the riser and the BIOS's bifurcation. (Some "
-            "small cards report x16 and are wired for x8.)",
-        )
-    old_generation = (card.card_generation or 0) - OLD_SLOT_GENERATIONS
-    if load.generation and load.generation < (card.max_generation or 0):
-        yield fault(
-            f"runs at PCIe Gen{load.generation} under load, and can do Gen{card.max_generation}",
-            "Check the riser, and the slot's speed and power saving in the BIOS.",
-        )
-    elif load.generation and carries_collectives and load.generation <= old_generation:
-        yield fault(
-            f"is a Gen{card.card_generation} card in a Gen{load.generation} slot",
-            "Use a newer slot, or raise this one's speed in the BIOS.",
-        )
-    minutes = max((load.replays_over_s or 0) / 60, 1)
-    if (load.replays or 0) >= REPLAYS_A_MINUTE * minutes:
-        yield fault(
-            f"sent {load.replays:,} PCIe packets again in {load.replays_over_s:.0f} s",
-            "Replays mean a poor signal: reseat the card, and change the riser or cable.",
-        )
-
-
-def _gpu_faults(card: Card, load: GpuLoad) -> Iterator[Finding]:
-    if card.is_lost:
-        yield Finding(
-            "hardware",
-            "fell off the bus during the recording",
-            "Look for Xid errors in `dmesg`, and check its power, cooling and riser.",
-        )
-    if load.throttled_share is None:
-        return
-    share, clock, full_clock = load.throttled_share, load.sm_clock_mhz, card.max_sm_clock_mhz
-
-    def throttled(reason: str, by_what: str, advice: str) -> Finding:
-        clocks = f", at {clock:,} of {full_clock:,} MHz" if clock and full_clock else ""
-        evidence = f"was slowed by {by_what} in {share[reason]:.0%} of its samples under load"
-        return Finding("throttling", evidence + clocks, advice)
-
-    if share["thermal"] >= FAULT_SHARE:
-        yield throttled("thermal", "heat", "Improve its cooling: every rank waits for the slowest.")
-    elif share["hardware"] >= FAULT_SHARE:
-        yield throttled("hardware", "its hardware brake", "Check its power supply and cables.")
-    elif share["power_cap"] >= CAPPED_SHARE and clock and clock < CAPPED_CLOCK * (full_clock or 0):
-        yield throttled("power_cap", "its power cap", "See the cap in `nvidia-smi -q -d POWER`.")
-
-
-def label(card: Card) -> str:
-    ranks = ", ".join(map(str, card.ranks))
-    noun = "rank" if len(card.ranks) == 1 else "ranks"
-    name = f"GPU {card.index_on_node} of {card.node}" if card.node else f"GPU {card.index}"
-    return name + (f" ({noun} {ranks})" if ranks else "")
-
-
-def _between(some: list[Pair], pairs: list[Pair]) -> str:
-    if len(some) == len(pairs) > 1:
-        return "between all the GPUs"
-    named = ", ".join(f"{pair.gpus[0]}-{pair.gpus[1]}" for pair in some[:MOST_NAMED_PAIRS])
-    more = len(some) - MOST_NAMED_PAIRS
-    return f"between GPUs {named}" + (f" and {more} more pairs" if more > 0 else "")
+    if (ranks or 1) > len(cards) or len({card.node for card in cards}) > 1:
+        return {card.index for card in cards}
+    return {index for pair in pairs if not pair.has_nvlink for index in pair.gpus}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from statistics import fmean
 
 from specprof.analysis.measure.budget import Budget, measure_budget
@@ -24,11 +24,6 @@ class WaitedFor:
     nodes: list[str]  # empty where the server is on one machine
     replica: int
     wait_ms: Known  # how much longer the other ranks wait in a step, on average
-
-    @property
-    def name(self) -> str:
-        ranks = named_ranks(self.ranks)
-        return f"{ranks} on {', '.join(self.nodes)}" if self.nodes else ranks
 
 
 @dataclass(frozen=True)
@@ -57,12 +52,6 @@ def measure_ranks(seen: Observations, budget: Budget, good: References) -> Ranks
 
 def replica_of(rank: int, seen: Observations) -> int:
     return rank // seen.facts.ranks if seen.facts.ranks and seen.source.has_probe else 0
-
-
-def named_ranks(ranks: list[int]) -> str:
-    runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])]
-    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"ranks {spans}" if len(ranks) > 1 else f"rank {spans}"
 
 
 def late_ranks(times: list[RankTime]) -> list[RankTime]:

@@ -127,6 +127,11 @@ class Measurements:
         return f"; its idle time, {amount(idle_ms)}, is priced under host"
 
 
+def by_falling_gain(what_if: dict[str, WhatIf | Absent]) -> dict[str, WhatIf]:
+    priced = [(cause, price) for cause, price in what_if.items() if isinstance(price, WhatIf)]
+    return dict(sorted(priced, key=lambda item: -item[1].gain.value))
+
+
 def is_worthwhile(price: WhatIf | Absent) -> bool:
     return isinstance(price, WhatIf) and price.gain.value >= WORTHWHILE_GAIN
 

@@ -29,6 +29,7 @@ from specprof.collectors.discovery.grouping import lacks_scheduler
 from specprof.collectors.discovery.servers import servers_among
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError
+from specprof.explain.findings.hardware import hardware_findings
 from specprof.model.figure import Bound
 from specprof.model.state import State
 from specprof.recording.writer import Writer
@@ -248,7 +249,10 @@ def test_each_nodes_gpus_are_sampled_and_named_with_it(planted, path, monkeypatc
         (node.address, [rank]) for rank, node in enumerate(nodes)
     ]
     assert hardware.pairs == []
-    assert f"GPU 3 of {nodes[1].address} (rank 1) runs at x8" in hardware.findings[0].evidence
+    assert (
+        f"GPU 3 of {nodes[1].address} (rank 1) runs at x8"
+        in hardware_findings(hardware)[0].evidence
+    )
 
 
 @pytest.mark.process

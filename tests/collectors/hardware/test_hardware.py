@@ -12,6 +12,7 @@ import specprof
 from specprof.analysis.measure.hardware import measure_hardware, measure_load
 from specprof.collectors.hardware.extension import GpuSamples
 from specprof.collectors.hardware.sampler import GpuSampler
+from specprof.explain.findings.hardware import hardware_findings
 from specprof.model.facts import Facts
 from specprof.records import TABLES
 from specprof.reports.hardware import as_json, text_lines
@@ -35,7 +36,7 @@ def measured(stub, path):
 
 
 def evidence(hardware):
-    return [(finding.cause, finding.evidence) for finding in hardware.findings]
+    return [(finding.cause, finding.evidence) for finding in hardware_findings(hardware)]
 
 
 def samples(**columns):
@@ -55,7 +56,7 @@ def test_a_rank_on_a_mig_instance_is_matched_to_its_card(measured):
 def test_healthy_gpus_are_matched_to_their_ranks_and_give_no_finding(measured, path):
     hardware = measured("escapes dead")
     assert [(card.index, card.ranks) for card, _ in hardware.gpus] == [(1, [1]), (2, [0])]
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
     assert text_lines(hardware)[:5] == [
         "Hardware, from NVML (driver 999.1)",
         "  GPU 1 (rank 1)    Stub [2J",
@@ -100,7 +101,7 @@ def test_a_slot_that_holds_the_card_back_is_found(measured, path):
 @pytest.mark.process
 def test_faults_of_gpus_that_the_server_does_not_use_are_no_findings(measured, path):
     hardware = measured("narrow slow replays sockets hot", {"gpus": [uuid(2), uuid(3)]})
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
     assert set(specprof.load(path).gpu_samples["gpu"]) == {2, 3}
 
 
@@ -108,13 +109,13 @@ def test_faults_of_gpus_that_the_server_does_not_use_are_no_findings(measured, p
 def test_replicas_on_different_sockets_are_no_finding(measured):
     hardware = measured("sockets", {"gpus": [uuid(n) for n in range(4)], "ranks": 2})
     assert [pair.gpus for pair in hardware.pairs] == [(0, 1), (2, 3)]
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
 
 
 @pytest.mark.process
 def test_nvlink_makes_the_pcie_path_irrelevant(measured):
     hardware = measured("nvlink sockets no_p2p narrow")
-    (narrow,) = hardware.findings
+    (narrow,) = hardware_findings(hardware)
     assert "No all-reduce of this server crosses that link" in narrow.advice
     assert "1 pair: NVLink" in text_lines(hardware)[-1]
 
@@ -124,13 +125,13 @@ def test_a_link_that_is_slow_only_when_idle_is_no_finding(measured, path):
     hardware = measured("wakes", readings=11)
     assert set(specprof.load(path).gpu_samples["link_generation"]) == {1, 4}
     assert (hardware.gpus[0].load.generation, hardware.gpus[0].load.width) == (4, 16)
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
 
 
 @pytest.mark.process
 def test_a_gpu_that_was_never_busy_is_not_judged(measured):
     hardware = measured("idle narrow")
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
     assert "not measured under load" in text_lines(hardware)[2]
 
 
@@ -140,7 +141,7 @@ def test_unsupported_answers_are_absent_and_never_zero(measured, path):
     rows = specprof.load(path).gpu_samples
     assert len(rows) >= 8
     assert rows.iloc[:, 3:].isna().all(axis=None)
-    assert hardware.findings == []
+    assert hardware_findings(hardware) == []
     assert hardware.pairs[0].has_p2p is None
     assert not any(character.isdigit() for line in text_lines(hardware)[2:4] for character in line)
 
@@ -169,7 +170,7 @@ def test_without_uuids_the_gpus_are_those_where_the_server_holds_memory(measured
 )
 def test_no_driver_or_no_match_is_a_reason_and_not_an_error(measured, scenario, problem):
     hardware = measured(scenario, {"gpus": [], "pids": [SERVER_PID + 1]}, until_problem=problem)
-    assert (hardware.gpus, hardware.findings) == ([], [])
+    assert (hardware.gpus, hardware_findings(hardware)) == ([], [])
     assert problem in text_lines(hardware)[1]
 
 

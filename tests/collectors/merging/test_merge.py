@@ -23,6 +23,8 @@ from specprof.collectors.discovery.servers import find_server
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.merging.alignment import StepMarks, align
 from specprof.errors import SpecprofError
+from specprof.explain.explanation import explain
+from specprof.explain.names import named_late_ranks
 from specprof.model.figure import Bound
 from specprof.model.state import State
 from specprof.recording.writer import Writer
@@ -217,7 +219,7 @@ def test_replicas_stay_apart_and_workers_find_their_own(tmp_path):
         (tmp_path / str(number)).mkdir()
         alone = figures(whole(tmp_path / str(number), events), ("steps", "step_ms", "budget_ms"))
         assert {name: by_replica[number][name] for name in alone} == alone
-    assert [(w.replica, w.name) for w in report.ranks.waited_for] == [
+    assert [(w.replica, named_late_ranks(w)) for w in report.ranks.waited_for] == [
         (0, "rank 1 on worker0"),
         (1, "rank 3 on worker1"),
     ]
@@ -239,7 +241,7 @@ def test_a_node_without_the_scheduler_says_what_it_lacks(tmp_path):
         None,
         None,
     )
-    assert "specprof merge" in report.verdict.summary
+    assert "specprof merge" in explain(report).summary
     assert "This recording lacks rank 0." in as_text(report)
     assert cli.run("export", path, "-o", tmp_path / "trace.json").returncode == 0
 

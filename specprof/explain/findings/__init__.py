@@ -1,0 +1,1 @@
+"""The findings, each with its rule, its evidence and its general advice."""

@@ -1,0 +1,36 @@
+"""What sentences and tables call a baseline, a GPU and some ranks."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from specprof.analysis.measure.baseline import DRAFT_FREE
+from specprof.analysis.measure.ranks import WaitedFor
+from specprof.model.gpus import Card
+
+BASELINE_ORIGINS = {
+    "given": "the given tok/s",
+    "recording": "the baseline recording",
+    DRAFT_FREE: DRAFT_FREE,
+    "log": "the baseline's log",
+    "metrics": "the baseline's metrics",
+    "url": "the baseline recording",
+}
+
+
+def gpu_name(card: Card) -> str:
+    ranks = ", ".join(map(str, card.ranks))
+    noun = "rank" if len(card.ranks) == 1 else "ranks"
+    name = f"GPU {card.index_on_node} of {card.node}" if card.node else f"GPU {card.index}"
+    return f"{name} ({noun} {ranks})" if ranks else name
+
+
+def named_ranks(ranks: list[int]) -> str:
+    runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])]
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"ranks {spans}" if len(ranks) > 1 else f"rank {spans}"
+
+
+def named_late_ranks(late: WaitedFor) -> str:
+    ranks = named_ranks(late.ranks)
+    return f"{ranks} on {', '.join(late.nodes)}" if late.nodes else ranks
