@@ -62,12 +62,6 @@ class Line:
         }
         return LineMatch(self, start.start(), max(match.end() for match in matches), spans)
 
-    def values(self, texts: Mapping[str, str]) -> Values:
-        values: dict[str, Any] = dict.fromkeys(self.groups)
-        for name, text in texts.items():
-            values[name] = _number(text) if name in self.numbers else text
-        return values
-
 
 class LineMatch(NamedTuple):
     line: Line
@@ -78,6 +72,14 @@ class LineMatch(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.line.needs <= self.spans.keys()
+
+    def values(self, data: bytes, start: int) -> Values:
+        """Of a line that begins at `start`, and has its values in the same places."""
+        values: dict[str, Any] = dict.fromkeys(self.line.groups)
+        for name, (first, end) in self.spans.items():
+            text = data[start + first : start + end].decode("utf-8", "replace")
+            values[name] = _number(text) if name in self.line.numbers else text
+        return values
 
 
 def key(name: str, value: str = "NUM") -> Line:

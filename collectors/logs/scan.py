@@ -45,6 +45,9 @@ class LineSource(NamedTuple):
     pid: str
 
 
+NO_SOURCE = LineSource("", "")
+
+
 class SingleLine(NamedTuple):
     """One that is not of a `BulkFormat`."""
 
@@ -163,13 +166,9 @@ class TemplateLayout:
 
     def source(self, data: bytes, start: int) -> LineSource:
         origin, pid = self._prefix.origin, self._prefix.pid
+        if not (origin or pid):
+            return NO_SOURCE
         return LineSource(_text_at(data, start, origin), _text_at(data, start, pid))
-
-    def single_line(self, data: bytes, start: int, place: int) -> SingleLine:
-        line, spans = self.match.line, self.match.spans
-        values = line.values({name: _text_at(data, start, span) for name, span in spans.items()})
-        source, prefix = self.source(data, start), self.prefix(data, start)
-        return SingleLine(place, line, self.meaning, source, prefix, values)
 
     def prefix(self, data: bytes, start: int) -> str:
         return data[start : start + self.match.start].decode("latin-1")
@@ -226,8 +225,11 @@ class ScannedChunk:
         is_single = np.array([layout.is_single for layout in self._layouts], bool)
         data, rows = self._data, np.flatnonzero(is_single[self._layout_numbers])
         columns = (self._first_place + rows, self._starts[rows], self._layout_numbers[rows])
-        for place, start, number in np.column_stack(columns).tolist():
-            yield self._layouts[number].single_line(data, start, place)
+        for place, start, number in zip(*(column.tolist() for column in columns), strict=True):
+            own = self._layouts[number]
+            source, prefix = own.source(data, start), own.prefix(data, start)
+            values = own.match.values(data, start)
+            yield SingleLine(place, own.match.line, own.meaning, source, prefix, values)
 
     def bulk_lines(self) -> Iterator[tuple[BulkFormat, LineSource, LineColumns]]:
         parts: dict[tuple[BulkFormat, LineSource], list[AlikeRows]] = defaultdict(list)

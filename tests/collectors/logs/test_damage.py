@@ -128,6 +128,12 @@ def test_a_last_line_cut_anywhere_gives_no_wrong_count_and_no_other_run(name):
             assert counts(whole[:end]) <= true
 
 
+def test_buckets_count_for_nothing_even_when_they_repeat_or_are_cut():
+    bucket = 'vllm:inter_token_latency_seconds_bucket{le="0.01"} 12.0\n'
+    scrape = REAL["vllm_ngram.prom"].replace("# HELP", f"{bucket}# HELP") + bucket[:-4]
+    assert report(scrape) == report(REAL["vllm_ngram.prom"])
+
+
 def test_a_cut_gzip_file_is_read_as_far_as_it_goes():
     packed = gzip.compress(vllm_run(400).encode())
     result = report(packed[: len(packed) // 2])
