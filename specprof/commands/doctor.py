@@ -2,14 +2,12 @@ from __future__ import annotations
 
 import json
 import sys
-from functools import partial
 from pathlib import Path
 
 import click
 
 from specprof.commands.options import FILE, POSITIVE, require_linux
 from specprof.errors import SpecprofError
-from specprof.session.console import say
 from specprof.session.signals import stop_signals
 
 SELF_TEST_TIMEOUT_S = 285.0
@@ -63,12 +61,8 @@ def doctor(
         return
     from specprof.selftest.run import run_self_test
 
-    timeout_s, show = timeout or SELF_TEST_TIMEOUT_S, partial(say, to_stdout=not for_programs)
+    timeout_s = timeout or SELF_TEST_TIMEOUT_S
     with stop_signals() as stop:
-        has_passed, results = run_self_test(
-            only, keep, timeout_s, even_if_busy, stop.is_requested, show
-        )
-    if for_programs:
-        click.echo(results)
-    if not has_passed:
+        passed = run_self_test(only, keep, timeout_s, even_if_busy, stop.is_requested, for_programs)
+    if not passed:
         sys.exit(1)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:  # it needs msgspec, which Ray's nodes lack
     from specprof.model.facts import CardFacts, HardwareFacts
 
 # NVML's topology levels, by the names that `nvidia-smi topo -m` gives them.
 PATHS = {0: "same board", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
+MAY_BE_ZERO = ("index", "index_on_node", "nvlinks")  # in a card's other facts, 0 is not known
 
 T = TypeVar("T")
 
@@ -28,19 +29,19 @@ class GpuReading(NamedTuple):
     throttle_reasons: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Card:
     index: int  # as nvidia-smi numbers it
-    uuid: str
-    name: str
+    uuid: str = ""
+    name: str = ""
     ranks: list[int]  # empty where it was found by its processes
     is_lost: bool
-    nvlinks: int | None
-    max_generation: int | None  # of the card in its slot
-    max_width: int | None
-    card_generation: int | None  # of the card alone
-    card_width: int | None
-    max_sm_clock_mhz: int | None
+    nvlinks: int | None = None
+    max_generation: int | None = None  # of the card in its slot
+    max_width: int | None = None
+    card_generation: int | None = None  # of the card alone
+    card_width: int | None = None
+    max_sm_clock_mhz: int | None = None
     node: str | None = None  # where there are several; `index` is then the recording's own
     index_on_node: int | None = None
 
@@ -76,22 +77,9 @@ def read_cards(hardware: HardwareFacts) -> tuple[list[Card], list[Pair]]:
 
 
 def _card(stored: CardFacts, hardware: HardwareFacts) -> Card:
-    index = stored["index"]
-    return Card(
-        index=index,
-        uuid=stored.get("uuid", ""),
-        name=stored.get("name", ""),
-        ranks=[rank for rank, gpu in enumerate(hardware.get("rank_gpus", [])) if gpu == index],
-        is_lost=index in hardware.get("lost", []),
-        nvlinks=stored.get("nvlinks"),
-        max_generation=stored.get("max_generation") or None,
-        max_width=stored.get("max_width") or None,
-        card_generation=stored.get("card_generation") or None,
-        card_width=stored.get("card_width") or None,
-        max_sm_clock_mhz=stored.get("max_sm_clock_mhz") or None,
-        node=stored.get("node") or None,
-        index_on_node=stored.get("index_on_node"),
-    )
+    told: dict[str, Any] = {k: value for k, value in stored.items() if value or k in MAY_BE_ZERO}
+    ranks = [rank for rank, gpu in enumerate(hardware.get("rank_gpus", [])) if gpu == told["index"]]
+    return Card(**told, ranks=ranks, is_lost=told["index"] in hardware.get("lost", []))
 
 
 def _cell(matrix: list[list[T | None] | None], row: int, column: int) -> T | None:

@@ -6,12 +6,11 @@ import copy
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from specprof.model.facts import Facts
 from specprof.model.tables import Columns, Rows, chosen, joined
 from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.snapshot import Snapshot, unfinished_notice
@@ -185,17 +184,9 @@ class Recording:
         return columns
 
 
-class Extent(NamedTuple):
-    """It changes whenever the file gains anything that a report shows."""
-
-    steps: int
-    windows: int
-    facts: Facts
-
-
-def extent_of(recording: Recording) -> Extent:
-    steps, windows = recording.steps["step"], recording.windows["window"]
-    return Extent(_count(steps), _count(windows), recording.facts)
+def length_of(recording: Recording) -> tuple[int, int]:
+    """Its steps and its windows, with those before the part that was read."""
+    return _count(recording.steps["step"]), _count(recording.windows["window"])
 
 
 def rows_within(recording: Recording, seconds: float) -> int | None:
@@ -203,8 +194,8 @@ def rows_within(recording: Recording, seconds: float) -> int | None:
 
     Its cost does not depend on the length of the recording.
     """
-    extent, guess = extent_of(recording), FIRST_GUESS_ROWS
-    total = extent.windows if recording.facts.has_windows else extent.steps
+    steps, windows = length_of(recording)
+    total, guess = windows if recording.facts.has_windows else steps, FIRST_GUESS_ROWS
     while True:
         if recording.facts.has_windows:
             times_ns = Recording(recording.place, guess).windows["at_ns"]

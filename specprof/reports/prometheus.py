@@ -31,7 +31,7 @@ COUNTERS = {
 
 
 @dataclass(frozen=True)
-class Status:
+class ExporterStatus:
     """All that is not a figure of the window."""
 
     state: str
@@ -47,7 +47,7 @@ class Sample(NamedTuple):
     labels: Mapping[str, str] = {}
 
 
-def status_metrics(status: Status) -> Iterator[Metric]:
+def status_metrics(status: ExporterStatus) -> Iterator[Metric]:
     yield from _gauge("build_info", "specprof's version.", Sample(1, {"version": __version__}))
     yield from _one_of("state", "1 for what specprof is doing.", STATES, status.state)
     yield from _gauge("window_seconds", "How far back the gauges look.", Sample(status.window_s))

@@ -26,6 +26,7 @@ from specprof.selftest.attached.checks import check_attached
 from specprof.selftest.attached.experiment import RECORDING, Method, Placement
 from specprof.selftest.cupti import checks as cupti
 from specprof.selftest.results import PartResult, SelfTestCheck, judged
+from specprof.session.console import say
 from specprof.version import __version__
 
 # Of the whole time limit: the most that one part gets, and what is held back for each later one.
@@ -46,14 +47,14 @@ def run_self_test(
     timeout_s: float,
     even_if_busy: bool,
     should_stop: Callable[[], bool],
-    say: Callable[[str], None],
-) -> tuple[bool, str]:
-    """Says each result as it comes. Returns whether every part passed, and the results as JSON."""
+    for_programs: bool,
+) -> bool:
+    """Says each result as it comes. Returns whether every part passed."""
     began, finished, texts = time.monotonic(), [], []
 
     def show(text: str) -> None:
         texts.append(text)
-        say(text)
+        say(text, to_stdout=not for_programs)
 
     if keep is not None and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
         raise SpecprofError(f"{keep} is not an empty folder. Give --keep a new one.")
@@ -70,10 +71,12 @@ def run_self_test(
         show(results.result_text(result))
     show(results.summary_text(finished))
     document = json.dumps(results.as_json(versions, finished), indent=2)
+    if for_programs:
+        say(document, to_stdout=True)
     if keep is not None:
         (keep / "self-test.txt").write_text("\n".join([*texts, ""]), encoding="utf-8")
         (keep / "self-test.json").write_text(f"{document}\n", encoding="utf-8")
-    return all(result.has_passed for result in finished), document
+    return all(result.has_passed for result in finished)
 
 
 def _torch_with_gpus(timeout_s: float, should_stop: Callable[[], bool]) -> Torch:

@@ -11,7 +11,7 @@ from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.model.commands import TakesCommands
 from specprof.model.state import State
-from specprof.recording.reader import Extent, Recording, extent_of, latest_windows, rows_within
+from specprof.recording.reader import Recording, latest_windows, length_of, rows_within
 from specprof.recording.stores import Place
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal
@@ -36,7 +36,7 @@ class RecordingFeed:
     ) -> None:
         """Exports are named after `name`. `whole` is the file, if it is read already."""
         self._place, self._analyser, self._name, self._whole = place, analyser, name, whole
-        self._extent: tuple[Extent, int] | None = None
+        self._extent: tuple[object, ...] | None = None
         self._by_window: dict[float | None, DashboardData] = {}
 
     def read(self, window_s: float | None) -> DashboardData:
@@ -44,7 +44,7 @@ class RecordingFeed:
         # A damaged file may have lost its last step.
         tip = whole if whole and whole.damaged else read_recording(self._place, 1)
         # The last step's times can come after its counts, when the server is idle already.
-        if (extent := (extent_of(tip), len(tip.step_times))) != self._extent:
+        if (extent := (length_of(tip), tip.facts, len(tip.step_times))) != self._extent:
             self._whole = self._whole if self._extent is None else None
             self._extent, self._by_window = extent, {}
         if window_s not in self._by_window:

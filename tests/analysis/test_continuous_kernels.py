@@ -14,7 +14,7 @@ from specprof.records import GraphMode
 from specprof.reports import kernel_wording
 from specprof.reports.json_report import as_json
 from specprof.reports.markdown import as_markdown
-from specprof.reports.prometheus import Status, status_metrics, window_metrics
+from specprof.reports.prometheus import ExporterStatus, status_metrics, window_metrics
 from tests.support.gpu_recordings import GpuStep, gpu_report, in_windows, write_gpu_recording
 from tests.support.traces import Model
 
@@ -63,7 +63,9 @@ def test_every_view_says_what_share_of_the_steps_was_measured(path):
     for text in (" ".join(report["text"].split()), as_markdown(shown)):
         for phrase in (ORIGIN, "0.8% of the throughput, by estimate", kernel_wording.UNPROVEN):
             assert phrase in text
-    gauges = samples([*window_metrics(shown), *status_metrics(Status("idle", 60, shown.facts))])
+    gauges = samples(
+        [*window_metrics(shown), *status_metrics(ExporterStatus("idle", 60, shown.facts))]
+    )
     assert gauges["specprof_step_part_seconds", "transfer", "true"] == pytest.approx(0.016)
     assert gauges[("specprof_kernels_traced_ratio",)] == 0.25
     assert gauges[("specprof_kernels_cost_ratio", "true")] == 0.008
@@ -187,7 +189,7 @@ def test_a_refusal_or_a_stop_says_why(path):
     stopped = gpu_report(path, WINDOWS, ranks=2, continuous={"problem": "records were lost"})
     assert "stopped records were lost" in " ".join(stopped["text"].split())
     assert stopped["budget_ms"]["transfer"] == pytest.approx(16)
-    gauges = samples(status_metrics(Status("idle", 60, specprof.load(path).facts)))
+    gauges = samples(status_metrics(ExporterStatus("idle", 60, specprof.load(path).facts)))
     assert gauges[("specprof_kernels_stopped",)] == 1
     assert gauges[("specprof_kernels_traced_ratio",)] == 0
 

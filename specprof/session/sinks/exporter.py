@@ -23,7 +23,7 @@ from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.recording.stores import Place
-from specprof.reports.prometheus import Status, status_metrics, window_metrics
+from specprof.reports.prometheus import ExporterStatus, status_metrics, window_metrics
 from specprof.session.analyser import Analyser
 from specprof.session.recordings import read_recording
 from specprof.session.sinks.base import Sink
@@ -143,7 +143,9 @@ class Exporter(Sink):
             state = "recording" if is_busy else "idle"
         totals = so_far.totals.known(facts) if facts and so_far.is_counting else {}
         yield from status_metrics(
-            Status(state, self._window_s, facts, totals, so_far.last_step_unix_s, self._failures)
+            ExporterStatus(
+                state, self._window_s, facts, totals, so_far.last_step_unix_s, self._failures
+            )
         )
         if now_s < gauges.expires_s:
             yield from gauges.metrics
