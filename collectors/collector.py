@@ -62,8 +62,9 @@ class Runner(Generic[C]):
 class Collector(ABC):
     def __init__(self, state: State, facts: Facts) -> None:
         self.state, self.facts = state, facts
-        self.cause = ""  # why it has ended; until then, what it is waiting for, if that is known
-        self.fixes = ""  # lines on what to do about a failure
+        # Why it has ended; until then, what it is waiting for, if that is known. As in an error's
+        # message, any lines after the first say what to do about it.
+        self.cause = ""
         self.is_worth_retrying = False  # the cause of its failure may pass
         self.may_be_loading = False  # it is hooked, but its engine cannot tell when it has loaded
         self.newest_step: int | None = None

@@ -7,4 +7,4 @@ class SpecprofError(Exception):
     def __init__(self, summary: str, fixes: str = "") -> None:
         """`fixes` are further lines, where there are several ways to go on."""
         super().__init__(f"{summary}\n{fixes}" if fixes else summary)
-        self.summary, self.fixes = summary, fixes
+        self.summary = summary

@@ -6,11 +6,10 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from specprof.collectors.assembly.assembler import Replicas
-from specprof.collectors.channel.base import Channel
-from specprof.collectors.channel.runner import ProbeRunner
+from specprof.collectors.channel.base import Channel, ProbeRunner
 from specprof.collectors.engines.translation import traits_of
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.model.commands import CommandStage, KernelBurst
@@ -29,9 +28,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         """`has_every_step` is false while a profiled step has not yet reached `replicas`."""
         self._replicas, self._has_every_step = replicas, has_every_step
         self._ranks: dict[int, Channel] = {}  # those that have the order
-        self._asked_steps = 0
         self._call_off_at = math.inf
-        self._traces: dict[int, BinaryIO] = {}
         self._reading: Future[BurstRows] | None = None
 
     @property
@@ -40,9 +37,8 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         return any(channel.burst_outcome is None for channel in self._ranks.values())
 
     def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
-        if (command := self.command) is None or not self._has_every_step():
+        if self.command is None or not self._has_every_step():
             return {}, facts
-        self._asked_steps = command.steps
         if traits_of(facts).parallelism.is_pipelined:
             return {}, self._conclude(facts, PIPELINED)
         if not self._ranks:
@@ -58,25 +54,26 @@ class BurstRunner(ProbeRunner[KernelBurst]):
             return {}, facts
         if self._reading is None and not self._complete_ranks():
             return {}, self._conclude(facts, self._problem())
-        if self._reading is None:
-            self._start_reading(facts)
-        return self._take_result(facts) if self._reading and self._reading.done() else ({}, facts)
+        self._reading = self._reading or self._start_reading(facts)
+        return self._take_result(self._reading, facts) if self._reading.done() else ({}, facts)
 
     def call_off(self) -> None:
         for channel in self._ranks.values():
             channel.order_burst(0)
 
     def finish(self, facts: Facts) -> tuple[Tables, Facts]:
-        if (command := self.command) is None:
+        if self.command is None:
             return {}, facts
-        self._asked_steps = command.steps
         if not self._ranks:
             return {}, self._conclude(facts, "the recording ended before the server was hooked")
         if not self._complete_ranks():
             return {}, self._conclude(facts, self._problem() or "the recording ended before it did")
-        if self._reading is None:
-            self._start_reading(facts)
-        return self._take_result(facts)
+        return self._take_result(self._reading or self._start_reading(facts), facts)
+
+    @property
+    def _asked_steps(self) -> int:
+        assert self.status is not None
+        return self.status.command.steps
 
     def _give_order(self, ranks: Mapping[int, Channel]) -> None:
         self._ranks, self._call_off_at = dict(ranks), math.inf
@@ -102,26 +99,26 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         refusals = [outcome for outcome in failed if not outcome.get("was_called_off")]
         return plain_text(str((refusals or failed)[0]["problem"])) if failed else ""
 
-    def _start_reading(self, facts: Facts) -> None:
-        from specprof.collectors.traces import burst  # it brings in pandas
+    def _start_reading(self, facts: Facts) -> Future[BurstRows]:
+        from specprof.collectors.traces.burst import BurstStep, read_burst  # it brings in pandas
 
         self.tell(CommandStage.RUNNING, "reading the traces")
-        steps, complete = self._replicas.burst_steps, self._complete_ranks()
-        traces = self._traces = {rank: each.rewound_trace() for rank, each in complete.items()}
+        traces = {rank: each.rewound_trace() for rank, each in self._complete_ranks().items()}
+        steps = self._replicas.burst_steps
         numbered = {
-            rank: {at: burst.BurstStep(*step) for at, step in steps.get(rank, {}).items()}
+            rank: {at: BurstStep(*step) for at, step in steps.get(rank, {}).items()}
             for rank in traces
         }
         # The probes leave if the recorder falls silent, so it must not do this itself.
         pool = ThreadPoolExecutor(1)
-        self._reading = pool.submit(burst.read_burst, traces, numbered, self._asked_steps, facts)
+        reading = pool.submit(read_burst, traces, numbered, self._asked_steps, facts)
+        for trace in traces.values():
+            pool.submit(trace.close)
         pool.shutdown(wait=False)
+        return reading
 
-    def _take_result(self, facts: Facts) -> tuple[Tables, Facts]:
-        assert self._reading is not None
-        burst, self._reading = self._reading.result(), None
-        while self._traces:
-            self._traces.popitem()[1].close()
+    def _take_result(self, reading: Future[BurstRows], facts: Facts) -> tuple[Tables, Facts]:
+        burst, self._reading = reading.result(), None
         return burst.tables, self._conclude(facts.updated(burst.facts), burst.problem, burst.steps)
 
     def _conclude(self, facts: Facts, problem: str, steps: int = 0) -> Facts:
@@ -136,10 +133,10 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         for channel in self._ranks.values():
             channel.forget_burst()
         self._ranks = {}
-        self.tell(
-            CommandStage.REFUSED if problem else CommandStage.DONE, detail, has_run=bool(stalls_ms)
-        )
-        return self._with(facts, result)
+        facts = self._with(facts, result)  # first: once this one is closed, another may be given
+        stage = CommandStage.REFUSED if problem else CommandStage.DONE
+        self.tell(stage, detail, has_run=bool(stalls_ms))
+        return facts
 
     def _with(self, facts: Facts, result: dict[str, Any]) -> Facts:
         return facts.updated({"burst": {"asked_steps": self._asked_steps, **result}})

@@ -11,9 +11,8 @@ from typing import Any, Generic, TypeVar
 
 from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
-from specprof.collectors.channel.base import Channel, Message
+from specprof.collectors.channel.base import Channel, Message, ProbeRunner
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.collector import Collector
 from specprof.collectors.continuous.runner import ContinuousRunner
 from specprof.collectors.probe import ring
@@ -191,6 +190,6 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
         self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))
 
-    def _end(self, state: State, cause: str, fixes: str = "") -> None:
+    def _end(self, state: State, cause: str) -> None:
         if not self.has_ended:
-            self.state, self.cause, self.fixes = state, cause, fixes
+            self.state, self.cause = state, cause

@@ -97,7 +97,7 @@ class LocalCollector(ProbeCollector[LocalChannel]):
                     self._add(late)
                     return
             except SpecprofError as error:
-                self._end(State.FAILED, error.summary.removesuffix("."), error.fixes)
+                self._end(State.FAILED, str(error).removesuffix("."))
                 return
         if found < expected:
             self._notice(f"{found} of {expected} {FOUND_HERE}")

@@ -38,7 +38,6 @@ class Attempt:
     first_seen_at: float
     collector: Collector | None = None
     problem: str = ""
-    fixes: str = ""  # lines on what to do about it
     failing_since: float = math.inf
     retry_at: float = 0
     cpu_mark: tuple[float, float] = (0, 0)  # when, and the time that its first process had used
@@ -60,16 +59,12 @@ class Attempt:
             collector, self.collector = self.collector, None
             collector.detach()
 
-    @property
-    def problem_with_fixes(self) -> str:
-        return f"{self.problem}.\n{self.fixes}" if self.problem and self.fixes else self.problem
-
-    def fail(self, problem: str, fixes: str, may_pass: bool) -> None:
+    def fail(self, problem: str, may_pass: bool) -> None:
         now = time.monotonic()
         self.drop()
         if not self.problem:
             self.failing_since = now
-        self.problem, self.fixes = problem, fixes
+        self.problem = problem
         self.retry_at = now + RETRY_S if may_pass else math.inf
 
     def is_hopeless(self, now: float) -> bool:
@@ -201,8 +196,7 @@ class ServerSearch(Collector):
             attempt.collector = self._attach(server)
         except SpecprofError as error:
             is_exiting = self._entered.issuperset(server.processes)  # Python closes its door then
-            problem = "" if is_exiting else error.summary.removesuffix(".")
-            attempt.fail(problem, error.fixes, may_pass=True)
+            attempt.fail("" if is_exiting else str(error).removesuffix("."), may_pass=True)
             return
         self._entered.update(server.processes)
         for command in self._commands:
@@ -211,7 +205,7 @@ class ServerSearch(Collector):
     def _note_failures(self) -> None:
         for attempt in self._attempts.values():
             if (collector := attempt.collector) is not None and collector.state is State.FAILED:
-                attempt.fail(collector.cause, collector.fixes, collector.is_worth_retrying)
+                attempt.fail(collector.cause, collector.is_worth_retrying)
             elif attempt.state in (State.LOADING, State.RECORDING):
                 attempt.problem = ""
 
@@ -219,8 +213,7 @@ class ServerSearch(Collector):
         now, attempts = time.monotonic(), list(self._attempts.values())
         live = [a.collector for a in attempts if a.collector and not a.collector.has_ended]
         if attempts and all(attempt.is_hopeless(now) for attempt in attempts):
-            first = attempts[0]
-            self.state, self.cause, self.fixes = State.FAILED, first.problem, first.fixes
+            self.state, self.cause = State.FAILED, attempts[0].problem
             return
         ready = [attempt for attempt in attempts if attempt.is_ready(now)]
         is_awaited = any(
@@ -235,12 +228,9 @@ class ServerSearch(Collector):
         else:
             is_armed = live and all(collector.state is State.ARMED for collector in live)
             self.state = State.ARMED if is_armed else State.LOADING
-            causes = [
-                *(a.problem_with_fixes for a in attempts if a.is_hopeless(now)),
-                *(collector.cause for collector in live),
-            ]
-            self.cause = next(filter(None, causes), "")
-            problems = [self.cause, *(a.problem_with_fixes for a in attempts)]
+            hopeless = [a.problem for a in attempts if a.is_hopeless(now)]
+            self.cause = next(filter(None, [*hopeless, *(each.cause for each in live)]), "")
+            problems = [self.cause, *(a.problem for a in attempts)]
             self.problem = next(filter(None, problems), self.problem)
         self._follow_facts()
 
@@ -257,9 +247,8 @@ class ServerSearch(Collector):
         self._is_decided, self.has_found, self.may_be_loading = True, True, False
 
     def _follow(self, rows: Tables) -> Tables:
-        leader = self._leader
-        assert leader is not None
-        self.state, self.cause, self.fixes = leader.state, leader.cause, leader.fixes
+        assert self._leader is not None
+        self.state, self.cause = self._leader.state, self._leader.cause
         self._follow_facts()
         return rows
 

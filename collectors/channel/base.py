@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, BinaryIO, Protocol
 
-from specprof.collectors.channel.kernel_inbox import KernelInbox
 from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import (
     Counts,
+    KernelInbox,
     Timing,
     decode_counts,
     decode_facts,
     decode_timing,
 )
+from specprof.collectors.collector import C, Runner
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import is_alive
+from specprof.model.facts import Facts
+from specprof.model.tables import Tables
 from specprof.records import ABSENT, REQUEST_FIELDS
 from specprof.redaction import plain_text
 
@@ -176,3 +180,26 @@ def _plausible(counts: Counts) -> Counts:
     if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
         raise ValueError("a step's counts are impossible")
     return counts
+
+
+class ProbeRunner(Runner[C], ABC):
+    """Carries out a command through the ranks' probes. It is called also while it has none."""
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the probes should stay for a moment, because its result is on its way."""
+        return False
+
+    def see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
+        """Once every rank has reported it."""
+
+    @abstractmethod
+    def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
+        """While every process is hooked: give the probes their orders, and take the results."""
+
+    def call_off(self) -> None:
+        """The probes are about to leave."""
+
+    @abstractmethod
+    def finish(self, facts: Facts) -> tuple[Tables, Facts]:
+        """Once the probes have left: use what has arrived."""

@@ -2,58 +2,55 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from specprof.collectors.attach.collector import ProbeCollector, Records
+from specprof.collectors.channel.base import Channel
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.cluster.clock import earlier
-from specprof.collectors.cluster.counting import ReplicaCounts
-from specprof.collectors.cluster.remote import NodeLost, RemoteChannel, RemoteNode
+from specprof.collectors.cluster.remote import RemoteChannel, RemoteNode
 from specprof.collectors.cluster.servers import ClusterServer
 from specprof.collectors.collector import Collector, Extension
 from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
 from specprof.collectors.inject.payload import Adapter
-from specprof.errors import SpecprofError
 from specprof.model.facts import Node
 from specprof.model.state import State
 from specprof.model.tables import Tables
 from specprof.records import ABSENT
 
-ENTER_TIMEOUT_S = 120.0
 NO_PY_SPY = "py-spy does not run under --ray; `specprof attach --pid` on one node runs it"
+KEPT_STEPS = 65_536  # more than pass while a node is silent, or the recorder stalls
+KEPT_BEFORE_NS = 2_000_000_000  # of another rank's counts, before the last that was taken
 
 
 class ClusterCollector(ProbeCollector[RemoteChannel]):
     def __init__(
-        self,
-        server: ClusterServer,
-        adapter: Adapter,
-        wake: bool = False,
-        notices: tuple[str, ...] = (),
+        self, server: ClusterServer, adapter: Adapter, wake: bool, notices: list[str]
     ) -> None:
         super().__init__(server.engine, server.has_scheduler)
-        self.facts = replace(self.facts, notices=[*notices], host_functions={"problem": NO_PY_SPY})
+        self.facts = replace(self.facts, notices=notices, host_functions={"problem": NO_PY_SPY})
         self._nodes = list(dict.fromkeys(part.node for part in server.parts))
         self._lost_at: dict[RemoteNode, int] = {}
         self._counting: defaultdict[int, ReplicaCounts] = defaultdict(ReplicaCounts)
         self._held: Records = []  # until every node has been read up to their time
         self._is_detaching = False
         self.extend(GpusOfNodes(self._nodes))
+        self._schedulers: set[RemoteChannel] = set()
         replicas = server.replicas()
         for member in server.members:
             channel = RemoteChannel(server.node_of(member), member.pid, replicas[member])
             channel.node.channels.append(channel)
             self._channels.append(channel)
             self._replicas.add(channel)
-        self._schedulers = {
-            each for each, m in zip(self._channels, server.members, strict=True) if m.is_head
-        }
+            if member.is_head:
+                self._schedulers.add(channel)
         with ThreadPoolExecutor(len(self._nodes)) as pool:
-            jobs = [pool.submit(_enter, node, adapter, wake) for node in self._nodes]
+            jobs = [pool.submit(node.enter, adapter, wake) for node in self._nodes]
         if failure := next(filter(None, (job.exception() for job in jobs)), None):
             self._close_nodes()
             raise failure
@@ -171,7 +168,7 @@ class GpusOfNodes(Extension):
             ranks.sort(key=lambda channel: channel.rank or 0)
             uuids, pids = [each.gpu for each in ranks], [each.pid for each in ranks]
             if ranks and (has_gpus or any(uuids)):
-                node.gpus = {"uuids": uuids, "pids": pids, "newest_step": collector.newest_step}
+                node.gpus = (uuids, pids, collector.newest_step)
         self._tell_hardware(collector)
 
     def after_detach(self, collector: Collector, tables: Tables) -> None:
@@ -190,13 +187,51 @@ class GpusOfNodes(Extension):
         collector.facts = replace(collector.facts, hardware=hardware)
 
 
-def _enter(node: RemoteNode, adapter: Adapter, wake: bool) -> None:
-    pids, code = (
-        [channel.pid for channel in node.channels],
-        {"source": adapter.source, "file": adapter.file},
-    )
-    try:
-        node.start(lambda: node.ask("enter", ENTER_TIMEOUT_S, pids=pids, wake=wake, **code))
-    except NodeLost as error:
-        node.lost = str(error)
-        raise SpecprofError(f"{node.name} was lost while attaching: {error}. Try again.") from None
+class ReplicaCounts:
+    """Takes each step's counts once. In most engines every rank counts, so any can take over."""
+
+    def __init__(self) -> None:
+        self._source: Channel | None = None
+        self._last: Counts | None = None
+        self._waiting: defaultdict[Channel, deque[Counts]] = defaultdict(
+            lambda: deque(maxlen=KEPT_STEPS)
+        )
+        self._is_taking_over = False
+
+    def add(self, channel: Channel, counts: Counts) -> None:
+        self._waiting[channel].append(counts)
+
+    def take(self, living: Collection[Channel]) -> list[Counts]:
+        taken = self._take_from_source()
+        if self._source not in living:
+            ready = [channel for channel in self._waiting if channel in living]
+            self._source = min(ready, key=lambda channel: channel.rank or 0, default=None)
+            self._is_taking_over = self._last is not None
+            taken += self._take_from_source()
+        for waiting in self._waiting.values():
+            while self._last and waiting and waiting[0].at_ns < self._last.at_ns - KEPT_BEFORE_NS:
+                waiting.popleft()
+        return taken
+
+    def _take_from_source(self) -> list[Counts]:
+        if self._source is None:
+            return []
+        taken = list(self._waiting[self._source])
+        self._waiting[self._source].clear()
+        if self._is_taking_over and self._last is not None:
+            taken = _after(self._last, taken)
+        if taken:
+            self._last, self._is_taking_over = taken[-1], False
+        return taken
+
+
+def _after(last: Counts, theirs: list[Counts]) -> list[Counts]:
+    """Two ranks count one step at slightly different times, so find it by its content."""
+
+    def content(counts: Counts) -> tuple[int, ...]:
+        return counts.key, counts.kind, counts.tokens, counts.context_tokens
+
+    same = [at for at, counts in enumerate(theirs) if content(counts) == content(last)]
+    if not same:
+        return [counts for counts in theirs if counts.at_ns > last.at_ns]
+    return theirs[min(same, key=lambda at: abs(theirs[at].at_ns - last.at_ns)) + 1 :]

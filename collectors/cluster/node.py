@@ -1,4 +1,4 @@
-"""The collector on one node. It enters the ranks there, and hands on what their probes write.
+"""The collector on one node. It finds and enters the ranks there, and hands on their records.
 
 It must import no compiled package but psutil, which Ray brings. The probes hear a heartbeat only
 when the driver asks for records, so they leave if either of the two dies or hangs.
@@ -7,21 +7,36 @@ when the driver asks for records, so they leave if either of the two dies or han
 from __future__ import annotations
 
 import json
+import os
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from specprof.collectors.channel.memory import SharedMemory, put_probe_in
 from specprof.collectors.cluster import wire
-from specprof.collectors.cluster.survey import describe_node, find_parts
-from specprof.collectors.hardware.sampler import GpuSampler, ServerView
+from specprof.collectors.discovery.candidates import ranks_among
+from specprof.collectors.discovery.grouping import is_actor, launchers_of, matches, replicas_in
+from specprof.collectors.discovery.servers import SIGNATURES, Server, servers_among
+from specprof.collectors.discovery.shown_command import shown_command
+from specprof.collectors.engines.registry import PYTHON_ENGINES
+from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
+from specprof.collectors.probe.declare import Signature
 from specprof.collectors.probe.ordering import fence
-from specprof.collectors.processes import is_alive
+from specprof.collectors.processes import (
+    Connection,
+    command_line,
+    connections_of,
+    is_alive,
+    launched_rank,
+)
 from specprof.errors import SpecprofError
 from specprof.locks import in_turn
 
@@ -67,7 +82,7 @@ class SpecprofNode:
                     each.beat()
         return {}, []
 
-    def _exchange(self, orders: list[list[int]], gpus: dict[str, Any] | None) -> Answer:
+    def _exchange(self, orders: list[list[int]], gpus: list[Any] | None) -> Answer:
         probes: list[dict[str, Any]] = []
         records: list[wire.Record] = []
         for entered, words in zip(self._entered, orders, strict=False):
@@ -86,11 +101,11 @@ class SpecprofNode:
                 garbage = str(error)
             about = {"is_alive": lives, "words": own_words, "records": len(records) - count}
             probes.append(about | {"note": shared.note, "garbage": garbage})
-        return {"probes": probes, **(self._sample(**gpus) if gpus else {})}, records
-
-    def _sample(self, uuids: list[str], pids: list[int], newest_step: int | None) -> dict[str, Any]:
-        self._sampler.watch(ServerView(tuple(uuids), frozenset(pids), newest_step))
-        return {"hardware": self._sampler.hardware, "samples": self._sampler.take_rows()}
+        if gpus is None:
+            return {"probes": probes}, records
+        self._sampler.watch(*gpus)
+        sampled = {"hardware": self._sampler.hardware, "samples": self._sampler.take_rows()}
+        return {"probes": probes, **sampled}, records
 
     def _leave(self) -> Answer:
         self._sampler.stop()
@@ -99,3 +114,74 @@ class SpecprofNode:
             entered.ring.words[ring.STOP] = 1
             entered.close()
         return {}, []
+
+
+def find_parts(adapter_name: str | None, signature: dict[str, Any] | None) -> list[Server]:
+    processes = list(psutil.process_iter())
+    if adapter_name is None:
+        return [s for s in servers_among(processes) if s.engine in SIGNATURES]
+    if signature is None:
+        return [Server(adapter_name, group) for group in ranks_among(processes)]
+    own = Signature(**{**signature, "libraries": tuple(signature["libraries"])})
+    return servers_among(processes, {adapter_name: own})
+
+
+def describe_node(parts: list[Server]) -> dict[str, Any]:
+    """The parts of servers that run here, and what ties them to those of other nodes."""
+    unhookable = [
+        name
+        for name, engine in PYTHON_ENGINES.items()
+        if any(matches(engine.unhookable_title, process) for process in psutil.process_iter())
+    ]
+    return {
+        "host": socket.gethostname(),
+        "machine": _machine(),
+        "parts": list(map(_describe_part, parts)),
+        "unhookable": unhookable,
+    }
+
+
+def _describe_part(part: Server) -> dict[str, Any]:
+    signature, replicas = part.signature, replicas_in(part.signature, part.processes)
+    launchers = launchers_of(signature, part.processes)
+    relatives = [*part.processes, *launchers]
+    with suppress(psutil.Error):
+        relatives += part.processes[0].parents()
+    return {
+        "engine": part.engine,
+        "needs_head": bool(signature.head_title),
+        "is_known_only_by_libraries": part.is_known_only_by_libraries,
+        "relatives": [process.pid for process in relatives],
+        "launcher_connections": _connections(launchers),
+        "members": [
+            {
+                "pid": process.pid,
+                "command": shown_command(process),
+                "role": _role(part, process),
+                "is_head": bool(matches(signature.head_title, process)),
+                "replica": replicas[process],
+                "connections": _connections([process]),
+            }
+            for process in part.processes
+        ],
+    }
+
+
+def _role(part: Server, process: psutil.Process) -> str:
+    """What no two processes of one server share. Empty where that cannot be seen."""
+    if matches(part.signature.head_title, process):
+        return "" if is_actor(process) else command_line(process)
+    if part.signature.rank_title and SIGNATURES.get(part.engine) == part.signature:
+        return "" if is_actor(process) or part.signature.head_title else command_line(process)
+    rank = launched_rank(process)
+    return "" if rank is None else f"rank {rank.number}"
+
+
+def _connections(processes: Iterable[psutil.Process]) -> list[Connection]:
+    return [ends for process in processes for ends in connections_of(process)]
+
+
+def _machine() -> str:
+    """The same for two nodes that see the same processes."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot} {os.readlink('/proc/self/ns/pid')}"

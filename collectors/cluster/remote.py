@@ -6,7 +6,6 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Protocol
 
@@ -17,6 +16,7 @@ from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
 from specprof.collectors.cluster.node import DRIVER_WORDS, PROBE_WORDS
 from specprof.collectors.hardware.sampler import MOST_WAITING_ROWS
+from specprof.collectors.inject.payload import Adapter
 from specprof.errors import SpecprofError
 from specprof.model.facts import Count, Facts, HardwareFacts, Integer
 from specprof.records import TABLES
@@ -24,7 +24,7 @@ from specprof.redaction import plain_text
 
 EXCHANGE_INTERVAL_S = 0.1
 LOST_AFTER_S = 7.0  # its probes leave after 8
-LEAVE_TIMEOUT_S = 2.0
+ENTER_TIMEOUT_S, LEAVE_TIMEOUT_S = 120.0, 2.0
 MOST_UNREAD = 300  # answers. If the recorder hangs, the heartbeats must stop
 FIRST_TRIPS = 20
 LONGEST_REFUSAL_LINES = 20
@@ -107,7 +107,7 @@ class RemoteNode:
         self.lost = ""  # why
         self.clock = NodeClock()
         self.read_until_ns = 0  # on our clock: every record before this is in hand
-        self.gpus: dict[str, Any] | None = None  # which it should sample
+        self.gpus: tuple[list[str], list[int], int | None] | None = None  # for `GpuSampler.watch`
         self.hardware: HardwareFacts = {}
         self.samples: deque[list[int]] = deque(maxlen=MOST_WAITING_ROWS)
         self._transport = transport
@@ -132,12 +132,21 @@ class RemoteNode:
             raise SpecprofError(f"on {self.name}, " + "\n".join(map(plain_text, lines)))
         return NodeReply(header, records, (asked_ns, received_ns, sent_ns, answered_ns))
 
-    def start(self, enter: Callable[[], object]) -> None:
-        """Set the clock while nothing is entered, and keep asking once `enter` has run."""
-        for _ in range(FIRST_TRIPS):
-            self.clock.add_trip(*self.ask("exchange", LOST_AFTER_S, orders=[], gpus=None).trip_ns)
-        self.clock.settle()
-        enter()
+    def enter(self, adapter: Adapter, wake: bool) -> None:
+        """Set the clock while nothing is entered, put the probes in, and keep asking."""
+        pids = [channel.pid for channel in self.channels]
+        code = {"source": adapter.source, "file": adapter.file}
+        try:
+            for _ in range(FIRST_TRIPS):
+                reply = self.ask("exchange", LOST_AFTER_S, orders=[], gpus=None)
+                self.clock.add_trip(*reply.trip_ns)
+            self.clock.settle()
+            self.ask("enter", ENTER_TIMEOUT_S, pids=pids, wake=wake, **code)
+        except NodeLost as error:
+            self.lost = str(error)
+            raise SpecprofError(
+                f"{self.name} was lost while attaching: {error}. Try again."
+            ) from None
         self._asker.start()
 
     def fetch(self) -> None:

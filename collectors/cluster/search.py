@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-
-from msgspec import convert
 
 from specprof.collectors.attach.adapter_file import AdapterFile
 from specprof.collectors.cluster.collector import ClusterCollector
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode, Transport, garbled
-from specprof.collectors.cluster.servers import ServerPart, choose, join_parts, read_parts
+from specprof.collectors.cluster.servers import Survey, choose, join_parts, read_survey
 from specprof.collectors.discovery.servers import SIGNATURES
 from specprof.collectors.engines.registry import PYTHON_ENGINES, titles
 from specprof.collectors.inject.payload import Adapter, adapter_source
@@ -24,31 +21,21 @@ SURVEY_TIMEOUT_S = 60.0  # with the start of the collector
 MOST_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class Wanted:
-    node: str | None = None
-    pid: int | None = None
-    adapter: AdapterFile | None = None
-    wake: bool = False
-
-
-@dataclass(frozen=True)
-class Survey:
-    host: str
-    machine: str
-    parts: list[ServerPart]
-    unhookable: list[str]  # the engines that have ranks there which the probe cannot hook
-
-
-def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> ClusterCollector:
+def attach_in_cluster(
+    transports: Sequence[Transport],
+    node_name: str | None,
+    pid: int | None,
+    own: AdapterFile | None,
+    wake: bool,
+) -> ClusterCollector:
     """Takes the transports over, and closes those of the nodes that it does not need."""
     unused = [RemoteNode(transport) for transport in transports]
     try:
-        surveys, notices = _survey_all(unused, wanted.adapter)
+        surveys, notices = _survey_all(unused, own)
         servers = join_parts([part for survey in surveys.values() for part in survey.parts])
         if not servers:
-            raise _no_server(len(surveys), notices, wanted.adapter)
-        server = choose(servers, wanted.node, wanted.pid)
+            raise _no_server(len(surveys), notices, own)
+        server = choose(servers, node_name, pid)
         nodes = {part.node for part in server.parts}
         if len(nodes) > MOST_ITEMS:
             raise SpecprofError(
@@ -57,13 +44,12 @@ def attach_in_cluster(transports: Sequence[Transport], wanted: Wanted) -> Cluste
         is_alone = all(member.is_head for member in server.members)
         if is_alone and any(server.engine in survey.unhookable for survey in surveys.values()):
             notices.append(PYTHON_ENGINES[server.engine].unhookable_notice)
-        own = wanted.adapter
         adapter = Adapter(own.source, own.file) if own else Adapter(adapter_source(server.engine))
         unused = [node for node in unused if node not in nodes]
     finally:
         for node in unused:
             node.close()
-    return ClusterCollector(server, adapter, wanted.wake, tuple(notices))
+    return ClusterCollector(server, adapter, wake, notices)
 
 
 def _survey_all(
@@ -95,12 +81,10 @@ def _survey(node: RemoteNode, adapter: AdapterFile | None) -> Survey:
     name = adapter.name if adapter else None
     try:
         answer = node.ask("survey", SURVEY_TIMEOUT_S, adapter_name=name, signature=signature).header
-        parts = read_parts(node, answer)
-        if not {part.engine for part in parts} <= ({name} if name else set(SIGNATURES)):
+        survey = read_survey(node, answer)
+        if not {part.engine for part in survey.parts} <= ({name} if name else set(SIGNATURES)):
             raise ValueError("an engine is unknown")
-        host, machine = (plain_text(convert(answer.get(n), str)) for n in ("host", "machine"))
-        unhookable = convert(answer.get("unhookable", []), list)
-        return Survey(host, machine, parts, [name for name in PYTHON_ENGINES if name in unhookable])
+        return survey
     except ValueError as error:
         raise NodeLost(garbled(error)) from None
 

@@ -11,7 +11,7 @@ from msgspec import Meta, convert
 
 from specprof.collectors.cluster.remote import RemoteNode
 from specprof.collectors.discovery.servers import ONLY_LIBRARIES
-from specprof.collectors.engines.registry import title_of
+from specprof.collectors.engines.registry import PYTHON_ENGINES, title_of
 from specprof.collectors.processes import Connection, far_ends
 from specprof.errors import SpecprofError
 from specprof.model.facts import Count
@@ -34,7 +34,7 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class ServerPart:
-    """What a node takes for a server. `survey` sends all of it but the node."""
+    """What a node takes for a server. Its answer has all of this but `node`."""
 
     node: RemoteNode
     engine: str
@@ -87,10 +87,23 @@ class ClusterServer:
         return numbers
 
 
-def read_parts(node: RemoteNode, survey: dict[str, Any]) -> list[ServerPart]:
+@dataclass
+class Survey:
+    """What runs on one node."""
+
+    host: str
+    machine: str
+    parts: list[ServerPart]
+    unhookable: list[str]  # the engines that have ranks there which the probe cannot hook
+
+
+def read_survey(node: RemoteNode, answer: dict[str, Any]) -> Survey:
     """A node's answer is data: a bad one is a ValueError."""
-    parts = convert(survey.get("parts"), list[dict[str, Any]])
-    return [convert(part | {"node": node}, ServerPart) for part in parts]
+    parts = convert(answer.get("parts"), list[dict[str, Any]])
+    survey = convert(answer | {"parts": [part | {"node": node} for part in parts]}, Survey)
+    survey.host = plain_text(survey.host)
+    survey.unhookable = [name for name in survey.unhookable if name in PYTHON_ENGINES]
+    return survey
 
 
 def join_parts(parts: list[ServerPart]) -> list[ClusterServer]:

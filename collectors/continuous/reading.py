@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.channel.kernel_inbox import SINGLE, KernelInbox, StepSums
-from specprof.collectors.channel.messages import SPAN, Timing
+from specprof.collectors.channel.messages import SINGLE, SPAN, KernelInbox, StepSums, Timing
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.events import KernelKind

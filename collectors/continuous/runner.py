@@ -8,12 +8,10 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from specprof.collectors.channel.base import Channel
+from specprof.collectors.channel.base import Channel, ProbeRunner
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.channel.runner import ProbeRunner
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
-from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
-from specprof.collectors.continuous.slowdown import PacedStep
+from specprof.collectors.continuous.pacing import STEPS_AHEAD, PacedStep, Pacing
 from specprof.collectors.engines.translation import traits_of
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.tap.sums import TOUCHED

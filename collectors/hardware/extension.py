@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from specprof.collectors.collector import Collector, Extension
-from specprof.collectors.hardware.sampler import GpuSampler, ServerView
+from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.model.tables import Tables
 
 
@@ -18,8 +18,8 @@ class GpuSamples(Extension):
     def after_poll(self, collector: Collector, tables: Tables) -> None:
         facts = collector.facts
         if facts.device not in (None, "cpu") or any(facts.gpus):
-            pids = frozenset(each.pid for each in collector.processes if each.rank is not None)
-            self._sampler.watch(ServerView(tuple(facts.gpus), pids, collector.newest_step))
+            pids = [each.pid for each in collector.processes if each.rank is not None]
+            self._sampler.watch(facts.gpus, pids, collector.newest_step)
             collector.facts = replace(facts, hardware=self._sampler.hardware)
 
     def before_detach(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from specprof.records import ABSENT
@@ -43,9 +44,9 @@ class GpuSampler:
         self._stopping = threading.Event()
         self._rows: deque[tuple[int, ...]] = deque(maxlen=MOST_WAITING_ROWS)
 
-    def watch(self, server: ServerView) -> None:
+    def watch(self, uuids: Iterable[str], pids: Iterable[int], newest_step: int | None) -> None:
         """The first call starts the sampling, and later ones bring the server up to date."""
-        self._server = server
+        self._server = ServerView(tuple(uuids), frozenset(pids), newest_step)
         if self._thread.ident is None:
             self.hardware = {"problem": "the NVIDIA driver had not answered yet"}
             self._thread.start()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.sources import SOURCE
+from specprof.commands.options import SOURCE
 from specprof.errors import SpecprofError
 from specprof.session.sources import STANDARD_INPUT, opened
 
@@ -21,7 +21,7 @@ from specprof.session.sources import STANDARD_INPUT, opened
     metavar="M N",
     help="Which run of A and which of B, where a log holds several.",
 )
-def compare(a: Path, b: Path, for_programs: bool, runs: tuple[int, int] | None = None) -> None:
+def compare(a: Path, b: Path, for_programs: bool, runs: tuple[int, int] | None) -> None:
     """Split the change in tok/s from source A to B into acceptance and the parts of the step."""
     from specprof.analysis import comparison
     from specprof.reports.comparison import comparison_json, comparison_text

@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, Number
-from specprof.commands.sources import source_arguments
+from specprof.commands.options import FILE, Number, source_arguments
 from specprof.errors import SpecprofError
 
 SECONDS = Number(min=-1e9, max=1e9)
@@ -45,10 +44,10 @@ def export(
         raise SpecprofError("give -o FILE to save the trace, --open to view it, or both.")
     if port is not None and not serves:
         raise SpecprofError("--port is the viewer's. Add --open.")
-    from specprof.session.export.trace_file import export_sources
+    from specprof.session.export import export_sources
 
     if serves:  # its HTTP server takes a tenth of a small export's time to import
-        from specprof.session.export.viewer import Viewer, serve
+        from specprof.session.viewer import Viewer, serve
 
     time_range_s = None if from_s is None and to_s is None else (from_s, to_s)
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     from specprof.recording.snapshot import NotARecording
     from specprof.recording.stream import Stream
     from specprof.reports.rank_wording import node_rows
-    from specprof.session.progress import progress
+    from specprof.session.console import progress
 
     _check_names(recordings)
     with ExitStack() as stack:

@@ -1,33 +1,35 @@
-"""Options that several verbs share."""
+"""Options and arguments that several verbs share."""
 
 from __future__ import annotations
 
 import functools
 import math
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing, nullcontext, suppress
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from specprof.analysis.references import References
 from specprof.errors import SpecprofError
 from specprof.model.commands import MOST_BURST_STEPS, Command, ContinuousKernels, KernelBurst
+from specprof.samples import sample_path
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.options import RecordOptions
 from specprof.session.sources import opened
 
-if TYPE_CHECKING:
-    from specprof.model.link import LinkTable
-    from specprof.session.sinks.exporter import Exporter
-
 Verb = Callable[..., None]
 FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
+SAMPLE_PREFIX = "sample:"
+SMALLEST_CAP_BYTES = 1_000_000
+DEFAULT_WINDOW_S = 60.0
+CONTINUOUS = "continuous"
 
 
 class Number(click.FloatRange):
@@ -42,41 +44,47 @@ class Number(click.FloatRange):
         return number
 
 
-class Size(click.types.ParamType):  # type: ignore[type-arg]
-    """In bytes."""
+class SourcePath(click.Path):
+    """A path, `-`, or `sample:NAME` for a recording that comes with specprof."""
 
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]*)?) *([kmgt])(i?)b?", str(value).lower())
-        if found is None:
-            self.fail("give a number and a unit, such as 500MB or 2GiB.", param, ctx)
-        unit_bytes = (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
-        size_bytes: int = round(float(found[1]) * unit_bytes)
-        if size_bytes < SMALLEST_CAP_BYTES:
-            self.fail("give 1MB or more.", param, ctx)
-        return size_bytes
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).startswith(SAMPLE_PREFIX) and not os.path.lexists(value):
+            value = sample_path(str(value).removeprefix(SAMPLE_PREFIX))
+        return super().convert(value, param, ctx)
 
 
-class KernelsOption(click.types.ParamType):  # type: ignore[type-arg]
-    name = "kernels"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> Command:
-        if value == CONTINUOUS:
-            return ContinuousKernels()
-        try:
-            return KernelBurst(click.IntRange(1, MOST_BURST_STEPS).convert(value, param, ctx))
-        except click.BadParameter:
-            self.fail(f"give from 1 to {MOST_BURST_STEPS} steps, or {CONTINUOUS}.", param, ctx)
+def size_in_bytes(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]*)?) *([kmgt])(i?)b?", text.lower())
+    if found is None:
+        raise click.BadParameter("give a number and a unit, such as 500MB or 2GiB.")
+    unit_bytes = (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
+    size_bytes: int = round(float(found[1]) * unit_bytes)
+    if size_bytes < SMALLEST_CAP_BYTES:
+        raise click.BadParameter("give 1MB or more.")
+    return size_bytes
 
 
-SMALLEST_CAP_BYTES = 1_000_000
-DEFAULT_WINDOW_S = 60.0
-CONTINUOUS = "continuous"
+def _kernel_command(text: str) -> Command:
+    if text == CONTINUOUS:
+        return ContinuousKernels()
+    with suppress(ValueError):
+        if 1 <= int(text) <= MOST_BURST_STEPS:
+            return KernelBurst(int(text))
+    raise click.BadParameter(f"give from 1 to {MOST_BURST_STEPS} steps, or {CONTINUOUS}.")
+
+
 POSITIVE = Number(min=1e-6)
 REFERENCE_NAMES = {each.name.replace("_", "-"): each.name for each in fields(References)}
+SOURCE = SourcePath(path_type=Path, readable=False, allow_dash=True)
+source_arguments = click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE
+)
+run_option = click.option(
+    "--run",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Which run of a log that holds several. Default: the last with speculation.",
+)
 
 
 def verdict_options(verb: Verb) -> Verb:
@@ -115,11 +123,12 @@ def verdict_options(verb: Verb) -> Verb:
     ) -> None:
         check_one_baseline(baseline, baseline_tps)
         references = _references(good)
-        table = _read_link(*link) if link else None
-        if baseline is None:
-            verb(analyser=Analyser(baseline_tps, references, table), **others)
-            return
-        with opened([baseline]) as plain:
+        table = None
+        if link:
+            from specprof.collectors.link_tables.reading import read_link
+
+            table = read_link(*link)
+        with nullcontext(baseline_tps) if baseline is None else opened([baseline]) as plain:
             verb(analyser=Analyser(plain, references, table), **others)
 
     return with_analyser
@@ -139,7 +148,7 @@ def record_options(verb: Verb) -> Verb:
     @click.option("--headless", is_flag=True, help="No dashboard. The default without a terminal.")
     @click.option(
         "--kernels",
-        type=KernelsOption(),
+        type=_kernel_command,
         metavar=f"STEPS|{CONTINUOUS}",
         help="Time the all-reduces inside CUDA graphs: in one burst of this many steps, or in "
         "windows all through the recording. Either can stall, slow or, rarely, crash the server.",
@@ -157,7 +166,7 @@ def record_options(verb: Verb) -> Verb:
     )
     @click.option(
         "--max-size",
-        type=Size(),
+        type=size_in_bytes,
         metavar="SIZE",
         help="Keep the recording under this size, such as 500MB, by dropping its oldest steps.",
     )
@@ -188,29 +197,23 @@ def record_options(verb: Verb) -> Verb:
         options = RecordOptions(
             output, force, duration, headless, commands, max_size, not no_recording
         )
-        with _exporting(prometheus, prometheus_window or DEFAULT_WINDOW_S, options) as exporter:
+        if prometheus is None:
+            verb(options=options, **others)
+            return
+        from specprof.session.sinks.exporter import Exporter
+
+        # It listens before the verb starts, so that a bad address costs the server nothing.
+        exporter = Exporter(prometheus, prometheus_window or DEFAULT_WINDOW_S)
+        with closing(exporter.server):
+            reach = "" if exporter.server.is_loopback else ", to anyone who can reach it"
+            say(f"serving metrics at {exporter.server.url}{reach}")
+            if not no_recording and max_size is None and duration is None:
+                say(
+                    "the file grows without limit: for a long run, add --max-size or --no-recording"
+                )
             verb(options=replace(options, exporter=exporter), **others)
 
     return with_options
-
-
-@contextmanager
-def _exporting(
-    address: str | None, window_s: float, options: RecordOptions
-) -> Iterator[Exporter | None]:
-    """It listens before the command starts, so that a bad address costs the server nothing."""
-    if address is None:
-        yield None
-        return
-    from specprof.session.sinks.exporter import Exporter
-
-    exporter = Exporter(address, window_s)
-    with closing(exporter.server):
-        reach = "" if exporter.server.is_loopback else ", to anyone who can reach it"
-        say(f"serving metrics at {exporter.server.url}{reach}")
-        if options.writes_file and options.max_bytes is None and options.duration_s is None:
-            say("the file grows without limit: for a long run, add --max-size or --no-recording")
-        yield exporter
 
 
 def require_linux() -> None:
@@ -229,12 +232,6 @@ def adapter_options(verb: Verb) -> Verb:
         "--adapter", type=FILE, metavar="FILE", help="Where to hook any other Python server."
     )
     return with_adapter(with_wake(verb))
-
-
-def _read_link(*paths: Path) -> LinkTable:
-    from specprof.collectors.link_tables.reading import read_link
-
-    return read_link(*paths)
 
 
 def _references(assignments: tuple[str, ...]) -> References:

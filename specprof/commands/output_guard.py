@@ -29,8 +29,12 @@ def guarded(verb: click.Command) -> click.Command:
         output = values.get(OUTPUT)
         with ExitStack() as stack:
             if output is not None:
-                given = {each: values.get(str(each.name)) for each in verb.params}
-                _refuse_input(output, {p: value for p, value in given.items() if p.name != OUTPUT})
+                given = {p: values.get(str(p.name)) for p in verb.params if p.name != OUTPUT}
+                if role := _role_of(output, given):
+                    raise SpecprofError(
+                        f"writing {output} would destroy a file that this command itself uses: "
+                        f"{role}. Give -o another name."
+                    )
                 files.check_can_create(output, values["force"])
                 # The file's own lock comes only with the file, and that may wait for a step.
                 if not try_lock(f"{files.identity(output.parent)} {output.name}", stack):
@@ -43,14 +47,6 @@ def guarded(verb: click.Command) -> click.Command:
     guarded_verb = copy.copy(verb)
     guarded_verb.callback = callback
     return guarded_verb
-
-
-def _refuse_input(output: Path, given: dict[click.Parameter, object]) -> None:
-    if role := _role_of(output, given):
-        raise SpecprofError(
-            f"writing {output} would destroy a file that this command itself uses: {role}. "
-            "Give -o another name."
-        )
 
 
 @contextmanager

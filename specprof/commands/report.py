@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import verdict_options
-from specprof.commands.sources import run_option, source_arguments
+from specprof.commands.options import run_option, source_arguments, verdict_options
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
-from specprof.session.progress import progress
+from specprof.session.console import progress
 from specprof.session.sources import opened
 
 

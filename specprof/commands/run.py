@@ -34,7 +34,7 @@ def run(
     can then record it again, also without ptrace. Ctrl-C stops the server too.
     """
     require_linux()
-    from specprof.session.launch.supervisor import Supervisor
+    from specprof.session.launch import Supervisor
     from specprof.session.live.run import LiveRun
     from specprof.session.live.targets import Target
 

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import verdict_options
-from specprof.commands.sources import run_option, source_arguments
+from specprof.commands.options import run_option, source_arguments, verdict_options
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
-from specprof.session.console import has_terminal
-from specprof.session.progress import progress
+from specprof.session.console import has_terminal, progress
 from specprof.session.sources import STANDARD_INPUT, opened
 
 
@@ -19,7 +17,7 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @source_arguments
 @run_option
 @verdict_options
-def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None = None) -> None:
+def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
     from specprof.session.dashboard import RecordingFeed, show_saved
 

@@ -14,9 +14,8 @@ from specprof.model.state import State
 from specprof.recording.reader import Recording, latest_windows, length_of, rows_within
 from specprof.recording.stores import Place
 from specprof.session.analyser import Analyser
-from specprof.session.console import has_terminal
-from specprof.session.export.trace_file import write_export
-from specprof.session.progress import Advance
+from specprof.session.console import Advance, has_terminal
+from specprof.session.export import write_export
 from specprof.session.recordings import read_recording
 from specprof.session.signals import stop_signals
 from specprof.tui.app import Dashboard

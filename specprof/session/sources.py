@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from specprof.collectors.user_files import Content, OtherContent, UserFile, standard_input
 from specprof.errors import SpecprofError
-from specprof.session.console import say
-from specprof.session.progress import Advance, progress
+from specprof.session.console import Advance, progress, say
 
 if TYPE_CHECKING:
     from specprof.model.facts import Facts

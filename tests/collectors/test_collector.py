@@ -10,6 +10,7 @@ from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Extension
 from specprof.collectors.discovery.candidates import Evidence
+from specprof.errors import SpecprofError
 from specprof.model.commands import (
     Command,
     CommandStage,
@@ -18,6 +19,7 @@ from specprof.model.commands import (
     KernelBurst,
 )
 from specprof.model.facts import Facts
+from specprof.session.live.recorder import Recorder
 from tests.support.collector import ScriptedCollector
 
 BURST, CONTINUOUS = KernelBurst(5), ContinuousKernels()
@@ -78,6 +80,19 @@ def test_a_search_passes_a_command_on_whenever_its_server_is_found(polls_before)
     search.poll()
     found.runners[KernelBurst].tell(CommandStage.RUNNING, "profiling")
     assert [status.line for status in search.statuses] == ["burst: profiling"]
+
+
+def test_a_search_that_fails_keeps_the_lines_of_any_error_after_its_first(monkeypatch):
+    def refuse(server):
+        raise SpecprofError("it is denied.\n  Try sudo.")
+
+    monkeypatch.setattr("specprof.collectors.attach.search.PATIENCE_S", -1)
+    server = SimpleNamespace(processes=["rank"])
+    candidate = SimpleNamespace(key=1, evidence=Evidence.CERTAIN, server=server)
+    recorder = Recorder(ServerSearch(lambda: [candidate], refuse, str), [], lambda: True)
+    recorder.run()
+    told = "it is denied. The process was left running and unhooked.\n  Try sudo"
+    assert str(recorder.error) == told
 
 
 def test_a_ranks_refusal_is_told_and_not_the_others_being_called_off():

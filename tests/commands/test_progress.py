@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from specprof.session import progress
+from specprof.session import console
 from tests.support.terminal import in_terminal
 
 UNTIL_A_KEY = """
-from specprof.session.progress import progress
+from specprof.session.console import progress
 with progress("reading [b]it") as advance:
     advance(1, 4)
     input()
@@ -18,8 +18,8 @@ print("finished")
 
 def test_without_a_terminal_only_long_work_prints_a_line(capsys, monkeypatch):
     for interval_s, expected in ((3600, ""), (0, "reading: 25%\n")):
-        monkeypatch.setattr(progress, "LINE_INTERVAL_S", interval_s)
-        with progress.progress("reading") as advance:
+        monkeypatch.setattr(console, "LINE_INTERVAL_S", interval_s)
+        with console.progress("reading") as advance:
             advance(1, 4)
         assert capsys.readouterr() == ("", expected)
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import specprof
 from specprof.commands.attach import attach
-from specprof.commands.options import Size
+from specprof.commands.options import size_in_bytes
 from tests.support import cli
 from tests.support.machine import needs_injector
 from tests.support.prometheus import scrape, scrape_when, url_of
@@ -33,7 +33,7 @@ WITH_SMALL_CAPS = (
     [("1MB", 10**6), ("2.5 gb", 25 * 10**8), ("2GiB", 2**31), ("1T", 10**12)],
 )
 def test_sizes(text, size_bytes):
-    assert Size().convert(text, None, None) == size_bytes
+    assert size_in_bytes(text) == size_bytes
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+import specprof
 from specprof.collectors.processes import is_alive
 from tests.support import cli
 from tests.support.machine import needs_injector, needs_root
@@ -116,7 +117,7 @@ def test_a_worker_is_found_and_outlives_a_killed_specprof(path, script, method):
     with launched(path, *script(WITH_WORKER), method) as run:
         run.wait_for("recording")
         worker = psutil.Process(run.server_pid)
-        cli.wait_until(lambda: "accepted" in cli.run("report", path).stdout)
+        cli.wait_until(lambda: len(specprof.load(path).steps))
         worker = worker.children()[-1]
         assert worker.num_threads() == 2
         run.process.kill()

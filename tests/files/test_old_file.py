@@ -11,7 +11,7 @@ from specprof import files
 from specprof.errors import SpecprofError
 from specprof.recording.stores import FileStore
 from specprof.recording.writer import Writer
-from specprof.session.export.trace_file import write_export
+from specprof.session.export import write_export
 from tests.files.support import contents, invoke
 from tests.support import by_url, cli
 from tests.support.machine import needs_injector
@@ -26,11 +26,11 @@ FORCED = ("--adapter", ADAPTER_FILE, "--force")
 INTERRUPTED = """
 import os, resource, sys
 from specprof.cli import main
-from specprof.session import progress
+from specprof.session import console
 if (how := sys.argv.pop(1)) == "full":
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 else:
-    progress._Lines.advance = lambda *_: os.kill(os.getpid(), int(how))
+    console._Lines.advance = lambda *_: os.kill(os.getpid(), int(how))
 main()
 """
 

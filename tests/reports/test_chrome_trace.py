@@ -18,7 +18,7 @@ from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, TABLES, Phase, StepKind
 from specprof.reports.chrome_trace.export import write_trace
-from specprof.session.export.trace_file import write_export
+from specprof.session.export import write_export
 from tests.support import cli
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, write_recording

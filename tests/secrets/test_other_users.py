@@ -8,7 +8,7 @@ from urllib.parse import urljoin, urlsplit
 
 import pytest
 
-from specprof.session.launch.server_log import ServerLog
+from specprof.session.launch import ServerLog
 from tests.support.paths import FIXTURES
 from tests.support.perfetto import served
 

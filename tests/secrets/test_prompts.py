@@ -7,7 +7,7 @@ import pytest
 
 from specprof.collectors.logs.prompts import without_prompts
 from specprof.errors import SpecprofError
-from specprof.session.launch.server_log import CHUNK_BYTES, ServerLog
+from specprof.session.launch import CHUNK_BYTES, ServerLog
 from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run
 
 CASES = Path(__file__).parents[1] / "fixtures/secrets"

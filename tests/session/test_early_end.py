@@ -7,7 +7,7 @@ import pytest
 
 import specprof
 from specprof.model.state import State
-from specprof.session.live import early_end
+from specprof.session.live import run
 from tests.support import cli
 from tests.support.machine import needs_injector
 from tests.support.toy import ADAPTER, ADAPTER_FILE, toy_server
@@ -62,8 +62,8 @@ def test_a_server_that_ends_while_armed_leaves_no_empty_file(path):
 )
 def test_which_ends_are_early(monkeypatch, polls, gone_at_s, opening):
     now_s = 0
-    monkeypatch.setattr(early_end, "time", SimpleNamespace(monotonic=lambda: now_s))
-    watch = early_end.EarlyEnd()
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: now_s))
+    watch = run.EarlyEnd()
     for at_s, state in (polls | {gone_at_s: State.SERVER_GONE}).items():
         now_s = at_s
         watch.after_poll(SimpleNamespace(state=state, cause="it exited"), {})

@@ -49,7 +49,7 @@ def test_a_sink_that_fails_leaves_the_server_detached_and_every_sink_closed():
 
 def test_a_failure_says_that_the_server_is_unharmed_before_it_lists_the_fixes():
     collector = ScriptedCollector(state=State.FAILED)
-    collector.cause, collector.fixes = "it is denied", "  Try sudo."
+    collector.cause = "it is denied.\n  Try sudo."
     told = "it is denied. The process was left running and unhooked.\n  Try sudo."
     assert str(recorded(collector)) == told
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import specprof
-from specprof.session.export.viewer import tunnel_command
+from specprof.session.viewer import tunnel_command
 from tests.support import cli
 from tests.support.paths import FIXTURES
 from tests.support.perfetto import Page, chromium, served

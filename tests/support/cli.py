@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import specprof
-from specprof.session.live.early_end import FIRST_MOMENTS_S
+from specprof.session.live.run import FIRST_MOMENTS_S
 from tests.support import in_process
 
 SPECPROF = (sys.executable, "-m", "specprof")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof.collectors.channel.kernel_inbox import KernelInbox
+from specprof.collectors.channel.messages import KernelInbox
 from specprof.collectors.inject.payload import tap_image
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sender import PREFIX

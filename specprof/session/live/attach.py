@@ -29,7 +29,7 @@ def attach_by_ray(
 ) -> None:
     from specprof.collectors.attach.adapter_file import read_adapter
     from specprof.collectors.cluster.ray_nodes import collectors_on_nodes
-    from specprof.collectors.cluster.search import Wanted, attach_in_cluster
+    from specprof.collectors.cluster.search import attach_in_cluster
 
     own = None if adapter is None else read_adapter(adapter)
     if own is not None and own.signature is None and pid is None:
@@ -40,7 +40,7 @@ def attach_by_ray(
     with collectors_on_nodes(address) as nodes:
         say(f"searching {len(nodes)} node{'' if len(nodes) == 1 else 's'} of the Ray cluster")
         with stop_signals() as stop:
-            collector = attach_in_cluster(nodes, Wanted(node, pid, own, wake))
+            collector = attach_in_cluster(nodes, node, pid, own, wake)
             run.record_and_report(collector, stop)
 
 

@@ -59,8 +59,9 @@ class Recorder(threading.Thread):
             last_rows = collector.detach()
         self._hand_on(last_rows, ending.reason)
         if collector.state is State.FAILED:
+            cause, _, fixes = collector.cause.partition("\n")
             left = "The process was left running and unhooked."
-            raise SpecprofError(f"{collector.cause.removesuffix('.')}. {left}", collector.fixes)
+            raise SpecprofError(f"{cause.removesuffix('.')}. {left}", fixes)
         if ending.error is not None:
             raise ending.error
 

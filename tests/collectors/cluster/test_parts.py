@@ -19,12 +19,11 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.cluster import node as node_module
 from specprof.collectors.cluster import wire
 from specprof.collectors.cluster.clock import NodeClock
-from specprof.collectors.cluster.counting import ReplicaCounts
-from specprof.collectors.cluster.node import SpecprofNode
+from specprof.collectors.cluster.collector import ReplicaCounts
+from specprof.collectors.cluster.node import SpecprofNode, describe_node
 from specprof.collectors.cluster.remote import NodeLost, RemoteNode
-from specprof.collectors.cluster.search import Wanted, attach_in_cluster
-from specprof.collectors.cluster.servers import choose, join_parts, read_parts
-from specprof.collectors.cluster.survey import describe_node
+from specprof.collectors.cluster.search import attach_in_cluster
+from specprof.collectors.cluster.servers import choose, join_parts, read_survey
 from specprof.collectors.discovery.grouping import lacks_scheduler
 from specprof.collectors.discovery.servers import servers_among
 from specprof.collectors.probe.declare import Signature
@@ -69,7 +68,7 @@ def cluster_servers(*processes_by_node):
     parts = []
     for at, processes in enumerate(processes_by_node):
         survey = json.loads(json.dumps(describe_node(servers_among(processes))))
-        parts += read_parts(RemoteNode(Unreachable(f"n{at}")), survey)
+        parts += read_survey(RemoteNode(Unreachable(f"n{at}")), survey).parts
     return join_parts(parts)
 
 
@@ -168,7 +167,7 @@ class InProcess:
 @contextmanager
 def recorded(pids, path, adapter=None, until=State.RECORDING):
     nodes = [InProcess(pid) for pid in pids]
-    attachment = attach_in_cluster(nodes, Wanted(pid=pids[0], adapter=adapter))
+    attachment = attach_in_cluster(nodes, None, pids[0], adapter, wake=False)
     with closing(Writer(path)) as writer:
 
         def poll_until(condition):
@@ -226,13 +225,11 @@ class MadeUpGpu:
         self.hardware = {"gpus": [card], "rank_gpus": [3], "paths": [[None]]}
         self.stop = lambda: None
 
-    def watch(self, server):
-        self.server = server
+    def watch(self, uuids, pids, newest_step):
+        self.step = newest_step or 0
 
     def take_rows(self):
-        return [
-            (self.server.newest_step or 0, node_module.time.monotonic_ns(), 3, 4, 8, 90, *[0] * 5)
-        ]
+        return [(self.step, node_module.time.monotonic_ns(), 3, 4, 8, 90, *[0] * 5)]
 
 
 @pytest.mark.process

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
-from specprof.collectors.continuous.pacing import STEPS_AHEAD, Pacing
-from specprof.collectors.continuous.slowdown import PacedStep
+from specprof.collectors.continuous.pacing import STEPS_AHEAD, PacedStep, Pacing
 from specprof.collectors.probe.tap.sums import CERTAIN, WINDOW_STEPS
 from specprof.collectors.probe.tap.windows import lot_of
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from specprof.collectors.cluster.node import describe_node
 from specprof.collectors.cluster.remote import RemoteNode
-from specprof.collectors.cluster.servers import choose, join_parts, read_parts
-from specprof.collectors.cluster.survey import describe_node
+from specprof.collectors.cluster.servers import choose, join_parts, read_survey
 from specprof.collectors.discovery.servers import find_server, servers_among
 from specprof.collectors.doctor.server import list_servers
 from specprof.errors import SpecprofError
@@ -73,7 +73,7 @@ def test_it_is_listed_on_the_machine_and_in_a_container(job, tmp_path, engine):
 def test_in_a_cluster_it_takes_a_pid_and_not_just_a_node(job):
     with job("transformers") as process:
         survey = json.loads(json.dumps(describe_node(servers_among([process]))))
-        servers = join_parts(read_parts(RemoteNode(SimpleNamespace(address="n0")), survey))
+        servers = join_parts(read_survey(RemoteNode(SimpleNamespace(address="n0")), survey).parts)
     for node in (None, "n0"):
         with pytest.raises(SpecprofError, match=f"--pid:\n  --node n0 --pid {process.pid}"):
             choose(servers, node, None)

@@ -190,7 +190,7 @@ def test_a_cpu_server_never_loads_nvml(stub, path):
 
 def test_samples_do_not_make_an_idle_server_look_busy():
     collector, sampler = MadeUpServer([]), GpuSampler()
-    collector._poll, sampler.watch = dict, lambda server: sampler._rows.append((0,) * 11)
+    collector._poll, sampler.watch = dict, lambda *server: sampler._rows.append((0,) * 11)
     collector.extend(GpuSamples(sampler))
     assert collector.poll() == {}
     assert collector.detach()["gpu_samples"][0].shape == (1, 11)

@@ -12,8 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.channel.kernel_inbox import FIELDS, KernelInbox
-from specprof.collectors.channel.messages import Timing
+from specprof.collectors.channel.messages import SUMS_FIELDS, KernelInbox, Timing
 from specprof.collectors.continuous.reading import RankProfiles, RankStep
 from specprof.collectors.engines.outline import Outline, Step, Stretch
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
@@ -257,7 +256,7 @@ def test_sums_that_the_server_has_spoiled_are_refused_or_harmless(fed):
     fed.launch(EDGES[-1])
     words = np.frombuffer(PREFIX.pack(1, 1) + fed.tap.sum_step(EDGES, False, True), np.int64)
     refused = 0
-    for at in [*range(len(FIELDS) + 2), *range(len(words) - 20, len(words))]:
+    for at in [*range(len(SUMS_FIELDS) + 2), *range(len(words) - 20, len(words))]:
         for value in (-1, 5000, 2**62 - 1):
             inbox, spoiled = KernelInbox(), words.copy()
             inbox.names, spoiled[at] = fed.inbox.names, value

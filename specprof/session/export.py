@@ -12,8 +12,7 @@ from specprof import files
 from specprof.recording.stream import Stream
 from specprof.reports.chrome_trace.export import write_trace
 from specprof.reports.chrome_trace.period import TimeRange
-from specprof.session.console import say
-from specprof.session.progress import Advance, progress
+from specprof.session.console import Advance, progress, say
 from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
 
 if TYPE_CHECKING:  # it brings in pandas, which a streamed export does not need

@@ -1,1 +1,0 @@
-"""Chrome traces: writing one (`trace_file`), and serving it in Perfetto (`viewer`)."""

@@ -1,1 +1,0 @@
-"""`specprof run`: starting the server, and seeing it out. Start at `supervisor`."""
