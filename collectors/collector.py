@@ -137,6 +137,15 @@ class Collector(ABC):
     @abstractmethod
     def _detach(self) -> Tables: ...
 
+    def _notice(self, text: str) -> None:
+        if text not in self.facts.notices:
+            known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
+            self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))  # once cleaned
+
+    def _end(self, state: State, cause: str) -> None:
+        if not self.has_ended:
+            self.state, self.cause = state, cause
+
     def _may_follow(self, command: Command) -> bool:
         return all(map(command.may_follow, self.statuses))
 

@@ -6,7 +6,6 @@ import time
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from specprof.collectors.assembly.assembler import Replicas
@@ -185,11 +184,3 @@ class ProbeCollector(Collector, Generic[ChannelType]):
     def _mark_absent(self, parts: list[Any], reason: str) -> None:
         absent = {str(part): reason for part in parts} | self.facts.absent
         self.facts = self.facts.updated({"absent": absent})
-
-    def _notice(self, text: str) -> None:
-        known = self.facts.updated({"notices": [*self.facts.notices, text]}).notices
-        self.facts = replace(self.facts, notices=list(dict.fromkeys(known)))
-
-    def _end(self, state: State, cause: str) -> None:
-        if not self.has_ended:
-            self.state, self.cause = state, cause

@@ -23,7 +23,6 @@ from specprof.collectors.discovery.grouping import (
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.inject.helper.client import Helpers, most_at_once
 from specprof.collectors.inject.payload import Adapter
-from specprof.collectors.probe import ring
 from specprof.collectors.processes import leaving_port_pairs
 from specprof.errors import SpecprofError
 from specprof.locks import in_turn
@@ -42,13 +41,11 @@ class LocalCollector(ProbeCollector[LocalChannel]):
         adapter: Adapter,
         find_again: Callable[[], Sequence[psutil.Process]] = tuple,
         wake: bool = False,
-        ring_bytes: int = ring.RING_BYTES,
     ) -> None:
         """`find_again` lists the server's processes, of which more may start while it loads."""
         has_scheduler = not lacks_scheduler(server.signature, server.processes)
         super().__init__(server.engine, has_scheduler)
-        self._adapter, self._wake, self._ring_bytes = adapter, wake, ring_bytes
-        self._find_again = find_again
+        self._adapter, self._wake, self._find_again = adapter, wake, find_again
         self._signature = server.signature
         self._may_have_replicas = replica_of(server.signature, server.processes[0]) is not None
         self._may_have_other_nodes = self._may_have_replicas or not has_scheduler
@@ -68,8 +65,7 @@ class LocalCollector(ProbeCollector[LocalChannel]):
         ]
 
     def _open(self, process: psutil.Process, helpers: Helpers) -> LocalChannel:
-        memory = put_probe_in(process, self._adapter, self._wake, self._ring_bytes, helpers)
-        return LocalChannel(memory)
+        return LocalChannel(put_probe_in(process, self._adapter, self._wake, helpers))
 
     def _add(self, processes: Sequence[psutil.Process]) -> None:
         # Under `run` there are only doors, which need no helper.

@@ -51,9 +51,6 @@ class Attempt:
         if self.candidate.evidence is Evidence.PROGRAM:
             self.retry_at = self.first_seen_at + LINKING_S
 
-    def poll(self) -> Tables:
-        return {} if self.collector is None else self.collector.poll()
-
     def drop(self) -> None:
         if self.collector is not None:
             collector, self.collector = self.collector, None
@@ -134,15 +131,15 @@ class ServerSearch(Collector):
         arrived = [] if self._gate is None else self._gate.arrivals()
         found = self._find_if_due(is_urgent=bool(arrived))
         for attempt in self._attempts.values():
-            if (rows := attempt.poll()).get("steps"):
+            if attempt.collector and (rows := attempt.collector.poll()).get("steps"):
                 self._decide_for(attempt)
                 return self._follow(rows)
         self._note_failures()
         if not why_over:
             self._update_attempts(found, arrived)
         self._sum_up()
-        if why_over and not self.has_ended:
-            self.state, self.cause = State.SERVER_GONE, why_over
+        if why_over:
+            self._end(State.SERVER_GONE, why_over)
         return {}
 
     def _detach(self) -> Tables:

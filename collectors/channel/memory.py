@@ -46,10 +46,10 @@ class SharedMemory:
 
 
 def put_probe_in(
-    process: psutil.Process, adapter: Adapter, wake: bool, ring_bytes: int, helpers: Helpers
+    process: psutil.Process, adapter: Adapter, wake: bool, helpers: Helpers
 ) -> SharedMemory:
     filters = _filters_now(process)
-    return SharedMemory(process, *enter(process, adapter, wake, ring_bytes, helpers), filters)
+    return SharedMemory(process, *enter(process, adapter, wake, ring.RING_BYTES, helpers), filters)
 
 
 def _filters_now(process: psutil.Process) -> str:

@@ -77,7 +77,7 @@ class SpecprofNode:
         with in_turn(f"attach to {min(pids)}"), Helpers() as helpers:
             adapter = Adapter(source, file)
             for process in (self._found[pid] for pid in pids):
-                self._entered.append(put_probe_in(process, adapter, wake, ring.RING_BYTES, helpers))
+                self._entered.append(put_probe_in(process, adapter, wake, helpers))
                 for each in self._entered:  # the first must not wait 8 s for the last
                     each.beat()
         return {}, []

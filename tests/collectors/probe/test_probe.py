@@ -128,9 +128,10 @@ def test_nothing_is_hooked_while_the_server_loads():
         probed.wait_for_steps(2)
 
 
-def test_a_full_ring_drops_and_counts():
+def test_a_full_ring_drops_and_counts(monkeypatch):
+    monkeypatch.setattr("specprof.collectors.probe.ring.RING_BYTES", RESERVED_BYTES + 4096)
     with toy_server("queue") as toy:
-        with Probed(toy.pid, ring_bytes=RESERVED_BYTES + 4096) as probed:
+        with Probed(toy.pid) as probed:
             toy.ask(run=100)
         kept = len(probed.table("steps"))
         assert 0 < kept < 100

@@ -20,6 +20,7 @@ from specprof.collectors.engines.llamacpp.uprobes.plan import (
     Role,
 )
 from specprof.collectors.engines.llamacpp.uprobes.steps import SeenStep, StepBuilder
+from specprof.collectors.processes import is_alive
 from specprof.collectors.uprobes import perf
 from specprof.model.facts import Facts
 from specprof.model.state import State
@@ -53,11 +54,10 @@ class UprobeCollector(Collector):
         return [ServerProcess(self._process.pid, rank=0)]
 
     def _poll(self) -> Tables:
-        is_gone = not self._is_alive()
+        is_gone = not is_alive(self._process)
         self._receive()
         if is_gone:
-            self.state = State.SERVER_GONE
-            self.cause = f"the server's process {self._process.pid} exited"
+            self._end(State.SERVER_GONE, f"the server's process {self._process.pid} exited")
         return self._assembler.take()
 
     def _detach(self) -> Tables:
@@ -90,12 +90,6 @@ class UprobeCollector(Collector):
             self._plan, self.facts = self._server.plan, self._server.facts()
             sites = [probe.site for probe in self._plan.probes]
             self._uprobes = perf.Uprobes(pid, sites, ring_bytes)
-
-    def _is_alive(self) -> bool:
-        try:
-            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
 
     def _finish_last_step(self) -> None:
         """A client can have its reply just before the step that made it ends."""
@@ -157,10 +151,6 @@ class UprobeCollector(Collector):
     def _lose_steps_through(self, ordinal: int) -> None:
         self._learn(lost_steps=self.facts.lost_steps + max(ordinal - self._settled_ordinal, 0))
         self._settled_ordinal = max(ordinal, self._settled_ordinal)
-
-    def _notice(self, text: str) -> None:
-        if text not in self.facts.notices:
-            self._learn(notices=[*self.facts.notices, text])
 
     def _learn(self, **facts: object) -> None:
         self.facts = self.facts.updated(facts)
