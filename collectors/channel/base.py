@@ -18,7 +18,7 @@ from specprof.collectors.channel.messages import (
 )
 from specprof.collectors.collector import C, Runner
 from specprof.collectors.probe import ring
-from specprof.collectors.probe.ordering import fence
+from specprof.collectors.probe.ring import fence
 from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import is_alive
 from specprof.model.facts import Facts

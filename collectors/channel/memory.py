@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import psutil
 
-from specprof.collectors.inject.entry import enter
 from specprof.collectors.inject.helper.client import Helpers
+from specprof.collectors.inject.injector import enter
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
 from specprof.collectors.procfs import filters_of, process_status

@@ -29,7 +29,7 @@ from specprof.collectors.inject.helper.client import Helpers
 from specprof.collectors.inject.payload import Adapter
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.declare import Signature
-from specprof.collectors.probe.ordering import fence
+from specprof.collectors.probe.ring import fence
 from specprof.collectors.processes import (
     Connection,
     command_line,

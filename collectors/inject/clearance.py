@@ -10,8 +10,7 @@ from specprof.collectors.inject.helper.client import Helpers, ask_helper
 from specprof.collectors.inject.permissions import SUDO, denied, is_host_admin
 from specprof.collectors.inject.seccomp.kinship import shares_filters
 from specprof.collectors.inject.seccomp.needed_calls import Obstacle, Way
-from specprof.collectors.inject.seccomp.trial import try_way
-from specprof.collectors.inject.seccomp.voucher import has_voucher
+from specprof.collectors.inject.seccomp.trial import has_voucher, try_way
 from specprof.collectors.procfs import filters_of, process_status
 from specprof.errors import SpecprofError
 

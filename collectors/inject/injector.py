@@ -1,14 +1,17 @@
-"""Queue the probe in a running process, through ptrace."""
+"""Getting the probe into a process, by whichever way is open."""
 
 from __future__ import annotations
 
 import platform
 from collections.abc import Callable
 
+import psutil
+
 from specprof.collectors import architectures
-from specprof.collectors.inject.clearance import clear
+from specprof.collectors.inject.clearance import Forbidden, clear
+from specprof.collectors.inject.door.entering import DoorClosed, Visit
 from specprof.collectors.inject.helper.client import Helpers, ask_helper
-from specprof.collectors.inject.helper.leftovers import calls_that_clear_leftovers
+from specprof.collectors.inject.helper.delivery import calls_that_clear_leftovers
 from specprof.collectors.inject.helper.symbols import read_layout
 from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
@@ -17,6 +20,26 @@ from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.probe.ring import RING_BYTES
 from specprof.collectors.procfs import identity_of, inner_pid, process_status
 from specprof.errors import SpecprofError
+
+
+def enter(
+    process: psutil.Process,
+    adapter: Adapter,
+    wake: bool,
+    ring_bytes: int,
+    helpers: Helpers | None = None,
+) -> tuple[int, Callable[[], object]]:
+    """Through the door if `specprof run` left one, or else by ptrace, which `run` never uses.
+
+    Gives the descriptor of the shared memory, and what to call before closing it.
+    """
+    try:
+        visit = Visit(process, adapter, wake, ring_bytes)
+    except (DoorClosed, Forbidden) as error:
+        if adapter.is_launch or (isinstance(error, Forbidden) and not error.is_other_way_open):
+            raise
+        return inject(process.pid, adapter, wake, ring_bytes, process.is_running, helpers), bool
+    return visit.fd, visit.close
 
 
 def inject(

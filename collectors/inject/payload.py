@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import base64
+import marshal
 import pkgutil
 import re
+import threading
 import zlib
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from importlib.util import MAGIC_NUMBER, find_spec
+from types import CodeType
+from typing import Any, NamedTuple
 
-from specprof.collectors.inject.bytecode import packed_bytecode
 from specprof.collectors.probe.ring import SOURCE_BYTES
 from specprof.errors import SpecprofError
 
@@ -19,6 +22,7 @@ PROBE_PACKAGE = "specprof.collectors.probe"
 ENGINES_PACKAGE = "specprof.collectors.engines"
 ENGINE_PROBE = re.compile(rf"{re.escape(ENGINES_PACKAGE)}\.\w+\.probe\b")
 TAP_FILE = "libtap.so"
+_packing = threading.Lock()  # the ranks are entered side by side, and need it only once
 
 
 class Adapter(NamedTuple):
@@ -92,3 +96,29 @@ def probe_source(adapter: Adapter) -> str:
         raise SpecprofError(f"the adapter and the probe exceed {SOURCE_BYTES // 1024} KiB.")
     with_code = source + packed_bytecode(tuple(modules))
     return with_code if len(with_code.encode()) <= SOURCE_BYTES else source
+
+
+def packed_bytecode(module_names: tuple[str, ...]) -> str:
+    """Spares a server on our own Python the compiling, which is most of the time that it waits.
+
+    Names and texts by turns, each after a NUL, as the bootstrap's `_bytecode` reads them.
+    """
+    with _packing:
+        return _packed(module_names)
+
+
+@cache
+def _packed(module_names: tuple[str, ...]) -> str:
+    parts: list[str] = []
+    for name in module_names:
+        spec: Any = find_spec(name)
+        if spec is not None:
+            code = _in_file(spec.loader.get_code(name), f"<{name}>")  # it is cached on disk
+            text = base64.b64encode(zlib.compress(marshal.dumps(code), 1)).decode()
+            parts += (f"{MAGIC_NUMBER.hex()} {code.co_filename}", text)
+    return "".join(f"\0{part}" for part in parts)
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    inner = (_in_file(each, file) if type(each) is CodeType else each for each in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(inner))

@@ -14,7 +14,6 @@ from typing import Any
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.interruptions import is_interruption
-from specprof.collectors.probe.ordering import fence
 from specprof.collectors.probe.ring import (
     ALLOCATED,
     HEARTBEAT,
@@ -25,6 +24,7 @@ from specprof.collectors.probe.ring import (
     STATE,
     STOP,
     Ring,
+    fence,
     is_owned,
 )
 from specprof.collectors.probe.tracker import Tracker

@@ -5,9 +5,13 @@ The probe writes records and never waits. A record that does not fit is dropped 
 
 import fcntl
 import mmap
+import os
 import struct
+from _thread import allocate_lock
 
-from specprof.collectors.probe.ordering import REORDERS, fence
+# x86-64 keeps stores in order, and loads. aarch64 does neither, so a reader could see the ring's
+# new position before the record that it announces.
+REORDERS = os.uname().machine != "x86_64"
 
 NOTE_OFFSET = 256  # why the probe left, as text
 NOTE_BYTES = 2048
@@ -23,15 +27,25 @@ RESERVED_BYTES = 32 * 1024  # kept free of step records, so that a failure can a
 WRITTEN, STATE, DROPPED_COUNTS, DROPPED_TIMINGS, PID = 0, 1, 2, 3, 4  # the probe's
 READ, HEARTBEAT, STOP, ALLOCATED = 8, 9, 10, 13  # specprof's
 BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the last one's length
-WINDOW_ORDER = (
-    14  # specprof's: 0 for no continuous kernels, or 1 + a step's chance to open a window
-)
+WINDOW_ORDER = 14  # specprof's: 1 + a step's chance to open a traced window, or 0 for none
 NEW_FILTER = 15  # specprof's: the server has taken on a seccomp filter since the probe came
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
-
 FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS = range(6)  # kinds of record
 FRAME = struct.Struct("<II")  # a record's length and kind
+
+
+def fence() -> None:
+    """Every load and store before this takes effect before any that follows.
+
+    Python has no barrier. But on aarch64 nothing passes a release that is followed by an acquire,
+    and a lock is made of those. This one is new, so it never waits and makes no system call.
+    """
+    if REORDERS:
+        lock = allocate_lock()
+        lock.acquire(False)
+        lock.release()
+        lock.acquire(False)
 
 
 class Ring:

@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from specprof.collectors.probe.ordering import fence
+from specprof.collectors.probe.ring import fence
 from specprof.collectors.uprobes.binary import Binary
 from specprof.collectors.uprobes.cpus import NATIVE as CPU
 from specprof.records import ABSENT

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from specprof.collectors.probe import ring
-from specprof.collectors.probe.ordering import REORDERS
+from specprof.collectors.probe.ring import REORDERS
 
 RECORDS = 20_000
 WRITER = f"""

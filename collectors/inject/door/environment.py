@@ -14,7 +14,7 @@ from pathlib import Path
 
 from specprof.collectors.inject.door.doorbell import GATE_VARIABLE, seccomp_filters
 from specprof.collectors.inject.door.entering import peer_pid
-from specprof.collectors.inject.seccomp.voucher import add_voucher
+from specprof.collectors.inject.seccomp.trial import add_voucher
 from specprof.errors import SpecprofError
 
 COPIES = {"sitecustomize.py": "site_hook.py", "_specprof_doorbell.py": "doorbell.py"}

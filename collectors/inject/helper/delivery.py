@@ -5,24 +5,26 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+from contextlib import suppress
 from typing import Any
 
 from specprof.collectors.inject.borrowed_thread.borrowing import Borrowed, borrowed
 from specprof.collectors.inject.borrowed_thread.calls import Call, function, syscall
 from specprof.collectors.inject.borrowed_thread.pausing import Thread
 from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
-from specprof.collectors.inject.helper.leftovers import calls_that_clear_leftovers
 from specprof.collectors.inject.helper.starter import offset_of, starter_for
 from specprof.collectors.inject.memory import (
     MEMORY_LINK,
     MEMORY_NAME,
     MFD_CLOEXEC_AND_SEALING,
     fill,
+    links_to_memory,
     plan_for,
 )
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import RING_OFFSET, STARTER_BYTES, STARTER_OFFSET
+from specprof.collectors.procfs import read_mappings
 
 # `__main__` is left untouched, and nothing is printed on the server's standard error.
 TEXT = """\
@@ -119,3 +121,23 @@ def _prepare_memory(path: str, source: bytes, ring_bytes: int) -> int:
     if os.fstat(fd).st_size != RING_OFFSET + ring_bytes:
         raise InjectionError("resized the shared memory")
     return fd
+
+
+def calls_that_clear_leftovers(pid: int) -> list[Call]:
+    """Of a helper that died just as the server created or mapped the shared memory.
+
+    The memory is then still empty, which tells it from any that a probe will use.
+    """
+    calls = []
+    for link in links_to_memory(pid):
+        with suppress(FileNotFoundError):
+            if link.stat().st_size == 0:
+                calls.append(syscall("close", int(link.name)))
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for mapping in read_mappings(pid):
+            if mapping.is_code and mapping.path == MEMORY_LINK:
+                try:
+                    os.pread(memory.fileno(), 1, mapping.start)
+                except OSError:
+                    calls.append(syscall("munmap", mapping.start, mapping.end - mapping.start))
+    return calls

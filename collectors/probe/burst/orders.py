@@ -9,8 +9,7 @@ from typing import Any
 
 from specprof.collectors.probe.burst.profiling import ENDED, LONGEST_BURST_S, WAITING, Burst
 from specprof.collectors.probe.burst.support import Idling
-from specprof.collectors.probe.ordering import fence
-from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring
+from specprof.collectors.probe.ring import BURST_ORDERS, BURST_STEPS, FACTS, TRACE, Ring, fence
 from specprof.records import ABSENT
 
 POLL_S = 0.02

@@ -33,7 +33,7 @@ print(getattr(sys, "customised", None), sys.gettrace(), len(sys.meta_path))
 
 @pytest.fixture(autouse=True)
 def without_ptrace(monkeypatch):
-    monkeypatch.delattr("specprof.collectors.inject.entry.inject")
+    monkeypatch.delattr("specprof.collectors.inject.injector.inject")
 
 
 @pytest.mark.parametrize("version", EVERY_PYTHON)

@@ -232,7 +232,7 @@ def test_a_filter_that_the_shared_ancestor_added_after_starting_specprof_is_not_
 def test_run_vouches_only_for_filters_that_let_the_probe_in():
     def is_vouched_for(inherited, added=()):
         script = f"""if True:
-            from specprof.collectors.inject.seccomp.voucher import has_voucher
+            from specprof.collectors.inject.seccomp.trial import has_voucher
             from tests.support.seccomp import sandboxed
             with sandboxed(*{added!r}, has_door=True) as server:
                 print(has_voucher(server.pid))
