@@ -16,7 +16,7 @@ from opcode import opname
 from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
-from specprof.collectors.probe.user_adapter.mistakes import traceback_entries
+from specprof.collectors.probe.mistakes import traceback_entries
 
 _signal = __import__("_signal")  # gevent does not patch it, and it makes no enumerations
 

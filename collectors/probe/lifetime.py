@@ -14,6 +14,7 @@ from typing import Any
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.interruptions import is_interruption
+from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
 from specprof.collectors.probe.ring import (
     ALLOCATED,
     HEARTBEAT,
@@ -28,7 +29,6 @@ from specprof.collectors.probe.ring import (
     is_owned,
 )
 from specprof.collectors.probe.tracker import Tracker
-from specprof.collectors.probe.user_adapter.mistakes import Mistake, NotImportedYet
 
 # Probes of every version find each other here, and call `is_wanted()` and `detach(note)`.
 # The door of `specprof run` calls `leave_fork()`.

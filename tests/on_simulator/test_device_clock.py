@@ -14,9 +14,8 @@ from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.base import LocalChannel
 from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.probe import ring, tracker
+from specprof.collectors.probe import device_clock, ring, tracker
 from specprof.collectors.probe.declare import Collective, Timed, Watch
-from specprof.collectors.probe.device import clock as device_clock
 from specprof.collectors.probe.hooks import Hooks
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from specprof.collectors.probe.user_adapter.mistakes import Mistake
+from specprof.collectors.probe.mistakes import Mistake
 from specprof.records import ABSENT
 
 LARGEST_COUNT = 2**32

@@ -11,13 +11,13 @@ from typing import Any
 from specprof.collectors.probe.declare import Absent, Collective, Hook, Patching, Timed, Wait, Watch
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.interruptions import is_interruption
+from specprof.collectors.probe.mistakes import Mistake, describe_error, raised_in
 from specprof.collectors.probe.torch_hooks import (
     distributed_hooks,
     has_compiled_code,
     rank_and_world_size,
 )
 from specprof.collectors.probe.user_adapter.checks import check_description
-from specprof.collectors.probe.user_adapter.mistakes import Mistake, describe_error, raised_in
 from specprof.collectors.probe.user_adapter.steps import CheckedTracker, Collectives, Idle, Step
 from specprof.records import ALL_PARTS, Part, Phase
 

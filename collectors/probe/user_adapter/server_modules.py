@@ -11,7 +11,7 @@ import os
 import sys
 from typing import Any
 
-from specprof.collectors.probe.user_adapter.mistakes import NotImportedYet
+from specprof.collectors.probe.mistakes import NotImportedYet
 
 
 def already_imported(name: str, wants_names: bool) -> Any:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.declare import Watch
 from specprof.collectors.probe.lane import Lane
+from specprof.collectors.probe.mistakes import Mistake
 from specprof.collectors.probe.ring import FACTS, Ring
 from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.user_adapter.checks import as_count, as_int, check_row
-from specprof.collectors.probe.user_adapter.mistakes import Mistake
 from specprof.records import ABSENT, ALL_PARTS, REQUEST_FIELDS, Part, Phase, StepKind
 
 ADDED = "specprof.added"  # in a lane's notes

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Hook, Watch
-from specprof.collectors.probe.device.clock import ONLY_LAUNCHES
+from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.torch_hooks import (

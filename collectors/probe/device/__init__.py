@@ -1,1 +1,0 @@
-"""Timing the phases of a step on a GPU, with CUDA events. Start at `hooks`."""
