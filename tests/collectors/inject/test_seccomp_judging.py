@@ -19,9 +19,9 @@ pytestmark = needs_injector
 
 TRIAL = """
 import sys
-from specprof.collectors.inject.seccomp import calls, trial
+from specprof.collectors.inject.seccomp import needed_calls, trial
 trial.LONGEST_TRIAL_S = float(sys.argv[2])
-print(*trial.try_way(calls.Way(sys.argv[1])) or ["passes"])
+print(*trial.try_way(needed_calls.Way(sys.argv[1])) or ["passes"])
 """
 ASK_KERNEL = """
 import ctypes, json, os, struct, sys
