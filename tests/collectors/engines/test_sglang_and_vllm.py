@@ -251,13 +251,12 @@ def test_a_burst_by_url_times_the_all_reduces(wanted, rig, run, traces, path):
         while not re.search(r"burst: (\d|not)", attach.stderr):
             assert time.monotonic() < deadline_s, attach.stderr
             assert attach.process.poll() is None, attach.stderr
-            texts, _ = rig.load(TRAFFIC[1:])
-            assert texts == run["texts"][0][1:]
+            # `rig.load` would wait for the engine's counters, and a burst ends on an idle server.
+            assert rig.engine.generate(rig.port, TRAFFIC[1], 32).text == run["texts"][0][1]
     print(attach.stderr, attach.stdout)
     recording = specprof.load(path)
     assert recording.facts.burst["problem"] == ""
-    went_idle = recording.facts.burst["ended"] == "the server went idle"
-    assert recording.facts.burst["steps"] == len(recording.steps) >= (1 if went_idle else 4)
+    assert recording.facts.burst["steps"] == len(recording.steps) >= 4
     assert [file.name for file in traces.iterdir()] == ["earlier.trace.json"]
     assert ADMIN_KEY.encode() not in path.read_bytes()
     if wanted.tp > 1:
