@@ -125,7 +125,8 @@ class LlamaCppPoller(Poller):
             before = after
         counts = dict(after.counters)
         for key in counts.keys() & before.counters.keys() & {"batches", "busy"}:
-            counts[key] = (before.counters[key] + counts[key]) // 2
+            # Rounded up: a step too many waits for its token, but one too few shows as accepted.
+            counts[key] = (before.counters[key] + counts[key] + 1) // 2
         if counts.get("batches", 0) < self._batches:
             self._ledger = Ledger()
         self._batches = counts.get("batches", 0)

@@ -294,6 +294,32 @@ def test_a_sleeping_llamacpp_is_not_woken_and_its_past_is_not_counted(server):
     assert windows_of(server, watch, "llamacpp", [4]) == []
 
 
+def test_a_llamacpp_step_between_two_reads_is_not_taken_for_an_accepted_token(server):
+    def slots(task, is_busy, tokens):
+        slot = {"id_task": task, "is_processing": is_busy, "next_token": [{"n_decoded": tokens}]}
+        return [slot | {"speculative": True}]
+
+    def metrics(batches, ended_tokens, prompt_tokens, running):
+        values = {
+            "n_decode_total": batches,
+            "tokens_predicted_total": ended_tokens,
+            "prompt_tokens_total": prompt_tokens,
+            "requests_processing": running,
+            "n_busy_slots_per_decode": 1,
+        }
+        return [f"llamacpp:{name} {value}" for name, value in values.items()]
+
+    watch = watched(server, "llamacpp", metrics=metrics(9, 9, 5, 0), slots=slots(1, False, 9))
+    assert watch.poll() == []
+    reads = iter([metrics(9 + 11, 9, 10, 1), metrics(9 + 12, 9, 10, 1)])
+    during = {"metrics": lambda _: next(reads), "slots": slots(2, True, 12)}
+    after = {"metrics": metrics(9 + 20, 9 + 20, 10, 0), "slots": slots(2, False, 20)}
+    windows = [
+        w for now in (during, after) for w in windows_of(server, watch, "llamacpp", [0], **now)
+    ]
+    assert (total(windows, "delivered"), total(windows, "accepted")) == (19, 0)
+
+
 def test_llamacpps_ledger_with_a_long_prompt_and_a_cancelled_request():
     ledger = Ledger()
     ledger.add({0: Slot(1, False, 50)}, {"ended_tokens": 50, "prompt_tokens": 10}, 0)

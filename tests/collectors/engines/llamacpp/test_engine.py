@@ -130,10 +130,12 @@ def test_the_log_the_url_and_the_probe_agree(wanted, run):
         print(name, [report[key] for key in ("accept_length", "tokens_per_step", "step_ms")])
     if wanted.version == NEWEST:  # older builds count a last draft that they never deliver
         assert url["delivered"] == probe["delivered"]
-        # The URL's steps are an estimate, which has to take the prompts' batches out.
-        steps = [report["delivered"] / report["tokens_per_step"] for report in (url, probe)]
-        assert steps[0] == pytest.approx(steps[1], abs=1.001)
-        assert (log["accept_length"] or 0) == pytest.approx(probe["accept_length"] or 0, rel=0.005)
+        assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.02)
+        if wanted.drafters:
+            assert probe["accept_length"] > 1
+            assert log["accept_length"] == pytest.approx(probe["accept_length"], rel=0.005)
+        else:
+            assert log["accept_length"] is probe["accept_length"] is None
         assert url["engine"]["method"] == probe["engine"]["method"]
     else:
         assert url["tokens_per_step"] == pytest.approx(probe["tokens_per_step"], rel=0.1)
