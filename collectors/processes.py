@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from specprof.collectors.procfs import open_files
 
 PROCESS_GROUP_THREADS = ("pt_gloo", "gloo_tcp", "pt_nccl")
 TCP_ESTABLISHED = "01"
@@ -118,11 +119,7 @@ def _ports(process: psutil.Process) -> set[Connection]:
 
 def connections_of(process: psutil.Process) -> set[Connection]:
     """psutil would look in our network namespace, not the process's."""
-    files = set()
-    with suppress(OSError):
-        for link in Path(f"/proc/{process.pid}/fd").iterdir():
-            with suppress(OSError):
-                files.add(os.readlink(link))
+    files = set(open_files(process.pid))
     lines = (proc_file(process, "net/tcp") + proc_file(process, "net/tcp6")).splitlines()
     return {
         (fields[1].removeprefix(MAPPED_IPV4), fields[2].removeprefix(MAPPED_IPV4))

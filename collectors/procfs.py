@@ -61,12 +61,18 @@ def read_mappings(pid: int) -> list[Mapping]:
     return mappings
 
 
-def open_device(pid: int) -> str:
-    """The kind of GPU that it has open, or else "cpu"."""
+def open_files(pid: int) -> list[str]:
+    """Empty if it has gone or is not ours to read."""
     opened = []
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
                 opened.append(os.readlink(link))
+    return opened
+
+
+def open_device(pid: int) -> str:
+    """The kind of GPU that it has open, or else "cpu"."""
+    opened = open_files(pid)
     kinds = (kind for start, kind in DEVICE_FILES.items() for f in opened if f.startswith(start))
     return next(kinds, "cpu")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.channel.base import Channel, ProbeRunner
-from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.engines.registry import traits_of
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.facts import Facts

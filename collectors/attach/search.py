@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from specprof.collectors.collector import Collector
-from specprof.collectors.discovery.candidates import Candidate, Evidence
-from specprof.collectors.discovery.servers import SIGNATURES, Server
+from specprof.collectors.discovery.servers import SIGNATURES, Candidate, Evidence, Server
 from specprof.collectors.inject.door.environment import Gate
 from specprof.collectors.processes import cpu_time_s, maps_all
 from specprof.errors import SpecprofError

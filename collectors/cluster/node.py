@@ -19,9 +19,8 @@ import psutil
 
 from specprof.collectors.channel.memory import SharedMemory, put_probe_in
 from specprof.collectors.cluster import wire
-from specprof.collectors.discovery.candidates import ranks_among
 from specprof.collectors.discovery.grouping import is_actor, launchers_of, matches, replicas_in
-from specprof.collectors.discovery.servers import SIGNATURES, Server, servers_among
+from specprof.collectors.discovery.servers import SIGNATURES, Server, ranks_among, servers_among
 from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.engines.registry import PYTHON_ENGINES
 from specprof.collectors.hardware.sampler import GpuSampler

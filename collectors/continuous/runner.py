@@ -12,7 +12,7 @@ from specprof.collectors.channel.base import Channel, ProbeRunner
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, PacedStep, Pacing
-from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.engines.registry import traits_of
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.tap.sums import TOUCHED
 from specprof.model.commands import CommandStage, ContinuousKernels

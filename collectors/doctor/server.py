@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 
 import psutil
 
 from specprof.collectors.discovery.grouping import matches, replica_of
-from specprof.collectors.discovery.servers import (
-    Server,
-    find_server,
-    process_with,
-    servers_among,
-)
+from specprof.collectors.discovery.servers import Server, find_server, process_with, servers_among
 from specprof.collectors.discovery.shown_command import shown_command
-from specprof.collectors.doctor.figures import (
-    check_native,
-    device_check,
-    device_of,
-    python_figures,
-)
-from specprof.collectors.doctor.machine import ptrace_obstacle, refused
+from specprof.collectors.doctor.machine import check_uprobes, ptrace_obstacle, refused
+from specprof.collectors.engines.engine import NativeEngine
 from specprof.collectors.engines.registry import NATIVE_ENGINES, title_of
 from specprof.collectors.inject.clearance import Forbidden, check_from_outside
 from specprof.collectors.inject.door.entering import has_door
@@ -30,12 +21,14 @@ from specprof.collectors.inject.memory import refuse_if_attached
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN, SUDO, denied
 from specprof.collectors.inject.seccomp.needed_calls import Way
 from specprof.collectors.processes import family_of, is_python, proc_file
-from specprof.collectors.procfs import process_status
+from specprof.collectors.procfs import open_device, process_status
 from specprof.errors import SpecprofError
 from specprof.model.doctor import Check, Status
 
 NSIGHT = re.compile(r"/libToolsInjection|/libcuda-injection|CUDA_INJECTION64_PATH=[^\0]")
 PYTHON_VERSION = re.compile(r"/(?:lib)?python(3\.\d+t?)")
+COUNTS = Check("counts", Status.OK, "acceptance, step time and tok/s")
+SHOWN_AS = {"collectives": "all-reduce"}
 
 
 def list_servers() -> list[Check]:
@@ -66,8 +59,8 @@ def _check(process: psutil.Process) -> list[Check]:
         return [unknown, _python(pythons[0]), _way_in(pythons[:1]), _profilers(pythons[:1])]
     named = Check("server", Status.OK, _named(server))
     if native := NATIVE_ENGINES.get(server.engine):
-        return [named, *check_native(native, server.processes[0])]
-    processes, device = server.processes, device_of(server.processes)
+        return [named, *_check_native(native, server.processes[0])]
+    processes, device = server.processes, _device_of(server.processes)
     signature = server.signature
     workers = [member for member in processes if matches(signature.rank_title, member)] or processes
     replicas = len({replica_of(signature, worker) for worker in workers})
@@ -77,10 +70,10 @@ def _check(process: psutil.Process) -> list[Check]:
         named,
         Check("ranks", Status.INFO, f"{len(workers)} on this machine{spread}"),
         _python(processes[0]),
-        device_check(device),
+        _device_check(device),
         _way_in(processes),
         _profilers(processes),
-        *python_figures(device, ranks, _pid(server)),
+        *python_figures(device, ranks, processes[0].pid),
     ]
 
 
@@ -88,11 +81,7 @@ def _listed(server: Server) -> Check:
     detail = _named(server)
     if server.is_known_only_by_libraries:
         detail += " (only its libraries say so, so attaching needs --pid)"
-    return Check("server", Status.INFO, detail, f"specprof doctor --pid {_pid(server)}")
-
-
-def _pid(server: Server) -> int:
-    return server.processes[0].pid
+    return Check("server", Status.INFO, detail, f"specprof doctor --pid {server.processes[0].pid}")
 
 
 def _named(server: Server) -> str:
@@ -135,10 +124,9 @@ def _way_in(processes: list[psutil.Process]) -> Check:
 def _seccomp(processes: list[psutil.Process]) -> Check | None:
     unread = None
     for pid in (process.pid for process in processes):
+        way = Way.DOOR if has_door(pid) else Way.PTRACE
         try:
-            if check_from_outside(
-                pid, process_status(pid), Way.DOOR if has_door(pid) else Way.PTRACE
-            ):
+            if check_from_outside(pid, process_status(pid), way):
                 detail = f"process {pid} has a seccomp filter; attach reads it, and may refuse"
                 unread = Check("attach", Status.LIMITED, detail, f"specprof attach --pid {pid}")
         except Forbidden as error:
@@ -162,3 +150,58 @@ def _profilers(processes: list[psutil.Process]) -> Check:
             return Check("profilers", Status.LIMITED, detail, "For --kernels, restart without it.")
     detail = "no specprof, debugger or Nsight is in it; torch's own cannot be seen from outside"
     return Check("profilers", Status.OK, detail)
+
+
+def python_figures(device: str | None, ranks: int, pid: int) -> list[Check]:
+    if device is None:
+        return [COUNTS]
+    clocks = {"cpu": "the host's clock", "cuda": "CUDA events", "rocm": "torch's device events"}
+    phases = Check("phases", Status.NO, "this kind of device has no events that specprof knows")
+    if device in clocks:
+        phases = Check("phases", Status.OK, f"draft, verify, sample and host, by {clocks[device]}")
+    if ranks == 1:
+        all_reduce = Check("all-reduce", Status.INFO, "one rank on this machine makes none here")
+    elif device == "cpu":
+        all_reduce = Check("all-reduce", Status.OK, "every call, unless the model is compiled")
+    else:
+        detail = "only during a kernel burst, which stalls the server; --link estimates it without"
+        fix = f"specprof attach --pid {pid} --kernels 20"
+        all_reduce = Check("all-reduce", Status.LIMITED, detail, fix)
+    return [COUNTS, phases, all_reduce]
+
+
+def _check_native(engine: NativeEngine, process: psutil.Process) -> list[Check]:
+    uprobes = check_uprobes()
+    if uprobes.status is not Status.OK:
+        return [Check("attach", Status.NO, "it takes uprobes", uprobes.fix)]
+    try:
+        device, absent = engine.examine(process)
+    except SpecprofError as error:
+        return [refused(error)]
+    timed = ", ".join(part for part in ("draft", "verify", "sample") if part not in absent)
+    return [
+        _device_check(device),
+        Check("attach", Status.OK, "by uprobes", f"specprof attach --pid {process.pid}"),
+        COUNTS,
+        *([Check("phases", Status.OK, f"{timed}, by the host's clock")] if timed else []),
+        *(Check(SHOWN_AS.get(part, part), Status.NO, reason) for part, reason in absent.items()),
+    ]
+
+
+def _device_of(processes: list[psutil.Process]) -> str | None:
+    """None where the open files of a process are hidden, and so it would pass for a CPU's."""
+    try:
+        for process in processes:
+            with suppress(FileNotFoundError):
+                os.readlink(f"/proc/{process.pid}/fd/0")
+    except PermissionError:
+        return None
+    devices = (open_device(process.pid) for process in processes)
+    return next((device for device in devices if device != "cpu"), "cpu")
+
+
+def _device_check(device: str | None) -> Check:
+    if device is None:
+        return Check("device", Status.INFO, "its open files cannot be read", f"{SUDO} doctor")
+    detail = "cpu: it has no GPU open" if device == "cpu" else f"{device}: it has a GPU open"
+    return Check("device", Status.INFO, detail)

@@ -1,26 +1,34 @@
-"""Requests to one server, each bounded in time and size."""
+"""A server's URL as people give it, and requests to it, each bounded in time and size."""
 
 from __future__ import annotations
 
 import http.client
 import json
 import os
+import re
 import socket
 import threading
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import DecodeError, HTTPError, LocationParseError, NewConnectionError
 from urllib3.exceptions import TimeoutError as PoolTimeout
 from urllib3.util import make_headers, parse_url
 
-from specprof.collectors.endpoints.address import DEFAULT_PORTS, Address
 from specprof.errors import SpecprofError
 from specprof.version import __version__
 
+DEFAULT_PORTS = {"http": 80, "https": 443}
+# Endpoints that people paste in place of the server's root. What comes before is a proxy's prefix.
+ENDPOINT = re.compile(
+    r"(/v1(/(chat/completions|completions|responses|messages|models|loads))?"
+    r"|/(metrics|health|generate|completion|slots|props|docs|(get_)?server_info))?/*$"
+)
+ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}  # as servers print where they listen
 TIMEOUT_S = 10.0  # for the whole of a reply
 LARGEST_REPLY_BYTES = 16 * 2**20  # after decompression
 MOST_REDIRECTS = 3
@@ -28,6 +36,42 @@ MOST_REDIRECTS = 3
 KEY, ADMIN_KEY = "SPECPROF_API_KEY", "SPECPROF_ADMIN_API_KEY"
 DENIED = (401, 403)
 FAULTS = (OSError, HTTPError, http.client.HTTPException, ValueError)
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    host: str
+    port: int
+    prefix: str
+    login: str | None = field(default=None, repr=False)  # user:password
+
+    def __str__(self) -> str:
+        port = "" if self.port == DEFAULT_PORTS[self.scheme] else f":{self.port}"
+        return f"{self.scheme}://{self.host}{port}{self.prefix}"
+
+
+def parse_address(text: str) -> Address:
+    """No message repeats the text, which may hold a password."""
+    text = re.sub(r"^:?(?=\d{1,5}(/|$))", "localhost:", text.strip())
+    try:
+        url = parse_url(text if "://" in text else f"http://{text}")
+    except LocationParseError:
+        url = None
+    # A password with / or # in it would pass for a host and a path.
+    is_misread = url and "@" in f"{url.request_uri}{url.fragment}"
+    if not url or url.scheme not in DEFAULT_PORTS or not url.host or is_misread:
+        raise SpecprofError(
+            "--url is not an http or https address. Give one like http://localhost:8000, "
+            "with any special character in a password percent-encoded."
+        )
+    return Address(
+        url.scheme,
+        ANY_ADDRESS.get(url.host, url.host),
+        DEFAULT_PORTS[url.scheme] if url.port is None else url.port,
+        ENDPOINT.sub("", url.path or "", count=1),
+        url.auth and unquote(url.auth),
+    )
 
 
 class NoReply(SpecprofError):

@@ -1,14 +1,11 @@
-"""What a replica has counted so far, and what an engine must say of its counters."""
+"""What a replica has counted so far, and the change between two polls."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
-from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.windows import Window
-from specprof.model.facts import Facts
 
 NS_PER_S = 1e9
 UNNAMED = "unnamed drafter"  # the method, where a server speculates and does not say how
@@ -47,21 +44,6 @@ class Totals:
 
 
 Replicas = dict[int | None, Totals]  # under None is what belongs to the server as a whole
-
-
-class Counters(Protocol):
-    """An engine's counters.py, which knows what the series in its /metrics mean."""
-
-    NAME: str  # the engine's, with which its series start
-    NEEDS: str  # the series without which no step is counted, for a message
-    FLAG: str  # that turns /metrics on; empty where it is always on
-
-    def totals(self, series: ServerSeries) -> Replicas: ...
-
-    def window(self, change: Totals) -> Window | None:
-        """None where no step is counted in it."""
-
-    def facts(self, replicas: list[Totals]) -> Facts: ...
 
 
 def ratio(values: Mapping[str, float], top: str, bottom: str) -> float | None:

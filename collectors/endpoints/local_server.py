@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from specprof.collectors.endpoints.address import Address
+from specprof.collectors.endpoints.client import Address
 
 LOOPBACK = {"localhost": ("127.0.0.1", "::1"), "127.0.0.1": ("127.0.0.1",), "[::1]": ("::1",)}
 EVERYWHERE = ("0.0.0.0", "::")

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from specprof.collectors.endpoints.client import Client, Reply
-from specprof.collectors.endpoints.counters import Counters, Replicas, Totals
-from specprof.collectors.endpoints.replies import servers_of
-from specprof.collectors.endpoints.series import ServerSeries
+from specprof.collectors.endpoints.client import Client, NoReply, Reply
+from specprof.collectors.endpoints.counters import Replicas, Totals
+from specprof.collectors.endpoints.series import ServerSeries, name_prefixes, servers_in
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 
 MOST_CLOCK_SKEW_S = 60  # between the server's machine and this one
+LONGEST_LINE = 4096
+MOST_SERIES = 20_000  # without the buckets of histograms
+
+
+class Counters(NamedTuple):
+    """What the series in one engine's /metrics mean, live or saved."""
+
+    engine: str  # its series start with this
+    totals: Callable[[ServerSeries], Replicas]
+    window: Callable[[Totals], Window | None]  # None where no step is counted in the change
+    facts: Callable[[list[Totals]], Facts]
+    needs: str  # the series without which no step is counted, for a message
+    flag: str = ""  # that turns /metrics on, unless it is always on
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,7 @@ def age_at_least_s(started_unix_s: float | None) -> float:
 
 
 class Poller(ABC):
-    counters: Counters
+    counters: ClassVar[Counters]
     # The `owned_by` in /v1/models that tells the engine, where /metrics must not be asked for that.
     owner: ClassVar[str] = ""
 
@@ -47,7 +60,7 @@ class Poller(ABC):
         """`model` is the first entry of /v1/models. Raises NoReply."""
         self._client, self._has_metrics = client, has_metrics
         # For `Facts.updated`: what the server said as it was found.
-        self.description: dict[str, Any] = {"engine": self.counters.NAME}
+        self.description: dict[str, Any] = {"engine": self.counters.engine}
 
     @staticmethod
     def answers_without_metrics(client: Client) -> bool:
@@ -70,3 +83,27 @@ class Poller(ABC):
         if (series := self._series_in(metrics)) is None:
             raise self._client.refusal("/metrics", metrics)
         return series
+
+
+def servers_of(reply: Reply, engines: Iterable[Counters]) -> list[ServerSeries]:
+    """Those in a reply of /metrics that have something of use."""
+    if reply.status != 200:
+        return []
+    by_name = {counters.engine: counters for counters in engines}
+    lines = _sample_lines(reply.body.decode(errors="replace"), tuple(name_prefixes(by_name)))
+    return [
+        series
+        for series in servers_in(lines, by_name)
+        if any(own.counters or own.gauges for own in by_name[series.engine].totals(series).values())
+    ]
+
+
+def _sample_lines(text: str, prefixes: tuple[str, ...]) -> list[str]:
+    lines = [
+        line
+        for line in text.split("\n")
+        if line.startswith(prefixes) and "_bucket{" not in line and len(line) < LONGEST_LINE
+    ]
+    if len(lines) > MOST_SERIES:
+        raise NoReply(f"/metrics has over {MOST_SERIES:,} series", "Give the URL of one server")
+    return lines

@@ -1,17 +1,25 @@
-"""What an engine's registration says. Each engine's folder has one subclass.
+"""What an engine's registration says. Each engine's folder has one subclass, in `__init__.py`.
 
-`--help` imports every registration, and so do Ray's nodes, which have no numpy. So a registration
-imports each of its parts only in the method that gives it.
+An engine can do more for each of these files that its folder has:
+
+    probe.py      The adapter, which travels into a Python server, and its SIGNATURE.
+    log.py        LOG has the lines that it prints.
+    endpoints.py  POLLER reads it by its URL, and PROFILER, if any, runs its own profiler.
+    spans.py      FORMAT reads the traces of that profiler.
+
+`--help` imports every registration, and so do Ray's nodes, which have no numpy. So each of these
+files is imported only when it is asked for.
 """
 
 from __future__ import annotations
 
-import importlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import TYPE_CHECKING, ClassVar
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from specprof.model.traits import Lookup, Parallelism, Release
 
@@ -19,8 +27,7 @@ if TYPE_CHECKING:
     import psutil
 
     from specprof.collectors.collector import Collector
-    from specprof.collectors.endpoints.address import Address
-    from specprof.collectors.endpoints.client import Reply
+    from specprof.collectors.endpoints.client import Address, Reply
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
@@ -51,12 +58,11 @@ class Engine:
     # For `replay --lookup`: the arguments of the `LookupRule` by which each of its lookups goes.
     replay_rules: ClassVar[Mapping[str, Mapping[str, bool]]] = {}
 
-    # What its own words mean, where they are not those in translation.py. Methods are spelled
+    # What its own words mean, where they are not those in registry.py. Methods are spelled
     # as in `Traits.methods`.
     lookups: ClassVar[Mapping[str, Lookup]] = {}  # by method, where every release has it so
     gpu_lookups: tuple[str, ...] = ()  # the methods that look up with kernels
     token_by_token_methods: tuple[str, ...] = ()
-    speculation_settings: tuple[str, ...] = ()
     catch_up_graphs = 1
 
     def release(self, version: str) -> Release | None:
@@ -69,44 +75,40 @@ class Engine:
     def lookup(self, method: str, facts: Facts) -> Lookup:
         return self.lookups.get(method, Lookup())
 
-    def log(self) -> EngineLog | None:
-        """The lines that it prints."""
-        return None
-
-    def poller(self) -> type[Poller] | None:
-        """For `attach --url`. Its `counters` also read a saved /metrics."""
-        return None
-
     def refuse_polling(self, address: Address, owner: str | None, metrics: Reply | None) -> None:
         """Raises NoReply where the replies so far show a server of its own that cannot be polled.
 
         `owner` is from /v1/models. It is asked before /metrics, and again if that has no counters.
         """
 
+    def log(self) -> EngineLog | None:
+        return cast("EngineLog | None", self._from_file("log", "LOG"))
+
+    def poller(self) -> type[Poller] | None:
+        return cast("type[Poller] | None", self._from_file("endpoints", "POLLER"))
+
     def profiler(self) -> type[Profiler] | None:
-        """For `attach --url --kernels`."""
-        return None
+        return cast("type[Profiler] | None", self._from_file("endpoints", "PROFILER"))
 
     def trace_format(self) -> TraceFormat | None:
-        """For the traces of its own profiler."""
-        return None
+        return cast("TraceFormat | None", self._from_file("spans", "FORMAT"))
+
+    def _from_file(self, file: str, name: str) -> object:
+        """None where its folder lacks that file, or the file that name."""
+        module = f"{type(self).__module__}.{file}"
+        return getattr(import_module(module), name, None) if find_spec(module) else None
 
 
 class PythonEngine(Engine):
-    """The probe enters its processes, with the adapter in the folder's probe/adapter.py."""
+    """The probe enters its processes, with the adapter in the folder's probe.py."""
 
     commands: tuple[str, ...] = ()  # the programs that start it, which a message may show
     # Ranks that Ray runs past the probe's hooks: their title, and the notice about them.
     unhookable_title = unhookable_notice = ""
 
     @property
-    def adapter_module(self) -> str:
-        return f"specprof.collectors.engines.{self.name}.probe.adapter"
-
-    @property
     def signature(self) -> Signature:
-        signature: Signature = importlib.import_module(self.adapter_module).SIGNATURE
-        return signature
+        return cast("Signature", self._from_file("probe", "SIGNATURE"))
 
 
 class NativeEngine(Engine, ABC):

@@ -1,8 +1,14 @@
-"""The engines that specprof knows. No other code outside their folders imports them."""
+"""The engines that specprof knows, and the neutral `Traits` for their settings and methods.
+
+No other code outside their folders imports an engine.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from specprof.collectors.engines.engine import Engine, Hint, NativeEngine, PythonEngine
 from specprof.collectors.engines.llamacpp import LlamaCpp
@@ -10,6 +16,10 @@ from specprof.collectors.engines.sglang import Sglang
 from specprof.collectors.engines.tensorrt_llm import TensorRtLlm
 from specprof.collectors.engines.transformers import Transformers
 from specprof.collectors.engines.vllm import Vllm
+from specprof.model.traits import Lookup, Parallelism, Traits
+
+if TYPE_CHECKING:
+    from specprof.model.facts import Facts
 
 # A process belongs to the first engine that fits it. Those with process titles come before those
 # known by their libraries, which the others' processes also map.
@@ -18,6 +28,14 @@ ENGINES = {
 }
 PYTHON_ENGINES = {name: e for name, e in ENGINES.items() if isinstance(e, PythonEngine)}
 NATIVE_ENGINES = {name: e for name, e in ENGINES.items() if isinstance(e, NativeEngine)}
+
+# The words that all engines use, and so do users' adapters.
+LOOKUP = re.compile("ngram|suffix|lookup")
+TOKEN_BY_TOKEN = re.compile(r"(draft-)?(eagle3?|[\w-]*mtp)|draft")
+OF_SPECULATION = re.compile("spec|draft|lookup|ngram|topk")
+# Each engine's own words count for all: a user's adapter may have any name, and copy any engine's.
+GPU_LOOKUPS = {method for e in ENGINES.values() for method in e.gpu_lookups}
+ALSO_TOKEN_BY_TOKEN = {method for e in ENGINES.values() for method in e.token_by_token_methods}
 
 
 def title_of(name: str) -> str:
@@ -36,3 +54,39 @@ def hint(place: Hint) -> str:
 
 
 TAKES_TRACE_FOLDER = titles(engine for engine in ENGINES.values() if engine.takes_trace_folder)
+
+
+def with_traits(facts: Facts) -> Facts:
+    return replace(facts, traits=traits_of(facts), runs=list(map(with_traits, facts.runs)))
+
+
+def traits_of(facts: Facts) -> Traits:
+    engine = ENGINES.get(facts.engine or "") or Engine()
+    methods = tuple(filter(None, (facts.method or "").lower().replace("_", "-").split(",")))
+    lookups = [engine.lookup(m, facts) for m in methods if LOOKUP.search(m) or m in GPU_LOOKUPS]
+    only_looks_up = bool(methods) and len(lookups) == len(methods)
+    parallelisms = [each.parallelism(facts.settings) for each in ENGINES.values()]
+    return Traits(
+        release=engine.release(facts.version or ""),
+        parallelism=Parallelism._make(map(max, zip(*parallelisms, strict=True))),
+        methods=methods,
+        lookup=_of_chain(lookups) if lookups else None,
+        only_looks_up=only_looks_up,
+        drafts_on_host=only_looks_up and GPU_LOOKUPS.isdisjoint(methods),
+        drafts_token_by_token=len(methods) == 1
+        and (methods[0] in ALSO_TOKEN_BY_TOKEN or bool(TOKEN_BY_TOKEN.fullmatch(methods[0]))),
+        catch_up_graphs=engine.catch_up_graphs,
+        speculation_settings=frozenset(filter(OF_SPECULATION.search, facts.settings)),
+        can_burst_by_url=facts.has_windows and facts.engine in ENGINES and bool(engine.profiler()),
+    )
+
+
+def _of_chain(lookups: list[Lookup]) -> Lookup:
+    """A chain has a trait if any of its lookups has it."""
+    return Lookup._make(map(_any, zip(*lookups, strict=True)))
+
+
+def _any(values: tuple[bool | None, ...]) -> bool | None:
+    if True in values:
+        return True
+    return None if None in values else False

@@ -1,11 +1,10 @@
-"""The source text that goes into a server: the probe, and one adapter with its own modules."""
+"""The source text that goes into a server: the probe, and one adapter."""
 
 from __future__ import annotations
 
 import base64
 import marshal
 import pkgutil
-import re
 import threading
 import zlib
 from collections.abc import Iterator
@@ -20,7 +19,6 @@ from specprof.errors import SpecprofError
 
 PROBE_PACKAGE = "specprof.collectors.probe"
 ENGINES_PACKAGE = "specprof.collectors.engines"
-ENGINE_PROBE = re.compile(rf"{re.escape(ENGINES_PACKAGE)}\.\w+\.probe\b")
 TAP_FILE = "libtap.so"
 _packing = threading.Lock()  # the ranks are entered side by side, and need it only once
 
@@ -38,8 +36,7 @@ def tap_image() -> bytes:
 
 
 def adapter_source(engine: str) -> str:
-    package = f"{ENGINES_PACKAGE}.{engine}.probe"
-    return _engine_modules(package)[f"{package}.adapter"]
+    return _engine_probes()[f"{ENGINES_PACKAGE}.{engine}.probe"]
 
 
 def module_source(name: str) -> str:
@@ -48,11 +45,13 @@ def module_source(name: str) -> str:
 
 
 def travelling_modules(adapter_text: str) -> dict[str, str]:
-    """What an adapter can import inside a server: the probe, and any engine's that it names."""
-    modules = dict(common_modules())
-    for package in sorted(set(ENGINE_PROBE.findall(adapter_text))):
-        modules |= _engine_modules(package)
-    return modules
+    """What an adapter can import inside a server: the probe, and any engine's that it names.
+
+    A built-in adapter is among them too, since that is how the server finds its bytecode.
+    """
+    probes = _engine_probes().items()
+    own = {name: text for name, text in probes if name in adapter_text or text == adapter_text}
+    return common_modules() | own
 
 
 @cache
@@ -65,11 +64,12 @@ def common_modules() -> dict[str, str]:
 
 
 @cache
-def _engine_modules(package: str) -> dict[str, str]:
-    try:
-        return dict(_sources_below(package))
-    except ModuleNotFoundError:  # a user's file can name anything
-        return {}
+def _engine_probes() -> dict[str, str]:
+    return {
+        f"{ENGINES_PACKAGE}.{folder.name}.probe": file.read_text("utf-8")
+        for folder in files(ENGINES_PACKAGE).iterdir()
+        if (file := folder / "probe.py").is_file()
+    }
 
 
 def _sources_below(package: str) -> Iterator[tuple[str, str]]:

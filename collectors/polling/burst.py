@@ -13,10 +13,18 @@ from typing import Any
 
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.local_server import LocalServer, local_server
-from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S
-from specprof.collectors.endpoints.trace_folder import TraceFolder, TracePlace, find_folder
-from specprof.collectors.engines.registry import ENGINES, PYTHON_ENGINES, TAKES_TRACE_FOLDER
-from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.endpoints.profiler import (
+    CALL_TIMEOUT_S,
+    TraceFolder,
+    TracePlace,
+    find_folder,
+)
+from specprof.collectors.engines.registry import (
+    ENGINES,
+    PYTHON_ENGINES,
+    TAKES_TRACE_FOLDER,
+    traits_of,
+)
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
 from specprof.errors import SpecprofError

@@ -10,7 +10,7 @@ from typing import Any
 
 from specprof.collectors.collector import Collector, Runner
 from specprof.collectors.endpoints.client import Client, NoReply
-from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.endpoints.profiler import TracePlace
 from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.polling.burst import BurstOutcome, EngineBurst
 from specprof.collectors.polling.server import NotOneServer, PolledServer

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from specprof.collectors.endpoints.series import ServerSeries, servers_in
-from specprof.collectors.polling.recognition import COUNTERS, POLLED_ENGINES, flags_for_metrics
+from specprof.collectors.polling.server import COUNTERS, POLLED_ENGINES, flags_for_metrics
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
@@ -60,5 +60,5 @@ def _what_is_missing(servers: list[ServerSeries]) -> str:
     found = plain_text(", ".join(names)) if len(names) < 6 else f"{len(names)} series"
     return (
         f"the metrics count no decode step: they have {found}, but these are missing or zero: "
-        f"{COUNTERS[series.engine].NEEDS}. Save the whole of /metrics after some traffic."
+        f"{COUNTERS[series.engine].needs}. Save the whole of /metrics after some traffic."
     )

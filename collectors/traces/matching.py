@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.engines.translation import traits_of
+from specprof.collectors.engines.registry import traits_of
 from specprof.model.collectives import match_calls
 from specprof.model.facts import MOST_RANKS, Facts
 from specprof.records import ABSENT, Op, Phase

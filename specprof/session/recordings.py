@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from specprof.collectors.engines.translation import with_traits
+from specprof.collectors.engines.registry import with_traits
 from specprof.recording.reader import Recording
 from specprof.recording.stores import Place
 

@@ -9,7 +9,7 @@ import pytest
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Extension
-from specprof.collectors.discovery.candidates import Evidence
+from specprof.collectors.discovery.servers import Evidence
 from specprof.errors import SpecprofError
 from specprof.model.commands import (
     Command,

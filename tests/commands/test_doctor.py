@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from specprof.collectors.doctor import figures as doctor_figures
 from specprof.collectors.doctor import machine as doctor
 from specprof.collectors.doctor import server as doctor_server
 from specprof.collectors.inject import permissions
@@ -146,7 +145,7 @@ def test_it_sees_a_cuda_profiler():
 
 
 def test_on_gpus_all_reduce_takes_a_burst():
-    checks = by_name(doctor_figures.python_figures("cuda", 4, 123))
+    checks = by_name(doctor_server.python_figures("cuda", 4, 123))
     assert "CUDA events" in checks["phases"].detail
     assert checks["all-reduce"].status is Status.LIMITED
     assert checks["all-reduce"].fix.startswith("specprof attach --pid 123 --kernels")

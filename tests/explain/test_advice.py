@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specprof.collectors.engines.translation import with_traits
+from specprof.collectors.engines.registry import with_traits
 from specprof.explain.advice.choosing import advise
 from specprof.explain.advice.releases import checked_release
 from specprof.explain.advice.row import quoted_names

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from specprof.collectors.engines.translation import with_traits
+from specprof.collectors.engines.registry import with_traits
 from specprof.explain.advice.releases import CHECKED, checked_release, release
 from specprof.model.facts import Facts
 from tests.rigs import control

@@ -137,7 +137,7 @@ def test_a_cache_that_does_not_learn_is_not_called_cold(
     report_of, monkeypatch, learns, tokens, phrase
 ):
     lookup = Lookup(learns, False)
-    monkeypatch.setattr("specprof.collectors.engines.translation._of_chain", lambda _: lookup)
+    monkeypatch.setattr("specprof.collectors.engines.registry._of_chain", lambda _: lookup)
     found = evidence(report_of(generating([*[MISS] * 19, Step(accepted=0)] * (tokens // 20))))
     assert ("cache-not-learning" in found) == bool(phrase)
     if phrase:

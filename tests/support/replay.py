@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from specprof.collectors.endpoints.address import parse_address
-from specprof.collectors.endpoints.client import Client
+from specprof.collectors.endpoints.client import Client, parse_address
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/endpoints"
 ENGINES = ("vllm", "sglang", "llamacpp")

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     import psutil
 
     from specprof.collectors.collector import Collector
-    from specprof.collectors.endpoints.poller import Poller
-    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.model.facts import Facts
 
 BUILD = re.compile(r"b?([0-9]{1,6})(?: \(([0-9a-f]{7})[0-9a-f]*\))?")
@@ -47,7 +45,7 @@ class LlamaCpp(NativeEngine):
         return Lookup(learns_from_output=False if was_read else None, is_shared=True)
 
     def is_server(self, process: psutil.Process) -> bool:
-        from specprof.collectors.engines.llamacpp.recognition import is_server
+        from specprof.collectors.engines.llamacpp.options import is_server
 
         return is_server(process)
 
@@ -60,13 +58,3 @@ class LlamaCpp(NativeEngine):
         from specprof.collectors.engines.llamacpp.uprobes.examination import examine
 
         return examine(process)
-
-    def log(self) -> EngineLog:
-        from specprof.collectors.engines.llamacpp.log import LOG
-
-        return LOG
-
-    def poller(self) -> type[Poller]:
-        from specprof.collectors.engines.llamacpp.poller import LlamaCppPoller
-
-        return LlamaCppPoller

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from specprof.collectors.endpoints.counters import NS_PER_S, Totals, ratio
 from specprof.collectors.endpoints.replies import entries, member, number, text
+from specprof.collectors.windows import Window
 
 DEFAULT_PROMPT_BATCH = 2048  # the server does not tell its --batch-size
+MOST_REQUESTS = 40  # in one sample, after which the collector rests for a second
+LONGEST_SAMPLE_S = 1.5
+LEAST_CHANGES = 3  # the first only marks where a step begins
+SHORTEST_PAUSE_S = 0.002
+CLEAR_MARGIN = 3  # a step counts if it took this many times as long as we were not looking
 
 
 class Slot(NamedTuple):
@@ -69,12 +78,14 @@ class Ledger:
             went_on |= was_generating and is_same and slot.is_busy
         # The slots miss a request that came and went, and /metrics one that was cancelled.
         unended = _unended(slots, counted) - _unended(self._slots, self._counted)
+        prompt_batches = 0
+        if prompt_tokens > DEFAULT_PROMPT_BATCH:
+            prompt_batches = max(math.ceil(prompt_tokens / DEFAULT_PROMPT_BATCH) - began, 0)
         news = {
             "tokens": max(seen, change.get("ended_tokens", 0) + unended),
             "requests": began,
             "ended_requests": ended,
-            "prompt_batches": max(math.ceil(prompt_tokens / DEFAULT_PROMPT_BATCH) - began, 0)
-            * (prompt_tokens > DEFAULT_PROMPT_BATCH),
+            "prompt_batches": prompt_batches,
         }
         if went_on:  # so the server was never idle
             is_reading = any(slot.is_busy and not counted[at] for at, slot in slots.items())
@@ -86,3 +97,55 @@ class Ledger:
 
 def _unended(slots: dict[int, Slot], counted: dict[int, float]) -> float:
     return sum(counted[at] for at, slot in slots.items() if slot.is_busy)
+
+
+def sample_steps(look: Callable[[], dict[int, Slot]], round_trip_s: float) -> Counter[str]:
+    """A sample of the steps, for a server without /metrics.
+
+    The server answers between two steps. So while replies come much faster than steps do, each
+    change in a slot's tokens is one step.
+    """
+    counts: Counter[str] = Counter()
+    before, began_s = look(), time.monotonic()
+    answered_s, changed_s, changes, pause_s = began_s, None, 0, 0.0
+    for _ in range(MOST_REQUESTS):
+        is_long = answered_s - began_s > LONGEST_SAMPLE_S and changes >= LEAST_CHANGES
+        if is_long or not any(slot.is_busy for slot in before.values()):
+            break
+        time.sleep(pause_s)
+        blind_s = time.monotonic() - answered_s + round_trip_s
+        slots, answered_s = look(), time.monotonic()
+        if slots == before:  # newer builds answer during a step too
+            waited_s = answered_s - (changed_s or began_s)
+            pause_s = max(SHORTEST_PAUSE_S, waited_s / (2 * CLEAR_MARGIN))
+            continue
+        gains = [
+            slot.tokens - old.tokens
+            for at, slot in slots.items()
+            if (old := before.get(at)) and old.is_busy and old.task == slot.task
+        ]
+        is_decode = bool(gains) and min(gains) > 0
+        is_decode &= all(at in before and before[at].task == s.task for at, s in slots.items())
+        if changed_s is not None and is_decode:
+            if answered_s - changed_s >= CLEAR_MARGIN * blind_s:
+                counts.update(steps=1, request_steps=len(gains), tokens=round(sum(gains)))
+                counts.update(ns=round((answered_s - changed_s) * NS_PER_S))
+            else:
+                counts.update(blurred=1)
+        # A request's first step is left out: its slot may still show the request before.
+        before, changed_s = slots, answered_s if is_decode else None
+        changes, pause_s = changes + 1, 0.0
+    return counts
+
+
+def sampled_window(change: Totals) -> Window | None:
+    counts, window = change.counters, change.load()
+    if not counts.get("steps"):
+        return None
+    window.steps, window.request_steps = counts["steps"], counts["request_steps"]
+    window.delivered = counts["tokens"]
+    window.accepted = max(counts["tokens"] - counts["request_steps"], 0)
+    window.step_ns = ratio(counts, "ns", "steps")
+    if change.speculates is False:
+        window.drafts = window.drafted = window.accepted = 0
+    return window

@@ -9,10 +9,6 @@ from specprof.collectors.engines.engine import ALL_TRAFFIC, PythonEngine, count_
 from specprof.model.traits import Parallelism
 
 if TYPE_CHECKING:
-    from specprof.collectors.endpoints.poller import Poller
-    from specprof.collectors.endpoints.profiler import Profiler
-    from specprof.collectors.engines.outline import TraceFormat
-    from specprof.collectors.logs.engine_log import EngineLog
     from specprof.model.facts import Setting
 
 
@@ -23,7 +19,6 @@ class Sglang(PythonEngine):
 
     lookups: ClassVar = {"ngram": ALL_TRAFFIC}
     token_by_token_methods = ("standalone", "nextn")
-    speculation_settings = ("topk",)
 
     def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
         # Without data-parallel attention, the replicas never meet.
@@ -37,23 +32,3 @@ class Sglang(PythonEngine):
             splits_attention=has_dp_attention or replicas > 1,
             meeting_replicas=replicas,
         )
-
-    def log(self) -> EngineLog:
-        from specprof.collectors.engines.sglang.log import LOG
-
-        return LOG
-
-    def poller(self) -> type[Poller]:
-        from specprof.collectors.engines.sglang.poller import SglangPoller
-
-        return SglangPoller
-
-    def profiler(self) -> type[Profiler]:
-        from specprof.collectors.engines.sglang.profiler import SglangProfiler
-
-        return SglangProfiler
-
-    def trace_format(self) -> TraceFormat:
-        from specprof.collectors.engines.sglang.spans import FORMAT
-
-        return FORMAT

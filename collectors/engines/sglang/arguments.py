@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from specprof.collectors.engines.sglang.probe.adapter import SETTINGS, SPECULATION_SETTINGS
+from specprof.collectors.engines.sglang.probe import SETTINGS, SPECULATION_SETTINGS
 
 
 def describe(

@@ -9,8 +9,7 @@ from specprof.collectors.engines.engine import Hint, PythonEngine, cached_lookup
 from specprof.model.traits import Lookup, Parallelism
 
 if TYPE_CHECKING:
-    from specprof.collectors.endpoints.address import Address
-    from specprof.collectors.endpoints.client import Reply
+    from specprof.collectors.endpoints.client import Address, Reply
     from specprof.model.facts import Facts, Setting
 
 

@@ -9,12 +9,7 @@ from specprof.collectors.engines.engine import OWN_TEXT, Hint, PythonEngine, cac
 from specprof.model.traits import Lookup, Parallelism
 
 if TYPE_CHECKING:
-    from specprof.collectors.endpoints.address import Address
-    from specprof.collectors.endpoints.client import Reply
-    from specprof.collectors.endpoints.poller import Poller
-    from specprof.collectors.endpoints.profiler import Profiler
-    from specprof.collectors.engines.outline import TraceFormat
-    from specprof.collectors.logs.engine_log import EngineLog
+    from specprof.collectors.endpoints.client import Address, Reply
     from specprof.model.facts import Facts, Setting
 
 
@@ -54,26 +49,6 @@ class Vllm(PythonEngine):
                 facts, "suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens"
             )
         return super().lookup(method, facts)
-
-    def log(self) -> EngineLog:
-        from specprof.collectors.engines.vllm.log import LOG
-
-        return LOG
-
-    def poller(self) -> type[Poller]:
-        from specprof.collectors.engines.vllm.poller import VllmPoller
-
-        return VllmPoller
-
-    def profiler(self) -> type[Profiler]:
-        from specprof.collectors.engines.vllm.profiler import VllmProfiler
-
-        return VllmProfiler
-
-    def trace_format(self) -> TraceFormat:
-        from specprof.collectors.engines.vllm.spans import FORMAT
-
-        return FORMAT
 
     def refuse_polling(self, address: Address, owner: str | None, metrics: Reply | None) -> None:
         from specprof.collectors.endpoints.client import NoReply

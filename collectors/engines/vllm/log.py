@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from specprof.collectors.engines.vllm.probe.adapter import SETTINGS
+from specprof.collectors.engines.vllm.probe import SETTINGS
 from specprof.collectors.logs.bulk import (
     FROM_LOAD,
     ROUNDING,

@@ -47,9 +47,8 @@ def attach_by_ray(
 def attach_by_url(
     run: LiveRun, url: str, trace_dir: Path | None, server_trace_dir: str | None
 ) -> None:
-    from specprof.collectors.endpoints.address import parse_address
-    from specprof.collectors.endpoints.client import Client
-    from specprof.collectors.endpoints.trace_folder import TracePlace
+    from specprof.collectors.endpoints.client import Client, parse_address
+    from specprof.collectors.endpoints.profiler import TracePlace
     from specprof.collectors.polling.collector import UrlCollector
 
     client, place = Client(parse_address(url)), TracePlace(trace_dir, server_trace_dir)

@@ -11,16 +11,19 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Collector
-from specprof.collectors.discovery import candidates
-from specprof.collectors.discovery.candidates import Candidate
 from specprof.collectors.discovery.containers import container_processes
 from specprof.collectors.discovery.servers import (
     SIGNATURES,
+    Candidate,
     Server,
     find_server,
     no_server,
+    one_unsigned,
     only_certain,
+    recognised,
     servers_among,
+    unsigned,
+    unsigned_at,
 )
 from specprof.collectors.engines.registry import NATIVE_ENGINES
 from specprof.collectors.hardware.extension import GpuSamples
@@ -55,12 +58,12 @@ class Target:
                 f"{self.adapter_path} has no SIGNATURE by which to find its server. "
                 "Give --pid or --container."
             )
-        return self._ask(candidates.unsigned_at(self._unsigned, pid))
+        return self._ask(unsigned_at(self._unsigned, pid))
 
     def in_container(self, name: str) -> Collector:
         processes, where = container_processes(name), f"in container {name}"
         if self._unsigned is not None:
-            return self._ask(candidates.one_unsigned(self._unsigned, processes, where))
+            return self._ask(one_unsigned(self._unsigned, processes, where))
         servers = servers_among(processes, self._signatures)
         if not servers:
             raise no_server(f"no server runs {where}", processes, self._signatures)
@@ -74,8 +77,8 @@ class Target:
     ) -> ServerSearch:
         def find() -> list[Candidate]:
             if self._unsigned is not None:
-                return candidates.unsigned(self._unsigned, processes())
-            return candidates.recognised(processes(), self._signatures)
+                return unsigned(self._unsigned, processes())
+            return recognised(processes(), self._signatures)
 
         def attach(server: Server) -> Collector:
             return self._attach(server, is_launch=True, find_again=lambda: ranks_beside(server))

@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from specprof.collectors.attach.adapter_file import read_adapter
-from specprof.collectors.discovery.candidates import unsigned_at
-from specprof.collectors.discovery.servers import SIGNATURES, servers_among
+from specprof.collectors.discovery.servers import SIGNATURES, servers_among, unsigned_at
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.probe.declare import Signature
 from specprof.errors import SpecprofError

@@ -6,8 +6,13 @@ import ssl
 import pytest
 import trustme
 
-from specprof.collectors.endpoints.address import parse_address
-from specprof.collectors.endpoints.client import ADMIN_KEY, KEY, LARGEST_REPLY_BYTES, NoReply
+from specprof.collectors.endpoints.client import (
+    ADMIN_KEY,
+    KEY,
+    LARGEST_REPLY_BYTES,
+    NoReply,
+    parse_address,
+)
 from specprof.errors import SpecprofError
 from tests.support.replay import replay
 

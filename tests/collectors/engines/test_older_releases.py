@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from specprof.collectors.engines.sglang.probe import adapter as sglang
-from specprof.collectors.engines.vllm.probe import adapter as vllm
+from specprof.collectors.engines.sglang import probe as sglang
+from specprof.collectors.engines.vllm import probe as vllm
 from specprof.model.state import State
 from specprof.records import ABSENT, Clock, Phase, StepKind
 from tests.support.machine import needs_injector
@@ -22,7 +22,7 @@ DRAFT, VERIFY, SAMPLE = Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE
 
 
 def record(adapter, *arguments, idle_s=0):
-    script = f"{adapter.__name__.split('.')[-3]}_like.py"
+    script = f"{adapter.__name__.split('.')[-2]}_like.py"
     with (
         stand_in(script, *arguments) as server,
         Probed(server.pid, adapter_text(adapter)) as probed,

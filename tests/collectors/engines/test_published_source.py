@@ -33,7 +33,7 @@ def walk(*files):
 
 def names_used_by(engine):
     """Every attribute that the adapter reads, and every name that it gives as a string."""
-    adapter = walk(*ROOT.glob(f"collectors/engines/{engine}/probe/*.py"))
+    adapter = walk(ROOT / f"collectors/engines/{engine}/probe.py")
     names = {node.attr for node in adapter if isinstance(node, ast.Attribute)}
     for node in adapter:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):

@@ -8,8 +8,7 @@ import sys
 import pytest
 
 import specprof
-from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.engines.translation import traits_of, with_traits
+from specprof.collectors.engines.registry import ENGINES, traits_of, with_traits
 from specprof.model.facts import Facts
 from specprof.model.traits import Parallelism, Traits
 from tests.support.paths import ROOT
@@ -86,7 +85,8 @@ def test_the_registry_and_the_signatures_need_only_the_standard_library():
         ("vllm", {"tensor_parallel_size": 2, "data_parallel_size": 4}, (2, False, False, 4)),
         ("vllm", {"pipeline_parallel_size": 2, "tensor_parallel_size": "x"}, (1, True, False, 1)),
         ("tensorrt_llm", {"tp_size": 8, "cp_size": 2}, (8, False, True, 1)),
-        ("llamacpp", {"tp_size": 8}, (1, False, False, 1)),
+        ("llamacpp", {"parallel": 8}, (1, False, False, 1)),
+        ("transformers", {"pp_size": 2}, (1, True, False, 1)),  # from transformers_adapter.py
         ("my_adapter", {"tp_size": 2, "pipeline_parallel_size": 2}, (2, True, False, 1)),
     ],
 )
@@ -112,6 +112,30 @@ def test_methods_get_neutral_names(engine, method, only_looks_up, on_host, token
     traits = traits_of(Facts(engine, method=method))
     found = (traits.only_looks_up, traits.drafts_on_host, traits.drafts_token_by_token)
     assert found == (only_looks_up, on_host, token_by_token)
+
+
+def test_a_users_name_for_a_trees_width_is_a_setting_of_speculation():
+    facts = Facts("mine", settings={"tree_topk": 4, "dtype": "bfloat16"})
+    assert traits_of(facts).speculation_settings == {"tree_topk"}
+
+
+@pytest.mark.parametrize(
+    ("part", "engines"),
+    [
+        ("log", {"llamacpp", "sglang", "vllm"}),
+        ("poller", {"llamacpp", "sglang", "vllm"}),
+        ("profiler", {"sglang", "vllm"}),
+        ("trace_format", {"sglang", "vllm"}),
+    ],
+)
+def test_the_files_of_each_folder_are_found(part, engines):
+    assert {name for name, engine in ENGINES.items() if getattr(engine, part)()} == engines
+
+
+@pytest.mark.parametrize("engine", [None, "mine", "llamacpp", "sglang", "vllm"])
+def test_a_burst_by_url_is_offered_only_where_the_engine_has_a_profiler(engine):
+    traits = traits_of(Facts(engine, source="url"))
+    assert traits.can_burst_by_url == (engine in ("sglang", "vllm"))
 
 
 def test_each_run_has_its_own_traits():

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from specprof.collectors.engines.sglang.probe import adapter as sglang
+from specprof.collectors.engines.sglang import probe as sglang
 from specprof.collectors.probe.declare import Absent
 from specprof.records import Part
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from specprof.collectors.engines.tensorrt_llm.probe import adapter as tensorrt_llm
+from specprof.collectors.engines.tensorrt_llm import probe as tensorrt_llm
 from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.records import ABSENT, Clock, StepKind

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specprof.collectors.engines.vllm.probe.counts import VllmCounter
+from specprof.collectors.engines.vllm.probe import VllmCounter
 from specprof.records import StepKind
 
 RUNNING, PREEMPTED, ABORTED = "running", "preempted", "aborted"

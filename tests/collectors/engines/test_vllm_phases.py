@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace as Bag
 
-from specprof.collectors.engines.vllm.probe.phases import _counts_breakable_drafts
+from specprof.collectors.engines.vllm.probe import _counts_breakable_drafts
 from specprof.collectors.probe.lane import DRAFT, VERIFY, Lane
 
 

@@ -38,5 +38,13 @@ def test_it_still_fits_beside_the_largest_adapter():
 def test_only_the_chosen_engine_travels_and_its_adapter_is_compiled(name):
     parts = sent_parts(adapter_source(name))
     of_engines = {part for part in parts if part.startswith("specprof.collectors.engines.")}
-    assert {tuple(part.split(".")[3:5]) for part in of_engines} == {(name, "probe")}
-    assert bootstrap._bytecode(parts, f"<{PYTHON_ENGINES[name].adapter_module}>")
+    module = f"specprof.collectors.engines.{name}.probe"
+    assert of_engines == {module}
+    assert parts[module] == parts["<adapter>"]
+    assert bootstrap._bytecode(parts, f"<{module}>")
+
+
+def test_an_engines_probe_travels_with_a_users_adapter_that_imports_it():
+    module = "specprof.collectors.engines.vllm.probe"
+    assert module in sent_parts(f"from {module} import VllmCounter")
+    assert module not in sent_parts("from specprof.adapter import Step")

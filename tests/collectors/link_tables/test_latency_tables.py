@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import specprof
 from specprof.analysis.link.latency import describe_origin, estimate_collectives
 from specprof.analysis.link.linkbench import LinkBench, step_shape
-from specprof.collectors.engines.translation import with_traits
+from specprof.collectors.engines.registry import with_traits
 from specprof.collectors.link_tables import reading as link_table
 from specprof.collectors.link_tables.reading import read_link
 from specprof.errors import SpecprofError

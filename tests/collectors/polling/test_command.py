@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import specprof
-from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.endpoints.profiler import TracePlace
 from specprof.collectors.polling import burst as engine_burst
 from specprof.collectors.polling.collector import UrlCollector
 from specprof.commands.attach import attach

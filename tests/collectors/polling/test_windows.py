@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specprof.collectors.endpoints.client import NoReply
-from specprof.collectors.engines.llamacpp import sampling
+from specprof.collectors.engines.llamacpp import slots
 from specprof.collectors.engines.llamacpp.slots import Ledger, Slot
 from specprof.collectors.polling.server import MOST_QUICK_RESETS, NotOneServer, PolledServer
 from specprof.collectors.windows import window_tables
@@ -340,8 +340,8 @@ def test_slots_give_steps_only_where_replies_are_faster(monkeypatch, round_trip_
         return {0: Slot(1, True, 3 * next(steps))}
 
     clock = type("Clock", (), {"monotonic": lambda: now_s[0], "sleep": lambda _: None})
-    monkeypatch.setattr(sampling, "time", clock)
-    counts = sampling.sample_steps(look, round_trip_s)
+    monkeypatch.setattr(slots, "time", clock)
+    counts = slots.sample_steps(look, round_trip_s)
     assert counts["tokens"] == 3 * counts["steps"]
     assert (counts["steps"] > 0, counts["blurred"] > 0) == (is_seen, not is_seen)
     assert counts["ns"] == pytest.approx(20e6 * counts["steps"], rel=0.01)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from specprof.collectors.endpoints.local_server import LocalServer
-from specprof.collectors.endpoints.trace_folder import TracePlace
+from specprof.collectors.endpoints.profiler import TracePlace
 from specprof.collectors.polling import burst as engine_burst
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.burst.profiling import Burst

@@ -2,5 +2,5 @@
 
 collector.py runs the rest in this order: examination.py reads the server's options and files,
 plan.py chooses the functions, steps.py turns their hits into steps, and counting.py checks and
-counts those. limits.py says what cannot be measured.
+counts those.
 """

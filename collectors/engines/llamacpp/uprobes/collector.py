@@ -12,13 +12,14 @@ import psutil
 from specprof.collectors import architectures
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.collector import Collector, ServerProcess
-from specprof.collectors.engines.llamacpp.uprobes import limits
 from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
-from specprof.collectors.engines.llamacpp.uprobes.examination import Examination
-from specprof.collectors.engines.llamacpp.uprobes.plan import (
-    MissingFunctionError,
-    Role,
+from specprof.collectors.engines.llamacpp.uprobes.examination import (
+    KEEP_SYMBOLS,
+    Examination,
+    refusal,
+    unsupported,
 )
+from specprof.collectors.engines.llamacpp.uprobes.plan import MissingFunctionError, Role
 from specprof.collectors.engines.llamacpp.uprobes.steps import SeenStep, StepBuilder
 from specprof.collectors.processes import is_alive
 from specprof.collectors.uprobes import perf
@@ -29,6 +30,14 @@ from specprof.records import Part, Phase
 
 QUIET_NS = 400_000_000  # after its last sample, for a step whose end has no probe
 LAST_STEP_TIMEOUT_S = 1.0
+REPLAY = (
+    "this model replays the good part of a rejected draft in an extra step, and the server's own "
+    "count of accepted tokens is higher by one for each replay"
+)
+CONTRADICTION = (
+    "the calls of some steps did not fit the order of work that specprof knows, as can happen on "
+    "a newer llama.cpp; those steps count as lost"
+)
 
 
 class UprobeCollector(Collector):
@@ -38,9 +47,9 @@ class UprobeCollector(Collector):
         try:
             self._attach(ring_bytes)
         except psutil.Error:
-            raise limits.refusal(process.pid, ProcessLookupError(errno.ESRCH, "")) from None
+            raise refusal(process.pid, ProcessLookupError(errno.ESRCH, "")) from None
         except OSError as error:
-            raise limits.refusal(process.pid, error) from None
+            raise refusal(process.pid, error) from None
         self._steps = StepBuilder(self._plan, self._server.drafter_types)
         parts = sum(part for part in Part if part.name.lower() not in self.facts.absent)
         self._counter = StepCounter(parts)
@@ -72,20 +81,20 @@ class UprobeCollector(Collector):
     def _attach(self, ring_bytes: int) -> None:
         pid = self._process.pid
         if not architectures.is_supported():
-            raise limits.unsupported(
+            raise unsupported(
                 f"uprobes work only on {architectures.SUPPORTED}, not {platform.machine()}"
             )
         if not perf.PMU_TYPE.exists():
-            raise limits.unsupported(
+            raise unsupported(
                 "this kernel shows no uprobes", "Run on a host with CONFIG_UPROBE_EVENTS"
             )
         with ExitStack() as files:
             try:
                 self._server = Examination(self._process, files)
             except MissingFunctionError as error:
-                raise limits.unsupported(
+                raise unsupported(
                     f"process {pid} has no {error} that can be probed",
-                    limits.KEEP_SYMBOLS.capitalize(),
+                    KEEP_SYMBOLS.capitalize(),
                 ) from None
             self._plan, self.facts = self._server.plan, self._server.facts()
             sites = [probe.site for probe in self._plan.probes]
@@ -130,7 +139,7 @@ class UprobeCollector(Collector):
         except ValueError:
             self._counter.forget_requests()
             self._learn(lost_steps=self.facts.lost_steps + 1)
-            self._notice(limits.CONTRADICTION)
+            self._notice(CONTRADICTION)
             return
         self._assembler.add_counts(counts)
         self._assembler.add_timing(0, timing)
@@ -142,7 +151,7 @@ class UprobeCollector(Collector):
         if self._counter.drafters != self.facts.drafters:
             self._learn(drafters=self._counter.drafters)
         if self._counter.has_seen_replay:
-            self._notice(limits.REPLAY)
+            self._notice(REPLAY)
         if not self._has_steps:  # a server that was still loading had not opened its devices
             self._has_steps = True
             if self.facts.device == "cpu":

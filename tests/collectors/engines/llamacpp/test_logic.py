@@ -7,10 +7,14 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from specprof.collectors.engines.llamacpp.options import draft_depth, drafter_types, parse_options
-from specprof.collectors.engines.llamacpp.recognition import is_server
+from specprof.collectors.engines.llamacpp.options import (
+    draft_depth,
+    drafter_types,
+    is_server,
+    parse_options,
+)
 from specprof.collectors.engines.llamacpp.uprobes.counting import StepCounter
-from specprof.collectors.engines.llamacpp.uprobes.limits import why_collectives_are_absent
+from specprof.collectors.engines.llamacpp.uprobes.examination import why_collectives_are_absent
 from specprof.collectors.engines.llamacpp.uprobes.steps import SeenSlot, SeenStep
 from specprof.records import ABSENT, ALL_PARTS, StepKind
 

@@ -1,17 +1,29 @@
-"""What vLLM's counters mean. They move with every step's output."""
+"""vLLM by its URL. The counters in /metrics move with every step's output.
+
+Its /server_info is left alone. That collects the environment, which can start CUDA in the API
+server and so take GPU memory. The launch flags are read instead, where the server is local.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
+from specprof.collectors.endpoints.client import Client
 from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
+from specprof.collectors.endpoints.local_server import LocalServer, local_server
+from specprof.collectors.endpoints.poller import Counters, Poll, Poller, age_at_least_s
+from specprof.collectors.endpoints.profiler import LEAN, Profiler
+from specprof.collectors.endpoints.replies import allowed, text
 from specprof.collectors.endpoints.series import ServerSeries
+from specprof.collectors.engines.vllm.probe import SETTINGS, SIGNATURE
 from specprof.collectors.windows import PPM, Window
+from specprof.errors import SpecprofError
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 
 NAME = "vllm"
-FLAG = ""
 NEEDS = (
     "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, or "
     "vllm:generation_tokens_total with the _count of vllm:inter_token_latency_seconds and "
@@ -38,9 +50,17 @@ GAUGES = {
     "efficiency": "spec_decode_efficiency",
 }
 DEPTH_TOLERANCE = 0.2
+SHORT_FLAGS = {
+    "tp": "tensor_parallel_size",
+    "pp": "pipeline_parallel_size",
+    "dp": "data_parallel_size",
+    "q": "quantization",
+}
+PADDING = "vLLM's drafts, which include the empty ones of an n-gram lookup on the GPU"
+PROFILER_FLAG = """--profiler-config '{"profiler": "torch", "torch_profiler_dir": "DIR"}'"""
 
 
-def totals(series: ServerSeries) -> Replicas:
+def _totals(series: ServerSeries) -> Replicas:
     replicas: Replicas = {}
     for replica, own in series.by_replica().items():
         counters, gauges = own.totals(COUNTERS), own.totals(GAUGES)
@@ -49,7 +69,7 @@ def totals(series: ServerSeries) -> Replicas:
     return replicas
 
 
-def window(change: Totals) -> Window | None:
+def _window(change: Totals) -> Window | None:
     counts, window = change.counters, change.load()
     if _is_v0(change):
         depth = _v0_depth(change)
@@ -82,7 +102,7 @@ def window(change: Totals) -> Window | None:
     return window
 
 
-def facts(replicas: list[Totals]) -> Facts:
+def _facts(replicas: list[Totals]) -> Facts:
     depth = _draft_depth(replicas)
     estimated = {"step_ms": "vLLM's inter-token latency, which is a mean over requests"}
     absent = {}
@@ -142,3 +162,80 @@ def _v0_depth(totals: Totals) -> int | None:
         return None
     depth = min(efficiency / (per_drafted - efficiency), DEEPEST_DRAFT)
     return round(depth) or None if abs(depth - round(depth)) < DEPTH_TOLERANCE else None
+
+
+class VllmPoller(Poller):
+    counters = Counters(NAME, _totals, _window, _facts, NEEDS)
+
+    def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
+        super().__init__(client, model, has_metrics)
+        self.description |= {
+            "version": text(client.get("/version").json(), "version"),
+            "model": text(model, "root"),
+            "settings": allowed(model, ["max_model_len"]),
+        }
+        if server := local_server(client.address, SIGNATURE.launch_command):
+            self._add_flags(server.options())
+
+    def read(self) -> Poll:
+        series = self._get_series()
+        totals = _totals(series)
+        replicas = {replica: own for replica, own in totals.items() if own.counters}
+        facts = _facts(list(replicas.values()))
+        settings = facts.settings | self.description["settings"]
+        facts = facts.updated({"model": series.model})
+        facts = facts.updated(self.description | {"settings": settings})
+        if facts.method and facts.method.startswith((UNNAMED, "ngram", "suffix")):
+            facts = replace(facts, estimated=facts.estimated | {"coverage": PADDING})
+        created = (value for _, value in series.matching("generation_tokens_created"))
+        started = min(created, default=None)
+        return Poll(replicas, facts, started, age_at_least_s(started))
+
+    def _add_flags(self, options: dict[str, Any]) -> None:
+        flags = {}
+        for flag, value in options.items():
+            section, _, name = flag.rpartition(".")
+            if section in ("", "speculative_config", "sc"):
+                flags[SHORT_FLAGS.get(name, name)] = value
+        settings = allowed(flags, (name for names in SETTINGS.values() for name in names))
+        self.description["settings"] |= settings
+        if method := text(flags, "method"):
+            self.description["method"] = "mtp" if method.endswith("_mtp") else method
+        default = None if "config" in flags else 1  # a file may hold more flags
+        width = flags.get("tensor_parallel_size", default)
+        stages = flags.get("pipeline_parallel_size", 1)
+        if type(width) is int and type(stages) is int:
+            self.description["ranks"] = width * stages
+            self.description["settings"]["tensor_parallel_size"] = width
+
+
+class VllmProfiler(Profiler):
+    """/start_profile is there only if the server was launched with a folder for it."""
+
+    replica_in_name = r"dp\d+"
+    front_end_in_name = "async_llm"
+
+    def folder(self, server: LocalServer) -> str:
+        flagged = text(server.options(), "profiler_config.torch_profiler_dir")
+        path = flagged or server.environment.get("VLLM_TORCH_PROFILER_DIR")
+        if not path or "://" in path:
+            raise SpecprofError(
+                "vLLM needs a folder for its traces from the start: launch it with "
+                f"{PROFILER_FLAG}, or give --trace-dir if a file configures one"
+            )
+        return path
+
+    def request(self, mark: str, folder: str | None) -> dict[str, Any]:
+        return {"profile_prefix": mark, "max_iterations": self._steps, "profiler_kwargs": LEAN}
+
+    def refusal(self, status: int) -> str:
+        if status == 404:
+            return f"vLLM has no /start_profile: launch it with {PROFILER_FLAG}"
+        return super().refusal(status)
+
+    def has_overrun(self, steps_seen: float) -> bool:
+        """Older releases take no number of steps. One poll may predate the start."""
+        return steps_seen > 2 * self._steps + 10
+
+
+POLLER, PROFILER = VllmPoller, VllmProfiler

@@ -1,4 +1,9 @@
-"""Polling llama.cpp: /metrics and /slots, or whichever of them is on."""
+"""llama.cpp by its URL: /metrics and /slots, or whichever of them is on.
+
+In /metrics, batches count at once, and all else as a request ends. A slot is busy in a batch
+whether it generates or reads its prompt, and the first token comes from the prompt's batch. So
+tokens less busy slots are the accepted drafts, if prompts are short.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +15,44 @@ from dataclasses import replace
 from typing import Any
 
 from specprof.collectors.endpoints.client import DENIED, Client, NoReply
-from specprof.collectors.endpoints.counters import UNNAMED, Totals
-from specprof.collectors.endpoints.poller import Poll, Poller
+from specprof.collectors.endpoints.counters import UNNAMED, Replicas, Totals, nanoseconds, ratio
+from specprof.collectors.endpoints.poller import Counters, Poll, Poller
 from specprof.collectors.endpoints.replies import entries, member, number, text
-from specprof.collectors.engines.llamacpp import counters, sampling
-from specprof.collectors.engines.llamacpp.slots import Ledger, Slot, drafters_in, slots_in
+from specprof.collectors.endpoints.series import ServerSeries
+from specprof.collectors.engines.llamacpp.slots import (
+    Ledger,
+    Slot,
+    drafters_in,
+    sample_steps,
+    sampled_window,
+    slots_in,
+)
 from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 from specprof.redaction import last_part
 
+NAME = "llamacpp"
+NEEDS = (
+    "llamacpp:spec_decode_num_drafts_total and llamacpp:spec_decode_num_accepted_tokens_total, "
+    "or llamacpp:tokens_predicted_total with llamacpp:n_decode_total and "
+    "llamacpp:n_busy_slots_per_decode (these tell nothing where long prompts or unfinished "
+    "requests took more batches than there are tokens: use the log, or attach --url)"
+)
+COUNTERS = {
+    "drafts": "spec_decode_num_drafts",
+    "drafted": "spec_decode_num_draft_tokens",
+    "accepted": "spec_decode_num_accepted_tokens",
+    "ended_tokens": "tokens_predicted",
+    "ended_s": "tokens_predicted_seconds",
+    "prompt_tokens": "prompt_tokens",
+    "batches": "n_decode",
+}
+GAUGES = {
+    "running": "requests_processing",
+    "waiting": "requests_deferred",
+    "mean_busy": "n_busy_slots_per_decode",
+}
+NO_DRAFT_COUNTS = "this llama.cpp build does not publish its drafts: use its log, or attach by pid"
 NOT_FOUND, NOT_SUPPORTED, LOADING = 404, 501, 503
 TURNED_OFF = (NOT_FOUND, NOT_SUPPORTED)
 MOST_TRIES = 3
@@ -26,8 +60,79 @@ FROM_SLOTS = "a sample of steps seen in /slots; start the server with --metrics 
 TOO_FAST = "some steps were too short to tell apart in /slots: start the server with --metrics"
 
 
+def _totals(series: ServerSeries) -> Replicas:
+    counters, gauges = series.totals(COUNTERS), series.totals(GAUGES)
+    if "batches" in counters and "mean_busy" in gauges:
+        counters["busy"] = round(counters["batches"] * gauges["mean_busy"])
+    return {None: Totals(counters, gauges, series.positions())}
+
+
+def _window(change: Totals, is_live: bool = False) -> Window | None:
+    """`tokens`, `requests`, `prompt_batches` and `timed_*` are there where /slots is followed."""
+    counts, window = change.counters, change.load()
+    if "drafts" in counts and "accepted" in counts:
+        window.drafts, window.drafted = counts["drafts"], counts.get("drafted")
+        window.accepted, window.by_position = counts["accepted"], change.shares_by_position()
+        if not counts.get("ended_tokens"):
+            return window if window.drafts else None
+        window.delivered = counts["ended_tokens"] - counts.get("ended_requests", 0)
+        window.request_steps = max(window.delivered - window.accepted, window.drafts)
+        window.running = ratio(counts, "busy", "batches") or window.running
+    elif "busy" in counts and (counts.keys() & {"tokens", "ended_tokens"}):
+        requests = counts.get("requests", 0)
+        window.delivered = counts.get("tokens", counts.get("ended_tokens", 0)) - requests
+        window.request_steps = counts["busy"] - requests - counts.get("prompt_batches", 0)
+        if change.speculates is False:
+            window.request_steps, window.drafts, window.drafted = window.delivered, 0, 0
+        window.steps = min(counts["batches"], window.request_steps)
+        window.accepted = window.delivered - window.request_steps
+        if window.accepted < 0 and is_live and not window.running:
+            window.request_steps, window.accepted = window.delivered, 0  # prompts took the rest
+            window.steps = min(window.steps, window.delivered)
+        elif window.accepted < 0:
+            return None  # some of these steps read prompts, or their tokens are yet to be counted
+    else:
+        return None
+    if window.request_steps <= 0 or window.delivered <= 0:
+        return None
+    tokens_per_step = window.delivered / window.request_steps
+    timed_tokens = counts.get("ended_tokens", 0) - counts.get("ended_requests", 0)
+    if counts.get("timed_steps") and window.steps:
+        window.step_ns = nanoseconds(ratio(counts, "timed_s", "timed_steps"))
+        window.holds_prefill = bool(counts.get("timed_prefills"))
+    elif counts.get("ended_s") and timed_tokens > 0:
+        window.step_ns = nanoseconds(counts["ended_s"] / timed_tokens, tokens_per_step)
+        window.holds_prefill = (ratio(counts, "busy", "batches") or 1) > 1
+    return window
+
+
+def _facts(replicas: list[Totals]) -> Facts:
+    (only,) = replicas
+    speculates = only.speculates
+    if speculates is None and (seen := _window(only)):
+        speculates = bool(seen.drafts or seen.accepted)
+    estimated = {"step_ms": "llama.cpp's time for generating, over its steps"}
+    absent = {}
+    if "drafts" in only.counters and "ended_tokens" not in only.counters:
+        why = "llamacpp:tokens_predicted_total is missing: save the whole of /metrics"
+        estimated, absent = {}, dict.fromkeys(("tokens_per_step", "coverage", "step_ms"), why)
+    elif "drafts" in only.counters:
+        basis = "tokens less accepted drafts, which may include a request's first token"
+        estimated |= dict.fromkeys(("tokens_per_step", "coverage"), basis) if speculates else {}
+    elif only.speculates is not False:
+        estimated["tokens_per_step"] = "llama.cpp's tokens and batches, which include prompts"
+        absent = dict.fromkeys(("accept_length", "coverage", "counts"), NO_DRAFT_COUNTS)
+    return Facts(
+        engine=NAME,
+        method=UNNAMED if speculates else None,
+        ranks=1,
+        estimated=estimated,
+        absent=absent,
+    )
+
+
 class LlamaCppPoller(Poller):
-    counters = counters
+    counters = Counters(NAME, _totals, _window, _facts, NEEDS, "--metrics")
     owner = "llamacpp"  # /metrics would wake a server that sleeps
 
     def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
@@ -61,15 +166,15 @@ class LlamaCppPoller(Poller):
 
     def window(self, change: Totals) -> Window | None:
         if self._has_metrics:
-            return counters.window(change, is_live=True)
-        return sampling.window(change)
+            return _window(change, is_live=True)
+        return sampled_window(change)
 
     def read(self) -> Poll | None:
         if self._may_sleep and not self._is_busy and self._is_asleep():
             return None  # any other request would make it load its model again
         if (totals := self._metrics()) is not None:
             totals = replace(self._with_slots(totals), speculates=self._speculates)
-            facts = counters.facts([totals])
+            facts = _facts([totals])
         else:
             totals, facts = self._sample()
         self._is_busy = bool(totals.gauges.get("running"))
@@ -91,7 +196,7 @@ class LlamaCppPoller(Poller):
             self._gave_metrics = True
             with suppress(KeyError, ValueError):
                 self._started = int(reply.headers["Process-Start-Time-Unix"][:18])
-            return counters.totals(series)[None]
+            return _totals(series)[None]
         is_outage = self._gave_metrics and reply.status == NOT_FOUND  # as some proxies show one
         if reply.status not in TURNED_OFF or is_outage:
             raise self._client.refusal("/metrics", reply)
@@ -140,13 +245,13 @@ class LlamaCppPoller(Poller):
             raise NoReply(cause, "Start it with --metrics")
         if busy and self._is_busy:
             round_trip_s = min(self._round_trip_s(), self._round_trip_s())
-            self._sampled.update(sampling.sample_steps(self._slots, round_trip_s))
+            self._sampled.update(sample_steps(self._slots, round_trip_s))
         facts = Facts(
             estimated=dict.fromkeys(("tokens_per_step", "step_ms", "counts"), FROM_SLOTS),
             notices=[TOO_FAST] if self._sampled["blurred"] > self._sampled["steps"] else [],
         )
         if self._method:
-            why = counters.NO_DRAFT_COUNTS
+            why = NO_DRAFT_COUNTS
             facts = replace(facts, absent=dict.fromkeys(("accept_length", "coverage"), why))
         return Totals(dict(self._sampled), {"running": busy}, speculates=self._speculates), facts
 
@@ -155,3 +260,6 @@ class LlamaCppPoller(Poller):
         began_s = time.monotonic()
         self._client.get("/health")
         return time.monotonic() - began_s
+
+
+POLLER = LlamaCppPoller

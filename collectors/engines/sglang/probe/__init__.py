@@ -1,1 +1,0 @@
-"""The part that runs inside SGLang. adapter.py says where to hook."""

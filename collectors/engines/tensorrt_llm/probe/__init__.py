@@ -1,1 +1,0 @@
-"""The part that runs inside TensorRT-LLM. adapter.py says where to hook."""

@@ -1,0 +1,401 @@
+"""The part that runs inside vLLM.
+
+EngineCore schedules and knows the counts. Workers, in it or apart, run the model.
+"""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
+from operator import attrgetter, countOf
+from typing import Any, NamedTuple
+
+from specprof.collectors.probe.burst.support import Idling
+from specprof.collectors.probe.compiled_hooks import compiled_hooks
+from specprof.collectors.probe.declare import (
+    PIPELINED,
+    Absent,
+    Hook,
+    Signature,
+    Timed,
+    Watch,
+    allowed_settings,
+    look_up,
+    name_on,
+    self_of_running,
+)
+from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.interruptions import is_interruption
+from specprof.collectors.probe.lane import DRAFT, HOST, SAMPLE, VERIFY
+from specprof.collectors.probe.torch_hooks import (
+    coordinator_hooks,
+    distributed_hooks,
+    model_shape,
+    rank_and_world_size,
+)
+from specprof.collectors.probe.tracker import Tracker
+from specprof.records import ABSENT, ALL_PARTS, REQUEST_FIELDS, GraphMode, Op, Part, Phase, StepKind
+
+SIGNATURE = Signature(
+    # The workers of 0.10.1 only add their rank to the title that they started with.
+    # Ray sets a title for each call. An actor's `run` never returns, and comes after the loading.
+    rank_title=r"\S+::Worker(_|$)|(\S+::\w*EngineCore\w*|.*spawn_main.*)_[PT]P\d+$"
+    r"|ray::RayWorkerProc\.run\b",
+    head_title=r"\S+::(DP)?EngineCore(_(DP)?(?P<replica>\d+))?$|ray::\w*EngineCoreActor\.run\b",
+    helper_title=r"\S+::(APIServer|DPCoordinator)|ray::RayWorker(Wrapper\b|Proc)",
+    launch_command=r"(\S*python\S* (-\w )*)?(-m vllm\.|(\S*/)?vllm serve\b)",
+)
+SETTINGS = {
+    "parallel_config": (
+        "tensor_parallel_size",
+        "pipeline_parallel_size",
+        "data_parallel_size",
+        "disable_custom_all_reduce",
+        "all2all_backend",
+        "all2all_timeout_seconds",
+    ),
+    "model_config": ("max_model_len", "enforce_eager", "quantization"),
+    "scheduler_config": ("max_num_seqs", "async_scheduling"),
+    "speculative_config": ("num_speculative_tokens", "prompt_lookup_min", "prompt_lookup_max"),
+}
+COLLECTIVES = {"_all_reduce_out_place": Op.ALL_REDUCE, "_all_gather_out_place": Op.ALL_GATHER}
+V1_RUNNER, V2_RUNNER = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
+BREAKABLE = "vllm.compilation.breakable_cudagraph"
+GRAPH_MODES = {"NONE": GraphMode.EAGER, "PIECEWISE": GraphMode.PIECEWISE, "FULL": GraphMode.FULL}
+PLACEHOLDER = -1  # stands for a draft token that is still on the device
+DECODE = int(StepKind.DECODE)
+ROW_WORDS = len(REQUEST_FIELDS)
+# The columns of a step's rows, in the order of REQUEST_FIELDS.
+REQUEST, CONTEXT, GENERATED, DRAFTED, REAL_DRAFTED, ACCEPTED, DELIVERED = (
+    slice(at, None, ROW_WORDS) for at in range(ROW_WORDS)
+)
+STATUS, STALE_TOKENS = attrgetter("status"), attrgetter("num_stale_output_tokens")
+LEAST_FOR_COLUMNS = 3  # one or two requests are quicker to read by row
+# A step's kind, its context tokens, the requests that count, and their rows but for `delivered`.
+StepRows = tuple[int, int, list[Any], list[int]]
+
+
+class Process(NamedTuple):
+    config: Any
+    scheduler: Any  # None in a worker process
+    worker: Any  # None in an EngineCore whose workers are apart
+
+
+def locate() -> Process | None:
+    core = self_of_running("run_busy_loop", "vllm.v1.engine.")
+    if core is not None:
+        worker = getattr(core.model_executor, "driver_worker", None)
+        return Process(core.vllm_config, core.scheduler, worker)
+    process = self_of_running("worker_busy_loop", "vllm.v1.executor.")
+    return None if process is None else Process(process.worker.vllm_config, None, process.worker)
+
+
+def describe(process: Process) -> dict[str, Any]:
+    config, settings = process.config, {}
+    for section, names in SETTINGS.items():
+        settings.update(allowed_settings(look_up(config, section), names))
+    return {
+        "version": look_up(sys.modules["vllm"], "__version__"),
+        "method": look_up(config, "speculative_config.method"),
+        "draft_depth": settings.get("num_speculative_tokens"),
+        "model": str(look_up(config, "model_config.model") or ""),
+        "device": look_up(config, "device_config.device_type") or "unknown",
+        "rank": None if process.worker is None else rank_and_world_size()[0],
+        "ranks": look_up(config, "parallel_config.world_size"),
+        "settings": settings | model_shape(look_up(config, "model_config")),
+    }
+
+
+def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
+    steps = installer.tracker
+    if process.scheduler is not None:
+        counter = VllmCounter(steps, process.scheduler)
+        yield Watch(process.scheduler, "update_from_output", counter.before, counter.after)
+    else:  # an idle EngineCore blocks in its queue, but a worker polls
+        steps.bursts.idling = Idling.WAKEFUL
+    if process.worker is not None:
+        # A worker cannot tell whether warm-up is over. Only real steps come through this
+        # wrapper, so the model's hooks go in with the first of them.
+        of_model = partial(model_hooks, process, steps)
+
+        def begin(scheduler_output: Any, *_: Any, **__: Any) -> None:
+            if not scheduler_output.total_num_scheduled_tokens:
+                steps.idle()  # sent once the last request has finished
+                return
+            installer.install_once("model", of_model)
+            steps.begin(step_key(scheduler_output))
+
+        yield Watch(process.worker, "execute_model", begin)
+        if hasattr(process.worker, "execute_dummy_batch"):  # it keeps step with other replicas
+            yield Watch(process.worker, "execute_dummy_batch", lambda *_, **__: steps.idle())
+
+
+def model_hooks(process: Process, steps: Tracker) -> Iterator[Hook]:
+    config, runner = process.config, look_up(process.worker, "worker.model_runner")
+    if steps.facts["settings"].get("pipeline_parallel_size", 1) > 1:
+        yield Absent(ALL_PARTS, PIPELINED)
+    yield from phase_hooks(runner, steps)
+    if rank_and_world_size()[1] > 1 and steps.facts["device"] == "cpu":
+        if look_up(config, "compilation_config.mode", "compilation_config.level"):
+            yield from compiled_hooks()
+        groups = sys.modules.get("vllm.distributed.parallel_state")
+        yield from coordinator_hooks(look_up(groups, "GroupCoordinator"), COLLECTIVES)
+        yield from distributed_hooks()
+
+
+def phase_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
+    """Where each of the two model runners drafts, verifies and samples."""
+    # Both classes are named GPUModelRunner, and other devices subclass them.
+    modules = {base.__module__ for base in type(runner).__mro__}
+    if steps.device is not None:
+        for name in {V1_RUNNER, V2_RUNNER} & modules:
+            yield _reads_graph_mode(sys.modules[name], steps)
+        if capture := look_up(sys.modules.get(BREAKABLE), "BreakableCUDAGraphCapture"):
+            yield _counts_breakable_drafts(capture, steps)
+    if V2_RUNNER in modules:
+        yield from _v2_hooks(runner, steps)
+    elif V1_RUNNER in modules:
+        yield from _v1_hooks(runner, steps)
+    else:
+        yield Absent(ALL_PARTS, f"specprof does not know the model runner {type(runner).__name__}")
+
+
+def _v1_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
+    model = _bare_model(runner)
+    if hasattr(runner, "_model_forward"):
+        yield Timed(runner, "_model_forward", Phase.VERIFY)
+        yield Timed(model, "compute_logits", Phase.VERIFY)
+    else:  # 0.10 calls the model inline, and its logits follow at once
+        yield _starts_verify(sys.modules[V1_RUNNER], "set_forward_context", steps)
+        yield _ends_verify(model, "compute_logits", steps)
+    if hasattr(runner, "_sample"):
+        yield Timed(runner, "_sample", Phase.SAMPLE)
+    else:
+        yield Timed(look_up(runner, "sampler"), "forward", Phase.SAMPLE)
+        if steps.facts["method"]:
+            yield Timed(look_up(runner, "rejection_sampler"), "forward", Phase.SAMPLE)
+    yield Timed(runner, "propose_draft_token_ids", Phase.DRAFT)
+
+
+def _v2_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
+    # The forward pass is the tail of `execute_model`: a whole graph's replay, or a call of the
+    # model in a forward context. Drafters have graph managers of their own.
+    graphs = look_up(runner, "cudagraph_manager")
+    if graphs is not None:
+        yield _starts_verify(graphs, name_on(graphs, "run_fullgraph", "run"), steps)
+    yield _starts_verify(sys.modules[V2_RUNNER], "set_forward_context", steps)
+    yield _ends_verify(runner, "execute_model", steps)
+
+    def start_logits(*_: Any, **__: Any) -> int:
+        """V2 computes the logits inside `sample`. They are the target's work, as in V1."""
+        interrupted = steps.lane.phase
+        if interrupted in (HOST, SAMPLE):
+            steps.leave()
+            steps.enter(VERIFY)
+        return interrupted
+
+    def end_logits(_: Any, interrupted: int) -> None:
+        if interrupted in (HOST, SAMPLE):
+            steps.leave()
+        if interrupted == SAMPLE:
+            steps.enter(SAMPLE)
+
+    def logits_hook(owner: Any, name: str) -> Watch:
+        return Watch(owner, name, start_logits, end_logits, Part.VERIFY | Part.SAMPLE)
+
+    yield Timed(runner, "sample", Phase.SAMPLE)
+    model, state = _bare_model(runner), look_up(runner, "model_state")
+    yield logits_hook(model, "compute_logits")
+    for owner, name in ((model, "compute_logits_local"), (state, "compute_sample_logits")):
+        if hasattr(owner, name):
+            yield logits_hook(owner, name)
+    if steps.facts["method"]:
+        speculator = look_up(runner, "speculator")
+        yield Timed(speculator, "propose", Phase.DRAFT)
+        if hasattr(speculator, "prepare_propose"):
+            yield Timed(speculator, "prepare_propose", Phase.DRAFT)
+
+
+def _reads_graph_mode(module: Any, steps: Tracker) -> Watch:
+    """Counting replays is not enough: vLLM's breakable graphs replay through saved methods."""
+
+    def before(*_: Any, cudagraph_runtime_mode: Any = None, **__: Any) -> None:
+        steps.lane.stated_graph_mode = GRAPH_MODES.get(look_up(cudagraph_runtime_mode, "name"))
+
+    return Watch(module, "set_forward_context", before, None, Part.VERIFY)
+
+
+def _counts_breakable_drafts(capture: Any, steps: Tracker) -> Watch:
+    def before(graphs: Any, *_: Any, **__: Any) -> None:
+        if steps.lane.phase == DRAFT:
+            steps.lane.unseen_draft_replays += getattr(graphs, "num_graphs", 0)
+
+    return Watch(capture, "replay", before, None, Part.DRAFT)
+
+
+def _bare_model(runner: Any) -> Any:
+    """Without the wrapper that replays CUDA graphs, which passes other calls on to it."""
+    return runner.get_model() if hasattr(runner, "get_model") else None
+
+
+def _starts_verify(owner: Any, name: str, steps: Tracker) -> Watch:
+    return Watch(owner, name, lambda *_, **__: steps.enter(VERIFY), None, Part.VERIFY)
+
+
+def _ends_verify(owner: Any, name: str, steps: Tracker) -> Watch:
+    def leave(*_: Any) -> None:
+        if steps.lane.phase == VERIFY:
+            steps.leave()
+
+    return Watch(owner, name, None, leave, Part.VERIFY)
+
+
+def step_key(scheduled: Any) -> int:
+    """Steps have no number that workers share with EngineCore, so go by their content."""
+    first_request = zlib.crc32(min(scheduled.num_scheduled_tokens).encode())
+    progress = scheduled.scheduled_cached_reqs.num_computed_tokens
+    return hash((first_request, len(scheduled.num_scheduled_tokens), *progress))
+
+
+class VllmCounter:
+    """Counts in EngineCore. A result comes with its own schedule, also when it is a step late."""
+
+    def __init__(self, steps: Tracker, scheduler: Any) -> None:
+        self._steps, self._scheduler = steps, scheduler
+        method = str(steps.facts["method"])
+        self._looks_up = "ngram" in method or method == "suffix"
+        is_v2 = getattr(scheduler, "use_v2_model_runner", None)
+        self._drafts_on_device = method == "ngram_gpu" or is_v2
+
+    def before(self, scheduled: Any, output: Any, *_: Any, **__: Any) -> Any:
+        """Take the lengths now: the scheduler is about to trim the lists at each stop."""
+        tokens = scheduled.total_num_scheduled_tokens
+        if not tokens:
+            return None
+        self._steps.see_queue(getattr(self._scheduler, "waiting", None), self._kv_share)
+        batch = len(scheduled.num_scheduled_tokens)
+        steady = self._read_steady(scheduled, output) if batch >= LEAST_FOR_COLUMNS else None
+        return step_key(scheduled), batch, tokens, steady or self._read(scheduled, output)
+
+    def after(self, outputs: Any, carried: Any) -> None:
+        if carried is not None:
+            key, batch, tokens, (kind, context_tokens, live, rows) = carried
+            rows[DELIVERED] = [
+                grown if (grown := request.num_output_tokens - generated) > 0 else 0
+                for request, generated in zip(live, rows[GENERATED])  # noqa: B905
+            ]
+            self._steps.count(key, kind, batch, tokens, context_tokens, rows)
+            self._check(outputs, rows)
+        if not self._scheduler.has_unfinished_requests():
+            self._steps.idle()
+
+    def _read_steady(self, scheduled: Any, output: Any) -> StepRows | None:
+        """What `_read` gives, a column at a time. None unless every request simply decoded."""
+        ids, sampled = output.req_ids, output.sampled_token_ids or ()
+        if (
+            not len(ids) == len(sampled) == len(scheduled.num_scheduled_tokens)
+            or getattr(scheduled, "num_invalid_spec_tokens", None)
+            or getattr(output, "num_drafted_tokens_per_req", None)
+        ):
+            return None
+        try:
+            live = [*map(self._scheduler.requests.__getitem__, ids)]
+            generated = [len(request._output_token_ids) for request in live]
+            contexts = [len(request._all_token_ids) for request in live]
+        except (KeyError, AttributeError) as error:
+            if is_interruption(error):
+                raise
+            return None
+        slots = [*map(scheduled.scheduled_spec_decode_tokens.get, ids, repeat(()))]
+        drafted, accepted = [*map(len, slots)], [len(tokens) - 1 for tokens in sampled]
+        first = live[0]
+        if (
+            sum(drafted) + len(ids) != scheduled.total_num_scheduled_tokens
+            or not all(generated)
+            or -1 in accepted
+            or first.is_finished()
+            or countOf(map(STATUS, live), first.status) < len(live)
+            or (hasattr(first, "num_stale_output_tokens") and any(map(STALE_TOKENS, live)))
+        ):
+            return None
+        rows = [0] * (ROW_WORDS * len(ids))
+        rows[REQUEST], rows[CONTEXT], rows[GENERATED] = map(hash, ids), contexts, generated
+        rows[DRAFTED], rows[REAL_DRAFTED], rows[ACCEPTED] = drafted, drafted, accepted
+        if self._looks_up:
+            rows[REAL_DRAFTED] = [
+                ABSENT if each and (self._drafts_on_device or each[0] == PLACEHOLDER) else len(each)
+                for each in slots
+            ]
+        return DECODE, sum(contexts), live, rows
+
+    def _read(self, scheduled: Any, output: Any) -> StepRows:
+        sampled = dict(zip(output.req_ids, output.sampled_token_ids or ()))  # noqa: B905
+        # Two ways in which versions tell empty slots from drafts.
+        invalid = getattr(scheduled, "num_invalid_spec_tokens", None)
+        proposed = getattr(output, "num_drafted_tokens_per_req", None)
+        proposed = proposed and dict(zip(output.req_ids, proposed))  # noqa: B905
+        # On the device, a lookup that misses fills its slots with ordinary tokens.
+        looks_up, is_unseen = self._looks_up, self._drafts_on_device or proposed
+        requests, all_slots = self._scheduler.requests, scheduled.scheduled_spec_decode_tokens
+        live: list[Any] = []
+        rows: list[int] = []
+        prefills = context_tokens = 0
+        unfinished = None  # asking is slow, and requests with one status give one answer
+        for request_id, tokens in scheduled.num_scheduled_tokens.items():
+            slots = all_slots.get(request_id, ())
+            request, drafted = requests.get(request_id), len(slots)
+            generated = 1 if request is None else request.num_output_tokens
+            is_decode = tokens == 1 + drafted and generated
+            if not is_decode:
+                prefills += 1
+            if request is None:
+                continue
+            if request.status is not unfinished:
+                if request.is_finished():
+                    continue
+                unfinished = request.status
+            context = request.num_tokens
+            context_tokens += context
+            new_tokens = len(sampled.get(request_id, ()))  # an array in 0.11
+            if not (new_tokens and (drafted or is_decode)) or (
+                getattr(request, "num_stale_output_tokens", False)
+                and getattr(request, "drop_stale_output", False)
+            ):
+                continue
+            if invalid and drafted:
+                drafted -= invalid.get(request_id, 0)
+            if proposed and slots:
+                drafted = proposed.get(request_id, drafted)
+            # A new request is padded to the others' shape, with no drafter.
+            real = drafted if generated else 0
+            if looks_up and real and (is_unseen or slots[0] == PLACEHOLDER):
+                real = ABSENT
+            live.append(request)
+            rows += (hash(request_id), context, generated, drafted, real, new_tokens - 1, 0)
+        kind = DECODE
+        if prefills:
+            is_mixed = prefills < len(scheduled.num_scheduled_tokens)
+            kind = StepKind.MIXED if is_mixed else StepKind.PREFILL
+        return kind, context_tokens, live, rows
+
+    def _kv_share(self) -> float:
+        return float(self._scheduler.kv_cache_manager.usage)
+
+    def _check(self, outputs: Any, rows: list[int]) -> None:
+        """A version that counts in a new way must not go unnoticed."""
+        for output in outputs.values() if isinstance(outputs, dict) else ():
+            own = getattr(getattr(output, "scheduler_stats", None), "spec_decoding_stats", None)
+            if own is None:
+                continue
+            theirs = (
+                getattr(own, "num_draft_tokens", None),
+                getattr(own, "num_accepted_tokens", None),
+            )
+            if theirs != (sum(rows[DRAFTED]), sum(rows[ACCEPTED])) and None not in theirs:
+                self._steps.notice(
+                    "this vLLM counted some steps' drafts differently than specprof did, so "
+                    "trust its own metrics for drafted and accepted"
+                )

@@ -1,1 +1,0 @@
-"""The part that runs inside vLLM. adapter.py says where to hook."""
