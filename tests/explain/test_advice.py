@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from specprof.collectors.engines.registry import with_traits
@@ -177,6 +177,7 @@ ODD = st.sampled_from(["`--evil`", "{length}", "\x1b[2Jevil", "ngram,evil", "eag
     st.integers(0, 4096),
     st.dictionaries(st.sampled_from(sorted(PLAIN | TUNED)), ODD | st.integers() | st.floats()),
 )
+@example(("vllm", "0.10.2"), "ngram", "cuda", 0, {"tensor_parallel_size": 200_000})
 def test_nothing_odd_from_a_server_is_repeated(release, method, device, depth, settings):
     facts = server(*release, method, device, depth, **settings)
     for cause in CONFIRM:

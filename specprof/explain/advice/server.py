@@ -72,7 +72,8 @@ class Server:
 
     @property
     def tp(self) -> int:
-        return self.facts.traits.parallelism.tensor_ranks
+        ranks = self.facts.traits.parallelism.tensor_ranks
+        return ranks if ranks <= DEEPEST_DRAFT else 1  # as in `count`
 
     @property
     def is_pipelined(self) -> bool:
