@@ -12,6 +12,7 @@ from specprof.analysis.measure.acceptance import measure_acceptance
 from specprof.analysis.measure.baseline import Difference, setting_differences, states_everything
 from specprof.analysis.measure.budget import Budget, measure_budget, sample_budget
 from specprof.analysis.measure.step_parts import BUDGET_PARTS
+from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import PHASES
@@ -113,7 +114,8 @@ def _quantity(draws: Sampled, *inputs: Figure) -> _Quantity:
 
 
 def _side(seen: Observations, name: str) -> _Side:
-    timed, budget, steps = seen.timed, measure_budget(seen), seen.timed.steps
+    timed, steps = seen.timed, seen.timed.steps
+    budget = measure_budget(seen, bool(suspected_collectives(seen.recording)))
     if budget.steps < (FEWEST_STEPS if seen.source.has_single_steps else 1):
         raise SpecprofError(
             f"{name} has {len(steps)} timed decode steps, and a comparison takes {FEWEST_STEPS}. "

@@ -25,7 +25,7 @@ from specprof.analysis.measure.tracing import (
 )
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
-from specprof.analysis.observe.estimates.collectives import Estimator
+from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.observe.observations import Observations, Source
 from specprof.analysis.predict.ceilings import Ceilings, find_ceilings
@@ -136,7 +136,9 @@ def analyse(
     hardware = measure_hardware(recording) if facts.hardware else None
     host_functions = top_host_functions(recording)
 
-    cost = step_cost(seen, budget, against, plain)
+    cost: StepCost | Absent = Absent(Why.NEEDS_SINGLE_STEPS())
+    if seen.source.has_single_steps:  # means cannot show what one more token costs
+        cost = step_cost(seen, budget, against, plain)
     lengths = by_draft_length(cost, seen, budget, acceptance)
     measurements = Measurements(
         seen, plain, acceptance, budget, against, good, launch_bound, lengths

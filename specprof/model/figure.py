@@ -38,7 +38,7 @@ class _Marked:
 
 @dataclass(frozen=True)
 class Known(_Marked):
-    """An interval follows arithmetic with plain numbers only: two figures share some noise."""
+    """An interval survives only adding or scaling by a plain number: figures share some noise."""
 
     value: float
     estimated_from: Reason | None  # None is measured
@@ -84,13 +84,13 @@ class Known(_Marked):
 
     def __truediv__(self, other: Known | float) -> Known:
         if isinstance(other, Known):
-            return derived(self.value / other.value, self * other.value, other * -self.value)
+            return derived(self.value / other.value, self * other.value, -(other * self.value))
         if not isinstance(other, int | float):
             return NotImplemented
         return replace(self * (1 / other), value=self.value / other)
 
     def __rtruediv__(self, other: float) -> Known:
-        return derived(other / self.value, self * -other)
+        return derived(other / self.value, -(self * other))
 
     __radd__, __rmul__ = __add__, __mul__
 

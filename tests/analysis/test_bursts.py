@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specprof
-from specprof.analysis.observe.estimates.collectives import Estimator
+from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.timed import PHASES
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Replicas
@@ -65,6 +65,13 @@ def test_eight_pcie_ranks_under_graphs_are_unknown_without_a_burst(report_of):
     assert report["budget_ms"]["transfer"] is report["collectives"] is report["burst"] is None
     assert report["budget_ms"]["verify"] == pytest.approx(26)
     assert (report["graph_modes"], report["possibly_launch_bound"]) == ({"full": 1}, [])
+
+
+@pytest.mark.parametrize("reason", ["a hook would compile again", "add --kernels 20"])
+def test_the_probes_reason_for_hidden_collectives_names_the_burst_once(report_of, reason):
+    why = report_of(STEPS, absent={"collectives": reason})["not_measured"]["collectives"]
+    assert why.startswith(reason)
+    assert why.count("--kernels 20") == 1
 
 
 def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):

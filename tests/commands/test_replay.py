@@ -8,8 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from specprof.analysis.replay.earnings import Replay
+from specprof.collectors.windows import Window, window_tables
 from specprof.commands.replay import replay as command
 from specprof.errors import SpecprofError
+from specprof.model.facts import Facts
+from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from tests.support import cli
 from tests.support.logs import vllm_run
@@ -81,6 +84,16 @@ def test_a_log_is_refused_as_a_source_of_step_times(traffic, tmp_path):
     (log := tmp_path / "server.log").write_text(vllm_run())
     with pytest.raises(SpecprofError, match=r"server.log has only totals.*leave out --recording"):
         replayed(traffic, "--recording", log)
+
+
+def test_a_recording_by_url_with_a_burst_gives_tokens_per_second(traffic, path):
+    counts = {"request_steps": 400, "drafts": 400, "drafted": 1200, "accepted": 800}
+    windows = [Window(at_ns=at * 10**10, running=2, step_ns=10**7, **counts) for at in range(12)]
+    writer = Writer(path)
+    writer.append(window_tables(windows), Facts(source="url"))
+    write_recording(path, [Step()] * 5, writer=writer, source="url", burst={"steps": 5})
+    _, same = json.loads(replayed(traffic, *SWEEP, "--recording", path, "--json"))["per_request"]
+    assert same["tokens_per_s"] == pytest.approx({"low": 800, "high": 800})
 
 
 @pytest.mark.process

@@ -61,3 +61,7 @@ def test_the_text_has_every_mark():
     assert shown(figure, ".1f", " ms", PROSE) == "at most an estimated 2.0 ms"
     assert shown(figure, ".1f", notation=SIGNS) == "≤~2.0"
     assert shown(LACKING, ".1f", " ms") == "not measured"
+
+
+def test_a_zero_does_not_hide_which_way_a_divisor_pulls():
+    assert measured(0.0).bounded(Bound.AT_LEAST) / AT_MOST == Known(0, None, Bound.AT_LEAST)

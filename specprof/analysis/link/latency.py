@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.observe.estimates.collectives import Estimator
+from specprof.analysis.observe.estimates import Estimator
 from specprof.model.facts import Facts
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Reason, Why

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from specprof.analysis.observe.observations import COUNTS, Counts, Observations
+from specprof.analysis.observe.observations import COUNTS, DraftCounts, Observations
 from specprof.model.figure import Absent, Bound, Figure, Known
 from specprof.model.reasons import Why
 
@@ -68,13 +68,13 @@ def measure_acceptance(seen: Observations) -> Acceptance:
     )
 
 
-def _total(counts: Counts, name: str) -> int | None:
+def _total(counts: DraftCounts, name: str) -> int | None:
     """Over the rows that count accepted tokens, so that all totals are of the same steps."""
     values = counts.rows[name][~np.isnan(counts.rows["accepted"])]
     return None if not len(values) or np.isnan(values).any() else round(values.sum())
 
 
-def _pooled(counts: Counts, part: str, whole: str, plus: float = 0) -> float | None:
+def _pooled(counts: DraftCounts, part: str, whole: str, plus: float = 0) -> float | None:
     has_both = ~np.isnan(counts.rows[part] + counts.rows[whole])
     total = float(counts.rows[whole][has_both].sum())
     return plus + float(counts.rows[part][has_both].sum()) / total if total > 0 else None

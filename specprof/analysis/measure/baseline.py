@@ -62,10 +62,8 @@ def choose_baseline(
     step_ms, batch, tokens_per_s = budget.step_ms, budget.batch, budget.tokens_per_s
     if given is None and not seen.counts.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
-    if isinstance(tokens_per_s, Absent):
-        return tokens_per_s
-    assert isinstance(step_ms, Known)
-    assert isinstance(batch, Known)
+    if isinstance(tokens_per_s, Absent) or isinstance(step_ms, Absent) or isinstance(batch, Absent):
+        return seen.lacking("tokens_per_s", step_ms)
     if given is None:
         return _compare(seen, seen, DRAFT_FREE) or seen.lacking("speedup")
     if isinstance(given, Observations):

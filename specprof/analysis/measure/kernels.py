@@ -52,7 +52,7 @@ class RankTotal:
 
 
 @dataclass(frozen=True)
-class Call:
+class LongestCall:
     op: str
     step: int | None
     bytes: Figure
@@ -65,7 +65,7 @@ class Call:
 class Kernels:
     by_class: ByClass | None
     ranks: list[RankTotal]
-    longest_calls: list[Call]
+    longest_calls: list[LongestCall]
     latest_steps: int | None  # where `ranks` and `longest_calls` cover only so many traced steps
 
 
@@ -136,7 +136,7 @@ def _by_class(recording: Recording) -> ByClass | None:
     )
 
 
-def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[Call]:
+def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[LongestCall]:
     longest = calls.sort_values("duration_ns", ascending=False, kind="stable")
     longest = longest.drop_duplicates(["step", "call"])
     found = []
@@ -153,7 +153,7 @@ def _longest_calls(calls: pd.DataFrame, shares_clock: bool) -> list[Call]:
         size: Figure = Absent(Why.NO_MESSAGE_SIZE())
         if not pd.isna(row.bytes):
             size = Known(int(row.bytes), Why.MODEL_SHAPE() if row.bytes_derived else None)
-        call = Call(
+        call = LongestCall(
             op=str(row.op),
             step=int(row.step) if row.step >= 0 else None,
             bytes=size,

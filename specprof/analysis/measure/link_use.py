@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,10 @@ import pandas as pd
 from specprof.analysis.arrays import floats
 from specprof.analysis.observe.calls import MOST_CALLS, latest_traced_calls, matched_calls
 from specprof.analysis.observe.observations import Observations
-from specprof.analysis.observe.timed import NS_PER_MS, has_any, transfer_bound
+from specprof.analysis.observe.timed import NS_PER_MS, NS_PER_US, has_any, transfer_bound
 from specprof.analysis.references import References
 from specprof.model.figure import Absent, Bound, Figure, Known, measured, predicted
 from specprof.model.reasons import Reason, Why
-
-NS_PER_US = 1000
 
 
 @dataclass(frozen=True)
@@ -50,16 +47,6 @@ class LinkUse:
     tracing_may_add_wait: bool = False
 
 
-@dataclass(frozen=True)
-class _Units:
-    """A 1 with the marks of each kind of figure. Multiplying by it gives a number those marks."""
-
-    transfer: Known
-    wait: Figure
-    size: Known
-    calls: Known
-
-
 def measure_link_use(seen: Observations, good: References) -> LinkUse:
     timed = seen.timed
     sums, origin = timed.collective_sums, timed.collectives_origin
@@ -69,9 +56,8 @@ def measure_link_use(seen: Observations, good: References) -> LinkUse:
     if len(seen.recording.traced_sums):
         return _traced(seen, has_own, good)
     if origin:
-        one = Known(1, origin)
-        units = _Units(one, seen.lacking("rank_wait"), Known(1, Why.MODEL_SHAPE()), one)
-        return LinkUse(_no_calls(seen), _by_size(sums, len(timed.steps), units, good))
+        by_size = _by_size(sums, len(timed.steps), seen.lacking("rank_wait"), good, origin)
+        return LinkUse(_no_calls(seen), by_size)
     return LinkUse(_no_calls(seen))
 
 
@@ -96,15 +82,13 @@ def _hooked(seen: Observations, good: References) -> LinkUse:
     wait: Figure = Known(1, None, Bound.AT_LEAST if has_any(sums, "ranks_missing") else None)
     if calls["rank"].nunique() == 1:
         wait = Absent(Why.NEEDS_EVERY_RANK())
-    units = _units(sums, wait, None)
-    by_rank = _by_rank(calls, False, units) or _no_calls(seen)
-    return LinkUse(by_rank, _by_size(sums, len(steps), units, good), calls["step"].nunique())
+    by_rank = _by_rank(calls, sums, wait, is_total=False) or _no_calls(seen)
+    return LinkUse(by_rank, _by_size(sums, len(steps), wait, good), calls["step"].nunique())
 
 
 def _traced(seen: Observations, has_own: bool, good: References) -> LinkUse:
     recording, timed = seen.recording, seen.timed
     calls, sums = latest_traced_calls(recording), recording.traced_sums
-    size_origin = Why.MODEL_SHAPE() if has_any(sums, "bytes_derived") else None
     traced = recording.traced_steps
     steps = timed.steps["step"] if has_own else traced.loc[traced["kind"] == "decode", "step"]
     is_total = not sums["step"].isin(steps).any()
@@ -116,10 +100,9 @@ def _traced(seen: Observations, has_own: bool, good: References) -> LinkUse:
         wait = Absent(Why.NEEDS_EVERY_RANK())
     elif has_any(timed.collective_sums, "ranks_missing"):  # which hide some, as tracing adds some
         wait = Known(1, Why.SOME_RANKS_TRACED())
-    units = _units(sums, wait, size_origin)
     return LinkUse(
-        _by_rank(calls, is_total, units) or _no_calls(seen),
-        _by_size(sums, 1 if is_total else sums["step"].nunique(), units, good),
+        _by_rank(calls, sums, wait, is_total) or _no_calls(seen),
+        _by_size(sums, 1 if is_total else sums["step"].nunique(), wait, good),
         steps=0 if is_total else calls["step"].nunique(),
         is_total=is_total,
         is_profiled=True,
@@ -127,41 +110,39 @@ def _traced(seen: Observations, has_own: bool, good: References) -> LinkUse:
     )
 
 
-def _units(sums: pd.DataFrame, wait: Figure, size_origin: Reason | None) -> _Units:
-    one = measured(1)
-    return _Units(one.bounded(transfer_bound(sums)), wait, Known(1, size_origin), one)
-
-
-def _by_rank(calls: pd.DataFrame, is_total: bool, units: _Units) -> list[RankTime]:
-    by_rank = calls.groupby("rank")
+def _by_rank(
+    calls: pd.DataFrame, sums: pd.DataFrame, wait: Figure, is_total: bool
+) -> list[RankTime]:
+    """`wait` is a 1 with the marks that every wait gets."""
+    by_rank, bound = calls.groupby("rank"), transfer_bound(sums)
     steps = 1 if is_total else by_rank["step"].nunique()  # replicas have their own
     means = by_rank[["duration_ns", "transfer_ns"]].sum().div(steps, axis=0) / NS_PER_MS
     return [
-        RankTime(int(rank), units.transfer * transfer_ms, units.wait * (total_ms - transfer_ms))
+        RankTime(int(rank), measured(transfer_ms).bounded(bound), wait * (total_ms - transfer_ms))
         for rank, total_ms, transfer_ms in means.itertuples()
     ]
 
 
-def _by_size(sums: pd.DataFrame, steps: int, units: _Units, good: References) -> list[SizeLatency]:
-    sizes = floats(sums["bytes"])
-    sums = sums.assign(
-        octave=np.nan_to_num(np.floor(np.log2(np.maximum(sizes, 1))), nan=-1),
-        moved=sizes * sums["calls"],
-    )
-    columns = ["calls", "moved", "total_ns", "transfer_ns"]
-    totals = sums.groupby(["op", "octave"], observed=True)[columns].sum().reset_index()
-    rows: list[Any] = list(totals[totals["calls"] > 0].itertuples())
+def _by_size(
+    sums: pd.DataFrame, steps: int, wait: Figure, good: References, origin: Reason | None = None
+) -> list[SizeLatency]:
+    """`wait` is as for `_by_rank`. `origin` is that of sums that were not measured at all."""
+    sizes, bound = floats(sums["bytes"]), transfer_bound(sums)
+    size_origin = Why.MODEL_SHAPE() if origin or has_any(sums, "bytes_derived") else None
+    sums = sums.assign(octave=np.floor(np.log2(np.maximum(sizes, 1))), moved=sizes * sums["calls"])
+    by_size = sums.fillna({"octave": -1}).groupby(["op", "octave"], observed=True)
+    totals = by_size[["calls", "moved", "total_ns", "transfer_ns"]].sum().reset_index()
     latencies = []
-    for row in rows:
-        size: Figure = Absent(Why.NO_MESSAGE_SIZE())
-        if row.octave >= 0:
-            size = units.size * (row.moved / row.calls)
+    for op, octave, calls, moved, total_ns, transfer_ns in totals.itertuples(index=False):
+        if calls <= 0:
+            continue
+        size = Known(moved / calls, size_origin) if octave >= 0 else Absent(Why.NO_MESSAGE_SIZE())
         latency = SizeLatency(
-            op=row.op,
+            op,
             bytes=size,
-            calls=units.calls * (row.calls / steps),
-            transfer_us=units.transfer * (row.transfer_ns / row.calls / NS_PER_US),
-            wait_us=units.wait * ((row.total_ns - row.transfer_ns) / row.calls / NS_PER_US),
+            calls=Known(calls / steps, origin),
+            transfer_us=Known(transfer_ns / calls / NS_PER_US, origin, bound),
+            wait_us=wait * ((total_ns - transfer_ns) / calls / NS_PER_US),
             good_us=predicted(good.link_latency_us) + size / good.link_gb_per_s / NS_PER_US,
         )
         latencies.append(latency)

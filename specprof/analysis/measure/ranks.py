@@ -15,7 +15,7 @@ from specprof.model.figure import Bound, Figure, Known, unless_absent
 from specprof.model.untrusted import MOST_ITEMS
 
 NOTICEABLE_SHARE = 0.05  # of the step
-MOST_RANKS = 4096
+MOST_LISTED_RANKS = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def measure_ranks(seen: Observations, budget: Budget, good: References) -> Ranks
     use = measure_link_use(seen, good)
     if not seen.source.has_single_steps:
         return Ranks(use)
-    return Ranks(use, _waited_for(seen, use, budget), _by_replica(seen), _missing_ranks(seen))
+    waited_for = _waited_for(seen, use, budget)
+    return Ranks(use, waited_for, _by_replica(seen, budget), _missing_ranks(seen))
 
 
 def replica_of(rank: int, seen: Observations) -> int:
@@ -91,7 +92,7 @@ def _waited_for(seen: Observations, use: LinkUse, budget: Budget) -> list[Waited
     return found
 
 
-def _by_replica(seen: Observations) -> list[ReplicaFigures]:
+def _by_replica(seen: Observations, whole: Budget) -> list[ReplicaFigures]:
     facts, steps, timed = seen.facts, seen.recording.steps, seen.timed
     if facts.replicas < 2:
         return []
@@ -108,7 +109,7 @@ def _by_replica(seen: Observations) -> list[ReplicaFigures]:
         request_steps = int(own["request_steps"].sum())
         tokens = 1 + int(own["accepted"].sum()) / request_steps if request_steps > 0 else None
         tokens_per_step = seen.figure("tokens_per_step", tokens)
-        budget = measure_budget(replace(seen, timed=own_timed))
+        budget = measure_budget(replace(seen, timed=own_timed), whole.has_unknown_collectives)
         figures.append(ReplicaFigures(replica, nodes, len(own), tokens_per_step, budget))
     return figures
 
@@ -117,6 +118,6 @@ def _missing_ranks(seen: Observations) -> list[int]:
     facts = seen.facts
     recorded, each = {rank for node in facts.nodes for rank in node.ranks}, facts.ranks or 0
     replicas = {replica_of(rank, seen) for rank in recorded} or {0}
-    if not facts.nodes or each * len(replicas) > MOST_RANKS:
+    if not facts.nodes or each * len(replicas) > MOST_LISTED_RANKS:
         return []
     return sorted({replica * each + at for replica in replicas for at in range(each)} - recorded)

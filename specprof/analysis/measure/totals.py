@@ -25,22 +25,22 @@ COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Totals:
+class CountsSinceAttach:
     rows: int = 0  # steps, or windows where the source has those
     lost_steps: int = 0
     sums: Mapping[str, int] = field(default_factory=dict)  # of the columns that had a value
 
-    def plus(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> Totals:
+    def plus(self, tables: Mapping[str, Sequence[Rows]], facts: Facts) -> CountsSinceAttach:
         table = "steps" if source_of(facts).has_single_steps else "windows"
         lost_steps, sums = max(self.lost_steps, facts.lost_steps), dict(self.sums)
         if not tables.get(table):
-            return Totals(self.rows, lost_steps, sums)
+            return CountsSinceAttach(self.rows, lost_steps, sums)
         rows = np.concatenate(tables[table])
         for name in COLUMNS:
             values = rows[:, TABLES[table].index(name)]
             if known := values[values >= 0].tolist():
                 sums[name] = sums.get(name, 0) + sum(known)
-        return Totals(self.rows + len(rows), lost_steps, sums)
+        return CountsSinceAttach(self.rows + len(rows), lost_steps, sums)
 
     def known(self, facts: Facts) -> dict[str, Known]:
         """Without what this source does not count. A probe's zero is a measurement."""

@@ -36,7 +36,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Counts:
+class DraftCounts:
     """Of drafts and tokens, in steps of every kind."""
 
     rows: Mapping[str, Floats]  # COUNTS and `real_drafts`, each row for some steps. NaN is absent
@@ -57,7 +57,7 @@ class Observations:
 
     recording: Recording
     source: Source
-    counts: Counts
+    counts: DraftCounts
     timed: TimedSteps
     rows: int  # the source's own steps or windows
     timed_rows: int

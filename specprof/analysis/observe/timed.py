@@ -12,8 +12,9 @@ import pandas as pd
 from specprof.analysis.resampling import MOST_GROUPS, Blocks, Sampled
 from specprof.model.figure import Bound, Figure
 from specprof.model.reasons import Reason, Why
+from specprof.recording.reader import Recording
 
-NS_PER_MS = 1e6
+NS_PER_MS, NS_PER_US = 1e6, 1e3
 PHASES = ("draft", "verify", "sample")
 SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
 HARMLESS_SLOWDOWN = 1.05  # tracing that slows a step no more than this leaves the waiting as it is
@@ -83,6 +84,12 @@ class TimedSteps:
         return self.blocks.mean(rows["step"], values) / NS_PER_MS
 
 
+def every_step(recording: Recording) -> pd.DataFrame:
+    """With its times, if it has any. Each comes once, even where a damaged file repeats it."""
+    times = recording.step_times.drop_duplicates("step")
+    return recording.steps.drop_duplicates("step").merge(times, "left", "step")
+
+
 def transfer_bound(sums: pd.DataFrame) -> Bound | None:
     """Transfer may hold some waiting for a rank that was not seen, or a fused kernel's work."""
     return Bound.AT_MOST if has_any(sums, "ranks_missing") or has_any(sums, "is_fused") else None
@@ -97,13 +104,6 @@ def exposed(traced_sums: pd.DataFrame) -> pd.DataFrame:
     return traced_sums.assign(
         total_ns=traced_sums["exposed_ns"], transfer_ns=traced_sums["exposed_transfer_ns"]
     )
-
-
-def steps_with_reductions(traced_sums: pd.DataFrame, has_phases: bool = True) -> pd.Series:
-    """A forward pass that seems only to gather its logits reduced with kernels of unknown names."""
-    only_gathers = traced_sums["op"].isin(["all_gather", "gather", "broadcast", "barrier"])
-    in_model = (traced_sums["phase"] == "verify") | (not has_phases)
-    return traced_sums.loc[in_model & ~only_gathers, "step"]
 
 
 def mean_context(steps: pd.DataFrame) -> pd.Series:

@@ -26,6 +26,13 @@ def traced_decode_steps(recording: Recording) -> pd.DataFrame:
     return steps.merge(times, "left", "step")
 
 
+def steps_with_reductions(traced_sums: pd.DataFrame, has_phases: bool = True) -> pd.Series:
+    """A forward pass that seems only to gather its logits reduced with kernels of unknown names."""
+    only_gathers = traced_sums["op"].isin(["all_gather", "gather", "broadcast", "barrier"])
+    in_model = (traced_sums["phase"] == "verify") | (not has_phases)
+    return traced_sums.loc[in_model & ~only_gathers, "step"]
+
+
 def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     """For each of those steps, averaged over the ranks. It has no columns on a CPU.
 
@@ -37,20 +44,15 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
     sums, totals = recording.kernel_sums, recording.kernel_totals
     if totals.empty:
         return pd.DataFrame(index=traced.index)
-    rows, sums_ns = positions(traced, sums), sums["total_ns"].to_numpy(float)
+    rows, sums_ns = positions(traced, sums), floats(sums["total_ns"])
     is_idle, is_collective, is_attention, is_copy = (
         (sums["kernel_class"] == c).to_numpy() for c in ("idle", "collective", "attention", "copy")
     )
 
-    def by_step(rows: NDArray[np.intp], values: Floats) -> Floats:
-        return np.bincount(rows + 1, values, len(traced) + 1)[1:].astype(float)
-
     def summed(chosen: NDArray[np.bool_], values: Floats = sums_ns) -> Floats:
-        return by_step(rows[chosen], values[chosen])
+        return np.bincount(rows[chosen] + 1, values[chosen], len(traced) + 1)[1:].astype(float)
 
-    in_graphs, in_all = (
-        by_step(positions(traced, totals), floats(totals[n])) for n in ("graph_kernels", "kernels")
-    )
+    in_graphs, in_all = (by_step(traced, totals, name) for name in ("graph_kernels", "kernels"))
     graph_share = in_graphs / np.maximum(in_all, 1)
     times, in_phases_ns = {}, np.zeros(len(traced))
     for phase in PHASES:
@@ -69,19 +71,18 @@ def kernel_times(recording: Recording, traced: pd.DataFrame) -> pd.DataFrame:
         times["draft_idle_ns"] *= 0
 
     calls = recording.traced_sums[recording.traced_sums["phase"] == "host"]
-    calls_ns = by_step(positions(traced, calls), calls["exposed_ns"].to_numpy(float))
-    rows, idle_ns = positions(traced, totals), totals["idle_ns"].to_numpy(float)
-    ranks = np.maximum(by_step(rows, np.ones(len(totals))), 1)
-    busy_ns = by_step(rows, totals["busy_ns"].to_numpy(float)) / ranks
+    calls_ns = by_step(traced, calls, "exposed_ns")
+    ranks = np.maximum(by_step(traced, totals.assign(ranks=1), "ranks"), 1)
+    busy_ns = by_step(traced, totals, "busy_ns") / ranks
     times["host_busy_ns"] = np.maximum(np.round(busy_ns - in_phases_ns - calls_ns), 0)
 
     # A rank that is launched late idles, while the others spin in the next collective.
     most_idle_ns = np.zeros(len(traced) + 1)
-    np.maximum.at(most_idle_ns, rows + 1, idle_ns)
+    np.maximum.at(most_idle_ns, positions(traced, totals) + 1, floats(totals["idle_ns"]))
     lacking = lacks_full_graph(traced, recording.facts)
     is_unknown = traced["graph_mode"].isna()
     gaps_ns = sum(times[f"{p}_idle_ns"] * (lacking[p] | is_unknown).to_numpy() for p in lacking)
-    excess_ns = most_idle_ns[1:] - by_step(rows, idle_ns) / ranks
+    excess_ns = most_idle_ns[1:] - by_step(traced, totals, "idle_ns") / ranks
     times["launch_wait_ns"] = np.minimum(excess_ns, gaps_ns * (ranks - 1))
     return pd.DataFrame(times)
 
@@ -97,6 +98,12 @@ def idle_assumption(recording: Recording, traced: pd.DataFrame) -> Reason | None
 def positions(steps: pd.DataFrame, rows: pd.DataFrame) -> NDArray[np.intp]:
     """Where each row's step is in `steps`, or -1."""
     return np.asarray(pd.Index(steps["step"]).get_indexer(pd.Index(rows["step"])))
+
+
+def by_step(steps: pd.DataFrame, rows: pd.DataFrame, column: str) -> Floats:
+    """For each of the steps, the column's sum over its rows."""
+    sums = np.bincount(positions(steps, rows) + 1, floats(rows[column]), len(steps) + 1)
+    return sums[1:].astype(float)
 
 
 def at_like_load_ms(first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float] | None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.history import History, history_of
-from specprof.analysis.series.scenario import Scenarios
-from specprof.analysis.series.scenario_fit import fit_scenarios
+from specprof.analysis.series.scenario import Scenarios, fit_scenarios
 from specprof.analysis.series.step_list import StepList, list_steps
 from specprof.model.figure import Absent, Figure
 from specprof.model.reasons import Why

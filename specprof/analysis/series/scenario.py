@@ -1,13 +1,25 @@
 """tok/s at another draft length, acceptance or link latency, alone or together.
 
-Each change alone is priced as the report prices it. All else is marked as an extrapolation.
+`fit_scenarios` makes the model from the parts of the report's own what-ifs, so each change alone is
+priced as the report prices it. All else is marked as an extrapolation.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from specprof.analysis.arrays import floats
+from specprof.analysis.observe.timed import NS_PER_MS, NS_PER_US
+from specprof.analysis.predict.what_if import (
+    GOOD_DRAFTER_POSITIONS,
+    best_draft_length,
+    excess_transfer_ns,
+    fused_work_ns,
+)
+from specprof.analysis.report import Report
 from specprof.model.figure import (
     OPPOSITE,
     Absent,
@@ -16,11 +28,16 @@ from specprof.model.figure import (
     Interval,
     Known,
     derived,
+    measured,
     predicted,
+    unless_absent,
 )
 from specprof.model.reasons import Reason, Why
 
 DRAFT_LENGTH, ACCEPTANCE, LINK_LATENCY = KNOBS = ("draft length", "acceptance", "link latency")
+ACCEPTANCES = tuple(percent / 100 for percent in range(5, 101, 5))
+LATENCIES_US = (2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
+FURTHER_POSITIONS = (1, 2, 3, 4)  # as far as a longer draft is extrapolated
 
 
 class Length(NamedTuple):
@@ -112,3 +129,97 @@ def acceptance_for(tokens_per_step: float, depth: int) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if tokens_at(middle, depth) < tokens_per_step else (low, middle)
     return round(high, 12)
+
+
+def fit_scenarios(report: Report) -> Scenarios:
+    m, budget, acceptance = report.measurements, report.budget, report.acceptance
+    lengths, (link, savings) = _lengths(report), _link(report)
+    depth = acceptance.draft_depth or report.seen.counts.least_depth
+    proposer, interconnect = (
+        unless_absent(report.what_if[cause]) for cause in ("proposer", "interconnect")
+    )
+    knobs = {
+        DRAFT_LENGTH: _draft_length(report, lengths),
+        ACCEPTANCE: _acceptance(report, depth),
+        LINK_LATENCY: link,
+    }
+    return Scenarios(
+        knobs,
+        budget.tokens_per_s,
+        acceptance.tokens_per_step,
+        budget.step_ms,
+        acceptance.accept_length,
+        depth,
+        lengths,
+        drafted_step=m.drafted_step_ms[0][0] / m.step_ms if proposer and budget.steps else 1.0,
+        link_savings=savings,
+        link_bound=interconnect.gain.bound if interconnect else None,
+        acceptance_bound=proposer.gain.bound if proposer else None,
+    )
+
+
+def _draft_length(report: Report, lengths: dict[int, Length]) -> Knob | Absent:
+    rows, price = report.by_draft_length, report.what_if["draft-length"]
+    if isinstance(rows, Absent):
+        return price if isinstance(price, Absent) else rows
+    return Knob(tuple(lengths), measured(rows[-1].k), best_draft_length(rows).k)
+
+
+def _acceptance(report: Report, depth: int | None) -> Knob | Absent:
+    counts, price = report.acceptance, report.what_if["proposer"]
+    tokens = counts.tokens_per_step.value or counts.accept_length.value
+    if isinstance(price, Absent):
+        return price
+    if not tokens or not depth:
+        return Absent(Why.NO_DRAFT())
+    good = report.measurements.references.acceptance
+    good_tokens = tokens_at(good, min(depth, GOOD_DRAFTER_POSITIONS))
+    like_good, today = acceptance_for(good_tokens, depth), predicted(acceptance_for(tokens, depth))
+    values = tuple(sorted({*ACCEPTANCES, like_good}))
+    return Knob(values, today, like_good if good_tokens > tokens else None)
+
+
+def _lengths(report: Report) -> dict[int, Length]:
+    rows, cost = report.by_draft_length, report.step_cost
+    if isinstance(rows, Absent) or isinstance(cost, Absent):
+        return {}
+    today, lengths = rows[-1], {}
+    today_ms = today.step_ms.value
+    for row in rows:
+        step, rate = row.step_ms.value / today_ms, row.tokens_per_s.value
+        slowest, fastest = (step * rate / end.value for end in row.tokens_per_s_range)
+        lengths[row.k] = Length(rate / today.tokens_per_s.value * step, step, (fastest, slowest))
+
+    shares = [share.value for share in unless_absent(report.acceptance.by_position) or ()]
+    *_, before_last, last = [1.0, *(shares or [0.0])]
+    going_on = last / before_last if before_last else 0.0
+    for further in FURTHER_POSITIONS:
+        growth = (today.k + further) / today.k
+        more_tokens = cost.with_draft * last * (tokens_at(going_on, further) - 1)
+        times_ms = cost.step_ms(cost.drafted_tokens * growth, cost.with_draft, growth)
+        step, low, high = (ms / today_ms for ms in times_ms)
+        tokens = 1 + more_tokens / today.tokens_per_step.value
+        lengths[today.k + further] = Length(tokens, step, (low, high))
+    return lengths
+
+
+def _link(report: Report) -> tuple[Knob | Absent, dict[float, float]]:
+    """The knob, and the share of the step that each of its values would save."""
+    m, price = report.measurements, report.what_if["interconnect"]
+    if isinstance(price, Absent):
+        return price, {}
+    calls, good = floats(m.timed.collective_sums["calls"]), m.references
+    if not calls.sum():
+        return Absent(Why.NO_COLLECTIVE()), {}
+    latency_ns = floats(excess_transfer_ns(m.timed, replace(good, link_latency_us=0)))
+    if report.budget.has_fused_kernels and price.gain.bound is not Bound.AT_MOST:
+        latency_ns = latency_ns - floats(fused_work_ns(m.timed))
+    today_us = max(float(latency_ns.sum() / calls.sum()) / NS_PER_US, 0.0)
+    steps_ns = m.step_ms * NS_PER_MS * report.budget.steps
+    savings = {}
+    for latency_us in sorted({*LATENCIES_US, good.link_latency_us}):
+        above_ns = latency_ns - calls * latency_us * NS_PER_US
+        is_faster = latency_us <= max(today_us, good.link_latency_us)
+        saved_ns = np.maximum(above_ns, 0) if is_faster else above_ns
+        savings[latency_us] = min(float(saved_ns.sum()) / steps_ns, 0.999)
+    return Knob(tuple(savings), predicted(today_us), good.link_latency_us), savings

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from specprof.analysis.arrays import Floats
 from specprof.analysis.measure.step_parts import exclusive_parts_ns
-from specprof.analysis.observe.timed import NS_PER_MS, exposed, has_any, transfer_bound
+from specprof.analysis.observe.timed import NS_PER_MS, every_step, exposed, has_any, transfer_bound
 from specprof.analysis.report import Report
 from specprof.model.figure import Absent, Bound, Column, Known
 
@@ -51,7 +51,7 @@ def list_steps(report: Report) -> StepList:
 def _parts(report: Report) -> dict[str, Column]:
     """Where collectives are absent, the phases contain them. Only continuous kernels estimate."""
     recording, timed, budget = report.seen.recording, report.seen.timed, report.budget
-    steps = recording.steps[["step"]].merge(recording.step_times, "left", "step")
+    steps = every_step(recording)
     is_continuous = report.facts.has_continuous_kernels
     is_traced = report.source.traces_every_step or is_continuous
     sums = exposed(recording.traced_sums) if is_traced else recording.collective_sums

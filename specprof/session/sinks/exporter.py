@@ -13,7 +13,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry
 from prometheus_client.metrics_core import Metric
 
-from specprof.analysis.measure.totals import Totals
+from specprof.analysis.measure.totals import CountsSinceAttach
 from specprof.analysis.observe.runs import every_run
 
 # These bring in pandas before the server is touched. Later, on a busy machine, that could hold up
@@ -54,7 +54,7 @@ class RunSoFar:
 
     state: str = "starting"
     facts: Facts | None = None
-    totals: Totals = field(default_factory=Totals)
+    totals: CountsSinceAttach = field(default_factory=CountsSinceAttach)
     is_counting: bool = False
     arrivals: tuple[Arrival, ...] = ()
     last_step_unix_s: float | None = None

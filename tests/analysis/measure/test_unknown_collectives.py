@@ -1,5 +1,6 @@
 """Collectives of no known family are found by how their ranks meet."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,12 @@ import pandas as pd
 import pytest
 
 import specprof
+from specprof.analysis.comparison import compare
+from specprof.analysis.measure import unknown_collectives
 from specprof.analysis.measure.unknown_collectives import meeting_kernels, suspected_collectives
+from specprof.analysis.report import analyse
 from specprof.collectors.probe.kernel_names import meaning_of
+from specprof.model.figure import Bound
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.traces import ATTENTION, GEMM, NCCL, Model
 
@@ -83,3 +88,14 @@ def test_a_step_that_a_rank_has_only_in_part_does_no_harm():
 def test_in_a_burst(path, name, expected):
     write_gpu_recording(path, [GpuStep()] * 30, Model(all_reduce=name, skew_us=200), ranks=2)
     assert suspected_collectives(specprof.load(path)) == expected
+
+
+def test_they_make_transfer_a_lower_bound_in_each_replica_and_in_a_comparison(path, monkeypatch):
+    recording = specprof.load(write_gpu_recording(path, [GpuStep()] * 40, Model(), ranks=2))
+    recording.steps["replica"] = 0
+    recording.facts = replace(recording.facts, replicas=2)
+    monkeypatch.setattr(unknown_collectives, "meeting_kernels", lambda _: ["mystery"])
+
+    (replica,) = analyse(recording).ranks.by_replica
+    assert replica.budget.parts_ms["transfer"].bound is Bound.AT_LEAST
+    assert compare(recording, recording).parts["transfer"].a.bound is Bound.AT_LEAST

@@ -8,7 +8,9 @@ import pytest
 import specprof
 from specprof.analysis.observe.runs import numbered_run
 from specprof.analysis.references import References
+from specprof.analysis.report import analyse
 from specprof.analysis.series.scenario import ACCEPTANCE, DRAFT_LENGTH, LINK_LATENCY
+from specprof.analysis.series.step_list import list_steps
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.model.facts import Facts
@@ -108,6 +110,14 @@ def test_a_step_has_its_own_budget_and_absent_times_sort_last(path):
     assert {name: row[name] for name in known} == pytest.approx(known)
     assert listed.order("transfer", True)[[0, -1]].tolist() == [5, 6]
     assert listed.order("transfer", False)[[-2, -1]].tolist() == [5, 6]
+
+
+def test_a_step_that_a_damaged_file_repeats_is_listed_once(path):
+    recording = specprof.load(write_recording(path, [SLOW] * 3))
+    recording.steps = recording.steps.iloc[[0, 1, 1, 2]].reset_index(drop=True)
+    listed = list_steps(analyse(recording))
+    assert listed.numbers.tolist() == [0, 1, 2]
+    assert listed.columns["transfer"].values == pytest.approx([10] * 3)
 
 
 def test_no_step_shows_an_estimate_as_its_own_time(path):

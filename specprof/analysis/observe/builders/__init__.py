@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from specprof.analysis.observe.builders import steps, traces, windows
-from specprof.analysis.observe.estimates.collectives import Estimator
+from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.observations import Observations, Source
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 
-SOURCES = {source.name: source for source in (traces.TRACES, *windows.SOURCES)}
+SOURCES = {each.name: each for each in (traces.TRACES, *windows.SOURCES)}
 
 
 def source_of(facts: Facts) -> Source:
@@ -25,6 +25,6 @@ def observe(
     source = source_of(recording.facts)
     if source is traces.TRACES:
         return traces.observe_traces(recording)
-    if source in windows.SOURCES:
-        return windows.observe_windows(recording, source, estimator, with_prefill)
-    return steps.observe_steps(recording, estimator)
+    if source is steps.RECORDING:
+        return steps.observe_steps(recording, estimator)
+    return windows.observe_windows(recording, source, estimator, with_prefill)

@@ -9,22 +9,19 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.arrays import floats, ratio
-from specprof.analysis.observe.estimates.collectives import (
-    Estimator,
-    with_estimator,
-    with_traced_kernels,
-)
+from specprof.analysis.observe.estimates import Estimator, with_estimator, with_traced_kernels
 from specprof.analysis.observe.observations import (
     COUNTS,
     KINDS,
     OF_COUNTS,
-    Counts,
+    DraftCounts,
     Observations,
     Source,
     stated,
     without_speculation,
 )
-from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps, steps_with_reductions
+from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps, every_step
+from specprof.analysis.observe.traced_steps import steps_with_reductions
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.figure import Absent, Known
 from specprof.model.reasons import Reason, Why
@@ -166,16 +163,16 @@ def _with_same_parts(
     return steps[usable], frozenset(measured)
 
 
-def _counts(recording: Recording) -> Counts:
+def _counts(recording: Recording) -> DraftCounts:
     """As one row, since every step has them all."""
     steps, names = recording.steps, (*COUNTS, "real_drafts")
     if "counts" in recording.facts.absent:
-        return Counts({name: np.zeros(0) for name in names}, recording.drafters)
+        return DraftCounts({name: np.zeros(0) for name in names}, recording.drafters)
     totals = {name: float(steps[name].sum()) for name in names}
     if steps["real_drafts"].hasnans:
         totals["real_drafts"] = np.nan
     depth = _draft_depth(recording)
-    return Counts(
+    return DraftCounts(
         {name: np.array([total]) for name, total in totals.items()},
         recording.drafters,
         speculating=totals["drafts"] > 0 or recording.facts.method is not None,
@@ -248,14 +245,14 @@ def _why_no_collectives(facts: Facts, timed: TimedSteps) -> Reason:
         return Why.BURST_LACKS_REDUCTIONS()
     if facts.continuous:
         return Why.CONTINUOUS_FAILED(stopped or Why.NO_WINDOW_YET())
-    # A reason that the probe gave for the collectives alone comes with its own remedy.
-    if "collectives" in said and said["collectives"] != said.get("verify"):
+    # A file has only the probe's sentence, and some of those already end with the remedy.
+    if "--kernels" in facts.absent.get("collectives", ""):
         return said["collectives"]
     return Why.TAKE_A_BURST(said.get("collectives", Why.HIDDEN_IN_GRAPHS()))
 
 
 def _listing(recording: Recording) -> pd.DataFrame:
-    facts, steps = recording.facts, recording.steps.merge(recording.step_times, "left", "step")
+    facts, steps = recording.facts, every_step(recording)
     slowed = "stall" if facts.continuous and not facts.burst.get("steps") else "burst"
     kinds = steps["kind"].cat.codes.where(steps["kind"].notna())
     columns = {

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from specprof.analysis.observe.builders.steps import of_single_steps, timed_decode_steps
-from specprof.analysis.observe.estimates.clipping import fitted
-from specprof.analysis.observe.estimates.collectives import COMPUTE
-from specprof.analysis.observe.observations import Observations, Source
+from specprof.analysis.observe.estimates import COMPUTE, clipped
+from specprof.analysis.observe.observations import Observations, Source, stated
 from specprof.analysis.observe.timed import TimedSteps, Tracing, exposed
 from specprof.analysis.observe.traced_steps import idle_assumption, kernel_times
 from specprof.model.figure import Absent
@@ -22,8 +21,7 @@ def observe_traces(recording: Recording) -> Observations:
     timed = timed_decode_steps(recording, sums, are_traced=True)
     if len(timed.steps):
         timed = _with_own_kernels(recording, timed)
-    stated = facts.absent.get("collectives")
-    no_collectives = Why.HOOKS_BYPASSED() if stated is None else Why.STATED(stated)
+    no_collectives = stated(facts.absent).get("collectives", Why.HOOKS_BYPASSED())
     no_wait = Why.NEEDS_EVERY_RANK() if "collectives" in timed.measured else no_collectives
     whole_sums = sums if len(sums) or facts.ranks == 1 else Absent(no_collectives)
     absent = {"collectives": no_collectives, "rank_wait": no_wait}
@@ -38,4 +36,4 @@ def _with_own_kernels(recording: Recording, timed: TimedSteps) -> TimedSteps:
     timed = replace(timed, is_profiled=True, has_rank_wait=not is_alone, tracing=tracing)
     kernels = kernel_times(recording, timed.steps)
     own = kernels.assign(**dict.fromkeys(COMPUTE, 0)) if len(kernels.columns) else None
-    return fitted(timed, exposed(timed.collective_sums), own)
+    return clipped(timed, exposed(timed.collective_sums), own)

@@ -16,16 +16,12 @@ import pandas as pd
 
 from specprof.analysis.arrays import floats
 from specprof.analysis.observe.builders.steps import timed_decode_steps
-from specprof.analysis.observe.estimates.collectives import (
-    Estimator,
-    with_estimator,
-    with_traced_kernels,
-)
+from specprof.analysis.observe.estimates import Estimator, with_estimator, with_traced_kernels
 from specprof.analysis.observe.observations import (
     COUNTS,
     KINDS,
     OF_COUNTS,
-    Counts,
+    DraftCounts,
     Observations,
     Source,
     stated,
@@ -88,18 +84,17 @@ def _own_windows(recording: Recording) -> pd.DataFrame:
     windows = recording.windows
     windows = windows[windows["run"].fillna(0) == recording.facts.run]
     own = windows.drop(columns="graph_mode").astype(float)
-    weight = own["request_steps"].fillna(own["assumed_request_steps"])
+    own["weight"] = own["request_steps"].fillna(own["assumed_request_steps"])
     printed = own["accept_length_ppm"] / PPM
-    counted = 1 + own["accepted"] / own["request_steps"].where(own["request_steps"] > 0)
-    tokens_per_step = counted.fillna(printed.where(weight.notna())).mask(own["accepted"] == 0, 1.0)
-    return own.assign(
-        graph_mode=windows["graph_mode"],
-        weight=weight,
-        tokens_per_step=tokens_per_step,
-        accept_length=(1 + own["accepted"] / own["drafts"].where(own["drafts"] > 0)).fillna(
-            printed
-        ),
-    )
+    counted = 1 + _ratio(own, "accepted", "request_steps")
+    tokens = counted.fillna(printed.where(own["weight"].notna()))
+    own["tokens_per_step"] = tokens.mask(own["accepted"] == 0, 1.0)
+    own["accept_length"] = (1 + _ratio(own, "accepted", "drafts")).fillna(printed)
+    return own.assign(graph_mode=windows["graph_mode"])
+
+
+def _ratio(windows: pd.DataFrame, above: str, below: str) -> pd.Series:
+    return windows[above] / windows[below].where(windows[below] > 0)
 
 
 def _own_rows(table: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
@@ -110,7 +105,7 @@ def _own_rows(table: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimated(
-    facts: Facts, counts: Counts, timed: TimedSteps, phases_are_printed: bool
+    facts: Facts, counts: DraftCounts, timed: TimedSteps, phases_are_printed: bool
 ) -> dict[str, Reason]:
     said = stated(facts.estimated)
     estimated = {name.removeprefix("counts."): origin for name, origin in said.items()}
@@ -132,7 +127,7 @@ def _estimated(
     return estimated | {"batch": Why.RUNNING_REQUESTS()}
 
 
-def _why_absent(facts: Facts, counts: Counts, timed: TimedSteps) -> dict[str, Reason]:
+def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[str, Reason]:
     said, no_parts = stated(facts.absent), _why_no_parts(facts)
     absent = dict.fromkeys((*PHASES, "collectives"), no_parts) | said
     if "counts" in said:
@@ -157,7 +152,7 @@ def _why_no_parts(facts: Facts) -> Reason:
 # Counts.
 
 
-def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> Counts:
+def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> DraftCounts:
     facts = recording.facts
     rows = windows[windows["is_total"] == 1] if (windows["is_total"] == 1).any() else windows
     columns = {name: floats(rows[name]) for name in COUNTS}
@@ -166,11 +161,11 @@ def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> Coun
     drafters = _own_rows(recording.window_drafters, windows)
     drafters["drafter"] = drafters["drafter"].map(dict(enumerate(facts.drafters)))
     if windows.empty:
-        return Counts(columns, drafters, draft_depth=facts.draft_depth)
+        return DraftCounts(columns, drafters, draft_depth=facts.draft_depth)
 
     printed = rows[rows["accept_length_ppm"].notna()]
-    speculating = bool(facts.method or len(printed) or rows[list(COUNTS[1:4])].sum().sum())
-    speculating |= bool(windows["verify_ns"].notna().any())
+    has_drafts = len(printed) or rows[["drafts", "drafted", "accepted"]].sum().sum()
+    speculating = bool(facts.method or has_drafts or windows["verify_ns"].notna().any())
     # A line of plain decoding counts zero.
     speculating |= source is LOG and bool(rows["accepted"].isna().all())
     length = None
@@ -180,7 +175,7 @@ def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> Coun
     # Unless the source says otherwise, the engine drafts in every step.
     tokens_per_step = None if "tokens_per_step" in facts.absent else length
     shares = _by_position(recording, windows)
-    return Counts(
+    return DraftCounts(
         columns,
         drafters,
         speculating,
@@ -218,9 +213,8 @@ def _least_depth(rows: pd.DataFrame, shares: list[float] | None) -> int:
 
 def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataFrame:
     """Those whose step time can be trusted, with their `batch` and number of `decode_steps`."""
-    batch = (windows["request_steps"] / windows["steps"].where(windows["steps"] > 0)).fillna(
-        windows["running"].where(windows["running"] > 0)
-    )
+    running = windows["running"].where(windows["running"] > 0)
+    batch = _ratio(windows, "request_steps", "steps").fillna(running)
     rows = windows.assign(batch=batch.clip(lower=1))
     steps = rows["decode_steps"] = rows["weight"] / rows["batch"]
     rows = rows[(rows["step_ns"] > 0) & (steps > 0) & rows["tokens_per_step"].notna()]
@@ -322,7 +316,7 @@ def _listing(windows: pd.DataFrame, timed: pd.DataFrame, speculating: bool) -> p
         "running": latest["running"],
         "waiting": latest["waiting"],
         "accept_length": latest["accept_length"],
-        "accept_rate": latest["accepted"] / latest["drafted"].where(latest["drafted"] > 0),
+        "accept_rate": _ratio(latest, "accepted", "drafted"),
         "tokens_per_step": latest["tokens_per_step"] if counts_steps else np.nan,
         "step_ms": latest["step_ns"] / NS_PER_MS,  # absent where the window may hold idle time
     }

@@ -150,8 +150,6 @@ def step_cost(
     """`plain` is what the baseline was made from."""
     facts, steps = seen.facts, seen.timed.steps
     step_ms, batch = budget.step_ms.value, budget.batch.value
-    if not seen.source.has_single_steps:  # means cannot show what one more token costs
-        return Absent(Why.NEEDS_SINGLE_STEPS())
     if step_ms is None or batch is None:
         return seen.lacking("step_ms")
     if steps["drafted"].hasnans:

@@ -10,20 +10,15 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.arrays import Floats, floats
-from specprof.analysis.observe.estimates.clipping import fitted
-from specprof.analysis.observe.estimates.like_steps import LikeSteps
-from specprof.analysis.observe.timed import (
-    PHASES,
-    TimedSteps,
-    Tracing,
-    exposed,
-    steps_with_reductions,
-)
+from specprof.analysis.observe.like_steps import LikeSteps
+from specprof.analysis.observe.timed import PHASES, TimedSteps, Tracing, exposed
 from specprof.analysis.observe.traced_steps import (
     at_like_load_ms,
+    by_step,
     idle_assumption,
     kernel_times,
     positions,
+    steps_with_reductions,
     traced_decode_steps,
 )
 from specprof.model.facts import Facts
@@ -64,7 +59,7 @@ def with_estimator(timed: TimedSteps, estimator: Estimator | None) -> TimedSteps
         has_rank_wait=False,
         at_other_growths=list,
     )
-    return fitted(estimated, other.assign(total_ns=other["transfer_ns"], ranks_missing=0))
+    return clipped(estimated, other.assign(total_ns=other["transfer_ns"], ranks_missing=0))
 
 
 def with_traced_kernels(recording: Recording, timed: TimedSteps, are_among: bool) -> TimedSteps:
@@ -93,11 +88,10 @@ def with_traced_kernels(recording: Recording, timed: TimedSteps, are_among: bool
     timed = replace(timed, tracing=tracing)
     traced_sums = exposed(recording.traced_sums)
     if takes_collectives:
-        measured, sums = timed.measured | {"collectives"}, likes.sums(traced_sums)
         timed = replace(
             timed,
-            measured=measured,
-            collective_sums=sums,
+            measured=timed.measured | {"collectives"},
+            collective_sums=likes.sums(traced_sums),
             collectives_origin=origin,
             is_profiled=True,
         )
@@ -106,10 +100,9 @@ def with_traced_kernels(recording: Recording, timed: TimedSteps, are_among: bool
     if (likes.load_ratio == 1).all() and (likes.context_ratio == 1).all():
         return _at_own_loads(timed, likes, kernels, 0, 0)
 
-    rows = positions(traced, traced_sums)
-    transfer_ns = np.bincount(rows + 1, traced_sums["transfer_ns"], len(traced) + 1)[1:]
+    transfer_ns = by_step(traced, traced_sums, "transfer_ns")
     compute_ns = floats(traced_kernels.filter(COMPUTE).sum(axis=1))
-    growths = likes.growth(transfer_ns.astype(float)), likes.growth(compute_ns)
+    growths = likes.growth(transfer_ns), likes.growth(compute_ns)
     at_growths = partial(_at_own_loads, timed, likes, kernels)
     return replace(
         at_growths(*growths), at_other_growths=lambda: [at_growths(0, 1), at_growths(1, 0)]
@@ -138,7 +131,7 @@ def _at_own_loads(
         kernels[COMPUTE] = kernels[COMPUTE].mul(factor, axis=0)
         kernels.loc[~likes.is_same_mode, IDLE] = np.nan
         kernels.loc[~likes.is_same_mode, "launch_wait_ns"] = 0
-    return fitted(timed, sums, kernels)
+    return clipped(timed, sums, kernels)
 
 
 def _at_own_contexts(kernels: pd.DataFrame, ratio: Floats, growth: float) -> pd.DataFrame:
@@ -178,3 +171,54 @@ def _waits_for_replicas(recording: Recording) -> bool:
     if lacking.empty or not facts.ranks:
         return False
     return bool(totals["step"].isin(lacking).sum() >= facts.ranks * lacking.nunique())
+
+
+def clipped(
+    timed: TimedSteps, sums: pd.DataFrame, kernels: pd.DataFrame | None = None
+) -> TimedSteps:
+    """Traced and estimated times, cut to what each step's own phases can hold.
+
+    `kernels` has the columns of `kernel_times`, for each step. Tracing inflates idle time and
+    waiting most, so they give way first, in that order.
+    """
+    steps = timed.steps
+    phases = [name for name in PHASES if name in timed.measured]
+    # Each of these tables has a row for each step. Its first column is the time outside the phases.
+    room_ns = np.column_stack([floats(steps[f"{name}_ns"]) for name in ("step", *phases)])
+    room_ns[:, 0] = np.maximum(room_ns[:, 0] - room_ns[:, 1:].sum(axis=1), 0)
+    compute_ns = np.zeros_like(room_ns)
+    rows, columns = positions(steps, sums), np.zeros(len(sums), np.intp)
+    for column, name in enumerate(phases, 1):
+        columns[(sums["phase"] == name).to_numpy()] = column
+        if kernels is not None:
+            compute_ns[:, column] = kernels[f"{name}_compute_ns"]
+    cells = rows * room_ns.shape[1] + columns
+
+    def table(values_ns: Floats) -> Floats:
+        return np.bincount(cells, values_ns, room_ns.size).astype(float).reshape(room_ns.shape)
+
+    def cut(values_ns: Floats, most_ns: Floats, claimed_ns: Floats) -> Floats:
+        share = np.minimum(most_ns / np.maximum(claimed_ns, 1), 1)
+        return np.asarray(np.floor(values_ns * share.ravel()[cells]))
+
+    transfer_ns = floats(sums["transfer_ns"])
+    wait_ns = np.maximum(floats(sums["total_ns"]) - transfer_ns, 0)
+    needed_ns = table(transfer_ns) + compute_ns
+    transfer_ns = cut(transfer_ns, room_ns, needed_ns)
+    spare_ns = np.maximum(room_ns - needed_ns, 0)
+    wait_ns = cut(wait_ns, spare_ns, table(wait_ns))
+    sums = sums.assign(transfer_ns=transfer_ns, total_ns=transfer_ns + wait_ns)
+    if kernels is None:
+        return replace(timed, collective_sums=sums)
+
+    waits_ns = table(wait_ns)
+    spare_ns -= waits_ns
+    times = {
+        f"{name}_idle_ns": np.minimum(floats(kernels[f"{name}_idle_ns"]), spare_ns[:, column])
+        for column, name in enumerate(phases, 1)
+    }
+    if phases == list(PHASES):
+        times["host_busy_ns"] = np.minimum(floats(kernels["host_busy_ns"]), spare_ns[:, 0])
+    launch_share = floats(kernels["launch_wait_ns"]) / np.maximum(waits_ns.sum(axis=1), 1)
+    sums["launch_wait_ns"] = wait_ns * np.minimum(launch_share, 1)[rows]
+    return replace(timed, steps=steps.assign(**times), collective_sums=sums)

@@ -1,1 +1,0 @@
-"""Collectives and idle time for untraced steps, from like traced ones. Start with `collectives`."""
