@@ -59,7 +59,8 @@ def test_the_output_is_as_it_was(command):
 @needs_shared_data
 @pytest.mark.lengthy
 @pytest.mark.parametrize(
-    "command", commands_of({"pasted": [], "gpu-runs": [], "gpu-traces": [pytest.mark.slow]})
+    "command",
+    commands_of({"pasted": [], "gpu-runs": pytest.mark.slow, "gpu-traces": pytest.mark.slow}),
 )
 def test_the_output_for_other_peoples_files_has_the_same_digest(command):
     digests = " ".join(

@@ -67,6 +67,7 @@ def clean_contents(name):
     return contents((REAL | SHORT)[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_changes_nothing(damage):
     for name, clean in (REAL | SHORT).items():
