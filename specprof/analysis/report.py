@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.diagnose.diagnosis import diagnose
-from specprof.analysis.diagnose.verdict import Verdict
+from specprof.analysis.diagnose import Verdict, diagnose
 from specprof.analysis.measure.acceptance import Acceptance, measure_acceptance
 from specprof.analysis.measure.baseline import Baseline, choose_baseline, observe_baseline
 from specprof.analysis.measure.breakdown import Breakdown, break_down
@@ -130,10 +129,7 @@ def analyse(
     suspects = suspected_collectives(recording)
     budget = measure_budget(seen, has_unknown_collectives=bool(suspects))
     against = choose_baseline(plain, seen, budget)
-    breakdown = break_down(seen, against)
-    ranks = measure_ranks(seen, budget, good)
     launch_bound = possibly_launch_bound(seen.timed, facts)
-    hardware = measure_hardware(recording) if facts.hardware else None
     host_functions = top_host_functions(recording)
 
     cost: StepCost | Absent = Absent(Why.NEEDS_SINGLE_STEPS())
@@ -143,7 +139,7 @@ def analyse(
     measurements = Measurements(
         seen, plain, acceptance, budget, against, good, launch_bound, lengths
     )
-    what_if, ceilings = price_causes(measurements), find_ceilings(measurements)
+    what_if = price_causes(measurements)
 
     return Report(
         facts=facts,
@@ -153,7 +149,7 @@ def analyse(
         lost_steps=facts.lost_steps + recording.unreadable_steps,
         damaged=recording.damaged,
         acceptance=acceptance,
-        breakdown=breakdown,
+        breakdown=break_down(seen, against),
         drafters=total_drafters(seen),
         budget=budget,
         prefill_share=seen.timed.prefill_share,
@@ -162,13 +158,13 @@ def analyse(
         by_load=by_load(seen),
         collectives=total_collectives(seen.whole_sums),
         suspected_collectives=suspects,
-        ranks=ranks,
+        ranks=measure_ranks(seen, budget, good),
         graph_modes=graph_modes(seen.timed),
         possibly_launch_bound=launch_bound,
         kernels=total_kernels(recording),
         burst=summarise_burst(seen),
         continuous=summarise_continuous(recording),
-        hardware=hardware,
+        hardware=measure_hardware(recording) if facts.hardware else None,
         # Nobody misses them while host time is small.
         host_functions=host_functions
         if is_worthwhile(what_if["host"])
@@ -177,6 +173,6 @@ def analyse(
         by_draft_length=lengths,
         concurrency=break_even_concurrency(cost, lengths, against),
         what_if=what_if,
-        ceilings=ceilings,
-        verdict=diagnose(measurements, what_if, ceilings, breakdown, ranks),
+        ceilings=find_ceilings(measurements),
+        verdict=diagnose(measurements, by_falling_gain(what_if)),
     )

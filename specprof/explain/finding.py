@@ -1,8 +1,16 @@
-"""What a finding is."""
+"""What a finding is, and what a file in `findings` defines to give one."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from specprof.analysis.predict.pricing import WhatIf
+from specprof.analysis.report import Report
+from specprof.explain.advice.case import Advice
+from specprof.explain.figures import PROSE, shown
+from specprof.model.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -11,3 +19,48 @@ class Finding:
     evidence: str
     advice: str
     confirm: str = ""  # how to see whether the change helped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    name: str
+    advice: Advice  # for any engine, so it names no flag
+    confirm: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptom(Cause):
+    """A cause that a rule finds. These follow the priced causes."""
+
+    place: int  # in the list of findings, lowest first
+    evidence: Callable[[Report], str | None]  # the rule: nothing where it is not met
+    excuse: str = ""  # for the verdict, if it changes what a poor acceptance means
+
+
+class WhatIfWords(NamedTuple):
+    title: str  # what the verdict calls the cause
+    assumption: str
+    evidence: str
+    fuller_evidence: str = ""  # where its finding says more
+    # For where the gain is only an upper bound: which figure is one, and how to get a firm one.
+    bounded_figure: str = ""
+    remedy: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PricedCause(Cause):
+    """One that `analysis.predict` prices. It is a finding where its gain is worthwhile."""
+
+    words: Callable[[Report, WhatIf], WhatIfWords]
+
+
+def in_compare(should_move: str) -> str:
+    return f"In `specprof compare BEFORE AFTER`, under the same load, {should_move}."
+
+
+def in_ms(time_ms: Figure) -> str:
+    return shown(time_ms, ".2f", " ms", PROSE)
+
+
+def of_step(part_ms: Figure, report: Report) -> str:
+    return f"{in_ms(part_ms)} of a {report.measurements.step_ms:.2f} ms step"

@@ -31,6 +31,8 @@ def named_ranks(ranks: list[int]) -> str:
     return f"ranks {spans}" if len(ranks) > 1 else f"rank {spans}"
 
 
-def named_late_ranks(late: WaitedFor) -> str:
-    ranks = named_ranks(late.ranks)
-    return f"{ranks} on {', '.join(late.nodes)}" if late.nodes else ranks
+def named_late_ranks(*groups: WaitedFor) -> str:
+    return " and ".join(
+        named_ranks(late.ranks) + (f" on {', '.join(late.nodes)}" if late.nodes else "")
+        for late in groups
+    )

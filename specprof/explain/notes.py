@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specprof.analysis.report import Report
-from specprof.explain.advice.fusion import without_fusion
+from specprof.explain.advice.choosing import without_fusion
 from specprof.explain.names import named_ranks
 from specprof.explain.reasons import counted
 from specprof.model.facts import Facts

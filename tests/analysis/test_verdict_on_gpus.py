@@ -7,7 +7,7 @@ import pytest
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.explain.advice.fusion import FUSION_OFF
+from specprof.explain.advice.choosing import FUSION_OFF
 from specprof.explain.explanation import explain
 from specprof.records import GraphMode
 from specprof.reports.json_report import as_json

@@ -7,12 +7,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from specprof.explain.advice.case import Setup
+from specprof.explain.advice.choosing import ENGINES, checked_release, quoted_names
+from specprof.explain.explanation import KNOWN_CAUSES, advice_for
 from specprof.collectors.engines.registry import with_traits
-from specprof.explain.advice.choosing import advise
-from specprof.explain.advice.releases import checked_release
-from specprof.explain.advice.row import quoted_names
-from specprof.explain.advice.server import Server
-from specprof.explain.advice.table import CONFIRM, GENERAL, ROWS
 from specprof.model.facts import Facts
 from specprof.model.traits import Lookup
 
@@ -46,6 +44,16 @@ TUNED = {
 }
 PLAIN = {"prompt_lookup_min": 5, "prompt_lookup_max": 5, "tp_size": 4, "topk": 1}
 PLAIN |= {"tensor_parallel_size": 4, "async_scheduling": False, "disable_overlap_schedule": True}
+# The engine, or None for any; the cause; the sentence.
+ROWS = [
+    *((None, name, text) for name, cause in KNOWN_CAUSES.items() for text in cause.advice.values()),
+    *(
+        (name, cause, text)
+        for name, engine in ENGINES.items()
+        for case, text in engine.ADVICE.items()
+        for cause in case.causes.split()
+    ),
+]
 GPU_ONLY = re.compile("PCIE|graph|eager|gpu-|_gpu|numa|mem-fraction|async|overlap|SPEC_V2|fp8")
 
 
@@ -60,7 +68,7 @@ def server(engine, version, method, device="cuda", depth=5, hardware=None, **set
 
 
 def change(cause, *about, best=None, **settings):
-    return advise(cause, server(*about, **settings), best).change
+    return advice_for(cause, server(*about, **settings), best)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +86,7 @@ def everything():
         for version, method, setup in itertools.product(versions, (*METHODS[engine], None), setups):
             *machine, settings, best = setup
             facts = server(engine, version, method, *machine, **settings)
-            given += [(facts, best, cause, advise(cause, facts, best).change) for cause in CONFIRM]
+            given += [(facts, best, c, advice_for(c, facts, best)) for c in KNOWN_CAUSES]
     return given
 
 
@@ -92,24 +100,25 @@ def test_every_change_is_one_to_three_sentences(everything):
 def test_every_row_is_given_to_some_server(everything):
     texts = {(facts.engine, cause, text) for facts, _, cause, text in everything}
     unused = []
-    for engine, rows in [*ROWS.items(), (None, GENERAL)]:
-        for row, cause in [(one, cause) for one in rows for cause in one.causes.split()]:
-            pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"{\w+}", row.text))))
-            if not any(
-                c == cause and engine in (e, None) and pattern.search(t) for e, c, t in texts
-            ):
-                unused.append((cause, row.text))
+    for engine, cause, text in ROWS:
+        pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"{\w+}", text))))
+        if not any(c == cause and engine in (e, None) and pattern.search(t) for e, c, t in texts):
+            unused.append((cause, text))
     assert unused == []
 
 
+def test_every_case_of_an_engine_names_a_cause():
+    assert all(case.causes for engine in ENGINES.values() for case in engine.ADVICE)
+
+
 def test_no_name_stands_outside_backticks():
-    for row in itertools.chain(GENERAL, *ROWS.values()):
-        prose = re.sub(r"`[^`]*`|{\w+}", "", row.text)
-        assert not re.search(r'(^|\s)-|[_="`]', prose), row.text
+    for _, _, text in ROWS:
+        prose = re.sub(r"`[^`]*`|{\w+}", "", text)
+        assert not re.search(r'(^|\s)-|[_="`]', prose), text
 
 
 def test_general_rows_name_nothing_of_an_engine():
-    assert [row.text for row in GENERAL if quoted_names(row.text)] == []
+    assert [text for engine, _, text in ROWS if engine is None and quoted_names(text)] == []
 
 
 def test_no_gpu_flag_is_advised_without_a_gpu(everything):
@@ -146,7 +155,7 @@ def test_todays_method_is_not_advised(everything):
     ids=lambda value: str(value)[:30],
 )
 def test_an_unchecked_release_gets_advice_without_flags(engine, version, method):
-    for cause in CONFIRM:
+    for cause in KNOWN_CAUSES:
         text = change(cause, engine, version, method, best=2, **PLAIN)
         assert text
         assert quoted_names(text) == []
@@ -180,8 +189,8 @@ ODD = st.sampled_from(["`--evil`", "{length}", "\x1b[2Jevil", "ngram,evil", "eag
 @example(("vllm", "0.10.2"), "ngram", "cuda", 0, {"tensor_parallel_size": 200_000})
 def test_nothing_odd_from_a_server_is_repeated(release, method, device, depth, settings):
     facts = server(*release, method, device, depth, **settings)
-    for cause in CONFIRM:
-        text = advise(cause, facts, 2).change
+    for cause in KNOWN_CAUSES:
+        text = advice_for(cause, facts, 2)
         assert text
         assert not re.search(r"evil|[{\x1b]|None| -\d|\d{6}", text), text
 
@@ -259,9 +268,9 @@ def test_sglangs_pcie_all_reduce_is_advised_where_it_can_help(version, differenc
 
 def test_the_pcie_all_reduce_is_not_advised_once_a_burst_has_seen_it():
     facts = server("sglang", "1.0.1", "eagle3", tp_size=8)
-    assert Server(facts).suits_pcie_kernels
+    assert Setup(facts).suits_pcie_kernels
     seen = facts.updated({"kernels": ["void flashinfer::comm::pcie_ipc::ipc_rsag_kernel<8>()"]})
-    assert "PCIE" not in advise("interconnect", seen).change
+    assert "PCIE" not in advice_for("interconnect", seen)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from specprof.collectors.engines.registry import with_traits
-from specprof.explain.advice.releases import CHECKED, checked_release, release
+from specprof.explain.advice.case import release
+from specprof.explain.advice.choosing import ENGINES, checked_release
 from specprof.model.facts import Facts
 from tests.rigs import control
 from tests.rigs.llamacpp import LlamaCpp
@@ -84,7 +85,7 @@ def releases(*engines):
 
 @pytest.mark.parametrize("engine", RELEASES)
 def test_flags_are_given_only_between_releases_that_are_checked(engine):
-    assert CHECKED[engine] == (RELEASES[engine][0], RELEASES[engine][-1])
+    assert ENGINES[engine].CHECKED == (RELEASES[engine][0], RELEASES[engine][-1])
     assert set(IN_CI[engine]) <= set(RELEASES[engine])
 
 
@@ -113,7 +114,7 @@ def test_a_llamacpp_build_defines_every_name(engine, build):
 def test_the_installed_transformers_defines_every_name():
     source = Source("transformers", Path(importlib.util.find_spec("transformers").origin).parent)
     defined = advice_definitions.transformers(source)
-    rows, missing = check_advice("transformers", CHECKED["transformers"][1], defined)
+    rows, missing = check_advice("transformers", ENGINES["transformers"].CHECKED[1], defined)
     assert missing == []
     assert rows > 5
     assert lacking("`num_output_tokens=3`", defined) == ["num_output_tokens"]

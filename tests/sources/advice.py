@@ -4,9 +4,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from specprof.explain.advice.releases import release
-from specprof.explain.advice.row import quoted_names
-from specprof.explain.advice.table import ROWS
+from specprof.explain.advice.case import release
+from specprof.explain.advice.choosing import ENGINES, quoted_names
 
 # Each name that a release defines, with the words that it takes as a value.
 Defined = dict[str, set[str]]
@@ -43,6 +42,7 @@ def check_advice(engine: str, version: str, defined: Defined) -> tuple[int, list
 
     A release that is newer than any checked is held to the rows that have no end.
     """
-    texts = [row.text for row in ROWS[engine] if row.holds_in(release(version))]
+    advice = ENGINES[engine].ADVICE
+    texts = [text for case, text in advice.items() if case.holds_in(release(version))]
     missing = {name for text in texts for name in lacking(text, defined)}
     return len(list(filter(quoted_names, texts))), sorted(missing)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,13 +26,16 @@ NOTICEABLE_SHARE = 0.01  # of the step; less is left out of the evidence
 class WhatIf:
     gain: Known  # of a lower bound, the interval has the other end where one is known
     todays_tokens_per_s: Figure
-    assumption: str
-    evidence: str
+    # The figures that it rests on, by name, where no other part of a report has them.
+    basis: dict[str, Known] = field(default_factory=dict)
     is_launch_bound: bool = False  # most of the gain is idle time inside the phases
 
     @property
     def tokens_per_s(self) -> Figure:
         return self.gain * self.todays_tokens_per_s
+
+    def based_on(self, **figures: Known) -> WhatIf:
+        return replace(self, basis=self.basis | figures)
 
     def at_least(self, is_bound: bool = True) -> WhatIf:
         return replace(self, gain=self.gain.bounded(Bound.AT_LEAST)) if is_bound else self
@@ -62,6 +65,10 @@ class Measurements:
         return self.seen.timed
 
     @property
+    def plain_steps(self) -> TimedSteps | None:
+        return self.plain.timed if isinstance(self.plain, Observations) else None
+
+    @property
     def step_ms(self) -> float:
         return float(self.sampled.step_ms[0])
 
@@ -81,29 +88,21 @@ class Measurements:
         drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])
         return self.timed.mean_ms(steps, drafted_ns), bool(like_ns.isna().mean() <= 0.5)
 
-    def priced(
-        self, gain: Sampled | float, assumption: str, evidence: str, bound: Bound | None = None
-    ) -> WhatIf:
+    def priced(self, gain: Sampled | float, bound: Bound | None = None) -> WhatIf:
         gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
         figure = predicted(float(gains[0])).within(self.timed.blocks.interval(gains, least=1))
-        return WhatIf(figure.bounded(bound), self.budget.tokens_per_s, assumption, evidence)
+        return WhatIf(figure.bounded(bound), self.budget.tokens_per_s)
 
-    def saving(
-        self, saved_ms: Sampled | float, assumption: str, evidence: str, bound: Bound | None = None
-    ) -> WhatIf:
+    def saving(self, saved_ms: Sampled | float, bound: Bound | None = None) -> WhatIf:
         step_ms = self.sampled.step_ms
-        left_ms = np.maximum(step_ms - saved_ms, step_ms / 1000)
-        return self.priced(step_ms / left_ms, assumption, evidence, bound)
+        return self.priced(step_ms / np.maximum(step_ms - saved_ms, step_ms / 1000), bound)
 
-    def saving_despite(
-        self, saved_ms: Sampled, doubted_ms: Sampled, assumption: str, evidence: str, doubt: str
-    ) -> WhatIf:
+    def saving_despite(self, saved_ms: Sampled, doubted_ms: Sampled) -> WhatIf:
         """A lower bound if the gain is worthwhile without the doubted time; else an upper one."""
-        whole = self.saving(saved_ms, assumption, evidence, Bound.AT_MOST)
-        sure = self.saving(saved_ms - doubted_ms, assumption, f"{evidence}; {doubt}")
+        whole, sure = self.saving(saved_ms, Bound.AT_MOST), self.saving(saved_ms - doubted_ms)
         if sure.gain.value < WORTHWHILE_GAIN:
             return whole
-        return sure.spanning(whole).at_least()
+        return sure.spanning(whole).at_least().based_on(allowed_ms=predicted(float(doubted_ms[0])))
 
     def launch_wait_ms(self, phase: str | None = None) -> Sampled:
         """The rank wait that is due to another rank's launch gaps, in that phase or in all."""
@@ -113,19 +112,6 @@ class Measurements:
         sums = sums if phase is None else sums[sums["phase"] == phase]
         return self.timed.mean_ms(sums, sums["launch_wait_ns"])
 
-    def share(self, part_ms: Figure) -> str:
-        return f"{amount(part_ms)} of a {self.step_ms:.2f} ms step"
-
-    def doubt(self, phase: str) -> str:
-        is_doubted = phase in self.possibly_launch_bound
-        return "; it has no full CUDA graph, so may be launch-bound" if is_doubted else ""
-
-    def without_idle(self, phase: str) -> str:
-        idle_ms = self.budget.idle_ms.get(phase)
-        if idle_ms is None or idle_ms.value < NOTICEABLE_SHARE * self.step_ms:
-            return ""
-        return f"; its idle time, {amount(idle_ms)}, is priced under host"
-
 
 def by_falling_gain(what_if: dict[str, WhatIf | Absent]) -> dict[str, WhatIf]:
     priced = [(cause, price) for cause, price in what_if.items() if isinstance(price, WhatIf)]
@@ -134,7 +120,3 @@ def by_falling_gain(what_if: dict[str, WhatIf | Absent]) -> dict[str, WhatIf]:
 
 def is_worthwhile(price: WhatIf | Absent) -> bool:
     return isinstance(price, WhatIf) and price.gain.value >= WORTHWHILE_GAIN
-
-
-def amount(ms: Figure) -> str:
-    return shown(ms, ".2f", " ms", PROSE)

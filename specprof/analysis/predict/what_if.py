@@ -12,11 +12,10 @@ import pandas as pd
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.observe.timed import TimedSteps, has_any
 from specprof.analysis.predict.forecast import DraftLength
-from specprof.analysis.predict.host_price import price_host
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, Measurements, WhatIf, amount
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
-from specprof.model.figure import Absent, Bound, Known, predicted
+from specprof.model.figure import Absent, Bound, Known, derived, measured, predicted
 from specprof.model.reasons import Why
 
 GOOD_DRAFTER_POSITIONS = 3
@@ -27,15 +26,6 @@ WIDEST_TOKEN_BYTES = 32 * 1024  # a hidden size of 16,384 in 16 bits
 FUSED_WORK_US, FUSED_WORK_GB_PER_S = 10.0, 100.0
 MOST_ALLOWED_SLOWDOWN = 1.2  # steps that tracing slowed by more say little of the others' waiting
 OPEN_RANGE = 1.02  # between the ends of a range that counts as one figure
-CAUSES = (
-    "proposer",
-    "interconnect",
-    "rank-skew",
-    "draft-cost",
-    "verify-cost",
-    "host",
-    "draft-length",
-)
 SPECULATION_CAUSES = ("proposer", "draft-cost", "verify-cost", "draft-length")
 TRACED_CAUSES = ("interconnect", "rank-skew", "draft-cost", "verify-cost", "host")
 
@@ -66,45 +56,39 @@ def _price(cause: str, m: Measurements) -> WhatIf | Absent:
 def _proposer_by_counts(m: Measurements) -> WhatIf | Absent:
     """As if the step time stayed the same."""
     acceptance = m.acceptance
-    today = acceptance.tokens_per_step.value
-    depth = acceptance.draft_depth or m.seen.counts.least_depth
+    today, depth = acceptance.tokens_per_step, acceptance.draft_depth or m.seen.counts.least_depth
     if not acceptance.is_measured:
         return Absent(Why.NEEDS_COUNTS())
-    evidence = f"{today or 0:.2f} tokens a step"
-    if today is None and acceptance.accept_length.value is not None:
-        today = acceptance.accept_length.value  # steps without a draft can only lower it
-        evidence = f"at most {today:.2f} tokens a step"
-    elif today is None and acceptance.drafted.value:
+    if isinstance(today, Absent) and isinstance(acceptance.accept_length, Known):
+        today = acceptance.accept_length.bounded(Bound.AT_MOST)  # steps without a draft lower it
+    elif isinstance(today, Absent) and acceptance.drafted.value:
         return Absent(Why.NEEDS_DRAFTS_OR_STEPS())
-    if today is None or depth is None or today <= 0:
+    if isinstance(today, Absent) or depth is None or today.value <= 0:
         return Absent(Why.NO_DRAFT())
     positions = min(depth, GOOD_DRAFTER_POSITIONS)
     good = sum(m.references.acceptance**position for position in range(positions + 1))
-    if acceptance.coverage.value is not None:
-        evidence += f", with a real draft in {acceptance.coverage.value:.0%} of steps"
     may_be_deeper = acceptance.draft_depth is None and depth < GOOD_DRAFTER_POSITIONS
-    assumption = f"a drafter at {good:.2f} tokens a step"
-    price = WhatIf(predicted(max(good / today, 1.0)), m.budget.tokens_per_s, assumption, evidence)
-    return price.at_least(may_be_deeper or isinstance(acceptance.tokens_per_step, Absent))
+    basis = {"todays_tokens": today, "good_tokens": predicted(good)}
+    price = WhatIf(predicted(max(good / today.value, 1.0)), m.budget.tokens_per_s, basis)
+    return price.at_least(may_be_deeper or today.bound is Bound.AT_MOST)
 
 
 def _proposer(m: Measurements) -> WhatIf | Absent:
     by_counts = _proposer_by_counts(m)
     if isinstance(by_counts, Absent) or not m.budget.steps:
         return by_counts
-    gain, assumption, evidence = by_counts.gain, by_counts.assumption, by_counts.evidence
+    gain = by_counts.gain
     if gain.value == 1:
-        return m.priced(1.0, assumption, evidence, gain.bound)
+        return m.priced(1.0, gain.bound).based_on(**by_counts.basis)
 
     steps, (new_step_ms, is_known) = m.timed.steps, m.drafted_step_ms
-    if not is_known:
-        assumption += " and today's step time"
     accepted, request_steps = (
         m.timed.blocks.over(steps["step"], steps[name]) for name in ("accepted", "request_steps")
     )
     noise = relative(1 + accepted / np.maximum(request_steps, 1e-9))
     gains = gain.value / noise * m.sampled.step_ms / new_step_ms
-    return m.priced(gains, assumption, evidence, gain.bound)
+    price = m.priced(gains, gain.bound).based_on(**by_counts.basis)
+    return price if is_known else price.based_on(assumed_step_ms=predicted(m.step_ms))
 
 
 def _interconnect(m: Measurements) -> WhatIf | Absent:
@@ -117,25 +101,17 @@ def _interconnect(m: Measurements) -> WhatIf | Absent:
 
 
 def _known_collectives(m: Measurements) -> WhatIf | Absent:
-    transfer_ms, sums, good = m.budget.parts_ms["transfer"], m.timed.collective_sums, m.references
+    transfer_ms, sums = m.budget.parts_ms["transfer"], m.timed.collective_sums
     if isinstance(transfer_ms, Absent):
         return Absent(Why.COLLECTIVES_NOT_MEASURED())
-    calls = float(sums["calls"].sum()) / m.budget.steps
-    evidence = f"transfer takes {m.share(transfer_ms)}, in {calls:.0f} collectives"
-    if has_any(sums, "bytes_derived"):
-        evidence += " whose sizes are derived from the tokens in a step"
-    elif sums["bytes"].hasnans:
-        evidence += " whose sizes are not all measured"
-    assumption = f"a link of {good.link_latency_us:g} µs and {good.link_gb_per_s:g} GB/s"
-    slow_ns = np.maximum(excess_transfer_ns(m.timed, good), 0)
+    slow_ns = np.maximum(excess_transfer_ns(m.timed, m.references), 0)
     saved_ms = m.timed.mean_ms(sums, slow_ns)
     if m.budget.ranks_are_missing or message_sizes_bytes(m.timed).hasnans:
-        return m.saving(saved_ms, assumption, evidence, Bound.AT_MOST)
+        return m.saving(saved_ms, Bound.AT_MOST)
     if not m.budget.has_fused_kernels:
-        return m.saving(saved_ms, assumption, evidence)
+        return m.saving(saved_ms)
     fused_ms = m.timed.mean_ms(sums, np.minimum(fused_work_ns(m.timed), slow_ns))
-    doubt = f"the gain allows {fused_ms[0]:.2f} ms for the work that is fused into them"
-    return m.saving_despite(saved_ms, fused_ms, assumption, evidence, doubt)
+    return m.saving_despite(saved_ms, fused_ms)
 
 
 def excess_transfer_ns(timed: TimedSteps, link: References) -> pd.Series:
@@ -169,19 +145,15 @@ def _rank_skew(m: Measurements) -> WhatIf | Absent:
         return Absent(Why.NEEDS_EVERY_RANK())
     if isinstance(wait_ms, Absent):
         return Absent(Why.COLLECTIVES_NOT_MEASURED())
-    evidence = f"ranks wait for each other for {m.share(wait_ms)}"
     launch_ms = m.launch_wait_ms()
-    if launch_ms[0] >= NOTICEABLE_SHARE * m.step_ms:
-        evidence += f"; {launch_ms[0]:.2f} ms of that is for launch gaps, and priced under host"
     saved_ms = m.sampled.parts_ms["rank_wait"] - launch_ms
-    assumption = "ranks that never wait for each other"
     bound = Bound.AT_MOST if wait_ms.bound is Bound.AT_MOST else None
     slowdown = m.timed.tracing.slowdown if m.timed.tracing else None
     if bound is None or slowdown is None or slowdown > MOST_ALLOWED_SLOWDOWN:
-        return m.saving(saved_ms, assumption, evidence, bound)
-    added_ms = (slowdown - 1) * m.sampled.step_ms
-    doubt = f"the gain allows for the {added_ms[0]:.2f} ms that tracing added to a step"
-    return m.saving_despite(saved_ms, added_ms, assumption, evidence, doubt)
+        price = m.saving(saved_ms, bound)
+    else:
+        price = m.saving_despite(saved_ms, (slowdown - 1) * m.sampled.step_ms)
+    return price.based_on(launch_wait_ms=derived(float(launch_ms[0]), *m.budget.idle_ms.values()))
 
 
 def _draft_cost(m: Measurements) -> WhatIf | Absent:
@@ -193,18 +165,12 @@ def _draft_cost(m: Measurements) -> WhatIf | Absent:
         return Absent(Why.NEEDS_COUNTS())
     depth = m.acceptance.draft_depth or _mean_draft_length(m.acceptance)
     share = max(m.references.draft_share * depth, m.references.draft_floor)
-    assumption = f"drafting at {share:.0%} of the verify time"
-    evidence = f"drafting takes {m.share(draft_ms)}"
-    if isinstance(m.budget.catch_up_ms, Known):
-        evidence += f", with {amount(m.budget.catch_up_ms)} of catch-up"
     # A log may time drafting alone. Verifying is then at most the rest of the step.
     drafting_ms = m.sampled.phase_ms["draft"]
-    saved_ms = drafting_ms - share * m.sampled.phase_ms.get(
-        "verify", m.sampled.step_ms - drafting_ms
-    )
+    rest_ms = m.sampled.step_ms - drafting_ms
+    saved_ms = drafting_ms - share * m.sampled.phase_ms.get("verify", rest_ms)
     saved_ms = saved_ms - m.sampled.idle_ms.get("draft", 0) - m.launch_wait_ms("draft")
-    price = m.saving(saved_ms, assumption, evidence + m.doubt("draft") + m.without_idle("draft"))
-    return price.at_least(lacks_verify)
+    return m.saving(saved_ms).at_least(lacks_verify).based_on(good_share=predicted(share))
 
 
 def _mean_draft_length(acceptance: Acceptance) -> int:
@@ -223,13 +189,34 @@ def _verify_cost(m: Measurements) -> WhatIf | Absent:
     if tokens.hasnans or tokens.mean() > MOST_TOKENS_FOR_CHEAP_VERIFY:
         return Absent(Why.TOO_MANY_TOKENS(MOST_TOKENS_FOR_CHEAP_VERIFY))
     plain_ms, ratio = m.baseline.without_collectives_ms, m.references.verify_ratio
-    return m.saving(
-        m.sampled.parts_ms["verify"] - m.sampled.idle_ms.get("verify", 0) - ratio * plain_ms,
-        f"verifying at {ratio:g} times a plain step",
-        f"verifying takes {amount(verify_ms)}, and a plain step {plain_ms:.2f} ms"
-        + m.doubt("verify")
-        + m.without_idle("verify"),
+    saved_ms = m.sampled.parts_ms["verify"] - m.sampled.idle_ms.get("verify", 0) - ratio * plain_ms
+    return m.saving(saved_ms).based_on(plain_ms=derived(plain_ms, m.baseline.step_ms))
+
+
+def _host(m: Measurements) -> WhatIf | Absent:
+    """Its own work, and the time that the GPU waits for its launches.
+
+    Kernels that run between the phases are in the budget's `host`, and are left out here.
+    """
+    parts_ms, step_ms, share = m.sampled.parts_ms, m.sampled.step_ms, m.references.host_share
+    is_whole = "host" in parts_ms and "sample" in parts_ms
+    # The idle time inside sampling is counted with the whole of that.
+    idle_ms = sum((ms for phase, ms in m.sampled.idle_ms.items() if phase != "sample"), 0 * step_ms)
+    wait_ms = m.launch_wait_ms()
+    launch_ms = idle_ms + wait_ms
+    if not is_whole and launch_ms[0] <= share * step_ms[0]:
+        return Absent(Why.NEEDS_HOST_TIME())
+    busy_ms = 0 * step_ms if m.sampled.host_busy_ms is None else m.sampled.host_busy_ms
+    work_ms = parts_ms["host"] - busy_ms + parts_ms["sample"] if is_whole else 0 * step_ms
+    price = m.saving(step_ms - (step_ms - work_ms - launch_ms) / (1 - share)).based_on(
+        idle_ms=derived(float(idle_ms[0]), *m.budget.idle_ms.values()),
+        launch_wait_ms=derived(float(wait_ms[0]), *m.budget.idle_ms.values()),
     )
+    host, sample = m.budget.parts_ms["host"], m.budget.parts_ms["sample"]
+    if is_whole and isinstance(host, Known) and isinstance(sample, Known):
+        price = price.based_on(work_ms=derived(float(work_ms[0]), host, sample))
+    price = price.at_least(bool(m.possibly_launch_bound))
+    return replace(price, is_launch_bound=bool(launch_ms[0] > work_ms[0]))
 
 
 def best_draft_length(lengths: list[DraftLength]) -> DraftLength:
@@ -241,21 +228,13 @@ def _draft_length(m: Measurements) -> WhatIf | Absent:
     if isinstance(m.draft_lengths, Absent):
         return m.draft_lengths
     best, today = best_draft_length(m.draft_lengths), m.draft_lengths[-1]
-    evidence = (
-        f"a draft of {best.k} would give an estimated {best.tokens_per_step.value:.2f} tokens in "
-        f"{best.step_ms.value:.2f} ms, and that of {today.k} gives "
-        f"{today.tokens_per_step.value:.2f} in {today.step_ms.value:.2f} ms"
-    )
-    if best is today:
-        evidence = f"no draft shorter than {today.k} is sure to be faster"
     sure = best.tokens_per_s_range[0].value / today.tokens_per_s.value
     hopeful = max(m.draft_lengths, key=lambda length: length.tokens_per_s_range[1].value)
     possible = hopeful.tokens_per_s_range[1].value / today.tokens_per_s.value
     intervals = [length.tokens_per_s.interval for length in m.draft_lengths]
-    assumption = f"a draft length of {best.k}"
+    price = m.priced(sure)
     if best is today and possible > OPEN_RANGE:
-        assumption = f"today's draft length; {hopeful.k} might be better"
-    price = m.priced(sure, assumption, evidence)
+        price = price.based_on(hopeful_length=predicted(hopeful.k))
     if best.tokens_per_s.interval is not None:
         ends = best.tokens_per_s.interval[0], max(each[1] for each in intervals if each)
         low, high = (max(end / today.tokens_per_s.value, 1.0) for end in ends)
@@ -264,10 +243,12 @@ def _draft_length(m: Measurements) -> WhatIf | Absent:
 
 
 PRICERS: dict[str, Callable[[Measurements], WhatIf | Absent]] = {
+    "proposer": _proposer,
     "interconnect": _interconnect,
     "rank-skew": _rank_skew,
     "draft-cost": _draft_cost,
     "verify-cost": _verify_cost,
-    "host": price_host,
+    "host": _host,
     "draft-length": _draft_length,
 }
+CAUSES = tuple(PRICERS)

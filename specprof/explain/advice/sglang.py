@@ -1,251 +1,166 @@
-"""The advice table's rows for SGLang."""
+"""Advice for SGLang."""
 
 from __future__ import annotations
 
-from specprof.explain.advice.row import Row
-from specprof.explain.advice.server import Server
+from specprof.explain.advice import phrases
+from specprof.explain.advice.case import Advice, Case, Setup
+
+CHECKED = ("0.5.3", "1.0.1")
+FUSION_OFF = "SGLang 0.5.23 to 1.0.1 takes `--enforce-disable-flashinfer-allreduce-fusion`"
+GRAPHS_BY_PHASE, PCIE_KERNELS = "0.5.14", "0.5.21"
 
 EAGLE3 = "`--speculative-algorithm EAGLE3` with `--speculative-draft-model-path`"
-PCIE_KERNELS = "0.5.21"
-GRAPHS_BY_PHASE = "0.5.14"
 
 
-def _drafts_in_steps(server: Server) -> bool:
+def _is_ngram(setup: Setup) -> bool:
+    return setup.runs("ngram")
+
+
+def _drafts_in_steps(setup: Setup) -> bool:
     """Workers such as DFlash draft a whole block at once, and have flags of their own."""
-    return server.uses("eagle", "standalone")
+    return setup.uses("eagle", "standalone")
 
 
-def _is_tree(server: Server) -> bool:
-    return (server.count("topk") or 1) > 1
+def _drafts_a_tree(setup: Setup) -> bool:
+    return _drafts_in_steps(setup) and (setup.count("topk") or 1) > 1
 
 
-def _splits_attention(server: Server) -> bool:
-    return server.is_on("enable_dp_attention") or (server.count("attn_dp_size") or 1) > 1
+def _splits_attention(setup: Setup) -> bool:
+    return setup.is_on("enable_dp_attention") or (setup.count("attn_dp_size") or 1) > 1
 
 
-def _suits_pcie_kernels(server: Server) -> bool:
+def _suits_pcie_kernels(setup: Setup) -> bool:
     # The custom all-reduce is asked first, and takes any two GPUs with P2P.
-    has_custom = server.tp == 2 and not server.is_on("disable_custom_all_reduce")
+    has_custom = setup.tp == 2 and not setup.is_on("disable_custom_all_reduce")
     return (
-        server.suits_pcie_kernels
-        and server.facts.settings.get("dtype", "auto") in ("auto", "bfloat16")
-        and not _splits_attention(server)  # only the plain tensor-parallel group is served
-        and not (has_custom and any(pair.has_p2p for pair in server.pairs))
+        setup.suits_pcie_kernels
+        and setup.facts.settings.get("dtype", "auto") in ("auto", "bfloat16")
+        and not _splits_attention(setup)  # only the plain tensor-parallel group is served
+        and not (has_custom and any(pair.has_p2p for pair in setup.pairs))
     )
 
 
-def _lacks_overlap(server: Server) -> bool:
-    is_off = server.is_on("disable_overlap_schedule")
-    return server.is_cuda and is_off and not server.is_pipelined
+def _lacks_overlap(setup: Setup) -> bool:
+    is_off = setup.is_on("disable_overlap_schedule")
+    return setup.is_cuda and is_off and not setup.is_pipelined
 
 
-def _shallower_tree(server: Server) -> dict[str, int | None]:
-    topk, tokens = server.count("topk"), server.count("speculative_num_draft_tokens") or None
-    if topk and tokens and server.new_length:
+def _shallower_tree(setup: Setup) -> dict[str, int | None]:
+    topk, tokens = setup.count("topk"), setup.count("speculative_num_draft_tokens") or None
+    if topk and tokens and setup.new_length:
         # The tree cannot have more nodes than were drafted: topk, and then topk² a step.
-        tokens = min(tokens, 1 + topk + (server.new_length - 1) * topk**2)
+        tokens = min(tokens, 1 + topk + (setup.new_length - 1) * topk**2)
     return {"topk": topk, "tokens": tokens}
 
 
-SGLANG = (
-    Row(
-        "proposer",
-        1,
-        f"If this model has an EAGLE-3 head, use {EAGLE3}.",
-        lambda s: s.runs("ngram", "standalone"),
+ADVICE: Advice = {
+    Case("proposer", when=lambda s: s.runs("ngram", "standalone")): (
+        f"If this model has an EAGLE-3 head, use {EAGLE3}."
     ),
     # SGLang runs a model's own MTP layers as EAGLE, so the two cannot be told apart.
-    Row(
-        "proposer",
-        2,
-        f"If this model has an EAGLE-3 head, try {EAGLE3}.",
-        lambda s: s.runs("eagle"),
+    Case("proposer", place=2, when=lambda s: s.runs("eagle")): (
+        f"If this model has an EAGLE-3 head, try {EAGLE3}."
     ),
-    Row(
-        "proposer low-coverage cold-cache",
-        2,
+    Case("proposer low-coverage cold-cache", place=2, when=_is_ngram, before="1.0"): (
         "This version learns only the last few tokens of a prompt, so it misses copies of it; "
-        "SGLang 1.0.1 learns the last 1,024.",
-        lambda s: s.runs("ngram"),
-        before="1.0",
+        "SGLang 1.0.1 learns the last 1,024."
     ),
-    Row(
-        "interconnect",
-        1,
+    Case("interconnect", when=_suits_pcie_kernels, since=PCIE_KERNELS): (
         "On NVIDIA GPUs without NVLink, try `SGLANG_ENABLE_PCIE_IPC_ALLREDUCE=1`, which needs 2, "
         "4 or 8 of them in one machine, bf16, deterministic inference off, and a FlashInfer with "
-        "its PCIe kernels.",
-        _suits_pcie_kernels,
-        since=PCIE_KERNELS,
+        "its PCIe kernels."
     ),
-    Row(
-        "interconnect",
-        1,
-        f"SGLang {PCIE_KERNELS} adds an all-reduce for GPUs without NVLink, so consider upgrading.",
-        _suits_pcie_kernels,
-        before=PCIE_KERNELS,
+    Case("interconnect", when=_suits_pcie_kernels, before=PCIE_KERNELS): (
+        f"SGLang {PCIE_KERNELS} {phrases.ADDS_PCIE_KERNELS}."
     ),
-    Row(
-        "interconnect",
-        1,
-        "If you pass `--disable-custom-all-reduce`, remove it.",
-        lambda s: s.has_nvlink and s.is_on("disable_custom_all_reduce"),
+    Case("interconnect", when=lambda s: s.forgoes_custom_all_reduce): phrases.CUSTOM_ALL_REDUCE,
+    Case("interconnect", place=2, when=lambda s: not _splits_attention(s)): (
+        "If the model fits, use `--tp-size {half}` and twice the replicas."
     ),
-    Row(
-        "interconnect",
-        2,
-        "If the model fits, use `--tp-size {half}` and twice the replicas.",
-        lambda s: not _splits_attention(s),
-    ),
-    Row(
-        "rank-skew",
-        2,
+    Case("rank-skew", place=2, when=lambda s: s.is_cuda): (
         "On a machine with several sockets, check that each rank runs beside its GPU, which "
-        "`--numa-node` sets.",
-        lambda s: s.is_cuda,
+        "`--numa-node` sets."
     ),
-    Row(
-        "draft-cost drafter-collectives",
-        1,
-        "An EAGLE-3 head is far smaller than a draft model, so if this model has one, use "
-        f"{EAGLE3}.",
-        lambda s: s.runs("standalone"),
+    Case("draft-cost drafter-collectives", when=lambda s: s.runs("standalone")): (
+        f"{phrases.SMALLER_HEAD}, use {EAGLE3}."
     ),
-    Row(
-        "draft-cost",
-        1,
+    Case("draft-cost", when=lambda s: _is_ngram(s) and s.can_shorten): (
         "Lower `--speculative-num-draft-tokens`: the host builds a mask of that many rows for "
-        "each request.",
-        lambda s: s.runs("ngram") and s.can_shorten,
+        "each request."
     ),
-    Row(
+    Case(
         "draft-cost drafter-collectives",
-        2,
-        "Lower `--speculative-num-steps`: each step is a pass of the drafter.",
-        lambda s: _drafts_in_steps(s) and s.can_shorten,
+        place=2,
+        when=lambda s: _drafts_in_steps(s) and s.can_shorten,
+    ): "Lower `--speculative-num-steps`: each step is a pass of the drafter.",
+    Case("draft-cost", place=3, when=lambda s: s.runs("eagle")): (
+        "`--speculative-token-map` cuts the drafter's vocabulary to its frequent tokens."
     ),
-    Row(
-        "draft-cost",
-        3,
-        "`--speculative-token-map` cuts the drafter's vocabulary to its frequent tokens.",
-        lambda s: s.runs("eagle"),
-    ),
-    Row(
-        "verify-cost",
-        1,
+    Case("verify-cost", when=lambda s: _is_ngram(s) and s.can_shorten): (
         "Lower `--speculative-num-draft-tokens`: all of them are verified, even when the lookup "
-        "finds nothing.",
-        lambda s: s.runs("ngram") and s.can_shorten,
+        "finds nothing."
     ),
-    Row(
-        "verify-cost",
-        1,
+    Case("verify-cost", when=_drafts_a_tree): (
         "Lower `--speculative-num-draft-tokens`, or make the tree a chain with "
-        "`--speculative-eagle-topk 1`.",
-        lambda s: _drafts_in_steps(s) and _is_tree(s),
+        "`--speculative-eagle-topk 1`."
     ),
-    Row(
-        "verify-cost",
-        1,
-        "Lower `--speculative-num-steps` and `--speculative-num-draft-tokens` together.",
-        lambda s: _drafts_in_steps(s) and s.can_shorten,
+    Case("verify-cost", when=lambda s: _drafts_in_steps(s) and s.can_shorten): (
+        "Lower `--speculative-num-steps` and `--speculative-num-draft-tokens` together."
     ),
-    Row(
-        "draft-length",
-        1,
+    Case("draft-length", when=_is_ngram): (
         "Set `--speculative-num-draft-tokens {width} --speculative-ngram-max-bfs-breadth 1`, "
-        "which makes the draft one chain of {length}.",
-        lambda s: s.runs("ngram"),
+        "which makes the draft one chain of {length}."
     ),
-    Row(
-        "draft-length",
-        1,
+    Case("draft-length", when=_drafts_a_tree, numbers=_shallower_tree): (
         "Set `--speculative-num-steps {length} --speculative-eagle-topk {topk} "
-        "--speculative-num-draft-tokens {tokens}`.",
-        lambda s: _drafts_in_steps(s) and _is_tree(s),
-        numbers=_shallower_tree,
+        "--speculative-num-draft-tokens {tokens}`."
     ),
-    Row(
-        "draft-length",
-        1,
+    Case("draft-length", when=lambda s: _drafts_in_steps(s) and not _drafts_a_tree(s)): (
         "Set `--speculative-num-steps {length} --speculative-eagle-topk 1 "
-        "--speculative-num-draft-tokens {width}`.",
-        lambda s: _drafts_in_steps(s) and not _is_tree(s),
+        "--speculative-num-draft-tokens {width}`."
     ),
-    Row(
+    Case(
         "host",
-        1,
-        "Set `SGLANG_ENABLE_SPEC_V2=1`, so that scheduling overlaps the GPU's work.",
-        lambda s: _lacks_overlap(s) and s.uses("eagle") and not _is_tree(s),
+        when=lambda s: _lacks_overlap(s) and s.uses("eagle") and not _drafts_a_tree(s),
         since="0.5.6",
         before="0.5.11",
+    ): f"Set `SGLANG_ENABLE_SPEC_V2=1`, {phrases.OVERLAPS}.",
+    Case("host", when=_lacks_overlap, since="0.5.14"): (
+        f"Remove `--disable-overlap-schedule`, {phrases.OVERLAPS}."
     ),
-    Row(
-        "host",
-        1,
-        "Remove `--disable-overlap-schedule`, so that scheduling overlaps the GPU's work.",
-        _lacks_overlap,
-        since="0.5.14",
+    Case("launch-bound lost-graphs", when=lambda s: s.is_cuda, before=GRAPHS_BY_PHASE): (
+        "Raise `--cuda-graph-max-bs` to your largest batch, and remove any `--disable-cuda-graph`."
     ),
-    Row(
-        "launch-bound lost-graphs",
-        1,
-        "Raise `--cuda-graph-max-bs` to your largest batch, and remove any `--disable-cuda-graph`.",
-        lambda s: s.is_cuda,
-        before=GRAPHS_BY_PHASE,
-    ),
-    Row(
-        "launch-bound lost-graphs",
-        1,
+    Case("launch-bound lost-graphs", when=lambda s: s.is_cuda, since=GRAPHS_BY_PHASE): (
         "Raise `--cuda-graph-max-bs-decode` to your largest batch, and remove any "
-        "`--disable-decode-cuda-graph`.",
-        lambda s: s.is_cuda,
-        since=GRAPHS_BY_PHASE,
+        "`--disable-decode-cuda-graph`."
     ),
-    Row(
-        "broken-pairing",
-        3,
-        "Check `--speculative-algorithm`: EAGLE and EAGLE-3 heads are not interchangeable.",
-        lambda s: s.uses("eagle"),
+    Case("broken-pairing", place=3, when=lambda s: s.uses("eagle")): (
+        f"Check `--speculative-algorithm`: {phrases.NOT_INTERCHANGEABLE}."
     ),
-    Row("low-coverage", 1, "The lookup already takes short matches.", lambda s: s.runs("ngram")),
-    Row(
+    Case("low-coverage", when=_is_ngram): phrases.TAKES_SHORT_MATCHES,
+    Case(
         "cold-cache",
-        1,
-        "Preload typical output, one JSON string a line, with "
-        "`--speculative-ngram-external-corpus-path FILE --speculative-ngram-external-sam-budget "
-        "{budget}`.",
-        lambda s: s.runs("ngram"),
+        when=_is_ngram,
         since="0.5.11",
         numbers=lambda s: {"budget": ((s.facts.draft_depth or 1) + 1) // 2},
+    ): (
+        "Preload typical output, one JSON string a line, with "
+        "`--speculative-ngram-external-corpus-path FILE --speculative-ngram-external-sam-budget "
+        "{budget}`."
     ),
-    Row(
-        "context-decay",
-        1,
-        "Raise `--speculative-ngram-max-trie-depth`, since short matches turn ambiguous in a long "
-        "text.",
-        lambda s: s.runs("ngram"),
-        since="0.5.10",
+    Case("context-decay", when=_is_ngram, since="0.5.10"): (
+        f"Raise `--speculative-ngram-max-trie-depth`, {phrases.AMBIGUOUS}."
     ),
-    Row(
-        "context-decay",
-        2,
+    Case("context-decay", place=2, when=lambda s: s.runs("eagle3"), since="0.5.12"): (
         "With a Llama-style head, set `--speculative-draft-window-size` to the length that it was "
-        "trained on.",
-        lambda s: s.runs("eagle3"),
-        since="0.5.12",
+        "trained on."
     ),
-    Row(
-        "kv-pressure",
-        1,
-        "Raise `--mem-fraction-static` if memory is free, or store the cache in 8 bits with "
-        "`--kv-cache-dtype`.",
-        lambda s: s.is_cuda,
+    Case("kv-pressure", when=lambda s: s.is_cuda): (
+        f"Raise `--mem-fraction-static` {phrases.OR_IN_8_BITS}."
     ),
-    Row(
-        "turn-it-off",
-        1,
-        "Start without `--speculative-algorithm` and the other speculative flags, and record that "
-        "as the baseline.",
+    Case("turn-it-off"): (
+        "Start without `--speculative-algorithm` and the other speculative flags, "
+        f"{phrases.AS_BASELINE}."
     ),
-)
+}

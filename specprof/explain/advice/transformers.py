@@ -1,72 +1,44 @@
-"""The advice table's rows for transformers."""
+"""Advice for transformers."""
 
 from __future__ import annotations
 
-from specprof.explain.advice.row import Row
+from specprof.explain.advice import phrases
+from specprof.explain.advice.case import Advice, Case
 
+CHECKED = ("5.27.1", "5.27.1")
 OF_ASSISTANT = "in the assistant's generation config"
+SHORTEN = f"Lower `num_assistant_tokens` {OF_ASSISTANT}."
 
-TRANSFORMERS = (
-    Row(
-        "proposer",
-        1,
+ADVICE: Advice = {
+    Case("proposer", when=lambda s: s.only_looks_up): (
         "Pass a small model with the same tokenizer as `assistant_model`, in place of "
-        "`prompt_lookup_num_tokens`.",
-        lambda s: s.only_looks_up,
+        "`prompt_lookup_num_tokens`."
     ),
-    Row(
-        "proposer",
-        1,
-        "Use a small assistant model with the same tokenizer.",
-        lambda s: s.only_looks_up,
+    Case("proposer", when=lambda s: s.only_looks_up): (
+        "Use a small assistant model with the same tokenizer."
     ),
-    Row(
-        "draft-cost drafter-collectives",
-        2,
-        f"Lower `num_assistant_tokens` {OF_ASSISTANT}.",
-        lambda s: s.uses("assist"),
+    Case("draft-cost drafter-collectives", place=2, when=lambda s: s.uses("assist")): SHORTEN,
+    Case("verify-cost", when=lambda s: s.uses("assist")): SHORTEN,
+    Case("verify-cost", when=lambda s: s.only_looks_up and s.can_shorten): (
+        "Lower `prompt_lookup_num_tokens`."
     ),
-    Row(
-        "verify-cost",
-        1,
-        f"Lower `num_assistant_tokens` {OF_ASSISTANT}.",
-        lambda s: s.uses("assist"),
+    Case("draft-length", when=lambda s: s.uses("assist")): (
+        f"Set `num_assistant_tokens={{length}}` {OF_ASSISTANT}."
     ),
-    Row(
-        "verify-cost",
-        1,
-        "Lower `prompt_lookup_num_tokens`.",
-        lambda s: s.only_looks_up and s.can_shorten,
+    Case("draft-length", when=lambda s: s.only_looks_up): (
+        "Set `prompt_lookup_num_tokens={length}`."
     ),
-    Row(
-        "draft-length",
-        1,
-        f"Set `num_assistant_tokens={{length}}` {OF_ASSISTANT}.",
-        lambda s: s.uses("assist"),
+    Case("not-speculating"): (
+        "Check that each request passes `prompt_lookup_num_tokens` or `assistant_model`."
     ),
-    Row("draft-length", 1, "Set `prompt_lookup_num_tokens={length}`.", lambda s: s.only_looks_up),
-    Row(
-        "not-speculating",
-        1,
-        "Check that each request passes `prompt_lookup_num_tokens` or `assistant_model`.",
+    Case("low-coverage", when=lambda s: s.only_looks_up): phrases.TAKES_SHORT_MATCHES,
+    Case("context-decay", when=lambda s: s.only_looks_up): (
+        f"Raise `max_matching_ngram_size`, {phrases.AMBIGUOUS}."
     ),
-    Row("low-coverage", 1, "The lookup already takes short matches.", lambda s: s.only_looks_up),
-    Row(
-        "context-decay",
-        1,
-        "Raise `max_matching_ngram_size`, since short matches turn ambiguous in a long text.",
-        lambda s: s.only_looks_up,
+    Case("turn-it-off", when=lambda s: s.only_looks_up): (
+        f"Generate without `prompt_lookup_num_tokens`, {phrases.AS_BASELINE}."
     ),
-    Row(
-        "turn-it-off",
-        1,
-        "Generate without `prompt_lookup_num_tokens`, and record that as the baseline.",
-        lambda s: s.only_looks_up,
+    Case("turn-it-off", when=lambda s: s.uses("assist")): (
+        f"Generate without `assistant_model`, {phrases.AS_BASELINE}."
     ),
-    Row(
-        "turn-it-off",
-        1,
-        "Generate without `assistant_model`, and record that as the baseline.",
-        lambda s: s.uses("assist"),
-    ),
-)
+}

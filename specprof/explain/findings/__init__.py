@@ -1,1 +1,5 @@
-"""The findings, each with its rule, its evidence and its general advice."""
+"""The findings, each with its rule, its evidence, its general advice and how to confirm that.
+
+To add one, add a file here that defines a `Symptom`: nothing lists the files. `kv_pressure` is a
+short example.
+"""

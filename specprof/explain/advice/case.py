@@ -1,18 +1,22 @@
-"""What the advice may ask about a server. Only numbers and truths come out, never its text."""
+"""When a sentence of advice is given."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.gpus import Pair, read_cards
-from specprof.model.traits import Lookup
+from specprof.model.traits import Lookup, Release
 
 GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
 
 
 @dataclass(frozen=True)
-class Server:
+class Setup:
+    """What a case may ask about a server. Only numbers and truths come out, never its text."""
+
     facts: Facts
     best_length: int | None = None
 
@@ -89,6 +93,10 @@ class Server:
         return bool(self.pairs) and all(pair.has_nvlink for pair in self.pairs)
 
     @property
+    def forgoes_custom_all_reduce(self) -> bool:
+        return self.has_nvlink and self.is_on("disable_custom_all_reduce")
+
+    @property
     def suits_pcie_kernels(self) -> bool:
         """Whether FlashInfer's PCIe all-reduce could run here, and is not seen to already."""
         return (
@@ -101,7 +109,7 @@ class Server:
 
     @property
     def numbers(self) -> dict[str, int | None]:
-        """What any row may put in braces."""
+        """What any sentence may put in braces."""
         length, depth = self.new_length, self.facts.draft_depth
         return {
             "length": length,
@@ -109,3 +117,26 @@ class Server:
             "todays_width": depth + 1 if depth else None,
             "half": self.tp // 2 if self.tp % 2 == 0 else None,
         }
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    causes: str = ""  # separated by spaces. General advice names none: it is its cause's own
+    _: KW_ONLY
+    place: int = 1  # among the cause's sentences; the first case that fits takes it
+    when: Callable[[Setup], object] = lambda _: True
+    since: str | None = None
+    before: str | None = None
+    numbers: Callable[[Setup], dict[str, int | None]] = lambda _: {}  # for its braces
+
+    def holds_in(self, running: Release) -> bool:
+        has_begun = self.since is None or release(self.since) <= running
+        return has_begun and (self.before is None or running < release(self.before))
+
+
+# Every name of an engine's goes in backticks, where the tests find it.
+Advice = dict[Case, str]
+
+
+def release(number: str) -> Release:
+    return tuple(map(int, re.findall("[0-9]+", number)))

@@ -1,0 +1,11 @@
+"""What the advice of several engines says alike."""
+
+ADDS_PCIE_KERNELS = "adds an all-reduce for GPUs without NVLink, so consider upgrading"
+AMBIGUOUS = "since short matches turn ambiguous in a long text"
+AS_BASELINE = "and record that as the baseline"
+CUSTOM_ALL_REDUCE = "If you pass `--disable-custom-all-reduce`, remove it."
+NOT_INTERCHANGEABLE = "EAGLE and EAGLE-3 heads are not interchangeable"
+OR_IN_8_BITS = "if memory is free, or store the cache in 8 bits with `--kv-cache-dtype`"
+OVERLAPS = "so that scheduling overlaps the GPU's work"
+SMALLER_HEAD = "An EAGLE-3 head is far smaller than a draft model, so if this model has one"
+TAKES_SHORT_MATCHES = "The lookup already takes short matches."

@@ -1,0 +1,86 @@
+"""The time in collectives: transfer over the link, and waiting for a late rank."""
+
+from __future__ import annotations
+
+from specprof.analysis.observe.timed import has_any
+from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
+from specprof.analysis.report import Report
+from specprof.explain.advice.case import Case
+from specprof.explain.advice.choosing import without_fusion
+from specprof.explain.finding import PricedCause, WhatIfWords, in_compare, of_step
+from specprof.explain.names import named_late_ranks
+
+
+def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
+    good, sums = report.measurements.references, report.seen.timed.collective_sums
+    transfer = of_step(report.budget.parts_ms["transfer"], report)
+    calls = float(sums["calls"].sum()) / report.budget.steps
+    evidence = f"transfer takes {transfer}, in {calls:.0f} collectives"
+    if has_any(sums, "bytes_derived"):
+        evidence += " whose sizes are derived from the tokens in a step"
+    elif sums["bytes"].hasnans:
+        evidence += " whose sizes are not all measured"
+    if (fused := price.basis.get("allowed_ms")) is not None:
+        evidence += f"; the gain allows {fused.value:.2f} ms for the work that is fused into them"
+    assumption = f"a link of {good.link_latency_us:g} µs and {good.link_gb_per_s:g} GB/s"
+    figure, remedy = _upper_bound(report)
+    return WhatIfWords("the interconnect", assumption, evidence, bounded_figure=figure, remedy=remedy)
+
+
+def _upper_bound(report: Report) -> tuple[str, str]:
+    if report.budget.waits_for_replicas:
+        return "transfer time", (
+            "It includes waiting for other replicas. To tell the two apart, give `specprof report` "
+            "the engine's own profiler trace of every GPU, or time the link alone with "
+            "`specprof linkbench`."
+        )
+    if report.budget.ranks_are_missing:
+        return "transfer time", "Record every rank, to tell transfer from waiting."
+    if report.budget.has_fused_kernels:
+        return "transfer time", f"Its kernels do other work too. {without_fusion(report.facts)}"
+    return "the gain from a faster link", "It takes message sizes, or the tokens in a step."
+
+
+INTERCONNECT = PricedCause(
+    name="interconnect",
+    words=_of_transfer,
+    advice={
+        Case(place=2): "If the model fits, use fewer tensor-parallel ranks and more replicas.",
+        Case(place=3): (
+            "`specprof linkbench` shows whether the link itself is slow at this message size."
+        ),
+    },
+    confirm=in_compare("transfer time should fall"),
+)
+
+
+def _of_waiting(report: Report, price: WhatIf) -> WhatIfWords:
+    wait = f"ranks wait for each other for {of_step(report.budget.parts_ms['rank_wait'], report)}"
+    launch_ms, remarks = price.basis["launch_wait_ms"].value, ""
+    if launch_ms >= NOTICEABLE_SHARE * report.measurements.step_ms:
+        remarks += f"; {launch_ms:.2f} ms of that is for launch gaps, and priced under host"
+    if (added_ms := price.basis.get("allowed_ms")) is not None:
+        remarks += f"; the gain allows for the {added_ms.value:.2f} ms that tracing added to a step"
+    late = named_late_ranks(*report.ranks.waited_for)
+    return WhatIfWords(
+        title="waiting between ranks",
+        assumption="ranks that never wait for each other",
+        evidence=wait + remarks,
+        fuller_evidence=f"{wait}, most for {late}{remarks}" if late else "",
+        bounded_figure="rank wait",
+        remedy="Tracing may itself skew the ranks; `specprof export` shows if one is always last.",
+    )
+
+
+RANK_SKEW = PricedCause(
+    name="rank-skew",
+    words=_of_waiting,
+    advice={
+        Case(): (
+            "See what else uses the device or cores of the rank that the others wait for; "
+            "`specprof export` shows it step by step."
+        ),
+        Case(place=3): "A faster link would not help.",
+    },
+    confirm=in_compare("rank wait should fall"),
+)

@@ -1,0 +1,135 @@
+"""Drafting or verifying takes too long, or the draft is longer than pays."""
+
+from __future__ import annotations
+
+from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
+from specprof.analysis.report import Report
+from specprof.explain.advice.case import Case
+from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare, in_ms, of_step
+from specprof.model.figure import Absent, Known, derived, unless_absent
+from specprof.analysis.predict.what_if import best_draft_length
+
+DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
+SHORTER_DRAFT = {
+    Case(place=2, when=lambda s: s.can_shorten and not s.only_looks_up): "Use a shorter draft."
+}
+
+
+def _launch_gaps(report: Report, phase: str) -> str:
+    idle_ms, remarks = report.budget.idle_ms.get(phase), ""
+    if phase in report.possibly_launch_bound:
+        remarks += "; it has no full CUDA graph, so may be launch-bound"
+    if idle_ms is not None and idle_ms.value >= NOTICEABLE_SHARE * report.measurements.step_ms:
+        remarks += f"; its idle time, {in_ms(idle_ms)}, is priced under host"
+    return remarks
+
+
+def _of_drafting(report: Report, price: WhatIf) -> WhatIfWords:
+    assumption = f"drafting at {price.basis['good_share'].value:.0%} of the verify time"
+    evidence = f"drafting takes {of_step(report.budget.phase_ms['draft'], report)}"
+    if isinstance(report.budget.catch_up_ms, Known):
+        evidence += f", with {in_ms(report.budget.catch_up_ms)} of catch-up"
+    return WhatIfWords("the cost of drafting", assumption, evidence + _launch_gaps(report, "draft"))
+
+
+DRAFT_COST = PricedCause(
+    name="draft-cost",
+    words=_of_drafting,
+    advice={
+        Case(when=lambda s: s.only_looks_up): (
+            "A lookup's cost grows with the context and the batch, so try another kind of lookup "
+            "if the engine has one."
+        ),
+        Case(): "Use a smaller or quantised drafter.",
+        **SHORTER_DRAFT,
+    },
+    confirm=in_compare("draft time should fall, and tok/s should rise"),
+)
+
+
+def _drafter_collectives(report: Report) -> str | None:
+    budget, sums = report.budget, report.seen.timed.collective_sums
+    all_ms, step_ms = budget.parts_ms["transfer"], budget.step_ms.value
+    if not budget.steps or isinstance(all_ms, Absent) or step_ms is None:
+        return None
+    sums = sums[sums["phase"].isin(["draft", "catch_up"])]
+    # Waiting there may be for a rank that verified late.
+    transfer_ms = float(sums["transfer_ns"].sum()) / budget.steps / 1e6
+    if transfer_ms < DRAFTER_COLLECTIVES_SHARE * step_ms:
+        return None
+    return (
+        f"drafting makes {sums['calls'].sum() / budget.steps:.0f} collectives a step, "
+        f"whose transfer takes {in_ms(derived(transfer_ms, all_ms))} of {step_ms:.2f} ms"
+    )
+
+
+DRAFTER_COLLECTIVES = Symptom(
+    name="drafter-collectives",
+    place=90,
+    evidence=_drafter_collectives,
+    advice={
+        **SHORTER_DRAFT,
+        Case(place=3): (
+            "Each layer of a split drafter has its own all-reduces, so use one with fewer layers, "
+            "or fewer ranks."
+        ),
+    },
+    confirm=in_compare("the draft phase and transfer time should both fall"),
+)
+
+
+def _of_verifying(report: Report, price: WhatIf) -> WhatIfWords:
+    assumption = f"verifying at {report.measurements.references.verify_ratio:g} times a plain step"
+    evidence = (
+        f"verifying takes {in_ms(report.budget.parts_ms['verify'])}, and a plain step "
+        f"{price.basis['plain_ms'].value:.2f} ms{_launch_gaps(report, 'verify')}"
+    )
+    return WhatIfWords("the cost of verifying", assumption, evidence)
+
+
+VERIFY_COST = PricedCause(
+    name="verify-cost",
+    words=_of_verifying,
+    advice={
+        Case(when=lambda s: s.can_shorten): "Verify fewer tokens a step, with a shorter draft.",
+        Case(): "The draft is already one token, so speculate only at loads where that pays.",
+        Case(place=3, when=lambda s: s.is_cuda and s.facts.engine != "llamacpp"): (
+            "`specprof attach --kernels STEPS` shows which kernels grow: often experts, quantised "
+            "weights or attention."
+        ),
+        Case(place=3, when=lambda s: s.is_cpu): (
+            "On a CPU each verified token can cost nearly as much as a plain step."
+        ),
+    },
+    confirm=in_compare("verify time should fall, and tok/s should rise"),
+)
+
+
+def _of_length(report: Report, price: WhatIf) -> WhatIfWords:
+    lengths = unless_absent(report.by_draft_length) or []
+    best, today = best_draft_length(lengths), lengths[-1]
+    assumption = f"a draft length of {best.k}"
+    if (hopeful := price.basis.get("hopeful_length")) is not None:
+        assumption = f"today's draft length; {hopeful.value} might be better"
+    evidence = (
+        f"a draft of {best.k} would give an estimated {best.tokens_per_step.value:.2f} tokens in "
+        f"{best.step_ms.value:.2f} ms, and that of {today.k} gives "
+        f"{today.tokens_per_step.value:.2f} in {today.step_ms.value:.2f} ms"
+    )
+    if best is today:
+        evidence = f"no draft shorter than {today.k} is sure to be faster"
+    return WhatIfWords("the draft length", assumption, evidence)
+
+
+DRAFT_LENGTH = PricedCause(
+    name="draft-length",
+    words=_of_length,
+    advice={
+        Case(): "Limit the draft length to {length}.",
+        Case(when=lambda s: s.best_length and s.best_length == s.facts.draft_depth): (
+            "Keep the draft length as it is."
+        ),
+        Case(): "Shorten the draft to the positions that are often accepted.",
+    },
+    confirm=in_compare("the step time should fall by a larger share than tokens per step"),
+)

@@ -1,0 +1,109 @@
+"""A lookup does badly because it has too little text to look in."""
+
+from __future__ import annotations
+
+from specprof.analysis.measure.breakdown import Bucket, bucket
+from specprof.analysis.predict.pricing import is_worthwhile
+from specprof.analysis.report import Report
+from specprof.explain.advice.case import Case
+from specprof.explain.finding import Symptom, in_compare
+from specprof.explain.findings.drafts import first_and_last, is_clearly_below, speculating_steps
+from specprof.model.figure import Absent
+from specprof.model.traits import Lookup
+
+FEWEST_STEPS_TO_COMPARE = 100
+EARLY_TOKENS, LATE_TOKENS, BARREN_COVERAGE = 128, 512, 0.1
+SHORT_OUTPUT_TOKENS, SHORT_CONTEXT_TOKENS = 256, 2048
+POOR_TOKENS_PER_STEP, WARMING_RATIO = 1.5, 1.15
+
+
+def _weak_lookup(report: Report) -> Lookup | None:
+    """The lookup, where each request's steps are known and a good proposer would gain enough."""
+    is_known = speculating_steps(report) and not isinstance(report.breakdown, Absent)
+    is_weak = is_known and is_worthwhile(report.what_if["proposer"])
+    return report.facts.traits.lookup if is_weak else None
+
+
+def _not_learning(report: Report) -> str | None:
+    lookup = _weak_lookup(report)
+    if lookup is None or lookup.learns_from_output:
+        return None
+    rows, evidence = report.seen.recording.latest_requests, []
+    if lookup.learns_from_output is False:
+        evidence.append("this lookup, as configured, does not add generated tokens to its cache")
+    generated = rows["generated_tokens"].fillna(-1)
+    early, late = rows[generated.between(0, EARLY_TOKENS - 1)], rows[generated >= LATE_TOKENS]
+    if min(len(early), len(late)) >= FEWEST_STEPS_TO_COMPARE:
+        first, last = (bucket(part, 0, 0).coverage.value for part in (early, late))
+        if first is not None and last is not None and last <= min(first + 0.02, BARREN_COVERAGE):
+            evidence.append(
+                f"{last:.0%} of steps had a draft after {LATE_TOKENS} generated tokens, and "
+                f"{first:.0%} in the first {EARLY_TOKENS}"
+            )
+    return ": ".join(evidence)
+
+
+CACHE_NOT_LEARNING = Symptom(
+    name="cache-not-learning",
+    place=50,
+    evidence=_not_learning,
+    advice={
+        Case(when=lambda s: s.lookup and s.lookup.learns_from_output): (
+            "This lookup does search the output, so the output may not repeat itself: check with "
+            "`specprof replay TRAFFIC`."
+        ),
+        Case(): (
+            "Use a lookup that adds generated tokens to what it searches, or a newer release of "
+            "the engine."
+        ),
+    },
+    confirm=in_compare("coverage and tokens per step should rise on long outputs"),
+)
+
+
+def _cold_cache(report: Report) -> str | None:
+    lookup, breakdown = _weak_lookup(report), report.breakdown
+    if lookup is None or isinstance(breakdown, Absent) or _not_learning(report):
+        return None
+    rows, evidence = report.seen.recording.latest_requests, []
+    generated, context = (rows[name].dropna() for name in ("generated_tokens", "context_tokens"))
+    is_short = len(generated) > 0 and generated.quantile(0.9) < SHORT_OUTPUT_TOKENS
+    is_poor = 1 + rows["accepted"].mean() < POOR_TOKENS_PER_STEP
+    if is_poor and is_short and (context.empty or context.median() < SHORT_CONTEXT_TOKENS):
+        evidence.append(
+            f"nine steps in ten came within {generated.quantile(0.9) + 1:.0f} generated tokens, "
+            "so a request had little of its own to look in"
+        )
+    if (ends := first_and_last(breakdown.by_progress)) and _rises(*ends):
+        evidence.append(
+            f"a step gives {ends[0].tokens_per_step.value:.2f} tokens up to {ends[0].high} "
+            f"generated, and {ends[1].tokens_per_step.value:.2f} from {ends[1].low} on"
+        )
+    ends = first_and_last(breakdown.by_period)
+    if lookup.is_shared is not False and ends and _rises(*ends):
+        evidence.append(
+            f"tokens per step rose from {ends[0].tokens_per_step.value:.2f} to "
+            f"{ends[1].tokens_per_step.value:.2f} during the recording"
+        )
+    return "; ".join(evidence)
+
+
+def _rises(first: Bucket, last: Bucket) -> bool:
+    growth = last.tokens_per_step / first.tokens_per_step
+    return is_clearly_below(first, last) and growth.value >= WARMING_RATIO
+
+
+COLD_CACHE = Symptom(
+    name="cold-cache",
+    place=60,
+    evidence=_cold_cache,
+    excuse="The n-gram cache was cold, so this does not condemn the proposer on more text.",
+    advice={
+        Case(when=lambda s: s.lookup and s.lookup.is_shared is False): (
+            "This lookup starts each request with that request's text alone, so short requests "
+            "need a trained drafter, or a lookup that keeps a cache across them."
+        ),
+        Case(): "Send typical traffic after each start, and measure once the lookup has filled.",
+    },
+    confirm=in_compare("tokens per step should be higher just after a start"),
+)

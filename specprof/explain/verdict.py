@@ -1,0 +1,252 @@
+"""The verdict in words: a headline that names the limit, and the sentences that follow it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from specprof.analysis.diagnose import HEALTHY, NOTICEABLE_GAIN, PHASE_OF, UNKNOWN, WhyUnknown
+from specprof.analysis.predict.forecast import FEWEST_STEPS
+from specprof.analysis.references import WORTHWHILE_GAIN
+from specprof.analysis.report import Report
+from specprof.explain.figures import PROSE, UNDER_HEADING, shown
+from specprof.explain.finding import WhatIfWords
+from specprof.explain.findings.too_little_data import too_few_timed_steps
+from specprof.explain.names import BASELINE_ORIGINS, named_late_ranks
+from specprof.explain.reasons import as_sentence, explained
+from specprof.model.figure import Absent, Bound, Known
+
+Words = Mapping[str, WhatIfWords]  # by cause
+
+MOSTLY_PREFILL = 0.5  # of the time
+RECORD_LONGER = "Record for longer while the server has traffic."
+
+
+def headline(report: Report, what_if: Words) -> str:
+    if report.verdict.why_unknown is WhyUnknown.TOO_FEW_STEPS:
+        why, _ = _too_few_steps(report)
+        return f"The limit is unknown: {why}."
+    sentence = _limit(report, what_if)
+    if not report.acceptance.speculating:
+        sentence = f"speculation is off, and {sentence}"
+    elif isinstance(report.speedup, Known):
+        advice = " (turn it off for now)" if report.verdict.is_losing else ""
+        speed = f"{shown(report.speedup, '.2f', 'x', PROSE)} the speed of plain decoding{advice}"
+        sentence = f"speculation gives {speed}, and {sentence}"
+    if (report.prefill_share.value or 0) > MOSTLY_PREFILL:
+        share = shown(report.prefill_share, ".0%", notation=PROSE)
+        sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def details(report: Report, what_if: Words, excuses: list[str]) -> str:
+    warnings = [f"At start-up {text}." for text in report.facts.server_warnings.values()]
+    if report.verdict.why_unknown is WhyUnknown.TOO_FEW_STEPS:
+        _, remedy = _too_few_steps(report)
+        acceptance = None if report.source.has_single_steps else _acceptance(report)
+        return _joined(remedy, acceptance, *warnings)
+    return _joined(
+        _break_even(report),
+        _estimated_gains(report, what_if),
+        _unknown(report, what_if)[1],
+        _link_not_judged(report),
+        _unknown_collectives(report),
+        _may_be_launch_bound(report),
+        _verifying_not_judged(report),
+        _waited_for(report),
+        _draft_length_left_open(report),
+        _even_a_perfect_drafter(report),
+        _even_a_free_link(report),
+        *excuses,
+        *warnings,
+        _collectives_estimated(report),
+        _speedup_not_measured(report),
+    )
+
+
+def _joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _limit(report: Report, what_if: Words) -> str:
+    verdict = report.verdict
+    if verdict.limit == HEALTHY:
+        return "the decode steps are healthy: no priced change would gain 15%"
+    if verdict.limit == UNKNOWN:
+        return f"the limit is unknown, because {_unknown(report, what_if)[0]}"
+    names = _listed([what_if[cause].title for cause in verdict.leaders])
+    if verdict.is_provisional:
+        names += ", at least,"
+    clause = f"{names} {'limits' if len(verdict.leaders) == 1 else 'limit'} tok/s"
+    if any(report.ranked[cause].is_launch_bound for cause in verdict.leaders):
+        clause += ": the server is launch-bound, so its GPU idles between kernels"
+    return clause
+
+
+def _unknown(report: Report, what_if: Words) -> tuple[str, str]:
+    """Why the limit is unknown, and what would tell. Nothing where it is known."""
+    match report.verdict.why_unknown:
+        case WhyUnknown.PART_NOT_MEASURED:
+            lead = _wanted(report) if report.source.has_single_steps else _what_counts_say(report)
+            how = as_sentence(report.seen.to_measure_parts)
+            return "part of the step is not measured", _joined(lead, how)
+        case WhyUnknown.ONLY_UPPER_BOUND:
+            words = what_if[report.verdict.worthwhile[0]]
+            return f"{words.bounded_figure} is only an upper bound", words.remedy
+        case WhyUnknown.UNEXPLAINED_LOSS:
+            remedy = "Record with speculation off and add --baseline, or try a shorter draft."
+            return "no priced cause explains it", remedy
+        case WhyUnknown.UNKNOWN_COLLECTIVES:
+            return "the link was not judged", ""
+        case WhyUnknown.MAY_BE_LAUNCH_BOUND:
+            lead = "It has no full CUDA graph, and no priced change would gain 15%."
+            how = as_sentence(report.seen.to_measure_idle)
+            return "verify may be launch-bound", _joined(lead, how)
+    return "", ""
+
+
+def _too_few_steps(report: Report) -> tuple[str, str]:
+    """How few there are, and how to get more."""
+    source = report.source
+    if source.has_single_steps and isinstance(report.acceptance.accepted, Absent):
+        return too_few_timed_steps(report), as_sentence(report.seen.to_measure_parts)
+    if source.has_single_steps:
+        return too_few_timed_steps(report), RECORD_LONGER
+    if source.can_record_longer:
+        return "too few steps were seen", RECORD_LONGER
+    if report.seen.counts.seen_steps:
+        return f"the text covers under {FEWEST_STEPS} steps", "Give more of it, from under load."
+    return "the text counts no steps or drafts", "Give more of it, with its lines whole."
+
+
+def _wanted(report: Report) -> str:
+    parts = [part.replace("_", " ") for part in report.verdict.unmeasured_parts]
+    wanted = [f"{_listed(parts)} time"] if parts else []
+    if not report.acceptance.is_measured:
+        wanted.append("acceptance")
+    return f"It takes a measurement of {', and of '.join(wanted)}."
+
+
+def _what_counts_say(report: Report) -> str | None:
+    proposer = report.ranked.get("proposer")
+    if proposer is not None and proposer.gain.value >= WORTHWHILE_GAIN:
+        notation = UNDER_HEADING if proposer.gain.bound else PROSE
+        return f"A good proposer would gain {shown(proposer.gain, '.2f', 'x', notation)}."
+    if proposer is None or proposer.gain.bound is Bound.AT_LEAST:
+        return _acceptance(report)
+    return "It is not the proposer: a good one would gain under 15%."
+
+
+def _acceptance(report: Report) -> str | None:
+    acceptance = report.acceptance
+    if not acceptance.speculating:
+        return None
+    if isinstance(acceptance.tokens_per_step, Known):
+        return f"A step gives about {acceptance.tokens_per_step.value:.2f} tokens."
+    if isinstance(acceptance.accept_length, Known):
+        return f"The accept length is {acceptance.accept_length.value:.2f}."
+    rate = acceptance.accept_rate.value
+    return None if rate is None else f"Of the drafted tokens, {rate:.0%} were accepted."
+
+
+def _break_even(report: Report) -> str | None:
+    baseline, acceptance = report.baseline, report.acceptance
+    if not acceptance.speculating or isinstance(baseline, Absent):
+        return None
+    return (
+        f"Break-even is {baseline.break_even.value:.2f} tokens a step, from "
+        f"{BASELINE_ORIGINS[baseline.origin]}, and it gets {acceptance.tokens_per_step.value:.2f}."
+    )
+
+
+def _estimated_gains(report: Report, what_if: Words) -> str | None:
+    gains = [
+        f"{shown(report.ranked[cause].gain, '.2f', 'x', UNDER_HEADING)} "
+        f"with {what_if[cause].assumption}"
+        for cause in report.verdict.leaders
+    ]
+    return f"Estimated gain: {'; '.join(gains)}." if gains else None
+
+
+def _link_not_judged(report: Report) -> str | None:
+    if not report.verdict.leaves_out_collectives:
+        return None
+    what = "Waiting between ranks" if "collectives" in report.seen.timed.measured else "The link"
+    how = as_sentence(report.seen.to_measure_parts)
+    return _joined(f"{what} was not judged, and may matter more.", how)
+
+
+def _unknown_collectives(report: Report) -> str | None:
+    if not report.budget.has_unknown_collectives:
+        return None
+    found = "Kernels of no known family may be collectives (the notes name them)"
+    if isinstance(report.budget.parts_ms["transfer"], Absent):
+        return f"{found}."
+    if report.verdict.limit in ("interconnect", UNKNOWN):
+        return f"{found}, so transfer may be too low."
+    return f"{found}, so transfer may be too low, and the link may matter more."
+
+
+def _may_be_launch_bound(report: Report) -> str | None:
+    phase, seen = PHASE_OF.get(report.verdict.limit), report.seen
+    if phase not in report.possibly_launch_bound:
+        return None
+    doubt = f"The {phase} phase has no full CUDA graph, so may be launch-bound."
+    # The tracing that measures the collectives measures the idle time too.
+    is_said = report.verdict.leaves_out_collectives and seen.to_measure_parts is not None
+    return doubt if is_said else _joined(doubt, as_sentence(seen.to_measure_idle))
+
+
+def _verifying_not_judged(report: Report) -> str | None:
+    is_unpriced = report.acceptance.speculating and "verify-cost" not in report.ranked
+    if is_unpriced and report.verdict.limit == HEALTHY:
+        return "The cost of verifying was not judged."
+    return None
+
+
+def _waited_for(report: Report) -> str | None:
+    if report.ranks.waited_for and "rank-skew" in report.verdict.worthwhile:
+        return f"The others wait for {named_late_ranks(*report.ranks.waited_for)}."
+    return None
+
+
+def _draft_length_left_open(report: Report) -> str | None:
+    price = report.ranked.get("draft-length")
+    ends = price.gain.interval if price and price.gain.bound is Bound.AT_LEAST else None
+    if ends and ends[1] >= WORTHWHILE_GAIN and not report.verdict.leaders:
+        return "The data leave open whether a shorter draft would gain; try one and compare."
+    return None
+
+
+def _even_a_perfect_drafter(report: Report) -> str | None:
+    ceiling = report.ceilings.perfect_drafter
+    if report.verdict.is_losing and isinstance(ceiling, Known) and ceiling.value < 1:
+        return f"Even a perfect drafter would lose ({shown(ceiling, '.2f', 'x', PROSE)})."
+    return None
+
+
+def _even_a_free_link(report: Report) -> str | None:
+    ceiling, today = report.ceilings.free_link, report.speedup
+    if not (report.verdict.is_losing and isinstance(ceiling, Known) and isinstance(today, Known)):
+        return None
+    if NOTICEABLE_GAIN * today.value <= ceiling.value < 1:
+        return f"A free link would not be enough ({shown(ceiling, '.2f', 'x', PROSE)})."
+    return None
+
+
+def _collectives_estimated(report: Report) -> str | None:
+    origin = report.seen.timed.collectives_origin
+    if origin is None:
+        return None
+    is_alone = "rank_wait" in report.verdict.unmeasured_parts
+    parts = "Transfer is" if is_alone else "Transfer and rank wait are"
+    return f"{parts} estimated from {explained(origin)}."
+
+
+def _speedup_not_measured(report: Report) -> str | None:
+    if report.acceptance.speculating and isinstance(report.baseline, Absent):
+        return "The speed-up over plain decoding is not measured."
+    return None
