@@ -27,7 +27,6 @@ from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.graphs import graph_modes, possibly_launch_bound
 from specprof.analysis.observe.observations import Observations, Source
-from specprof.analysis.predict.ceilings import Ceilings, find_ceilings
 from specprof.analysis.predict.forecast import (
     Concurrency,
     DraftLength,
@@ -35,8 +34,8 @@ from specprof.analysis.predict.forecast import (
     by_draft_length,
 )
 from specprof.analysis.predict.pricing import Measurements, WhatIf, by_falling_gain, is_worthwhile
-from specprof.analysis.predict.step_cost.model import StepCost, step_cost
-from specprof.analysis.predict.what_if import price_causes
+from specprof.analysis.predict.step_cost import StepCost, step_cost
+from specprof.analysis.predict.what_if import Ceilings, find_ceilings, price_causes
 from specprof.analysis.references import References
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Figure, measured, unless_absent

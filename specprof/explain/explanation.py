@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pkgutil
 from dataclasses import dataclass, replace
-from operator import attrgetter, itemgetter
 from importlib import import_module
+from operator import attrgetter, itemgetter
 from weakref import WeakKeyDictionary
 
 from specprof.analysis.predict.what_if import best_draft_length

@@ -216,9 +216,11 @@ def _waited_for(report: Report) -> str | None:
 def _draft_length_left_open(report: Report) -> str | None:
     price = report.ranked.get("draft-length")
     ends = price.gain.interval if price and price.gain.bound is Bound.AT_LEAST else None
-    if ends and ends[1] >= WORTHWHILE_GAIN and not report.verdict.leaders:
-        return "The data leave open whether a shorter draft would gain; try one and compare."
-    return None
+    if report.verdict.leaders or not ends or ends[1] < WORTHWHILE_GAIN:
+        return None
+    # Straight after the break-even, it is set off by a second space.
+    gap = " " if report.verdict.limit == HEALTHY and "verify-cost" in report.ranked else ""
+    return f"{gap}The data leave open whether a shorter draft would gain; try one and compare."
 
 
 def _even_a_perfect_drafter(report: Report) -> str | None:

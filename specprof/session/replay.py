@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext
 from pathlib import Path
 
-from specprof.analysis.predict.step_cost.model import StepCost, fit_step_cost
+from specprof.analysis.predict.step_cost import StepCost, fit_step_cost
 from specprof.collectors.traffic.reading import read_traffic
 from specprof.collectors.traffic.tokenizer import load_tokenizer
 from specprof.collectors.user_files import standard_input

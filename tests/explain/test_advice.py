@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from specprof.collectors.engines.registry import with_traits
 from specprof.explain.advice.case import Setup
 from specprof.explain.advice.choosing import ENGINES, checked_release, quoted_names
 from specprof.explain.explanation import KNOWN_CAUSES, advice_for
-from specprof.collectors.engines.registry import with_traits
 from specprof.model.facts import Facts
 from specprof.model.traits import Lookup
 

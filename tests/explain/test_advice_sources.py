@@ -85,7 +85,7 @@ def releases(*engines):
 
 @pytest.mark.parametrize("engine", RELEASES)
 def test_flags_are_given_only_between_releases_that_are_checked(engine):
-    assert ENGINES[engine].CHECKED == (RELEASES[engine][0], RELEASES[engine][-1])
+    assert (RELEASES[engine][0], RELEASES[engine][-1]) == ENGINES[engine].CHECKED
     assert set(IN_CI[engine]) <= set(RELEASES[engine])
 
 

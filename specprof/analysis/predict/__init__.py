@@ -1,5 +1,4 @@
-"""What a change would gain. Every figure here is an estimate. Start with `what_if`.
+"""What a change would gain. Start with `what_if`, which prices each cause.
 
-`what_if` prices each cause, and `ceilings` a perfect drafter and a free link. `forecast` gives
-other draft lengths and loads, from `step_cost` and `shorter_drafts`.
+`forecast` gives other draft lengths and loads, from the model of a step in `step_cost`.
 """

@@ -15,7 +15,6 @@ from specprof.analysis.observe.timed import TimedSteps, load_cells
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.resampling import Sampled
-from specprof.explain.figures import PROSE, shown
 from specprof.model.figure import Absent, Bound, Figure, Known, predicted
 
 FULL_COVERAGE = 0.9

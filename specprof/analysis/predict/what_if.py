@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.observe.timed import TimedSteps, has_any
+from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength
-from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, Measurements, WhatIf, amount
+from specprof.analysis.predict.pricing import Measurements, WhatIf
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
-from specprof.model.figure import Absent, Bound, Known, derived, measured, predicted
+from specprof.model.figure import Absent, Bound, Figure, Known, derived, predicted
 from specprof.model.reasons import Why
 
 GOOD_DRAFTER_POSITIONS = 3
@@ -240,6 +240,40 @@ def _draft_length(m: Measurements) -> WhatIf | Absent:
         low, high = (max(end / today.tokens_per_s.value, 1.0) for end in ends)
         price = replace(price, gain=price.gain.within((low, high)))
     return price.at_least(possible > OPEN_RANGE * sure)
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The speed-up over today's plain decoding if one part were perfect."""
+
+    perfect_drafter: Figure  # every step has a whole draft, and all of it is accepted
+    free_link: Figure
+
+
+def find_ceilings(m: Measurements) -> Ceilings:
+    baseline = m.baseline if m.acceptance.speculating else Absent(Why.SPECULATION_IS_OFF())
+    if isinstance(baseline, Absent):
+        return Ceilings(baseline, baseline)
+    return Ceilings(_perfect_drafter(m, baseline.break_even), _free_link(m, baseline.speedup))
+
+
+def _perfect_drafter(m: Measurements, break_even: Known) -> Figure:
+    if not (m.acceptance.accept_length.value and m.acceptance.draft_depth):
+        return Absent(Why.NEEDS_DRAFT_DEPTH())
+    with_drafts = break_even.value * float(m.drafted_step_ms[0][0]) / m.step_ms
+    return predicted((m.acceptance.draft_depth + 1) / with_drafts)
+
+
+def _free_link(m: Measurements, speedup: Known) -> Figure:
+    transfer_ms = m.budget.parts_ms["transfer"]
+    if isinstance(transfer_ms, Absent):
+        return transfer_ms
+    if m.budget.has_unknown_collectives:
+        return Absent(Why.UNKNOWN_COLLECTIVES())
+    if not transfer_ms.value:
+        return Absent(Why.NO_COLLECTIVE())
+    left_ms = max(m.step_ms - transfer_ms.value, m.step_ms / 1000)
+    return predicted(speedup.value * m.step_ms / left_ms).bounded(transfer_ms.bound)
 
 
 PRICERS: dict[str, Callable[[Measurements], WhatIf | Absent]] = {

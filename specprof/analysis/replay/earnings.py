@@ -21,7 +21,7 @@ from specprof.errors import SpecprofError
 from specprof.model.traffic import Ints, Traffic
 
 if TYPE_CHECKING:
-    from specprof.analysis.predict.step_cost.model import StepCost
+    from specprof.analysis.predict.step_cost import StepCost
 
 FIRST_STAGE_TOKENS, FIRST_STAGE_REQUESTS = 16, 1
 WIDEST_RANGE = 10  # beyond it, the high end rests on a fit in which a step is next to free

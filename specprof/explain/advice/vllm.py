@@ -114,7 +114,9 @@ ADVICE: Advice = {
         "This version drafts nothing for requests with penalties, min-p or log probabilities."
     ),
     Case(
-        "not-speculating low-coverage", when=lambda s: _shortest_match(s) > 2, numbers=_match_lengths
+        "not-speculating low-coverage",
+        when=lambda s: _shortest_match(s) > 2,
+        numbers=_match_lengths,
     ): (
         f'Set `"prompt_lookup_min": 2` and `"prompt_lookup_max": {{longest}}` {CONFIG}, so that '
         "shorter matches count."

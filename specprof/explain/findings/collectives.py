@@ -24,7 +24,9 @@ def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
         evidence += f"; the gain allows {fused.value:.2f} ms for the work that is fused into them"
     assumption = f"a link of {good.link_latency_us:g} µs and {good.link_gb_per_s:g} GB/s"
     figure, remedy = _upper_bound(report)
-    return WhatIfWords("the interconnect", assumption, evidence, bounded_figure=figure, remedy=remedy)
+    return WhatIfWords(
+        "the interconnect", assumption, evidence, bounded_figure=figure, remedy=remedy
+    )
 
 
 def _upper_bound(report: Report) -> tuple[str, str]:

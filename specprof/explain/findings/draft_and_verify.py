@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
+from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare, in_ms, of_step
 from specprof.model.figure import Absent, Known, derived, unless_absent
-from specprof.analysis.predict.what_if import best_draft_length
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 SHORTER_DRAFT = {

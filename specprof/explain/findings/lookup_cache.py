@@ -7,7 +7,7 @@ from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.finding import Symptom, in_compare
-from specprof.explain.findings.drafts import first_and_last, is_clearly_below, speculating_steps
+from specprof.explain.findings.proposer import first_and_last, is_clearly_below, speculating_steps
 from specprof.model.figure import Absent
 from specprof.model.traits import Lookup
 

@@ -1,15 +1,23 @@
-"""Too few drafted tokens are accepted."""
+"""The proposer does badly, and the patterns in the acceptance that say why."""
 
 from __future__ import annotations
 
-from specprof.explain.figures import UNDER_HEADING, shown
+from specprof.analysis.measure.breakdown import Bucket
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.finding import PricedCause, WhatIfWords, in_compare
+from specprof.explain.figures import UNDER_HEADING, shown
+from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare
+from specprof.model.figure import Absent, unless_absent
+
+FEWEST_REQUEST_STEPS = 20
+FEWEST_DRAFTS = 30  # none accepted of so many is unlikely above a rate of 0.1
+BROKEN_FIRST_POSITION = 0.05
+LOW_COVERAGE_SHARE, MISLEADING_RATIO = 0.5, 1.25
+DECAYED_SHARE = 0.75  # of the accepted tokens a step
 
 
-def _words(report: Report, price: WhatIf) -> WhatIfWords:
+def _of_proposer(report: Report, price: WhatIf) -> WhatIfWords:
     assumption = f"a drafter at {price.basis['good_tokens'].value:.2f} tokens a step"
     if "assumed_step_ms" in price.basis:
         assumption += " and today's step time"
@@ -21,7 +29,7 @@ def _words(report: Report, price: WhatIf) -> WhatIfWords:
 
 PROPOSER = PricedCause(
     name="proposer",
-    words=_words,
+    words=_of_proposer,
     advice={
         Case(when=lambda s: s.only_looks_up): (
             "Use a trained drafter, such as an EAGLE-3 head, if the engine and model have one."
@@ -39,4 +47,170 @@ PROPOSER = PricedCause(
         ),
     },
     confirm=in_compare("tokens per step should rise by a larger share than the step time"),
+)
+
+
+def speculating_steps(report: Report) -> float:
+    """The request steps with speculation on. 0 where they are too few to judge by."""
+    steps = report.acceptance.request_steps.value or round(report.seen.counts.seen_steps)
+    return steps if report.acceptance.speculating and steps >= FEWEST_REQUEST_STEPS else 0
+
+
+def first_and_last(buckets: list[Bucket] | Absent) -> tuple[Bucket, Bucket] | None:
+    known = [each for each in unless_absent(buckets) or () if each.tokens_per_step.interval]
+    return (known[0], known[-1]) if len(known) > 1 else None
+
+
+def is_clearly_below(one: Bucket, other: Bucket) -> bool:
+    lower, upper = one.tokens_per_step.interval, other.tokens_per_step.interval
+    return bool(lower and upper and lower[1] < upper[0])
+
+
+def _real_drafts(report: Report) -> float | None:
+    """The drafts, or 0 if all were padding. None where they are not counted, or steps are few."""
+    drafts = report.acceptance.drafts.value
+    if drafts is None or not speculating_steps(report):
+        return None
+    return 0 if report.acceptance.coverage.value == 0 else drafts
+
+
+def _nothing_accepted(report: Report) -> str | None:
+    """A source that does not count drafts cannot tell why."""
+    tokens = report.acceptance.tokens_per_step.value
+    is_uncounted = speculating_steps(report) and isinstance(report.acceptance.drafts, Absent)
+    if is_uncounted and tokens and tokens < 1 + BROKEN_FIRST_POSITION:
+        return f"a step gives {tokens:.2f} tokens, and this source does not count drafts"
+    return None
+
+
+NOTHING_ACCEPTED = Symptom(
+    name="nothing-accepted",
+    place=10,
+    evidence=_nothing_accepted,
+    excuse="Almost nothing is accepted: drafting may be off at this load, or broken.",
+    advice={
+        Case(): (
+            "Either speculation is switched off at this load, or the drafter does not belong to "
+            "this model: `specprof attach --pid` counts the drafts, and tells which."
+        ),
+    },
+    confirm=in_compare("tokens per step should rise above 1"),
+)
+
+
+def _not_speculating(report: Report) -> str | None:
+    if _real_drafts(report) == 0:
+        return f"none of {speculating_steps(report):,} request steps had a draft"
+    return None
+
+
+NOT_SPECULATING = Symptom(
+    name="not-speculating",
+    place=20,
+    evidence=_not_speculating,
+    excuse="Speculation is configured, but no draft was made.",
+    advice={
+        Case(place=2, when=lambda s: s.only_looks_up): (
+            "A lookup drafts nothing until text repeats, so try a request that copies its prompt."
+        ),
+        Case(place=3): "Look in the start-up log for a warning that turned speculation off.",
+    },
+    confirm=in_compare("tokens per step should rise above 1"),
+)
+
+
+def _low_coverage(report: Report) -> str | None:
+    acceptance, drafts = report.acceptance, _real_drafts(report)
+    printed, true = acceptance.accept_length.value or 0, acceptance.tokens_per_step.value
+    if not drafts or true is None:
+        return None
+    coverage = acceptance.coverage.value or drafts / (acceptance.request_steps.value or 1)
+    if coverage >= LOW_COVERAGE_SHARE or printed < MISLEADING_RATIO * true:
+        return None
+    return (
+        f"the accept length of {printed:.2f} covers only the {coverage:.0%} of steps that had a "
+        f"draft, so a step gives {true:.2f} tokens"
+    )
+
+
+LOW_COVERAGE = Symptom(
+    name="low-coverage",
+    place=30,
+    evidence=_low_coverage,
+    advice={
+        Case(when=lambda s: s.lookup): (
+            "If the lookup has a shortest match, lower it, so that more steps find a draft."
+        ),
+        Case(): (
+            "Find out why steps have no draft: engines skip it at high load, at long context, or "
+            "when the drafter is unsure."
+        ),
+        Case(place=3, when=lambda s: s.only_looks_up): (
+            "If `specprof replay TRAFFIC` finds few matches too, use a trained drafter."
+        ),
+    },
+    confirm=in_compare("coverage and tokens per step should both rise"),
+)
+
+
+def _broken_pairing(report: Report) -> str | None:
+    drafts, shares = _real_drafts(report) or 0, unless_absent(report.acceptance.by_position)
+    has_weights = not report.facts.traits.only_looks_up
+    first = shares[0].value if shares else 1.0
+    if has_weights and drafts >= FEWEST_DRAFTS and first < BROKEN_FIRST_POSITION:
+        return f"the first position was accepted in {first:.1%} of {drafts:,} drafts"
+    return None
+
+
+BROKEN_PAIRING = Symptom(
+    name="broken-pairing",
+    place=40,
+    evidence=_broken_pairing,
+    excuse="Almost no draft is accepted, so the drafter may not belong to this model.",
+    advice={
+        Case(when=lambda s: s.only_looks_up): (
+            "A lookup has no weights that could mismatch: its matches do not predict this output, "
+            "so use a trained drafter."
+        ),
+        Case(): (
+            "Check that the drafter was made for this exact model, tokenizer and chat template."
+        ),
+        Case(place=2, when=lambda s: s.uses("eagle")): (
+            "Check that the head gets the target layers and draft vocabulary that it was trained "
+            "with."
+        ),
+        Case(place=3): "Check that the target's own output is sound.",
+    },
+    confirm=in_compare("acceptance at the first position should rise from near zero"),
+)
+
+
+def _context_decay(report: Report) -> str | None:
+    breakdown = unless_absent(report.breakdown)
+    ends = first_and_last(breakdown.by_context) if breakdown else None
+    if ends is None or not speculating_steps(report):
+        return None
+    short, long = ends
+    early, late = short.tokens_per_step.value, long.tokens_per_step.value
+    if not is_clearly_below(long, short) or late - 1 >= DECAYED_SHARE * (early - 1):
+        return None
+    return (
+        f"a step gives {early:.2f} tokens at contexts up to {short.high:,}, and {late:.2f} from "
+        f"{long.low:,} on"
+    )
+
+
+CONTEXT_DECAY = Symptom(
+    name="context-decay",
+    place=70,
+    evidence=_context_decay,
+    advice={
+        Case(when=lambda s: s.only_looks_up): (
+            "Match longer n-grams if the lookup allows it: short ones turn ambiguous in a long "
+            "text."
+        ),
+        Case(): "Use a drafter that was trained on contexts this long.",
+        Case(place=3): "Failing that, send long requests to a server without speculation.",
+    },
+    confirm=in_compare("tokens per step should rise on long requests"),
 )

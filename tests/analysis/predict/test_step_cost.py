@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.predict.step_cost.fitting import plausible_fits
+from specprof.analysis.predict.fitting import plausible_fits
 
 
 def test_rounding_does_not_decide_whether_an_alternative_that_ties_is_kept():

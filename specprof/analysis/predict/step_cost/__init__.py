@@ -1,1 +1,0 @@
-"""What a decode step costs at other loads. Start with `model`, which fits the terms in `loads`."""
