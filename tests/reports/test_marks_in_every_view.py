@@ -16,9 +16,9 @@ import specprof
 from specprof.analysis.comparison import compare
 from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.measure import budget
-from specprof.analysis.report import analyse
+from specprof.analysis.report import Report, analyse
 from specprof.analysis.series.dashboard_data import dashboard_data
-from specprof.explain import figures
+from specprof.explain import explanation, figures
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, measured
 from specprof.model.link import LinkTable
@@ -133,12 +133,23 @@ def is_marked_on_screen(line, before, heading):
     return is_covered or is_axis or re.search(r"estimate|\(est\.\)", heading + line)
 
 
+def nudged_in_tables(result, is_chosen):
+    """The sentences of the verdict, the findings and the what-ifs stay, and are not checked."""
+    other = nudged(result, is_chosen)
+    before, after = (getattr(each, "report", each) for each in (result, other))
+    if isinstance(before, Report):
+        explanation._explained[after] = explanation.explain(before)
+    return other
+
+
 def faults_of_text(view, result, is_marked=is_marked_in_text):
     shown, absent = with_absent_figures(view, result)
-    for line, before, heading in changed_numbers(shown, view(nudged(result, is_estimate))):
+    for line, before, heading in changed_numbers(
+        shown, view(nudged_in_tables(result, is_estimate))
+    ):
         if not is_marked(line, before, heading):
             yield f"an estimate: {' '.join(line.split())}"
-    for line, _, _ in changed_numbers(shown, view(nudged(result, is_bound))):
+    for line, _, _ in changed_numbers(shown, view(nudged_in_tables(result, is_bound))):
         if not re.search("at most|at least|≤|≥|┤", line):
             yield f"a bound: {' '.join(line.split())}"
     for reason in {explained(figure.reason) for figure in absent}:
@@ -188,7 +199,10 @@ def unmarked_in_json(before, after, *keys):
 
 def faults_of_json(view, result):
     tree = view(result)
-    estimates, bounds = view(nudged(result, is_estimate)), view(nudged(result, is_bound))
+    estimates, bounds = (
+        view(nudged_in_tables(result, is_estimate)),
+        view(nudged_in_tables(result, is_bound)),
+    )
     yield from unmarked_in_json(tree, estimates, "estimated", "always_estimated")
     yield from unmarked_in_json(tree, bounds, "bounds")
     for each in documents(tree):
