@@ -21,7 +21,8 @@ from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
-from specprof.explain.explanation import WhatIfWords, explain
+from specprof.explain.explanation import explain
+from specprof.explain.finding import WhatIfWords
 from specprof.model.facts import Node
 from specprof.model.figure import Absent, Bound, derived, unless_absent
 from specprof.model.reasons import Why
