@@ -9,7 +9,7 @@ import pytest
 import specprof
 from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from tests.support.installs import build_wheel, install_wheel
 from tests.support.planted import planted_server
 from tests.support.recordings import write_recording

@@ -24,7 +24,7 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     from specprof.collectors.merging.merge import merge_recordings
     from specprof.recording.snapshot import NotARecording
     from specprof.recording.stream import Stream
-    from specprof.reports.rank_wording import node_rows
+    from specprof.reports.sections.ranks import node_rows
     from specprof.session.console import progress
 
     _check_names(recordings)

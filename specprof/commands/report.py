@@ -31,8 +31,7 @@ def report(
     `-` is standard input.
     """
     from specprof.reports.json_report import as_json
-    from specprof.reports.markdown import as_markdown
-    from specprof.reports.text import as_text
+    from specprof.reports.report import as_markdown, as_text
 
     if for_programs and markdown:
         raise SpecprofError("give --json or --markdown, not both.")

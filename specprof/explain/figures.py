@@ -44,8 +44,15 @@ def shown(
 
 
 def shown_ms(figure: Figure, notation: Notation = WORDS) -> str:
-    is_short = figure.value and figure.value < 0.1
-    return shown(figure, ".3f" if is_short else ".2f", " ms", notation)
+    return shown(figure, ms_style(figure), " ms", notation)
+
+
+def ms_style(figure: Figure) -> str:
+    return ".3f" if figure.value and figure.value < 0.1 else ".2f"
+
+
+def span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}-{last}"
 
 
 def within(interval: Interval | None, style: str) -> str:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import textwrap
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from specprof.model.doctor import Check
 from specprof.redaction import cleaned
+from specprof.reports import text
+from specprof.reports.document import Document, Overflow, Section, Table, TableColumn
 
-WIDTH = 100
-STATUS_WIDTH, NAME_WIDTH = 9, 14
-INDENT = " " * (2 + STATUS_WIDTH + NAME_WIDTH)
+CHECK_COLUMNS = (TableColumn(width=9, gap=2), TableColumn(width=14), TableColumn())
+FIX_COLUMNS = (TableColumn(width=3, gap=25), TableColumn())
 
 
 def as_text(sections: dict[str, list[Check]]) -> str:
-    return "\n\n".join(
-        "\n".join([title.capitalize(), *(line for check in checks for line in _lines(check))])
+    shown = [
+        Section(title.capitalize(), [table for check in checks for table in _tables(check)])
         for title, checks in sections.items()
-        if checks
-    )
+    ]
+    return text.render(Document(shown))
 
 
 def as_json(sections: dict[str, list[Check]]) -> dict[str, Any]:
@@ -32,24 +33,11 @@ def _entry(check: Check) -> dict[str, Any]:
     return {**asdict(check), **texts, "status": check.status.value}
 
 
-def _lines(check: Check) -> list[str]:
-    opening = f"  {check.status.value:<{STATUS_WIDTH}}{check.name:<{NAME_WIDTH}}"
-    lines = _wrapped(cleaned(check.detail), opening, INDENT)
-    fix = cleaned(check.fix or "").splitlines()
-    for at, line in enumerate(fix):
-        first = INDENT + ("   " if at else "-> ")
+def _tables(check: Check) -> Iterator[Table]:
+    row = check.status.value, check.name, cleaned(check.detail)
+    yield Table([row], CHECK_COLUMNS, Overflow.WRAPS_BETWEEN_WORDS)
+    for at, line in enumerate(cleaned(check.fix or "").splitlines()):
         # A command stays on one line, to be copied, and a table keeps its columns.
         is_prose = line.endswith(".") and not line.startswith(" ")
-        lines += _wrapped(line, first, INDENT + "   ") if is_prose else [first + line]
-    return lines
-
-
-def _wrapped(text: str, first: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        text,
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+        overflow = Overflow.WRAPS_BETWEEN_WORDS if is_prose else Overflow.RUNS_ON
+        yield Table([("" if at else "->", line)], FIX_COLUMNS, overflow)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.measure.collective_totals import CollectiveTotals
@@ -21,16 +20,19 @@ from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
+from specprof.explain import caveats
 from specprof.explain.explanation import explain
-from specprof.explain.finding import WhatIfWords
+from specprof.explain.finding import Finding, WhatIfWords
 from specprof.model.facts import Node
 from specprof.model.figure import Absent, Bound, derived, unless_absent
+from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
-from specprof.reports import caveats, hardware, link
 from specprof.reports.json_marks import fields_of, with_marks
-from specprof.reports.kernel_wording import UNPROVEN
+from specprof.reports.sections.kernels import UNPROVEN
 
 SCHEMA = 1
+COUNTS = ("request_steps", "drafts", "drafted", "accepted")
+RATES = ("tokens_per_step", "accept_length", "accept_rate", "coverage")
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -61,9 +63,9 @@ def as_json(report: Report) -> Json:
         "trimmed_windows": facts.trimmed_windows,
         "damaged": report.damaged,
         "ended": facts.ended,
-        "counts": _counts(acceptance),
+        "counts": _picked(acceptance, *COUNTS),
         "delivered": acceptance.delivered,
-        **_rates(acceptance),
+        **_picked(acceptance, *RATES),
         "accepted_by_position": acceptance.by_position,
         "drafters": report.drafters,
         "step_ms": budget.step_ms,
@@ -84,14 +86,10 @@ def as_json(report: Report) -> Json:
         "graph_modes": report.graph_modes,
         "possibly_launch_bound": report.possibly_launch_bound,
         "burst": _shaped(report.burst, _tracing),
-        "continuous": _shaped(
-            report.continuous, lambda c: _tracing(c) | {"status": UNPROVEN or None}
-        ),
+        "continuous": _shaped(report.continuous, lambda c: _tracing(c) | {"status": UNPROVEN}),
         "kernels": _shaped(report.kernels, _kernels),
-        "hardware": _shaped(
-            report.hardware, lambda found: _hardware(found) | {"findings": words.hardware_findings}
-        ),
-        "link": link.as_json(report),
+        "hardware": _shaped(report.hardware, lambda h: hardware_json(h, words.hardware_findings)),
+        "link": _shaped(report.link, lambda link: _link(link, facts.ranks)),
         "baseline": _shaped(report.baseline, lambda b: {"step_ms": b.step_ms, "origin": b.origin}),
         "speedup": report.speedup,
         "break_even": report.break_even,
@@ -133,14 +131,8 @@ def _each(items: list[T] | Absent, shape: Callable[[T], Any]) -> Any:
     return items if isinstance(items, Absent) else list(map(shape, items))
 
 
-def _counts(acceptance: Acceptance) -> Json:
-    names = ("request_steps", "drafts", "drafted", "accepted")
-    return {name: getattr(acceptance, name) for name in names}
-
-
-def _rates(acceptance: Acceptance) -> Json:
-    names = ("tokens_per_step", "accept_length", "accept_rate", "coverage")
-    return {name: getattr(acceptance, name) for name in names}
+def _picked(record: object, *names: str) -> Json:
+    return {name: getattr(record, name) for name in names}
 
 
 def _gpu_time(budget: Budget) -> Json | Absent:
@@ -205,22 +197,18 @@ def _ranks(report: Report) -> Json:
 
 
 def _node(node: Node) -> Json:
-    names = ("name", "ranks", "lost_at_step", "clock_offset_ns", "clock_error_ns")
     texts = {"lost": node.lost or None, "clock_from": node.clock_from or None}
-    return {name: getattr(node, name) for name in names} | texts
+    return (
+        _picked(node, "name", "ranks", "lost_at_step", "clock_offset_ns", "clock_error_ns") | texts
+    )
 
 
 def _replica(each: ReplicaFigures) -> Json:
     budget = each.budget
     estimated_parts = [name for name, ms in budget.parts_ms.items() if ms.is_estimate]
     return {
-        "replica": each.replica,
-        "nodes": each.nodes,
-        "steps": each.steps,
-        "tokens_per_step": each.tokens_per_step,
-        "batch": budget.batch,
-        "step_ms": budget.step_ms,
-        "tokens_per_s": budget.tokens_per_s,
+        **_picked(each, "replica", "nodes", "steps", "tokens_per_step"),
+        **_picked(budget, "batch", "step_ms", "tokens_per_s"),
         "budget_ms": budget.parts_ms if budget.steps else budget.step_ms,
         "estimated_parts": estimated_parts if budget.steps else None,
     }
@@ -235,14 +223,28 @@ def _kernels(kernels: Kernels) -> Json:
     return fields_of(kernels) | {"longest_calls": calls}
 
 
-def _hardware(found: Hardware) -> Json:
-    tree = hardware.as_json(found)
-    for gpu in tree["gpus"]:
-        readings = gpu["under_load"].items()
-        gpu["under_load"] = {
-            k: Absent(Why.NO_GPU_READING()) if v is None else v for k, v in readings
-        }
-    return tree
+def hardware_json(hardware: Hardware, findings: list[Finding]) -> Json:
+    unread, gpus = Absent(Why.NO_GPU_READING()), []
+    for card, load in hardware.gpus:
+        readings = {k: unread if v is None else v for k, v in fields_of(load).items()}
+        gpus.append(fields_of(card) | {"under_load": readings})
+    about = _picked(hardware, "driver", "problem")
+    return about | {"gpus": gpus, "pairs": hardware.pairs, "findings": findings}
+
+
+def _link(given: LinkTable, ranks: int | None) -> Json:
+    link, used = given.for_ranks(ranks), given.topology_for(ranks)
+    return {
+        "tool": link.tool or None,
+        "ranks": link.ranks,
+        "transport": link.transport,
+        "sizes": [{"bytes": size, "latency_us": us} for size, us in link.latency_us.items()],
+        "topologies": [
+            _picked(each, "gpus", "worst", "nvlink", "numa_nodes", "is_whole")
+            | {"is_used": each is used}
+            for each in given.topologies
+        ],
+    }
 
 
 def _what_if(price: WhatIf, words: WhatIfWords) -> Json:
@@ -278,13 +280,9 @@ def _breakdown(breakdown: Breakdown) -> Json:
 
 def _bucket(bucket: Bucket) -> Json:
     return {
-        "low": bucket.low,
-        "high": bucket.high,
-        "request_steps": bucket.request_steps,
-        "tokens_per_step": bucket.tokens_per_step,
+        **_picked(bucket, "low", "high", "request_steps", "tokens_per_step"),
         "interval": bucket.tokens_per_step.interval,
-        "accept_length": bucket.accept_length,
-        "coverage": bucket.coverage,
+        **_picked(bucket, "accept_length", "coverage"),
     }
 
 
@@ -298,8 +296,8 @@ def _run(run: RunSummary) -> Json:
         "engine": {"name": facts.engine, "version": facts.version, "method": facts.method},
         "is_speculative": acceptance.speculating,
         "windows": run.windows,
-        "counts": _counts(acceptance),
-        **_rates(acceptance),
+        "counts": _picked(acceptance, *COUNTS),
+        **_picked(acceptance, *RATES),
         "running": run.running,
         "step_ms": budget.step_ms,
         "tokens_per_s": budget.tokens_per_s,

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from specprof.analysis.link.linkbench import DEFAULTS, LinkBench
+from specprof.analysis.link.linkbench import LinkBench
+from specprof.explain.linkbench import conclusions
 from specprof.explain.reasons import counted
+from specprof.reports import text
+from specprof.reports.document import Document, Overflow, Paragraph, Section, Table, TableColumn
 
 TOOL = "specprof linkbench"
+COLUMNS = (
+    TableColumn("size", 12, is_flush_right=True),
+    TableColumn("latency", 14, gap=1, is_flush_right=True),
+    TableColumn("quartiles", 21, gap=1, is_flush_right=True),
+    TableColumn(gap=2),
+)
 
 
 def as_text(bench: LinkBench) -> str:
@@ -17,42 +26,22 @@ def as_text(bench: LinkBench) -> str:
         shape.verify_bytes: f"verify step ({counted(shape.verify_tokens, 'token')})",
     }
     cliffs = {cliff.to_bytes: "cliff" for cliff in bench.cliffs}
-    lines = [
+    opening = [
         f"{TOOL}: all-reduce of {counted(table.ranks or 0, 'rank')} on {table.device}",
         bench.measured.method,
         *(f"{name}={value}" for name, value in bench.measured.tuning.items()),
-        "",
-        f"{'size':>12}{'latency':>15}{'quartiles':>22}",
     ]
+    rows = []
     for size, latency_us in sorted(table.latency_us.items()):
         mark = ", ".join(filter(None, (marks.get(size), cliffs.get(size))))
         spread = "{:.1f} to {:.1f}".format(*bench.measured.quartiles_us[size])
-        row = f"{size:>10} B {latency_us:>11.2f} us {spread:>21}"
-        lines.append(f"{row}  <- {mark}" if mark else row)
-    return "\n".join([*lines, "", *_conclusions(bench)])
-
-
-def _conclusions(bench: LinkBench) -> list[str]:
-    shape = bench.shape
-    lines = [f"A verify step's all-reduce takes {bench.verify_to_plain:.2f}x a plain step's."]
-    lines += [
-        f"Cliff: latency rises {cliff.rise:.1f}x from {cliff.from_bytes:,} to "
-        f"{cliff.to_bytes:,} bytes."
-        for cliff in bench.cliffs
+        rows.append((f"{size} B", f"{latency_us:.2f} us", spread, f"<- {mark}" if mark else ""))
+    sections = [
+        Section(blocks=list(map(Paragraph, opening))),
+        Section(blocks=[Table(rows, COLUMNS, Overflow.RUNS_ON)]),
+        Section(blocks=list(map(Paragraph, conclusions(bench)))),
     ]
-    if not bench.cliffs:
-        lines.append("No cliff was found between the two sizes.")
-    elif bench.measured.table.device == "cuda":
-        lines.append("Try a shorter draft, or run again with NCCL_PROTO=LL and compare.")
-    if bench.is_noisy:
-        lines.append("The rounds vary too much to trust that. Run it again on a quiet machine.")
-    if bench.measured.table.ranks == 1:
-        lines.append("With one rank nothing crosses a link: this only shows that linkbench runs.")
-    if shape.assumed:
-        options = " ".join(f"--{name.replace('_', '-')} {DEFAULTS[name]}" for name in shape.assumed)
-        lines.append(f"Assumed: {options}")
-        lines.append("Give your server's own values, or --like RECORDING.")
-    return lines
+    return text.render(Document(sections))
 
 
 def as_json(bench: LinkBench) -> dict[str, Any]:
@@ -78,11 +67,7 @@ def as_json(bench: LinkBench) -> dict[str, Any]:
         "is_noisy": bench.is_noisy,
         "cliffs": [cliff._asdict() for cliff in bench.cliffs],
         "sizes": [
-            {
-                "bytes": size,
-                "latency_us": latency_us,
-                "quartiles_us": quartiles_us[size],
-            }
+            {"bytes": size, "latency_us": latency_us, "quartiles_us": quartiles_us[size]}
             for size, latency_us in sorted(table.latency_us.items())
         ],
     }

@@ -2,112 +2,91 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from specprof.analysis.replay.earnings import LookupOutcome, RateRange, Replay, WarmUpStage
-from specprof.analysis.replay.ngram_lookup import NgramSizes
+from specprof.analysis.replay.earnings import LookupOutcome, Replay
+from specprof.explain.figures import span
 from specprof.explain.reasons import explained
+from specprof.explain.replay import (
+    SHARED_IS_A_MODEL,
+    SIMULATED,
+    conclusions,
+    named_rate,
+    named_setting,
+)
+from specprof.reports import text
+from specprof.reports.document import (
+    Document,
+    Meter,
+    Overflow,
+    Paragraph,
+    Section,
+    Table,
+    TableColumn,
+    TableRow,
+)
 
 TOOL = "specprof replay"
-WIDTH, BAR_WIDTH = 100, 20
+BAR_WIDTH = 20
 SCOPES = {False: "Per request", True: "With a cache shared across requests"}
-SHARED_IS_A_MODEL = "a model: requests run in turn, and the cache forgets nothing"
+# The columns of each table, with their widths.
+OUTCOME = {"n-gram": 8, "draft": 7, "coverage": 10, "accept length": 15, "tokens/step": 13}
+COUNTS = {"accepted": 12, "drafted": 12}
+RATE = {"tok/s (estimate)": 22}
+WARM_UP = {"steps": 11, "coverage": 10, "tokens/step": 13}
 
 
 def as_text(replay: Replay, lookup: str, notices: Sequence[str]) -> str:
-    lines = [
+    title = (
         f"{TOOL}: requests {replay.requests:,}, prompt tokens {replay.prompt_tokens:,}, "
-        f"completion tokens {replay.completion_tokens:,}",
-        "Every figure is simulated, as if each completion were the model's greedy output.",
-    ]
+        f"completion tokens {replay.completion_tokens:,}"
+    )
+    sections = [Section(title, [Paragraph(SIMULATED)])]
+    columns = _columns(OUTCOME | COUNTS if replay.cost is None else OUTCOME | COUNTS | RATE)
     for is_shared, how in ((False, f"as {lookup} drafts"), (True, SHARED_IS_A_MODEL)):
-        best = replay.best(is_shared)
-        lines += ["", f"{SCOPES[is_shared]} ({how})", _heading(replay)]
-        lines += [
-            _row(replay, outcome) for outcome in replay.outcomes if outcome.is_shared == is_shared
-        ]
-        noun, curve = ("request", best.by_request) if is_shared else ("token", best.by_token)
-        lines += ["", *_warm_up(best, noun, curve)]
-    notes = [*_conclusions(replay), *(f"Note: {notice}." for notice in notices)]
-    return "\n".join([*lines, "", *(textwrap.fill(note, WIDTH) for note in notes)])
+        rows = [_row(replay, each) for each in replay.outcomes if each.is_shared == is_shared]
+        outcomes = Table(rows, columns, Overflow.RUNS_ON)
+        sections.append(Section(f"{SCOPES[is_shared]} ({how})", [outcomes]))
+        sections.append(_warm_up(replay.best(is_shared)))
+    notes = [*conclusions(replay), *(f"Note: {notice}." for notice in notices)]
+    sections.append(Section(blocks=[Paragraph(note, wraps=True) for note in notes]))
+    return text.render(Document(sections))
 
 
-def _heading(replay: Replay) -> str:
-    heading = (
-        f"  n-gram  draft  coverage  accept length  tokens/step{'accepted':>12}{'drafted':>12}"
-    )
-    return heading if replay.cost is None else f"{heading}{'tok/s (estimate)':>22}"
+def _columns(widths: dict[str, int]) -> list[TableColumn]:
+    return [TableColumn(heading, width, is_flush_right=True) for heading, width in widths.items()]
 
 
-def _row(replay: Replay, outcome: LookupOutcome) -> str:
-    length = "-" if outcome.accept_length is None else f"{outcome.accept_length:.2f}"
-    row = (
-        f"{_sizes(outcome.sizes):>8}{outcome.draft_length:>7}{outcome.coverage:>10.1%}{length:>15}"
-        f"{outcome.tokens_per_step:>13.2f}{outcome.accepted:>12,}{outcome.drafted:>12,}"
-    )
+def _row(replay: Replay, outcome: LookupOutcome) -> TableRow:
     rate = replay.tokens_per_s(outcome)
-    return row if rate is None else f"{row}{_rate(rate):>22}"
+    return (
+        span(outcome.sizes.least, outcome.sizes.most),
+        str(outcome.draft_length),
+        f"{outcome.coverage:.1%}",
+        "-" if outcome.accept_length is None else f"{outcome.accept_length:.2f}",
+        f"{outcome.tokens_per_step:.2f}",
+        f"{outcome.accepted:,}",
+        f"{outcome.drafted:,}",
+        "" if rate is None else named_rate(rate),
+    )
 
 
-def _warm_up(outcome: LookupOutcome, noun: str, curve: list[WarmUpStage]) -> list[str]:
-    scale = BAR_WIDTH / max(stage.tokens_per_step for stage in curve)
-    return [
-        f"  Warm-up at {_setting(outcome)}",
-        f"{noun + 's':>17}{'steps':>11}  coverage  tokens/step",
-        *(
-            f"{_span(stage.first, stage.last):>17}{stage.request_steps:>11,}{stage.coverage:>10.1%}"
-            f"{stage.tokens_per_step:>13.2f}  {'█' * round(scale * stage.tokens_per_step)}"
-            for stage in curve
-        ),
+def _warm_up(best: LookupOutcome) -> Section:
+    unit, curve = ("requests", best.by_request) if best.is_shared else ("tokens", best.by_token)
+    most_tokens = max(stage.tokens_per_step for stage in curve)
+    rows = [
+        (
+            span(stage.first, stage.last),
+            f"{stage.request_steps:,}",
+            f"{stage.coverage:.1%}",
+            f"{stage.tokens_per_step:.2f}",
+            Meter(stage.tokens_per_step / most_tokens, BAR_WIDTH, "█"),
+        )
+        for stage in curve
     ]
-
-
-def _conclusions(replay: Replay) -> list[str]:
-    def reach(outcome: LookupOutcome) -> str:
-        rate = replay.tokens_per_s(outcome)
-        speed = "" if rate is None else f" and an estimated {_rate(rate)} tok/s"
-        return f"{outcome.tokens_per_step:.2f} tokens per step{speed} at {_setting(outcome)}"
-
-    own, shared = replay.best(False), replay.best(True)
-    lines = [f"Best per request: {reach(own)}.", f"Best with a shared cache: {reach(shared)}."]
-    cost, draft_free = replay.cost, replay.draft_free_tokens_per_s
-    if cost is None or draft_free is None:
-        lines.append("That leaves out what longer drafts cost. Add --recording FILE for tok/s.")
-    else:
-        lines.append(
-            f"With no drafts: an estimated {_rate(draft_free)} tok/s. Step times are from the "
-            f"recording, at batch {cost.requests_at_once:.1f}."
-        )
-        if cost.open_question:
-            lines.append(f"To narrow the ranges: {explained(cost.open_question)}.")
-    if own.drafted_past_end:
-        lines.append(
-            f"At {_setting(own)}, the engine would count {own.accepted:,} to "
-            f"{own.accepted + own.drafted_past_end:,} accepted tokens: it includes those past a "
-            "request's end, which the traffic does not show."
-        )
-    return lines
-
-
-def _rate(rate: RateRange) -> str:
-    if rate.high is None:
-        return f"{rate.low:.1f} or more"
-    low, high = f"{rate.low:.1f}", f"{rate.high:.1f}"
-    return low if low == high else f"{low} to {high}"
-
-
-def _setting(outcome: LookupOutcome) -> str:
-    return f"n-gram {_sizes(outcome.sizes)}, draft {outcome.draft_length}"
-
-
-def _sizes(sizes: NgramSizes) -> str:
-    return _span(sizes.least, sizes.most)
-
-
-def _span(first: int, last: int) -> str:
-    return str(first) if first == last else f"{first}-{last}"
+    columns = [*_columns({unit: 17} | WARM_UP), TableColumn(gap=2)]
+    return Section(f"  Warm-up at {named_setting(best)}", [Table(rows, columns, Overflow.RUNS_ON)])
 
 
 def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, Any]:

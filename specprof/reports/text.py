@@ -1,165 +1,72 @@
-"""`report`, for people."""
+"""Any Document as text for a terminal."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from specprof.analysis.report import Report
-from specprof.explain.explanation import explain
-from specprof.explain.figures import IN_TABLE, SIGNS, shown, shown_ms
-from specprof.model.figure import Absent, Figure
-from specprof.reports import (
-    diagnosis_wording,
-    hardware,
-    kernel_wording,
-    link,
-    rank_wording,
-    wording,
+from specprof.reports.document import (
+    Block,
+    Bullets,
+    Document,
+    Overflow,
+    Paragraph,
+    Table,
+    TableRow,
+    plain,
 )
-from specprof.reports.wording import SIDE_BY_SIDE, gain
 
 WIDTH = 100
-LABEL_WIDTH = 18
-COLUMN_WIDTH = 42
-BAR_WIDTH = 40
-MOST_POSITIONS = 12
 
 
-def as_text(report: Report) -> str:
-    findings = [f"{f.cause}: {wording.finding(f)}" for f in explain(report).findings]
-    sections = [
-        [explain(report).summary],
-        _headline(report),
-        _budget(report),
-        *(_table(title, rows, _wrapped) for title, rows in rank_wording.tables(report).items()),
-        _table("Runs (choose one with --run)", diagnosis_wording.run_rows(report), _wrapped),
-        _drafters(report),
-        _table("Burst", kernel_wording.burst_rows(report)),
-        _table("Continuous kernels", kernel_wording.continuous_rows(report), _wrapped),
-        _table("In all of the traces", kernel_wording.trace_rows(report)),
-        _kernel_classes(report),
-        [] if report.hardware is None else hardware.text_lines(report.hardware),
-        _table("From --link", link.rows(report), _wrapped),
-        _what_ifs(report),
-        *(
-            [title, *(_wrapped(label, text) for label, text in rows)]
-            for title, rows in diagnosis_wording.tables(report).items()
-        ),
-        listed("Findings", findings),
-        listed("Estimated", wording.estimates(report)),
-        listed("Not measured", wording.gaps(report)),
-        listed("Notes", explain(report).notes),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+def render(document: Document) -> str:
+    sections = []
+    for section in document.sections:
+        if lines := [line for block in section.blocks for line in _lines(block)]:
+            sections.append([plain(section.title), *lines] if section.title else lines)
+    return "\n\n".join(map("\n".join, sections))
 
 
-def _line(label: str, text: str) -> str:
-    return f"  {label:<{LABEL_WIDTH}}{text}".rstrip()
+def _lines(block: Block) -> Iterator[str]:
+    if isinstance(block, Paragraph):
+        yield from _wrapped(plain(block.text)) if block.wraps else [plain(block.text)]
+    elif isinstance(block, Bullets):
+        for item in block.items:
+            yield from _wrapped(plain(item), "  - ", "    ")
+    elif block.rows:
+        if block.headings:
+            yield _aligned(block, block.headings).rstrip()
+        for row in block.rows:
+            yield from _row(block, row)
 
 
-def _wrapped(label: str, text: str) -> str:
-    first, indent = f"  {label} ".ljust(LABEL_WIDTH + 2), " " * (LABEL_WIDTH + 2)
-    return textwrap.fill(
-        text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
-    )
+def _row(table: Table, row: TableRow) -> list[str]:
+    texts = [plain(cell) for cell in row]
+    if table.overflow is Overflow.RUNS_ON:
+        return [_aligned(table, texts).rstrip()]
+    if table.overflow is Overflow.WRAPS_IN_COLUMNS:
+        columns = [
+            textwrap.wrap(text, column.width) if isinstance(cell, str) else [text]
+            for cell, text, column in zip(row, texts, table.columns, strict=True)
+        ]
+        return [_aligned(table, line).rstrip() for line in zip_longest(*columns, fillvalue="")]
+    opening, indent = _aligned(table, [*texts[:-1], ""]), _aligned(table, [""] * len(texts))
+    return _wrapped(texts[-1], opening, indent, splits_words=table.overflow is Overflow.WRAPS)
 
 
-def _table(
-    title: str, rows: list[tuple[str, str]], line: Callable[[str, str], str] = _line
+def _aligned(table: Table, texts: Sequence[str]) -> str:
+    line = ""
+    for text, column in zip(texts, table.columns, strict=False):
+        line += " " * column.gap
+        line += text.rjust(column.width) if column.is_flush_right else text.ljust(column.width)
+    return line
+
+
+def _wrapped(
+    text: str, opening: str = "", indent: str = "", splits_words: bool = True
 ) -> list[str]:
-    return [title, *(line(label, text) for label, text in rows)] if rows else []
-
-
-def _drawn(ms: Figure, share: Figure, mark: str = "") -> str:
-    """`mark` says whether the time is an estimate."""
-    time = shown_ms(ms, IN_TABLE)
-    if isinstance(share, Absent):
-        return f"{time:>12}"
-    percent = shown(share.bounded(None), ".0%", notation=IN_TABLE if ms.is_estimate else SIGNS)
-    return f"{time:>12}{percent:>5}  {mark}{wording.bar(share.value, BAR_WIDTH, '#')}"
-
-
-def _headline(report: Report) -> list[str]:
-    acceptance = report.acceptance
-    lines = [
-        f"{wording.server_line(report)}: {wording.extent(report)}",
-        _line("tok/s", wording.rate(report)),
-        _line("tokens per step", wording.tokens_per_step(report)),
-    ]
-    if not acceptance.speculating or not acceptance.is_measured:
-        return lines
-    return [
-        *lines,
-        _line("speed-up", wording.speedup(report)),
-        _line("accept length", shown(acceptance.accept_length, ".2f")),
-        _line("coverage", shown(acceptance.coverage, wording.coverage_style(report))),
-        _line("accepted", wording.accepted(report)),
-        _line("by position", wording.by_position(report, MOST_POSITIONS, " ...")),
-    ]
-
-
-def _budget(report: Report) -> list[str]:
-    budget, rows = report.budget, list(wording.budget_rows(report).values())
-    if not budget.steps:
-        return _table("Parts of a step", [(row.name, _drawn(row.ms, row.share)) for row in rows])
-    step = shown(budget.step_ms, ".2f", " ms")
-    lines = [f"Step budget: {step}, the mean of {wording.step_basis(report)}"]
-    if not report.source.has_single_steps and all(isinstance(row.ms, Absent) for row in rows):
-        rows = [rows[0]._replace(name="its parts")]
-    inside = wording.traced_parts(report)
-    has_estimates = any(row.ms.is_estimate for row in (*rows, *inside.values()))
-
-    def drawn(row: wording.BudgetRow) -> str:
-        mark = "estimate  " if row.ms.is_estimate else "measured  " if has_estimates else ""
-        return _drawn(row.ms, row.share, mark)
-
-    for row in rows:
-        lines.append(_line(row.name, drawn(row)))
-        if row.name == "draft":
-            lines += [_line(f"  {part}", f"{ms:>12}") for part, ms in wording.draft_parts(report)]
-        if part := inside.get(row.name):
-            lines.append(_line(f"  {part.name}", drawn(part)))
-    if modes := kernel_wording.graph_modes(report):
-        lines.append(_line("graphs", modes))
-    return lines
-
-
-def _kernel_classes(report: Report) -> list[str]:
-    rows = [(name, _drawn(ms, share)) for name, ms, share in kernel_wording.class_rows(report)]
-    rows += [("idle in each", kernel_wording.idle(report))] * bool(rows)
-    return _table(f"Verify by kernel class: {kernel_wording.class_title(report)}", rows)
-
-
-def _drafters(report: Report) -> list[str]:
-    if not isinstance(report.drafters, dict):
-        return []
-    lines = [_line(name, wording.drafter(total)) for name, total in report.drafters.items()]
-    return ["Drafters, over all steps", *lines]
-
-
-def _what_ifs(report: Report) -> list[str]:
-    if not report.budget.steps and not report.ranked:
-        return []
-    pair = [report.what_if[cause] for cause in SIDE_BY_SIDE]
-    columns = [
-        [cause, gain(price), *textwrap.wrap(wording.assumption(report, cause), COLUMN_WIDTH)]
-        for cause, price in zip(SIDE_BY_SIDE, pair, strict=True)
-    ]
-    lines = ["What if one part were good? (estimates, with 95% intervals)"]
-    for left, right in zip_longest(*columns, fillvalue=""):
-        lines.append(f"  {left:<{COLUMN_WIDTH}}  {right}".rstrip())
-    others = [
-        _line(cause, f"{gain(price)} with {wording.assumption(report, cause)}")
-        for cause, price in report.ranked.items()
-        if cause not in SIDE_BY_SIDE
-    ]
-    return [*lines, "", *others] if others else lines
-
-
-def listed(title: str, items: list[str]) -> list[str]:
-    wrapper = textwrap.TextWrapper(
-        WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
-    )
-    return [title, *map(wrapper.fill, items)] if items else []
+    """A flag is never broken at its hyphens."""
+    return textwrap.TextWrapper(
+        WIDTH, opening, indent, break_long_words=splits_words, break_on_hyphens=False
+    ).wrap(text)

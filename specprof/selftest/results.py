@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-WIDTH = 100
+from specprof.reports import text
+from specprof.reports.document import Document, Paragraph, Section, Table, TableColumn
+
+COLUMNS = (TableColumn(width=6, gap=6), TableColumn(width=14), TableColumn())
 
 
 class Grade(Enum):
@@ -51,7 +53,11 @@ def versions_text(versions: Mapping[str, str | None]) -> str:
 def result_text(result: PartResult) -> str:
     outcome = "pass" if result.has_passed else "FAIL"
     title = f"{outcome}  {result.name}: {result.about} ({result.duration_s:.0f} s)"
-    return "\n".join(["", title, *map(_check_text, result.checks)])
+    rows = [
+        ("FAIL" if check.status is Grade.FAIL else check.status.value, check.name, check.detail)
+        for check in result.checks
+    ]
+    return "\n" + text.render(Document([Section(blocks=[Paragraph(title), Table(rows, COLUMNS)])]))
 
 
 def summary_text(results: Sequence[PartResult]) -> str:
@@ -75,10 +81,3 @@ def as_json(versions: Mapping[str, str | None], results: Sequence[PartResult]) -
             for result in results
         ],
     }
-
-
-def _check_text(check: SelfTestCheck) -> str:
-    status = "FAIL" if check.status is Grade.FAIL else check.status.value
-    opening = f"      {status}  {check.name:<14}"
-    indent = " " * len(opening)
-    return textwrap.fill(check.detail, WIDTH, initial_indent=opening, subsequent_indent=indent)

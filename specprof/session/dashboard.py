@@ -18,9 +18,8 @@ from specprof.session.console import Advance, has_terminal
 from specprof.session.export import write_export
 from specprof.session.recordings import read_recording
 from specprof.session.signals import stop_signals
-from specprof.tui.app import Dashboard
-from specprof.tui.live import LaunchDashboard, LiveDashboard
-from specprof.tui.terminal import prompt_keys
+from specprof.tui.app import Dashboard, prompt_keys
+from specprof.tui.command_keys import LaunchDashboard, LiveDashboard
 
 
 class RecordingFeed:

@@ -7,8 +7,8 @@ import threading
 
 from specprof.collectors.doctor import machine as checks
 from specprof.collectors.hardware.nvml import NoDriver, describe, open_driver
+from specprof.explain.gpu_checks import gpu_checks
 from specprof.model.doctor import Check, Status
-from specprof.reports.doctor_gpus import gpu_checks
 
 NVML_TIMEOUT_S = 20.0
 

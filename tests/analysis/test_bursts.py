@@ -15,6 +15,7 @@ import specprof
 from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.timed import PHASES
 from specprof.analysis.report import analyse
+from specprof.analysis.series.dashboard_data import dashboard_data
 from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
@@ -24,8 +25,9 @@ from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports.chrome_trace.export import write_trace
-from specprof.tui.widgets import panels, step_budget
-from specprof.tui.widgets.page import Page
+from specprof.tui.drawing.area import Area
+from specprof.tui.tabs.findings import FindingsTab
+from specprof.tui.tabs.overview import step_budget
 from tests.support.figures import values
 from tests.support.gpu_recordings import GPU, GpuStep, gpu_report, write_gpu_recording
 from tests.support.traces import GEMM, NCCL, Model, burst_trace
@@ -111,10 +113,11 @@ def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):
     for phrase in ("transfer 16.00 ms 53% estimate", "stall 1,800 ms", "GEMM 7.30 ms 28%"):
         assert phrase in words
     shown = analyse(specprof.load(path))
-    screen = " ".join(line.plain for line in step_budget.draw(shown, Page(200, 24)))
+    screen = " ".join(line.plain for line in step_budget(shown, Area(200, 24)))
     assert "transfer ~16.00 ms" in screen
     assert "transfer ~53%" in screen
-    assert "attention 2.00 ms" in str(panels.kernel_rows(shown))
+    findings = FindingsTab().draw(dashboard_data(shown), Area(400, 24))
+    assert "attention 2.00 ms" in " ".join(line.plain for line in findings)
 
 
 def test_kernels_are_found_by_name_in_their_graph_step_and_phase(path):

@@ -12,7 +12,7 @@ from specprof.analysis.comparison import compare
 from specprof.analysis.report import analyse
 from specprof.records import ALL_PARTS, Part
 from specprof.reports.comparison import comparison_text
-from specprof.reports.markdown import as_markdown
+from specprof.reports.report import as_markdown
 from tests.support import cli
 from tests.support.recordings import PLAIN, Step
 

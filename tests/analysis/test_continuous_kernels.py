@@ -11,10 +11,10 @@ from specprof.analysis.series.dashboard_data import dashboard_data
 from specprof.analysis.series.step_timeline import step_timeline
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
-from specprof.reports import kernel_wording
 from specprof.reports.json_report import as_json
-from specprof.reports.markdown import as_markdown
 from specprof.reports.prometheus import ExporterStatus, status_metrics, window_metrics
+from specprof.reports.report import as_markdown
+from specprof.reports.sections.kernels import UNPROVEN
 from tests.support.gpu_recordings import GpuStep, gpu_report, in_windows, write_gpu_recording
 from tests.support.traces import Model
 
@@ -61,7 +61,7 @@ def test_every_view_says_what_share_of_the_steps_was_measured(path):
 
     shown = analyse(specprof.load(path))
     for text in (" ".join(report["text"].split()), as_markdown(shown)):
-        for phrase in (ORIGIN, "0.8% of the throughput, by estimate", kernel_wording.UNPROVEN):
+        for phrase in (ORIGIN, "0.8% of the throughput, by estimate", UNPROVEN):
             assert phrase in text
     gauges = samples(
         [*window_metrics(shown), *status_metrics(ExporterStatus("idle", 60, shown.facts))]

@@ -11,8 +11,8 @@ from specprof.analysis.report import analyse
 from specprof.model.facts import Facts, Node
 from specprof.model.figure import measured
 from specprof.model.state import State
-from specprof.reports.markdown import as_markdown
-from specprof.tui.frame import conditions
+from specprof.reports.report import as_markdown
+from specprof.tui.tabbed_view import conditions
 from tests.support.recordings import Step, write_recording
 
 NODES = [Node("a", [0], clock_from="round trips"), Node("*b*", [1], clock_from="round trips")]

@@ -13,10 +13,9 @@ from specprof.analysis.measure.hardware import measure_hardware
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.link_tables.reading import read_link
 from specprof.explain.findings.hardware import hardware_findings
-from specprof.reports.hardware import text_lines
 from tests.support import cli
 from tests.support.gpus import python_for
-from tests.support.nvml import MadeUpServer, record
+from tests.support.nvml import MadeUpServer, record, text_lines
 
 # Computes and copies to the host until its input closes. The tests' own process stays off the GPU.
 LOAD = """

@@ -22,7 +22,7 @@ from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import Op, Phase, StepKind
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from tests.on_simulator.support import MS, capturing
 
 STEPS = 60

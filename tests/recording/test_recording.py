@@ -23,7 +23,7 @@ from specprof.recording.stores import Appears, FileStore
 from specprof.recording.writer import Writer
 from specprof.records import ENUM_COLUMNS, NULLABLE_COLUMNS, SINCE_FORMAT, TABLES
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from tests.support import cli
 from tests.support.machine import needs_root
 from tests.support.paths import FIXTURES

@@ -18,16 +18,18 @@ from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.measure import budget
 from specprof.analysis.report import Report, analyse
 from specprof.analysis.series.dashboard_data import dashboard_data
-from specprof.explain import explanation, figures
+from specprof.explain import caveats, explanation, figures
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, measured
 from specprof.model.link import LinkTable
 from specprof.records import ALL_PARTS, Part
-from specprof.reports import json_report, markdown, text, wording
+from specprof.reports import json_report, text
 from specprof.reports.comparison import comparison_json, comparison_text
 from specprof.reports.prometheus import window_metrics
-from specprof.tui.layout import Layout, Surroundings
-from specprof.tui.widgets.page import Page
+from specprof.reports.report import as_markdown, as_text
+from specprof.reports.sections import headline
+from specprof.tui.drawing.area import Area
+from specprof.tui.tabbed_view import Surroundings, TabbedView
 from tests.golden.commands import FOLDERS, every_command
 from tests.support import in_process
 from tests.support.dashboard import write_log, write_slow_link
@@ -55,7 +57,7 @@ NOT_A_FIGURE = re.compile(
     re.VERBOSE,
 )
 NUMBER = re.compile(r"\d[\d,]*\.?\d*")
-PAGE = Page(240, 40)
+AREA = Area(240, 40)
 LINK = LinkTable({1024: 400.0, 2**20: 600.0}, "linkbench", ranks=2)
 GPU_STEPS = [GpuStep(accepted=1)] * 40
 SLOW_RANK = Model(gemm_us=1500, skew_us=400)
@@ -100,11 +102,11 @@ def unwrapped(monkeypatch):
 
 
 def screens(data):
-    layout, lines = Layout(lambda work, then: then(work())), []
-    layout.follow(data)
+    tabs, lines = TabbedView(lambda work, then: then(work())), []
+    tabs.follow(data)
     for key in ("1", "2", "3", "4", "5", "left", "6"):
-        layout.press(key)
-        lines += [line.plain for line in layout._body(Surroundings("", None, [], []), PAGE)]
+        tabs.press(key)
+        lines += [line.plain for line in tabs._body(Surroundings("", None, [], []), AREA)]
     shown = "\n".join(lines)
     assert "Cannot show" not in shown
     return shown
@@ -216,8 +218,8 @@ def faults_of_json(view, result):
 def faults(data):
     return [
         *faults_of_json(json_report.as_json, data.report),
-        *faults_of_text(text.as_text, data.report),
-        *faults_of_text(markdown.as_markdown, data.report),
+        *faults_of_text(as_text, data.report),
+        *faults_of_text(as_markdown, data.report),
         *unmarked_metrics(data.report),
         *faults_of_text(screens, data, is_marked_on_screen),
     ]
@@ -313,7 +315,7 @@ def test_a_mark_that_the_analysis_drops_is_found(monkeypatch):
 
 def test_a_mark_that_a_view_drops_is_found(path, monkeypatch):
     report = analyse(specprof.load(write_log(path)))
-    monkeypatch.setattr(wording, "rate", lambda report: f"{report.budget.tokens_per_s.value:.1f}")
+    monkeypatch.setattr(headline, "_rate", lambda report: f"{report.budget.tokens_per_s.value:.1f}")
     assert len(faults(dashboard_data(report))) == 2  # in the text and in Markdown
     monkeypatch.setattr(figures.Notation, "estimate", "{}")
     assert list(faults_of_text(screens, dashboard_data(report), is_marked_on_screen))
@@ -331,5 +333,5 @@ def test_a_figure_that_bypasses_the_walk_of_the_json_is_found(path):
 
 
 def test_a_reason_that_the_text_leaves_out_is_found(path, monkeypatch):
-    monkeypatch.setattr(wording, "gaps", lambda report: [])
-    assert list(faults_of_text(text.as_text, analyse(specprof.load(write_log(path)))))
+    monkeypatch.setattr(caveats, "gaps", lambda report: {})
+    assert list(faults_of_text(as_text, analyse(specprof.load(write_log(path)))))

@@ -128,7 +128,7 @@ class Driver:
         app = self.app
         for _ in range(6000):
             await asyncio.sleep(0.01)
-            has_read = app._layout.data is not None or app._problem
+            has_read = app._view.data is not None or app._problem
             if has_read and len(app.workers) <= app._is_live and not app._reading.locked():
                 app._show_status()
                 return await self.pilot.pause(0)

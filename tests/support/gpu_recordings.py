@@ -14,7 +14,7 @@ from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from tests.support.recordings import MS, Step
 from tests.support.traces import Model, Trace, burst_trace
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from specprof.collectors.collector import Collector, ServerProcess
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.records import TABLES
+from specprof.reports import text
+from specprof.reports.document import Document
+from specprof.reports.sections.hardware import from_nvml
 from tests.support.paths import ROOT
 
 SERVER_PID = 4242
@@ -103,3 +107,11 @@ if __name__ == "__main__":
     nvml.PCI_DEVICES = Path(sys.argv[1]).parent / "pci"
     record(sys.argv[1], MadeUpServer(**made_up), **options)
     print(json.dumps("libnvidia-ml" in Path("/proc/self/maps").read_text()))
+
+
+def text_lines(hardware):
+    """The report's section on those GPUs."""
+    section = from_nvml(SimpleNamespace(hardware=hardware))
+    lines = text.render(Document([section])).split("\n")
+    assert len(lines) == 1 + len(section.rows()), "a name holds a line break"
+    return lines

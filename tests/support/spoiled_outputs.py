@@ -10,12 +10,11 @@ import specprof
 from specprof.analysis.references import References
 from specprof.reports.chrome_trace.export import write_trace
 from specprof.reports.json_report import as_json
-from specprof.reports.markdown import as_markdown
-from specprof.reports.text import as_text
+from specprof.reports.report import as_markdown, as_text
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard import RecordingFeed
-from specprof.tui.layout import Layout, Surroundings
-from specprof.tui.widgets.page import Page
+from specprof.tui.drawing.area import Area
+from specprof.tui.tabbed_view import Surroundings, TabbedView
 
 SEEDS = range(int(os.environ.get("SPECPROF_GARBAGE_SEEDS", 8)))
 KEYS = ("1", "2", "enter", "3", "4", "5", "right", "6")
@@ -30,11 +29,11 @@ def report(path):
 
 
 def view(path):
-    layout = Layout(lambda work, then: then(work()))
-    layout.follow(RecordingFeed(path, ANALYSER, "garbage").read(None))
+    tabs = TabbedView(lambda work, then: then(work()))
+    tabs.follow(RecordingFeed(path, ANALYSER, "garbage").read(None))
     for key in KEYS:
-        layout.press(key)
-        assert len(layout.draw(Surroundings("", None, [], []), Page(80, 24, True))) == 24
+        tabs.press(key)
+        assert len(tabs.draw(Surroundings("", None, [], []), Area(80, 24, True))) == 24
 
 
 def export(path):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from specprof.session.sources import opened
 
 ATTENTION = "void flash::flash_fwd_splitkv_kernel<Flash_fwd_kernel_traits<128, 64>>(Params)"

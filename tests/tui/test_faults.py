@@ -6,9 +6,9 @@ import specprof
 from specprof.analysis.references import References
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard import RecordingFeed
-from specprof.tui import frame
-from specprof.tui.tabs import steps
-from specprof.tui.tabs.what_if import WhatIf
+from specprof.tui import tabbed_view
+from specprof.tui.tabs.steps import tab as steps
+from specprof.tui.tabs.what_if import WhatIfTab
 from tests.support.dashboard import data_of, driven, feed_of, piloted, saved
 from tests.support.recordings import Step, write_recording
 
@@ -24,10 +24,10 @@ def fail(*arguments):
     ("owner", "name", "keys"),
     [
         (RecordingFeed, "export", "e"),
-        (WhatIf, "press", "5g"),
-        (WhatIf, "follow", "w"),
-        (WhatIf, "draw", "5"),
-        (frame, "status_line", "2"),
+        (WhatIfTab, "press", "5g"),
+        (WhatIfTab, "follow", "w"),
+        (WhatIfTab, "draw", "5"),
+        (tabbed_view, "_status_line", "2"),
     ],
     ids=["export", "key", "new figures", "tab", "frame"],
 )
@@ -68,7 +68,7 @@ async def test_a_files_name_cannot_steer_the_terminal(path, monkeypatch):
 def test_steps_that_a_held_key_passes_are_not_read(path, monkeypatch):
     waiting, read = [], []
     monkeypatch.setattr(steps, "step_timeline", lambda recording, step: read.append(step))
-    tab = steps.Steps(lambda work, then: waiting.append(lambda: then(work())))
+    tab = steps.StepsTab(lambda work, then: waiting.append(lambda: then(work())))
     tab.follow(data_of(write_recording(path, [Step()] * 30)))
     waiting.pop()()
     for key in ("enter", "down", "down", "down"):

@@ -8,15 +8,13 @@ from dataclasses import replace
 import pytest
 from rich.color import Color
 
-import specprof
-from specprof.analysis.report import analyse
 from specprof.errors import SpecprofError
 from specprof.model.commands import CommandStage, KernelBurst
 from specprof.model.state import State
 from specprof.tui import app as app_module
 from specprof.tui.app import Dashboard
-from specprof.tui.live import LiveDashboard
-from specprof.tui.widgets import marks
+from specprof.tui.command_keys import LiveDashboard
+from specprof.tui.drawing import marks
 from tests.support.collector import ScriptedCollector
 from tests.support.dashboard import (
     SIZES,
@@ -64,9 +62,9 @@ def quick(monkeypatch):
 
 @pytest.mark.parametrize("size", SIZES)
 @piloted
-async def test_a_report_alone_gives_the_whole_first_screen(path, size):
-    report = analyse(specprof.load(write_recording(path, SLOW_LINK)), 82.0)
-    async with driven(Dashboard(lambda: report, lambda: "a status"), size) as screen:
+async def test_the_first_screen_is_whole_at_every_size(path, size):
+    feed = Scripted(data_of(write_recording(path, SLOW_LINK), 82.0))
+    async with driven(Dashboard(feed, lambda: "a status"), size) as screen:
         for phrase in [
             "LIMIT: INTERCONNECT Speculation gives 0.81x",
             "now 66.7",
@@ -216,8 +214,8 @@ async def test_keys_work_while_the_analysis_runs_and_after_it_fails(path, quick)
 @piloted
 async def test_a_burst_is_asked_for_and_offered_once(path):
     collector = ScriptedCollector(KernelBurst)
-    report = analyse(specprof.load(write_recording(path, SLOW_LINK)))
-    async with driven(LiveDashboard(collector, lambda: report, **RECORDING)) as screen:
+    feed = Scripted(data_of(write_recording(path, SLOW_LINK)))
+    async with driven(LiveDashboard(collector, feed, **RECORDING)) as screen:
         await screen.press("k", "3", "n")
         assert (collector.statuses, "[1 Overview]" in screen.words) == ([], True)
         await screen.press("k", "y")

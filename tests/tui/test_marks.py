@@ -5,19 +5,19 @@ import numpy as np
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Lane, Timeline
 from specprof.collectors.windows import Window, window_tables
 from specprof.model.facts import Facts
-from specprof.model.figure import Bound, Known
+from specprof.model.figure import Bound, Known, measured
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
 from specprof.recording.writer import Writer
-from specprof.tui.layout import Layout, Surroundings
-from specprof.tui.tabs.timeline import COUNTS, TimelineView
-from specprof.tui.widgets.page import Page
+from specprof.tui.drawing.area import Area
+from specprof.tui.tabbed_view import Surroundings, TabbedView
+from specprof.tui.tabs.steps.timeline import COUNTS, TimelineView
 from tests.support.dashboard import data_of, write_log
 from tests.support.gpu_recordings import SETTINGS, GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, write_recording
 from tests.support.traces import Model
 
-PAGE = Page(160, 100, has_colour=False)
+AREA = Area(160, 100, has_colour=False)
 
 
 def words_of(lines):
@@ -25,10 +25,10 @@ def words_of(lines):
 
 
 def tab(data, key):
-    layout = Layout(lambda work, then: then(work()))
-    layout.follow(data)
-    layout.press(key)
-    return words_of(layout.draw(Surroundings("", None, [], []), PAGE))
+    view = TabbedView(lambda work, then: then(work()))
+    view.follow(data)
+    view.press(key)
+    return words_of(view.draw(Surroundings("", None, [], []), AREA))
 
 
 def data_of_window(path, window, **facts):
@@ -105,17 +105,17 @@ def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
     def lane(rank, *parts):
         return Lane(rank, np.arange(3.0), np.array([LAYERS.index(part) for part in parts]))
 
-    view = TimelineView(dict.fromkeys(("step", "step_ms", *COUNTS), 2.0), "decode")
+    view = TimelineView(dict.fromkeys(("step", "step_ms", *COUNTS), measured(2)))
     view.take(Timeline(2, [lane(0, "draft", "verify"), lane(1, UNMEASURED, "verify")]))
-    shown = words_of(view.draw(data_of(write_recording(path, [Step()])).report, PAGE))
+    shown = words_of(view.draw(data_of(write_recording(path, [Step()])).report, AREA))
     assert "rank 0 1.00 1.00 0.00 rank 1 - 1.00 1.00" in shown
 
 
 def test_no_two_acceptances_on_offer_look_the_same(path):
     data = data_of(write_recording(path, [Step(drafted=4, accepted=1)] * 30, draft_depth=4))
-    layout = Layout(lambda work, then: None)
-    layout.follow(data)
+    view = TabbedView(lambda work, then: None)
+    view.follow(data)
     for key in ("5", "down"):
-        layout.press(key)
-    shown = words_of(layout.draw(Surroundings("", None, [], []), PAGE))
+        view.press(key)
+    shown = words_of(view.draw(Surroundings("", None, [], []), AREA))
     assert (shown.count(" 65% "), shown.count(" 65.2% ")) == (1, 1)

@@ -10,7 +10,7 @@ import pytest
 
 from specprof.model.commands import KernelBurst
 from specprof.model.state import State
-from specprof.tui.live import LaunchDashboard, LiveDashboard
+from specprof.tui.command_keys import LaunchDashboard, LiveDashboard
 from tests.support.collector import ScriptedCollector
 from tests.support.dashboard import (
     SIZES,

@@ -1,0 +1,1 @@
+"""One module or package for each tab, and the help. `tab` has what they all offer."""

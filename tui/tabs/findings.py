@@ -2,53 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+
 from rich.text import Text
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain import caveats
 from specprof.explain.explanation import explain
 from specprof.explain.figures import NOT_MEASURED
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import explained
 from specprof.model.figure import Known
-from specprof.reports import wording
-from specprof.reports.diagnosis_wording import host_rows, run_rows
+from specprof.reports.document import Cell, Document, joined, plain
+from specprof.reports.report import report_document
+from specprof.reports.sections.headline import speedup
+from specprof.reports.sections.kernels import mean_verify
+from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing.area import Area, Lines, paragraphs, wrapped
+from specprof.tui.drawing.charts import Bar
 from specprof.tui.tabs.tab import Tab
-from specprof.tui.widgets import charts, marks, panels
-from specprof.tui.widgets.charts import Bar
-from specprof.tui.widgets.page import Lines, Page, paragraphs, wrapped
 
 GAINS = "gain if one part were good"
 LABEL_COLUMNS = 10
 ASSUMPTION_FROM_COLUMNS = 110
 
 
-class Findings(Tab):
+class FindingsTab(Tab):
     title = "Findings"
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
-        report, width = data.report, page.inner_width
-        lines = page.box("verdict", wrapped(panels.verdict(report), width))
+    def draw(self, data: DashboardData, area: Area) -> Lines:
+        report, width = data.report, area.inner_width
+        lines = area.box("verdict", wrapped(verdict(report), width))
         for number, finding in enumerate(explain(report).findings, 1):
-            lines += page.box(f"{number}. {finding.cause}", _finding(finding, width))
-        host = [Text(" ".join(row)) for row in host_rows(report)]
-        kernels = [Text(f"{name}: {text}") for name, text in panels.kernel_rows(report) if text]
-        runs = [Text.assemble((f"{name}: ", "bold"), text) for name, text in run_rows(report)]
-        estimates = list(map(marks.estimate, wording.estimates(report)))
-        if origin := marks.parts_origin(report):
-            estimates.append(marks.estimate(f"{origin[0]}: from {explained(origin[1])}"))
+            lines += area.box(f"{number}. {finding.cause}", _finding(finding, width))
+        document = report_document(report)
+
+        def listed(title: str, items: Iterable[Cell], style: Callable[[str], Text] = Text) -> Lines:
+            return area.box(title, paragraphs((style(plain(item)) for item in items), width))
+
+        estimates = document["estimated"].items()
+        if origin := caveats.parts_origin(report.budget):
+            estimates.append(f"{origin[0]}: from {explained(origin[1])}")
         if report.speedup.is_estimate:
-            estimates.append(marks.estimate(f"speed-up: {wording.speedup(report)}"))
-        sections = {
-            GAINS: gains(report, width),
-            "runs": paragraphs(runs, width),
-            "host time, estimated from py-spy's samples": paragraphs(host, width),
-            "kernels": paragraphs(kernels, width),
-            "estimated": paragraphs(estimates, width),
-            NOT_MEASURED: paragraphs(map(marks.absent, wording.gaps(report)), width),
-            "notes": paragraphs(map(Text, explain(report).notes), width),
-        }
-        return lines + [line for item in sections.items() for line in page.box(*item)]
+            estimates.append(["speed-up: ", speedup(report)])
+        host = (joined(" ", row) for row in document["host_functions"].rows())
+        return [
+            *lines,
+            *area.box(GAINS, gains(report, width)),
+            *area.labelled_box("runs", document["runs"].rows()),
+            *listed("host time, estimated from py-spy's samples", host),
+            *listed("kernels", _kernels(report, document)),
+            *listed("estimated", estimates, marks.estimate),
+            *listed(NOT_MEASURED, document["not_measured"].items(), marks.absent),
+            *listed("notes", document["notes"].items()),
+        ]
+
+
+def verdict(report: Report) -> Text:
+    words = explain(report)
+    headline = f"{words.headline} " if words.details else words.headline
+    return Text.assemble((headline, "bold"), words.details)
 
 
 def gains(report: Report, width: int) -> Lines:
@@ -75,3 +89,14 @@ def _finding(finding: Finding, width: int) -> Lines:
         if text
     )
     return paragraphs(texts, width, LABEL_COLUMNS)
+
+
+def _kernels(report: Report, document: Document) -> Iterator[Cell]:
+    yield from (joined(": ", row) for row in document["budget"].rows("graphs"))
+    for key, lead in (("burst", "burst, "), ("continuous", "continuous, "), ("traces", "")):
+        yield from ([lead, joined(": ", row)] for row in document[key].rows())
+    classes, by_class = document["kernel_classes"], report.kernels and report.kernels.by_class
+    if by_class and classes.rows():
+        times = joined(", ", ([name, " ", time] for name, time, *_ in classes.rows()))
+        yield ["verify (", mean_verify(report, by_class), "): ", times]
+    yield from (["idle inside the phases: ", text] for _, text in classes.rows("idle"))

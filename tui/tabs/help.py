@@ -1,4 +1,4 @@
-"""The page behind `?`."""
+"""The help, which `?` opens."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.tui.widgets import marks
-from specprof.tui.widgets.page import Lines, Page, fitted, paragraphs
+from specprof.tui.drawing import marks
+from specprof.tui.drawing.area import Area, Lines, fitted, paragraphs
 
 LABEL_COLUMNS = 16
 MOVING = (("1-6, tab", "Choose a tab"), ("↑↓ pgup pgdn", "Scroll"))
@@ -29,10 +29,10 @@ WORDS = {
 }
 
 
-def draw(keys: Iterable[tuple[str, str]], page: Page) -> Lines:
+def draw(keys: Iterable[tuple[str, str]], area: Area) -> Lines:
     def listed(title: str, rows: Iterable[tuple[Text, str]]) -> Lines:
         texts = (fitted(label, LABEL_COLUMNS) + meaning for label, meaning in rows)
-        return page.box(title, paragraphs(texts, page.inner_width, LABEL_COLUMNS))
+        return area.box(title, paragraphs(texts, area.inner_width, LABEL_COLUMNS))
 
     figures = [
         (Text("12.3", "bold"), "Measured"),
@@ -43,6 +43,6 @@ def draw(keys: Iterable[tuple[str, str]], page: Page) -> Lines:
     return [
         *listed("keys", ((Text(key, "bold"), does) for key, does in (*MOVING, *keys))),
         *listed("figures", figures),
-        *listed("a step", ((marks.legend([p], page.has_colour), t) for p, t in PARTS.items())),
+        *listed("a step", ((marks.legend([p], area.has_colour), t) for p, t in PARTS.items())),
         *listed("words", ((Text(word, "bold"), meaning) for word, meaning in WORDS.items())),
     ]

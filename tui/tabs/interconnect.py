@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.measure.hardware import Hardware
+from specprof.analysis.measure.hardware import GpuLoad, Hardware
 from specprof.analysis.measure.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.explain.captions import by_rank_captions
 from specprof.explain.explanation import explain
-from specprof.explain.figures import NOT_MEASURED
-from specprof.explain.names import gpu_name, named_late_ranks
+from specprof.explain.links import named_pairs, named_pcie
+from specprof.explain.names import gpu_name
 from specprof.explain.reasons import counted
+from specprof.explain.sources import traced_or_profiled
 from specprof.model.figure import Absent, Figure, Known
-from specprof.model.gpus import Pair
-from specprof.reports import link, rank_wording
-from specprof.reports.hardware import pair_lines, pcie
+from specprof.model.gpus import Card, Pair
+from specprof.reports.report import report_document
+from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing.area import Area, Lines, paragraphs, table, wrapped
+from specprof.tui.drawing.charts import Bar
 from specprof.tui.tabs.tab import Tab
-from specprof.tui.widgets import charts, marks
-from specprof.tui.widgets.charts import Bar
-from specprof.tui.widgets.page import Lines, Page, paragraphs, table, wrapped
 
 NO_NVML = (
     "`specprof attach --pid` reads them on a machine with NVIDIA GPUs, and --link FILE takes the "
@@ -27,37 +28,33 @@ NO_NVML = (
 )
 
 
-class Interconnect(Tab):
+class InterconnectTab(Tab):
     title = "Interconnect"
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
-        report, use, width = data.report, data.report.ranks.link_use, page.inner_width
+    def draw(self, data: DashboardData, area: Area) -> Lines:
+        report, use, width = data.report, data.report.ranks.link_use, area.inner_width
         if report.facts.ranks == 1 and not use.by_size:
-            lines = page.box("collectives", [Text("The server has one rank, so it makes none.")])
+            lines = area.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
-            lines = page.box(_title(report, use), _by_rank(report, use, page))
-            lines += page.box("latency by message size", _by_size(report, use, width))
-        for title, rows in (
-            ("nodes", rank_wording.node_rows(report.facts)),
-            ("replicas", rank_wording.replica_rows(report)),
-        ):
-            texts = (Text.assemble((f"{name}: ", "bold"), text) for name, text in rows)
-            lines += page.box(title, paragraphs(texts, width))
-        given = (Text.assemble((f"{name}: ", "bold"), text) for name, text in link.rows(report))
-        lines += page.box("from --link", paragraphs(given, width))
-        return lines + _hardware(report, page)
+            lines = area.box(_title(report, use), _by_rank(report, use, area))
+            lines += area.box("latency by message size", _by_size(report, use, width))
+        document = report_document(report)
+        lines += area.labelled_box("nodes", document["ranks"].rows("nodes"))
+        lines += area.labelled_box("replicas", document["replicas"].rows())
+        lines += area.labelled_box("from --link", document["link"].rows())
+        return lines + _hardware(report, area)
 
 
 def _title(report: Report, use: LinkUse) -> str:
-    kind = rank_wording.profiled(report) if use.is_profiled else "decode"
+    kind = traced_or_profiled(report) if use.is_profiled else "decode"
     steps = counted(use.steps, f"{kind} step")
     over = "in all of the traces" if use.is_total else f"in ms a step, over the last {steps}"
     title = "transfer and wait by rank"
     return title if isinstance(use.by_rank, Absent) else f"{title}, {over}"
 
 
-def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
-    width, budget = page.inner_width, report.budget
+def _by_rank(report: Report, use: LinkUse, area: Area) -> Lines:
+    width = area.inner_width
     if isinstance(use.by_rank, Absent):
         return marks.how_to_get("", use.by_rank.reason, width)
     rows: list[list[Text | str]] = [
@@ -74,22 +71,10 @@ def _by_rank(report: Report, use: LinkUse, page: Page) -> Lines:
     for line, (transfer_ms, wait_ms) in zip(lines, times_ms, strict=True):
         shares = {"transfer": transfer_ms / longest_ms, "rank_wait": wait_ms / longest_ms}
         room = max(width - line.cell_len - 1, 0)
-        line.append(Text.assemble(" ", charts.stacked_bar(shares, room, page.has_colour, {})))
-    head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], page.has_colour)))
-    notes = []
-    for late in report.ranks.waited_for:
-        arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
-        ranks = named_late_ranks(late)
-        notes.append(Text(f"The others wait for {ranks}: {arrive} last.", "bold"))
-    if budget.waits_for_replicas:
-        notes.append(marks.absent("Transfer includes waiting for other replicas."))
-    elif isinstance(use.by_rank[0].wait_ms, Absent) or budget.ranks_are_missing:
-        notes.append(marks.absent("Telling transfer from waiting takes every rank."))
-    elif use.tracing_may_add_wait:
-        notes.append(Text("Tracing may itself skew the ranks, so the wait is an upper bound."))
-    if report.suspected_collectives:
-        notes.append(Text("This leaves out kernels that may be collectives; tab 6 names them."))
-    return [head, *lines, *paragraphs(notes, width)]
+        line.append(Text.assemble(" ", charts.stacked_bar(shares, room, area.has_colour, {})))
+    head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], area.has_colour)))
+    captions = by_rank_captions(report, isinstance(use.by_rank[0].wait_ms, Absent))
+    return [head, *lines, *marks.captions(captions, width)]
 
 
 def _by_size(report: Report, use: LinkUse, width: int) -> Lines:
@@ -125,40 +110,29 @@ def _size(size: Figure) -> Text:
     return marks.number(size, ".0f", " B")
 
 
-def _hardware(report: Report, page: Page) -> Lines:
+def _hardware(report: Report, area: Area) -> Lines:
     hardware = report.hardware
-    width = page.inner_width
+    width = area.inner_width
     if hardware is None or not hardware.gpus:
         reason = (hardware and hardware.problem) or NO_NVML
-        return page.box("PCIe link and topology", marks.how_to_get("", reason, width))
+        return area.box("PCIe link and topology", marks.how_to_get("", reason, width))
     rows: list[list[Text | str]] = [["", "under load", "maximum", "sent", "received", "replays"]]
-    for card, load in hardware.gpus:
-        counts = [(load.tx_mb_per_s, " MB/s"), (load.rx_mb_per_s, " MB/s"), (load.replays, "")]
-        rows.append(
-            [
-                gpu_name(card) + ", lost" * card.is_lost,
-                *(
-                    marks.absent() if text == NOT_MEASURED else text
-                    for text in (
-                        pcie(load.generation, load.width),
-                        pcie(card.max_generation, card.max_width),
-                    )
-                ),
-                *(
-                    marks.absent("-") if value is None else f"{value:,.0f}{unit}"
-                    for value, unit in counts
-                ),
-                *[card.name] * page.is_roomy,
-            ]
-        )
-    faults = [
-        Text(f"! {finding.evidence}", "bold") for finding in explain(report).hardware_findings
-    ]
+    rows += [_gpu(card, load, area) for card, load in hardware.gpus]
+    faults = [Text(f"! {each.evidence}", "bold") for each in explain(report).hardware_findings]
     faults += [marks.absent(hardware.problem)] if hardware.problem else []
     return [
-        *page.box("PCIe link", table(rows) + paragraphs(faults, width)),
-        *page.box("topology", _topology(hardware, width)),
+        *area.box("PCIe link", table(rows) + paragraphs(faults, width)),
+        *area.box("topology", _topology(hardware, width)),
     ]
+
+
+def _gpu(card: Card, load: GpuLoad, area: Area) -> list[Text | str]:
+    cells: list[Text | str] = [f"{gpu_name(card)}, lost" if card.is_lost else gpu_name(card)]
+    for link in ((load.generation, load.width), (card.max_generation, card.max_width)):
+        cells.append(named_pcie(*link) if any(link) else marks.absent())
+    counts = [(load.tx_mb_per_s, " MB/s"), (load.rx_mb_per_s, " MB/s"), (load.replays, "")]
+    cells += [marks.absent("-") if n is None else f"{n:,.0f}{unit}" for n, unit in counts]
+    return [*cells, card.name] if area.is_roomy else cells
 
 
 def _topology(hardware: Hardware, width: int) -> Lines:
@@ -167,11 +141,12 @@ def _topology(hardware: Hardware, width: int) -> Lines:
     paths = {frozenset(pair.gpus): _path(pair) for pair in hardware.pairs}
     gpus = [card.index for card, _ in hardware.gpus]
     rows = [[f"GPU {a}", *(paths.get(frozenset((a, b)), "·") for b in gpus)] for a in gpus]
-    legend = "; ".join(pair_lines(hardware.pairs))
-    if any(path.endswith("*") for path in paths.values()):
+    legend = "; ".join(named_pairs(hardware.pairs))
+    if any(pair.has_p2p is False and not pair.has_nvlink for pair in hardware.pairs):
         legend += ". * is P2P off"
     return table([["", *map(str, gpus)], *rows]) + wrapped(Text(legend), width)
 
 
 def _path(pair: Pair) -> str:
-    return "NVLink" if pair.has_nvlink else (pair.path or "?") + "*" * (pair.has_p2p is False)
+    mark = "*" if pair.has_p2p is False else ""
+    return "NVLink" if pair.has_nvlink else f"{pair.path or '?'}{mark}"

@@ -9,70 +9,67 @@ from rich.text import Text
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.explain.figures import within
+from specprof.explain.figures import span, within
 from specprof.explain.reasons import counted, explained
 from specprof.model.figure import Absent, Known, unless_absent
 from specprof.model.reasons import Why
-from specprof.reports import diagnosis_wording, wording
+from specprof.reports.document import Section, joined, plain
+from specprof.reports.report import report_document
+from specprof.reports.sections.budget import draft_parts
+from specprof.reports.sections.headline import accepted, coverage_style
+from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing.area import Area, Lines, Panel, paragraphs, wrapped
+from specprof.tui.drawing.charts import Bar
+from specprof.tui.drawing.marks import ACCEPTED_COLOUR
 from specprof.tui.tabs.tab import Tab
-from specprof.tui.widgets import charts, marks
-from specprof.tui.widgets.charts import Bar
-from specprof.tui.widgets.page import Lines, Page, Section, paragraphs, wrapped
-from specprof.tui.widgets.panels import ACCEPTED_COLOUR
 
 OFF = explained(Why.SPECULATION_IS_OFF())
 TOTALS = ("tokens_per_step", "accept_length", "coverage")
 FEWEST_CHART_ROWS, MOST_CHART_ROWS = 4, 16
 
 
-class Proposer(Tab):
+class ProposerTab(Tab):
     title = "Proposer"
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
+    def draw(self, data: DashboardData, area: Area) -> Lines:
         report, parts = data.report, data.report.breakdown
         if not report.acceptance.speculating:
             text = (
                 f"{OFF.capitalize()}. `specprof replay` tells what an n-gram proposer would earn."
             )
-            return page.box("proposer", wrapped(Text(text), page.inner_width))
+            return area.box("proposer", wrapped(Text(text), area.inner_width))
         if not report.acceptance.is_measured:
             reason = report.seen.lacking("accepted").reason
-            return page.box("proposer", marks.how_to_get("acceptance", reason, page.inner_width))
+            return area.box("proposer", marks.how_to_get("acceptance", reason, area.inner_width))
 
-        top = page.box("proposer", _totals(report, page.inner_width))
+        document = report_document(report)
+        top = area.box("proposer", _totals(report, area.inner_width))
         if isinstance(parts, Absent):
             title = "warm-up, by context, by batch and by request"
-            bottom = page.box(title, marks.how_to_get("", parts.reason, page.inner_width))
+            bottom = area.box(title, marks.how_to_get("", parts.reason, area.inner_width))
         else:
 
-            def by(title: str, buckets: list[Bucket] | Absent) -> Section:
-                return Section(title, partial(_buckets, parts, buckets, page.is_roomy))
+            def by(title: str, buckets: list[Bucket] | Absent) -> Panel:
+                return Panel(title, partial(_buckets, parts, buckets, area.is_roomy))
 
-            bottom = [
-                *page.row(
-                    by("warm-up, by tokens generated", parts.by_progress),
-                    by("by context length", parts.by_context),
-                ),
-                *page.row(
-                    by("by batch size", parts.by_batch),
-                    Section("by request", partial(_by_request, report)),
-                ),
-            ]
-        bottom += page.box("drafters", _drafters(report, page.inner_width))
-        rows = page.height - len(top) - len(bottom) - page.frame_rows
+            warm_up = by("warm-up, by tokens generated", parts.by_progress)
+            by_request = Panel("by request", partial(_by_request, document["breakdown"]))
+            bottom = area.beside(warm_up, by("by context length", parts.by_context))
+            bottom += area.beside(by("by batch size", parts.by_batch), by_request)
+        drafters = document["drafters"].rows()
+        if times := [joined(" ", row) for row in draft_parts(report)]:
+            drafters.append(("in a step", joined(", ", times)))
+        bottom += area.labelled_box("drafters", drafters)
+        rows = area.height - len(top) - len(bottom) - area.border_rows
         rows = min(max(rows, FEWEST_CHART_ROWS), MOST_CHART_ROWS)
-        middle = page.row(
-            over_time(data, rows),
-            by_position(report, rows),
-        )
-        return [*top, *middle, *bottom]
+        return [*top, *area.beside(over_time(data, rows), by_position(report, rows)), *bottom]
 
 
-def by_position(report: Report, most_rows: int) -> Section:
+def by_position(report: Report, most_rows: int) -> Panel:
     title = "accepted by position"
     if isinstance(report.acceptance.accept_length, Known):
         title += f", length {_figure(report, 'accept_length')}"
-    return Section(title, partial(_positions, report, most_rows))
+    return Panel(title, partial(_positions, report, most_rows))
 
 
 def _positions(report: Report, most_rows: int, width: int) -> Lines:
@@ -89,7 +86,7 @@ def _positions(report: Report, most_rows: int, width: int) -> Lines:
 
 
 def _figure(report: Report, key: str) -> Text:
-    style = wording.coverage_style(report) if key == "coverage" else ".2f"
+    style = coverage_style(report.acceptance) if key == "coverage" else ".2f"
     return marks.number(getattr(report.acceptance, key), style)
 
 
@@ -100,9 +97,11 @@ def _totals(report: Report, width: int) -> Lines:
         figure = marks.bold(_figure(report, key))
         line.append(Text.assemble(marks.part_name(key), " ", figure, "   "))
     if isinstance(counts.accepted, Known):
-        totals = f"accepted {wording.accepted(report)}"
-        lines += [Text(totals)] * (line.cell_len + len(totals) > width)
-        line.append(totals * (not lines))
+        totals = f"accepted {plain(accepted(counts))}"
+        if line.cell_len + len(totals) > width:
+            lines.append(Text(totals))
+        else:
+            line.append(totals)
     lines = wrapped(line, width) + lines
     for key in TOTALS:
         if isinstance(total := getattr(counts, key), Absent):
@@ -112,7 +111,7 @@ def _totals(report: Report, width: int) -> Lines:
     return lines
 
 
-def over_time(data: DashboardData, rows: int) -> Section:
+def over_time(data: DashboardData, rows: int) -> Panel:
     history, report = data.history, data.report
     name, series, level = "tokens a step", history.tokens_per_step, report.break_even.value
     if isinstance(series.whole, Absent) or not series.is_known:
@@ -121,11 +120,11 @@ def over_time(data: DashboardData, rows: int) -> Section:
     def draw(width: int) -> Lines:
         if not series.is_known:
             return [marks.absent()]
-        chart = charts.columns(series, width, rows - bool(level), ACCEPTED_COLOUR, level)
+        chart = charts.columns(series, width, rows - 1 if level else rows, ACCEPTED_COLOUR, level)
         legend = Text(f"╌ {marks.titled('break-even', report.break_even)}".rjust(width))
         return [*chart, legend] if level else chart
 
-    return Section(f"{marks.titled(name, series.whole)} {charts.over(history)}", draw)
+    return Panel(f"{marks.titled(name, series.whole)} {charts.over(history)}", draw)
 
 
 def _buckets(parts: Breakdown, buckets: list[Bucket] | Absent, is_roomy: bool, width: int) -> Lines:
@@ -134,9 +133,10 @@ def _buckets(parts: Breakdown, buckets: list[Bucket] | Absent, is_roomy: bool, w
         return marks.how_to_get("", buckets.reason, width)
     rows = []
     for each in buckets:
-        name = f"{each.low}" if each.low == each.high else f"{each.low}-{each.high}"
-        cells: list[Text | str] = [name, marks.bold(marks.number(each.tokens_per_step, ".2f"))]
-        cells += [within(each.tokens_per_step.interval, ".2f").strip()] * is_roomy
+        tokens = marks.bold(marks.number(each.tokens_per_step, ".2f"))
+        cells: list[Text | str] = [span(each.low, each.high), tokens]
+        if is_roomy:
+            cells.append(within(each.tokens_per_step.interval, ".2f").strip())
         cells.append(counted(each.request_steps, "step"))
         rows.append(Bar(cells, each.tokens_per_step, ACCEPTED_COLOUR))
     kinds = (
@@ -145,18 +145,9 @@ def _buckets(parts: Breakdown, buckets: list[Bucket] | Absent, is_roomy: bool, w
     return charts.bars(rows, width, max(b.tokens_per_step.value for kind in kinds for b in kind))
 
 
-def _by_request(report: Report, width: int) -> Lines:
-    rows = dict(diagnosis_wording.tables(report).get("Tokens per step", []))
-    if "by request" not in rows:
+def _by_request(breakdown: Section, width: int) -> Lines:
+    texts = [plain(text) for _, text in breakdown.rows("by_request")]
+    if not texts:
         return marks.how_to_get("", Why.TOO_FEW_REQUESTS(), width)
-    texts = [rows["by request"]]
-    texts += [f"All four count {rows['counted over']}."] if "counted over" in rows else []
+    texts += [f"All four count {plain(steps)}." for _, steps in breakdown.rows("extent")]
     return paragraphs(map(Text, texts), width, 0)
-
-
-def _drafters(report: Report, width: int) -> Lines:
-    totals = unless_absent(report.drafters) or {}
-    rows = [(name, wording.drafter(total)) for name, total in totals.items()]
-    if parts := wording.draft_parts(report):
-        rows.append(("in a step", ", ".join(map(" ".join, parts))))
-    return paragraphs((Text.assemble((f"{name}: ", "bold"), text) for name, text in rows), width)

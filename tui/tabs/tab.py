@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specprof.analysis.series.dashboard_data import DashboardData
-from specprof.tui.widgets.page import Lines, Page
+from specprof.tui.drawing.area import Area, Lines
 
 # Runs its first argument off the UI thread, and hands the result to its second on that thread.
 Later = Callable[[Callable[[], Any], Callable[[Any], None]], None]
@@ -22,6 +22,6 @@ class Tab:
         """Whether the tab had a use for the key."""
         return False
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
-        """More lines than the page is high can be scrolled."""
+    def draw(self, data: DashboardData, area: Area) -> Lines:
+        """More lines than the area is high can be scrolled."""
         raise NotImplementedError

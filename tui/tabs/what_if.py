@@ -14,15 +14,16 @@ from specprof.analysis.series.scenario import (
     Prediction,
     Scenarios,
 )
+from specprof.explain.captions import scenario_captions
 from specprof.explain.figures import SIGNS, shown
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure, Known
-from specprof.reports import diagnosis_wording
+from specprof.reports.report import report_document
+from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing.area import RULE, Area, Lines, wrapped
+from specprof.tui.drawing.charts import Bar
+from specprof.tui.drawing.marks import ACCEPTED_COLOUR
 from specprof.tui.tabs.tab import Tab
-from specprof.tui.widgets import charts, marks
-from specprof.tui.widgets.charts import Bar
-from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, wrapped
-from specprof.tui.widgets.panels import ACCEPTED_COLOUR
 
 FORMATS = {DRAFT_LENGTH: (".0f", ""), ACCEPTANCE: (".0%", ""), LINK_LATENCY: (",.0f", " µs")}
 MEANINGS = {
@@ -35,7 +36,7 @@ FEWEST_CURVE_ROWS = 3
 NAME_COLUMNS, VALUE_COLUMNS = 16, 20
 
 
-class WhatIf(Tab):
+class WhatIfTab(Tab):
     title = "What if"
 
     def __init__(self) -> None:
@@ -63,29 +64,26 @@ class WhatIf(Tab):
         elif key in ("left", "right"):
             stops = self._stops()
             at = stops.index(self._settings.get(self._knob)) + (1 if key == "right" else -1)
-            self._turn(stops[min(max(at, 0), len(stops) - 1)])
+            self._wanted = self._with(stops[min(max(at, 0), len(stops) - 1)])
         elif key in ("g", "t"):
-            self._turn(knob.good if key == "g" and knob and knob.good in self._stops() else None)
+            good = knob.good if knob and knob.good in self._stops() else None
+            self._wanted = self._with(good if key == "g" else None)
         else:
             return False
         self._was_used = True
         return True
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
-        width, others = page.inner_width, diagnosis_wording.tables(data.report)
+    def draw(self, data: DashboardData, area: Area) -> Lines:
+        width = area.inner_width
         top = [
-            *page.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
-            *page.box("tok/s", self._result(data, width)),
+            *area.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
+            *area.box("tok/s", self._result(data, width)),
         ]
-        rows = [
-            Text.assemble((f"{name}: ", "bold"), text)
-            for name, text in others.get("Other settings (estimates)", [])
-            if not name.startswith(DRAFT_LENGTH)
-        ]
-        bottom = page.box("other loads (estimates)", paragraphs(rows, width))
-        room = page.height - len(top) - len(bottom) * page.is_roomy - page.frame_rows
+        loads = report_document(data.report)["other_settings"].rows("loads")
+        bottom = area.labelled_box("other loads (estimates)", loads)
+        room = area.height - len(top) - (len(bottom) if area.is_roomy else 0) - area.border_rows
         curve = self._curve(data.scenarios, width, max(room, FEWEST_CURVE_ROWS))
-        return top + page.box(f"by {self._knob}, with the others as set", curve) + bottom
+        return top + area.box(f"by {self._knob}, with the others as set", curve) + bottom
 
     def _stops(self) -> list[float | None]:
         """The chosen knob's values in order, with None for today's."""
@@ -95,14 +93,8 @@ class WhatIf(Tab):
         below = [value for value in knob.values if value < today]
         # At today's acceptance or latency, the model's assumptions still differ from today.
         is_same = self._knob == DRAFT_LENGTH
-        return [
-            *below,
-            None,
-            *(v for v in knob.values if v > today or (v == today and not is_same)),
-        ]
-
-    def _turn(self, value: float | None) -> None:
-        self._wanted = self._with(value)
+        above = [v for v in knob.values if v > today or (v == today and not is_same)]
+        return [*below, None, *above]
 
     def _with(self, value: float | None) -> dict[str, float]:
         settings = {name: kept for name, kept in self._settings.items() if name != self._knob}
@@ -121,7 +113,7 @@ class WhatIf(Tab):
         for name, knob in scenarios.knobs.items():
             is_chosen = name == self._knob
             label = Text(f"{'▸' if is_chosen else '·'} {name}".ljust(NAME_COLUMNS))
-            label.stylize("bold" * is_chosen)
+            label.stylize("bold" if is_chosen else "")
             if isinstance(knob, Absent):
                 lines += wrapped(label + marks.absent(explained(knob.reason)), width, NAME_COLUMNS)
                 continue
@@ -141,13 +133,7 @@ class WhatIf(Tab):
         if plain.value:
             rate = marks.number(plain, ".1f")
             rows.append(Bar(["plain today", rate, "", "", ""], 1 / speedup, RULE))
-        notes = [Text(f"Extrapolated: {explained(why)}.", "bold") for why in then.extrapolations]
-        low, high = (f"{end:.2f}x" for end in then.gain.interval or (1, 1))
-        if low != high:
-            notes.insert(0, Text(f"Anything from {low} to {high} fits the steps seen."))
-        if isinstance(scenarios.tokens_per_s, Absent):
-            notes.append(marks.absent("tok/s is not measured, so these are multiples of today's."))
-        return charts.bars(rows, width) + paragraphs(notes, width)
+        return charts.bars(rows, width) + marks.captions(scenario_captions(scenarios, then), width)
 
     def _curve(self, scenarios: Scenarios, width: int, most_rows: int) -> Lines:
         if self._knob not in self._usable:

@@ -39,6 +39,17 @@ class Budget:
     def draft_without_catch_up_ms(self) -> Figure:
         return self.phase_ms["draft"] - self.catch_up_ms
 
+    @property
+    def unmeasured_share(self) -> Known:
+        """Of the step: what its known parts leave."""
+        shares = [
+            s for s in map(self.share_of_step, self.parts_ms.values()) if isinstance(s, Known)
+        ]
+        return derived(max(1 - sum(s.value for s in shares), 0), *(-share for share in shares))
+
+    def share_of_step(self, ms: Figure) -> Figure:
+        return ms / self.step_ms
+
 
 @dataclass(frozen=True)
 class SampledBudget:

@@ -27,6 +27,15 @@ class ByClass:
     verify_ms: dict[str, float]
     idle_ms: dict[str, float]  # in each phase that launched kernels
 
+    @property
+    def whole_verify_ms(self) -> Known:
+        return measured(sum(self.verify_ms.values()))
+
+    @property
+    def verify_shares(self) -> dict[str, Known]:
+        """Of the classes that took any time."""
+        return {name: ms / self.whole_verify_ms for name, ms in self.verify_ms.items() if ms > 0}
+
 
 @dataclass(frozen=True)
 class RankCalls:

@@ -1,4 +1,4 @@
-"""What only the dashboard shows: figures over time, for each step, and at other settings.
+"""What only the dashboard and the export show: figures over time, by step, and at other settings.
 
 Start with `dashboard_data`.
 """

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from specprof.analysis.series.window_figures import window_figures
 from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen
-from specprof.records import ABSENT, StepKind
+from specprof.records import StepKind
 from specprof.reports.chrome_trace.events import Events, counter, rows_by_time, track_name
 from specprof.reports.chrome_trace.period import (
     NS_PER_S,
@@ -28,8 +28,20 @@ STEP_COUNTERS = {
     "waiting": ("requests", "waiting"),
 }
 PCIE_COUNTERS = {"tx_kb_per_s": "sent", "rx_kb_per_s": "received"}
-
-Values = NDArray[np.float64]  # NaN is absent
+# The two parts of the name of each figure's track. Without a second, it says how well it is known.
+WINDOW_COUNTERS = {
+    "tokens_per_s": ("tok/s", ""),
+    "accepted": ("accepted tokens", ""),
+    "drafted": ("drafted tokens", ""),
+    "accept_length": ("accept length", ""),
+    "tokens_per_step": ("tokens per step", ""),
+    "step_ms": ("step ms", ""),
+    "draft_ms": ("draft ms", ""),
+    "verify_ms": ("verify ms", ""),
+    "running": ("requests", "running"),
+    "waiting": ("requests", "waiting"),
+    "kv_percent": ("KV cache", "% in use"),
+}
 
 
 def step_counters(
@@ -96,47 +108,15 @@ def window_counters(
         is_empty = False
         yield [track_name(label if runs else "server", pid)]
         has_replicas = len(np.unique(run["replica"])) > 1
-        for (name, series), values in _window_values(run, runs.get(number, facts)).items():
-            shown = inside & np.isfinite(values)
-            columns = (each[shown].tolist() for each in (run["replica"], times_ns, values))
+        for key, figures in window_figures(run, runs.get(number, facts)).items():
+            name, series = WINDOW_COUNTERS[key]
+            series = series or ("(estimate)" if figures.estimated_from else "in the window")
+            series += ", replica {}" if has_replicas else ""
+            shown = inside & np.isfinite(figures.values)
+            columns = (each[shown].tolist() for each in (run["replica"], times_ns, figures.values))
             yield [
-                counter(name, series + f", replica {replica}" * has_replicas, pid, at_ns, value)
+                counter(name, series.format(replica), pid, at_ns, value)
                 for replica, at_ns, value in zip(*columns, strict=True)
             ]
     if is_empty and len(windows["run"]):
         raise nothing_there(0, longest_ns)
-
-
-def _window_values(windows: Columns, facts: Facts) -> dict[tuple[str, str], Values]:
-    def of(name: str) -> Values:
-        return np.where(windows[name] > ABSENT, windows[name], np.nan)
-
-    def either(first: Values, second: Values) -> Values:
-        return np.where(np.isfinite(first), first, second)
-
-    def marked(*json_keys: str, is_estimate: bool = False) -> str:
-        is_estimate |= any(key in facts.estimated for key in json_keys)
-        return "(estimate)" if is_estimate else "in the window"
-
-    with np.errstate(all="ignore"):
-        printed = of("accept_length_ppm") / 1e6
-        length = either(1 + of("accepted") / of("drafts"), printed)
-        per_request = 1 + of("accepted") / of("request_steps")
-        counted = of("delivered") / of("steps")
-        by_load = of("running") * either(per_request, printed)
-        rate = NS_PER_S * either(counted, by_load) / of("step_ns")
-    is_timed = np.isfinite(rate)
-    is_rough = bool((is_timed & (~np.isfinite(counted) | (windows["holds_prefill"] == 1))).any())
-    return {
-        ("tok/s", marked("step_ms", "delivered", "tokens_per_s", is_estimate=is_rough)): rate,
-        ("accepted tokens", marked("counts.accepted")): of("accepted"),
-        ("drafted tokens", marked("counts.drafted")): of("drafted"),
-        ("accept length", marked("counts.drafts")): length,
-        ("tokens per step", marked("tokens_per_step", "counts.request_steps")): per_request,
-        ("step ms", marked("step_ms")): of("step_ns") / 1e6,
-        ("draft ms", marked("phase_ms.draft")): of("draft_ns") / 1e6,
-        ("verify ms", marked("phase_ms.verify")): of("verify_ns") / 1e6,
-        ("requests", "running"): of("running"),
-        ("requests", "waiting"): of("waiting"),
-        ("KV cache", "% in use"): of("kv_permille") / 10,
-    }

@@ -69,7 +69,7 @@ def rows_by_time(batch: Columns, origin_ns: int, length: str, *names: str) -> It
     return zip((starts_ns[rows] - origin_ns).tolist(), *others, strict=True)
 
 
-class Ends:
+class TrackEnds:
     """Viewers refuse a span that overlaps its neighbour, as a GPU's drifting clock can cause."""
 
     def __init__(self) -> None:
@@ -107,7 +107,8 @@ class Tracks:
         if lane is None and len(lanes) < MOST_LANES:
             lanes.append([FIRST_STREAM_TRACK + self._lane_count, 0])
             self._lane_count += 1
-            events.append(track_name(name + " (overlapping)" * (len(lanes) > 1), pid, lanes[-1][0]))
+            title = f"{name} (overlapping)" if len(lanes) > 1 else name
+            events.append(track_name(title, pid, lanes[-1][0]))
         lane = lane or lanes[-1]
         lane[1] = start_ns + duration_ns
         return lane[0]

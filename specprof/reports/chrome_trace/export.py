@@ -12,18 +12,14 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen, joined
 from specprof.recording.stream import EVERY_STEP, Stream
 from specprof.reports.chrome_trace import counters, spans
-from specprof.reports.chrome_trace.events import FIRST_STREAM_TRACK, NS_PER_US, Events, Tracks
+from specprof.reports.chrome_trace.events import Events, Tracks
 from specprof.reports.chrome_trace.period import Period, TimeRange, find_period
-from specprof.reports.chrome_trace.spans import STEP_ARGUMENTS
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from specprof.recording.reader import Recording
 
-__all__ = ["FIRST_STREAM_TRACK", "NS_PER_US", "STEP_ARGUMENTS", "Event", "write_trace"]
-
-Event = dict[str, Any]
 Advance = Callable[[float, float | None], None]
 # Where each long table's part of the work starts and ends, roughly.
 PROGRESS = {

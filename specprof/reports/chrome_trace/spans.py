@@ -12,8 +12,8 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen
 from specprof.records import ABSENT, Clock, KernelClass, Op, Phase, StepKind
 from specprof.reports.chrome_trace.events import (
-    Ends,
     Events,
+    TrackEnds,
     Tracks,
     arrow,
     labels,
@@ -23,15 +23,15 @@ from specprof.reports.chrome_trace.events import (
     track_name,
 )
 
-STEP_ARGUMENTS = ["kind", "batch", "context_tokens", "drafted", "accepted", "delivered"]
-STEP_COUNTS = [*STEP_ARGUMENTS[1:], "tokens", "drafts", "real_drafts"]
+STEP_COUNTS = ["batch", "context_tokens", "drafted", "accepted", "delivered"]
+STEP_COUNTS += ["tokens", "drafts", "real_drafts"]
 KINDS, PHASES, OPS, CLASSES = map(labels, (StepKind, Phase, Op, KernelClass))
 WAITS = {op: f'{name[:-1]}_wait"' for op, name in OPS.items()}
 NULL = "null"
 
 
 def rank_steps(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> Iterator[Events]:
-    ends = Ends()
+    ends = TrackEnds()
     for batch in batches:
         # Where the device is asynchronous, a rank's own times are only those of its launches.
         phases_ns = np.stack([batch["draft_ns"], batch["verify_ns"], batch["sample_ns"]])
@@ -69,7 +69,7 @@ def phases(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> Iterat
 
     That is the previous step's in an engine that drafts at the end of a step.
     """
-    ends, arrow_numbers = Ends(), itertools.count(1)
+    ends, arrow_numbers = TrackEnds(), itertools.count(1)
     drafting, verifying = int(Phase.DRAFT), int(Phase.VERIFY)
     latest_drafts_ns: dict[tuple[int, int], int] = {}
     verified_steps: dict[tuple[int, int], int] = {}
@@ -83,10 +83,8 @@ def phases(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> Iterat
             start_ns, duration_ns, rank, thread, step, kind, phase, has_draft = row
             track = rank, thread
             start_ns, duration_ns = ends.trim(track, start_ns, duration_ns)
-            name, about = (
-                PHASES.get(phase, '"phase"'),
-                f'"step":{step},"kind":{KINDS.get(kind, NULL)}',
-            )
+            name = PHASES.get(phase, '"phase"')
+            about = f'"step":{step},"kind":{KINDS.get(kind, NULL)}'
             events.append(span(name, rank, thread, start_ns, duration_ns, about))
             if phase == drafting and duration_ns:
                 latest_drafts_ns[track] = start_ns

@@ -126,7 +126,7 @@ class LiveRun:
 
     def print_report(self, failure: BaseException | None) -> None:
         """Raises the failure, after the report of the steps before it."""
-        from specprof.reports.text import as_text
+        from specprof.reports.report import as_text
         from specprof.session.recordings import read_recording
 
         try:

@@ -24,7 +24,7 @@ from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.recording.stores import FileStore
 from specprof.records import Phase, StepKind
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from specprof.session.live.recorder import Recorder
 from specprof.session.sinks.recording import RecordingSink
 

@@ -15,8 +15,16 @@ from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.explain.findings.hardware import hardware_findings
 from specprof.model.facts import Facts
 from specprof.records import TABLES
-from specprof.reports.hardware import as_json, text_lines
-from tests.support.nvml import SERVER_PID, MadeUpServer, build_stub, record_with_stub, uuid
+from specprof.reports.json_marks import with_marks
+from specprof.reports.json_report import hardware_json
+from tests.support.nvml import (
+    SERVER_PID,
+    MadeUpServer,
+    build_stub,
+    record_with_stub,
+    text_lines,
+    uuid,
+)
 
 RANKS_ON_2_AND_1 = {"gpus": [uuid(2), uuid(1)]}
 
@@ -33,6 +41,10 @@ def measured(stub, path):
         return measure_hardware(specprof.load(path))
 
     return measure
+
+
+def as_json(hardware):
+    return with_marks(hardware_json(hardware, hardware_findings(hardware)))
 
 
 def evidence(hardware):

@@ -30,7 +30,7 @@ from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 from specprof.reports.json_report import as_json
-from specprof.reports.text import as_text
+from specprof.reports.report import as_text
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.figures import values

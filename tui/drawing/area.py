@@ -1,4 +1,4 @@
-"""Laying out lines of `Text`, which no text from a server can turn into markup."""
+"""Boxes, paragraphs and tables as lines of `Text`, in which no text from a server is markup."""
 
 from __future__ import annotations
 
@@ -10,59 +10,70 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from specprof.reports.document import TableRow, plain
+
 Lines = list[Text]
 RULE = "#808080"  # shows on a dark and on a light background
 ROOMY_ROWS = 34
 NARROW_COLUMNS = 72
 
 
-class Section(NamedTuple):
+class Panel(NamedTuple):
+    """A box whose width is not yet known."""
+
     title: str
     draw: Callable[[int], Lines]  # for a width
 
 
 @dataclass(frozen=True)
-class Page:
+class Area:
+    """The room that there is to draw in."""
+
     width: int
     height: int
     has_colour: bool = True
 
     @property
     def is_roomy(self) -> bool:
-        """Then a section has a frame, and otherwise only a rule above it."""
+        """Then a box has a border, and otherwise only a rule above it."""
         return self.height >= ROOMY_ROWS
 
     @property
-    def frame_rows(self) -> int:
+    def border_rows(self) -> int:
         return 1 + self.is_roomy
 
     @property
     def inner_width(self) -> int:
         return self._inner(self.width)
 
-    def row(self, *sections: Section) -> Lines:
+    def beside(self, *panels: Panel) -> Lines:
         """Side by side, unless the terminal is too narrow."""
-        if len(sections) > 1 and self.width < NARROW_COLUMNS:
-            return [line for section in sections for line in self.row(section)]
-        edges = [self.width * at // len(sections) for at in range(len(sections) + 1)]
+        if len(panels) > 1 and self.width < NARROW_COLUMNS:
+            return [line for panel in panels for line in self.beside(panel)]
+        edges = [self.width * at // len(panels) for at in range(len(panels) + 1)]
         widths = [end - start for start, end in pairwise(edges)]
-        bodies = [s.draw(self._inner(width)) for s, width in zip(sections, widths, strict=True)]
+        bodies = [p.draw(self._inner(width)) for p, width in zip(panels, widths, strict=True)]
         height = max(map(len, bodies))
         boxes = [
-            self._box(section.title, body + [Text()] * (height - len(body)), width)
-            for section, body, width in zip(sections, bodies, widths, strict=True)
+            self._box(panel.title, body + [Text()] * (height - len(body)), width)
+            for panel, body, width in zip(panels, bodies, widths, strict=True)
         ]
         return [Text.assemble(*pieces) for pieces in zip(*boxes, strict=True)]
 
     def box(self, title: str, lines: Lines) -> Lines:
         return self._box(title, lines, self.width) if lines else []
 
+    def labelled_box(self, title: str, rows: Iterable[TableRow]) -> Lines:
+        """Of a section's rows, each a label and its text."""
+        texts = (Text.assemble((f"{plain(label)}: ", "bold"), plain(text)) for label, text in rows)
+        return self.box(title, paragraphs(texts, self.inner_width))
+
     def loose(self, lines: Lines) -> Lines:
-        """Outside any section, and in line with what is inside one."""
-        return [Text.assemble(" " * self.frame_rows, line) for line in lines]
+        """Outside any box, and in line with what is inside one."""
+        return [Text.assemble(" " * self.border_rows, line) for line in lines]
 
     def _inner(self, width: int) -> int:
-        return max(width - 2 * self.frame_rows, 1)
+        return max(width - 2 * self.border_rows, 1)
 
     def _box(self, title: str, lines: Lines, width: int) -> Lines:
         inner = self._inner(width)
@@ -89,14 +100,15 @@ def fitted(line: Text, width: int) -> Text:
 
 def wrapped(text: Text, width: int, indent: int = 0) -> Lines:
     """Lines after the first are indented. A flag is never broken at its hyphens."""
-    plain, at = text.plain.replace("\n", " "), 0
+    flat, at = text.plain.replace("\n", " "), 0
     lines: Lines = []
     margin = " " * min(indent, width // 2)
-    for piece in textwrap.wrap(plain, width, subsequent_indent=margin, break_on_hyphens=False):
-        start = plain.find(piece.strip(), at)
+    for piece in textwrap.wrap(flat, width, subsequent_indent=margin, break_on_hyphens=False):
+        start = flat.find(piece.strip(), at)
         at = start + len(piece.strip())
-        lines.append(Text.assemble(margin if lines else "", text[start:at]))
-        lines[-1].stylize_before(text.style, len(margin) * (len(lines) > 1))
+        lead = margin if lines else ""
+        lines.append(Text.assemble(lead, text[start:at]))
+        lines[-1].stylize_before(text.style, len(lead))
     return lines
 
 
@@ -114,6 +126,6 @@ def table(rows: Sequence[Sequence[Text | str]], left_columns: int = 1) -> Lines:
         for at, (cell, width) in enumerate(zip(row, widths, strict=False)):
             padding = " " * (width - cell.cell_len)
             pieces = (cell, padding) if at < left_columns else (padding, cell)
-            line.append(Text.assemble("  " * bool(at), *pieces))
+            line.append(Text.assemble("  " if at else "", *pieces))
         lines.append(line)
     return lines

@@ -19,8 +19,7 @@ from specprof.model.commands import (
 )
 from specprof.redaction import plain_text
 from specprof.tui.app import Dashboard
-from specprof.tui.frame import ENDED
-from specprof.tui.layout import Surroundings
+from specprof.tui.tabbed_view import ENDED, Surroundings
 
 # What a key gives, and the question that it asks first.
 COMMANDS: dict[str, tuple[Command, str]] = {
@@ -29,13 +28,13 @@ COMMANDS: dict[str, tuple[Command, str]] = {
 }
 
 
-class Ask(ModalScreen[bool]):
+class Question(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)", "Go ahead"),
         Binding("n,escape,q", "dismiss(False)", "Cancel"),
     ]
     CSS = """
-    Ask { align: center middle; background: transparent; }
+    Question { align: center middle; background: transparent; }
     #question { width: 68; max-width: 100%; padding: 1 2; border: double ansi_default;
                 background: ansi_default; color: ansi_default; }
     """
@@ -81,7 +80,7 @@ class LiveDashboard(Dashboard):
             if is_wanted:
                 self._collector.give(command)
 
-        self.push_screen(Ask(question, command.risks), answered)
+        self.push_screen(Question(question, command.risks), answered)
 
     def action_press(self, key: str) -> None:
         self._seen_outcome = self._outcome()

@@ -13,13 +13,13 @@ from specprof.analysis.arrays import Floats
 from specprof.analysis.series.history import History, Slices
 from specprof.analysis.series.step_timeline import UNMEASURED
 from specprof.model.figure import Figure
-from specprof.tui.widgets import marks
-from specprof.tui.widgets.page import RULE, Lines, table
+from specprof.tui.drawing import marks
+from specprof.tui.drawing.area import RULE, Lines, table
 
 UPWARDS = " ▁▂▃▄▅▆▇█"
 EIGHTHS = 8
 AXIS_COLUMNS = 7
-Cell = tuple[str, str]  # a character and its style
+Character = tuple[str, str]  # with its style
 
 
 class Bar(NamedTuple):
@@ -32,7 +32,7 @@ class Bar(NamedTuple):
         return 0 if self.length is None else self.length.value or 0
 
 
-def runs(cells: Iterable[Cell]) -> Text:
+def runs(cells: Iterable[Character]) -> Text:
     joined = groupby(cells, key=lambda cell: cell[1])
     return Text.assemble(*(("".join(c for c, _ in run), style) for style, run in joined))
 
@@ -61,13 +61,14 @@ def stacked_bar(
         reached += share
         cells = max(round(min(reached, 1) * width) - filled, 0)
         label = next((f" {t} " for t in labels.get(part, ()) if len(t) + 4 <= cells), "")
-        (pattern, style), before = (
-            marks.cell(part, has_colour, not labels),
-            (cells - len(label)) // 2,
-        )
+        (pattern, style), free = marks.cell(part, has_colour, not labels), cells - len(label)
         if label:
-            pieces += [(pattern * before, style), (label, marks.ink(part) * has_colour)]
-        pieces.append((pattern * (cells - len(label) - before * bool(label)), style))
+            pieces += [
+                (pattern * (free // 2), style),
+                (label, marks.ink(part) if has_colour else ""),
+            ]
+            free -= free // 2
+        pieces.append((pattern * free, style))
         filled += cells
     return Text.assemble(*pieces)
 
@@ -81,7 +82,7 @@ def columns(
     eighths = np.rint(values / top * height * EIGHTHS).astype(int)
     level_row = None if level is None else min(int(level / top * height), height - 1)
 
-    def cell(filled: int, row: int) -> Cell:
+    def cell(filled: int, row: int) -> Character:
         if row != level_row or 0 < filled < EIGHTHS:
             return UPWARDS[filled], colour
         return "╌", f"{colour} reverse" if filled else ""
@@ -96,19 +97,23 @@ def columns(
 def stacked_columns(history: History, width: int, height: int, has_colour: bool) -> Lines:
     points = max(width - AXIS_COLUMNS, 1)
     steps_ms = np.nan_to_num(history.step_ms.at(points).values)
-    parts = [*history.parts_ms, UNMEASURED]
-    times_ms = [np.nan_to_num(series.at(points).values) for series in history.parts_ms.values()]
-    times_ms.append(np.maximum(steps_ms - sum(times_ms), 0))
+    times_ms = with_rest(steps_ms, {p: ms.at(points).values for p, ms in history.parts_ms.items()})
     top = float(steps_ms.max()) or 1
-    ends = np.rint(np.cumsum(times_ms, axis=0) / top * height * EIGHTHS)
+    ends = np.rint(np.cumsum(list(times_ms.values()), axis=0) / top * height * EIGHTHS)
     rows = []
     for row in range(height):
         filled = np.diff((ends - row * EIGHTHS).clip(0, EIGHTHS), axis=0, prepend=0)
-        rows.append(runs(_stacked_cells(filled, parts, has_colour)))
+        rows.append(runs(_stacked_cells(filled, list(times_ms), has_colour)))
     return _with_axis(rows, top)
 
 
-def _stacked_cells(eighths: Floats, parts: list[str], has_colour: bool) -> Iterable[Cell]:
+def with_rest(steps_ms: Floats, parts_ms: Mapping[str, Floats]) -> dict[str, Floats]:
+    """What to stack for each step: its parts, and the gap up to its whole time."""
+    known_ms = {part: np.nan_to_num(ms) for part, ms in parts_ms.items()}
+    return known_ms | {UNMEASURED: np.maximum(steps_ms - sum(known_ms.values()), 0)}
+
+
+def _stacked_cells(eighths: Floats, parts: list[str], has_colour: bool) -> Iterable[Character]:
     """A cell has room for its two largest parts in colour, and for one pattern without."""
     largest, second = np.argsort(-eighths, axis=0, kind="stable")[[0, min(1, len(parts) - 1)]]
     for own, first, other in zip(eighths.T.tolist(), largest, second, strict=True):
@@ -125,7 +130,7 @@ def _stacked_cells(eighths: Floats, parts: list[str], has_colour: bool) -> Itera
 
 
 def _with_axis(rows_upwards: Lines, top: float) -> Lines:
-    labels = {0: "0", len(rows_upwards) - 1: short_number(top)}
+    labels = {0: "0", len(rows_upwards) - 1: _short_number(top)}
     return [
         Text.assemble(
             labels.get(at, "").rjust(AXIS_COLUMNS - 1), ("┤" if at in labels else "│", RULE), row
@@ -134,7 +139,7 @@ def _with_axis(rows_upwards: Lines, top: float) -> Lines:
     ][::-1]
 
 
-def short_number(value: float) -> str:
+def _short_number(value: float) -> str:
     if value >= 100_000:
         return f"{value / 1000:.0f}k"
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
@@ -142,10 +147,9 @@ def short_number(value: float) -> str:
 
 def over(history: History) -> str:
     """The stretch that a chart covers, to follow its title."""
-    return "over time" if history.span_s is None else f"over {duration(history.span_s)}"
-
-
-def duration(seconds: float) -> str:
+    seconds = history.span_s
+    if seconds is None:
+        return "over time"
     if seconds >= 120:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
+        return f"over {seconds / 60:.0f} min"
+    return f"over {seconds:.0f} s" if seconds >= 9.95 else f"over {seconds:.1f} s"

@@ -1,14 +1,14 @@
-"""The lines of `doctor` about GPUs."""
+"""What `doctor` says of the GPUs."""
 
 from __future__ import annotations
 
 from specprof.analysis.measure.hardware import BUSY_PERCENT
 from specprof.explain.findings.hardware import pair_findings
+from specprof.explain.links import named_pairs, named_pcie
 from specprof.explain.reasons import counted
 from specprof.model.doctor import Check, Status
 from specprof.model.facts import HardwareFacts
 from specprof.model.gpus import Card, GpuReading, read_cards
-from specprof.reports.hardware import pair_lines, pcie
 
 
 def gpu_checks(
@@ -20,7 +20,7 @@ def gpu_checks(
         Check("nvml", Status.OK, f"driver {hardware['driver']}, {counted(len(cards), 'GPU')}"),
         *map(_card_check, cards, readings),
         *(Check("gpu", Status.NO, line, "Look for Xid in `dmesg`.") for line in faults),
-        *(Check("links", Status.INFO, line) for line in pair_lines(pairs)),
+        *(Check("links", Status.INFO, line) for line in named_pairs(pairs)),
         *(Check("links", Status.LIMITED, f.evidence, f.advice) for f in pair_findings(pairs)),
     ]
 
@@ -29,10 +29,8 @@ def _card_check(card: Card, now: GpuReading) -> Check:
     """One reading is too little for a finding, so it says what a recording would settle."""
     generation = max(card.max_generation or 0, card.card_generation or 0)
     width = card.card_width or card.max_width or 0
-    detail = (
-        f"GPU {card.index}, {card.name}: link {pcie(now.link_generation, now.link_width)} now, "
-        f"the card's best {pcie(generation, width)}"
-    )
+    link, best = named_pcie(now.link_generation, now.link_width), named_pcie(generation, width)
+    detail = f"GPU {card.index}, {card.name}: link {link} now, the card's best {best}"
     is_narrow = (now.link_width or width) < width
     if not is_narrow and (now.link_generation or generation) >= (card.max_generation or 0):
         return Check("gpu", Status.OK if now.link_width else Status.INFO, detail)

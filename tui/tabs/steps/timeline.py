@@ -11,23 +11,23 @@ from specprof.analysis.arrays import Floats
 from specprof.analysis.measure.step_parts import BUDGET_PARTS
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Timeline
-from specprof.explain.reasons import explained
-from specprof.reports import caveats
-from specprof.tui.tabs.step_table import COLUMNS
-from specprof.tui.widgets import charts, marks
-from specprof.tui.widgets.page import RULE, Lines, Page, paragraphs, table
+from specprof.explain import caveats
+from specprof.explain.captions import timeline_captions
+from specprof.model.figure import Figure, Known
+from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing.area import RULE, Area, Lines, table
+from specprof.tui.tabs.steps.table import COLUMNS, cell_text
 
 MOST_ZOOM = 1024
 TICK_COLUMNS = 14
 PARTS = (*BUDGET_PARTS, UNMEASURED)
 COUNTS = ("batch", "context_tokens", "drafted", "accepted", "delivered")
-ONLY_LATEST = "the file keeps the latest single calls"
 KEYS = (("+ -", "zoom"), ("←→", "move"), ("↑↓", "other steps"), ("esc", "back"))
 
 
 class TimelineView:
-    def __init__(self, values: dict[str, float], kind: str) -> None:
-        self._values, self._kind = values, kind
+    def __init__(self, figures: dict[str, Figure]) -> None:
+        self._figures = {name: each for name, each in figures.items() if isinstance(each, Known)}
         self._timeline: Timeline | None = None
         self._zoom, self._start = 1, 0.0  # the latter as a share of the step
 
@@ -46,12 +46,14 @@ class TimelineView:
         self._start = min(max(middle - 0.5 / self._zoom, 0), 1 - 1 / self._zoom)
         return True
 
-    def draw(self, report: Report, page: Page) -> Lines:
-        values, timeline, width = self._values, self._timeline, page.inner_width
-        title = f"step {values['step']:.0f}, {self._kind}"
-        title += "" if math.isnan(values["step_ms"]) else f": {values['step_ms']:.2f} ms"
-        known = [name for name in COUNTS if not math.isnan(values[name])]
-        lines = [Text(", ".join(f"{COLUMNS[n].title} {values[n]:,.0f}" for n in known))]
+    def draw(self, report: Report, area: Area) -> Lines:
+        figures, timeline, width = self._figures, self._timeline, area.inner_width
+        kind = cell_text("kind", figures["kind"]) if "kind" in figures else ""
+        title = f"step {cell_text('step', figures['step'])}, {kind}"
+        if "step_ms" in figures:
+            title += f": {cell_text('step_ms', figures['step_ms'])} ms"
+        counts = {COLUMNS[name].title: figures[name] for name in COUNTS if name in figures}
+        lines = [Text(", ".join(f"{name} {marks.number(n, ',.0f')}" for name, n in counts.items()))]
         totals: Lines = []
         if timeline is None:
             lines.append(Text("Reading…"))
@@ -59,22 +61,26 @@ class TimelineView:
             reason = caveats.gaps(report).get("verify", "no rank timed this step")
             lines += marks.how_to_get("its phases are", reason, width)
         else:
-            lines += self._lanes(timeline, page) + paragraphs(_notes(timeline, report), width)
-            totals = page.box("by rank, in ms", _totals(timeline))
-        return page.box(title, lines) + page.loose([marks.hints(*KEYS)]) + totals
+            lines += self._lanes(timeline, area) + marks.captions(
+                timeline_captions(timeline, report), width
+            )
+            totals = area.box("by rank, in ms", _totals(timeline))
+        return area.box(title, lines) + area.loose([marks.hints(*KEYS)]) + totals
 
-    def _lanes(self, timeline: Timeline, page: Page) -> Lines:
+    def _lanes(self, timeline: Timeline, area: Area) -> Lines:
         margin = len(f"rank {timeline.lanes[-1].rank} ")
-        cells = max(page.inner_width - margin, 1)
+        cells = max(area.inner_width - margin, 1)
         start_ms = self._start * timeline.length_ms
         end_ms = start_ms + timeline.length_ms / self._zoom
         lines = [Text.assemble(" " * margin, _ruler(start_ms, end_ms, cells))]
-        has_gaps = 3 * len(timeline.lanes) + 12 <= page.height
+        has_gaps = 3 * len(timeline.lanes) + 12 <= area.height
         for lane in timeline.lanes:
             parts = _spread(lane.shares(start_ms, end_ms, cells))
-            bar = charts.runs(marks.cell(p, page.has_colour) if p else (" ", "") for p in parts)
-            lines += [Text.assemble(f"rank {lane.rank}".ljust(margin), bar), *[Text()] * has_gaps]
-        return [*lines, marks.legend(_parts_in(timeline), page.has_colour, is_thin=False)]
+            bar = charts.runs(marks.cell(p, area.has_colour) if p else (" ", "") for p in parts)
+            lines.append(Text.assemble(f"rank {lane.rank}".ljust(margin), bar))
+            if has_gaps:
+                lines.append(Text())
+        return [*lines, marks.legend(_parts_in(timeline), area.has_colour, is_thin=False)]
 
 
 def _spread(shares: Floats) -> list[str]:
@@ -119,30 +125,3 @@ def _totals(timeline: Timeline) -> Lines:
         without = "-" if UNMEASURED in figures else "0.00"
         rows.append([f"rank {lane.rank}", *(figures.get(part, without) for part in parts)])
     return table([["", *map(marks.part_name, parts)], *rows])
-
-
-def _why_no_calls(timeline: Timeline, report: Report) -> str:
-    if timeline.was_traced:
-        return ONLY_LATEST
-    if report.facts.has_continuous_kernels and report.ranks.link_use.is_profiled:
-        return "it was not traced"
-    reason = caveats.gaps(report).get("collectives")
-    return explained(reason) if reason else ONLY_LATEST
-
-
-def _notes(timeline: Timeline, report: Report) -> list[Text]:
-    notes = []
-    if not timeline.has_collectives and report.facts.ranks != 1:
-        reason = _why_no_calls(timeline, report)
-        notes.append(marks.absent(f"The phases contain this step's collectives: {reason}"))
-    if timeline.has_collectives and len(timeline.lanes) < (report.facts.ranks or 0):
-        notes.append(Text("Some ranks were not seen, so transfer includes waiting for them."))
-    elif timeline.has_collectives and report.budget.waits_for_replicas:
-        notes.append(Text("Transfer includes waiting for other replicas."))
-    if timeline.is_profiled and report.ranks.link_use.tracing_may_add_wait:
-        notes.append(Text("Tracing may have slowed this step, and added to the waiting."))
-    elif timeline.is_profiled:
-        notes.append(Text("This step was traced, so its collectives are measured."))
-    if timeline.has_own_clocks:
-        notes.append(Text("The ranks' clocks differ, so each lane starts at its own zero."))
-    return notes

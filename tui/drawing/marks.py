@@ -5,20 +5,31 @@ Text keeps the terminal's own colours, so it suits a light background as well as
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rich.text import Text
 
-from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import UNMEASURED
-from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
+from specprof.explain.captions import Caption
+from specprof.explain.figures import NOT_MEASURED, SIGNS, ms_style, shown
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure
 from specprof.model.reasons import Reason
-from specprof.tui.widgets.page import Lines, wrapped
-from specprof.tui.widgets.panels import ABSENT_STYLE, ACCEPTED_COLOUR, PART_COLOURS
+from specprof.tui.drawing.area import Lines, paragraphs, wrapped
 
-ESTIMATE_STYLE = "italic"
-COLOURS = {name.replace(" ", "_"): colour for name, colour in PART_COLOURS.items()}
-COLOURS[UNMEASURED] = "#666666"
+ESTIMATE_STYLE, ABSENT_STYLE = "italic", "dim italic"
+CAPTION_STYLES = {"plain": "", "important": "bold", "absent": ABSENT_STYLE}
+# From Okabe and Ito's palette, which stays distinct for colour-blind readers.
+COLOURS = {
+    "draft": "#009E73",
+    "verify": "#0072B2",
+    "transfer": "#D55E00",
+    "rank_wait": "#E69F00",
+    "sample": "#CC79A7",
+    "host": "#999999",
+    UNMEASURED: "#666666",
+}
+ACCEPTED_COLOUR = "#56B4E9"
 CAUSE_COLOURS = {
     "interconnect": COLOURS["transfer"],
     "rank-skew": COLOURS["rank_wait"],
@@ -42,17 +53,13 @@ DARK_PARTS = ("verify", UNMEASURED)
 
 
 def number(figure: Figure, style: str, unit: str = "") -> Text:
-    return _styled(figure, shown(figure, style, unit, SIGNS))
+    if isinstance(figure, Absent):
+        return absent()
+    return Text(shown(figure, style, unit, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
 
 
 def milliseconds(figure: Figure) -> Text:
-    return _styled(figure, shown_ms(figure, SIGNS))
-
-
-def _styled(figure: Figure, text: str) -> Text:
-    if isinstance(figure, Absent):
-        return absent(text)
-    return Text(text, ESTIMATE_STYLE if figure.is_estimate else "")
+    return number(figure, ms_style(figure), " ms")
 
 
 def estimate(text: str) -> Text:
@@ -82,13 +89,8 @@ def estimated_from(what: str, origin: Reason | str, width: int) -> Lines:
     return wrapped(estimate(f"{what}: estimated from {text}"), width, 2)
 
 
-def parts_origin(report: Report) -> tuple[str, Reason] | None:
-    """Which of the step's parts are estimates, and from what."""
-    parts_ms = report.budget.parts_ms
-    if origin := parts_ms["transfer"].estimated_from:
-        return "collectives", origin
-    origins = filter(None, (ms.estimated_from for ms in parts_ms.values()))
-    return next((("parts", origin) for origin in origins), None)
+def captions(found: Iterable[Caption], width: int) -> Lines:
+    return paragraphs((Text(each.text, CAPTION_STYLES[each.kind]) for each in found), width)
 
 
 def part_name(part: str) -> str:

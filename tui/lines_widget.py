@@ -12,12 +12,12 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from specprof.tui.widgets.page import Lines
+from specprof.tui.drawing.area import Lines
 
 TERMINALS_OWN = Style(color="default", bgcolor="default")
 
 
-class Canvas(Widget):
+class LinesWidget(Widget):
     ALLOW_SELECT = False
 
     def __init__(self) -> None:

@@ -1,29 +1,27 @@
-"""The steps' tab: a sortable list, from which one step opens as a timeline."""
+"""Choosing, sorting and opening steps."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
-from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.step_list import StepList
 from specprof.analysis.series.step_timeline import Timeline, step_timeline
-from specprof.tui.tabs import step_table
+from specprof.tui.drawing import marks
+from specprof.tui.drawing.area import Area, Lines, fitted, wrapped
+from specprof.tui.tabs.steps import table
+from specprof.tui.tabs.steps.timeline import TimelineView
 from specprof.tui.tabs.tab import Later, Tab
-from specprof.tui.tabs.timeline import TimelineView
-from specprof.tui.widgets import marks
-from specprof.tui.widgets.page import Lines, Page, fitted, wrapped
 
 NO_SINGLE_STEPS = "Only timed windows count in the budget. `attach --pid` records single steps."
 
 
 @dataclass(frozen=True)
-class Sorted:
+class SortedSteps:
     data: DashboardData
     column: str
     is_descending: bool
@@ -34,14 +32,14 @@ class Sorted:
         return self.data.steps
 
 
-class Steps(Tab):
+class StepsTab(Tab):
     title = "Steps"
 
     def __init__(self, later: Later) -> None:
         self._later = later
         self._data: DashboardData | None = None
         self._column, self._is_descending = "step", True
-        self._sorted: Sorted | None = None
+        self._sorted: SortedSteps | None = None
         self._cursor = self._top = 0
         self._rows = 1
         self._opened: TimelineView | None = None
@@ -73,37 +71,38 @@ class Steps(Tab):
             return False
         return True
 
-    def draw(self, data: DashboardData, page: Page) -> Lines:
+    def draw(self, data: DashboardData, area: Area) -> Lines:
         if self._opened is not None:
-            return self._opened.draw(data.report, page)
+            return self._opened.draw(data.report, area)
         shown = self._sorted
         if shown is None:
-            return page.loose([Text("Sorting…")])
+            return area.loose([Text("Sorting…")])
         if not len(shown.order):
             reason = data.report.seen.lacking("step_ms").reason
-            return page.box("steps", marks.how_to_get("", reason, page.inner_width))
+            return area.box("steps", marks.how_to_get("", reason, area.inner_width))
         keys = [("↑↓", "choose"), ("←→", "sort by"), ("r", "reverse")]
-        keys += [("enter", "timeline")] * shown.steps.has_single_steps
+        if shown.steps.has_single_steps:
+            keys.append(("enter", "timeline"))
         foot = [marks.hints(*keys, ("-", "is not measured"))]
         has_estimates = any(column.estimated_from for column in shown.steps.columns.values())
         if shown.steps.has_single_steps and has_estimates:
             foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
         if not shown.steps.has_single_steps:
-            foot += wrapped(marks.absent(NO_SINGLE_STEPS), page.inner_width)
+            foot += wrapped(marks.absent(NO_SINGLE_STEPS), area.inner_width)
             if len(data.report.runs) > 1:
                 foot.append(Text("Tab 6 lists the source's runs, and --run N opens another."))
-        self._rows = max(page.height - page.frame_rows - len(foot) - 1, 1)
+        self._rows = max(area.height - area.border_rows - len(foot) - 1, 1)
         self._top = min(max(self._top, self._cursor - self._rows + 1), self._cursor)
         rows = shown.order[self._top : self._top + self._rows]
         arrow = "▼" if shown.is_descending else "▲"
-        lines = step_table.draw(shown.steps, rows, shown.column, arrow, page)
+        lines = table.draw(shown.steps, rows, shown.column, arrow, area)
         at = self._cursor - self._top + 1
         lines[at] = Text.assemble("▸", lines[at][1:])
         lines[at].stylize("reverse", 0, len(lines[0]))
         lines += [Text()] * (self._rows - len(rows))
         noun = "steps" if shown.steps.has_single_steps else "windows"
         title = f"{noun}: {self._cursor + 1:,} of {len(shown.order):,}, times in ms"
-        return page.box(title, lines) + page.loose([fitted(f, page.inner_width) for f in foot])
+        return area.box(title, lines) + area.loose([fitted(f, area.inner_width) for f in foot])
 
     def _choose_order(self, key: str, names: list[str]) -> None:
         if key == "r":
@@ -122,13 +121,13 @@ class Steps(Tab):
         if column not in data.steps.columns:
             column = self._column = next(iter(data.steps.columns), column)
 
-        def work() -> Sorted:
+        def work() -> SortedSteps:
             order = data.steps.order(column, is_descending)
-            return Sorted(data, column, is_descending, order)
+            return SortedSteps(data, column, is_descending, order)
 
         self._later(work, self._take)
 
-    def _take(self, new: Sorted) -> None:
+    def _take(self, new: SortedSteps) -> None:
         """At the top the cursor follows the server. Elsewhere it stays on its step."""
         old, self._sorted = self._sorted, new
         if old is not None and len(old.order) and (self._cursor or self._opened):
@@ -137,16 +136,16 @@ class Steps(Tab):
             cursor = int(found[0]) if len(found) else min(self._cursor, max(len(new.order) - 1, 0))
             self._top, self._cursor = max(self._top + cursor - self._cursor, 0), cursor
 
-    def _open(self, shown: Sorted) -> None:
+    def _open(self, shown: SortedSteps) -> None:
         recording, row = shown.data.recording, shown.order[self._cursor]
         if not shown.steps.has_single_steps:
             return
-        values = {name: float(column.values[row]) for name, column in shown.steps.columns.items()}
-        kind = "" if math.isnan(values["kind"]) else KINDS[int(values["kind"])]
-        view = self._opened = TimelineView(values, kind)
+        figures = {name: column[int(row)] for name, column in shown.steps.columns.items()}
+        view, step = TimelineView(figures), int(shown.steps.numbers[row])
+        self._opened = view
 
         def work() -> Timeline | None:
             """A key that is held down passes steps faster than they can be read."""
-            return step_timeline(recording, int(values["step"])) if self._opened is view else None
+            return step_timeline(recording, step) if self._opened is view else None
 
         self._later(work, view.take)

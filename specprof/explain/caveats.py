@@ -52,6 +52,14 @@ def run_estimates(facts: Facts, acceptance: Acceptance, budget: Budget) -> dict[
     return _origins({key: every[key] for key in (*facts.estimated, *main) if key in every})
 
 
+def parts_origin(budget: Budget) -> tuple[str, Reason] | None:
+    """Which of the step's parts are estimates, and from what."""
+    if origin := budget.parts_ms["transfer"].estimated_from:
+        return "collectives", origin
+    origins = filter(None, (ms.estimated_from for ms in budget.parts_ms.values()))
+    return next((("parts", origin) for origin in origins), None)
+
+
 def by_reason(reasons: Mapping[str, Reason], lead: str = "") -> list[str]:
     """A line for each reason, after the names of the figures that have it."""
     names_by_text = defaultdict(list)

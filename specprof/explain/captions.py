@@ -1,0 +1,85 @@
+"""The sentences that stand beside one table or drawing, and say how to read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from specprof.analysis.predict.forecast import Concurrency
+from specprof.analysis.report import Report
+from specprof.analysis.series.scenario import Prediction, Scenarios
+from specprof.analysis.series.step_timeline import Timeline
+from specprof.explain import caveats
+from specprof.explain.names import named_late_ranks
+from specprof.explain.reasons import explained
+from specprof.model.figure import Absent
+
+ONLY_LATEST_CALLS = "the file keeps the latest single calls"
+
+
+class Caption(NamedTuple):
+    text: str
+    kind: Literal["plain", "important", "absent"] = "plain"
+
+
+def concurrency_caption(found: Concurrency) -> str:
+    low, high, furthest = found.low.value, found.high.value, found.searched_up_to
+    if low is None:
+        text = f"speculation pays from today's batch up to {furthest}, and beyond that is not known"
+    elif high == 1:
+        text = "speculation loses at today's batch and at every smaller one"
+    elif high is None:
+        text = f"speculation stops paying at a batch of {low} or more, perhaps beyond {furthest}"
+    else:
+        batches = low if low == high else f"{low} to {high}"
+        text = f"speculation stops paying at a batch of {batches}"
+    return f"{text}; to narrow that, {explained(found.to_narrow)}" if found.to_narrow else text
+
+
+def by_rank_captions(report: Report, wait_is_absent: bool) -> Iterator[Caption]:
+    for late in report.ranks.waited_for:
+        arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
+        yield Caption(f"The others wait for {named_late_ranks(late)}: {arrive} last.", "important")
+    if report.budget.waits_for_replicas:
+        yield Caption("Transfer includes waiting for other replicas.", "absent")
+    elif wait_is_absent or report.budget.ranks_are_missing:
+        yield Caption("Telling transfer from waiting takes every rank.", "absent")
+    elif report.ranks.link_use.tracing_may_add_wait:
+        yield Caption("Tracing may itself skew the ranks, so the wait is an upper bound.")
+    if report.suspected_collectives:
+        yield Caption("This leaves out kernels that may be collectives; tab 6 names them.")
+
+
+def timeline_captions(timeline: Timeline, report: Report) -> Iterator[Caption]:
+    if not timeline.has_collectives and report.facts.ranks != 1:
+        reason = _why_no_calls(timeline, report)
+        yield Caption(f"The phases contain this step's collectives: {reason}", "absent")
+    if timeline.has_collectives and len(timeline.lanes) < (report.facts.ranks or 0):
+        yield Caption("Some ranks were not seen, so transfer includes waiting for them.")
+    elif timeline.has_collectives and report.budget.waits_for_replicas:
+        yield Caption("Transfer includes waiting for other replicas.")
+    if timeline.is_profiled and report.ranks.link_use.tracing_may_add_wait:
+        yield Caption("Tracing may have slowed this step, and added to the waiting.")
+    elif timeline.is_profiled:
+        yield Caption("This step was traced, so its collectives are measured.")
+    if timeline.has_own_clocks:
+        yield Caption("The ranks' clocks differ, so each lane starts at its own zero.")
+
+
+def scenario_captions(scenarios: Scenarios, then: Prediction) -> Iterator[Caption]:
+    low, high = (f"{end:.2f}x" for end in then.gain.interval or (1, 1))
+    if low != high:
+        yield Caption(f"Anything from {low} to {high} fits the steps seen.")
+    for why in then.extrapolations:
+        yield Caption(f"Extrapolated: {explained(why)}.", "important")
+    if isinstance(scenarios.tokens_per_s, Absent):
+        yield Caption("tok/s is not measured, so these are multiples of today's.", "absent")
+
+
+def _why_no_calls(timeline: Timeline, report: Report) -> str:
+    if timeline.was_traced:
+        return ONLY_LATEST_CALLS
+    if report.facts.has_continuous_kernels and report.ranks.link_use.is_profiled:
+        return "it was not traced"
+    reason = caveats.gaps(report).get("collectives")
+    return explained(reason) if reason else ONLY_LATEST_CALLS

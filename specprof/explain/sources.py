@@ -1,0 +1,41 @@
+"""What a view calls the server, and the part of the source that its figures cover."""
+
+from __future__ import annotations
+
+from specprof.analysis.report import Report
+from specprof.explain.reasons import counted
+
+SOURCE_NAMES = {"log": "a log", "metrics": "saved metrics", "url": "the server's endpoints"}
+UNNAMED_SERVERS = {"traces": "torch profiler traces", "log": "an unnamed engine"}
+
+
+def server_name(report: Report) -> str:
+    facts = report.facts
+    parts = [" ".join(filter(None, [facts.engine, facts.version])), facts.model, facts.method]
+    if facts.ranks:
+        parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
+    if facts.replicas > 1:
+        parts.append(f"in each of {facts.replicas} replicas")
+    if len(facts.nodes) > 1:
+        parts.append(f"over {len(facts.nodes)} nodes")
+    return ", ".join(filter(None, parts)) or UNNAMED_SERVERS.get(report.source.name, "")
+
+
+def extent(report: Report) -> str:
+    if report.source.has_single_steps:
+        steps = counted(report.steps, "step")
+        return f"the last {steps}" if report.first_step else steps
+    runs = report.runs
+    which = "".join(f" of run {run.number}" for run in runs if run.is_shown and len(runs) > 1)
+    return f"{counted(report.seen.rows, 'window')}{which}, from {SOURCE_NAMES[report.source.name]}"
+
+
+def timed_extent(report: Report) -> str:
+    """What the step's time is a mean of."""
+    noun = "decode step" if report.source.has_single_steps else "window"
+    return counted(report.seen.timed_rows, noun)
+
+
+def traced_or_profiled(report: Report) -> str:
+    """The word for a step whose kernels were seen."""
+    return "traced" if report.facts.has_continuous_kernels else "profiled"

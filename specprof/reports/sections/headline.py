@@ -1,0 +1,135 @@
+"""What was profiled, and its main figures."""
+
+from __future__ import annotations
+
+from specprof.analysis.measure.acceptance import Acceptance
+from specprof.analysis.measure.runs import RunSummary
+from specprof.analysis.report import Report
+from specprof.explain.figures import BRIEF, IN_TABLE, UNDER_HEADING, WORDS
+from specprof.explain.names import BASELINE_ORIGINS
+from specprof.explain.reasons import counted
+from specprof.explain.sources import extent, server_name
+from specprof.model.figure import Absent, Known, derived
+from specprof.reports.document import (
+    Cell,
+    Overflow,
+    Paragraph,
+    Section,
+    Shown,
+    Table,
+    TableColumn,
+    TableRow,
+    Verbatim,
+    joined,
+)
+from specprof.reports.sections.budget import graph_modes
+from specprof.version import __version__
+
+MOST_POSITIONS, MOST_POSITIONS_IN_BRIEF = 12, 8
+COLUMNS_IN_BRIEF = (TableColumn("Figure"), TableColumn("Value, with its 95% interval"))
+
+
+def headline(report: Report) -> Section:
+    counts, server = report.acceptance, server_name(report)
+    rows: list[TableRow] = [("tok/s", _rate(report)), ("tokens per step", _tokens_per_step(report))]
+    of_drafts: list[TableRow] = [
+        ("speed-up", speedup(report)),
+        ("accept length", Shown(counts.accept_length, ".2f")),
+        ("coverage", Shown(counts.coverage, coverage_style(counts))),
+    ]
+    brief = list(rows)
+    if counts.speculating:
+        brief += of_drafts
+        brief.append(("accepted by position", _by_position(counts, MOST_POSITIONS_IN_BRIEF)))
+    if counts.speculating and counts.is_measured:
+        rows += [*of_drafts, ("accepted", accepted(counts))]
+        rows.append(("by position", _by_position(counts, MOST_POSITIONS, " ...")))
+    about = f", {extent(report)}, profiled with specprof {__version__}"
+    opening = Paragraph([Verbatim(server or "unknown server"), about])
+    in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
+    title = f"{server}: {extent(report)}"
+    return Section(title, [Table(rows, overflow=Overflow.RUNS_ON)], in_brief)
+
+
+def settings(report: Report) -> Section:
+    """Only the summary has them."""
+    text = ", ".join(f"{name}={value}" for name, value in report.facts.settings.items())
+    blocks = [Paragraph(["Settings: ", Verbatim(text)])] if text else []
+    return Section(in_brief=Section(blocks=blocks))
+
+
+def runs(report: Report) -> Section:
+    if len(report.runs) < 2:
+        return Section()
+    table = Table(list(map(_run, report.runs)))
+    return Section("Runs (choose one with --run)", [table], Section("Runs", [table]))
+
+
+def speedup(report: Report) -> Cell:
+    baseline = report.baseline
+    if isinstance(baseline, Absent):
+        return Shown(baseline)
+    lead = "estimated from" if baseline.speedup.is_estimate else "from"
+    number = Shown(baseline.speedup, ".2f", "x", UNDER_HEADING, with_interval=True)
+    return [number, f" ({lead} {BASELINE_ORIGINS[baseline.origin]})"]
+
+
+def coverage_style(counts: Acceptance) -> str:
+    return ".1%" if 0 < (counts.coverage.value or 0) < 0.1 else ".0%"
+
+
+def accepted(counts: Acceptance) -> Shown:
+    """One mark covers the three counts."""
+    accepted, drafted, drafts = counts.accepted, counts.drafted, counts.drafts
+    if isinstance(accepted, Absent):
+        return Shown(accepted)
+    of = f" of {drafted.value:,} drafted tokens" if isinstance(drafted, Known) else " tokens"
+    if isinstance(drafts, Known):
+        of += f", in {counted(int(drafts.value), 'draft')}"
+    known = (each for each in (accepted, drafted, drafts) if isinstance(each, Known))
+    return Shown(derived(accepted.value, *known), ",", of)
+
+
+def _rate(report: Report) -> Shown:
+    budget = report.budget
+    notation = IN_TABLE if budget.tokens_per_s.is_estimate else WORDS  # one mark covers all three
+    batch = " a request, at batch ", Shown(budget.batch, ".1f", notation=IN_TABLE)
+    each = Shown(budget.tokens_per_s_per_request, ".1f", notation=notation, note=batch)
+    return Shown(budget.tokens_per_s, ".1f", with_interval=True, note=[" (", each, ")"])
+
+
+def _tokens_per_step(report: Report) -> Cell:
+    tokens = Shown(report.acceptance.tokens_per_step, ".2f")
+    if isinstance(report.break_even, Absent):
+        return tokens
+    return [tokens, " (break-even ", Shown(report.break_even, ".2f"), ")"]
+
+
+def _by_position(counts: Acceptance, most: int, when_cut: str = "") -> Shown:
+    shares = counts.by_position
+    if isinstance(shares, Absent):
+        return Shown(shares)
+    others = [(" ", Shown(share, ".0%", notation=IN_TABLE)) for share in shares[1:most]]
+    return Shown(shares[0], ".0%", note=[others, when_cut] if len(shares) > most else others)
+
+
+def _run(run: RunSummary) -> TableRow:
+    counts, budget = run.acceptance, run.budget
+    parts: list[Cell] = [counted(run.windows, "window")]
+    figures = [
+        Shown(budget.step_ms, ".1f", " ms a step", BRIEF),
+        Shown(budget.tokens_per_s, ".1f", " tok/s", BRIEF),
+        Shown(run.running, ".1f", " running", BRIEF),
+    ]
+    if counts.speculating:
+        figures.insert(0, Shown(counts.tokens_per_step, ".2f", " tokens a step", BRIEF))
+    else:
+        parts.append("speculation off")
+    if counts.accept_length.value:
+        parts.append(["accept length ", Shown(counts.accept_length, ".2f", notation=BRIEF)])
+    parts += [each for each in figures if each.figure.value]
+    if isinstance(counts.accept_length, Absent) and isinstance(counts.accept_rate, Known):
+        parts.append(Shown(counts.accept_rate, ".0%", " accepted", BRIEF))
+    name = ", ".join(filter(None, (run.facts.engine, run.facts.method, run.facts.label)))
+    label = f"run {run.number} (shown)" if run.is_shown else f"run {run.number}"
+    return label, [f"{name or 'unnamed'}: ", joined(", ", parts)]
