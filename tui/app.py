@@ -26,9 +26,9 @@ from specprof.tui.tabbed_view import (
     Surroundings,
     TabbedView,
     banners,
-    cause,
     conditions,
-    problem,
+    failure_notice,
+    why_it_failed,
 )
 
 REFRESH_S = 1.0
@@ -120,7 +120,7 @@ class Dashboard(App[None]):
             try:
                 self._view.press(key)
             except Exception as error:
-                self._problem = problem(error)
+                self._problem = failure_notice(error)
             self._draw()
 
     def action_pause(self) -> None:
@@ -164,7 +164,7 @@ class Dashboard(App[None]):
                 if data is not self._view.data and not is_frozen:
                     self._view.follow(data)
             except Exception as error:
-                self._problem = problem(error)
+                self._problem = failure_notice(error)
             self._shown_window = window
             if self._window != window:  # it was changed back while this one was read
                 self.run_worker(self._read_once_chosen(self._window))
@@ -183,7 +183,7 @@ class Dashboard(App[None]):
                 try:
                     then(await asyncio.to_thread(work))
                 except Exception as error:
-                    self._problem = problem(error)
+                    self._problem = failure_notice(error)
                 if self._view.shows_steps:  # the one tab that asks
                     self._draw()
 
@@ -224,7 +224,7 @@ class Dashboard(App[None]):
         try:
             lines = self._view.draw(self._drawn, Area(*self.size, has_colour))
         except Exception as error:
-            lines = banners([problem(error), "q quits."], self.size.width)
+            lines = banners([failure_notice(error), "q quits."], self.size.width)
         self._widget.show(lines)
 
 
@@ -245,7 +245,7 @@ class RunningExport:
         except _Cancelled:
             self.status = "The export was cancelled."
         except Exception as error:  # raised from a worker, it would end the recording
-            self.status = f"Not exported: {cause(error)}"
+            self.status = f"Not exported: {why_it_failed(error)}"
         finally:
             self.is_running = False
 
@@ -257,7 +257,7 @@ class RunningExport:
 
 
 @contextmanager
-def prompt_keys() -> Iterator[None]:
+def keys_without_lag() -> Iterator[None]:
     """A key passes through three threads, and at each step waits for the analysis to yield.
 
     A full collection of all that was imported would also take longer than a key press.

@@ -18,6 +18,8 @@ from specprof.explain.sources import extent, server_name
 from specprof.model.state import State
 from specprof.recording.snapshot import unfinished_notice
 from specprof.redaction import plain_text
+from specprof.reports.document import Document
+from specprof.reports.report import report_document
 from specprof.tui.drawing import marks
 from specprof.tui.drawing.area import Area, Lines, fitted, paragraphs, wrapped
 from specprof.tui.tabs import help
@@ -64,6 +66,7 @@ class TabbedView:
 
     def __init__(self, later: Later) -> None:
         self.data: DashboardData | None = None
+        self._document = Document([])
         self._tabs = [
             OverviewTab(),
             StepsTab(later),
@@ -80,7 +83,7 @@ class TabbedView:
         return isinstance(self._tabs[self._chosen], StepsTab)
 
     def follow(self, data: DashboardData) -> None:
-        self.data = data
+        self.data, self._document = data, report_document(data.report)
         for tab in self._tabs:
             tab.follow(data)
 
@@ -121,9 +124,9 @@ class TabbedView:
         if data is None or (around.state and not _has_figures(data.report)):
             return _waiting(around.state, data.report if data else None, area)
         try:
-            return self._tabs[self._chosen].draw(data, area)
+            return self._tabs[self._chosen].draw(data, self._document, area)
         except Exception as error:
-            return banners([problem(error)], area.width)
+            return banners([failure_notice(error)], area.width)
 
 
 def _status_line(status: str, state: State | None, report: Report | None, width: int) -> Text:
@@ -172,14 +175,14 @@ def conditions(state: State | None, report: Report | None, is_paused: bool) -> l
     return found
 
 
-def cause(error: Exception) -> str:
+def why_it_failed(error: Exception) -> str:
     """Whatever it is, it is shown and not raised: the recording matters more than its figures."""
     is_explained = isinstance(error, SpecprofError)
     return plain_text(str(error) if is_explained else f"it failed with {error!r}")
 
 
-def problem(error: Exception) -> str:
-    return f"Cannot show the figures: {cause(error)}"
+def failure_notice(error: Exception) -> str:
+    return f"Cannot show the figures: {why_it_failed(error)}"
 
 
 def banners(texts: Sequence[str], width: int) -> Lines:

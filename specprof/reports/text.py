@@ -51,8 +51,10 @@ def _row(table: Table, row: TableRow) -> list[str]:
             for cell, text, column in zip(row, texts, table.columns, strict=True)
         ]
         return [_aligned(table, line).rstrip() for line in zip_longest(*columns, fillvalue="")]
-    opening, indent = _aligned(table, [*texts[:-1], ""]), _aligned(table, [""] * len(texts))
-    return _wrapped(texts[-1], opening, indent, splits_words=table.overflow is Overflow.WRAPS)
+    *first, last = texts
+    gap = " " * table.columns[len(first)].gap
+    opening, indent = _aligned(table, first) + gap, _aligned(table, [""] * len(first)) + gap
+    return _wrapped(last, opening, indent, splits_words=table.overflow is Overflow.WRAPS)
 
 
 def _aligned(table: Table, texts: Sequence[str]) -> str:

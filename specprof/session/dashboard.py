@@ -18,7 +18,7 @@ from specprof.session.console import Advance, has_terminal
 from specprof.session.export import write_export
 from specprof.session.recordings import read_recording
 from specprof.session.signals import stop_signals
-from specprof.tui.app import Dashboard, prompt_keys
+from specprof.tui.app import Dashboard, keys_without_lag
 from specprof.tui.command_keys import LaunchDashboard, LiveDashboard
 
 
@@ -84,5 +84,5 @@ def show_live(
 
 
 def _run(dashboard: Dashboard) -> None:
-    with suppress(OSError), prompt_keys():  # the error is that of a terminal that has hung up
+    with suppress(OSError), keys_without_lag():  # the error is that of a terminal that has hung up
         dashboard.run(mouse=False)

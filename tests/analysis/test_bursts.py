@@ -25,6 +25,7 @@ from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 from specprof.records import GraphMode
 from specprof.reports.chrome_trace.export import write_trace
+from specprof.reports.report import report_document
 from specprof.tui.drawing.area import Area
 from specprof.tui.tabs.findings import FindingsTab
 from specprof.tui.tabs.overview import step_budget
@@ -116,7 +117,7 @@ def test_and_a_burst_shows_that_the_interconnect_limits_them(report_of, path):
     screen = " ".join(line.plain for line in step_budget(shown, Area(200, 24)))
     assert "transfer ~16.00 ms" in screen
     assert "transfer ~53%" in screen
-    findings = FindingsTab().draw(dashboard_data(shown), Area(400, 24))
+    findings = FindingsTab().draw(dashboard_data(shown), report_document(shown), Area(400, 24))
     assert "attention 2.00 ms" in " ".join(line.plain for line in findings)
 
 

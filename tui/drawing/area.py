@@ -13,7 +13,7 @@ from rich.text import Text
 from specprof.reports.document import TableRow, plain
 
 Lines = list[Text]
-RULE = "#808080"  # shows on a dark and on a light background
+GREY = "#808080"  # shows on a dark and on a light background
 ROOMY_ROWS = 34
 NARROW_COLUMNS = 72
 
@@ -81,12 +81,12 @@ class Area:
         name.truncate(max(inner - 3, 1), overflow="ellipsis")
         rule = "─" * (inner - name.cell_len - 2)
         if not self.is_roomy:
-            top = Text.assemble((" ─ ", RULE), name, (f" {rule[1:]} ", RULE))
+            top = Text.assemble((" ─ ", GREY), name, (f" {rule[1:]} ", GREY))
             return [top, *(Text.assemble(" ", fitted(line, inner), " ") for line in lines)]
         return [
-            Text.assemble(("╭─ ", RULE), name, (f" {rule}─╮", RULE)),
-            *(Text.assemble(("│ ", RULE), fitted(line, inner), (" │", RULE)) for line in lines),
-            Text(f"╰{'─' * (inner + 2)}╯", RULE),
+            Text.assemble(("╭─ ", GREY), name, (f" {rule}─╮", GREY)),
+            *(Text.assemble(("│ ", GREY), fitted(line, inner), (" │", GREY)) for line in lines),
+            Text(f"╰{'─' * (inner + 2)}╯", GREY),
         ]
 
 

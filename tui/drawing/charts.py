@@ -14,7 +14,7 @@ from specprof.analysis.series.history import History, Slices
 from specprof.analysis.series.step_timeline import UNMEASURED
 from specprof.model.figure import Figure
 from specprof.tui.drawing import marks
-from specprof.tui.drawing.area import RULE, Lines, table
+from specprof.tui.drawing.area import GREY, Lines, table
 
 UPWARDS = " ▁▂▃▄▅▆▇█"
 EIGHTHS = 8
@@ -133,7 +133,7 @@ def _with_axis(rows_upwards: Lines, top: float) -> Lines:
     labels = {0: "0", len(rows_upwards) - 1: _short_number(top)}
     return [
         Text.assemble(
-            labels.get(at, "").rjust(AXIS_COLUMNS - 1), ("┤" if at in labels else "│", RULE), row
+            labels.get(at, "").rjust(AXIS_COLUMNS - 1), ("┤" if at in labels else "│", GREY), row
         )
         for at, row in enumerate(rows_upwards)
     ][::-1]

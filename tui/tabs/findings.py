@@ -15,7 +15,6 @@ from specprof.explain.finding import Finding
 from specprof.explain.reasons import explained
 from specprof.model.figure import Known
 from specprof.reports.document import Cell, Document, joined, plain
-from specprof.reports.report import report_document
 from specprof.reports.sections.headline import speedup
 from specprof.reports.sections.kernels import mean_verify
 from specprof.tui.drawing import charts, marks
@@ -31,12 +30,11 @@ ASSUMPTION_FROM_COLUMNS = 110
 class FindingsTab(Tab):
     title = "Findings"
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report, width = data.report, area.inner_width
         lines = area.box("verdict", wrapped(verdict(report), width))
         for number, finding in enumerate(explain(report).findings, 1):
             lines += area.box(f"{number}. {finding.cause}", _finding(finding, width))
-        document = report_document(report)
 
         def listed(title: str, items: Iterable[Cell], style: Callable[[str], Text] = Text) -> Lines:
             return area.box(title, paragraphs((style(plain(item)) for item in items), width))

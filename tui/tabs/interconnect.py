@@ -16,7 +16,7 @@ from specprof.explain.reasons import counted
 from specprof.explain.sources import traced_or_profiled
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.gpus import Card, Pair
-from specprof.reports.report import report_document
+from specprof.reports.document import Document
 from specprof.tui.drawing import charts, marks
 from specprof.tui.drawing.area import Area, Lines, paragraphs, table, wrapped
 from specprof.tui.drawing.charts import Bar
@@ -31,14 +31,13 @@ NO_NVML = (
 class InterconnectTab(Tab):
     title = "Interconnect"
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report, use, width = data.report, data.report.ranks.link_use, area.inner_width
         if report.facts.ranks == 1 and not use.by_size:
             lines = area.box("collectives", [Text("The server has one rank, so it makes none.")])
         else:
             lines = area.box(_title(report, use), _by_rank(report, use, area))
             lines += area.box("latency by message size", _by_size(report, use, width))
-        document = report_document(report)
         lines += area.labelled_box("nodes", document["ranks"].rows("nodes"))
         lines += area.labelled_box("replicas", document["replicas"].rows())
         lines += area.labelled_box("from --link", document["link"].rows())

@@ -19,11 +19,11 @@ from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
 from specprof.explain.names import BASELINE_ORIGINS
 from specprof.model.figure import Absent, Bound, Figure, Known, unless_absent
 from specprof.model.reasons import Why
-from specprof.reports.report import report_document
+from specprof.reports.document import Document
 from specprof.reports.sections.budget import TimeShare, step_parts, traced_parts
 from specprof.reports.sections.forecasts import SIDE_BY_SIDE, assumption
 from specprof.tui.drawing import charts, marks
-from specprof.tui.drawing.area import RULE, Area, Lines, Panel, fitted, table, wrapped
+from specprof.tui.drawing.area import GREY, Area, Lines, Panel, fitted, table, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.drawing.marks import ACCEPTED_COLOUR
 from specprof.tui.tabs.findings import GAINS, gains, verdict
@@ -40,7 +40,7 @@ MEASURED_AS = {"transfer": "collectives", "rank_wait": "rank wait"}
 class OverviewTab(Tab):
     title = "Overview"
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report = data.report
         figures = [
             *_headline(data, area),
@@ -50,7 +50,7 @@ class OverviewTab(Tab):
         free_rows = area.height - len(figures) - area.border_rows
         top = _verdict(report, area, max(free_rows - FEWEST_CHART_ROWS, FEWEST_VERDICT_ROWS))
         rows = max(free_rows - len(top), FEWEST_CHART_ROWS)
-        if not report.budget.steps and (traced := report_document(report)["traces"].rows()):
+        if not report.budget.steps and (traced := document["traces"].rows()):
             return [*top, *figures, *area.labelled_box("in all of the traces", traced)]
         if rows < ROOMY_CHART_ROWS + LIST_ROWS + area.border_rows:
             bottom = area.beside(_budgets(data, area, rows), by_position(report, rows))
@@ -91,8 +91,8 @@ def _headline(data: DashboardData, area: Area) -> Lines:
     rates = [_headline_bar("now", budget.tokens_per_s, ".1f", ACCEPTED_COLOUR)]
     steps = [_headline_bar("now", tokens, ".2f", ACCEPTED_COLOUR)]
     if acceptance.speculating:
-        rates.append(_headline_bar("plain", plain, ".1f", RULE))
-        steps.append(_headline_bar("break-even", report.break_even, ".2f", RULE))
+        rates.append(_headline_bar("plain", plain, ".1f", GREY))
+        steps.append(_headline_bar("break-even", report.break_even, ".2f", GREY))
         if isinstance(report.speedup, Known):
             title += f": {marks.number(report.speedup, '.2f')}x plain decoding"
     if area.is_roomy and budget.tokens_per_s_per_request.value:
@@ -235,7 +235,7 @@ def _budgets(data: DashboardData, area: Area, rows: int) -> Panel:
 
     def draw(width: int) -> Lines:
         if not history.parts_ms:
-            return charts.columns(history.step_ms, width, rows, RULE)
+            return charts.columns(history.step_ms, width, rows, GREY)
         return charts.stacked_columns(history, width, rows, area.has_colour)
 
     budget = data.report.budget

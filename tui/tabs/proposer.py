@@ -13,8 +13,7 @@ from specprof.explain.figures import span, within
 from specprof.explain.reasons import counted, explained
 from specprof.model.figure import Absent, Known, unless_absent
 from specprof.model.reasons import Why
-from specprof.reports.document import Section, joined, plain
-from specprof.reports.report import report_document
+from specprof.reports.document import Document, Section, joined, plain
 from specprof.reports.sections.budget import draft_parts
 from specprof.reports.sections.headline import accepted, coverage_style
 from specprof.tui.drawing import charts, marks
@@ -31,7 +30,7 @@ FEWEST_CHART_ROWS, MOST_CHART_ROWS = 4, 16
 class ProposerTab(Tab):
     title = "Proposer"
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report, parts = data.report, data.report.breakdown
         if not report.acceptance.speculating:
             text = (
@@ -42,7 +41,6 @@ class ProposerTab(Tab):
             reason = report.seen.lacking("accepted").reason
             return area.box("proposer", marks.how_to_get("acceptance", reason, area.inner_width))
 
-        document = report_document(report)
         top = area.box("proposer", _totals(report, area.inner_width))
         if isinstance(parts, Absent):
             title = "warm-up, by context, by batch and by request"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specprof.analysis.series.dashboard_data import DashboardData
+from specprof.reports.document import Document
 from specprof.tui.drawing.area import Area, Lines
 
 # Runs its first argument off the UI thread, and hands the result to its second on that thread.
@@ -22,6 +23,6 @@ class Tab:
         """Whether the tab had a use for the key."""
         return False
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
-        """More lines than the area is high can be scrolled."""
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
+        """`document` is the report's. More lines than the area is high can be scrolled."""
         raise NotImplementedError

@@ -18,9 +18,9 @@ from specprof.explain.captions import scenario_captions
 from specprof.explain.figures import SIGNS, shown
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure, Known
-from specprof.reports.report import report_document
+from specprof.reports.document import Document
 from specprof.tui.drawing import charts, marks
-from specprof.tui.drawing.area import RULE, Area, Lines, wrapped
+from specprof.tui.drawing.area import GREY, Area, Lines, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.drawing.marks import ACCEPTED_COLOUR
 from specprof.tui.tabs.tab import Tab
@@ -73,13 +73,13 @@ class WhatIfTab(Tab):
         self._was_used = True
         return True
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         width = area.inner_width
         top = [
             *area.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
             *area.box("tok/s", self._result(data, width)),
         ]
-        loads = report_document(data.report)["other_settings"].rows("loads")
+        loads = document["other_settings"].rows("loads")
         bottom = area.labelled_box("other loads (estimates)", loads)
         room = area.height - len(top) - (len(bottom) if area.is_roomy else 0) - area.border_rows
         curve = self._curve(data.scenarios, width, max(room, FEWEST_CURVE_ROWS))
@@ -132,7 +132,7 @@ class WhatIfTab(Tab):
             rows.append(_bar("what if", then, ACCEPTED_COLOUR))
         if plain.value:
             rate = marks.number(plain, ".1f")
-            rows.append(Bar(["plain today", rate, "", "", ""], 1 / speedup, RULE))
+            rows.append(Bar(["plain today", rate, "", "", ""], 1 / speedup, GREY))
         return charts.bars(rows, width) + marks.captions(scenario_captions(scenarios, then), width)
 
     def _curve(self, scenarios: Scenarios, width: int, most_rows: int) -> Lines:
@@ -144,7 +144,7 @@ class WhatIfTab(Tab):
         for value in stops[first : first + most_rows]:
             then = scenarios.predict(self._with(value))
             name = f"{'▸' if value == chosen else ' '} {self._name(self._knob, value)}"
-            bar = _bar(name, then, ACCEPTED_COLOUR if value == chosen else RULE)
+            bar = _bar(name, then, ACCEPTED_COLOUR if value == chosen else GREY)
             is_good = value is not None and value == good
             alone = scenarios.predict({} if value is None else {self._knob: value})
             note = "extrapolated" if alone.extrapolations else "good" if is_good else ""

@@ -11,6 +11,7 @@ from rich.text import Text
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.step_list import StepList
 from specprof.analysis.series.step_timeline import Timeline, step_timeline
+from specprof.reports.document import Document
 from specprof.tui.drawing import marks
 from specprof.tui.drawing.area import Area, Lines, fitted, wrapped
 from specprof.tui.tabs.steps import table
@@ -71,7 +72,7 @@ class StepsTab(Tab):
             return False
         return True
 
-    def draw(self, data: DashboardData, area: Area) -> Lines:
+    def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         if self._opened is not None:
             return self._opened.draw(data.report, area)
         shown = self._sorted

@@ -15,7 +15,7 @@ from specprof.explain import caveats
 from specprof.explain.captions import timeline_captions
 from specprof.model.figure import Figure, Known
 from specprof.tui.drawing import charts, marks
-from specprof.tui.drawing.area import RULE, Area, Lines, table
+from specprof.tui.drawing.area import GREY, Area, Lines, table
 from specprof.tui.tabs.steps.table import COLUMNS, cell_text
 
 MOST_ZOOM = 1024
@@ -108,7 +108,7 @@ def _ruler(start_ms: float, end_ms: float, cells: int) -> Text:
         column = int((at_ms - start_ms) / (end_ms - start_ms) * cells)
         label = f"{at_ms:.{max(-power, 0)}f} ms"
         if len(ruler) <= column < cells - len(label):
-            ruler.append(Text.assemble(" " * (column - len(ruler)), ("▏", RULE), label))
+            ruler.append(Text.assemble(" " * (column - len(ruler)), ("▏", GREY), label))
     return ruler
 
 
