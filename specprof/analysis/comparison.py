@@ -10,8 +10,7 @@ import numpy as np
 
 from specprof.analysis.measure.acceptance import measure_acceptance
 from specprof.analysis.measure.baseline import Difference, setting_differences, states_everything
-from specprof.analysis.measure.budget import Budget, measure_budget, sample_budget
-from specprof.analysis.measure.step_parts import BUDGET_PARTS
+from specprof.analysis.measure.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations

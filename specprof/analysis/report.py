@@ -5,15 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from specprof.analysis.diagnose import Verdict, diagnose
-from specprof.analysis.measure.acceptance import Acceptance, measure_acceptance
+from specprof.analysis.measure.acceptance import (
+    Acceptance,
+    DrafterTotal,
+    measure_acceptance,
+    total_drafters,
+)
 from specprof.analysis.measure.baseline import Baseline, choose_baseline, observe_baseline
 from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.collective_totals import CollectiveTotals, total_collectives
-from specprof.analysis.measure.drafters import DrafterTotal, total_drafters
 from specprof.analysis.measure.hardware import Hardware, measure_hardware
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
+from specprof.analysis.measure.link_use import CollectiveTotals, total_collectives
 from specprof.analysis.measure.ranks import Ranks, measure_ranks
 from specprof.analysis.measure.runs import AtLoad, RunSummary, by_load, summarise_runs
 from specprof.analysis.measure.tracing import (
@@ -25,8 +29,8 @@ from specprof.analysis.measure.tracing import (
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
-from specprof.analysis.observe.graphs import graph_modes, possibly_launch_bound
-from specprof.analysis.observe.observations import Observations, Source
+from specprof.analysis.observe.observations import Observations, SourceKind
+from specprof.analysis.observe.timed import graph_modes, possibly_launch_bound
 from specprof.analysis.predict.forecast import (
     Concurrency,
     DraftLength,
@@ -88,7 +92,7 @@ class Report:
         return self.measurements.seen
 
     @property
-    def source(self) -> Source:
+    def source(self) -> SourceKind:
         return self.seen.source
 
     @property

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.collective_totals import CollectiveTotals
 from specprof.analysis.measure.hardware import Hardware
 from specprof.analysis.measure.kernels import Kernels
+from specprof.analysis.measure.link_use import CollectiveTotals
 from specprof.analysis.measure.ranks import ReplicaFigures, replica_of
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.measure.tracing import BurstSummary, ContinuousSummary

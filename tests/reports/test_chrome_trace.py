@@ -319,6 +319,14 @@ def test_windows_become_counters_with_estimates_marked(path):
     assert {event["ts"] for event in events_of(path, (1, None)) if "ts" in event} == {2e6}
 
 
+def test_sampled_counts_are_marked_in_each_window(path):
+    window = Window(at_ns=1e9, drafts=10, drafted=30, accepted=5)
+    runs = [Facts(estimated={"counts": "a sample of steps"})]
+    found = counters(events_of(write_windows(path, [window], runs=runs)))
+    names = ("accepted tokens", "drafted tokens", "accept length")
+    assert set(found) == {f"{name} (estimate)" for name in names}
+
+
 def test_totals_without_times_are_refused(path):
     write_windows(path, [Window(drafts=10, accepted=5)])
     with pytest.raises(SpecprofError, match="no timeline"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Lane, Timeline
+from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, RankLane, Timeline
 from specprof.collectors.windows import Window, window_tables
 from specprof.model.facts import Facts
 from specprof.model.figure import Bound, Known, measured
@@ -103,7 +103,7 @@ def test_phases_that_are_estimates_say_from_what(path):
 
 def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
     def lane(rank, *parts):
-        return Lane(rank, np.arange(3.0), np.array([LAYERS.index(part) for part in parts]))
+        return RankLane(rank, np.arange(3.0), np.array([LAYERS.index(part) for part in parts]))
 
     view = TimelineView(dict.fromkeys(("step", "step_ms", *COUNTS), measured(2)))
     view.take(Timeline(2, [lane(0, "draft", "verify"), lane(1, UNMEASURED, "verify")]))

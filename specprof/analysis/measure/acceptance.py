@@ -1,4 +1,4 @@
-"""How good the proposer is: counts over every step in which a request decoded or verified."""
+"""How good the proposer is, and each drafter of a chain: counts over steps of every kind."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from specprof.analysis.observe.observations import COUNTS, DraftCounts, Observations
-from specprof.model.figure import Absent, Bound, Figure, Known
+from specprof.analysis.observe.timed import NS_PER_MS
+from specprof.model.figure import Absent, Bound, Figure, Known, measured, measured_or
 from specprof.model.reasons import Why
 
 
@@ -78,3 +79,48 @@ def _pooled(counts: DraftCounts, part: str, whole: str, plus: float = 0) -> floa
     has_both = ~np.isnan(counts.rows[part] + counts.rows[whole])
     total = float(counts.rows[whole][has_both].sum())
     return plus + float(counts.rows[part][has_both].sum()) / total if total > 0 else None
+
+
+@dataclass(frozen=True)
+class DrafterTotal:
+    """What one drafter of a chain cost and earned."""
+
+    calls: int  # how often it was asked for drafts
+    drafts: int
+    drafted: int
+    accepted: int
+    accept_length: Figure
+    draft_ms: Figure  # without catch-up
+    coverage: Figure  # the share of its calls that gave a draft
+    call_ms: Figure
+
+
+def total_drafters(seen: Observations) -> dict[str, DrafterTotal] | Absent | None:
+    """In the order in which they are asked. None where the engine does not tell them apart."""
+    by_drafter = seen.counts.drafters.groupby("drafter", observed=True, sort=False)
+    counts = by_drafter[["calls", "drafts", "drafted", "accepted"]].sum().astype(int)
+    times_ms = by_drafter["draft_ns"].sum(min_count=1).astype(float) / NS_PER_MS
+    totals = {
+        str(name): _drafter_total(ms, *own)
+        for (name, *own), ms in zip(counts.itertuples(), times_ms.tolist(), strict=True)
+    }
+    if not totals and "drafters" in seen.absent and seen.counts.speculating:
+        return seen.lacking("drafters")
+    return totals or None
+
+
+def _drafter_total(ms: float, calls: int, drafts: int, drafted: int, accepted: int) -> DrafterTotal:
+    no_draft = Absent(Why.NO_DRAFT())
+    draft_ms = measured_or(None if math.isnan(ms) else ms, Why.ENGINE_DOES_NOT_TELL())
+    # One call serves every busy slot.
+    coverage = drafts / calls if 0 <= drafts <= calls > 0 else None
+    return DrafterTotal(
+        calls,
+        drafts,
+        drafted,
+        accepted,
+        accept_length=measured(1 + accepted / drafts) if drafts > 0 else no_draft,
+        draft_ms=draft_ms,
+        coverage=measured_or(coverage, Why.CALLS_SERVE_SEVERAL()),
+        call_ms=draft_ms / calls if calls > 0 else no_draft,
+    )

@@ -1,4 +1,4 @@
-"""Where the mean decode step goes."""
+"""Where the mean decode step goes, and each single one."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.step_parts import BUDGET_PARTS, exclusive_parts_ns
+from specprof.analysis.arrays import Floats, floats
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import PHASES, TimedSteps, has_any, transfer_bound
 from specprof.analysis.resampling import Sampled
 from specprof.model.figure import Absent, Bound, Figure, Known, derived
 from specprof.model.reasons import Why
+
+BUDGET_PARTS = ("draft", "verify", "transfer", "rank_wait", "sample", "host")
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,8 @@ class Budget:
     @property
     def unmeasured_share(self) -> Known:
         """Of the step: what its known parts leave."""
-        shares = [
-            s for s in map(self.share_of_step, self.parts_ms.values()) if isinstance(s, Known)
-        ]
+        each = map(self.share_of_step, self.parts_ms.values())
+        shares = [share for share in each if isinstance(share, Known)]
         return derived(max(1 - sum(s.value for s in shares), 0), *(-share for share in shares))
 
     def share_of_step(self, ms: Figure) -> Figure:
@@ -87,9 +88,9 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
     timed = seen.timed
     steps, sums, tracing = timed.steps, timed.collective_sums, timed.tracing
     step_ms: Figure = seen.lacking("step_ms")
-    batch, rate = step_ms, seen.lacking("tokens_per_s", step_ms)
-    tokens_per_s: Figure = rate
-    sampled, replicas = None if steps.empty else sample_budget(timed), _busy_replicas(steps)
+    tokens_per_s: Figure = seen.lacking("tokens_per_s", step_ms)
+    batch, per_request, replicas = step_ms, tokens_per_s, _busy_replicas(steps)
+    sampled = None if steps.empty else sample_budget(timed)
     if sampled is not None:
         step_ms = seen.known("step_ms", float(sampled.step_ms[0]))
         step_ms = step_ms.within(timed.blocks.interval(sampled.step_ms))
@@ -97,6 +98,8 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
         batch = seen.known("batch", requests)
         if not steps["delivered"].hasnans:
             tokens_per_s = _tokens_per_s(seen, sampled.step_ms, replicas)
+            # An overlapping scheduler runs a last step for a request that has finished.
+            per_request = tokens_per_s / derived(max(requests, 1) * replicas, batch)
 
     phase_ms = _phases_ms(seen, _values(sampled.phase_ms) if sampled else seen.printed_ms, step_ms)
     parts_ms = {name: phase_ms.get(name, seen.lacking("collectives")) for name in BUDGET_PARTS}
@@ -106,24 +109,23 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
 
     has_collectives = "collectives" in timed.measured
     ranks_are_missing = has_collectives and has_any(sums, "ranks_missing")
-    idle_origin = tracing.idle_origin if tracing else None
+    idle_ms: dict[str, Known] = {}
     host_busy_ms: Figure = Absent(Why.NEEDS_EVERY_PHASE() if tracing else Why.NEEDS_KERNELS())
-    if sampled is not None and sampled.host_busy_ms is not None and tracing:
-        host_busy_ms = Known(float(sampled.host_busy_ms[0]), tracing.origin)
+    if sampled is not None and tracing:
+        idle_ms = {p: Known(ms, tracing.idle_origin) for p, ms in _values(sampled.idle_ms).items()}
+        if sampled.host_busy_ms is not None:
+            host_busy_ms = Known(float(sampled.host_busy_ms[0]), tracing.origin)
     return Budget(
         steps=len(steps),
         step_ms=step_ms,
         batch=batch,
         busy_replicas=replicas,
         tokens_per_s=tokens_per_s,
-        tokens_per_s_per_request=tokens_per_s / (_at_least_one(batch) * replicas),
+        tokens_per_s_per_request=per_request,
         phase_ms=phase_ms,
         parts_ms=parts_ms,
         catch_up_ms=_catch_up_ms(seen, phase_ms["draft"]),
-        idle_ms={
-            name: Known(ms, idle_origin)
-            for name, ms in _values(sampled.idle_ms if sampled else {}).items()
-        },
+        idle_ms=idle_ms,
         host_busy_ms=host_busy_ms,
         ranks_are_missing=ranks_are_missing,
         waits_for_replicas=ranks_are_missing and bool(tracing and tracing.waits_for_replicas),
@@ -141,11 +143,6 @@ def _tokens_per_s(seen: Observations, step_ms: Sampled, replicas: float) -> Know
     rate = float(steps["delivered"].sum()) / float(steps["step_ns"].sum()) * 1e9 * replicas
     draws = 1000 * blocks.mean(steps["step"], steps["delivered"]) / step_ms * replicas
     return seen.known("tokens_per_s", rate).within(blocks.interval(draws) if rate else None)
-
-
-def _at_least_one(batch: Figure) -> Figure:
-    """An overlapping scheduler runs a last step for a request that has finished."""
-    return batch if isinstance(batch, Absent) else derived(max(batch.value, 1), batch)
 
 
 def _phases_ms(seen: Observations, ms: Mapping[str, float], step_ms: Figure) -> dict[str, Figure]:
@@ -191,3 +188,20 @@ def _busy_replicas(steps: pd.DataFrame) -> float:
     reached_ns = np.maximum.accumulate(starts_ns + ordered["step_ns"].to_numpy())
     gaps_ns = np.maximum(starts_ns[1:] - reached_ns[:-1], 0).sum()
     return float(ordered["step_ns"].sum()) / max(float(reached_ns[-1] - starts_ns[0] - gaps_ns), 1)
+
+
+def exclusive_parts_ns(steps: pd.DataFrame, sums: pd.DataFrame) -> dict[str, Floats]:
+    """Of each single step. `steps` is in order, and `sums` has collectives of those alone.
+
+    NaN is absent. A part can come out below zero: a caller clips it, before or after taking means.
+    """
+    parts = {name: floats(steps[f"{name}_ns"]) for name in PHASES}
+    parts["host"] = floats(steps["step_ns"]) - sum(parts.values())
+    row = np.searchsorted(steps["step"].to_numpy(), sums["step"].to_numpy())
+    total_ns, transfer_ns = floats(sums["total_ns"]), floats(sums["transfer_ns"])
+    for name, phase_ns in parts.items():
+        is_inside = (sums["phase"] == name).to_numpy()
+        parts[name] = phase_ns - np.bincount(row, total_ns * is_inside, len(steps))
+    parts["transfer"] = np.asarray(np.bincount(row, transfer_ns, len(steps)), float)
+    parts["rank_wait"] = np.asarray(np.bincount(row, total_ns - transfer_ns, len(steps)), float)
+    return {name: parts[name] for name in BUDGET_PARTS}

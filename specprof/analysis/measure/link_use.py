@@ -1,4 +1,4 @@
-"""The collectives of decode steps: by rank, and by the size of the message."""
+"""The collectives: those of decode steps by rank and by size, and each operation's totals."""
 
 from __future__ import annotations
 
@@ -147,3 +147,28 @@ def _by_size(
         )
         latencies.append(latency)
     return latencies
+
+
+@dataclass(frozen=True)
+class CollectiveTotal:
+    """One operation over many steps: one rank's calls, and times averaged over the ranks."""
+
+    calls: int
+    total_ms: float
+    transfer_ms: Known
+
+
+CollectiveTotals = dict[str, CollectiveTotal] | Absent
+
+
+def total_collectives(sums: pd.DataFrame | Absent) -> CollectiveTotals:
+    if isinstance(sums, Absent):
+        return sums
+    return {
+        str(op): CollectiveTotal(
+            int(own["calls"].sum()),
+            int(own["total_ns"].sum()) / NS_PER_MS,
+            measured(int(own["transfer_ns"].sum()) / NS_PER_MS).bounded(transfer_bound(own)),
+        )
+        for op, own in sums.groupby("op", observed=True)
+    }

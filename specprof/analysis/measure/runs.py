@@ -42,10 +42,10 @@ def summarise_runs(seen: Observations, acceptance: Acceptance, budget: Budget) -
     runs = []
     for number, run in enumerate(every_run(seen.recording), 1):
         is_shown = run is seen.recording
-        own = seen if is_shown else observe(run)
-        figures = (
-            (acceptance, budget) if is_shown else (measure_acceptance(own), measure_budget(own))
-        )
+        own, figures = seen, (acceptance, budget)
+        if not is_shown:
+            own = observe(run)
+            figures = measure_acceptance(own), measure_budget(own)
         running = own.figure("running", own.running)
         runs.append(RunSummary(number, is_shown, run.facts, own.rows, *figures, running))
     return runs
@@ -55,10 +55,8 @@ def by_load(seen: Observations) -> list[AtLoad]:
     """Single steps have the breakdown and the step cost for this."""
     if seen.source.has_single_steps:
         return []
-    steps = seen.timed.steps
-    by_batch = steps[["batch", "step_ns", "accepted", "delivered"]].groupby(
-        load_cells(steps)["batch"]
-    )
+    steps = seen.timed.steps[["batch", "step_ns", "accepted", "delivered"]]
+    by_batch = steps.groupby(load_cells(seen.timed.steps)["batch"])
     return [
         AtLoad(
             seen.known("batch", batch),

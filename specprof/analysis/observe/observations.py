@@ -23,7 +23,7 @@ KINDS = (*(kind.name.lower() for kind in StepKind), "burst", "stall", "timed", "
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceKind:
     """The abilities of one kind of source."""
 
     name: str  # for showing, never for deciding
@@ -56,7 +56,7 @@ class Observations:
     """A figure's name is its key in the JSON, or a part of the step, or "collectives"."""
 
     recording: Recording
-    source: Source
+    source: SourceKind
     counts: DraftCounts
     timed: TimedSteps
     rows: int  # the source's own steps or windows

@@ -1,7 +1,8 @@
-"""The decode steps that every figure of time is worked out from."""
+"""The decode steps that every figure of time is worked out from, their load and their graphs."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.resampling import MOST_GROUPS, Blocks, Sampled
+from specprof.model.facts import Facts
 from specprof.model.figure import Bound, Figure
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
@@ -18,6 +20,7 @@ NS_PER_MS, NS_PER_US = 1e6, 1e3
 PHASES = ("draft", "verify", "sample")
 SHORT_CONTEXT_TOKENS = 256  # below this, attention is a small part of a step
 HARMLESS_SLOWDOWN = 1.05  # tracing that slows a step no more than this leaves the waiting as it is
+EAGER_SHARE = 0.1  # of the decode steps; fewer move a phase's mean too little to name it
 
 
 @dataclass(frozen=True)
@@ -121,3 +124,35 @@ def load_cells(steps: pd.DataFrame) -> pd.DataFrame:
         {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
         index=steps.index,
     )
+
+
+def graph_modes(timed: TimedSteps) -> dict[str, float] | None:
+    """Each mode's share of the timed decode steps. None for a server that tells of no graphs."""
+    counts = timed.steps["graph_mode"].value_counts()
+    total = int(counts.sum())
+    return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
+
+
+def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:
+    """For draft and verify, the steps that are known to have run it eagerly or in pieces."""
+    # A whole drafter replays at most a graph for each position, and perhaps one to catch up.
+    most_replays = (facts.draft_depth or math.inf) + facts.traits.catch_up_graphs
+    replays = steps["draft_replays"].astype(float)
+    has_kernels = (steps["draft_ns"].astype(float) > 0) & (not facts.traits.drafts_on_host)
+    is_piecewise = (replays > most_replays) | (steps["graph_mode"] == "piecewise")
+    return {
+        "draft": has_kernels & ((replays == 0) | is_piecewise),
+        "verify": steps["graph_mode"].isin(["eager", "piecewise"]),
+    }
+
+
+def possibly_launch_bound(timed: TimedSteps, facts: Facts) -> list[str]:
+    """CUDA events count the idle time inside such a phase, and only kernels tell it apart."""
+    steps, phases = timed.steps, []
+    for phase, is_lacking in lacks_full_graph(steps, facts).items():
+        is_doubted = is_lacking & (steps["clock"] == "device")
+        if f"{phase}_idle_ns" in steps:
+            is_doubted &= steps[f"{phase}_idle_ns"].isna()
+        if phase in timed.measured and is_doubted.sum() > EAGER_SHARE * len(steps):
+            phases.append(phase)
+    return phases

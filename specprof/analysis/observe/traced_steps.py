@@ -7,8 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.arrays import Floats, floats
-from specprof.analysis.observe.graphs import lacks_full_graph
-from specprof.analysis.observe.timed import NS_PER_MS, PHASES, load_cells
+from specprof.analysis.observe.timed import NS_PER_MS, PHASES, lacks_full_graph, load_cells
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 

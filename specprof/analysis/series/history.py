@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from specprof.analysis.arrays import Floats, floats, ratio
-from specprof.analysis.measure.step_parts import exclusive_parts_ns
+from specprof.analysis.measure.budget import exclusive_parts_ns
 from specprof.analysis.observe.timed import NS_PER_MS
 from specprof.analysis.report import Report
 from specprof.model.figure import Column, Figure, Known

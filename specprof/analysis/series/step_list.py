@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.arrays import Floats
-from specprof.analysis.measure.step_parts import exclusive_parts_ns
+from specprof.analysis.measure.budget import exclusive_parts_ns
 from specprof.analysis.observe.timed import NS_PER_MS, every_step, exposed, has_any, transfer_bound
 from specprof.analysis.report import Report
 from specprof.model.figure import Absent, Bound, Column, Known

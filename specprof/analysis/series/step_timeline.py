@@ -20,7 +20,7 @@ LAYERS = ("host", UNMEASURED, "draft", "verify", "sample", "rank_wait", "transfe
 
 
 @dataclass(frozen=True)
-class Lane:
+class RankLane:
     """One rank's time, cut into stretches of one part each."""
 
     rank: int
@@ -48,7 +48,7 @@ class Lane:
 @dataclass(frozen=True)
 class Timeline:
     step: int
-    lanes: list[Lane]
+    lanes: list[RankLane]
     has_collectives: bool = False
     is_profiled: bool = False  # its collectives are traced kernels
     has_own_clocks: bool = False  # the ranks' clocks differ, so each starts at zero
@@ -87,7 +87,7 @@ def step_timeline(recording: Recording, step: int) -> Timeline:
     return Timeline(step, lanes, not calls.empty, is_profiled, has_own_clocks, was_traced)
 
 
-def _lane(row: Any, spans: pd.DataFrame, calls: pd.DataFrame, origin_ns: int) -> Lane:
+def _lane(row: Any, spans: pd.DataFrame, calls: pd.DataFrame, origin_ns: int) -> RankLane:
     def stretches_ns(frame: pd.DataFrame) -> Floats:
         starts_ns = floats(frame["start_ns"] - origin_ns)
         return np.array([starts_ns, starts_ns + floats(frame["duration_ns"])])
@@ -115,4 +115,4 @@ def _lane(row: Any, spans: pd.DataFrame, calls: pd.DataFrame, origin_ns: int) ->
     for name, ends_ns in layers.items():
         begun, ended = (np.searchsorted(np.sort(each), middles_ns) for each in ends_ns)
         parts[begun > ended] = LAYERS.index(name)
-    return Lane(int(row.rank), edges_ns / NS_PER_MS, parts)
+    return RankLane(int(row.rank), edges_ns / NS_PER_MS, parts)

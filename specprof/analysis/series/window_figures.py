@@ -22,9 +22,8 @@ def window_figures(windows: Columns, facts: Facts) -> dict[str, Column]:
         return np.where(np.isfinite(first), first, second)
 
     def origin(*json_keys: str) -> Reason | None:
-        return next(
-            (Why.STATED(facts.estimated[k]) for k in json_keys if k in facts.estimated), None
-        )
+        said = [facts.estimated[key] for key in json_keys if key in facts.estimated]
+        return Why.STATED(said[0]) if said else None
 
     with np.errstate(all="ignore"):
         printed = of("accept_length_ppm") / 1e6
@@ -40,9 +39,9 @@ def window_figures(windows: Columns, facts: Facts) -> dict[str, Column]:
         rate_origin = Why.HOLDS_PREFILL()
     return {
         "tokens_per_s": Column(rate, rate_origin),
-        "accepted": Column(of("accepted"), origin("counts.accepted")),
-        "drafted": Column(of("drafted"), origin("counts.drafted")),
-        "accept_length": Column(length, origin("counts.drafts")),
+        "accepted": Column(of("accepted"), origin("counts.accepted", "counts")),
+        "drafted": Column(of("drafted"), origin("counts.drafted", "counts")),
+        "accept_length": Column(length, origin("counts.drafts", "counts")),
         "tokens_per_step": Column(per_request, origin("tokens_per_step", "counts.request_steps")),
         "step_ms": Column(of("step_ns") / 1e6, origin("step_ms")),
         "draft_ms": Column(of("draft_ns") / 1e6, origin("phase_ms.draft")),

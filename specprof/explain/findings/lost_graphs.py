@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.observe.graphs import EAGER_SHARE, graph_modes
+from specprof.analysis.observe.timed import EAGER_SHARE, graph_modes
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.finding import Symptom, in_compare

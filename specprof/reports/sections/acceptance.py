@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from specprof.analysis.measure.acceptance import DrafterTotal
 from specprof.analysis.measure.breakdown import Bucket, ByRequest
-from specprof.analysis.measure.drafters import DrafterTotal
 from specprof.analysis.report import Report
 from specprof.explain.figures import PROSE, UNDER_HEADING, span
 from specprof.explain.reasons import counted

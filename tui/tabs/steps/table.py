@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
-from specprof.analysis.measure.step_parts import BUDGET_PARTS
+from specprof.analysis.measure.budget import BUDGET_PARTS
 from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.series.step_list import StepList
 from specprof.explain.figures import SIGNS, shown

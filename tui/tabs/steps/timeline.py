@@ -8,7 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from specprof.analysis.arrays import Floats
-from specprof.analysis.measure.step_parts import BUDGET_PARTS
+from specprof.analysis.measure.budget import BUDGET_PARTS
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import LAYERS, UNMEASURED, Timeline
 from specprof.explain import caveats

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from specprof.analysis.observe.builders import steps, traces, windows
 from specprof.analysis.observe.estimates import Estimator
-from specprof.analysis.observe.observations import Observations, Source
+from specprof.analysis.observe.observations import Observations, SourceKind
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 
 SOURCES = {each.name: each for each in (traces.TRACES, *windows.SOURCES)}
 
 
-def source_of(facts: Facts) -> Source:
+def source_of(facts: Facts) -> SourceKind:
     return SOURCES.get(facts.source or "", steps.RECORDING)
 
 

@@ -16,7 +16,7 @@ from specprof.analysis.observe.observations import (
     OF_COUNTS,
     DraftCounts,
     Observations,
-    Source,
+    SourceKind,
     stated,
     without_speculation,
 )
@@ -27,7 +27,7 @@ from specprof.model.figure import Absent, Known
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
-RECORDING = Source(
+RECORDING = SourceKind(
     "recording",
     has_single_steps=True,
     states_everything=True,
@@ -62,7 +62,7 @@ def observe_steps(recording: Recording, estimator: Estimator | None) -> Observat
 
 def of_single_steps(
     recording: Recording,
-    source: Source,
+    source: SourceKind,
     timed: TimedSteps,
     of_collectives: dict[str, Reason],
     whole_sums: pd.DataFrame | Absent,

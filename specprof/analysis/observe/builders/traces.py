@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from specprof.analysis.observe.builders.steps import of_single_steps, timed_decode_steps
 from specprof.analysis.observe.estimates import COMPUTE, clipped
-from specprof.analysis.observe.observations import Observations, Source, stated
+from specprof.analysis.observe.observations import Observations, SourceKind, stated
 from specprof.analysis.observe.timed import TimedSteps, Tracing, exposed
 from specprof.analysis.observe.traced_steps import idle_assumption, kernel_times
 from specprof.model.figure import Absent
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
-TRACES = Source("traces", has_single_steps=True, states_everything=True, traces_every_step=True)
+TRACES = SourceKind("traces", has_single_steps=True, states_everything=True, traces_every_step=True)
 
 
 def observe_traces(recording: Recording) -> Observations:

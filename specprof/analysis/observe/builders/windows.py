@@ -23,7 +23,7 @@ from specprof.analysis.observe.observations import (
     OF_COUNTS,
     DraftCounts,
     Observations,
-    Source,
+    SourceKind,
     stated,
     without_speculation,
 )
@@ -33,7 +33,7 @@ from specprof.model.figure import Absent
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
-LOG = Source("log", has_single_steps=False, states_everything=False)
+LOG = SourceKind("log", has_single_steps=False, states_everything=False)
 METRICS = replace(LOG, name="metrics", names_model_as_served=True)
 URL = replace(METRICS, name="url", can_record_longer=True)
 # Each with why it lacks a figure for which it states no reason.
@@ -47,7 +47,7 @@ LEAST_PURE_SHARE = 0.1
 
 
 def observe_windows(
-    recording: Recording, source: Source, estimator: Estimator | None, with_prefill: bool | None
+    recording: Recording, source: SourceKind, estimator: Estimator | None, with_prefill: bool | None
 ) -> Observations:
     facts, windows = recording.facts, _own_windows(recording)
     counts, chosen = _counts(recording, source, windows), _timed_windows(windows, with_prefill)
@@ -152,7 +152,7 @@ def _why_no_parts(facts: Facts) -> Reason:
 # Counts.
 
 
-def _counts(recording: Recording, source: Source, windows: pd.DataFrame) -> DraftCounts:
+def _counts(recording: Recording, source: SourceKind, windows: pd.DataFrame) -> DraftCounts:
     facts = recording.facts
     rows = windows[windows["is_total"] == 1] if (windows["is_total"] == 1).any() else windows
     columns = {name: floats(rows[name]) for name in COUNTS}
