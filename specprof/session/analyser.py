@@ -30,7 +30,7 @@ class Analyser:
         estimator = None if self.link is None else link_estimator(self.link, recording.facts)
         report = analyse(recording, self.baseline, self.references, estimator)
         report = replace(report, link=self.link)
-        if recording.facts.source == "traces" and (self.baseline or self.link):
+        if report.source.traces_every_step and (self.baseline or self.link):
             return _with_notice(report, "a baseline and --link are not used with traces")
         return report
 

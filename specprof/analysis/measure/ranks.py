@@ -11,7 +11,7 @@ from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.link_use import LinkUse, RankTime, measure_link_use
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.references import References
-from specprof.model.figure import Bound, Figure, Known, unless_absent
+from specprof.model.figure import Absent, Bound, Figure, Known, unless_absent
 from specprof.model.untrusted import MOST_ITEMS
 
 NOTICEABLE_SHARE = 0.05  # of the step
@@ -45,10 +45,17 @@ class Ranks:
 
 def measure_ranks(seen: Observations, budget: Budget, good: References) -> Ranks:
     use = measure_link_use(seen, good)
+    if budget.has_unknown_collectives and not isinstance(use.by_rank, Absent):
+        use = replace(use, by_rank=list(map(_without_unknown_collectives, use.by_rank)))
     if not seen.source.has_single_steps:
         return Ranks(use)
     waited_for = _waited_for(seen, use, budget)
     return Ranks(use, waited_for, _by_replica(seen, budget), _missing_ranks(seen))
+
+
+def _without_unknown_collectives(time: RankTime) -> RankTime:
+    bound = time.transfer_ms.bound or Bound.AT_LEAST
+    return replace(time, transfer_ms=time.transfer_ms.bounded(bound))
 
 
 def replica_of(rank: int, seen: Observations) -> int:

@@ -90,12 +90,16 @@ def test_in_a_burst(path, name, expected):
     assert suspected_collectives(specprof.load(path)) == expected
 
 
-def test_they_make_transfer_a_lower_bound_in_each_replica_and_in_a_comparison(path, monkeypatch):
+def test_they_make_transfer_a_lower_bound_by_rank_by_replica_and_in_compare(
+    path, monkeypatch
+):
     recording = specprof.load(write_gpu_recording(path, [GpuStep()] * 40, Model(), ranks=2))
     recording.steps["replica"] = 0
     recording.facts = replace(recording.facts, replicas=2)
     monkeypatch.setattr(unknown_collectives, "meeting_kernels", lambda _: ["mystery"])
 
-    (replica,) = analyse(recording).ranks.by_replica
+    ranks = analyse(recording).ranks
+    assert [time.transfer_ms.bound for time in ranks.link_use.by_rank] == [Bound.AT_LEAST] * 2
+    (replica,) = ranks.by_replica
     assert replica.budget.parts_ms["transfer"].bound is Bound.AT_LEAST
     assert compare(recording, recording).parts["transfer"].a.bound is Bound.AT_LEAST
