@@ -17,6 +17,7 @@ class Totals:
     gauges: dict[str, float] = field(default_factory=dict)
     positions: dict[int, float] = field(default_factory=dict)  # drafts accepted that far
     speculates: bool | None = None  # where something else than the counters of drafts tells
+    has_request: bool = False  # although the gauge of running requests may not show it yet
 
     def since(self, before: Totals) -> Totals:
         """Engines create some counters at their first use, so a new one counts from zero."""

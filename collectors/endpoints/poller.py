@@ -39,7 +39,7 @@ class Poll:
 
     @property
     def has_requests(self) -> bool:
-        return any(totals.gauges.get("running") for totals in self.replicas.values())
+        return any(t.has_request or t.gauges.get("running") for t in self.replicas.values())
 
     @property
     def decoded_tokens(self) -> float:

@@ -75,7 +75,7 @@ class EngineBurst(threading.Thread):
         folder = find_folder(self._profiler, server, place)
         self._folder = TraceFolder(folder, profiler.front_end_in_name)
         self._client, self._facts, self._place = client, facts, place
-        self._steps_seen, self._busy_at_s = 0.0, time.monotonic()
+        self._steps_seen, self._busy_at_s, self._polled_at_s = 0.0, 0.0, 0.0
         self.called_off = threading.Event()
         self.is_in_server, self.has_profiled = True, False
         self.outcome = BurstOutcome(problem="it failed")
@@ -83,8 +83,10 @@ class EngineBurst(threading.Thread):
     def see(self, steps: float, is_busy: bool) -> None:
         """What a poll found."""
         self._steps_seen += steps
+        now_s = time.monotonic()
         if is_busy:
-            self._busy_at_s = time.monotonic()
+            self._busy_at_s = now_s
+        self._polled_at_s = now_s
 
     def run(self) -> None:
         outcome = self.outcome
@@ -124,7 +126,7 @@ class EngineBurst(threading.Thread):
         while not self._folder.has_ours():
             if self._profiler.has_overrun(self._steps_seen):
                 break
-            if time.monotonic() - self._busy_at_s > IDLE_S:
+            if self._polled_at_s - self._busy_at_s > IDLE_S:  # a slow step can hold up a poll
                 return "the server went idle"
             if time.monotonic() - began_s > LONGEST_BURST_S:
                 return f"{LONGEST_BURST_S:g} s passed"

@@ -275,7 +275,9 @@ class SglangPoller(Poller):
         gauges = self._width | {k: v for k, v in totals.gauges.items() if v or k != "width"}
         has_counters = totals.counters.keys() & {"decoded", "ended_verifies", "timed_steps"}
         counted = totals.counters if has_counters else totals.counters | {"log_lines": lines}
-        return Totals(counted, gauges, speculates=self._speculates)
+        # /v1/loads can date from a request's prefill, when it held tokens and was not yet running.
+        has_request = self._has_moments and bool(gauges.get("kv_share"))
+        return Totals(counted, gauges, speculates=self._speculates, has_request=has_request)
 
     def _facts(self, replicas: Replicas, model: str | None) -> Facts:
         facts = _facts(list(replicas.values()))

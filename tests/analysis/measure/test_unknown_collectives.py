@@ -90,9 +90,7 @@ def test_in_a_burst(path, name, expected):
     assert suspected_collectives(specprof.load(path)) == expected
 
 
-def test_they_make_transfer_a_lower_bound_by_rank_by_replica_and_in_compare(
-    path, monkeypatch
-):
+def test_they_make_transfer_a_lower_bound_by_rank_by_replica_and_in_compare(path, monkeypatch):
     recording = specprof.load(write_gpu_recording(path, [GpuStep()] * 40, Model(), ranks=2))
     recording.steps["replica"] = 0
     recording.facts = replace(recording.facts, replicas=2)

@@ -13,6 +13,7 @@ import specprof
 from specprof.collectors.endpoints.profiler import TracePlace
 from specprof.collectors.polling import burst as engine_burst
 from specprof.collectors.polling.collector import UrlCollector
+from specprof.collectors.polling.server import PolledServer
 from specprof.commands.attach import attach
 from specprof.errors import SpecprofError
 from specprof.model.commands import KernelBurst
@@ -156,6 +157,26 @@ def test_a_burst_starts_before_sglang_has_counted_a_request(server, tmp_path):
     collector.give(KernelBurst(4))
     cli.wait_until(lambda: any(path == "/start_profile" for _, path, _ in server.requests))
     assert collector.detach() == {}
+
+
+@pytest.mark.parametrize("holds_tokens", [True, False])
+def test_a_slow_step_of_sglang_is_not_taken_for_an_idle_server(server, holds_tokens):
+    loads = saved("sglang")["polls"][0]["/v1/loads"]
+    loads["loads"][0] |= {"num_running_reqs": 0, "token_usage": 0.003 if holds_tokens else 0}
+    server.show("sglang", 0, **{"v1/loads": loads})
+    assert PolledServer(server.client()).latest.has_requests is holds_tokens
+
+
+def test_a_poll_that_waits_for_a_slow_step_does_not_end_a_burst(server, tmp_path, monkeypatch):
+    def start(_request):
+        server.routes["/metrics"] = server.hang
+        return 200
+
+    for name, seconds in (("IDLE_S", 1), ("LONGEST_BURST_S", 1.5), ("LATE_FILES_S", 0)):
+        monkeypatch.setattr(engine_burst, name, seconds)
+    burst = Burst(server, tmp_path, start_profile=start)
+    burst.send_traffic()
+    assert burst.result()["ended"] == "1.5 s passed"
 
 
 def test_a_profiler_that_someone_else_runs_is_not_stopped(server, tmp_path):
