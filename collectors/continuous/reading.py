@@ -27,7 +27,7 @@ SPARE_NS = 10**6
 MOST_GRAPHS = 2**16
 
 
-class TracedStep(NamedTuple):
+class StepOfAllRanks(NamedTuple):
     number: int
     tokens: int
     timings: Mapping[int, Timing]  # by rank
@@ -44,7 +44,7 @@ class TracedStepReader:
     def __init__(self, inboxes: Mapping[int, KernelInbox]) -> None:
         self._ranks = {rank: RankProfiles(inbox.names) for rank, inbox in inboxes.items()}
 
-    def read(self, steps: Sequence[TracedStep], facts: Facts) -> TracedRows:
+    def read(self, steps: Sequence[StepOfAllRanks], facts: Facts) -> TracedRows:
         by_rank: defaultdict[int, list[RankStep]] = defaultdict(list)
         members, faults = {}, {}
         for step in steps:

@@ -22,7 +22,7 @@ from specprof.records import ABSENT, StepKind
 from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
-    from specprof.collectors.continuous.reading import TracedStep, TracedStepReader
+    from specprof.collectors.continuous.reading import StepOfAllRanks, TracedStepReader
 
 
 READ_INTERVAL_S = 1.0
@@ -148,8 +148,8 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
             self.tell(CommandStage.RUNNING, "tracing in windows", has_run=True)
         return read.tables, facts.updated({"kernels": read.kernel_names})
 
-    def _take_arrived(self) -> list[TracedStep]:
-        from specprof.collectors.continuous.reading import TracedStep
+    def _take_arrived(self) -> list[StepOfAllRanks]:
+        from specprof.collectors.continuous.reading import StepOfAllRanks
 
         arrived = []
         for _ in range(len(self._waiting)):
@@ -161,7 +161,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
                 continue
             sums = {r: own for r, inbox in inboxes.items() if (own := inbox.take(serials[r]))}
             if len(sums) == len(serials):
-                arrived.append(TracedStep(step.number, step.counts.tokens, step.timings, sums))
+                arrived.append(StepOfAllRanks(step.number, step.counts.tokens, step.timings, sums))
                 busy_ns = min(own.header["busy_ns"] for own in sums.values())
                 self._lasting.add_busy(_load(step.counts, step.timings), busy_ns)
         return arrived

@@ -18,7 +18,7 @@ class Span(NamedTuple):
     process: int
 
 
-class Step(NamedTuple):
+class MarkedStep(NamedTuple):
     start_ns: int
     end_ns: int
     kind: StepKind = StepKind.DECODE
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 
 
 class Outline(NamedTuple):
-    steps: list[Step]
+    steps: list[MarkedStep]
     stretches: list[Stretch]  # in order, and none overlaps another
     engine: str | None = None
     more_phases: str = ""  # how to make the engine mark them

@@ -23,7 +23,7 @@ class NoDriver(Exception):
     """Why NVML cannot be used here."""
 
 
-class GpuMemory(NamedTuple):
+class MemoryUse(NamedTuple):
     used_bytes: int
     free_bytes: int
 
@@ -72,11 +72,11 @@ class Gpu:
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         return None if rates is None else int(rates.gpu)
 
-    def memory(self) -> GpuMemory | None:
+    def memory(self) -> MemoryUse | None:
         # The first version counts what the driver reserves as used.
         ask = pynvml.nvmlDeviceGetMemoryInfo
         memory = self._ask(ask, pynvml.nvmlMemory_v2) or self._ask(ask)
-        return None if memory is None else GpuMemory(memory.used, memory.free)
+        return None if memory is None else MemoryUse(memory.used, memory.free)
 
     def bytes_by_pid(self) -> dict[int, int] | None:
         """The processes that compute on it, as the host numbers them. 0 is an unknown amount."""

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from specprof.collectors.engines.outline import (
     COUNT,
+    MarkedStep,
     Outline,
     Span,
-    Step,
     flattened,
     named_stretches,
 )
@@ -104,7 +104,7 @@ def _read_rank(
 
 def burst_outline(spans: Sequence[Span]) -> Outline:
     steps = [
-        Step(span.start_ns, span.end_ns, label=int(found[1]))
+        MarkedStep(span.start_ns, span.end_ns, label=int(found[1]))
         for span in spans
         if (found := BURST_STEP.match(span.name))
     ]

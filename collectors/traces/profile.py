@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.engines.outline import Outline, Step, Stretch
+from specprof.collectors.engines.outline import MarkedStep, Outline, Stretch
 from specprof.collectors.traces.events import KernelKind, LaunchKind, Trace
 from specprof.records import ABSENT, KernelClass, Phase
 
@@ -272,7 +272,7 @@ def _covered_ns(
     return covered
 
 
-def _holding(intervals: Sequence[Step] | Sequence[Stretch], times_ns: Column) -> Column:
+def _holding(intervals: Sequence[MarkedStep] | Sequence[Stretch], times_ns: Column) -> Column:
     edges_ns = np.array([interval[:2] for interval in intervals], np.int64).reshape(-1, 2)
     at = (np.searchsorted(edges_ns[:, 0], times_ns, side="right") - 1).astype(np.int32)
     at[times_ns >= _taken(edges_ns[:, 1], at, 0)] = ABSENT

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.engines.outline import Step
+from specprof.collectors.engines.outline import MarkedStep
 from specprof.collectors.engines.registry import ENGINES, titles
 from specprof.collectors.traces.events import FORMATS
 from specprof.collectors.traces.matching import add_up, match, uneven_steps, with_derived_sizes
@@ -158,7 +158,7 @@ def _shift(reference: RankTrace, other: RankTrace) -> int:
 
 
 def _step_tables(
-    steps: Mapping[int, Sequence[Step]],
+    steps: Mapping[int, Sequence[MarkedStep]],
     stretches: pd.DataFrame,
     sums: pd.DataFrame,
     on_device: bool,
@@ -169,7 +169,7 @@ def _step_tables(
 
     The `untimed` steps are incomplete. So is the one before each, which lasts until it starts.
     """
-    shapes = pd.DataFrame(next(iter(steps.values())), columns=list(Step._fields))
+    shapes = pd.DataFrame(next(iter(steps.values())), columns=list(MarkedStep._fields))
     stretches = stretches[stretches["step"] >= 0].assign(thread=0)
     timed = [
         _timed(own, stretches[stretches["rank"] == rank], on_device).assign(rank=rank)
@@ -199,7 +199,7 @@ def _step_tables(
     return {table: [as_rows(table, frame)] for table, frame in frames.items() if len(frame)}
 
 
-def _timed(steps: Sequence[Step], stretches: pd.DataFrame, on_device: bool) -> pd.DataFrame:
+def _timed(steps: Sequence[MarkedStep], stretches: pd.DataFrame, on_device: bool) -> pd.DataFrame:
     """One rank's steps. A trace does not show idle time, which can come only before a prefill.
 
     So a step lasts until the next unless that is a prefill, and else until its own work ends.

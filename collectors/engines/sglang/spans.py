@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from specprof.collectors.engines.outline import (
     COUNT,
+    MarkedStep,
     Outline,
     Span,
-    Step,
     Stretch,
     TraceFormat,
     flattened,
@@ -28,7 +28,7 @@ def _outline(spans: Sequence[Span]) -> Outline:
     stretches = named_stretches(spans, {"draft": Phase.DRAFT, "draft_extend": Phase.DRAFT})
     drafting = flattened(stretches)
     drafting_starts_ns = [stretch.start_ns for stretch in drafting]
-    steps: dict[int, Step] = {}
+    steps: dict[int, MarkedStep] = {}
     for span in spans:
         if not (found := FORWARD.match(span.name)):
             continue
@@ -42,7 +42,9 @@ def _outline(spans: Sequence[Span]) -> Outline:
         whole = batches[at] if at >= 0 and span.start_ns < batches[at].end_ns else span
         tokens = int(found[3] or (batch if mode == "DECODE" else ABSENT))
         kind = KINDS.get(mode, StepKind.DECODE)
-        steps.setdefault(whole.start_ns, Step(whole.start_ns, whole.end_ns, kind, batch, tokens))
+        steps.setdefault(
+            whole.start_ns, MarkedStep(whole.start_ns, whole.end_ns, kind, batch, tokens)
+        )
     return Outline(sorted(steps.values()), flattened(stretches))
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from specprof.collectors.engines.outline import (
     COUNT,
+    MarkedStep,
     Outline,
     Span,
-    Step,
     Stretch,
     TraceFormat,
     flattened,
@@ -38,14 +38,14 @@ def _outline(spans: Sequence[Span]) -> Outline:
     return Outline(steps, flattened(stretches), more_phases=SCOPES, notice=notice)
 
 
-def _steps(spans: Sequence[Span]) -> Iterator[Step]:
+def _steps(spans: Sequence[Span]) -> Iterator[MarkedStep]:
     for span in spans:
         if found := STEP.match(span.name):
             prefilling, prompt_tokens, decoding, decode_tokens = map(int, found.groups())
             kind = StepKind.PREFILL if not decoding else StepKind.MIXED
             if batch := prefilling + decoding:
                 shape = (kind if prefilling else StepKind.DECODE, batch)
-                yield Step(span.start_ns, span.end_ns, *shape, prompt_tokens + decode_tokens)
+                yield MarkedStep(span.start_ns, span.end_ns, *shape, prompt_tokens + decode_tokens)
 
 
 FORMAT = TraceFormat(NAMES, _outline, version_header="vllm_version")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from specprof.collectors.channel.messages import SUMS_FIELDS, KernelInbox, Timing
 from specprof.collectors.continuous.reading import RankProfiles, RankStep
-from specprof.collectors.engines.outline import Outline, Step, Stretch
+from specprof.collectors.engines.outline import MarkedStep, Outline, Stretch
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap import gpu_memory
 from specprof.collectors.probe.tap.gpu_memory import MIB
@@ -59,7 +59,7 @@ def burst_profile(work):
     trace = Trace(0, 1, None, 0, True, True, kinds, np.array(rows), np.array(launches), [], 0)
     ends = zip(EDGES[1:-1:2], EDGES[2::2], PHASES, strict=True)
     stretches = [Stretch(start + 1, end + 1, phase) for start, end, phase in ends]
-    return profile_of(trace, Outline([Step(EDGES[0] + 1, EDGES[-1] + 1)], stretches))
+    return profile_of(trace, Outline([MarkedStep(EDGES[0] + 1, EDGES[-1] + 1)], stretches))
 
 
 @st.composite
