@@ -1,1 +1,1 @@
-"""The checks of `specprof doctor`, of this machine and of one server. Every check only reads."""
+"""The checks of `specprof doctor`, of this `machine` and of one `server`. They only read."""

@@ -45,7 +45,7 @@ class Hint(Enum):
     """A place in a general message for the engines to which it applies."""
 
     NEEDS_PID = auto()  # only its libraries show it
-    NEEDS_WAKE = auto()  # its main thread is blocked for good
+    NEEDS_WAKE = auto()  # its main thread never runs Python
     SCHEDULER_PROCESS = auto()  # where that is not a rank
     TOKEN_IDS = auto()  # how to get them in its replies
 

@@ -20,7 +20,7 @@ from specprof.collectors.logs.prefix import label_of
 from specprof.collectors.logs.runs import AT, COLUMNS, MOST_POSITIONS, LogRun, Notes, Runs
 from specprof.collectors.windows import Window
 
-Column = NDArray[np.float64]
+LineValues = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 RowNumbers = NDArray[np.intp]
 PrefixAt = Callable[[int], str]  # by place
@@ -73,7 +73,7 @@ class WindowColumns(NamedTuple):
     values: dict[str, NDArray[Any]]  # by the fields of `Window`
     starts_run: Mask
     speculates: Mask
-    shares: Column | None = None  # of each window's drafts, for each position
+    shares: LineValues | None = None  # of each window's drafts, for each position
     keep: Callable[[LogRun, slice], None] | None = None  # gives a run what else these windows hold
 
 
@@ -86,7 +86,7 @@ class BulkFormat(NamedTuple):
     finish: Callable[[LogRun], None]
 
 
-def previous(values: Column, among: Column | None = None) -> Column:
+def previous(values: LineValues, among: LineValues | None = None) -> LineValues:
     """Each value's predecessor, or that among the rows which have the same value of `among`."""
     before = np.full(len(values), np.nan)
     if among is None or np.isnan(among).all():
@@ -99,26 +99,26 @@ def previous(values: Column, among: Column | None = None) -> Column:
     return before
 
 
-def filled(values: Column) -> Column:
+def filled(values: LineValues) -> LineValues:
     """With the nearest earlier value in place of each NaN."""
     return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
 
 
-def last_known(values: Column) -> Column:
+def last_known(values: LineValues) -> LineValues:
     """The nearest earlier value that is not NaN."""
     return previous(filled(values))
 
 
-def only_where(holds: Mask, values: Column) -> Column:
+def only_where(holds: Mask, values: LineValues) -> LineValues:
     return np.where(holds, values, np.nan)
 
 
-def differs(values: Column, others: Column) -> Mask:
+def differs(values: LineValues, others: LineValues) -> Mask:
     """False where either is NaN."""
     return (values < others) | (values > others)
 
 
-def changes(values: Column, among: Column | None = None) -> Mask:
+def changes(values: LineValues, among: LineValues | None = None) -> Mask:
     return differs(values, previous(values, among))
 
 
@@ -128,7 +128,7 @@ def switches(is_on: Mask, is_off: Mask) -> Mask:
     return differs(state, last_known(state))
 
 
-def is_steady(running: Column, before: Column) -> Mask:
+def is_steady(running: LineValues, before: LineValues) -> Mask:
     """Whether a count of requests at a window's end can stand for the whole of it."""
     return np.asarray((running > 0) & (abs(running - before) <= 0.15 * running))
 
@@ -230,7 +230,7 @@ class BulkReader:
             self._last_label = label_of(prefix_at(int(places[-1]))) or self._last_label
 
 
-def _add(run: LogRun, table: Column, windows: WindowColumns, own: slice) -> None:
+def _add(run: LogRun, table: LineValues, windows: WindowColumns, own: slice) -> None:
     run.add_table(table)
     run.speculates |= bool(windows.speculates[own].any())
     if windows.keep:
@@ -245,7 +245,7 @@ def _add(run: LogRun, table: Column, windows: WindowColumns, own: slice) -> None
         run.add_positions((drafts[:, None] * shares).sum(axis=0), float(drafts.sum()))
 
 
-def _starts_so_far(lines: LineColumns, start_places: list[int]) -> Column:
+def _starts_so_far(lines: LineColumns, start_places: list[int]) -> LineValues:
     """The start-up lines before each line, and the times that a clock has gone back."""
     times_s, uptimes_s = lines["time_s"], lines["uptime_s"]
     back_s = previous(times_s) - times_s

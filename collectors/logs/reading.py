@@ -111,6 +111,11 @@ class LogReader:
         for facts, windows in scraped:
             speculates = any(window.accepted or window.drafted for window in windows)
             runs.append(RecordedRun(facts, window_tables(windows), speculates))
+        if not runs and self._file.is_cut:
+            raise OtherContent(
+                f"{self._file.name} is cut short, before any whole line of statistics. "
+                "Copy it again."
+            )
         if not runs:
             *others, last = self._examples
             raise OtherContent(

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from specprof.collectors.logs.bulk import (
     SHARED_COLUMNS,
     BulkFormat,
-    Column,
     LineColumns,
+    LineValues,
     RowNumbers,
 )
 from specprof.collectors.logs.engine_log import KnownLines, LineMeaning, LineRole
@@ -182,7 +182,7 @@ class TemplateLayout:
         return list(_rows_by_value(names))
 
     def fill(
-        self, table: Column, rows: RowNumbers, data: NDArray[np.uint8], starts: RowNumbers
+        self, table: LineValues, rows: RowNumbers, data: NDArray[np.uint8], starts: RowNumbers
     ) -> None:
         """`table` holds each of `_number_columns`, and then each position's shares."""
         table[:2, rows] = self._constants

@@ -20,7 +20,7 @@ KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kerne
 MOST_UNPAIRED = 0.05  # of a step's kernels and launches
 CALL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "duration_ns")
 
-Column = NDArray[Any]
+PerEvent = NDArray[Any]
 
 
 class RankProfile(NamedTuple):
@@ -55,21 +55,21 @@ class RankProfile(NamedTuple):
 class PlacedKernels(NamedTuple):
     """One value for each kernel, in order of start. A long trace has millions: hence columns."""
 
-    start_ns: Column
-    duration_ns: Column
-    kind: Column
-    stream: Column
-    has_launch: Column
-    in_graph: Column
-    step: Column  # a position in the outline, or ABSENT
-    stretch: Column  # likewise
-    phase: Column
+    start_ns: PerEvent
+    duration_ns: PerEvent
+    kind: PerEvent
+    stream: PerEvent
+    has_launch: PerEvent
+    in_graph: PerEvent
+    step: PerEvent  # a position in the outline, or ABSENT
+    stretch: PerEvent  # likewise
+    phase: PerEvent
 
 
 class PlacedLaunches(NamedTuple):
-    step: Column
-    is_graph: Column
-    is_lost: Column  # the trace lacks its kernels
+    step: PerEvent
+    is_graph: PerEvent
+    is_lost: PerEvent  # the trace lacks its kernels
 
 
 def profile_of(trace: Trace, outline: Outline) -> RankProfile:
@@ -95,9 +95,9 @@ def torn_steps(totals: pd.DataFrame) -> pd.Series:
 
 
 def _totals(
-    placed: PlacedKernels, launches: PlacedLaunches, classes: Column, step_count: int
+    placed: PlacedKernels, launches: PlacedLaunches, classes: PerEvent, step_count: int
 ) -> pd.DataFrame:
-    def by_step(steps: Column, values: Column) -> Column:
+    def by_step(steps: PerEvent, values: PerEvent) -> PerEvent:
         return np.bincount(steps + 1, values, step_count + 1).astype(np.int64)
 
     is_kernel = classes != KernelClass.COPY
@@ -120,7 +120,7 @@ def _totals(
     return pd.DataFrame(columns)
 
 
-def _device_phases(placed: PlacedKernels, classes: Column) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _device_phases(placed: PlacedKernels, classes: PerEvent) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A stretch runs from its first kernel to its last. Time that kernels share counts once."""
     inside = placed.stretch != ABSENT
     stretch, start_ns = placed.stretch[inside], placed.start_ns[inside]
@@ -154,7 +154,7 @@ def _host_phases(outline: Outline) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["step", "phase", "start_ns", "duration_ns"], dtype=np.int64)
 
 
-def _calls(placed: PlacedKernels, classes: Column, kinds: list[KernelKind]) -> pd.DataFrame:
+def _calls(placed: PlacedKernels, classes: PerEvent, kinds: list[KernelKind]) -> pd.DataFrame:
     rows = np.flatnonzero(classes == KernelClass.COLLECTIVE)
     kernels = pd.DataFrame({name: getattr(placed, name)[rows] for name in CALL_COLUMNS})
     is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
@@ -228,7 +228,7 @@ def _place(trace: Trace, outline: Outline) -> tuple[PlacedKernels, PlacedLaunche
     return placed, PlacedLaunches(launch_step, launch_kind == LaunchKind.GRAPH, is_lost)
 
 
-def _working_order(trace: Trace) -> tuple[Column, Column]:
+def _working_order(trace: Trace) -> tuple[PerEvent, PerEvent]:
     """The rows of `trace.work` in the order in which they began to work, and when that was.
 
     Under programmatic dependent launch a kernel starts early, and waits for the one before it
@@ -245,7 +245,7 @@ def _working_order(trace: Trace) -> tuple[Column, Column]:
     return order[again], start_ns[again]
 
 
-def _own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Column]:
+def _own_and_gap_ns(start_ns: PerEvent, duration_ns: PerEvent) -> tuple[PerEvent, PerEvent]:
     """The time that each adds to the union of those before it, and the idle time before it."""
     reached_ns = np.maximum.accumulate(start_ns + duration_ns)
     advance_ns = np.diff(reached_ns, prepend=start_ns[:1])
@@ -255,8 +255,8 @@ def _own_and_gap_ns(start_ns: Column, duration_ns: Column) -> tuple[Column, Colu
 
 
 def _covered_ns(
-    placed: PlacedKernels, chosen: Column, starts_ns: Column, ends_ns: Column
-) -> Column:
+    placed: PlacedKernels, chosen: PerEvent, starts_ns: PerEvent, ends_ns: PerEvent
+) -> PerEvent:
     """For how long in each interval one of the chosen kernels was running."""
     if not len(starts_ns) or not chosen.any():
         return np.zeros_like(starts_ns)
@@ -264,27 +264,27 @@ def _covered_ns(
     busy_ns = np.cumsum(_own_and_gap_ns(began_ns, lasted_ns)[0])
     reached_ns = np.maximum.accumulate(began_ns + lasted_ns)
 
-    def busy_until_ns(times_ns: Column) -> Column:
+    def busy_until_ns(times_ns: PerEvent) -> PerEvent:
         at = np.searchsorted(began_ns, times_ns, side="right") - 1
         return np.where(at < 0, 0, busy_ns[at] - np.maximum(reached_ns[at] - times_ns, 0))
 
-    covered: Column = busy_until_ns(ends_ns) - busy_until_ns(starts_ns)
+    covered: PerEvent = busy_until_ns(ends_ns) - busy_until_ns(starts_ns)
     return covered
 
 
-def _holding(intervals: Sequence[MarkedStep] | Sequence[Stretch], times_ns: Column) -> Column:
+def _holding(intervals: Sequence[MarkedStep] | Sequence[Stretch], times_ns: PerEvent) -> PerEvent:
     edges_ns = np.array([interval[:2] for interval in intervals], np.int64).reshape(-1, 2)
     at = (np.searchsorted(edges_ns[:, 0], times_ns, side="right") - 1).astype(np.int32)
     at[times_ns >= _taken(edges_ns[:, 1], at, 0)] = ABSENT
     return at
 
 
-def _position(ordered: Column, wanted: Column) -> Column:
+def _position(ordered: PerEvent, wanted: PerEvent) -> PerEvent:
     at = np.searchsorted(ordered, wanted).astype(np.int32)
     at[(at == len(ordered)) | (_taken(ordered, at, 0) != wanted)] = ABSENT
     return at
 
 
-def _taken(values: Column, positions: Column, otherwise: int) -> Column:
+def _taken(values: PerEvent, positions: PerEvent, otherwise: int) -> PerEvent:
     """`otherwise` stands one past the end, which is also where ABSENT points."""
     return np.append(values, np.array(otherwise, values.dtype))[positions]

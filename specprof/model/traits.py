@@ -41,4 +41,5 @@ class Traits(NamedTuple):
     catch_up_graphs: int = 1  # that a drafter replays besides those for its positions
     speculation_settings: frozenset[str] = frozenset()  # those that a baseline has to lack
 
+    has_torch: bool = True  # through which kernels are traced
     can_burst_by_url: bool = False  # asked only of a source of windows

@@ -41,7 +41,7 @@ class NotARecording(SpecprofError):
 
 
 def unfinished_notice(facts: Facts) -> str | None:
-    return next((text for text in facts.notices if text.startswith(UNFINISHED)), None)
+    return next((text for text in facts.notices if text in (UNFINISHED, LACKS_LOG)), None)
 
 
 class Snapshot(ABC):

@@ -94,7 +94,6 @@ class Section:
     blocks: Sequence[Block] = ()
     in_brief: Section | None = None  # what the summary has in its place
     key: str = ""
-    place_in_summary: int | None = None  # None leaves it out
 
     def rows(self, key: str = "") -> list[TableRow]:
         """Of the tables with that key."""
@@ -112,10 +111,8 @@ class Document:
     def __getitem__(self, key: str) -> Section:
         return {section.key: section for section in self.sections}[key]
 
-    def summary(self) -> Document:
-        chosen = (section for section in self.sections if section.place_in_summary is not None)
-        in_order = sorted(chosen, key=lambda section: section.place_in_summary or 0)
-        return Document([section.in_brief or section for section in in_order])
+    def summary(self, keys: Iterable[str]) -> Document:
+        return Document([self[key].in_brief or self[key] for key in keys])
 
 
 def in_ms(figure: Figure, notation: Notation = WORDS) -> Shown:

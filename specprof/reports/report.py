@@ -19,39 +19,42 @@ from specprof.reports.sections import (
     verdict,
 )
 
-# In the report's order: each section's key, what builds it, and its place in the summary, if any.
-SECTIONS: list[tuple[str, Callable[[Report], Section], int | None]] = [
-    ("verdict", verdict.verdict, 1),
-    ("headline", headline.headline, 2),
-    ("budget", budget.step_budget, 3),
-    ("ranks", ranks.ranks, 6),
-    ("replicas", ranks.replicas, 7),
-    ("runs", headline.runs, 11),
-    ("drafters", acceptance.drafters, None),
-    ("burst", kernels.burst, None),
-    ("continuous", kernels.continuous, 8),
-    ("traces", kernels.traces, None),
-    ("kernel_classes", kernels.classes, None),
-    ("hardware", hardware.from_nvml, None),
-    ("link", hardware.from_link, 10),
-    ("what_ifs", forecasts.what_ifs, 4),
-    ("other_what_ifs", forecasts.other_what_ifs, None),
-    ("other_settings", forecasts.other_settings, None),
-    ("breakdown", acceptance.breakdown, None),
-    ("by_load", acceptance.by_load, None),
-    ("host_functions", budget.host_functions, 9),
-    ("findings", verdict.findings, 5),
-    ("estimated", verdict.estimated, 12),
-    ("not_measured", verdict.not_measured, 13),
-    ("notes", verdict.notes, 14),
-    ("settings", headline.settings, 15),
-]
+# In the report's order, by the keys with which the summary and the dashboard choose among them.
+SECTIONS: dict[str, Callable[[Report], Section]] = {
+    "verdict": verdict.verdict,
+    "headline": headline.headline,
+    "budget": budget.step_budget,
+    "ranks": ranks.ranks,
+    "replicas": ranks.replicas,
+    "runs": headline.runs,
+    "drafters": acceptance.drafters,
+    "burst": kernels.burst,
+    "continuous": kernels.continuous,
+    "traces": kernels.traces,
+    "kernel_classes": kernels.classes,
+    "hardware": hardware.from_nvml,
+    "link": hardware.from_link,
+    "what_ifs": forecasts.what_ifs,
+    "other_what_ifs": forecasts.other_what_ifs,
+    "other_settings": forecasts.other_settings,
+    "breakdown": acceptance.breakdown,
+    "by_load": acceptance.by_load,
+    "host_functions": budget.host_functions,
+    "findings": verdict.findings,
+    "estimated": verdict.estimated,
+    "not_measured": verdict.not_measured,
+    "notes": verdict.notes,
+    "settings": headline.settings,
+}
+IN_SUMMARY = (
+    *("verdict", "headline", "budget", "what_ifs", "findings"),
+    *("ranks", "replicas", "continuous", "host_functions", "link", "runs"),
+    *("estimated", "not_measured", "notes", "settings"),
+)
 
 
 def report_document(report: Report) -> Document:
-    return Document(
-        [replace(build(report), key=key, place_in_summary=place) for key, build, place in SECTIONS]
-    )
+    return Document([replace(build(report), key=key) for key, build in SECTIONS.items()])
 
 
 def as_text(report: Report) -> str:
@@ -59,4 +62,4 @@ def as_text(report: Report) -> str:
 
 
 def as_markdown(report: Report) -> str:
-    return markdown.render(report_document(report).summary())
+    return markdown.render(report_document(report).summary(IN_SUMMARY))

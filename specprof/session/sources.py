@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 STANDARD_INPUT = Path("-")
 
 
-class Source(NamedTuple):
+class NamedInput(NamedTuple):
     name: str  # for messages
     content: Content
     path: Path | None  # none for text that is read straight from a pipe
     file: UserFile | None = None
 
 
-Reader = Callable[[Sequence[Source]], "tuple[Tables, Facts]"]
+Reader = Callable[[Sequence[NamedInput]], "tuple[Tables, Facts]"]
 
 
-def _logs(sources: Sequence[Source]) -> tuple[Tables, Facts]:
+def _logs(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
     from specprof.collectors.engines.registry import ENGINES
     from specprof.collectors.logs.reading import read_logs
     from specprof.collectors.polling.scrape import read_scrape
@@ -47,7 +47,7 @@ def _logs(sources: Sequence[Source]) -> tuple[Tables, Facts]:
         return read_logs(files, logs, read_scrape, lambda done: advance(done, total))
 
 
-def _traces(sources: Sequence[Source]) -> tuple[Tables, Facts]:
+def _traces(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
     from specprof.collectors.traces.reading import read_traces
 
     with progress("reading the traces"):
@@ -97,14 +97,14 @@ def warn_if_unfinished(name: str, facts: Facts) -> None:
         say(f"specprof: in {name}, {notice}.")
 
 
-def _source(path: Path, stack: ExitStack) -> Source:
+def _source(path: Path, stack: ExitStack) -> NamedInput:
     if path == STANDARD_INPUT:
         return _piped(UserFile(standard_input(), "standard input"), stack)
     if path.is_dir():
-        return Source(str(path), Content.FOLDER, path)
+        return NamedInput(str(path), Content.FOLDER, path)
     # Only SQLite may open a file that it is writing. It also says what is wrong with a path.
     if Path(f"{path.resolve()}-wal").exists() or not (path.is_file() or path.is_fifo()):
-        return Source(str(path), Content.RECORDING, path)
+        return NamedInput(str(path), Content.RECORDING, path)
     try:
         file = UserFile(stack.enter_context(path.open("rb")), str(path))
     except OSError as error:
@@ -112,28 +112,28 @@ def _source(path: Path, stack: ExitStack) -> Source:
     if path.is_fifo():
         return _piped(file, stack)
     if file.content == Content.BLANK and path.suffix == ".specprof":  # a damaged one
-        return Source(file.name, Content.RECORDING, path)
+        return NamedInput(file.name, Content.RECORDING, path)
     if not file.raw.head:
         raise SpecprofError(f"{path} is empty.")
-    return Source(file.name, file.content, path, file)
+    return NamedInput(file.name, file.content, path, file)
 
 
-def _piped(file: UserFile, stack: ExitStack) -> Source:
+def _piped(file: UserFile, stack: ExitStack) -> NamedInput:
     """Only text is read as it comes. The rest is saved, for readers that seek or a second try."""
     if not file.raw.head:
         raise SpecprofError(
             f"{file.name} is empty. Servers also log to standard error, so pipe with `2>&1`."
         )
     if file.content in (Content.TEXT, Content.BLANK):
-        return Source(file.name, file.content, None, file)
+        return NamedInput(file.name, file.content, None, file)
     path = _folder(stack) / "standard input"
     with path.open("wb") as saved:
         shutil.copyfileobj(file.raw, saved)
     file = UserFile(stack.enter_context(path.open("rb")), file.name)
-    return Source(file.name, file.content, path, file)
+    return NamedInput(file.name, file.content, path, file)
 
 
-def _as_recording(sources: Sequence[Source], stack: ExitStack) -> Path:
+def _as_recording(sources: Sequence[NamedInput], stack: ExitStack) -> Path:
     contents = {source.content for source in sources}
     readers = [reader for reader, takes in READERS.items() if contents <= takes]
     if not readers:

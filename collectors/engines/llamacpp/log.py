@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from specprof.collectors.engines.llamacpp.options import MAP_K, MAP_K4V, OLD_NAMES
 from specprof.collectors.logs.bulk import (
     ROUNDING,
-    Column,
     LineColumns,
+    LineValues,
     Mask,
     RowNumbers,
     WindowColumns,
@@ -145,7 +145,7 @@ def _windows(lines: LineColumns) -> WindowColumns:
     is_first &= ~_goes_on(lines, rows)
     firsts, request = rows[is_first], np.cumsum(is_first) - 1
 
-    def by_request(line: Line, *names: str) -> list[Column]:
+    def by_request(line: Line, *names: str) -> list[LineValues]:
         own, values = lines.are(line)[rows], np.full((len(names), len(firsts)), np.nan)
         values[:, request[own]] = [lines[name][rows[own]] for name in names]
         return list(values)
@@ -181,7 +181,9 @@ def _windows(lines: LineColumns) -> WindowColumns:
     return WindowColumns(firsts, values, starts_run, speculates, keep=chains.keep)
 
 
-def _drafts(accepted: Column, drafted: Column, length: Column, steps: Column) -> Column:
+def _drafts(
+    accepted: LineValues, drafted: LineValues, length: LineValues, steps: LineValues
+) -> LineValues:
     """The line does not count them, and its length has two decimals."""
     most = np.fmin(steps, drafted)
     fits_most = (abs(1 + accepted / most - length) <= ROUNDING) | (length == 1)
@@ -211,7 +213,7 @@ class DrafterTotals(NamedTuple):
     drafted: float
     accepted: float
     ms: float
-    shares: Column
+    shares: LineValues
 
 
 @dataclass
@@ -260,7 +262,12 @@ class Chains:
     """
 
     def __init__(
-        self, lines: LineColumns, request: RowNumbers, slot: Column, drafted: Column, restarts: Mask
+        self,
+        lines: LineColumns,
+        request: RowNumbers,
+        slot: LineValues,
+        drafted: LineValues,
+        restarts: Mask,
     ) -> None:
         self._names, self._shares = lines["name"], lines["shares"][:, :MOST_POSITIONS]
         self._slot = np.nan_to_num(slot % MOST_SLOTS, nan=-1)
@@ -272,13 +279,13 @@ class Chains:
         if len(request):
             self._follow(np.flatnonzero(self.length), drafted, restarts)
 
-    def _follow(self, own: RowNumbers, drafted: Column, restarts: Mask) -> None:
+    def _follow(self, own: RowNumbers, drafted: LineValues, restarts: Mask) -> None:
         """Compare each chain with the one before, by its first drafter."""
         codes, names = pd.factorize(self._names)
         length, slot, firsts = self.length[own], self._slot[own], (self._ends - self.length)[own]
         counts, first_name = self._counts[firsts], codes[firsts].astype(float)
 
-        def fell(among: Column | None) -> Mask:
+        def fell(among: LineValues | None) -> Mask:
             return np.asarray(np.any([x < previous(x, among) for x in counts.T[:-1]], axis=0))
 
         is_other = changes(first_name)

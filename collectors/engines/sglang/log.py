@@ -10,8 +10,8 @@ from specprof.collectors.logs.bulk import (
     FROM_LOAD,
     ROUNDING,
     SILENCE_S,
-    Column,
     LineColumns,
+    LineValues,
     Mask,
     WindowColumns,
     changes,
@@ -107,7 +107,7 @@ def _windows(lines: LineColumns) -> WindowColumns:
     return WindowColumns(rows, values, starts_run, speculates)
 
 
-def _has_other_depth(length: Column, accept_rate: Column) -> Mask:
+def _has_other_depth(length: LineValues, accept_rate: LineValues) -> Mask:
     """Whether no draft length fits a line and the one before, with or without the bonus token."""
     is_other = np.ones(len(length), bool)
     for tokens in (length, length - 1):

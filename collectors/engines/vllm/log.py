@@ -9,8 +9,8 @@ from specprof.collectors.logs.bulk import (
     FROM_LOAD,
     ROUNDING,
     SILENCE_S,
-    Column,
     LineColumns,
+    LineValues,
     Mask,
     RowNumbers,
     WindowColumns,
@@ -225,7 +225,7 @@ def _pairs(lines: LineColumns) -> tuple[RowNumbers, RowNumbers]:
     return firsts, lasts
 
 
-def _acceptance(lines: LineColumns) -> tuple[Column, Column, Column]:
+def _acceptance(lines: LineColumns) -> tuple[LineValues, LineValues, LineValues]:
     """Its length, the depth unless the list of positions is missing or cut, and the drafts."""
     accepted, drafted, shares = lines["accepted"], lines["drafted"], lines["shares"]
     depth = (shares >= 0).sum(axis=1)
@@ -248,7 +248,9 @@ def _acceptance(lines: LineColumns) -> tuple[Column, Column, Column]:
     return length, only_where(is_whole, depth), drafts
 
 
-def _lost_its_line(at_s: Column, replica: Column, since_s: Column, drafting_s: Column) -> Mask:
+def _lost_its_line(
+    at_s: LineValues, replica: LineValues, since_s: LineValues, drafting_s: LineValues
+) -> Mask:
     """Whether the next window drafted throughout, and says that a line was printed in this one."""
     next_s, since_s, drafting_s = (
         previous(each[::-1], replica[::-1])[::-1] for each in (at_s, since_s, drafting_s)
@@ -256,7 +258,7 @@ def _lost_its_line(at_s: Column, replica: Column, since_s: Column, drafting_s: C
     return np.asarray((abs(next_s - at_s - since_s) < 2) & (drafting_s > FULL_COVERAGE * since_s))
 
 
-def _interval_s(gap_s: Column, since_last_drafts_s: Column) -> float:
+def _interval_s(gap_s: LineValues, since_last_drafts_s: LineValues) -> float:
     confirmed = since_last_drafts_s[abs(since_last_drafts_s - gap_s) <= 1]
     gaps = gap_s[gap_s >= 0]
     if len(confirmed) > 2 and len(confirmed) * 2 > len(gaps):

@@ -1,4 +1,4 @@
-"""What a source saw, and what it can tell. Nothing that reads this knows which source it has."""
+"""What a source saw, and what it can tell. Its readers ask for an ability, never for a kind."""
 
 from __future__ import annotations
 

@@ -93,7 +93,7 @@ VERIFY_COST = PricedCause(
     advice={
         Case(when=lambda s: s.can_shorten): "Verify fewer tokens a step, with a shorter draft.",
         Case(): "The draft is already one token, so speculate only at loads where that pays.",
-        Case(place=3, when=lambda s: s.is_cuda and s.facts.engine != "llamacpp"): (
+        Case(place=3, when=lambda s: s.is_cuda and s.facts.traits.has_torch): (
             "`specprof attach --kernels STEPS` shows which kernels grow: often experts, quantised "
             "weights or attention."
         ),

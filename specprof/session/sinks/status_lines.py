@@ -20,7 +20,7 @@ IDLE_AFTER_S = 2.0
 STATE_AFTER_S, CAUSE_AFTER_S, HINT_AFTER_S = 0.25, 3.0, 15.0
 STILL_LOADING = "the model may still be loading: --duration counts from its first step"
 BLOCKED = (
-    "if the server has traffic, its main thread is blocked for good: "
+    "if the server has traffic, its main thread is not running Python: "
     f"attach again with --wake, as {hint(Hint.NEEDS_WAKE)} needs"
 )
 NO_LOOP = "if the server already answers requests, specprof cannot find this version's main loop"

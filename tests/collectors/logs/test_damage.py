@@ -147,6 +147,7 @@ def test_a_cut_gzip_file_is_read_as_far_as_it_goes():
     ("content", "message"),
     [
         (b"", "is empty.*2>&1"),
+        (gzip.compress(b"INFO Loading the model\n" * 9, mtime=0)[:-9], "is cut short, before any"),
         (b"INFO Application startup complete.\n", "no whole line of statistics.*2>&1"),
         (b'vllm:num_requests_running{engine="0"} 3.0\n', "vllm:spec_decode_num_drafts_total"),
         (b"\xfd7zXZ\0" + bytes(range(256)), "is compressed"),
