@@ -20,7 +20,7 @@ def imports_of(source):
 @pytest.mark.parametrize("engine", PYTHON_ENGINES)
 def test_it_imports_only_itself_and_the_standard_library(engine):
     modules = travelling_modules(adapter_source(engine))
-    assert f"specprof.collectors.engines.{engine}.probe.adapter" in modules
+    assert f"specprof.collectors.engines.{engine}.probe" in modules
     strangers = {
         (name, imported)
         for name, source in modules.items()
