@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, POSITIVE
+from specprof.commands.options import FILE, POSITIVE, SOURCE
 from specprof.errors import SpecprofError
 from specprof.session.sources import open_recording
 
@@ -16,7 +16,9 @@ COUNT = click.IntRange(1, 2**20)
 
 
 @click.command()
-@click.option("--like", type=FILE, metavar="RECORDING", help="Take sizes, ranks and GPUs from it.")
+@click.option(
+    "--like", type=SOURCE, metavar="RECORDING", help="Take sizes, ranks and GPUs from it."
+)
 @click.option("--hidden-size", type=COUNT, metavar="N", help="The model's. Default: 4096.")
 @click.option("--activation-bytes", type=click.IntRange(1, 8), metavar="N", help="Default: 2.")
 @click.option("--batch", type=COUNT, metavar="N", help="Requests in a step. Default: 1.")

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE
+from specprof.commands.options import FILE, SOURCE
 from specprof.errors import SpecprofError
 
 
 @click.command()
-@click.argument("recordings", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.argument("recordings", metavar="FILE...", nargs=-1, required=True, type=SOURCE)
 @click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The merged one.")
 @click.option("--force", is_flag=True, help="Overwrite the output file.")
 def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:

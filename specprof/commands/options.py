@@ -91,7 +91,7 @@ def verdict_options(verb: Verb) -> Verb:
     """Give the verb an `analyser`."""
 
     @click.option(
-        "--baseline", type=FILE, metavar="SOURCE", help="A recording or log with speculation off."
+        "--baseline", type=SOURCE, metavar="SOURCE", help="A recording or log with speculation off."
     )
     @click.option(
         "--baseline-tps",

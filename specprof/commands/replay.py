@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from specprof.collectors.engines.registry import ENGINES
-from specprof.commands.options import FILE, POSITIVE, check_one_baseline
+from specprof.commands.options import POSITIVE, SOURCE, check_one_baseline
 from specprof.errors import SpecprofError
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
@@ -44,8 +44,10 @@ SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
     help="The model runner to follow. V1, the default, copies from the earliest match; V2 copies "
     "from the latest, and pads its drafts.",
 )
-@click.option("--recording", type=FILE, metavar="FILE", help="Estimate tok/s from its step times.")
-@click.option("--baseline", type=FILE, metavar="FILE", help="A recording with speculation off.")
+@click.option(
+    "--recording", type=SOURCE, metavar="FILE", help="Estimate tok/s from its step times."
+)
+@click.option("--baseline", type=SOURCE, metavar="FILE", help="A recording with speculation off.")
 @click.option(
     "--baseline-tps",
     type=POSITIVE,

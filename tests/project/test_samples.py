@@ -9,13 +9,15 @@ import pytest
 import specprof
 from scripts.make_samples import SAMPLES
 from specprof.analysis.report import analyse
+from specprof.commands.linkbench import linkbench
 from specprof.samples import sample_path, sample_paths
-from tests.support import cli
+from tests.support import cli, in_process
 from tests.support.paths import ROOT
 from tests.support.terminal import in_terminal
 
 README = ROOT / "samples/README.md"
 MOST_BYTES = 300_000
+TRAFFIC = '{"prompt_token_ids": [1, 2, 3], "token_ids": [1, 2, 3, 1, 2]}'
 
 
 def test_there_is_one_for_each_recipe():
@@ -41,6 +43,29 @@ def test_each_gets_its_verdict_and_says_what_was_planted(name):
 def test_none_holds_a_path(path):
     with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
         assert not [text for (text,) in db.execute("SELECT json FROM facts") if "/" in text]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "report sample:host --baseline {}",
+        "replay traffic.jsonl --recording {}",
+        "replay traffic.jsonl --recording sample:host --baseline {}",
+        "merge {} missing -o merged",
+    ],
+)
+def test_its_name_does_for_its_path_wherever_a_recording_is_read(tmp_path, line):
+    (tmp_path / "traffic.jsonl").write_text(TRAFFIC)
+    by_name, by_path = (
+        in_process.run(*(word.format(source) for word in line.split()), cwd=tmp_path)
+        for source in ("sample:proposer", sample_path("proposer"))
+    )
+    assert (by_name.stdout, by_name.stderr) == (by_path.stdout, by_path.stderr)
+
+
+def test_linkbench_takes_one_by_its_name():
+    with linkbench.make_context("linkbench", ["--like", "sample:host"]) as context:
+        assert context.params["like"] == sample_path("host")
 
 
 @pytest.mark.process
