@@ -219,6 +219,13 @@ def test_a_refused_burst_is_not_measured(report_of):
     assert "another profiler" in report["not_measured"]["collectives"]
 
 
+def test_a_finished_burst_without_kernels_or_collectives_has_its_steps(report_of):
+    report = report_of(STEPS, burst={"asked_steps": 4, "steps": 5, "ended": "it had all its steps"})
+    assert report["burst"]["steps"] == 5
+    assert "5 of 4 asked for; ended: it had all its steps" in report["text"]
+    assert "the burst has not finished" in report_of(STEPS, burst={"asked_steps": 4})["text"]
+
+
 def test_another_source_estimates_transfer_alone_and_gives_way_to_a_burst(report_of):
     def sums_of(steps):
         row = {"op": "all_reduce", "phase": "verify", "bytes": 1, "calls": 4, "transfer_ns": 12e6}

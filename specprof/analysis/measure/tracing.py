@@ -50,9 +50,11 @@ def summarise_burst(seen: Observations) -> BurstSummary | None:
     before_ms, after_ms = _before_and_after_ms(recording, seen.timed.steps)
     # After a refusal, the traced steps may be those of continuous kernels.
     has_steps = not seen.facts.has_continuous_kernels
+    # Traces without a kernel or a collective, as of one CPU rank, leave no traced step.
+    steps = len(recording.traced_steps) or (0 if facts.get("problem") else facts.get("steps", 0))
     return BurstSummary(
         asked_steps=facts.get("asked_steps"),
-        steps=len(recording.traced_steps) if has_steps else 0,
+        steps=steps if has_steps else 0,
         stall_ms=measured_or(facts.get("stall_ms"), UNTOLD),
         ended=facts.get("ended") or None,
         problem=facts.get("problem") or None,
