@@ -30,7 +30,7 @@ from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.observations import Observations, SourceKind
-from specprof.analysis.observe.timed import graph_modes, possibly_launch_bound
+from specprof.analysis.observe.timed import possibly_launch_bound
 from specprof.analysis.predict.forecast import (
     Concurrency,
     DraftLength,
@@ -42,7 +42,7 @@ from specprof.analysis.predict.step_cost import StepCost, step_cost
 from specprof.analysis.predict.what_if import Ceilings, find_ceilings, price_causes
 from specprof.analysis.references import References
 from specprof.model.facts import Facts
-from specprof.model.figure import Absent, Figure, measured, unless_absent
+from specprof.model.figure import Absent, Figure, Known, measured, unless_absent
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
@@ -71,7 +71,7 @@ class Report:
     collectives: CollectiveTotals
     suspected_collectives: list[str]  # kernels of no known family
     ranks: Ranks
-    graph_modes: dict[str, float] | None
+    graph_modes: dict[str, Known] | None
     possibly_launch_bound: list[str]  # phases
     kernels: Kernels | None
     burst: BurstSummary | None
@@ -162,7 +162,7 @@ def analyse(
         collectives=total_collectives(seen.whole_sums),
         suspected_collectives=suspects,
         ranks=measure_ranks(seen, budget, good),
-        graph_modes=graph_modes(seen.timed),
+        graph_modes=seen.graph_modes or None,
         possibly_launch_bound=launch_bound,
         kernels=total_kernels(recording),
         burst=summarise_burst(seen),

@@ -17,6 +17,7 @@ class Notation(NamedTuple):
 
 WORDS = Notation("at most ", "at least ", "{}, estimated")
 PROSE = Notation("at most ", "at least ", "an estimated {}")
+AFTER_THE = PROSE._replace(estimate="estimated {}")
 BRIEF = Notation("≤ ", "≥ ", "{} (est.)")
 SIGNS = Notation("≤", "≥", "~{}")
 # These two are only for where a heading, or a column of its own, says what is an estimate.
@@ -41,6 +42,15 @@ def shown(
         text = notation.estimate.format(text)
     bounds = {Bound.AT_MOST: notation.at_most, Bound.AT_LEAST: notation.at_least, None: ""}
     return bounds[figure.bound] + text
+
+
+def in_prose(figure: Figure, style: str = ".2f", unit: str = "") -> str:
+    return shown(figure, style, unit, PROSE)
+
+
+def by_estimate(clause: str, figure: Figure) -> str:
+    """One mark for a clause whose numbers are all known as well as that figure."""
+    return f"by estimate, {clause}" if figure.is_estimate else clause
 
 
 def shown_ms(figure: Figure, notation: Notation = WORDS) -> str:

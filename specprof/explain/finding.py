@@ -9,7 +9,7 @@ from typing import NamedTuple
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Advice
-from specprof.explain.figures import PROSE, shown
+from specprof.explain.figures import in_prose
 from specprof.model.figure import Figure
 
 
@@ -59,8 +59,9 @@ def in_compare(should_move: str) -> str:
 
 
 def in_ms(time_ms: Figure) -> str:
-    return shown(time_ms, ".2f", " ms", PROSE)
+    return in_prose(time_ms, unit=" ms")
 
 
 def of_step(part_ms: Figure, report: Report) -> str:
-    return f"{in_ms(part_ms)} of a {report.measurements.step_ms:.2f} ms step"
+    step_ms = report.budget.step_ms
+    return f"{in_ms(part_ms)} of {'' if step_ms.is_estimate else 'a '}{in_ms(step_ms)} step"

@@ -8,7 +8,7 @@ from specprof.analysis.diagnose import HEALTHY, NOTICEABLE_GAIN, PHASE_OF, UNKNO
 from specprof.analysis.predict.forecast import FEWEST_STEPS
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
-from specprof.explain.figures import PROSE, UNDER_HEADING, shown
+from specprof.explain.figures import UNDER_HEADING, in_prose, shown
 from specprof.explain.finding import WhatIfWords
 from specprof.explain.findings.too_little_data import too_few_timed_steps
 from specprof.explain.names import BASELINE_ORIGINS, named_late_ranks
@@ -30,10 +30,10 @@ def headline(report: Report, what_if: Words) -> str:
         sentence = f"speculation is off, and {sentence}"
     elif isinstance(report.speedup, Known):
         advice = " (turn it off for now)" if report.verdict.is_losing else ""
-        speed = f"{shown(report.speedup, '.2f', 'x', PROSE)} the speed of plain decoding{advice}"
+        speed = f"{in_prose(report.speedup)}x the speed of plain decoding{advice}"
         sentence = f"speculation gives {speed}, and {sentence}"
     if (report.prefill_share.value or 0) > MOSTLY_PREFILL:
-        share = shown(report.prefill_share, ".0%", notation=PROSE)
+        share = in_prose(report.prefill_share, ".0%")
         sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
     return f"{sentence[0].upper()}{sentence[1:]}."
 
@@ -133,8 +133,7 @@ def _wanted(report: Report) -> str:
 def _what_counts_say(report: Report) -> str | None:
     proposer = report.ranked.get("proposer")
     if proposer is not None and proposer.gain.value >= WORTHWHILE_GAIN:
-        notation = UNDER_HEADING if proposer.gain.bound else PROSE
-        return f"A good proposer would gain {shown(proposer.gain, '.2f', 'x', notation)}."
+        return f"A good proposer would gain {in_prose(proposer.gain)}x."
     if proposer is None or proposer.gain.bound is Bound.AT_LEAST:
         return _acceptance(report)
     return "It is not the proposer: a good one would gain under 15%."
@@ -145,11 +144,13 @@ def _acceptance(report: Report) -> str | None:
     if not acceptance.speculating:
         return None
     if isinstance(acceptance.tokens_per_step, Known):
-        return f"A step gives about {acceptance.tokens_per_step.value:.2f} tokens."
+        about = "" if acceptance.tokens_per_step.is_estimate else "about "
+        return f"A step gives {about}{in_prose(acceptance.tokens_per_step)} tokens."
     if isinstance(acceptance.accept_length, Known):
-        return f"The accept length is {acceptance.accept_length.value:.2f}."
-    rate = acceptance.accept_rate.value
-    return None if rate is None else f"Of the drafted tokens, {rate:.0%} were accepted."
+        return f"The accept length is {in_prose(acceptance.accept_length)}."
+    if isinstance(acceptance.accept_rate, Known):
+        return f"Of the drafted tokens, {in_prose(acceptance.accept_rate, '.0%')} were accepted."
+    return None
 
 
 def _break_even(report: Report) -> str | None:
@@ -157,8 +158,8 @@ def _break_even(report: Report) -> str | None:
     if not acceptance.speculating or isinstance(baseline, Absent):
         return None
     return (
-        f"Break-even is {baseline.break_even.value:.2f} tokens a step, from "
-        f"{BASELINE_ORIGINS[baseline.origin]}, and it gets {acceptance.tokens_per_step.value:.2f}."
+        f"Break-even is {in_prose(baseline.break_even)} tokens a step, from "
+        f"{BASELINE_ORIGINS[baseline.origin]}, and it gets {in_prose(acceptance.tokens_per_step)}."
     )
 
 
@@ -218,15 +219,13 @@ def _draft_length_left_open(report: Report) -> str | None:
     ends = price.gain.interval if price and price.gain.bound is Bound.AT_LEAST else None
     if report.verdict.leaders or not ends or ends[1] < WORTHWHILE_GAIN:
         return None
-    # Straight after the break-even, it is set off by a second space.
-    gap = " " if report.verdict.limit == HEALTHY and "verify-cost" in report.ranked else ""
-    return f"{gap}The data leave open whether a shorter draft would gain; try one and compare."
+    return "The data leave open whether a shorter draft would gain; try one and compare."
 
 
 def _even_a_perfect_drafter(report: Report) -> str | None:
     ceiling = report.ceilings.perfect_drafter
     if report.verdict.is_losing and isinstance(ceiling, Known) and ceiling.value < 1:
-        return f"Even a perfect drafter would lose ({shown(ceiling, '.2f', 'x', PROSE)})."
+        return f"Even a perfect drafter would lose ({in_prose(ceiling)}x)."
     return None
 
 
@@ -235,7 +234,7 @@ def _even_a_free_link(report: Report) -> str | None:
     if not (report.verdict.is_losing and isinstance(ceiling, Known) and isinstance(today, Known)):
         return None
     if NOTICEABLE_GAIN * today.value <= ceiling.value < 1:
-        return f"A free link would not be enough ({shown(ceiling, '.2f', 'x', PROSE)})."
+        return f"A free link would not be enough ({in_prose(ceiling)}x)."
     return None
 
 

@@ -6,6 +6,7 @@ import os
 import random
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -81,8 +82,8 @@ def write_slow_link(path):
     return write_recording(path, slow_link_steps(), ranks=4, writer=writer, **facts)
 
 
-def write_log(path, runs=1):
-    """Twelve windows a run, 10 s apart. Each later run accepts more."""
+def write_log(path, runs=1, changes=({},), **stated):
+    """Twelve windows a run, 10 s apart, which take `changes` in turn. Later runs accept more."""
     windows = [
         Window(
             run=run,
@@ -98,9 +99,10 @@ def write_log(path, runs=1):
         for run in range(runs)
         for at in range(12)
     ]
+    windows = [replace(window, **change) for window, change in zip(windows, cycle(changes))]
     estimated = {"step_ms": "the throughput in each line"}
     facts = Facts(engine="toy", method="eagle", draft_depth=3, source="log", estimated=estimated)
-    each = [replace(facts, run=run) for run in range(runs)]
+    each = [replace(facts, run=run, **stated) for run in range(runs)]
     writer = Writer(path)
     writer.append(window_tables(windows), facts_of_runs(each, [True] * runs))
     writer.close()

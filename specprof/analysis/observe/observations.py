@@ -77,6 +77,12 @@ class Observations:
     def facts(self) -> Facts:
         return self.recording.facts
 
+    @property
+    def graph_modes(self) -> dict[str, Known]:
+        """Each mode's share of the timed decode steps, which a window counts by its batch."""
+        shares = self.timed.steps["graph_mode"].value_counts(normalize=True)
+        return {str(mode): self.known("batch", share) for mode, share in shares[shares > 0].items()}
+
     def figure(self, name: str, value: float | None, *needs: Figure) -> Figure:
         """With the marks that this source gives it. `needs` can explain why there is no value."""
         return self.lacking(name, *needs) if value is None else self.known(name, value)

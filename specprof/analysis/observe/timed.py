@@ -12,7 +12,7 @@ import pandas as pd
 
 from specprof.analysis.resampling import MOST_GROUPS, Blocks, Sampled
 from specprof.model.facts import Facts
-from specprof.model.figure import Bound, Figure
+from specprof.model.figure import Bound, Figure, Known
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
@@ -86,6 +86,9 @@ class TimedSteps:
         values = pd.Series(values_ns).to_numpy(float, na_value=0)
         return self.blocks.mean(rows["step"], values) / NS_PER_MS
 
+    def calls_a_step(self, sums: pd.DataFrame) -> Known:
+        return Known(float(sums["calls"].sum()) / len(self.steps), self.collectives_origin)
+
 
 def every_step(recording: Recording) -> pd.DataFrame:
     """With its times, if it has any. Each comes once, even where a damaged file repeats it."""
@@ -124,13 +127,6 @@ def load_cells(steps: pd.DataFrame) -> pd.DataFrame:
         {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
         index=steps.index,
     )
-
-
-def graph_modes(timed: TimedSteps) -> dict[str, float] | None:
-    """Each mode's share of the timed decode steps. None for a server that tells of no graphs."""
-    counts = timed.steps["graph_mode"].value_counts()
-    total = int(counts.sum())
-    return {str(mode): int(n) / total for mode, n in counts.items() if n} or None
 
 
 def lacks_full_graph(steps: pd.DataFrame, facts: Facts) -> dict[str, pd.Series]:

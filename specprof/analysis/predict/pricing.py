@@ -64,8 +64,8 @@ class Measurements:
         return self.seen.timed
 
     @property
-    def plain_steps(self) -> TimedSteps | None:
-        return self.plain.timed if isinstance(self.plain, Observations) else None
+    def plain_seen(self) -> Observations | None:
+        return self.plain if isinstance(self.plain, Observations) else None
 
     @property
     def step_ms(self) -> float:

@@ -7,21 +7,22 @@ from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.advice.choosing import without_fusion
-from specprof.explain.finding import PricedCause, WhatIfWords, in_compare, of_step
+from specprof.explain.figures import AFTER_THE, in_prose, shown
+from specprof.explain.finding import PricedCause, WhatIfWords, in_compare, in_ms, of_step
 from specprof.explain.names import named_late_ranks
 
 
 def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
     good, sums = report.measurements.references, report.seen.timed.collective_sums
     transfer = of_step(report.budget.parts_ms["transfer"], report)
-    calls = float(sums["calls"].sum()) / report.budget.steps
-    evidence = f"transfer takes {transfer}, in {calls:.0f} collectives"
+    calls = report.seen.timed.calls_a_step(sums)
+    evidence = f"transfer takes {transfer}, in {in_prose(calls, '.0f')} collectives"
     if has_any(sums, "bytes_derived"):
         evidence += " whose sizes are derived from the tokens in a step"
     elif sums["bytes"].hasnans:
         evidence += " whose sizes are not all measured"
     if (fused := price.basis.get("allowed_ms")) is not None:
-        evidence += f"; the gain allows {fused.value:.2f} ms for the work that is fused into them"
+        evidence += f"; the gain allows {in_ms(fused)} for the work that is fused into them"
     assumption = f"a link of {good.link_latency_us:g} µs and {good.link_gb_per_s:g} GB/s"
     figure, remedy = _upper_bound(report)
     return WhatIfWords(
@@ -58,11 +59,12 @@ INTERCONNECT = PricedCause(
 
 def _of_waiting(report: Report, price: WhatIf) -> WhatIfWords:
     wait = f"ranks wait for each other for {of_step(report.budget.parts_ms['rank_wait'], report)}"
-    launch_ms, remarks = price.basis["launch_wait_ms"].value, ""
-    if launch_ms >= NOTICEABLE_SHARE * report.measurements.step_ms:
-        remarks += f"; {launch_ms:.2f} ms of that is for launch gaps, and priced under host"
+    launch_ms, remarks = price.basis["launch_wait_ms"], ""
+    if launch_ms.value >= NOTICEABLE_SHARE * report.measurements.step_ms:
+        remarks += f"; {in_ms(launch_ms)} of that is for launch gaps, and priced under host"
     if (added_ms := price.basis.get("allowed_ms")) is not None:
-        remarks += f"; the gain allows for the {added_ms.value:.2f} ms that tracing added to a step"
+        added = shown(added_ms, ".2f", " ms", AFTER_THE)
+        remarks += f"; the gain allows for the {added} that tracing added to a step"
     late = named_late_ranks(*report.ranks.waited_for)
     return WhatIfWords(
         title="waiting between ranks",

@@ -6,6 +6,7 @@ from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.figures import UNDER_HEADING, in_prose, shown
 from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare, in_ms, of_step
 from specprof.model.figure import Absent, Known, derived, unless_absent
 
@@ -48,18 +49,18 @@ DRAFT_COST = PricedCause(
 
 
 def _drafter_collectives(report: Report) -> str | None:
-    budget, sums = report.budget, report.seen.timed.collective_sums
+    budget, timed = report.budget, report.seen.timed
     all_ms, step_ms = budget.parts_ms["transfer"], budget.step_ms.value
     if not budget.steps or isinstance(all_ms, Absent) or step_ms is None:
         return None
-    sums = sums[sums["phase"].isin(["draft", "catch_up"])]
+    sums = timed.collective_sums[timed.collective_sums["phase"].isin(["draft", "catch_up"])]
     # Waiting there may be for a rank that verified late.
     transfer_ms = float(sums["transfer_ns"].sum()) / budget.steps / 1e6
     if transfer_ms < DRAFTER_COLLECTIVES_SHARE * step_ms:
         return None
     return (
-        f"drafting makes {sums['calls'].sum() / budget.steps:.0f} collectives a step, "
-        f"whose transfer takes {in_ms(derived(transfer_ms, all_ms))} of {step_ms:.2f} ms"
+        f"drafting makes {in_prose(timed.calls_a_step(sums), '.0f')} collectives a step, "
+        f"whose transfer takes {in_ms(derived(transfer_ms, all_ms))} of {in_ms(budget.step_ms)}"
     )
 
 
@@ -82,7 +83,7 @@ def _of_verifying(report: Report, price: WhatIf) -> WhatIfWords:
     assumption = f"verifying at {report.measurements.references.verify_ratio:g} times a plain step"
     evidence = (
         f"verifying takes {in_ms(report.budget.parts_ms['verify'])}, and a plain step "
-        f"{price.basis['plain_ms'].value:.2f} ms{_launch_gaps(report, 'verify')}"
+        f"{in_ms(price.basis['plain_ms'])}{_launch_gaps(report, 'verify')}"
     )
     return WhatIfWords("the cost of verifying", assumption, evidence)
 
@@ -112,9 +113,9 @@ def _of_length(report: Report, price: WhatIf) -> WhatIfWords:
     if (hopeful := price.basis.get("hopeful_length")) is not None:
         assumption = f"today's draft length; {hopeful.value} might be better"
     evidence = (
-        f"a draft of {best.k} would give an estimated {best.tokens_per_step.value:.2f} tokens in "
-        f"{best.step_ms.value:.2f} ms, and that of {today.k} gives "
-        f"{today.tokens_per_step.value:.2f} in {today.step_ms.value:.2f} ms"
+        f"a draft of {best.k} would give {in_prose(best.tokens_per_step)} tokens in "
+        f"{shown(best.step_ms, '.2f', ' ms', UNDER_HEADING)}, and that of {today.k} gives "
+        f"{in_prose(today.tokens_per_step)} in {in_ms(today.step_ms)}"
     )
     if best is today:
         evidence = f"no draft shorter than {today.k} is sure to be faster"

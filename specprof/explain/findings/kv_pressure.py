@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.figures import by_estimate
 from specprof.explain.finding import Symptom, in_compare
 
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
@@ -11,21 +12,23 @@ PRESSED_SHARE = 0.2  # of the decode steps
 
 
 def _evidence(report: Report) -> str | None:
-    steps, plain = report.seen.timed.steps, report.measurements.plain_steps
+    steps, plain = report.seen.timed.steps, report.measurements.plain_seen
     if not report.budget.steps:
         return None
     is_pressed = (steps["kv_permille"] >= FULL_CACHE_PERMILLE) & (steps["waiting"] > 0)
     pressed = steps[is_pressed.fillna(False)]
     if len(pressed) < PRESSED_SHARE * len(steps):
         return None
-    evidence = (
+    evidence = by_estimate(
         f"in {len(pressed) / len(steps):.0%} of decode steps the KV cache was "
         f"{pressed['kv_permille'].mean() / 1000:.0%} full, with {pressed['batch'].mean():.1f} "
-        f"requests running and {pressed['waiting'].mean():.1f} waiting"
+        f"requests running and {pressed['waiting'].mean():.1f} waiting",
+        report.budget.batch,
     )
-    if plain is not None and plain.steps["waiting"].notna().any():
-        running, waiting = (plain.steps[name].mean() for name in ("batch", "waiting"))
-        evidence += f"; the baseline had {running:.1f} running and {waiting:.1f} waiting"
+    if plain is not None and plain.timed.steps["waiting"].notna().any():
+        running, waiting = (plain.timed.steps[name].mean() for name in ("batch", "waiting"))
+        had = f"the baseline had {running:.1f} running and {waiting:.1f} waiting"
+        evidence += f"; {by_estimate(had, plain.known('batch', running))}"
     return evidence
 
 

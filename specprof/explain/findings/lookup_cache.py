@@ -6,6 +6,7 @@ from specprof.analysis.measure.breakdown import Bucket, bucket
 from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.figures import in_prose
 from specprof.explain.finding import Symptom, in_compare
 from specprof.explain.findings.proposer import first_and_last, is_clearly_below, speculating_steps
 from specprof.model.figure import Absent
@@ -19,7 +20,7 @@ POOR_TOKENS_PER_STEP, WARMING_RATIO = 1.5, 1.15
 
 def _weak_lookup(report: Report) -> Lookup | None:
     """The lookup, where each request's steps are known and a good proposer would gain enough."""
-    is_known = speculating_steps(report) and not isinstance(report.breakdown, Absent)
+    is_known = speculating_steps(report) is not None and not isinstance(report.breakdown, Absent)
     is_weak = is_known and is_worthwhile(report.what_if["proposer"])
     return report.facts.traits.lookup if is_weak else None
 
@@ -76,14 +77,14 @@ def _cold_cache(report: Report) -> str | None:
         )
     if (ends := first_and_last(breakdown.by_progress)) and _rises(*ends):
         evidence.append(
-            f"a step gives {ends[0].tokens_per_step.value:.2f} tokens up to {ends[0].high} "
-            f"generated, and {ends[1].tokens_per_step.value:.2f} from {ends[1].low} on"
+            f"a step gives {in_prose(ends[0].tokens_per_step)} tokens up to {ends[0].high} "
+            f"generated, and {in_prose(ends[1].tokens_per_step)} from {ends[1].low} on"
         )
     ends = first_and_last(breakdown.by_period)
     if lookup.is_shared is not False and ends and _rises(*ends):
         evidence.append(
-            f"tokens per step rose from {ends[0].tokens_per_step.value:.2f} to "
-            f"{ends[1].tokens_per_step.value:.2f} during the recording"
+            f"tokens per step rose from {in_prose(ends[0].tokens_per_step)} to "
+            f"{in_prose(ends[1].tokens_per_step)} during the recording"
         )
     return "; ".join(evidence)
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from specprof.analysis.observe.timed import EAGER_SHARE, graph_modes
+from specprof.analysis.observe.timed import EAGER_SHARE, NS_PER_MS
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.finding import Symptom, in_compare
+from specprof.explain.figures import in_prose
+from specprof.explain.finding import Symptom, in_compare, in_ms
+from specprof.model.figure import Known
+
+GRAPH_LEVELS = {"full": 2, "piecewise": 1}
 
 
 def _evidence(report: Report) -> str | None:
-    modes, steps = report.graph_modes or {}, report.seen.timed.steps
+    modes, steps, known = report.graph_modes or {}, report.seen.timed.steps, report.seen.known
     lost = {mode: share for mode, share in modes.items() if mode != "full"}
-    if not report.budget.steps or sum(lost.values()) <= EAGER_SHARE:
+    if not report.budget.steps or sum(share.value for share in lost.values()) <= EAGER_SHARE:
         return None
-    plain = report.measurements.plain_steps
-    plain_modes = graph_modes(plain) if plain else None
-    if plain_modes is None:
+    plain = report.measurements.plain_seen
+    plain_modes = plain.graph_modes if plain else None
+    if not plain_modes:
         had_graphs = bool(_graph_level(modes))
     else:
         had_graphs = _graph_level(plain_modes) - _graph_level(modes) >= EAGER_SHARE
@@ -27,20 +31,19 @@ def _evidence(report: Report) -> str | None:
     if is_full.any():
         full, others = steps[is_full], steps[~is_full & steps["graph_mode"].notna()]
         if others["batch"].min() > full["batch"].max():
-            evidence += f", all of them at batches of {others['batch'].min():.0f} or more"
-        evidence += (
-            f"; they take {others['step_ns'].mean() / 1e6:.2f} ms, and the others "
-            f"{full['step_ns'].mean() / 1e6:.2f} ms"
-        )
+            least = in_prose(known("batch", others["batch"].min()), ".0f")
+            evidence += f", all of them at batches of {least} or more"
+        times = [known("step_ms", each["step_ns"].mean() / NS_PER_MS) for each in (others, full)]
+        evidence += f"; they take {in_ms(times[0])}, and the others {in_ms(times[1])}"
     return f"{evidence}; the baseline ran {_shares(plain_modes)}" if plain_modes else evidence
 
 
-def _graph_level(modes: dict[str, float]) -> float:
-    return 2 * modes.get("full", 0) + modes.get("piecewise", 0)
+def _graph_level(modes: dict[str, Known]) -> float:
+    return sum(GRAPH_LEVELS.get(mode, 0) * share.value for mode, share in modes.items())
 
 
-def _shares(modes: dict[str, float]) -> str:
-    return " and ".join(f"{share:.0%} {mode}" for mode, share in modes.items())
+def _shares(modes: dict[str, Known]) -> str:
+    return " and ".join(f"{in_prose(share, '.0%')} {mode}" for mode, share in modes.items())
 
 
 LOST_GRAPHS = Symptom(

@@ -6,9 +6,10 @@ from specprof.analysis.measure.breakdown import Bucket
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.figures import UNDER_HEADING, shown
+from specprof.explain.figures import AFTER_THE, in_prose, shown
 from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare
-from specprof.model.figure import Absent, unless_absent
+from specprof.model.figure import Absent, Known, unless_absent
+from specprof.model.reasons import Why
 
 FEWEST_REQUEST_STEPS = 20
 FEWEST_DRAFTS = 30  # none accepted of so many is unlikely above a rate of 0.1
@@ -21,9 +22,9 @@ def _of_proposer(report: Report, price: WhatIf) -> WhatIfWords:
     assumption = f"a drafter at {price.basis['good_tokens'].value:.2f} tokens a step"
     if "assumed_step_ms" in price.basis:
         assumption += " and today's step time"
-    evidence = shown(price.basis["todays_tokens"], ".2f", " tokens a step", UNDER_HEADING)
-    if (coverage := report.acceptance.coverage.value) is not None:
-        evidence += f", with a real draft in {coverage:.0%} of steps"
+    evidence = f"{in_prose(price.basis['todays_tokens'])} tokens a step"
+    if isinstance(coverage := report.acceptance.coverage, Known):
+        evidence += f", with a real draft in {in_prose(coverage, '.0%')} of steps"
     return WhatIfWords("the proposer", assumption, evidence)
 
 
@@ -50,10 +51,12 @@ PROPOSER = PricedCause(
 )
 
 
-def speculating_steps(report: Report) -> float:
-    """The request steps with speculation on. 0 where they are too few to judge by."""
-    steps = report.acceptance.request_steps.value or round(report.seen.counts.seen_steps)
-    return steps if report.acceptance.speculating and steps >= FEWEST_REQUEST_STEPS else 0
+def speculating_steps(report: Report) -> Known | None:
+    """The request steps with speculation on, where they are enough to judge by."""
+    steps = report.acceptance.request_steps
+    if isinstance(steps, Absent) or not steps.value:
+        steps = Known(round(report.seen.counts.seen_steps), Why.RUNNING_REQUESTS())
+    return steps if report.acceptance.speculating and steps.value >= FEWEST_REQUEST_STEPS else None
 
 
 def first_and_last(buckets: list[Bucket] | Absent) -> tuple[Bucket, Bucket] | None:
@@ -69,17 +72,17 @@ def is_clearly_below(one: Bucket, other: Bucket) -> bool:
 def _real_drafts(report: Report) -> float | None:
     """The drafts, or 0 if all were padding. None where they are not counted, or steps are few."""
     drafts = report.acceptance.drafts.value
-    if drafts is None or not speculating_steps(report):
+    if drafts is None or speculating_steps(report) is None:
         return None
     return 0 if report.acceptance.coverage.value == 0 else drafts
 
 
 def _nothing_accepted(report: Report) -> str | None:
     """A source that does not count drafts cannot tell why."""
-    tokens = report.acceptance.tokens_per_step.value
-    is_uncounted = speculating_steps(report) and isinstance(report.acceptance.drafts, Absent)
-    if is_uncounted and tokens and tokens < 1 + BROKEN_FIRST_POSITION:
-        return f"a step gives {tokens:.2f} tokens, and this source does not count drafts"
+    tokens, drafts = report.acceptance.tokens_per_step, report.acceptance.drafts
+    is_uncounted = speculating_steps(report) is not None and isinstance(drafts, Absent)
+    if is_uncounted and tokens.value and tokens.value < 1 + BROKEN_FIRST_POSITION:
+        return f"a step gives {in_prose(tokens)} tokens, and this source does not count drafts"
     return None
 
 
@@ -99,8 +102,8 @@ NOTHING_ACCEPTED = Symptom(
 
 
 def _not_speculating(report: Report) -> str | None:
-    if _real_drafts(report) == 0:
-        return f"none of {speculating_steps(report):,} request steps had a draft"
+    if _real_drafts(report) == 0 and (steps := speculating_steps(report)) is not None:
+        return f"none of {in_prose(steps, ',')} request steps had a draft"
     return None
 
 
@@ -120,16 +123,18 @@ NOT_SPECULATING = Symptom(
 
 
 def _low_coverage(report: Report) -> str | None:
-    acceptance, drafts = report.acceptance, _real_drafts(report)
-    printed, true = acceptance.accept_length.value or 0, acceptance.tokens_per_step.value
-    if not drafts or true is None:
+    acceptance, coverage = report.acceptance, report.acceptance.coverage
+    printed, true = acceptance.accept_length, acceptance.tokens_per_step
+    if isinstance(coverage, Absent) and acceptance.request_steps.value:
+        coverage = acceptance.drafts / acceptance.request_steps
+    if not _real_drafts(report) or isinstance(true, Absent) or isinstance(coverage, Absent):
         return None
-    coverage = acceptance.coverage.value or drafts / (acceptance.request_steps.value or 1)
-    if coverage >= LOW_COVERAGE_SHARE or printed < MISLEADING_RATIO * true:
+    if coverage.value >= LOW_COVERAGE_SHARE or (printed.value or 0) < MISLEADING_RATIO * true.value:
         return None
+    share = shown(coverage, ".0%", notation=AFTER_THE)
     return (
-        f"the accept length of {printed:.2f} covers only the {coverage:.0%} of steps that had a "
-        f"draft, so a step gives {true:.2f} tokens"
+        f"the accept length of {in_prose(printed)} covers only the {share} of steps that had a "
+        f"draft, so a step gives {in_prose(true)} tokens"
     )
 
 
@@ -155,10 +160,10 @@ LOW_COVERAGE = Symptom(
 
 def _broken_pairing(report: Report) -> str | None:
     drafts, shares = _real_drafts(report) or 0, unless_absent(report.acceptance.by_position)
-    has_weights = not report.facts.traits.only_looks_up
-    first = shares[0].value if shares else 1.0
-    if has_weights and drafts >= FEWEST_DRAFTS and first < BROKEN_FIRST_POSITION:
-        return f"the first position was accepted in {first:.1%} of {drafts:,} drafts"
+    can_tell = drafts >= FEWEST_DRAFTS and not report.facts.traits.only_looks_up
+    if can_tell and shares and shares[0].value < BROKEN_FIRST_POSITION:
+        share, count = in_prose(shares[0], ".1%"), in_prose(report.acceptance.drafts, ",")
+        return f"the first position was accepted in {share} of {count} drafts"
     return None
 
 
@@ -188,15 +193,15 @@ BROKEN_PAIRING = Symptom(
 def _context_decay(report: Report) -> str | None:
     breakdown = unless_absent(report.breakdown)
     ends = first_and_last(breakdown.by_context) if breakdown else None
-    if ends is None or not speculating_steps(report):
+    if ends is None or speculating_steps(report) is None:
         return None
     short, long = ends
     early, late = short.tokens_per_step.value, long.tokens_per_step.value
     if not is_clearly_below(long, short) or late - 1 >= DECAYED_SHARE * (early - 1):
         return None
     return (
-        f"a step gives {early:.2f} tokens at contexts up to {short.high:,}, and {late:.2f} from "
-        f"{long.low:,} on"
+        f"a step gives {in_prose(short.tokens_per_step)} tokens at contexts up to {short.high:,}, "
+        f"and {in_prose(long.tokens_per_step)} from {long.low:,} on"
     )
 
 

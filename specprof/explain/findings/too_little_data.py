@@ -6,6 +6,7 @@ from specprof.analysis.diagnose import steps_with_tokens
 from specprof.analysis.predict.forecast import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.figures import by_estimate
 from specprof.explain.finding import Symptom
 from specprof.model.figure import unless_absent
 
@@ -36,7 +37,8 @@ def _evidence(report: Report) -> str | None:
     # tok/s follows a changing load, however long the recording is.
     is_steady = batches.std() < STEADY_BATCH * batches.mean()
     if is_steady and ends[1] - ends[0] > WIDE_INTERVAL * rate.value:
-        evidence.append(f"tok/s is only known to lie between {ends[0]:.1f} and {ends[1]:.1f}")
+        between = f"tok/s is only known to lie between {ends[0]:.1f} and {ends[1]:.1f}"
+        evidence.append(by_estimate(between, rate))
     if report.acceptance.drafts.value and breakdown and breakdown.requests < FEWEST_REQUESTS:
         requests = "one request" if breakdown.requests == 1 else "two requests"
         evidence.append(f"acceptance varies with the prompt, and this is that of {requests}")

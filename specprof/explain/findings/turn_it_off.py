@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.figures import UNDER_HEADING, shown
 from specprof.explain.finding import Symptom, in_compare
 
 
 def _evidence(report: Report) -> str | None:
     if not report.verdict.is_losing:
         return None
-    evidence = f"a step costs {report.break_even.value:.2f} plain steps, and gives fewer tokens"
+    cost = shown(report.break_even, ".2f", " plain steps", UNDER_HEADING)
+    evidence = f"a step costs {cost}, and gives fewer tokens"
     return f"{evidence}, by estimate" if report.speedup.is_estimate else evidence
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE
 from specprof.analysis.report import Report
-from specprof.explain.figures import IN_TABLE, PROSE, SIGNS, UNDER_HEADING
+from specprof.explain.figures import BRIEF, IN_TABLE, PROSE, SIGNS, UNDER_HEADING
 from specprof.explain.sources import timed_extent
 from specprof.model.figure import Absent, Figure, Known, unless_absent
 from specprof.reports.document import (
@@ -128,8 +128,9 @@ def draft_parts(report: Report) -> list[TableRow]:
 
 
 def graph_modes(report: Report) -> list[TableRow]:
-    modes = [f"{share:.0%} {mode}" for mode, share in (report.graph_modes or {}).items()]
-    return [("graphs", ", ".join(modes))] if modes else []
+    shares = (report.graph_modes or {}).items()
+    modes = [Shown(share, ".0%", f" {mode}", BRIEF) for mode, share in shares]
+    return [("graphs", joined(", ", modes))] if modes else []
 
 
 def host_functions(report: Report) -> Section:
