@@ -53,12 +53,12 @@ def test_a_section_that_holds_nothing_is_left_out():
     assert text.render(Document([empty])) == markdown.render(Document([empty])) == ""
 
 
-def test_a_section_is_listed_once_for_every_format(monkeypatch):
+def test_text_has_every_section_and_markdown_those_of_the_summary(monkeypatch):
     def section(title):
         return lambda result: Section(title, [Bullets(["x"])])
 
-    listed = [("a", section("A"), 2), ("b", section("B"), None), ("c", section("C"), 1)]
-    monkeypatch.setattr(report, "SECTIONS", listed)
+    monkeypatch.setattr(report, "SECTIONS", {key: section(key.upper()) for key in "abc"})
+    monkeypatch.setattr(report, "IN_SUMMARY", ("c", "a"))
     assert report.as_text(None) == "A\n  - x\n\nB\n  - x\n\nC\n  - x"
     assert report.as_markdown(None) == "C:\n- x\n\nA:\n- x"
 
