@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from specprof.collectors.jobs.job import Exited, Stopped, new_job
+from specprof.collectors.jobs.job import Exited, Job, Stopped, new_job
 from specprof.errors import SpecprofError
 
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_TELEMETRY": "1", "USE_HUB_KERNELS": "0"}
@@ -18,6 +18,7 @@ ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_TELEMETRY": "1", "USE
 class RunningServer:
     pids: list[int]  # by rank
     port: int
+    job: Job
 
 
 def sample_command(model: str, link_delay_ms: float) -> list[str]:
@@ -38,7 +39,7 @@ def running_server(
         port, server = job.folder / "port", None
         try:
             job.wait_until(port.exists)
-            server = RunningServer([rank.pid for rank in job.ranks], int(port.read_text()))
+            server = RunningServer([rank.pid for rank in job.ranks], int(port.read_text()), job)
         except Stopped:
             pass
         except Exited as exited:

@@ -11,7 +11,7 @@ from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
 from specprof.reports.report import as_text
 from tests.support.installs import build_wheel, install_wheel
-from tests.support.planted import planted_server
+from tests.support.planted import last_words, planted_server
 from tests.support.recordings import write_recording
 from tests.support.run import SAMPLE_ADAPTER
 
@@ -39,6 +39,14 @@ def planted():
     """A two-rank transformers server that tests share."""
     with planted_server(2) as server:
         yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (server := getattr(item, "funcargs", {}).get("planted")):
+        report.sections.append(("The shared server", last_words(server)))
+    return report
 
 
 @pytest.fixture
