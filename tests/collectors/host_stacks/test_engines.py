@@ -13,8 +13,8 @@ from tests.support.rig import running_rig
 pytestmark = pytest.mark.engine(in_ci=False)
 ALWAYS_SAMPLING = """
 from specprof.cli import main
-from specprof.collectors import host_stacks_trigger
-host_stacks_trigger.LARGE_HOST_SHARE = 0
+from specprof.collectors.host_stacks import extension
+extension.LARGE_HOST_SHARE = 0
 main()
 """
 MODEL_FILES = {"gpt2.py", "llama.py", "linear.py", "parallel_state.py", "logits_processor.py"}
