@@ -12,6 +12,7 @@ from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python
 from tests.support.toy import Probed, toy_server
 
+pytestmark = pytest.mark.process
 CYCLES = 5
 OLDEST, NEWEST = PYTHON_VERSIONS[0], PYTHON_VERSIONS[-1]
 LAUNCHER = 'extern "C" int Py_BytesMain(int, char **);'

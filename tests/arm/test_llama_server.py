@@ -17,6 +17,7 @@ from tests.support.llamacpp import assert_counts_match, attached_here, needs_upr
 from tests.support.rig import free_port
 
 pytestmark = [
+    pytest.mark.process,
     needs_uprobes,
     pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH"),
 ]

@@ -7,6 +7,8 @@ import pytest
 from specprof.collectors.inject.borrowed_thread import pausing
 from tests.support.borrowed import build, lender
 
+pytestmark = pytest.mark.process
+
 
 def needs(feature):
     features = Path("/proc/cpuinfo").read_text().split()

@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ring import REORDERS
 
+pytestmark = pytest.mark.process
 RECORDS = 20_000
 WRITER = f"""
 import os, sys
