@@ -217,10 +217,10 @@ class ReplicaCounts:
         if self._source is None:
             return []
         taken = list(self._waiting[self._source])
-        self._waiting[self._source].clear()
         if self._is_taking_over and self._last is not None:
             taken = _after(self._last, taken)
         if taken:
+            self._waiting[self._source].clear()
             self._last, self._is_taking_over = taken[-1], False
         return taken
 
@@ -234,4 +234,7 @@ def _after(last: Counts, theirs: list[Counts]) -> list[Counts]:
     same = [at for at, counts in enumerate(theirs) if content(counts) == content(last)]
     if not same:
         return [counts for counts in theirs if counts.at_ns > last.at_ns]
-    return theirs[min(same, key=lambda at: abs(theirs[at].at_ns - last.at_ns)) + 1 :]
+    nearest = min(same, key=lambda at: abs(theirs[at].at_ns - last.at_ns))
+    # It may be a step of an earlier, equal request, as long as a nearer one can still arrive.
+    is_certain = theirs[-1].at_ns - last.at_ns >= last.at_ns - theirs[nearest].at_ns
+    return theirs[nearest + 1 :] if is_certain else []

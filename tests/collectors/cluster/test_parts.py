@@ -302,3 +302,24 @@ def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
     assert [each.key for each in counting.take([first, second])] == [*range(6000)]
     assert len(counting._waiting[second]) < 6500
     assert [each.key for each in counting.take([second])] == [*range(6000, 12_000)]
+
+
+@pytest.mark.parametrize("skew_ms", [-2, 2])
+@pytest.mark.parametrize("arrived", range(13))
+def test_a_rank_that_takes_over_while_it_lags_counts_each_step_once(arrived, skew_ms):
+    """The same request comes three times, so each step has two others like it."""
+
+    class Rank:
+        rank = 0
+
+    counting, lost, other, counts = ReplicaCounts(), Rank(), Rank(), Step().counts(0, 0)
+    steps = [counts._replace(key=at % 4, at_ns=(1 + at) * 20 * MS) for at in range(12)]
+    theirs = [each._replace(at_ns=each.at_ns + skew_ms * MS) for each in steps]
+    for channel, own in ((lost, steps[:7]), (other, theirs[:arrived])):
+        for each in own:
+            counting.add(channel, each)
+    taken = counting.take([lost, other]) + counting.take([other])
+    for each in theirs[arrived:]:
+        counting.add(other, each)
+        taken += counting.take([other])
+    assert taken == steps[:7] + theirs[7:]
