@@ -75,6 +75,15 @@ class Step:
         return self.stamp.exists() and self.stamp.read_text() == self.digest()
 
 
+def put_in_cache(made: Path, folder: Path) -> None:
+    """Tests that run side by side may each have made it. The first one's stays."""
+    try:
+        made.rename(folder)
+    except OSError:
+        if not folder.exists():
+            raise
+
+
 def say(message: str) -> None:
     print(f"rig: {message}", file=sys.stderr, flush=True)
 

@@ -1,6 +1,5 @@
 """A release's published Python source, downloaded once. Nothing in it is built or run."""
 
-import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -9,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from unearth import PackageFinder
 
-from tests.rigs.base import CACHE, RigError
+from tests.rigs.base import CACHE, RigError, put_in_cache
 
 
 def published_source(package: str, version: str) -> Path:
@@ -27,7 +26,7 @@ def published_source(package: str, version: str) -> Path:
                 raise RigError(
                     f"the archive of {package} {version} holds no source; give a folder."
                 )
-            shutil.move(work / "modules", folder)
+            put_in_cache(work / "modules", folder)
     return folder
 
 

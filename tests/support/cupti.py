@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from specprof.collectors.channel.messages import KernelInbox
 from specprof.collectors.inject.payload import tap_image
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sender import PREFIX
-from tests.rigs.base import CACHE
+from tests.rigs.base import CACHE, put_in_cache
 
 TAP_FOLDER = Path(str(files("specprof.collectors.probe.tap")))
 LAYOUT = {
@@ -44,7 +43,7 @@ def published(requirement, *patterns):
                         file = Path(name, "files", re.split("/include/|/lib/", member)[1])
                         file.parent.mkdir(parents=True, exist_ok=True)
                         file.write_bytes(wheel.read(member))
-            shutil.move(Path(name, "files"), folder)
+            put_in_cache(Path(name, "files"), folder)
     return folder
 
 

@@ -66,7 +66,8 @@ def test_live_every_tab_and_key_works(planted, path):
             terminal.wait_for(*phrases)
         terminal.press("q")
         assert terminal.exit_code() == 0
-        assert "Open it with" in " ".join(terminal.text().split())  # which follows the report
+        # This follows the report. The path before it can make it wrap anywhere.
+        assert "Open it with" in terminal.text().replace("\n", "")
     trace = path.with_name("run.json.gz")
     names = {
         event["name"] for event in json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
