@@ -27,6 +27,10 @@ class Terminal:
                 self._stream.feed(os.read(self.fd, 65536))
         return "\n".join(self._screen.display)
 
+    def unwrapped_text(self):
+        """For a line with a path in it, which can wrap anywhere."""
+        return self.text().replace("\n", "")
+
     def cells(self):
         """Every character with its colours, as pyte has them."""
         self.text()

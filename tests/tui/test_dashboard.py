@@ -66,8 +66,7 @@ def test_live_every_tab_and_key_works(planted, path):
             terminal.wait_for(*phrases)
         terminal.press("q")
         assert terminal.exit_code() == 0
-        # This follows the report. The path before it can make it wrap anywhere.
-        assert "Open it with" in terminal.text().replace("\n", "")
+        assert "Open it with" in terminal.unwrapped_text()  # which follows the report
     trace = path.with_name("run.json.gz")
     names = {
         event["name"] for event in json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
@@ -110,7 +109,7 @@ def test_live_it_ends_cleanly(planted, path, ending):
             else:
                 terminal.press("\x03")
             assert terminal.exit_code() == 0
-            assert "Open it with" in " ".join(terminal.text().split())
+            assert "Open it with" in terminal.unwrapped_text()
     assert os.listdir(path.parent) == [path.name]
     assert cli.report(path)["counts"]["accepted"] == reply["accepted"]
     assert send(planted.port, ask="hooks") == {"hooks": 0}
