@@ -101,6 +101,7 @@ def test_a_broken_pairing(report_of, hits, method, is_broken):
     assert evidence(report).get("broken-pairing") == expected
 
 
+@pytest.mark.lengthy
 def test_short_fresh_requests_do_not_condemn_a_lookup(report_of):
     steps = requests(8, generating([*[MISS] * 9, Step(accepted=1)] * 4))
     report = report_of(steps)
@@ -160,6 +161,7 @@ def test_acceptance_that_decays_with_context(report_of, long, decays):
     assert evidence(report).get("context-decay") == (expected if decays else None)
 
 
+@pytest.mark.lengthy
 def test_lost_graphs_name_the_batch_where_they_end(report_of, recorded):
     full = Step(graph_mode=GraphMode.FULL, batch=2)
     eager = Step(graph_mode=GraphMode.EAGER, batch=3, verify_ms=29)

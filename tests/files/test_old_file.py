@@ -20,7 +20,7 @@ from tests.support.recordings import Step, write_recording
 from tests.support.replay import replay
 from tests.support.toy import ADAPTER_FILE, toy_server
 
-pytestmark = pytest.mark.process
+pytestmark = pytest.mark.slow
 FORCED = ("--adapter", ADAPTER_FILE, "--force")
 # Ends the command in mid-work: at its first word of progress, or with the disk full.
 INTERRUPTED = """

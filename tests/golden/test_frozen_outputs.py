@@ -44,7 +44,14 @@ def fixed_width(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command", commands_of({"samples": [], "fixtures": [], "cases": [needs_shared_data]})
+    "command",
+    commands_of(
+        {
+            "samples": [],
+            "fixtures": pytest.mark.lengthy,
+            "cases": [needs_shared_data, pytest.mark.lengthy],
+        }
+    ),
 )
 def test_the_output_is_as_it_was(command):
     path, text = EXPECTED / f"{command.name}.txt", command.transcript(command.outputs())
@@ -57,11 +64,8 @@ def test_the_output_is_as_it_was(command):
 
 
 @needs_shared_data
-@pytest.mark.lengthy
-@pytest.mark.parametrize(
-    "command",
-    commands_of({"pasted": [], "gpu-runs": pytest.mark.slow, "gpu-traces": pytest.mark.slow}),
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("command", commands_of({"pasted": [], "gpu-runs": [], "gpu-traces": []}))
 def test_the_output_for_other_peoples_files_has_the_same_digest(command):
     digests = " ".join(
         f"{option.lstrip('-') or 'text'}={hashlib.sha256(text.encode()).hexdigest()[:10]}"

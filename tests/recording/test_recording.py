@@ -130,6 +130,7 @@ def test_old_collectives_remain_as_sums(path):
     assert analyse(recording).collectives["all_reduce"].calls == 1000
 
 
+@pytest.mark.lengthy
 def test_the_latest_steps_can_be_read_alone(whole):
     report = analyse(Recording(whole, last_steps=12))
     assert (report.steps, report.budget.steps, report.lost_steps) == (12, 12, 0)

@@ -43,7 +43,7 @@ from tests.support.recordings import PLAIN, Step, with_late_results, write_recor
 from tests.support.shared_data import needs_shared_data
 from tests.support.traces import ARGMAX, FUSED, GEMM, NCCL, Model
 
-pytestmark = pytest.mark.lengthy
+pytestmark = pytest.mark.slow
 # What may be null in the JSON without being an absent figure.
 NOT_A_FIGURE = re.compile(
     r"""

@@ -8,7 +8,7 @@ import pytest
 from tests.support.gpus import HAS_REAL_GPU, IS_ON_SIMULATOR
 
 QUICK, PLAIN, ENGINES, MATRIX = range(4)  # each tier includes those before it
-FIRST_TIER = {"lengthy": PLAIN, "process": PLAIN, "alone": PLAIN, "slow": ENGINES}
+FIRST_TIER = {"lengthy": PLAIN, "process": PLAIN, "alone": ENGINES, "slow": ENGINES}
 MAY_START_A_PROCESS = {"process", "alone", "slow", "engine", "gpu"}
 PROCESS_STARTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
 

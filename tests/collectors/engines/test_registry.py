@@ -48,6 +48,7 @@ def code():
 
 
 @pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.lengthy
 def test_no_other_code_names_it(code, name):
     allowed = (f"collectors/engines/{name}/", *MAY_NAME_ALL)
     if name == "transformers":

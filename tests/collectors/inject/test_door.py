@@ -50,6 +50,7 @@ def test_visits_leave_nothing_behind(version):
 
 @pytest.mark.parametrize("version", ["3.10", "3.13"])
 @pytest.mark.parametrize("own_sitecustomize", ["", "import sys; sys.customised = True"])
+@pytest.mark.slow
 def test_a_process_that_is_not_entered_sees_no_difference(
     version, own_sitecustomize, tmp_path, monkeypatch
 ):

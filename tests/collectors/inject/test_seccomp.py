@@ -45,7 +45,7 @@ from tests.support.seccomp import (
 )
 from tests.support.toy import Probed
 
-pytestmark = [needs_injector, needs_root, pytest.mark.process]
+pytestmark = [needs_injector, needs_root, pytest.mark.slow]
 
 FAMILY = [sys.executable, "-m", "tests.support.seccomp_family"]
 NO_ADMIN = ["setpriv", "--bounding-set=-sys_admin"]

@@ -84,6 +84,7 @@ def test_a_markdown_table_is_read(read, kind):
 
 
 @pytest.mark.parametrize("kind", ["nccl-tests", "text", "one-line json"])
+@pytest.mark.lengthy
 def test_a_file_cut_anywhere_never_gives_a_wrong_latency(read, kind):
     text, lengths = FORMATS[kind], set()
     for end in range(len(text), 0, -7 if "json" in kind else -2):

@@ -167,6 +167,7 @@ def test_a_slow_step_of_sglang_is_not_taken_for_an_idle_server(server, holds_tok
     assert PolledServer(server.client()).latest.has_requests is holds_tokens
 
 
+@pytest.mark.lengthy
 def test_a_poll_that_waits_for_a_slow_step_does_not_end_a_burst(server, tmp_path, monkeypatch):
     def start(_request):
         server.routes["/metrics"] = server.hang

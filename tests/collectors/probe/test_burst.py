@@ -19,7 +19,7 @@ from tests.support.machine import needs_injector
 from tests.support.terminal import in_terminal
 from tests.support.toy import SERVERS, Probed
 
-pytestmark = [needs_injector, pytest.mark.process]
+pytestmark = [needs_injector, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,6 @@ def test_it_makes_way_for_a_profiler_that_the_server_starts(server, path, where)
 
 
 @pytest.mark.parametrize("flags", [["--block"], ["--block", "--thread"]], ids=" ".join)
-@pytest.mark.slow
 @pytest.mark.alone
 def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
     with graph_server("cpu", *flags) as server:
@@ -132,7 +131,6 @@ def test_it_stops_before_a_thread_that_may_block_or_end_rests(path, flags):
     assert (burst["steps"], burst["ended"]) == (19, "the server went idle")
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_a_replica_without_requests_does_not_void_the_others_burst(server):
     own = read_adapter(SERVERS / "graph_adapter.py")
@@ -158,7 +156,6 @@ def test_without_steps_it_is_not_measured(server, path):
     assert "took no step" in specprof.load(path).facts.burst["problem"]
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_the_dashboards_key_asks_first(server, path):
     arguments = (
