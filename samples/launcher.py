@@ -16,9 +16,12 @@ ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_TELEMETRY": "1", "USE
 
 @dataclass(frozen=True)
 class RunningServer:
-    pids: list[int]  # by rank
-    port: int
     job: Job
+    port: int
+
+    @property
+    def pids(self) -> list[int]:
+        return [rank.pid for rank in self.job.ranks]
 
 
 def sample_command(model: str, link_delay_ms: float) -> list[str]:
@@ -39,7 +42,7 @@ def running_server(
         port, server = job.folder / "port", None
         try:
             job.wait_until(port.exists)
-            server = RunningServer([rank.pid for rank in job.ranks], int(port.read_text()), job)
+            server = RunningServer(job, int(port.read_text()))
         except Stopped:
             pass
         except Exited as exited:

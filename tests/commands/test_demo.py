@@ -30,7 +30,6 @@ def run_demo(path, *options):
     return cli.report(path)
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_copying_traffic_over_a_slow_link_blames_the_link(path):
     report = run_demo(path, "--link-delay-ms", 5)
@@ -39,7 +38,6 @@ def test_copying_traffic_over_a_slow_link_blames_the_link(path):
     assert report["verdict"]["limit"] == "interconnect"
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_open_traffic_leaves_much_for_a_better_proposer(path):
     report = run_demo(path, "--traffic", "open")

@@ -106,10 +106,9 @@ def test_the_dashboard_works_without_a_file():
         assert terminal.exit_code() == 0
 
 
-@pytest.mark.process
+@pytest.mark.slow
 @needs_injector
 @pytest.mark.parametrize("is_killed", [False, True])
-@pytest.mark.slow
 def test_counters_outlast_the_cap_and_the_file_outlasts_specprof(path, is_killed):
     flags = ("--adapter", ADAPTER_FILE, "--prometheus", 0, "--max-size", "260kB")
     with (

@@ -76,7 +76,6 @@ def test_the_documented_example_is_counted_from_its_first_step(path):
 
 
 @needs_root
-@pytest.mark.slow
 @pytest.mark.alone
 def test_as_another_user_the_server_outlives_the_duration_and_can_be_attached_again(tmp_path):
     # The capability lets the user read a Python that is installed in root's home, and no more.
@@ -125,7 +124,6 @@ def test_a_worker_is_found_and_outlives_a_killed_specprof(path, script, method):
         assert is_alive(worker)
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_ranks_below_a_shell_are_recorded_together(path, script):
     _, adapter, _, *rank = script(

@@ -39,7 +39,7 @@ from tests.support.terminal import in_terminal
 from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
 from tests.support.toy import toy_server
 
-pytestmark = [pytest.mark.slow, pytest.mark.alone]
+pytestmark = [pytest.mark.alone]
 RECORDING = FIXTURES / "format-2.specprof"  # of a real server with two ranks, with a burst
 RECORDED = json.loads(RECORDING.with_suffix(".json").read_text())["report"]
 A_LIBRARY_COMPLAINS = re.compile("Warning|Traceback")

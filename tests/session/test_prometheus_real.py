@@ -52,7 +52,6 @@ def assert_has_data(ask, target, variables):
     return [series["metric"] for series in found]
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 @needs_injector
 def test_prometheus_scrapes_a_real_server_and_every_query_has_data(planted, path, tmp_path):

@@ -33,7 +33,7 @@ from tests.support.toy import SERVERS, Toy
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the rigs run only on x86-64")
 in_matrix = pytest.mark.engine(in_ci=False)  # left to --matrix, to keep CI short
-needs_simulator = [pytest.mark.slow, pytest.mark.alone, needs_x86]
+needs_simulator = [pytest.mark.alone, needs_x86]
 
 
 @contextmanager

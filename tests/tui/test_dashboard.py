@@ -92,7 +92,6 @@ def test_when_the_server_has_gone_its_figures_stay(path):
 
 
 @needs_injector
-@pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "terminal closed"])
 def test_live_it_ends_cleanly(planted, path, ending):

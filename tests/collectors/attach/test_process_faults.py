@@ -180,7 +180,6 @@ def test_a_server_in_other_namespaces_of_another_user_with_no_writable_file_syst
     assert_every_step(specprof.load(path).steps)
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_a_rank_that_is_slow_to_enter_does_not_make_the_others_leave(monkeypatch):
     def slow_for_the_second(process, *arguments):

@@ -14,7 +14,7 @@ from tests.support.machine import needs_injector, needs_root
 from tests.support.simulated import needs_x86, simulated_server
 from tests.support.toy import SERVERS
 
-pytestmark = [needs_injector, needs_root, pytest.mark.slow, pytest.mark.alone]
+pytestmark = [needs_injector, needs_root, pytest.mark.alone]
 with_ray = pytest.mark.usefixtures("ray")
 BY_RAY = ("--ray", RAY_ADDRESS)
 COLLECTOR = "ray::SpecprofNode"

@@ -290,10 +290,11 @@ def test_an_adapters_signature_finds_its_server_on_a_node(path):
     assert specprof.load(path).facts.engine == "toy"
 
 
-def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
-    class Rank:
-        rank = 0
+class Rank:
+    rank = 0
 
+
+def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
     counting, first, second, counts = ReplicaCounts(), Rank(), Rank(), Step().counts(0, 0)
     steps = [counts._replace(key=key, at_ns=key * 5 * MS) for key in range(12_000)]
     for link, own in ((first, steps[:6000]), (second, steps)):
@@ -308,10 +309,6 @@ def test_a_long_backlog_of_counts_is_taken_whole_and_other_ranks_hold_few():
 @pytest.mark.parametrize("arrived", range(13))
 def test_a_rank_that_takes_over_while_it_lags_counts_each_step_once(arrived, skew_ms):
     """The same request comes three times, so each step has two others like it."""
-
-    class Rank:
-        rank = 0
-
     counting, lost, other, counts = ReplicaCounts(), Rank(), Rank(), Step().counts(0, 0)
     steps = [counts._replace(key=at % 4, at_ns=(1 + at) * 20 * MS) for at in range(12)]
     theirs = [each._replace(at_ns=each.at_ns + skew_ms * MS) for each in steps]

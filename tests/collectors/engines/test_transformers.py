@@ -158,7 +158,6 @@ def test_a_batched_generate_is_left_out_and_said_so(planted, path):
     assert "left out" in report["notices"][0]
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_one_server_is_never_mistaken_for_another(planted, path):
     # Both have this process as their parent, and neither names its rendezvous.
@@ -181,7 +180,6 @@ def test_one_server_is_never_mistaken_for_another(planted, path):
     assert os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_compiling_under_the_probe_works_and_compiled_code_is_not_hooked(tmp_path):
     with planted_server(1) as server:
@@ -198,7 +196,6 @@ def test_compiling_under_the_probe_works_and_compiled_code_is_not_hooked(tmp_pat
     assert "torch.compile" in report["not_measured"]["verify"]
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_with_models_on_several_devices_counts_are_exact_and_phase_times_are_absent(path):
     with planted_server(1, "--claim-cuda") as server, cli.attached(server.pids[0], path):

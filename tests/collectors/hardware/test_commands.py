@@ -19,7 +19,6 @@ def adapter(tmp_path):
 
 
 @needs_injector
-@pytest.mark.slow
 @pytest.mark.alone
 def test_a_narrow_link_of_the_servers_gpu_is_a_finding(adapter, tmp_path, path):
     environment = stub_environment(build_stub(tmp_path), "narrow")

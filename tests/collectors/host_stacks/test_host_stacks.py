@@ -122,7 +122,6 @@ def test_a_missing_py_spy_says_how_to_get_it(monkeypatch, tmp_path):
         py_spy.find_py_spy()
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize("version", EVERY_PYTHON)
@@ -142,7 +141,6 @@ with running_py_spy(int(sys.argv[1]), 1) as spy:
     assert set(calls) == {"process_vm_readv"}
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
     def has_samples():
@@ -164,7 +162,6 @@ def test_a_worker_that_waits_for_its_scheduler_names_the_schedulers_function():
     assert "acquire_read" not in str(fact)
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 def test_transformers_names_a_slow_stop_check_and_not_the_slower_forward_pass(planted, path):
     delays_ms = {"host": 20, "verify": 30, "draft": 10}

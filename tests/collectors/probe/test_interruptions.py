@@ -177,7 +177,6 @@ def test_the_door_hands_it_on_and_still_lets_the_probe_in(server, monkeypatch):
             probed.wait_for(State.RECORDING)
 
 
-@pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.parametrize("name", ["_prepare_profiler", "_enable_profiler", "_disable_profiler"])
 def test_a_burst_that_is_interrupted_leaves_torchs_profiler_off(monkeypatch, name):
