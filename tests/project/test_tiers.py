@@ -54,7 +54,8 @@ def test_each_tier_adds_to_the_one_before(tmp_path, options, count):
 
 @pytest.mark.slow
 def test_a_test_that_runs_alone_waits_for_all_others(tmp_path):
-    assert "5 passed" in run_pytest(tmp_path, SIDE_BY_SIDE, "-n", "3", "--dist", "loadgroup")
+    options = ("--engines", "-n", "3", "--dist", "loadgroup")
+    assert "5 passed" in run_pytest(tmp_path, SIDE_BY_SIDE, *options)
 
 
 def test_a_test_without_the_marker_cannot_start_a_process():
