@@ -5,40 +5,18 @@ the same figure for an equally long time without specprof.
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.cost_support import AS_INSTALLED, SPECPROF, recording, show, started
+from benchmarks.support.commands import AS_INSTALLED, SPECPROF, recording
+from benchmarks.support.results import show
+from benchmarks.support.servers import running_ranks
 
-STEPS_PER_S = 200
-SETTLING_S = 0.5
 HELP_RUNS = 15
-
-
-@contextmanager
-def running_ranks(count, batch, collectives=0, python=sys.executable):
-    """Gives rank 0, once every rank takes steps."""
-    arrivals, *releases = pipes = [os.pipe() for _ in range(1 + count)]
-    with ExitStack() as stack:
-        ranks = []
-        for pipe in pipes:  # open until the last rank has gone, so that none sees a broken one
-            for fd in pipe:
-                stack.callback(os.close, fd)
-        for rank in range(count):
-            fds = [arrivals[rank > 0], *(release[rank == 0] for release in releases)]
-            arguments = (rank, batch, STEPS_PER_S, collectives, *fds)
-            options = {"title": f"sglang::scheduler_TP{rank}", "python": python, "pinned": False}
-            server = started("benchmarks.ranks_server", *arguments, pass_fds=fds, **options)
-            ranks.append(stack.enter_context(server))
-        ranks[0].ask()
-        time.sleep(SETTLING_S)
-        yield ranks[0]
 
 
 def one_round(path, options):

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 import specprof
-from benchmarks.cost_support import show
+from benchmarks.support.results import show
 from specprof.collectors.processes import cpu_time_s
 from tests.support.continuous import assert_every_traced_step_is_as_planted, serving
 from tests.support.simulated import simulated_server

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cost_support import show, started
+from benchmarks.support.results import show
+from benchmarks.support.servers import started
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server, find_server
 from specprof.collectors.inject.payload import Adapter, adapter_source
@@ -85,7 +86,7 @@ def show_times(label, server, load, folder):
 
 
 def on_stand_in(label, folder, **command):
-    with started("benchmarks.cost_server", "inline") as loop:
+    with started("benchmarks.servers.timed_steps", "inline") as loop:
         loop.ask(steps=1)
         server = Server("vllm", [psutil.Process(loop.pid)])
         show_times(label, server, lambda batch: loop.ask(batch=batch, **command), folder)

@@ -12,7 +12,8 @@ import sys
 import time
 from contextlib import ExitStack
 
-from benchmarks.cost_support import SERVER_CORE, leave_server_core, shift, show
+from benchmarks.support.results import shift, show
+from benchmarks.support.servers import SERVER_CORE, leave_server_core
 from specprof.collectors.host_stacks.extension import ROUND_S
 from specprof.collectors.host_stacks.py_spy import running_py_spy
 from tests.support.toy import Toy

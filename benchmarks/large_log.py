@@ -10,18 +10,16 @@ log a request, and no two of those are alike.
 from __future__ import annotations
 
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 
 import click
+
+from benchmarks.support.commands import measured
 
 START = datetime(2026, 1, 1)
 Lines = Iterator[tuple[str, int]]  # with the tokens that they say were accepted
@@ -151,21 +149,13 @@ def write_log(path: Path, kind: str, size_bytes: float) -> int:
 def main(kinds: tuple[str, ...], gigabytes: float, folder: str | None) -> None:
     for kind in kinds or KINDS:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            log, report = Path(scratch, "server.log"), Path(scratch, "report.json")
+            log = Path(scratch, "server.log")
             accepted = write_log(log, kind, gigabytes * 1e9)
-            started_s = time.perf_counter()
-            with report.open("w") as output:
-                command = [sys.executable, "-m", "specprof", "report", str(log), "--json"]
-                child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-                _, child.returncode, usage = os.wait4(child.pid, 0)
-            elapsed_s = time.perf_counter() - started_s
-            result = json.loads(report.read_text())
+            run = measured("report", log, "--json")
+        result = json.loads(run.output)
         if (result["counts"]["accepted"] or 0) != accepted or len(result["runs"]) != 1:
             raise click.ClickException(f"{kind}: the report did not count the whole log as one run")
-        print(
-            f"{kind}, {gigabytes:g} GB: {elapsed_s:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s "
-            f"of CPU) and {usage.ru_maxrss * 1024 / 1e6:.0f} MB of memory"
-        )
+        print(f"{kind}, {gigabytes:g} GB: {run}")
 
 
 if __name__ == "__main__":

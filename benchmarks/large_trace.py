@@ -9,14 +9,12 @@ must be kept, and one in eight is an all-reduce.
 from __future__ import annotations
 
 import json
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import click
+
+from benchmarks.support.commands import measured
 
 KERNELS_A_STEP = 1024
 STEP_US = 12_000
@@ -58,17 +56,10 @@ def main(gigabytes: float, folder: str | None) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch, "trace.json")
         kernels = write_trace(path, gigabytes * 1e9)
-        started_s = time.perf_counter()
-        output = subprocess.check_output(
-            [sys.executable, "-m", "specprof", "report", path, "--json"]
-        )
-        elapsed_s = time.perf_counter() - started_s
-    if json.loads(output)["kernels"]["ranks"][0]["kernels"] != kernels:
+        run = measured("report", path, "--json")
+    if json.loads(run.output)["kernels"]["ranks"][0]["kernels"] != kernels:
         raise click.ClickException("the report did not count every kernel")
-    peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
-    print(
-        f"{gigabytes:g} GB, {kernels:,} kernels: {elapsed_s:.0f} s and {peak_mb:.0f} MB of memory"
-    )
+    print(f"{gigabytes:g} GB, {kernels:,} kernels: {run}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cost_support import show
 from benchmarks.long_recording import (
     FACTS,
     REAL_STEPS,
@@ -25,6 +24,7 @@ from benchmarks.long_recording import (
     assembled_blocks,
     later,
 )
+from benchmarks.support.results import show
 from specprof.analysis.references import References
 from specprof.commands.options import DEFAULT_WINDOW_S
 from specprof.model.state import State

@@ -7,8 +7,6 @@ usage: [MINUTES]
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.support.commands import measured
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.messages import COLLECTIVE
 from specprof.model.facts import Facts
@@ -95,14 +94,8 @@ def write(step_counts):
 
 def measure(*arguments):
     """The command's CPU time and peak memory, and its output."""
-    with tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-m", "specprof", *arguments]
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        assert process.returncode == 0, arguments
-        output.seek(0)
-        cpu_s = round(usage.ru_utime + usage.ru_stime, 1)
-        return {"cpu_s": cpu_s, "mb": usage.ru_maxrss * 1024 // 10**6}, output.read()
+    run = measured(*arguments)
+    return {"cpu_s": round(run.cpu_s, 1), "mb": int(run.peak_mb)}, run.output
 
 
 def costs(path, steps):

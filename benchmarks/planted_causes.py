@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.steered import steered_server
+from benchmarks.support.servers import steered_server
 from specprof.analysis.predict.what_if import CAUSES
 from tests.support import cli
 

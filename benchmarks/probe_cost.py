@@ -9,8 +9,9 @@ import sys
 from collections import defaultdict
 from contextlib import ExitStack
 
-from benchmarks.cost_server import WARM_UP_STEPS
-from benchmarks.cost_support import leave_server_core, shift, show, started
+from benchmarks.servers.timed_steps import WARM_UP_STEPS
+from benchmarks.support.results import shift, show
+from benchmarks.support.servers import leave_server_core, started
 from specprof.collectors.inject.payload import adapter_source
 from specprof.model.state import State
 from tests.support.toy import Probed
@@ -48,7 +49,7 @@ def measure(engine, arguments, commands, options):
         with ExitStack() as stack:
             server, control = (
                 stack.enter_context(
-                    started("benchmarks.cost_server", *arguments, python=options.python)
+                    started("benchmarks.servers.timed_steps", *arguments, python=options.python)
                 )
                 for _ in range(2)
             )

@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 
 import specprof
-from benchmarks.attach_cost import running_ranks
-from benchmarks.cost_support import recording, show
+from benchmarks.support.commands import recording
+from benchmarks.support.results import show
+from benchmarks.support.servers import running_ranks
 from specprof.collectors.processes import cpu_time_s
 
 RANKS, BATCH = 8, 64

@@ -8,16 +8,13 @@ The text is the standard library's source. Nearly all of it is completion, which
 from __future__ import annotations
 
 import json
-import os
-import subprocess
-import sys
 import sysconfig
 import tempfile
-import time
 from pathlib import Path
 
 import click
 
+from benchmarks.support.commands import measured
 from specprof.collectors.traffic.tokenizer import load_tokenizer
 
 TARGET_S_PER_TOKEN = 10 / 1e6
@@ -57,24 +54,14 @@ def main(tokens: int, tokenizer: str) -> None:
         "one phrase repeated": [{"prompt": "Go on.", "completion": " and on" * (tokens // 2)}],
     }
     for name, lines in cases.items():
-        with tempfile.NamedTemporaryFile("w") as traffic, tempfile.TemporaryFile() as output:
+        with tempfile.NamedTemporaryFile("w") as traffic:
             traffic.writelines(f"{json.dumps(line)}\n" for line in lines)
             traffic.flush()
-            words = ["specprof", "replay", traffic.name, "--tokenizer", tokenizer, "--json"]
-            started_s = time.perf_counter()
-            child = subprocess.Popen([sys.executable, "-m", *words], stdout=output)
-            _, status, usage = os.wait4(child.pid, 0)
-            elapsed_s = time.perf_counter() - started_s
-            if status:
-                raise click.ClickException(f"replay failed on {name}")
-            output.seek(0)
-            replay = json.load(output)
+            run = measured("replay", traffic.name, "--tokenizer", tokenizer, "--json")
+        replay = json.loads(run.output)
         count = replay["prompt_tokens"] + replay["completion_tokens"]
-        print(
-            f"{name}: {replay['requests']:,} requests, {count:,} tokens: {elapsed_s:.1f} s "
-            f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1000:.0f} MB"
-        )
-        if elapsed_s > TARGET_S_PER_TOKEN * max(count, 1e6):
+        print(f"{name}: {replay['requests']:,} requests, {count:,} tokens: {run}")
+        if run.elapsed_s > TARGET_S_PER_TOKEN * max(count, 1e6):
             slow.append(name)
     if slow:
         raise click.ClickException(f"over the target: {', '.join(slow)}")

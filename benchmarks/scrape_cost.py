@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 import specprof
-from benchmarks.attach_cost import running_ranks
 from benchmarks.recorder_cost import BATCH, RANKS, WARM_UP_S
+from benchmarks.support.servers import running_ranks
 from specprof.collectors.processes import cpu_time_s
 from tests.support import cli
 from tests.support.prometheus import get, url_of

@@ -16,8 +16,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import specprof
-from benchmarks.cost_server import WARM_UP_STEPS
-from benchmarks.cost_support import leave_server_core, recording, shift, show, started
+from benchmarks.servers.timed_steps import WARM_UP_STEPS
+from benchmarks.support.commands import recording
+from benchmarks.support.results import shift, show
+from benchmarks.support.servers import leave_server_core, started
 from specprof.collectors.host_stacks.py_spy import find_py_spy
 
 STEP_US, STEPS = 5000, 4
@@ -81,7 +83,7 @@ def run(folder, options):
         servers = {}
         for name in ("none", "specprof", *OTHERS):
             title = "sglang::scheduler" if name == "specprof" else "server"
-            server = started("benchmarks.cost_server", "eagle-v2", "--model", title=title)
+            server = started("benchmarks.servers.timed_steps", "eagle-v2", "--model", title=title)
             servers[name] = stack.enter_context(server)
         race, path = Race(servers), folder / "x.specprof"
         race.take_turns("before", options.turns)

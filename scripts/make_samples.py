@@ -17,7 +17,7 @@ from specprof.samples.traffic import send
 from tests.support import cli
 
 ROOT = Path(__file__).parents[1]
-SERVER = [sys.executable, str(ROOT / "benchmarks/steered_server.py")]
+SERVER = [sys.executable, str(ROOT / "benchmarks/servers/steered.py")]
 PROMPTS, TOKENS, PAGE_BYTES = ("one", "two", "three", "four", "five"), 96, 1024
 PLAIN_TOKENS = 12  # steps without a draft, from which a baseline is estimated
 VERIFY_MS = 80

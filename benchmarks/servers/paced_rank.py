@@ -1,7 +1,7 @@
 """One rank of a stand-in SGLang under steady traffic. The ranks meet in every forward pass.
 
 Rank 0 keeps the pace, as a GPU would. For each line that it reads, it reports the steps since the
-last. usage: ranks_server.py RANK BATCH STEPS_PER_S COLLECTIVES ARRIVALS_FD RELEASE_FD...
+last. usage: paced_rank.py RANK BATCH STEPS_PER_S COLLECTIVES ARRIVALS_FD RELEASE_FD...
 """
 
 import json
@@ -10,7 +10,7 @@ import select
 import sys
 import time
 
-from benchmarks import cost_loops
+from benchmarks.servers import decode_loops
 
 STEPS_A_REQUEST = 200
 
@@ -21,10 +21,10 @@ class Rank:
         self._rank, self._batch, self._period_s = rank, batch, 1 / steps_per_s
         self._arrivals, self._releases = arrivals, releases
         self._due_s, self._late_s = time.monotonic(), []
-        cost_loops.stand_in_for_dynamo()
-        all_reduce = cost_loops.stand_in_for_process_group(rank, len(releases))["engine"]
+        decode_loops.stand_in_for_dynamo()
+        all_reduce = decode_loops.stand_in_for_process_group(rank, len(releases))["engine"]
         self._all_reduces = [all_reduce] * collectives
-        self.loop = cost_loops.SglangLoop(self._forward, "cpu")
+        self.loop = decode_loops.SglangLoop(self._forward, "cpu")
 
     def serve_batch(self):
         self.loop.admit(self._batch)

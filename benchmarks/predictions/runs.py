@@ -1,10 +1,10 @@
-"""The real servers behind predictions.py. Those of one engine take turns, round after round."""
+"""The real servers that try each change. Those of one engine take turns, round after round."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from benchmarks.steered import steered_server
+from benchmarks.support.servers import steered_server
 from specprof.samples import DEFAULT_MODEL
 from specprof.samples.traffic import COPY_PROMPTS, OPEN_PROMPTS
 from tests.rigs.base import post

@@ -1,6 +1,6 @@
 """A server for the cost benchmarks. For each JSON line, it times a run of decode steps.
 
-usage: cost_server.py WORKER_OR_RUNNER [--gpu] [--ranks N] [--model]
+usage: timed_steps.py WORKER_OR_RUNNER [--gpu] [--ranks N] [--model]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from benchmarks import cost_loops
+from benchmarks.servers import decode_loops
 
 WARM_UP_STEPS = 2
 MOST_LAYERS, WIDTH = 160, 128
@@ -71,13 +71,13 @@ class Server:
     def __init__(self, options):
         self._calls, self._forward = [], eager_model() if options.model else None
         if not options.model:
-            cost_loops.stand_in_for_dynamo()
+            decode_loops.stand_in_for_dynamo()
         if options.ranks > 1:
-            self._all_reduces = cost_loops.stand_in_for_process_group(0, options.ranks)
+            self._all_reduces = decode_loops.stand_in_for_process_group(0, options.ranks)
         if options.gpu:
-            cost_loops.stand_in_for_cuda()
+            decode_loops.stand_in_for_cuda()
         is_vllm = options.kind in ("inline", "graphs")
-        loop = cost_loops.VllmLoop if is_vllm else cost_loops.SglangLoop
+        loop = decode_loops.VllmLoop if is_vllm else decode_loops.SglangLoop
         self.loop = loop(self._work, "cuda" if options.gpu else "cpu")
 
     def take_command(self):
@@ -99,7 +99,7 @@ class Server:
         with traced_by(tool):
             for _ in range(WARM_UP_STEPS):
                 self.loop.step()
-            cost_loops.cuda_calls.clear()
+            decode_loops.cuda_calls.clear()
             start_ns, cpu_start_ns = time.perf_counter_ns(), time.thread_time_ns()
             for _ in range(steps):
                 self.loop.step()
@@ -107,7 +107,7 @@ class Server:
                 time.thread_time_ns() - cpu_start_ns,
                 time.perf_counter_ns() - start_ns,
             )
-        cuda_calls = {name: calls / steps for name, calls in cost_loops.cuda_calls.items()}
+        cuda_calls = {name: calls / steps for name, calls in decode_loops.cuda_calls.items()}
         self.loop.rest()
         return {"cpu_us": cpu_ns / steps / 1000, "wall_us": wall_ns / steps / 1000, **cuda_calls}
 

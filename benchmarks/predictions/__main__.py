@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import harmonic_mean, median, stdev
 from typing import NamedTuple
 
-from benchmarks import prediction_runs as runs
+from benchmarks.predictions import runs
 from tests.support import cli
 
 MEDIAN_TARGET, WORST_TARGET = 0.05, 0.15

@@ -5,7 +5,7 @@ A request has a `prompt` and `tokens`, and may have:
   k          the draft length
   hit_rate   an oracle's chance at each position, down to the depth `reach`
   delays_ms  draft, position (of a draft), verify, token (of a forward pass), link, rankN, host
-usage: steered_server.py [MODEL]    Without one, the model is a tiny random Llama.
+usage: steered.py [MODEL]    Without one, the model is a tiny random Llama.
 """
 
 import functools
@@ -21,7 +21,7 @@ import torch.distributed as dist
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from transformers.generation import candidate_generator as drafters
 
-sample = runpy.run_path(str(Path(__file__).parents[1] / "samples/server.py"))
+sample = runpy.run_path(str(Path(__file__).parents[2] / "samples/server.py"))
 GOLDEN = 0.6180339887  # its multiples cover 0 to 1 evenly, so a short run has the stated rate
 now = {"draws": itertools.count()}
 answers = {}

@@ -1,6 +1,6 @@
 """How soon a key shows, and what a refresh costs after a minute and after an hour.
 
-The load is that of dashboard_server.py. Keys go to the real dashboard in a pseudo-terminal of
+The load is that of server.py. Keys go to the real dashboard in a pseudo-terminal of
 160x48 while it records and analyses. usage: [keys | refresh]
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import specprof
-from benchmarks.dashboard_server import ANALYSER, STEPS_PER_S, write_history
+from benchmarks.dashboard.server import ANALYSER, STEPS_PER_S, write_history
 from specprof.recording.writer import Writer
 from specprof.session.dashboard import RecordingFeed
 from tests.support.terminal import in_terminal
@@ -60,7 +60,7 @@ def shown_after_ms(terminal, key, phrase):
 
 def time_keys(folder):
     path, pause = Path(folder, "live.specprof"), random.Random(0).uniform
-    command = (sys.executable, "-m", "benchmarks.dashboard_server")
+    command = (sys.executable, "-m", "benchmarks.dashboard.server")
     with in_terminal(path, size=(160, 48), command=command, COLORTERM="truecolor") as terminal:
         terminal.wait_for("step budget")
         first_steps, began = len(specprof.load(path).steps), time.monotonic()

@@ -1,0 +1,1 @@
+"""The dashboard's benchmark, and the synthetic server that feeds it."""

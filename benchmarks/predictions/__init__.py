@@ -1,0 +1,1 @@
+"""The what-ifs' benchmark, and the real servers that it records."""

@@ -1,0 +1,1 @@
+"""The programs that the benchmarks start and attach to."""

@@ -1,0 +1,25 @@
+"""Comparing timings, and printing a figure against its target."""
+
+import random
+import statistics
+
+RESAMPLES = 1000
+
+
+def shift(values, baseline):
+    """How far the median has moved from the baseline's, and half of that figure's 95% interval."""
+    chance = random.Random(0)
+
+    def resampled(sample):
+        return statistics.median(chance.choices(sample, k=len(sample)))
+
+    shifts = [resampled(values) - resampled(baseline) for _ in range(RESAMPLES)]
+    low, *_, high = statistics.quantiles(shifts, n=40)
+    return statistics.median(values) - statistics.median(baseline), (high - low) / 2
+
+
+def show(what, value, unit="", at_most=None, give_or_take=None):
+    line = f"{what}: {value:.2f}{'' if give_or_take is None else f' ± {give_or_take:.2f}'} {unit}"
+    if at_most is not None:
+        line += f" (target {at_most:.3g}: {'met' if value <= at_most else 'MISSED'})"
+    print(line.rstrip(), flush=True)
