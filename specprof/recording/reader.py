@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from specprof.model.tables import Columns, Rows, chosen, joined
+from specprof.model.tables import Rows, joined
 from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.snapshot import Snapshot, unfinished_notice
 from specprof.recording.stores import Place, snapshot_of
@@ -142,13 +143,7 @@ class Recording:
 
     def _read_windows(self, snapshot: Snapshot, last: int | None) -> list[pd.DataFrame]:
         first = 0 if last is None else max(snapshot.newest_step("windows") + 1 - last, 0)
-        frames = []
-        for table in WINDOW_TABLES:
-            columns = self._read_columns(snapshot, table, first, None)
-            keep = columns["window"] >= first
-            series = {name: _series(name, values[keep], True) for name, values in columns.items()}
-            frames.append(pd.DataFrame(series, copy=False))
-        return frames
+        return [self._read(snapshot, table, range(first, sys.maxsize)) for table in WINDOW_TABLES]
 
     def _read_later(self, table: str, only: range | None = None) -> pd.DataFrame:
         with closing(snapshot_of(self.place)) as snapshot:
@@ -161,27 +156,20 @@ class Recording:
             stop_step = None
             if not self.facts.has_continuous_kernels:  # whole, with rows outside every step
                 first_step = ABSENT
-        columns = self._read_columns(snapshot, table, max(first_step, 0), stop_step)
-        steps = columns["step"]
-        keep = steps >= first_step
-        if self._last_step is not None:
-            keep &= steps <= self._last_step
-        rows = np.flatnonzero(keep)
-        rows = rows[np.argsort(steps[rows], kind="stable")]
-        series = {name: _series(name, columns.pop(name)[rows]) for name in TABLES[table]}
-        return pd.DataFrame(series, copy=False)
-
-    def _read_columns(
-        self, snapshot: Snapshot, table: str, first_step: int, stop_step: int | None
-    ) -> Columns:
-        columns = joined(table, list(snapshot.batches(table, first_step, stop_step)))
+        columns = joined(table, list(snapshot.batches(table, max(first_step, 0), stop_step)))
         self.damaged |= snapshot.damaged
+        steps = columns[TABLES[table][0]]  # or the numbers of windows
         if table in KEYED_TABLES:  # a join would multiply rows that are there twice
-            keys = columns[TABLES[table][0]]
-            firsts = np.unique(keys, return_index=True)[1]
-            if len(firsts) < len(keys):
-                self.damaged, columns = True, chosen(columns, firsts)
-        return columns
+            rows = np.unique(steps, return_index=True)[1]
+            self.damaged |= len(rows) < len(steps)
+        else:
+            rows = np.argsort(steps, kind="stable")
+        keep = steps >= first_step
+        if self._last_step is not None and table not in WINDOW_TABLES:
+            keep &= steps <= self._last_step
+        rows = rows[keep[rows]]
+        series = {name: _series(table, name, columns.pop(name)[rows]) for name in TABLES[table]}
+        return pd.DataFrame(series, copy=False)
 
 
 def length_of(recording: Recording) -> tuple[int, int]:
@@ -222,12 +210,12 @@ def _count(numbers: pd.Series) -> int:
     return int(numbers.max()) + 1 if len(numbers) else 0
 
 
-def _series(name: str, values: Rows, is_nullable: bool = False) -> Any:
+def _series(table: str, name: str, values: Rows) -> Any:
     if name in ENUM_COLUMNS:
         labels = pd.Index([member.name.lower() for member in ENUM_COLUMNS[name]])
         codes: Any = np.where((values >= 0) & (values < len(labels)), values, -1)
         return pd.Categorical.from_codes(codes, labels)
-    is_nullable |= name in NULLABLE_COLUMNS
+    is_nullable = table in WINDOW_TABLES or name in NULLABLE_COLUMNS
     if is_nullable or (name in RARELY_ABSENT_COLUMNS and ABSENT in values):
         return pd.arrays.IntegerArray(values, values == ABSENT)
     return values
