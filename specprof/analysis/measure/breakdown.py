@@ -74,8 +74,8 @@ def break_down(seen: Observations, baseline: Baseline | Absent) -> Breakdown | A
         by_batch=_in_octaves(rows, rows["step"].map(steps["batch"]), 2, lowest=1),
         by_progress=_in_octaves(rows, rows["generated_tokens"], FIRST_TOKENS) or untold,
         by_period=[
-            bucket(own, int(str(low)), min(int(str(low)) + period_steps - 1, last))
-            for low, own in rows.groupby(lows)
+            bucket(rows[lows == low], low, min(low + period_steps - 1, last))
+            for low in sorted(lows.unique().tolist())
         ],
         by_request=_by_request(rows, baseline),
     )
