@@ -139,8 +139,9 @@ def analyse(
     if seen.source.has_single_steps:  # means cannot show what one more token costs
         cost = step_cost(seen, budget, against, plain)
     lengths = by_draft_length(cost, seen, budget, acceptance)
+    plain_seen = plain if isinstance(plain, Observations) else None
     measurements = Measurements(
-        seen, plain, acceptance, budget, against, good, launch_bound, lengths
+        seen, plain_seen, acceptance, budget, against, good, launch_bound, lengths
     )
     what_if = price_causes(measurements)
 

@@ -51,7 +51,7 @@ class WhatIf:
 @dataclass(frozen=True)
 class Measurements:
     seen: Observations
-    plain: Observations | float | None  # what the baseline was made from
+    plain_seen: Observations | None  # the baseline's own recording, if it has one
     acceptance: Acceptance
     budget: Budget
     baseline: Baseline | Absent
@@ -64,8 +64,9 @@ class Measurements:
         return self.seen.timed
 
     @property
-    def plain_seen(self) -> Observations | None:
-        return self.plain if isinstance(self.plain, Observations) else None
+    def least_depth(self) -> int:
+        """The draft's depth if that is stated, or what the acceptance shows of it, or 0."""
+        return self.acceptance.draft_depth or self.seen.counts.least_depth or 0
 
     @property
     def step_ms(self) -> float:

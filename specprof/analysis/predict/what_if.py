@@ -56,14 +56,14 @@ def _price(cause: str, m: Measurements) -> WhatIf | Absent:
 def _proposer_by_counts(m: Measurements) -> WhatIf | Absent:
     """As if the step time stayed the same."""
     acceptance = m.acceptance
-    today, depth = acceptance.tokens_per_step, acceptance.draft_depth or m.seen.counts.least_depth
+    today, depth = acceptance.tokens_per_step, m.least_depth
     if not acceptance.is_measured:
         return Absent(Why.NEEDS_COUNTS())
     if isinstance(today, Absent) and isinstance(acceptance.accept_length, Known):
         today = acceptance.accept_length.bounded(Bound.AT_MOST)  # steps without a draft lower it
     elif isinstance(today, Absent) and acceptance.drafted.value:
         return Absent(Why.NEEDS_DRAFTS_OR_STEPS())
-    if isinstance(today, Absent) or depth is None or today.value <= 0:
+    if isinstance(today, Absent) or not depth or today.value <= 0:
         return Absent(Why.NO_DRAFT())
     positions = min(depth, GOOD_DRAFTER_POSITIONS)
     good = sum(m.references.acceptance**position for position in range(positions + 1))

@@ -13,12 +13,7 @@ import numpy as np
 
 from specprof.analysis.arrays import floats
 from specprof.analysis.observe.timed import NS_PER_MS, NS_PER_US
-from specprof.analysis.predict.what_if import (
-    GOOD_DRAFTER_POSITIONS,
-    best_draft_length,
-    excess_transfer_ns,
-    fused_work_ns,
-)
+from specprof.analysis.predict.what_if import best_draft_length, excess_transfer_ns, fused_work_ns
 from specprof.analysis.report import Report
 from specprof.model.figure import (
     OPPOSITE,
@@ -66,41 +61,42 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Scenarios:
+    report: Report
     knobs: dict[str, Knob | Absent]
-    tokens_per_s: Figure
-    tokens_per_step: Figure
-    step_ms: Figure
-    accept_length: Figure  # stands in for absent tokens per step, which it bounds
-    depth: int | None
     lengths: dict[int, Length]
     drafted_step: float  # what a step with a draft costs, as a multiple of the mean step
     link_savings: dict[float, float]  # by latency, as shares of the step
-    link_bound: Bound | None  # of the gain from each
-    acceptance_bound: Bound | None
+
+    @property
+    def tokens_per_s(self) -> Figure:
+        return self.report.budget.tokens_per_s
 
     def predict(self, settings: dict[str, float]) -> Prediction:
         """`settings` has one of its `values` for each knob that is not as it is today."""
+        report, todays_depth = self.report, self.report.measurements.least_depth
+        tokens_per_step, step_ms = report.acceptance.tokens_per_step, report.budget.step_ms
         if not settings:
-            today = (f for f in (self.tokens_per_s, self.tokens_per_step) if isinstance(f, Known))
-            gain = derived(1.0, *today)
-            return Prediction(gain, self.tokens_per_s, self.tokens_per_step, self.step_ms, ())
+            today = (f for f in (self.tokens_per_s, tokens_per_step) if isinstance(f, Known))
+            return Prediction(derived(1.0, *today), self.tokens_per_s, tokens_per_step, step_ms, ())
         tokens, steps, notes = predicted(1.0), [1.0, 1.0, 1.0], []
-        depth = int(settings.get(DRAFT_LENGTH, self.depth or 0))
+        depth = int(settings.get(DRAFT_LENGTH, todays_depth))
         if DRAFT_LENGTH in settings:
             length = self.lengths[depth]
             tokens, steps = predicted(length.tokens), [length.step, *length.step_range]
-            if depth > (self.depth or 0):
+            if depth > todays_depth:
                 notes.append(Why.LONGER_DRAFT())
                 notes += [] if ACCEPTANCE in settings else [Why.DEEPER_POSITIONS()]
         if ACCEPTANCE in settings:
-            today_tokens = self.tokens_per_step.value or self.accept_length.value or 1.0
-            tokens = predicted(tokens_at(settings[ACCEPTANCE], depth) / today_tokens)
-            tokens = tokens.bounded(self.acceptance_bound)
+            price = report.ranked["proposer"]
+            growth = tokens_at(settings[ACCEPTANCE], depth) / price.basis["todays_tokens"].value
+            tokens = predicted(growth).bounded(price.gain.bound)
             steps = [step * self.drafted_step for step in steps]
         saved = self.link_savings[settings[LINK_LATENCY]] if LINK_LATENCY in settings else 0.0
         # Collectives may or may not grow with the step, so the slower of the two is taken.
         likeliest, low, high = (max(each - saved, each * (1 - saved)) for each in steps)
-        step = predicted(likeliest).bounded(OPPOSITE[self.link_bound] if saved > 0 else None)
+        step = predicted(likeliest)
+        if saved > 0:
+            step = step.bounded(OPPOSITE[report.ranked["interconnect"].gain.bound])
         if saved < 0:
             notes.append(Why.SLOWER_LINK())
         if len(settings) > 1:
@@ -109,8 +105,8 @@ class Scenarios:
         return Prediction(
             gain=gain,
             tokens_per_s=gain * self.tokens_per_s,
-            tokens_per_step=tokens.bounded(None) * self.tokens_per_step,
-            step_ms=step * self.step_ms,
+            tokens_per_step=tokens.bounded(None) * tokens_per_step,
+            step_ms=step * step_ms,
             extrapolations=tuple(notes),
         )
 
@@ -132,30 +128,16 @@ def acceptance_for(tokens_per_step: float, depth: int) -> float:
 
 
 def fit_scenarios(report: Report) -> Scenarios:
-    m, budget, acceptance = report.measurements, report.budget, report.acceptance
+    m, drafted_step = report.measurements, 1.0
+    if "proposer" in report.ranked and report.budget.steps:
+        drafted_step = m.drafted_step_ms[0][0] / m.step_ms
     lengths, (link, savings) = _lengths(report), _link(report)
-    depth = acceptance.draft_depth or report.seen.counts.least_depth
-    proposer, interconnect = (
-        unless_absent(report.what_if[cause]) for cause in ("proposer", "interconnect")
-    )
     knobs = {
         DRAFT_LENGTH: _draft_length(report, lengths),
-        ACCEPTANCE: _acceptance(report, depth),
+        ACCEPTANCE: _acceptance(report),
         LINK_LATENCY: link,
     }
-    return Scenarios(
-        knobs,
-        budget.tokens_per_s,
-        acceptance.tokens_per_step,
-        budget.step_ms,
-        acceptance.accept_length,
-        depth,
-        lengths,
-        drafted_step=m.drafted_step_ms[0][0] / m.step_ms if proposer and budget.steps else 1.0,
-        link_savings=savings,
-        link_bound=interconnect.gain.bound if interconnect else None,
-        acceptance_bound=proposer.gain.bound if proposer else None,
-    )
+    return Scenarios(report, knobs, lengths, drafted_step, savings)
 
 
 def _draft_length(report: Report, lengths: dict[int, Length]) -> Knob | Absent:
@@ -165,15 +147,11 @@ def _draft_length(report: Report, lengths: dict[int, Length]) -> Knob | Absent:
     return Knob(tuple(lengths), measured(rows[-1].k), best_draft_length(rows).k)
 
 
-def _acceptance(report: Report, depth: int | None) -> Knob | Absent:
-    counts, price = report.acceptance, report.what_if["proposer"]
-    tokens = counts.tokens_per_step.value or counts.accept_length.value
+def _acceptance(report: Report) -> Knob | Absent:
+    price, depth = report.what_if["proposer"], report.measurements.least_depth
     if isinstance(price, Absent):
         return price
-    if not tokens or not depth:
-        return Absent(Why.NO_DRAFT())
-    good = report.measurements.references.acceptance
-    good_tokens = tokens_at(good, min(depth, GOOD_DRAFTER_POSITIONS))
+    tokens, good_tokens = price.basis["todays_tokens"].value, price.basis["good_tokens"].value
     like_good, today = acceptance_for(good_tokens, depth), predicted(acceptance_for(tokens, depth))
     values = tuple(sorted({*ACCEPTANCES, like_good}))
     return Knob(values, today, like_good if good_tokens > tokens else None)

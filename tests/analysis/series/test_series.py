@@ -68,16 +68,15 @@ def test_beyond_what_was_seen_it_says_that_it_extrapolates(path):
     # Each position is accepted half as often as the one before.
     steps = accepting(SLOW, 0, 0, 0, 0, 1, 1, 2, 3)
     model = data_of(write_recording(path, steps, method="eagle")).scenarios
+    today_ms = model.predict({}).step_ms.value
     longer = model.predict({DRAFT_LENGTH: 5})
     assert longer.tokens_per_step.value == pytest.approx(2 - 1 / 32)
-    assert longer.step_ms.value >= model.step_ms.value + 2 * 2 / 3  # two more passes of the drafter
+    assert longer.step_ms.value >= today_ms + 2 * 2 / 3  # two more passes of the drafter
     slower = model.predict({LINK_LATENCY: 2000})
-    assert slower.step_ms.value == pytest.approx(
-        model.step_ms.value + 10, abs=0.01
-    )  # ten calls of 1 ms
+    assert slower.step_ms.value == pytest.approx(today_ms + 10, abs=0.01)  # ten calls of 1 ms
     both = model.predict({ACCEPTANCE: 1.0, LINK_LATENCY: 500})
     assert both.tokens_per_step.value == pytest.approx(4, abs=0.01)
-    assert both.step_ms.value == pytest.approx(model.step_ms.value - 5, abs=0.01)
+    assert both.step_ms.value == pytest.approx(today_ms - 5, abs=0.01)
     assert all(then.extrapolations for then in (longer, slower, both))
 
 
