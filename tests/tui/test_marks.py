@@ -106,7 +106,7 @@ def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
         return RankLane(rank, np.arange(3.0), np.array([LAYERS.index(part) for part in parts]))
 
     view = TimelineView(dict.fromkeys(("step", "step_ms", *COUNTS), measured(2)))
-    view.take(Timeline(2, [lane(0, "draft", "verify"), lane(1, UNMEASURED, "verify")]))
+    view.take(Timeline([lane(0, "draft", "verify"), lane(1, UNMEASURED, "verify")]))
     shown = words_of(view.draw(data_of(write_recording(path, [Step()])).report, AREA))
     assert "rank 0 1.00 1.00 0.00 rank 1 - 1.00 1.00" in shown
 

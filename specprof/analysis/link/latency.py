@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.observe.estimates import Estimator
+from specprof.analysis.observe.timed import NS_PER_US
 from specprof.model.facts import Facts
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Reason, Why
 from specprof.records import TABLES, Op, Phase
 
-NS_PER_US = 1000
 MODEL_SETTINGS = ("layers", "hidden_size", "activation_bytes")
 LARGEST_SETTING = 2**20
 

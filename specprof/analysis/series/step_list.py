@@ -38,7 +38,7 @@ class StepList:
 
     def order(self, name: str, is_descending: bool) -> NDArray[np.intp]:
         """Absent values come last either way."""
-        values = self.columns[name].values if name in self.columns else self.numbers
+        values = self.columns[name].values
         return np.argsort(-values if is_descending else values, kind="stable")
 
 

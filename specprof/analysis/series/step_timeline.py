@@ -47,7 +47,6 @@ class RankLane:
 
 @dataclass(frozen=True)
 class Timeline:
-    step: int
     lanes: list[RankLane]
     has_collectives: bool = False
     is_profiled: bool = False  # its collectives are traced kernels
@@ -66,7 +65,7 @@ def step_timeline(recording: Recording, step: int) -> Timeline:
     is_timed = ranks[[f"{name}_ns" for name in PHASES]].notna().any(axis=1)
     ranks = ranks[is_timed & (ranks["step_ns"] > 0)]
     if ranks.empty:
-        return Timeline(step, [])
+        return Timeline([])
     spans, calls = recording.rows("spans", only), matched_calls(recording, only)
     traced = recording.traced_calls[recording.traced_calls["step"] == step]
     is_profiled = calls.empty and not traced.empty
@@ -84,7 +83,7 @@ def step_timeline(recording: Recording, step: int) -> Timeline:
         for row in rows
     ]
     was_traced = bool((recording.traced_sums["step"] == step).any())
-    return Timeline(step, lanes, not calls.empty, is_profiled, has_own_clocks, was_traced)
+    return Timeline(lanes, not calls.empty, is_profiled, has_own_clocks, was_traced)
 
 
 def _lane(row: Any, spans: pd.DataFrame, calls: pd.DataFrame, origin_ns: int) -> RankLane:
