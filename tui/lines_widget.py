@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from rich.segment import Segment
 from rich.style import Style
@@ -25,12 +25,9 @@ class LinesWidget(Widget):
         self._lines: Lines = []
 
     def show(self, lines: Lines) -> None:
-        old, self._lines = self._lines, lines
-        changed = [
-            Region(0, y, self.size.width, 1)
-            for y in range(max(len(old), len(lines)))
-            if y >= min(len(old), len(lines)) or not _are_same(old[y], lines[y])
-        ]
+        pairs = enumerate(zip_longest(self._lines, lines, fillvalue=Text()))
+        changed = [Region(0, y, self.size.width, 1) for y, pair in pairs if not _are_same(*pair)]
+        self._lines = lines
         if changed:
             self.refresh(*changed)
 

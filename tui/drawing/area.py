@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -44,24 +44,24 @@ class Area:
 
     @property
     def inner_width(self) -> int:
-        return self._inner(self.width)
+        return max(self.width - 2 * self.border_rows, 1)
 
     def beside(self, *panels: Panel) -> Lines:
         """Side by side, unless the terminal is too narrow."""
         if len(panels) > 1 and self.width < NARROW_COLUMNS:
             return [line for panel in panels for line in self.beside(panel)]
         edges = [self.width * at // len(panels) for at in range(len(panels) + 1)]
-        widths = [end - start for start, end in pairwise(edges)]
-        bodies = [p.draw(self._inner(width)) for p, width in zip(panels, widths, strict=True)]
+        areas = [replace(self, width=end - start) for start, end in pairwise(edges)]
+        bodies = [panel.draw(area.inner_width) for panel, area in zip(panels, areas, strict=True)]
         height = max(map(len, bodies))
         boxes = [
-            self._box(panel.title, body + [Text()] * (height - len(body)), width)
-            for panel, body, width in zip(panels, bodies, widths, strict=True)
+            area._box(panel.title, body + [Text()] * (height - len(body)))
+            for panel, area, body in zip(panels, areas, bodies, strict=True)
         ]
         return [Text.assemble(*pieces) for pieces in zip(*boxes, strict=True)]
 
     def box(self, title: str, lines: Lines) -> Lines:
-        return self._box(title, lines, self.width) if lines else []
+        return self._box(title, lines) if lines else []
 
     def labelled_box(self, title: str, rows: Iterable[TableRow]) -> Lines:
         """Of a section's rows, each a label and its text."""
@@ -72,11 +72,8 @@ class Area:
         """Outside any box, and in line with what is inside one."""
         return [Text.assemble(" " * self.border_rows, line) for line in lines]
 
-    def _inner(self, width: int) -> int:
-        return max(width - 2 * self.border_rows, 1)
-
-    def _box(self, title: str, lines: Lines, width: int) -> Lines:
-        inner = self._inner(width)
+    def _box(self, title: str, lines: Lines) -> Lines:
+        inner = self.inner_width
         name = Text(title, "bold")
         name.truncate(max(inner - 3, 1), overflow="ellipsis")
         rule = "─" * (inner - name.cell_len - 2)

@@ -73,10 +73,10 @@ def stacked_bar(
     return Text.assemble(*pieces)
 
 
-def columns(
-    series: Slices, width: int, height: int, colour: str, level: float | None = None
-) -> Lines:
+def columns(series: Slices, height: int, colour: str, level: float | None, width: int) -> Lines:
     """From zero. A dashed line marks `level`."""
+    if not series.is_known:
+        return [marks.absent()]
     values = np.nan_to_num(series.at(max(width - AXIS_COLUMNS, 1)).values)
     top = max(float(values.max()), level or 0) or 1
     eighths = np.rint(values / top * height * EIGHTHS).astype(int)
@@ -94,7 +94,7 @@ def columns(
     return _with_axis(rows, top)
 
 
-def stacked_columns(history: History, width: int, height: int, has_colour: bool) -> Lines:
+def stacked_columns(history: History, height: int, has_colour: bool, width: int) -> Lines:
     points = max(width - AXIS_COLUMNS, 1)
     steps_ms = np.nan_to_num(history.step_ms.at(points).values)
     times_ms = with_rest(steps_ms, {p: ms.at(points).values for p, ms in history.parts_ms.items()})

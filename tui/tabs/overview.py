@@ -232,25 +232,17 @@ def _budgets(data: DashboardData, area: Area, rows: int) -> Panel:
     history = data.history
     if not history.step_ms.is_known:
         return over_time(data, rows)
-
-    def draw(width: int) -> Lines:
-        if not history.parts_ms:
-            return charts.columns(history.step_ms, width, rows, GREY)
-        return charts.stacked_columns(history, width, rows, area.has_colour)
-
     budget = data.report.budget
     name = marks.titled("step budget", budget.step_ms, *budget.parts_ms.values())
-    return Panel(f"{name} {charts.over(history)}, in ms", draw)
+    title = f"{name} {charts.over(history)}, in ms"
+    if not history.parts_ms:
+        return Panel(title, partial(charts.columns, history.step_ms, rows, GREY, None))
+    return Panel(title, partial(charts.stacked_columns, history, rows, area.has_colour))
 
 
 def _rates(data: DashboardData, rows: int) -> Panel:
     history, plain = data.history, data.plain_tokens_per_s.value
-
-    def draw(width: int) -> Lines:
-        if not history.tokens_per_s.is_known:
-            return [marks.absent()]
-        return charts.columns(history.tokens_per_s, width, rows, ACCEPTED_COLOUR, plain)
-
+    draw = partial(charts.columns, history.tokens_per_s, rows, ACCEPTED_COLOUR, plain)
     title = f"{marks.titled('tok/s', history.tokens_per_s.whole)} {charts.over(history)}"
     legend = marks.titled("plain", data.plain_tokens_per_s)
     return Panel(f"{title} (╌ {legend})" if plain else title, draw)

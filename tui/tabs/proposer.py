@@ -116,11 +116,10 @@ def over_time(data: DashboardData, rows: int) -> Panel:
         name, series, level = "accept length", history.accept_length, None
 
     def draw(width: int) -> Lines:
-        if not series.is_known:
-            return [marks.absent()]
-        chart = charts.columns(series, width, rows - 1 if level else rows, ACCEPTED_COLOUR, level)
+        if not level:
+            return charts.columns(series, rows, ACCEPTED_COLOUR, level, width)
         legend = Text(f"╌ {marks.titled('break-even', report.break_even)}".rjust(width))
-        return [*chart, legend] if level else chart
+        return [*charts.columns(series, rows - 1, ACCEPTED_COLOUR, level, width), legend]
 
     return Panel(f"{marks.titled(name, series.whole)} {charts.over(history)}", draw)
 

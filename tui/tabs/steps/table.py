@@ -60,21 +60,17 @@ def draw(steps: StepList, rows: NDArray[np.intp], sorted_by: str, arrow: str, ar
     for name in sorted(widths, key=lambda name: -COLUMNS[name].need):
         if sum(widths.values()) + 1 > area.inner_width and name != sorted_by:
             del widths[name]
-    cells = {
-        name: [cell_text(name, steps.columns[name][row]) for row in rows.tolist()]
-        for name in widths
-    }
     heading = Text(" ")
     for name, width in widths.items():
         heading.append(titles[name].rjust(width), "bold")
         if name == sorted_by:
             heading.stylize("underline", len(heading) - len(titles[name]), len(heading))
-    lines = [
-        Text(" " + "".join(cells[name][at].rjust(width) for name, width in widths.items()))
-        for at in range(len(rows))
-    ]
+    lines = []
+    for row in rows.tolist():
+        cells = (cell_text(name, steps.columns[name][row]).rjust(widths[name]) for name in widths)
+        lines.append(Text(" " + "".join(cells)))
     room = area.inner_width - heading.cell_len - 2
-    if room >= FEWEST_BAR_COLUMNS and "step_ms" in cells and steps.has_single_steps:
+    if room >= FEWEST_BAR_COLUMNS and "step_ms" in widths and steps.has_single_steps:
         for line, bar in zip(lines, _bars(steps, rows, room, area.has_colour), strict=True):
             line.append(Text.assemble("  ", bar))
     return [heading, *lines]
