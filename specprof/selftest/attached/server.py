@@ -47,14 +47,12 @@ def synchronised_us(work: Work, repeats: int = 1, rounds: int = 5) -> float:
     return min(one_round() for _ in range(rounds))
 
 
-def cycles_per_us(rounds: int = 5) -> float:
-    return TIMED_CYCLES / synchronised_us(lambda: torch.cuda._sleep(TIMED_CYCLES), rounds=rounds)
-
-
 def spinner() -> Callable[[float], None]:
     """Launches a `spin_kernel` of so many µs."""
-    rate = cycles_per_us(rounds=30)  # an idle GPU takes a moment to raise its clock
-    return lambda length_us: torch.cuda._sleep(round(length_us * rate))
+    # An idle GPU takes a moment to raise its clock, so there are many rounds.
+    timed_us = synchronised_us(lambda: torch.cuda._sleep(TIMED_CYCLES), rounds=30)
+    cycles_per_us = TIMED_CYCLES / timed_us
+    return lambda length_us: torch.cuda._sleep(round(length_us * cycles_per_us))
 
 
 def captured(work: Work) -> Any:
