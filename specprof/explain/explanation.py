@@ -10,12 +10,13 @@ from weakref import WeakKeyDictionary
 
 from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
-from specprof.explain import findings, verdict
+from specprof.explain import findings
 from specprof.explain.advice.case import Setup
 from specprof.explain.advice.choosing import advise
 from specprof.explain.finding import Cause, Finding, PricedCause, Symptom, WhatIfWords
 from specprof.explain.findings.hardware import hardware_findings, topology_findings
 from specprof.explain.notes import notes
+from specprof.explain.verdict import headline_and_details
 from specprof.model.facts import Facts
 from specprof.model.figure import Bound, unless_absent
 
@@ -74,9 +75,10 @@ def _explanation(report: Report) -> Explanation:
         if cause in KNOWN_CAUSES  # a file may name any
     ]
     of_hardware = hardware_findings(report.hardware) if report.hardware else []
+    headline, details = headline_and_details(report, what_if, [each.excuse for each in excuses])
     return Explanation(
-        headline=verdict.headline(report, what_if),
-        details=verdict.details(report, what_if, [each.excuse for each in excuses]),
+        headline=headline,
+        details=details,
         findings=[
             *(_priced(report, name, what_if[name], excuses) for name in report.verdict.worthwhile),
             *(finding for _, finding in sorted(placed, key=itemgetter(0))),

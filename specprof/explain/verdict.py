@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from specprof.analysis.diagnose import HEALTHY, NOTICEABLE_GAIN, PHASE_OF, UNKNOWN, WhyUnknown
 from specprof.analysis.predict.forecast import FEWEST_STEPS
@@ -21,11 +21,28 @@ MOSTLY_PREFILL = 0.5  # of the time
 RECORD_LONGER = "Record for longer while the server has traffic."
 
 
-def headline(report: Report, what_if: Words) -> str:
+def headline_and_details(report: Report, what_if: Words, excuses: list[str]) -> tuple[str, str]:
+    warnings = [f"At start-up {text}." for text in report.facts.server_warnings.values()]
     if report.verdict.why_unknown is WhyUnknown.TOO_FEW_STEPS:
-        why, _ = _too_few_steps(report)
-        return f"The limit is unknown: {why}."
-    sentence = _limit(report, what_if)
+        why, remedy = _too_few_steps(report)
+        acceptance = None if report.source.has_single_steps else _acceptance(report)
+        return f"The limit is unknown: {why}.", _joined(remedy, acceptance, *warnings)
+    why, remedy = _unknown(report, what_if)
+    limit = f"the limit is unknown, because {why}" if why else _limit(report, what_if)
+    return _headline(report, limit), _joined(
+        _break_even(report),
+        _estimated_gains(report, what_if),
+        remedy,
+        *_not_judged(report),
+        *_where_to_look(report),
+        *_hopeless_cures(report),
+        *excuses,
+        *warnings,
+        *_how_well_known(report),
+    )
+
+
+def _headline(report: Report, sentence: str) -> str:
     if not report.acceptance.speculating:
         sentence = f"speculation is off, and {sentence}"
     elif isinstance(report.speedup, Known):
@@ -36,31 +53,6 @@ def headline(report: Report, what_if: Words) -> str:
         share = in_prose(report.prefill_share, ".0%")
         sentence = f"prefill takes {share} of the time; in decode steps, {sentence}"
     return f"{sentence[0].upper()}{sentence[1:]}."
-
-
-def details(report: Report, what_if: Words, excuses: list[str]) -> str:
-    warnings = [f"At start-up {text}." for text in report.facts.server_warnings.values()]
-    if report.verdict.why_unknown is WhyUnknown.TOO_FEW_STEPS:
-        _, remedy = _too_few_steps(report)
-        acceptance = None if report.source.has_single_steps else _acceptance(report)
-        return _joined(remedy, acceptance, *warnings)
-    return _joined(
-        _break_even(report),
-        _estimated_gains(report, what_if),
-        _unknown(report, what_if)[1],
-        _link_not_judged(report),
-        _unknown_collectives(report),
-        _may_be_launch_bound(report),
-        _verifying_not_judged(report),
-        _waited_for(report),
-        _draft_length_left_open(report),
-        _even_a_perfect_drafter(report),
-        _even_a_free_link(report),
-        *excuses,
-        *warnings,
-        _collectives_estimated(report),
-        _speedup_not_measured(report),
-    )
 
 
 def _joined(*sentences: str | None) -> str:
@@ -75,8 +67,6 @@ def _limit(report: Report, what_if: Words) -> str:
     verdict = report.verdict
     if verdict.limit == HEALTHY:
         return "the decode steps are healthy: no priced change would gain 15%"
-    if verdict.limit == UNKNOWN:
-        return f"the limit is unknown, because {_unknown(report, what_if)[0]}"
     names = _listed([what_if[cause].title for cause in verdict.leaders])
     if verdict.is_provisional:
         names += ", at least,"
@@ -172,17 +162,25 @@ def _estimated_gains(report: Report, what_if: Words) -> str | None:
     return f"Estimated gain: {'; '.join(gains)}." if gains else None
 
 
-def _link_not_judged(report: Report) -> str | None:
-    if not report.verdict.leaves_out_collectives:
-        return None
-    what = "Waiting between ranks" if "collectives" in report.seen.timed.measured else "The link"
-    how = as_sentence(report.seen.to_measure_parts)
-    return _joined(f"{what} was not judged, and may matter more.", how)
+def _not_judged(report: Report) -> Iterator[str]:
+    verdict, seen = report.verdict, report.seen
+    if verdict.leaves_out_collectives:
+        what = "Waiting between ranks" if "collectives" in seen.timed.measured else "The link"
+        yield f"{what} was not judged, and may matter more."
+        yield as_sentence(seen.to_measure_parts)
+    if report.budget.has_unknown_collectives:
+        yield _unknown_collectives(report)
+    if (phase := PHASE_OF.get(verdict.limit)) in report.possibly_launch_bound:
+        yield f"The {phase} phase has no full CUDA graph, so may be launch-bound."
+        # The tracing that measures the collectives measures the idle time too.
+        if not verdict.leaves_out_collectives or seen.to_measure_parts is None:
+            yield as_sentence(seen.to_measure_idle)
+    is_unpriced = report.acceptance.speculating and "verify-cost" not in report.ranked
+    if is_unpriced and verdict.limit == HEALTHY:
+        yield "The cost of verifying was not judged."
 
 
-def _unknown_collectives(report: Report) -> str | None:
-    if not report.budget.has_unknown_collectives:
-        return None
+def _unknown_collectives(report: Report) -> str:
     found = "Kernels of no known family may be collectives (the notes name them)"
     if isinstance(report.budget.parts_ms["transfer"], Absent):
         return f"{found}."
@@ -191,63 +189,31 @@ def _unknown_collectives(report: Report) -> str | None:
     return f"{found}, so transfer may be too low, and the link may matter more."
 
 
-def _may_be_launch_bound(report: Report) -> str | None:
-    phase, seen = PHASE_OF.get(report.verdict.limit), report.seen
-    if phase not in report.possibly_launch_bound:
-        return None
-    doubt = f"The {phase} phase has no full CUDA graph, so may be launch-bound."
-    # The tracing that measures the collectives measures the idle time too.
-    is_said = report.verdict.leaves_out_collectives and seen.to_measure_parts is not None
-    return doubt if is_said else _joined(doubt, as_sentence(seen.to_measure_idle))
-
-
-def _verifying_not_judged(report: Report) -> str | None:
-    is_unpriced = report.acceptance.speculating and "verify-cost" not in report.ranked
-    if is_unpriced and report.verdict.limit == HEALTHY:
-        return "The cost of verifying was not judged."
-    return None
-
-
-def _waited_for(report: Report) -> str | None:
+def _where_to_look(report: Report) -> Iterator[str]:
     if report.ranks.waited_for and "rank-skew" in report.verdict.worthwhile:
-        return f"The others wait for {named_late_ranks(*report.ranks.waited_for)}."
-    return None
-
-
-def _draft_length_left_open(report: Report) -> str | None:
+        yield f"The others wait for {named_late_ranks(*report.ranks.waited_for)}."
     price = report.ranked.get("draft-length")
     ends = price.gain.interval if price and price.gain.bound is Bound.AT_LEAST else None
-    if report.verdict.leaders or not ends or ends[1] < WORTHWHILE_GAIN:
-        return None
-    return "The data leave open whether a shorter draft would gain; try one and compare."
+    if not report.verdict.leaders and ends and ends[1] >= WORTHWHILE_GAIN:
+        yield "The data leave open whether a shorter draft would gain; try one and compare."
 
 
-def _even_a_perfect_drafter(report: Report) -> str | None:
-    ceiling = report.ceilings.perfect_drafter
-    if report.verdict.is_losing and isinstance(ceiling, Known) and ceiling.value < 1:
-        return f"Even a perfect drafter would lose ({in_prose(ceiling)}x)."
-    return None
+def _hopeless_cures(report: Report) -> Iterator[str]:
+    """Those with which speculation would still lose."""
+    if not report.verdict.is_losing:
+        return
+    drafter, link = report.ceilings.perfect_drafter, report.ceilings.free_link
+    if isinstance(drafter, Known) and drafter.value < 1:
+        yield f"Even a perfect drafter would lose ({in_prose(drafter)}x)."
+    today = report.speedup.value
+    if today is not None and isinstance(link, Known) and NOTICEABLE_GAIN * today <= link.value < 1:
+        yield f"A free link would not be enough ({in_prose(link)}x)."
 
 
-def _even_a_free_link(report: Report) -> str | None:
-    ceiling, today = report.ceilings.free_link, report.speedup
-    if not (report.verdict.is_losing and isinstance(ceiling, Known) and isinstance(today, Known)):
-        return None
-    if NOTICEABLE_GAIN * today.value <= ceiling.value < 1:
-        return f"A free link would not be enough ({in_prose(ceiling)}x)."
-    return None
-
-
-def _collectives_estimated(report: Report) -> str | None:
-    origin = report.seen.timed.collectives_origin
-    if origin is None:
-        return None
-    is_alone = "rank_wait" in report.verdict.unmeasured_parts
-    parts = "Transfer is" if is_alone else "Transfer and rank wait are"
-    return f"{parts} estimated from {explained(origin)}."
-
-
-def _speedup_not_measured(report: Report) -> str | None:
+def _how_well_known(report: Report) -> Iterator[str]:
+    if origin := report.seen.timed.collectives_origin:
+        is_alone = "rank_wait" in report.verdict.unmeasured_parts
+        parts = "Transfer is" if is_alone else "Transfer and rank wait are"
+        yield f"{parts} estimated from {explained(origin)}."
     if report.acceptance.speculating and isinstance(report.baseline, Absent):
-        return "The speed-up over plain decoding is not measured."
-    return None
+        yield "The speed-up over plain decoding is not measured."
