@@ -14,8 +14,8 @@ from specprof.model.reasons import Reason, Why
 BY_PID = "`specprof attach --pid` times the parts of a step"
 NO_KNOWN_REDUCTION = "no decode step with an all-reduce of a known family"
 
-# Why a figure is absent, and how to get it.
-ABSENT = {
+SENTENCES = {
+    # Why a figure is absent, and how to get it.
     Why.STATED: "{0}",
     Why.SPECULATION_IS_OFF: "speculation is off",
     Why.NO_STEPS: "no decode step was timed; record while the server has traffic",
@@ -136,10 +136,7 @@ ABSENT = {
         "py-spy took too few samples in host time: record for longer, under traffic"
     ),
     Why.NO_LARGE_FUNCTION: "no function has {0:.0%} of py-spy's samples in host time",
-}
-
-# Each completes "estimated from".
-ESTIMATED = {
+    # Origins of estimates. Each completes "estimated from".
     Why.PREDICTED: "a model of the measured steps",
     Why.OPPOSED_BOUNDS: "figures that are only bounds",
     Why.BOTH: "{0} and {1}",
@@ -164,10 +161,7 @@ ESTIMATED = {
     Why.LAST_THAT_FITS: "{0} (the last that fits, of {1})",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
-}
-
-# What qualifies a scenario or a comparison.
-CAUTIONS = {
+    # What qualifies a scenario or a comparison.
     Why.LONGER_DRAFT: "no draft this long was seen; a token costs what it does today",
     Why.DEEPER_POSITIONS: "its further positions are accepted as often as today's last",
     Why.SLOWER_LINK: "no link this slow was seen: every collective is given the same added delay",
@@ -184,8 +178,6 @@ CAUTIONS = {
         "the mean {0} is {1:,.1f} in A and {2:,.1f} in B, which changes step times too"
     ),
 }
-
-SENTENCES = ABSENT | ESTIMATED | CAUTIONS
 
 
 def explained(reason: Reason) -> str:
