@@ -12,7 +12,7 @@ from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen, joined
 from specprof.recording.stream import EVERY_STEP, Stream
 from specprof.reports.chrome_trace import counters, spans
-from specprof.reports.chrome_trace.events import Events, Tracks
+from specprof.reports.chrome_trace.events import Events
 from specprof.reports.chrome_trace.period import Period, TimeRange, find_period
 
 if TYPE_CHECKING:
@@ -73,27 +73,25 @@ def _write(facts: Facts, batches: Iterator[Events], file: TextIO) -> int:
 def _events(
     stream: Stream, steps: range, windows: range, time_range_s: TimeRange | None, advance: Advance
 ) -> Iterator[Events]:
-    if not stream.facts.has_windows:
-        if period := find_period(stream, steps, time_range_s):
-            yield from _step_events(stream, period, Tracks(node_of=stream.facts.node_of), advance)
+    facts, tracks = stream.facts, spans.Tracks(stream.facts)
+    # A burst's clock is not the windows', so a time range cannot select from it.
+    if period := find_period(stream, steps, None if facts.has_windows else time_range_s):
+        yield from _step_events(stream, period, tracks, advance)
+    if not facts.has_windows:
         return
     rows = joined("windows", list(stream.batches("windows", windows)))
     timed = chosen(rows, (rows["at_ns"] >= 0) & (rows["is_total"] != 1))
-    tracks = Tracks(" (a burst, from its own time 0)")
-    # A burst's clock is not the windows', so a time range cannot select from it.
-    if burst := find_period(stream, steps, None):
-        yield from _step_events(stream, burst, tracks, advance)
-    elif not len(timed["at_ns"]):
+    if period is None and not len(timed["at_ns"]):
         raise SpecprofError(
             "this source has totals, but no steps and no times, so there is no timeline to "
             "export. `specprof report` shows the totals; `specprof attach` records steps."
         )
     first_pid = max(tracks.ranks, default=-1) + 1
-    yield from counters.window_counters(timed, time_range_s, first_pid, stream.facts)
+    yield from counters.window_counters(timed, time_range_s, first_pid, facts)
 
 
 def _step_events(
-    stream: Stream, period: Period, tracks: Tracks, advance: Advance
+    stream: Stream, period: Period, tracks: spans.Tracks, advance: Advance
 ) -> Iterator[Events]:
     facts, steps, origin_ns = stream.facts, period.steps, period.origin_ns
     step_count = max(min(steps.stop, stream.newest_step() + 1) - steps.start, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,23 +12,67 @@ import numpy as np
 from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen
 from specprof.records import ABSENT, Clock, KernelClass, Op, Phase, StepKind
-from specprof.reports.chrome_trace.events import (
-    Events,
-    TrackEnds,
-    Tracks,
-    arrow,
-    labels,
-    number,
-    rows_by_time,
-    span,
-    track_name,
-)
+from specprof.reports.chrome_trace.events import Events, arrow, rows_by_time, span, track_name
 
+FIRST_STREAM_TRACK = 2**23  # above every thread id
+MOST_LANES = 32
+LARGEST_DRIFT_NS = 1_000_000
 STEP_COUNTS = ["batch", "context_tokens", "drafted", "accepted", "delivered"]
 STEP_COUNTS += ["tokens", "drafts", "real_drafts"]
-KINDS, PHASES, OPS, CLASSES = map(labels, (StepKind, Phase, Op, KernelClass))
+KINDS, PHASES, OPS, CLASSES = (
+    {int(member): f'"{member.name.lower()}"' for member in kind}
+    for kind in (StepKind, Phase, Op, KernelClass)
+)
 WAITS = {op: f'{name[:-1]}_wait"' for op, name in OPS.items()}
 NULL = "null"
+
+
+class TrackEnds:
+    """Viewers refuse a span that overlaps its neighbour, as a GPU's drifting clock can cause."""
+
+    def __init__(self) -> None:
+        self._ends_ns: dict[tuple[int, int], int] = {}
+
+    def trim(self, track: tuple[int, int], start_ns: int, duration_ns: int) -> tuple[int, int]:
+        overlap_ns = self._ends_ns.get(track, start_ns) - start_ns
+        if 0 < overlap_ns <= LARGEST_DRIFT_NS:
+            start_ns, duration_ns = start_ns + overlap_ns, max(duration_ns - overlap_ns, 0)
+        self._ends_ns[track] = start_ns + duration_ns
+        return start_ns, duration_ns
+
+
+class Tracks:
+    """Names each track on its first use, in `events`."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.ranks: set[int] = set()
+        self._facts = facts
+        self._lanes: defaultdict[tuple[int, str], list[list[int]]] = defaultdict(list)
+        self._lane_count = 0
+
+    def name_ranks(self, batch: Columns) -> Events:
+        new = sorted(set(np.unique(batch["rank"]).tolist()) - self.ranks)
+        self.ranks.update(new)
+        return [track_name(self._rank_name(rank), rank) for rank in new]
+
+    def _rank_name(self, rank: int) -> str:
+        if self._facts.has_windows:
+            return f"rank {rank} (a burst, from its own time 0)"
+        node = self._facts.node_of(rank)
+        return f"rank {rank} on {node}" if node else f"rank {rank}"
+
+    def lane(self, events: Events, pid: int, name: str, start_ns: int, duration_ns: int) -> int:
+        """A track by that name on which the span overlaps no other. Kernels of one stream can."""
+        lanes = self._lanes[pid, name]
+        lane = next((lane for lane in lanes if lane[1] <= start_ns), None)
+        if lane is None and len(lanes) < MOST_LANES:
+            lanes.append([FIRST_STREAM_TRACK + self._lane_count, 0])
+            self._lane_count += 1
+            title = f"{name} (overlapping)" if len(lanes) > 1 else name
+            events.append(track_name(title, pid, lanes[-1][0]))
+        lane = lane or lanes[-1]
+        lane[1] = start_ns + duration_ns
+        return lane[0]
 
 
 def rank_steps(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> Iterator[Events]:
@@ -102,7 +147,7 @@ def collectives(batches: Iterable[Columns], origin_ns: int, tracks: Tracks) -> I
         events = tracks.name_ranks(batch)
         for row in rows_by_time(batch, origin_ns, "duration_ns", *names):
             start_ns, duration_ns, rank, thread, step, op, is_wait, phase, size, ranks = row
-            about = f'{_place(step, phase)},"bytes":{number(size)},"group_size":{number(ranks)}'
+            about = f'{_place(step, phase)},"bytes":{_number(size)},"group_size":{_number(ranks)}'
             name = (WAITS if is_wait else OPS).get(op, '"other"')
             events.append(span(name, rank, thread, start_ns, duration_ns, about))
         yield events
@@ -118,8 +163,8 @@ def traced_calls(
         for row in rows_by_time(batch, origin_ns, "duration_ns", *names):
             start_ns, duration_ns, rank, step, op, phase, size, is_derived, transfer_ns = row
             size_name = "bytes_estimated" if is_derived == 1 else "bytes"
-            about = f'{_place(step, phase)},"{size_name}":{number(size)}'
-            about += f',"transfer_ns":{number(transfer_ns)}'
+            about = f'{_place(step, phase)},"{size_name}":{_number(size)}'
+            about += f',"transfer_ns":{_number(transfer_ns)}'
             if is_upper_bound:
                 about += ',"transfer_is_upper_bound":true'
             lane = tracks.lane(events, rank, "collectives", start_ns, duration_ns)
@@ -145,6 +190,10 @@ def kernels(
         yield events
 
 
+def _number(value: int) -> int | str:
+    return NULL if value == ABSENT else value
+
+
 def _place(step: int, phase: int) -> str:
     return f'"step":{step if step >= 0 else NULL},"phase":{PHASES.get(phase, NULL)}'
 
@@ -155,6 +204,6 @@ def _step_arguments(batch: Columns) -> dict[int, str]:
     counts_format = ",".join(f'"{name}":{{}}' for name in STEP_COUNTS)
     return {
         step: f'"step":{step},"kind":{KINDS.get(kind, NULL)},'
-        + counts_format.format(*map(number, counts))
+        + counts_format.format(*map(_number, counts))
         for step, kind, *counts in zip(*columns, strict=True)
     }
