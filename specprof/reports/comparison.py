@@ -22,7 +22,7 @@ from specprof.reports.document import (
     TableColumn,
     TableRow,
 )
-from specprof.reports.json_marks import with_marks
+from specprof.reports.json_marks import fields_of, with_marks
 from specprof.reports.json_report import SCHEMA
 
 UNITS = {"acceptance": "tokens a step", "accept_length": "tokens", "batch": "requests"}
@@ -70,9 +70,7 @@ def _change_json(change: Change | Absent) -> dict[str, Any] | Absent:
     if isinstance(change, Absent):
         return change
     return {
-        "a": change.a,
-        "b": change.b,
-        "effect": change.effect,
+        **fields_of(change, "a", "b", "effect"),
         "interval": change.effect.interval,
         "is_beyond_noise": change.is_beyond_noise,
         "is_estimate": change.effect.is_estimate,

@@ -43,8 +43,9 @@ def with_marks(tree: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
-def fields_of(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+def fields_of(record: Any, *names: str) -> dict[str, Any]:
+    """Those attributes under their own names, or else all the fields of a dataclass."""
+    return {name: getattr(record, name) for name in names or (f.name for f in fields(record))}
 
 
 def _plain(value: Any, path: str, found: list[tuple[str, Figure]]) -> Any:

@@ -47,12 +47,7 @@ def as_json(report: Report) -> Json:
         "source": report.source.name,
         "engine": {
             "name": facts.engine,
-            "version": facts.version,
-            "method": facts.method,
-            "ranks": facts.ranks,
-            "replicas": facts.replicas,
-            "model": facts.model,
-            "device": facts.device,
+            **fields_of(facts, "version", "method", "ranks", "replicas", "model", "device"),
             "draft_depth": acceptance.draft_depth,
             "settings": facts.settings,
         },
@@ -63,15 +58,12 @@ def as_json(report: Report) -> Json:
         "trimmed_windows": facts.trimmed_windows,
         "damaged": report.damaged,
         "ended": facts.ended,
-        "counts": _picked(acceptance, *COUNTS),
+        "counts": fields_of(acceptance, *COUNTS),
         "delivered": acceptance.delivered,
-        **_picked(acceptance, *RATES),
+        **fields_of(acceptance, *RATES),
         "accepted_by_position": acceptance.by_position,
         "drafters": report.drafters,
-        "step_ms": budget.step_ms,
-        "batch": budget.batch,
-        "tokens_per_s": budget.tokens_per_s,
-        "tokens_per_s_per_request": budget.tokens_per_s_per_request,
+        **fields_of(budget, "step_ms", "batch", "tokens_per_s", "tokens_per_s_per_request"),
         "prefill_share": report.prefill_share,
         "prefill_share_is_estimate": report.prefill_share.is_estimate,
         "phase_ms": {name: budget.phase_ms[name] for name in ("draft", "verify", "all_reduce")},
@@ -129,10 +121,6 @@ def _shaped(part: T | Absent | None, shape: Callable[[T], Any]) -> Any:
 
 def _each(items: list[T] | Absent, shape: Callable[[T], Any]) -> Any:
     return items if isinstance(items, Absent) else list(map(shape, items))
-
-
-def _picked(record: object, *names: str) -> Json:
-    return {name: getattr(record, name) for name in names}
 
 
 def _gpu_time(budget: Budget) -> Json | Absent:
@@ -197,18 +185,16 @@ def _ranks(report: Report) -> Json:
 
 
 def _node(node: Node) -> Json:
-    texts = {"lost": node.lost or None, "clock_from": node.clock_from or None}
-    return (
-        _picked(node, "name", "ranks", "lost_at_step", "clock_offset_ns", "clock_error_ns") | texts
-    )
+    stated = fields_of(node, "name", "ranks", "lost_at_step", "clock_offset_ns", "clock_error_ns")
+    return stated | {"lost": node.lost or None, "clock_from": node.clock_from or None}
 
 
 def _replica(each: ReplicaFigures) -> Json:
     budget = each.budget
     estimated_parts = [name for name, ms in budget.parts_ms.items() if ms.is_estimate]
     return {
-        **_picked(each, "replica", "nodes", "steps", "tokens_per_step"),
-        **_picked(budget, "batch", "step_ms", "tokens_per_s"),
+        **fields_of(each, "replica", "nodes", "steps", "tokens_per_step"),
+        **fields_of(budget, "batch", "step_ms", "tokens_per_s"),
         "budget_ms": budget.parts_ms if budget.steps else budget.step_ms,
         "estimated_parts": estimated_parts if budget.steps else None,
     }
@@ -228,7 +214,7 @@ def hardware_json(hardware: Hardware, findings: list[Finding]) -> Json:
     for card, load in hardware.gpus:
         readings = {k: unread if v is None else v for k, v in fields_of(load).items()}
         gpus.append(fields_of(card) | {"under_load": readings})
-    about = _picked(hardware, "driver", "problem")
+    about = fields_of(hardware, "driver", "problem")
     return about | {"gpus": gpus, "pairs": hardware.pairs, "findings": findings}
 
 
@@ -240,7 +226,7 @@ def _link(given: LinkTable, ranks: int | None) -> Json:
         "transport": link.transport,
         "sizes": [{"bytes": size, "latency_us": us} for size, us in link.latency_us.items()],
         "topologies": [
-            _picked(each, "gpus", "worst", "nvlink", "numa_nodes", "is_whole")
+            fields_of(each, "gpus", "worst", "nvlink", "numa_nodes", "is_whole")
             | {"is_used": each is used}
             for each in given.topologies
         ],
@@ -263,9 +249,7 @@ def _what_if(price: WhatIf, words: WhatIfWords) -> Json:
 def _draft_length(length: DraftLength) -> Json:
     rate = length.tokens_per_s
     return {
-        "k": length.k,
-        "tokens_per_s": rate,
-        "tokens_per_s_range": length.tokens_per_s_range,
+        **fields_of(length, "k", "tokens_per_s", "tokens_per_s_range"),
         "tokens_per_s_interval": rate.interval,
         "tokens_per_step": length.tokens_per_step,
         "step_ms": length.step_ms,
@@ -280,9 +264,9 @@ def _breakdown(breakdown: Breakdown) -> Json:
 
 def _bucket(bucket: Bucket) -> Json:
     return {
-        **_picked(bucket, "low", "high", "request_steps", "tokens_per_step"),
+        **fields_of(bucket, "low", "high", "request_steps", "tokens_per_step"),
         "interval": bucket.tokens_per_step.interval,
-        **_picked(bucket, "accept_length", "coverage"),
+        **fields_of(bucket, "accept_length", "coverage"),
     }
 
 
@@ -296,8 +280,8 @@ def _run(run: RunSummary) -> Json:
         "engine": {"name": facts.engine, "version": facts.version, "method": facts.method},
         "is_speculative": acceptance.speculating,
         "windows": run.windows,
-        "counts": _picked(acceptance, *COUNTS),
-        **_picked(acceptance, *RATES),
+        "counts": fields_of(acceptance, *COUNTS),
+        **fields_of(acceptance, *RATES),
         "running": run.running,
         "step_ms": budget.step_ms,
         "tokens_per_s": budget.tokens_per_s,

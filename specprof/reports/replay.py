@@ -26,10 +26,12 @@ from specprof.reports.document import (
     TableColumn,
     TableRow,
 )
+from specprof.reports.json_marks import fields_of
 
 TOOL = "specprof replay"
 BAR_WIDTH = 20
 SCOPES = {False: "Per request", True: "With a cache shared across requests"}
+JSON_COUNTS = ("request_steps", "drafts", "drafted", "accepted", "drafted_past_end")
 # The columns of each table, with their widths.
 OUTCOME = {"n-gram": 8, "draft": 7, "coverage": 10, "accept length": 15, "tokens/step": 13}
 COUNTS = {"accepted": 12, "drafted": 12}
@@ -99,9 +101,7 @@ def as_json(replay: Replay, lookup: str, notices: Sequence[str]) -> dict[str, An
         "schema": 1,
         "is_simulated": True,
         "lookup": lookup,
-        "requests": replay.requests,
-        "prompt_tokens": replay.prompt_tokens,
-        "completion_tokens": replay.completion_tokens,
+        **fields_of(replay, "requests", "prompt_tokens", "completion_tokens"),
         "per_request": scope(False),
         "shared_cache": scope(True),
         "requests_at_once": cost and cost.requests_at_once,
@@ -118,16 +118,8 @@ def _outcome(replay: Replay, outcome: LookupOutcome) -> dict[str, Any]:
         "ngram_max": outcome.sizes.most,
         "draft_length": outcome.draft_length,
         "is_best": outcome is replay.best(outcome.is_shared),
-        "counts": {
-            "request_steps": outcome.request_steps,
-            "drafts": outcome.drafts,
-            "drafted": outcome.drafted,
-            "accepted": outcome.accepted,
-            "drafted_past_end": outcome.drafted_past_end,
-        },
-        "coverage": outcome.coverage,
-        "accept_length": outcome.accept_length,
-        "tokens_per_step": outcome.tokens_per_step,
+        "counts": fields_of(outcome, *JSON_COUNTS),
+        **fields_of(outcome, "coverage", "accept_length", "tokens_per_step"),
         "tokens_per_s": rate and rate._asdict(),
         "warm_up": {
             "by_token": [stage._asdict() for stage in outcome.by_token],
