@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import SOURCE
+from specprof.commands.options import SOURCE, json_option
 from specprof.errors import SpecprofError
 from specprof.session.sources import STANDARD_INPUT, opened
 
@@ -13,7 +13,7 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @click.command()
 @click.argument("a", type=SOURCE)
 @click.argument("b", type=SOURCE)
-@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@json_option
 @click.option(
     "--runs",
     nargs=2,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import FILE, POSITIVE, require_linux
+from specprof.commands.options import FILE, POSITIVE, json_option, require_linux
 from specprof.errors import SpecprofError
 from specprof.session.signals import stop_signals
 
@@ -15,7 +15,7 @@ SELF_TEST_TIMEOUT_S = 285.0
 
 @click.command()
 @click.option("--pid", type=int, help="Also look at this server: any process of it.")
-@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--self-test", is_flag=True, help="Check specprof against known truth on the GPUs.")
 @click.option(
     "--only", multiple=True, metavar="PART", help="Self-test: this part. May be repeated."

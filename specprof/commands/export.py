@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, Number, source_arguments
+from specprof.commands.options import FILE, Number, force_option, source_arguments
 from specprof.errors import SpecprofError
 
 SECONDS = Number(min=-1e9, max=1e9)
@@ -17,7 +17,7 @@ MOST_EVENTS_TO_VIEW = 3_000_000
 @click.command()
 @source_arguments
 @click.option("-o", "--output", type=FILE, metavar="FILE", help=".json or .json.gz")
-@click.option("--force", is_flag=True, help="Overwrite the output file.")
+@force_option
 @click.option(
     "--from",
     "from_s",

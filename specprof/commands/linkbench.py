@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, POSITIVE, SOURCE
+from specprof.commands.options import FILE, POSITIVE, SOURCE, force_option, json_option
 from specprof.errors import SpecprofError
 from specprof.session.sources import open_recording
 
@@ -32,9 +32,9 @@ COUNT = click.IntRange(1, 2**20)
 @click.option("--device", type=click.Choice(["cuda", "cpu"]), help="Default: cuda with two GPUs.")
 @click.option("--even-if-busy", is_flag=True, help="Use GPUs that a server is using, and slow it.")
 @click.option("--timeout", type=POSITIVE, default=180, metavar="SECONDS", help="Default: 180.")
-@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Also save it, for --link.")
-@click.option("--force", is_flag=True, help="Overwrite the output file.")
+@force_option
 def linkbench(
     like: Path | None,
     ranks: int | None,

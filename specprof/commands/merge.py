@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, SOURCE
+from specprof.commands.options import FILE, SOURCE, force_option
 from specprof.errors import SpecprofError
 
 
 @click.command()
 @click.argument("recordings", metavar="FILE...", nargs=-1, required=True, type=SOURCE)
 @click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The merged one.")
-@click.option("--force", is_flag=True, help="Overwrite the output file.")
+@force_option
 def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
     """Join the recordings that the nodes of one server made at the same time.
 

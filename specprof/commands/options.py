@@ -79,6 +79,8 @@ SOURCE = SourcePath(path_type=Path, readable=False, allow_dash=True)
 source_arguments = click.argument(
     "sources", metavar="SOURCE...", nargs=-1, required=True, type=SOURCE
 )
+json_option = click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+force_option = click.option("--force", is_flag=True, help="Overwrite the output file.")
 run_option = click.option(
     "--run",
     type=click.IntRange(1),

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from specprof.collectors.engines.registry import ENGINES
-from specprof.commands.options import POSITIVE, SOURCE, check_one_baseline
+from specprof.commands.options import POSITIVE, SOURCE, check_one_baseline, json_option
 from specprof.errors import SpecprofError
 
 MOST_NGRAM, MOST_DRAFT = 32, 64
@@ -54,7 +54,7 @@ SPAN = re.compile(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*")
     metavar="N",
     help="tok/s with speculation off, under the recording's load.",
 )
-@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@json_option
 def replay(
     traffic: Path,
     tokenizer: str | None,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import run_option, source_arguments, verdict_options
+from specprof.commands.options import json_option, run_option, source_arguments, verdict_options
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
 from specprof.session.console import progress
@@ -14,7 +14,7 @@ from specprof.session.sources import opened
 
 @click.command()
 @source_arguments
-@click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--markdown", is_flag=True, help="Print a short summary to paste into a bug report.")
 @run_option
 @verdict_options
