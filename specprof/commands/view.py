@@ -10,6 +10,7 @@ from specprof.commands.options import run_option, source_arguments, verdict_opti
 from specprof.errors import SpecprofError
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, progress
+from specprof.session.signals import stop_signals
 from specprof.session.sources import STANDARD_INPUT, opened
 
 
@@ -19,7 +20,8 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @verdict_options
 def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
-    from specprof.session.dashboard import RecordingFeed, show_saved
+    from specprof.session.dashboard import RecordingFeed, show
+    from specprof.tui.app import Dashboard
 
     with opened(sources, run) as recording:
         with progress("analysing"):
@@ -33,4 +35,6 @@ def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None) -> None
             )
         title = ", ".join(source.name for source in sources)
         name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
-        show_saved(RecordingFeed(recording.path, analyser, name, (recording, report)), title)
+        feed = RecordingFeed(recording.path, analyser, name, (recording, report))
+        with stop_signals() as stop:  # a signal must not leave a temporary recording behind
+            show(Dashboard(feed, lambda: title, lambda: stop.is_requested() or not has_terminal()))

@@ -105,14 +105,16 @@ class LiveRun:
             # When the server has gone, its last figures stay on the screen.
             may_stay = options.duration_s is None and not is_launch
             stays = may_stay and collector.state is State.SERVER_GONE
-            return stop.is_requested() or not (recorder.is_alive() or stays)
+            return stop.is_requested() or not (recorder.is_alive() or stays) or not has_terminal()
 
         try:
             if not options.headless:
-                from specprof.session.dashboard import RecordingFeed, show_live
+                from specprof.session.dashboard import RecordingFeed, show
+                from specprof.tui.command_keys import LaunchDashboard, LiveDashboard
 
                 feed = RecordingFeed(store, self._analyser, self.path.stem)
-                show_live(collector, feed, status.title, status.state, is_over, is_launch)
+                kind = LaunchDashboard if is_launch else LiveDashboard
+                show(kind(collector, feed, status.title, is_over, status.state))
             if options.headless or not has_terminal():  # it hung up, and we got no SIGHUP
                 while recorder.is_alive() or not lines.empty():
                     with suppress(queue.Empty):
