@@ -56,7 +56,7 @@ def command_line(process: psutil.Process) -> str:
 
 
 def maps_all(process: psutil.Process, libraries: tuple[str, ...]) -> bool:
-    maps = proc_file(process, "maps")
+    maps = proc_file(process, "maps") if libraries else ""  # it is slow to read
     return all(re.search(library, maps) for library in libraries)
 
 
@@ -77,6 +77,11 @@ def parent_of(process: psutil.Process) -> psutil.Process | None:
     with suppress(psutil.Error):
         return process.parent()
     return None
+
+
+def is_fork(process: psutil.Process) -> bool:
+    parent = parent_of(process)
+    return parent is not None and command_line(parent) == command_line(process)
 
 
 def family_of(process: psutil.Process) -> list[psutil.Process]:

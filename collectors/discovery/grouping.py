@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import psutil
 
@@ -67,7 +67,7 @@ def is_launched_by(signature: Signature, process: psutil.Process) -> bool:
 def launchers_of(signature: Signature, server: Group) -> Group:
     """With their helpers. Replicas on other machines are connected only to these."""
     parents = {parent for process in server if (parent := parent_of(process))}
-    below = members([family_of(p) for p in parents if matches(signature.launch_command, p)])
+    below = families(p for p in parents if matches(signature.launch_command, p))
     return [process for process in below if process not in server]
 
 
@@ -110,13 +110,20 @@ def _replicas(signature: Signature, processes: Group) -> Iterator[Group]:
             if len({command_line(process) for process in group}) == len(group):
                 yield group
             else:
-                launched = list(by_launcher(group))
+                launched = list(_by_launcher(group))
                 yield from launched
-                yield from split_by_connections([p for p in group if p not in members(launched)])
+                yield from split_by_connections([p for p in group if p not in _members(launched)])
     yield from split_by_connections(actors)
 
 
-def by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:
+def by_job(processes: Group, mpi_only: bool = False) -> list[Group]:
+    """Those that were launched as ranks, and then the others that have joined a process group."""
+    launched = list(_by_launcher(processes, mpi_only))
+    taken = families(_members(launched))
+    return [*launched, *_by_process_group([p for p in processes if p not in taken])]
+
+
+def _by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:
     """The processes that were started as the ranks of one job, in the order of their ranks."""
     told = {process: rank for process in processes if (rank := launched_rank(process))}
     jobs: defaultdict[Hashable, Group] = defaultdict(list)
@@ -130,7 +137,7 @@ def by_launcher(processes: Group, mpi_only: bool = False) -> Iterator[Group]:
         yield from [job] if is_one_job else split_by_connections(job)
 
 
-def by_process_group(processes: Group) -> Iterator[Group]:
+def _by_process_group(processes: Group) -> Iterator[Group]:
     ranks = [process for process in processes if is_in_process_group(process)]
     parents = {rank: parent_of(rank) for rank in ranks}
     groups: defaultdict[Hashable, Group] = defaultdict(list)
@@ -147,13 +154,12 @@ def by_process_group(processes: Group) -> Iterator[Group]:
 
 def by_libraries(candidates: Group, chosen: psutil.Process | None) -> Iterator[Group]:
     """`candidates` all map an engine's libraries."""
-    groups = list(by_launcher(candidates, mpi_only=True))
-    groups += by_process_group([p for p in candidates if p not in _families(members(groups))])
+    groups = by_job(candidates, mpi_only=True)
     yield from groups
 
     # Of a front end, its model process and their helpers, the largest holds the weights.
-    ranks = members(groups)
-    related = _families(ranks)
+    ranks = _members(groups)
+    related = families(ranks)
     alone = [p for p in candidates if p not in related and not set(family_of(p)) & ranks]
     if chosen in alone and chosen is not None:
         alone = [process for process in alone if process in family_of(chosen)]
@@ -163,7 +169,11 @@ def by_libraries(candidates: Group, chosen: psutil.Process | None) -> Iterator[G
             yield [max((p for p in family_of(top) if p in alone), key=resident_bytes)]
 
 
-def members(groups: list[Group]) -> set[psutil.Process]:
+def families(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    return _members([family_of(process) for process in processes])
+
+
+def _members(groups: list[Group]) -> set[psutil.Process]:
     return {process for group in groups for process in group}
 
 
@@ -171,10 +181,6 @@ def _starts_ranks(process: psutil.Process) -> bool:
     """As torchrun does under srun, where the rank that it is told is only its node's."""
     below = family_of(process)[1:]
     return not is_in_process_group(process) and any(map(is_in_process_group, below))
-
-
-def _families(processes: set[psutil.Process]) -> set[psutil.Process]:
-    return members([family_of(process) for process in processes])
 
 
 def _ancestors(process: psutil.Process) -> Iterator[psutil.Process]:

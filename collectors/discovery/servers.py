@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -14,13 +15,12 @@ import psutil
 
 from specprof.collectors.discovery.grouping import (
     Group,
-    by_launcher,
+    by_job,
     by_libraries,
-    by_process_group,
     by_titles,
+    families,
     is_launched_by,
     matches,
-    members,
 )
 from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.engines.registry import (
@@ -36,6 +36,7 @@ from specprof.collectors.processes import (
     command_line,
     family_of,
     is_alive,
+    is_fork,
     is_in_process_group,
     is_python,
     is_specprof,
@@ -93,11 +94,9 @@ def find_server(pid: int | None, signatures: Signatures = SIGNATURES) -> Server:
 
 
 def process_with(pid: int) -> psutil.Process:
-    try:
+    with suppress(psutil.NoSuchProcess):
         if 0 < pid <= LARGEST_PID and is_alive(process := psutil.Process(pid)):
             return process
-    except psutil.NoSuchProcess:
-        pass
     raise SpecprofError(
         f"there is no process {pid}. Run `specprof attach` without --pid to find the server. "
         "A pid from inside a container differs from the host's: use --container."
@@ -183,18 +182,13 @@ def servers_among(
         remaining = list(signatures.values())[at:]
         if wanted and not any(_may_match(p, remaining) for p in _among(free, wanted)):
             break
+        candidates = [process for process in free if maps_all(process, signature.libraries)]
         if signature.rank_title or signature.head_title:
-            mapping = [
-                p for p in free if not signature.libraries or maps_all(p, signature.libraries)
-            ]
-            groups = list(by_titles(signature, mapping))
-            owners = [p for p in free if matches(signature.launch_command, p)]
-            owned = members([family_of(owner) for owner in owners])
+            groups = list(by_titles(signature, candidates))
+            owned = families(p for p in free if matches(signature.launch_command, p))
             owned |= {p for group in groups for p in (*group, parent_of(group[0])) if p}
         else:
-            candidates = [process for process in free if maps_all(process, signature.libraries)]
-            groups = list(by_libraries(candidates, chosen))
-            owned = set(candidates)
+            groups, owned = list(by_libraries(candidates, chosen)), set(candidates)
         free = [process for process in free if process not in owned]
         servers += [Server(engine, group, signature) for group in groups]
     return servers
@@ -207,7 +201,7 @@ def _among(
 
 
 def _may_match(process: psutil.Process, signatures: list[Signature]) -> bool:
-    return any(not each.libraries or maps_all(process, each.libraries) for each in signatures)
+    return any(maps_all(process, each.libraries) for each in signatures)
 
 
 def is_helper(process: psutil.Process, signatures: Signatures) -> bool:
@@ -215,11 +209,8 @@ def is_helper(process: psutil.Process, signatures: Signatures) -> bool:
         matches(signature.helper_title, process) and not matches(signature.rank_title, process)
         for signature in signatures.values()
     )
-    if titled or not matches(MULTIPROCESSING_HELPER, process):
-        return titled
     # The workers of a fork server keep its command line.
-    parent = parent_of(process)
-    return parent is None or command_line(parent) != command_line(process)
+    return titled or bool(matches(MULTIPROCESSING_HELPER, process) and not is_fork(process))
 
 
 def _sought(signatures: Signatures) -> str:
@@ -265,9 +256,9 @@ def recognised(processes: Group, signatures: Signatures) -> list[Candidate]:
 def unsigned(engine: str, processes: Group) -> list[Candidate]:
     """For an adapter without a signature: the ranks if there are any, or else every Python."""
     pythons = _pythons(processes)
-    if groups := _rank_groups(pythons):
+    if groups := by_job(pythons):
         return [Candidate(Server(engine, group), Evidence.NAMED) for group in groups]
-    below = members([family_of(process)[1:] for process in pythons])
+    below = {child for process in pythons for child in family_of(process)[1:]}
     return [
         Candidate(Server(engine, [p]), _kind_of_child(p) if p in below else Evidence.NAMED)
         for p in pythons
@@ -292,23 +283,15 @@ def one_unsigned(engine: str, processes: Group, where: str) -> list[Candidate]:
 
 def ranks_among(processes: Iterable[psutil.Process]) -> list[Group]:
     """The Pythons that were launched as ranks, or have joined a process group."""
-    return _rank_groups(_pythons(processes))
+    return by_job(_pythons(processes))
 
 
 def _pythons(processes: Iterable[psutil.Process]) -> Group:
     return [p for p in processes if is_python(p) and not is_specprof(p) and not is_helper(p, {})]
 
 
-def _rank_groups(pythons: Group) -> list[Group]:
-    groups = list(by_launcher(pythons))
-    taken = members([family_of(rank) for rank in members(groups)])
-    return [*groups, *by_process_group([process for process in pythons if process not in taken])]
-
-
 def _kind_of_child(process: psutil.Process) -> Evidence:
-    parent = parent_of(process)
-    is_fork = parent is not None and command_line(parent) == command_line(process)
-    is_worker = is_fork or matches(MULTIPROCESSING_WORKER, process)
+    is_worker = is_fork(process) or matches(MULTIPROCESSING_WORKER, process)
     return Evidence.WORKER if is_worker else Evidence.DESCENDANT
 
 
