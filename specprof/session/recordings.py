@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from specprof.collectors.engines.registry import with_traits
 from specprof.recording.reader import Recording
 from specprof.recording.stores import Place
+from specprof.session.console import Advance
 
 
 def read_recording(
-    place: Place,
-    last_steps: int | None = None,
-    advance: Callable[[float, float | None], None] | None = None,
+    place: Place, last_steps: int | None = None, advance: Advance | None = None
 ) -> Recording:
     """As `Recording`, and its engine says what its settings mean, in `facts.traits`."""
     recording = Recording(place, last_steps, advance)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -154,11 +154,9 @@ def _as_recording(sources: Sequence[NamedInput], stack: ExitStack) -> Path:
 def _written(tables: Tables, facts: Facts, stack: ExitStack) -> Path:
     from specprof.recording.writer import Writer
 
-    writer = Writer(path := _folder(stack) / "source.specprof")
-    try:
+    path = _folder(stack) / "source.specprof"
+    with closing(Writer(path)) as writer:
         writer.append(tables, facts)
-    finally:
-        writer.close()
     return path
 
 
