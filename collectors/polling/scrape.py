@@ -40,6 +40,7 @@ def _named(facts: Facts, series: ServerSeries, run: int, replicas: int) -> Facts
     model = series.model and model_name(series.model)
     named = {
         "source": "metrics",
+        "engine": series.engine,
         "model": model,
         "label": " at ".join(filter(None, (model, series.place))) or None,
         "run": run,

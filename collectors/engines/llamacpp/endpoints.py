@@ -31,7 +31,6 @@ from specprof.collectors.windows import Window
 from specprof.model.facts import Facts
 from specprof.redaction import last_part
 
-NAME = "llamacpp"
 NEEDS = (
     "llamacpp:spec_decode_num_drafts_total and llamacpp:spec_decode_num_accepted_tokens_total, "
     "or llamacpp:tokens_predicted_total with llamacpp:n_decode_total and "
@@ -123,7 +122,6 @@ def _facts(replicas: list[Totals]) -> Facts:
         estimated["tokens_per_step"] = "llama.cpp's tokens and batches, which include prompts"
         absent = dict.fromkeys(("accept_length", "coverage", "counts"), NO_DRAFT_COUNTS)
     return Facts(
-        engine=NAME,
         method=UNNAMED if speculates else None,
         ranks=1,
         estimated=estimated,
@@ -132,7 +130,7 @@ def _facts(replicas: list[Totals]) -> Facts:
 
 
 class LlamaCppPoller(Poller):
-    counters = Counters(NAME, _totals, _window, _facts, NEEDS, "--metrics")
+    counters = Counters("llamacpp", _totals, _window, _facts, NEEDS, "--metrics")
     owner = "llamacpp"  # /metrics would wake a server that sleeps
 
     def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:

@@ -24,7 +24,6 @@ from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import Facts
 from specprof.records import GraphMode
 
-NAME = "sglang"
 NEEDS = (
     "sglang:realtime_tokens_total with sglang:realtime_spec_verify_calls_total, or "
     "sglang:generation_tokens_total with sglang:spec_verify_calls_total, or "
@@ -193,7 +192,6 @@ def _facts(replicas: list[Totals]) -> Facts:
     if basis and drafts:
         estimated |= dict.fromkeys(("accept_length", "tokens_per_step"), basis)
     return Facts(
-        engine=NAME,
         method=UNNAMED if drafts else None,
         draft_depth=width - 1 if drafts and width else None,
         settings={"speculative_num_draft_tokens": width} if drafts and width else {},
@@ -212,7 +210,7 @@ def server_info(client: Client) -> tuple[str | None, Any]:
 
 
 class SglangPoller(Poller):
-    counters = Counters(NAME, _totals, _window, _facts, NEEDS, "--enable-metrics")
+    counters = Counters("sglang", _totals, _window, _facts, NEEDS, "--enable-metrics")
 
     def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
         super().__init__(client, model, has_metrics)

@@ -23,7 +23,6 @@ from specprof.collectors.windows import PPM, Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 
-NAME = "vllm"
 NEEDS = (
     "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, or "
     "vllm:generation_tokens_total with the _count of vllm:inter_token_latency_seconds and "
@@ -115,7 +114,6 @@ def _facts(replicas: list[Totals]) -> Facts:
         why = "vllm:inter_token_latency_seconds is missing: save the whole of /metrics"
         estimated, absent = {}, dict.fromkeys(("tokens_per_step", "coverage", "step_ms"), why)
     return Facts(
-        engine=NAME,
         method=UNNAMED if any(map(_speculates, replicas)) else None,
         draft_depth=depth,
         settings={"num_speculative_tokens": depth} if depth else {},
@@ -165,7 +163,7 @@ def _v0_depth(totals: Totals) -> int | None:
 
 
 class VllmPoller(Poller):
-    counters = Counters(NAME, _totals, _window, _facts, NEEDS)
+    counters = Counters("vllm", _totals, _window, _facts, NEEDS)
 
     def __init__(self, client: Client, model: dict[str, Any], has_metrics: bool) -> None:
         super().__init__(client, model, has_metrics)
