@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specprof.collectors.engines.outline import (
-    Span,
-)
+from specprof.collectors.engines.outline import Span
 from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.traces.stream import BadTrace, EventStream

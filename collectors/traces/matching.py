@@ -81,16 +81,6 @@ def _pipeline_stages(calls: pd.DataFrame) -> pd.Series:
     return calls.join(found, on=["step", "rank"])["found"].fillna(ABSENT).astype(np.int64)
 
 
-def with_derived_sizes(
-    calls: pd.DataFrame, tokens: Mapping[int, int], token_bytes: int | None
-) -> pd.DataFrame:
-    """An all-reduce of the target's forward pass carries one hidden state for each token."""
-    size = calls["step"].map(tokens).fillna(ABSENT).astype(np.int64) * (token_bytes or 0)
-    is_derived = (calls["op"] == Op.ALL_REDUCE) & (calls["phase"] == Phase.VERIFY)
-    is_derived &= (calls["bytes"] == ABSENT) & (size > 0)
-    return calls.assign(bytes=calls["bytes"].mask(is_derived, size), bytes_derived=is_derived)
-
-
 def add_up(calls: pd.DataFrame, members: Mapping[int, int]) -> pd.DataFrame:
     """Means over the ranks, for each operation, phase and size of a step."""
     # The ranks of an all-to-all send different sizes, which must not split the call's count.

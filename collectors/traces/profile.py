@@ -18,7 +18,7 @@ from specprof.records import ABSENT, KernelClass, Phase
 
 KEPT_KERNELS = 500_000  # over all ranks, one by one. The sums cover every kernel.
 MOST_UNPAIRED = 0.05  # of a step's kernels and launches
-CALL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "duration_ns")
+KERNEL_COLUMNS = ("step", "phase", "stream", "kind", "in_graph", "start_ns", "duration_ns")
 
 PerEvent = NDArray[Any]
 
@@ -76,8 +76,7 @@ def profile_of(trace: Trace, outline: Outline) -> RankProfile:
     placed, launches = _place(trace, outline)
     trace.work = trace.launches = np.zeros((0, 0), np.int64)  # the largest thing in memory
     classes = np.array([kind.meaning.kernel_class for kind in trace.kinds], np.int8)[placed.kind]
-    kept = ("step", "stream", "phase", "kind", "in_graph", "start_ns", "duration_ns")
-    kernels = pd.DataFrame({name: getattr(placed, name)[:KEPT_KERNELS] for name in kept})
+    kernels = pd.DataFrame({name: getattr(placed, name)[:KEPT_KERNELS] for name in KERNEL_COLUMNS})
     kernels["kernel_class"] = classes[:KEPT_KERNELS]
     totals = _totals(placed, launches, classes, len(outline.steps))
     class_sums, stretches = _device_phases(placed, classes)
@@ -144,19 +143,15 @@ def _device_phases(placed: PlacedKernels, classes: PerEvent) -> tuple[pd.DataFra
 
 
 def _host_phases(outline: Outline) -> pd.DataFrame:
-    starts_ns = np.array([step.start_ns for step in outline.steps], np.int64)
-    rows = [
-        (at, stretch.phase, stretch.start_ns, stretch.end_ns - stretch.start_ns)
-        for stretch in outline.stretches
-        if (at := int(np.searchsorted(starts_ns, stretch.start_ns, side="right")) - 1) >= 0
-        and stretch.start_ns < outline.steps[at].end_ns
-    ]
-    return pd.DataFrame(rows, columns=["step", "phase", "start_ns", "duration_ns"], dtype=np.int64)
+    starts_ns, ends_ns, phases = np.array(outline.stretches, np.int64).reshape(-1, 3).T
+    steps = _holding(outline.steps, starts_ns)
+    frame = pd.DataFrame({"step": steps, "phase": phases, "start_ns": starts_ns}, dtype=np.int64)
+    return frame.assign(duration_ns=ends_ns - starts_ns)[frame["step"] != ABSENT]
 
 
 def _calls(placed: PlacedKernels, classes: PerEvent, kinds: list[KernelKind]) -> pd.DataFrame:
     rows = np.flatnonzero(classes == KernelClass.COLLECTIVE)
-    kernels = pd.DataFrame({name: getattr(placed, name)[rows] for name in CALL_COLUMNS})
+    kernels = pd.DataFrame({name: getattr(placed, name)[rows] for name in KERNEL_COLUMNS})
     is_compute = (classes != KernelClass.COLLECTIVE) & (classes != KernelClass.COPY)
     starts_ns = placed.start_ns[rows]
     kernels["hidden_ns"] = _covered_ns(
@@ -168,7 +163,7 @@ def _calls(placed: PlacedKernels, classes: PerEvent, kinds: list[KernelKind]) ->
 
 
 def as_calls(kernels: pd.DataFrame, kinds: list[KernelKind]) -> pd.DataFrame:
-    """From the kernels of collectives. Besides CALL_COLUMNS, each has its `place` among the
+    """From the kernels of collectives. Besides KERNEL_COLUMNS, each has its `place` among the
     kernels of its stream, and the `hidden_ns` in which a compute kernel ran too.
     """
     about = pd.DataFrame(
@@ -176,7 +171,7 @@ def as_calls(kernels: pd.DataFrame, kinds: list[KernelKind]) -> pd.DataFrame:
         columns=["op", "is_fused", "is_piece", "bytes", "group", "group_size"],
         dtype=np.int64,
     )
-    own = kernels[[*CALL_COLUMNS, "place", "hidden_ns"]].reset_index(drop=True)
+    own = kernels[[*KERNEL_COLUMNS, "place", "hidden_ns"]].reset_index(drop=True)
     calls = pd.concat([about.iloc[own["kind"]].reset_index(drop=True), own], axis=1)
     if calls["is_piece"].any():
         calls = _joined(calls.sort_values("stream", kind="stable")).sort_index()

@@ -8,10 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specprof.collectors.engines.outline import (
-    Outline,
-    Span,
-)
+from specprof.collectors.engines.outline import Outline, Span
 from specprof.collectors.traces.events import FORMATS, Trace, read_trace
 from specprof.collectors.traces.profile import RankProfile, profile_of
 from specprof.collectors.traces.stream import BadTrace

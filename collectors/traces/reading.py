@@ -11,7 +11,7 @@ import pandas as pd
 from specprof.collectors.engines.outline import MarkedStep
 from specprof.collectors.engines.registry import ENGINES, titles
 from specprof.collectors.traces.events import FORMATS
-from specprof.collectors.traces.matching import add_up, match, uneven_steps, with_derived_sizes
+from specprof.collectors.traces.matching import add_up, match, uneven_steps
 from specprof.collectors.traces.profile import torn_steps
 from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, as_rows, kernel_tables, of_all_ranks
@@ -42,7 +42,7 @@ def read_traces(paths: Mapping[str, Path]) -> tuple[Tables, Facts]:
     members = dict.fromkeys(range(ABSENT, step_count), len(ranks))
     # A trace's world holds the ranks of every replica that its collectives can wait for.
     calls = match(of_all_ranks(profiles, "calls"), members, Facts(ranks=first.trace.world_size))
-    calls = with_derived_sizes(calls, {}, None)
+    calls = calls.assign(bytes_derived=False)
     names = KernelNames()
     tables = kernel_tables(profiles, calls, members, names)
     is_unnumbered = list(ranks) == [0] and not RANK_IN_NAME.search(Path(first.file_name).name)

@@ -8,17 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.traces.matching import (
-    add_up,
-    match,
-    mean_over_ranks,
-    uneven_steps,
-    with_derived_sizes,
-)
+from specprof.collectors.traces.matching import add_up, match, mean_over_ranks, uneven_steps
 from specprof.collectors.traces.profile import RankProfile, torn_steps
 from specprof.model.facts import MOST_KERNEL_NAMES, Facts
 from specprof.model.tables import Rows, Tables
-from specprof.records import ABSENT, TABLES
+from specprof.records import ABSENT, TABLES, Op, Phase
 
 LARGEST_TOKEN_BYTES = 2**24
 TORN = "the profiler lost kernels, or did not match them to their launches"
@@ -49,7 +43,7 @@ def checked_tables(
     used = [step for step in members if step not in faults][:most_steps]
     if not used:
         return TrustedSteps({}, facts.kernels, [], faults)
-    calls = with_derived_sizes(calls[calls["step"].isin(used)], tokens, _token_bytes(facts))
+    calls = _with_derived_sizes(calls[calls["step"].isin(used)], tokens, facts)
     profiles = {rank: profile.of_steps(used) for rank, profile in profiles.items()}
     names = KernelNames(facts.kernels)
     return TrustedSteps(kernel_tables(profiles, calls, members, names), names.names, used, faults)
@@ -73,12 +67,23 @@ def _faults(totals: pd.DataFrame, calls: pd.DataFrame, steps: list[int]) -> dict
     return faults
 
 
-def _token_bytes(facts: Facts) -> int | None:
+def _with_derived_sizes(
+    calls: pd.DataFrame, tokens: Mapping[int, int], facts: Facts
+) -> pd.DataFrame:
+    """An all-reduce of the target's forward pass carries one hidden state for each token."""
+    size = calls["step"].map(tokens).fillna(ABSENT).astype(np.int64) * _token_bytes(facts)
+    is_derived = (calls["op"] == Op.ALL_REDUCE) & (calls["phase"] == Phase.VERIFY)
+    is_derived &= (calls["bytes"] == ABSENT) & (size > 0)
+    return calls.assign(bytes=calls["bytes"].mask(is_derived, size), bytes_derived=is_derived)
+
+
+def _token_bytes(facts: Facts) -> int:
+    """0 where it is unknown."""
     hidden_size, element_bytes = map(facts.settings.get, ("hidden_size", "activation_bytes"))
     if type(hidden_size) is not int or type(element_bytes) is not int:
-        return None
+        return 0
     size = hidden_size * element_bytes
-    return size if 0 < size <= LARGEST_TOKEN_BYTES else None
+    return size if 0 < size <= LARGEST_TOKEN_BYTES else 0
 
 
 class KernelNames:
