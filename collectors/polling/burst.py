@@ -1,8 +1,11 @@
-"""A kernel burst by the engine's own profile endpoint."""
+"""A kernel burst by the engine's own profile endpoint, from its start to the traces' rows."""
 
 from __future__ import annotations
 
+import os
 import re
+import secrets
+import stat
 import threading
 import time
 from collections import defaultdict
@@ -13,12 +16,7 @@ from typing import Any
 
 from specprof.collectors.endpoints.client import Client, NoReply
 from specprof.collectors.endpoints.local_server import LocalServer, local_server
-from specprof.collectors.endpoints.profiler import (
-    CALL_TIMEOUT_S,
-    TraceFolder,
-    TracePlace,
-    find_folder,
-)
+from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S, Profiler, TracePlace
 from specprof.collectors.engines.registry import (
     ENGINES,
     PYTHON_ENGINES,
@@ -30,6 +28,7 @@ from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stal
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
+from specprof.redaction import plain_text
 
 SPARE_STEPS = 1  # a step is timed up to the next
 LONGEST_BURST_S = 30.0
@@ -38,6 +37,7 @@ STOP_TRIES = 3
 LATE_FILES_S = 5.0
 WAIT_S = 0.05
 CUDA_IN_VERSION = re.compile(r"[+.]cu(\d\d)(\d)")  # as in 0.8.5+cu121
+TRACE_NAME = re.compile(r"\.trace\.json(\.gz)?$")
 KEPT_ABSENT = ("draft", "verify", "sample", "collectives")
 COMPLETE = "it had all its steps"
 
@@ -72,7 +72,7 @@ class EngineBurst(threading.Thread):
                 "leave --server-trace-dir out"
             )
         self._profiler = profiler(client, facts, steps + SPARE_STEPS)
-        folder = find_folder(self._profiler, server, place)
+        folder = _find_folder(self._profiler, server, place)
         self._folder = TraceFolder(folder, profiler.front_end_in_name)
         self._client, self._facts, self._place = client, facts, place
         self._steps_seen, self._busy_at_s, self._polled_at_s = 0.0, 0.0, 0.0
@@ -179,6 +179,77 @@ class EngineBurst(threading.Thread):
         if self._facts.replicas > 1 and list(by_replica) == [""]:
             return max(([path] for path in paths), key=_size_bytes)  # names do not tell whose
         return max(by_replica.values(), key=_size_bytes)
+
+
+class TraceFolder:
+    def __init__(self, path: Path, front_end_in_name: str) -> None:
+        self.path, self._front_end_in_name = path, front_end_in_name
+        self.mark = f"specprof-{secrets.token_hex(8)}"  # the server puts it in each file's name
+        try:
+            self._earlier = set(os.listdir(path))
+        except FileNotFoundError:  # the server makes it
+            self._earlier = set()
+        except OSError as error:
+            raise SpecprofError(f"cannot read {plain_text(str(path))}: {error.strerror}") from None
+
+    def traces(self) -> list[Path]:
+        """Older releases ignore the mark, and then any new trace is taken."""
+        new = [path for path in self._new() if TRACE_NAME.search(path.name)]
+        if self._front_end_in_name:
+            new = [path for path in new if self._front_end_in_name not in path.name]
+        return [path for path in new if self.mark in path.name] or new
+
+    def has_ours(self) -> bool:
+        return any(self.mark in path.name for path in self.traces())
+
+    def remove_ours(self) -> int:
+        """Gives the number of new traces that stay."""
+        taken = self.traces()
+        for path in self._new():
+            if self.mark in path.name:
+                with suppress(OSError):
+                    path.unlink()
+        return sum(map(os.path.lexists, taken))
+
+    def _new(self) -> list[Path]:
+        """Plain files alone: a link could lead anywhere, and a pipe would block."""
+        found = []
+        with suppress(OSError):
+            for name in sorted(set(os.listdir(self.path)) - self._earlier):
+                with suppress(OSError):
+                    if stat.S_ISREG((self.path / name).lstat().st_mode):
+                        found.append(self.path / name)
+        return found
+
+
+def _find_folder(profiler: Profiler, server: LocalServer | None, place: TracePlace) -> Path:
+    """Raises SpecprofError unless the traces will be readable, as far as can be told."""
+    if place.here is not None:
+        if not place.here.is_dir():
+            raise SpecprofError(f"--trace-dir {place.here} is not a folder")
+        return place.here
+    if server is None:
+        raise SpecprofError(
+            "the server writes its traces to its own disk, and its process is not visible from "
+            "here; give --trace-dir with the path at which its profiler's folder is mounted"
+        )
+    path = profiler.folder(server)
+    if path.startswith("~/"):
+        path = server.environment.get("HOME", "") + path[1:]
+    if not _can_write(server, server.path_here(path)):
+        raise SpecprofError(f"the server cannot write to {plain_text(path)}, its profiler's folder")
+    return server.path_here(path)
+
+
+def _can_write(server: LocalServer, path: Path) -> bool:
+    """SGLang's scheduler dies where it cannot."""
+    with suppress(OSError, StopIteration):
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        about = existing.stat()
+        bit = stat.S_IWUSR if about.st_uid == server.user_id else stat.S_IWOTH
+        is_allowed = server.user_id in (0, os.geteuid()) or about.st_mode & bit
+        return bool(is_allowed and existing.is_dir() and os.access(existing, os.W_OK))
+    return False
 
 
 def _hazard(facts: Facts, server: LocalServer | None) -> str:
