@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -98,8 +99,12 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
                 self._held.append((channel, ours))
         living = [channel for channel in self._channels if not channel.node.lost]
         for replica, counting in self._counting.items():
+            taken = counting.take(living)
+            if self._is_detaching:
+                # A node that is silent, and not yet given up for lost, seems to keep its hooks.
+                taken += counting.finish([each for each in living if not each.has_hooks()])
             first = self._replicas.counting_channel(replica)
-            self._held += [(first, counts) for counts in counting.take(living)]
+            self._held += [(first, counts) for counts in taken]
         ordered = super()._in_order(self._held)
         # A node that has just been lost still sets the limit, until its ranks are given up.
         read_ns = [node.read_until_ns for node in self._nodes if node not in self._lost_at]
@@ -192,7 +197,7 @@ class ReplicaCounts:
 
     def __init__(self) -> None:
         self._source: Channel | None = None
-        self._last: Counts | None = None
+        self._taken: deque[Counts] = deque(maxlen=KEPT_STEPS)
         self._waiting: defaultdict[Channel, deque[Counts]] = defaultdict(
             lambda: deque(maxlen=KEPT_STEPS)
         )
@@ -202,39 +207,61 @@ class ReplicaCounts:
         self._waiting[channel].append(counts)
 
     def take(self, living: Collection[Channel]) -> list[Counts]:
-        taken = self._take_from_source()
+        """No more will come from a channel that is not among the `living`."""
+        taken = self._take_from_source(has_ended=self._source not in living)
         if self._source not in living:
             ready = [channel for channel in self._waiting if channel in living]
             self._source = min(ready, key=lambda channel: channel.rank or 0, default=None)
-            self._is_taking_over = self._last is not None
-            taken += self._take_from_source()
-        for waiting in self._waiting.values():
-            while self._last and waiting and waiting[0].at_ns < self._last.at_ns - KEPT_BEFORE_NS:
-                waiting.popleft()
+            self._is_taking_over = bool(self._taken)
+            taken += self._take_from_source(has_ended=False)
+        if self._taken:
+            last_ns = self._taken[-1].at_ns
+            for waiting in self._waiting.values():
+                _drop_before(waiting, last_ns - KEPT_BEFORE_NS)
+            # So that the nearest to any of those is still here.
+            _drop_before(self._taken, last_ns - 2 * KEPT_BEFORE_NS)
         return taken
 
-    def _take_from_source(self) -> list[Counts]:
+    def finish(self, whole: Collection[Channel]) -> list[Counts]:
+        """Take what was held back. The `whole` channels have been read to their end."""
+        return self.take(whole) + self.take(living=())
+
+    def _take_from_source(self, has_ended: bool) -> list[Counts]:
         if self._source is None:
             return []
-        taken = list(self._waiting[self._source])
-        if self._is_taking_over and self._last is not None:
-            taken = _after(self._last, taken)
-        if taken:
+        new = list(self._waiting[self._source])
+        if self._is_taking_over:
+            new = _after(list(self._taken), new, has_ended)
+        if new:
             self._waiting[self._source].clear()
-            self._last, self._is_taking_over = taken[-1], False
-        return taken
+            self._taken += new
+            self._is_taking_over = False
+        return new
 
 
-def _after(last: Counts, theirs: list[Counts]) -> list[Counts]:
+def _drop_before(steps: deque[Counts], at_ns: int) -> None:
+    while steps and steps[0].at_ns < at_ns:
+        steps.popleft()
+
+
+def _after(taken: list[Counts], theirs: list[Counts], has_ended: bool) -> list[Counts]:
     """Two ranks count one step at slightly different times, so find it by its content."""
-
-    def content(counts: Counts) -> tuple[int, ...]:
-        return counts.key, counts.kind, counts.tokens, counts.context_tokens
-
-    same = [at for at, counts in enumerate(theirs) if content(counts) == content(last)]
-    if not same:
+    last = taken[-1]
+    if not (same := _equal_to(last, theirs)):
         return [counts for counts in theirs if counts.at_ns > last.at_ns]
-    nearest = min(same, key=lambda at: abs(theirs[at].at_ns - last.at_ns))
+    at = min(same, key=lambda at: abs(theirs[at].at_ns - last.at_ns))
+    nearest, later = theirs[at], theirs[at + 1 :]
     # It may be a step of an earlier, equal request, as long as a nearer one can still arrive.
-    is_certain = theirs[-1].at_ns - last.at_ns >= last.at_ns - theirs[nearest].at_ns
-    return theirs[nearest + 1 :] if is_certain else []
+    if theirs[-1].at_ns - last.at_ns >= last.at_ns - nearest.at_ns:
+        return later
+    if not has_ended:
+        return []
+    # None will. So it is the nearest equal step that was taken, which tells the ranks' skew.
+    skew_ns = min((nearest.at_ns - taken[at].at_ns for at in _equal_to(last, taken)), key=abs)
+    return [counts for counts in later if counts.at_ns - skew_ns > last.at_ns]
+
+
+def _equal_to(step: Counts, others: list[Counts]) -> list[int]:
+    """The positions of those with the same content."""
+    content = attrgetter("key", "kind", "tokens", "context_tokens")
+    return [at for at, other in enumerate(others) if content(other) == content(step)]

@@ -150,7 +150,7 @@ class InProcess:
 
     def call(self, verb, request, timeout_s):
         if self.spoil == "silence":
-            self.released.wait(60)
+            self.released.wait(0 if verb == "leave" else 60)
             raise NodeLost("it did not answer")
         header, records = wire.unpack(self._node.answer(verb, request))
         if verb == "survey":
@@ -206,6 +206,21 @@ def test_no_step_is_lost_or_doubled_with_the_node_that_counts(planted, path, spo
     assert report.acceptance.drafted.value == sum(reply["drafted"] for reply in replies)
     assert why in report.facts.nodes[0].lost
     assert report.budget.parts_ms["transfer"].bound is Bound.AT_MOST
+
+
+@pytest.mark.slow
+@pytest.mark.process
+@needs_injector
+def test_no_step_is_lost_if_the_recording_ends_while_the_node_that_counts_is_silent(planted, path):
+    with recorded(planted.pids, path) as (nodes, attachment, poll_until):
+        replies = [send(planted.port, tokens=40)]
+        poll_until(lambda: attachment.newest_step)
+        nodes[0].spoil = "silence"
+        replies += [send(planted.port, tokens=40) for _ in range(2)]
+    nodes[0].released.set()
+    cli.wait_until(lambda: not send(planted.port, ask="hooks")["hooks"])
+    report = analyse(specprof.load(path))
+    assert report.acceptance.drafted.value == sum(reply["drafted"] for reply in replies)
 
 
 @pytest.mark.process
@@ -319,4 +334,20 @@ def test_a_rank_that_takes_over_while_it_lags_counts_each_step_once(arrived, ske
     for each in theirs[arrived:]:
         counting.add(other, each)
         taken += counting.take([other])
+    assert taken == steps[:7] + theirs[7:]
+
+
+@pytest.mark.parametrize("is_lost_too", [False, True])
+@pytest.mark.parametrize("skew_ms", [-35, -15, -2, 2, 15])
+@pytest.mark.parametrize("arrived", range(13))
+def test_a_hand_over_that_is_cut_short_counts_each_step_once(arrived, skew_ms, is_lost_too):
+    """The other rank's records end after `arrived` steps, so it cannot wait for a better match."""
+    counting, lost, other, counts = ReplicaCounts(), Rank(), Rank(), Step().counts(0, 0)
+    steps = [counts._replace(key=at % 4, at_ns=(2 + at) * 20 * MS) for at in range(12)]
+    theirs = [each._replace(at_ns=each.at_ns + skew_ms * MS) for each in steps[:arrived]]
+    for channel, own in ((lost, steps[:7]), (other, theirs)):
+        for each in own:
+            counting.add(channel, each)
+    taken = counting.take([lost, other]) + counting.take([other])
+    taken += counting.take([]) if is_lost_too else counting.finish([other])
     assert taken == steps[:7] + theirs[7:]
