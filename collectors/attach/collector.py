@@ -39,6 +39,8 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         super().__init__(State.ARMED, Facts(engine=engine))
         self._channels: list[ChannelType] = []
         self._replicas = Replicas(has_scheduler, self._see_step)
+        # By replica: the most that any of its ranks dropped, also one that has since been lost.
+        self._dropped_steps: Counter[int] = Counter()
         self._runners = {
             ContinuousKernels: ContinuousRunner(),
             KernelBurst: BurstRunner(self._replicas, self._has_all_steps_of_burst),
@@ -164,7 +166,7 @@ class ProbeCollector(Collector, Generic[ChannelType]):
                 self._replicas.take_in(source, record)
             except OverflowError:
                 self._end(State.FAILED, f"{source.name} sent impossible numbers")
-        dropped: Counter[int] = Counter()  # by replica: the most that any of its ranks dropped
+        dropped = self._dropped_steps
         for channel in self._channels:
             dropped[channel.replica] = max(dropped[channel.replica], channel.dropped_steps)
         gpus = [channel.gpu for _, channel in sorted(self._ranks().items())]

@@ -27,6 +27,7 @@ from specprof.collectors.cluster.servers import choose, join_parts, read_survey
 from specprof.collectors.discovery.grouping import lacks_scheduler
 from specprof.collectors.discovery.servers import servers_among
 from specprof.collectors.probe.declare import Signature
+from specprof.collectors.probe.ring import HOOKED
 from specprof.errors import SpecprofError
 from specprof.explain.findings.hardware import hardware_findings
 from specprof.model.figure import Bound
@@ -221,6 +222,19 @@ def test_no_step_is_lost_if_the_recording_ends_while_the_node_that_counts_is_sil
     cli.wait_until(lambda: not send(planted.port, ask="hooks")["hooks"])
     report = analyse(specprof.load(path))
     assert report.acceptance.drafted.value == sum(reply["drafted"] for reply in replies)
+
+
+@pytest.mark.process
+@needs_injector
+def test_steps_that_a_node_dropped_are_still_told_of_once_it_is_lost(planted, path):
+    news = {"is_alive": True, "words": [HOOKED, 5, 5], "records": 0, "note": "", "garbage": ""}
+    with recorded(planted.pids, path) as (nodes, attachment, poll_until):
+        nodes[0].spoil = {"probes": [news]}
+        poll_until(lambda: attachment.facts.lost_steps)
+        nodes[0].spoil = {"probes": None}
+        poll_until(lambda: attachment.facts.nodes[0].lost)
+    cli.wait_until(lambda: not send(planted.port, ask="hooks")["hooks"])
+    assert specprof.load(path).facts.lost_steps == 5
 
 
 @pytest.mark.process
