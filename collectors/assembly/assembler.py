@@ -21,7 +21,6 @@ from specprof.model.tables import Rows, Tables
 
 MOST_PENDING_STEPS = 4096
 
-BurstStep = tuple[int, int, int]  # its number in the recording, its start, and its tokens
 SeeStep = Callable[[int, Counts, Mapping[int, Timing]], None]  # its number, and timings by rank
 
 
@@ -40,8 +39,6 @@ class Assembler:
         self.rank_count: int | None = None  # unknown until every process is hooked
         self.lacks_ranks = False  # then steps are marked, for merging with those of the others
         self.has_scheduler = True  # or else nothing here counts, and steps have only times
-        # For each rank, the steps that a burst profiled, by their number in it.
-        self.burst_steps: defaultdict[int, dict[int, BurstStep]] = defaultdict(dict)
         self.see_whole_step: SeeStep | None = None
         self._pending: dict[int, PendingStep] = {}
         self._replica, self._numbers = replica, numbers or itertools.count()
@@ -102,10 +99,6 @@ class Assembler:
                 self._keep(mark_rows(step.number, step.counts, step.timings))
             if has_every_rank and self.see_whole_step is not None:
                 self.see_whole_step(step.number, step.counts, step.timings)
-            for rank, timing in step.timings.items():
-                if 0 <= timing.burst_step < MOST_PENDING_STEPS:
-                    profiled = (step.number, timing.start_ns, step.counts.tokens)
-                    self.burst_steps[rank][timing.burst_step] = profiled
 
     def _keep(self, rows: TableRows) -> None:
         for table, array in rows:
@@ -160,11 +153,6 @@ class Replicas:
 
     def counting_channel(self, replica: int) -> Channel:
         return self._counting[replica]
-
-    @property
-    def burst_steps(self) -> dict[int, dict[int, BurstStep]]:
-        assemblers = self._assemblers.values()
-        return {rank: steps for each in assemblers for rank, steps in each.burst_steps.items()}
 
     def finish(self) -> None:
         for assembler in self._assemblers.values():

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.channel.base import Channel, ProbeRunner
+from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.engines.registry import traits_of
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.model.commands import CommandStage, KernelBurst
@@ -21,12 +22,15 @@ if TYPE_CHECKING:
     from specprof.collectors.traces.burst import BurstRows
 
 STRAGGLERS_S = 3.0
+MOST_PROFILED_STEPS = 4096
 
 
 class BurstRunner(ProbeRunner[KernelBurst]):
-    def __init__(self, replicas: Replicas, has_every_step: Callable[[], bool]) -> None:
-        """`has_every_step` is false while a profiled step has not yet reached `replicas`."""
-        self._replicas, self._has_every_step = replicas, has_every_step
+    def __init__(self, has_every_step: Callable[[], bool]) -> None:
+        """`has_every_step` is false while a profiled step has not yet reached `see_step`."""
+        self._has_every_step = has_every_step
+        # The fields of each BurstStep, by rank and by its number in the burst.
+        self._profiled: defaultdict[int, dict[int, tuple[int, int, int]]] = defaultdict(dict)
         self._ranks: dict[int, Channel] = {}  # those that have the order
         self._call_off_at = math.inf
         self._reading: Future[BurstRows] | None = None
@@ -36,6 +40,11 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         """The server has paid for the steps that are profiled already."""
         return any(channel.burst_outcome is None for channel in self._ranks.values())
 
+    def see_step(self, number: int, counts: Counts, timings: Mapping[int, Timing]) -> None:
+        for rank, timing in timings.items():
+            if 0 <= timing.burst_step < MOST_PROFILED_STEPS:
+                self._profiled[rank][timing.burst_step] = (number, timing.start_ns, counts.tokens)
+
     def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
         if self.command is None or not self._has_every_step():
             return {}, facts
@@ -43,7 +52,7 @@ class BurstRunner(ProbeRunner[KernelBurst]):
             return {}, self._conclude(facts, PIPELINED)
         if not self._ranks:
             self._give_order(ranks)
-            facts = self._with(facts, {"problem": "the recording ended before the burst did"})
+            facts = self._told_in(facts, {"problem": "the recording ended before the burst did"})
         if not self._ranks:
             return {}, facts
         if self._complete_ranks():  # a replica without requests never starts
@@ -104,9 +113,8 @@ class BurstRunner(ProbeRunner[KernelBurst]):
 
         self.tell(CommandStage.RUNNING, "reading the traces")
         traces = {rank: each.rewound_trace() for rank, each in self._complete_ranks().items()}
-        steps = self._replicas.burst_steps
         numbered = {
-            rank: {at: BurstStep(*step) for at, step in steps.get(rank, {}).items()}
+            rank: {at: BurstStep(*step) for at, step in self._profiled[rank].items()}
             for rank in traces
         }
         # The probes leave if the recorder falls silent, so it must not do this itself.
@@ -133,10 +141,10 @@ class BurstRunner(ProbeRunner[KernelBurst]):
         for channel in self._ranks.values():
             channel.forget_burst()
         self._ranks = {}
-        facts = self._with(facts, result)  # first: once this one is closed, another may be given
+        facts = self._told_in(facts, result)  # first: once this is closed, another may be given
         stage = CommandStage.REFUSED if problem else CommandStage.DONE
         self.tell(stage, detail, has_run=bool(stalls_ms))
         return facts
 
-    def _with(self, facts: Facts, result: dict[str, Any]) -> Facts:
+    def _told_in(self, facts: Facts, result: dict[str, Any]) -> Facts:
         return facts.updated({"burst": {"asked_steps": self._asked_steps, **result}})

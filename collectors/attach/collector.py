@@ -43,7 +43,7 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         self._dropped_steps: Counter[int] = Counter()
         self._runners = {
             ContinuousKernels: ContinuousRunner(),
-            KernelBurst: BurstRunner(self._replicas, self._has_all_steps_of_burst),
+            KernelBurst: BurstRunner(self._has_all_steps_of_burst),
         }
         if not has_scheduler:
             self._mark_absent(["counts", "step_ms"], NO_SCHEDULER)

@@ -100,7 +100,7 @@ def test_a_ranks_refusal_is_told_and_not_the_others_being_called_off():
         idle = dict.fromkeys(("order_burst", "forget_burst"), lambda *_: None)
         return SimpleNamespace(replica=0, burst_outcome=outcome, **idle)
 
-    runner = BurstRunner(None, has_every_step=lambda: True)
+    runner = BurstRunner(has_every_step=lambda: True)
     runner.status = CommandStatus(BURST)
     ranks = {0: rank(problem="it was ended", was_called_off=True), 1: rank(problem="no room")}
     assert runner.poll(ranks, Facts())[1].burst["problem"] == "no room"
