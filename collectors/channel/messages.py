@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -123,6 +124,15 @@ class StepSums(NamedTuple):
     segments: Rows
     graphs: Rows
     singles: Rows
+
+
+class TracedStep(NamedTuple):
+    """A step that every rank traced. Both mappings are by rank."""
+
+    number: int
+    counts: Counts
+    timings: Mapping[int, Timing]
+    sums: Mapping[int, StepSums]  # they come later
 
 
 class KernelInbox:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.collectors.channel.messages import SINGLE, SPAN, KernelInbox, StepSums, Timing
+from specprof.collectors.channel.messages import SINGLE, SPAN, StepSums, Timing, TracedStep
 from specprof.collectors.probe.kernel_names import Meaning, meaning_of
 from specprof.collectors.probe.tap.sums import COPY_NAMES, SINGLE_FIELDS
 from specprof.collectors.traces.events import KernelKind
@@ -27,50 +27,38 @@ SPARE_NS = 10**6
 MOST_GRAPHS = 2**16
 
 
-class StepOfAllRanks(NamedTuple):
-    number: int
-    tokens: int
-    timings: Mapping[int, Timing]  # by rank
-    sums: Mapping[int, StepSums]
-
-
 class TracedRows(NamedTuple):
     tables: Tables
     kernel_names: list[str]
     faults: dict[int, str]  # why each step that was left out cannot be trusted
 
 
-class TracedStepReader:
-    def __init__(self, inboxes: Mapping[int, KernelInbox]) -> None:
-        self._ranks = {rank: RankProfiles(inbox.names) for rank, inbox in inboxes.items()}
-
-    def read(self, steps: Sequence[StepOfAllRanks], facts: Facts) -> TracedRows:
-        by_rank: defaultdict[int, list[RankStep]] = defaultdict(list)
-        members, faults = {}, {}
-        for step in steps:
-            own = {
-                rank: RankStep(step.number, step.timings[rank], step.sums[rank])
-                for rank in step.sums
-            }
-            if not all(each.fits_its_events for each in own.values()):
-                faults[step.number] = OFF_CLOCK
-                continue
-            members[step.number] = len(own)
-            for rank, each in own.items():
-                by_rank[rank].append(each)
-        if not members:
-            return TracedRows({}, facts.kernels, faults)
-        profiles = {
-            rank: self._ranks[rank].profile_of(own) for rank, own in sorted(by_rank.items())
+def read_steps(
+    steps: Sequence[TracedStep], ranks: Mapping[int, RankProfiles], facts: Facts
+) -> TracedRows:
+    by_rank: defaultdict[int, list[RankStep]] = defaultdict(list)
+    members, faults = {}, {}
+    for step in steps:
+        own = {
+            rank: RankStep(step.number, step.timings[rank], step.sums[rank]) for rank in step.sums
         }
-        tokens = {step.number: step.tokens for step in steps}
-        checked = checked_tables(profiles, members, tokens, facts)
-        # In the order of their steps, so that a reader can take the latest alone.
-        joined = {name: np.concatenate(parts) for name, parts in checked.tables.items() if parts}
-        tables = {n: [rows[np.argsort(rows[:, 0], kind="stable")]] for n, rows in joined.items()}
-        impossible = impossible_steps(tables)
-        faults |= checked.faults | dict.fromkeys(impossible, "the kernels' times are impossible")
-        return TracedRows(without_steps(tables, impossible), checked.kernel_names, faults)
+        if not all(each.fits_its_events for each in own.values()):
+            faults[step.number] = OFF_CLOCK
+            continue
+        members[step.number] = len(own)
+        for rank, each in own.items():
+            by_rank[rank].append(each)
+    if not members:
+        return TracedRows({}, facts.kernels, faults)
+    profiles = {rank: ranks[rank].profile_of(own) for rank, own in sorted(by_rank.items())}
+    tokens = {step.number: step.counts.tokens for step in steps}
+    checked = checked_tables(profiles, members, tokens, facts)
+    # In the order of their steps, so that a reader can take the latest alone.
+    joined = {name: np.concatenate(parts) for name, parts in checked.tables.items() if parts}
+    tables = {n: [rows[np.argsort(rows[:, 0], kind="stable")]] for n, rows in joined.items()}
+    impossible = impossible_steps(tables)
+    faults |= checked.faults | dict.fromkeys(impossible, "the kernels' times are impossible")
+    return TracedRows(without_steps(tables, impossible), checked.kernel_names, faults)
 
 
 class RankStep(NamedTuple):
@@ -124,9 +112,9 @@ class RankProfiles:
         if len(self._most_nodes) > MOST_GRAPHS:
             self._most_nodes.clear()
         for _, _, sums in steps:
-            _raise(self._most_graphs, sums.header["replays"], len(sums.graphs))
+            _keep_largest(self._most_graphs, sums.header["replays"], len(sums.graphs))
             for _, graph, nodes in sums.graphs.tolist():
-                _raise(self._most_nodes, graph, nodes)
+                _keep_largest(self._most_nodes, graph, nodes)
         totals = pd.DataFrame([step.sums.header for step in steps])
         lost = list(map(self._lost_graphs, steps))
         return totals.assign(
@@ -146,7 +134,7 @@ class RankProfiles:
         return max(expected - len(graphs), 0) + short + int(lacks_pass)
 
 
-def _raise(most: dict[int, int], key: int, count: int) -> None:
+def _keep_largest(most: dict[int, int], key: int, count: int) -> None:
     most[key] = max(most.get(key, 0), count)
 
 

@@ -6,10 +6,10 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from specprof.collectors.channel.base import Channel, ProbeRunner
-from specprof.collectors.channel.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing, TracedStep
 from specprof.collectors.continuous.lasting_slowdown import LastingSlowdown
 from specprof.collectors.continuous.pacing import STEPS_AHEAD, PacedStep, Pacing
 from specprof.collectors.engines.registry import traits_of
@@ -22,8 +22,7 @@ from specprof.records import ABSENT, StepKind
 from specprof.redaction import plain_text
 
 if TYPE_CHECKING:
-    from specprof.collectors.continuous.reading import StepOfAllRanks, TracedStepReader
-
+    from specprof.collectors.continuous.reading import RankProfiles
 
 READ_INTERVAL_S = 1.0
 MOST_WAITING_STEPS = 4096
@@ -40,22 +39,14 @@ WRONG_GRAPH_IDS = (
 )
 
 
-class AwaitedStep(NamedTuple):
-    """A step that every rank traced. Their sums come later."""
-
-    number: int
-    counts: Counts
-    timings: Mapping[int, Timing]
-
-
 class ContinuousRunner(ProbeRunner[ContinuousKernels]):
     def __init__(self) -> None:
         self._ranks: dict[int, Channel] = {}  # those that have the order
         self._pacing, self._lasting = Pacing(), LastingSlowdown()
-        self._waiting: deque[AwaitedStep] = deque(maxlen=MOST_WAITING_STEPS)
+        self._waiting: deque[TracedStep] = deque(maxlen=MOST_WAITING_STEPS)
         self._faults: deque[str] = deque(maxlen=JUDGED_STEPS)  # "" for a sound step
         self._fruitless: list[float] = []  # when each step was traced, since sums last arrived
-        self._reader: TracedStepReader | None = None
+        self._profiles: dict[int, RankProfiles] = {}
         self._read_at_s = 0.0
         self._steps = self._windows = self._untimed_steps = 0
         self._is_in_window: dict[int, bool] = {}  # by a replica's first rank
@@ -88,7 +79,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         self._windows += is_shared and not self._is_in_window.get(min(timings))
         self._is_in_window[min(timings)] = is_shared
         if is_shared and step_ns and not has_stall:
-            self._waiting.append(AwaitedStep(number, counts, timings))
+            self._waiting.append(TracedStep(number, counts, timings, sums={}))
 
     def poll(self, ranks: Mapping[int, Channel], facts: Facts) -> tuple[Tables, Facts]:
         if self.command is None:
@@ -103,9 +94,10 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         self._read_at_s = now_s
         tables, facts = self._read(facts)
         if problem := self._probes_problem() or self._own_problem(facts, now_s):
-            return tables, self._told_in(facts, self._stop(problem))
-        self._order_windows(now_s)
-        return tables, self._told_in(facts, "")
+            self._stop(problem)
+        else:
+            self._order_windows(now_s)
+        return tables, self._told_in(facts, problem)
 
     def finish(self, facts: Facts) -> tuple[Tables, Facts]:
         if self.command is None:
@@ -133,24 +125,22 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
     def _read(self, facts: Facts) -> tuple[Tables, Facts]:
         if not self._waiting:
             return {}, facts
-        from specprof.collectors.continuous.reading import TracedStepReader  # it brings in pandas
+        from specprof.collectors.continuous import reading  # it brings in pandas
 
         if not (steps := self._take_arrived()):
             return {}, facts
         self._fruitless.clear()
-        self._reader = self._reader or TracedStepReader(
-            {r: each.inbox for r, each in self._ranks.items()}
-        )
-        read = self._reader.read(steps, facts)
+        self._profiles = self._profiles or {
+            rank: reading.RankProfiles(each.inbox.names) for rank, each in self._ranks.items()
+        }
+        read = reading.read_steps(steps, self._profiles, facts)
         self._faults.extend(read.faults.get(step.number, "") for step in steps)
         self._steps += len(steps) - len(read.faults)
         if self._steps:
             self.tell(CommandStage.RUNNING, "tracing in windows", has_run=True)
         return read.tables, facts.updated({"kernels": read.kernel_names})
 
-    def _take_arrived(self) -> list[StepOfAllRanks]:
-        from specprof.collectors.continuous.reading import StepOfAllRanks
-
+    def _take_arrived(self) -> list[TracedStep]:
         arrived = []
         for _ in range(len(self._waiting)):
             step = self._waiting.popleft()
@@ -161,7 +151,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
                 continue
             sums = {r: own for r, inbox in inboxes.items() if (own := inbox.take(serials[r]))}
             if len(sums) == len(serials):
-                arrived.append(StepOfAllRanks(step.number, step.counts.tokens, step.timings, sums))
+                arrived.append(step._replace(sums=sums))
                 busy_ns = min(own.header["busy_ns"] for own in sums.values())
                 self._lasting.add_busy(_load(step.counts, step.timings), busy_ns)
         return arrived
@@ -199,7 +189,7 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
         is_old = min(self._news("cupti"), default=0) < FIRST_WITH_RIGHT_GRAPH_IDS
         return f"{fault}. {WRONG_GRAPH_IDS}" if is_old and fault == TORN else fault
 
-    def _stop(self, problem: str) -> str:
+    def _stop(self, problem: str) -> None:
         for channel in self._ranks.values():
             channel.order_windows(None)
         if self._steps:
@@ -208,7 +198,6 @@ class ContinuousRunner(ProbeRunner[ContinuousKernels]):
             self.tell(CommandStage.REFUSED, problem)
         self._pacing.share = 0.0
         self._waiting.clear()
-        return problem
 
     def _told_in(self, facts: Facts, problem: str) -> Facts:
         stalls_ms = self._news("stall_ms")
