@@ -108,7 +108,8 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
         ordered = super()._in_order(self._held)
         # A node that has just been lost still sets the limit, until its ranks are given up.
         read_ns = [node.read_until_ns for node in self._nodes if node not in self._lost_at]
-        due = sum(self._is_detaching or r.at_ns <= min(read_ns, default=0) for _, r in ordered)
+        until_ns = min(read_ns, default=0)
+        due = sum(self._is_detaching or record.at_ns <= until_ns for _, record in ordered)
         self._held = ordered[due:]
         return ordered[:due]
 
@@ -122,9 +123,9 @@ class ClusterCollector(ProbeCollector[RemoteChannel]):
     def _go_on_without(self, node: RemoteNode) -> None:
         self._lost_at[node] = 0 if self.newest_step is None else self.newest_step + 1
         self._held = [
-            (each, r)
-            for each, r in self._held
-            if isinstance(r, Counts) or each not in node.channels
+            (channel, record)
+            for channel, record in self._held
+            if isinstance(record, Counts) or channel not in node.channels
         ]
         self._channels = [channel for channel in self._channels if channel.node is not node]
         self._replicas.expect(self._channels)

@@ -60,19 +60,13 @@ class RankTimeline:
     """One rank's steps while py-spy ran. A lane is the probe's number for a thread."""
 
     def __init__(self, tables: Mapping[str, Sequence[Rows]], rank: int) -> None:
-        steps, spans, calls = (
-            columns_of(tables, name) for name in ("rank_steps", "spans", "collectives")
-        )
+        of_all_ranks = (columns_of(tables, name) for name in ("rank_steps", "spans", "collectives"))
+        self._steps, spans, calls = (chosen(each, each["rank"] == rank) for each in of_all_ranks)
         counted, times = columns_of(tables, "steps"), columns_of(tables, "step_times")
         decoding = counted["step"][counted["kind"] == StepKind.DECODE]
         usable = np.intersect1d(decoding, times["step"][has_host_time(times)])
-        self._steps = chosen(steps, steps["rank"] == rank)
         self._decode = chosen(self._steps, np.isin(self._steps["step"], usable))
-        self._not_host = (
-            chosen(spans, (spans["rank"] == rank) & ~np.isin(spans["phase"], HOST_PHASES)),
-            chosen(calls, calls["rank"] == rank),
-        )
-        spans = chosen(spans, spans["rank"] == rank)
+        self._not_host = (chosen(spans, ~np.isin(spans["phase"], HOST_PHASES)), calls)
         self._phases = {int(Phase.HOST): Intervals(self._steps["start_ns"], self._steps["step_ns"])}
         for phase in np.unique(spans["phase"]).tolist():
             own = chosen(spans, spans["phase"] == phase)
