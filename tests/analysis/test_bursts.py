@@ -16,7 +16,6 @@ from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.timed import PHASES
 from specprof.analysis.report import analyse
 from specprof.analysis.series.dashboard_data import dashboard_data
-from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.model.commands import CommandStage, CommandStatus, KernelBurst
@@ -338,7 +337,7 @@ def test_a_burst_does_not_stand_for_a_few_steps_that_take_most_of_the_time(repor
 def test_a_pipeline_is_neither_advised_nor_given_a_burst(report_of):
     settings = {"pp_size": 2}
     assert "--kernels" not in report_of(STEPS, settings=settings)["text"]
-    runner = BurstRunner(Replicas(), has_every_step=lambda: True)
+    runner = BurstRunner(has_every_step=lambda: True)
     runner.status = CommandStatus(KernelBurst(5))
     _, facts = runner.poll({}, Facts(settings=settings))
     assert "pipeline" in facts.burst["problem"]
