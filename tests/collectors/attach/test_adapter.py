@@ -174,13 +174,15 @@ def test_without_a_signature_the_server_must_be_named(file, path):
 
 @pytest.mark.process
 def test_without_a_signature_a_rank_leads_to_its_siblings_in_order():
-    with ExitStack() as stack:
-        ranks = [
-            stack.enter_context(running(sys.executable, "-c", "input()", RANK=n, WORLD_SIZE="2"))
-            for n in "10"
-        ]
-        (found,) = unsigned_at("mine", ranks[0].pid)
-        assert [p.pid for p in found.server.processes] == [ranks[1].pid, ranks[0].pid]
+    # They need a parent of their own, since pytest may have started another server's ranks too.
+    script = 'exec 3<&0; for n in 1 0; do RANK=$n "$0" -c "$1" <&3 & echo $!; done; wait'
+    command = ["sh", "-c", script, sys.executable, "import sys; sys.stdin.read()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"WORLD_SIZE": "2"}, **pipes) as launcher:
+        second, first = (psutil.Process(int(launcher.stdout.readline())) for _ in range(2))
+        cli.wait_until(lambda: all("RANK" in rank.environ() for rank in (first, second)))
+        (found,) = unsigned_at("mine", second.pid)
+        assert found.server.processes == [first, second]
 
 
 @pytest.mark.process
