@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from specprof.analysis.predict.step_cost import StepCost, fit_step_cost
 from specprof.collectors.traffic.reading import read_traffic
 from specprof.collectors.traffic.tokenizer import load_tokenizer
 from specprof.collectors.user_files import standard_input
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
-from specprof.recording.reader import Recording
 from specprof.session.sources import STANDARD_INPUT, opened
+
+if TYPE_CHECKING:
+    from specprof.analysis.predict.step_cost import StepCost
+    from specprof.recording.reader import Recording
 
 
 def read_step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> StepCost | None:
@@ -23,6 +26,8 @@ def read_step_cost(path: Path | None, baseline: Path | None, tps: float | None) 
                 "it may be one with speculation off."
             )
         return None
+    from specprof.analysis.predict.step_cost import fit_step_cost  # it brings in pandas
+
     plain = tps if baseline is None else _with_steps(baseline, "--baseline")
     cost = fit_step_cost(_with_steps(path, "--recording"), plain)
     if cost is None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -120,3 +121,13 @@ def test_traffic_without_a_decode_step_is_refused(traffic):
 def test_bad_arguments(options, phrase):
     with pytest.raises(SpecprofError, match=phrase):
         replayed("missing.jsonl", *options)
+
+
+@pytest.mark.process
+def test_without_a_recording_pandas_is_not_loaded(tmp_path):
+    (tmp_path / "traffic.jsonl").write_text(json.dumps(COPY))
+    listing_imports = (sys.executable, "-X", "importtime", "-m", "specprof")
+    result = cli.run("replay", tmp_path / "traffic.jsonl", command=listing_imports)
+    assert result.returncode == 0
+    assert "| numpy" in " ".join(result.stderr.split())
+    assert "| pandas" not in " ".join(result.stderr.split())
