@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -48,8 +48,8 @@ class TimedSteps:
     """Rows of equal weight, each a decode step or a mean one, that all have the same parts timed.
 
     `steps` has the columns of the tables `steps` and `step_times`, and `gives_one_token` to each
-    request. Traced kernels add `PHASE_idle_ns` and `host_busy_ns` to it, and `launch_wait_ns` to
-    the sums.
+    request. A mean step also has its `window`. Traced kernels add `PHASE_idle_ns` and
+    `host_busy_ns` to it, and `launch_wait_ns` to the sums.
     """
 
     steps: pd.DataFrame
@@ -80,6 +80,22 @@ class TimedSteps:
     @cached_property
     def blocks(self) -> Blocks:
         return Blocks(self.steps["step"], self.independent_stretches, most=self.most_blocks)
+
+    def only(self, chosen: pd.Series) -> TimedSteps:
+        """The steps for which the mask holds, with as many blocks as they can bear."""
+        steps, sums = self.steps[chosen], self.collective_sums
+        stretches = self.independent_stretches * len(steps) / max(len(self.steps), 1)
+        most_blocks = self.most_blocks
+        if "window" in steps:
+            stretches = most_blocks = min(most_blocks, steps["window"].nunique())
+        return replace(
+            self,
+            steps=steps,
+            collective_sums=sums[sums["step"].isin(steps["step"])],
+            independent_stretches=stretches,
+            most_blocks=most_blocks,
+            at_other_growths=list,
+        )
 
     def mean_ms(self, rows: pd.DataFrame, values_ns: pd.Series | np.ndarray) -> Sampled:
         """For a decode step, from any rows that have a `step`."""

@@ -266,6 +266,7 @@ def _mean_steps(windows: pd.DataFrame) -> pd.DataFrame:
     replica = rows["replica"].fillna(0)
     steps: dict[str, Any] = {
         "step": np.arange(len(rows)),
+        "window": rows["window"],
         "kind": "decode",
         "clock": "host",
         "request_steps": rows["batch"],
