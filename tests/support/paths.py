@@ -6,3 +6,4 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 SHARED = Path(os.environ.get("SPECPROF_SHARED") or ROOT.parent / "shared")
+CASES = ROOT / "tests/cases"  # inputs that once got a wrong verdict
