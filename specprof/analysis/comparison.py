@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.analysis.measure.acceptance import measure_acceptance
-from specprof.analysis.measure.baseline import Difference, setting_differences, states_everything
 from specprof.analysis.measure.budget import BUDGET_PARTS, Budget, measure_budget, sample_budget
+from specprof.analysis.measure.likeness import Difference, setting_differences, states_everything
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import PHASES
-from specprof.analysis.predict.forecast import FEWEST_STEPS
+from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.resampling import Blocks, Sampled
 from specprof.errors import SpecprofError
 from specprof.model.figure import Absent, Bound, Figure, Known, derived

@@ -1,8 +1,9 @@
-"""What "a good one" means for each part of a step."""
+"""What "a good one" means for each part of a step, and how much data a judgement takes."""
 
 from dataclasses import dataclass
 
 WORTHWHILE_GAIN = 1.15
+FEWEST_STEPS = 20  # for a forecast, a verdict or a comparison
 
 
 @dataclass(frozen=True)

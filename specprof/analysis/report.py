@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.diagnose import Verdict, diagnose
+from specprof.analysis.diagnose.verdict import Verdict, diagnose
 from specprof.analysis.measure.acceptance import (
     Acceptance,
     DrafterTotal,
     measure_acceptance,
     total_drafters,
 )
-from specprof.analysis.measure.baseline import Baseline, choose_baseline, observe_baseline
+from specprof.analysis.measure.baseline import (
+    Baseline,
+    choose_baseline,
+    match_baseline,
+    observe_baseline,
+)
 from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.hardware import Hardware, measure_hardware
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
 from specprof.analysis.measure.link_use import CollectiveTotals, total_collectives
+from specprof.analysis.measure.loads import AtLoad, Concurrency, break_even_concurrency, by_load
 from specprof.analysis.measure.ranks import Ranks, measure_ranks
-from specprof.analysis.measure.runs import AtLoad, RunSummary, by_load, summarise_runs
+from specprof.analysis.measure.runs import RunSummary, summarise_runs
 from specprof.analysis.measure.tracing import (
     BurstSummary,
     ContinuousSummary,
@@ -27,14 +33,13 @@ from specprof.analysis.measure.tracing import (
     summarise_continuous,
 )
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
+from specprof.analysis.measure.warm_up import WarmUp, find_warm_up, once_warm
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.observations import Observations, SourceKind
 from specprof.analysis.observe.timed import possibly_launch_bound
 from specprof.analysis.predict.forecast import (
-    Concurrency,
     DraftLength,
-    break_even_concurrency,
     by_draft_length,
 )
 from specprof.analysis.predict.pricing import Measurements, WhatIf, by_falling_gain, is_worthwhile
@@ -67,6 +72,7 @@ class Report:
     baseline: Baseline | Absent
     runs: list[RunSummary]
     by_load: list[AtLoad]
+    warm_up: WarmUp | None  # the baseline, the loads and the proposer's price leave it out
 
     collectives: CollectiveTotals
     suspected_collectives: list[str]  # kernels of no known family
@@ -131,7 +137,10 @@ def analyse(
     acceptance = measure_acceptance(seen)
     suspects = suspected_collectives(recording)
     budget = measure_budget(seen, has_unknown_collectives=bool(suspects))
-    against = choose_baseline(plain, seen, budget)
+    warm_up = find_warm_up(seen)
+    warm, matched = once_warm(seen, warm_up), match_baseline(plain, seen)
+    against = choose_baseline(matched, warm, measure_budget(warm) if warm_up else budget)
+    loads = by_load(warm, matched, against)
     launch_bound = possibly_launch_bound(seen.timed, facts)
     host_functions = top_host_functions(recording)
 
@@ -139,9 +148,19 @@ def analyse(
     if seen.source.has_single_steps:  # means cannot show what one more token costs
         cost = step_cost(seen, budget, against, plain)
     lengths = by_draft_length(cost, seen, budget, acceptance)
-    plain_seen = plain if isinstance(plain, Observations) else None
     measurements = Measurements(
-        seen, plain_seen, acceptance, budget, against, good, launch_bound, lengths
+        seen=seen,
+        plain_seen=plain if isinstance(plain, Observations) else None,
+        acceptance=acceptance,
+        budget=budget,
+        baseline=against,
+        references=good,
+        possibly_launch_bound=launch_bound,
+        draft_lengths=lengths,
+        breakdown=break_down(seen, against),
+        by_load=loads,
+        warm_up=warm_up,
+        ranks=measure_ranks(seen, budget, good),
     )
     what_if = price_causes(measurements)
 
@@ -153,16 +172,17 @@ def analyse(
         lost_steps=facts.lost_steps + recording.unreadable_steps,
         damaged=recording.damaged,
         acceptance=acceptance,
-        breakdown=break_down(seen, against),
+        breakdown=measurements.breakdown,
         drafters=total_drafters(seen),
         budget=budget,
         prefill_share=seen.timed.prefill_share,
         baseline=against,
         runs=summarise_runs(seen, acceptance, budget),
-        by_load=by_load(seen),
+        by_load=loads,
+        warm_up=warm_up,
         collectives=total_collectives(seen.whole_sums),
         suspected_collectives=suspects,
-        ranks=measure_ranks(seen, budget, good),
+        ranks=measurements.ranks,
         graph_modes=seen.graph_modes or None,
         possibly_launch_bound=launch_bound,
         kernels=total_kernels(recording),
@@ -175,7 +195,7 @@ def analyse(
         else unless_absent(host_functions),
         step_cost=cost,
         by_draft_length=lengths,
-        concurrency=break_even_concurrency(cost, lengths, against),
+        concurrency=break_even_concurrency(loads, against),
         what_if=what_if,
         ceilings=find_ceilings(measurements),
         verdict=diagnose(measurements, by_falling_gain(what_if)),

@@ -14,18 +14,20 @@ from specprof.session.sources import opened
 
 @click.command()
 @source_arguments
+@click.option("--full", is_flag=True, help="Print every figure, finding and note.")
 @json_option
 @click.option("--markdown", is_flag=True, help="Print a short summary to paste into a bug report.")
 @run_option
 @verdict_options
 def report(
     sources: tuple[Path, ...],
+    full: bool,
     for_programs: bool,
     markdown: bool,
     analyser: Analyser,
     run: int | None,
 ) -> None:
-    """Print the verdict, the step budget and the what-ifs.
+    """Say whether speculation helps, what limits tok/s, and what to do.
 
     SOURCE is a recording, an engine's log, saved /metrics text, or torch profiler traces.
     `-` is standard input.
@@ -40,4 +42,4 @@ def report(
     if for_programs:
         click.echo(json.dumps(as_json(result), indent=2))
     else:
-        click.echo(as_markdown(result) if markdown else as_text(result))
+        click.echo(as_markdown(result) if markdown else as_text(result, full))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from specprof.analysis.predict.forecast import Concurrency
 from specprof.analysis.report import Report
 from specprof.analysis.series.scenario import Prediction, Scenarios
 from specprof.analysis.series.step_timeline import Timeline
@@ -20,20 +19,6 @@ ONLY_LATEST_CALLS = "the file keeps the latest single calls"
 class Caption(NamedTuple):
     text: str
     kind: Literal["plain", "important", "absent"] = "plain"
-
-
-def concurrency_caption(found: Concurrency) -> str:
-    low, high, furthest = found.low.value, found.high.value, found.searched_up_to
-    if low is None:
-        text = f"speculation pays from today's batch up to {furthest}, and beyond that is not known"
-    elif high == 1:
-        text = "speculation loses at today's batch and at every smaller one"
-    elif high is None:
-        text = f"speculation stops paying at a batch of {low} or more, perhaps beyond {furthest}"
-    else:
-        batches = low if low == high else f"{low} to {high}"
-        text = f"speculation stops paying at a batch of {batches}"
-    return f"{text}; to narrow that, {explained(found.to_narrow)}" if found.to_narrow else text
 
 
 def by_rank_captions(report: Report, wait_is_absent: bool) -> Iterator[Caption]:

@@ -6,19 +6,23 @@ import pkgutil
 from dataclasses import dataclass, replace
 from importlib import import_module
 from operator import attrgetter, itemgetter
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain import findings
-from specprof.explain.advice.case import Setup
+from specprof.explain.advice.case import Setup, Situation
 from specprof.explain.advice.choosing import advise
+from specprof.explain.advice.situation import situation_of
 from specprof.explain.finding import Cause, Finding, PricedCause, Symptom, WhatIfWords
 from specprof.explain.findings.hardware import hardware_findings, topology_findings
 from specprof.explain.notes import notes
-from specprof.explain.verdict import headline_and_details
+from specprof.explain.verdict.action import what_to_do
+from specprof.explain.verdict.details import details
+from specprof.explain.verdict.helping import is_it_helping
+from specprof.explain.verdict.limit import what_limits
 from specprof.model.facts import Facts
-from specprof.model.figure import Bound, unless_absent
+from specprof.model.figure import Bound
 
 KNOWN_CAUSES = {
     each.name: each
@@ -32,10 +36,18 @@ SYMPTOMS.sort(key=attrgetter("place"))
 PLACE_OF_WARNINGS = 500  # from the server's log, among the symptoms
 
 
+class Answer(NamedTuple):
+    """The verdict's three lines."""
+
+    helping: str
+    limit: str
+    action: str
+
+
 @dataclass(frozen=True)
 class Explanation:
-    headline: str  # the verdict's first sentence
-    details: str  # its others
+    answer: Answer
+    details: str  # the sentences that follow it
     findings: list[Finding]
     hardware_findings: list[Finding]  # those of them that come from NVML
     what_if: dict[str, WhatIfWords]  # for each priced cause
@@ -43,7 +55,10 @@ class Explanation:
 
     @property
     def summary(self) -> str:
-        return f"{self.headline} {self.details}".strip()
+        return (
+            f"Helping: {self.answer.helping} Limit: {self.answer.limit} "
+            f"Action: {self.answer.action} {self.details}"
+        ).strip()
 
 
 # The dashboard asks again whenever it draws.
@@ -56,53 +71,59 @@ def explain(report: Report) -> Explanation:
     return _explained[report]
 
 
-def advice_for(cause: str, facts: Facts, best_length: int | None = None) -> str:
-    return advise(cause, KNOWN_CAUSES[cause].advice, Setup(facts, best_length))
+def advice_for(cause: str, facts: Facts, situation: Situation) -> list[str]:
+    return advise(cause, KNOWN_CAUSES[cause].advice, Setup(facts, situation))
 
 
 def _explanation(report: Report) -> Explanation:
     what_if = {cause: PRICED[cause].words(report, price) for cause, price in report.ranked.items()}
-    # What the server itself warned of takes the place of a rule's evidence.
-    warnings = report.facts.server_warnings
-    unwarned = [each for each in SYMPTOMS if each.name not in warnings]
-    met = [(each, evidence) for each in unwarned if (evidence := each.evidence(report))]
-    excuses = [each for each, _ in met if each.excuse]
-
-    placed = [(each.place, _finding(report, each.name, evidence)) for each, evidence in met]
-    placed += [
-        (PLACE_OF_WARNINGS, _finding(report, cause, f"at start-up {text}"))
-        for cause, text in warnings.items()
-        if cause in KNOWN_CAUSES  # a file may name any
-    ]
+    situation, symptoms = situation_of(report), _symptoms(report)
+    excuse = next((each for each in SYMPTOMS if each.excuse and each.name in symptoms), None)
     of_hardware = hardware_findings(report.hardware) if report.hardware else []
-    headline, details = headline_and_details(report, what_if, [each.excuse for each in excuses])
+    findings = [
+        *(_priced(report, c, what_if[c], situation) for c in report.verdict.priced.worthwhile),
+        *(_finding(report, cause, evidence, situation) for cause, evidence in symptoms.items()),
+        *of_hardware,
+        *topology_findings(report),
+    ]
+    if fault := report.verdict.leading_fault:
+        findings.sort(key=lambda finding: finding.cause != fault.value)
+    answer = Answer(
+        is_it_helping(report),
+        what_limits(report, what_if, findings, excuse.excuse if excuse else ""),
+        what_to_do(report, what_if, findings, excuse.name if excuse else ""),
+    )
     return Explanation(
-        headline=headline,
-        details=details,
-        findings=[
-            *(_priced(report, name, what_if[name], excuses) for name in report.verdict.worthwhile),
-            *(finding for _, finding in sorted(placed, key=itemgetter(0))),
-            *of_hardware,
-            *topology_findings(report),
-        ],
-        hardware_findings=of_hardware,
-        what_if=what_if,
-        notes=list(notes(report)),
+        answer, details(report, what_if), findings, of_hardware, what_if, list(notes(report))
     )
 
 
-def _finding(report: Report, cause: str, evidence: str) -> Finding:
-    lengths = unless_absent(report.by_draft_length)
-    advice = advice_for(cause, report.facts, best_draft_length(lengths).k if lengths else None)
-    return Finding(cause, evidence, advice, KNOWN_CAUSES[cause].confirm)
+def _symptoms(report: Report) -> dict[str, str]:
+    """The evidence for each that is met, in their order."""
+    # What the server itself warned of takes the place of a rule's evidence.
+    warnings = report.facts.server_warnings
+    unwarned = (each for each in SYMPTOMS if each.name not in warnings)
+    placed = [(each.place, each.name, each.evidence(report)) for each in unwarned]
+    placed += [
+        (PLACE_OF_WARNINGS, cause, f"at start-up {text}")
+        for cause, text in warnings.items()
+        if cause in KNOWN_CAUSES  # a file may name any
+    ]
+    return {cause: evidence for _, cause, evidence in sorted(placed, key=itemgetter(0)) if evidence}
 
 
-def _priced(report: Report, cause: str, words: WhatIfWords, excuses: list[Symptom]) -> Finding:
-    price, first = report.ranked[cause], ""
-    if price.gain.bound is Bound.AT_MOST:
-        first = f"{words.remedy} If it holds: "
-    elif cause == "proposer" and excuses:
-        first = f"See {excuses[0].name} first. "
-    evidence = words.fuller_evidence or words.evidence
-    found = _finding(report, "launch-bound" if price.is_launch_bound else cause, evidence)
-    return replace(found, cause=cause, advice=first + found.advice)
+def _finding(report: Report, cause: str, evidence: str, situation: Situation) -> Finding:
+    advice = advice_for(cause, report.facts, situation)
+    return Finding(cause, evidence, " ".join(advice), KNOWN_CAUSES[cause].confirm, advice[0])
+
+
+def _priced(report: Report, cause: str, words: WhatIfWords, situation: Situation) -> Finding:
+    price, evidence = report.ranked[cause], words.fuller_evidence or words.evidence
+    kind = "launch-bound" if price.is_launch_bound else cause
+    found = replace(_finding(report, kind, evidence, situation), cause=cause)
+    if words.first_advice:
+        found = replace(found, advice=words.first_advice, action=words.first_advice)
+    if price.is_firm:
+        return found
+    check = words.remedy if price.gain.bound is Bound.AT_MOST else "Record for longer to be sure."
+    return replace(found, advice=f"{check} If it holds: {found.advice}", action=check)

@@ -50,7 +50,7 @@ def in_prose(figure: Figure, style: str = ".2f", unit: str = "") -> str:
 
 def by_estimate(clause: str, figure: Figure) -> str:
     """One mark for a clause whose numbers are all known as well as that figure."""
-    return f"by estimate, {clause}" if figure.is_estimate else clause
+    return f"{clause}, by estimate" if figure.is_estimate else clause
 
 
 def shown_ms(figure: Figure, notation: Notation = WORDS) -> str:

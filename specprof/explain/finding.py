@@ -19,6 +19,7 @@ class Finding:
     evidence: str
     advice: str
     confirm: str = ""  # how to see whether the change helped
+    action: str = ""  # the sentence of the advice that says what to do first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +41,13 @@ class Symptom(Cause):
 class WhatIfWords(NamedTuple):
     title: str  # what the verdict calls the cause
     assumption: str
+    brief: str  # the evidence in a few words, for the verdict
     evidence: str
     fuller_evidence: str = ""  # where its finding says more
     # For where the gain is only an upper bound: which figure is one, and how to get a firm one.
     bounded_figure: str = ""
     remedy: str = ""
+    first_advice: str = ""  # where the figures themselves show where to look
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,10 @@ def in_compare(should_move: str) -> str:
 
 def in_ms(time_ms: Figure) -> str:
     return in_prose(time_ms, unit=" ms")
+
+
+def share_of_step(part_ms: Figure, report: Report) -> str:
+    return f"{in_prose(report.budget.share_of_step(part_ms), '.0%')} of a step"
 
 
 def of_step(part_ms: Figure, report: Report) -> str:

@@ -1,4 +1,4 @@
-"""What sentences and tables call a baseline, a GPU and some ranks."""
+"""What sentences and tables call a baseline, a batch, a GPU and some ranks."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from itertools import groupby
 
 from specprof.analysis.measure.baseline import DRAFT_FREE
 from specprof.analysis.measure.ranks import WaitedFor
+from specprof.model.figure import Known
 from specprof.model.gpus import Card
 
 BASELINE_ORIGINS = {
@@ -16,6 +17,21 @@ BASELINE_ORIGINS = {
     "metrics": "the baseline's metrics",
     "url": "the baseline recording",
 }
+
+
+def listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def named_batch(batch: Known) -> str:
+    """It names a load, and so has no mark."""
+    return f"a batch of {batch.value:.0f}"
+
+
+def named_batches(least: Known, most: Known) -> str:
+    if round(least.value) == round(most.value):
+        return named_batch(least)
+    return f"batches of {least.value:.0f} to {most.value:.0f}"
 
 
 def gpu_name(card: Card) -> str:

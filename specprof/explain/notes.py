@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from specprof.analysis.report import Report
 from specprof.explain.advice.choosing import without_fusion
 from specprof.explain.names import named_ranks
-from specprof.explain.reasons import counted
+from specprof.explain.reasons import counted, sentence
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Known, unless_absent
 
@@ -15,8 +15,7 @@ LISTED_SUSPECTS, LONGEST_SHOWN_NAME = 4, 100
 
 
 def notes(report: Report) -> Iterator[str]:
-    for text in report.facts.notices:
-        yield f"{text[:1].upper()}{text[1:]}."
+    yield from map(sentence, report.facts.notices)
     yield from lost_nodes(report.facts)
     yield from _on_ranks(report)
     yield from _on_kernels(report)

@@ -11,7 +11,7 @@ from typing import Any
 
 from specprof.model.reasons import Reason, Why
 
-BY_PID = "`specprof attach --pid` times the parts of a step"
+UNFIT = "the baseline does not fit"
 NO_KNOWN_REDUCTION = "no decode step with an all-reduce of a known family"
 
 SENTENCES = {
@@ -40,13 +40,37 @@ SENTENCES = {
     Why.HOOKS_BYPASSED: (
         "the engine bypassed the hooks, as compiled code does; run it in eager mode"
     ),
-    Why.PARTS_NEED_PID: BY_PID,
-    Why.PARTS_NEED_PID_OR_BURST: f"{BY_PID}, and so does `attach --url` with --kernels 20",
-    Why.TRACES_CANNOT_TELL: "`specprof attach` measures what a trace cannot",
+    Why.PARTS_NEED_PID: "run `specprof attach --pid` to time the parts of a step",
+    Why.PARTS_NEED_PID_OR_BURST: (
+        "run `specprof attach --pid`, or `attach --url` with --kernels 20, to time the parts of a "
+        "step"
+    ),
+    Why.TRACES_CANNOT_TELL: "run `specprof attach` to measure what a trace cannot",
     Why.SCHEDULER_ELSEWHERE: (
         "the scheduler is on another node: `specprof merge` joins this with its recording"
     ),
     Why.NO_CATCH_UP: "no draft model catches up in a call of its own",
+    # Why a baseline gives no figure.
+    Why.BASELINE_OF_OTHER_SERVER: (
+        f"{UNFIT}: its {{0}} is {{1}}, not {{2}}; record the same server with speculation off"
+    ),
+    Why.BASELINE_LACKS_PREFILL: (
+        f"{UNFIT}: it times decode steps alone, and these windows also hold prefill; give a log, "
+        "or use --baseline-tps"
+    ),
+    Why.BASELINE_IS_UNTIMED: f"{UNFIT}, as it gives no time for a decode step: {{0}}",
+    Why.ALL_HOLD_PREFILL: "every window also holds prefill",
+    Why.BASELINE_AT_OTHER_LOADS: (
+        f"{UNFIT}: it has too few plain steps at these batch sizes and context lengths; record "
+        "the same traffic with speculation off"
+    ),
+    Why.NO_PLAIN_AT_THIS_LOAD: "too few plain steps were seen at this load",
+    Why.GIVEN_OF_ONE_LOAD: "one given tok/s cannot stand for several loads; add --baseline",
+    Why.GIVEN_AT_UNKNOWN_BATCH: (
+        "requests waited here, so the given tok/s may be of a larger batch; add --baseline"
+    ),
+    Why.PLAIN_RAN_MORE: "plain decoding ran more requests at once, so its steps are not like these",
+    Why.NO_LOAD_IS_DECIDED: "at no load is the speed-up known well enough; record for longer",
     # Collectives and kernels.
     Why.NEEDS_KERNELS: "only the traced kernels of a GPU show it",
     Why.NEEDS_EVERY_PHASE: "it needs the times of drafting, verifying and sampling",
@@ -120,7 +144,7 @@ SENTENCES = {
     Why.TOO_MANY_TOKENS: "it is not priced above {0} tokens a step",
     Why.TOO_FEW_DRAFTS: "too few steps with a draft were seen; record for longer",
     Why.TOO_FEW_REQUESTS: "it takes two requests of a few steps",
-    Why.STILL_PAYS: "speculation may still pay at a batch of {0}, the largest that is predicted",
+    Why.STILL_PAYS: "speculation pays at a batch of {0}, and was not seen to lose at a larger one",
     Why.NEEDS_OTHER_LOADS: (
         "more steps under two or more concurrencies, with a baseline recording of the same, would "
         "fix the cost of a verified token"
@@ -185,11 +209,12 @@ def explained(reason: Reason) -> str:
 
 
 def as_sentence(reason: Reason | None) -> str:
-    """With a capital and a full stop. Nothing for no reason."""
-    if reason is None:
-        return ""
-    text = explained(reason)
-    return f"{text[:1].upper()}{text[1:]}."
+    """Nothing for no reason."""
+    return "" if reason is None else sentence(explained(reason))
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -48,6 +48,18 @@ class Why(Enum):
     SCHEDULER_ELSEWHERE = auto()
     NO_CATCH_UP = auto()
 
+    # Why a baseline gives no figure.
+    BASELINE_OF_OTHER_SERVER = auto()
+    BASELINE_LACKS_PREFILL = auto()
+    BASELINE_IS_UNTIMED = auto()
+    ALL_HOLD_PREFILL = auto()
+    BASELINE_AT_OTHER_LOADS = auto()
+    NO_PLAIN_AT_THIS_LOAD = auto()
+    GIVEN_OF_ONE_LOAD = auto()
+    GIVEN_AT_UNKNOWN_BATCH = auto()
+    PLAIN_RAN_MORE = auto()
+    NO_LOAD_IS_DECIDED = auto()
+
     # Collectives and kernels.
     NEEDS_KERNELS = auto()
     NEEDS_EVERY_PHASE = auto()

@@ -6,6 +6,7 @@ cell is never markup, since it may come from a server or a file.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -43,9 +44,12 @@ class Verbatim(str):
     """A name or a setting in a paragraph, which a reader may want to copy."""
 
 
+class Flag(Verbatim):
+    """A flag or a command in advice. Plain text puts it in backticks."""
+
+
 class Paragraph(NamedTuple):
     text: Cell
-    is_stressed: bool = False
     wraps: bool = False
 
 
@@ -66,7 +70,7 @@ class Overflow(Enum):
     RUNS_ON = auto()
     WRAPS = auto()  # its last cell does
     WRAPS_BETWEEN_WORDS = auto()  # likewise, but a long path stays whole
-    WRAPS_IN_COLUMNS = auto()  # each cell that holds no figure does, within its own column
+    WRAPS_IN_COLUMNS = auto()  # each cell does, within its own column
 
 
 class Table(NamedTuple):
@@ -123,8 +127,22 @@ def joined(separator: str, cells: Iterable[Cell]) -> list[Cell]:
     return [piece for cell in cells for piece in (separator, cell)][1:]
 
 
+def with_flags(advice: str) -> list[Cell]:
+    """Advice has its flags and commands in backticks."""
+    parts = re.split("`([^`]+)`", advice)
+    return [Flag(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def pieces(cell: Cell) -> list[str | Shown | Meter]:
+    if isinstance(cell, str | Shown | Meter):
+        return [cell]
+    return [piece for each in cell for piece in pieces(each)]
+
+
 def plain(cell: Cell) -> str:
     """With each figure's marks in words or signs."""
+    if isinstance(cell, Flag):
+        return f"`{cell}`"
     if isinstance(cell, str):
         return cell
     if isinstance(cell, Shown):

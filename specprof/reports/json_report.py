@@ -13,9 +13,11 @@ from specprof.analysis.measure.budget import Budget
 from specprof.analysis.measure.hardware import Hardware
 from specprof.analysis.measure.kernels import Kernels
 from specprof.analysis.measure.link_use import CollectiveTotals
+from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.measure.ranks import ReplicaFigures, replica_of
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.measure.tracing import BurstSummary, ContinuousSummary
+from specprof.analysis.measure.warm_up import WarmUp
 from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import WhatIf
@@ -41,7 +43,7 @@ T = TypeVar("T")
 def as_json(report: Report) -> Json:
     facts, acceptance, budget = report.facts, report.acceptance, report.budget
     timed_steps, is_by_window = report.timed_steps, not report.source.has_single_steps
-    words = explain(report)
+    words, baseline = explain(report), unless_absent(report.baseline)
     tree = {
         "schema": SCHEMA,
         "source": report.source.name,
@@ -102,10 +104,14 @@ def as_json(report: Report) -> Json:
         "acceptance": _shaped(report.breakdown, _breakdown),
         "host_functions": report.host_functions,
         "runs": list(map(_run, report.runs)) if is_by_window else None,
-        "by_load": report.by_load if is_by_window else None,
+        "by_load": list(map(_at_load, report.by_load)),
+        "warm_up": _shaped(report.warm_up, _warm_up),
+        "capacity": baseline and baseline.capacity,
         "windows": _windows(report) if is_by_window else None,
         "verdict": {
+            "pays": report.verdict.pays,
             "limit": report.verdict.limit,
+            "answer": words.answer._asdict(),
             "summary": words.summary,
             "findings": words.findings,
         },
@@ -255,6 +261,14 @@ def _draft_length(length: DraftLength) -> Json:
         "step_ms": length.step_ms,
         "is_estimate": rate.is_estimate,
     }
+
+
+def _at_load(load: AtLoad) -> Json:
+    return fields_of(load) | {"speedup_interval": load.speedup.interval}
+
+
+def _warm_up(warm_up: WarmUp) -> Json:
+    return fields_of(warm_up, "by_period", "warm_tokens_per_step", "warm_share")
 
 
 def _breakdown(breakdown: Breakdown) -> Json:

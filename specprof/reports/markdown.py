@@ -5,7 +5,16 @@ from __future__ import annotations
 import re
 from itertools import groupby
 
-from specprof.reports.document import Block, Bullets, Cell, Document, Paragraph, Verbatim, plain
+from specprof.reports.document import (
+    Block,
+    Bullets,
+    Cell,
+    Document,
+    Paragraph,
+    Verbatim,
+    pieces,
+    plain,
+)
 
 MARKUP = re.compile(r"[\\`*_\[\]<>|~&#@$!]")
 
@@ -22,7 +31,7 @@ def render(document: Document) -> str:
 def _lines(block: Block) -> list[str]:
     """A paragraph and a table need an empty line above them. Labelled rows become a list."""
     if isinstance(block, Paragraph):
-        return ["", f"**{_inline(block.text)}**" if block.is_stressed else _inline(block.text)]
+        return ["", _inline(block.text)]
     if isinstance(block, Bullets):
         return [f"- {_inline(item)}" for item in block.items]
     if not (block.headings and block.rows):
@@ -32,10 +41,11 @@ def _lines(block: Block) -> list[str]:
 
 
 def _inline(cell: Cell) -> str:
-    pieces = cell if isinstance(cell, list | tuple) else [cell]
-    runs = groupby(pieces, key=lambda piece: isinstance(piece, Verbatim))
-    texts = ((is_verbatim, plain(list(run))) for is_verbatim, run in runs)
-    return "".join(_code(text) if is_verbatim else _escaped(text) for is_verbatim, text in texts)
+    runs = groupby(pieces(cell), key=lambda piece: isinstance(piece, Verbatim))
+    return "".join(
+        _code("".join(map(str, run))) if is_verbatim else _escaped(plain(list(run)))
+        for is_verbatim, run in runs
+    )
 
 
 def _escaped(text: str) -> str:

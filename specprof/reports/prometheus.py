@@ -9,6 +9,7 @@ from typing import Any
 
 from prometheus_client.metrics_core import Metric
 
+from specprof.analysis.diagnose.verdict import LIMITS
 from specprof.analysis.measure.tracing import tracing_cost
 from specprof.analysis.report import Report
 from specprof.model.facts import ContinuousFacts, Facts
@@ -122,7 +123,6 @@ def window_metrics(report: Report) -> list[Metric]:
     shares = (unless_absent(acceptance.by_position) or [])[:MOST_POSITIONS]
     parts_ms = budget.parts_ms if budget.steps else {}
     gains = {c: price.gain for c, price in report.what_if.items() if not isinstance(price, Absent)}
-    limits = (*report.what_if, "healthy", "unknown")
     readings: Readings = {
         "tokens_per_step": acceptance.tokens_per_step,
         "accept_length": acceptance.accept_length,
@@ -144,7 +144,7 @@ def window_metrics(report: Report) -> list[Metric]:
         "speedup_ratio": report.speedup,
         "break_even_tokens_per_step": report.break_even,
         "gain_ratio": _by("cause", gains),
-        "limit": _by("limit", {limit: limit == report.verdict.limit for limit in limits}),
+        "limit": _by("limit", {limit: limit == report.verdict.limit for limit in LIMITS}),
     }
     return _metrics(readings)
 

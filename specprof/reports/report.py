@@ -8,6 +8,7 @@ from dataclasses import replace
 from specprof.analysis.report import Report
 from specprof.reports import markdown, text
 from specprof.reports.document import Document, Section
+from specprof.reports.first_screen import first_screen
 from specprof.reports.sections import (
     acceptance,
     budget,
@@ -15,6 +16,7 @@ from specprof.reports.sections import (
     hardware,
     headline,
     kernels,
+    loads,
     ranks,
     verdict,
 )
@@ -22,6 +24,7 @@ from specprof.reports.sections import (
 # In the report's order, by the keys with which the summary and the dashboard choose among them.
 SECTIONS: dict[str, Callable[[Report], Section]] = {
     "verdict": verdict.verdict,
+    "details": verdict.details,
     "headline": headline.headline,
     "budget": budget.step_budget,
     "ranks": ranks.ranks,
@@ -36,9 +39,10 @@ SECTIONS: dict[str, Callable[[Report], Section]] = {
     "link": hardware.from_link,
     "what_ifs": forecasts.what_ifs,
     "other_what_ifs": forecasts.other_what_ifs,
-    "other_settings": forecasts.other_settings,
+    "by_load": loads.by_load,
+    "warm_up": acceptance.warm_up,
+    "other_lengths": forecasts.other_lengths,
     "breakdown": acceptance.breakdown,
-    "by_load": acceptance.by_load,
     "host_functions": budget.host_functions,
     "findings": verdict.findings,
     "estimated": verdict.estimated,
@@ -47,7 +51,7 @@ SECTIONS: dict[str, Callable[[Report], Section]] = {
     "settings": headline.settings,
 }
 IN_SUMMARY = (
-    *("verdict", "headline", "budget", "what_ifs", "findings"),
+    *("verdict", "details", "headline", "budget", "what_ifs", "by_load", "warm_up", "findings"),
     *("ranks", "replicas", "continuous", "host_functions", "link", "runs"),
     *("estimated", "not_measured", "notes", "settings"),
 )
@@ -57,8 +61,11 @@ def report_document(report: Report) -> Document:
     return Document([replace(build(report), key=key) for key, build in SECTIONS.items()])
 
 
-def as_text(report: Report) -> str:
-    return text.render(report_document(report))
+def as_text(report: Report, is_full: bool = False) -> str:
+    document = report_document(report)
+    return text.render(
+        document if is_full else first_screen(report, document), text.terminal_width()
+    )
 
 
 def as_markdown(report: Report) -> str:

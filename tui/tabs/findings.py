@@ -59,8 +59,7 @@ class FindingsTab(Tab):
 
 def verdict(report: Report) -> Text:
     words = explain(report)
-    headline = f"{words.headline} " if words.details else words.headline
-    return Text.assemble((headline, "bold"), words.details)
+    return Text(words.summary)
 
 
 def gains(report: Report, width: int) -> Lines:

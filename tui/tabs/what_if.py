@@ -79,7 +79,7 @@ class WhatIfTab(Tab):
             *area.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
             *area.box("tok/s", self._result(data, width)),
         ]
-        loads = document["other_settings"].rows("loads")
+        loads = document["other_lengths"].rows("doubt")
         bottom = area.labelled_box("other loads (estimates)", loads)
         room = area.height - len(top) - (len(bottom) if area.is_roomy else 0) - area.border_rows
         curve = self._curve(data.scenarios, width, max(room, FEWEST_CURVE_ROWS))

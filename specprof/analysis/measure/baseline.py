@@ -1,45 +1,50 @@
-"""What a step would take without speculation, at like batch and context."""
+"""What the server would do without speculation: by a plain run, a given rate or its own steps."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
-
-import numpy as np
-import pandas as pd
 
 from specprof.analysis.measure.budget import Budget
+from specprof.analysis.measure.capacity import Capacity, capacity_without_plain, queued_steps
+from specprof.analysis.measure.likeness import Difference, setting_differences, why_unfit
+from specprof.analysis.measure.speedup import (
+    LikePlain,
+    allowing_for_drift,
+    match_plain,
+    origin_of_times,
+    pays,
+    range_of_few,
+)
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
-from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, load_cells
-from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Sampled, relative
-from specprof.errors import SpecprofError
-from specprof.model.facts import Setting
-from specprof.model.figure import Absent, Known, derived
-from specprof.model.reasons import Reason, Why
+from specprof.analysis.observe.timed import NS_PER_MS
+from specprof.model.figure import Absent, Figure, Known
+from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
 GIVEN, DRAFT_FREE = "given", "draft-free steps"
-FEWEST_STEPS = 5  # of one batch size and context
-LEAST_COVER = 0.8  # the share of steps that must have a like plain step
-
-
-class Difference(NamedTuple):
-    name: str
-    first: Setting
-    second: Setting
+DRIFTED_BELOW = 0.95  # plain steps, that a speculative one seems to cost
+DEAREST_USUAL_STEP = 2.5  # likewise. Beyond it, a queue is the likelier reason for a loss
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """A step's cost is absent where the plain server ran, or may have run, other batches."""
+
     origin: str  # GIVEN, DRAFT_FREE, or the name of its source
-    step_ms: Known
+    step_ms: Figure
     speedup: Known  # a given rate is taken to be exact
-    break_even: Known  # the tokens per step at which speculation neither gains nor loses
-    without_collectives_ms: float | None
+    break_even: Figure  # the tokens per step at which speculation neither gains nor loses
+    without_collectives_ms: float | None = None
+    capacity: Capacity | None = None  # where speculation lost some
     differences: tuple[Difference, ...] = ()  # its settings, and then the profiled server's
-    ignores_context: bool = False  # it was not measured, so steps are alike by batch size alone
+    ignores_context: bool = False
+
+    @property
+    def has_drifted(self) -> bool:
+        """From the profiled run, so that the two do not compare."""
+        return self.origin != DRAFT_FREE and (self.break_even.value or 1) < DRIFTED_BELOW
 
 
 def observe_baseline(
@@ -55,158 +60,79 @@ def observe_baseline(
     return observe(given, with_prefill=with_prefill)
 
 
-def choose_baseline(
-    given: Observations | float | None, seen: Observations, budget: Budget
-) -> Baseline | Absent:
+def match_baseline(
+    given: Observations | float | None, seen: Observations
+) -> LikePlain | float | Absent:
     """`given` is a server with speculation off, or its tok/s over all requests."""
-    step_ms, batch, tokens_per_s = budget.step_ms, budget.batch, budget.tokens_per_s
+    steps = seen.timed.steps
     if given is None and not seen.counts.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
-    if isinstance(tokens_per_s, Absent) or isinstance(step_ms, Absent) or isinstance(batch, Absent):
-        return seen.lacking("tokens_per_s", step_ms)
+    if steps.empty or steps["delivered"].hasnans:
+        return seen.lacking("tokens_per_s", seen.lacking("step_ms"))
     if given is None:
-        return _compare(seen, seen, DRAFT_FREE) or seen.lacking("speedup")
-    if isinstance(given, Observations):
-        return _from_recording(given, seen)
-    # The rate is taken to be at this recording's batch size.
-    plain_ms = 1000 * batch * budget.busy_replicas / given
-    speedup, break_even = tokens_per_s / given, step_ms / plain_ms
-    if origin := _origin_of_times(seen):
+        has_drafts = (steps["drafted"] != 0).any()  # or the steps would be compared with themselves
+        return match_plain(seen, seen) if has_drafts else seen.lacking("speedup")
+    if not isinstance(given, Observations):
+        return given
+    reason = why_unfit(given, seen)
+    return Absent(reason) if reason else match_plain(seen, given)
+
+
+def choose_baseline(
+    matched: LikePlain | float | Absent, seen: Observations, budget: Budget
+) -> Baseline | Absent:
+    """`seen` and its `budget` may be of a part of the steps that were matched."""
+    if isinstance(matched, Absent):
+        return matched
+    if isinstance(matched, LikePlain):
+        return _from_steps(matched, seen)
+    return _from_rate(matched, seen, budget)
+
+
+def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Baseline | Absent:
+    """The rate is taken to be under this recording's traffic."""
+    speedup = budget.tokens_per_s / tokens_per_s
+    plain_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
+    break_even = budget.step_ms / plain_ms
+    if isinstance(speedup, Absent) or isinstance(break_even, Absent):
+        return seen.lacking("tokens_per_s", budget.step_ms)
+    if origin := origin_of_times(seen):
         speedup, break_even = (replace(f, estimated_from=origin) for f in (speedup, break_even))
-    alone_ms = plain_ms.value if seen.facts.ranks == 1 else None
-    return Baseline(GIVEN, plain_ms, speedup, break_even, alone_ms)
+    if speedup.interval is None and speedup.value:
+        steps = seen.timed.steps
+        rates = (steps["delivered"] / steps["step_ns"]).astype(float)
+        low, high = range_of_few(rates / (steps["delivered"].sum() / steps["step_ns"].sum()))
+        speedup = speedup.within((speedup.value * low, speedup.value * high))
+    speedup = allowing_for_drift(speedup, break_even.value)
+    if queued_steps(seen.timed.steps).empty or break_even.value < DRIFTED_BELOW:
+        alone_ms = plain_ms.value if seen.facts.ranks == 1 else None
+        return Baseline(GIVEN, plain_ms, speedup, break_even, alone_ms)
+    is_capacity = pays(speedup) is False and break_even.value > DEAREST_USUAL_STEP
+    capacity = capacity_without_plain(seen) if is_capacity else None
+    untold = Absent(Why.GIVEN_AT_UNKNOWN_BATCH())
+    return Baseline(GIVEN, untold, speedup, untold, capacity=capacity)
 
 
-def _from_recording(plain: Observations, seen: Observations) -> Baseline:
-    unfit = f"{plain.recording.name} does not fit as a baseline"
-    for name in ("engine", "model", "device", "ranks"):
-        theirs, ours = getattr(plain.facts, name), getattr(seen.facts, name)
-        if theirs != ours and not _may_be_alike(name, plain, seen):
-            raise SpecprofError(
-                f"{unfit}: its {name} is {theirs}, not {ours}. "
-                "Record the same server with speculation off, or use --baseline-tps."
-            )
-    if seen.timed.holds_prefill and plain.source.has_single_steps:
-        raise SpecprofError(
-            f"{unfit}: it times decode steps alone, and every window of {seen.recording.name} "
-            "also holds prefill. Give a log, or use --baseline-tps."
-        )
-    if plain.timed.steps.empty and not plain.source.has_single_steps:
-        why = plain.facts.absent.get("step_ms", "every window also holds prefill")
-        raise SpecprofError(
-            f"{unfit}, as it gives no time for a decode step: {why}. Or use --baseline-tps."
-        )
-    baseline = _compare(seen, plain, DRAFT_FREE if plain.facts.method else plain.source.name)
-    if baseline is None:
-        raise SpecprofError(
-            f"{unfit}: it has too few draft-free decode steps at this recording's batch sizes and "
-            "context lengths. Record the same traffic with speculation off, or use --baseline-tps."
+def _from_steps(like: LikePlain, seen: Observations) -> Baseline | Absent:
+    plain, found = like.plain, like.speedup(seen.timed)
+    if found is None:
+        return (
+            seen.lacking("speedup") if plain is like.seen else Absent(Why.BASELINE_AT_OTHER_LOADS())
         )
     expected = plain.facts.traits.speculation_settings | seen.facts.traits.speculation_settings
     differences = (each for each in setting_differences(plain, seen) if each.name not in expected)
-    return replace(baseline, differences=tuple(differences))
-
-
-def states_everything(*sides: Observations) -> bool:
-    return all(side.source.states_everything for side in sides)
-
-
-def _may_be_alike(name: str, one: Observations, other: Observations) -> bool:
-    has_alias = one.source.names_model_as_served or other.source.names_model_as_served
-    if name == "model" and has_alias and one.source != other.source:
-        return True
-    is_unstated = None in (getattr(one.facts, name), getattr(other.facts, name))
-    return is_unstated and not states_everything(one, other)
-
-
-def setting_differences(first: Observations, second: Observations) -> list[Difference]:
-    """Where a source does not state every setting, only those of both count."""
-    one, other = (
-        {"version": side.facts.version or "unknown", **side.facts.settings}
-        for side in (first, second)
+    knows_collectives = "collectives" in plain.timed.measured and plain.timed.has_rank_wait
+    baseline = Baseline(
+        DRAFT_FREE if like.stand_in else plain.source.name,
+        Known(found.plain_ns / NS_PER_MS, origin_of_times(plain) or like.stand_in),
+        found.figure,
+        found.break_even,
+        found.without_collectives_ns / NS_PER_MS if knows_collectives else None,
+        like.capacity,
+        tuple(differences),
+        like.ignores_context,
     )
-    names = list(one | other)
-    if not states_everything(first, second):
-        names = [
-            n for n in names if "unknown" not in (one.get(n, "unknown"), other.get(n, "unknown"))
-        ]
-    return [
-        Difference(name, one.get(name, "unset"), other.get(name, "unset"))
-        for name in names
-        if one.get(name) != other.get(name)
-    ]
-
-
-def plain_steps(timed: TimedSteps) -> pd.DataFrame:
-    steps = timed.steps
-    # Empty slots, which the target verifies all the same, do not make a plain step.
-    has_no_slots = (steps["tokens"] <= steps["batch"]).fillna(True)
-    return steps[steps["gives_one_token"] & has_no_slots & (steps["drafted"] == 0)]
-
-
-def _origin_of_times(*sides: Observations) -> Reason | None:
-    is_estimate = any("step_ms" in side.estimated for side in sides)
-    return Why.ESTIMATED_STEP_TIMES() if is_estimate else None
-
-
-def _compare(seen: Observations, other: Observations, origin: str) -> Baseline | None:
-    timed, source = seen.timed, other.timed
-    plain, steps = plain_steps(source), timed.steps
-    lacks_context = any(each["context_tokens"].isna().all() for each in (plain, steps))
-    if lacks_context and not states_everything(seen, other):
-        plain, steps = (each.assign(context_tokens=np.nan) for each in (plain, steps))
-    # A lookup that found nothing still took time, which a plain server would not spend.
-    plain_ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
-    outside_drafting = source.collective_sums[source.collective_sums["phase"] != "draft"]
-    collectives_ns = plain["step"].map(outside_drafting.groupby("step")["total_ns"].sum())
-    costs = load_cells(plain).assign(
-        ns=plain_ns, own_ns=plain_ns - collectives_ns.fillna(0), steps=1
-    )
-    # A cell also stands for its neighbours in context, which are within a factor of two.
-    widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
-    totals = widened.groupby(["batch", "context"]).sum()
-    totals = totals[totals["steps"] >= FEWEST_STEPS]
-    like = load_cells(steps).join(totals, on=["batch", "context"], how="inner")
-    if like.empty or len(like) < LEAST_COVER * len(timed.steps):
-        return None
-
-    covered = steps.loc[like.index]
-    step_ns = float((like["ns"] / like["steps"]).mean())
-    if step_ns <= 0 or not covered["request_steps"].sum():
-        return None
-    own_ms = float((like["own_ns"] / like["steps"]).mean()) / NS_PER_MS
-    knows_collectives = "collectives" in source.measured and source.has_rank_wait
-    stand_in = Why.DRAFT_FREE_STEPS() if origin == DRAFT_FREE else None
-    step_ms = Known(step_ns / NS_PER_MS, _origin_of_times(other) or stand_in)
-    ratio = float(covered["step_ns"].mean()) / step_ns
-    break_even = Known(ratio, _origin_of_times(seen, other) or stand_in)
-    tokens = float(covered["delivered"].sum() / covered["request_steps"].sum())
-    speedup = derived(tokens / ratio, -break_even, seen.known("tokens_per_s", tokens))
-    if source.most_blocks >= FEWEST_GROUPS:
-        noise = _own_noise(timed.blocks, covered, like["ns"] / like["steps"])
-        draws = speedup.value * noise * _plain_noise(costs, plain["step"])
-        speedup = speedup.within(timed.blocks.interval(draws))
-    return Baseline(
-        origin,
-        step_ms,
-        speedup,
-        break_even,
-        without_collectives_ms=own_ms if knows_collectives else None,
-        ignores_context=covered["context_tokens"].hasnans,
-    )
-
-
-def _own_noise(blocks: Blocks, steps: pd.DataFrame, like_ns: pd.Series) -> Sampled:
-    """Of the speed-up, from the steps with speculation."""
-    delivered, request_steps, step_ns = (
-        blocks.over(steps["step"], steps[name])
-        for name in ("delivered", "request_steps", "step_ns")
-    )
-    return relative(delivered / request_steps * blocks.over(steps["step"], like_ns) / step_ns)
-
-
-def _plain_noise(costs: pd.DataFrame, steps: pd.Series) -> Sampled:
-    """Of the plain steps' own time, at like load."""
-    blocks = Blocks(steps, FEWEST_GROUPS, seed=1)
-    usual_ns = costs.groupby(["batch", "context"])["ns"].transform("mean")
-    return relative(blocks.over(steps, costs["ns"]) / blocks.over(steps, usual_ns))
+    if not found.by_demand:
+        return baseline
+    other = Absent(Why.PLAIN_RAN_MORE())
+    return replace(baseline, step_ms=other, break_even=other, without_collectives_ms=None)

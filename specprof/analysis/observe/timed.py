@@ -133,14 +133,19 @@ def mean_context(steps: pd.DataFrame) -> pd.Series:
     return (steps["context_tokens"] / steps["batch"]).astype(float).clip(lower=SHORT_CONTEXT_TOKENS)
 
 
+def batch_cells(steps: pd.DataFrame) -> pd.Series:
+    """Each step's batch size in half octaves, so that those up to 4 stand alone."""
+    return pd.Series(np.round(2 * np.log2(steps["batch"].astype(float))), index=steps.index)
+
+
 def load_cells(steps: pd.DataFrame) -> pd.DataFrame:
-    """Each step's batch size and mean context, in half octaves (batches up to 4 stand alone).
+    """Each step's batch size and mean context, in half octaves.
 
     Steps whose context was not measured share one context cell, far from every measured one.
     """
     context = mean_context(steps).fillna(1)
     return pd.DataFrame(
-        {"batch": np.round(2 * np.log2(steps["batch"])), "context": np.floor(2 * np.log2(context))},
+        {"batch": batch_cells(steps), "context": np.floor(2 * np.log2(context))},
         index=steps.index,
     )
 

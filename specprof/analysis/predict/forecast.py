@@ -1,4 +1,4 @@
-"""tok/s at other draft lengths, and the concurrency at which speculation stops paying."""
+"""tok/s at other draft lengths."""
 
 from __future__ import annotations
 
@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.budget import Budget
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.step_cost import StepCost
+from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.resampling import Blocks, Sampled
-from specprof.model.figure import Absent, Figure, Known, predicted
-from specprof.model.reasons import Reason, Why
+from specprof.model.figure import Absent, Known, predicted
+from specprof.model.reasons import Why
 
-FEWEST_STEPS = 20  # for a forecast, a verdict or a comparison
 EVERY_LENGTH_UP_TO, LONGER_LENGTHS = 8, 8
-FURTHEST_BATCH = 4  # times the largest one seen: a GPU's costs bend where it saturates
 
 
 @dataclass(frozen=True)
@@ -31,16 +29,6 @@ class DraftLength:
     tokens_per_s_range: tuple[Known, Known]  # over every step cost that fits the data
     tokens_per_step: Known
     step_ms: Known
-
-
-@dataclass(frozen=True)
-class Concurrency:
-    """The batch nearest to today's from which speculation loses."""
-
-    low: Figure
-    high: Figure
-    searched_up_to: int
-    to_narrow: Reason | None
 
 
 def by_draft_length(
@@ -87,40 +75,6 @@ def by_draft_length(
             )
         )
     return rows
-
-
-def break_even_concurrency(
-    cost: StepCost | Absent, lengths: list[DraftLength] | Absent, baseline: Baseline | Absent
-) -> Concurrency | Absent:
-    """At today's acceptance and context. A batch is one replica's."""
-    if isinstance(cost, Absent):
-        return cost
-    if isinstance(lengths, Absent):
-        return lengths
-    if isinstance(baseline, Absent):
-        return baseline
-    furthest, speedup = FURTHEST_BATCH * cost.largest_batch, baseline.speedup.value
-    batches = np.unique(np.geomspace(1, furthest, 200).round().astype(int))
-    loses = np.array([cost.break_even_growth(batch) for batch in batches]) > speedup
-    high, low = (_first_loss(batches, each, cost.batch, speedup < 1) for each in loses.T)
-    is_wide = high is None or low is None or high > 1.5 * low
-    not_reached = Absent(Why.STILL_PAYS(furthest))
-    return Concurrency(
-        low=not_reached if low is None else predicted(low),
-        high=not_reached if high is None else predicted(high),
-        searched_up_to=furthest,
-        to_narrow=Why.NEEDS_CONCURRENCY(furthest) if is_wide else None,
-    )
-
-
-def _first_loss(
-    batches: np.ndarray, loses: np.ndarray, today: float, is_losing: bool
-) -> int | None:
-    if is_losing:
-        paying = batches[~loses & (batches < today)]
-        return int(paying.max()) + 1 if len(paying) else 1
-    losing = batches[loses & (batches > today)]
-    return int(losing.min()) if len(losing) else None
 
 
 @dataclass(frozen=True)

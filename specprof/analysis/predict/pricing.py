@@ -9,7 +9,11 @@ import numpy as np
 
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.breakdown import Breakdown
 from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budget
+from specprof.analysis.measure.loads import AtLoad
+from specprof.analysis.measure.ranks import Ranks
+from specprof.analysis.measure.warm_up import WarmUp
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, load_cells
 from specprof.analysis.predict.forecast import DraftLength
@@ -33,6 +37,15 @@ class WhatIf:
     def tokens_per_s(self) -> Figure:
         return self.gain * self.todays_tokens_per_s
 
+    @property
+    def least_gain(self) -> float:
+        return self.gain.interval[0] if self.gain.interval else self.gain.value
+
+    @property
+    def is_firm(self) -> bool:
+        """There surely is some gain."""
+        return self.gain.bound is not Bound.AT_MOST and self.least_gain > 1
+
     def based_on(self, **figures: Known) -> WhatIf:
         return replace(self, basis=self.basis | figures)
 
@@ -54,10 +67,14 @@ class Measurements:
     plain_seen: Observations | None  # the baseline's own recording, if it has one
     acceptance: Acceptance
     budget: Budget
-    baseline: Baseline | Absent
+    baseline: Baseline | Absent  # against the warm steps, where there is a warm-up
     references: References
     possibly_launch_bound: list[str]
     draft_lengths: list[DraftLength] | Absent
+    breakdown: Breakdown | Absent
+    by_load: list[AtLoad]
+    warm_up: WarmUp | None
+    ranks: Ranks
 
     @property
     def timed(self) -> TimedSteps:
@@ -82,11 +99,19 @@ class Measurements:
         # Compare at like load: large batches nearly always hold a draft, and small ones may not.
         steps = self.timed.steps
         if not self.seen.source.has_single_steps:  # so those with a draft are mixed with the rest
-            return self.sampled.step_ms, (self.acceptance.coverage.value or 0) > FULL_COVERAGE
+            return self.sampled.step_ms, self._always_drafts
         with_draft = load_cells(steps).assign(ns=steps["step_ns"].where(steps["drafts"] > 0))
         like_ns = with_draft.groupby(["batch", "context"])["ns"].transform("mean")
         drafted_ns = with_draft["ns"].fillna(like_ns).fillna(steps["step_ns"])
         return self.timed.mean_ms(steps, drafted_ns), bool(like_ns.isna().mean() <= 0.5)
+
+    @property
+    def _always_drafts(self) -> bool:
+        """Of a source of windows. A padded draft costs what a real one does."""
+        length, tokens = self.acceptance.accept_length, self.acceptance.tokens_per_step
+        if length.value is None or tokens.value is None or length.bound:
+            return self.seen.facts.traits.lookup is None
+        return tokens.value - 1 >= FULL_COVERAGE * (length.value - 1)
 
     def priced(self, gain: Sampled | float, bound: Bound | None = None) -> WhatIf:
         gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from specprof.analysis.measure.baseline import (
     GIVEN,
     Baseline,
     choose_baseline,
+    match_baseline,
     observe_baseline,
-    plain_steps,
 )
 from specprof.analysis.measure.budget import Budget, measure_budget
+from specprof.analysis.measure.speedup import plain_steps
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, load_cells
@@ -73,15 +74,9 @@ class Mix:
         drafted *= drafted_tokens * (shares @ batch) / max(float(shares @ drafted), 1e-12)
         return Mix(shares, batch, drafted, np.tile(self.context_tokens, 2))
 
-    def at_batch(self, batch: float) -> Mix:
-        """Every step with that batch, and each request as it is today."""
-        scale = batch / self.batch
-        scaled = {name: getattr(self, name) * scale for name in ("drafted", "context_tokens")}
-        return replace(self, batch=self.batch * scale, **scaled)
-
 
 def step_costs(steps: pd.DataFrame, has_draft_time: bool) -> pd.DataFrame:
-    """Each step's load, its time without drafting in `ms`, and its `draft_ms`."""
+    """Each step's load, and its time without drafting in `ms`."""
     tokens = steps["tokens"].fillna(steps["batch"] + steps["drafted"]).astype(float)
     draft_ms = steps["draft_ns"].fillna(0).astype(float) / NS_PER_MS * has_draft_time
     cells = load_cells(steps)
@@ -91,7 +86,6 @@ def step_costs(steps: pd.DataFrame, has_draft_time: bool) -> pd.DataFrame:
             "token": tokens.clip(lower=steps["batch"]),
             "context_token": steps["context_tokens"].fillna(0).astype(float),
             "ms": steps["step_ns"] / NS_PER_MS - draft_ms,
-            "draft_ms": draft_ms,
             "batch_cell": cells["batch"],
             "context_cell": cells["context"],
         }
@@ -128,13 +122,11 @@ class StepCost:
     fits: Matrix  # of the step without its drafting: a row of coefficients for each plausible fit
     cliffs: Matrix  # token counts, each with a coefficient after those of TERMS
     today: Mix
-    draft_fits: Matrix  # likewise: a fixed time, and one for each request
     draft_growth: Interval  # the share of proposing time that is in proportion to the draft length
     is_lookup: bool
     proposing_ms: float
     catch_up_ms: float
     rest_ms: float
-    largest_batch: int  # in the recording or the baseline
     requests_at_once: float  # over all replicas
     drafted_tokens: float  # of one request, over steps with a draft and without
     with_draft: float  # the share of request steps
@@ -153,21 +145,6 @@ class StepCost:
         growth = self._growth(drafted_tokens, with_draft)
         steps_ms = growth * self.rest_ms + self.proposing_ms * self.is_lookup
         return float(steps_ms.min()), float(steps_ms.max())
-
-    def break_even_growth(self, batch: float) -> Interval:
-        """T/T0 at that batch size, as a multiple of today's."""
-        steps_with_draft = self._steps_with_draft(self.with_draft, batch)
-        then = self.today.at_batch(batch).drafting(steps_with_draft, self.drafted_tokens)
-        rest_ms = self._ratio(then, self.today) * self.rest_ms
-        drafting = (self.draft_fits @ [1, batch] + TINY) / (
-            self.draft_fits @ [1, self.batch] + TINY
-        )
-        drafting_ms = drafting * (self.proposing_ms + self.catch_up_ms)
-        without = replace(self.today, drafted=0 * self.today.drafted)
-        plain = self._ratio(without.at_batch(batch), without)
-        today_ms = self.rest_ms + self.proposing_ms + self.catch_up_ms
-        growth = np.add.outer(drafting_ms, rest_ms) / today_ms / plain
-        return float(growth.min()), float(growth.max())
 
     @property
     def terms_ms(self) -> dict[str, tuple[Known, Known]]:
@@ -193,17 +170,17 @@ class StepCost:
 
     def _growth(self, drafted_tokens: float, with_draft: float) -> Matrix:
         """Of the time for a request's step."""
-        then = self.today.drafting(self._steps_with_draft(with_draft, self.batch), drafted_tokens)
+        then = self.today.drafting(self._steps_with_draft(with_draft), drafted_tokens)
         now = self.today.drafting(self.today.steps_with_draft, self.drafted_tokens)
         return self._ratio(then, now) * now.mean_batch / then.mean_batch
 
-    def _steps_with_draft(self, with_draft: float, batch: float) -> float:
+    def _steps_with_draft(self, with_draft: float) -> float:
         # Requests do not draft independently: today's steps show how many count as one.
-        apart, seen = batch, self.today.steps_with_draft
-        if with_draft == self.with_draft and batch == self.batch:
+        apart, seen = self.batch, self.today.steps_with_draft
+        if with_draft == self.with_draft:
             return seen
         if 0 < self.with_draft < 1 and 0 < seen < 1 - TINY:
-            apart *= np.log1p(-seen) / np.log1p(-self.with_draft) / self.batch
+            apart = np.log1p(-seen) / np.log1p(-self.with_draft)
         return float(1 - (1 - min(with_draft, 1)) ** apart)
 
     def _ms(self, mix: Mix) -> Matrix:
@@ -219,7 +196,8 @@ def fit_step_cost(
     """For what needs no other part of a report."""
     seen = observe(recording)
     budget, plain = measure_budget(seen), observe_baseline(baseline, seen)
-    return unless_absent(step_cost(seen, budget, choose_baseline(plain, seen, budget), plain))
+    against = choose_baseline(match_baseline(plain, seen), seen, budget)
+    return unless_absent(step_cost(seen, budget, against, plain))
 
 
 def step_cost(
@@ -244,7 +222,7 @@ def step_cost(
     if isinstance(plain, Observations) and plain.source.has_single_steps:
         without_drafts = plain_steps(plain.timed)
         frames += [by_load(step_costs(without_drafts, True))] if len(without_drafts) else []
-    if isinstance(baseline, Baseline) and baseline.origin == GIVEN:
+    if isinstance(baseline, Baseline) and baseline.origin == GIVEN and baseline.step_ms.value:
         given_ms = baseline.step_ms.value
         given = {"token": costs["request"].mean(), "ms": given_ms, "steps": 1}
         frames.append(pd.DataFrame([{**costs.mean(), **given, "error": DRIFT * given_ms}]))
@@ -253,8 +231,6 @@ def step_cost(
     terms = Mix.of(loads).terms(cliffs)
     if (speculating := terms[:, TERMS.index("speculating")]).all():
         speculating[:] = 0  # or a plain step could come out as free
-    drafting = load_means(costs[["request"]].assign(ms=costs["draft_ms"]), [costs["batch_cell"]])
-    draft_terms = np.column_stack([np.ones(len(drafting)), drafting["request"]])
     is_lookup = facts.traits.only_looks_up
     growth = (0.0, 0.0) if is_lookup else (0.0, 1.0)
     if facts.traits.drafts_token_by_token:
@@ -264,13 +240,11 @@ def step_cost(
         fits=plausible_fits(loads, terms, len(cliffs)),
         cliffs=cliffs,
         today=Mix.of(own),
-        draft_fits=plausible_fits(drafting, draft_terms),
         draft_growth=growth,
         is_lookup=is_lookup,
         proposing_ms=drafting_ms - catch_up_ms,
         catch_up_ms=catch_up_ms,
         rest_ms=step_ms - drafting_ms,
-        largest_batch=round(loads["request"].max()),
         requests_at_once=batch * budget.busy_replicas,
         drafted_tokens=float(steps["drafted"].sum() / steps["request_steps"].sum()),
         with_draft=float(steps["drafts"].sum() / steps["request_steps"].sum()),

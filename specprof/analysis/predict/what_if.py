@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
+from specprof.analysis.measure.ranks import replica_of
+from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import Measurements, WhatIf
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
-from specprof.model.figure import Absent, Bound, Figure, Known, derived, predicted
+from specprof.model.figure import Absent, Bound, Figure, Known, derived, predicted, unless_absent
 from specprof.model.reasons import Why
 
 GOOD_DRAFTER_POSITIONS = 3
@@ -47,7 +49,7 @@ def _price(cause: str, m: Measurements) -> WhatIf | Absent:
     if cause in SPECULATION_CAUSES and not m.acceptance.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
     if cause == "proposer":  # which needs no times
-        return _proposer(m)
+        return _proposer(replace(m, seen=once_warm(m.seen, m.warm_up)))
     price = PRICERS[cause](m) if m.budget.steps else untimed
     # A source that cannot time the parts has one reason for all that they would price.
     return m.seen.lacking("what_if", price) if isinstance(price, Absent) else price
@@ -56,7 +58,8 @@ def _price(cause: str, m: Measurements) -> WhatIf | Absent:
 def _proposer_by_counts(m: Measurements) -> WhatIf | Absent:
     """As if the step time stayed the same."""
     acceptance = m.acceptance
-    today, depth = acceptance.tokens_per_step, m.least_depth
+    today = m.warm_up.warm_tokens_per_step if m.warm_up else acceptance.tokens_per_step
+    depth = m.least_depth
     if not acceptance.is_measured:
         return Absent(Why.NEEDS_COUNTS())
     if isinstance(today, Absent) and isinstance(acceptance.accept_length, Known):
@@ -88,7 +91,12 @@ def _proposer(m: Measurements) -> WhatIf | Absent:
     noise = relative(1 + accepted / np.maximum(request_steps, 1e-9))
     gains = gain.value / noise * m.sampled.step_ms / new_step_ms
     price = m.priced(gains, gain.bound).based_on(**by_counts.basis)
-    return price if is_known else price.based_on(assumed_step_ms=predicted(m.step_ms))
+    if is_known:
+        return price
+    # More drafts make steps dearer, perhaps by as much as they gain.
+    ends = price.gain.interval
+    price = replace(price, gain=price.gain.bounded(Bound.AT_MOST).within(ends and (1.0, ends[1])))
+    return price.based_on(assumed_step_ms=predicted(m.step_ms))
 
 
 def _interconnect(m: Measurements) -> WhatIf | Absent:
@@ -146,7 +154,7 @@ def _rank_skew(m: Measurements) -> WhatIf | Absent:
     if isinstance(wait_ms, Absent):
         return Absent(Why.COLLECTIVES_NOT_MEASURED())
     launch_ms = m.launch_wait_ms()
-    saved_ms = m.sampled.parts_ms["rank_wait"] - launch_ms
+    saved_ms = (m.sampled.parts_ms["rank_wait"] - launch_ms) * _lateness_per_wait(m)
     bound = Bound.AT_MOST if wait_ms.bound is Bound.AT_MOST else None
     slowdown = m.timed.tracing.slowdown if m.timed.tracing else None
     if bound is None or slowdown is None or slowdown > MOST_ALLOWED_SLOWDOWN:
@@ -154,6 +162,17 @@ def _rank_skew(m: Measurements) -> WhatIf | Absent:
     else:
         price = m.saving_despite(saved_ms, (slowdown - 1) * m.sampled.step_ms)
     return price.based_on(launch_wait_ms=derived(float(launch_ms[0]), *m.budget.idle_ms.values()))
+
+
+def _lateness_per_wait(m: Measurements) -> float:
+    """The mean wait counts a rank that is always last as 0, yet all of its lateness could go."""
+    lateness_ms = {late.replica: late.wait_ms.value for late in m.ranks.waited_for}
+    waits_ms = [
+        (replica_of(each.rank, m.seen), each.wait_ms.value or 0)
+        for each in unless_absent(m.ranks.link_use.by_rank) or ()
+    ]
+    saved_ms = sum(lateness_ms.get(replica, ms) for replica, ms in waits_ms)
+    return max(saved_ms / sum(ms for _, ms in waits_ms), 1.0) if lateness_ms else 1.0
 
 
 def _draft_cost(m: Measurements) -> WhatIf | Absent:
@@ -190,7 +209,7 @@ def _verify_cost(m: Measurements) -> WhatIf | Absent:
         return Absent(Why.TOO_MANY_TOKENS(MOST_TOKENS_FOR_CHEAP_VERIFY))
     plain_ms, ratio = m.baseline.without_collectives_ms, m.references.verify_ratio
     saved_ms = m.sampled.parts_ms["verify"] - m.sampled.idle_ms.get("verify", 0) - ratio * plain_ms
-    return m.saving(saved_ms).based_on(plain_ms=derived(plain_ms, m.baseline.step_ms))
+    return m.saving(saved_ms).based_on(plain_ms=Known(plain_ms, m.baseline.step_ms.estimated_from))
 
 
 def _host(m: Measurements) -> WhatIf | Absent:
@@ -257,10 +276,13 @@ def find_ceilings(m: Measurements) -> Ceilings:
     return Ceilings(_perfect_drafter(m, baseline.break_even), _free_link(m, baseline.speedup))
 
 
-def _perfect_drafter(m: Measurements, break_even: Known) -> Figure:
+def _perfect_drafter(m: Measurements, break_even: Figure) -> Figure:
+    if isinstance(break_even, Absent):
+        return break_even
     if not (m.acceptance.accept_length.value and m.acceptance.draft_depth):
         return Absent(Why.NEEDS_DRAFT_DEPTH())
-    with_drafts = break_even.value * float(m.drafted_step_ms[0][0]) / m.step_ms
+    warm = replace(m, seen=once_warm(m.seen, m.warm_up)) if m.warm_up else m
+    with_drafts = break_even.value * float(warm.drafted_step_ms[0][0]) / warm.step_ms
     return predicted((m.acceptance.draft_depth + 1) / with_drafts)
 
 

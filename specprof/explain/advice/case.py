@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.gpus import read_cards
@@ -13,16 +14,29 @@ from specprof.model.traits import Release
 GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
 
 
+class Situation(NamedTuple):
+    """What the report's own figures show, so that advice can agree with them."""
+
+    best_length: int | None = None  # by the forecast, where there is one
+    shorter_length: int | None = None  # to try, where the forecast or the acceptance gives one
+    shorter_loses: bool = False  # by the forecast, at every length
+    has_full_graphs: bool = False  # in all phases that could idle
+    last_paying_batch: int | None = None  # where every larger one that was decided lost
+    losing_batches: tuple[int, int] | None = None  # the least and the most, where others gained
+    wanted_batch: int | None = None  # that plain decoding ran, or else all that ran and waited
+
+
 class Setup:
     """What a case may ask about a server. Only numbers and truths come out, never its text."""
 
-    def __init__(self, facts: Facts, best_length: int | None = None) -> None:
+    def __init__(self, facts: Facts, situation: Situation) -> None:
         traits, depth = facts.traits, facts.draft_depth
-        self.facts, self.best_length = facts, best_length
+        best_length = situation.best_length
+        self.facts, self.situation, self.best_length = facts, situation, best_length
         self.lookup, self.only_looks_up = traits.lookup, traits.only_looks_up
         self.has_model = bool(traits.methods) and not traits.only_looks_up  # or a head: any weights
         self.has_mtp = any("mtp" in method for method in traits.methods)
-        self.can_shorten = depth != 1
+        self.can_shorten = depth != 1 and not situation.shorter_loses
         self.new_length = best_length if best_length and best_length != depth else None
 
         self.is_cpu, self.is_cuda = facts.device == "cpu", facts.device == "cuda"
@@ -46,6 +60,9 @@ class Setup:
             "length": self.new_length,
             "width": self.new_length + 1 if self.new_length else None,
             "todays_width": depth + 1 if depth else None,
+            "last_paying_batch": situation.last_paying_batch,
+            "first_losing_batch": situation.losing_batches and situation.losing_batches[0],
+            "last_losing_batch": situation.losing_batches and situation.losing_batches[1],
             "half": self.tp // 2 if self.tp % 2 == 0 else None,
         }
 

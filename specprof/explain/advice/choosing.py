@@ -17,7 +17,8 @@ ENGINES = {"vllm": vllm, "sglang": sglang, "llamacpp": llamacpp, "transformers":
 FUSION_OFF = {"vllm": vllm.FUSION_OFF, "sglang": sglang.FUSION_OFF}
 
 
-def advise(cause: str, general: Advice, setup: Setup) -> str:
+def advise(cause: str, general: Advice, setup: Setup) -> list[str]:
+    """What to do first, and then the rest."""
     engine = ENGINES.get(setup.facts.engine or "")
     table: Advice = engine.ADVICE if engine else {}
     own = {case: text for case, text in table.items() if cause in case.causes.split()}
@@ -29,7 +30,7 @@ def advise(cause: str, general: Advice, setup: Setup) -> str:
         numbers = setup.numbers | case.numbers(setup)
         if all(numbers[name] is not None for name in re.findall(r"{(\w+)}", text)):
             by_place[case.place] = text.format_map(numbers)
-    return " ".join(by_place[place] for place in sorted(by_place)[:MOST_SENTENCES])
+    return [by_place[place] for place in sorted(by_place)[:MOST_SENTENCES]]
 
 
 def _is_safe(case: Case, text: str, checked: Release | None) -> bool:

@@ -8,7 +8,14 @@ from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.advice.choosing import without_fusion
 from specprof.explain.figures import AFTER_THE, in_prose, shown
-from specprof.explain.finding import PricedCause, WhatIfWords, in_compare, in_ms, of_step
+from specprof.explain.finding import (
+    PricedCause,
+    WhatIfWords,
+    in_compare,
+    in_ms,
+    of_step,
+    share_of_step,
+)
 from specprof.explain.names import named_late_ranks
 
 
@@ -24,9 +31,11 @@ def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
     if (fused := price.basis.get("allowed_ms")) is not None:
         evidence += f"; the gain allows {in_ms(fused)} for the work that is fused into them"
     assumption = f"a link of {good.link_latency_us:g} µs and {good.link_gb_per_s:g} GB/s"
+    share = share_of_step(report.budget.parts_ms["transfer"], report)
+    brief = f"moving data between ranks takes {share}"
     figure, remedy = _upper_bound(report)
     return WhatIfWords(
-        "the interconnect", assumption, evidence, bounded_figure=figure, remedy=remedy
+        "the interconnect", assumption, brief, evidence, bounded_figure=figure, remedy=remedy
     )
 
 
@@ -66,9 +75,18 @@ def _of_waiting(report: Report, price: WhatIf) -> WhatIfWords:
         added = shown(added_ms, ".2f", " ms", AFTER_THE)
         remarks += f"; the gain allows for the {added} that tracing added to a step"
     late = named_late_ranks(*report.ranks.waited_for)
+    brief = f"it takes {share_of_step(report.budget.parts_ms['rank_wait'], report)}"
+    if late:
+        longest_ms = max(
+            (each.wait_ms for each in report.ranks.waited_for), key=lambda ms: ms.value
+        )
+        brief = f"the others wait for {late} for {share_of_step(longest_ms, report)}"
     return WhatIfWords(
         title="waiting between ranks",
-        assumption="ranks that never wait for each other",
+        assumption="every rank as fast as the rest"
+        if late
+        else "ranks that never wait for each other",
+        brief=brief,
         evidence=wait + remarks,
         fuller_evidence=f"{wait}, most for {late}{remarks}" if late else "",
         bounded_figure="rank wait",

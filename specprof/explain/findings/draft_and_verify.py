@@ -7,7 +7,15 @@ from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import UNDER_HEADING, in_prose, shown
-from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare, in_ms, of_step
+from specprof.explain.finding import (
+    PricedCause,
+    Symptom,
+    WhatIfWords,
+    in_compare,
+    in_ms,
+    of_step,
+    share_of_step,
+)
 from specprof.model.figure import Absent, Known, derived, unless_absent
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
@@ -30,7 +38,9 @@ def _of_drafting(report: Report, price: WhatIf) -> WhatIfWords:
     evidence = f"drafting takes {of_step(report.budget.phase_ms['draft'], report)}"
     if isinstance(report.budget.catch_up_ms, Known):
         evidence += f", with {in_ms(report.budget.catch_up_ms)} of catch-up"
-    return WhatIfWords("the cost of drafting", assumption, evidence + _launch_gaps(report, "draft"))
+    brief = f"it takes {share_of_step(report.budget.phase_ms['draft'], report)}"
+    evidence += _launch_gaps(report, "draft")
+    return WhatIfWords("the cost of drafting", assumption, brief, evidence)
 
 
 DRAFT_COST = PricedCause(
@@ -81,11 +91,10 @@ DRAFTER_COLLECTIVES = Symptom(
 
 def _of_verifying(report: Report, price: WhatIf) -> WhatIfWords:
     assumption = f"verifying at {report.measurements.references.verify_ratio:g} times a plain step"
-    evidence = (
-        f"verifying takes {in_ms(report.budget.parts_ms['verify'])}, and a plain step "
-        f"{in_ms(price.basis['plain_ms'])}{_launch_gaps(report, 'verify')}"
-    )
-    return WhatIfWords("the cost of verifying", assumption, evidence)
+    verify_ms, plain_ms = report.budget.parts_ms["verify"], price.basis["plain_ms"]
+    times = f"takes {in_ms(verify_ms)}, and a plain step {in_ms(plain_ms)}"
+    evidence = f"verifying {times}{_launch_gaps(report, 'verify')}"
+    return WhatIfWords("the cost of verifying", assumption, f"it {times}", evidence)
 
 
 VERIFY_COST = PricedCause(
@@ -117,9 +126,10 @@ def _of_length(report: Report, price: WhatIf) -> WhatIfWords:
         f"{shown(best.step_ms, '.2f', ' ms', UNDER_HEADING)}, and that of {today.k} gives "
         f"{in_prose(today.tokens_per_step)} in {in_ms(today.step_ms)}"
     )
+    brief = f"the later of its {today.k} positions cost more than they earn"
     if best is today:
         evidence = f"no draft shorter than {today.k} is sure to be faster"
-    return WhatIfWords("the draft length", assumption, evidence)
+    return WhatIfWords("the draft length", assumption, brief, evidence)
 
 
 DRAFT_LENGTH = PricedCause(

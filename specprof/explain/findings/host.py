@@ -5,8 +5,19 @@ from __future__ import annotations
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.finding import Cause, PricedCause, WhatIfWords, in_compare, in_ms, of_step
+from specprof.explain.figures import in_prose
+from specprof.explain.finding import (
+    Cause,
+    PricedCause,
+    WhatIfWords,
+    in_compare,
+    in_ms,
+    of_step,
+    share_of_step,
+)
+from specprof.model.figure import unless_absent
 
+LARGE_FUNCTION_SHARE = 0.3  # of the host time
 FAST_CORE = {Case(place=3): "Give the server's main thread a fast core that nothing else uses."}
 
 
@@ -17,7 +28,23 @@ def _words(report: Report, price: WhatIf) -> WhatIfWords:
         clauses, what = clauses[::-1], "idle time, host work"
     share = report.measurements.references.host_share
     assumption = f"{what} and sampling at {share:.0%} of the step"
-    return WhatIfWords("host work", assumption, "; ".join(filter(None, clauses)))
+    evidence = "; ".join(filter(None, clauses))
+    if price.is_launch_bound or "work_ms" not in price.basis:
+        brief = "the server is launch-bound, so its GPU idles between kernels"
+        return WhatIfWords("host work", assumption, brief, evidence)
+    brief = f"with sampling, it takes {share_of_step(price.basis['work_ms'], report)}"
+    return WhatIfWords("host work", assumption, brief, evidence, first_advice=_function(report))
+
+
+def _function(report: Report) -> str:
+    functions = unless_absent(report.host_functions)
+    if functions is None or (top := functions.top[0]).share.value < LARGE_FUNCTION_SHARE:
+        return ""
+    caller = f", called from {top.caller}" if top.caller else ""
+    return (
+        f"Speed up {top.name} in {top.file}{caller}: it has {in_prose(top.share, '.0%')} of the "
+        "host time."
+    )
 
 
 def _work(report: Report, price: WhatIf, least_ms: float) -> str | None:
@@ -57,7 +84,9 @@ HOST = PricedCause(
 LAUNCH_BOUND = Cause(
     name="launch-bound",
     advice={
-        Case(): "Run the phases that idle as full CUDA graphs, each of which takes one launch.",
+        Case(when=lambda s: not s.situation.has_full_graphs): (
+            "Run the phases that idle as full CUDA graphs, each of which takes one launch."
+        ),
         **FAST_CORE,
     },
     confirm=in_compare("draft or verify time should fall while tokens per step stay the same"),

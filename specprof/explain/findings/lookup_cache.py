@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from specprof.analysis.diagnose.faults import speculating_steps
 from specprof.analysis.measure.breakdown import Bucket, bucket
 from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.figures import in_prose
+from specprof.explain.figures import by_estimate, in_prose
 from specprof.explain.finding import Symptom, in_compare
-from specprof.explain.findings.proposer import first_and_last, is_clearly_below, speculating_steps
+from specprof.explain.findings.proposer import first_and_last, is_clearly_below
 from specprof.model.figure import Absent
 from specprof.model.traits import Lookup
 
@@ -20,8 +21,10 @@ POOR_TOKENS_PER_STEP, WARMING_RATIO = 1.5, 1.15
 
 def _weak_lookup(report: Report) -> Lookup | None:
     """The lookup, where each request's steps are known and a good proposer would gain enough."""
-    is_known = speculating_steps(report) is not None and not isinstance(report.breakdown, Absent)
-    is_weak = is_known and is_worthwhile(report.what_if["proposer"])
+    is_known = speculating_steps(report.measurements) is not None and not isinstance(
+        report.breakdown, Absent
+    )
+    is_weak = is_known and not report.warm_up and is_worthwhile(report.what_if["proposer"])
     return report.facts.traits.lookup if is_weak else None
 
 
@@ -62,7 +65,7 @@ CACHE_NOT_LEARNING = Symptom(
 )
 
 
-def _cold_cache(report: Report) -> str | None:
+def _short_outputs(report: Report) -> str | None:
     lookup, breakdown = _weak_lookup(report), report.breakdown
     if lookup is None or isinstance(breakdown, Absent) or _not_learning(report):
         return None
@@ -72,19 +75,13 @@ def _cold_cache(report: Report) -> str | None:
     is_poor = 1 + rows["accepted"].mean() < POOR_TOKENS_PER_STEP
     if is_poor and is_short and (context.empty or context.median() < SHORT_CONTEXT_TOKENS):
         evidence.append(
-            f"nine steps in ten came within {generated.quantile(0.9) + 1:.0f} generated tokens, "
-            "so a request had little of its own to look in"
+            f"the outputs were short: nine steps in ten came within "
+            f"{generated.quantile(0.9) + 1:.0f} generated tokens"
         )
     if (ends := first_and_last(breakdown.by_progress)) and _rises(*ends):
         evidence.append(
             f"a step gives {in_prose(ends[0].tokens_per_step)} tokens up to {ends[0].high} "
             f"generated, and {in_prose(ends[1].tokens_per_step)} from {ends[1].low} on"
-        )
-    ends = first_and_last(breakdown.by_period)
-    if lookup.is_shared is not False and ends and _rises(*ends):
-        evidence.append(
-            f"tokens per step rose from {in_prose(ends[0].tokens_per_step)} to "
-            f"{in_prose(ends[1].tokens_per_step)} during the recording"
         )
     return "; ".join(evidence)
 
@@ -94,17 +91,38 @@ def _rises(first: Bucket, last: Bucket) -> bool:
     return is_clearly_below(first, last) and growth.value >= WARMING_RATIO
 
 
-COLD_CACHE = Symptom(
-    name="cold-cache",
+SHORT_OUTPUTS = Symptom(
+    name="short-outputs",
     place=60,
-    evidence=_cold_cache,
-    excuse="The n-gram cache was cold, so this does not condemn the proposer on more text.",
+    evidence=_short_outputs,
+    excuse="The outputs were short, so the lookup had little text to search.",
     advice={
         Case(when=lambda s: s.lookup and s.lookup.is_shared is False): (
-            "This lookup starts each request with that request's text alone, so short requests "
-            "need a trained drafter, or a lookup that keeps a cache across them."
+            "For outputs this short, use a trained drafter: this lookup starts each request with "
+            "that request's text alone."
         ),
-        Case(): "Send typical traffic after each start, and measure once the lookup has filled.",
+        Case(): (
+            "Record again after more of your usual traffic, which fills the lookup's cache. If "
+            "tokens per step stay this low, use a trained drafter."
+        ),
     },
+    confirm=in_compare("tokens per step should rise"),
+)
+
+
+def _cold_cache(report: Report) -> str | None:
+    if report.warm_up is None:
+        return None
+    first, *_, last = report.warm_up.by_period
+    return by_estimate(
+        f"a step gave {first.value:.1f} tokens at first, and {last.value:.1f} at the end", last
+    )
+
+
+COLD_CACHE = Symptom(
+    name="cold-cache",
+    place=45,
+    evidence=_cold_cache,
+    advice={Case(): "Send typical traffic after each start, and measure once the cache is warm."},
     confirm=in_compare("tokens per step should be higher just after a start"),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from specprof.analysis.diagnose.faults import Fault, real_drafts, speculating_steps
 from specprof.analysis.measure.breakdown import Bucket
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
@@ -9,11 +10,7 @@ from specprof.explain.advice.case import Case
 from specprof.explain.figures import AFTER_THE, in_prose, shown
 from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare
 from specprof.model.figure import Absent, Known, unless_absent
-from specprof.model.reasons import Why
 
-FEWEST_REQUEST_STEPS = 20
-FEWEST_DRAFTS = 30  # none accepted of so many is unlikely above a rate of 0.1
-BROKEN_FIRST_POSITION = 0.05
 LOW_COVERAGE_SHARE, MISLEADING_RATIO = 0.5, 1.25
 DECAYED_SHARE = 0.75  # of the accepted tokens a step
 
@@ -22,10 +19,18 @@ def _of_proposer(report: Report, price: WhatIf) -> WhatIfWords:
     assumption = f"a drafter at {price.basis['good_tokens'].value:.2f} tokens a step"
     if "assumed_step_ms" in price.basis:
         assumption += " and today's step time"
-    evidence = f"{in_prose(price.basis['todays_tokens'])} tokens a step"
-    if isinstance(coverage := report.acceptance.coverage, Known):
+    warm = " once the cache is warm" if report.warm_up else ""
+    evidence = tokens = f"{in_prose(price.basis['todays_tokens'])} tokens a step{warm}"
+    if isinstance(coverage := report.acceptance.coverage, Known) and not report.warm_up:
         evidence += f", with a real draft in {in_prose(coverage, '.0%')} of steps"
-    return WhatIfWords("the proposer", assumption, evidence)
+    return WhatIfWords(
+        "the proposer",
+        assumption,
+        f"it gives {tokens}",
+        evidence,
+        bounded_figure="the gain from a better one",
+        remedy="Record more steps with a draft by `specprof attach --pid`, to see what they cost.",
+    )
 
 
 PROPOSER = PricedCause(
@@ -51,14 +56,6 @@ PROPOSER = PricedCause(
 )
 
 
-def speculating_steps(report: Report) -> Known | None:
-    """The request steps with speculation on, where they are enough to judge by."""
-    steps = report.acceptance.request_steps
-    if isinstance(steps, Absent) or not steps.value:
-        steps = Known(round(report.seen.counts.seen_steps), Why.RUNNING_REQUESTS())
-    return steps if report.acceptance.speculating and steps.value >= FEWEST_REQUEST_STEPS else None
-
-
 def first_and_last(buckets: list[Bucket] | Absent) -> tuple[Bucket, Bucket] | None:
     known = [each for each in unless_absent(buckets) or () if each.tokens_per_step.interval]
     return (known[0], known[-1]) if len(known) > 1 else None
@@ -69,32 +66,29 @@ def is_clearly_below(one: Bucket, other: Bucket) -> bool:
     return bool(lower and upper and lower[1] < upper[0])
 
 
-def _real_drafts(report: Report) -> float | None:
-    """The drafts, or 0 if all were padding. None where they are not counted, or steps are few."""
-    drafts = report.acceptance.drafts.value
-    if drafts is None or speculating_steps(report) is None:
-        return None
-    return 0 if report.acceptance.coverage.value == 0 else drafts
-
-
 def _nothing_accepted(report: Report) -> str | None:
-    """A source that does not count drafts cannot tell why."""
-    tokens, drafts = report.acceptance.tokens_per_step, report.acceptance.drafts
-    is_uncounted = speculating_steps(report) is not None and isinstance(drafts, Absent)
-    if is_uncounted and tokens.value and tokens.value < 1 + BROKEN_FIRST_POSITION:
-        return f"a step gives {in_prose(tokens)} tokens, and this source does not count drafts"
-    return None
+    if Fault.NOTHING_ACCEPTED not in report.verdict.faults:
+        return None
+    tokens = f"a step gives {in_prose(report.acceptance.tokens_per_step)} tokens"
+    if isinstance(report.acceptance.drafts, Absent):
+        return f"{tokens}, so drafting is off at this load, or broken"
+    return f"{tokens}, so almost nothing that it drafts is accepted"
 
 
 NOTHING_ACCEPTED = Symptom(
     name="nothing-accepted",
     place=10,
     evidence=_nothing_accepted,
-    excuse="Almost nothing is accepted: drafting may be off at this load, or broken.",
     advice={
+        Case(when=lambda s: s.only_looks_up): (
+            "Use a trained drafter: this output hardly repeats earlier text, which a lookup needs."
+        ),
         Case(): (
-            "Either speculation is switched off at this load, or the drafter does not belong to "
-            "this model: `specprof attach --pid` counts the drafts, and tells which."
+            "Check that the drafter was made for this model, and that the engine does not stop "
+            "drafting at this load."
+        ),
+        Case(place=2, when=lambda s: s.facts.has_windows and not s.only_looks_up): (
+            "`specprof attach --pid` counts the drafts, and tells which it is."
         ),
     },
     confirm=in_compare("tokens per step should rise above 1"),
@@ -102,7 +96,8 @@ NOTHING_ACCEPTED = Symptom(
 
 
 def _not_speculating(report: Report) -> str | None:
-    if _real_drafts(report) == 0 and (steps := speculating_steps(report)) is not None:
+    steps = speculating_steps(report.measurements)
+    if Fault.NOT_SPECULATING in report.verdict.faults and steps is not None:
         return f"none of {in_prose(steps, ',')} request steps had a draft"
     return None
 
@@ -111,7 +106,6 @@ NOT_SPECULATING = Symptom(
     name="not-speculating",
     place=20,
     evidence=_not_speculating,
-    excuse="Speculation is configured, but no draft was made.",
     advice={
         Case(place=2, when=lambda s: s.only_looks_up): (
             "A lookup drafts nothing until text repeats, so try a request that copies its prompt."
@@ -127,7 +121,9 @@ def _low_coverage(report: Report) -> str | None:
     printed, true = acceptance.accept_length, acceptance.tokens_per_step
     if isinstance(coverage, Absent) and acceptance.request_steps.value:
         coverage = acceptance.drafts / acceptance.request_steps
-    if not _real_drafts(report) or isinstance(true, Absent) or isinstance(coverage, Absent):
+    if not real_drafts(report.measurements) or report.warm_up:  # a cold cache finds no drafts
+        return None
+    if isinstance(true, Absent) or isinstance(coverage, Absent):
         return None
     if coverage.value >= LOW_COVERAGE_SHARE or (printed.value or 0) < MISLEADING_RATIO * true.value:
         return None
@@ -159,9 +155,8 @@ LOW_COVERAGE = Symptom(
 
 
 def _broken_pairing(report: Report) -> str | None:
-    drafts, shares = _real_drafts(report) or 0, unless_absent(report.acceptance.by_position)
-    can_tell = drafts >= FEWEST_DRAFTS and not report.facts.traits.only_looks_up
-    if can_tell and shares and shares[0].value < BROKEN_FIRST_POSITION:
+    shares = unless_absent(report.acceptance.by_position)
+    if shares and Fault.BROKEN_PAIRING in report.verdict.faults:
         share, count = in_prose(shares[0], ".1%"), in_prose(report.acceptance.drafts, ",")
         return f"the first position was accepted in {share} of {count} drafts"
     return None
@@ -171,7 +166,6 @@ BROKEN_PAIRING = Symptom(
     name="broken-pairing",
     place=40,
     evidence=_broken_pairing,
-    excuse="Almost no draft is accepted, so the drafter may not belong to this model.",
     advice={
         Case(when=lambda s: s.only_looks_up): (
             "A lookup has no weights that could mismatch: its matches do not predict this output, "
@@ -193,7 +187,7 @@ BROKEN_PAIRING = Symptom(
 def _context_decay(report: Report) -> str | None:
     breakdown = unless_absent(report.breakdown)
     ends = first_and_last(breakdown.by_context) if breakdown else None
-    if ends is None or speculating_steps(report) is None:
+    if ends is None or speculating_steps(report.measurements) is None:
         return None
     short, long = ends
     early, late = short.tokens_per_step.value, long.tokens_per_step.value

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.figures import UNDER_HEADING, shown
+from specprof.explain.figures import UNDER_HEADING, by_estimate, in_prose, shown
 from specprof.explain.finding import Symptom, in_compare
+from specprof.model.figure import Absent
 
 
 def _evidence(report: Report) -> str | None:
-    if not report.verdict.is_losing:
+    if report.verdict.pays is not False or Fault.LOSES_AT_LOAD in report.verdict.faults:
         return None
+    if isinstance(report.break_even, Absent):
+        return f"speculation gives {in_prose(report.speedup)}x the tok/s of plain decoding"
     cost = shown(report.break_even, ".2f", " plain steps", UNDER_HEADING)
-    evidence = f"a step costs {cost}, and gives fewer tokens"
-    return f"{evidence}, by estimate" if report.speedup.is_estimate else evidence
+    return by_estimate(f"a step costs {cost}, and gives fewer tokens than that", report.speedup)
 
 
 TURN_IT_OFF = Symptom(

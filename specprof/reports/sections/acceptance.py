@@ -1,21 +1,19 @@
-"""Tokens per step in detail: by drafter, by what a request had reached, and by load."""
+"""Tokens per step in detail: by drafter, by what a request had reached, and over time."""
 
 from __future__ import annotations
-
-from functools import partial
 
 from specprof.analysis.measure.acceptance import DrafterTotal
 from specprof.analysis.measure.breakdown import Bucket, ByRequest
 from specprof.analysis.report import Report
-from specprof.explain.figures import PROSE, UNDER_HEADING, span
+from specprof.explain.figures import BRIEF, PROSE, span
 from specprof.explain.reasons import counted
 from specprof.model.figure import Absent, Known, unless_absent
-from specprof.reports.document import Cell, Overflow, Section, Shown, Table, in_ms, joined
+from specprof.reports.document import Cell, Section, Shown, Table, in_ms, joined
 
 
 def drafters(report: Report) -> Section:
     rows = [(name, _drafter(each)) for name, each in (unless_absent(report.drafters) or {}).items()]
-    return Section("Drafters, over all steps", [Table(rows, overflow=Overflow.RUNS_ON)])
+    return Section("Drafters, over all steps", [Table(rows)])
 
 
 def breakdown(report: Report) -> Section:
@@ -41,16 +39,18 @@ def breakdown(report: Report) -> Section:
     return Section("Tokens per step", tables)
 
 
-def by_load(report: Report) -> Section:
-    if len(report.by_load) < 2:
+def warm_up(report: Report) -> Section:
+    if report.warm_up is None:
         return Section()
-    number, rows = partial(Shown, notation=UNDER_HEADING), []
-    for load in report.by_load:
-        step = number(load.tokens_per_step, ".2f"), " tokens in ", number(load.step_ms, ".2f")
-        rate = " ms, ", number(load.tokens_per_s, ".1f"), " tok/s"
-        rows.append((number(load.batch, ".1f", " running"), (step, rate)))
-    are_estimates = any(load.batch.is_estimate for load in report.by_load)
-    return Section("By load (estimates)" if are_estimates else "By load", [Table(rows)])
+    quarters = joined(
+        ", ", (Shown(each, ".2f", notation=BRIEF) for each in report.warm_up.by_period)
+    )
+    judged = (
+        f"the last {report.warm_up.warm_share:.0%} of the steps, which give the speed-up, the rows "
+        "by load and the proposer's gain"
+    )
+    rows = [("tokens per step", [quarters, ", quarter by quarter"]), ("warm part", judged)]
+    return Section("Warm-up of the n-gram cache", [Table(rows)])
 
 
 def _drafter(total: DrafterTotal) -> Cell:

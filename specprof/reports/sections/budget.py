@@ -23,7 +23,7 @@ from specprof.reports.document import (
     joined,
 )
 
-BAR_WIDTH = 40
+BAR_WIDTH = 30
 COLUMNS = (
     TableColumn(width=18, gap=2),
     TableColumn(width=12, is_flush_right=True),
@@ -73,7 +73,7 @@ def step_budget(report: Report) -> Section:
             rows.append(inner._replace(name=f"  {inner.name}").row(has_estimates))
     step = Shown(budget.step_ms, ".2f", " ms")
     title = "Step budget: ", step, f", the mean of {timed_extent(report)}"
-    graphs = Table(graph_modes(report), overflow=Overflow.RUNS_ON, key="graphs")
+    graphs = Table(graph_modes(report), key="graphs")
     return Section(title, [times(rows), graphs], in_brief)
 
 

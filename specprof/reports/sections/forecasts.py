@@ -1,10 +1,9 @@
-"""What tok/s would be if one part were good, or at other settings."""
+"""What tok/s would be if one part were good, or at other draft lengths."""
 
 from __future__ import annotations
 
-from specprof.analysis.predict.forecast import Concurrency, DraftLength
+from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.report import Report
-from specprof.explain.captions import concurrency_caption
 from specprof.explain.explanation import explain
 from specprof.explain.figures import UNDER_HEADING
 from specprof.explain.reasons import explained
@@ -16,24 +15,13 @@ from specprof.reports.document import (
     Shown,
     Table,
     TableColumn,
-    TableRow,
-    joined,
     plain,
 )
 
 SIDE_BY_SIDE = ("proposer", "interconnect")
-COLUMNS = [TableColumn(cause, width=42, gap=2) for cause in SIDE_BY_SIDE]
+COLUMNS = [TableColumn(cause, width=37, gap=2) for cause in SIDE_BY_SIDE]
 COLUMNS_IN_BRIEF = [TableColumn(title) for title in ("What if (estimates)", "Gain", "Assuming")]
-LEAST_GAIN_IN_BRIEF = 1.01
-# For each term of a step's cost: how many of it are priced, and what they are called.
-TERMS = {
-    "fixed": (1, "a step"),
-    "speculating": (1, "if it has a draft"),
-    "request": (1, "a request"),
-    "token": (1, "a verified token"),
-    "context_token": (1000, "for 1,000 tokens of context"),
-    "cliff": (1, "above some number of tokens"),
-}
+LEAST_GAIN = 1.01  # a smaller one is left out
 
 
 def what_ifs(report: Report) -> Section:
@@ -42,7 +30,7 @@ def what_ifs(report: Report) -> Section:
         return Section()
     gains = [_gain(report, cause) for cause in SIDE_BY_SIDE]
     assumptions = [assumption(report, cause) for cause in SIDE_BY_SIDE]
-    gaining = [c for c, price in report.ranked.items() if price.gain.value >= LEAST_GAIN_IN_BRIEF]
+    gaining = [c for c, price in report.ranked.items() if price.gain.value >= LEAST_GAIN]
     brief = [
         (cause, _gain(report, cause), assumption(report, cause))
         for cause in dict.fromkeys([*report.ranked, *SIDE_BY_SIDE])
@@ -59,26 +47,21 @@ def other_what_ifs(report: Report) -> Section:
     """It stands under the title of `what_ifs`."""
     rows = [
         (cause, (_gain(report, cause), f" with {assumption(report, cause)}"))
-        for cause in report.ranked
-        if cause not in SIDE_BY_SIDE
+        for cause, price in report.ranked.items()
+        if cause not in SIDE_BY_SIDE and price.gain.value >= LEAST_GAIN
     ]
-    return Section(blocks=[Table(rows, overflow=Overflow.RUNS_ON)])
+    return Section(blocks=[Table(rows)])
 
 
-def other_settings(report: Report) -> Section:
+def other_lengths(report: Report) -> Section:
     cost = report.step_cost
     if isinstance(cost, Absent) or isinstance(report.by_draft_length, Absent):
         return Section()
+    if len(report.by_draft_length) < 2:
+        return Section()
     lengths = [(f"draft length {each.k}", _draft_length(each)) for each in report.by_draft_length]
-    loads: list[TableRow] = []
-    if isinstance(report.concurrency, Concurrency):
-        loads.append(("concurrency", concurrency_caption(report.concurrency)))
-    if cost.open_question:
-        loads.append(("to narrow these", explained(cost.open_question)))
-    else:
-        terms = (_term(name, *ends_ms) for name, ends_ms in cost.terms_ms.items())
-        loads.append(("step cost", ["drafting, and ", joined("; ", terms)]))
-    return Section("Other settings (estimates)", [Table(lengths), Table(loads, key="loads")])
+    doubt = [("to narrow these", explained(cost.open_question))] if cost.open_question else []
+    return Section("Other draft lengths (estimates)", [Table(lengths), Table(doubt, key="doubt")])
 
 
 def assumption(report: Report, cause: str) -> str:
@@ -100,11 +83,6 @@ def _draft_length(length: DraftLength) -> Cell:
     tokens = Shown(length.tokens_per_step, ".2f", " tokens a step", UNDER_HEADING)
     today = "" if length.tokens_per_s.is_estimate else " (today's, measured)"
     return [_range(*length.tokens_per_s_range, ".1f"), " tok/s at ", tokens, today]
-
-
-def _term(name: str, low_ms: Figure, high_ms: Figure) -> Cell:
-    count, label = TERMS[name]
-    return [_range(low_ms * count, high_ms * count, ".2f"), f" ms {label}"]
 
 
 def _range(low: Figure, high: Figure, style: str) -> Cell:

@@ -9,7 +9,7 @@ from specprof.explain.links import named_pairs, named_pcie, named_topology
 from specprof.explain.names import gpu_name
 from specprof.explain.reasons import counted
 from specprof.model.gpus import Card
-from specprof.reports.document import Overflow, Section, Table
+from specprof.reports.document import Section, Table
 
 DECODE_SIZES_BYTES = (512, 1024, 8192, 65536, 262144, 1048576)
 
@@ -24,7 +24,7 @@ def from_nvml(report: Report) -> Section:
         rows += [("  link", _link(card, load)), *_under_load(card, load)]
     rows += [("between GPUs", text) for text in named_pairs(hardware.pairs)]
     title = f"Hardware, from NVML (driver {hardware.driver})" if hardware.driver else "Hardware"
-    return Section(title, [Table(rows, overflow=Overflow.RUNS_ON)])
+    return Section(title, [Table(rows)])
 
 
 def from_link(report: Report) -> Section:

@@ -12,7 +12,6 @@ from specprof.explain.sources import extent, server_name
 from specprof.model.figure import Absent, Known, derived
 from specprof.reports.document import (
     Cell,
-    Overflow,
     Paragraph,
     Section,
     Shown,
@@ -37,6 +36,8 @@ def headline(report: Report) -> Section:
         ("accept length", Shown(counts.accept_length, ".2f")),
         ("coverage", Shown(counts.coverage, coverage_style(counts))),
     ]
+    if isinstance(report.prefill_share, Known):
+        rows.append(("prefill", Shown(report.prefill_share, ".0%", " of the busy time")))
     brief = list(rows)
     if counts.speculating:
         brief += of_drafts
@@ -48,7 +49,7 @@ def headline(report: Report) -> Section:
     opening = Paragraph([Verbatim(server or "unknown server"), about])
     in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
     title = f"{server}: {extent(report)}"
-    return Section(title, [Table(rows, overflow=Overflow.RUNS_ON)], in_brief)
+    return Section(title, [Table(rows)], in_brief)
 
 
 def settings(report: Report) -> Section:
@@ -71,7 +72,8 @@ def speedup(report: Report) -> Cell:
         return Shown(baseline)
     lead = "estimated from" if baseline.speedup.is_estimate else "from"
     number = Shown(baseline.speedup, ".2f", "x", UNDER_HEADING, with_interval=True)
-    return [number, f" ({lead} {BASELINE_ORIGINS[baseline.origin]})"]
+    warm = " once warm" if report.warm_up else ""
+    return [number, f"{warm} ({lead} {BASELINE_ORIGINS[baseline.origin]})"]
 
 
 def coverage_style(counts: Acceptance) -> str:
@@ -99,7 +101,9 @@ def _rate(report: Report) -> Shown:
 
 
 def _tokens_per_step(report: Report) -> Cell:
-    tokens = Shown(report.acceptance.tokens_per_step, ".2f")
+    tokens: Cell = Shown(report.acceptance.tokens_per_step, ".2f")
+    if report.warm_up:
+        tokens = [tokens, ", and once warm ", Shown(report.warm_up.warm_tokens_per_step, ".2f")]
     if isinstance(report.break_even, Absent):
         return tokens
     return [tokens, " (break-even ", Shown(report.break_even, ".2f"), ")"]

@@ -9,7 +9,7 @@ from specprof.explain.figures import BRIEF, NOT_MEASURED, WORDS
 from specprof.explain.reasons import counted, explained
 from specprof.explain.sources import traced_or_profiled
 from specprof.model.figure import Absent, Figure, Known, measured, unless_absent
-from specprof.reports.document import Cell, Overflow, Section, Shown, Table, TableRow, in_ms, joined
+from specprof.reports.document import Cell, Section, Shown, Table, TableRow, in_ms, joined
 from specprof.reports.sections.budget import TimeShare, times
 
 CLASS_NAMES = {"gemm": "GEMM", "moe": "MoE", "collective": "collectives", "copy": "copies"}
@@ -34,7 +34,7 @@ def burst(report: Report) -> Section:
     if found.steps or isinstance(found.stall_ms, Known):
         rows += [("stall", _or_why(found.stall_ms, ",.0f", " ms"))]
         rows += [("steps afterwards", afterwards), *_collectives(found.collectives)]
-    return Section("Burst", [Table(rows, overflow=Overflow.RUNS_ON)])
+    return Section("Burst", [Table(rows)])
 
 
 def continuous(report: Report) -> Section:
@@ -69,7 +69,7 @@ def traces(report: Report) -> Section:
     rows += [(f"rank {each.rank}", text) for each in ranks[:LISTED_RANKS] if (text := _rank(each))]
     if len(ranks) > LISTED_RANKS:
         rows.append(("...", "--json has every rank"))
-    return Section("In all of the traces", [Table(rows, overflow=Overflow.RUNS_ON)])
+    return Section("In all of the traces", [Table(rows)])
 
 
 def classes(report: Report) -> Section:
@@ -81,7 +81,7 @@ def classes(report: Report) -> Section:
         for name, share in by_class.verify_shares.items()
     ]
     each = ((phase, " ", in_ms(measured(ms))) for phase, ms in by_class.idle_ms.items())
-    idle = Table([("idle in each", joined(", ", each))], overflow=Overflow.RUNS_ON, key="idle")
+    idle = Table([("idle in each", joined(", ", each))], key="idle")
     return Section(["Verify by kernel class: ", mean_verify(report, by_class)], [times(rows), idle])
 
 

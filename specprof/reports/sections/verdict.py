@@ -6,18 +6,39 @@ from specprof.analysis.report import Report
 from specprof.explain import caveats
 from specprof.explain.explanation import explain
 from specprof.model.reasons import Why
-from specprof.reports.document import Bullets, Paragraph, Section
+from specprof.reports.document import (
+    Bullets,
+    Paragraph,
+    Section,
+    Table,
+    TableColumn,
+    joined,
+    with_flags,
+)
 from specprof.reports.sections.budget import traced_parts
+
+LABELS = ("Helping:", "Limit:", "Action:")  # of the three lines, in every view
+COLUMNS = (TableColumn(width=len(LABELS[0])), TableColumn(gap=1))
 
 
 def verdict(report: Report) -> Section:
-    return Section(blocks=[Paragraph(explain(report).summary, is_stressed=True)])
+    helping, limit, action = explain(report).answer
+    lines = list(zip(LABELS, (helping, limit, with_flags(action)), strict=True))
+    in_brief = Section(blocks=[Bullets([joined(" ", line) for line in lines])])
+    return Section(blocks=[Table(lines, COLUMNS)], in_brief=in_brief)
+
+
+def details(report: Report) -> Section:
+    text = explain(report).details
+    return Section(blocks=[Paragraph(text, wraps=True)] if text else [])
 
 
 def findings(report: Report) -> Section:
     found = explain(report).findings
-    whole = [f"{f.cause}: {f.evidence}. {f.advice} {f.confirm}".strip() for f in found]
-    brief = [f"{f.cause}: {f.evidence}" for f in found]
+    whole = [
+        (f"{f.cause}: {f.evidence}. ", with_flags(f"{f.advice} {f.confirm}".strip())) for f in found
+    ]
+    brief = [(f"{f.cause}: {f.evidence}. ", with_flags(f.advice)) for f in found]
     return Section("Findings", [Bullets(whole)], Section("Findings", [Bullets(brief)]))
 
 

@@ -1,0 +1,67 @@
+"""Whether speculation pays, and what limits tok/s. docs/reference/diagnosis.md has the rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from specprof.analysis.diagnose.doubts import Doubt, find_doubts, steps_with_tokens
+from specprof.analysis.diagnose.faults import NOT_WORKING, Fault, find_faults, warm_up_gain
+from specprof.analysis.diagnose.limit import PricedLimit, Prices, WhyUnknown, choose_limit
+from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.speedup import pays
+from specprof.analysis.predict.pricing import Measurements
+from specprof.analysis.predict.what_if import CAUSES
+from specprof.analysis.references import FEWEST_STEPS
+
+HEALTHY, UNKNOWN = "healthy", "unknown"
+LIMITS = tuple(dict.fromkeys([*CAUSES, *(fault.limit for fault in Fault), HEALTHY, UNKNOWN]))
+WHAT_A_BUSY_CPU_SLOWS = ("host", "rank-skew")  # on a GPU
+
+
+@dataclass(frozen=True)
+class Verdict:
+    pays: bool | None
+    priced: PricedLimit
+    faults: list[Fault]
+    doubts: list[Doubt]
+    leading_fault: Fault | None = None  # it is the limit, in place of any priced cause
+
+    @property
+    def limit(self) -> str:
+        """One of LIMITS."""
+        if self.leading_fault:
+            return self.leading_fault.limit
+        if self.priced.leaders:
+            return self.priced.leaders[0]
+        return UNKNOWN if self.priced.why_unknown else HEALTHY
+
+
+def diagnose(m: Measurements, ranked: Prices) -> Verdict:
+    faults, doubts, timed_steps = find_faults(m), find_doubts(m), steps_with_tokens(m.budget)
+    baseline = m.baseline if m.acceptance.speculating else None
+    does_pay = None
+    if isinstance(baseline, Baseline) and timed_steps >= FEWEST_STEPS:
+        does_pay = pays(baseline.speedup)
+    # Of windows, counts alone can show that the proposer is the limit.
+    counted_steps = 0 if m.seen.source.has_single_steps else m.seen.counts.seen_steps
+    if max(timed_steps, counted_steps) < FEWEST_STEPS:
+        priced = PricedLimit(WhyUnknown.TOO_FEW_STEPS)
+    else:
+        priced = choose_limit(m, ranked, is_losing=does_pay is False)
+    if not priced.leaders and not priced.why_unknown:
+        if doubts:
+            priced = replace(priced, why_unknown=WhyUnknown.TOO_NOISY)
+        elif isinstance(baseline, Baseline) and not does_pay:
+            priced = replace(priced, why_unknown=WhyUnknown.UNEXPLAINED_LOSS)
+    leading = next((fault for fault in faults if _leads(fault, m, priced, ranked)), None)
+    return Verdict(does_pay, priced, faults, doubts, leading)
+
+
+def _leads(fault: Fault, m: Measurements, priced: PricedLimit, ranked: Prices) -> bool:
+    if fault in (*NOT_WORKING, Fault.CAPACITY) or not priced.leaders:
+        return True
+    if fault is Fault.CPU_CONTENTION:
+        # A thread that only waits for the GPU loses nothing by waiting for a core as well.
+        is_on_host = any(cause in WHAT_A_BUSY_CPU_SLOWS for cause in priced.worthwhile)
+        return not m.timed.is_on_gpu or is_on_host
+    return fault is Fault.COLD_CACHE and warm_up_gain(m) >= ranked[priced.leaders[0]].gain.value

@@ -1,0 +1,174 @@
+"""The speed-up of some steps over plain ones at like load, and whether it shows a gain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from specprof.analysis.measure.capacity import Capacity, lost_capacity, plain_under_same_demand
+from specprof.analysis.measure.likeness import states_everything
+from specprof.analysis.observe.observations import Observations
+from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
+from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Sampled, relative
+from specprof.model.figure import Figure, Interval, Known, derived
+from specprof.model.reasons import Reason, Why
+
+FEWEST_STEPS = 5  # of one batch size and context
+LEAST_COVER = 0.8  # the share of steps that must have a like plain step
+FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
+
+
+@dataclass(frozen=True)
+class Speedup:
+    figure: Known
+    break_even: Known  # means nothing where the steps were compared `by_demand`
+    plain_ns: float
+    without_collectives_ns: float
+    by_demand: bool
+
+
+@dataclass(frozen=True)
+class LikePlain:
+    """For each timed step that has like plain ones, what those took."""
+
+    seen: Observations
+    plain: Observations  # `seen` itself, where its draft-free steps stand in
+    # `ns` gives each of the step's requests a token, and `own_ns` is that without collectives.
+    # `batch` is the plain steps' cell. It is another than the step's own where `by_demand`.
+    likes: pd.DataFrame
+    costs: pd.DataFrame  # of the plain steps themselves
+    capacity: Capacity | None
+    ignores_context: bool  # it was not measured, so steps are alike by batch size alone
+
+    @property
+    def stand_in(self) -> Reason | None:
+        return Why.DRAFT_FREE_STEPS() if self.plain.counts.speculating else None
+
+    def speedup(self, timed: TimedSteps) -> Speedup | None:
+        """Of all of the timed steps, or a part. None where too few of them have a like."""
+        like = self.likes[self.likes.index.isin(timed.steps.index)]
+        if like.empty or len(like) < LEAST_COVER * len(timed.steps):
+            return None
+        steps, plain_ns = timed.steps.loc[like.index], float(like["ns"].mean())
+        if plain_ns <= 0 or not steps["request_steps"].sum():
+            return None
+        origin = origin_of_times(self.seen, self.plain) or self.stand_in
+        break_even = Known(float(steps["step_ns"].mean()) / plain_ns, origin)
+        tokens = float(steps["delivered"].sum() / steps["request_steps"].sum())
+        rate = self.seen.known("tokens_per_s", tokens)
+        figure = derived(tokens / break_even.value, -break_even, rate)
+        own = _Noise.of_speedup(timed, steps, like["ns"])
+        figure = figure.within(own.interval(figure.value, self._plain_noise(like["batch"])))
+        return Speedup(
+            allowing_for_drift(figure, break_even.value),
+            break_even,
+            plain_ns,
+            float(like["own_ns"].mean()),
+            bool(like["by_demand"].any()),
+        )
+
+    def _plain_noise(self, cells: pd.Series) -> _Noise:
+        """Of the plain steps' own time, at those batches."""
+        is_same = self.costs["batch"].isin(cells.unique())
+        costs = self.costs[is_same] if is_same.any() else self.costs  # by demand, it may be a mean
+        timed = self.plain.timed.only(self.plain.timed.steps["step"].isin(costs["step"]))
+        usual_ns = costs.groupby(["batch", "context"])["ns"].transform("mean")
+        blocks = Blocks(costs["step"], FEWEST_GROUPS, seed=1, most=timed.most_blocks)
+        draws = blocks.over(costs["step"], costs["ns"]) / blocks.over(costs["step"], usual_ns)
+        return _Noise(blocks, relative(draws), costs["ns"] / usual_ns)
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """How a figure varies, as a factor on it."""
+
+    blocks: Blocks
+    draws: Sampled
+    by_row: pd.Series
+
+    @staticmethod
+    def of_speedup(timed: TimedSteps, steps: pd.DataFrame, like_ns: pd.Series) -> _Noise:
+        delivered, request_steps, step_ns, plain_ns = (
+            timed.blocks.over(steps["step"], values)
+            for values in (steps["delivered"], steps["request_steps"], steps["step_ns"], like_ns)
+        )
+        draws = delivered / request_steps * plain_ns / step_ns
+        each = steps["delivered"] / steps["request_steps"] * like_ns / steps["step_ns"]
+        return _Noise(timed.blocks, relative(draws), each.astype(float) / (draws[0] or 1))
+
+    @property
+    def ends(self) -> Interval:
+        return self.blocks.interval(self.draws) or range_of_few(self.by_row)
+
+    def interval(self, value: float, other: _Noise) -> Interval:
+        """Of a figure that has both noises."""
+        both = self.blocks.interval(value * self.draws * other.draws)
+        if both and other.blocks.count >= FEWEST_GROUPS:
+            return both
+        return value * self.ends[0] * other.ends[0], value * self.ends[1] * other.ends[1]
+
+
+def range_of_few(factors: pd.Series) -> Interval:
+    """In place of an interval, where the windows or steps are too few to resample."""
+    finite = factors[np.isfinite(factors)].tolist()
+    return min([1, *finite]) / FEW_WINDOWS_MARGIN, max([1, *finite]) * FEW_WINDOWS_MARGIN
+
+
+def pays(speedup: Figure) -> bool | None:
+    """None where it is absent, or its interval holds 1."""
+    low, high = speedup.interval or (1, 1)
+    return None if low <= 1 <= high else bool(low > 1)
+
+
+def allowing_for_drift(speedup: Known, break_even: float) -> Known:
+    """A speculative step cannot be cheaper than a plain one, so one that seems so shows a drift.
+
+    That is only the least that the drift can be. The interval makes room for twice as much.
+    """
+    ends = speedup.interval
+    return speedup.within(ends and (ends[0] * min(break_even, 1) ** 2, ends[1]))
+
+
+def plain_steps(timed: TimedSteps) -> pd.DataFrame:
+    steps = timed.steps
+    # Empty slots, which the target verifies all the same, do not make a plain step.
+    has_no_slots = (steps["tokens"] <= steps["batch"]).fillna(True)
+    return steps[steps["gives_one_token"] & has_no_slots & (steps["drafted"] == 0)]
+
+
+def origin_of_times(*sides: Observations) -> Reason | None:
+    is_estimate = any("step_ms" in side.estimated for side in sides)
+    return Why.ESTIMATED_STEP_TIMES() if is_estimate else None
+
+
+def match_plain(seen: Observations, other: Observations) -> LikePlain:
+    plain, steps = plain_steps(other.timed), seen.timed.steps
+    lacks_context = any(each["context_tokens"].isna().all() for each in (plain, steps))
+    if lacks_context and not states_everything(seen, other):
+        plain, steps = (each.assign(context_tokens=np.nan) for each in (plain, steps))
+    costs = _costs(plain, other.timed.collective_sums)
+    # A cell also stands for its neighbours in context, which are within a factor of two.
+    widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
+    by_cell = widened.groupby(["batch", "context"])[["ns", "own_ns"]]
+    means = by_cell.mean()[by_cell.size() >= FEWEST_STEPS]
+    likes = load_cells(steps).join(means, on=["batch", "context"], how="inner")
+    likes, capacity = likes.assign(by_demand=False), None
+    if not other.counts.speculating:
+        roomier = plain_under_same_demand(steps, plain)
+        capacity = lost_capacity(seen, other, roomier)
+    if capacity:
+        # The plain server would not have run such a small batch, so its whole rate counts.
+        ns = roomier["step_ns"] * steps.loc[roomier.index, "batch"] / roomier["batch"]
+        queued = pd.DataFrame({"batch": batch_cells(roomier), "ns": ns, "by_demand": True})
+        likes = pd.concat([likes[~likes.index.isin(queued.index)], queued]).sort_index()
+    return LikePlain(seen, other, likes, costs, capacity, steps["context_tokens"].hasnans)
+
+
+def _costs(plain: pd.DataFrame, sums: pd.DataFrame) -> pd.DataFrame:
+    # A lookup that found nothing still took time, which a plain server would not spend.
+    ns = (plain["step_ns"] - plain["draft_ns"].fillna(0)).astype(float)
+    outside_drafting = sums[sums["phase"] != "draft"]
+    collectives_ns = plain["step"].map(outside_drafting.groupby("step")["total_ns"].sum())
+    return load_cells(plain).assign(step=plain["step"], ns=ns, own_ns=ns - collectives_ns.fillna(0))

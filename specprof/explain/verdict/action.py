@@ -1,0 +1,72 @@
+"""The third line: what to do."""
+
+from __future__ import annotations
+
+from specprof.analysis.diagnose.faults import Fault
+from specprof.analysis.diagnose.limit import WhyUnknown
+from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.report import Report
+from specprof.explain.finding import Finding
+from specprof.explain.reasons import as_sentence
+from specprof.explain.verdict.limit import Words
+from specprof.model.figure import Absent
+
+UNTIL_THEN = "Until then, turn speculation off."
+
+
+def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: str) -> str:
+    """`excuse` names the finding, if any, that explains a poor proposer."""
+    verdict, baseline = report.verdict, report.baseline
+    actions = {each.cause: each.action or each.advice for each in reversed(findings)}
+    is_losing = verdict.pays is False and Fault.LOSES_AT_LOAD not in verdict.faults
+    if verdict.leading_fault:
+        action = actions[verdict.leading_fault.value]
+        is_cure_quick = verdict.leading_fault in (Fault.CPU_CONTENTION, Fault.COLD_CACHE)
+        return f"{action} {UNTIL_THEN}" if is_losing and not is_cure_quick else action
+    if Fault.LOSES_AT_LOAD in verdict.faults:
+        return actions[Fault.LOSES_AT_LOAD.value]
+    if isinstance(baseline, Baseline) and baseline.has_drifted and verdict.pays is None:
+        return actions["drifted-baseline"]
+    if verdict.priced.leaders:
+        action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
+        if not is_losing:
+            return action
+        would_pay = (report.speedup.value or 0) * report.ranked[verdict.limit].gain.value > 1
+        return f"{action} {UNTIL_THEN}" if would_pay else actions["turn-it-off"]
+    if verdict.priced.why_unknown:
+        remedy = how_to_tell(report, what_if)
+        return f"Turn speculation off for now. {remedy}".strip() if is_losing else remedy
+    if findings:
+        return f"Nothing is urgent. For {findings[0].cause}: {actions[findings[0].cause]}"
+    return "Leave it as it is."
+
+
+def how_to_tell(report: Report, what_if: Words) -> str:
+    """What would show the limit, where it is unknown."""
+    priced, seen = report.verdict.priced, report.seen
+    match priced.why_unknown:
+        case WhyUnknown.ONLY_UPPER_BOUND:
+            return what_if[priced.worthwhile[0]].remedy
+        case WhyUnknown.UNEXPLAINED_LOSS if "verify-cost" in report.ranked:
+            return "Try another drafter or draft length, and check it with `specprof compare`."
+        case WhyUnknown.UNEXPLAINED_LOSS:
+            return "Record with speculation off and add --baseline, to judge the cost of verifying."
+        case WhyUnknown.UNKNOWN_COLLECTIVES:
+            return "Time the link alone with `specprof linkbench`."
+        case WhyUnknown.MAY_BE_LAUNCH_BOUND:
+            return as_sentence(seen.to_measure_idle) or "Run verify as a full CUDA graph."
+        case WhyUnknown.PART_NOT_MEASURED:
+            return _how_to_measure(report)
+    if report.source.has_single_steps and isinstance(report.acceptance.accepted, Absent):
+        return _how_to_measure(report)
+    if report.source.can_record_longer:
+        return "Record for longer, while the server has its usual traffic."
+    if seen.counts.seen_steps:
+        return "Give more of it, from under load."
+    return "Give more of it, with its lines whole."
+
+
+def _how_to_measure(report: Report) -> str:
+    figures = (*report.budget.parts_ms.values(), report.acceptance.accepted)
+    reasons = (each.reason for each in figures if isinstance(each, Absent))
+    return as_sentence(report.seen.to_measure_parts or next(reasons, None))

@@ -1,0 +1,112 @@
+"""What `report` prints without --full: the answer and its main figures, on one screen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from specprof.analysis.measure.loads import AtLoad
+from specprof.analysis.report import Report
+from specprof.explain.explanation import explain
+from specprof.explain.figures import BRIEF, IN_TABLE
+from specprof.model.figure import Absent, Known
+from specprof.reports import text
+from specprof.reports.document import (
+    Cell,
+    Document,
+    Paragraph,
+    Section,
+    Shown,
+    Table,
+    TableColumn,
+    TableRow,
+    joined,
+)
+from specprof.reports.sections import budget, loads
+
+ROWS, COLUMNS = 30, 80
+MOST_LOADS = 5
+FIGURE_COLUMNS = (TableColumn(width=8, gap=2), TableColumn(gap=1))
+
+
+def first_screen(report: Report, whole: Document) -> Document:
+    """The fullest choice that fits. It is the same in every terminal."""
+    for sections in _choices(report, whole):
+        if text.render(Document(sections), COLUMNS).count("\n") < ROWS:
+            break
+    return Document(sections)
+
+
+def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
+    opening = [whole["verdict"], _budget(report, whole["budget"]), _gains(whole["what_ifs"])]
+    figures, rest = Section(whole["headline"].title, [_figures(report)]), _where_the_rest_is(report)
+    most = min(len(report.by_load), MOST_LOADS)
+    for count in range(most, 1, -1):
+        by_load = loads.table_of(_main_loads(report.by_load, count), _title(report, count))
+        yield [*opening, figures, by_load, whole["notes"], rest]
+        yield [*opening, figures, by_load, rest]
+    if most > 1:
+        yield [*opening, by_load, rest]
+    yield [*opening, figures, whole["notes"], rest]
+    yield [*opening, figures, rest]
+    yield [*opening, rest]
+
+
+def _budget(report: Report, whole: Section) -> Section:
+    """Without what is inside its parts. One rank has no collectives."""
+    if not report.budget.steps:
+        return whole
+    parts = [part for part in budget.step_parts(report).values() if part.ms.value != 0]
+    has_estimates = any(part.ms.is_estimate for part in parts)
+    rows = [part.row(has_estimates) for part in parts if isinstance(part.ms, Known)]
+    absent = ", ".join(part.name for part in parts if isinstance(part.ms, Absent))
+    lacking = [("not measured:", absent if rows else "its parts")] if absent else []
+    return Section(whole.title, [budget.times(rows), Table(lacking, FIGURE_COLUMNS)])
+
+
+def _gains(whole: Section) -> Section:
+    """Without what each assumes."""
+    tables = [each._replace(rows=each.rows[:1]) for each in whole.blocks if isinstance(each, Table)]
+    return replace(whole, blocks=tables)
+
+
+def _figures(report: Report) -> Table:
+    counts, rate = report.acceptance, report.budget.tokens_per_s
+    batch = (
+        " at batch ",
+        Shown(report.budget.batch, ".1f", notation=IN_TABLE if rate.is_estimate else BRIEF),
+    )
+    speed = [
+        Shown(rate, ".1f", " tok/s", BRIEF, note=batch),
+        Shown(counts.tokens_per_step, ".2f", " tokens a step", BRIEF),
+        Shown(report.prefill_share, ".0%", " of time in prefill", BRIEF),
+    ]
+    if isinstance(counts.tokens_per_step, Absent):
+        speed[1] = Shown(counts.accept_length, ".2f", " accept length", BRIEF)
+    if isinstance(speed[1].figure, Absent):
+        speed[1] = Shown(counts.accept_rate, ".0%", " of drafted tokens accepted", BRIEF)
+    known: list[Cell] = [each for each in speed if isinstance(each.figure, Known)]
+    rows: list[TableRow] = [("speed", joined("; ", known))] if known else []
+    return Table(rows, FIGURE_COLUMNS)
+
+
+def _main_loads(every: list[AtLoad], count: int) -> list[AtLoad]:
+    """The first that gains, the first that loses, and then those with the most time."""
+    firsts = [
+        next((load for load in every if load.pays), None),
+        next((load for load in every if load.loses), None),
+    ]
+    chosen = sorted(every, key=lambda load: (load not in firsts, -load.time_share.value))[:count]
+    return [load for load in every if load in chosen]
+
+
+def _title(report: Report, count: int) -> str:
+    every = len(report.by_load)
+    return "By load" if count == every else f"By load, {count} of {every}"
+
+
+def _where_the_rest_is(report: Report) -> Section:
+    causes = dict.fromkeys(finding.cause for finding in explain(report).findings)
+    found = f"Findings: {', '.join(causes)}. " if causes else ""
+    runs = f", and --run chooses among {len(report.runs)} runs" if len(report.runs) > 1 else ""
+    return Section(blocks=[Paragraph(f"{found}--full has the rest{runs}.", wraps=True)])
