@@ -1,5 +1,4 @@
 import itertools
-import json
 import re
 import signal
 from contextlib import suppress
@@ -8,11 +7,10 @@ import pytest
 
 import specprof
 from specprof.analysis.report import analyse
-from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from tests.support.installs import build_wheel, install_wheel
 from tests.support.planted import last_words, planted_server
 from tests.support.recordings import write_recording
+from tests.support.reports import json_with_text
 from tests.support.run import SAMPLE_ADAPTER
 
 pytest_plugins = ["tests.support.tiers", "tests.support.parallel"]
@@ -67,7 +65,7 @@ def report_of(recorded):
 
     def make(steps, baseline=None, references=None, **facts):
         report = analyse(recorded(steps, **facts), baseline, references)
-        return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
+        return json_with_text(report)
 
     return make
 

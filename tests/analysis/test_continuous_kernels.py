@@ -151,8 +151,8 @@ def test_the_time_that_tracing_added_is_not_counted_as_a_gain(path):
 
     assert (report["verdict"]["limit"], report["rank_wait_is_upper_bound"]) == ("rank-skew", True)
     price = report["what_if"]["rank-skew"]
-    assert (price["gain"], price["is_lower_bound"]) == (pytest.approx(30 / 21.4), True)
-    assert price["interval"][1] == pytest.approx(30 / 18.4)
+    assert (price["gain"], price["is_lower_bound"]) == (pytest.approx(30 / 9.8), True)
+    assert price["interval"][1] == pytest.approx(30 / 6.8)  # rank 1 is 23.2 ms late
 
 
 def test_figures_from_the_latest_calls_do_not_mix_with_the_sums_of_all(path, monkeypatch):

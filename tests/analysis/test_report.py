@@ -7,9 +7,15 @@ import pytest
 import specprof
 from specprof.analysis.predict.what_if import CAUSES, SPECULATION_CAUSES
 from specprof.analysis.references import References
-from specprof.errors import SpecprofError
 from specprof.records import ABSENT, ALL_PARTS, Part, StepKind
-from tests.support.recordings import PLAIN, Step, accepting, with_late_results, write_recording
+from tests.support.recordings import (
+    PLAIN,
+    Step,
+    accepting,
+    of_three_requests,
+    with_late_results,
+    write_recording,
+)
 
 
 def test_a_slow_link_under_a_fair_drafter(report_of):
@@ -30,10 +36,13 @@ def test_a_slow_link_under_a_fair_drafter(report_of):
     # 100 calls of 10 µs + 10 kB / (100 GB/s) leave 1.01 of the 15 ms.
     assert report["what_if"]["interconnect"]["gain"] == pytest.approx(30 / 16.01)
     assert report["verdict"]["limit"] == "interconnect"
-    assert report["text"].startswith(
-        "Speculation gives 0.73x the speed of plain decoding (turn it off for now), "
-        "and the interconnect limits tok/s. "
-    )
+    assert report["verdict"]["answer"] == {
+        "helping": "No. It gives 0.73x the speed of plain decoding (likely 0.66 to 0.80), at a "
+        "batch of 1.",
+        "limit": "The interconnect: moving data between ranks takes 50% of a step. Estimated gain: "
+        "1.87x with a link of 10 µs and 100 GB/s.",
+        "action": report["verdict"]["findings"][0]["action"] + " Until then, turn speculation off.",
+    }
 
 
 @pytest.mark.parametrize(
@@ -42,13 +51,13 @@ def test_a_slow_link_under_a_fair_drafter(report_of):
         (Step(), "healthy", None),
         (Step(accepted=0), "proposer", 2.533),
         (Step(transfer_ms=10.1), "interconnect", 20 / 10.001),
-        (Step(wait_ms=10), "rank-skew", 2),
+        (Step(wait_ms=5), "rank-skew", 15 / 5),
         (Step(draft_ms=10.5), "draft-cost", 20 / (9.5 + 0.15 * 9.1)),
         (Step(host_ms=10.2), "host", 20 / (9.6 / 0.9)),
     ],
 )
 def test_each_cause_is_named_and_priced(report_of, step, limit, gain):
-    report = report_of([step] * 30)
+    report = report_of(of_three_requests([step] * 30))
     assert report["verdict"]["limit"] == limit
     assert list(report["what_if"]) == list(CAUSES)
     named = [f["cause"] for f in report["verdict"]["findings"] if f["cause"] in CAUSES]
@@ -58,8 +67,9 @@ def test_each_cause_is_named_and_priced(report_of, step, limit, gain):
 
 
 def test_causes_near_the_leader_are_named_together(report_of):
-    summary = report_of([Step(transfer_ms=8, wait_ms=7)] * 30)["verdict"]["summary"]
-    assert summary.startswith("The interconnect and waiting between ranks limit tok/s.")
+    limit = report_of([Step(transfer_ms=8, wait_ms=3.5)] * 30)["verdict"]["answer"]["limit"]
+    assert limit.startswith("The interconnect: ")
+    assert limit.endswith(" Close behind: waiting between ranks.")
 
 
 def test_references_can_be_changed(report_of):
@@ -87,7 +97,7 @@ def test_prefill_is_out_of_the_timing_and_is_said_first_when_it_dominates(report
     prefill = replace(PLAIN, kind=StepKind.PREFILL, verify_ms=899.5)
     report = report_of([prefill, *[Step()] * 30])
     assert (report["steps"], report["step_ms"]) == (31, pytest.approx(10))
-    assert report["text"].startswith("Prefill takes 75% of the time")
+    assert report["verdict"]["answer"]["limit"].startswith("Prefill takes 75% of the time")
 
 
 def test_with_late_results_a_prefills_launch_is_not_charged_to_the_decode_before_it(report_of):
@@ -101,11 +111,13 @@ def test_with_late_results_the_prefill_share_is_marked_as_an_estimate(report_of)
     mixed = Step(kind=StepKind.MIXED, verify_ms=999)
     report = report_of(with_late_results([*[Step()] * 19, mixed] * 5 + [Step()]))
     assert report["prefill_share_is_estimate"]
-    assert report["text"].startswith("Prefill takes an estimated 84% of the time")
+    assert report["verdict"]["answer"]["limit"].startswith(
+        "Prefill takes an estimated 84% of the time"
+    )
 
 
 def test_a_pause_is_reported_and_does_not_decide_the_verdict(report_of):
-    report = report_of([*[Step()] * 50, Step(host_ms=30_000)])
+    report = report_of(of_three_requests([*[Step()] * 50, Step(host_ms=30_000)]))
     assert (report["step_ms"], report["verdict"]["limit"]) == (pytest.approx(10), "healthy")
     assert "1 step, 30.0 s in all" in report["notices"][0]
 
@@ -119,7 +131,7 @@ def test_the_cost_of_a_draft_is_not_confused_with_that_of_a_large_batch(report_o
 def test_a_baseline_from_a_speculating_or_different_server_says_so(report_of, tmp_path):
     other = write_recording(tmp_path / "other", [PLAIN] * 30, settings={"enforce_eager": True})
     report = report_of([Step()] * 30, specprof.load(other))
-    assert report["text"].startswith("Speculation gives an estimated")
+    assert report["text"].startswith("Helping: Yes. It gives an estimated")
     assert "enforce_eager True there, unset here" in report["notices"][0]
 
 
@@ -146,7 +158,7 @@ def test_too_few_steps_give_no_verdict_and_no_invented_figure(report_of, count):
 def test_without_phase_times_only_a_decisive_gain_gives_a_verdict(
     report_of, accepted, baseline, limit
 ):
-    steps = [Step(accepted=accepted, measured=0)] * 30
+    steps = accepting(Step(measured=0), 1, *[accepted] * 5)
     report = report_of(steps, baseline, absent={"verify": "it is on a GPU"})
     assert report["verdict"]["limit"] == limit
     assert report["step_ms"] == pytest.approx(10)
@@ -190,7 +202,7 @@ def test_with_speculation_off_its_four_causes_are_null(report_of):
         None,
         None,
     )
-    assert report["text"].startswith("Speculation is off")
+    assert report["text"].startswith("Helping: Speculation is off")
 
 
 def test_a_baseline_recording_prices_verifying(report_of, tmp_path):
@@ -206,21 +218,23 @@ def test_a_baseline_recording_prices_verifying(report_of, tmp_path):
     [
         (replace(PLAIN, batch=8), {}, "batch sizes"),
         (replace(PLAIN, context_tokens=8000), {}, "context lengths"),
-        (Step(), {}, "draft-free"),
+        (Step(), {}, "too few plain steps"),
         (PLAIN, {"model": "another"}, "its model is another"),
     ],
 )
-def test_a_baseline_that_does_not_fit_is_refused(report_of, tmp_path, step, facts, reason):
+def test_a_baseline_that_does_not_fit_leaves_the_rest(report_of, tmp_path, step, facts, reason):
     plain = specprof.load(write_recording(tmp_path / "plain", [step] * 30, **facts))
-    with pytest.raises(SpecprofError, match=reason):
-        report_of([Step()] * 30, plain)
+    report = report_of([Step(transfer_ms=10.1)] * 30, plain)
+    assert (report["speedup"], report["verdict"]["limit"]) == (None, "interconnect")
+    assert reason in report["not_measured"]["speedup"]
+    assert reason in report["verdict"]["answer"]["helping"]
 
 
 def test_catch_up_is_drafting_and_is_also_shown_apart(report_of):
     report = report_of([Step(draft_ms=5, catch_up_ms=3)] * 30)
     assert report["budget_ms"]["draft"] == pytest.approx(5)
     assert [report["catch_up_ms"], report["draft_without_catch_up_ms"]] == pytest.approx([3, 2])
-    assert "draft 5.00 ms 34% ############## proposing 2.00 ms catch-up 3.00 ms" in " ".join(
+    assert "draft 5.00 ms 34% ########## proposing 2.00 ms catch-up 3.00 ms" in " ".join(
         report["text"].split()
     )
     without = report_of([Step()] * 30)
@@ -248,5 +262,4 @@ def test_without_context_a_baseline_matches_batch_size_and_says_so(report_of, tm
     assert report["baseline"]["step_ms"] == pytest.approx(9.5)
     assert "batch size alone" in report["text"]
     for name, step in {"batch": replace(unknown, batch=4), "context": PLAIN}.items():
-        with pytest.raises(SpecprofError, match="does not fit"):
-            report_of(steps, plain(name, step))
+        assert "does not fit" in report_of(steps, plain(name, step))["not_measured"]["speedup"]

@@ -19,6 +19,7 @@ from tests.support.gpu_recordings import (
     in_windows,
     write_gpu_recording,
 )
+from tests.support.recordings import of_three_requests
 from tests.support.traces import ATTENTION, FUSED, GEMM, Model, report_on, sglang_trace
 
 pytestmark = pytest.mark.lengthy
@@ -44,7 +45,7 @@ def test_a_launch_bound_server_is_limited_by_the_host(path, ranks, is_burst):
     report = gpu_report(path, steps, model if is_burst else None, ranks=ranks, **VLLM)
 
     assert report["verdict"]["limit"] == "host"
-    assert "host work limits tok/s: the server is launch-bound" in report["verdict"]["summary"]
+    assert "Host work: the server is launch-bound" in report["verdict"]["summary"]
     assert report["gpu_time"]["idle_ms"]["verify"] == pytest.approx(16.5)
     assert report["what_if"]["host"]["gain"] == pytest.approx(30 / (11.5 / 0.9))
     assert "GPU idle 16.50 ms 55% estimate" in words(report)
@@ -123,7 +124,9 @@ def test_the_gaps_that_a_graph_leaves_itself_are_no_launch_gaps(path):
     times_us = {"attention_us": 3, "gemm_us": 3, "transfer_us": 3, "gap_us": 1, "draft_us": 100}
     model = Model(layers=110, all_reduce=GEMM, sample_us=40, host_us=100, **times_us)
     step = replace(GOOD, draft_ms=0.1, verify_ms=1.319, sample_ms=0.04, host_ms=0.1)
-    report = gpu_report(path, in_windows([step] * 60, model), ranks=1, baseline=None)
+    report = gpu_report(
+        path, in_windows(of_three_requests([step] * 60), model), ranks=1, baseline=None
+    )
 
     assert report["gpu_time"]["idle_ms"]["verify"] == 0
     assert report["verdict"]["limit"] == "healthy"
@@ -221,7 +224,8 @@ def test_but_a_rank_whose_kernels_are_slow_is_not(path):
     ],
 )
 def test_a_phase_without_a_full_graph_is_doubted(path, changes, facts, doubted):
-    report = gpu_report(path, [replace(GOOD, **changes)] * 30, ranks=1, baseline=None, **facts)
+    steps = of_three_requests([replace(GOOD, **changes)] * 30)
+    report = gpu_report(path, steps, ranks=1, baseline=None, **facts)
 
     assert report["possibly_launch_bound"] == doubted
     is_piecewise = "verify" in doubted
@@ -313,7 +317,7 @@ def test_events_alone_name_a_firm_cause_and_leave_the_link_unjudged(path, change
 
     assert verdict["limit"] == limit
     assert "Record with --kernels 20" in verdict["summary"]
-    for phrase in (", at least, limits tok/s", "The link was not judged"):
+    for phrase in (", at least: ", "The link was not judged"):
         assert (phrase in verdict["summary"]) == (limit != "unknown")
 
 
@@ -364,7 +368,8 @@ class InStep(Model):
 )
 def test_nor_is_it_beside_a_large_unfamiliar_kernel(path, ranks, replicas, name, is_suspect):
     settings = SETTINGS | {"data_parallel_size": replicas}
-    report = gpu_report(path, [GOOD] * 40, InStep(all_reduce=name), ranks=ranks, settings=settings)
+    steps = of_three_requests([GOOD] * 40)
+    report = gpu_report(path, steps, InStep(all_reduce=name), ranks=ranks, settings=settings)
 
     assert report["suspected_collectives"] == ([name] if is_suspect else [])
     assert (report["verdict"]["limit"] == "unknown") == is_suspect

@@ -1,19 +1,17 @@
 """The verdict on the motivating case, and each finding with the nearest case that lacks it."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from specprof.model.traits import Lookup
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
-from tests.support.recordings import PLAIN, Step, accepting
+from tests.support.recordings import PLAIN, Step, accepting, of_three_requests
+from tests.support.reports import evidence
 
 MISS = replace(PLAIN, draft_ms=0.5)
 OFF = {"method": None, "draft_depth": None}
-
-
-def evidence(report):
-    return {finding["cause"]: finding["evidence"] for finding in report["verdict"]["findings"]}
 
 
 def requests(count, steps):
@@ -46,7 +44,8 @@ def test_the_motivating_case(report_of, transfer_ms, measured, limit):
     assert figures == pytest.approx([41, 1.3, 0.5, 2.6])
     assert report["verdict"]["limit"] == limit
     summary = report["verdict"]["summary"]
-    assert summary.startswith("Speculation gives 0.50x the speed of plain decoding (turn it off")
+    assert summary.startswith("Helping: No. It gives 0.50x the speed of plain decoding")
+    assert re.search("(?i)turn speculation off|without speculation", summary)
     assert "Break-even is 2.60 tokens a step, from the given tok/s, and it gets 1.30." in summary
     assert ("A free link would not be enough (an estimated 0.57x)" in summary) == (transfer_ms == 4)
     assert "perfect drafter" not in summary
@@ -73,8 +72,10 @@ def test_a_healthy_server_has_no_finding(report_of):
 
 def test_every_finding_has_advice_and_a_way_to_confirm_it(report_of):
     findings = report_of([Step(accepted=0, transfer_ms=9)] * 30, 100.0)["verdict"]["findings"]
-    assert len(findings) == 5
-    assert all(finding["advice"] and finding["confirm"] for finding in findings)
+    assert len(findings) == 6
+    assert all(
+        finding["action"] in finding["advice"] and finding["confirm"] for finding in findings
+    )
 
 
 @pytest.mark.parametrize("step", [MISS, Step(accepted=0, real_drafted=0)], ids=["none", "padding"])
@@ -82,7 +83,7 @@ def test_speculation_that_never_drafts_is_not_called_broken(report_of, step):
     report = report_of([step] * 40, method="eagle")
     assert evidence(report)["not-speculating"] == "none of 40 request steps had a draft"
     assert "broken-pairing" not in evidence(report)
-    assert "no draft was made" in report["verdict"]["summary"]
+    assert "it never drafted" in report["verdict"]["answer"]["helping"]
     assert "not-speculating" not in evidence(report_of([PLAIN] * 40, **OFF))
 
 
@@ -102,26 +103,41 @@ def test_a_broken_pairing(report_of, hits, method, is_broken):
 
 
 @pytest.mark.lengthy
-def test_short_fresh_requests_do_not_condemn_a_lookup(report_of):
+def test_short_outputs_explain_a_poor_lookup(report_of):
     steps = requests(8, generating([*[MISS] * 9, Step(accepted=1)] * 4))
     report = report_of(steps)
-    assert "generated tokens" in evidence(report)["cold-cache"]
-    assert "does not condemn the proposer" in report["verdict"]["summary"]
-    assert report["verdict"]["findings"][0]["advice"].startswith("See cold-cache first.")
-    assert "cold-cache" not in evidence(report_of(steps, method="eagle3"))
+    assert "generated tokens" in evidence(report)["short-outputs"]
+    assert "The outputs were short" in report["verdict"]["answer"]["limit"]
+    assert "cold-cache" not in evidence(report)
+    assert "short-outputs" not in evidence(report_of(steps, method="eagle3"))
     long_prompts = [replace(step, context_tokens=9000) for step in steps]
-    assert "cold-cache" not in evidence(report_of(long_prompts))
+    assert "short-outputs" not in evidence(report_of(long_prompts))
 
 
-def test_a_lookup_that_warms_up_as_it_generates(report_of):
-    report = report_of(requests(3, generating([MISS] * 250 + [Step(accepted=3)] * 60)))
-    assert "1.00 tokens up to 31 generated, and 4.00 from 256 on" in evidence(report)["cold-cache"]
+def test_a_lookup_that_improves_as_it_generates(report_of):
+    found = evidence(report_of(requests(3, generating([MISS] * 250 + [Step(accepted=3)] * 60))))
+    assert "1.00 tokens up to 31 generated, and 4.00 from 256 on" in found["short-outputs"]
+    assert "cold-cache" not in found
 
 
-def test_a_shared_cache_that_warms_up_during_the_recording(report_of):
-    late = {"generated_tokens": ABSENT}
-    steps = [replace(MISS, **late)] * 90 + [Step(accepted=3, **late)] * 30
-    assert "from 1.00 to 4.00 during the recording" in evidence(report_of(steps))["cold-cache"]
+@pytest.mark.parametrize(
+    ("is_shared", "warm_requests", "was_cold"),
+    [(True, 5, True), (False, 5, False), (True, 1, False)],
+)
+def test_only_a_shared_cache_warms_up_and_one_request_does_not_show_it(
+    report_of, recorded, monkeypatch, is_shared, warm_requests, was_cold
+):
+    lookup = Lookup(True, is_shared)
+    monkeypatch.setattr("specprof.collectors.engines.registry._of_chain", lambda _: lookup)
+    miss, hit = Step(accepted=0), Step(accepted=3)
+    steps = [replace(miss, first_request=at // 10) for at in range(90)]
+    steps += [replace(hit, first_request=9 + at * warm_requests // 30) for at in range(30)]
+
+    report = report_of(steps, recorded([replace(PLAIN, verify_ms=4.5)] * 30, **OFF))
+
+    expected = "a step gave 1.0 tokens at first, and 4.0 at the end" if was_cold else None
+    assert evidence(report).get("cold-cache") == expected
+    assert report["speedup"] == pytest.approx((4 if was_cold else 1.75) / 2)
 
 
 @pytest.mark.lengthy
@@ -143,7 +159,7 @@ def test_a_cache_that_does_not_learn_is_not_called_cold(
     assert ("cache-not-learning" in found) == bool(phrase)
     if phrase:
         assert phrase in found["cache-not-learning"]
-        assert "cold-cache" not in found
+        assert "short-outputs" not in found
 
 
 def test_low_coverage_behind_a_good_accept_length(report_of):
@@ -244,7 +260,7 @@ def test_a_trivial_gain_is_not_blamed_for_a_loss(report_of):
 
 
 def test_a_healthy_verdict_says_what_it_could_not_rule_out(report_of):
-    verdict = report_of([Step(drafted=16)] * 30, draft_depth=16)["verdict"]
+    verdict = report_of(of_three_requests([Step(drafted=16)] * 30), draft_depth=16)["verdict"]
     assert verdict["limit"] == "healthy"
     assert "leave open whether a shorter draft would gain" in verdict["summary"]
 

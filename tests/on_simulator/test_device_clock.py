@@ -22,8 +22,8 @@ from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import Op, Phase, StepKind
 from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from tests.on_simulator.support import MS, capturing
+from tests.support.reports import full_text
 
 STEPS = 60
 
@@ -207,7 +207,7 @@ def test_an_eager_phase_includes_the_devices_wait_for_its_launches(path):
     with recorded(server, path) as run:
         server.serve()
     assert parts_ms(run.times) == {(62, 2, 59, 1)}
-    assert "launch-bound" in as_text(analyse(run.recording))
+    assert "launch-bound" in full_text(analyse(run.recording))
 
 
 def test_no_event_is_touched_during_a_capture(path):

@@ -23,11 +23,11 @@ from specprof.recording.stores import Appears, FileStore
 from specprof.recording.writer import Writer
 from specprof.records import ENUM_COLUMNS, NULLABLE_COLUMNS, SINCE_FORMAT, TABLES
 from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from tests.support import cli
 from tests.support.machine import needs_root
 from tests.support.paths import FIXTURES
 from tests.support.recordings import Step, write_recording
+from tests.support.reports import full_text
 
 STEPS = 1500
 
@@ -230,7 +230,7 @@ def test_no_damage_gives_a_traceback_or_a_wrong_figure(small, data):
         report = analyse(specprof.load(path))
     except SpecprofError:
         return
-    assert as_text(report)
+    assert full_text(report)
     assert report.acceptance.tokens_per_step.value in (None, 3)
     if report.budget.steps:
         assert report.budget.step_ms.value == pytest.approx(10)
@@ -287,6 +287,6 @@ def test_other_databases_are_refused(path, statements, message):
 
 def test_text_in_a_file_cannot_steer_the_terminal(path):
     write_recording(path, [Step()], model="x\x1b]0;title\x07\nline", notices=["\x1b[2J"])
-    text = as_text(analyse(specprof.load(path)))
+    text = full_text(analyse(specprof.load(path)))
     assert "x ]0;title  line" in text
     assert "\x1b" not in text

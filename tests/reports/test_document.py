@@ -23,7 +23,7 @@ MARKUP = "<b>*x*|"
 
 
 def as_text(*blocks):
-    return text.render(Document([Section(blocks=blocks)]))
+    return text.render(Document([Section(blocks=blocks)]), 14)
 
 
 def test_a_cell_gets_its_marks_when_it_is_rendered():
@@ -59,7 +59,7 @@ def test_text_has_every_section_and_markdown_those_of_the_summary(monkeypatch):
 
     monkeypatch.setattr(report, "SECTIONS", {key: section(key.upper()) for key in "abc"})
     monkeypatch.setattr(report, "IN_SUMMARY", ("c", "a"))
-    assert report.as_text(None) == "A\n  - x\n\nB\n  - x\n\nC\n  - x"
+    assert report.as_text(None, is_full=True) == "A\n  - x\n\nB\n  - x\n\nC\n  - x"
     assert report.as_markdown(None) == "C:\n- x\n\nA:\n- x"
 
 
@@ -80,8 +80,7 @@ def test_an_address_in_two_pieces_is_no_link_and_a_name_cannot_leave_its_code_sp
     assert markdown.render(Document([Section(blocks=[paragraph])])) == "http:\u200b//a `` `b` ``"
 
 
-def test_what_becomes_of_a_long_row(monkeypatch):
-    monkeypatch.setattr(text, "WIDTH", 14)
+def test_what_becomes_of_a_long_row():
     columns = [TableColumn(width=4), TableColumn(width=6, gap=1)]
 
     def lines(overflow, *row):
@@ -93,7 +92,7 @@ def test_what_becomes_of_a_long_row(monkeypatch):
         "a    /a/long/path",
         "     x",
     ]
-    assert lines(Overflow.WRAPS_IN_COLUMNS, "one two", Shown(BOUND, "d")) == [
-        "one  at most 2, estimated",
-        "two",
+    assert lines(Overflow.WRAPS_IN_COLUMNS, "one two", Shown(measured(2), "d", " per step")) == [
+        "one  2 per",
+        "two  step",
     ]

@@ -1,6 +1,5 @@
 """Recordings as the probe makes them on a GPU, with a burst, continuous kernels or neither."""
 
-import json
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +12,8 @@ from specprof.collectors.traces.burst import BurstStep, read_burst
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Part, Phase
-from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from tests.support.recordings import MS, Step
+from tests.support.reports import json_with_text
 from tests.support.traces import Model, Trace, burst_trace
 
 SETTINGS = {"hidden_size": 4096, "activation_bytes": 2}
@@ -105,7 +103,7 @@ def gpu_report(path, steps, *arguments, baseline=82.0, estimator=None, **options
     path.unlink(missing_ok=True)
     write_gpu_recording(path, steps, *arguments, **options)
     report = analyse(specprof.load(path), baseline, estimator=estimator)
-    return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
+    return json_with_text(report)
 
 
 def in_windows(steps, model, every=20, length=5):

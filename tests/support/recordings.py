@@ -107,6 +107,11 @@ def accepting(step, *lengths):
     return [replace(step, accepted=length) for length in lengths] * 10
 
 
+def of_three_requests(steps):
+    """No server is called healthy on fewer."""
+    return [replace(step, first_request=3 * at // len(steps)) for at, step in enumerate(steps)]
+
+
 def with_late_results(steps):
     """The host launches each step, and only then takes the result of the one before."""
     following = [*steps[1:], replace(steps[-1], verify_ms=0)]

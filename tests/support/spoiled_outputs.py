@@ -25,6 +25,7 @@ def report(path):
     result = ANALYSER(specprof.load(path))
     json.dumps(as_json(result), allow_nan=False)
     assert as_text(result)
+    assert as_text(result, is_full=True)
     assert as_markdown(result)
 
 

@@ -6,9 +6,8 @@ import json
 from dataclasses import dataclass
 
 from specprof.analysis.report import analyse
-from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from specprof.session.sources import opened
+from tests.support.reports import json_with_text
 
 ATTENTION = "void flash::flash_fwd_splitkv_kernel<Flash_fwd_kernel_traits<128, 64>>(Params)"
 GEMM = "ampere_bf16_s16816gemm_bf16_64x64_ldg8_f2f_stages_64x5_tn"
@@ -120,4 +119,4 @@ def sglang_trace(model, rank, ranks, steps, skipped=0):
 def report_on(*sources):
     with opened(sources) as recording:
         report = analyse(recording)
-    return json.loads(json.dumps(as_json(report), allow_nan=False)) | {"text": as_text(report)}
+    return json_with_text(report)

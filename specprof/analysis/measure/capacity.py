@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from specprof.analysis.observe.observations import Observations
-from specprof.analysis.observe.timed import NS_PER_MS
+from specprof.analysis.observe.timed import NS_PER_MS, batch_cells
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Why
 
@@ -38,12 +37,13 @@ def queued_steps(steps: pd.DataFrame) -> pd.DataFrame:
 def plain_under_same_demand(steps: pd.DataFrame, plain: pd.DataFrame) -> pd.DataFrame:
     """For each queued step, the mean `batch` and `step_ns` of plain ones that had as many to serve.
 
-    Where the plain server never had as many, the most that it had stands in. The frame is empty
-    unless that server ran clearly more of them at once.
+    The nearest demand that the plain server had stands in, unless it then ran more requests than
+    were here to serve. The frame is empty unless it ran clearly more of them at once.
     """
     queued, by_demand = queued_steps(steps), plain.groupby(_demand_cells(plain))
     means = by_demand[["batch", "step_ns"]].mean()[by_demand.size() >= FEWEST_PLAIN_STEPS]
-    like = means.reindex(_demand_cells(queued), method="ffill").set_axis(queued.index).dropna()
+    like = means.reindex(_demand_cells(queued), method="nearest").set_axis(queued.index)
+    like = like[like["batch"] <= MORE_ROOM * _demand(queued)]
     own_batch = queued.loc[like.index, "batch"].mean()
     has_more_room = len(like) and like["batch"].mean() >= max(MORE_ROOM * own_batch, own_batch + 1)
     return like if has_more_room else like[:0]
@@ -73,7 +73,10 @@ def _means(seen: Observations, steps: pd.DataFrame) -> tuple[Known, Known, Known
     )
 
 
-def _demand_cells(steps: pd.DataFrame) -> np.ndarray:
-    """The requests that ran or waited, in half octaves."""
-    demand = steps["batch"].astype(float) + steps["waiting"].astype(float).fillna(0)
-    return np.asarray(np.round(2 * np.log2(demand.to_numpy())))
+def _demand(steps: pd.DataFrame) -> pd.Series:
+    """The requests that ran or waited."""
+    return steps["batch"].astype(float) + steps["waiting"].astype(float).fillna(0)
+
+
+def _demand_cells(steps: pd.DataFrame) -> pd.Series:
+    return batch_cells(_demand(steps).to_frame("batch"))

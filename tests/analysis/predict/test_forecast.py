@@ -78,7 +78,7 @@ def test_one_load_gives_a_range_that_holds_the_truth_and_names_the_run(report_of
     price = report["what_if"]["draft-length"]
     assert (price["gain"], price["is_lower_bound"]) == (pytest.approx(1), True)
     assert price["interval"][1] == pytest.approx(high / low)
-    assert "draft-length      at least 1.00x" in report["text"]
+    assert "at least 1.00x" not in report["text"]
 
 
 def test_several_batches_and_a_baseline_fix_every_term(report_of, recorded):
@@ -168,19 +168,18 @@ def test_a_long_draft_is_priced_at_a_few_lengths(report_of):
     assert (lengths[:8], lengths[-1], len(lengths)) == (list(range(1, 9)), 64, 15)
 
 
-def test_the_concurrency_at_which_speculation_stops_paying(report_of, recorded):
+def test_speculation_stops_paying_between_the_loads_that_were_seen(report_of, recorded):
     def served(drafted, accepted, batches=(1, 4, 16)):
         return [costing(batch, drafted, accepted) for batch in batches] * 30
 
     truth = next(b for b in range(1, 99) if rate(served(3, 1, [b])) < rate(served(0, 0, [b])))
     found = report_of(served(3, 1), recorded(served(0, 0), **OFF))["break_even_concurrency"]
-    assert truth - 3 <= found["low"] <= truth <= found["high"] <= truth + 3
+    assert (found["low"], found["high"]) == (5, 16)
+    assert found["low"] <= truth <= found["high"]
 
-    report = report_of(served(3, 1, [1]), 1000 / 10.7)
-    assert report["break_even_concurrency"]["high"] is None
-    assert "record at a concurrency of 4" in report["break_even_concurrency"]["to_narrow"]
-    found = report_of(served(3, 2, [32]), 32_000 / 26.2)["break_even_concurrency"]
-    assert found["low"] > 32  # it pays today, whatever it might do at smaller batches
+    found = report_of(served(3, 1, [1]), 1000 / 10.7)["break_even_concurrency"]
+    assert (found["low"], found["high"], found["searched_up_to"]) == (None, None, 1)
+    assert "record at a concurrency of 2" in found["to_narrow"]
     assert report_of(served(3, 1))["break_even_concurrency"] is None  # without a baseline
 
 

@@ -30,7 +30,6 @@ from specprof.model.state import State
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
 from specprof.reports.json_report import as_json
-from specprof.reports.report import as_text
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.figures import values
@@ -40,6 +39,7 @@ from tests.support.merging import A, B, gpu_part, merged
 from tests.support.nodes import TOY, Part, S, run_of
 from tests.support.paths import FIXTURES
 from tests.support.recordings import MS, Step
+from tests.support.reports import full_text
 
 pytestmark = pytest.mark.lengthy
 FIGURES = ("steps", "counts", "step_ms", "budget_ms", "phase_ms", "collectives", "tokens_per_s")
@@ -242,7 +242,7 @@ def test_a_node_without_the_scheduler_says_what_it_lacks(tmp_path):
         None,
     )
     assert "specprof merge" in explain(report).summary
-    assert "This recording lacks rank 0." in as_text(report)
+    assert "This recording lacks rank 0." in full_text(report)
     assert cli.run("export", path, "-o", tmp_path / "trace.json").returncode == 0
 
 
@@ -278,7 +278,7 @@ def test_a_burst_whose_steps_a_size_cap_took_is_said_to_be_gone(tmp_path):
     for path in paths:
         with closing(sqlite3.connect(path)) as db, db:
             db.execute("REPLACE INTO facts VALUES ('trimmed_steps', '30')")
-    assert "a size cap took them" in " ".join(as_text(analyse(merged(*paths))).split())
+    assert "a size cap took them" in " ".join(full_text(analyse(merged(*paths))).split())
 
 
 @pytest.mark.parametrize(
