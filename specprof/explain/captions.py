@@ -57,6 +57,8 @@ def scenario_captions(scenarios: Scenarios, then: Prediction) -> Iterator[Captio
         yield Caption(f"Anything from {low} to {high} fits the steps seen.")
     for why in then.extrapolations:
         yield Caption(f"Extrapolated: {explained(why)}.", "important")
+    if scenarios.report.warm_up:
+        yield Caption("These figures include the steps in which the cache was still cold.")
     if isinstance(scenarios.tokens_per_s, Absent):
         yield Caption("tok/s is not measured, so these are multiples of today's.", "absent")
 

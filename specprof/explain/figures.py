@@ -13,13 +13,14 @@ class Notation(NamedTuple):
     at_most: str
     at_least: str
     estimate: str  # with {} for the number
+    stacks: bool = True  # if not, the bound of an estimate is in words
 
 
 WORDS = Notation("at most ", "at least ", "{}, estimated")
 PROSE = Notation("at most ", "at least ", "an estimated {}")
 AFTER_THE = PROSE._replace(estimate="estimated {}")
 BRIEF = Notation("≤ ", "≥ ", "{} (est.)")
-SIGNS = Notation("≤", "≥", "~{}")
+SIGNS = Notation("≤", "≥", "~{}", stacks=False)
 # These two are only for where a heading, or a column of its own, says what is an estimate.
 UNDER_HEADING = Notation("at most ", "at least ", "{}")
 IN_TABLE = Notation("≤ ", "≥ ", "{}")
@@ -40,6 +41,7 @@ def shown(
     text = f"{figure.value:{style}}{unit}{interval}{note}"
     if figure.is_estimate:
         text = notation.estimate.format(text)
+        notation = notation if notation.stacks else WORDS
     bounds = {Bound.AT_MOST: notation.at_most, Bound.AT_LEAST: notation.at_least, None: ""}
     return bounds[figure.bound] + text
 

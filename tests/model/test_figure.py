@@ -59,7 +59,7 @@ def test_the_text_has_every_mark():
     figure = GUESS.bounded(Bound.AT_MOST).within((1.0, 3.0))
     assert shown(figure, ".1f", " ms", with_interval=True) == "at most 2.0 ms [1.0, 3.0], estimated"
     assert shown(figure, ".1f", " ms", PROSE) == "at most an estimated 2.0 ms"
-    assert shown(figure, ".1f", notation=SIGNS) == "≤~2.0"
+    assert shown(figure, ".1f", notation=SIGNS) == "at most ~2.0"
     assert shown(LACKING, ".1f", " ms") == "not measured"
 
 

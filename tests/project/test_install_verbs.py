@@ -217,7 +217,7 @@ def test_report_of_a_trace(agreed):
 
 def test_view_shows_every_tab(command, tmp_path):
     with in_terminal("view", RECORDING, command=command, cwd=tmp_path) as terminal:
-        terminal.wait_for("LIMIT: INTERCONNECT", "3.56")
+        terminal.wait_for("The interconnect", "3.56")
         for keys, phrase in [
             ("2", "sort by"),
             ("\r", "rank 1"),

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import os
 import random
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -12,13 +12,16 @@ from pathlib import Path
 import numpy as np
 
 from specprof.analysis.references import References
+from specprof.analysis.series.dashboard_data import dashboard_data
 from specprof.collectors.windows import Window, facts_of_runs, window_tables
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from specprof.session.analyser import Analyser
 from specprof.session.dashboard import RecordingFeed
+from specprof.session.sources import opened
 from specprof.tui.app import Dashboard
+from specprof.tui.tabbed_view import Surroundings, TabbedView
 from tests.support.recordings import PLAIN, Step, write_recording
 
 SIZES = [(80, 24), (160, 48)]
@@ -115,6 +118,28 @@ def feed_of(path, baseline=None, link=None):
 
 def data_of(path, baseline=None, link=None):
     return feed_of(path, baseline, link).read(None)
+
+
+def data_of_source(path, baseline=None):
+    """Of any file that `view` opens. `baseline` is another, or a rate."""
+    with ExitStack() as stack:
+        if isinstance(baseline, Path):
+            baseline = stack.enter_context(opened([baseline]))
+        recording = stack.enter_context(opened([path]))
+        return dashboard_data(Analyser(baseline, References())(recording))
+
+
+def screen_of(data, keys, area):
+    """The lines after those keys, without an app around them."""
+    view = TabbedView(lambda work, then: then(work()))
+    view.follow(data)
+    for key in keys:
+        view.press(key)
+    return view.draw(Surroundings("", None, [], []), area)
+
+
+def words_of(lines):
+    return " ".join(" ".join(line.plain for line in lines).replace("│", " ").split())
 
 
 def saved(feed):

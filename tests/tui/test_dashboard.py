@@ -27,7 +27,7 @@ LINK = {"tokens": 120, "delays_ms": {"link": 8}}
 def test_view_keeps_the_terminals_background_and_follows_its_size(path, environment, has_colour):
     write_recording(path, [Step()] * 30)
     with in_terminal("view", path, size=(80, 24), **environment) as terminal:
-        terminal.wait_for("HEALTHY", path.name, "Quit")
+        terminal.wait_for("Helping:", "Limit:", "Action:", path.name, "Quit")
         cells = terminal.cells()
         assert any({cell.fg, cell.bg} != {"default"} for cell in cells) == has_colour
         assert {(cell.fg, cell.bg) for cell in cells if cell.data == "k"} == {("default",) * 2}
@@ -49,7 +49,7 @@ def test_live_every_tab_and_key_works(planted, path):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path, cwd=path.parent) as terminal:
         terminal.wait_for("armed, waiting for traffic", "2 ranks", "Send the server requests")
         reply = send(planted.port, **LINK)
-        terminal.wait_for("LIMIT: INTERCONNECT", "Idle: ")
+        terminal.wait_for("The interconnect", "Idle: ")
         for keys, phrases in [
             ("2", ["sort by", "decode"]),
             ("\r", ["rank 0", "rank 1", "transfer"]),
@@ -98,7 +98,7 @@ def test_live_it_ends_cleanly(planted, path, ending):
     with in_terminal("attach", "--pid", planted.pids[0], "-o", path) as terminal:
         terminal.wait_for("armed, waiting for traffic", "2 ranks")
         reply = send(planted.port, **LINK)
-        terminal.wait_for("LIMIT: INTERCONNECT")
+        terminal.wait_for("The interconnect")
         if ending == "terminal closed":
             terminal.hang_up()
             assert terminal.process.wait(30) == 0

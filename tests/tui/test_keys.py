@@ -66,21 +66,22 @@ async def test_the_first_screen_is_whole_at_every_size(path, size):
     feed = Scripted(data_of(write_recording(path, SLOW_LINK), 82.0))
     async with driven(Dashboard(feed, lambda: "a status"), size) as screen:
         for phrase in [
-            "LIMIT: INTERCONNECT Speculation gives 0.81x",
+            "Helping: No. It gives 0.81x",
+            "Limit: The interconnect",
             "now 66.7",
             "plain 82.0",
             "break-even 2.46",
             "transfer 67%",
             "transfer 20.10 ms",
             "1 100% ▆",
-            "~1.27x, to 84.4 tok/s",
-            "~3.00x, to 200.0 tok/s",
+            "~1.27x, to ~84.4 tok/s",
+            "~3.00x, to ~200.0 tok/s",
             "q Quit",
         ]:
             assert phrase in screen.words
         for key in TOUR:
             await screen.press(key)
-            assert "Cannot" not in screen.words
+            assert "Cannot show" not in screen.words
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ async def test_every_tab_has_something_to_say(path, write, size):
     async with driven(saved(feed_of(write(path))), size) as screen:
         for key in TOUR:
             await screen.press(key)
-            assert "Cannot" not in screen.words
+            assert "Cannot show" not in screen.words
             assert size[1] < 10 or screen.text.splitlines()[2].strip()
 
 

@@ -10,9 +10,8 @@ from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
 from specprof.recording.writer import Writer
 from specprof.tui.drawing.area import Area
-from specprof.tui.tabbed_view import Surroundings, TabbedView
 from specprof.tui.tabs.steps.timeline import COUNTS, TimelineView
-from tests.support.dashboard import data_of, write_log
+from tests.support.dashboard import data_of, screen_of, words_of, write_log
 from tests.support.gpu_recordings import SETTINGS, GpuStep, write_gpu_recording
 from tests.support.recordings import MS, PLAIN, Step, write_recording
 from tests.support.traces import Model
@@ -20,15 +19,8 @@ from tests.support.traces import Model
 AREA = Area(160, 100, has_colour=False)
 
 
-def words_of(lines):
-    return " ".join(" ".join(line.plain for line in lines).replace("│", " ").split())
-
-
 def tab(data, key):
-    view = TabbedView(lambda work, then: then(work()))
-    view.follow(data)
-    view.press(key)
-    return words_of(view.draw(Surroundings("", None, [], []), AREA))
+    return words_of(screen_of(data, key, AREA))
 
 
 def data_of_window(path, window, **facts):
@@ -55,14 +47,14 @@ def test_a_windows_time_is_an_estimate_also_where_the_report_has_none(path):
 def test_an_estimated_accept_length_that_stands_in_for_tokens_per_step(path):
     facts = {"estimated": {"accept_length": "a gauge"}, "absent": {"tokens_per_step": "no counts"}}
     data = data_of_window(path, Window(accept_length_ppm=2.5e6), **facts)
-    assert "now ≤~2.50" in tab(data, "1")
+    assert "now at most ~2.50" in tab(data, "1")
 
 
 def test_an_accept_length_that_is_a_lower_bound(path):
     data = data_of_window(path, Window(request_steps=100, drafted=300, accepted=150))
     assert data.report.acceptance.accept_length.bound is Bound.AT_LEAST
-    assert "accept length ≥~2.50" in tab(data, "3")
-    assert "length ≥~2.50" in tab(data, "1")
+    assert "accept length at least ~2.50" in tab(data, "3")
+    assert "length at least ~2.50" in tab(data, "1")
 
 
 def test_a_low_coverage_is_not_rounded_to_none(path):
@@ -113,9 +105,5 @@ def test_a_phase_that_one_rank_did_not_time_is_not_zero(path):
 
 def test_no_two_acceptances_on_offer_look_the_same(path):
     data = data_of(write_recording(path, [Step(drafted=4, accepted=1)] * 30, draft_depth=4))
-    view = TabbedView(lambda work, then: None)
-    view.follow(data)
-    for key in ("5", "down"):
-        view.press(key)
-    shown = words_of(view.draw(Surroundings("", None, [], []), AREA))
+    shown = tab(data, ["5", "down"])
     assert (shown.count(" 65% "), shown.count(" 65.2% ")) == (1, 1)

@@ -1,1 +1,1 @@
-"""What the tabs draw with: an `area` and its boxes, `charts`, and the `marks` of figures."""
+"""What the tabs draw with: an `area`, `charts`, the `marks` of figures, and report `sections`."""

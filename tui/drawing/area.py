@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
@@ -111,6 +111,16 @@ def wrapped(text: Text, width: int, indent: int = 0) -> Lines:
 
 def paragraphs(texts: Iterable[Text], width: int, indent: int = 2) -> Lines:
     return [line for text in texts for line in wrapped(text, width, indent)]
+
+
+def hanging(rows: Mapping[str, str], width: int, label_columns: int) -> Lines:
+    """Each text beside its label, and wrapped clear of it. An empty one is left out."""
+    texts = (
+        Text.assemble((label.ljust(label_columns), "bold"), text)
+        for label, text in rows.items()
+        if text
+    )
+    return paragraphs(texts, width, label_columns)
 
 
 def table(rows: Sequence[Sequence[Text | str]], left_columns: int = 1) -> Lines:

@@ -52,10 +52,14 @@ TEXTURED = ("sample", "host", UNMEASURED)
 DARK_PARTS = ("verify", UNMEASURED)
 
 
-def number(figure: Figure, style: str, unit: str = "") -> Text:
+def style_of(figure: Figure) -> str:
     if isinstance(figure, Absent):
-        return absent()
-    return Text(shown(figure, style, unit, SIGNS), ESTIMATE_STYLE if figure.is_estimate else "")
+        return ABSENT_STYLE
+    return ESTIMATE_STYLE if figure.is_estimate else ""
+
+
+def number(figure: Figure, style: str, unit: str = "") -> Text:
+    return Text(shown(figure, style, unit, SIGNS), style_of(figure))
 
 
 def milliseconds(figure: Figure) -> Text:

@@ -15,10 +15,11 @@ from specprof.explain.finding import Finding
 from specprof.explain.reasons import explained
 from specprof.model.figure import Known
 from specprof.reports.document import Cell, Document, joined, plain
+from specprof.reports.sections.forecasts import LEAST_GAIN, SIDE_BY_SIDE
 from specprof.reports.sections.headline import speedup
 from specprof.reports.sections.kernels import mean_verify
-from specprof.tui.drawing import charts, marks
-from specprof.tui.drawing.area import Area, Lines, paragraphs, wrapped
+from specprof.tui.drawing import charts, marks, sections
+from specprof.tui.drawing.area import Area, Lines, hanging, paragraphs, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.tabs.tab import Tab
 
@@ -32,8 +33,10 @@ class FindingsTab(Tab):
 
     def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report, width = data.report, area.inner_width
-        lines = area.box("verdict", wrapped(verdict(report), width))
-        for number, finding in enumerate(explain(report).findings, 1):
+        words = explain(report)
+        lines = sections.answer(document, area)
+        lines += area.box("details", wrapped(Text(words.details), width))
+        for number, finding in enumerate(words.findings, 1):
             lines += area.box(f"{number}. {finding.cause}", _finding(finding, width))
 
         def listed(title: str, items: Iterable[Cell], style: Callable[[str], Text] = Text) -> Lines:
@@ -48,6 +51,8 @@ class FindingsTab(Tab):
         return [
             *lines,
             *area.box(GAINS, gains(report, width)),
+            *sections.by_load(document, area),
+            *sections.warm_up(document, area),
             *area.labelled_box("runs", document["runs"].rows()),
             *listed("host time, estimated from py-spy's samples", host),
             *listed("kernels", _kernels(report, document)),
@@ -57,17 +62,19 @@ class FindingsTab(Tab):
         ]
 
 
-def verdict(report: Report) -> Text:
-    words = explain(report)
-    return Text(words.summary)
-
-
 def gains(report: Report, width: int) -> Lines:
-    """The priced causes, best first."""
-    prices, words = report.ranked, explain(report).what_if
-    if not prices:
+    """The causes that would gain anything, and the pair that is always shown. Best first."""
+    if not report.ranked:
         return [marks.absent()]
-    rows, longest = [], max(len(each.assumption) for each in words.values())
+    prices = {
+        cause: price
+        for cause, price in report.ranked.items()
+        if cause in SIDE_BY_SIDE or price.gain.value >= LEAST_GAIN
+    }
+    if not prices:
+        return [Text("No gain was found in the parts that were measured.")]
+    words = explain(report).what_if
+    rows, longest = [], max(len(words[cause].assumption) for cause in prices)
     for cause, price in prices.items():
         cells: list[Text | str] = [cause, marks.bold(marks.number(price.gain, ".2f", "x"))]
         if isinstance(price.tokens_per_s, Known):
@@ -80,12 +87,7 @@ def gains(report: Report, width: int) -> Lines:
 
 def _finding(finding: Finding, width: int) -> Lines:
     rows = {"evidence": finding.evidence, "advice": finding.advice, "confirm": finding.confirm}
-    texts = (
-        Text.assemble((name.ljust(LABEL_COLUMNS), "bold"), text)
-        for name, text in rows.items()
-        if text
-    )
-    return paragraphs(texts, width, LABEL_COLUMNS)
+    return hanging(rows, width, LABEL_COLUMNS)
 
 
 def _kernels(report: Report, document: Document) -> Iterator[Cell]:

@@ -38,6 +38,7 @@ def draw(keys: Iterable[tuple[str, str]], area: Area) -> Lines:
         (Text("12.3", "bold"), "Measured"),
         (marks.estimate("12.3"), "Estimated. Tab 6 says from what"),
         (Text("≤12.3 ≥12.3"), "Only a bound"),
+        (Text("at most ~12.3", marks.ESTIMATE_STYLE), "A bound that is itself an estimate"),
         (marks.absent(), "Absent. Tab 6 says how to get it"),
     ]
     return [

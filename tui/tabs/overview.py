@@ -1,4 +1,4 @@
-"""The first screen: what limits tok/s, and the figures behind that."""
+"""The first screen: the three lines of the verdict, and the figures behind them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from itertools import islice
 
 from rich.text import Text
 
+from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.analysis.series.step_timeline import UNMEASURED
 from specprof.explain import caveats
-from specprof.explain.explanation import explain
 from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
 from specprof.explain.names import BASELINE_ORIGINS
 from specprof.model.figure import Absent, Bound, Figure, Known, unless_absent
@@ -22,17 +22,16 @@ from specprof.model.reasons import Why
 from specprof.reports.document import Document
 from specprof.reports.sections.budget import TimeShare, step_parts, traced_parts
 from specprof.reports.sections.forecasts import SIDE_BY_SIDE, assumption
-from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing import charts, marks, sections
 from specprof.tui.drawing.area import GREY, Area, Lines, Panel, fitted, table, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.drawing.marks import ACCEPTED_COLOUR
-from specprof.tui.tabs.findings import GAINS, gains, verdict
+from specprof.tui.tabs.findings import GAINS, gains
 from specprof.tui.tabs.proposer import OFF, by_position, over_time
 from specprof.tui.tabs.tab import Tab
 
-FEWEST_VERDICT_ROWS, FEWEST_CHART_ROWS, ROOMY_CHART_ROWS = 3, 3, 6
+FEWEST_CHART_ROWS, ROOMY_CHART_ROWS = 3, 6
 LIST_ROWS = len(CAUSES)
-LEGEND_COLUMNS = 25
 # What is named as not measured, where a part is absent.
 MEASURED_AS = {"transfer": "collectives", "rank_wait": "rank wait"}
 
@@ -42,77 +41,83 @@ class OverviewTab(Tab):
 
     def draw(self, data: DashboardData, document: Document, area: Area) -> Lines:
         report = data.report
-        figures = [
-            *_headline(data, area),
+        # What a small terminal has no room for scrolls off the end, so the most needed comes first.
+        lines = [
+            *sections.answer(document, area),
             *step_budget(report, area),
             *area.beside(*(_gain_panel(report, cause) for cause in SIDE_BY_SIDE)),
+            *_headline(data, area),
         ]
-        free_rows = area.height - len(figures) - area.border_rows
-        top = _verdict(report, area, max(free_rows - FEWEST_CHART_ROWS, FEWEST_VERDICT_ROWS))
-        rows = max(free_rows - len(top), FEWEST_CHART_ROWS)
         if not report.budget.steps and (traced := document["traces"].rows()):
-            return [*top, *figures, *area.labelled_box("in all of the traces", traced)]
-        if rows < ROOMY_CHART_ROWS + LIST_ROWS + area.border_rows:
-            bottom = area.beside(_budgets(data, area, rows), by_position(report, rows))
-            return [*top, *figures, *bottom]
-        lists = area.beside(by_position(report, LIST_ROWS), Panel(GAINS, partial(gains, report)))
-        rows -= len(lists)
-        over_steps = area.beside(_budgets(data, area, rows), _rates(data, rows))
-        return [*top, *figures, *over_steps, *lists]
+            return lines + area.labelled_box("in all of the traces", traced)
+        by_load = sections.by_load(document, area)
+        if len(lines) + len(by_load) <= area.height:
+            lines += by_load
+        return lines + _charts(data, area, area.height - len(lines) - area.border_rows)
 
 
-def _verdict(report: Report, area: Area, most_rows: int) -> Lines:
-    limit = report.verdict.limit.upper()
-    badge = Text(f" {limit if limit == 'HEALTHY' else f'LIMIT: {limit}'} ", "bold reverse")
-    # The badge is not wrapped, since that would take its spaces.
-    text = Text.assemble("#" * badge.cell_len, " ", verdict(report))
-    lines = wrapped(text, max(area.inner_width, badge.cell_len))
-    lines[0] = Text.assemble(badge, lines[0][badge.cell_len :])
-    if area.is_roomy:
-        for finding in explain(report).findings[:1]:
-            advice = Text.assemble((f"What to do ({finding.cause}): ", "bold"), finding.advice)
-            lines += wrapped(advice, area.inner_width)
-        most_rows -= area.border_rows
-    if len(lines) > most_rows > 0:
-        lines, more = lines[:most_rows], " … (all in tab 6)"
-        kept = wrapped(lines[-1], max(area.inner_width - len(more), 1))[0]
-        lines[-1] = Text.assemble(kept, marks.absent(more))
-    return area.box("verdict", lines) if area.is_roomy else area.loose(lines)
+def _charts(data: DashboardData, area: Area, rows: int) -> Lines:
+    """As many as fit in those rows."""
+    report = data.report
+    if rows < FEWEST_CHART_ROWS:
+        return []
+    if rows < ROOMY_CHART_ROWS + LIST_ROWS + area.border_rows:
+        return area.beside(_budgets(data, area, rows), by_position(report, rows))
+    lists = area.beside(by_position(report, LIST_ROWS), Panel(GAINS, partial(gains, report)))
+    rows -= len(lists)
+    return area.beside(_budgets(data, area, rows), _rates(data, rows)) + lists
 
 
 def _headline(data: DashboardData, area: Area) -> Lines:
     """tok/s against plain decoding, beside tokens per step against break-even."""
     report, plain = data.report, data.plain_tokens_per_s
-    budget, acceptance = report.budget, report.acceptance
-    tokens, title, steps_title = acceptance.tokens_per_step, "tok/s", "tokens per step"
+    budget, acceptance, warm_up = report.budget, report.acceptance, report.warm_up
+    tokens, steps_title = acceptance.tokens_per_step, "tokens per step"
     if isinstance(tokens, Absent) and isinstance(acceptance.accept_length, Known):
         tokens = acceptance.accept_length.bounded(Bound.AT_MOST)
         steps_title += ", from accept length"
-    rates = [_headline_bar("now", budget.tokens_per_s, ".1f", ACCEPTED_COLOUR)]
-    steps = [_headline_bar("now", tokens, ".2f", ACCEPTED_COLOUR)]
+    name = "all steps" if warm_up else "now"
+    rates = [_headline_bar(name, budget.tokens_per_s, ".1f", ACCEPTED_COLOUR)]
+    steps = [_headline_bar(name, tokens, ".2f", ACCEPTED_COLOUR)]
+    if warm_up:
+        warm_tokens = warm_up.warm_tokens_per_step
+        rates.append(_headline_bar("once warm", data.warm_tokens_per_s, ".1f", ACCEPTED_COLOUR))
+        steps.append(_headline_bar("once warm", warm_tokens, ".2f", ACCEPTED_COLOUR))
     if acceptance.speculating:
         rates.append(_headline_bar("plain", plain, ".1f", GREY))
         steps.append(_headline_bar("break-even", report.break_even, ".2f", GREY))
-        if isinstance(report.speedup, Known):
-            title += f": {marks.number(report.speedup, '.2f')}x plain decoding"
-    if area.is_roomy and budget.tokens_per_s_per_request.value:
-        each, batch = (
-            marks.number(f, ".1f") for f in (budget.tokens_per_s_per_request, budget.batch)
-        )
-        title += f" ({each} a request, at batch {batch})"
     notes = islice(_headline_notes(report, area.inner_width), None if area.is_roomy else 1)
     return [
         *area.beside(
-            Panel(title, partial(_compared, rates)),
+            Panel(_rates_title(report, area), partial(_compared, rates)),
             Panel(steps_title, partial(_compared, steps)),
         ),
         *area.loose([line for note in notes for line in note]),
     ]
 
 
+def _rates_title(report: Report, area: Area) -> str:
+    """The bars must not seem surer than the first of the three lines."""
+    budget, title = report.budget, "tok/s"
+    if Fault.LOSES_AT_LOAD in report.verdict.faults:
+        title += ", all loads mixed"
+    elif report.acceptance.speculating and isinstance(report.speedup, Known):
+        speedup = f"{marks.number(report.speedup, '.2f')}x plain"
+        if report.verdict.pays is None:
+            title += ": no sure gain or loss"
+        else:
+            title += f": {speedup} once warm" if report.warm_up else f": {speedup} decoding"
+    if area.is_roomy and budget.tokens_per_s_per_request.value and not report.warm_up:
+        each, batch = (
+            marks.number(f, ".1f") for f in (budget.tokens_per_s_per_request, budget.batch)
+        )
+        title += f" ({each} a request, at batch {batch})"
+    return title
+
+
 def _headline_bar(name: str, figure: Figure, style: str, colour: str) -> Bar:
     text = marks.number(figure, style)
-    return Bar([name, marks.bold(text) if name == "now" else text], figure, colour)
+    return Bar([name, marks.bold(text) if colour == ACCEPTED_COLOUR else text], figure, colour)
 
 
 def _compared(rows: list[Bar], width: int) -> Lines:
@@ -131,6 +136,8 @@ def _headline_notes(report: Report, width: int) -> Iterator[Lines]:
         yield marks.how_to_get("tok/s", rate.reason, width)
     if isinstance(baseline, Absent) and report.acceptance.speculating:
         yield marks.how_to_get("plain", baseline.reason, width)
+    if not isinstance(baseline, Absent) and isinstance(baseline.break_even, Absent):
+        yield marks.how_to_get("break-even", baseline.break_even.reason, width)
     for name, figure in (("tok/s", rate), ("tokens per step", report.acceptance.tokens_per_step)):
         if figure.estimated_from:
             yield marks.estimated_from(name, figure.estimated_from, width)
@@ -156,7 +163,8 @@ def step_budget(report: Report, area: Area) -> Lines:
     shares = {part: share.value for part, share in known.items()}
     labels = {part: _labels(part, share) for part, share in known.items()}
     entries = [_entry(part, row, area.has_colour) for part, row in rows.items()]
-    across = next(count for count in (6, 3, 2, 1) if count * LEGEND_COLUMNS <= width or count == 1)
+    widest = max(entry.cell_len for entry in entries)
+    across = next((count for count in (6, 3, 2) if count * (widest + 1) <= width), 1)
     lines = [charts.stacked_bar(shares, width, area.has_colour, labels)]
     if area.is_roomy:
         lines.append(Text())
@@ -201,7 +209,8 @@ def _gain_panel(report: Report, cause: str) -> Panel:
         if isinstance(price, Absent):
             if price.reason.code is Why.SPECULATION_IS_OFF:
                 return [marks.absent(OFF)]
-            is_above = _lacks_its_figure(report, cause)
+            has_no_transfer = isinstance(report.budget.parts_ms["transfer"], Absent)
+            is_above = cause == "interconnect" and has_no_transfer
             return marks.how_to_get("", "see above" if is_above else price.reason, width)
         pair = [p for each in SIDE_BY_SIDE if (p := unless_absent(report.what_if[each]))]
         # So that the two bars are to one scale.
@@ -214,18 +223,12 @@ def _gain_panel(report: Report, cause: str) -> Panel:
 
 
 def _gain(price: WhatIf) -> Text:
-    """Its marks cover the new rate."""
-    rate = price.tokens_per_s.value
-    to = "" if rate is None else f", to {rate:.1f} tok/s"
-    return Text.assemble(
-        marks.bold(marks.number(price.gain, ".2f", "x")), (to, marks.ESTIMATE_STYLE)
-    )
-
-
-def _lacks_its_figure(report: Report, cause: str) -> bool:
-    if cause == "proposer":
-        return not report.acceptance.is_measured
-    return isinstance(report.budget.parts_ms["transfer"], Absent)
+    """Its bound covers the new rate."""
+    gain = marks.bold(marks.number(price.gain, ".2f", "x"))
+    if isinstance(price.tokens_per_s, Absent):
+        return gain
+    rate = marks.number(price.tokens_per_s.bounded(None), ".1f", " tok/s")
+    return Text.assemble(gain, ", to ", rate)
 
 
 def _budgets(data: DashboardData, area: Area, rows: int) -> Panel:
@@ -241,7 +244,9 @@ def _budgets(data: DashboardData, area: Area, rows: int) -> Panel:
 
 
 def _rates(data: DashboardData, rows: int) -> Panel:
-    history, plain = data.history, data.plain_tokens_per_s.value
+    # One line cannot stand for plain decoding at several loads.
+    history = data.history
+    plain = data.plain_tokens_per_s.value if len(data.report.by_load) < 2 else None
     draw = partial(charts.columns, history.tokens_per_s, rows, ACCEPTED_COLOUR, plain)
     title = f"{marks.titled('tok/s', history.tokens_per_s.whole)} {charts.over(history)}"
     legend = marks.titled("plain", data.plain_tokens_per_s)

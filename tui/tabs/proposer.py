@@ -6,6 +6,7 @@ from functools import partial
 
 from rich.text import Text
 
+from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
@@ -16,7 +17,7 @@ from specprof.model.reasons import Why
 from specprof.reports.document import Document, Section, joined, plain
 from specprof.reports.sections.budget import draft_parts
 from specprof.reports.sections.headline import accepted, coverage_style
-from specprof.tui.drawing import charts, marks
+from specprof.tui.drawing import charts, marks, sections
 from specprof.tui.drawing.area import Area, Lines, Panel, paragraphs, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.drawing.marks import ACCEPTED_COLOUR
@@ -42,17 +43,18 @@ class ProposerTab(Tab):
             return area.box("proposer", marks.how_to_get("acceptance", reason, area.inner_width))
 
         top = area.box("proposer", _totals(report, area.inner_width))
+        top += sections.warm_up(document, area)
         if isinstance(parts, Absent):
-            title = "warm-up, by context, by batch and by request"
+            title = "by tokens generated, by context, by batch and by request"
             bottom = area.box(title, marks.how_to_get("", parts.reason, area.inner_width))
         else:
 
             def by(title: str, buckets: list[Bucket] | Absent) -> Panel:
                 return Panel(title, partial(_buckets, parts, buckets, area.is_roomy))
 
-            warm_up = by("warm-up, by tokens generated", parts.by_progress)
+            by_progress = by("by tokens generated", parts.by_progress)
             by_request = Panel("by request", partial(_by_request, document["breakdown"]))
-            bottom = area.beside(warm_up, by("by context length", parts.by_context))
+            bottom = area.beside(by_progress, by("by context length", parts.by_context))
             bottom += area.beside(by("by batch size", parts.by_batch), by_request)
         drafters = document["drafters"].rows()
         if times := [joined(" ", row) for row in draft_parts(report)]:
@@ -64,8 +66,10 @@ class ProposerTab(Tab):
 
 
 def by_position(report: Report, most_rows: int) -> Panel:
-    title = "accepted by position"
-    if isinstance(report.acceptance.accept_length, Known):
+    title, length = "accepted by position", report.acceptance.accept_length
+    if isinstance(length, Known):
+        if length.bound and length.is_estimate:  # its marks are words, which need the room
+            title = "by position"
         title += f", length {_figure(report, 'accept_length')}"
     return Panel(title, partial(_positions, report, most_rows))
 
@@ -114,6 +118,8 @@ def over_time(data: DashboardData, rows: int) -> Panel:
     name, series, level = "tokens a step", history.tokens_per_step, report.break_even.value
     if isinstance(series.whole, Absent) or not series.is_known:
         name, series, level = "accept length", history.accept_length, None
+    if Fault.LOSES_AT_LOAD in report.verdict.faults:  # each load has its own break-even
+        level = None
 
     def draw(width: int) -> Lines:
         if not level:

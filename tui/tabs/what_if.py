@@ -18,9 +18,9 @@ from specprof.explain.captions import scenario_captions
 from specprof.explain.figures import SIGNS, shown
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure, Known
-from specprof.reports.document import Document
+from specprof.reports.document import Document, joined, plain
 from specprof.tui.drawing import charts, marks
-from specprof.tui.drawing.area import GREY, Area, Lines, wrapped
+from specprof.tui.drawing.area import GREY, Area, Lines, paragraphs, wrapped
 from specprof.tui.drawing.charts import Bar
 from specprof.tui.drawing.marks import ACCEPTED_COLOUR
 from specprof.tui.tabs.tab import Tab
@@ -79,11 +79,11 @@ class WhatIfTab(Tab):
             *area.box("settings", [*self._knobs(data.scenarios, width), marks.hints(*KEYS)]),
             *area.box("tok/s", self._result(data, width)),
         ]
-        loads = document["other_lengths"].rows("doubt")
-        bottom = area.labelled_box("other loads (estimates)", loads)
-        room = area.height - len(top) - (len(bottom) if area.is_roomy else 0) - area.border_rows
+        doubts = document["other_lengths"].rows("doubt") if self._knob == DRAFT_LENGTH else []
+        notes = paragraphs((Text(plain(joined(": ", row))) for row in doubts), width)
+        room = area.height - len(top) - len(notes) - area.border_rows
         curve = self._curve(data.scenarios, width, max(room, FEWEST_CURVE_ROWS))
-        return top + area.box(f"by {self._knob}, with the others as set", curve) + bottom
+        return top + area.box(f"by {self._knob}, with the others as set", curve + notes)
 
     def _stops(self) -> list[float | None]:
         """The chosen knob's values in order, with None for today's."""
@@ -123,16 +123,16 @@ class WhatIfTab(Tab):
         return lines
 
     def _result(self, data: DashboardData, width: int) -> Lines:
-        scenarios, speedup, plain = data.scenarios, data.report.speedup, data.plain_tokens_per_s
+        scenarios, plain_rate = data.scenarios, data.plain_tokens_per_s
         if isinstance(scenarios.tokens_per_s, Absent) and not self._usable:
             return []
         then = scenarios.predict(self._settings)
         rows = [_bar("today", scenarios.predict({}), ACCEPTED_COLOUR)]
         if self._settings:
             rows.append(_bar("what if", then, ACCEPTED_COLOUR))
-        if plain.value:
-            rate = marks.number(plain, ".1f")
-            rows.append(Bar(["plain today", rate, "", "", ""], 1 / speedup, GREY))
+        if plain_rate.value:
+            cells: list[Text | str] = ["plain today", marks.number(plain_rate, ".1f"), "", "", ""]
+            rows.append(Bar(cells, plain_rate / scenarios.tokens_per_s, GREY))
         return charts.bars(rows, width) + marks.captions(scenario_captions(scenarios, then), width)
 
     def _curve(self, scenarios: Scenarios, width: int, most_rows: int) -> Lines:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from specprof.analysis.measure.budget import measure_budget
+from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.report import Report
 from specprof.analysis.series.history import History, history_of
 from specprof.analysis.series.scenario import Scenarios, fit_scenarios
@@ -19,6 +21,7 @@ class DashboardData:
     history: History
     steps: StepList
     scenarios: Scenarios
+    warm_tokens_per_s: Figure  # of the steps that give the speed-up: all, without a warm-up
 
     @property
     def recording(self) -> Recording:
@@ -29,8 +32,12 @@ class DashboardData:
         """At the same load."""
         if self.report.speedup.value == 0:
             return Absent(Why.NO_STEPS())
-        return self.report.budget.tokens_per_s / self.report.speedup
+        return self.warm_tokens_per_s / self.report.speedup
 
 
 def dashboard_data(report: Report) -> DashboardData:
-    return DashboardData(report, history_of(report), list_steps(report), fit_scenarios(report))
+    warm_up = report.warm_up
+    warm = measure_budget(once_warm(report.seen, warm_up)) if warm_up else report.budget
+    return DashboardData(
+        report, history_of(report), list_steps(report), fit_scenarios(report), warm.tokens_per_s
+    )

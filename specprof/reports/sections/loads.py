@@ -10,8 +10,8 @@ from specprof.explain.figures import SIGNS
 from specprof.model.figure import Absent, Known
 from specprof.reports.document import Cell, Overflow, Section, Shown, Table, TableColumn, TableRow
 
-WIDTHS = {"batch": 7, "of time": 9, "tokens/step": 13, "ms/token": 10, "tok/s": 10}
-COLUMNS = [TableColumn(heading, width, is_flush_right=True) for heading, width in WIDTHS.items()]
+WIDTHS = {"batch": 6, "of time": 8, "tokens/step": 12, "ms/token": 9, "tok/s": 9}
+COLUMNS = [TableColumn(name, width, gap=1, is_flush_right=True) for name, width in WIDTHS.items()]
 SPEEDUP = TableColumn("speed-up", gap=2)
 
 
