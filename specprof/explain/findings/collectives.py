@@ -80,7 +80,7 @@ def _of_waiting(report: Report, price: WhatIf) -> WhatIfWords:
         longest_ms = max(
             (each.wait_ms for each in report.ranks.waited_for), key=lambda ms: ms.value
         )
-        brief = f"the others wait for {late} for {share_of_step(longest_ms, report)}"
+        brief = f"the others wait {of_step(longest_ms, report)} for {late}"
     return WhatIfWords(
         title="waiting between ranks",
         assumption="every rank as fast as the rest"

@@ -11,6 +11,7 @@ from specprof.explain.reasons import as_sentence
 from specprof.explain.verdict.limit import Words
 from specprof.model.figure import Absent
 
+NO_CURE = "Turn speculation off, since it would lose even with that gain."
 UNTIL_THEN = "Until then, turn speculation off."
 
 
@@ -32,7 +33,9 @@ def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: 
         if not is_losing:
             return action
         would_pay = (report.speedup.value or 0) * report.ranked[verdict.limit].gain.value > 1
-        return f"{action} {UNTIL_THEN}" if would_pay else actions["turn-it-off"]
+        if would_pay:
+            return f"{action} {UNTIL_THEN}"
+        return f"{NO_CURE} {actions['turn-it-off']}"
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
         return f"Turn speculation off for now. {remedy}".strip() if is_losing else remedy
