@@ -17,6 +17,7 @@ from textual.binding import Binding, BindingType
 
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.explain.explanation import explain
+from specprof.explain.sources import widened_span
 from specprof.model.state import State
 from specprof.redaction import cleaned, plain_text
 from specprof.tui.drawing.area import Area
@@ -202,6 +203,8 @@ class Dashboard(App[None]):
         if self._window != self._shown_window:
             notices.append(f"Reading the new window: {self._window}.")
         status = plain_text(cleaned(self._status()))
+        if data and data.widened_to_s is not None:
+            status += f", {widened_span(data.widened_to_s)}"
         return Surroundings(status, state, list(map(cleaned, notices)), self._keys())
 
     def _keys(self) -> list[Key]:

@@ -22,6 +22,7 @@ from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.hardware import Hardware, measure_hardware
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
+from specprof.analysis.measure.latency import Latency, measure_latency
 from specprof.analysis.measure.link_use import CollectiveTotals, total_collectives
 from specprof.analysis.measure.loads import AtLoad, Concurrency, break_even_concurrency, by_load
 from specprof.analysis.measure.ranks import Ranks, measure_ranks
@@ -50,6 +51,7 @@ from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Figure, Known, measured, unless_absent
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
+from specprof.model.time_range import Excerpt
 from specprof.recording.reader import Recording
 
 
@@ -69,6 +71,7 @@ class Report:
     drafters: dict[str, DrafterTotal] | Absent | None
     budget: Budget
     prefill_share: Figure
+    latency: Latency
     baseline: Baseline | Absent
     runs: list[RunSummary]
     by_load: list[AtLoad]
@@ -100,6 +103,11 @@ class Report:
     @property
     def source(self) -> SourceKind:
         return self.seen.source
+
+    @property
+    def excerpt(self) -> Excerpt | None:
+        """The part of the source that `--from` and `--to` chose."""
+        return self.seen.recording.excerpt
 
     @property
     def ranked(self) -> dict[str, WhatIf]:
@@ -176,6 +184,7 @@ def analyse(
         drafters=total_drafters(seen),
         budget=budget,
         prefill_share=seen.timed.prefill_share,
+        latency=measure_latency(seen),
         baseline=against,
         runs=summarise_runs(seen, acceptance, budget),
         by_load=loads,

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from specprof import files
-from specprof.commands.options import FILE, Number, force_option, source_arguments
+from specprof.commands.options import FILE, force_option, source_arguments, time_range_options
 from specprof.errors import SpecprofError
+from specprof.model.time_range import TimeRange
 
-SECONDS = Number(min=-1e9, max=1e9)
 MOST_EVENTS_TO_VIEW = 3_000_000
 
 
@@ -18,14 +18,7 @@ MOST_EVENTS_TO_VIEW = 3_000_000
 @source_arguments
 @click.option("-o", "--output", type=FILE, metavar="FILE", help=".json or .json.gz")
 @force_option
-@click.option(
-    "--from",
-    "from_s",
-    type=SECONDS,
-    metavar="SECONDS",
-    help="Start this long after the first step. Negative: before the end.",
-)
-@click.option("--to", "to_s", type=SECONDS, metavar="SECONDS", help="End there, likewise.")
+@time_range_options
 @click.option("--open", "serves", is_flag=True, help="Show it in Perfetto, served on loopback.")
 @click.option(
     "--port", type=click.IntRange(1, 65535), metavar="PORT", help="For --open. Default: a free one."
@@ -34,8 +27,7 @@ def export(
     sources: tuple[Path, ...],
     output: Path | None,
     force: bool,
-    from_s: float | None,
-    to_s: float | None,
+    time_range_s: TimeRange | None,
     serves: bool,
     port: int | None,
 ) -> None:
@@ -49,7 +41,6 @@ def export(
     if serves:  # its HTTP server takes a tenth of a small export's time to import
         from specprof.session.viewer import Viewer, serve
 
-    time_range_s = None if from_s is None and to_s is None else (from_s, to_s)
     with ExitStack() as stack:
         path = output or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")), "trace.json.gz"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -18,15 +17,13 @@ import click
 from specprof.analysis.references import References
 from specprof.errors import SpecprofError
 from specprof.model.commands import MOST_BURST_STEPS, Command, ContinuousKernels, KernelBurst
-from specprof.samples import sample_path
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, say
 from specprof.session.live.options import RecordOptions
-from specprof.session.sources import opened
+from specprof.session.sources import opened, source_path
 
 Verb = Callable[..., None]
 FILE = click.Path(path_type=Path, readable=False)  # our own errors say more than click's
-SAMPLE_PREFIX = "sample:"
 SMALLEST_CAP_BYTES = 1_000_000
 DEFAULT_WINDOW_S = 60.0
 CONTINUOUS = "continuous"
@@ -48,9 +45,7 @@ class SourcePath(click.Path):
     """A path, `-`, or `sample:NAME` for a recording that comes with specprof."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if str(value).startswith(SAMPLE_PREFIX) and not os.path.lexists(value):
-            value = sample_path(str(value).removeprefix(SAMPLE_PREFIX))
-        return super().convert(value, param, ctx)
+        return super().convert(source_path(str(value)), param, ctx)
 
 
 def size_in_bytes(text: str) -> int:
@@ -87,6 +82,25 @@ run_option = click.option(
     metavar="N",
     help="Which run of a log that holds several. Default: the last with speculation.",
 )
+
+
+def time_range_options(verb: Verb) -> Verb:
+    """Give the verb a `time_range_s`, which is None for the whole source."""
+    seconds = Number(min=-1e9, max=1e9)
+
+    @click.option(
+        "--from",
+        "from_s",
+        type=seconds,
+        metavar="SECONDS",
+        help="Start this long after the first step. Negative: before the end.",
+    )
+    @click.option("--to", "to_s", type=seconds, metavar="SECONDS", help="End there, likewise.")
+    @functools.wraps(verb)
+    def with_time_range(from_s: float | None, to_s: float | None, **others: Any) -> None:
+        verb(time_range_s=None if from_s is None and to_s is None else (from_s, to_s), **others)
+
+    return with_time_range
 
 
 def verdict_options(verb: Verb) -> Verb:

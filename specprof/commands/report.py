@@ -5,8 +5,15 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import json_option, run_option, source_arguments, verdict_options
+from specprof.commands.options import (
+    json_option,
+    run_option,
+    source_arguments,
+    time_range_options,
+    verdict_options,
+)
 from specprof.errors import SpecprofError
+from specprof.model.time_range import TimeRange
 from specprof.session.analyser import Analyser
 from specprof.session.console import progress
 from specprof.session.sources import opened
@@ -18,6 +25,7 @@ from specprof.session.sources import opened
 @json_option
 @click.option("--markdown", is_flag=True, help="Print a short summary to paste into a bug report.")
 @run_option
+@time_range_options
 @verdict_options
 def report(
     sources: tuple[Path, ...],
@@ -26,6 +34,7 @@ def report(
     markdown: bool,
     analyser: Analyser,
     run: int | None,
+    time_range_s: TimeRange | None,
 ) -> None:
     """Say whether speculation helps, what limits tok/s, and what to do.
 
@@ -37,7 +46,7 @@ def report(
 
     if for_programs and markdown:
         raise SpecprofError("give --json or --markdown, not both.")
-    with opened(sources, run) as recording, progress("analysing"):
+    with opened(sources, run, time_range_s) as recording, progress("analysing"):
         result = analyser(recording)
     if for_programs:
         click.echo(json.dumps(as_json(result), indent=2))

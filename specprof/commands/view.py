@@ -6,8 +6,14 @@ from pathlib import Path
 
 import click
 
-from specprof.commands.options import run_option, source_arguments, verdict_options
+from specprof.commands.options import (
+    run_option,
+    source_arguments,
+    time_range_options,
+    verdict_options,
+)
 from specprof.errors import SpecprofError
+from specprof.model.time_range import TimeRange
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, progress
 from specprof.session.signals import stop_signals
@@ -17,13 +23,16 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @click.command()
 @source_arguments
 @run_option
+@time_range_options
 @verdict_options
-def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None) -> None:
+def view(
+    sources: tuple[Path, ...], analyser: Analyser, run: int | None, time_range_s: TimeRange | None
+) -> None:
     """Open a recording, a log, saved metrics or traces in the dashboard."""
     from specprof.session.dashboard import RecordingFeed, show
     from specprof.tui.app import Dashboard
 
-    with opened(sources, run) as recording:
+    with opened(sources, run, time_range_s) as recording:
         with progress("analysing"):
             report = analyser(recording)
         if STANDARD_INPUT in sources:  # the keys must come from the terminal, not from the pipe
@@ -35,6 +44,6 @@ def view(sources: tuple[Path, ...], analyser: Analyser, run: int | None) -> None
             )
         title = ", ".join(source.name for source in sources)
         name = "specprof" if sources[0] == STANDARD_INPUT else sources[0].absolute().stem
-        feed = RecordingFeed(recording.path, analyser, name, (recording, report))
+        feed = RecordingFeed(recording.place, analyser, name, (recording, report))
         with stop_signals() as stop:  # a signal must not leave a temporary recording behind
             show(Dashboard(feed, lambda: title, lambda: stop.is_requested() or not has_terminal()))

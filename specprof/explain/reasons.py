@@ -50,6 +50,7 @@ SENTENCES = {
         "the scheduler is on another node: `specprof merge` joins this with its recording"
     ),
     Why.NO_CATCH_UP: "no draft model catches up in a call of its own",
+    Why.NO_SUCCESSIVE_DELIVERIES: "no request could be followed from one delivery to its next",
     # Why a baseline gives no figure.
     Why.BASELINE_OF_OTHER_SERVER: (
         f"{UNFIT}: its {{0}} is {{1}}, not {{2}}; record the same server with speculation off"
@@ -183,6 +184,7 @@ SENTENCES = {
     Why.OF_RANKS: "of {0} ranks",
     Why.OF_UNSTATED_RANKS: "that does not state its ranks",
     Why.LAST_THAT_FITS: "{0} (the last that fits, of {1})",
+    Why.LATEST_STEPS: "the latest {0:count step}",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
     # What qualifies a scenario or a comparison.

@@ -7,6 +7,7 @@ from specprof.explain.reasons import counted
 
 SOURCE_NAMES = {"log": "a log", "metrics": "saved metrics", "url": "the server's endpoints"}
 UNNAMED_SERVERS = {"traces": "torch profiler traces", "log": "an unnamed engine"}
+TIME_UNITS = (("h", 3600), ("min", 60))
 
 
 def server_name(report: Report) -> str:
@@ -22,12 +23,23 @@ def server_name(report: Report) -> str:
 
 
 def extent(report: Report) -> str:
+    when = ""
+    if excerpt := report.excerpt:
+        times_s = (excerpt.from_s, excerpt.to_s, excerpt.whole_s)
+        start, end, whole = (f"{s:,.3f}".rstrip("0").removesuffix(".") for s in times_s)
+        when = f" between {start} and {end} s of {whole} s"
     if report.source.has_single_steps:
         steps = counted(report.steps, "step")
-        return f"the last {steps}" if report.first_step else steps
-    runs = report.runs
+        return f"the last {steps}" if report.first_step and not when else steps + when
+    runs, source = report.runs, SOURCE_NAMES[report.source.name]
     which = "".join(f" of run {run.number}" for run in runs if run.is_shown and len(runs) > 1)
-    return f"{counted(report.seen.rows, 'window')}{which}, from {SOURCE_NAMES[report.source.name]}"
+    return f"{counted(report.seen.rows, 'window')}{which}{when}, from {source}"
+
+
+def widened_span(span_s: float) -> str:
+    """For the dashboard's title, where its window had too few steps."""
+    unit, unit_s = next((each for each in TIME_UNITS if span_s >= 2 * each[1]), ("s", 1))
+    return f"window widened to {span_s / unit_s:,.{int(unit_s > 1)}f} {unit}"
 
 
 def timed_extent(report: Report) -> str:

@@ -47,6 +47,7 @@ class Why(Enum):
     TRACES_CANNOT_TELL = auto()
     SCHEDULER_ELSEWHERE = auto()
     NO_CATCH_UP = auto()
+    NO_SUCCESSIVE_DELIVERIES = auto()
 
     # Why a baseline gives no figure.
     BASELINE_OF_OTHER_SERVER = auto()
@@ -143,6 +144,7 @@ class Why(Enum):
     OF_RANKS = auto()
     OF_UNSTATED_RANKS = auto()
     LAST_THAT_FITS = auto()
+    LATEST_STEPS = auto()
     STACK_SAMPLES = auto()
     TRACING_PACE = auto()
 

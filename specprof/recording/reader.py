@@ -6,6 +6,7 @@ import copy
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.model.tables import Rows, joined
+from specprof.model.time_range import Excerpt
 from specprof.recording.limits import KEYED_TABLES
 from specprof.recording.snapshot import Snapshot, unfinished_notice
 from specprof.recording.stores import Place, snapshot_of
@@ -34,6 +36,25 @@ FIRST_GUESS_ROWS, GROWTH = 2000, 8
 
 def _read_on_first_use(table: str) -> cached_property[pd.DataFrame]:
     return cached_property(lambda recording: recording._read_later(table))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some steps, and the time in which they ended."""
+
+    steps: Rows
+    after_ns: float
+    until_ns: float
+
+    def of(self, table: str, frame: pd.DataFrame) -> pd.DataFrame:
+        if "step" not in frame:
+            return frame
+        # A sample is taken beside the steps, also while there is none. A mark is its step's own.
+        if "at_ns" in frame and table != "step_marks":
+            is_inside = (frame["at_ns"] > self.after_ns) & (frame["at_ns"] <= self.until_ns)
+        else:
+            is_inside = frame["step"].isin(self.steps)
+        return frame[is_inside].reset_index(drop=True)
 
 
 class Recording:
@@ -60,6 +81,10 @@ class Recording:
         advance = advance or (lambda done, total: None)
         self.damaged, self._is_window = False, last_steps is not None
         self._last_step: int | None = None
+        self._selection: Selection | None = None
+        # Where it was cut to a range of time: which, and from what.
+        self.excerpt: Excerpt | None = None
+        self.uncut: Recording | None = None
         with closing(snapshot_of(self.place)) as snapshot:
             self.path, self.facts = snapshot.path, snapshot.facts()
             self.name = str(self.path)  # for messages
@@ -104,7 +129,7 @@ class Recording:
         rows_after = self.steps["request_steps"].fillna(0)[::-1].cumsum()
         steps = self.steps["step"][rows_after[::-1] <= most_rows]
         first_step = int(steps.min()) if len(steps) else 0
-        return self._read_later("requests", range(first_step, (self._last_step or 0) + 1))
+        return self._read_later("requests", range(first_step, _count(self.steps["step"])))
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
@@ -116,9 +141,20 @@ class Recording:
         frame = frame[frame["step"].between(steps.start, steps.stop - 1)]
         return self._with_kernel_names(frame) if "name" in frame else frame
 
+    def only(self, selection: Selection) -> Recording:
+        """Every frame of steps is cut, whether it has been read yet or not. The facts are not."""
+        cut = copy.copy(self)
+        vars(cut).pop("latest_requests", None)  # the selection has its own latest
+        for name, frame in list(vars(cut).items()):
+            if isinstance(frame, pd.DataFrame):
+                setattr(cut, name, selection.of(name, frame))
+        cut._selection = selection
+        return cut
+
     def __repr__(self) -> str:
-        steps = f"{len(self.steps)} steps" + (", never finished" if self.is_unfinished else "")
-        return f"<Recording {self.path}: {steps}; frames {', '.join(TABLES)}>"
+        rows = "windows" if self.facts.has_windows else "steps"
+        size = f"{len(getattr(self, rows))} {rows}" + ", never finished" * self.is_unfinished
+        return f"<Recording {self.name}: {size}; frames {', '.join(TABLES)}>"
 
     def _with_kernel_names(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = pd.Categorical(self.facts.kernels)
@@ -147,7 +183,8 @@ class Recording:
 
     def _read_later(self, table: str, only: range | None = None) -> pd.DataFrame:
         with closing(snapshot_of(self.place)) as snapshot:
-            return self._read(snapshot, table, only)
+            frame = self._read(snapshot, table, only)
+        return self._selection.of(table, frame) if self._selection else frame
 
     def _read(self, snapshot: Snapshot, table: str, only: range | None = None) -> pd.DataFrame:
         first_step = self.first_step if only is None else only.start
@@ -195,15 +232,6 @@ def rows_within(recording: Recording, seconds: float) -> int | None:
         if guess >= total:
             return None
         guess *= GROWTH
-
-
-def latest_windows(recording: Recording, seconds: float) -> Recording:
-    """Cut to the end of the run that its facts describe, which need not be the file's last."""
-    windows, cut = recording.windows, copy.copy(recording)
-    is_own = windows["run"].fillna(0) == recording.facts.run
-    is_older = windows["at_ns"] < windows["at_ns"][is_own].max() - seconds * 1e9
-    cut.windows = windows[~(is_own & is_older.fillna(False))]
-    return cut
 
 
 def _count(numbers: pd.Series) -> int:

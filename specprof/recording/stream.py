@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 import numpy as np
 
-from specprof.model.tables import Columns, chosen, joined
+from specprof.model.tables import Columns, Rows, chosen, joined
 from specprof.recording.stores import Place, snapshot_of
 from specprof.records import TABLES, TRACE_TABLES
 
 EVERY_STEP = range(2**62)
 # A step's times are written once every rank has sent them, which can be this many steps later.
 LATEST_STEPS = 8192
+
+Stretches = tuple[Rows, Rows, Rows]  # step numbers, starts and ends
 
 
 class Stream:
@@ -46,6 +49,31 @@ class Stream:
         if calls is None or sums is None or calls["step"].min() <= sums["step"].min():
             return None
         return int(calls["step"].min()) + 1
+
+    def first_ns(self, steps: range) -> int | None:
+        """Time 0, from which a range of time counts. None if nothing in `steps` has a time."""
+        return min((int(starts.min()) for _, starts, _ in self._outermost(steps)), default=None)
+
+    def last_ns(self, steps: range) -> int:
+        stretches = chain(self._outermost(steps), self.step_stretches(steps))
+        return max((int(ends.max()) for _, _, ends in stretches), default=0)
+
+    def step_stretches(self, steps: range) -> Iterator[Stretches]:
+        is_timed = any(self.batches("step_times", steps))
+        return self.stretches("step_times" if is_timed else "rank_steps", steps)
+
+    def stretches(self, table: str, steps: range) -> Iterator[Stretches]:
+        for batch in self.batches(table, steps):
+            starts_ns = batch["start_ns"]
+            ends_ns = starts_ns + batch["duration_ns" if "duration_ns" in batch else "step_ns"]
+            if (is_sound := (starts_ns >= 0) & (ends_ns >= starts_ns)).any():
+                yield batch["step"][is_sound], starts_ns[is_sound], ends_ns[is_sound]
+
+    def _outermost(self, steps: range) -> Iterator[Stretches]:
+        """The first steps, and the kernels, some of which may lie outside every step."""
+        yield from islice(self.stretches("step_times", steps), 1)
+        yield from islice(self.stretches("rank_steps", steps), 1)
+        yield from self.stretches("kernels", steps)
 
     def batches(self, table: str, steps: range = EVERY_STEP) -> Iterator[Columns]:
         """In the file's order, and never empty. A trace's rows outside every step come too."""

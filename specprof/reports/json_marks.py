@@ -13,6 +13,7 @@ from specprof.model.reasons import Reason, Why
 # `estimated` is empty where all that can be measured was.
 ALWAYS_ESTIMATED = (
     Why.PREDICTED,
+    Why.LATEST_STEPS,
     Why.STACK_SAMPLES,
     Why.TRACING_PACE,
     Why.GRAPH_GAPS,

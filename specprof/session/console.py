@@ -8,14 +8,29 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 QUIET_S, REDRAW_S = 1.0, 0.1
 LINE_INTERVAL_S = 5.0  # without a terminal
 
 Advance = Callable[[float, float | None], None]  # how much is done, of a total if that is known
 
+_is_silent = ContextVar("is_silent", default=False)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """No line and no bar from this thread, as inside someone else's program."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
 
 def say(line: str, to_stdout: bool = False) -> None:
+    if _is_silent.get():
+        return
     stream = sys.stdout if to_stdout else sys.stderr
     stream.write(f"{line}\n")  # in one piece, so that no other thread's line comes between
     stream.flush()
@@ -28,7 +43,7 @@ def has_terminal() -> bool:
 @contextmanager
 def progress(doing: str) -> Iterator[Advance]:
     """On a terminal, a bar that goes away. Elsewhere, a line now and then as the work advances."""
-    if not sys.stderr.isatty():
+    if _is_silent.get() or not sys.stderr.isatty():
         yield _Lines(doing).advance
         return
     bar = _Bar(doing)

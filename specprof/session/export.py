@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, cast
 
 from specprof import files
+from specprof.model.time_range import TimeRange
+from specprof.recording.stores import Place
 from specprof.recording.stream import Stream
 from specprof.reports.chrome_trace.export import write_trace
-from specprof.reports.chrome_trace.period import TimeRange
 from specprof.session.console import Advance, progress, say
 from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
 
@@ -48,11 +49,12 @@ def export_sources(
     """As `write_export`, with progress and notes on standard error."""
     with ExitStack() as stack:
         path, was_damaged = sources[0], False
+        place: Place = path
         is_streamed = len(sources) == 1 and _is_recording(path)
         if not is_streamed:
             recording = stack.enter_context(opened(sources))
-            path, was_damaged = recording.path, recording.damaged
-        stream = stack.enter_context(closing(Stream(path)))
+            place, was_damaged = recording.place, recording.damaged
+        stream = stack.enter_context(closing(Stream(place)))
         if is_streamed:
             warn_if_unfinished(str(path), stream.facts)
         with progress("writing the trace") as advance:

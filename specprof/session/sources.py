@@ -5,6 +5,7 @@ For a new kind of source, write a function like `_logs` and add it to READERS.
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,14 +15,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from specprof.collectors.user_files import Content, OtherContent, UserFile, standard_input
 from specprof.errors import SpecprofError
+from specprof.samples import sample_path
 from specprof.session.console import Advance, progress, say
 
 if TYPE_CHECKING:
     from specprof.model.facts import Facts
     from specprof.model.tables import Tables
+    from specprof.model.time_range import TimeRange
     from specprof.recording.reader import Recording
+    from specprof.recording.stores import Place
 
 STANDARD_INPUT = Path("-")
+SAMPLE_PREFIX = "sample:"
 
 
 class NamedInput(NamedTuple):
@@ -61,25 +66,47 @@ READERS: dict[Reader, set[Content]] = {
 }
 
 
+def source_path(name: str) -> Path:
+    """`sample:NAME` is a recording that comes with specprof, unless a file has that name."""
+    if name.startswith(SAMPLE_PREFIX) and not os.path.lexists(name):
+        return sample_path(name.removeprefix(SAMPLE_PREFIX))
+    return Path(name)
+
+
 @contextmanager
-def opened(paths: Sequence[Path], run: int | None = None) -> Iterator[Recording]:
-    """All but a recording become a temporary one, which lasts as long as the block."""
+def opened(
+    paths: Sequence[Path], run: int | None = None, time_range_s: TimeRange | None = None
+) -> Iterator[Recording]:
+    with ExitStack() as stack:
+        yield open_sources(paths, stack, run, time_range_s)
+
+
+def open_sources(
+    paths: Sequence[Path],
+    stack: ExitStack,
+    run: int | None = None,
+    time_range_s: TimeRange | None = None,
+) -> Recording:
+    """All but a recording become one in memory. A piped one lasts only as long as `stack`."""
     from specprof.analysis.observe.runs import numbered_run
+    from specprof.recording.excerpts import excerpt_of
 
     if len(set(paths)) < len(paths):
         raise SpecprofError("a SOURCE is named twice. Name each once.")
-    with ExitStack() as stack:
-        sources = [_source(path, stack) for path in paths]
-        path = _as_recording(sources, stack)
-        with progress("reading the recording") as advance:
-            recording = open_recording(path, advance, ", ".join(each.name for each in sources))
-        yield numbered_run(recording, run)
+    with ExitStack() as inputs:
+        sources = [_source(path, inputs) for path in paths]
+        place = _as_recording(sources)
+        if isinstance(place, Path) and place not in paths:  # a pipe's temporary copy
+            stack.enter_context(inputs.pop_all())
+    with progress("reading the recording") as advance:
+        recording = open_recording(place, advance, ", ".join(each.name for each in sources))
+        return excerpt_of(numbered_run(recording, run), time_range_s)
 
 
-def open_recording(path: Path, advance: Advance | None = None, name: str = "") -> Recording:
+def open_recording(place: Place, advance: Advance | None = None, name: str = "") -> Recording:
     from specprof.session.recordings import read_recording
 
-    recording = read_recording(path, advance=advance)
+    recording = read_recording(place, advance=advance)
     recording.name = name or recording.name
     if recording.damaged:
         say(
@@ -126,14 +153,15 @@ def _piped(file: UserFile, stack: ExitStack) -> NamedInput:
         )
     if file.content in (Content.TEXT, Content.BLANK):
         return NamedInput(file.name, file.content, None, file)
-    path = _folder(stack) / "standard input"
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-"))
+    path = Path(folder, "standard input")
     with path.open("wb") as saved:
         shutil.copyfileobj(file.raw, saved)
     file = UserFile(stack.enter_context(path.open("rb")), file.name)
     return NamedInput(file.name, file.content, path, file)
 
 
-def _as_recording(sources: Sequence[NamedInput], stack: ExitStack) -> Path:
+def _as_recording(sources: Sequence[NamedInput]) -> Place:
     contents = {source.content for source in sources}
     readers = [reader for reader, takes in READERS.items() if contents <= takes]
     if not readers:
@@ -147,18 +175,14 @@ def _as_recording(sources: Sequence[NamedInput], stack: ExitStack) -> Path:
         readers = [_traces]  # which names the file that does not belong with the others
     for reader in readers[:-1]:
         with suppress(OtherContent):
-            return _written(*reader(sources), stack)
-    return _written(*readers[-1](sources), stack)
+            return _written(*reader(sources), sources[0].name)
+    return _written(*readers[-1](sources), sources[0].name)
 
 
-def _written(tables: Tables, facts: Facts, stack: ExitStack) -> Path:
+def _written(tables: Tables, facts: Facts, name: str) -> Place:
+    from specprof.recording.stores import MemoryStore
     from specprof.recording.writer import Writer
 
-    path = _folder(stack) / "source.specprof"
-    with closing(Writer(path)) as writer:
+    with closing(Writer(MemoryStore(Path(name), None))) as writer:
         writer.append(tables, facts)
-    return path
-
-
-def _folder(stack: ExitStack) -> Path:
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-")))
+    return writer.store

@@ -253,7 +253,7 @@ def test_a_row_that_cannot_be_true_is_left_out_as_damage(path, column, value):
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b"INFO accept len: 2.5\n", "not a specprof recording"),
+        (b"\x7fELF\2\1\1\0\0\0", "not a specprof recording"),
         (b"SQLite format 3\0 cut", "is damaged"),
         (b"\x1f\x8b\x08", "Unpack it"),
     ],

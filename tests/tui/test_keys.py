@@ -154,18 +154,18 @@ async def test_long_pages_scroll_and_help_closes(path):
 @piloted
 async def test_the_window_changes_the_figures_and_what_is_exported(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    each_second = Step(verify_ms=999)
-    write_recording(path, [each_second] * 30 + [replace(each_second, accepted=0)] * 11)
+    each_100_ms = Step(verify_ms=99)
+    write_recording(path, [each_100_ms] * 30 + [replace(each_100_ms, accepted=0)] * 101)
     (path.parent / "run.json.gz").write_text("mine")
     async with driven(saved(feed_of(path))) as screen:
         await screen.press("w", "e")
-        assert "the last 11 steps" in screen.words
+        assert "the last 101 steps" in screen.words
         assert "now 1.00" in screen.words
         assert "Wrote run-1.json.gz" in screen.words
     assert (path.parent / "run.json.gz").read_text() == "mine"
     events = json.loads(gzip.decompress((path.parent / "run-1.json.gz").read_bytes()))
     steps = {event["args"]["step"] for event in events["traceEvents"] if event["name"] == "step"}
-    assert steps == set(range(30, 41))
+    assert steps == set(range(30, 131))
 
 
 @piloted

@@ -169,7 +169,10 @@ def _windows(lines: LineColumns) -> WindowColumns:
 
     # A request's first token comes from its prompt, and its time is not in `ms`.
     steps = only_where(tokens - 1 > accepted, tokens - 1 - accepted)
+    # Older builds stamp only the line that names the slot.
+    clock_s = filled(np.where(np.isnan(lines["time_s"]), lines["uptime_s"], lines["time_s"]))
     values = {
+        "at_ns": clock_s[firsts] * 1e9,
         "running": np.where(tokens >= 0, 1, np.nan),
         "request_steps": steps,
         "drafts": np.where(drafted == 0, 0, _drafts(accepted, drafted, length, steps)),

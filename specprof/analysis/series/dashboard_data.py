@@ -22,6 +22,7 @@ class DashboardData:
     steps: StepList
     scenarios: Scenarios
     warm_tokens_per_s: Figure  # of the steps that give the speed-up: all, without a warm-up
+    widened_to_s: float | None = None  # where the chosen window held too few steps
 
     @property
     def recording(self) -> Recording:

@@ -9,15 +9,10 @@ import numpy as np
 from specprof.analysis.series.window_figures import window_figures
 from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen
+from specprof.model.time_range import NS_PER_S, TimeRange, limits_ns, nothing_there
 from specprof.records import StepKind
 from specprof.reports.chrome_trace.events import Events, counter, rows_by_time, track_name
-from specprof.reports.chrome_trace.period import (
-    NS_PER_S,
-    Period,
-    TimeRange,
-    limits_ns,
-    nothing_there,
-)
+from specprof.reports.chrome_trace.period import Period
 
 KB_PER_MB = 1000
 RATE = ("tok/s", "over all requests")

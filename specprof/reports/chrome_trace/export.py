@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TextIO
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen, joined
+from specprof.model.time_range import TimeRange
 from specprof.recording.stream import EVERY_STEP, Stream
 from specprof.reports.chrome_trace import counters, spans
 from specprof.reports.chrome_trace.events import Events
-from specprof.reports.chrome_trace.period import Period, TimeRange, find_period
+from specprof.reports.chrome_trace.period import Period, find_period
 
 if TYPE_CHECKING:
     import pandas as pd

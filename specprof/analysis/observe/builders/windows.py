@@ -133,7 +133,7 @@ def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[st
     if "counts" in said:
         absent |= dict.fromkeys(COUNTS, said["counts"])
     absent["rank_wait"] = absent["collectives"]
-    absent["accepted_by_position"] = said.get("counts", Why.NEEDS_REQUESTS())
+    absent.setdefault("accepted_by_position", said.get("counts", Why.NEEDS_REQUESTS()))
     absent["speedup"] = Why.NEEDS_BASELINE_LOG()
     if "verify" not in timed.measured:
         absent["what_if"] = no_parts
