@@ -8,7 +8,7 @@ from dataclasses import replace
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.report import Report
 from specprof.explain.explanation import explain
-from specprof.explain.figures import BRIEF, IN_TABLE
+from specprof.explain.figures import BRIEF, IN_TABLE, SIGNS
 from specprof.model.figure import Absent, Known
 from specprof.reports import text
 from specprof.reports.document import (
@@ -87,6 +87,13 @@ def _figures(report: Report) -> Table:
         speed[1] = Shown(counts.accept_rate, ".0%", " of drafted tokens accepted", BRIEF)
     known: list[Cell] = [each for each in speed if isinstance(each.figure, Known)]
     rows: list[TableRow] = [("speed", joined("; ", known))] if known else []
+    named = {"step": report.latency.step, "token gap": report.latency.inter_token}
+    times: list[Cell] = [
+        [f"{name} ", Shown(each.p50, ".1f", "", SIGNS), " / ", Shown(each.p99, ".1f", " ms", SIGNS)]
+        for name, each in named.items()
+        if not isinstance(each, Absent)
+    ]
+    rows += [("p50/p99", joined("; ", times))] if times else []
     return Table(rows, FIGURE_COLUMNS)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from specprof.analysis.measure.acceptance import Acceptance
+from specprof.analysis.measure.latency import Percentiles
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.report import Report
 from specprof.explain.figures import BRIEF, IN_TABLE, UNDER_HEADING, WORDS
@@ -45,11 +46,27 @@ def headline(report: Report) -> Section:
     if counts.speculating and counts.is_measured:
         rows += [*of_drafts, ("accepted", accepted(counts))]
         rows.append(("by position", _by_position(counts, MOST_POSITIONS, " ...")))
+    rows += latencies(report)
+    brief += latencies(report)
     about = f", {extent(report)}, profiled with specprof {__version__}"
     opening = Paragraph([Verbatim(server or "unknown server"), about])
     in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
     title = f"{server}: {extent(report)}"
     return Section(title, [Table(rows)], in_brief)
+
+
+def latencies(report: Report) -> list[TableRow]:
+    named = {"step time": report.latency.step, "token gap": report.latency.inter_token}
+    return [
+        (label, joined(", ", _percentiles(each)))
+        for label, each in named.items()
+        if not isinstance(each, Absent)
+    ]
+
+
+def _percentiles(found: Percentiles) -> list[Cell]:
+    named = {"p50": found.p50, "p90": found.p90, "p99": found.p99}
+    return [[f"{name} ", Shown(ms, ".1f", " ms", BRIEF)] for name, ms in named.items()]
 
 
 def settings(report: Report) -> Section:
