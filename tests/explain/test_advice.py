@@ -1,22 +1,27 @@
 """The advice fits the engine, its version and what is already set."""
 
 import itertools
+import json
 import re
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from specprof.analysis.report import analyse
 from specprof.collectors.engines.registry import with_traits
-from specprof.explain.advice.case import Setup
-from specprof.explain.advice.choosing import ENGINES, checked_release, quoted_names
-from specprof.explain.explanation import KNOWN_CAUSES, advice_for
+from specprof.explain.advice.case import Setup, Situation
+from specprof.explain.advice.choosing import ENGINES, advise, checked_release, quoted_names
+from specprof.explain.advice.situation import situation_of
+from specprof.explain.explanation import KNOWN_CAUSES, advice_for, explain
 from specprof.model.facts import Facts
 from specprof.model.traits import Lookup
+from specprof.session.sources import open_recording, opened
+from tests.support.rig import ROOT
 
 VERSIONS = {
-    "vllm": ("0.10.2", "0.13.0", "0.30.0", "0.35.0"),
-    "sglang": ("0.5.9", "0.5.23", "1.0.1"),
+    "vllm": ("0.10.2", "0.13.0", "0.20.0", "0.30.0", "0.35.0", None),
+    "sglang": ("0.5.9", "0.5.23", "1.0.1", None),
     "llamacpp": ("7880", "8646", "9222", "20000"),
     "transformers": ("5.27.1", "4.57.0"),
     "tensorrt_llm": ("1.1.0",),
@@ -41,9 +46,49 @@ TUNED = {
     "spec-draft-ngl": 0,
     "split-mode": "row",
     "cache-type-k": "q8_0",
+    "spec-draft-p-min": "0.9",
+    "ctx-size": 8192,
+    "disable_cuda_graph": True,
+    "disable_decode_cuda_graph": True,
+    "suffix_decoding_max_cached_requests": 0,
+    "data_parallel_size": 2,
+    "max_running_requests": 64,
 }
 PLAIN = {"prompt_lookup_min": 5, "prompt_lookup_max": 5, "tp_size": 4, "topk": 1}
 PLAIN |= {"tensor_parallel_size": 4, "async_scheduling": False, "disable_overlap_schedule": True}
+PLAIN |= {"enforce_eager": False, "spec-draft-device": "none"}
+SITUATIONS = [
+    Situation(),
+    Situation(
+        shorter_length=3,
+        ungraphed_batch=128,
+        last_paying_batch=128,
+        losing_batches=(200, 256),
+        running_batch=48,
+        wanted_batch=256,
+        late_ranks=(1,),
+    ),
+    Situation(shorter_length=1, losing_batches=(16, 128), running_batch=2, wanted_batch=16),
+    Situation(
+        shorter_loses=True,
+        has_full_graphs=True,
+        is_cache_full=True,
+        losing_batches=(1, 1),
+        running_batch=2,
+        wanted_batch=16,
+        late_ranks=(4, 5, 6, 7),
+    ),
+]
+VERBS = (
+    "add|build|change|check|double|find|generate|give|keep|look|lower|measure|match|pass|preload|raise"
+    "|record|remove|run|see|send|set|shorten|speculate|start|try|upgrade|use"
+)
+# It may open with its condition.
+IMPERATIVE = re.compile(rf"((If|On) .*?, )?({VERBS}) ", re.IGNORECASE)
+LONGEST_ACTION = 160
+SHORTENS = re.compile(
+    r"[Ss]horten|with a draft of|Lower `[^`]*(tokens|steps|max|size-m)\"?`|[Rr]aise `[^`]*p-min"
+)
 # The engine, or None for any; the cause; the sentence.
 ROWS = [
     *((None, name, text) for name, cause in KNOWN_CAUSES.items() for text in cause.advice.values()),
@@ -62,46 +107,116 @@ def two_gpus(*, nvlink=False, p2p=False):
     return {"gpus": gpus, "nvlink": [[nvlink] * 2] * 2, "p2p": [[p2p] * 2] * 2}
 
 
-def server(engine, version, method, device="cuda", depth=5, hardware=None, **settings):
-    facts = Facts(engine, version, method, depth, None, device, settings=settings)
+def server(engine, version, method, device="cuda", depth=5, hardware=None, ranks=None, **settings):
+    facts = Facts(engine, version, method, depth, None, device, settings=settings, ranks=ranks)
     return with_traits(facts.updated({"hardware": hardware or {}}))
 
 
-def change(cause, *about, best=None, **settings):
-    return advice_for(cause, server(*about, **settings), best)
+def change(cause, *about, situation=SITUATIONS[0], **settings):
+    return " ".join(advice_for(cause, server(*about, **settings), situation))
 
 
 @pytest.fixture(scope="module")
 def everything():
-    """(facts, best length, cause, change) for many kinds of server."""
-    setups = [
-        ("cuda", 5, None, PLAIN, 3),
-        ("cuda", 8, two_gpus(nvlink=True), TUNED, 4),
-        ("cpu", 1, None, PLAIN | TUNED, 1),
-        ("cpu", 5, None, PLAIN, 3),
-        (None, None, None, {}, None),
+    """(facts, situation, cause, sentences) for many kinds of server."""
+    machines = [
+        ("cuda", 5, None, 4, PLAIN),
+        ("cuda", 8, two_gpus(nvlink=True) | {"rank_gpus": [0, 1]}, 2, TUNED),
+        ("cpu", 1, None, 4, PLAIN | TUNED),
+        ("cpu", 5, None, 4, PLAIN),
+        ("cuda", 5, None, 1, {}),
+        (None, 12, None, None, {}),
+        (None, None, None, None, {}),
     ]
-    given = []
-    for engine, versions in VERSIONS.items():
-        for version, method, setup in itertools.product(versions, (*METHODS[engine], None), setups):
-            *machine, settings, best = setup
-            facts = server(engine, version, method, *machine, **settings)
-            given += [(facts, best, c, advice_for(c, facts, best)) for c in KNOWN_CAUSES]
-    return given
+    servers = [
+        server(engine, version, method, *machine, **settings)
+        for engine, versions in VERSIONS.items()
+        for version, method in itertools.product(versions, (*METHODS[engine], None))
+        for *machine, settings in machines
+    ]
+    servers.append(server(None, None, "ngram", ranks=4).updated({"source": "log"}))
+    servers.append(server("sglang", "1.0.1", "eagle").updated({"source": "log"}))
+    return [
+        (facts, situation, name, advise(name, cause.advice, setup))
+        for facts, situation in itertools.product(servers, SITUATIONS)
+        for setup in [Setup(facts, situation)]
+        for name, cause in KNOWN_CAUSES.items()
+    ]
+
+
+def sentences(everything, where=lambda facts, situation, cause: True):
+    return {text for *about, advice in everything if where(*about) for text in advice}
 
 
 def test_every_change_is_one_to_three_sentences(everything):
-    for facts, _, cause, text in everything:
-        assert text.endswith("."), (cause, facts)
-        assert text.count(". ") <= 2, text
-        assert not re.search("[{}]|None", text), text
+    assert {len(advice) for *_, advice in everything} == {1, 2, 3}
+    assert all(len(set(advice)) == len(advice) for *_, advice in everything)
+    for text in sentences(everything):
+        assert text.endswith("."), text
+        assert ". " not in text, text
+        assert not re.search(r"{\w|None", text), text
+
+
+def test_the_first_sentence_is_a_short_imperative(everything):
+    actions = {advice[0] for *_, advice in everything}
+    assert sorted(text for text in actions if not IMPERATIVE.match(text)) == []
+    assert sorted(text for text in actions if len(text) > LONGEST_ACTION) == []
+
+
+def test_a_shorter_draft_is_advised_only_where_it_gains(everything):
+    def cannot_gain(facts, situation, _):
+        return situation.shorter_length is None or facts.draft_depth == 1
+
+    assert list(filter(SHORTENS.search, sentences(everything, cannot_gain))) == []
+    assert len(list(filter(SHORTENS.search, sentences(everything)))) > 30
+
+
+def test_only_a_draft_of_one_token_is_called_so(everything):
+    longer = sentences(everything, lambda facts, *_: facts.draft_depth != 1)
+    assert [text for text in longer if "already one token" in text] == []
+
+
+def test_a_number_is_changed_to_a_value_and_in_the_direction_of_the_verb(everything):
+    for text in sentences(everything):
+        if re.search("(?i)(lower|raise) `", text):
+            assert re.search(r" (to|by) (\d|twice)", text), text
+        for verb, *ends in re.findall(
+            r"(?i)(lower|raise|shorten) .*?from ([\d.]*\d) to ([\d.]*\d)", text
+        ):
+            present, suggested = map(float, ends)
+            assert suggested > present if verb.lower() == "raise" else suggested < present, text
+
+
+@pytest.mark.parametrize(
+    ("where", "unfit"),
+    [
+        (lambda facts, *_: facts.device == "cpu", "CUDA|NVLink|8 bits|q8_0|GPU(?! n-gram)"),
+        (
+            lambda _, situation, __: situation.has_full_graphs,
+            "as (full )?CUDA graphs|with CUDA|-graph|eager|backend`",
+        ),
+        (
+            lambda _, situation, __: situation.is_cache_full,
+            "twice the replicas|-num-seqs|-running-requests|--parallel",
+        ),
+        (lambda facts, *_: facts.ranks == 1, "twice the replicas|PCIE"),
+        (lambda facts, *_: facts.hardware.get("nvlink"), "PCIE|without NVLink"),
+        (lambda facts, *_: facts.settings.get("enforce_eager") is False, "eager"),
+    ],
+    ids=["cpu", "full graphs", "full cache", "one rank", "nvlink", "not eager"],
+)
+def test_only_changes_that_the_machine_allows(everything, where, unfit):
+    assert sorted(text for text in sentences(everything, where) if re.search(unfit, text)) == []
+    assert any(re.search(unfit, text) for text in sentences(everything))
 
 
 def test_every_row_is_given_to_some_server(everything):
-    texts = {(facts.engine, cause, text) for facts, _, cause, text in everything}
+    texts = {
+        (facts.engine, cause, text) for facts, _, cause, advice in everything for text in advice
+    }
     unused = []
     for engine, cause, text in ROWS:
-        pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"{\w+}", text))))
+        pattern = re.compile(".+".join(map(re.escape, re.split(r"{\w+}", text[:-1]))))
         if not any(c == cause and engine in (e, None) and pattern.search(t) for e, c, t in texts):
             unused.append((cause, text))
     assert unused == []
@@ -122,16 +237,21 @@ def test_general_rows_name_nothing_of_an_engine():
 
 
 def test_no_gpu_flag_is_advised_without_a_gpu(everything):
-    for facts, _, _, text in everything:
-        if facts.device != "cuda":
-            assert not GPU_ONLY.search(" ".join(quoted_names(text))), text
+    def lacks_gpu(facts, _, cause):  # a pasted log still gets the setting for capacity
+        return facts.device == "cpu" or (facts.device is None and cause != "capacity")
+
+    for text in sentences(everything, lacks_gpu):
+        assert not GPU_ONLY.search(" ".join(quoted_names(text))), text
 
 
 def test_todays_method_is_not_advised(everything):
-    for facts, _, cause, text in everything:
-        if cause in ("proposer", "draft-cost", "cold-cache") and facts.method != "draft-eagle3":
-            advised = re.findall(r'(?:"method": "|-algorithm |--spec-type )([\w-]+)', text)
-            assert facts.method not in map(str.lower, advised), text
+    causes = ("proposer", "draft-cost", "cold-cache", "short-outputs", "nothing-accepted")
+    for facts, _, cause, advice in everything:
+        if cause in causes and facts.method != "draft-eagle3":
+            advised = re.findall(
+                r'(?:"method": "|-algorithm |--spec-type )([\w-]+)', " ".join(advice)
+            )
+            assert facts.method not in map(str.lower, advised), advice
 
 
 @pytest.mark.parametrize(
@@ -154,11 +274,13 @@ def test_todays_method_is_not_advised(everything):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_an_unchecked_release_gets_advice_without_flags(engine, version, method):
-    for cause in KNOWN_CAUSES:
-        text = change(cause, engine, version, method, best=2, **PLAIN)
+def test_an_unchecked_release_gets_flags_only_with_their_releases(engine, version, method):
+    for cause, situation in itertools.product(KNOWN_CAUSES, SITUATIONS):
+        text = change(cause, engine, version, method, situation=situation, **PLAIN)
         assert text
-        assert quoted_names(text) == []
+        if quoted_names(text):
+            assert cause in ("loses-at-load", "capacity")
+            assert f"({ENGINES[engine].NAME} " in text
 
 
 @pytest.mark.parametrize(
@@ -190,57 +312,177 @@ ODD = st.sampled_from(["`--evil`", "{length}", "\x1b[2Jevil", "ngram,evil", "eag
 def test_nothing_odd_from_a_server_is_repeated(release, method, device, depth, settings):
     facts = server(*release, method, device, depth, **settings)
     for cause in KNOWN_CAUSES:
-        text = advice_for(cause, facts, 2)
+        text = " ".join(advice_for(cause, facts, SITUATIONS[1]))
         assert text
-        assert not re.search(r"evil|[{\x1b]|None| -\d|\d{6}", text), text
+        assert not re.search(r"evil|{\w|\x1b|None| -\d|\d{9}|nan|inf\b", text), text
 
 
 @pytest.mark.parametrize(
-    ("about", "settings", "flags"),
+    ("about", "settings", "changes"),
     [
-        (("vllm", "0.20.0", "eagle3"), {}, ['"num_speculative_tokens": 2', "--speculative-config"]),
-        (("transformers", "5.27.1", "prompt_lookup"), {}, ["prompt_lookup_num_tokens=2"]),
-        (("transformers", "5.27.1", "assistant"), {}, ["num_assistant_tokens=2"]),
-        (("llamacpp", "8646", "draft-simple"), {}, ["--draft-max 2"]),
-        (("llamacpp", "9000", "draft-simple"), {}, []),  # either spelling may be refused
+        (("vllm", "0.20.0", "eagle3"), {}, ['"num_speculative_tokens"` from 5 to 2']),
+        (("vllm", "0.20.0", "eagle3"), {"depth": None}, ['"num_speculative_tokens"` to 2']),
+        (("transformers", "5.27.1", "prompt_lookup"), {}, ["lookup_num_tokens` from 5 to 2"]),
+        (("transformers", "5.27.1", "assistant"), {}, ["num_assistant_tokens` from 5 to 2"]),
+        (("llamacpp", "8646", "draft-simple"), {}, ["--draft-max` from 5 to 2"]),
+        (
+            ("llamacpp", "9000", "draft-simple"),
+            {},
+            ["the draft from 5 to 2"],
+        ),  # either spelling may be refused
         (
             ("llamacpp", "9222", "ngram-mod,draft-simple"),
-            {},
-            ["--spec-draft-n-max 2", "--spec-ngram-mod-n-max 2 --spec-ngram-mod-n-min 2"],
+            {"spec-draft-n-max": 4},
+            ["--spec-draft-n-max` from 4 to 2", "--spec-ngram-mod-n-max` to 2", "mod-n-min 2"],
         ),
-        (
-            ("llamacpp", "9222", "ngram-simple"),
-            {},
-            ["--spec-ngram-simple-size-m 2 --spec-ngram-simple-size-n 2"],
-        ),
+        (("llamacpp", "9222", "ngram-simple"), {}, ["size-m` from 5 to 2", "size-n` to 2"]),
         (
             ("llamacpp", "9222", "ngram-simple"),
             {"spec-ngram-simple-size-n": 2},
-            ["--spec-ngram-simple-size-m 2"],
+            ["--spec-ngram-simple-size-m` from 5 to 2."],
         ),
         (
             ("sglang", "1.0.1", "ngram"),
             {"topk": 10},
-            ["--speculative-num-draft-tokens 3 --speculative-ngram-max-bfs-breadth 1"],
+            ["--speculative-num-draft-tokens` from 6 to 3", "max-bfs-breadth 1"],
         ),
-        (("sglang", "1.0.1", "dflash"), {}, []),
+        (("sglang", "1.0.1", "dflash"), {}, ["the draft from 5 to 2"]),
     ],
 )
-def test_the_best_length_is_given_in_the_engines_own_flags(about, settings, flags):
-    text = change("draft-length", *about, best=2, **settings)
-    assert quoted_names(text) == flags
-    assert "2" in text
+def test_a_shorter_length_is_given_in_the_engines_own_flags(about, settings, changes):
+    text = change("draft-length", *about, situation=Situation(shorter_length=2), **settings)
+    assert [each for each in changes if each not in text] == []
 
 
-@pytest.mark.parametrize(("topk", "best", "tokens"), [(1, 2, 3), (4, 2, 8), (4, 1, 5), (2, 2, 7)])
-def test_sglang_verifies_the_bonus_token_and_no_more_nodes_than_it_drafts(topk, best, tokens):
-    about = ("sglang", "0.5.9", "eagle3")
-    text = change("draft-length", *about, best=best, topk=topk, speculative_num_draft_tokens=8)
-    assert re.findall(r"\d+", text) == [str(best), str(topk), str(tokens)]
+@pytest.mark.parametrize(
+    ("topk", "length", "tokens"), [(1, 2, [8, 3]), (4, 2, []), (4, 1, [8, 5]), (2, 2, [8, 7])]
+)
+def test_sglang_verifies_the_bonus_token_and_no_more_nodes_than_it_drafts(topk, length, tokens):
+    settings = {"topk": topk, "speculative_num_draft_tokens": 8}
+    about, situation = ("sglang", "0.5.9", "eagle3"), Situation(shorter_length=length)
+    text = change("draft-length", *about, situation=situation, **settings)
+    assert list(map(int, re.findall(r"\d+", text))) == [5, length, *tokens]
+
+
+@pytest.mark.parametrize(
+    ("given", "advised"), [("0.9", "from 0.9 to 0.5"), ("x", "to 0.5"), ("0.5", None), (0, None)]
+)
+def test_llamacpps_least_probability_is_read_as_it_is_recorded(given, advised):
+    text = change("low-coverage", "llamacpp", "9222", "draft-simple", **{"spec-draft-p-min": given})
+    assert re.findall("p-min` (.*?),", text) == ([advised] if advised else [])
 
 
 def test_todays_length_is_kept():
-    assert change("draft-length", "vllm", "0.35.0", "eagle3", best=5).startswith("Keep")
+    losing = Situation(shorter_loses=True)
+    assert change("draft-length", "vllm", "0.35.0", "eagle3", situation=losing).startswith("Keep")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "advised"), [(8, "from 8 to 4"), (2, "from 2 to 1"), (3, None), (1, None)]
+)
+def test_only_an_even_number_of_ranks_is_halved(ranks, advised):
+    text = change(
+        "interconnect", "vllm", "0.35.0", "eagle3", ranks=ranks, tensor_parallel_size=ranks
+    )
+    assert re.findall(r"from \d+ to \d+", text) == ([advised] if advised else [])
+
+
+def test_the_late_rank_and_its_gpu_are_named():
+    hardware, late = two_gpus() | {"rank_gpus": [1, 0]}, Situation(late_ranks=(1,))
+    text = change("rank-skew", "vllm", "0.35.0", "eagle3", hardware=hardware, situation=late)
+    assert text.startswith("See what else uses GPU 0 or the cores of rank 1,")
+
+
+@pytest.mark.parametrize(
+    ("paying", "losing", "schedule"),
+    [
+        (4, (8, 16), [[1, 4, 5], [5, 16, 0]]),
+        (None, (4, 8), [[1, 3, 5], [4, 8, 0], [9, 9, 5]]),
+        (None, (1, 2), [[1, 2, 0], [3, 3, 5]]),
+    ],
+)
+def test_drafting_stops_at_the_loads_that_lose(paying, losing, schedule):
+    situation = Situation(last_paying_batch=paying, losing_batches=losing)
+    text = change("loses-at-load", "vllm", "0.35.0", "eagle3", situation=situation)
+    assert json.loads(f"{{{quoted_names(text)[0]}}}") == {
+        "num_speculative_tokens_per_batch_size": schedule
+    }
+    text = change("loses-at-load", "sglang", "1.0.1", "eagle3", situation=situation)
+    assert json.loads(quoted_names(text)[2]) == {
+        str(first): {"candidate_steps": [steps]} for first, _, steps in schedule
+    }
+
+
+@pytest.mark.parametrize(
+    ("about", "settings", "remark"),
+    [
+        (("vllm", "0.16.0", "eagle3"), {}, "never reads it"),
+        (("vllm", "0.23.0", "eagle3"), {}, "has no setting"),
+        (("vllm", "0.33.0", "suffix"), {}, "has no setting"),
+        (("vllm", "0.33.0", "ngram_gpu"), {}, "has no setting"),
+        (("vllm", "0.33.0", "eagle3"), {"data_parallel_size": 2}, "may ignore"),
+        (("sglang", "0.5.13", "eagle3"), {}, "has no setting"),
+        (("sglang", "1.0.1", "ngram"), {}, "only for an EAGLE"),
+        (("sglang", "1.0.1", "eagle3"), {"topk": 4}, "only for an EAGLE"),
+        (("llamacpp", "9222", "draft-simple"), {}, "has no setting"),
+    ],
+)
+def test_an_engine_without_a_setting_by_load_is_said_to_have_none(about, settings, remark):
+    action, rest = advice_for("loses-at-load", server(*about, **settings), SITUATIONS[1])
+    assert action.startswith("Speculate only up to a batch of 128:")
+    assert remark in rest
+
+
+@pytest.mark.parametrize(
+    ("about", "settings", "running", "start"),
+    [
+        (("vllm", "0.35.0"), {"max_num_seqs": 8}, 8, "Raise `--max-num-seqs` from 8 to 64"),
+        (("vllm", "0.35.0"), {"max_num_seqs": 256}, 8, "Raise `--gpu-memory-utilization`"),
+        (("sglang", "1.0.1"), {}, 48, "Raise `--max-running-requests` to 64: speculation lowers"),
+        (("sglang", "1.0.1"), {"max_running_requests": 64}, 8, "Give the running requests"),
+        (
+            ("sglang", "1.0.1"),
+            {"max_running_requests": 48, "attn_dp_size": 2},
+            24,
+            "Raise `--max-running-requests` from 48 to 128: ",
+        ),
+        (("llamacpp", "9222"), {"parallel": 4}, 4, "Raise `--parallel` from 4 to 64"),
+    ],
+)
+def test_capacity_raises_the_limit_that_binds(about, settings, running, start):
+    situation = Situation(running_batch=running, wanted_batch=64)
+    assert change("capacity", *about, "eagle3", situation=situation, **settings).startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("vllm_loses_at_load", ['_per_batch_size": [[1,1,3],[2,8,0]]`', "(vLLM 0.24 to 0.36)"]),
+        (
+            "sglang_slots",
+            ["`--max-running-requests` to 16", "cache-size` 8 times", "(SGLang 0.5.3 to 1.0.1)"],
+        ),
+    ],
+)
+def test_a_pasted_log_without_a_version_gets_the_engines_setting(name, parts):
+    spec, plain = (ROOT / f"tests/cases/inputs/{name}_{run}.log" for run in ("spec", "plain"))
+    with opened([spec]) as recording, opened([plain]) as baseline:
+        action = explain(analyse(recording, baseline)).answer.action
+    assert [part for part in parts if part not in action] == []
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("samples/*.specprof")), ids=lambda path: path.stem
+)
+def test_a_suggested_length_gains_in_the_reports_own_table(path):
+    report = analyse(open_recording(path))
+    rates = {each.k: each.tokens_per_s.value for each in report.by_draft_length}
+    length, todays = situation_of(report).shorter_length, rates[max(rates)]
+    if length is None:
+        assert max(rates.values()) < 1.01 * todays
+        assert not any(SHORTENS.search(each.advice) for each in explain(report).findings)
+    else:
+        assert rates[length] > todays
 
 
 @pytest.mark.parametrize(
@@ -268,9 +510,9 @@ def test_sglangs_pcie_all_reduce_is_advised_where_it_can_help(version, differenc
 
 def test_the_pcie_all_reduce_is_not_advised_once_a_burst_has_seen_it():
     facts = server("sglang", "1.0.1", "eagle3", tp_size=8)
-    assert Setup(facts).suits_pcie_kernels
+    assert Setup(facts, Situation()).suits_pcie_kernels
     seen = facts.updated({"kernels": ["void flashinfer::comm::pcie_ipc::ipc_rsag_kernel<8>()"]})
-    assert "PCIE" not in advice_for("interconnect", seen)
+    assert "PCIE" not in " ".join(advice_for("interconnect", seen, Situation()))
 
 
 @pytest.mark.parametrize(

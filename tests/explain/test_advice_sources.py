@@ -43,6 +43,24 @@ CLAIMS = {
         ),
         Need("v1.spec_decode.utils", "is_spec_decode_unsupported has logprobs", before="0.14"),
         Need("config.compilation:PassConfig", "fuse_allreduce_rms", since="0.13"),
+        Need(
+            "v1.spec_decode.dynamic.utils",
+            "validate_and_normalize_dynamic_sd_schedule has if first_range_start != 1:",
+            "validate_and_normalize_dynamic_sd_schedule has if num_speculative_tokens < 0:",
+            "build_dynamic_sd_schedule_lookup has range(next_batch_size, vllm_max_batch_size + 1)",
+            since="0.24",
+        ),
+        Need(
+            "v1.spec_decode.suffix_decoding:SuffixDecodingProposer",
+            "propose has assert num_speculative_tokens == self.num_speculative_tokens",
+            since="0.24",
+            before="0.34",
+        ),
+        Need(
+            "config.speculative:SpeculativeConfig",
+            "suffix_decoding_max_cached_requests has = 10000",
+            since="0.11.1",
+        ),
     ],
     "sglang": [
         Need(
@@ -56,6 +74,18 @@ CLAIMS = {
         Need(
             sglang.NGRAM,
             "_update_ngram_corpus has req.output_ids | _update_ngram_cache has req.output_ids",
+        ),
+        Need(
+            "srt.speculative.adaptive_spec_params",
+            "_load_adaptive_config has key.isdigit()",
+            "_load_adaptive_config has candidate_steps must be a list of non-negative ints",
+            "adaptive_unsupported_reason has only topk=1 is supported",
+            since="0.5.14",
+        ),
+        Need(
+            "srt.server_args:ServerArgs | srt.arg_groups.fields.*:*",
+            "speculative_ngram_max_trie_depth has = 18",
+            since="0.5.10",
         ),
         Need("srt.speculative.ngram_worker", "NGRAM_EXTEND_PROMPT_WINDOW has 1024", since="1.0"),
         Need(
@@ -96,6 +126,22 @@ def test_a_release_defines_every_name(engine, version):
     assert missing == []
     assert rows > 15
     assert check(CLAIMS[engine], source, version)[1] == []
+
+
+@pytest.mark.parametrize(("engine", "version"), releases("vllm"))
+def test_no_vllm_reads_disable_by_batch_size(engine, version):
+    folder = published_source(engine, version)
+    files = (file for file in folder.rglob("*.py") if b"disable_by_batch_size" in file.read_bytes())
+    places = {file.relative_to(folder).parts[0] for file in files}
+    assert places == ({"config"} if release(version) < (0, 17) else set())
+
+
+@pytest.mark.parametrize(("engine", "version"), releases("sglang"))
+def test_speculation_lowers_sglangs_limit_on_running_requests(engine, version):
+    folder = published_source(engine, version) / "srt"
+    files = [folder / "server_args.py", *folder.glob("arg_groups/*.py")]
+    default = re.compile(rf"max_running_requests ?= ?{ENGINES[engine].DEFAULT_RUNNING}\b")
+    assert any(default.search(file.read_text()) for file in files)
 
 
 @pytest.mark.parametrize(("engine", "build"), releases("llamacpp"))

@@ -17,6 +17,8 @@ def names_in(span: str) -> Iterator[tuple[str, str | None]]:
     if found := re.fullmatch(r'("\w+")(?:: "?([^"]+)"?)?|(\w+)(?:=(\S+))?', span):
         yield found[1] or found[3], found[2] or found[4]
         return
+    if re.fullmatch(r"\{\w+\}", span):  # a value alone, such as the content of a file
+        return
     words = shlex.split(span)
     program = "" if words[0].startswith("-") else f"{words.pop(0)} "
     if program and not words:

@@ -7,64 +7,119 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+from specprof.explain.advice.values import Change, Values, lowered, raised
+from specprof.explain.names import named_ranks
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.gpus import read_cards
 from specprof.model.traits import Release
 
 GPUS = ("cuda", "rocm", "gpu", "vulkan", "xpu")
+GRAPHS_OFF = ("enforce_eager", "disable_cuda_graph", "disable_decode_cuda_graph")
+LONGEST_RANK_NAMES = 30  # in characters; more would crowd a sentence
 
 
 class Situation(NamedTuple):
     """What the report's own figures show, so that advice can agree with them."""
 
-    best_length: int | None = None  # by the forecast, where there is one
     shorter_length: int | None = None  # to try, where the forecast or the acceptance gives one
-    shorter_loses: bool = False  # by the forecast, at every length
+    shorter_loses: bool = False  # by the forecast, no shorter draft gains
     has_full_graphs: bool = False  # in all phases that could idle
+    ungraphed_batch: int | None = None  # the largest, where only smaller ones had full graphs
     last_paying_batch: int | None = None  # where every larger one that was decided lost
     losing_batches: tuple[int, int] | None = None  # the least and the most, where others gained
+    running_batch: int | None = None  # while requests waited that plain decoding has room for
     wanted_batch: int | None = None  # that plain decoding ran, or else all that ran and waited
+    is_cache_full: bool = False  # the KV cache, or nearly, for some of the time
+    has_nvlink: bool = False  # between all GPUs, by a pasted topology
+    late_ranks: tuple[int, ...] = ()  # that the others wait for
+
+
+class BatchRange(NamedTuple):
+    first: int
+    last: int  # the final range also holds for all larger batches
+    speculates: bool
 
 
 class Setup:
     """What a case may ask about a server. Only numbers and truths come out, never its text."""
 
     def __init__(self, facts: Facts, situation: Situation) -> None:
-        traits, depth = facts.traits, facts.draft_depth
-        best_length = situation.best_length
-        self.facts, self.situation, self.best_length = facts, situation, best_length
+        traits, depth = facts.traits, facts.draft_depth or None
+        self.facts, self.situation, self.depth = facts, situation, depth
         self.lookup, self.only_looks_up = traits.lookup, traits.only_looks_up
         self.has_model = bool(traits.methods) and not traits.only_looks_up  # or a head: any weights
         self.has_mtp = any("mtp" in method for method in traits.methods)
-        self.can_shorten = depth != 1 and not situation.shorter_loses
-        self.new_length = best_length if best_length and best_length != depth else None
+        shorter = None if situation.shorter_loses else lowered(depth, situation.shorter_length)
+        self.shorter_length = situation.shorter_length if shorter else None
 
         self.is_cpu, self.is_cuda = facts.device == "cpu", facts.device == "cuda"
         self.is_gpu = facts.device in GPUS
+        self.could_gain_graphs = self.is_cuda and not situation.has_full_graphs
+        told = [facts.settings[name] is True for name in GRAPHS_OFF if name in facts.settings]
+        self.is_eager = any(told) if told else None
         ranks = traits.parallelism.tensor_ranks
         self.tp = ranks if ranks <= DEEPEST_DRAFT else 1  # as in `count`
         self.is_pipelined = traits.parallelism.is_pipelined
-        _, self.pairs = read_cards(facts.hardware)
-        has_nvlink = bool(self.pairs) and all(pair.has_nvlink for pair in self.pairs)
-        self.forgoes_custom_all_reduce = has_nvlink and self.is_on("disable_custom_all_reduce")
+        cards, self.pairs = read_cards(facts.hardware)
+        has_nvlink = all(p.has_nvlink for p in self.pairs) if self.pairs else situation.has_nvlink
+        self.forgoes_custom_all_reduce = (
+            self.is_cuda and has_nvlink and self.is_on("disable_custom_all_reduce")
+        )
         # FlashInfer's PCIe all-reduce could run here, and is not seen to already.
         self.suits_pcie_kernels = (
             self.is_cuda
             and self.tp in (2, 4, 8)
+            and len(facts.nodes) <= facts.replicas
             and self.count("activation_bytes") in (None, 2)
             and not has_nvlink
             and not any("pcie_ipc" in name for name in facts.kernels)
         )
+        late = named_ranks(list(situation.late_ranks))
+        late_gpus = [c.index for c in cards if set(c.ranks) & set(situation.late_ranks)]
         # What any sentence may put in braces.
-        self.numbers = {
-            "length": self.new_length,
-            "width": self.new_length + 1 if self.new_length else None,
-            "todays_width": depth + 1 if depth else None,
+        self.values: Values = {
+            "length": self.shorter_length,
+            "shorter": shorter,
+            "fewer_ranks": self.halved(self.tp),
             "last_paying_batch": situation.last_paying_batch,
-            "first_losing_batch": situation.losing_batches and situation.losing_batches[0],
-            "last_losing_batch": situation.losing_batches and situation.losing_batches[1],
-            "half": self.tp // 2 if self.tp % 2 == 0 else None,
+            "at_losing_batches": self._at_losing_batches(),
+            "wanted_batch": situation.wanted_batch,
+            "late_ranks": late
+            if situation.late_ranks and len(late) <= LONGEST_RANK_NAMES
+            else None,
+            "late_gpu": late_gpus[0] if len(late_gpus) == 1 and not facts.nodes else None,
         }
+
+    def halved(self, ranks: int | None) -> Change | None:
+        """With half the ranks, the weights would leave each request less of the cache."""
+        if not ranks or ranks % 2 or self.situation.is_cache_full:
+            return None
+        return Change(ranks, ranks // 2)
+
+    def more_room(self, setting: str, replicas: int = 1) -> Change | None:
+        """For a limit on running requests that `replicas` share, unless memory is the limit."""
+        wanted = self.situation.wanted_batch
+        if wanted is None or self.situation.is_cache_full:
+            return None
+        return raised(self.count(setting) or None, wanted * replicas)
+
+    def batch_ranges(self) -> list[BatchRange]:
+        """From a batch of 1 up. There are none unless speculation loses at some loads."""
+        if self.situation.losing_batches is None:
+            return []
+        first, last = self.situation.losing_batches
+        if paying := self.situation.last_paying_batch:
+            return [BatchRange(1, paying, True), BatchRange(paying + 1, last, False)]
+        below = [BatchRange(1, first - 1, True)] if first > 1 else []
+        return [*below, BatchRange(first, last, False), BatchRange(last + 1, last + 1, True)]
+
+    def _at_losing_batches(self) -> str | None:
+        if self.situation.losing_batches is None:
+            return None
+        first, last = self.situation.losing_batches
+        if paying := self.situation.last_paying_batch:
+            return f"above a batch of {paying}"
+        return f"at a batch of {first}" if first == last else f"at batches of {first} to {last}"
 
     def uses(self, *names: str) -> bool:
         """Whether a method starts with one of the names, which are spelled with `-`."""
@@ -74,9 +129,9 @@ class Setup:
         """Whether a method is exactly one of the names."""
         return not set(names).isdisjoint(self.facts.traits.methods)
 
-    def count(self, setting: str) -> int | None:
+    def count(self, setting: str, most: int = DEEPEST_DRAFT) -> int | None:
         value = self.facts.settings.get(setting)
-        return value if type(value) is int and 0 <= value <= DEEPEST_DRAFT else None
+        return value if type(value) is int and 0 <= value <= most else None
 
     def is_on(self, setting: str) -> bool:
         return self.facts.settings.get(setting) is True
@@ -87,10 +142,12 @@ class Case:
     causes: str = ""  # separated by spaces. General advice names none: it is its cause's own
     _: KW_ONLY
     place: int = 1  # among the cause's sentences; the first case that fits takes it
+    joins: bool = False  # it is given even where another case has taken its place
     when: Callable[[Setup], object] = lambda _: True
     since: str | None = None
     before: str | None = None
-    numbers: Callable[[Setup], dict[str, int | None]] = lambda _: {}  # for its braces
+    names_releases: bool = False  # where the running one was not checked, and is then given too
+    values: Callable[[Setup], Values] = lambda _: {}  # for its braces
 
     def holds_in(self, running: Release) -> bool:
         has_begun = self.since is None or release(self.since) <= running

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from types import ModuleType
 
 from specprof.explain.advice import llamacpp, sglang, transformers, vllm
 from specprof.explain.advice.case import Advice, Case, Setup, release
@@ -10,7 +12,7 @@ from specprof.model.facts import Facts
 from specprof.model.traits import Release
 
 MOST_SENTENCES = 3
-# Each has its ADVICE, and the oldest and newest release that this was CHECKED against.
+# Each has its NAME, its ADVICE, and the oldest and newest release that this was CHECKED against.
 # TensorRT-LLM publishes no source that a test could read, so it gets the general advice alone.
 ENGINES = {"vllm": vllm, "sglang": sglang, "llamacpp": llamacpp, "transformers": transformers}
 # Each names the releases that it was checked against, so it holds whichever is running.
@@ -18,25 +20,45 @@ FUSION_OFF = {"vllm": vllm.FUSION_OFF, "sglang": sglang.FUSION_OFF}
 
 
 def advise(cause: str, general: Advice, setup: Setup) -> list[str]:
-    """What to do first, and then the rest."""
+    """What to do first, as an imperative that stands by itself, and then the rest."""
     engine = ENGINES.get(setup.facts.engine or "")
     table: Advice = engine.ADVICE if engine else {}
     own = {case: text for case, text in table.items() if cause in case.causes.split()}
-    checked = checked_release(setup.facts)
-    by_place: dict[int, str] = {}
+    given: list[tuple[Case, str]] = []
     for case, text in (own | general).items():
-        if case.place in by_place or not (_is_safe(case, text, checked) and case.when(setup)):
+        is_taken = not case.joins and any(other.place == case.place for other, _ in given)
+        if is_taken or not (_is_safe(case, text, setup.facts) and case.when(setup)):
             continue
-        numbers = setup.numbers | case.numbers(setup)
-        if all(numbers[name] is not None for name in re.findall(r"{(\w+)}", text)):
-            by_place[case.place] = text.format_map(numbers)
-    return [by_place[place] for place in sorted(by_place)[:MOST_SENTENCES]]
+        values = setup.values | case.values(setup)
+        if all(values[name] is not None for name in re.findall(r"{(\w+)}", text)):
+            given.append((case, text.format_map(values)))
+    given.sort(key=lambda each: each[0].place)
+    return list(_with_releases(given[:MOST_SENTENCES], setup.facts))
 
 
-def _is_safe(case: Case, text: str, checked: Release | None) -> bool:
-    if checked is None:
+def _is_safe(case: Case, text: str, facts: Facts) -> bool:
+    running = facts.traits.release
+    if checked_release(facts) is None and not case.names_releases:
         return not (quoted_names(text) or case.since or case.before)
-    return case.holds_in(checked)
+    return running is None or case.holds_in(running)
+
+
+def _with_releases(given: list[tuple[Case, str]], facts: Facts) -> Iterator[str]:
+    """Where the release was not checked, a sentence names those that it holds for."""
+    named_last = ""
+    for case, text in given:
+        if case.names_releases and checked_release(facts) is None:
+            releases = _releases(case, ENGINES[facts.engine or ""])
+            yield text if releases == named_last else f"{text.removesuffix('.')} ({releases})."
+            named_last = releases
+        else:
+            yield text
+
+
+def _releases(case: Case, engine: ModuleType) -> str:
+    oldest, newest = case.since or engine.CHECKED[0], engine.CHECKED[1].removesuffix(".0")
+    span = f"from {oldest}, before {case.before}" if case.before else f"{oldest} to {newest}"
+    return f"{engine.NAME} {span}"
 
 
 def checked_release(facts: Facts) -> Release | None:

@@ -2,30 +2,49 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.observe.timed import EAGER_SHARE, lacks_full_graph
+from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Situation
 from specprof.model.figure import unless_absent
+from specprof.model.link import PCIE_PATHS
 
 SELDOM_ACCEPTED = 0.2  # of the drafts
+LEAST_GAIN = 1.01  # for which a shorter draft is advised
+FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
+FULL_CACHE_SHARE = 0.1  # of the steps
 
 
 def situation_of(report: Report) -> Situation:
-    lengths = unless_absent(report.by_draft_length)
-    fastest = max(reversed(lengths), key=lambda each: each.tokens_per_s.value) if lengths else None
-    shorter_loses = bool(lengths) and fastest is (lengths or [])[-1]
-    shorter_length = fastest.k if fastest else _often_accepted(report)
+    lengths, baseline = unless_absent(report.by_draft_length), unless_absent(report.baseline)
+    shorter_length = _gaining_length(lengths) if lengths else _often_accepted(report)
+    room = baseline.capacity if baseline else None
+    wanted = room and (room.plain_running.value or (room.running + room.waiting).value)
     return Situation(
-        best_length=best_draft_length(lengths).k if lengths else None,
-        shorter_length=None if shorter_loses else shorter_length,
-        shorter_loses=shorter_loses,
+        shorter_length=shorter_length,
+        shorter_loses=bool(lengths) and shorter_length is None,
         has_full_graphs=_has_full_graphs(report),
+        ungraphed_batch=_ungraphed_batch(report),
         last_paying_batch=_last_paying_batch(report),
         losing_batches=_losing_batches(report),
-        wanted_batch=_wanted_batch(report),
+        running_batch=round(room.running.value) if room else None,
+        wanted_batch=round(wanted) if wanted else None,
+        is_cache_full=_is_cache_full(report),
+        has_nvlink=_has_nvlink(report),
+        late_ranks=tuple(sorted(rank for late in report.ranks.waited_for for rank in late.ranks)),
     )
+
+
+def _gaining_length(lengths: list[DraftLength]) -> int | None:
+    """The one that `draft-length` is priced at, so that findings agree, or else the fastest."""
+    best, today = best_draft_length(lengths), lengths[-1]
+    fastest = max(reversed(lengths), key=lambda each: each.tokens_per_s.value)
+    least = LEAST_GAIN * today.tokens_per_s.value
+    return next((each.k for each in (best, fastest) if each.tokens_per_s.value >= least), None)
 
 
 def _often_accepted(report: Report) -> int | None:
@@ -42,19 +61,35 @@ def _has_full_graphs(report: Report) -> bool:
     return all(is_lacking.mean() <= EAGER_SHARE for is_lacking in lacking.values())
 
 
+def _ungraphed_batch(report: Report) -> int | None:
+    steps = report.seen.timed.steps
+    full = steps.loc[steps["graph_mode"].isin(["full"]), "batch"].dropna()
+    others = steps.loc[lacks_full_graph(steps, report.facts)["verify"], "batch"].dropna()
+    return round(others.max()) if len(full) and len(others) and others.max() > full.max() else None
+
+
+def _is_cache_full(report: Report) -> bool:
+    permille = report.seen.timed.steps["kv_permille"].dropna()
+    return len(permille) > 0 and bool((permille >= FULL_CACHE_PERMILLE).mean() >= FULL_CACHE_SHARE)
+
+
+def _has_nvlink(report: Report) -> bool:
+    topology = report.link.topology_for(report.facts.ranks) if report.link else None
+    links = list(topology.links.values()) if topology else []
+    return bool(links) and not any(link in PCIE_PATHS for link in links)
+
+
 def _losing_batches(report: Report) -> tuple[int, int] | None:
-    batches = [round(load.batch.value) for load in report.by_load if load.loses]
-    return (batches[0], batches[-1]) if Fault.LOSES_AT_LOAD in report.verdict.faults else None
+    """No load between the two pays. Of several such spans, it is the one with the most time."""
+    if Fault.LOSES_AT_LOAD not in report.verdict.faults:
+        return None
+    decided = (load for load in report.by_load if load.loses or load.pays)
+    spans = [list(loads) for loses, loads in groupby(decided, lambda load: load.loses) if loses]
+    span = max(spans, key=lambda loads: sum(load.time_share.value for load in loads))
+    return round(span[0].batch.value), round(span[-1].batch.value)
 
 
 def _last_paying_batch(report: Report) -> int | None:
     losing = _losing_batches(report)
     paying = [round(load.batch.value) for load in report.by_load if load.pays]
     return paying[-1] if losing and paying[-1] < losing[0] else None
-
-
-def _wanted_batch(report: Report) -> int | None:
-    baseline = unless_absent(report.baseline)
-    if baseline is None or (room := baseline.capacity) is None:
-        return None
-    return round(room.plain_running.value or (room.running + room.waiting).value)

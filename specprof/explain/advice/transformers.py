@@ -5,12 +5,13 @@ from __future__ import annotations
 from specprof.explain.advice import phrases
 from specprof.explain.advice.case import Advice, Case
 
+NAME = "transformers"
 CHECKED = ("5.27.1", "5.27.1")
 OF_ASSISTANT = "in the assistant's generation config"
-SHORTEN = f"Lower `num_assistant_tokens` {OF_ASSISTANT}."
+SHORTEN = f"Lower `num_assistant_tokens` {{shorter}} {OF_ASSISTANT}."
 
 ADVICE: Advice = {
-    Case("proposer", when=lambda s: s.only_looks_up): (
+    Case("proposer nothing-accepted", when=lambda s: s.only_looks_up): (
         "Pass a small model with the same tokenizer as `assistant_model`, in place of "
         "`prompt_lookup_num_tokens`."
     ),
@@ -18,22 +19,16 @@ ADVICE: Advice = {
         "Use a small assistant model with the same tokenizer."
     ),
     Case("draft-cost drafter-collectives", place=2, when=lambda s: s.uses("assist")): SHORTEN,
-    Case("verify-cost", when=lambda s: s.uses("assist")): SHORTEN,
-    Case("verify-cost", when=lambda s: s.only_looks_up and s.can_shorten): (
-        "Lower `prompt_lookup_num_tokens`."
-    ),
-    Case("draft-length", when=lambda s: s.uses("assist")): (
-        f"Set `num_assistant_tokens={{length}}` {OF_ASSISTANT}."
-    ),
-    Case("draft-length", when=lambda s: s.only_looks_up): (
-        "Set `prompt_lookup_num_tokens={length}`."
+    Case("verify-cost draft-length", when=lambda s: s.uses("assist")): SHORTEN,
+    Case("verify-cost draft-length", when=lambda s: s.only_looks_up): (
+        "Lower `prompt_lookup_num_tokens` {shorter}."
     ),
     Case("not-speculating"): (
         "Check that each request passes `prompt_lookup_num_tokens` or `assistant_model`."
     ),
     Case("low-coverage", when=lambda s: s.only_looks_up): phrases.TAKES_SHORT_MATCHES,
     Case("context-decay", when=lambda s: s.only_looks_up): (
-        f"Raise `max_matching_ngram_size`, {phrases.AMBIGUOUS}."
+        f"Raise `max_matching_ngram_size` to 4, twice its default, {phrases.AMBIGUOUS}."
     ),
     Case("turn-it-off", when=lambda s: s.only_looks_up): (
         f"Generate without `prompt_lookup_num_tokens`, {phrases.AS_BASELINE}."

@@ -27,7 +27,11 @@ CAPACITY = Symptom(
     place=44,
     evidence=_evidence,
     advice={
-        Case(): "Raise the limit on running requests, and give their cache more memory.",
+        Case(when=lambda s: s.situation.is_cache_full): (
+            "Give the KV cache more memory: it is too full for more requests to run."
+        ),
+        Case(): "Raise the limit on running requests to {wanted_batch}, with memory to match.",
+        Case(): "Raise the limit on running requests, with memory to match.",
         Case(place=3): (
             "Speculation takes memory for the drafter, and for each drafted token of each request."
         ),

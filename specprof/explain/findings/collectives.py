@@ -57,9 +57,17 @@ INTERCONNECT = PricedCause(
     name="interconnect",
     words=_of_transfer,
     advice={
-        Case(place=2): "If the model fits, use fewer tensor-parallel ranks and more replicas.",
+        Case(place=2): (
+            "If the model fits, lower the tensor-parallel ranks {fewer_ranks}, and run twice the "
+            "replicas."
+        ),
+        Case(
+            place=2,
+            when=lambda s: s.tp == 1 and not s.is_pipelined,  # no setting says how it is split
+            values=lambda s: {"fewer_ranks": s.halved(s.facts.ranks)},
+        ): "If the model fits, lower the rank count {fewer_ranks}, and run twice the replicas.",
         Case(place=3): (
-            "`specprof linkbench` shows whether the link itself is slow at this message size."
+            "Run `specprof linkbench`, to see whether the link itself is slow at this message size."
         ),
     },
     confirm=in_compare("transfer time should fall"),
@@ -99,10 +107,17 @@ RANK_SKEW = PricedCause(
     words=_of_waiting,
     advice={
         Case(): (
-            "See what else uses the device or cores of the rank that the others wait for; "
-            "`specprof export` shows it step by step."
+            "See what else uses GPU {late_gpu} or the cores of {late_ranks}, which the others wait "
+            "for."
         ),
-        Case(place=3): "A faster link would not help.",
+        Case(when=lambda s: s.is_cpu): (
+            "See what else uses the cores of {late_ranks}, which the others wait for."
+        ),
+        Case(): (
+            "See what else uses the device or cores of {late_ranks}, which the others wait for."
+        ),
+        Case(): "See what else uses the device or cores of the rank that the others wait for.",
+        Case(place=3): "`specprof export` shows it step by step; a faster link would not help.",
     },
     confirm=in_compare("rank wait should fall"),
 )

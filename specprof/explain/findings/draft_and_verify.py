@@ -19,9 +19,7 @@ from specprof.explain.finding import (
 from specprof.model.figure import Absent, Known, derived, unless_absent
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
-SHORTER_DRAFT = {
-    Case(place=2, when=lambda s: s.can_shorten and not s.only_looks_up): "Use a shorter draft."
-}
+SHORTER_DRAFT = {Case(place=2, when=lambda s: not s.only_looks_up): "Shorten the draft {shorter}."}
 
 
 def _launch_gaps(report: Report, phase: str) -> str:
@@ -48,8 +46,8 @@ DRAFT_COST = PricedCause(
     words=_of_drafting,
     advice={
         Case(when=lambda s: s.only_looks_up): (
-            "A lookup's cost grows with the context and the batch, so try another kind of lookup "
-            "if the engine has one."
+            "Try another kind of lookup, if the engine has one: a lookup's cost grows with the "
+            "context and the batch."
         ),
         Case(): "Use a smaller or quantised drafter.",
         **SHORTER_DRAFT,
@@ -81,8 +79,7 @@ DRAFTER_COLLECTIVES = Symptom(
     advice={
         **SHORTER_DRAFT,
         Case(place=3): (
-            "Each layer of a split drafter has its own all-reduces, so use one with fewer layers, "
-            "or fewer ranks."
+            "Use a drafter with fewer layers: each layer of a split one has its own all-reduces."
         ),
     },
     confirm=in_compare("the draft phase and transfer time should both fall"),
@@ -101,12 +98,14 @@ VERIFY_COST = PricedCause(
     name="verify-cost",
     words=_of_verifying,
     advice={
-        Case(when=lambda s: s.can_shorten): "Verify fewer tokens a step, with a shorter draft.",
-        Case(): "The draft is already one token, so speculate only at loads where that pays.",
-        Case(place=3, when=lambda s: s.is_cuda and s.facts.traits.has_torch): (
-            "`specprof attach --kernels STEPS` shows which kernels grow: often experts, quantised "
-            "weights or attention."
+        Case(): "Shorten the draft {shorter}, to verify fewer tokens a step.",
+        Case(joins=True, when=lambda s: s.is_cuda and s.facts.traits.has_torch): (
+            "Run `specprof attach --kernels STEPS`, to see which kernels grow: often experts, "
+            "quantised weights or attention."
         ),
+        Case(): "Use a more accurate drafter, so that fewer of the verified tokens are wasted.",
+        Case(place=2, when=lambda s: s.depth == 1): "The draft is already one token.",
+        Case(place=2, when=lambda s: s.situation.shorter_loses): "No shorter draft would gain.",
         Case(place=3, when=lambda s: s.is_cpu): (
             "On a CPU each verified token can cost nearly as much as a plain step."
         ),
@@ -136,11 +135,8 @@ DRAFT_LENGTH = PricedCause(
     name="draft-length",
     words=_of_length,
     advice={
-        Case(): "Limit the draft length to {length}.",
-        Case(when=lambda s: s.best_length and s.best_length == s.facts.draft_depth): (
-            "Keep the draft length as it is."
-        ),
-        Case(): "Shorten the draft to the positions that are often accepted.",
+        Case(): "Shorten the draft {shorter}.",
+        Case(): "Keep the draft length as it is: nothing shows that a shorter one would gain.",
     },
     confirm=in_compare("the step time should fall by a larger share than tokens per step"),
 )

@@ -84,8 +84,13 @@ HOST = PricedCause(
 LAUNCH_BOUND = Cause(
     name="launch-bound",
     advice={
-        Case(when=lambda s: not s.situation.has_full_graphs): (
+        Case(when=lambda s: not (s.situation.has_full_graphs or s.is_cpu)): (
             "Run the phases that idle as full CUDA graphs, each of which takes one launch."
+        ),
+        Case(when=lambda s: s.has_model): "Shorten the draft {shorter}, for fewer launches a step.",
+        Case(place=4, when=lambda s: s.situation.has_full_graphs): (
+            "The phases already run as full graphs, so what is left is the host's time between "
+            "their launches."
         ),
         **FAST_CORE,
     },

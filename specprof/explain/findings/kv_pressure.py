@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
+from specprof.explain.advice.situation import FULL_CACHE_PERMILLE
 from specprof.explain.figures import by_estimate
 from specprof.explain.finding import Symptom, in_compare
 
-FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
 PRESSED_SHARE = 0.2  # of the decode steps
 
 
@@ -37,6 +37,7 @@ KV_PRESSURE = Symptom(
     place=100,
     evidence=_evidence,
     advice={
+        Case(when=lambda s: s.is_cpu): "Give the KV cache more memory.",
         Case(): "Give the KV cache more memory, or store it in 8 bits.",
         Case(place=3, when=lambda s: s.has_model): (
             "A smaller drafter leaves more room, since it keeps weights and a KV cache of its own."

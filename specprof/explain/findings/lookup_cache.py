@@ -53,8 +53,8 @@ CACHE_NOT_LEARNING = Symptom(
     evidence=_not_learning,
     advice={
         Case(when=lambda s: s.lookup and s.lookup.learns_from_output): (
-            "This lookup does search the output, so the output may not repeat itself: check with "
-            "`specprof replay TRAFFIC`."
+            "Check with `specprof replay TRAFFIC` whether the output repeats itself: this lookup "
+            "does search it."
         ),
         Case(): (
             "Use a lookup that adds generated tokens to what it searches, or a newer release of "
@@ -98,12 +98,12 @@ SHORT_OUTPUTS = Symptom(
     excuse="The outputs were short, so the lookup had little text to search.",
     advice={
         Case(when=lambda s: s.lookup and s.lookup.is_shared is False): (
-            "For outputs this short, use a trained drafter: this lookup starts each request with "
+            "Use a trained drafter for outputs this short: this lookup starts each request with "
             "that request's text alone."
         ),
-        Case(): (
-            "Record again after more of your usual traffic, which fills the lookup's cache. If "
-            "tokens per step stay this low, use a trained drafter."
+        Case(): "Record again after more of your usual traffic, which fills the lookup's cache.",
+        Case(place=3, when=lambda s: not (s.lookup and s.lookup.is_shared is False)): (
+            "If tokens per step stay this low, use a trained drafter."
         ),
     },
     confirm=in_compare("tokens per step should rise"),

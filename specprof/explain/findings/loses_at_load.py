@@ -28,13 +28,10 @@ LOSES_AT_LOAD = Symptom(
     evidence=_evidence,
     advice={
         Case(): (
-            "Speculate only up to a batch of {last_paying_batch}, or send heavier load to a "
-            "server without speculation."
+            "Speculate only up to a batch of {last_paying_batch}: send heavier load to a server "
+            "without speculation."
         ),
-        Case(when=lambda s: len(set(s.situation.losing_batches or ())) > 1): (
-            "Turn speculation off for batches of {first_losing_batch} to {last_losing_batch}."
-        ),
-        Case(): "Turn speculation off for a batch of {first_losing_batch}.",
+        Case(): "Use a server without speculation {at_losing_batches}.",
         Case(): "Speculate only at the loads where it gains.",
     },
     confirm="In `specprof report --baseline`, no load should then be under 1.00x.",

@@ -51,10 +51,11 @@ LOST_GRAPHS = Symptom(
     place=80,
     evidence=_evidence,
     advice={
-        Case(when=lambda s: s.is_cpu): (
-            "A CPU has no CUDA graphs to lose, so look at host time instead."
+        Case(when=lambda s: s.is_cpu): ("Look at host time instead: a CPU has no graphs to lose."),
+        Case(when=lambda s: s.could_gain_graphs and s.is_eager): (
+            "Start the server with CUDA graphs, which its settings turn off."
         ),
-        Case(when=lambda s: s.is_cuda): (
+        Case(when=lambda s: s.could_gain_graphs and s.is_eager is None): (
             "If the server was started in eager mode, start it with CUDA graphs."
         ),
         Case(place=3, when=lambda s: not s.is_cpu): (

@@ -87,7 +87,7 @@ NOTHING_ACCEPTED = Symptom(
             "Check that the drafter was made for this model, and that the engine does not stop "
             "drafting at this load."
         ),
-        Case(place=2, when=lambda s: s.facts.has_windows and not s.only_looks_up): (
+        Case(place=2, joins=True, when=lambda s: s.facts.has_windows and not s.only_looks_up): (
             "`specprof attach --pid` counts the drafts, and tells which it is."
         ),
     },
@@ -107,10 +107,10 @@ NOT_SPECULATING = Symptom(
     place=20,
     evidence=_not_speculating,
     advice={
-        Case(place=2, when=lambda s: s.only_looks_up): (
-            "A lookup drafts nothing until text repeats, so try a request that copies its prompt."
+        Case(joins=True, when=lambda s: s.only_looks_up): (
+            "Try a request that copies its prompt: a lookup drafts nothing until text repeats."
         ),
-        Case(place=3): "Look in the start-up log for a warning that turned speculation off.",
+        Case(joins=True): "Look in the start-up log for a warning that turned speculation off.",
     },
     confirm=in_compare("tokens per step should rise above 1"),
 )
@@ -147,7 +147,7 @@ LOW_COVERAGE = Symptom(
             "when the drafter is unsure."
         ),
         Case(place=3, when=lambda s: s.only_looks_up): (
-            "If `specprof replay TRAFFIC` finds few matches too, use a trained drafter."
+            "`specprof replay TRAFFIC` shows whether any lookup would find more matches."
         ),
     },
     confirm=in_compare("coverage and tokens per step should both rise"),
@@ -168,8 +168,8 @@ BROKEN_PAIRING = Symptom(
     evidence=_broken_pairing,
     advice={
         Case(when=lambda s: s.only_looks_up): (
-            "A lookup has no weights that could mismatch: its matches do not predict this output, "
-            "so use a trained drafter."
+            "Use a trained drafter: a lookup has no weights that could mismatch, and its matches "
+            "do not predict this output."
         ),
         Case(): (
             "Check that the drafter was made for this exact model, tokenizer and chat template."
