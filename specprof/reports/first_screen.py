@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.report import Report
 from specprof.explain.explanation import explain
 from specprof.explain.figures import BRIEF, IN_TABLE, SIGNS
+from specprof.explain.names import listed
 from specprof.model.figure import Absent, Known
 from specprof.reports import text
 from specprof.reports.document import (
@@ -25,7 +26,7 @@ from specprof.reports.document import (
 from specprof.reports.sections import budget, loads
 
 ROWS, COLUMNS = 30, 80
-MOST_LOADS = 5
+MOST_LOADS, NAMED_FINDINGS = 5, 3
 FIGURE_COLUMNS = (TableColumn(width=8, gap=2), TableColumn(gap=1))
 
 
@@ -42,7 +43,7 @@ def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
     figures, rest = Section(whole["headline"].title, [_figures(report)]), _where_the_rest_is(report)
     most = min(len(report.by_load), MOST_LOADS)
     for count in range(most, 1, -1):
-        by_load = loads.table_of(_main_loads(report.by_load, count), _title(report, count))
+        by_load = loads.table_of(_main_loads(report, count), _title(report, count))
         yield [*opening, figures, by_load, whole["notes"], rest]
         yield [*opening, figures, by_load, rest]
     if most > 1:
@@ -65,9 +66,16 @@ def _budget(report: Report, whole: Section) -> Section:
 
 
 def _gains(whole: Section) -> Section:
-    """Without what each assumes."""
-    tables = [each._replace(rows=each.rows[:1]) for each in whole.blocks if isinstance(each, Table)]
-    return replace(whole, blocks=tables)
+    """Without what each assumes, and with the title in the headings."""
+    tables = []
+    for table in (block for block in whole.blocks if isinstance(block, Table)):
+        left, right = table.columns
+        columns = [
+            left._replace(heading=f"Estimated gain from a good {left.heading}", gap=0, width=39),
+            right._replace(heading=f"From a good {right.heading}"),
+        ]
+        tables.append(table._replace(rows=table.rows[:1], columns=columns))
+    return Section(blocks=tables)
 
 
 def _figures(report: Report) -> Table:
@@ -97,13 +105,12 @@ def _figures(report: Report) -> Table:
     return Table(rows, FIGURE_COLUMNS)
 
 
-def _main_loads(every: list[AtLoad], count: int) -> list[AtLoad]:
-    """The first that gains, the first that loses, and then those with the most time."""
-    firsts = [
-        next((load for load in every if load.pays), None),
-        next((load for load in every if load.loses), None),
-    ]
-    chosen = sorted(every, key=lambda load: (load not in firsts, -load.time_share.value))[:count]
+def _main_loads(report: Report, count: int) -> list[AtLoad]:
+    """Those that the verdict names, and then those with the most time."""
+    every, named = report.by_load, []
+    if Fault.LOSES_AT_LOAD in report.verdict.faults:
+        named = [next(at for at in every if at.pays), next(at for at in every if at.loses)]
+    chosen = sorted(every, key=lambda load: (load not in named, -load.time_share.value))[:count]
     return [load for load in every if load in chosen]
 
 
@@ -113,7 +120,9 @@ def _title(report: Report, count: int) -> str:
 
 
 def _where_the_rest_is(report: Report) -> Section:
-    causes = dict.fromkeys(finding.cause for finding in explain(report).findings)
-    found = f"Findings: {', '.join(causes)}. " if causes else ""
+    causes = list(dict.fromkeys(finding.cause for finding in explain(report).findings))
+    if len(causes) > NAMED_FINDINGS:
+        causes[NAMED_FINDINGS - 1 :] = [f"{len(causes) - NAMED_FINDINGS + 1} more"]
+    found = f"Findings: {listed(causes)}. " if causes else ""
     runs = f", and --run chooses among {len(report.runs)} runs" if len(report.runs) > 1 else ""
     return Section(blocks=[Paragraph(f"{found}--full has the rest{runs}.", wraps=True)])

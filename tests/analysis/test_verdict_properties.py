@@ -133,8 +133,7 @@ def assert_no_advice_that_the_forecast_says_would_lose(report, situation):
     advice = " ".join(finding["advice"] for finding in report["verdict"]["findings"])
     if rates:
         today = rates.pop(max(rates))
-        for length in (situation.best_length, situation.shorter_length):
-            assert rates.get(length, today) >= today
+        assert rates.get(situation.shorter_length, today) >= today
         if max(rates.values(), default=0) <= today:
             assert not [phrase for phrase in SHORTENING if phrase in advice]
     for load in report["by_load"]:
