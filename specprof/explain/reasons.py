@@ -200,6 +200,11 @@ SENTENCES = {
         "not every part is measured in both, so the phases contain their collectives"
     ),
     Why.EITHER_HAS_BOUNDS: "transfer or rank wait is only an upper bound in A or B",
+    Why.EITHER_WARMS_UP: "a cache warmed up in A or B, and the loads leave its cold steps out",
+    Why.NO_SHARED_LOAD: "A and B have too few steps at the same load",
+    Why.FEW_SHARED_LOADS: "much of the time of A or B was at loads that the other did not see",
+    Why.NEARLY_LIKE_BATCHES: "where a load's batches differ a little, its ratio is per request",
+    Why.LOADS_OF_ONE_REPLICA: "a load's batch and tok/s are those of one replica",
     Why.UNLIKE_LOADS: (
         "the mean {0} is {1:,.1f} in A and {2:,.1f} in B, which changes step times too"
     ),

@@ -9,9 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from specprof.analysis.comparison import compare
+from specprof.analysis.comparison.like_load import direction
 from specprof.analysis.report import analyse
+from specprof.explain.comparison import comparison_summary
 from specprof.records import ALL_PARTS, Part
-from specprof.reports.comparison import comparison_text
 from specprof.reports.report import as_markdown
 from tests.support import cli
 from tests.support.recordings import PLAIN, Step
@@ -29,7 +30,8 @@ def noisy(step, seed, count=120):
 
 def test_the_shares_add_up_to_the_change(recorded):
     a = recorded([Step(accepted=1, transfer_ms=10.1)] * 30)
-    b = recorded([Step(accepted=2, draft_ms=2.5, batch=2)] * 30, method="eagle3")
+    faster = Step(accepted=2, draft_ms=2.5)
+    b = recorded([faster] * 30 + [replace(faster, batch=3)] * 30, method="eagle3")
     result = cli.run("compare", a.path, b.path, "--json")
     found = json.loads(result.stdout)
     assert [found["tokens_per_s"][side] for side in "ab"] == pytest.approx([100, 500])
@@ -37,7 +39,7 @@ def test_the_shares_add_up_to_the_change(recorded):
     assert sum(effects.values()) == pytest.approx(400)
     assert effects["transfer"] == pytest.approx(-5 * effects["draft"])
     changed = {name for name, part in found["parts"].items() if part["is_beyond_noise"]}
-    assert changed == {"acceptance", "batch", "draft", "transfer"}
+    assert changed == {"acceptance", "draft", "transfer"}  # the batch is the traffic's doing
     assert found["differences"] == ["method ngram in A, eagle3 in B"]
     assert "mean batch is 1.0 in A and 2.0 in B" in found["notices"][0]
     back = compare(b, a).parts
@@ -47,11 +49,11 @@ def test_the_shares_add_up_to_the_change(recorded):
 @pytest.mark.lengthy
 def test_runs_of_one_server_are_within_noise_and_a_real_change_is_not(recorded):
     runs = [recorded(noisy(Step(), seed), ranks=1) for seed in range(20)]
-    alarms = [compare(a, b).tokens_per_s.is_beyond_noise for a, b in pairwise(runs)]
-    assert sum(alarms) <= 3
-    text = comparison_text(compare(runs[0], recorded(noisy(Step(host_ms=8), 99), ranks=1)))
+    ratios = [compare(a, b).like_load.ratio for a, b in pairwise(runs)]
+    assert sum(direction(ratio) != 0 for ratio in ratios) <= 3
+    text = comparison_summary(compare(runs[0], recorded(noisy(Step(host_ms=8), 99), ranks=1)))
     assert "beyond noise. The largest share is from host." in text
-    assert "(+0.0%), which is within noise." in comparison_text(compare(runs[0], runs[0]))
+    assert "1.00x of A's, which is within noise." in comparison_summary(compare(runs[0], runs[0]))
 
 
 def test_the_spread_between_the_same_requests_does_not_hide_a_gain(recorded):
@@ -91,7 +93,7 @@ def test_bad_arguments_are_named(recorded):
 def test_markdown_is_short_and_marks_what_is_not_measured(recorded):
     steps = [Step(accepted=0, measured=ALL_PARTS - Part.COLLECTIVES)] * 30
     text = cli.run("report", recorded(steps).path, "--markdown", "--baseline-tps", 150).stdout
-    assert text.startswith("**Speculation gives 0.67x")
+    assert text.startswith("- Helping: No. It gives 0.67x")
     assert "| transfer | not measured |" in text
     assert "| interconnect | not measured |" in text
     assert len(text.splitlines()) < 50
@@ -104,5 +106,5 @@ def test_a_servers_text_stays_text_in_markdown(recorded):
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown)
     inline = [token for block in blocks for token in block.children or ()]
     kinds = [token.type for token in inline if token.type != "text"]
-    assert kinds == ["strong_open", "strong_close", "code_inline", "code_inline"]
+    assert kinds == ["code_inline", "code_inline"]
     assert sum(token.content.replace("\u200b", "").count(text) for token in inline) == 5

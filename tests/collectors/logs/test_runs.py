@@ -119,7 +119,7 @@ def test_compare_splits_the_change_between_two_logs(saved):
     assert (result["tokens_per_s"]["a"], result["tokens_per_s"]["b"]) == approx((60, 150))
     assert sum(part["effect"] for part in result["parts"].values()) == approx(90)
     assert result["step_ms"]["is_estimate"]
-    assert "largest share, by estimate, is from acceptance" in output_of("compare", a, b)
+    assert "largest share, by estimate, is from acceptance" in result["summary"]
 
     both = saved(a.read_text() + b.read_text(), "both.log")
     assert json.loads(output_of("compare", both, both, "--runs", 1, 2, "--json")) == result
@@ -127,7 +127,7 @@ def test_compare_splits_the_change_between_two_logs(saved):
 
 def test_compare_falls_back_on_acceptance_without_times(saved):
     a, b = saved(vllm_run(1, **POOR), "a.log"), saved(vllm_run(1, **GOOD), "b.log")
-    printed = output_of("compare", a, b)
+    printed = " ".join(output_of("compare", a, b).split())
     assert "From 1.50 to 3.00 tokens a step" in printed
     assert "too few windows to tell from noise" in printed
 
