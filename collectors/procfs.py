@@ -20,6 +20,23 @@ class Mapping(NamedTuple):
     is_code: bool
 
 
+def small_file(path: Path | str) -> str:
+    """Its first page, or nothing if it cannot be read. It is quicker than `open`."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, 4096).decode(errors="replace")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return ""
+
+
+def stat_fields(process_folder: Path) -> list[bytes]:
+    """Those after its name, so the first is its state."""
+    return (process_folder / "stat").read_bytes().rpartition(b")")[2].split()
+
+
 def process_status(pid: int) -> Status:
     lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
@@ -41,7 +58,7 @@ def filters_of(status: Status) -> str:
 
 def identity_of(pid: int) -> dict[str, object]:
     """What tells a process from a later one with its pid, and from another program that it runs."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    fields = stat_fields(Path(f"/proc/{pid}"))
     return {
         "pid": pid,
         "start_ticks": int(fields[19]),

@@ -253,6 +253,18 @@ TABLES: dict[str, tuple[str, ...]] = {
     ),
     "drafters": ("step", *DRAFTER_FIELDS),
     "gpu_samples": ("step", "at_ns", "gpu", *GPU_READINGS),
+    "cpu_samples": (
+        "step",
+        "at_ns",
+        "duration_ns",
+        "rank",
+        "replica",
+        "ran_ns",
+        "waited_ns",
+        "throttled_ns",
+        "limit_millicores",
+        "allowed_cores",
+    ),
     **TRACE_TABLES,
     **WINDOW_TABLES,
     "step_marks": ("step", "key", "at_ns", "call_ns"),
@@ -274,6 +286,7 @@ SINCE_FORMAT = {
     "step_times.catch_up_ns": 2,
     **dict.fromkeys(WINDOW_TABLES, 3),
     "step_marks": 3,
+    "cpu_samples": 4,
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,
@@ -301,6 +314,10 @@ NULLABLE_COLUMNS = frozenset(
         "draft_replays",
         "profiled",
         *GPU_READINGS,
+        "cpu_samples.rank",
+        "throttled_ns",
+        "limit_millicores",
+        "allowed_cores",
     }
 )
 # Only traces and llama.cpp lack these, so in any other recording they stay plain integers.

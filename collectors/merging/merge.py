@@ -8,10 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from specprof.collectors.attach.local import FOUND_HERE
-from specprof.collectors.hardware.nodes import joined_hardware, joined_samples
+from specprof.collectors.hardware.nodes import joined_hardware
 from specprof.collectors.merging.kernels import MergedKernels, merge_kernels
 from specprof.collectors.merging.node_recordings import NodeRecording, check_mergeable
 from specprof.collectors.merging.replica_parts import (
@@ -21,9 +19,9 @@ from specprof.collectors.merging.replica_parts import (
     Replica,
     match_replicas,
 )
+from specprof.collectors.merging.samples import merge_samples
 from specprof.collectors.merging.steps import MergedSteps
 from specprof.model.facts import BurstFacts, ContinuousFacts, Facts, Node
-from specprof.model.tables import Rows, as_rows
 from specprof.recording.stores import Appears, FileStore
 from specprof.recording.stream import Stream
 from specprof.recording.writer import Writer
@@ -63,21 +61,9 @@ def merge_recordings(
             writer.append(steps.tables(range(start, start + BATCH_STEPS)), facts)
             advance(min(start + BATCH_STEPS, steps.count), steps.count)
         facts = facts.updated({"notices": [*_about_steps(steps), *facts.notices]})
-        writer.append(kernels.tables | {"gpu_samples": _samples(recordings, replicas)}, facts)
+        writer.append(kernels.tables | merge_samples(recordings, replicas), facts)
         store.save()
     return facts
-
-
-def _samples(recordings: Sequence[NodeRecording], replicas: Sequence[Replica]) -> list[Rows]:
-    arrays = []
-    for position, each in enumerate(recordings):
-        samples = each.table("gpu_samples")
-        part = next(part for replica in replicas for part in replica if part.recording is each)
-        at = np.minimum(np.searchsorted(part.own_steps, samples["step"]), len(part.own_steps) - 1)
-        rows = as_rows("gpu_samples", samples | {"step": part.merged_steps[at]})
-        arrays.append(joined_samples(rows, position, each.clock_offset_ns))
-    rows = np.concatenate(arrays)
-    return [rows[np.argsort(rows[:, 0], kind="stable")]] if len(rows) else []
 
 
 def _facts(
@@ -106,6 +92,7 @@ def _facts(
         nodes=nodes,
         gpus=[gpu for _, gpu in sorted(gpus.items())],
         hardware=joined_hardware(nodes, [facts.hardware for facts in every]),
+        cpu_problem=next((f.cpu_problem for f in every if f.cpu_problem), lead.facts.cpu_problem),
         kernels=kernels.kernel_names,
         burst={} if continuous.get("steps") else _burst(every, lead.facts, kernels.steps),
         continuous=continuous,

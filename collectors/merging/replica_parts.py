@@ -49,9 +49,13 @@ class ReplicaPart:
         each = self.recording.facts.ranks or 1
         return own % each + self.replica * each
 
+    def nearest_used(self, own_steps: Rows) -> Rows:
+        """For each, the position of the first used step from there on, or else of the last."""
+        return np.minimum(np.searchsorted(self.own_steps, own_steps), len(self.own_steps) - 1)
+
     def renumbered(self, rows: Columns) -> Columns:
         """Those of the steps that are used, with the merged recording's numbers and clock."""
-        at = np.minimum(np.searchsorted(self.own_steps, rows["step"]), len(self.own_steps) - 1)
+        at = self.nearest_used(rows["step"])
         is_used = self.own_steps[at] == rows["step"]
         rows, at = chosen(rows, is_used), at[is_used]
         rows["step"] = self.merged_steps[at]

@@ -19,6 +19,7 @@ from specprof.analysis.measure.baseline import (
 )
 from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
+from specprof.analysis.measure.cpu import CpuUse, measure_cpu
 from specprof.analysis.measure.hardware import Hardware, measure_hardware
 from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.kernels import Kernels, total_kernels
@@ -87,6 +88,7 @@ class Report:
     continuous: ContinuousSummary | None
     hardware: Hardware | None
     host_functions: HostFunctions | Absent | None
+    cpu: CpuUse | Absent
 
     step_cost: StepCost | Absent
     by_draft_length: list[DraftLength] | Absent
@@ -202,6 +204,7 @@ def analyse(
         host_functions=host_functions
         if is_worthwhile(what_if["host"])
         else unless_absent(host_functions),
+        cpu=measure_cpu(seen),
         step_cost=cost,
         by_draft_length=lengths,
         concurrency=break_even_concurrency(loads, against),

@@ -161,6 +161,14 @@ SENTENCES = {
         "py-spy took too few samples in host time: record for longer, under traffic"
     ),
     Why.NO_LARGE_FUNCTION: "no function has {0:.0%} of py-spy's samples in host time",
+    # Waiting for a core.
+    Why.CPU_NOT_SAMPLED: (
+        "the wait for a core is not in this source; a new recording by `specprof attach --pid` "
+        "has it, but not one under --ray"
+    ),
+    Why.TOO_FEW_CPU_SAMPLES: "the wait for a core needs {0:g} s of steps; record for longer",
+    Why.CGROUP_NOT_SEEN: "the server's cgroup cannot be read from where specprof ran",
+    Why.PARTLY_IDLE_SAMPLES: "samples in which the server also ran between its steps",
     # Origins of estimates. Each completes "estimated from".
     Why.PREDICTED: "a model of the measured steps",
     Why.OPPOSED_BOUNDS: "figures that are only bounds",

@@ -155,6 +155,7 @@ class Facts:
     burst: BurstFacts = field(default_factory=lambda: BurstFacts())
     continuous: ContinuousFacts = field(default_factory=lambda: ContinuousFacts())
     host_functions: HostFunctionFacts = field(default_factory=lambda: HostFunctionFacts())
+    cpu_problem: str | None = None  # why `cpu_samples` lacks rows, or ""; None if none were tried
 
     # The names behind the numbers in `drafters`, and in `kernels` and `traced_calls`.
     drafters: list[str] = field(default_factory=list)

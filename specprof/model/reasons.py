@@ -121,6 +121,12 @@ class Why(Enum):
     TOO_FEW_SAMPLES = auto()
     NO_LARGE_FUNCTION = auto()
 
+    # Waiting for a core.
+    CPU_NOT_SAMPLED = auto()
+    TOO_FEW_CPU_SAMPLES = auto()
+    CGROUP_NOT_SEEN = auto()
+    PARTLY_IDLE_SAMPLES = auto()
+
     # What a figure is estimated from.
     PREDICTED = auto()
     OPPOSED_BOUNDS = auto()

@@ -69,6 +69,7 @@ class Recording:
     collectives = _read_on_first_use("collectives")
     step_marks = _read_on_first_use("step_marks")
     gpu_samples = _read_on_first_use("gpu_samples")
+    cpu_samples = _read_on_first_use("cpu_samples")
 
     def __init__(
         self,
@@ -243,7 +244,9 @@ def _series(table: str, name: str, values: Rows) -> Any:
         labels = pd.Index([member.name.lower() for member in ENUM_COLUMNS[name]])
         codes: Any = np.where((values >= 0) & (values < len(labels)), values, -1)
         return pd.Categorical.from_codes(codes, labels)
-    is_nullable = table in WINDOW_TABLES or name in NULLABLE_COLUMNS
+    is_nullable = table in WINDOW_TABLES or not NULLABLE_COLUMNS.isdisjoint(
+        (name, f"{table}.{name}")
+    )
     if is_nullable or (name in RARELY_ABSENT_COLUMNS and ABSENT in values):
         return pd.arrays.IntegerArray(values, values == ABSENT)
     return values

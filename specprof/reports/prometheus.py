@@ -59,6 +59,7 @@ GAUGES = {
     "tokens_per_second": "Tokens over all requests, per second of decode steps.",
     "request_tokens_per_second": "The same for one request.",
     "waited_for_seconds": "How much longer the others wait in a step than this rank.",
+    "cpu_wait_ratio": "Share of the steps' time in which the worst rank waited for a core.",
     "replica_tokens_per_step": "Tokens per step of one data-parallel replica.",
     "replica_step_seconds": "Time of one data-parallel replica's mean decode step.",
     "speedup_ratio": "Tokens per second, over those without speculation.",
@@ -137,6 +138,7 @@ def window_metrics(report: Report) -> list[Metric]:
         "tokens_per_second": budget.tokens_per_s,
         "request_tokens_per_second": budget.tokens_per_s_per_request,
         "waited_for_seconds": list(_waits(report)),
+        "cpu_wait_ratio": report.cpu if isinstance(report.cpu, Absent) else report.cpu.waited_share,
         "replica_tokens_per_step": _by("replica", {r.replica: r.tokens_per_step for r in replicas}),
         "replica_step_seconds": _by(
             "replica", {r.replica: r.budget.step_ms / MS_PER_S for r in replicas}

@@ -50,6 +50,7 @@ NOT_A_FIGURE = re.compile(
     # Parts that do not apply to the source, or were not asked for.
     drafters|nodes|by_replica|graph_modes|burst|continuous|kernels(\.by_class)?|hardware|link
     |host_functions|runs|by_load|windows|prediction|time_range|warm_up|capacity
+    |cpu\.(rank|limit_cores|allowed_cores)
     # What the server or the user stated.
     |(engine|link|nodes\[\]|hardware\.pairs\[\])\..*|hardware\.(driver|gpus\[\]\.\w+)
     |label|burst\.asked_steps|by_rank\[\]\.node|kernels\.(latest_steps|longest_calls\[\]\.step)

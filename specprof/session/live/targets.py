@@ -11,6 +11,7 @@ from specprof.collectors.attach.adapter_file import read_adapter
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.attach.search import ServerSearch
 from specprof.collectors.collector import Collector
+from specprof.collectors.cpu.extension import CpuSamples
 from specprof.collectors.discovery.containers import container_processes
 from specprof.collectors.discovery.servers import (
     SIGNATURES,
@@ -118,11 +119,11 @@ class Target:
                 raise SpecprofError(f"--kernels {needs_torch}. Attach without it.")
             collector = native.attach(first)
             collector.why_no_runner = f"it {needs_torch}"
-            collector.extend(GpuSamples(GpuSampler()))
+            collector.extend(GpuSamples(GpuSampler()), CpuSamples())
             return collector
         else:
             adapter = Adapter(adapter_source(server.engine), is_launch=is_launch)
         find_again = find_again or (lambda: find_server(first.pid, self._signatures).processes)
         collector = LocalCollector(server, adapter, find_again, self._wake)
-        collector.extend(HostStacks(), GpuSamples(GpuSampler()))
+        collector.extend(HostStacks(), GpuSamples(GpuSampler()), CpuSamples())
         return collector
