@@ -171,6 +171,7 @@ def analyse(
         by_load=loads,
         warm_up=warm_up,
         ranks=measure_ranks(seen, budget, good),
+        cpu=measure_cpu(seen),
     )
     what_if = price_causes(measurements)
 
@@ -204,7 +205,7 @@ def analyse(
         host_functions=host_functions
         if is_worthwhile(what_if["host"])
         else unless_absent(host_functions),
-        cpu=measure_cpu(seen),
+        cpu=measurements.cpu,
         step_cost=cost,
         by_draft_length=lengths,
         concurrency=break_even_concurrency(loads, against),

@@ -80,8 +80,12 @@ def _explanation(report: Report) -> Explanation:
     situation, symptoms = situation_of(report), _symptoms(report)
     excuse = next((each for each in SYMPTOMS if each.excuse and each.name in symptoms), None)
     of_hardware = hardware_findings(report.hardware) if report.hardware else []
+    # The wait for a core has a finding of its own.
+    priced = [
+        c for c in report.verdict.priced.worthwhile if not report.ranked[c].is_for_want_of_cores
+    ]
     findings = [
-        *(_priced(report, c, what_if[c], situation) for c in report.verdict.priced.worthwhile),
+        *(_priced(report, c, what_if[c], situation) for c in priced),
         *(_finding(report, cause, evidence, situation) for cause, evidence in symptoms.items()),
         *of_hardware,
         *topology_findings(report),

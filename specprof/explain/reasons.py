@@ -136,6 +136,7 @@ SENTENCES = {
     Why.COLLECTIVES_NOT_MEASURED: "collectives are not measured",
     Why.UNKNOWN_COLLECTIVES: "some collectives seem to be of no known family",
     Why.WAITS_FOR_REPLICAS: "waiting for other replicas is not told from transfer",
+    Why.WAITED_FOR_A_CORE: "the wait for a CPU core could explain this time; end that wait first",
     Why.NEEDS_DRAFT_AND_VERIFY: "drafting and verifying are not both measured",
     Why.NEEDS_VERIFY_ALONE: "verifying is not measured apart from its collectives",
     Why.NEEDS_PLAIN_STEP: (
@@ -213,6 +214,10 @@ SENTENCES = {
     Why.FEW_SHARED_LOADS: "much of the time of A or B was at loads that the other did not see",
     Why.NEARLY_LIKE_BATCHES: "where a load's batches differ a little, its ratio is per request",
     Why.LOADS_OF_ONE_REPLICA: "a load's batch and tok/s are those of one replica",
+    Why.UNLIKE_WAITS_FOR_A_CORE: (
+        "A waited for a CPU core for about {0:.0%} of its time and B for {1:.0%}, which changes "
+        "step times too"
+    ),
     Why.UNLIKE_LOADS: (
         "the mean {0} is {1:,.1f} in A and {2:,.1f} in B, which changes step times too"
     ),

@@ -104,6 +104,7 @@ class Why(Enum):
     COLLECTIVES_NOT_MEASURED = auto()
     UNKNOWN_COLLECTIVES = auto()
     WAITS_FOR_REPLICAS = auto()
+    WAITED_FOR_A_CORE = auto()
     NEEDS_DRAFT_AND_VERIFY = auto()
     NEEDS_VERIFY_ALONE = auto()
     NEEDS_PLAIN_STEP = auto()
@@ -171,3 +172,4 @@ class Why(Enum):
     NEARLY_LIKE_BATCHES = auto()
     LOADS_OF_ONE_REPLICA = auto()
     UNLIKE_LOADS = auto()
+    UNLIKE_WAITS_FOR_A_CORE = auto()

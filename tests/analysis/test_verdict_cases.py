@@ -110,3 +110,13 @@ def test_lost_capacity_is_not_the_cost_of_a_step(baseline):
     assert "2 running and 22 queued" in report["text"]
     for phrase in ("against 16 running", "20 ms against 16"):
         assert (phrase in report["text"]) == baseline.endswith(".log")
+
+
+def test_a_new_recording_of_a_starved_server_names_the_wait_for_a_core():
+    report = case("starved_now.specprof")
+    assert (report["verdict"]["limit"], causes(report)[0]) == ("host", "cpu-contention")
+    assert report["what_if"]["host"]["gain"] == pytest.approx(
+        1 / (1 - report["cpu"]["waited_share"])
+    )
+    assert not {"interconnect", "rank-skew", "host"} & set(causes(report))
+    assert "Limit: Waiting for a CPU core: rank" in report["text"]

@@ -14,6 +14,7 @@ from specprof.analysis.comparison.like_load import LikeLoad, at_like_load
 from specprof.analysis.comparison.matching import Matching, match_loads
 from specprof.analysis.comparison.prediction import Prediction, find_prediction
 from specprof.analysis.comparison.shares import Change, of_counts, split_change
+from specprof.analysis.measure.cpu import unlike_waits
 from specprof.analysis.measure.likeness import Difference, setting_differences, states_everything
 from specprof.analysis.measure.speedup import LEAST_COVER
 from specprof.analysis.observe.observations import Observations
@@ -74,7 +75,7 @@ def compare(first: Recording, second: Recording) -> Comparison:
 
 
 def _notices(a: Report, b: Report, factors: Factors, matching: Matching) -> list[Reason]:
-    """What limits the comparison, and how the runs' conditions differ. Add any further one here."""
+    """What limits the comparison, and how the runs' conditions differ."""
     met = {
         Why.EITHER_HOLDS_PREFILL: any(side.seen.timed.holds_prefill for side in (a, b)),
         Why.EITHER_LACKS_TOKENS: not factors.has_tokens,
@@ -87,6 +88,7 @@ def _notices(a: Report, b: Report, factors: Factors, matching: Matching) -> list
         *factors.notices,
         *(why() for why, is_met in met.items() if is_met),
         *_unlike_loads(a, b),
+        *([Why.UNLIKE_WAITS_FOR_A_CORE(*waits)] if (waits := unlike_waits(a.cpu, b.cpu)) else []),
         *([Why.FEW_SHARED_LOADS()] if is_narrow else []),
     ]
 

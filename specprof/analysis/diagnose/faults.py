@@ -40,7 +40,7 @@ NOT_WORKING = (Fault.NOT_SPECULATING, Fault.BROKEN_PAIRING, Fault.NOTHING_ACCEPT
 def find_faults(m: Measurements) -> list[Fault]:
     is_slow_at_some_load = any(load.loses for load in m.by_load)
     is_found = {
-        Fault.CPU_CONTENTION: False,
+        Fault.CPU_CONTENTION: m.starved_share > 0,
         Fault.CAPACITY: isinstance(m.baseline, Baseline) and m.baseline.capacity is not None,
         Fault.COLD_CACHE: warm_up_gain(m) >= WORTHWHILE_GAIN,
         Fault.UNEVEN_REPLICAS: False,

@@ -15,7 +15,6 @@ from specprof.analysis.references import FEWEST_STEPS
 
 HEALTHY, UNKNOWN = "healthy", "unknown"
 LIMITS = tuple(dict.fromkeys([*CAUSES, *(fault.limit for fault in Fault), HEALTHY, UNKNOWN]))
-WHAT_A_BUSY_CPU_SLOWS = ("host", "rank-skew")  # on a GPU
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,10 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
             priced = replace(priced, why_unknown=WhyUnknown.TOO_NOISY)
         elif isinstance(baseline, Baseline) and not does_pay:
             priced = replace(priced, why_unknown=WhyUnknown.UNEXPLAINED_LOSS)
+    # On a GPU, a thread loses nothing by waiting for a core while it waits for the GPU anyway.
+    could_hide_a_cause = not {"interconnect", "rank-skew"} <= set(ranked)
+    if m.timed.is_on_gpu and not ("host" in priced.worthwhile or could_hide_a_cause):
+        faults = [fault for fault in faults if fault is not Fault.CPU_CONTENTION]
     leading = next((fault for fault in faults if _leads(fault, m, priced, ranked)), None)
     return Verdict(does_pay, priced, faults, doubts, leading)
 
@@ -61,7 +64,5 @@ def _leads(fault: Fault, m: Measurements, priced: PricedLimit, ranked: Prices) -
     if fault in (*NOT_WORKING, Fault.CAPACITY) or not priced.leaders:
         return True
     if fault is Fault.CPU_CONTENTION:
-        # A thread that only waits for the GPU loses nothing by waiting for a core as well.
-        is_on_host = any(cause in WHAT_A_BUSY_CPU_SLOWS for cause in priced.worthwhile)
-        return not m.timed.is_on_gpu or is_on_host
+        return priced.leaders[0] == "host"
     return fault is Fault.COLD_CACHE and warm_up_gain(m) >= ranked[priced.leaders[0]].gain.value

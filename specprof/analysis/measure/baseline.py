@@ -40,10 +40,16 @@ class Baseline:
     capacity: Capacity | None = None  # where speculation lost some
     differences: tuple[Difference, ...] = ()  # its settings, and then the profiled server's
     ignores_context: bool = False
+    unlike_waits: tuple[float, float] | None = None  # as in LikePlain
 
     @property
     def has_drifted(self) -> bool:
         """From the profiled run, so that the two do not compare."""
+        return self.unlike_waits is not None or self.is_too_slow
+
+    @property
+    def is_too_slow(self) -> bool:
+        """To be of this server at this load: its steps seem dearer than speculative ones."""
         return self.origin != DRAFT_FREE and (self.break_even.value or 1) < DRIFTED_BELOW
 
 
@@ -131,6 +137,7 @@ def _from_steps(like: LikePlain, seen: Observations) -> Baseline | Absent:
         like.capacity,
         tuple(differences),
         like.ignores_context,
+        like.unlike_waits,
     )
     if not found.by_demand:
         return baseline

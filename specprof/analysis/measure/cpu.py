@@ -14,6 +14,7 @@ from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
 STARVED_SHARE = 0.25
+UNLIKE_SHARES = 0.1
 SHORTEST_STEPPING_S = 2.0  # that the samples must cover, so that one hiccup starves no server
 # Where more of a thread's time than this fell between steps, the steps' part is an estimate.
 LARGEST_IDLE_SHARE = 0.1
@@ -51,6 +52,14 @@ def measure_cpu(seen: Observations) -> CpuUse | Absent:
         too_few = Why.TOO_FEW_CPU_SAMPLES(SHORTEST_STEPPING_S)
         return Absent(Why.STATED(problem) if problem else too_few)
     return max(uses, key=lambda use: use.waited_share.value)
+
+
+def unlike_waits(one: CpuUse | Absent, other: CpuUse | Absent) -> tuple[float, float] | None:
+    """Two runs' shares of waiting, where those differ enough to spoil a comparison."""
+    if isinstance(one, Absent) or isinstance(other, Absent):
+        return None
+    shares = one.waited_share.value, other.waited_share.value
+    return shares if abs(shares[0] - shares[1]) > UNLIKE_SHARES else None
 
 
 def _steps_of(recording: Recording, replica: object) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.capacity import Capacity, lost_capacity, plain_under_same_demand
+from specprof.analysis.measure.cpu import measure_cpu, unlike_waits
 from specprof.analysis.measure.likeness import states_everything
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
@@ -17,6 +18,7 @@ from specprof.model.reasons import Reason, Why
 
 FEWEST_STEPS = 5  # of one batch size and context
 LEAST_COVER = 0.8  # the share of steps that must have a like plain step
+LEAST_RUNNING_SHARE = 0.01
 FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
 
 
@@ -41,6 +43,7 @@ class LikePlain:
     costs: pd.DataFrame  # of the plain steps themselves
     capacity: Capacity | None
     ignores_context: bool  # it was not measured, so steps are alike by batch size alone
+    unlike_waits: tuple[float, float] | None  # for a core: the profiled run's, and the plain one's
 
     @property
     def stand_in(self) -> Reason | None:
@@ -62,7 +65,7 @@ class LikePlain:
         own = _Noise.of_speedup(timed, steps, like["ns"])
         figure = figure.within(own.interval(figure.value, self._plain_noise(like["batch"])))
         return Speedup(
-            allowing_for_drift(figure, break_even.value),
+            _allowing_for_waits(allowing_for_drift(figure, break_even.value), self.unlike_waits),
             break_even,
             plain_ns,
             float(like["own_ns"].mean()),
@@ -131,6 +134,15 @@ def allowing_for_drift(speedup: Known, break_even: float) -> Known:
     return speedup.within(ends and (ends[0] * min(break_even, 1) ** 2, ends[1]))
 
 
+def _allowing_for_waits(speedup: Known, shares: tuple[float, float] | None) -> Known:
+    """The interval also holds what it would be if neither run had waited for a core."""
+    if shares is None or speedup.interval is None:
+        return speedup
+    own, plain = (max(1 - share, LEAST_RUNNING_SHARE) for share in shares)
+    low, high = speedup.interval
+    return speedup.within((low * min(plain / own, 1), high * max(plain / own, 1)))
+
+
 def plain_steps(timed: TimedSteps) -> pd.DataFrame:
     steps = timed.steps
     # Empty slots, which the target verifies all the same, do not make a plain step.
@@ -163,7 +175,8 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
         ns = roomier["step_ns"] * steps.loc[roomier.index, "batch"] / roomier["batch"]
         queued = pd.DataFrame({"batch": batch_cells(roomier), "ns": ns, "by_demand": True})
         likes = pd.concat([likes[~likes.index.isin(queued.index)], queued]).sort_index()
-    return LikePlain(seen, other, likes, costs, capacity, steps["context_tokens"].hasnans)
+    waits = None if other is seen else unlike_waits(measure_cpu(seen), measure_cpu(other))
+    return LikePlain(seen, other, likes, costs, capacity, steps["context_tokens"].hasnans, waits)
 
 
 def _costs(plain: pd.DataFrame, sums: pd.DataFrame) -> pd.DataFrame:

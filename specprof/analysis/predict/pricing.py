@@ -11,6 +11,7 @@ from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.breakdown import Breakdown
 from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budget
+from specprof.analysis.measure.cpu import CpuUse
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.measure.ranks import Ranks
 from specprof.analysis.measure.warm_up import WarmUp
@@ -32,6 +33,7 @@ class WhatIf:
     # The figures that it rests on, by name, where no other part of a report has them.
     basis: dict[str, Known] = field(default_factory=dict)
     is_launch_bound: bool = False  # most of the gain is idle time inside the phases
+    is_for_want_of_cores: bool = False  # all of it is the wait for one
 
     @property
     def tokens_per_s(self) -> Figure:
@@ -75,6 +77,7 @@ class Measurements:
     by_load: list[AtLoad]
     warm_up: WarmUp | None
     ranks: Ranks
+    cpu: CpuUse | Absent
 
     @property
     def timed(self) -> TimedSteps:
@@ -84,6 +87,13 @@ class Measurements:
     def least_depth(self) -> int:
         """The draft's depth if that is stated, or what the acceptance shows of it, or 0."""
         return self.acceptance.draft_depth or self.seen.counts.least_depth or 0
+
+    @property
+    def starved_share(self) -> float:
+        """Of the step, in which the server had no core. 0 where that is too little to count."""
+        if isinstance(self.cpu, Absent) or not self.cpu.is_starved:
+            return 0.0
+        return self.cpu.waited_share.value
 
     @property
     def step_ms(self) -> float:

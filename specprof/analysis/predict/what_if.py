@@ -14,7 +14,7 @@ from specprof.analysis.measure.ranks import replica_of
 from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength
-from specprof.analysis.predict.pricing import Measurements, WhatIf
+from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
 from specprof.model.figure import Absent, Bound, Figure, Known, derived, predicted, unless_absent
@@ -29,6 +29,7 @@ FUSED_WORK_US, FUSED_WORK_GB_PER_S = 10.0, 100.0
 MOST_ALLOWED_SLOWDOWN = 1.2  # steps that tracing slowed by more say little of the others' waiting
 OPEN_RANGE = 1.02  # between the ends of a range that counts as one figure
 SPECULATION_CAUSES = ("proposer", "draft-cost", "verify-cost", "draft-length")
+MISTAKEN_FOR_STARVING = ("interconnect", "rank-skew", "verify-cost")
 TRACED_CAUSES = ("interconnect", "rank-skew", "draft-cost", "verify-cost", "host")
 
 
@@ -39,7 +40,26 @@ def price_causes(m: Measurements) -> dict[str, WhatIf | Absent]:
         if isinstance(price := prices[cause], WhatIf):
             others = (PRICERS[cause](end) for end in ends)
             prices[cause] = price.spanning(*(each for each in others if isinstance(each, WhatIf)))
-    return prices
+    return _despite_starving(prices, m) if m.starved_share and m.budget.steps else prices
+
+
+def _despite_starving(
+    prices: dict[str, WhatIf | Absent], m: Measurements
+) -> dict[str, WhatIf | Absent]:
+    """The wait for a core is the host's. It could be all of what looks like another cause."""
+    changed: dict[str, WhatIf | Absent] = {}
+    for cause in MISTAKEN_FOR_STARVING:
+        if isinstance(price := prices[cause], WhatIf) and is_worthwhile(price):
+            sure = m.priced(1 / (1 / price.gain.value + m.starved_share), price.gain.bound)
+            sure = replace(sure, basis=price.basis).spanning(price)
+            sure = sure.at_least(price.gain.bound is not Bound.AT_MOST)
+            changed[cause] = sure if is_worthwhile(sure) else Absent(Why.WAITED_FOR_A_CORE())
+    # A GPU can work on while its thread waits, so there the host's own price stands.
+    with_cores, host = m.saving(m.starved_share * m.sampled.step_ms), prices["host"]
+    is_larger = isinstance(host, Absent) or host.gain.value < with_cores.gain.value
+    if is_larger and not m.timed.is_on_gpu:
+        changed["host"] = replace(with_cores, is_for_want_of_cores=True)
+    return prices | changed
 
 
 def _price(cause: str, m: Measurements) -> WhatIf | Absent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -32,6 +33,8 @@ class Situation(NamedTuple):
     is_cache_full: bool = False  # the KV cache, or nearly, for some of the time
     has_nvlink: bool = False  # between all GPUs, by a pasted topology
     late_ranks: tuple[int, ...] = ()  # that the others wait for
+    allowed_cores: int | None = None  # of the process that waited most for one
+    throttling_cores: float | None = None  # its CPU limit, where that explains most of the wait
 
 
 class BatchRange(NamedTuple):
@@ -87,6 +90,8 @@ class Setup:
             "late_ranks": late
             if situation.late_ranks and len(late) <= LONGEST_RANK_NAMES
             else None,
+            "allowed_cores": situation.allowed_cores,
+            "cpu_limit": _doubled(situation.throttling_cores),
             "late_gpu": late_gpus[0] if len(late_gpus) == 1 and not facts.nodes else None,
         }
 
@@ -160,3 +165,7 @@ Advice = dict[Case, str]
 
 def release(number: str) -> Release:
     return tuple(map(int, re.findall("[0-9]+", number)))
+
+
+def _doubled(cores: float | None) -> str | None:
+    return f"from {cores:g} to {math.ceil(2 * cores)}" if cores else None

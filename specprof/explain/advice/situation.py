@@ -24,6 +24,8 @@ def situation_of(report: Report) -> Situation:
     shorter_length = _gaining_length(lengths) if lengths else _often_accepted(report)
     room = baseline.capacity if baseline else None
     wanted = room and (room.plain_running.value or (room.running + room.waiting).value)
+    cpu = unless_absent(report.cpu)
+    is_throttled = cpu and (cpu.throttled_share.value or 0) > cpu.waited_share.value / 2
     return Situation(
         shorter_length=shorter_length,
         shorter_loses=bool(lengths) and shorter_length is None,
@@ -34,6 +36,8 @@ def situation_of(report: Report) -> Situation:
         running_batch=round(room.running.value) if room else None,
         wanted_batch=round(wanted) if wanted else None,
         is_cache_full=_is_cache_full(report),
+        allowed_cores=cpu.allowed_cores if cpu else None,
+        throttling_cores=cpu.limit_cores if cpu and is_throttled else None,
         has_nvlink=_has_nvlink(report),
         late_ranks=tuple(sorted(rank for late in report.ranks.waited_for for rank in late.ranks)),
     )

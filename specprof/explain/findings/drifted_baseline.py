@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.baseline import GIVEN
+from specprof.analysis.measure.baseline import GIVEN, Baseline
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import in_prose
@@ -10,15 +10,28 @@ from specprof.explain.finding import Symptom
 from specprof.model.figure import Absent
 
 
+def sign_of_drift(baseline: Baseline) -> str:
+    if baseline.unlike_waits and not baseline.is_too_slow:
+        own, plain = baseline.unlike_waits
+        return (
+            f"this run waited for a CPU core for about {own:.0%} of its time, and the baseline "
+            f"for {plain:.0%}"
+        )
+    return (
+        f"a step seems to cost {in_prose(baseline.break_even)} plain steps, and a speculative step "
+        "cannot be cheaper than a plain one"
+    )
+
+
+def what_drifted(baseline: Baseline) -> str:
+    return "the given tok/s is of another load" if baseline.origin == GIVEN else "the runs drifted"
+
+
 def _evidence(report: Report) -> str | None:
     baseline = report.baseline
     if isinstance(baseline, Absent) or not (report.acceptance.speculating and baseline.has_drifted):
         return None
-    why = "the given tok/s is of another load" if baseline.origin == GIVEN else "the runs drifted"
-    return (
-        f"a step seems to cost {in_prose(baseline.break_even)} plain steps, and a speculative step "
-        f"cannot be cheaper than a plain one, so {why}"
-    )
+    return f"{sign_of_drift(baseline)}, so {what_drifted(baseline)}"
 
 
 DRIFTED_BASELINE = Symptom(

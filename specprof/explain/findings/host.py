@@ -15,6 +15,7 @@ from specprof.explain.finding import (
     of_step,
     share_of_step,
 )
+from specprof.explain.findings.cpu_contention import waiting_for_a_core
 from specprof.model.figure import unless_absent
 
 LARGE_FUNCTION_SHARE = 0.3  # of the host time
@@ -22,6 +23,9 @@ FAST_CORE = {Case(place=3): "Give the server's main thread a fast core that noth
 
 
 def _words(report: Report, price: WhatIf) -> WhatIfWords:
+    if price.is_for_want_of_cores:
+        wait = waiting_for_a_core(report)
+        return WhatIfWords("waiting for a CPU core", "a core whenever it needs one", wait, wait)
     least_ms = NOTICEABLE_SHARE * report.measurements.step_ms
     clauses, what = [_work(report, price, least_ms), _idle(report, price, least_ms)], "host work"
     if price.is_launch_bound:

@@ -9,6 +9,7 @@ from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.explain.figures import UNDER_HEADING, in_prose, shown
+from specprof.explain.findings.drifted_baseline import sign_of_drift, what_drifted
 from specprof.explain.names import named_batch, named_batches
 from specprof.explain.reasons import as_sentence
 from specprof.model.figure import Absent, Known
@@ -34,7 +35,7 @@ def is_it_helping(report: Report) -> str:
     answer = "Yes" if verdict.pays else "No"
     it = "Once its cache is warm, it" if report.warm_up else "It"
     where = "under the same demand" if baseline.capacity else f"at {_loads(report)}"
-    drift = " The runs drifted, so it may be less." if baseline.has_drifted else ""
+    drift = f" That is rough: {what_drifted(baseline)}." if baseline.has_drifted else ""
     return f"{answer}. {it} gives {speed}{_likely(baseline.speedup)}, {where}.{drift}"
 
 
@@ -65,12 +66,7 @@ def _by_load(loads: list[AtLoad]) -> str:
 def _undecided(report: Report, baseline: Baseline, speed: str) -> str:
     speedup = baseline.speedup
     if baseline.has_drifted:
-        return (
-            f"Cannot tell, because the runs drifted: a step seems to cost "
-            f"{shown(baseline.break_even, '.2f', notation=UNDER_HEADING)} plain steps"
-            f"{', by estimate' if baseline.break_even.is_estimate else ''}, and a speculative step "
-            "cannot be cheaper than a plain one."
-        )
+        return f"Cannot tell, because {what_drifted(baseline)}: {sign_of_drift(baseline)}."
     if makes_no_difference(speedup):
         return f"It makes no difference: it gives {speed}{_likely(speedup)}, at {_loads(report)}."
     so_far = "Once its cache is warm" if report.warm_up else "So far"

@@ -46,8 +46,8 @@ def headline(report: Report) -> Section:
     if counts.speculating and counts.is_measured:
         rows += [*of_drafts, ("accepted", accepted(counts))]
         rows.append(("by position", _by_position(counts, MOST_POSITIONS, " ...")))
-    rows += latencies(report)
-    brief += latencies(report)
+    rows += [*latencies(report), *_cpu(report)]
+    brief += [*latencies(report), *_cpu(report)]
     about = f", {extent(report)}, profiled with specprof {__version__}"
     opening = Paragraph([Verbatim(server or "unknown server"), about])
     in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
@@ -62,6 +62,18 @@ def latencies(report: Report) -> list[TableRow]:
         for label, each in named.items()
         if not isinstance(each, Absent)
     ]
+
+
+def _cpu(report: Report) -> list[TableRow]:
+    if isinstance(cpu := report.cpu, Absent):
+        return []
+    wait: list[Cell] = [Shown(cpu.waited_share, ".0%", " of the time")]
+    if cpu.limit_cores and cpu.throttled_share.value:
+        wait += [
+            f"; a limit of {cpu.limit_cores:g} cores explains ",
+            Shown(cpu.throttled_share, ".0%"),
+        ]
+    return [("wait for a core", wait)]
 
 
 def _percentiles(found: Percentiles) -> list[Cell]:

@@ -2,10 +2,12 @@
 
 import random
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 import specprof
+from specprof.analysis.comparison import compare
 from specprof.analysis.measure.cpu import measure_cpu
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.report import analyse
@@ -17,14 +19,14 @@ from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT
+from specprof.reports.comparison import comparison_json
 from specprof.reports.json_report import as_json
 from specprof.reports.prometheus import window_metrics
 from tests.support.cpu_samples import S, cpu_samples
-from tests.support.paths import FIXTURES, ROOT
+from tests.support.paths import CASES, FIXTURES
 from tests.support.recordings import MS, Step
 
 STEP = Step(verify_ms=99)  # of 100 ms
-CASES = ROOT / "tests/cases/verdicts"
 
 
 def second(steps=10, ran_ms=0, waited_ms=0, **columns):
@@ -38,18 +40,18 @@ def together(*seconds):
 
 @pytest.fixture
 def record(tmp_path):
-    def write(seconds, problem="", last_steps=None, step_gap_ms=100):
+    def write(seconds, problem="", last_steps=None, step_gap_ms=100, step=STEP, method="ngram"):
         assembler, key, rows = Assembler(), 0, []
         assembler.rank_count = 1
         for number, (steps, samples) in enumerate(seconds, 1):
             for at in range(steps):
                 start_ns = number * S + at * step_gap_ms * MS
-                assembler.add_counts(STEP.counts(key, start_ns))
-                assembler.add_timing(0, STEP.timing(key, start_ns, 0, 1))
+                assembler.add_counts(step.counts(key, start_ns))
+                assembler.add_timing(0, step.timing(key, start_ns, 0, 1))
                 key += 1
             rows += [{"step": max(key - 1, 0), "at_ns": (number + 1) * S} | s for s in samples]
         with closing(Writer(path := tmp_path / f"{len(list(tmp_path.iterdir()))}")) as writer:
-            facts = Facts("toy", method="ngram", ranks=1, cpu_problem=problem)
+            facts = Facts("toy", method=method, ranks=1, cpu_problem=problem)
             writer.append(assembler.take() | cpu_samples(*rows), facts)
         return Recording(path, last_steps)
 
@@ -160,6 +162,35 @@ def test_an_older_recording_has_no_figure(name):
 
 
 def test_a_real_server_beside_four_busy_loops_is_starved():
-    cpu = analyse(specprof.load(CASES / "starved_now.specprof")).cpu
+    cpu = analyse(specprof.load(CASES / "verdicts/starved_now.specprof")).cpu
     assert (cpu.is_starved, cpu.allowed_cores) == (True, 1)
     assert cpu.waited_share.value == pytest.approx(0.82, abs=0.01)
+
+
+def test_runs_that_waited_differently_do_not_compare(record):
+    quiet, starved = (record([second(ran_ms=400, waited_ms=ms)] * 4) for ms in (20, 500))
+
+    notice = "A waited for a CPU core for about 2% of its time and B for 50%"
+    assert notice in " ".join(comparison_json(compare(quiet, starved))["notices"])
+    assert comparison_json(compare(quiet, quiet))["notices"] == []
+
+
+def test_a_baseline_that_waited_less_widens_the_speed_up(record):
+    starved = record([second(ran_ms=400, waited_ms=500)] * 4)
+    plain = replace(STEP, drafted=0, accepted=0, draft_ms=0, verify_ms=24.5)
+    quiet = record([second(ran_ms=250, waited_ms=0)] * 4, step=plain, method=None)
+
+    report = as_json(analyse(starved, quiet))
+
+    assert report["intervals"]["speedup"] == pytest.approx([0.75, 1.5], abs=0.01)
+    assert report["verdict"]["pays"] is None
+    assert "the runs drifted: this run waited for a CPU core" in report["verdict"]["summary"]
+
+
+def test_a_cpu_limit_that_causes_the_wait_is_advised_on_with_its_value(record):
+    waits = {"ran_ms": 400, "waited_ms": 500, "limit_millicores": 1500}
+    for throttled_ms, action in ((480, "CPU limit from 1.5 to 3 cores"), (0, "Keep other work")):
+        recording = record([second(throttled_ns=throttled_ms * MS, **waits)] * 4)
+        verdict = as_json(analyse(recording))["verdict"]
+        assert verdict["limit"] == "host"
+        assert action in verdict["answer"]["action"]
