@@ -64,6 +64,7 @@ class Engine:
     gpu_lookups: tuple[str, ...] = ()  # the methods that look up with kernels
     token_by_token_methods: tuple[str, ...] = ()
     catch_up_graphs = 1
+    counts_by_request = False  # as in `Traits`
 
     def release(self, version: str) -> Release | None:
         found = PUBLISHED.fullmatch(version)

@@ -76,6 +76,7 @@ def traits_of(facts: Facts) -> Traits:
         drafts_token_by_token=len(methods) == 1
         and (methods[0] in ALSO_TOKEN_BY_TOKEN or bool(TOKEN_BY_TOKEN.fullmatch(methods[0]))),
         catch_up_graphs=engine.catch_up_graphs,
+        counts_by_request=engine.counts_by_request,
         speculation_settings=frozenset(filter(OF_SPECULATION.search, facts.settings)),
         has_torch=not isinstance(engine, NativeEngine),
         can_burst_by_url=facts.has_windows and facts.engine in ENGINES and bool(engine.profiler()),

@@ -133,6 +133,11 @@ def is_steady(running: LineValues, before: LineValues) -> Mask:
     return np.asarray((running > 0) & (abs(running - before) <= 0.15 * running))
 
 
+def mean_of_ends(running: LineValues, before: LineValues) -> LineValues:
+    """Whole, as it is stored, so that a step time made from it gives back the printed tok/s."""
+    return np.round((running + before) / 2)
+
+
 def line_by_line(
     read: Callable[[Values, Notes], Window | None], line: Line, lines: LineColumns
 ) -> WindowColumns:
@@ -239,10 +244,13 @@ def _add(run: LogRun, table: LineValues, windows: WindowColumns, own: slice) -> 
         return
     shares = windows.shares[own, :MOST_POSITIONS]
     is_given = ~np.isnan(shares)
-    if (known := is_given.any(axis=1)).any():
-        shares = np.nan_to_num(shares[known, : is_given.any(axis=0).sum()])
-        drafts = np.fmax(table[known, AT["drafts"]], 1)
-        run.add_positions((drafts[:, None] * shares).sum(axis=0), float(drafts.sum()))
+    known, replicas = is_given.any(axis=1), np.nan_to_num(table[:, AT["replica"]])
+    shares = np.nan_to_num(shares[:, : is_given.any(axis=0).sum()])
+    for replica in np.unique(replicas[known]):
+        rows = known & (replicas == replica)
+        drafts = np.fmax(table[rows, AT["drafts"]], 1)
+        reached = (drafts[:, None] * shares[rows]).sum(axis=0)
+        run.add_positions(reached, float(drafts.sum()), int(replica))
 
 
 def _starts_so_far(lines: LineColumns, start_places: list[int]) -> LineValues:

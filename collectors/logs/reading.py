@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from specprof.collectors.logs import any_engine
 from specprof.collectors.logs.bulk import BulkFormat, BulkReader
 from specprof.collectors.logs.engine_log import EngineLog, KnownLines, LineRole
 from specprof.collectors.logs.patterns import CUT
 from specprof.collectors.logs.prefix import LINE_START
 from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs.replicas import with_replicas_joined
 from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
 from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
 from specprof.collectors.logs.scan import LineSource, Scanner, SingleLine
@@ -152,7 +151,12 @@ class LogReader:
             bulk_reader.finish()
         for summary_reader in self._summary_readers.values():
             summary_reader.end_run()
-        formats = {run: form for form, runs in self.runs.items() if form for run in runs.kept}
+        formats = {
+            run: form
+            for form, runs in self.runs.items()
+            if form
+            for run in with_replicas_joined(runs.kept)
+        }
         # Lines of throughput seem to show plain decoding where the drafts are in another format.
         bulk = [
             run
@@ -174,12 +178,11 @@ class LogReader:
             run.add_notice(CUT_GZIP)
         if run.shows_no_drafts and "model" not in run.facts:
             run.add_notice(TAKEN_AS_OFF)
-        replicas = run.column("replica")
         facts = run.facts | {
             "source": "log",
             "engine": run.engine,
             "label": run.label or None,
-            "replicas": max(len(np.unique(replicas[replicas >= 0].round())), 1),
+            "replicas": max(len(run.replicas), 1),
             "settings": run.facts.get("settings", {}) | run.settings,
             "server_warnings": run.warnings,
             "absent": run.absent,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.windows import DrafterCounts, Window, stored, window_tables
+from specprof.collectors.windows import PPM, DrafterCounts, Window, stored, window_tables
 from specprof.model.tables import Tables
 from specprof.model.untrusted import MOST_ITEMS
 from specprof.records import WINDOW_TABLES
@@ -78,8 +79,8 @@ class LogRun(Notes):
     is_left_out: bool = False
     drafters: Sequence[DrafterCounts] = ()
     state: Any = None  # what its `BulkFormat` keeps until it finishes the run
-    drafts_by_position: Table = field(default_factory=lambda: np.zeros(0))
-    _positioned_drafts: float = 0
+    # By replica: the drafts, and then those that were accepted as far as each position.
+    _reached: dict[int, Table] = field(default_factory=dict)
     _tables: list[Table] = field(default_factory=list)
     _single: list[tuple[float | None, ...]] = field(default_factory=list)
 
@@ -87,6 +88,16 @@ class LogRun(Notes):
     def size(self) -> int:
         """In windows."""
         return sum(map(len, self._tables)) + len(self._single)
+
+    @property
+    def positions(self) -> int:
+        """Of a draft, as far as the lines list them."""
+        return max(map(len, self._reached.values()), default=1) - 1
+
+    @property
+    def replicas(self) -> set[int]:
+        numbers = self.column("replica")
+        return set(np.unique(numbers[numbers >= 0].round()).astype(int).tolist())
 
     @property
     def shows_no_drafts(self) -> bool:
@@ -107,11 +118,17 @@ class LogRun(Notes):
     def add_table(self, table: Table) -> None:
         self._tables.append(table)
 
-    def add_positions(self, drafts_by_position: Table, drafts: float) -> None:
-        if (more := len(drafts_by_position) - len(self.drafts_by_position)) > 0:
-            self.drafts_by_position = np.append(self.drafts_by_position, np.zeros(more))
-        self.drafts_by_position[: len(drafts_by_position)] += drafts_by_position
-        self._positioned_drafts += drafts
+    def add_positions(self, drafts_by_position: Table, drafts: float, replica: int = 0) -> None:
+        _add_up(self._reached, replica, np.append(drafts, drafts_by_position))
+
+    def join(self, other: LogRun) -> None:
+        """Take in other replicas of the same server."""
+        table = np.concatenate([self._table(), other._table()])
+        self._tables = [table[np.argsort(np.nan_to_num(table[:, AT["at_ns"]]), kind="stable")]]
+        self._reached |= other._reached
+        self.last_place = max(self.last_place, other.last_place)
+        self.speculates |= other.speculates
+        self.add_notes(other)
 
     def column(self, name: str) -> Table:
         """One field of `Window`, for all its windows. Writing to it changes them."""
@@ -130,15 +147,22 @@ class LogRun(Notes):
             self._single = []
 
     def recorded_tables(self) -> Tables:
-        """Numbered from window 0. The last window carries the whole run's shares and drafters."""
+        """Numbered from 0. A replica's last window has its shares, and the run's its drafters."""
         table = self._table()
         table[:, AT["is_total"]] = np.nan_to_num(table[:, AT["is_total"]])
         rows = stored(table)
-        shares = self.drafts_by_position / max(self._positioned_drafts, 1)
-        last = Window(
-            drafts=self._positioned_drafts, by_position=shares.tolist(), drafters=self.drafters
-        )
-        tables = window_tables([last], len(rows) - 1) if len(rows) else {}
+        last_rows = {replica: row for row, replica in enumerate(rows[:, AT["replica"]].tolist())}
+        by_row: dict[int, Table] = {}
+        for replica, reached in self._reached.items():
+            _add_up(by_row, last_rows.get(replica, len(rows) - 1), reached)
+        tables = window_tables([Window(drafters=self.drafters)], len(rows) - 1) if len(rows) else {}
+        positions = [
+            (row, position, count / max(drafts, 1) * PPM, drafts or 1)
+            for row, (drafts, *counts) in sorted(by_row.items())
+            for position, count in enumerate(counts)
+        ]
+        if positions and len(rows):
+            tables["window_positions"] = [stored(np.array(positions, float))]
         return tables | {"windows": [np.column_stack([np.arange(len(rows)), rows])]}
 
     def _table(self) -> Table:
@@ -173,6 +197,10 @@ class Runs:
         if sum(run.size for run in self.kept) > MOST_WINDOWS:
             for run in self.kept:
                 run.merge_like_windows()
+
+
+def _add_up(sums: dict[int, Table], key: int, values: Table) -> None:
+    sums[key] = np.array(list(zip_longest(sums.get(key, ()), values, fillvalue=0))).sum(axis=1)
 
 
 def _merged(table: Table) -> Table:

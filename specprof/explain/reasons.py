@@ -34,6 +34,10 @@ SENTENCES = {
     Why.NEEDS_DRAFTS_OR_STEPS: "it needs the number of drafts or of steps",
     Why.NEEDS_DRAFT_DEPTH: "it needs the accept length and the draft length",
     Why.NEEDS_BASELINE: "add --baseline-tps N, or --baseline RECORDING made with speculation off",
+    Why.UNFAIR_WINDOWS: (
+        "the windows that could be timed give about {0:.1f} tokens a step, and all of them about "
+        "{1:.1f}; keep the load steady for longer, or use `specprof attach --pid`"
+    ),
     Why.NEEDS_BASELINE_LOG: (
         "add --baseline-tps N, or --baseline LOG from a run with speculation off"
     ),

@@ -31,6 +31,7 @@ class Why(Enum):
     NOT_IN_METRICS = auto()
     NOT_IN_ENDPOINTS = auto()
     NOT_IN_THIS_ROW = auto()
+    UNFAIR_WINDOWS = auto()
     ENGINE_DOES_NOT_TELL = auto()
     DRAFTS_ON_DEVICE = auto()
     CALLS_SERVE_SEVERAL = auto()

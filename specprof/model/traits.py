@@ -42,4 +42,5 @@ class Traits(NamedTuple):
     speculation_settings: frozenset[str] = frozenset()  # those that a baseline has to lack
 
     has_torch: bool = True  # through which kernels are traced
+    counts_by_request: bool = False  # a window may count only some of the requests in its steps
     can_burst_by_url: bool = False  # asked only of a source of windows

@@ -14,7 +14,7 @@ from specprof.analysis.measure.hardware import Hardware
 from specprof.analysis.measure.kernels import Kernels
 from specprof.analysis.measure.link_use import CollectiveTotals
 from specprof.analysis.measure.loads import AtLoad
-from specprof.analysis.measure.ranks import ReplicaFigures, replica_of
+from specprof.analysis.measure.replicas import ReplicaFigures, replica_of
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.measure.tracing import BurstSummary, ContinuousSummary
 from specprof.analysis.measure.warm_up import WarmUp
@@ -202,7 +202,7 @@ def _replica(each: ReplicaFigures) -> Json:
     budget = each.budget
     estimated_parts = [name for name, ms in budget.parts_ms.items() if ms.is_estimate]
     return {
-        **fields_of(each, "replica", "nodes", "steps", "tokens_per_step"),
+        **fields_of(each, "replica", "nodes", "steps", "windows", "tokens_per_step"),
         **fields_of(budget, "batch", "step_ms", "tokens_per_s"),
         "budget_ms": budget.parts_ms if budget.steps else budget.step_ms,
         "estimated_parts": estimated_parts if budget.steps else None,

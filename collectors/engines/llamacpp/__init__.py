@@ -30,6 +30,7 @@ class LlamaCpp(NativeEngine):
         "ngram-mod": ALL_TRAFFIC,
     }
     token_by_token_methods = ("draft-simple",)
+    counts_by_request = True
 
     def release(self, version: str) -> Release | None:
         found = BUILD.fullmatch(version)

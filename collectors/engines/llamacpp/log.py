@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specprof.collectors.engines.llamacpp.options import MAP_K, MAP_K4V, OLD_NAMES
+from specprof.collectors.engines.llamacpp.concurrency import batch_by_order, batch_by_time
+from specprof.collectors.engines.llamacpp.options import MAP_K, MAP_K4V, OLD_NAMES, drafter_types
 from specprof.collectors.logs.bulk import (
     ROUNDING,
     LineColumns,
@@ -26,7 +27,6 @@ from specprof.collectors.logs.bulk import (
 from specprof.collectors.logs.engine_log import EngineLog
 from specprof.collectors.logs.patterns import CUT, SHARES, Line, Values, key
 from specprof.collectors.logs.runs import MOST_POSITIONS, LogRun, Notes
-from specprof.collectors.logs.summaries import ONE_AT_A_TIME
 from specprof.collectors.windows import NS_PER_MS, DrafterCounts, Window
 from specprof.redaction import last_part
 
@@ -39,6 +39,13 @@ BUILD = Line(
 )
 TIMINGS = map(key, ("prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted"))
 DECODED = Line(r"decoded INT tokens in (?P<seconds>NUM) seconds", keywords=(" tokens in ",))
+COMMAND = Line(
+    r"llama-server(?:\.exe)?\s{1,9}--?[a-z]",
+    r"--spec-type(?:=|\s{1,9})(?P<types>[a-z][\w,-]{0,119})",
+    r"\s(?P<has_model>-md|-hfd|--model-draft|--spec-draft-model)\s",
+    needs="",
+    keywords=("llama-server",),
+)
 
 
 @LOG.start(Line(r"load_model : loading model '(?P<model>[^'\n]{1,8000})'"))
@@ -54,6 +61,22 @@ def _build(values: Values, notes: Notes) -> None:
 @LOG.setting(Line(r"adding speculative implementation '(?P<name>[\w-]{1,40})'"))
 def _drafter(values: Values, notes: Notes) -> None:
     notes.facts["method"] = ",".join(filter(None, (notes.facts.get("method"), values["name"])))
+
+
+@LOG.setting(Line(r"initializing slots , n_slots = (?P<slots>INT)", keywords=("n_slots",)))
+def _slots(values: Values, notes: Notes) -> None:
+    notes.settings["parallel"] = values["slots"]
+
+
+@LOG.setting(COMMAND)
+def _command(values: Values, notes: Notes) -> None:
+    """A drafter that never drafts may leave no other trace."""
+    options = {"spec-type": values["types"] or ""}
+    if values["has_model"]:
+        options["spec-draft-model"] = ""
+    notes.settings.pop("spec-type", None)
+    if types := drafter_types(options):
+        notes.settings["spec-type"] = ",".join(types)
 
 
 def _is_same_stream(earlier: Values, later: Values) -> bool:
@@ -130,9 +153,17 @@ STATISTICS = Line(
     keywords=("#calls",),
     longest=3000,
 )
-MOST_DRAFTERS, MOST_SLOTS = 16, 1024
+# Without times, these show how many slots were busy.
+LAUNCH = Line(r"launch_slot_? : id (?P<own_slot>INT) \| task", keywords=("launch_slot",))
+RELEASE = Line(r"release : id (?P<own_slot>INT) \| task", keywords=("release:",))
+MOST_DRAFTERS, MOST_SLOTS, LONGEST_UPTIME_S = 16, 1024, 1e8
 COUNTS = ("requests", "calls", "drafts", "drafted", "accepted", "ms")
 NO_DRAFTS = "it needs the `statistics` lines, which newer builds print only with `-lv 4`"
+FROM_REQUESTS = "each request's own time, and the requests that ran beside it"
+NO_BATCH = (
+    "the server has several slots, and these lines do not show how many were busy; a request got "
+    "{:.1f} tok/s. Give the whole log, with `--log-prefix --log-timestamps`"
+)
 
 
 def _windows(lines: LineColumns) -> WindowColumns:
@@ -169,11 +200,14 @@ def _windows(lines: LineColumns) -> WindowColumns:
 
     # A request's first token comes from its prompt, and its time is not in `ms`.
     steps = only_where(tokens - 1 > accepted, tokens - 1 - accepted)
-    # Older builds stamp only the line that names the slot.
-    clock_s = filled(np.where(np.isnan(lines["time_s"]), lines["uptime_s"], lines["time_s"]))
+    uptime_s, time_s = (_of_requests(lines, firsts, name) for name in ("uptime_s", "time_s"))
+    batch, was_joined = _batches(lines, firsts, uptime_s, only_where(tokens >= 0, ms))
     values = {
-        "at_ns": clock_s[firsts] * 1e9,
-        "running": np.where(tokens >= 0, 1, np.nan),
+        "at_ns": np.where(np.isnan(time_s), uptime_s, time_s) * 1e9,
+        "running": batch,
+        # Both are stored as whole numbers, so the larger one gives the batch more exactly.
+        "steps": only_where((batch > 1) & (steps / batch > batch), steps / batch),
+        "holds_prefill": was_joined,
         "request_steps": steps,
         "drafts": np.where(drafted == 0, 0, _drafts(accepted, drafted, length, steps)),
         "drafted": drafted,
@@ -182,6 +216,31 @@ def _windows(lines: LineColumns) -> WindowColumns:
         "step_ns": only_where(ms > 0, ms * NS_PER_MS / steps),
     }
     return WindowColumns(firsts, values, starts_run, speculates, keep=chains.keep)
+
+
+def _of_requests(lines: LineColumns, firsts: RowNumbers, name: str) -> LineValues:
+    """From each request's first line, or else from the line of its slot just before."""
+    own, before = lines[name][firsts], previous(only_where(lines.are(SLOT), lines[name]))[firsts]
+    return np.where(np.isnan(own), before, own)
+
+
+def _batches(
+    lines: LineColumns, firsts: RowNumbers, uptime_s: LineValues, ms: LineValues
+) -> tuple[LineValues, Mask]:
+    """Of each request, and whether another's prompt was read meanwhile."""
+    slot, starts = _of_requests(lines, firsts, "slot"), lines["starts"]
+    has_head, heads = (slot >= 0) & (ms > 0), firsts - 1
+    ends_s = only_where(ms > 0, uptime_s + starts[firsts] * LONGEST_UPTIME_S)
+    begins_s = np.fmax(ends_s - ms / 1000, previous(ends_s, slot))  # a slot holds one at a time
+    batch, was_joined = batch_by_time(begins_s, ends_s)
+    if (own := has_head & np.isnan(batch)).any():
+        is_event = lines.are(LAUNCH) | lines.are(RELEASE)
+        is_event[heads[has_head]] = True
+        slots = np.fmax(lines["slot"], lines["own_slot"])[is_event]
+        ends = np.cumsum(is_event)[heads[own]] - 1
+        found = batch_by_order(slots, lines.are(LAUNCH)[is_event], starts[is_event], ends)
+        batch[own], was_joined[own] = found
+    return batch, was_joined
 
 
 def _drafts(
@@ -195,16 +254,30 @@ def _drafts(
 
 def _finish(run: LogRun) -> None:
     run.keep_only(run.column("accepted") >= 0)
-    run.estimated["step_ms"] = ONE_AT_A_TIME
+    if not run.facts.get("method") and "spec-type" in run.settings:
+        run.facts["method"], run.speculates = run.settings["spec-type"], True
+    run.estimated["step_ms"] = FROM_REQUESTS
     run.absent |= dict.fromkeys(("accept_length", "draft"), NO_DRAFTS)
     run.absent |= dict.fromkeys(("step_ms", "tokens_per_step"), "it needs an `eval time` line")
+    _settle_batches(run)
     if run.state and run.state.by_slot:
         _add_totals(run, run.state)
     elif run.speculates:
         run.estimated |= dict.fromkeys(("counts.drafts", "coverage"), "the printed `mean len`")
 
 
-LOG.bulk([SLOT, TIME, ACCEPTANCE, STATISTICS], _windows, _finish)
+def _settle_batches(run: LogRun) -> None:
+    """Where the lines cannot tell, a request ran alone only if nothing shows a second slot."""
+    running, tokens = run.column("running"), run.column("delivered")
+    times_ns = run.column("step_ns") * run.column("request_steps")
+    if not (run.settings.get("parallel", 1) > 1 or (run.state and run.state.has_several_slots)):
+        running[np.isnan(running) & (tokens >= 0)] = 1
+    elif (is_timed := times_ns > 0).any():
+        rate = tokens[is_timed].sum() / times_ns[is_timed].sum() * 1e9
+        run.absent["step_ms"] = NO_BATCH.format(rate)
+
+
+LOG.bulk([SLOT, TIME, ACCEPTANCE, STATISTICS, LAUNCH, RELEASE], _windows, _finish)
 
 
 class DrafterTotals(NamedTuple):
@@ -225,6 +298,7 @@ class LatestChains:
 
     by_slot: dict[int, dict[str, DrafterTotals]] = field(default_factory=dict)  # the latest last
     is_counted_by_slot: bool = False
+    has_several_slots: bool = False
 
 
 def _is_whole(lines: LineColumns) -> Mask:
@@ -320,6 +394,7 @@ class Chains:
         """Give the run the latest chain of each slot."""
         latest = run.state = run.state or LatestChains()
         latest.is_counted_by_slot |= bool(self._is_by_slot[requests].any())
+        latest.has_several_slots |= bool((self._slot[requests] > 0).any())
         own = np.flatnonzero(self._is_whole[requests])[::-1] + requests.start
         names, counts, shares = self._names, self._counts, self._shares
         for at in np.sort(own[np.unique(self._slot[own], return_index=True)[1]]):

@@ -17,6 +17,7 @@ from specprof.collectors.logs.bulk import (
     changes,
     differs,
     is_steady,
+    mean_of_ends,
     only_where,
     previous,
     switches,
@@ -81,7 +82,7 @@ def _windows(lines: LineColumns) -> WindowColumns:
     is_plain = ~speculates & (batch["rate"] >= 0)
     before = previous(running, replica)
     before = np.where(np.isnan(before), running, before)
-    mean_running = (running + before) / 2
+    mean_running = mean_of_ends(running, before)
     step_s = mean_running * np.where(is_plain, 1, length) / batch["rate"]
     was_idle = came_since_last(is_prefill & (lines["running"] == 0))
     is_timed = is_steady(running, before) & ~was_idle & (batch["rate"] > 0)

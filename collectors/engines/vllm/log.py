@@ -19,6 +19,7 @@ from specprof.collectors.logs.bulk import (
     filled,
     is_steady,
     last_known,
+    mean_of_ends,
     only_where,
     previous,
     switches,
@@ -176,7 +177,7 @@ def _v1_windows(lines: LineColumns) -> WindowColumns:
     request_steps = np.where(request_steps < drafts, drafts, request_steps)
 
     before = previous(running, replica)
-    mean_running = (running + before) / 2
+    mean_running = mean_of_ends(running, before)
     is_timed = is_steady(running, before) & ~(gap_s > 1.5 * interval_s + 1) & (request_steps > 0)
     # A prompt's tokens are counted when its prefill ends, but its cache hits when it starts.
     kv, hits = load["kv_percent"], load["hit_percent"]
@@ -270,7 +271,7 @@ def _interval_s(gap_s: LineValues, since_last_drafts_s: LineValues) -> float:
 
 
 def _finish_v1(run: LogRun) -> None:
-    run.facts.setdefault("draft_depth", len(run.drafts_by_position) or None)
+    run.facts.setdefault("draft_depth", run.positions or None)
     has_load = not np.isnan(run.column("delivered")).all()
     run.absent["step_ms"] = NOT_STEADY if has_load else NEEDS_LOAD + _pace(run)
     run.absent["tokens_per_step"] = NEEDS_LOAD
@@ -281,7 +282,7 @@ def _finish_v1(run: LogRun) -> None:
     if run.speculates:
         run.estimated["tokens_per_step"] = from_rates
         run.estimated["coverage"] = "the same, with any padded draft counted as a real one"
-        if differs(run.column("drafts") * len(run.drafts_by_position), run.column("drafted")).any():
+        if differs(run.column("drafts") * run.positions, run.column("drafted")).any():
             run.estimated["counts.drafts"] = "the printed acceptance, as drafts differ in length"
 
 

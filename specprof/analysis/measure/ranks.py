@@ -7,12 +7,18 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean
 
-from specprof.analysis.measure.budget import Budget, measure_budget
+from specprof.analysis.measure.budget import Budget
 from specprof.analysis.measure.link_use import LinkUse, RankTime, measure_link_use
+from specprof.analysis.measure.replicas import (
+    ReplicaFigures,
+    measure_replicas,
+    replica_of,
+    rows_by_replica,
+)
+from specprof.analysis.measure.uneven import Uneven, find_uneven
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.references import References
-from specprof.model.figure import Absent, Bound, Figure, Known, unless_absent
-from specprof.model.untrusted import MOST_ITEMS
+from specprof.model.figure import Absent, Bound, Known, unless_absent
 
 NOTICEABLE_SHARE = 0.05  # of the step
 MOST_LISTED_RANKS = 4096
@@ -27,39 +33,28 @@ class WaitedFor:
 
 
 @dataclass(frozen=True)
-class ReplicaFigures:
-    replica: int
-    nodes: list[str]
-    steps: int
-    tokens_per_step: Figure
-    budget: Budget
-
-
-@dataclass(frozen=True)
 class Ranks:
     link_use: LinkUse
     waited_for: list[WaitedFor] = field(default_factory=list)  # at most one for each replica
     by_replica: list[ReplicaFigures] = field(default_factory=list)  # empty for a single one
     missing: list[int] = field(default_factory=list)  # on nodes that were not recorded
+    uneven: Uneven | None = None
 
 
 def measure_ranks(seen: Observations, budget: Budget, good: References) -> Ranks:
     use = measure_link_use(seen, good)
     if budget.has_unknown_collectives and not isinstance(use.by_rank, Absent):
         use = replace(use, by_rank=list(map(_without_unknown_collectives, use.by_rank)))
+    rows = rows_by_replica(seen)
+    replicas, uneven = measure_replicas(seen, rows, budget), find_uneven(seen, rows)
     if not seen.source.has_single_steps:
-        return Ranks(use)
-    waited_for = _waited_for(seen, use, budget)
-    return Ranks(use, waited_for, _by_replica(seen, budget), _missing_ranks(seen))
+        return Ranks(use, by_replica=replicas, uneven=uneven)
+    return Ranks(use, _waited_for(seen, use, budget), replicas, _missing_ranks(seen), uneven)
 
 
 def _without_unknown_collectives(time: RankTime) -> RankTime:
     bound = time.transfer_ms.bound or Bound.AT_LEAST
     return replace(time, transfer_ms=time.transfer_ms.bounded(bound))
-
-
-def replica_of(rank: int, seen: Observations) -> int:
-    return rank // seen.facts.ranks if seen.facts.ranks and seen.source.has_probe else 0
 
 
 def late_ranks(times: list[RankTime]) -> list[RankTime]:
@@ -97,28 +92,6 @@ def _waited_for(seen: Observations, use: LinkUse, budget: Budget) -> list[Waited
             wait = Known(wait_ms, seen.timed.collectives_origin, bound)
             found.append(WaitedFor(ranks, nodes, replica, wait))
     return found
-
-
-def _by_replica(seen: Observations, whole: Budget) -> list[ReplicaFigures]:
-    facts, steps, timed = seen.facts, seen.recording.steps, seen.timed
-    if facts.replicas < 2:
-        return []
-    figures = []
-    for replica in sorted(map(int, steps["replica"].dropna().unique()))[:MOST_ITEMS]:
-        own = steps[(steps["replica"] == replica).fillna(False)]
-        own_steps, own_sums = (
-            frame[frame["step"].isin(own["step"])] for frame in (timed.steps, timed.collective_sums)
-        )
-        own_timed = replace(timed, steps=own_steps, collective_sums=own_sums)
-        nodes = [
-            n.name for n in facts.nodes if any(replica_of(r, seen) == replica for r in n.ranks)
-        ]
-        request_steps = int(own["request_steps"].sum())
-        tokens = 1 + int(own["accepted"].sum()) / request_steps if request_steps > 0 else None
-        tokens_per_step = seen.figure("tokens_per_step", tokens)
-        budget = measure_budget(replace(seen, timed=own_timed), whole.has_unknown_collectives)
-        figures.append(ReplicaFigures(replica, nodes, len(own), tokens_per_step, budget))
-    return figures
 
 
 def _missing_ranks(seen: Observations) -> list[int]:

@@ -45,6 +45,7 @@ class DraftCounts:
     draft_depth: int | None = None
     least_depth: int | None = None  # what the acceptance shows, where the depth is not stated
     by_position: list[float] | None = None
+    first_position_by_replica: Mapping[int, float] = field(default_factory=dict)  # where told
     seen_steps: float = 0  # request steps or drafts, counted or assumed
     # What the engine printed, for where the rows cannot tell:
     printed_accept_length: float | None = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.ranks import ReplicaFigures
+from specprof.analysis.measure.replicas import ReplicaFigures
 from specprof.analysis.report import Report
-from specprof.explain.figures import BRIEF, PROSE
+from specprof.explain.figures import BRIEF, PROSE, UNDER_HEADING
 from specprof.explain.names import named_late_ranks, named_ranks
+from specprof.explain.reasons import counted
 from specprof.explain.sources import traced_or_profiled
 from specprof.model.facts import Facts, Node
 from specprof.model.figure import Known
@@ -53,7 +54,8 @@ def _node(node: Node) -> str:
 
 def _replica(replica: ReplicaFigures) -> Cell:
     budget = replica.budget
-    at_batch = " at batch ", Shown(budget.batch, ".1f")
+    batch_mark = UNDER_HEADING if budget.step_ms.is_estimate else BRIEF  # one mark covers both
+    at_batch = " at batch ", Shown(budget.batch, ".1f", "", batch_mark)
     figures = (
         Shown(replica.tokens_per_step, ".2f", " tokens a step", BRIEF),
         Shown(budget.step_ms, ".2f", " ms a step", BRIEF, note=at_batch),
@@ -61,4 +63,5 @@ def _replica(replica: ReplicaFigures) -> Cell:
     )
     known = (each for each in figures if isinstance(each.figure, Known))
     nodes = f"; on {', '.join(replica.nodes)}" if replica.nodes else ""
-    return [joined(", ", [f"{replica.steps:,} steps", *known]), nodes]
+    size = counted(replica.windows, "window") if replica.windows else f"{replica.steps:,} steps"
+    return [joined(", ", [size, *known]), nodes]

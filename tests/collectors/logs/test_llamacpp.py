@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from pytest import approx  # noqa: PT013
@@ -96,3 +97,84 @@ def test_the_running_totals_of_a_streamed_reply_count_once():
 
     result = report("".join(part(ms, steps) for ms in (31.5, 47.25) for steps in range(1, 11)))
     assert (result["counts"]["request_steps"], result["counts"]["accepted"]) == (20, 20)
+
+
+def event(name, slot):
+    words = "processing task" if name == "launch_slot_" else "stop processing: n_tokens = 9"
+    return f"slot {name:>12}: id  {slot} | task 7 | {words}\n"
+
+
+def without_times(story):
+    """`+1` launches a request of a second in slot 1, `-1` ends it, and `x1` cancels it."""
+    lines = []
+    for sign, slot in story.split():
+        if sign == "-":
+            lines.append(re.sub(r"\S+\.100\.200 I ", "", request("slot-once", 7, 50, 50, 50, slot)))
+        lines.append(event("launch_slot_" if sign == "+" else "release", slot))
+    return "".join(lines)
+
+
+@pytest.mark.parametrize("form", ["slot-once", "slot-always"])
+def test_requests_whose_times_overlap_share_their_steps(form):
+    log = "".join(
+        request(form, 1 + slot, 150, 150, 150, slot, uptime_s=end_s)
+        for end_s in (10, 20)
+        for slot in range(3)
+    )
+    result = report(log)
+    assert (result["batch"], result["step_ms"], result["tokens_per_s"]) == approx((3, 20, 300))
+
+
+@pytest.mark.parametrize(
+    ("story", "batch"),
+    [
+        ("+3 -3 +2 -2 +1 -1", 1),
+        ("+3 x3 +2 -2 +1 -1", 1),
+        ("+0 +1 -0 +0 -1 +1 -0 +0 -1 +1 -0", 2),
+        ("-0 +0 -1 +1 -0 +0 -1", 2),
+        ("+0 +1 +2 -0 -1 -2", None),
+        ("+0 +1 x1 -0 -1", None),
+    ],
+)
+def test_without_times_the_order_of_launches_gives_the_batch_or_nothing(story, batch):
+    result = report(without_times(story))
+    assert (result["batch"], result["tokens_per_s"]) == (batch, batch and approx(100 * batch))
+    assert result["tokens_per_step"] == approx(2)
+
+
+def test_a_server_with_several_slots_has_no_batch_where_its_lines_cannot_tell():
+    log = re.sub(r"(?m)^.*release.*\n", "", without_times("-0 -0"))
+    assert report(log)["batch"] == 1
+    result = report("srv    load_model: initializing slots, n_slots = 4\n" + log)
+    assert (result["batch"], result["tokens_per_s"]) == (None, None)
+    assert "a request got 100.0 tok/s" in result["not_measured"]["step_ms"]
+
+
+def test_a_request_without_drafts_is_plain_decoding_only_if_it_ran_alone():
+    def log(apart_s):
+        return "".join(
+            request("slot-once", 1, 100, 0, 0, 0, at_s)
+            + request("slot-once", 2, 100, 100, 100, 1, at_s + apart_s)
+            for at_s in (10, 20, 30)
+        )
+
+    assert report(log(apart_s=5))["speedup"] == approx(1.5)
+    assert report(log(apart_s=0))["speedup"] is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"),
+    [
+        ("--spec-type ngram-mod", "ngram-mod"),
+        ("-md draft.gguf --api-key hunter2", "draft-simple"),
+        ("--spec-type none", None),
+        ("-c 512", None),
+    ],
+)
+def test_a_drafter_on_the_command_line_that_never_drafts_is_not_speculating(flags, method):
+    case = Path(__file__).parents[2] / "cases" / "inputs" / "llamacpp_lookup_never_drafts.log"
+    result = report(case.read_text().replace("--spec-type ngram-mod", flags))
+    assert result["engine"]["method"] == method
+    causes = [finding["cause"] for finding in result["verdict"]["findings"]]
+    assert ("not-speculating" in causes) == bool(method)
+    assert "hunter2" not in json.dumps(result)

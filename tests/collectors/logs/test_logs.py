@@ -173,7 +173,8 @@ def test_llamacpps_statistics_are_cumulative_and_may_be_kept_by_slot():
             "drafted": 72,
             "accepted": 30,
         }
-        assert (result["step_ms"], result["phase_ms"]["draft"]) == approx((20, 4))
+        assert [window["step_ms"] for window in result["windows"][:2]] == approx([20, 20])
+        assert result["phase_ms"]["draft"] == approx(4)
         assert len(result["runs"]) == 1
 
 

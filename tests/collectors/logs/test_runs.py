@@ -73,6 +73,17 @@ def test_runs_are_told_apart_and_the_last_is_shown(log):
     assert report(log, "--run", 1)["accept_length"] == approx(3)
 
 
+def test_replicas_under_several_api_servers_are_one_run_until_they_restart():
+    def server(pid, **more):
+        return interleaved(*(vllm_run(pid=pid + n, engine=n, **more) for n in range(2)))
+
+    assert lengths(report(server(5, **GOOD))) == approx([3])
+    for later in (server(5, **POOR), server(8, start_s=80, **POOR), server(8, **POOR)):
+        assert lengths(report(server(5, **GOOD) + later)) == approx([3, 1.5])
+    apart = vllm_run(pid=5, **GOOD) + vllm_run(start_s=500, pid=6, engine=1, **POOR)
+    assert lengths(report(apart)) == approx([3, 1.5])
+
+
 def test_idle_time_and_a_new_year_start_no_run():
     year = vllm_run(2).replace("03-01", "12-31") + vllm_run(2).replace("03-01", "01-01")
     for log in (vllm_run(hits=40) + vllm_run(start_s=5000, hits=40), year):
@@ -182,9 +193,11 @@ def test_only_the_latest_of_very_many_runs_are_kept(monkeypatch):
 @pytest.mark.process
 def test_the_command_reads_a_pipe_and_prints_text_and_markdown():
     log = (PASTES / "vllm_ngram.log").read_text()
-    printed = cli.run("report", "-", "--baseline-tps", 4, input=log).stdout
+    printed = cli.run(
+        "report", "-", "--baseline-tps", 80, input=BANNER + vllm_run(shares=(0.9, 0.5, 0.2))
+    ).stdout
     assert "vllm 0.33.0" in printed
-    assert re.search(r"tok/s +5\.2 .*, estimated", printed)
+    assert re.search(r"tok/s +104\.0 .*, estimated", printed)
     assert re.search(r"speed-up +1\.30x \(estimated", printed)
     assert "| accept length | 4.00 |" in output_of("report", "-", "--markdown", piped=log)
 

@@ -28,6 +28,7 @@ from specprof.analysis.observe.observations import (
     without_speculation,
 )
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps
+from specprof.analysis.observe.window_values import PPM, window_values
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.figure import Absent
 from specprof.model.reasons import Reason, Why
@@ -39,11 +40,11 @@ URL = replace(METRICS, name="url", can_record_longer=True)
 # Each with why it lacks a figure for which it states no reason.
 SOURCES = {LOG: Why.NOT_IN_LOG(), METRICS: Why.NOT_IN_METRICS(), URL: Why.NOT_IN_ENDPOINTS()}
 
-PPM = 1e6
 MOST_ROWS = 10_000
 LISTED_WINDOWS = 200
 OUTLIER = 1.5  # times the median at like load: such a window held idle time or an unseen prefill
 LEAST_PURE_SHARE = 0.1
+FAIR_WITHIN = 0.1  # of the tokens a step in all windows, for those in the timed ones
 
 
 def observe_windows(
@@ -53,11 +54,14 @@ def observe_windows(
     counts, chosen = _counts(recording, source, windows), _timed_windows(windows, with_prefill)
     means_ns = {name: float(windows[f"{name}_ns"].mean()) for name in PHASES}
     printed_ns = {name: ns for name, ns in means_ns.items() if ns >= 0}
-    timed = _timed_steps(recording, chosen, printed_ns)
+    if unfair := _why_unfair(chosen, windows):  # their times too, as drafts make steps longer
+        chosen = chosen.iloc[:0]
+    steps = _mean_steps(chosen, shares_steps=counts.speculating and facts.traits.counts_by_request)
+    timed = _timed_steps(recording, chosen, steps, printed_ns)
     if facts.burst:  # or else any traced steps are another run's
         timed = with_traced_kernels(recording, timed, are_among=False)
     timed = with_estimator(timed, estimator)
-    absent = _why_absent(facts, counts, timed)
+    absent = _why_absent(facts, counts, timed) | ({"step_ms": unfair} if unfair else {})
     is_from_burst = timed.is_profiled and timed.collectives_origin
     running = windows["running"][windows["running"] > 0]
     return Observations(
@@ -84,13 +88,8 @@ def _own_windows(recording: Recording) -> pd.DataFrame:
     windows = recording.windows
     windows = windows[windows["run"].fillna(0) == recording.facts.run]
     own = windows.drop(columns="graph_mode").astype(float)
-    own["weight"] = own["request_steps"].fillna(own["assumed_request_steps"])
-    printed = own["accept_length_ppm"] / PPM
-    counted = 1 + _ratio(own, "accepted", "request_steps")
-    tokens = counted.fillna(printed.where(own["weight"].notna()))
-    own["tokens_per_step"] = tokens.mask(own["accepted"] == 0, 1.0)
-    own["accept_length"] = (1 + _ratio(own, "accepted", "drafts")).fillna(printed)
-    return own.assign(graph_mode=windows["graph_mode"])
+    values = window_values(lambda name: floats(own[name]))
+    return own.assign(**values, graph_mode=windows["graph_mode"])
 
 
 def _ratio(windows: pd.DataFrame, above: str, below: str) -> pd.Series:
@@ -174,7 +173,8 @@ def _counts(recording: Recording, source: SourceKind, windows: pd.DataFrame) -> 
         length = float(np.average(printed["accept_length_ppm"], weights=weights)) / PPM
     # Unless the source says otherwise, the engine drafts in every step.
     tokens_per_step = None if "tokens_per_step" in facts.absent else length
-    shares = _by_position(recording, windows)
+    positions = _positions(recording, windows)
+    shares = _by_position(positions)
     return DraftCounts(
         columns,
         drafters,
@@ -182,15 +182,26 @@ def _counts(recording: Recording, source: SourceKind, windows: pd.DataFrame) -> 
         facts.draft_depth,
         least_depth=_least_depth(rows, shares),
         by_position=shares,
+        first_position_by_replica=_first_position_by_replica(positions, windows),
         seen_steps=float(rows["weight"].fillna(rows["drafts"]).sum()),
         printed_accept_length=length,
         printed_tokens_per_step=tokens_per_step if speculating else 1.0,
     )
 
 
-def _by_position(recording: Recording, windows: pd.DataFrame) -> list[float] | None:
+def _positions(recording: Recording, windows: pd.DataFrame) -> pd.DataFrame:
     rows = _own_rows(recording.window_positions, windows).dropna()
-    rows = rows[(rows["position"] < DEEPEST_DRAFT) & (rows["weight"] > 0)]
+    return rows[(rows["position"] < DEEPEST_DRAFT) & (rows["weight"] > 0)]
+
+
+def _first_position_by_replica(positions: pd.DataFrame, windows: pd.DataFrame) -> dict[int, float]:
+    rows = positions[positions["position"] == 0].merge(windows[["window", "replica"]])
+    sums = rows.assign(reached=rows["share_ppm"] * rows["weight"]).groupby("replica").sum()
+    shares = (sums["reached"] / sums["weight"] / PPM).clip(upper=1)
+    return dict(zip(shares.index.astype(int).tolist(), shares.tolist(), strict=True))
+
+
+def _by_position(rows: pd.DataFrame) -> list[float] | None:
     if rows.empty:
         return None
     reached = np.bincount(rows["position"].astype(int), rows["share_ppm"] * rows["weight"])
@@ -212,21 +223,38 @@ def _least_depth(rows: pd.DataFrame, shares: list[float] | None) -> int:
 
 
 def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataFrame:
-    """Those whose step time can be trusted, with their `batch` and number of `decode_steps`."""
-    running = windows["running"].where(windows["running"] > 0)
-    batch = _ratio(windows, "request_steps", "steps").fillna(running)
-    rows = windows.assign(batch=batch.clip(lower=1))
-    steps = rows["decode_steps"] = rows["weight"] / rows["batch"]
-    rows = rows[(rows["step_ns"] > 0) & (steps > 0) & rows["tokens_per_step"].notna()]
+    """Those whose step time can be trusted, with their number of `decode_steps`."""
+    rows = windows.assign(decode_steps=windows["weight"] / windows["batch"])
+    rows = rows[(rows[["step_ns", "decode_steps", "tokens_per_step"]] > 0).all(axis=1)]
     steps, is_pure = rows["decode_steps"], rows["holds_prefill"] != 1
+    pure, every = _without_outliers(rows[is_pure]), _without_outliers(rows)
     if with_prefill is None:
         with_prefill = bool(steps[is_pure].sum() < LEAST_PURE_SHARE * steps.sum())
-    rows = rows if with_prefill else rows[is_pure]
+        # A lookup drafts most just after a prompt, in the very windows that hold prefill.
+        with_prefill |= bool(_why_unfair(pure, windows)) and not _why_unfair(every, windows)
+    return every if with_prefill else pure
+
+
+def _why_unfair(timed: pd.DataFrame, windows: pd.DataFrame) -> Reason | None:
+    """None where the timed windows can stand for all that were counted."""
+    counted = windows[(windows["is_total"] != 1) | windows.index.isin(timed.index)]
+    counted = counted[counted["tokens_per_step"].notna() & (counted["weight"] > 0)]
+    if timed.empty:
+        return None
+    own, whole = (
+        float(np.average(each["tokens_per_step"], weights=each["weight"]))
+        for each in (timed, counted)
+    )
+    return Why.UNFAIR_WINDOWS(own, whole) if abs(own - whole) > FAIR_WITHIN * whole else None
+
+
+def _without_outliers(rows: pd.DataFrame) -> pd.DataFrame:
     # Requests that are counted one by one, or steps that are counted, hold no idle time.
     is_derived = rows["steps"].isna() & rows["kv_permille"].notna()
     is_derived |= rows["request_steps"].isna()
     context = np.log2((rows["context_tokens"] / rows["batch"]).fillna(1).clip(lower=4096))
     like = [np.round(2 * np.log2(rows["batch"])), np.floor(context), rows["drafts"] == 0]
+    like.append(rows["replica"].fillna(0))  # or a slow one would be taken for idle
     usual_ns = _median_by(rows["step_ns"], rows["merged"].fillna(1).clip(lower=1), like)
     return rows[~(is_derived & (rows["step_ns"] > OUTLIER * usual_ns))]
 
@@ -239,12 +267,12 @@ def _median_by(values: pd.Series, weights: pd.Series, keys: list[pd.Series]) -> 
 
 
 def _timed_steps(
-    recording: Recording, windows: pd.DataFrame, printed_ns: dict[str, float]
+    recording: Recording, windows: pd.DataFrame, steps: pd.DataFrame, printed_ns: dict[str, float]
 ) -> TimedSteps:
-    steps = _mean_steps(windows)
     phases_ns = _phases_ns(recording, printed_ns, steps["step_ns"])
-    # Merging loses the order that intervals need.
-    stretches = 1 if (windows["merged"] > 1).any() else len(windows)
+    # Replicas' windows share their stretches of time. Merging loses the order that intervals need.
+    stretches = int(max(windows["replica"].value_counts(dropna=False), default=0))
+    stretches = 1 if (windows["merged"] > 1).any() else stretches
     return TimedSteps(
         steps.assign(**{f"{name}_ns": phases_ns.get(name, np.nan) for name in PHASES}),
         recording.collective_sums.iloc[:0],
@@ -256,13 +284,14 @@ def _timed_steps(
     )
 
 
-def _mean_steps(windows: pd.DataFrame) -> pd.DataFrame:
+def _mean_steps(windows: pd.DataFrame, shares_steps: bool) -> pd.DataFrame:
+    """With `shares_steps`, a window's requests may have run beside others that had drafts."""
     weights = windows["decode_steps"].to_numpy()
     ends = np.round(np.cumsum(weights) * MOST_ROWS / max(weights.sum(), MOST_ROWS))
     rows = windows.iloc[np.repeat(np.arange(len(windows)), np.diff(ends, prepend=0).astype(int))]
     rows = rows.reset_index(drop=True)
     share = rows["batch"] / rows["weight"]
-    delivered = (rows["delivered"] * share).fillna(rows["batch"] * rows["tokens_per_step"])
+    may_hide_drafts = shares_steps & ((rows["batch"] > 1) | (rows["holds_prefill"] == 1))
     replica = rows["replica"].fillna(0)
     steps: dict[str, Any] = {
         "step": np.arange(len(rows)),
@@ -273,9 +302,9 @@ def _mean_steps(windows: pd.DataFrame) -> pd.DataFrame:
         "drafts": (rows["drafts"] * share).fillna(rows["batch"]),
         "drafted": rows["drafted"] * share,
         "accepted": rows["batch"] * (rows["tokens_per_step"] - 1),
-        "delivered": delivered,
+        "delivered": rows["delivered_a_step"],
         # A window may count first tokens as delivered.
-        "gives_one_token": rows["tokens_per_step"] == 1,
+        "gives_one_token": (rows["tokens_per_step"] == 1) & ~may_hide_drafts,
         "tokens": rows["batch"] + rows["drafted"] * share,
         # Replicas work side by side.
         "start_ns": rows["step_ns"].groupby(replica).cumsum() - rows["step_ns"],
