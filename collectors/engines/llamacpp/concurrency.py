@@ -12,6 +12,7 @@ from specprof.collectors.logs.bulk import (
     LineValues,
     Mask,
     RowNumbers,
+    last_known,
     only_where,
     previous,
 )
@@ -38,7 +39,7 @@ def batch_by_time(begins_s: LineValues, ends_s: LineValues) -> tuple[LineValues,
 def batch_by_order(
     slot: LineValues, is_launch: Mask, starts: LineValues, ends: RowNumbers
 ) -> tuple[LineValues, Mask]:
-    """The same for a log without times, where as many slots were busy at its launch as at its end.
+    """The same for a log without times, where ends and launches took turns while the request ran.
 
     Each line either launches a request in its slot or shows that slot to be done. `ends` are the
     lines that end the requests, and `starts` counts the server's starts.
@@ -50,8 +51,12 @@ def batch_by_order(
     change = is_busy - np.nan_to_num(was_busy) - was_busy_at_first
     by_start = pd.DataFrame({"change": change, "at_first": was_busy_at_first}).groupby(starts)
     busy = np.asarray(by_start["change"].cumsum() + by_start["at_first"].transform("sum"), float)
-    launches = np.cumsum(is_busy)
+    follows_launch = is_launch & (last_known(only_where(change != 0, change)) > 0)
+
+    def meanwhile(happens: Mask) -> Mask:
+        so_far = np.cumsum(happens, dtype=float)
+        return np.asarray(so_far[ends] > previous(so_far, own)[ends])
+
     busy_at_launch = previous(only_where(is_launch, busy), own)[ends]
-    was_joined = launches[ends] > previous(launches, own)[ends]
-    is_steady = (busy_at_launch == busy[ends] + 1) & ((busy_at_launch > 1) | ~was_joined)
-    return only_where(is_steady, busy_at_launch), was_joined
+    is_steady = (busy_at_launch == busy[ends] + 1) & ~meanwhile(follows_launch)
+    return only_where(is_steady, busy_at_launch), meanwhile(is_launch)

@@ -39,6 +39,10 @@ BUILD = Line(
 )
 TIMINGS = map(key, ("prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted"))
 DECODED = Line(r"decoded INT tokens in (?P<seconds>NUM) seconds", keywords=(" tokens in ",))
+SLOTS = Line(  # where line breaks are lost, the next line's uptime follows at once
+    r"initializing slots , n_slots = (?P<slots>INT)(?=\d\.\d\d\.\d{3}|(?![\d.]))",
+    keywords=("n_slots",),
+)
 COMMAND = Line(
     r"llama-server(?:\.exe)?\s{1,9}--?[a-z]",
     r"--spec-type(?:=|\s{1,9})(?P<types>[a-z][\w,-]{0,119})",
@@ -63,7 +67,7 @@ def _drafter(values: Values, notes: Notes) -> None:
     notes.facts["method"] = ",".join(filter(None, (notes.facts.get("method"), values["name"])))
 
 
-@LOG.setting(Line(r"initializing slots , n_slots = (?P<slots>INT)", keywords=("n_slots",)))
+@LOG.setting(SLOTS)
 def _slots(values: Values, notes: Notes) -> None:
     notes.settings["parallel"] = values["slots"]
 
