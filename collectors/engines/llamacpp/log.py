@@ -40,7 +40,7 @@ BUILD = Line(
 TIMINGS = map(key, ("prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted"))
 DECODED = Line(r"decoded INT tokens in (?P<seconds>NUM) seconds", keywords=(" tokens in ",))
 SLOTS = Line(  # where line breaks are lost, the next line's uptime follows at once
-    r"initializing slots , n_slots = (?P<slots>INT)(?=\d\.\d\d\.\d{3}|(?![\d.]))",
+    r"initializing slots , n_slots = (?P<slots>INT)(?:\d\.\d\d\.\d{3}|(?![\d.]))",
     keywords=("n_slots",),
 )
 COMMAND = Line(
