@@ -87,7 +87,7 @@ def test_bad_arguments_are_named(recorded):
     enough, few = recorded([Step()] * 30).path, recorded([Step()] * 3).path
     cli.assert_user_error(cli.run("compare", enough, few), "B has 3 timed decode steps")
     cli.assert_user_error(cli.run("compare", "-", "-"), "only one")
-    cli.assert_user_error(cli.run("report", few, "--json", "--markdown"), "not both")
+    cli.assert_user_error(cli.run("report", few, "--json", "--markdown"), "only one of")
 
 
 def test_markdown_is_short_and_marks_what_is_not_measured(recorded):

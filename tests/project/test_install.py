@@ -41,6 +41,12 @@ def test_the_wheel_has_every_module(wheel):
         assert {Path(name) for name in archive.namelist() if name.endswith(".py")} == modules
 
 
+def test_the_wheel_has_the_templates_of_the_html_report(wheel):
+    templates = {str(f.relative_to(ROOT)) for f in ROOT.glob("specprof/reports/html/templates/*")}
+    with zipfile.ZipFile(wheel) as archive:
+        assert set() < templates <= set(archive.namelist())
+
+
 def test_the_wheel_has_the_tap_and_without_a_compiler_is_built_all_the_same(
     installed_from_wheel, tmp_path, monkeypatch
 ):

@@ -38,6 +38,7 @@ from tests.support import in_process
 from tests.support.dashboard import write_log, write_slow_link
 from tests.support.figures import FACTOR, leaves, nudged
 from tests.support.gpu_recordings import SETTINGS, GpuStep, in_windows, write_gpu_recording
+from tests.support.pages import page_as_text
 from tests.support.paths import FIXTURES
 from tests.support.recordings import PLAIN, Step, with_late_results, write_recording
 from tests.support.shared_data import needs_shared_data
@@ -314,6 +315,7 @@ def faults(data):
         *faults_of_json(json_report.as_json, data.report),
         *faults_of_text(as_text, data.report),
         *faults_of_text(as_markdown, data.report),
+        *faults_of_text(page_as_text, data.report),
         *unmarked_metrics(data.report),
         *faults_of_text(screens, data, is_marked_on_screen),
     ]
@@ -450,7 +452,7 @@ def test_a_mark_that_the_analysis_drops_is_found(monkeypatch):
 def test_a_mark_that_a_view_drops_is_found(path, monkeypatch):
     report = analyse(specprof.load(write_log(path)))
     monkeypatch.setattr(headline, "_rate", lambda report: f"{report.budget.tokens_per_s.value:.1f}")
-    assert len(faults(dashboard_data(report))) == 2  # in the text and in Markdown
+    assert len(faults(dashboard_data(report))) == 3  # in the text, in Markdown and in HTML
     monkeypatch.setattr(figures.Notation, "estimate", "{}")
     report = replace(report)  # whose sentences are not yet written
     assert list(faults_of_text(screens, dashboard_data(report), is_marked_on_screen))

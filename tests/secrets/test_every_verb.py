@@ -123,7 +123,9 @@ def meet_demo(planted):
 def meet_report(planted):
     metrics = (logs.PASTES / "vllm_ngram.prom").read_text().replace('"target"', f'"{URL}"')
     planted.run("report", vllm_log(planted), planted.file("a.prom", metrics), "--json", shows=MODEL)
-    planted.run("report", old_recording(planted), "--markdown", shows="~/plain.log")
+    recording = old_recording(planted)
+    for view in ("--markdown", "--html"):
+        planted.run("report", recording, view, shows="~/plain.log")
 
 
 def meet_view(planted):

@@ -15,21 +15,12 @@ from specprof.explain.figures import NOT_MEASURED, SIGNS, ms_style, shown
 from specprof.explain.reasons import explained
 from specprof.model.figure import Absent, Figure
 from specprof.model.reasons import Reason
+from specprof.reports.colours import ACCEPTED_COLOUR as ACCEPTED_COLOUR
+from specprof.reports.colours import COLOURS as COLOURS
 from specprof.tui.drawing.area import Lines, paragraphs, wrapped
 
 ESTIMATE_STYLE, ABSENT_STYLE = "italic", "dim italic"
 CAPTION_STYLES = {"plain": "", "important": "bold", "absent": ABSENT_STYLE}
-# From Okabe and Ito's palette, which stays distinct for colour-blind readers.
-COLOURS = {
-    "draft": "#009E73",
-    "verify": "#0072B2",
-    "transfer": "#D55E00",
-    "rank_wait": "#E69F00",
-    "sample": "#CC79A7",
-    "host": "#999999",
-    UNMEASURED: "#666666",
-}
-ACCEPTED_COLOUR = "#56B4E9"
 CAUSE_COLOURS = {
     "interconnect": COLOURS["transfer"],
     "rank-skew": COLOURS["rank_wait"],

@@ -85,5 +85,13 @@ def history_of(report: Report) -> History:
     )
 
 
+def timed_tokens_per_step(report: Report) -> Slices:
+    """Over the timed steps alone, in which a warm-up is found."""
+    steps = report.seen.timed.steps
+    requests = floats(steps["request_steps"])
+    tokens = requests + floats(steps["accepted"])
+    return Slices.of(report.acceptance.tokens_per_step, tokens, requests, FEWEST_STEPS_A_SLICE)
+
+
 def _starts(rows: int, slices: int) -> np.ndarray:
     return np.arange(slices) * rows // slices
