@@ -70,6 +70,7 @@ SENTENCES = {
         "the same traffic with speculation off"
     ),
     Why.NO_PLAIN_AT_THIS_LOAD: "too few plain steps were seen at this load",
+    Why.FEW_STEPS_AT_THIS_LOAD: "a load with under {0} steps gets none",
     Why.GIVEN_OF_ONE_LOAD: "one given tok/s cannot stand for several loads; add --baseline",
     Why.GIVEN_AT_UNKNOWN_BATCH: (
         "requests waited here, so the given tok/s may be of a larger batch; add --baseline"

@@ -57,6 +57,7 @@ class Why(Enum):
     ALL_HOLD_PREFILL = auto()
     BASELINE_AT_OTHER_LOADS = auto()
     NO_PLAIN_AT_THIS_LOAD = auto()
+    FEW_STEPS_AT_THIS_LOAD = auto()
     GIVEN_OF_ONE_LOAD = auto()
     GIVEN_AT_UNKNOWN_BATCH = auto()
     PLAIN_RAN_MORE = auto()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 import math
 import os
@@ -44,7 +43,9 @@ class NotebookReport:
         return as_text(self._report)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        from specprof.reports.html import as_notebook_html
+
+        return as_notebook_html(self._report)
 
 
 def load_source(source: object) -> Recording:

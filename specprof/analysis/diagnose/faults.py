@@ -43,7 +43,7 @@ def find_faults(m: Measurements) -> list[Fault]:
         Fault.CPU_CONTENTION: m.starved_share > 0,
         Fault.CAPACITY: isinstance(m.baseline, Baseline) and m.baseline.capacity is not None,
         Fault.COLD_CACHE: warm_up_gain(m) >= WORTHWHILE_GAIN,
-        Fault.UNEVEN_REPLICAS: False,
+        Fault.UNEVEN_REPLICAS: m.ranks.uneven is not None,
         Fault.LOSES_AT_LOAD: is_slow_at_some_load and any(load.pays for load in m.by_load),
     }
     broken = _why_not_working(m)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.ranks import replica_of
+from specprof.analysis.measure.replicas import replica_of
 from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.diagnose.limit import WhyUnknown
-from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.report import Report
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import as_sentence
@@ -17,7 +16,7 @@ UNTIL_THEN = "Until then, turn speculation off."
 
 def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: str) -> str:
     """`excuse` names the finding, if any, that explains a poor proposer."""
-    verdict, baseline = report.verdict, report.baseline
+    verdict = report.verdict
     actions = {each.cause: each.action or each.advice for each in reversed(findings)}
     is_losing = verdict.pays is False and Fault.LOSES_AT_LOAD not in verdict.faults
     if verdict.leading_fault:
@@ -26,7 +25,7 @@ def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: 
         return f"{action} {UNTIL_THEN}" if is_losing and not is_cure_quick else action
     if Fault.LOSES_AT_LOAD in verdict.faults:
         return actions[Fault.LOSES_AT_LOAD.value]
-    if isinstance(baseline, Baseline) and baseline.has_drifted and verdict.pays is None:
+    if "drifted-baseline" in actions and verdict.pays is None:
         return actions["drifted-baseline"]
     if verdict.priced.leaders:
         action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
