@@ -34,10 +34,7 @@ SENTENCES = {
     Why.NEEDS_DRAFTS_OR_STEPS: "it needs the number of drafts or of steps",
     Why.NEEDS_DRAFT_DEPTH: "it needs the accept length and the draft length",
     Why.NEEDS_BASELINE: "add --baseline-tps N, or --baseline RECORDING made with speculation off",
-    Why.UNFAIR_WINDOWS: (
-        "the windows that could be timed give about {0:.1f} tokens a step, and all of them about "
-        "{1:.1f}; keep the load steady for longer, or use `specprof attach --pid`"
-    ),
+    Why.NO_FAIR_WINDOWS: "the windows that could be timed are no fair sample of the tokens",
     Why.NEEDS_BASELINE_LOG: (
         "add --baseline-tps N, or --baseline LOG from a run with speculation off"
     ),
@@ -181,6 +178,7 @@ SENTENCES = {
     Why.BOTH: "{0} and {1}",
     Why.TOKENS_PER_STEP: "tokens per step; it is higher if some steps had no draft",
     Why.RUNNING_REQUESTS: "the requests that were running in each window",
+    Why.UNFAIR_WINDOWS: "the windows that could be timed, whose steps give {0:.0%} of the usual tokens",
     Why.HOLDS_PREFILL: "windows that also hold prefill, so a step may be shorter",
     Why.ALSO_HOLDS_PREFILL: "{0}, in windows that also hold prefill, so a step may be shorter",
     Why.LATE_RESULTS: "results that were taken late, so that steps overlap",

@@ -11,7 +11,7 @@ from pathlib import Path
 from specprof import files
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
-from specprof.analysis.predict.forecast import FEWEST_STEPS
+from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData, dashboard_data
 from specprof.model.time_range import NS_PER_S

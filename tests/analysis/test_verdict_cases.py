@@ -58,7 +58,7 @@ def test_a_wide_interval_decides_nothing_and_says_how_long_to_record():
     assert (report["verdict"]["pays"], report["verdict"]["limit"]) == (None, "unknown")
     assert causes(report) == ["too-little-data"]
     assert "To tell, record about 20 times as long (17 min)." in report["text"]
-    assert case("starved_ngram.specprof")["verdict"]["limit"] == "unknown"
+    assert "CPU core was not measured" in case("starved_ngram.specprof")["verdict"]["summary"]
 
 
 def test_short_outputs_are_no_cold_cache_and_the_loads_are_shown():

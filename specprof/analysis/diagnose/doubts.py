@@ -33,7 +33,7 @@ def find_doubts(m: Measurements) -> list[Doubt]:
         return []
     if steps_with_tokens(m.budget) < FEWEST_STEPS:
         return [Doubt.FEW_STEPS] if m.seen.source.has_single_steps or m.budget.steps else []
-    ends, breakdown = _rate_interval(m), unless_absent(m.breakdown)
+    ends, breakdown = _at_steady_load(m.budget.tokens_per_s, m), unless_absent(m.breakdown)
     has_few_requests = breakdown is not None and breakdown.requests < FEWEST_REQUESTS
     is_found = {
         Doubt.FEW_REQUESTS: m.acceptance.drafts.value and has_few_requests,
@@ -45,9 +45,12 @@ def find_doubts(m: Measurements) -> list[Doubt]:
 
 
 def is_erratic(m: Measurements) -> bool:
-    """The server's speed is not known within a factor of two, so neither are the parts' shares."""
+    """The step time or the speed-up is not known within a factor of two."""
     speedup = _undecided_speedup(m)
-    intervals = (_rate_interval(m), None if speedup is None else speedup.interval)
+    intervals = (
+        _at_steady_load(m.budget.step_ms, m),
+        None if speedup is None else speedup.interval,
+    )
     return any(ends and ends[1] > ERRATIC_RATIO * ends[0] for ends in intervals)
 
 
@@ -72,11 +75,11 @@ def times_longer(ratio: Figure) -> int:
     return int(math.ceil(times / unit) * unit)
 
 
-def _rate_interval(m: Measurements) -> Interval | None:
-    """tok/s follows a changing load however long the recording is, so only a steady one has any."""
+def _at_steady_load(figure: Figure, m: Measurements) -> Interval | None:
+    """Its interval, unless that comes from a changing load or a warm-up, which are no noise."""
     batches = m.timed.steps["batch"]
     is_steady = len(batches) > 1 and batches.std() < STEADY_BATCH * batches.mean()
-    return m.budget.tokens_per_s.interval if is_steady and not m.warm_up else None
+    return figure.interval if is_steady and not m.warm_up else None
 
 
 def _undecided_speedup(m: Measurements) -> Known | None:

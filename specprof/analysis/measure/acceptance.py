@@ -50,6 +50,8 @@ def measure_acceptance(seen: Observations) -> Acceptance:
     accepted, drafted = (seen.figure(name, totals[name]) for name in ("accepted", "drafted"))
     rate = (accepted.value or 0) / drafted.value if drafted.value else None
     coverage = _pooled(counts, "real_drafts", "request_steps")
+    if coverage == 0 and totals["accepted"]:  # only the windows without a draft counted theirs
+        coverage = None
     shares = [seen.known("accepted_by_position", share) for share in counts.by_position or ()]
     return Acceptance(
         speculating=counts.speculating,

@@ -19,6 +19,7 @@ from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
 from specprof.analysis.observe.timed import NS_PER_MS
+from specprof.analysis.resampling import FEWEST_GROUPS
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
@@ -104,11 +105,11 @@ def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Basel
         return seen.lacking("tokens_per_s", budget.step_ms)
     if origin := origin_of_times(seen):
         speedup, break_even = (replace(f, estimated_from=origin) for f in (speedup, break_even))
-    if speedup.interval is None and speedup.value:
+    if seen.timed.blocks.count < FEWEST_GROUPS and speedup.value:
         steps = seen.timed.steps
         rates = (steps["delivered"] / steps["step_ns"]).astype(float)
         low, high = range_of_few(rates / (steps["delivered"].sum() / steps["step_ns"].sum()))
-        speedup = speedup.within((speedup.value * low, speedup.value * high))
+        speedup = seen.timed.fairly(speedup.within((speedup.value * low, speedup.value * high)))
     speedup = allowing_for_drift(speedup, break_even.value)
     if queued_steps(seen.timed.steps).empty or break_even.value < DRIFTED_BELOW:
         alone_ms = plain_ms.value if seen.facts.ranks == 1 else None

@@ -142,7 +142,8 @@ def _tokens_per_s(seen: Observations, step_ms: Sampled, replicas: float) -> Know
     steps, blocks = seen.timed.steps, seen.timed.blocks
     rate = float(steps["delivered"].sum()) / float(steps["step_ns"].sum()) * 1e9 * replicas
     draws = 1000 * blocks.mean(steps["step"], steps["delivered"]) / step_ms * replicas
-    return seen.known("tokens_per_s", rate).within(blocks.interval(draws) if rate else None)
+    known = seen.known("tokens_per_s", rate).within(blocks.interval(draws) if rate else None)
+    return seen.timed.fairly(known)
 
 
 def _phases_ms(seen: Observations, ms: Mapping[str, float], step_ms: Figure) -> dict[str, Figure]:

@@ -85,7 +85,9 @@ def _at_load(seen: Observations, timed: TimedSteps, speedup: Figure) -> AtLoad:
         batch=seen.known("batch", batch),
         time_share=seen.known("step_ms", step_ns / all_ns),
         step_ms=step_ms,
-        tokens_per_step=seen.figure("tokens_per_step", tokens, rate),
+        tokens_per_step=seen.figure("tokens_per_step", tokens, rate)
+        if timed.unfairness == 1
+        else Absent(Why.NO_FAIR_WINDOWS()),
         tokens_per_s=rate,
         token_ms=1000 * batch / rate if rate.value else Absent(Why.NO_COUNTS()),
         speedup=speedup,

@@ -64,6 +64,7 @@ class LikePlain:
         figure = derived(tokens / break_even.value, -break_even, rate)
         own = _Noise.of_speedup(timed, steps, like["ns"])
         figure = figure.within(own.interval(figure.value, self._plain_noise(like["batch"])))
+        figure = timed.fairly(figure)
         return Speedup(
             _allowing_for_waits(allowing_for_drift(figure, break_even.value), self.unlike_waits),
             break_even,

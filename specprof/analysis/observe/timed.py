@@ -60,6 +60,7 @@ class TimedSteps:
     most_blocks: int = MOST_GROUPS
     pauses_s: Sequence[float] = ()  # steps that were left out
     holds_prefill: bool = False  # in the steps' times
+    unfairness: float = 1.0  # the tokens a step in all windows, over those in the timed ones
     collectives_origin: Reason | None = None  # where the sums are not all these steps' own
     is_profiled: bool = False  # the sums come from traced kernels
     has_rank_wait: bool = True
@@ -96,6 +97,13 @@ class TimedSteps:
             most_blocks=most_blocks,
             at_other_growths=list,
         )
+
+    def fairly(self, rate: Known) -> Known:
+        """With an interval that also holds what the windows that were not timed may add."""
+        if self.unfairness == 1:
+            return rate
+        low, high = rate.interval or (rate.value, rate.value)
+        return rate.within((low * min(self.unfairness, 1), high * max(self.unfairness, 1)))
 
     def mean_ms(self, rows: pd.DataFrame, values_ns: pd.Series | np.ndarray) -> Sampled:
         """For a decode step, from any rows that have a `step`."""

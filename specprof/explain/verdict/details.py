@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from specprof.analysis.diagnose.limit import NOTICEABLE_GAIN, PHASE_OF, WhyUnknown
 from specprof.analysis.diagnose.verdict import HEALTHY, UNKNOWN
+from specprof.analysis.predict.what_if import MISTAKEN_FOR_STARVING
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
 from specprof.explain.figures import in_prose
@@ -63,6 +64,9 @@ def _not_judged(report: Report) -> Iterator[str]:
         # The tracing that measures the collectives measures the idle time too.
         if not priced.leaves_out_collectives or seen.to_measure_parts is None:
             yield as_sentence(seen.to_measure_idle)
+    may_be_starved = isinstance(report.cpu, Absent) and report.facts.device == "cpu"
+    if may_be_starved and verdict.limit in MISTAKEN_FOR_STARVING:
+        yield "The wait for a CPU core was not measured, and can look like this."
     is_unpriced = report.acceptance.speculating and "verify-cost" not in report.ranked
     if is_unpriced and verdict.limit == HEALTHY:
         yield "The cost of verifying was not judged."

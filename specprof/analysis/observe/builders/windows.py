@@ -54,14 +54,13 @@ def observe_windows(
     counts, chosen = _counts(recording, source, windows), _timed_windows(windows, with_prefill)
     means_ns = {name: float(windows[f"{name}_ns"].mean()) for name in PHASES}
     printed_ns = {name: ns for name, ns in means_ns.items() if ns >= 0}
-    if unfair := _why_unfair(chosen, windows):  # their times too, as drafts make steps longer
-        chosen = chosen.iloc[:0]
     steps = _mean_steps(chosen, shares_steps=counts.speculating and facts.traits.counts_by_request)
     timed = _timed_steps(recording, chosen, steps, printed_ns)
+    timed = replace(timed, unfairness=_unfairness(chosen, windows))
     if facts.burst:  # or else any traced steps are another run's
         timed = with_traced_kernels(recording, timed, are_among=False)
     timed = with_estimator(timed, estimator)
-    absent = _why_absent(facts, counts, timed) | ({"step_ms": unfair} if unfair else {})
+    absent = _why_absent(facts, counts, timed)
     is_from_burst = timed.is_profiled and timed.collectives_origin
     running = windows["running"][windows["running"] > 0]
     return Observations(
@@ -117,6 +116,8 @@ def _estimated(
     if timed.holds_prefill:
         also = estimated.get("step_ms")
         estimated["step_ms"] = Why.ALSO_HOLDS_PREFILL(also) if also else Why.HOLDS_PREFILL()
+    if timed.unfairness != 1:
+        estimated["tokens_per_s"] = Why.UNFAIR_WINDOWS(1 / timed.unfairness)
     for name in ("step_ms", "delivered", "tokens_per_step"):
         if name in estimated:
             estimated.setdefault("tokens_per_s", estimated[name])
@@ -231,21 +232,21 @@ def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataF
     if with_prefill is None:
         with_prefill = bool(steps[is_pure].sum() < LEAST_PURE_SHARE * steps.sum())
         # A lookup drafts most just after a prompt, in the very windows that hold prefill.
-        with_prefill |= bool(_why_unfair(pure, windows)) and not _why_unfair(every, windows)
+        with_prefill |= _unfairness(pure, windows) != 1 and _unfairness(every, windows) == 1
     return every if with_prefill else pure
 
 
-def _why_unfair(timed: pd.DataFrame, windows: pd.DataFrame) -> Reason | None:
-    """None where the timed windows can stand for all that were counted."""
+def _unfairness(timed: pd.DataFrame, windows: pd.DataFrame) -> float:
+    """1 where the timed windows can stand for all that were counted."""
     counted = windows[(windows["is_total"] != 1) | windows.index.isin(timed.index)]
     counted = counted[counted["tokens_per_step"].notna() & (counted["weight"] > 0)]
     if timed.empty:
-        return None
+        return 1.0
     own, whole = (
         float(np.average(each["tokens_per_step"], weights=each["weight"]))
         for each in (timed, counted)
     )
-    return Why.UNFAIR_WINDOWS(own, whole) if abs(own - whole) > FAIR_WITHIN * whole else None
+    return whole / own if abs(own - whole) > FAIR_WITHIN * whole else 1.0
 
 
 def _without_outliers(rows: pd.DataFrame) -> pd.DataFrame:
