@@ -14,7 +14,13 @@ from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Reason, Why
 
-LABELS = {"step_ms": "step time", "tokens_per_s": "tok/s", "break_even": "break-even"}
+LABELS = {
+    "step_ms": "step time",
+    "tokens_per_s": "tok/s",
+    "break_even": "break-even",
+    "speedup": "speed-up",
+    "by_load[].speedup": "speed-up at some loads",
+}
 
 
 def gaps(report: Report) -> dict[str, Reason]:
@@ -31,6 +37,11 @@ def gaps(report: Report) -> dict[str, Reason]:
     if unused := report.seen.timed.why_link_is_unused:
         found["transfer_estimate"] = unused
     found |= _reasons({"drafters": report.drafters, "speedup": report.speedup})
+    if isinstance(report.speedup, Known):
+        found |= _reasons({"break_even": report.break_even})
+    if any(isinstance(load.speedup, Known) for load in report.by_load):
+        lacking = (load.speedup for load in report.by_load if isinstance(load.speedup, Absent))
+        found |= _reasons({"by_load[].speedup": next(lacking, None)})
     # The prices say once that speculation is off.
     found = {key: why for key, why in found.items() if why.code is not Why.SPECULATION_IS_OFF}
     prices = {f"what_if.{cause}": price for cause, price in report.what_if.items()}
@@ -65,7 +76,8 @@ def by_reason(reasons: Mapping[str, Reason], lead: str = "") -> list[str]:
     names_by_text = defaultdict(list)
     for key, reason in reasons.items():
         name = key.rpartition(".")[2] + (" gain" if key.startswith("what_if.") else "")
-        names_by_text[explained(reason)].append(LABELS.get(name, name.replace("_", " ")))
+        label = LABELS.get(key) or LABELS.get(name, name.replace("_", " "))
+        names_by_text[explained(reason)].append(label)
     return [f"{', '.join(names)}: {lead}{text}" for text, names in names_by_text.items()]
 
 

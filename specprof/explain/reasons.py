@@ -66,8 +66,7 @@ SENTENCES = {
         f"{UNFIT}: it has too few plain steps at these batch sizes and context lengths; record "
         "the same traffic with speculation off"
     ),
-    Why.NO_PLAIN_AT_THIS_LOAD: "too few plain steps were seen at this load",
-    Why.FEW_STEPS_AT_THIS_LOAD: "a load with under {0} steps gets none",
+    Why.FEW_STEPS_AT_THIS_LOAD: "too few steps were seen there, with speculation or without",
     Why.GIVEN_OF_ONE_LOAD: "one given tok/s cannot stand for several loads; add --baseline",
     Why.GIVEN_AT_UNKNOWN_BATCH: (
         "requests waited here, so the given tok/s may be of a larger batch; add --baseline"
@@ -178,7 +177,9 @@ SENTENCES = {
     Why.BOTH: "{0} and {1}",
     Why.TOKENS_PER_STEP: "tokens per step; it is higher if some steps had no draft",
     Why.RUNNING_REQUESTS: "the requests that were running in each window",
-    Why.UNFAIR_WINDOWS: "the windows that could be timed, whose steps give {0:.0%} of the usual tokens",
+    Why.UNFAIR_WINDOWS: (
+        "the windows that could be timed, whose steps give {0:.0%} of the usual tokens"
+    ),
     Why.HOLDS_PREFILL: "windows that also hold prefill, so a step may be shorter",
     Why.ALSO_HOLDS_PREFILL: "{0}, in windows that also hold prefill, so a step may be shorter",
     Why.LATE_RESULTS: "results that were taken late, so that steps overlap",

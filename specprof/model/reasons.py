@@ -56,7 +56,6 @@ class Why(Enum):
     BASELINE_IS_UNTIMED = auto()
     ALL_HOLD_PREFILL = auto()
     BASELINE_AT_OTHER_LOADS = auto()
-    NO_PLAIN_AT_THIS_LOAD = auto()
     FEW_STEPS_AT_THIS_LOAD = auto()
     GIVEN_OF_ONE_LOAD = auto()
     GIVEN_AT_UNKNOWN_BATCH = auto()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.measure.loads import AtLoad
@@ -23,7 +24,7 @@ from specprof.reports.document import (
     TableRow,
     joined,
 )
-from specprof.reports.sections import budget, loads
+from specprof.reports.sections import budget, headline, loads
 
 ROWS, COLUMNS = 30, 80
 MOST_LOADS, NAMED_FINDINGS = 5, 3
@@ -39,16 +40,18 @@ def first_screen(report: Report, whole: Document) -> Document:
 
 
 def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
+    """The notes give way first, then the counts, some loads, the figures and the other loads."""
     opening = [whole["verdict"], _budget(report, whole["budget"]), _gains(whole["what_ifs"])]
     figures, rest = Section(whole["headline"].title, [_figures(report)]), _where_the_rest_is(report)
-    most = min(len(report.by_load), MOST_LOADS)
-    for count in range(most, 1, -1):
-        by_load = loads.table_of(_main_loads(report, count), _title(report, count))
-        yield [*opening, figures, by_load, whole["notes"], rest]
-        yield [*opening, figures, by_load, rest]
-    if most > 1:
-        yield [*opening, by_load, rest]
-    yield [*opening, figures, whole["notes"], rest]
+    with_counts = replace(figures, blocks=[*figures.blocks, _counts(report)])
+    by_load = [
+        loads.table_of(_main_loads(report, count), _title(report, count))
+        for count in range(min(len(report.by_load), MOST_LOADS), 1, -1)
+    ]
+    yield [*opening, with_counts, *by_load[:1], whole["notes"], rest]
+    yield [*opening, with_counts, *by_load[:1], rest]
+    yield from ([*opening, figures, each, rest] for each in by_load)
+    yield from ([*opening, each, rest] for each in by_load[-1:])
     yield [*opening, figures, rest]
     yield [*opening, rest]
 
@@ -86,14 +89,15 @@ def _figures(report: Report) -> Table:
     )
     speed = [
         Shown(rate, ".1f", " tok/s", BRIEF, note=batch),
-        Shown(counts.tokens_per_step, ".2f", " tokens a step", BRIEF),
-        Shown(report.prefill_share, ".0%", " of time in prefill", BRIEF),
+        Shown(counts.tokens_per_step, ".2f", " tokens per step", BRIEF),
     ]
     if isinstance(counts.tokens_per_step, Absent):
         speed[1] = Shown(counts.accept_length, ".2f", " accept length", BRIEF)
     if isinstance(speed[1].figure, Absent):
         speed[1] = Shown(counts.accept_rate, ".0%", " of drafted tokens accepted", BRIEF)
     known: list[Cell] = [each for each in speed if isinstance(each.figure, Known)]
+    if isinstance(report.prefill_share, Known):
+        known.append(["prefill ", Shown(report.prefill_share, ".0%", " of time", BRIEF)])
     rows: list[TableRow] = [("speed", joined("; ", known))] if known else []
     named = {"step": report.latency.step, "token gap": report.latency.inter_token}
     times: list[Cell] = [
@@ -102,6 +106,19 @@ def _figures(report: Report) -> Table:
         if not isinstance(each, Absent)
     ]
     rows += [("p50/p99", joined("; ", times))] if times else []
+    return Table(rows, FIGURE_COLUMNS)
+
+
+def _counts(report: Report) -> Table:
+    counts, rows = report.acceptance, list[TableRow]()
+    if counts.speculating and isinstance(counts.accepted, Known):
+        rows.append(("accepted", headline.accepted(counts)))
+    if isinstance(counts.accept_length, Known) and isinstance(counts.tokens_per_step, Known):
+        drafts: list[Cell] = ["accept length ", Shown(counts.accept_length, ".2f", notation=BRIEF)]
+        if isinstance(counts.coverage, Known):
+            style = headline.coverage_style(counts)
+            drafts += ["; a draft in ", Shown(counts.coverage, style, " of steps", BRIEF)]
+        rows.append(("drafts", drafts))
     return Table(rows, FIGURE_COLUMNS)
 
 

@@ -65,7 +65,7 @@ def test_short_outputs_are_no_cold_cache_and_the_loads_are_shown():
     report = case("three_loads_k4.specprof")
     assert "short-outputs" in causes(report)
     assert "cold" not in report["text"]
-    for phrase in ("The outputs were short", "By load", "21% of time in prefill"):
+    for phrase in ("The outputs were short", "By load", "prefill 21% of time"):
         assert phrase in report["text"]
     assert {1, 4, 12} <= {round(load["batch"]) for load in report["by_load"]}
 

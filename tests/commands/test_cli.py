@@ -80,7 +80,7 @@ def test_no_file_is_overwritten_unasked_or_by_an_attach_that_fails(recorded):
         (["view", "run.specprof"], "needs a terminal"),
         (["report", "run.specprof", "--good", "speed=1"], "link-latency-us"),
         (["report", "run.specprof", "--good", "host-share=1"], "below 1"),
-        (["report", "run.specprof", "--baseline", "run.specprof"], "does not fit"),
+        (["report", "run.specprof", "--baseline", "missing.log"], "does not exist"),
         (["export", "run.specprof", "-o", "no/such/trace.json"], "does not exist"),
     ],
 )

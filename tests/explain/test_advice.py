@@ -67,8 +67,15 @@ SITUATIONS = [
         running_batch=48,
         wanted_batch=256,
         late_ranks=(1,),
+        allowed_cores=1,
     ),
-    Situation(shorter_length=1, losing_batches=(16, 128), running_batch=2, wanted_batch=16),
+    Situation(
+        shorter_length=1,
+        losing_batches=(16, 128),
+        running_batch=2,
+        wanted_batch=16,
+        allowed_cores=8,
+    ),
     Situation(
         shorter_loses=True,
         has_full_graphs=True,
@@ -77,6 +84,7 @@ SITUATIONS = [
         running_batch=2,
         wanted_batch=16,
         late_ranks=(4, 5, 6, 7),
+        throttling_cores=1.5,
     ),
 ]
 VERBS = (

@@ -308,7 +308,7 @@ def test_windows_become_counters_with_estimates_marked(path):
     events = events_of(write_windows(path, windows, runs=runs))
     assert [event["args"]["name"] for event in events if event["ph"] == "M"] == ["first", "run 2"]
     first, second = (counters(e for e in events if e["pid"] == pid) for pid in (0, 1))
-    assert first["tok/s in the window"] == [(0, 150)]
+    assert first["tok/s in the window"] == [(0, 150), (2e6, 150)]
     assert first["tokens per step in the window"] == [(0, 1.5), (2e6, 1.5)]
     assert second == {
         "tok/s (estimate)": [(0, 200)],

@@ -19,10 +19,11 @@ from specprof.analysis.link.latency import link_estimator
 from specprof.analysis.measure import budget
 from specprof.analysis.report import Report, analyse
 from specprof.analysis.series.dashboard_data import dashboard_data
-from specprof.explain import caveats, figures, verdict
-from specprof.explain.explanation import Explanation, explain
+from specprof.explain import caveats, figures
+from specprof.explain.explanation import Answer, Explanation, explain
 from specprof.explain.findings import kv_pressure
 from specprof.explain.reasons import explained
+from specprof.explain.verdict import details
 from specprof.model.figure import Absent, measured
 from specprof.model.link import LinkTable
 from specprof.records import ALL_PARTS, GraphMode, Part
@@ -41,6 +42,7 @@ from tests.support.gpu_recordings import SETTINGS, GpuStep, in_windows, write_gp
 from tests.support.pages import page_as_text
 from tests.support.paths import FIXTURES
 from tests.support.recordings import PLAIN, Step, with_late_results, write_recording
+from tests.support.reports import full_text
 from tests.support.shared_data import needs_shared_data
 from tests.support.traces import ARGMAX, FUSED, GEMM, NCCL, Model
 
@@ -57,6 +59,7 @@ NOT_A_FIGURE = re.compile(
     |label|burst\.asked_steps|by_rank\[\]\.node|kernels\.(latest_steps|longest_calls\[\]\.step)
     # Words, and other figures' marks.
     |(.*\.)?(ended|problem|status|to_narrow|\w+_estimated_from|estimated_parts)
+    |(verdict|by_load\[\])\.pays|by_replica\[\]\.(steps|windows)
     |\w+_is_\w+|intervals\..*|.*interval
     """,
     re.VERBOSE,
@@ -137,7 +140,7 @@ COMMANDS = [
 
 @pytest.fixture(autouse=True)
 def unwrapped(monkeypatch):
-    monkeypatch.setattr(text, "WIDTH", 10_000)
+    monkeypatch.setattr(text, "terminal_width", lambda: 10_000)
 
 
 def screens(data):
@@ -155,12 +158,18 @@ def screens(data):
 
 def explanation_of(result):
     report = getattr(result, "report", result)
-    return explain(report) if isinstance(report, Report) else Explanation("", "", [], [], {}, [])
+    return (
+        explain(report)
+        if isinstance(report, Report)
+        else Explanation(Answer("", "", ""), "", [], [], {}, [])
+    )
 
 
 def assumptions(result):
-    """They are no measurements, and need no mark."""
-    return " ".join(each.assumption for each in explanation_of(result).what_if.values())
+    """They are no measurements, and need no mark. Nor do the values that advice suggests."""
+    words = explanation_of(result)
+    suggested = [each.advice for each in words.findings if "estimated" not in each.advice]
+    return " ".join([*(each.assumption for each in words.what_if.values()), *suggested])
 
 
 def prose(result):
@@ -171,7 +180,8 @@ def prose(result):
 
 
 def wordings(result):
-    return {NUMBER.sub("#", sentence) for sentence in prose(result)}
+    sentences = (each for each in prose(result) if not each.startswith("To tell, "))
+    return {NUMBER.sub("#", sentence) for sentence in sentences}
 
 
 def nudges(result, is_chosen):
@@ -200,7 +210,18 @@ def is_marked_in_sentence(sentence, before):
     """An "estimated" covers the number that follows it, and "by estimate" its clause."""
     clause = sentence.split(";")[before.count(";")]
     is_next = re.search(r"estimated ([\d.]+ tokens in )?$", before)
-    return is_next or "by estimate" in clause or re.search(COVERS_ALL, sentence)
+    is_its_interval = "estimated" in before and re.search(
+        r"(likely|could be) ([\d.x]+ to )?$", before
+    )
+    # A batch names a load, and the length of a further recording is said to be rough.
+    is_rough = re.search(r"batch of $|batches of (\d+ to )?$|^To tell, .*about ", before)
+    return (
+        is_next
+        or is_its_interval
+        or is_rough
+        or "by estimate" in clause
+        or re.search(COVERS_ALL, sentence)
+    )
 
 
 def is_marked_in_text(sentence, before, heading):
@@ -208,9 +229,13 @@ def is_marked_in_text(sentence, before, heading):
     return is_in_heading or "~" in sentence or is_marked_in_sentence(sentence, before)
 
 
+def is_marked_on_first_screen(sentence, before, heading):
+    return "Estimated gain" in heading or is_marked_in_text(sentence, before, heading)
+
+
 def is_marked_on_screen(line, before, heading):
-    # A gain's mark covers the rate that it leads to. A chart's is in its title, or its legend.
-    is_covered = re.search(r"(~|~[\d.]+x, to )$", before)
+    # A chart's mark is in its title, or its legend.
+    is_covered = re.search(r"~([\d.]+x \[([\d.]+, )?)?$", before)
     is_axis = "┤╌" in line or ("┤" in line and "~" in heading)
     is_in_heading = re.search(COVERS_ALL, heading)
     return is_covered or is_axis or is_in_heading or is_marked_in_sentence(line, before)
@@ -219,7 +244,7 @@ def is_marked_on_screen(line, before, heading):
 def is_marked_as_bound(sentence, before, heading):
     if re.search(r"\d {2}|\| |≤|≥|┤|\dx", sentence):  # a row, or a gain with its rate
         return re.search("at most|at least|≤|≥|┤", sentence)
-    return re.search("at (most|least) (an estimated )?$", before)
+    return re.search("at (most|least) (an estimated |~)?$", before)
 
 
 def unmarked(kind, is_marked, before, after):
@@ -313,8 +338,9 @@ def faults_of_json(view, result):
 def faults(data):
     return [
         *faults_of_json(json_report.as_json, data.report),
-        *faults_of_text(as_text, data.report),
+        *faults_of_text(full_text, data.report),
         *faults_of_text(as_markdown, data.report),
+        *unmarked_in_text(as_text, data.report, as_text(data.report), is_marked_on_first_screen),
         *faults_of_text(page_as_text, data.report),
         *unmarked_metrics(data.report),
         *faults_of_text(screens, data, is_marked_on_screen),
@@ -463,13 +489,13 @@ def test_a_mark_that_a_view_drops_is_found(path, monkeypatch):
 def test_a_mark_that_a_sentence_drops_is_found_beside_one_that_it_keeps(path, monkeypatch):
     def sentence(report):
         kept, dropped = report.break_even, report.acceptance.tokens_per_step
-        return f"It needs {figures.in_prose(kept)} tokens, and gets {dropped.value:.3f}."
+        yield f"It needs {figures.in_prose(kept)} tokens, and gets {dropped.value:.3f}."
 
-    monkeypatch.setattr(verdict, "_break_even", sentence)
+    monkeypatch.setattr(details, "_break_even", sentence)
     data = dashboard_data(analyse(log_with(path, "broken-pairing"), 200.0))
     for found in (
         faults_of_json(json_report.as_json, data.report),
-        faults_of_text(as_text, data.report),
+        faults_of_text(full_text, data.report),
         faults_of_text(as_markdown, data.report),
         faults_of_text(screens, data, is_marked_on_screen),
     ):
@@ -500,4 +526,4 @@ def test_a_figure_that_bypasses_the_walk_of_the_json_is_found(path):
 
 def test_a_reason_that_the_text_leaves_out_is_found(path, monkeypatch):
     monkeypatch.setattr(caveats, "gaps", lambda report: {})
-    assert list(faults_of_text(as_text, analyse(specprof.load(write_log(path)))))
+    assert list(faults_of_text(full_text, analyse(specprof.load(write_log(path)))))

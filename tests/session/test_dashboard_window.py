@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import specprof
+from specprof.analysis.diagnose.limit import WhyUnknown
 from specprof.analysis.references import References
 from specprof.recording.excerpts import excerpt_of
 from specprof.records import StepKind
@@ -29,7 +30,7 @@ def viewing(path, time_range_s=None):
 def test_a_window_with_too_few_steps_is_widened_until_it_has_enough(path):
     feed = feed_of(write_recording(path, [SECOND] * 300))
     assert (feed.read(10).report.steps, feed.read(10).widened_to_s) == (100, 99)
-    assert feed.read(10).report.verdict.why_unknown is None
+    assert feed.read(10).report.verdict.priced.why_unknown is not WhyUnknown.TOO_FEW_STEPS
     assert (feed.read(150).report.steps, feed.read(150).widened_to_s) == (151, None)
     assert feed.read(None).widened_to_s is None
 

@@ -19,6 +19,7 @@ from specprof.reports import text
 from specprof.reports.document import Document
 from specprof.reports.sections.hardware import from_nvml
 from tests.support.paths import ROOT
+from tests.support.reports import UNWRAPPED
 
 SERVER_PID = 4242
 
@@ -112,6 +113,6 @@ if __name__ == "__main__":
 def text_lines(hardware):
     """The report's section on those GPUs."""
     section = from_nvml(SimpleNamespace(hardware=hardware))
-    lines = text.render(Document([section])).split("\n")
+    lines = text.render(Document([section]), UNWRAPPED).split("\n")
     assert len(lines) == 1 + len(section.rows()), "a name holds a line break"
     return lines

@@ -60,10 +60,8 @@ def by_load(
             return whole
         if not isinstance(matched, LikePlain):
             return Absent(Why.GIVEN_OF_ONE_LOAD())
-        if len(part.steps) < FEWEST_STEPS:
-            return Absent(Why.FEW_STEPS_AT_THIS_LOAD(FEWEST_STEPS))
-        found = matched.speedup(part)
-        return found.figure if found else Absent(Why.NO_PLAIN_AT_THIS_LOAD())
+        found = matched.speedup(part) if len(part.steps) >= FEWEST_STEPS else None
+        return found.figure if found else Absent(Why.FEW_STEPS_AT_THIS_LOAD())
 
     return [_at_load(seen, part, speedup(part)) for part in parts]
 

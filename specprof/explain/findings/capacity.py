@@ -16,7 +16,7 @@ def _evidence(report: Report) -> str | None:
     if not isinstance(room.plain_running, Known) or not isinstance(room.plain_step_ms, Known):
         return by_estimate(f"{clause}, and plain decoding probably runs more", room.running)
     clause += (
-        f", against {room.plain_running.value:.0f} running without speculation; a step takes "
+        f", against {room.plain_running.value:.0f} running without speculation, and a step takes "
         f"{room.step_ms.value:.0f} ms against {room.plain_step_ms.value:.0f}"
     )
     return by_estimate(clause, room.step_ms + room.plain_step_ms + room.running)

@@ -8,7 +8,7 @@ from specprof.analysis.measure.baseline import Baseline
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
-from specprof.explain.figures import UNDER_HEADING, in_prose, shown
+from specprof.explain.figures import in_prose
 from specprof.explain.findings.drifted_baseline import sign_of_drift, what_drifted
 from specprof.explain.names import named_batch, named_batches
 from specprof.explain.reasons import as_sentence
@@ -59,8 +59,8 @@ def _by_load(loads: list[AtLoad]) -> str:
     speed = f"{in_prose(first.speedup)}x the speed of plain decoding at {named_batch(first.batch)}"
     if not others:
         return f"{'Yes' if first.pays else 'No'}, where it was compared: it gives {speed}."
-    loss = shown(others[0].speedup, ".2f", "x", UNDER_HEADING)
-    return f"At some loads. It gives {speed}, but {loss} at {others[0].batch.value:.0f}."
+    loss = f"{in_prose(others[0].speedup)}x at {named_batch(others[0].batch)}"
+    return f"At some loads. It gives {speed}, but {loss}."
 
 
 def _undecided(report: Report, baseline: Baseline, speed: str) -> str:

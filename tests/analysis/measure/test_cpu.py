@@ -178,7 +178,7 @@ def test_runs_that_waited_differently_do_not_compare(record):
 def test_a_baseline_that_waited_less_widens_the_speed_up(record):
     starved = record([second(ran_ms=400, waited_ms=500)] * 4)
     plain = replace(STEP, drafted=0, accepted=0, draft_ms=0, verify_ms=24.5)
-    quiet = record([second(ran_ms=250, waited_ms=0)] * 4, step=plain, method=None)
+    quiet = record([second(ran_ms=250, waited_ms=0)] * 10, step=plain, method=None)
 
     report = as_json(analyse(starved, quiet))
 

@@ -136,7 +136,7 @@ def test_kernels_of_no_known_family_are_named_and_the_link_is_not_cleared(server
     server.plant(all_reduce_name="ncclDevKernel_AllReduce_Sum_bf16_RING_LL")
     report = cli.report(path)
     assert (report["budget_ms"]["transfer"], report["verdict"]["limit"]) == (None, "unknown")
-    assert "acme::exchange" in cli.run("report", path).stdout
+    assert "acme::exchange" in cli.run("report", path, "--full").stdout
 
 
 @on_two_ranks

@@ -93,7 +93,7 @@ def test_a_fault_on_one_rank_stops_all_and_spoils_no_figure(server, path, plante
         attach.wait_for("kernels: stopped")
         assert_goes_on_untraced(server)
     assert phrase in attach.stderr
-    assert phrase in cli.run("report", path).stdout.replace("\n", " ").replace("  ", "")
+    assert phrase in cli.run("report", path, "--full").stdout.replace("\n", " ").replace("  ", "")
     assert_every_traced_step_is_as_planted(specprof.load(path), server.truth(), attach.first_step)
 
 

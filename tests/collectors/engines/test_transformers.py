@@ -144,7 +144,7 @@ def test_an_idle_server_shows_armed_and_gets_a_timestamped_file(planted, tmp_pat
     result = cli.run("attach", "--pid", planted.pids[0], "--duration", 2.5, cwd=tmp_path)
     assert result.returncode == 0
     assert "armed, waiting for traffic" in result.stderr
-    assert result.stdout.startswith("The limit is unknown")
+    assert "Limit:   Cannot tell yet: 0 decode steps" in result.stdout
     (file,) = tmp_path.iterdir()
     assert file.match("specprof-2*.specprof")
     assert file.name in result.stderr

@@ -68,7 +68,8 @@ def test_the_report_shows_the_topology_and_estimates_no_latency_from_it(saved):
     assert alone["budget_ms"]["transfer"] is None
     assert both["link"]["sizes"][0] == {"bytes": 1024, "latency_us": 12.34}
     assert both["link"]["topologies"] == alone["link"]["topologies"]
-    assert "4 GPUs, NVLink between some" in output_of("report", "-", *files, piped=vllm_run())
+    printed = output_of("report", "-", "--full", *files, piped=vllm_run())
+    assert "4 GPUs, NVLink between some" in printed
 
 
 @given(st.lists(st.sampled_from([*(TOPOLOGY + NCCL).split(), "GPU999", "NV0", "\n"]), max_size=60))

@@ -96,7 +96,7 @@ def test_one_file_can_be_its_own_baseline(saved):
     assert [run["is_speculative"] for run in result["runs"]] == [True, False]
     assert (result["speedup"], result["break_even"]) == approx((2.5 / 4, 4))
     assert result["baseline"] == {"step_ms": approx(10), "origin": "log"}
-    assert "an estimated 0.62x the speed of plain decoding (turn it off" in str(result["verdict"])
+    assert result["verdict"]["answer"]["helping"].startswith("No. It gives an estimated 0.62x")
     assert result["verdict"]["limit"] == "unknown"
     with pytest.raises(SpecprofError, match=r"no run 3: .*plain.log has runs 1 to 2"):
         output_of("report", both, "--run", 3)
@@ -105,12 +105,14 @@ def test_one_file_can_be_its_own_baseline(saved):
 def test_a_baseline_is_matched_by_load(saved):
     plain = vllm_run(shares=(), step_ms=10) + vllm_run(8, 80, 16, step_ms=20, shares=())
     assert report(vllm_run(running=16), "--baseline", saved(plain))["break_even"] == approx(1.25)
-    with pytest.raises(SpecprofError, match=r"plain.log does not fit .* batch sizes"):
-        report(vllm_run(running=4), "--baseline", saved(plain))
-    with pytest.raises(SpecprofError, match="its engine is sglang, not vllm"):
-        report(vllm_run(), "--baseline", saved(sglang_line(0, 1, 10)))
-    with pytest.raises(SpecprofError, match="no time for a decode step"):
-        report(vllm_run(), "--baseline", saved(vllm_run(1, shares=())))
+    for log, baseline, reason in (
+        (vllm_run(running=4), plain, "too few plain steps at these batch sizes"),
+        (vllm_run(), sglang_line(0, 1, 10), "its engine is sglang, not vllm"),
+        (vllm_run(), vllm_run(1, shares=()), "no time for a decode step"),
+    ):
+        result = report(log, "--baseline", saved(baseline))
+        assert (result["speedup"], result["tokens_per_step"]) == (None, approx(2.5))
+        assert reason in result["not_measured"]["speedup"]
 
 
 def test_logs_and_recordings_are_each_others_baseline(saved, tmp_path):
@@ -194,7 +196,12 @@ def test_only_the_latest_of_very_many_runs_are_kept(monkeypatch):
 def test_the_command_reads_a_pipe_and_prints_text_and_markdown():
     log = (PASTES / "vllm_ngram.log").read_text()
     printed = cli.run(
-        "report", "-", "--baseline-tps", 80, input=BANNER + vllm_run(shares=(0.9, 0.5, 0.2))
+        "report",
+        "-",
+        "--full",
+        "--baseline-tps",
+        80,
+        input=BANNER + vllm_run(shares=(0.9, 0.5, 0.2)),
     ).stdout
     assert "vllm 0.33.0" in printed
     assert re.search(r"tok/s +104\.0 .*, estimated", printed)
