@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 
 from benchmarks.support.commands import AS_INSTALLED
@@ -12,6 +12,7 @@ from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.paths import ROOT
+from tests.support.starving import starved
 from tests.support.toy import Toy
 
 SERVER_CORE = max(os.sched_getaffinity(0))
@@ -80,8 +81,9 @@ def steered_server(prompts, tokens, *model):
                     send(server.port, prompt=prompt, tokens=tokens, **settings)["tokens"] == tokens
                 )
 
-        def record(path, **settings):
-            with cli.attached(server.pids[0], path):
+        def record(path, busy_loops=0, **settings):
+            crowding = starved(server.pids, busy_loops) if busy_loops else nullcontext()
+            with cli.attached(server.pids[0], path), crowding:
                 load(**settings)
             return path
 

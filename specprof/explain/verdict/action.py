@@ -64,8 +64,8 @@ def how_to_tell(report: Report, what_if: Words) -> str:
     if report.source.can_record_longer:
         return "Record for longer, while the server has its usual traffic."
     if seen.counts.seen_steps:
-        return "Give more of it, from under load."
-    return "Give more of it, with its lines whole."
+        return "Give more of the server's output, from a time when it had traffic."
+    return "Give more of the server's output, with its lines whole."
 
 
 def _how_to_measure(report: Report) -> str:

@@ -46,7 +46,7 @@ def _without_baseline(report: Report, baseline: Absent) -> str:
     if any(load.pays is not None for load in report.by_load):
         return f"{_by_load(report.by_load)} The other loads have no baseline."
     if isinstance(report.budget.tokens_per_s, Absent):
-        return "Cannot tell: tok/s is not measured."
+        return "Cannot tell: there is no tok/s to compare with plain decoding."
     return f"Cannot tell without plain decoding's speed. {as_sentence(baseline.reason)}"
 
 

@@ -1,0 +1,1 @@
+"""Whether the verdict names what was planted in a live server."""
