@@ -120,3 +120,10 @@ def test_a_new_recording_of_a_starved_server_names_the_wait_for_a_core():
     )
     assert not {"interconnect", "rank-skew", "host"} & set(causes(report))
     assert "Limit: Waiting for a CPU core: rank" in report["text"]
+
+
+def test_lost_capacity_is_named_though_the_plain_server_never_ran_a_small_batch():
+    report = case("one_slot_ngram.specprof --baseline four_slots_plain.specprof")
+    assert (report["verdict"]["limit"], report["break_even"]) == ("capacity", None)
+    assert (report["capacity"]["running"], report["capacity"]["plain_running"]) == (1, 4)
+    assert "`--max-num-seqs` from 1 to 4" in report["verdict"]["answer"]["action"]

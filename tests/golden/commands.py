@@ -17,7 +17,7 @@ FOLDERS = {
     "gpu-runs": DATA / "gpu-runs/qwen32b-draft-lengths",
     "gpu-traces": DATA / "gpu-traces",
 }
-FORMATS = {"report": ["", "--json", "--markdown"], "compare": ["", "--json"]}
+FORMATS = {"report": ["", "--full", "--json", "--markdown"], "compare": ["", "--json"]}
 SAMPLES = ["draft-cost", "healthy", "host", "interconnect", "proposer", "rank-skew"]
 WITH_OPTIONS = {
     "samples": [

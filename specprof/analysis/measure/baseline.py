@@ -122,6 +122,8 @@ def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Basel
 
 def _from_steps(like: LikePlain, seen: Observations) -> Baseline | Absent:
     plain, found = like.plain, like.speedup(seen.timed)
+    if found is None and like.capacity:  # a plain server with more room seldom runs small batches
+        found = like.speedup(seen.timed.only(seen.timed.steps["step"].isin(like.queued_steps)))
     if found is None:
         return (
             seen.lacking("speedup") if plain is like.seen else Absent(Why.BASELINE_AT_OTHER_LOADS())

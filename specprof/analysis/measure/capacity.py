@@ -30,8 +30,11 @@ class Capacity:
 def queued_steps(steps: pd.DataFrame) -> pd.DataFrame:
     """Those in which requests waited. None, unless that was so for much of the time."""
     queued = steps[(steps["waiting"] > 0).fillna(False)]
-    is_lasting = queued["step_ns"].sum() >= QUEUED_SHARE * steps["step_ns"].sum()
-    return queued if is_lasting else queued[:0]
+    return queued if _is_lasting(queued, steps) else queued[:0]
+
+
+def _is_lasting(some: pd.DataFrame, steps: pd.DataFrame) -> bool:
+    return bool(some["step_ns"].sum() >= QUEUED_SHARE * steps["step_ns"].sum())
 
 
 def plain_under_same_demand(steps: pd.DataFrame, plain: pd.DataFrame) -> pd.DataFrame:
@@ -46,7 +49,7 @@ def plain_under_same_demand(steps: pd.DataFrame, plain: pd.DataFrame) -> pd.Data
     like = like[like["batch"] <= MORE_ROOM * _demand(queued)]
     own_batch = queued.loc[like.index, "batch"].mean()
     has_more_room = len(like) and like["batch"].mean() >= max(MORE_ROOM * own_batch, own_batch + 1)
-    return like if has_more_room else like[:0]
+    return like if has_more_room and _is_lasting(queued.loc[like.index], steps) else like[:0]
 
 
 def lost_capacity(seen: Observations, plain: Observations, like: pd.DataFrame) -> Capacity | None:

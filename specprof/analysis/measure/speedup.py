@@ -49,6 +49,11 @@ class LikePlain:
     def stand_in(self) -> Reason | None:
         return Why.DRAFT_FREE_STEPS() if self.plain.counts.speculating else None
 
+    @property
+    def queued_steps(self) -> pd.Series:
+        """The numbers of those that are compared by demand."""
+        return self.seen.timed.steps.loc[self.likes.index[self.likes["by_demand"]], "step"]
+
     def speedup(self, timed: TimedSteps) -> Speedup | None:
         """Of all of the timed steps, or a part. None where too few of them have a like."""
         like = self.likes[self.likes.index.isin(timed.steps.index)]
