@@ -22,7 +22,7 @@ from specprof.explain.verdict.details import details
 from specprof.explain.verdict.helping import is_it_helping
 from specprof.explain.verdict.limit import what_limits
 from specprof.model.facts import Facts
-from specprof.model.figure import Bound
+from specprof.model.figure import Absent, Bound
 
 KNOWN_CAUSES = {
     each.name: each
@@ -92,10 +92,13 @@ def _explanation(report: Report) -> Explanation:
     ]
     if fault := report.verdict.leading_fault:
         findings.sort(key=lambda finding: finding.cause != fault.value)
+    shortening = ""
+    if situation.shorter_length and isinstance(report.by_draft_length, Absent):
+        shortening = advice_for("draft-length", report.facts, situation)[0]
     answer = Answer(
         is_it_helping(report),
         what_limits(report, what_if, findings, excuse.excuse if excuse else ""),
-        what_to_do(report, what_if, findings, excuse.name if excuse else ""),
+        what_to_do(report, what_if, findings, excuse.name if excuse else "", shortening),
     )
     return Explanation(
         answer, details(report, what_if), findings, of_hardware, what_if, list(notes(report))

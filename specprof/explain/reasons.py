@@ -50,6 +50,7 @@ SENTENCES = {
     Why.SCHEDULER_ELSEWHERE: (
         "the scheduler is on another node: `specprof merge` joins this with its recording"
     ),
+    Why.NO_LASTING_QUEUE: "requests were not seen to wait for much of the time",
     Why.NO_CATCH_UP: "no draft model catches up in a call of its own",
     Why.NO_SUCCESSIVE_DELIVERIES: "no request could be followed from one delivery to its next",
     # Why a baseline gives no figure.
@@ -62,6 +63,7 @@ SENTENCES = {
     ),
     Why.BASELINE_IS_UNTIMED: f"{UNFIT}, as it gives no time for a decode step: {{0}}",
     Why.ALL_HOLD_PREFILL: "every window also holds prefill",
+    Why.BASELINE_SPECULATES: f"{UNFIT}: it has speculation on; record the server with it off",
     Why.BASELINE_AT_OTHER_LOADS: (
         f"{UNFIT}: it has too few plain steps at these batch sizes and context lengths; record "
         "the same traffic with speculation off"

@@ -48,6 +48,7 @@ class Why(Enum):
     TRACES_CANNOT_TELL = auto()
     SCHEDULER_ELSEWHERE = auto()
     NO_CATCH_UP = auto()
+    NO_LASTING_QUEUE = auto()
     NO_SUCCESSIVE_DELIVERIES = auto()
 
     # Why a baseline gives no figure.
@@ -55,6 +56,7 @@ class Why(Enum):
     BASELINE_LACKS_PREFILL = auto()
     BASELINE_IS_UNTIMED = auto()
     ALL_HOLD_PREFILL = auto()
+    BASELINE_SPECULATES = auto()
     BASELINE_AT_OTHER_LOADS = auto()
     FEW_STEPS_AT_THIS_LOAD = auto()
     GIVEN_OF_ONE_LOAD = auto()

@@ -64,7 +64,7 @@ def _budget(report: Report, whole: Section) -> Section:
     has_estimates = any(part.ms.is_estimate for part in parts)
     rows = [part.row(has_estimates) for part in parts if isinstance(part.ms, Known)]
     absent = ", ".join(part.name for part in parts if isinstance(part.ms, Absent))
-    lacking = [("not measured:", absent if rows else "its parts")] if absent else []
+    lacking = [("not measured:", absent if rows else "the parts of a step")] if absent else []
     return Section(whole.title, [budget.times(rows), Table(lacking, FIGURE_COLUMNS)])
 
 
@@ -74,7 +74,7 @@ def _gains(whole: Section) -> Section:
     for table in (block for block in whole.blocks if isinstance(block, Table)):
         left, right = table.columns
         columns = [
-            left._replace(heading=f"Estimated gain from a good {left.heading}", gap=0, width=39),
+            left._replace(heading=f"Estimated gain from a good {left.heading}", gap=0, width=38),
             right._replace(heading=f"From a good {right.heading}"),
         ]
         tables.append(table._replace(rows=table.rows[:1], columns=columns))
@@ -99,6 +99,7 @@ def _figures(report: Report) -> Table:
     if isinstance(report.prefill_share, Known):
         known.append(["prefill ", Shown(report.prefill_share, ".0%", " of time", BRIEF)])
     rows: list[TableRow] = [("speed", joined("; ", known))] if known else []
+    rows += headline.queue(report)
     named = {"step": report.latency.step, "token gap": report.latency.inter_token}
     times: list[Cell] = [
         [f"{name} ", Shown(each.p50, ".1f", "", SIGNS), " / ", Shown(each.p99, ".1f", " ms", SIGNS)]
@@ -126,7 +127,7 @@ def _main_loads(report: Report, count: int) -> list[AtLoad]:
     """Those that the verdict names, and then those with the most time."""
     every, named = report.by_load, []
     if Fault.LOSES_AT_LOAD in report.verdict.faults:
-        named = [next(at for at in every if at.pays), next(at for at in every if at.loses)]
+        named = [at for at in every if at.pays][:1] + [at for at in every if at.loses][:1]
     chosen = sorted(every, key=lambda load: (load not in named, -load.time_share.value))[:count]
     return [load for load in every if load in chosen]
 

@@ -67,6 +67,7 @@ def as_json(report: Report) -> Json:
         "accepted_by_position": acceptance.by_position,
         "drafters": report.drafters,
         **fields_of(budget, "step_ms", "batch", "tokens_per_s", "tokens_per_s_per_request"),
+        "queued": budget.queued,
         "prefill_share": report.prefill_share,
         "prefill_share_is_estimate": report.prefill_share.is_estimate,
         "latency_ms": report.latency,

@@ -47,7 +47,9 @@ def _lines(block: Block, width: int) -> Iterator[str]:
             share = width // len(block.columns)
             narrowed = [c._replace(width=min(c.width, share - c.gap)) for c in block.columns]
             block = block._replace(columns=narrowed)
-        if block.headings:
+        if block.headings and block.overflow is Overflow.WRAPS_IN_COLUMNS:
+            yield from _row(block, block.headings, width)
+        elif block.headings:
             yield _aligned(block, block.headings).rstrip()
         for row in block.rows:
             yield from _row(block, row, width)

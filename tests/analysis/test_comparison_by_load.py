@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 
 from specprof.analysis.comparison import compare
 from specprof.analysis.comparison.like_load import direction
+from specprof.analysis.report import analyse
 from specprof.reports.comparison import comparison_json, comparison_markdown
 from tests.support import cli
 from tests.support.logs import vllm_run
@@ -136,9 +137,10 @@ def test_a_shorter_draft_is_set_against_its_forecast():
 
 
 def test_turning_speculation_off_or_on_is_set_against_the_speedup(recorded):
-    speedup = cli.report(K4)["speedup"]
-    assert compared(K4, OFF)["prediction"]["ratio"] == pytest.approx(1 / speedup)
-    assert compared(OFF, K4)["prediction"]["ratio"] == pytest.approx(speedup)
+    on, off = recorded([Step(), PLAIN] * 30), recorded([PLAIN] * 30, method=None)
+    speedup = analyse(on).speedup.value
+    assert compare(on, off).prediction.ratio.value == pytest.approx(1 / speedup)
+    assert compare(off, on).prediction.ratio.value == pytest.approx(speedup)
     assert compare(recorded([Step()] * 30), recorded([PLAIN] * 30, method=None)).prediction is None
 
 

@@ -72,12 +72,12 @@ def test_windows_with_prefill_are_timed_where_most_drafts_are_accepted_in_them()
     assert "prefill" in result["estimated"]["step_ms"]
 
 
-def test_timed_windows_that_cannot_stand_for_the_rest_give_no_rate():
+def test_timed_windows_that_cannot_stand_for_the_rest_widen_the_rate():
     result = report(windows(*[(1, 0, 0)] * 6, *[(4, 0, 400), (9, 0, 400)] * 3))
     assert result["tokens_per_step"] == approx(1.5)
-    assert (result["tokens_per_s"], result["step_ms"]) == (None, None)
-    assert not result["by_load"]
-    assert "about 1.0 tokens a step, and all of them about 1.5" in result["not_measured"]["step_ms"]
+    assert result["intervals"]["tokens_per_s"] == approx([40, 60], rel=0.02)
+    assert [load["tokens_per_step"] for load in result["by_load"]] == [None]
+    assert "67% of the usual tokens" in result["estimated"]["tokens_per_s"]
 
 
 def test_a_load_between_two_whole_numbers_gives_the_printed_rate():

@@ -216,9 +216,9 @@ def test_a_baseline_recording_prices_verifying(report_of, tmp_path):
 @pytest.mark.parametrize(
     ("step", "facts", "reason"),
     [
-        (replace(PLAIN, batch=8), {}, "batch sizes"),
-        (replace(PLAIN, context_tokens=8000), {}, "context lengths"),
-        (Step(), {}, "too few plain steps"),
+        (replace(PLAIN, batch=8), {"method": None}, "batch sizes"),
+        (replace(PLAIN, context_tokens=8000), {"method": None}, "context lengths"),
+        (Step(), {}, "it has speculation on"),
         (PLAIN, {"model": "another"}, "its model is another"),
     ],
 )

@@ -34,8 +34,8 @@ def test_a_cache_that_warms_up_is_judged_by_its_warm_part():
     report = case("cache_warms_up.specprof")
     assert (report["verdict"]["limit"], causes(report)[0]) == ("proposer", "cold-cache")
     assert report["warm_up"]["by_period"] == pytest.approx([1, 1, 1, 3.2], abs=0.05)
-    assert "a step gave 1.0 tokens at first, and 3.2 at the end" in report["text"]
-    assert report["speedup"] * report["break_even"] == pytest.approx(3.2, abs=0.1)
+    assert "a step gave 1.0 tokens at first, and 3.2 in the last quarter" in report["text"]
+    assert report["speedup"] * report["break_even"] == pytest.approx(3.7, abs=0.1)
     assert report["tokens_per_step"] == pytest.approx(1.53, abs=0.01)
     assert not {"low-coverage", "proposer", "turn-it-off"} & set(causes(report))
 

@@ -279,7 +279,8 @@ def test_fused_kernels_name_the_link_if_its_gain_survives_an_allowance(path, eng
 def test_and_otherwise_say_how_to_turn_the_fusion_off(path):
     model = Model(layers=100, attention_us=10, gemm_us=10, transfer_us=25, all_reduce=FUSED)
     steps = [replace(GOOD, draft_ms=0.5, verify_ms=4.5, sample_ms=0.1, host_ms=0.1)] * 60
-    report = gpu_report(path, steps, replace(model, draft_us=500), ranks=2, engine="vllm")
+    facts = {"ranks": 2, "engine": "vllm", "baseline": None}
+    report = gpu_report(path, steps, replace(model, draft_us=500), **facts)
 
     assert report["what_if"]["interconnect"]["is_upper_bound"]
     assert report["verdict"]["limit"] == "unknown"

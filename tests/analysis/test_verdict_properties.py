@@ -21,9 +21,9 @@ from tests.support.reports import evidence, json_with_text
 pytestmark = pytest.mark.lengthy
 BROKEN = {
     *("not-speculating", "broken-pairing", "nothing-accepted", "too-little-data", "turn-it-off"),
-    *("capacity", "loses-at-load", "cpu-contention", "uneven-replicas"),
+    *("capacity", "loses-at-load", "cpu-contention", "uneven-replicas", "stopped-speculating"),
 }
-SHORTENING = ("shorter draft", "Shorten", "Limit the draft", 'Lower `"num_speculative_tokens"`')
+SHORTENING = ("Shorten", 'Lower `"num_speculative_tokens"`')
 STEPS_A_REQUEST = 8
 
 
@@ -136,9 +136,8 @@ def assert_no_advice_that_the_forecast_says_would_lose(report, situation):
         assert rates.get(situation.shorter_length, today) >= today
         if max(rates.values(), default=0) <= today:
             assert not [phrase for phrase in SHORTENING if phrase in advice]
-    for load in report["by_load"]:
-        if load["batch"] <= (situation.last_paying_batch or 0):
-            assert load["pays"] is not False or load["speedup"] >= 0.95
+    first, last = situation.losing_batches or (0, 0)
+    assert not any(load["pays"] for load in report["by_load"] if first <= load["batch"] <= last)
 
 
 @settings(max_examples=60)

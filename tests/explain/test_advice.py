@@ -404,9 +404,9 @@ def test_the_late_rank_and_its_gpu_are_named():
 @pytest.mark.parametrize(
     ("paying", "losing", "schedule"),
     [
-        (4, (8, 16), [[1, 4, 5], [5, 16, 0]]),
-        (None, (4, 8), [[1, 3, 5], [4, 8, 0], [9, 9, 5]]),
-        (None, (1, 2), [[1, 2, 0], [3, 3, 5]]),
+        (4, (8, 16), [[1, 7, 5], [8, 16, 0]]),
+        (32, (4, 8), [[1, 3, 5], [4, 8, 0], [9, 32, 5]]),
+        (8, (1, 2), [[1, 2, 0], [3, 8, 5]]),
     ],
 )
 def test_drafting_stops_at_the_loads_that_lose(paying, losing, schedule):
@@ -436,8 +436,8 @@ def test_drafting_stops_at_the_loads_that_lose(paying, losing, schedule):
     ],
 )
 def test_an_engine_without_a_setting_by_load_is_said_to_have_none(about, settings, remark):
-    action, rest = advice_for("loses-at-load", server(*about, **settings), SITUATIONS[1])
-    assert action.startswith("Speculate only up to a batch of 128:")
+    action, rest, _ = advice_for("loses-at-load", server(*about, **settings), SITUATIONS[1])
+    assert action == "Use a server without speculation from a batch of 200 up."
     assert remark in rest
 
 
@@ -465,7 +465,7 @@ def test_capacity_raises_the_limit_that_binds(about, settings, running, start):
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
-        ("vllm_loses_at_load", ['_per_batch_size": [[1,1,3],[2,8,0]]`', "(vLLM 0.24 to 0.36)"]),
+        ("vllm_loses_at_load", ['_per_batch_size": [[1,7,3],[8,8,0]]`', "(vLLM 0.24 to 0.36)"]),
         (
             "sglang_slots",
             ["`--max-running-requests` to 16", "cache-size` 8 times", "(SGLang 0.5.3 to 1.0.1)"],

@@ -135,7 +135,7 @@ def test_only_a_shared_cache_warms_up_and_one_request_does_not_show_it(
 
     report = report_of(steps, recorded([replace(PLAIN, verify_ms=4.5)] * 30, **OFF))
 
-    expected = "a step gave 1.0 tokens at first, and 4.0 at the end" if was_cold else None
+    expected = "a step gave 1.0 tokens at first, and 4.0 in the last quarter" if was_cold else None
     assert evidence(report).get("cold-cache") == expected
     assert report["speedup"] == pytest.approx((4 if was_cold else 1.75) / 2)
 

@@ -303,6 +303,7 @@ def test_windows_become_counters_with_estimates_marked(path):
     counted = Window(steps=100, request_steps=200, drafts=100, accepted=100, delivered=300)
     counted.step_ns, counted.at_ns = 20 * MS, 7e9
     printed = Window(run=1, at_ns=1e18, running=4, accept_length_ppm=2.5e6, step_ns=50 * MS)
+    printed.assumed_request_steps = 160
     runs = [Facts(label="first"), Facts(run=1, estimated={"step_ms": "the log's rate"})]
     windows = [counted, replace(counted, at_ns=9e9, delivered=None), printed]
     events = events_of(write_windows(path, windows, runs=runs))
@@ -313,6 +314,7 @@ def test_windows_become_counters_with_estimates_marked(path):
     assert second == {
         "tok/s (estimate)": [(0, 200)],
         "accept length in the window": [(0, 2.5)],
+        "tokens per step in the window": [(0, 2.5)],
         "step ms (estimate)": [(0, 50)],
         "requests running": [(0, 4)],
     }

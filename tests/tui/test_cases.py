@@ -54,7 +54,7 @@ def test_a_given_plain_rate_is_shown_as_given_though_the_cache_warmed_up():
     data = case("cache_warms_up", 10.0)
     overview, warm = shown(data, "1"), data.warm_tokens_per_s.value
     assert warm == pytest.approx(10 * data.report.speedup.value)
-    for phrase in ("all steps 13.2", f"once warm {warm:.1f}", "once warm 3.23", "plain 10.0"):
+    for phrase in ("all steps 13.2", f"once warm {warm:.1f}", "once warm 3.71", "plain 10.0"):
         assert phrase in overview
     today, plain = (line.plain.count("▆") for line in screen_of(data, "5", SMALL)[8:10])
     assert plain == pytest.approx(today * 10 / 13.2, abs=1)
@@ -66,7 +66,7 @@ def test_a_loss_at_load_has_its_table_and_no_figure_that_hides_it():
     table = as_text(data.report, is_full=True).split("By load")[1].split("\n\n")[0]
     rows = " ".join(table.split("\n", 1)[1].split())
     assert "~0.62x" in rows
-    assert rows in shown(data, "1")
+    assert rows in shown(data, "1", LARGE)
     assert rows in shown(data, "6", TALL)
     assert "tok/s, all loads mixed" in shown(data, "1")
     assert "╌" not in shown(data, "1", TALL) + shown(data, "3", TALL)

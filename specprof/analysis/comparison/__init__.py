@@ -77,17 +77,17 @@ def compare(first: Recording, second: Recording) -> Comparison:
 def _notices(a: Report, b: Report, factors: Factors, matching: Matching) -> list[Reason]:
     """What limits the comparison, and how the runs' conditions differ."""
     met = {
-        Why.EITHER_HOLDS_PREFILL: any(side.seen.timed.holds_prefill for side in (a, b)),
-        Why.EITHER_LACKS_TOKENS: not factors.has_tokens,
-        Why.EITHER_WARMS_UP: any(side.warm_up for side in (a, b)),
-        Why.LOADS_OF_ONE_REPLICA: any(side.budget.busy_replicas > 1 for side in (a, b)),
-        Why.NEARLY_LIKE_BATCHES: any(pair.has_unlike_batches for pair in matching.pairs),
+        Why.EITHER_HOLDS_PREFILL(): any(side.seen.timed.holds_prefill for side in (a, b)),
+        Why.EITHER_LACKS_TOKENS(): not factors.has_tokens,
+        Why.EITHER_WARMS_UP(): any(side.warm_up for side in (a, b)),
+        Why.LOADS_OF_ONE_REPLICA(): any(side.budget.busy_replicas > 1 for side in (a, b)),
+        Why.NEARLY_LIKE_BATCHES(): any(pair.has_unlike_batches for pair in matching.pairs),
     }
     waits = unlike_waits(a.cpu, b.cpu)
     is_narrow = matching.pairs and min(matching.time_shares) < LEAST_COVER
     return [
         *factors.notices,
-        *(why() for why, is_met in met.items() if is_met),
+        *(why for why, is_met in met.items() if is_met),
         *_unlike_loads(a, b),
         *([Why.UNLIKE_WAITS_FOR_A_CORE(waits[0], waits[1])] if waits else []),
         *([Why.FEW_SHARED_LOADS()] if is_narrow else []),

@@ -5,6 +5,9 @@ from __future__ import annotations
 from enum import Enum
 
 from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.breakdown import PERIODS
+from specprof.analysis.measure.speedup import pays
+from specprof.analysis.measure.warm_up import by_period
 from specprof.analysis.predict.pricing import Measurements
 from specprof.analysis.references import FEWEST_STEPS, WORTHWHILE_GAIN
 from specprof.model.figure import Absent, Known, unless_absent
@@ -12,6 +15,7 @@ from specprof.model.reasons import Why
 
 FEWEST_DRAFTS = 30  # none accepted of so many is unlikely above a rate of 0.1
 ALMOST_NOTHING = 0.05  # accepted tokens, in a draft or a step
+LIKE_BATCH = 1.5
 
 
 class Fault(Enum):
@@ -20,6 +24,7 @@ class Fault(Enum):
     NOT_SPECULATING = "not-speculating"
     BROKEN_PAIRING = "broken-pairing"
     NOTHING_ACCEPTED = "nothing-accepted"
+    STOPPED_SPECULATING = "stopped-speculating"
     CPU_CONTENTION = "cpu-contention"
     CAPACITY = "capacity"
     COLD_CACHE = "cold-cache"
@@ -29,7 +34,7 @@ class Fault(Enum):
     @property
     def limit(self) -> str:
         """What the verdict's limit is called where this fault is it."""
-        if self in (*NOT_WORKING, Fault.COLD_CACHE):
+        if self in (*NOT_WORKING, Fault.STOPPED_SPECULATING, Fault.COLD_CACHE):
             return "proposer"
         return "host" if self is Fault.CPU_CONTENTION else self.value
 
@@ -38,16 +43,35 @@ NOT_WORKING = (Fault.NOT_SPECULATING, Fault.BROKEN_PAIRING, Fault.NOTHING_ACCEPT
 
 
 def find_faults(m: Measurements) -> list[Fault]:
-    is_slow_at_some_load = any(load.loses for load in m.by_load)
     is_found = {
+        Fault.STOPPED_SPECULATING: _has_stopped(m),
         Fault.CPU_CONTENTION: m.starved_share > 0,
         Fault.CAPACITY: isinstance(m.baseline, Baseline) and m.baseline.capacity is not None,
         Fault.COLD_CACHE: warm_up_gain(m) >= WORTHWHILE_GAIN,
         Fault.UNEVEN_REPLICAS: m.ranks.uneven is not None,
-        Fault.LOSES_AT_LOAD: is_slow_at_some_load and any(load.pays for load in m.by_load),
+        Fault.LOSES_AT_LOAD: _loses_at_some_load(m),
     }
     broken = _why_not_working(m)
     return [fault for fault in Fault if fault is broken or is_found.get(fault)]
+
+
+def _loses_at_some_load(m: Measurements) -> bool:
+    """And not at all of them."""
+    if any(load.pays for load in m.by_load):
+        return any(load.loses for load in m.by_load)
+    is_losing = isinstance(m.baseline, Baseline) and pays(m.baseline.speedup) is False
+    has_others = any(load.pays is None and load.speedup.value for load in m.by_load)
+    return not is_losing and has_others and any(load.loses_much for load in m.by_load)
+
+
+def _has_stopped(m: Measurements) -> bool:
+    """A lookup finds nothing in some texts, and an engine may stop drafting at a high load."""
+    periods = by_period(m.seen)
+    if periods is None or m.seen.facts.traits.lookup or m.budget.steps < PERIODS * FEWEST_STEPS:
+        return False
+    first, last = periods.iloc[0], periods.iloc[-1]
+    has_fallen = first["tokens"] >= WORTHWHILE_GAIN and last["tokens"] < 1 + ALMOST_NOTHING
+    return bool(has_fallen and last["batch"] < LIKE_BATCH * first["batch"])
 
 
 def warm_up_gain(m: Measurements) -> float:

@@ -25,6 +25,7 @@ class WhyUnknown(Enum):
     ONLY_UPPER_BOUND = auto()  # the largest gain is
     TOO_NOISY = auto()
     UNEXPLAINED_LOSS = auto()  # or want of a gain
+    DRIFTED = auto()  # the baseline
     UNKNOWN_COLLECTIVES = auto()
     MAY_BE_LAUNCH_BOUND = auto()  # the verify phase
 

@@ -51,7 +51,8 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
         if doubts:
             priced = replace(priced, why_unknown=WhyUnknown.TOO_NOISY)
         elif isinstance(baseline, Baseline) and not does_pay:
-            priced = replace(priced, why_unknown=WhyUnknown.UNEXPLAINED_LOSS)
+            why = WhyUnknown.DRIFTED if baseline.has_drifted else WhyUnknown.UNEXPLAINED_LOSS
+            priced = replace(priced, why_unknown=why)
     # On a GPU, a thread loses nothing by waiting for a core while it waits for the GPU anyway.
     could_hide_a_cause = not {"interconnect", "rank-skew"} <= set(ranked)
     if m.timed.is_on_gpu and not ("host" in priced.worthwhile or could_hide_a_cause):
@@ -61,7 +62,7 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
 
 
 def _leads(fault: Fault, m: Measurements, priced: PricedLimit, ranked: Prices) -> bool:
-    if fault in (*NOT_WORKING, Fault.CAPACITY) or not priced.leaders:
+    if fault in (*NOT_WORKING, Fault.STOPPED_SPECULATING, Fault.CAPACITY) or not priced.leaders:
         return True
     if fault is Fault.CPU_CONTENTION:
         return priced.leaders[0] == "host"

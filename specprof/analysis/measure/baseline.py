@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.capacity import Capacity, capacity_without_plain, queued_steps
+from specprof.analysis.measure.capacity import Capacity, capacity_without_plain
 from specprof.analysis.measure.likeness import Difference, setting_differences, why_unfit
 from specprof.analysis.measure.speedup import (
     LikePlain,
@@ -111,7 +111,7 @@ def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Basel
         low, high = range_of_few(rates / (steps["delivered"].sum() / steps["step_ns"].sum()))
         speedup = seen.timed.fairly(speedup.within((speedup.value * low, speedup.value * high)))
     speedup = allowing_for_drift(speedup, break_even.value)
-    if queued_steps(seen.timed.steps).empty or break_even.value < DRIFTED_BELOW:
+    if isinstance(budget.queued, Absent) or break_even.value < DRIFTED_BELOW:
         alone_ms = plain_ms.value if seen.facts.ranks == 1 else None
         return Baseline(GIVEN, plain_ms, speedup, break_even, alone_ms)
     is_capacity = pays(speedup) is False and break_even.value > DEAREST_USUAL_STEP
@@ -124,6 +124,8 @@ def _from_steps(like: LikePlain, seen: Observations) -> Baseline | Absent:
     plain, found = like.plain, like.speedup(seen.timed)
     if found is None and like.capacity:  # a plain server with more room seldom runs small batches
         found = like.speedup(seen.timed.only(seen.timed.steps["step"].isin(like.queued_steps)))
+    if found is None and plain is not like.seen and plain.counts.speculating:
+        return Absent(Why.BASELINE_SPECULATES())
     if found is None:
         return (
             seen.lacking("speedup") if plain is like.seen else Absent(Why.BASELINE_AT_OTHER_LOADS())

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.arrays import Floats, floats
+from specprof.analysis.measure.capacity import queued_steps
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import PHASES, TimedSteps, has_any, transfer_bound
 from specprof.analysis.resampling import Sampled
@@ -23,6 +24,7 @@ class Budget:
     steps: int  # 0 where none was timed. A phase may be known even so
     step_ms: Figure
     batch: Figure
+    queued: Figure  # the requests that waited, where some did for much of the time
     busy_replicas: float  # the mean number that decode at once, while any does
     tokens_per_s: Figure
     tokens_per_s_per_request: Figure
@@ -119,6 +121,7 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
         steps=len(steps),
         step_ms=step_ms,
         batch=batch,
+        queued=_queued(seen),
         busy_replicas=replicas,
         tokens_per_s=tokens_per_s,
         tokens_per_s_per_request=per_request,
@@ -132,6 +135,12 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
         has_fused_kernels=has_collectives and has_any(sums, "is_fused"),
         has_unknown_collectives=has_unknown_collectives and len(steps) > 0,
     )
+
+
+def _queued(seen: Observations) -> Figure:
+    if (steps := queued_steps(seen.timed.steps)).empty:
+        return Absent(Why.NO_LASTING_QUEUE())
+    return seen.known("batch", float(steps["waiting"].mean()))
 
 
 def _values(sampled: dict[str, Sampled]) -> dict[str, float]:

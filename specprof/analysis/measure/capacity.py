@@ -13,7 +13,7 @@ from specprof.model.reasons import Why
 
 QUEUED_SHARE = 0.2  # of the time. Requests also wait for a moment while others are prefilled
 MORE_ROOM = 1.25  # times as many requests
-FEWEST_PLAIN_STEPS = 5
+FEWEST_PLAIN_STEPS = 5  # at one load
 
 
 @dataclass(frozen=True)

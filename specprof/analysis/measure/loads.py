@@ -14,6 +14,7 @@ from specprof.model.reasons import Reason, Why
 
 FEWEST_STEPS_A_LOAD = 5  # fewer are a server on its way from one load to another
 CLEAR_LOSS = 0.95  # among many loads, one will be just under 1 by chance
+LARGE_LOSS = 0.9  # at the most
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class AtLoad:
     @property
     def loses(self) -> bool:
         return self.pays is False and (self.speedup.value or 0) < CLEAR_LOSS
+
+    @property
+    def loses_much(self) -> bool:
+        return self.loses and max(self.speedup.interval or [1]) < LARGE_LOSS
 
 
 @dataclass(frozen=True)

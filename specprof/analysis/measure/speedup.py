@@ -7,17 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.capacity import Capacity, lost_capacity, plain_under_same_demand
+from specprof.analysis.measure.capacity import (
+    FEWEST_PLAIN_STEPS,
+    Capacity,
+    lost_capacity,
+    plain_under_same_demand,
+)
 from specprof.analysis.measure.cpu import measure_cpu, unlike_waits
 from specprof.analysis.measure.likeness import states_everything
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
+from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Sampled, relative
 from specprof.model.figure import Figure, Interval, Known, derived
 from specprof.model.reasons import Reason, Why
 
-FEWEST_STEPS = 5  # of one batch size and context
-LEAST_COVER = 0.8  # the share of steps that must have a like plain step
+LEAST_COVER = 0.8  # the share of the time whose steps must have like plain ones
+UNUSABLE_BELOW = 0.8  # plain steps, that a speculative one seems to cost
+FEWEST_WINDOWS_A_LOAD = 3
 LEAST_RUNNING_SHARE = 0.01
 FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
 
@@ -52,14 +59,15 @@ class LikePlain:
     @property
     def queued_steps(self) -> pd.Series:
         """The numbers of those that are compared by demand."""
-        return self.seen.timed.steps.loc[self.likes.index[self.likes["by_demand"]], "step"]
+        return self.seen.timed.steps["step"].reindex(self.likes.index[self.likes["by_demand"]])
 
     def speedup(self, timed: TimedSteps) -> Speedup | None:
         """Of all of the timed steps, or a part. None where too few of them have a like."""
         like = self.likes[self.likes.index.isin(timed.steps.index)]
-        if like.empty or len(like) < LEAST_COVER * len(timed.steps):
+        steps = timed.steps.loc[like.index]
+        if like.empty or steps["step_ns"].sum() < LEAST_COVER * timed.steps["step_ns"].sum():
             return None
-        steps, plain_ns = timed.steps.loc[like.index], float(like["ns"].mean())
+        plain_ns = float(like["ns"].mean())
         if plain_ns <= 0 or not steps["request_steps"].sum():
             return None
         origin = origin_of_times(self.seen, self.plain) or self.stand_in
@@ -67,7 +75,9 @@ class LikePlain:
         tokens = float(steps["delivered"].sum() / steps["request_steps"].sum())
         rate = self.seen.known("tokens_per_s", tokens)
         figure = derived(tokens / break_even.value, -break_even, rate)
-        own = _Noise.of_speedup(timed, steps, like["ns"])
+        # Draft-free steps are a rough stand-in, so all the spread around them counts as noise.
+        usual_ns = like["ns"] * (1 if self.stand_in else _usual_break_even(steps, like["ns"]))
+        own = _Noise.of_speedup(timed, steps, usual_ns)
         figure = figure.within(own.interval(figure.value, self._plain_noise(like["batch"])))
         figure = timed.fairly(figure)
         return Speedup(
@@ -98,13 +108,14 @@ class _Noise:
     by_row: pd.Series
 
     @staticmethod
-    def of_speedup(timed: TimedSteps, steps: pd.DataFrame, like_ns: pd.Series) -> _Noise:
-        delivered, request_steps, step_ns, plain_ns = (
+    def of_speedup(timed: TimedSteps, steps: pd.DataFrame, usual_ns: pd.Series) -> _Noise:
+        """`usual_ns` is in proportion to what each step's load explains of its time."""
+        delivered, request_steps, step_ns, expected_ns = (
             timed.blocks.over(steps["step"], values)
-            for values in (steps["delivered"], steps["request_steps"], steps["step_ns"], like_ns)
+            for values in (steps["delivered"], steps["request_steps"], steps["step_ns"], usual_ns)
         )
-        draws = delivered / request_steps * plain_ns / step_ns
-        each = steps["delivered"] / steps["request_steps"] * like_ns / steps["step_ns"]
+        draws = delivered / request_steps * expected_ns / step_ns
+        each = steps["delivered"] / steps["request_steps"] * usual_ns / steps["step_ns"]
         return _Noise(timed.blocks, relative(draws), each.astype(float) / (draws[0] or 1))
 
     @property
@@ -117,6 +128,16 @@ class _Noise:
         if both and other.blocks.count >= FEWEST_GROUPS:
             return both
         return value * self.ends[0] * other.ends[0], value * self.ends[1] * other.ends[1]
+
+
+def _usual_break_even(steps: pd.DataFrame, like_ns: pd.Series) -> pd.Series:
+    """At each step's load. One with little data gets that of all, so that its noise counts."""
+    cells, step_ns = batch_cells(steps), steps["step_ns"].astype(float)
+    at_load = step_ns.groupby(cells).transform("sum") / like_ns.groupby(cells).transform("sum")
+    has_enough = step_ns.groupby(cells).transform("size") >= FEWEST_STEPS
+    if "window" in steps:
+        has_enough &= steps["window"].groupby(cells).transform("nunique") >= FEWEST_WINDOWS_A_LOAD
+    return at_load.where(has_enough, step_ns.sum() / like_ns.sum())
 
 
 def range_of_few(factors: pd.Series) -> Interval:
@@ -134,10 +155,14 @@ def pays(speedup: Figure) -> bool | None:
 def allowing_for_drift(speedup: Known, break_even: float) -> Known:
     """A speculative step cannot be cheaper than a plain one, so one that seems so shows a drift.
 
-    That is only the least that the drift can be. The interval makes room for twice as much.
+    That is only the least that the drift can be. The interval makes room for twice as much, and
+    a large drift leaves no gain sure at all.
     """
-    ends = speedup.interval
-    return speedup.within(ends and (ends[0] * min(break_even, 1) ** 2, ends[1]))
+    if speedup.interval is None:
+        return speedup
+    low, high = speedup.interval
+    low *= min(break_even, 1) ** 2
+    return speedup.within((min(low, 1.0) if break_even < UNUSABLE_BELOW else low, high))
 
 
 def _allowing_for_waits(speedup: Known, shares: tuple[float, float] | None) -> Known:
@@ -170,7 +195,7 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
     # A cell also stands for its neighbours in context, which are within a factor of two.
     widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
     by_cell = widened.groupby(["batch", "context"])[["ns", "own_ns"]]
-    means = by_cell.mean()[by_cell.size() >= FEWEST_STEPS]
+    means = by_cell.mean()[by_cell.size() >= FEWEST_PLAIN_STEPS]
     likes = load_cells(steps).join(means, on=["batch", "context"], how="inner")
     likes, capacity = likes.assign(by_demand=False), None
     if not other.counts.speculating:

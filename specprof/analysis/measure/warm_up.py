@@ -11,7 +11,7 @@ from specprof.analysis.measure.breakdown import PERIODS
 from specprof.analysis.observe.observations import Observations
 from specprof.model.figure import Known
 
-WARMING_RATIO = 1.25  # of the tokens per step, from the first period to the warm ones
+WARMING_RATIO = 1.25  # of the tokens per step, from the first period to the last
 NEARLY_WARM = 0.85  # of the last period's
 FEWEST_UNITS = 3  # requests or windows, on each side: one lucky prompt is no warm cache
 CLEAR_RISE = 2.5  # in standard errors
@@ -21,32 +21,46 @@ CLEAR_RISE = 2.5  # in standard errors
 class WarmUp:
     by_period: list[Known]  # tokens per step, in equal parts of the recording
     warm_tokens_per_step: Known
-    warm_share: float  # of the periods
+    warm_share: float  # of the steps
     first_warm_step: int
+
+
+def by_period(seen: Observations) -> pd.DataFrame | None:
+    """The `first_step`, mean `batch` and `tokens` per step of each. None unless all have some."""
+    steps = seen.timed.steps
+    if steps.empty or steps["accepted"].hasnans:
+        return None
+    first, last = int(steps["step"].min()), int(steps["step"].max())
+    periods = steps.groupby((steps["step"] - first) // ((last - first) // PERIODS + 1))
+    accepted, requests = (periods[n].sum().astype(float) for n in ("accepted", "request_steps"))
+    if len(requests) < PERIODS or not requests.all():
+        return None
+    columns = {"first_step": periods["step"].min(), "batch": periods["batch"].mean()}
+    return pd.DataFrame(columns).assign(tokens=1 + accepted / requests)
 
 
 def find_warm_up(seen: Observations) -> WarmUp | None:
     """Only a lookup that keeps a cache from one request to the next can warm up."""
     lookup, steps = seen.facts.traits.lookup, seen.timed.steps
-    if lookup is None or lookup.is_shared is False or steps.empty or steps["accepted"].hasnans:
+    if lookup is None or lookup.is_shared is False or (periods := by_period(seen)) is None:
         return None
-    first, last = int(steps["step"].min()), int(steps["step"].max())
-    period_steps = (last - first) // PERIODS + 1
-    sums = steps.groupby((steps["step"] - first) // period_steps)[["accepted", "request_steps"]]
-    totals = sums.sum().astype(float)
-    if len(totals) < PERIODS or not totals["request_steps"].all():
+    tokens = periods["tokens"].to_numpy()
+    if tokens[-1] < WARMING_RATIO * tokens[0]:
         return None
-    tokens = (1 + totals["accepted"] / totals["request_steps"]).to_numpy()
     cold_periods = int(np.flatnonzero(tokens < NEARLY_WARM * tokens[-1]).max(initial=-1)) + 1
-    warm = totals[cold_periods:].sum()
-    warm_tokens = 1 + float(warm["accepted"] / warm["request_steps"])
-    first_warm_step = first + cold_periods * period_steps
-    if warm_tokens < WARMING_RATIO * tokens[0] or not _rises_clearly(seen, first_warm_step):
+    # The first warm period may begin cold. It is warm from where it stops falling short.
+    later = steps[steps["step"] >= periods["first_step"].iloc[cold_periods]]
+    halfway = (tokens[0] + tokens[-1]) / 2
+    surplus = 1 + later["accepted"] / later["request_steps"].clip(lower=1) - halfway
+    warm = later.iloc[int(np.argmin([0, *surplus.astype(float).cumsum()][:-1])) :]
+    warm_tokens = 1 + float(warm["accepted"].sum() / max(warm["request_steps"].sum(), 1))
+    first_warm_step = int(warm["step"].iloc[0])
+    if not _rises_clearly(seen, first_warm_step):
         return None
     return WarmUp(
         [seen.known("tokens_per_step", each) for each in tokens.tolist()],
         seen.known("tokens_per_step", warm_tokens),
-        1 - cold_periods / PERIODS,
+        len(warm) / len(steps),
         first_warm_step,
     )
 

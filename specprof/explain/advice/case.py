@@ -26,7 +26,7 @@ class Situation(NamedTuple):
     shorter_loses: bool = False  # by the forecast, no shorter draft gains
     has_full_graphs: bool = False  # in all phases that could idle
     ungraphed_batch: int | None = None  # the largest, where only smaller ones had full graphs
-    last_paying_batch: int | None = None  # where every larger one that was decided lost
+    last_paying_batch: int | None = None  # the largest that was seen to gain
     losing_batches: tuple[int, int] | None = None  # the least and the most, where others gained
     running_batch: int | None = None  # while requests waited that plain decoding has room for
     wanted_batch: int | None = None  # that plain decoding ran, or else all that ran and waited
@@ -84,7 +84,6 @@ class Setup:
             "length": self.shorter_length,
             "shorter": shorter,
             "fewer_ranks": self.halved(self.tp),
-            "last_paying_batch": situation.last_paying_batch,
             "at_losing_batches": self._at_losing_batches(),
             "wanted_batch": situation.wanted_batch,
             "late_ranks": late
@@ -109,21 +108,20 @@ class Setup:
         return raised(self.count(setting) or None, wanted * replicas)
 
     def batch_ranges(self) -> list[BatchRange]:
-        """From a batch of 1 up. There are none unless speculation loses at some loads."""
+        """A load that was not seen stays as it is, unless it lies above all that lose."""
         if self.situation.losing_batches is None:
             return []
-        first, last = self.situation.losing_batches
-        if paying := self.situation.last_paying_batch:
-            return [BatchRange(1, paying, True), BatchRange(paying + 1, last, False)]
+        (first, last), paying = self.situation.losing_batches, self.situation.last_paying_batch or 0
         below = [BatchRange(1, first - 1, True)] if first > 1 else []
-        return [*below, BatchRange(first, last, False), BatchRange(last + 1, last + 1, True)]
+        above = [BatchRange(last + 1, paying, True)] if paying > last else []
+        return [*below, BatchRange(first, last, False), *above]
 
     def _at_losing_batches(self) -> str | None:
         if self.situation.losing_batches is None:
             return None
         first, last = self.situation.losing_batches
-        if paying := self.situation.last_paying_batch:
-            return f"above a batch of {paying}"
+        if (self.situation.last_paying_batch or 0) < first:
+            return f"from a batch of {first} up"
         return f"at a batch of {first}" if first == last else f"at batches of {first} to {last}"
 
     def uses(self, *names: str) -> bool:

@@ -13,7 +13,7 @@ from specprof.explain.advice.case import Situation
 from specprof.model.figure import unless_absent
 from specprof.model.link import PCIE_PATHS
 
-SELDOM_ACCEPTED = 0.2  # of the drafts
+SELDOM_ACCEPTED = 0.1  # of the drafts
 LEAST_GAIN = 1.01  # for which a shorter draft is advised
 FULL_CACHE_PERMILLE = 800  # schedulers keep some room for the running requests to grow
 FULL_CACHE_SHARE = 0.1  # of the steps
@@ -94,6 +94,5 @@ def _losing_batches(report: Report) -> tuple[int, int] | None:
 
 
 def _last_paying_batch(report: Report) -> int | None:
-    losing = _losing_batches(report)
     paying = [round(load.batch.value) for load in report.by_load if load.pays]
-    return paying[-1] if losing and paying[-1] < losing[0] else None
+    return max(paying, default=None)

@@ -19,7 +19,7 @@ EAGLE3 = f'`"method": "eagle3"` and its `"model"` {CONFIG}'
 SHORTEN = f'Lower `"num_speculative_tokens"` {{shorter}} {CONFIG}.'
 SCHEDULE = (
     f'Set `"num_speculative_tokens_per_batch_size": {{schedule}}` {CONFIG}: no drafts '
-    "where they lose."
+    "{at_losing_batches}."
 )
 MORE_MEMORY = f"Raise `--gpu-memory-utilization` {phrases.MORE_GPU_MEMORY}."
 MORE_CPU_MEMORY = "Double `VLLM_CPU_KVCACHE_SPACE`, the GiB of KV cache, if memory is free."

@@ -14,7 +14,7 @@ def _evidence(report: Report) -> str | None:
         return None
     clause = f"it has {room.running.value:.0f} running and {room.waiting.value:.0f} queued"
     if not isinstance(room.plain_running, Known) or not isinstance(room.plain_step_ms, Known):
-        return by_estimate(f"{clause}, and plain decoding probably runs more", room.running)
+        return f"{by_estimate(clause, room.running)}, and plain decoding probably runs more"
     clause += (
         f", against {room.plain_running.value:.0f} running without speculation, and a step takes "
         f"{room.step_ms.value:.0f} ms against {room.plain_step_ms.value:.0f}"

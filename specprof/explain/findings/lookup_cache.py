@@ -115,7 +115,8 @@ def _cold_cache(report: Report) -> str | None:
         return None
     first, *_, last = report.warm_up.by_period
     return by_estimate(
-        f"a step gave {first.value:.1f} tokens at first, and {last.value:.1f} at the end", last
+        f"a step gave {first.value:.1f} tokens at first, and {last.value:.1f} in the last quarter",
+        last,
     )
 
 

@@ -27,12 +27,9 @@ LOSES_AT_LOAD = Symptom(
     place=46,
     evidence=_evidence,
     advice={
-        Case(): (
-            "Speculate only up to a batch of {last_paying_batch}: send heavier load to a server "
-            "without speculation."
-        ),
         Case(): "Use a server without speculation {at_losing_batches}.",
         Case(): "Speculate only at the loads where it gains.",
+        Case(place=3): "Record the loads between those that were seen, to find where it turns.",
     },
     confirm="In `specprof report --baseline`, no load should then be under 1.00x.",
 )

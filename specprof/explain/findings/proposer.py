@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.faults import Fault, real_drafts, speculating_steps
 from specprof.analysis.measure.breakdown import Bucket
+from specprof.analysis.measure.warm_up import by_period
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
-from specprof.explain.figures import AFTER_THE, in_prose, shown
+from specprof.explain.figures import AFTER_THE, by_estimate, in_prose, shown
 from specprof.explain.finding import PricedCause, Symptom, WhatIfWords, in_compare
 from specprof.model.figure import Absent, Known, unless_absent
 
@@ -81,7 +82,8 @@ NOTHING_ACCEPTED = Symptom(
     evidence=_nothing_accepted,
     advice={
         Case(when=lambda s: s.only_looks_up): (
-            "Use a trained drafter: this output hardly repeats earlier text, which a lookup needs."
+            "Use a trained drafter, unless your outputs repeat earlier text and the lookup has "
+            "not yet seen enough of it."
         ),
         Case(): (
             "Check that the drafter was made for this model, and that the engine does not stop "
@@ -212,4 +214,29 @@ CONTEXT_DECAY = Symptom(
         Case(place=3): "Failing that, send long requests to a server without speculation.",
     },
     confirm=in_compare("tokens per step should rise on long requests"),
+)
+
+
+def _stopped(report: Report) -> str | None:
+    periods = by_period(report.seen)
+    if Fault.STOPPED_SPECULATING not in report.verdict.faults or periods is None:
+        return None
+    first, *_, last = (report.seen.known("tokens_per_step", each) for each in periods["tokens"])
+    clause = (
+        f"a step gave {first.value:.2f} tokens at first, and {last.value:.2f} in the last quarter"
+    )
+    return by_estimate(clause, last)
+
+
+STOPPED_SPECULATING = Symptom(
+    name="stopped-speculating",
+    place=41,
+    evidence=_stopped,
+    advice={
+        Case(): (
+            "Look in the server's log for what changed, and check whether the requests outgrew "
+            "the drafter's longest context."
+        ),
+    },
+    confirm="`specprof report --from T` should then show drafts that are accepted up to the end.",
 )

@@ -14,8 +14,13 @@ NO_CURE = "Turn speculation off, since it would lose even with that gain."
 UNTIL_THEN = "Until then, turn speculation off."
 
 
-def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: str) -> str:
-    """`excuse` names the finding, if any, that explains a poor proposer."""
+def what_to_do(
+    report: Report, what_if: Words, findings: list[Finding], excuse: str, shortening: str
+) -> str:
+    """`excuse` names the finding, if any, that explains a poor proposer.
+
+    `shortening` is the advice of a shorter draft, where only the acceptance speaks for one.
+    """
     verdict = report.verdict
     actions = {each.cause: each.action or each.advice for each in reversed(findings)}
     is_losing = verdict.pays is False and Fault.LOSES_AT_LOAD not in verdict.faults
@@ -27,6 +32,8 @@ def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: 
         return actions[Fault.LOSES_AT_LOAD.value]
     if "drifted-baseline" in actions and verdict.pays is None:
         return actions["drifted-baseline"]
+    if is_losing and shortening:
+        return f"{shortening} If it still loses, turn speculation off."
     if verdict.priced.leaders:
         action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
         if not is_losing:
@@ -38,6 +45,8 @@ def what_to_do(report: Report, what_if: Words, findings: list[Finding], excuse: 
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
         return f"Turn speculation off for now. {remedy}".strip() if is_losing else remedy
+    if report.acceptance.speculating and isinstance(report.baseline, Absent):
+        return "Record the same traffic with speculation off, and give that as --baseline."
     if findings:
         return f"Nothing is urgent. For {findings[0].cause}: {actions[findings[0].cause]}"
     return "Leave it as it is."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specprof.analysis.diagnose.limit import NOTICEABLE_GAIN, PHASE_OF, WhyUnknown
-from specprof.analysis.diagnose.verdict import HEALTHY, UNKNOWN
+from specprof.analysis.diagnose.verdict import UNKNOWN
 from specprof.analysis.predict.what_if import MISTAKEN_FOR_STARVING
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
@@ -67,9 +67,6 @@ def _not_judged(report: Report) -> Iterator[str]:
     may_be_starved = isinstance(report.cpu, Absent) and report.facts.device == "cpu"
     if may_be_starved and verdict.limit in MISTAKEN_FOR_STARVING:
         yield "The wait for a CPU core was not measured, and can look like this."
-    is_unpriced = report.acceptance.speculating and "verify-cost" not in report.ranked
-    if is_unpriced and verdict.limit == HEALTHY:
-        yield "The cost of verifying was not judged."
 
 
 def _unknown_collectives(report: Report) -> str:

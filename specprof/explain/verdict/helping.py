@@ -13,6 +13,7 @@ from specprof.explain.findings.drifted_baseline import sign_of_drift, what_drift
 from specprof.explain.names import named_batch, named_batches
 from specprof.explain.reasons import as_sentence
 from specprof.model.figure import Absent, Known
+from specprof.model.reasons import Why
 
 MAIN_LOAD_SHARE = 0.05  # of the time
 
@@ -23,10 +24,10 @@ def is_it_helping(report: Report) -> str:
         return "Speculation is off."
     if Fault.NOT_SPECULATING in verdict.faults:
         return "No. Speculation is set up, but it never drafted."
+    if Fault.LOSES_AT_LOAD in verdict.faults:
+        return _at_some_loads(report.by_load)
     if isinstance(baseline, Absent):
         return _without_baseline(report, baseline)
-    if Fault.LOSES_AT_LOAD in verdict.faults:
-        return _by_load(report.by_load)
     if steps_with_tokens(report.budget) < FEWEST_STEPS:
         return "Cannot tell yet: too few decode steps were timed."
     speed = f"{in_prose(baseline.speedup)}x the speed of plain decoding"
@@ -43,24 +44,28 @@ def _without_baseline(report: Report, baseline: Absent) -> str:
     tokens = report.acceptance.tokens_per_step
     if any(fault in NOT_WORKING for fault in report.verdict.faults):
         return f"No. A step gives {in_prose(tokens)} tokens, and plain decoding gives 1."
-    if any(load.pays is not None for load in report.by_load):
-        return f"{_by_load(report.by_load)} The other loads have no baseline."
-    if isinstance(report.budget.tokens_per_s, Absent):
-        return "Cannot tell: there is no tok/s to compare with plain decoding."
-    return f"Cannot tell without plain decoding's speed. {as_sentence(baseline.reason)}"
+    is_given = baseline.reason.code is Why.BASELINE_AT_OTHER_LOADS
+    decided = [load for load in report.by_load if is_given and load.pays is not None]
+    if main := max(decided, key=lambda load: load.time_share.value, default=None):
+        return f"Cannot tell, as the baseline lacks the main loads. It gives {_speed_at(main)}."
+    if isinstance(rate := report.budget.tokens_per_s, Absent):
+        return f"Cannot tell without its tok/s. {as_sentence(rate.reason)}"
+    if baseline.reason.code in (Why.NEEDS_BASELINE, Why.NEEDS_BASELINE_LOG):
+        return f"Cannot tell without plain decoding's speed. {as_sentence(baseline.reason)}"
+    return f"Cannot tell. {as_sentence(baseline.reason)}"
 
 
-def _by_load(loads: list[AtLoad]) -> str:
-    """The best load that gains, and the smallest that loses."""
-    gaining = [load for load in loads if load.pays]
-    losing = [load for load in loads if load.pays is False]
-    losing = [load for load in losing if load.loses] or losing
-    first, *others = [*gaining[:1], *losing[:1]]
-    speed = f"{in_prose(first.speedup)}x the speed of plain decoding at {named_batch(first.batch)}"
-    if not others:
-        return f"{'Yes' if first.pays else 'No'}, where it was compared: it gives {speed}."
-    loss = f"{in_prose(others[0].speedup)}x at {named_batch(others[0].batch)}"
-    return f"At some loads. It gives {speed}, but {loss}."
+def _speed_at(load: AtLoad) -> str:
+    return f"{in_prose(load.speedup)}x the speed of plain decoding at {named_batch(load.batch)}"
+
+
+def _at_some_loads(loads: list[AtLoad]) -> str:
+    """The smallest load that gains, and the smallest that loses."""
+    losing = next(load for load in loads if load.loses)
+    if (gaining := next((load for load in loads if load.pays), None)) is None:
+        return f"Not at every load. It gives {_speed_at(losing)}, and no sure gain at the others."
+    loss = f"{in_prose(losing.speedup)}x at {named_batch(losing.batch)}"
+    return f"At some loads. It gives {_speed_at(gaining)}, but {loss}."
 
 
 def _undecided(report: Report, baseline: Baseline, speed: str) -> str:
@@ -94,4 +99,5 @@ def _likely(speedup: Known) -> str:
 
 def _loads(report: Report) -> str:
     main = [load for load in report.by_load if load.time_share.value >= MAIN_LOAD_SHARE]
+    main = [load for load in main if isinstance(load.speedup, Known)] or main
     return named_batches(main[0].batch, main[-1].batch) if main else "today's load"

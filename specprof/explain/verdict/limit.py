@@ -21,11 +21,12 @@ FAULT_TITLES = {
     Fault.NOT_SPECULATING: "the proposer",
     Fault.BROKEN_PAIRING: "the drafter, which may not belong to this model",
     Fault.NOTHING_ACCEPTED: "the proposer",
+    Fault.STOPPED_SPECULATING: "the proposer, which stopped working",
     Fault.CPU_CONTENTION: "waiting for a CPU core",
     Fault.CAPACITY: "room for requests",
     Fault.COLD_CACHE: "a cold n-gram cache",
     Fault.UNEVEN_REPLICAS: "uneven replicas",
-    Fault.LOSES_AT_LOAD: "the cost of a step under load",
+    Fault.LOSES_AT_LOAD: "the cost of a step at some loads",
 }
 
 
@@ -40,10 +41,19 @@ def what_limits(report: Report, what_if: Words, findings: list[Finding], excuse:
     elif verdict.priced.why_unknown:
         line = _unknown(report, what_if)
     else:
-        line = "Nothing stands out. The decode steps are healthy: no one change would gain 15%."
+        line = _healthy(report)
     if (report.prefill_share.value or 0) > MOSTLY_PREFILL:
         share = in_prose(report.prefill_share, ".0%")
-        return f"Prefill takes {share} of the time. In decode steps: {line[0].lower()}{line[1:]}"
+        return f"Prefill takes {share} of the time. As for the decode steps: {line}"
+    return line
+
+
+def _healthy(report: Report) -> str:
+    line = "Nothing stands out. The decode steps are healthy: no one change would gain 15%."
+    if report.acceptance.speculating and "verify-cost" not in report.ranked:
+        line = "Nothing stands out, but the cost of verifying was not judged."
+    if isinstance(report.budget.queued, Known):
+        return f"{line} Requests queued, so more room for them may raise tok/s."
     return line
 
 
@@ -96,6 +106,8 @@ def _unknown(report: Report, what_if: Words) -> str:
             return "Cannot tell yet: the data are too few, or vary too much."
         case WhyUnknown.UNEXPLAINED_LOSS:
             return "Cannot tell: no one part of the step explains why speculation does not gain."
+        case WhyUnknown.DRIFTED:
+            return "Cannot tell: no part of the step stands out, but the baseline is in doubt."
         case WhyUnknown.UNKNOWN_COLLECTIVES:
             return "Cannot tell: some kernels may be collectives, so the link was not judged."
     return "Cannot tell: verify has no full CUDA graph, so it may be launch-bound."
@@ -112,7 +124,7 @@ def _unmeasured(report: Report) -> str:
 def _by_counts(report: Report) -> str:
     proposer = report.ranked.get("proposer")
     if proposer is not None and proposer.gain.value >= WORTHWHILE_GAIN:
-        return f"A good proposer would gain {in_prose(proposer.gain)}x."
+        return f"Estimated gain from a good proposer: {gain(report, 'proposer')}."
     if proposer is None or proposer.gain.bound is Bound.AT_LEAST:
         return acceptance(report)
     return "It is not the proposer: a good one would gain under 15%."

@@ -46,13 +46,20 @@ def headline(report: Report) -> Section:
     if counts.speculating and counts.is_measured:
         rows += [*of_drafts, ("accepted", accepted(counts))]
         rows.append(("by position", _by_position(counts, MOST_POSITIONS, " ...")))
-    rows += [*latencies(report), *_cpu(report)]
-    brief += [*latencies(report), *_cpu(report)]
+    rows += [*queue(report), *latencies(report), *_cpu(report)]
+    brief += [*queue(report), *latencies(report), *_cpu(report)]
     about = f", {extent(report)}, profiled with specprof {__version__}"
     opening = Paragraph([Verbatim(server or "unknown server"), about])
     in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
     title = f"{server}: {extent(report)}"
     return Section(title, [Table(rows)], in_brief)
+
+
+def queue(report: Report) -> list[TableRow]:
+    queued = report.budget.queued
+    return (
+        [] if isinstance(queued, Absent) else [("queue", Shown(queued, ".1f", " requests", BRIEF))]
+    )
 
 
 def latencies(report: Report) -> list[TableRow]:

@@ -113,10 +113,10 @@ def test_the_bars_of_the_budget_are_its_parts_end_to_end(three_loads):
 
 def test_a_speedup_stands_on_1_with_its_interval_and_an_absent_one_has_no_bar(three_loads):
     first, *others = three_loads.by_load
-    absent = replace(first, speedup=Absent(Why.NO_PLAIN_AT_THIS_LOAD()), pays=None)
+    absent = replace(first, speedup=Absent(Why.FEW_STEPS_AT_THIS_LOAD()), pays=None)
     axes = drawn(bar_charts.speedup_by_load(replace(three_loads, by_load=[absent, *others])))
     assert {bar.get_y() for bar in axes.patches} == {1}
-    speedups = [load.speedup for load in others]
+    speedups = [load.speedup for load in others if load.speedup.value]
     assert [1 + bar.get_height() for bar in axes.patches] == pytest.approx(
         [each.value for each in speedups]
     )
@@ -128,7 +128,7 @@ def test_a_speedup_stands_on_1_with_its_interval_and_an_absent_one_has_no_bar(th
 def test_the_warm_up_is_drawn_as_it_was_found():
     report = case("cache_warms_up")
     warm_part, area, _, quarters = drawn(time_charts.over_time(report)[-1]).patches
-    assert warm_part.get_width() == report.warm_up.warm_share
+    assert warm_part.get_width() == pytest.approx(report.warm_up.warm_share)
     assert quarters.get_data().values == pytest.approx([1, 1, 1, 3.23], abs=0.005)
     values = area.get_data().values
     assert values[: len(values) // 2].max() == 1 < values[-len(values) // 4 :].mean()
