@@ -42,7 +42,8 @@ def planted():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (server := getattr(item, "funcargs", {}).get("planted")):
+    server = getattr(item, "funcargs", {}).get("planted")
+    if report.failed and hasattr(server, "job"):  # some tests have a parameter of that name
         report.sections.append(("The shared server", last_words(server)))
     return report
 

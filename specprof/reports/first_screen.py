@@ -11,6 +11,7 @@ from specprof.analysis.report import Report
 from specprof.explain.explanation import explain
 from specprof.explain.figures import BRIEF, IN_TABLE, SIGNS
 from specprof.explain.names import listed
+from specprof.explain.reasons import counted
 from specprof.model.figure import Absent, Known
 from specprof.reports import text
 from specprof.reports.document import (
@@ -40,15 +41,17 @@ def first_screen(report: Report, whole: Document) -> Document:
 
 
 def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
-    """The notes give way first, then the counts, some loads, the figures and the other loads."""
+    """The counts give way first, then the notes, some loads, the figures and the other loads."""
     opening = [whole["verdict"], _budget(report, whole["budget"]), _gains(whole["what_ifs"])]
-    figures, rest = Section(whole["headline"].title, [_figures(report)]), _where_the_rest_is(report)
+    figures, notes = Section(whole["headline"].title, [_figures(report)]), whole["notes"]
     with_counts = replace(figures, blocks=[*figures.blocks, _counts(report)])
     by_load = [
         loads.table_of(_main_loads(report, count), _title(report, count))
         for count in range(min(len(report.by_load), MOST_LOADS), 1, -1)
     ]
-    yield [*opening, with_counts, *by_load[:1], whole["notes"], rest]
+    for each in (with_counts, figures):
+        yield [*opening, each, *by_load[:1], notes, _where_the_rest_is(report, 0)]
+    rest = _where_the_rest_is(report, len(notes.items()))
     yield [*opening, with_counts, *by_load[:1], rest]
     yield from ([*opening, figures, each, rest] for each in by_load)
     yield from ([*opening, each, rest] for each in by_load[-1:])
@@ -137,10 +140,11 @@ def _title(report: Report, count: int) -> str:
     return "By load" if count == every else f"By load, {count} of {every}"
 
 
-def _where_the_rest_is(report: Report) -> Section:
+def _where_the_rest_is(report: Report, hidden_notes: int) -> Section:
     causes = list(dict.fromkeys(finding.cause for finding in explain(report).findings))
     if len(causes) > NAMED_FINDINGS:
         causes[NAMED_FINDINGS - 1 :] = [f"{len(causes) - NAMED_FINDINGS + 1} more"]
     found = f"Findings: {listed(causes)}. " if causes else ""
     runs = f", and --run chooses among {len(report.runs)} runs" if len(report.runs) > 1 else ""
-    return Section(blocks=[Paragraph(f"{found}--full has the rest{runs}.", wraps=True)])
+    rest = f"{counted(hidden_notes, 'note')} and more" if hidden_notes else "the rest"
+    return Section(blocks=[Paragraph(f"{found}`report --full` has {rest}{runs}.", wraps=True)])

@@ -23,7 +23,7 @@ def run_demo(path, *options):
         children = psutil.Process(demo.process.pid).children()
         cli.wait_until(lambda: len(specprof.load(path).step_times) >= 45, timeout_s=240)
         demo.stop()
-        assert re.match(r"[^.]*(\.\d[^.]*)* limits? tok/s\.|[^.]* healthy", demo.stdout)
+        assert re.match(r"Helping: (.*\n)+Limit: (.*\n)+Action: ", demo.stdout)
     assert len(children) == 3  # two ranks and their guard
     assert not any(child.is_running() for child in children)
     assert not list(scratch.glob("specprof*"))

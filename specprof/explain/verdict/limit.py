@@ -51,7 +51,7 @@ def what_limits(report: Report, what_if: Words, findings: list[Finding], excuse:
 def _healthy(report: Report) -> str:
     line = "Nothing stands out. The decode steps are healthy: no one change would gain 15%."
     if report.acceptance.speculating and "verify-cost" not in report.ranked:
-        line = "Nothing stands out, but the cost of verifying was not judged."
+        line = "The decode steps look healthy, but the cost of verifying was not judged."
     if isinstance(report.budget.queued, Known):
         return f"{line} Requests queued, so more room for them may raise tok/s."
     return line

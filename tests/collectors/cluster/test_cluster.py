@@ -1,6 +1,7 @@
 """A real tensor-parallel server with one rank on each of two nodes: by Ray, and by merging."""
 
 import json
+import re
 import signal
 import threading
 from contextlib import contextmanager
@@ -90,7 +91,7 @@ def test_ray_counts_exactly_and_names_the_slow_rank_and_its_node(cluster, ask, p
     assert replies == [before] * 3
     assert ask(ask="hooks")["hooks"] == 0
     assert "2 ranks" in attach.stderr
-    assert "rank 1 on node-b" in attach.stdout
+    assert "rank 1 on node-b" in " ".join(attach.stdout.split())
     report = assert_slow_rank_is_named(path)
     assert_counts_are_exact(report, replies)
     assert len(specprof.load(path).step_times) == report["steps"]
@@ -145,8 +146,10 @@ def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, l
     assert [each["lost"] for each in report["nodes"]][lost] == "its collector died"
     assert report["nodes"][1 - lost]["lost"] is None
     assert report["transfer_is_upper_bound"]
-    assert f"{node.name} was lost at step" in attach.stdout
-    assert attach.stdout.startswith(report["verdict"]["summary"])
+    printed = " ".join(attach.stdout.split())
+    assert f"{node.name} was lost at step" in " ".join(report["notices"])
+    assert printed.startswith(f"Helping: {report['verdict']['answer']['helping']}")
+    assert re.search(r"was lost at step|has \d+ notes?", printed)
     assert "raylet" not in attach.stderr
     assert set(recording.rank_steps["rank"].tail(10)) == {1 - lost}
     assert len(recording.step_times) >= report["steps"] - 2

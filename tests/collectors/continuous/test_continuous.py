@@ -97,9 +97,9 @@ def test_every_traced_step_and_the_budget_have_the_planted_times(server, path, e
 @pytest.mark.parametrize(
     ("planted", "limit", "phrase"),
     [
-        ({"transfer_us": 1200}, "interconnect", "The interconnect limits"),
+        ({"transfer_us": 1200}, "interconnect", "Limit: The interconnect"),
         ({"slow_ms": 20}, "rank-skew", "The others wait for rank 1"),
-        ({"acceptance": 0.15}, "proposer", "The proposer limits"),
+        ({"acceptance": 0.15}, "proposer", "Limit: The proposer"),
         ({"graphs": False, "launch_us": 1200, "steps_ahead": 0}, "host", "launch-bound"),
         pytest.param({}, "healthy", "healthy", marks=in_matrix),
     ],
@@ -175,7 +175,7 @@ def test_the_dashboards_key_asks_first_and_then_shows_the_link(server, path):
         terminal.wait_for("Trace kernels from now on?", "crash")
         assert is_untraced(server)
         terminal.press("y")
-        terminal.wait_for("The interconnect limits")
+        terminal.wait_for("The interconnect: moving data")
         terminal.press("q")
         terminal.wait_for("saved")
     assert traced_steps(path) > 0

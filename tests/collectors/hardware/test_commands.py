@@ -27,7 +27,7 @@ def test_a_narrow_link_of_the_servers_gpu_is_a_finding(adapter, tmp_path, path):
         cli.attached(toy.pid, path, "--adapter", adapter, env=environment) as attach,
     ):
         cli.wait_until(lambda: len(specprof.load(path).gpu_samples) >= 4)
-    assert "Hardware, from NVML" in attach.stdout
+    assert "Hardware, from NVML" in cli.run("report", path, "--full").stdout
     report = cli.report(path)
     assert [gpu["index"] for gpu in report["hardware"]["gpus"]] == [1]
     evidence = [finding["evidence"] for finding in report["verdict"]["findings"]]
