@@ -127,3 +127,8 @@ def test_lost_capacity_is_named_though_the_plain_server_never_ran_a_small_batch(
     assert (report["verdict"]["limit"], report["break_even"]) == ("capacity", None)
     assert (report["capacity"]["running"], report["capacity"]["plain_running"]) == (1, 4)
     assert "`--max-num-seqs` from 1 to 4" in report["verdict"]["answer"]["action"]
+
+
+def test_a_warm_request_before_the_last_quarter_does_not_hide_the_warm_up():
+    report = case("cache_warms_up_early.specprof")
+    assert (report["verdict"]["limit"], causes(report)[0]) == ("proposer", "cold-cache")

@@ -47,22 +47,24 @@ def find_warm_up(seen: Observations) -> WarmUp | None:
     tokens = periods["tokens"].to_numpy()
     if tokens[-1] < WARMING_RATIO * tokens[0]:
         return None
-    cold_periods = int(np.flatnonzero(tokens < NEARLY_WARM * tokens[-1]).max(initial=-1)) + 1
-    # The first warm period may begin cold. It is warm from where it stops falling short.
-    later = steps[steps["step"] >= periods["first_step"].iloc[cold_periods]]
     halfway = (tokens[0] + tokens[-1]) / 2
-    surplus = 1 + later["accepted"] / later["request_steps"].clip(lower=1) - halfway
-    warm = later.iloc[int(np.argmin([0, *surplus.astype(float).cumsum()][:-1])) :]
-    warm_tokens = 1 + float(warm["accepted"].sum() / max(warm["request_steps"].sum(), 1))
-    first_warm_step = int(warm["step"].iloc[0])
-    if not _rises_clearly(seen, first_warm_step):
+    if not _rises_clearly(seen, int(_after_rise(steps, halfway)["step"].iloc[0])):
         return None
+    cold_periods = int(np.flatnonzero(tokens < NEARLY_WARM * tokens[-1]).max(initial=-1)) + 1
+    warm = _after_rise(steps[steps["step"] >= periods["first_step"].iloc[cold_periods]], halfway)
+    warm_tokens = 1 + float(warm["accepted"].sum() / max(warm["request_steps"].sum(), 1))
     return WarmUp(
         [seen.known("tokens_per_step", each) for each in tokens.tolist()],
         seen.known("tokens_per_step", warm_tokens),
         len(warm) / len(steps),
-        first_warm_step,
+        int(warm["step"].iloc[0]),
     )
+
+
+def _after_rise(steps: pd.DataFrame, tokens_per_step: float) -> pd.DataFrame:
+    """The steps from where they stop falling short of so many tokens. At least the last one."""
+    surplus = 1 + steps["accepted"] / steps["request_steps"].clip(lower=1) - tokens_per_step
+    return steps.iloc[int(np.argmin([0, *surplus.astype(float).cumsum()][:-1])) :]
 
 
 def once_warm(seen: Observations, warm_up: WarmUp | None) -> Observations:
@@ -72,10 +74,10 @@ def once_warm(seen: Observations, warm_up: WarmUp | None) -> Observations:
     return replace(seen, timed=seen.timed.only(seen.timed.steps["step"] >= warm_up.first_warm_step))
 
 
-def _rises_clearly(seen: Observations, first_warm_step: int) -> bool:
+def _rises_clearly(seen: Observations, at_step: int) -> bool:
     """Welch's test. A request's steps are alike, so each request counts once."""
     units = _units(seen)
-    is_warm = units["step"] >= first_warm_step
+    is_warm = units["step"] >= at_step
     cold, warm = units.loc[~is_warm, "accepted"], units.loc[is_warm, "accepted"]
     if min(len(cold), len(warm)) < FEWEST_UNITS:
         return False

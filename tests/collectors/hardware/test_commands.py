@@ -24,7 +24,7 @@ def test_a_narrow_link_of_the_servers_gpu_is_a_finding(adapter, tmp_path, path):
     environment = stub_environment(build_stub(tmp_path), "narrow")
     with (
         toy_server("busy", "--cuda") as toy,
-        cli.attached(toy.pid, path, "--adapter", adapter, env=environment) as attach,
+        cli.attached(toy.pid, path, "--adapter", adapter, env=environment),
     ):
         cli.wait_until(lambda: len(specprof.load(path).gpu_samples) >= 4)
     assert "Hardware, from NVML" in cli.run("report", path, "--full").stdout
