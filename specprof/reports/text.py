@@ -66,7 +66,8 @@ def _row(table: Table, row: TableRow, width: int) -> list[str]:
     *first, last = texts
     gap = " " * table.columns[len(first)].gap
     opening, indent = _aligned(table, first) + gap, _aligned(table, [""] * len(first)) + gap
-    return _wrapped(last, width, opening, indent, splits_words=table.overflow is Overflow.WRAPS)
+    lines = _wrapped(last, width, opening, indent, splits_words=table.overflow is Overflow.WRAPS)
+    return lines or [opening.rstrip()]  # a label without a text
 
 
 def _aligned(table: Table, texts: Sequence[str]) -> str:

@@ -335,12 +335,18 @@ def faults_of_json(view, result):
                 yield f"{path} is null without a reason"
 
 
+def unmarked_on_first_screen(report):
+    """A nudge can make room for a row that only the full text had."""
+    shown = f"{as_text(report)}\n{full_text(report)}"
+    return unmarked_in_text(as_text, report, shown, is_marked_on_first_screen)
+
+
 def faults(data):
     return [
         *faults_of_json(json_report.as_json, data.report),
         *faults_of_text(full_text, data.report),
         *faults_of_text(as_markdown, data.report),
-        *unmarked_in_text(as_text, data.report, as_text(data.report), is_marked_on_first_screen),
+        *unmarked_on_first_screen(data.report),
         *faults_of_text(page_as_text, data.report),
         *unmarked_metrics(data.report),
         *faults_of_text(screens, data, is_marked_on_screen),
