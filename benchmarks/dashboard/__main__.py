@@ -34,7 +34,7 @@ KEYS = [
     ("\r", "sort by"),
     ("3", "by batch size"),
     ("4", "PCIe link and topology"),
-    ("5", "other loads"),
+    ("5", "with the others as set"),
     (RIGHT, "what if"),
     ("t", "plain today"),
     ("6", "gain if one part were good"),
