@@ -8,6 +8,7 @@ import pandas as pd
 
 from specprof.analysis.measure.capacity import plain_under_same_demand
 from specprof.analysis.measure.loads import FEWEST_STEPS_A_LOAD
+from specprof.analysis.measure.speedup import FEWEST_WINDOWS_A_LOAD
 from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells
@@ -15,7 +16,6 @@ from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.model.figure import Known
 
-FEWEST_WINDOWS = 3  # for a load to be judged on its own
 NOTICEABLY_OTHER_BATCH = 0.01
 
 
@@ -38,7 +38,7 @@ class Load:
     def is_well_measured(self) -> bool:
         if self.run.source.has_single_steps:
             return len(self.timed.steps) >= FEWEST_STEPS
-        return self.timed.steps["window"].nunique() >= FEWEST_WINDOWS
+        return self.timed.steps["window"].nunique() >= FEWEST_WINDOWS_A_LOAD
 
 
 @dataclass(frozen=True)

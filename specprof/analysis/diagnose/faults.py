@@ -66,8 +66,9 @@ def _loses_at_some_load(m: Measurements) -> bool:
 
 def _has_stopped(m: Measurements) -> bool:
     """A lookup finds nothing in some texts, and an engine may stop drafting at a high load."""
-    periods = by_period(m.seen)
-    if periods is None or m.seen.facts.traits.lookup or m.budget.steps < PERIODS * FEWEST_STEPS:
+    if m.seen.facts.traits.lookup or m.budget.steps < PERIODS * FEWEST_STEPS:
+        return False
+    if (periods := by_period(m.seen)) is None:
         return False
     first, last = periods.iloc[0], periods.iloc[-1]
     has_fallen = first["tokens"] >= WORTHWHILE_GAIN and last["tokens"] < 1 + ALMOST_NOTHING

@@ -34,6 +34,11 @@ class Verdict:
             return self.priced.leaders[0]
         return UNKNOWN if self.priced.why_unknown else HEALTHY
 
+    @property
+    def is_losing(self) -> bool:
+        """On the whole, and not just at some loads."""
+        return self.pays is False and Fault.LOSES_AT_LOAD not in self.faults
+
 
 def diagnose(m: Measurements, ranked: Prices) -> Verdict:
     faults, doubts, timed_steps = find_faults(m), find_doubts(m), steps_with_tokens(m.budget)

@@ -24,7 +24,7 @@ from specprof.model.reasons import Reason, Why
 
 LEAST_COVER = 0.8  # the share of the time whose steps must have like plain ones
 UNUSABLE_BELOW = 0.8  # plain steps, that a speculative one seems to cost
-FEWEST_WINDOWS_A_LOAD = 3
+FEWEST_WINDOWS_A_LOAD = 3  # for it to be judged on its own
 LEAST_RUNNING_SHARE = 0.01
 FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
 

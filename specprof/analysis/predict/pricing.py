@@ -14,7 +14,7 @@ from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budge
 from specprof.analysis.measure.cpu import CpuUse
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.measure.ranks import Ranks
-from specprof.analysis.measure.warm_up import WarmUp
+from specprof.analysis.measure.warm_up import WarmUp, once_warm
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, load_cells
 from specprof.analysis.predict.forecast import DraftLength
@@ -98,6 +98,11 @@ class Measurements:
     @property
     def step_ms(self) -> float:
         return float(self.sampled.step_ms[0])
+
+    @property
+    def warm(self) -> Measurements:
+        """With only the warm steps timed."""
+        return replace(self, seen=once_warm(self.seen, self.warm_up)) if self.warm_up else self
 
     @cached_property
     def sampled(self) -> SampledBudget:

@@ -11,7 +11,6 @@ import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.replicas import replica_of
-from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
@@ -69,7 +68,7 @@ def _price(cause: str, m: Measurements) -> WhatIf | Absent:
     if cause in SPECULATION_CAUSES and not m.acceptance.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
     if cause == "proposer":  # which needs no times
-        return _proposer(replace(m, seen=once_warm(m.seen, m.warm_up)))
+        return _proposer(m.warm)
     price = PRICERS[cause](m) if m.budget.steps else untimed
     # A source that cannot time the parts has one reason for all that they would price.
     return m.seen.lacking("what_if", price) if isinstance(price, Absent) else price
@@ -301,7 +300,7 @@ def _perfect_drafter(m: Measurements, break_even: Figure) -> Figure:
         return break_even
     if not (m.acceptance.accept_length.value and m.acceptance.draft_depth):
         return Absent(Why.NEEDS_DRAFT_DEPTH())
-    warm = replace(m, seen=once_warm(m.seen, m.warm_up)) if m.warm_up else m
+    warm = m.warm
     with_drafts = break_even.value * float(warm.drafted_step_ms[0][0]) / warm.step_ms
     return predicted((m.acceptance.draft_depth + 1) / with_drafts)
 

@@ -218,8 +218,8 @@ CONTEXT_DECAY = Symptom(
 
 
 def _stopped(report: Report) -> str | None:
-    periods = by_period(report.seen)
-    if Fault.STOPPED_SPECULATING not in report.verdict.faults or periods is None:
+    has_stopped = Fault.STOPPED_SPECULATING in report.verdict.faults
+    if not has_stopped or (periods := by_period(report.seen)) is None:
         return None
     first, *_, last = (report.seen.known("tokens_per_step", each) for each in periods["tokens"])
     clause = (

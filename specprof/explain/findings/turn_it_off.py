@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import UNDER_HEADING, by_estimate, in_prose, shown
@@ -11,7 +10,7 @@ from specprof.model.figure import Absent
 
 
 def _evidence(report: Report) -> str | None:
-    if report.verdict.pays is not False or Fault.LOSES_AT_LOAD in report.verdict.faults:
+    if not report.verdict.is_losing:
         return None
     if isinstance(report.break_even, Absent):
         return f"speculation gives {in_prose(report.speedup)}x the tok/s of plain decoding"

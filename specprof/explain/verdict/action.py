@@ -23,20 +23,19 @@ def what_to_do(
     """
     verdict = report.verdict
     actions = {each.cause: each.action or each.advice for each in reversed(findings)}
-    is_losing = verdict.pays is False and Fault.LOSES_AT_LOAD not in verdict.faults
     if verdict.leading_fault:
         action = actions[verdict.leading_fault.value]
         is_cure_quick = verdict.leading_fault in (Fault.CPU_CONTENTION, Fault.COLD_CACHE)
-        return f"{action} {UNTIL_THEN}" if is_losing and not is_cure_quick else action
+        return f"{action} {UNTIL_THEN}" if verdict.is_losing and not is_cure_quick else action
     if Fault.LOSES_AT_LOAD in verdict.faults:
         return actions[Fault.LOSES_AT_LOAD.value]
     if "drifted-baseline" in actions and verdict.pays is None:
         return actions["drifted-baseline"]
-    if is_losing and shortening:
+    if verdict.is_losing and shortening:
         return f"{shortening} If it still loses, turn speculation off."
     if verdict.priced.leaders:
         action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
-        if not is_losing:
+        if not verdict.is_losing:
             return action
         would_pay = (report.speedup.value or 0) * report.ranked[verdict.limit].gain.value > 1
         if would_pay:
@@ -44,7 +43,7 @@ def what_to_do(
         return f"{NO_CURE} {actions['turn-it-off']}"
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
-        return f"Turn speculation off for now. {remedy}".strip() if is_losing else remedy
+        return f"Turn speculation off for now. {remedy}".strip() if verdict.is_losing else remedy
     if report.acceptance.speculating and isinstance(report.baseline, Absent):
         return "Record the same traffic with speculation off, and give that as --baseline."
     if findings:
