@@ -27,7 +27,7 @@ class DrafterCounts(NamedTuple):
     accepted: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Window:
     """None is absent. Counts are totals over the window, and times are means for a decode step."""
 

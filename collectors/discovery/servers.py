@@ -24,7 +24,7 @@ from specprof.collectors.discovery.grouping import (
 )
 from specprof.collectors.discovery.shown_command import shown_command
 from specprof.collectors.engines.registry import (
-    ENGINES,
+    ATTACHABLE,
     NATIVE_ENGINES,
     PYTHON_ENGINES,
     title_of,
@@ -48,7 +48,7 @@ from specprof.errors import SpecprofError
 
 Signatures = dict[str, Signature]
 SIGNATURES: Signatures = {name: engine.signature for name, engine in PYTHON_ENGINES.items()}
-KNOWN_ENGINES = titles(ENGINES.values())
+KNOWN_ENGINES = titles(ATTACHABLE)
 MULTIPROCESSING_HELPER = r".* multiprocessing\.(resource_tracker|forkserver)"
 LARGEST_PID = 2**22
 ONLY_LIBRARIES = (

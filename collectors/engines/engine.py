@@ -3,7 +3,7 @@
 An engine can do more for each of these files that its folder has:
 
     probe.py      The adapter, which travels into a Python server, and its SIGNATURE.
-    log.py        LOG has the lines that it prints.
+    log/          Each of its files has the lines of one format, as LOG.
     endpoints.py  POLLER reads it by its URL, and PROFILER, if any, runs its own profiler.
     spans.py      FORMAT reads the traces of that profiler.
 
@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from specprof.model.traits import Lookup, Parallelism, Release
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from specprof.collectors.endpoints.poller import Poller
     from specprof.collectors.endpoints.profiler import Profiler
     from specprof.collectors.engines.outline import TraceFormat
-    from specprof.collectors.logs.engine_log import EngineLog
+    from specprof.collectors.logs.log_format import LogFormat
     from specprof.collectors.probe.declare import Signature
     from specprof.model.facts import Facts, Setting
 
@@ -82,8 +83,11 @@ class Engine:
         `owner` is from /v1/models. It is asked before /metrics, and again if that has no counters.
         """
 
-    def log(self) -> EngineLog | None:
-        return cast("EngineLog | None", self._from_file("log", "LOG"))
+    def log_formats(self) -> list[LogFormat]:
+        folder = self._from_file("log", "__path__")
+        files = (each.name for each in iter_modules(cast("list[str]", folder or [])))
+        formats = (self._from_file(f"log.{file}", "LOG") for file in files)
+        return cast("list[LogFormat]", list(filter(None, formats)))
 
     def poller(self) -> type[Poller] | None:
         return cast("type[Poller] | None", self._from_file("endpoints", "POLLER"))

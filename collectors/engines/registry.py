@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from specprof.collectors.engines.engine import Engine, Hint, NativeEngine, PythonEngine
 from specprof.collectors.engines.llamacpp import LlamaCpp
+from specprof.collectors.engines.lmstudio import LmStudio
+from specprof.collectors.engines.ollama import Ollama
 from specprof.collectors.engines.sglang import Sglang
 from specprof.collectors.engines.tensorrt_llm import TensorRtLlm
 from specprof.collectors.engines.transformers import Transformers
@@ -23,9 +25,8 @@ if TYPE_CHECKING:
 
 # A process belongs to the first engine that fits it. Those with process titles come before those
 # known by their libraries, which the others' processes also map.
-ENGINES = {
-    engine.name: engine for engine in (LlamaCpp(), Sglang(), Vllm(), TensorRtLlm(), Transformers())
-}
+ATTACHABLE = (LlamaCpp(), Sglang(), Vllm(), TensorRtLlm(), Transformers())
+ENGINES = {engine.name: engine for engine in (LmStudio(), Ollama(), *ATTACHABLE)}
 PYTHON_ENGINES = {name: e for name, e in ENGINES.items() if isinstance(e, PythonEngine)}
 NATIVE_ENGINES = {name: e for name, e in ENGINES.items() if isinstance(e, NativeEngine)}
 

@@ -1,9 +1,15 @@
-"""Logs, saved metrics and pasted replies, read as windows. The lines are the engines' own.
+"""Logs, saved metrics, pasted replies and benchmarks' results, read as windows.
 
-To add a line, read engine_log.py, which says what a line can mean, and edit that engine's log.py.
+To add a format, read log_format.py, and add one file to that engine's `log` package.
 
-reading.py leads a text through the rest, a chunk at a time: prompts.py hides what is private,
-repair.py undoes a paste's damage, and scan.py finds the known lines, with whose they are by
-prefix.py. Then startup.py, bulk.py, summaries.py and saved_metrics.py each take their lines, and
-make the runs of runs.py from them.
+reading.py leads a text through the rest:
+
+    exports/      turns the JSON or CSV of a log service back into plain lines
+    chunks.py     cuts the text into pieces that fit in memory
+    scan.py       finds the known lines, outside what prompts.py hides and after repair.py's work
+    prefix.py     tells who printed each, and when
+    order.py      puts them back into the order in which they were printed
+
+Then startup.py, servers.py, summaries.py and saved_metrics.py each take their lines, and make the
+runs of runs.py from them.
 """

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections import Counter
 
-from specprof.collectors.logs.engine_log import EngineLog
+from specprof.collectors.logs.exports.records import RECORD_END
+from specprof.collectors.logs.log_format import LogFormat
 from specprof.collectors.logs.patterns import Line, Values, numbers_in
 from specprof.collectors.logs.runs import Notes
 from specprof.collectors.logs.summaries import shares_from_histogram
 from specprof.collectors.windows import Window
 
-LOG = EngineLog(None)
+LOG = LogFormat(None)
+LOG.boundary(Line(RECORD_END, keywords=(RECORD_END,)))
 
 # A reason goes into the report, and a log may hold anyone's words, so only the engines' own do.
 WHY_NO_CUSTOM_ALL_REDUCE = (
@@ -38,14 +40,15 @@ def _no_custom_all_reduce(values: Values, notes: Notes) -> None:
 
 @LOG.summary(STEP_LENGTHS)
 def _step_lengths(values: Values, notes: Notes) -> Window:
-    lengths = np.array(numbers_in(values["lengths"]), int)
-    has_own_token = bool(lengths.min() > 0)
-    accepted = lengths - has_own_token
+    lengths = list(map(int, numbers_in(values["lengths"])))
+    has_own_token = min(lengths) > 0
+    steps_by_accepted = Counter(length - has_own_token for length in lengths)
+    histogram = [steps_by_accepted[accepted] for accepted in range(max(steps_by_accepted) + 1)]
     how = "with" if has_own_token else "without"
     notes.add_notice(f"each number is taken as one step's tokens, {how} the target's own")
     return Window(
         request_steps=len(lengths),
         drafts=len(lengths),
-        accepted=int(accepted.sum()),
-        by_position=shares_from_histogram(np.bincount(accepted).tolist()),
+        accepted=sum(lengths) - has_own_token * len(lengths),
+        by_position=shares_from_histogram(histogram),
     )

@@ -7,73 +7,110 @@ and the remains of an earlier line may stand before them all.
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from specprof.collectors.logs.patterns import Span
+from specprof.collectors.logs.origins import COMPOSE_NAME, TIME_MARK, bare_origin, marked_origin
 
-LONGEST_PREFIX = 400
+LONGEST_PREFIX = 600
 COLOUR_CODE = r"(?:\x1b|\^\[|\u241b|\ufffd|\\(?:x1[bB]|u001[bB]|033|e)|#033)?\[[\d;]{1,20}m"
-COMPOSE_NAME = r"(?:[a-z]|[A-Z](?=[\w.-]{0,62}[a-z]))[A-Za-z0-9_.@-]{0,99}"  # no log level
-ORIGIN = re.compile(
-    rf"(?:^|(?<=\s)|{COLOUR_CODE})(?P<compose>{COMPOSE_NAME}) {{0,60}}\|(?=[ \x1b])"
-    r"|(?:^|(?<=\s))(?P<file>[\w./=+-]{1,200}\.(?:log|txt|out|err)):"  # of grep
-    r"|\[(?P<pod>pod/[\w./-]{1,160})\]"
-    r"|(?:^|(?<=[\sa-z)]))\[(?P<port>\d{4,5})\] "  # of a router's child
-    r"|\d\d:\d\d:\d\d\S{0,12} (?P<unit>[\w.-]{1,63} [\w.@-]{1,63})\[\d{1,7}\]:"  # journald
-    r"|\bip=(?P<node>[\d.]{7,15})\)"  # Ray
-)
+CONTROL_CODE = re.compile(rf"{COLOUR_CODE}|\x1b\[[\d;?]{{0,20}}[A-Za-z]")
 PID = re.compile(
     r"\bpid=(\d{1,7})|\bPID ?(\d{1,7})|\b(?:INFO|WARNING) ?(\d{1,7}) ?\[|\w\[(\d{1,7})\]:"
 )
-TIME = re.compile(
-    r"(?:(?P<month>\d\d)[-/](?P<day>\d\d)[ T]?)?(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
-)
-UPTIME = re.compile(  # after `=`, it has run into the number that ended the line before
-    r"(?<![\d.-])(?<!= )(?P<minute>\d{1,7})\.(?P<second>\d\d\.\d{3})\.\d{3}[^.]{0,100}$"
-)
-UNITS_S = {"month": 31 * 86400, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
 REPLICA, STAGE = re.compile(r"(?<!MOE_)DP(\d{1,4})"), re.compile(r"(?<![A-Z])PP(\d{1,4})")
+# Each form goes on from one digit, which lets the search skip all other characters.
+STAMP = re.compile(
+    r"(\d(?:(?:(?:\d{3}[-/]\d)?\d[-/]\d\d[ T]?\d)?\d:\d\d:\d\d"  # a time, perhaps with its date
+    r"(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
+    # An uptime. After `=`, it has run into the number that ended the line before.
+    r"|(?<![\d.-]\d)(?<!= \d)\d{0,6}\.\d\d\.\d{3}\.\d{3}"
+    r"|(?<![\w.-]\d)\d{9,18}(?![\w-])))",  # since 1970, which only has to be told from a name
+    re.ASCII,
+)
+TIME = re.compile(r"(?:(\d\d)[-/](\d\d)[ T]?)?(\d\d):(\d\d):(\d\d)")
+DAY_S = 86400
 LINE_START = re.compile(
     r"\n(?=\n|\([\w.:-]{1,60} pid=|\W{0,2}(?:INFO|WARNING|ERROR|DEBUG)\b|\[?\d{4}-\d\d-\d\d"
-    rf"|[A-Z][a-z]{{2}} [ \d]\d \d\d:|\[pod/|\[\d{{4,5}}\] |{COMPOSE_NAME} +\| "
+    rf"|[A-Z][a-z]{{2}} [ \d]\d \d\d:|\[pod/|\[from |\[\d{{4,5}}\] |{COMPOSE_NAME} +\| "
     r"|\d+\.\d\d\.\d{3}\.)"
 )
 
 
+class Printer(NamedTuple):
+    """Who printed a line, as far as its prefix says."""
+
+    origin: str  # a container, pod, unit or node
+    pid: str
+    replica: int | None
+    stage: int | None  # of a pipeline
+    is_guess: bool  # only its place in the line shows that `origin` is one
+
+
+class Time(NamedTuple):
+    text: str
+    seconds: int  # since the start of its year or day, with months of 31 days
+    has_date: bool
+
+
 class Prefix(NamedTuple):
-    origin: Span | None  # a container, pod, unit or node
-    pid: Span | None
-    replica: Span | None
-    stage: Span | None  # of a pipeline
-    time: dict[str, Span]  # by the keys of UNITS_S
-    uptime: dict[str, Span]  # the same, since the server started
+    text: str
+    printer: Printer
+    time: Time | None
+    uptime_s: float | None  # since the server started
+
+    @property
+    def time_s(self) -> int | None:
+        return self.time.seconds if self.time else None
+
+    @property
+    def clock_s(self) -> float | None:
+        return self.time.seconds if self.time else self.uptime_s
+
+    @property
+    def label(self) -> str:
+        """What tells its run from the others, for people."""
+        origin, pid = self.printer[:2]
+        words = (origin, pid and f"pid {pid}", self.time and f"from {self.time.text}")
+        return ", ".join(filter(None, words))
 
 
-def read_prefix(line: str, end: int) -> Prefix:
-    def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
-        return next(reversed(list(pattern.finditer(line, max(end - LONGEST_PREFIX, 0), end))), None)
+@lru_cache(maxsize=16)
+def read_prefix(text: str) -> Prefix:
+    parts = STAMP.split(text := text[-LONGEST_PREFIX:])
+    time = uptime_s = None
+    for stamp in parts[1::2]:
+        if ":" in stamp:
+            time = _time(stamp)
+        elif "." in stamp:
+            uptime_s = int(stamp[:-11]) * 60 + float(stamp[-10:-4])
+    return Prefix(text, _printer(TIME_MARK.join(parts[::2])), time, uptime_s)
 
-    origin, pid, replica, stage = (
-        match and match.span(match.lastindex or 0)
-        for match in map(last, (ORIGIN, PID, REPLICA, STAGE))
-    )
-    time, uptime = (
-        {unit: match.span(unit) for unit, text in match.groupdict().items() if text}
-        if match
-        else {}
-        for match in map(last, (TIME, UPTIME))
+
+@lru_cache(maxsize=16)
+def _time(stamp: str) -> Time | None:
+    if (found := TIME.search(stamp)) is None:
+        return None
+    month, day, hour, minute, second = map(int, found.groups("0"))
+    seconds = (month * 31 + day) * DAY_S + hour * 3600 + minute * 60 + second
+    return Time(found[0], seconds, has_date=bool(found[1]))
+
+
+@lru_cache(maxsize=4096)
+def _printer(text: str) -> Printer:
+    """Without its times, a prefix is the same for thousands of lines."""
+    text = CONTROL_CODE.sub("", text)
+    pid, replica, stage = (
+        next(reversed(list(pattern.finditer(text))), None) for pattern in (PID, REPLICA, STAGE)
     )
     # Each replica and stage of a server has a pid of its own, but Ray names the whole server's.
-    if pid and (part := replica or stage) and not (pid < part and line.endswith("=", 0, pid[0])):
+    if pid and (part := replica or stage) and not (pid[1] and pid.start() < part.start()):
         pid = None
-    return Prefix(origin, pid, replica, stage, time, uptime)
-
-
-def label_of(text: str) -> str:
-    """From a prefix, what tells its run from the others, for people."""
-    prefix = read_prefix(text, len(text))
-    words = [text[slice(*prefix.origin)]] if prefix.origin else []
-    words += [f"pid {text[slice(*prefix.pid)]}"] if prefix.pid else []
-    if spans := list(prefix.time.values()):
-        words.append(f"from {text[spans[0][0] : spans[-1][1]]}")
-    return ", ".join(words)
+    origin = marked_origin(text)
+    return Printer(
+        origin or bare_origin(text),
+        pid[pid.lastindex or 0] if pid else "",
+        int(replica[1]) if replica else None,
+        int(stage[1]) if stage else None,
+        is_guess=not origin,
+    )

@@ -3,123 +3,202 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from ahocorasick_rs import BytesAhoCorasick
-
-from specprof.collectors.logs.prefix import LINE_START
+from specprof.collectors.logs.keywords import Keywords
+from specprof.collectors.logs.prefix import read_prefix
 from specprof.redaction import HIDDEN
 
-# After one of these, all that is in quotes in the line is a user's.
-REQUEST_MARKS = (
-    *(b": prompt: ", b": params: SamplingParams(", b"Generated response "),  # vLLM
-    *(b"Receive: obj=", b"Receive OpenAI: obj=", b"Finish: obj="),  # SGLang
-    *(b'"request.received', b'"request.finished'),
-    *(b"log_server_r: request: ", b"log_server_r: response: {"),
-    # llama.cpp's verbose log, and replies that people paste
-    *(b'"prompt":', b'"messages":', b'"choices":'),
-    *(rb'"prompt\":', rb'"messages\":', rb'"choices\":'),
-    *(b'"index":0,"content":', b"Parsed message: "),
-    *(b'"index": 0,\n%s"content":' % (b" " * indent) for indent in (2, 4)),
+# In any program's log or JSON, the value of a field with such a name is a user's.
+PRIVATE_FIELDS = (
+    *("prompt", "prompts", "input", "inputs", "query", "instructions", "stop", "text", "content"),
+    *("output", "outputs", "response", "completion", "generated_text", "generated_texts"),
+    *("reasoning", "reasoning_content", "thinking", "arguments"),
 )
-FINDER = BytesAhoCorasick(REQUEST_MARKS)
-LONGEST_FOLDED_BYTES = 2**18
-SPLIT_BYTES = 16_000  # container runtimes split a line after about this many
-OPENING = re.compile(rb"""(?<=[\s=:,(\[{])(?:\\?"|')|_ids\\?['"]?[:=] ?\[""")
-KEY = re.compile(rb"\w{1,60}")
-JSON_STRING = re.compile(rb'"[^"\\\n]*(?:(?:\\.|"")[^"\\\n]*)*(?:("(?=\s*(?:[,\]}]|\Z)))|"?)')
-WRAPPED_LINE = re.compile(rb"[^\\]*(?:\\(?:[^n]|n(?=[ }\]]))[^\\]*)*")
-OPEN_LIST = re.compile(rb" ?\[\r?\n")
-LOG_LINE = re.compile(rf"{LINE_START.pattern}|\n(?:srv |slot |\x1b\[|\{{\")")
-END_OF_VALUE = re.compile(rb"\n?[,)\]} ]")
-
-
-def _string(plain: bytes, escape: bytes, closing: bytes) -> re.Pattern[bytes]:
-    """From after its opening quote. The group is the closing one."""
-    return re.compile(rb"(?s)%s*(?:(?:%s)%s*)*(%s)" % (plain, escape, plain, closing))
-
-
-STRINGS = {q: _string(rb"[^%s\\]" % q, rb"\\\n.|\\[^\n]", q) for q in (b"'", b'"')}
-# A log shipper that wraps each line in JSON escapes it once more.
-WRAPPED_STRINGS = STRINGS | {
-    b"'": _string(rb"[^'\\]", rb"\\\\(?:\\.|[^\\])|\\[^\\]", b"'"),
-    b'\\"': _string(rb"[^\\]", rb'\\\\(?:\\.|[^\\])|\\[^\\"]', rb'\\"'),
+FIELD_MARKS = {
+    form.format(spelling, quote)
+    for name in PRIVATE_FIELDS
+    for spelling in (name, name.capitalize())
+    for form in ("{}: {}", "{}={}", "{}: [{}", "{}=[{}", "{1}{0}{1}:")
+    for quote in ("'", '"', '\\"')
 }
-TOKEN_IDS = re.compile(rb"[\d,.\s]*(.?)")
+# After one of these, all that is in quotes in the line is a user's.
+REQUEST_MARKS = {
+    *(": prompt: ", ": params: SamplingParams(", "Generated response "),  # vLLM
+    *(" JSON body: ", "Received messages request ", "response_body="),
+    *("Receive: obj=", "Receive OpenAI: obj=", "Finish: obj="),  # SGLang
+    *('"request.received', '"request.finished'),
+    *("log_server_r: request: ", "log_server_r: response: {", "Parsed message: "),  # llama.cpp
+    *('"messages":', '"choices":', r"\"messages\":", r"\"choices\":", "'messages':", "messages=["),
+}
+# After one of these, a user's text comes bare, with its own line breaks.
+BARE_MARKS = {
+    *("model_output: ", "Model output: ", "delta_text: ", "cur_text = ", "generated text: "),
+    *("Parsing input with format ", "Parsing PEG input with format ", "formatted_chat.prompt: "),
+}
+ESCAPED_BREAK = "\\n"  # a string of several lines is no line of the server's own, whatever its name
+MARKS = Keywords(sorted({*FIELD_MARKS, *REQUEST_MARKS, *BARE_MARKS, ESCAPED_BREAK}))
+
+OPENING = re.compile(r"""(?<=[\s=:,(\[{])(?:""(?=\w)|\\?"|')|_ids\\?['"]?[:=] ?\[""")
+FIELD_OPENING = re.compile(r"""\s{0,40}\[?\s{0,200}(""(?=\w)|\\?"|')""")
+NEXT_ITEM = re.compile(r""",\s{0,200}(\\?"|')""")
+KEY = re.compile(r"\w{1,60}")
+END_OF_VALUE = re.compile(r"\n?[,)\]}]|\n? \.\.\. ")
+NEXT_FIELD = re.compile(
+    r"""['"], '?(?:params|\w{0,9}_ids|\w{1,9}_token_ids|finish_reason|meta_info)'?[:=]"""
+)
+LINE = re.compile(r"\n([^\n]{0,200})")
+MOST_LINES, SOON_S = 5000, 60  # after a user's bare text, until the server's own next line
+
+Span = tuple[int, int]
 
 
-def without_prompts(lines: bytes) -> bytes:
-    """The keys and numbers of a logged reply stay, since they can be its statistics."""
-    if not any(sign in lines for sign in (b"'", b'":', b"_ids")):  # far quicker than the finder
-        return lines
-    kept, done, end = [], 0, 0
-    for line_start, at, mark_end, enclosing_end in _marks(lines):
-        if at < end:
-            continue
-        is_wrapped = enclosing_end or lines.find(b'"', line_start, at) >= 0
-        strings = WRAPPED_STRINGS if is_wrapped else STRINGS
-        column = at - line_start if OPEN_LIST.match(lines, mark_end) else None
-        wrapped = WRAPPED_LINE.match(lines, at, enclosing_end) if enclosing_end else None
-        end = wrapped.end() if wrapped else _request_end(lines, mark_end, column)
-        while opening := OPENING.search(lines, at, end):
-            start, pattern = opening.end(), strings.get(opening[0], TOKEN_IDS)
-            if (key := KEY.match(lines, start)) and lines.startswith(opening[0] + b":", key.end()):
-                at = key.end() + len(opening[0])
+def _string(plain: str, escape: str, closing: str) -> re.Pattern[str]:
+    """From after its opening quote. The group is the closing one."""
+    return re.compile(rf"(?s){plain}*(?:(?:{escape}){plain}*)*({closing})")
+
+
+STRINGS = {quote: _string(rf"[^{quote}\\]", r"\\\n.|\\[^\n]", quote) for quote in "'\""}
+STRINGS['""'] = _string(r'[^"\\]', r'\\""|\\[^"]', '""')  # in a cell of CSV
+STRINGS['\\"'] = _string(r"[^\\]", r'\\\\(?:\\.|[^\\])|\\[^\\"]', r'\\"')
+# A logger that wraps its message in double quotes escapes it once more.
+WRAPPED_STRINGS = STRINGS | {"'": _string(r"[^'\\]", r"\\\\(?:\\.|[^\\])|\\[^\\]", "'")}
+TOKEN_IDS = re.compile(r"[\d,.\s]*(.?)")
+
+
+def without_prompts(text: str, around: Iterable[int] | None = None) -> str:
+    """The keys and numbers of a logged reply stay, since they can be its statistics.
+
+    With `around`, it hides only what may reach one of those places, which is much quicker.
+    """
+    kept, done = [], 0
+    for start, end in _Requests(text).private_spans(around):
+        kept += [text[done:start], HIDDEN]
+        done = end
+    return "".join([*kept, text[done:]]) if kept else text
+
+
+def has_request(text: str) -> bool:
+    return bool(MARKS.found_in(text))
+
+
+def start_of_open_request(text: str) -> int | None:
+    """The start of the last request's line, if its text may go on past the end of `text`."""
+    return _Requests(text).start_of_open_one()
+
+
+class _Requests:
+    def __init__(self, text: str) -> None:
+        self._text, self._marks = text, MARKS.found_in(text)
+        self._starts = [start for _, start, _ in self._marks]
+        self._is_open = False  # of the last that was looked at
+
+    def private_spans(self, around: Iterable[int] | None) -> Iterator[Span]:
+        done = looked_at = 0
+        for number in range(len(self._marks)) if around is None else self._marks_near(around):
+            word, at, end = self._marks[number]
+            if at < done or (at < looked_at and MARKS.words[word] == ESCAPED_BREAK):
                 continue
-            string = pattern.match(lines, start, end)
-            if string is None and (not wrapped or end - start >= SPLIT_BYTES):
-                string = pattern.match(lines, start, end + LONGEST_FOLDED_BYTES)
-                string = string if string and _is_folded(lines, *string.span()) else None
-            kept += [lines[done:start], HIDDEN.encode()]
-            done, at = string.span(1) if string else (end, end)
-            end = end if at <= end else _request_end(lines, at, column)
-    return b"".join([*kept, lines[done:]]) if kept else lines
+            if MARKS.words[word] == ESCAPED_BREAK:
+                looked_at = self._line_end(at)
+            for span in self._spans(MARKS.words[word], at, end, done):
+                yield span
+                done = span[1] + 1
 
+    def start_of_open_one(self) -> int | None:
+        list(self.private_spans([len(self._text)]))
+        return self._line_start(self._starts[-1]) if self._is_open else None
 
-def text_without_prompts(text: str) -> str:
-    return without_prompts(text.encode(errors="replace")).decode(errors="replace")
+    def _marks_near(self, places: Iterable[int]) -> Iterator[int]:
+        """For each place, those in its line, and in the last line before it that has one."""
+        done = 0
+        for place in places if self._marks else ():
+            if done < len(self._marks) and self._starts[done] < (line_end := self._line_end(place)):
+                before = max(bisect_left(self._starts, self._line_start(place)) - 1, done)
+                first = bisect_left(self._starts, self._line_start(self._starts[before]), done)
+                done = bisect_left(self._starts, line_end)
+                yield from range(first, done)
 
+    def _spans(self, mark: str, at: int, mark_end: int, done: int) -> Iterator[Span]:
+        text = self._text
+        if mark == ESCAPED_BREAK:
+            strings = self._closed_strings(max(self._line_start(at), done), self._line_end(at))
+            yield from (span for span in strings if ESCAPED_BREAK in text[span[0] : span[1] - 1])
+        elif mark in BARE_MARKS:
+            yield mark_end, self._end_of_bare_text(at)
+        elif mark in REQUEST_MARKS:
+            yield from self._all_strings(at)
+        elif not (mark[0].isalpha() and text[at - 1 : at].isalpha()):  # as in `context='...'`
+            yield from self._field(at, at + len(mark.rstrip("['\"\\")))
 
-def _marks(lines: bytes) -> Iterator[tuple[int, int, int, int | None]]:
-    """Each one's line, start and end, and the end of the JSON string that a shipper put it in."""
-    line_end = -1
-    for _, at, mark_end in FINDER.find_matches_as_indexes(lines):
-        if at > line_end:
-            line_start, line_end = lines.rfind(b"\n", 0, at) + 1, _line_end(lines, at)
-            strings = JSON_STRING.finditer(lines, line_start, line_end)
-            string = next(strings, None)
-        while string and string.end() <= at:
-            string = next(strings, None)
-        end = string.start(1) if string and string[1] and string.start() < at else None
-        yield line_start, at, mark_end, end
+    def _field(self, at: int, value_start: int) -> Iterator[Span]:
+        """A string, or a list of them."""
+        opening = FIELD_OPENING.match(self._text, value_start)
+        is_list = opening is not None and "[" in opening[0]
+        while opening:
+            yield opening.end(), (end := self._end_of_string(opening[1], opening.end(), at))
+            opening = NEXT_ITEM.match(self._text, end + len(opening[1])) if is_list else None
 
+    def _all_strings(self, mark_at: int) -> Iterator[Span]:
+        text, at, line_end = self._text, mark_at, self._line_end(mark_at)
+        while opening := OPENING.search(text, at, line_end):
+            quote, start = opening[0], opening.end()
+            if (key := KEY.match(text, start)) and text.startswith(f"{quote}:", key.end()):
+                at = key.end() + len(quote)
+                continue
+            yield start, (end := self._end_of_string(quote, start, mark_at))
+            if text.startswith("\n", end):
+                return
+            at = end + (len(quote) if quote in STRINGS else 0)
+            line_end = line_end if at <= line_end else self._line_end(at)
 
-def _request_end(lines: bytes, start: int, column: int | None) -> int:
-    """With a column, the lines that are indented past it belong to a pretty-printed list."""
-    end = _line_end(lines, start)
-    while column is not None and end < len(lines):
-        next_end = _line_end(lines, end + 1)
-        if lines[end + 1 : next_end][column : column + 1] not in (b" ", b"\t"):
-            break
-        end = next_end
-    return end
+    def _closed_strings(self, at: int, end: int) -> Iterator[Span]:
+        while opening := OPENING.search(self._text, at, end):
+            string = STRINGS.get(opening[0], TOKEN_IDS).match(self._text, opening.end(), end)
+            if string is None:
+                return
+            yield opening.end(), string.start(1)
+            at = string.end()
 
+    def _end_of_string(self, quote: str, start: int, mark_at: int) -> int:
+        """It may go on in later lines, if it was folded, split or unescaped. Or it was cut off."""
+        text, line_end = self._text, self._line_end(start)
+        is_wrapped = text.find('"', self._line_start(mark_at), mark_at) >= 0
+        pattern = (WRAPPED_STRINGS if is_wrapped else STRINGS).get(quote, TOKEN_IDS)
+        if string := pattern.match(text, start, line_end):
+            return string.start(1)
+        if (string := pattern.match(text, start)) and END_OF_VALUE.match(text, string.end()):
+            return string.start(1)
+        if field := NEXT_FIELD.search(text, line_end, self._next_request(line_end)):
+            return field.start()
+        return self._end_of_bare_text(mark_at, line_end)
 
-def _is_folded(lines: bytes, start: int, end: int) -> bool:
-    """Whether a string goes on to a quote in a later line. If not, its own line was cut off."""
-    if not END_OF_VALUE.match(lines, end):
-        return False
-    text = lines[lines.rfind(b"\n", 0, start) + 1 : _line_end(lines, end)]
-    pieces = text.decode(errors="replace").split("\n")
-    breaks = [(line, after) for line, after in pairwise(pieces) if len(line) < SPLIT_BYTES]
-    log_lines = sum(bool(LOG_LINE.match(f"\n{after}")) for _, after in breaks)
-    width = max(map(len, pieces))
-    # A quoted log's line may begin a piece by chance. Then each piece fills the terminal's width.
-    are_full = all(len(line) + len(after.lstrip().split(" ")[0]) >= width for line, after in breaks)
-    return len(pieces) > 1 and (not log_lines or (are_full and 2 * log_lines <= len(breaks)))
+    def _next_request(self, at: int) -> int:
+        later = islice(self._marks, bisect_left(self._starts, at), None)
+        starts = (start for word, start, _ in later if MARKS.words[word] in REQUEST_MARKS)
+        return next(starts, len(self._text))
 
+    def _end_of_bare_text(self, mark_at: int, line_end: int | None = None) -> int:
+        """Before the server's own next line, which is one of about the same time."""
+        text = self._text
+        end = self._line_end(mark_at) if line_end is None else line_end
+        prefix = text[self._line_start(mark_at) : mark_at]
+        time_s = read_prefix(prefix).clock_s
+        # Python's logging may repeat the prefix, up to the caller's file, on each of the lines.
+        repeated = prefix[: prefix.rfind("]") + 1] if ".py:" in prefix else None
+        for line in islice(LINE.finditer(text, end), 0 if time_s is None else MOST_LINES):
+            if repeated and text.startswith(repeated, line.start(1)):
+                end = self._line_end(line.start(1))
+            elif abs((read_prefix(line[1]).clock_s or -SOON_S) - (time_s or 0)) < SOON_S:
+                return line.start()
+        self._is_open = True
+        return end
 
-def _line_end(lines: bytes, start: int) -> int:
-    end = lines.find(b"\n", start)
-    return len(lines) if end < 0 else end
+    def _line_start(self, at: int) -> int:
+        return self._text.rfind("\n", 0, at) + 1
+
+    def _line_end(self, at: int) -> int:
+        end = self._text.find("\n", at)
+        return len(self._text) if end < 0 else end

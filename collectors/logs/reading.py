@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
-from specprof.collectors.logs import any_engine
-from specprof.collectors.logs.bulk import BulkFormat, BulkReader
-from specprof.collectors.logs.engine_log import EngineLog, KnownLines, LineRole
-from specprof.collectors.logs.patterns import CUT
-from specprof.collectors.logs.prefix import LINE_START
-from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs import any_engine, serving_benchmark
+from specprof.collectors.logs.chunks import chunks
+from specprof.collectors.logs.entries import Entry
+from specprof.collectors.logs.exports.plain import PlainText
+from specprof.collectors.logs.log_format import LogFormat, Meaning, Role
+from specprof.collectors.logs.order import in_printed_order
 from specprof.collectors.logs.replicas import with_replicas_joined
 from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
 from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
-from specprof.collectors.logs.scan import LineSource, Scanner, SingleLine
+from specprof.collectors.logs.scan import OF_SUMMARIES, Scanner
+from specprof.collectors.logs.servers import Server, Statistics
 from specprof.collectors.logs.startup import StartupReader
 from specprof.collectors.logs.summaries import SummaryReader
 from specprof.collectors.user_files import OtherContent, UserFile
@@ -28,12 +29,9 @@ from specprof.model.tables import Tables
 from specprof.version import __version__
 
 MOST_SERVERS = 1000
+BOUNDED_EVERY = 1024  # known lines
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
 CUT_GZIP = "the gzip data are cut short, and were read as far as they go"
-CHUNK_BYTES = 2 * 2**20
-LONGEST_LINE_BYTES = 8 * 2**20
-LONGEST_FOLDED_LINE_BYTES = 4096
-LINE_END = re.compile(rb"[\r\n]")
 
 
 class RecordedRun(NamedTuple):
@@ -44,7 +42,7 @@ class RecordedRun(NamedTuple):
 
 def read_logs(
     files: Iterable[UserFile],
-    logs: Sequence[EngineLog],
+    formats: Sequence[LogFormat],
     read_scrape: ReadScrape,
     advance: Callable[[int], None],
 ) -> tuple[Tables, Facts]:
@@ -52,11 +50,8 @@ def read_logs(
     runs: list[RecordedRun] = []
     left_out = earlier_bytes = 0
     for file in files:
-        reader = LogReader(file, logs, read_scrape)
-        for chunk in chunks_of(file):
-            reader.take(chunk)
-            advance(earlier_bytes + file.raw.read_bytes)
-        runs += reader.finish()
+        reader = LogReader(file, formats, read_scrape)
+        runs += reader.read(lambda: advance(earlier_bytes + file.raw.read_bytes))  # noqa: B023
         left_out += sum(own.left_out for own in reader.runs.values()) + len(runs[:-MOST_RUNS])
         runs, earlier_bytes = runs[-MOST_RUNS:], earlier_bytes + file.raw.read_bytes
 
@@ -75,31 +70,80 @@ def read_logs(
 
 
 class LogReader:
-    def __init__(self, file: UserFile, logs: Sequence[EngineLog], read_scrape: ReadScrape) -> None:
-        self._file, self._examples = file, [log.examples for log in logs]
-        metric = sample_line([log.engine for log in logs if log.engine])
-        logs = [*logs, any_engine.LOG]
-        self._summaries = [summary for log in logs for summary in log.summaries]
-        self._scanner = Scanner(KnownLines(logs, metric))
+    def __init__(
+        self, file: UserFile, formats: Sequence[LogFormat], read_scrape: ReadScrape
+    ) -> None:
+        self._file, self._text = file, PlainText(_blocks(file), file.name)
+        self._formats = formats = [*formats, serving_benchmark.LOG, any_engine.LOG]
+        self._meanings = {line: own for each in formats for line, own in each.meanings.items()}
+        engines = dict.fromkeys(each.engine for each in formats if each.engine)
+        self._meanings[sample_line(list(engines))] = Meaning(None, Role.METRIC)
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
-        self._bulk_readers: dict[tuple[BulkFormat, LineSource], BulkReader] = {}
-        self._summary_readers: dict[LineSource, SummaryReader] = {}
-        self.runs: dict[BulkFormat | None, Runs] = defaultdict(Runs)  # those of summaries: None
+        self._servers: dict[tuple[Statistics, str, str], Server] = {}  # and by origin and pid
+        self._summary_readers: dict[tuple[str, str], SummaryReader] = {}
+        self.runs: dict[Statistics | None, Runs] = defaultdict(Runs)  # those of summaries: None
 
-    def take(self, data: bytes) -> None:
-        chunk = self._scanner.scan(without_prompts(data))
-        for single in chunk.single_lines():
-            self._take_single(single)
-        for form, source, lines in chunk.bulk_lines():
-            if (form, source) not in self._bulk_readers:
+    def read(self, on_chunk: Callable[[], None] = lambda: None) -> list[RecordedRun]:
+        for place, entry in enumerate(in_printed_order(self._entries(on_chunk))):
+            entry.place = place
+            self._take(entry)
+            if place % BOUNDED_EVERY == 0:
+                self._bound()
+        return self._finish()
+
+    def _entries(self, on_chunk: Callable[[], None]) -> Iterator[Entry]:
+        scanner = Scanner(self._meanings)
+        for chunk in chunks(self._text):
+            yield from scanner.entries(chunk)
+            on_chunk()
+
+    def _take(self, entry: Entry) -> None:
+        meaning, printer = self._meanings[entry.line], entry.prefix.printer
+        if statistics := meaning.statistics:
+            key = (statistics, printer.origin, printer.pid)
+            if key not in self._servers:
                 self._check_room()
-                self._bulk_readers[form, source] = BulkReader(form, source.origin, self.runs[form])
-            start_places = self._startup.start_places(source.origin, form.engine)
-            self._bulk_readers[form, source].take(lines, start_places, chunk.prefix)
+                self._servers[key] = Server(statistics, printer.origin, self.runs[statistics])
+            self._servers[key].take(entry)
+        elif meaning.role == Role.METRIC:
+            self._metrics.take(entry.values)
+        elif meaning.role in OF_SUMMARIES:
+            # A bare word before a summary's line is more often a part of that line.
+            self._summary_reader("" if printer.is_guess else printer.origin, printer.pid).take(
+                entry
+            )
+        else:
+            self._startup.take(entry, meaning)
+            if meaning.role == Role.START:
+                self._restart(printer.origin, meaning.engine)
+
+    def _summary_reader(self, origin: str, pid: str) -> SummaryReader:
+        if (origin, pid) not in self._summary_readers:
+            self._check_room()
+            summaries = [summary for each in self._formats for summary in each.summaries]
+            reader = SummaryReader(summaries, self._meanings, origin, self.runs[None])
+            self._summary_readers[origin, pid] = reader
+        return self._summary_readers[origin, pid]
+
+    def _restart(self, origin: str, engine: str | None) -> None:
+        for server in self._servers.values():
+            if server.origin == origin and engine in (server.statistics.engine, None):
+                server.restart()
+        for (own, _), reader in self._summary_readers.items():
+            if own == origin:
+                reader.end_run()
+
+    def _check_room(self) -> None:
+        if len(self._servers) + len(self._summary_readers) >= MOST_SERVERS:
+            raise SpecprofError(
+                f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
+            )
+
+    def _bound(self) -> None:
         for runs in self.runs.values():
             runs.bound()
 
-    def finish(self) -> list[RecordedRun]:
+    def _finish(self) -> list[RecordedRun]:
         runs = [self._recorded(run) for run in self._finished_runs()]
         try:
             scraped = self._metrics.runs()
@@ -116,7 +160,7 @@ class LogReader:
                 "Copy it again."
             )
         if not runs:
-            *others, last = self._examples
+            *others, last = (each.example for each in self._formats if each.example)
             raise OtherContent(
                 f"{self._file.name} is not a specprof recording or a trace, and has no whole line "
                 f"of statistics from {', '.join(others)} or {last}. Servers print those under "
@@ -124,102 +168,70 @@ class LogReader:
             )
         return runs
 
-    def _take_single(self, single: SingleLine) -> None:
-        role, source = single.meaning.role, single.source
-        if role == LineRole.METRIC:
-            self._metrics.take(single.values)
-        elif role == LineRole.SUMMARY:
-            if source not in self._summary_readers:
-                self._check_room()
-                self._summary_readers[source] = SummaryReader(self._summaries, self.runs[None])
-            self._summary_readers[source].take(single)
-        else:
-            self._startup.take(single)
-        if role == LineRole.START:
-            for other, reader in self._summary_readers.items():
-                if other.origin == source.origin:
-                    reader.end_run()
-
-    def _check_room(self) -> None:
-        if len(self._bulk_readers) + len(self._summary_readers) >= MOST_SERVERS:
-            raise SpecprofError(
-                f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
-            )
-
     def _finished_runs(self) -> list[LogRun]:
-        for bulk_reader in self._bulk_readers.values():
-            bulk_reader.finish()
-        for summary_reader in self._summary_readers.values():
-            summary_reader.end_run()
+        for server in self._servers.values():
+            server.end()
+        for reader in self._summary_readers.values():
+            reader.end_run()
+        self._bound()
         formats = {
-            run: form
-            for form, runs in self.runs.items()
-            if form
+            run: statistics
+            for statistics, runs in self.runs.items()
+            if statistics
             for run in with_replicas_joined(runs.kept)
         }
         # Lines of throughput seem to show plain decoding where the drafts are in another format.
-        bulk = [
+        logged = [
             run
-            for run, form in formats.items()
+            for run, own in formats.items()
             if not run.shows_no_drafts
-            or not any(o.speculates and formats[o] != form and o.overlaps(run) for o in formats)
+            or not any(o.speculates and formats[o] != own and o.overlaps(run) for o in formats)
         ]
-        # A verbose server prints its replies too.
-        summaries = [run for run in self.runs[None].kept if not any(map(run.overlaps, bulk))]
-        if not (runs := bulk + summaries):
+        # A verbose server prints its replies too. A benchmark has a source of its own.
+        summaries = [
+            run
+            for run in self.runs[None].kept
+            if "source" in run.facts or not any(other.overlaps(run) for other in logged)
+        ]
+        if not (runs := logged + summaries):
             return self._startup.run_of_warnings()
         self._startup.describe(runs)
-        for run in bulk:
-            formats[run].finish(run)
-        return sorted((run for run in runs if run.size), key=lambda run: run.first_place)
+        for run in runs:
+            if run.finish:
+                run.finish(run)
+        return sorted((run for run in runs if run.windows), key=lambda run: run.first_place)
 
     def _recorded(self, run: LogRun) -> RecordedRun:
-        if self._file.is_cut:
-            run.add_notice(CUT_GZIP)
-        if run.shows_no_drafts and "model" not in run.facts:
+        for notice in self._text.notices + [CUT_GZIP] * self._file.is_cut:
+            run.add_notice(notice)
+        if run.shows_no_drafts and "method" not in run.facts:
             run.add_notice(TAKEN_AS_OFF)
-        facts = run.facts | {
-            "source": "log",
-            "engine": run.engine,
-            "label": run.label or None,
-            "replicas": max(len(run.replicas), 1),
-            "settings": run.facts.get("settings", {}) | run.settings,
-            "server_warnings": run.warnings,
-            "absent": run.absent,
-            "estimated": run.estimated,
-            "notices": run.notices,
-        }
+        is_timed = any(window.step_ns for window in run.windows)
+        facts = (
+            {"source": "log"}
+            | run.facts
+            | {
+                "engine": run.engine,
+                "label": run.label or None,
+                "replicas": max(len(run.replicas), 1),
+                "settings": run.facts.get("settings", {}) | run.settings,
+                "server_warnings": run.warnings,
+                "absent": run.absent,
+                "estimated": run.estimated,
+                "notices": run.notices,
+                "printed_tokens_per_s": fmean(run.printed_rates)
+                if run.printed_rates and not is_timed
+                else None,
+            }
+        )
         return RecordedRun(Facts().updated(facts), run.recorded_tables(), run.speculates)
 
 
-def chunks_of(file: UserFile) -> Iterator[bytes]:
-    """Whole UTF-8 lines, in bounded memory."""
-    pending = bytearray()
-    for block in file.blocks():
-        pending += block
-        if len(pending) < CHUNK_BYTES:
-            continue
-        line_end = LINE_END.search(pending)
-        if (line_end.start() if line_end else len(pending)) > LONGEST_LINE_BYTES:
-            raise SpecprofError(
-                f"{file.name} has a line of over {LONGEST_LINE_BYTES >> 20} MiB, which is more "
-                "than a log may have. Leave it out, for example with `cut -c 1-100000`."
-            )
-        if end := _last_line_start(pending):
-            yield _with_newlines(bytes(pending[:end]))
-            del pending[:end]
-    if pending:
-        rest = _with_newlines(bytes(pending))
-        yield rest if rest.endswith(b"\n") else rest + f"{CUT}\n".encode()
+def _blocks(file):
+    import codecs
+    import io
 
-
-def _last_line_start(data: bytearray) -> int:
-    """If it can be, that of a line with a prefix: one that a terminal folded stays in one chunk."""
-    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-    tail = data[max(end - LONGEST_FOLDED_LINE_BYTES, 0) : end].decode("latin-1")
-    starts = [match.end() for match in LINE_START.finditer(tail)]
-    return end - len(tail) + starts[-1] if starts else end
-
-
-def _with_newlines(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    d = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("replace"), True)
+    for b in file.blocks():
+        yield d.decode(b)
+    yield d.decode(b"", True)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from specprof.collectors.logs.bulk import SILENCE_S
+from specprof.collectors.logs.load import SILENCE_S
 from specprof.collectors.logs.runs import LogRun
 
 
@@ -20,12 +18,12 @@ def with_replicas_joined(runs: list[LogRun]) -> list[LogRun]:
 
 
 def _are_one(one: LogRun, other: LogRun) -> bool:
+    if one.origin != other.origin:
+        return False
     ours, theirs = one.replicas, other.replicas
-    if one.origin != other.origin or not (ours and theirs) or ours & theirs:
+    if not (ours and theirs) or ours & theirs or len({one.positions, other.positions} - {0}) > 1:
         return False
-    if len({one.positions, other.positions} - {0}) > 1:
-        return False
-    times_s = [run.column("at_ns") / 1e9 for run in (one, other)]
-    if any(np.isnan(each).all() for each in times_s):
+    times_ns = [[w.at_ns for w in run.windows if w.at_ns is not None] for run in (one, other)]
+    if not all(times_ns):
         return one.overlaps(other)
-    return bool(max(map(np.nanmin, times_s)) - min(map(np.nanmax, times_s)) < SILENCE_S)
+    return max(map(min, times_ns)) - min(map(max, times_ns)) < SILENCE_S * 1e9

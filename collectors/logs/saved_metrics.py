@@ -29,7 +29,7 @@ def sample_line(engines: Sequence[str]) -> Line:
     """Also a row of the table on Prometheus's own page. Buckets, most of a scrape, have no use."""
     return Line(
         rf"(?P<name>(?:{'|'.join(engines)}):[a-z_]{{1,100}})(?<!_bucket)(?<!_created)"
-        r"(?P<labels> \{[^{}]{0,2000}\})?[\s|]{1,40}(?P<value>NUM(?:[eE][+-]?\d{1,3})?)"
+        r"(?P<labels> \{[^{}]{0,2000}\})?[\s|]{1,40}(?P<value>(?:NUM)(?:[eE][+-]?\d{1,3})?)"
         rf"(?P<is_cut>[.eE+-]{{0,2}}{CUT})?",
         keywords=tuple(f"{engine}:" for engine in engines),
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from specprof.collectors.logs.engine_log import LineRole
+from specprof.collectors.logs.entries import Entry
+from specprof.collectors.logs.log_format import Meaning, Role
 from specprof.collectors.logs.runs import LogRun, Notes
-from specprof.collectors.logs.scan import SingleLine
 
 MOST_LINES = 512
 ASSIGNMENT = re.compile(  # a signed URL can be very long
@@ -34,15 +34,20 @@ class PrintedSettings(dict[str, Any]):
         return self[name] if type(self.get(name)) is int else 0
 
 
+class StartupLine(NamedTuple):
+    place: int
+    origin: str
+    meaning: Meaning
+    values: dict[str, Any]
+
+
 class StartupReader:
     def __init__(self) -> None:
-        self._seen: deque[SingleLine] = deque(maxlen=MOST_LINES)
+        self._seen: deque[StartupLine] = deque(maxlen=MOST_LINES)
 
-    def take(self, line: SingleLine) -> None:
-        self._seen.append(line)
-
-    def start_places(self, origin: str, engine: str | None) -> list[int]:
-        return [seen.place for seen in self._of(origin, engine) if _is_start(seen)]
+    def take(self, entry: Entry, meaning: Meaning) -> None:
+        origin = entry.prefix.printer.origin
+        self._seen.append(StartupLine(entry.place, origin, meaning, entry.values))
 
     def describe(self, runs: list[LogRun]) -> None:
         by_run = {run: self._lines_of(run, runs) for run in runs}
@@ -55,21 +60,21 @@ class StartupReader:
 
     def run_of_warnings(self) -> list[LogRun]:
         """For a log without statistics: one run if it has a warning, and else none."""
-        if not any(seen.meaning.role == LineRole.WARNING for seen in self._seen):
+        if not any(seen.meaning.role == Role.WARNING for seen in self._seen):
             return []
         first, last = self._seen[0], self._seen[-1]
         engine = next(filter(None, (seen.meaning.engine for seen in reversed(self._seen))), None)
-        run = LogRun(engine, last.source.origin, "", first.place, last.place)
-        _apply([seen for seen in self._seen if seen.source.origin == run.origin], run)
+        run = LogRun(engine, last.origin, "", first.place, last.place)
+        _apply([seen for seen in self._seen if seen.origin == run.origin], run)
         keys = ("counts", "step_ms", "tokens_per_step", "accept_length", "coverage")
         run.absent |= dict.fromkeys(keys, NO_STATISTICS)
         return [run]
 
-    def _of(self, origin: str, engine: str | None) -> list[SingleLine]:
-        own = (seen for seen in self._seen if seen.source.origin == origin)
+    def _of(self, origin: str, engine: str | None) -> list[StartupLine]:
+        own = (seen for seen in self._seen if seen.origin == origin)
         return [seen for seen in own if seen.meaning.engine in (engine, None)]
 
-    def _lines_of(self, run: LogRun, runs: list[LogRun]) -> list[SingleLine]:
+    def _lines_of(self, run: LogRun, runs: list[LogRun]) -> list[StartupLine]:
         siblings = [other for other in runs if other.origin == run.origin]
         ends = (other.last_place for other in siblings if other.last_place < run.first_place)
         since, lines = max(ends, default=-1), self._of(run.origin, run.engine)
@@ -80,11 +85,11 @@ class StartupReader:
         return [seen for seen in lines if since < seen.place < until]
 
 
-def _is_start(line: SingleLine) -> bool:
-    return line.meaning.role == LineRole.START
+def _is_start(line: StartupLine) -> bool:
+    return line.meaning.role == Role.START
 
 
-def _apply(lines: Iterable[SingleLine], run: LogRun) -> None:
+def _apply(lines: Iterable[StartupLine], run: LogRun) -> None:
     notes = Notes()
     for seen in lines:
         if note := seen.meaning.note:

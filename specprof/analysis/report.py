@@ -15,6 +15,7 @@ from specprof.analysis.measure.baseline import (
     Baseline,
     choose_baseline,
     match_baseline,
+    needs_prefill,
     observe_baseline,
 )
 from specprof.analysis.measure.breakdown import Breakdown, break_down
@@ -143,6 +144,9 @@ def analyse(
     facts, good = recording.facts, references or References()
     seen = observe(recording, estimator)
     plain = observe_baseline(baseline, seen)
+    if needs_prefill(plain, seen):
+        seen = observe(recording, estimator, with_prefill=True)
+        plain = observe_baseline(baseline, seen)
 
     acceptance = measure_acceptance(seen)
     suspects = suspected_collectives(recording)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from specprof.collectors.engines.engine import Hint
-from specprof.collectors.engines.registry import ENGINES, TAKES_TRACE_FOLDER, hint, titles
+from specprof.collectors.engines.registry import ATTACHABLE, TAKES_TRACE_FOLDER, hint, titles
 from specprof.commands.options import (
     FILE,
     adapter_options,
@@ -20,7 +20,7 @@ from specprof.session.live.options import RecordOptions
 
 HELP = f"""Record a running server.
 
-{titles(ENGINES.values(), "and")} are recognised; any other Python server needs --adapter.
+{titles(ATTACHABLE, "and")} are recognised; any other Python server needs --adapter.
 Without --pid, --container or --url, the one server that is running is taken. A process that has
 only loaded an engine's libraries, as with {hint(Hint.NEEDS_PID)}, needs --pid. Ctrl-C detaches
 and prints the report.

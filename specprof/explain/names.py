@@ -14,6 +14,7 @@ BASELINE_ORIGINS = {
     "recording": "the baseline recording",
     DRAFT_FREE: DRAFT_FREE,
     "log": "the baseline's log",
+    "benchmark": "the baseline's result",
     "metrics": "the baseline's metrics",
     "url": "the baseline recording",
 }

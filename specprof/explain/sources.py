@@ -5,8 +5,17 @@ from __future__ import annotations
 from specprof.analysis.report import Report
 from specprof.explain.reasons import counted
 
-SOURCE_NAMES = {"log": "a log", "metrics": "saved metrics", "url": "the server's endpoints"}
-UNNAMED_SERVERS = {"traces": "torch profiler traces", "log": "an unnamed engine"}
+SOURCE_NAMES = {
+    "log": "a log",
+    "benchmark": "a benchmark's result",
+    "metrics": "saved metrics",
+    "url": "the server's endpoints",
+}
+UNNAMED_SERVERS = {
+    "traces": "torch profiler traces",
+    "log": "an unnamed engine",
+    "benchmark": "an unnamed engine",
+}
 TIME_UNITS = (("h", 3600), ("min", 60))
 
 

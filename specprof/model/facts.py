@@ -22,7 +22,7 @@ MOST_RANKS = 2**20
 MOST_NODE_ITEMS = 256
 MOST_KERNEL_NAMES = 4096
 
-WINDOW_SOURCES = ("log", "metrics", "url")
+WINDOW_SOURCES = ("log", "benchmark", "metrics", "url")
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 SmallCount = Annotated[int, Meta(ge=0, le=MOST_RANKS)]
@@ -55,6 +55,14 @@ class ContinuousFacts(TypedDict, total=False):
     stall_ms: Amount  # of the start
     cupti: Count  # its version
     problem: str  # why it was refused, or stopped for good
+
+
+class AskedLoad(TypedDict, total=False):
+    """What a benchmark's client sent."""
+
+    concurrency: Count | None  # at most
+    requests_per_s: Amount | None  # None is as fast as they are answered
+    requests: Count | None
 
 
 class SampledFunction(TypedDict):
@@ -160,6 +168,10 @@ class Facts:
     # The names behind the numbers in `drafters`, and in `kernels` and `traced_calls`.
     drafters: list[str] = field(default_factory=list)
     kernels: Annotated[list[str], Meta(max_length=MOST_KERNEL_NAMES)] = field(default_factory=list)
+
+    # What a text says besides its windows.
+    asked_load: AskedLoad = field(default_factory=lambda: AskedLoad())
+    printed_tokens_per_s: Amount | None = None  # where no window has a step time
 
     # A log can hold several runs of a server.
     label: str | None = None  # what tells this run from the others

@@ -21,7 +21,7 @@ from specprof import files
 from specprof.collectors.discovery.servers import KNOWN_ENGINES
 from specprof.collectors.discovery.shown_command import shown_words
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
-from specprof.collectors.logs.prompts import text_without_prompts
+from specprof.collectors.logs.prompts import without_prompts
 from specprof.collectors.processes import family_of, is_alive, parent_of
 from specprof.errors import SpecprofError
 from specprof.model.state import State
@@ -306,10 +306,10 @@ class ServerLog:
             self._is_in_long_line = not newline
         lines, newline, self._unfinished = (self._unfinished + text).rpartition("\n")
         if newline:
-            say(text_without_prompts(lines))
+            say(without_prompts(lines))
         if len(self._unfinished) > CHUNK_BYTES:
             # Without its start, nothing would show that the rest is a prompt, or half a key.
-            start = text_without_prompts(self._unfinished).rpartition(" ")[0]
+            start = without_prompts(self._unfinished).rpartition(" ")[0]
             say(f"{start} ... (the rest of this line is in {self.path})")
             self._unfinished, self._is_in_long_line = "", True
 
@@ -317,7 +317,7 @@ class ServerLog:
         start = max(os.fstat(self.fd).st_size - CHUNK_BYTES, 0)
         text = os.pread(self.fd, CHUNK_BYTES, start).decode(errors="replace")
         whole = text.partition("\n")[2] if start else text
-        lines = text_without_prompts(whole).splitlines()[-LAST_LINES:]
+        lines = without_prompts(whole).splitlines()[-LAST_LINES:]
         return [short_line(cleaned(line)) for line in lines]
 
     def remove_if_empty(self) -> bool:

@@ -44,7 +44,7 @@ def _logs(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
     from specprof.collectors.logs.reading import read_logs
     from specprof.collectors.polling.scrape import read_scrape
 
-    logs = [log for engine in reversed(ENGINES.values()) if (log := engine.log())]
+    logs = [each for engine in reversed(ENGINES.values()) for each in engine.log_formats()]
     files = [source.file for source in sources if source.file]
     sizes = [source.path.stat().st_size for source in sources if source.path]
     total = sum(sizes) if len(sizes) == len(sources) else None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from specprof.collectors.logs.exports.plain import PlainText
 from specprof.collectors.logs.prompts import without_prompts
 from specprof.errors import SpecprofError
 from specprof.session.launch import CHUNK_BYTES, ServerLog
@@ -67,7 +68,7 @@ def test_every_engines_requests_are_left_out_of_a_damaged_log_too(damage):
 @pytest.mark.parametrize("line", REQUESTS, ids=range(len(REQUESTS)))
 def test_no_word_or_token_id_stays_even_in_a_line_that_was_cut(line):
     for length in range(60, len(line) + 7, 7):
-        left = without_prompts(f"{line[:length]}\n{AFTER}".encode()).decode()
+        left = without_prompts(f"{line[:length]}\n{AFTER}")
         assert "MARK" not in left
         assert "4242" not in left
         assert left.endswith(AFTER)
@@ -76,7 +77,7 @@ def test_no_word_or_token_id_stays_even_in_a_line_that_was_cut(line):
 @pytest.mark.parametrize("width", [100, 200, 400, 20_000])
 def test_a_cut_prompt_does_not_reach_to_a_later_quote(width):
     later = f"{AFTER}{PREFIX} the users' requests\n"
-    left = without_prompts(f"{CUT.ljust(width, 'x')}\n{later}".encode()).decode()
+    left = without_prompts(f"{CUT.ljust(width, 'x')}\n{later}")
     assert left.endswith(f"prompt: '***\n{later}")
 
 
@@ -85,14 +86,14 @@ def test_a_cut_prompt_does_not_reach_to_a_later_quote(width):
 def test_a_log_exported_as_json_loses_its_prompts_and_nothing_else(export):
     lines = [*BEFORE.splitlines(), *REQUESTS, CUT, *AFTER.splitlines(), "the users' requests"]
     text = EXPORTS[export](lines)
-    assert b"MARK" not in without_prompts(text.encode())
+    assert "MARK" not in without_prompts("".join(PlainText([text], "export")))
     assert figures(report(text)) == figures(report(BEFORE + AFTER))
 
 
 def test_a_prompt_that_docker_split_stays_hidden():
     line = f"{CUT}{' MARK' * 9000}', params: None\n"
     pieces = [json.dumps({"log": line[at : at + 2**14]}) for at in range(0, len(line), 2**14)]
-    assert b"MARK" not in without_prompts("\n".join(pieces).encode())
+    assert "MARK" not in without_prompts("".join(PlainText(["\n".join(pieces)], "log")))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_a_prompt_that_docker_split_stays_hidden():
 )
 def test_a_pretty_printed_reply_is_hidden_up_to_its_end(reply):
     log = EXPORTS["pretty-text"](AFTER.splitlines())
-    left = without_prompts(f"{json.dumps(reply, indent=2)}\n{log}".encode()).decode()
+    left = without_prompts(f"{json.dumps(reply, indent=2)}\n{log}")
     assert "MARK" not in left
     assert left.endswith(log)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from specprof.analysis.measure.capacity import plain_under_same_demand
+from specprof.analysis.measure.likeness import is_same_asked_load
 from specprof.analysis.measure.loads import FEWEST_STEPS_A_LOAD
 from specprof.analysis.measure.speedup import FEWEST_WINDOWS_A_LOAD
 from specprof.analysis.measure.warm_up import once_warm
@@ -70,6 +71,9 @@ class Matching:
 
 def match_loads(first: Report, second: Report, has_tokens: bool) -> Matching:
     a, b = (once_warm(side.seen, side.warm_up) for side in (first, second))
+    if is_same_asked_load(a.facts, b.facts):
+        whole = Pair(Load(a, a.timed), Load(b, b.timed))
+        return Matching([replace(whole, by_demand=whole.has_unlike_batches)], {"a": [], "b": []})
     short_in_a, short_in_b = (
         _short_of_room(*runs) if has_tokens else [] for runs in ((a, b), (b, a))
     )

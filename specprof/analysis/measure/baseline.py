@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from specprof.analysis.measure.budget import Budget
+from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.capacity import Capacity, capacity_without_plain
-from specprof.analysis.measure.likeness import Difference, setting_differences, why_unfit
+from specprof.analysis.measure.likeness import (
+    Difference,
+    is_same_asked_load,
+    setting_differences,
+    why_unfit,
+)
 from specprof.analysis.measure.speedup import (
     LikePlain,
     allowing_for_drift,
@@ -57,14 +62,27 @@ class Baseline:
 def observe_baseline(
     given: Recording | float | None, seen: Observations
 ) -> Observations | float | None:
-    """Of a recording with several runs, the last without speculation."""
+    """Of several runs without speculation, the last that was sent the same load, or the last."""
     if not isinstance(given, Recording):
         return given
-    with_prefill = seen.timed.holds_prefill
-    for run in reversed(every_run(given) if given.facts.runs else []):
-        if not (plain := observe(run, with_prefill=with_prefill)).counts.speculating:
-            return plain
-    return observe(given, with_prefill=with_prefill)
+    runs = every_run(given)[::-1]
+    runs.sort(key=lambda run: not is_same_asked_load(run.facts, seen.facts))
+    observed = (observe(run, with_prefill=seen.timed.holds_prefill) for run in runs)
+    plain = next((run for run in observed if not run.counts.speculating), None)
+    plain = plain or observe(given, with_prefill=seen.timed.holds_prefill)
+    if plain.facts.printed_tokens_per_s and not plain.counts.shows_drafts:
+        return plain.facts.printed_tokens_per_s
+    return plain
+
+
+def needs_prefill(plain: Observations | float | None, seen: Observations) -> bool:
+    """Whether only windows with prefill can be compared, as in the log of a short benchmark."""
+    if not isinstance(plain, Observations) or not plain.timed.steps.empty:
+        return False
+    if seen.source.has_single_steps or seen.timed.holds_prefill:
+        return False
+    sides = (observe(side.recording, with_prefill=True) for side in (plain, seen))
+    return all(side.timed.holds_prefill for side in sides)
 
 
 def match_baseline(
@@ -74,6 +92,8 @@ def match_baseline(
     steps = seen.timed.steps
     if given is None and not seen.counts.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
+    if seen.facts.printed_tokens_per_s:
+        return _only_rate(given, seen)
     if steps.empty or steps["delivered"].hasnans:
         return seen.lacking("tokens_per_s", seen.lacking("step_ms"))
     if given is None:
@@ -83,6 +103,15 @@ def match_baseline(
         return given
     reason = why_unfit(given, seen)
     return Absent(reason) if reason else match_plain(seen, given)
+
+
+def _only_rate(given: Observations | float | None, seen: Observations) -> float | Absent:
+    """For a text that gives its tok/s, and no steps to match."""
+    if not isinstance(given, Observations):
+        return seen.lacking("speedup") if given is None else given
+    if reason := Why.BASELINE_SPECULATES() if given.counts.speculating else why_unfit(given, seen):
+        return Absent(reason)
+    return measure_budget(given).tokens_per_s.value or seen.lacking("speedup")
 
 
 def choose_baseline(
@@ -101,8 +130,10 @@ def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Basel
     speedup = budget.tokens_per_s / tokens_per_s
     plain_ms = 1000 * budget.batch * budget.busy_replicas / tokens_per_s
     break_even = budget.step_ms / plain_ms
-    if isinstance(speedup, Absent) or isinstance(break_even, Absent):
-        return seen.lacking("tokens_per_s", budget.step_ms)
+    if isinstance(speedup, Absent):
+        return speedup
+    if isinstance(break_even, Absent):
+        return Baseline(GIVEN, plain_ms, speedup, break_even)
     if origin := origin_of_times(seen):
         speedup, break_even = (replace(f, estimated_from=origin) for f in (speedup, break_even))
     if seen.timed.blocks.count < FEWEST_GROUPS and speedup.value:

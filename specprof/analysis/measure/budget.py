@@ -92,6 +92,8 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
     step_ms: Figure = seen.lacking("step_ms")
     tokens_per_s: Figure = seen.lacking("tokens_per_s", step_ms)
     batch, per_request, replicas = step_ms, tokens_per_s, _busy_replicas(steps)
+    if (printed := seen.facts.printed_tokens_per_s) and steps.empty:
+        tokens_per_s = Known(printed, Why.PRINTED_RATE())
     sampled = None if steps.empty else sample_budget(timed)
     if sampled is not None:
         step_ms = seen.known("step_ms", float(sampled.step_ms[0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from specprof.analysis.observe.observations import Observations
-from specprof.model.facts import Setting
+from specprof.model.facts import Facts, Setting
 from specprof.model.reasons import Reason, Why
 
 
@@ -27,6 +27,15 @@ def why_unfit(plain: Observations, seen: Observations) -> Reason | None:
         stated = plain.facts.absent.get("step_ms")
         return Why.BASELINE_IS_UNTIMED(Why.STATED(stated) if stated else Why.ALL_HOLD_PREFILL())
     return None
+
+
+def is_same_asked_load(one: Facts, other: Facts) -> bool:
+    """Whether both are benchmarks whose clients sent their requests alike."""
+    ours, theirs = one.asked_load, other.asked_load
+    limits = ("concurrency", "requests_per_s")
+    # With neither limit, all the requests come at once.
+    names = limits if any(map(ours.get, limits)) else (*limits, "requests")
+    return any(ours.values()) and all(ours.get(name) == theirs.get(name) for name in names)
 
 
 def states_everything(*sides: Observations) -> bool:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from specprof.analysis.measure.capacity import (
     FEWEST_PLAIN_STEPS,
+    MORE_ROOM,
     Capacity,
     lost_capacity,
     plain_under_same_demand,
 )
 from specprof.analysis.measure.cpu import measure_cpu, unlike_waits
-from specprof.analysis.measure.likeness import states_everything
+from specprof.analysis.measure.likeness import is_same_asked_load, states_everything
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
 from specprof.analysis.references import FEWEST_STEPS
@@ -26,6 +27,7 @@ LEAST_COVER = 0.8  # the share of the time whose steps must have like plain ones
 UNUSABLE_BELOW = 0.8  # plain steps, that a speculative one seems to cost
 FEWEST_WINDOWS_A_LOAD = 3  # for it to be judged on its own
 LEAST_RUNNING_SHARE = 0.01
+KEEPS_UP = 1.1  # two servers whose tok/s are this close both served all that was asked
 FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
 
 
@@ -79,13 +81,15 @@ class LikePlain:
         usual_ns = like["ns"] * (1 if self.stand_in else _usual_break_even(steps, like["ns"]))
         own = _Noise.of_speedup(timed, steps, usual_ns)
         figure = figure.within(own.interval(figure.value, self._plain_noise(like["batch"])))
-        figure = timed.fairly(figure)
+        figure, by_demand = timed.fairly(figure), bool(like["by_demand"].any())
+        if not by_demand:
+            figure = allowing_for_drift(figure, break_even.value)
         return Speedup(
-            _allowing_for_waits(allowing_for_drift(figure, break_even.value), self.unlike_waits),
+            _allowing_for_waits(figure, self.unlike_waits),
             break_even,
             plain_ns,
             float(like["own_ns"].mean()),
-            bool(like["by_demand"].any()),
+            by_demand,
         )
 
     def _plain_noise(self, cells: pd.Series) -> _Noise:
@@ -198,7 +202,9 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
     means = by_cell.mean()[by_cell.size() >= FEWEST_PLAIN_STEPS]
     likes = load_cells(steps).join(means, on=["batch", "context"], how="inner")
     likes, capacity = likes.assign(by_demand=False), None
-    if not other.counts.speculating:
+    if is_same_asked_load(seen.facts, other.facts) and other is not seen and len(plain):
+        likes = _under_same_benchmark(steps, plain, seen.facts.asked_load.get("requests_per_s"))
+    elif not other.counts.speculating:
         roomier = plain_under_same_demand(steps, plain)
         capacity = lost_capacity(seen, other, roomier)
     if capacity:
@@ -208,6 +214,23 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
         likes = pd.concat([likes[~likes.index.isin(queued.index)], queued]).sort_index()
     waits = None if other is seen else unlike_waits(measure_cpu(seen), measure_cpu(other))
     return LikePlain(seen, other, likes, costs, capacity, steps["context_tokens"].hasnans, waits)
+
+
+def _under_same_benchmark(
+    steps: pd.DataFrame, plain: pd.DataFrame, requests_per_s: float | None
+) -> pd.DataFrame:
+    """The two are alike whatever batches they made of it, and the whole rate counts.
+
+    But at a set rate of requests, both deliver the same, and only each request's speed differs.
+    """
+    plain_batch, plain_ns = float(plain["batch"].mean()), float(plain["step_ns"].mean())
+    rates = [each["delivered"].sum() / each["step_ns"].sum() for each in (steps, plain)]
+    is_set_by_client = requests_per_s and max(rates) < KEEPS_UP * min(rates)
+    ns = plain_ns if is_set_by_client else plain_ns * steps["batch"] / plain_batch
+    by_demand = plain_batch > MORE_ROOM * steps["batch"]
+    return pd.DataFrame(
+        {"batch": batch_cells(steps), "ns": ns, "own_ns": ns, "by_demand": by_demand}
+    )
 
 
 def _costs(plain: pd.DataFrame, sums: pd.DataFrame) -> pd.DataFrame:

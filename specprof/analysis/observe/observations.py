@@ -51,6 +51,10 @@ class DraftCounts:
     printed_accept_length: float | None = None
     printed_tokens_per_step: float | None = None
 
+    @property
+    def shows_drafts(self) -> bool:
+        return bool(self.printed_accept_length or (self.rows["drafted"] > 0).any())
+
 
 @dataclass(frozen=True)
 class Observations:

@@ -28,9 +28,11 @@ def is_it_helping(report: Report) -> str:
         return _at_some_loads(report.by_load)
     if isinstance(baseline, Absent):
         return _without_baseline(report, baseline)
+    speed = f"{in_prose(baseline.speedup)}x the speed of plain decoding"
+    if report.facts.printed_tokens_per_s:
+        return f"It gives {speed}, if both had the same load. The text does not show its load."
     if steps_with_tokens(report.budget) < FEWEST_STEPS:
         return "Cannot tell yet: too few decode steps were timed."
-    speed = f"{in_prose(baseline.speedup)}x the speed of plain decoding"
     if verdict.pays is None:
         return _undecided(report, baseline, speed)
     answer = "Yes" if verdict.pays else "No"

@@ -15,7 +15,8 @@ from tests.support.paths import ROOT
 from tests.support.recordings import Step, write_recording
 
 SPELLINGS = {
-    "llamacpp": "llama",
+    "llamacpp": "(?<!o)llama",
+    "lmstudio": "lm.?studio",
     "sglang": "sglang",
     "vllm": "vllm",
     "tensorrt_llm": "tensorrt|trtllm",
@@ -123,7 +124,7 @@ def test_a_users_name_for_a_trees_width_is_a_setting_of_speculation():
 @pytest.mark.parametrize(
     ("part", "engines"),
     [
-        ("log", {"llamacpp", "sglang", "vllm"}),
+        ("log_formats", {"llamacpp", "sglang", "vllm"}),
         ("poller", {"llamacpp", "sglang", "vllm"}),
         ("profiler", {"sglang", "vllm"}),
         ("trace_format", {"sglang", "vllm"}),

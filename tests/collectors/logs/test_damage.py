@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from specprof import SpecprofError
 from specprof.collectors import user_files
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.logs import reading, scan
+from specprof.collectors.logs import chunks, scan
 from specprof.collectors.logs.reading import LogReader
-from specprof.collectors.logs.repair import repaired
+from specprof.collectors.logs.repair import readable_forms
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.user_files import UserFile
 from tests.support import cli
@@ -51,11 +51,9 @@ SHORT = {
 def contents(data):
     """All that is read from a text but its times of day and labels."""
     file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
-    reader = LogReader(file, [e.log() for e in ENGINES.values() if e.log()], read_scrape)
-    for chunk in reading.chunks_of(file):
-        reader.take(chunk)
+    formats = [each for engine in ENGINES.values() for each in engine.log_formats()]
     found = []
-    for facts, tables, _ in reader.finish():
+    for facts, tables, _ in LogReader(file, formats, read_scrape).read():
         tables["windows"][0][:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
         found.append((facts.method, facts.model, facts.settings, facts.server_warnings, rows))
@@ -78,9 +76,9 @@ def test_damage_changes_nothing(damage):
 def test_a_long_log_is_repaired_too(damage, monkeypatch):
     log = vllm_run(40)
     clean = figures(report(log))
-    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
     monkeypatch.setattr(scan, "MOST_SINGLE_REPAIRS", 3)
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 6000)
     monkeypatch.setattr(user_files, "BLOCK_BYTES", 1010)
     assert figures(report(DAMAGE[damage](log))) == clean
 
@@ -90,9 +88,9 @@ def test_a_few_damaged_lines_in_a_long_log_are_repaired_alone(monkeypatch):
     clean = figures(report("".join(lines)))
     lines[9], lines[30] = DAMAGE["folded-120"](lines[9]), lines[30].rstrip()
     repairs = []
-    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
     monkeypatch.setattr(
-        scan, "repaired", lambda part, known: repairs.append(part) or repaired(part, known)
+        scan, "readable_forms", lambda part: repairs.append(part) or readable_forms(part)
     )
     assert figures(report("".join(lines))) == clean
     assert sum(map(len, repairs)) < 1000
@@ -101,7 +99,7 @@ def test_a_few_damaged_lines_in_a_long_log_are_repaired_alone(monkeypatch):
 @pytest.mark.parametrize("name", REAL | SHORT)
 def test_a_long_log_that_needs_no_repair_gives_what_a_paste_does(name, monkeypatch):
     clean = clean_contents(name)
-    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
     assert contents((REAL | SHORT)[name]) == clean
 
 
@@ -172,7 +170,7 @@ def test_a_line_beyond_the_limit_is_refused_before_the_rest_is_read(tmp_path):
 
     source = Endless()
     with pytest.raises(SpecprofError, match="a line of over 8 MiB"):
-        list(reading.chunks_of(UserFile(io.BufferedReader(source), "endless")))
+        LogReader(UserFile(io.BufferedReader(source), "endless"), [], read_scrape).read()
     assert source.given_bytes < 10 * 2**20
 
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"x" * 20 * 2**20))

@@ -8,7 +8,7 @@ from pytest import approx  # noqa: PT013
 
 from specprof import SpecprofError
 from specprof.collectors import user_files
-from specprof.collectors.logs import reading, runs, scan
+from specprof.collectors.logs import chunks, runs, scan
 from tests.support import cli
 from tests.support.logs import (
     PASTES,
@@ -171,9 +171,9 @@ def test_a_long_log_read_in_chunks_and_merged_gives_the_same_figures(engine, mon
 
     log = "".join(map(part, range(120)))
     whole = report(log)
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 20_000)
     monkeypatch.setattr(user_files, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
     assert figures(report(log)) == figures(whole)
 
     monkeypatch.setattr(runs, "MOST_WINDOWS", 800)
@@ -243,7 +243,7 @@ def test_after_silence_sglangs_other_draft_length_or_graph_mode_starts_a_run():
 
 def test_v0s_totals_count_once_however_many_lines_lie_between_them(monkeypatch):
     log = "".join(V0.format(n, 0, 400 * n, 150 * n) + V0_TIMES * 300 for n in range(1, 6))
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 20_000)
     monkeypatch.setattr(user_files, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(runs, "MOST_WINDOWS", 800)
     result = report(log)

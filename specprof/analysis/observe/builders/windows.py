@@ -29,21 +29,29 @@ from specprof.analysis.observe.observations import (
 )
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps
 from specprof.analysis.observe.window_values import PPM, window_values
+from specprof.analysis.resampling import FEWEST_GROUPS
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.figure import Absent
 from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
 LOG = SourceKind("log", has_single_steps=False, states_everything=False)
+BENCHMARK = replace(LOG, name="benchmark", names_model_as_served=True)
 METRICS = replace(LOG, name="metrics", names_model_as_served=True)
 URL = replace(METRICS, name="url", can_record_longer=True)
 # Each with why it lacks a figure for which it states no reason.
-SOURCES = {LOG: Why.NOT_IN_LOG(), METRICS: Why.NOT_IN_METRICS(), URL: Why.NOT_IN_ENDPOINTS()}
+SOURCES = {
+    LOG: Why.NOT_IN_LOG(),
+    BENCHMARK: Why.NOT_IN_BENCHMARK(),
+    METRICS: Why.NOT_IN_METRICS(),
+    URL: Why.NOT_IN_ENDPOINTS(),
+}
 
 MOST_ROWS = 10_000
 LISTED_WINDOWS = 200
 OUTLIER = 1.5  # times the median at like load: such a window held idle time or an unseen prefill
 LEAST_PURE_SHARE = 0.1
+LIKE_DRAFTS = 1.1  # from the fewest draft tokens in a step to the most
 FAIR_WITHIN = 0.1  # of the tokens a step in all windows, for those in the timed ones
 
 
@@ -52,6 +60,7 @@ def observe_windows(
 ) -> Observations:
     facts, windows = recording.facts, _own_windows(recording)
     counts, chosen = _counts(recording, source, windows), _timed_windows(windows, with_prefill)
+    chosen = _with_acceptance_of_all(chosen, windows)
     means_ns = {name: float(windows[f"{name}_ns"].mean()) for name in PHASES}
     printed_ns = {name: ns for name, ns in means_ns.items() if ns >= 0}
     steps = _mean_steps(chosen, shares_steps=counts.speculating and facts.traits.counts_by_request)
@@ -236,16 +245,35 @@ def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataF
     return every if with_prefill else pure
 
 
+def _with_acceptance_of_all(timed: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
+    """A few timed windows may have had easy or hard text, so the others' tokens a step count too.
+
+    That holds only where every step had a draft of one length, and so took as long.
+    """
+    counted = windows[(windows["request_steps"] > 0) & (windows["is_total"] != 1)]
+    depths = counted["drafted"] / counted["request_steps"]
+    is_alike = not depths.hasnans and 0 < depths.max() < LIKE_DRAFTS * depths.min()
+    if not (is_alike and 0 < len(timed) < min(FEWEST_GROUPS, len(counted))):
+        return timed
+    if timed["replica"].nunique() > 1 or timed["batch"].max() > LIKE_DRAFTS * timed["batch"].min():
+        return timed
+    factor = _tokens_per_step(counted) / _tokens_per_step(timed)
+    return timed.assign(
+        **{name: timed[name] * factor for name in ("tokens_per_step", "delivered_a_step")}
+    )
+
+
+def _tokens_per_step(windows: pd.DataFrame) -> float:
+    return float(np.average(windows["tokens_per_step"], weights=windows["weight"]))
+
+
 def _unfairness(timed: pd.DataFrame, windows: pd.DataFrame) -> float:
     """1 where the timed windows can stand for all that were counted."""
     counted = windows[(windows["is_total"] != 1) | windows.index.isin(timed.index)]
     counted = counted[counted["tokens_per_step"].notna() & (counted["weight"] > 0)]
     if timed.empty:
         return 1.0
-    own, whole = (
-        float(np.average(each["tokens_per_step"], weights=each["weight"]))
-        for each in (timed, counted)
-    )
+    own, whole = _tokens_per_step(timed), _tokens_per_step(counted)
     return whole / own if abs(own - whole) > FAIR_WITHIN * whole else 1.0
 
 

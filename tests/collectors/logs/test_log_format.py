@@ -5,8 +5,8 @@ from pytest import approx  # noqa: PT013
 
 from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.logs import scan
-from specprof.collectors.logs.engine_log import EngineLog
-from specprof.collectors.logs.patterns import SHARES, Line, key
+from specprof.collectors.logs.log_format import LogFormat
+from specprof.collectors.logs.patterns import SHARES, Line, key, numbers_in
 from specprof.collectors.windows import Window
 from tests.support.logs import DAMAGE, figures, report
 
@@ -15,8 +15,8 @@ START = "12:00:00 Toy V2 serves fp8 model 'm1'\n"
 
 @pytest.fixture(autouse=True)
 def toy(monkeypatch):
-    log = EngineLog("toy", "Toy (`Draft totals`)")
-    monkeypatch.setattr(ENGINES["transformers"], "log", lambda: log)
+    log = LogFormat("toy", "Toy (`Draft totals`)")
+    monkeypatch.setattr(ENGINES["transformers"], "log_formats", lambda: [log])
     totals = Line(
         r"Draft totals of (?P<drafter>\w+) :",
         r"drafts (?P<drafts>INT) ,",
@@ -35,7 +35,7 @@ def toy(monkeypatch):
             drafts=values["drafts"],
             accepted=values["kept"],
             step_ns=values["ms"] and values["ms"] * 1e6,
-            by_position=values["shares"] or (),
+            by_position=numbers_in(values["shares"]),
         )
 
     @log.start(Line(r"Toy V2 serves fp8 model '(?P<model>\w+)'"))
@@ -71,7 +71,7 @@ def test_a_new_line_survives_a_paste(damage):
 
 def test_a_new_line_is_found_in_a_long_log(monkeypatch):
     pasted = report(START + lines(150))
-    monkeypatch.setattr(scan, "PASTE_BYTES", 0)
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
     assert report(START + lines(150)) == pasted
 
 
@@ -106,8 +106,3 @@ def test_a_line_that_begins_with_no_plain_words_must_name_its_keywords():
     for start in (r"(?:A|B) totals", r"Some totals|Other totals"):
         with pytest.raises(ValueError, match="give keywords"):
             Line(start)
-
-
-def test_a_group_may_not_hide_what_the_prefix_gives():
-    with pytest.raises(ValueError, match="another name to the group 'stage'"):
-        EngineLog("toy").statistics(Line(r"Totals of (?P<stage>\w+)"))(lambda values, notes: None)

@@ -1,0 +1,1 @@
+"""What SGLang prints, with one file for each format. See collectors/logs/log_format.py."""

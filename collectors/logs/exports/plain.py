@@ -1,0 +1,112 @@
+"""Any text as plain lines: a log as it is, and an export as the log that it was made from."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from specprof.collectors.logs.chunks import whole_lines
+from specprof.collectors.logs.exports.json_stream import BrokenJson, lines_in_json
+from specprof.collectors.logs.exports.records import lines_of, log_record
+from specprof.collectors.logs.exports.tables import find_header, lines_in_table
+from specprof.collectors.logs.patterns import CUT
+from specprof.collectors.logs.prefix import LONGEST_PREFIX
+from specprof.collectors.logs.prompts import has_request
+from specprof.errors import SpecprofError
+
+HEAD_CHARACTERS = 2**20  # that tell the kind of text
+JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"])')
+FENCED = re.compile(r"(?ms)(?<=```)[a-z]{0,10}\n(.*?)^(?=```)")
+BROKEN_JSON = "the JSON is cut short or damaged, and was read as far as it is sound"
+
+
+class PlainText:
+    def __init__(self, blocks: Iterable[str], name: str) -> None:
+        self._blocks, self._name = iter(blocks), name
+        self.notices: list[str] = []
+
+    def __iter__(self) -> Iterator[str]:
+        """Pieces of whole lines."""
+        head = ""
+        for block in self._blocks:
+            if len(head := head + block) >= HEAD_CHARACTERS:
+                pieces = self._unpacked(head, self._blocks)
+                break
+        else:
+            pieces = self._unpacked(FENCED.sub(self._unpacked_block, head), None)
+        # A service may hold JSON that a logger wrote, and a paste may hold it among other lines.
+        return map(_with_records_unwrapped, pieces)
+
+    def _unpacked_block(self, fenced: re.Match[str]) -> str:
+        return "\n" + "".join(self._unpacked(fenced[1], None))
+
+    def _unpacked(self, head: str, rest: Iterator[str] | None) -> Iterator[str]:
+        """Without `rest`, `head` is all of the text."""
+        blocks = chain([head], rest or ())
+        if JSON_START.match(head) and not _has_a_record_a_line(head):
+            if rest:
+                return self._of_json(blocks)
+            if (lines := self._of_pasted_json(head)) is not None:
+                return iter(lines)
+        elif header := find_header(head):
+            rows = whole_lines(chain([head[header.end :]], islice(blocks, 1, None)), self._name)
+            return self._of_table(lines_in_table(header, rows))
+        return whole_lines(blocks, self._name)
+
+    def _of_json(self, blocks: Iterable[str]) -> Iterator[str]:
+        try:
+            yield from lines_in_json(blocks)
+        except BrokenJson:
+            self.notices.append(BROKEN_JSON)
+
+    def _of_pasted_json(self, text: str) -> list[str] | None:
+        """None where it is better read as text, as when someone left parts of it out."""
+        lines: list[str] = []
+        try:
+            for line in lines_in_json([text]):
+                lines.append(line)
+        except BrokenJson as fault:
+            if not (fault.is_cut and lines):
+                return None
+            self.notices.append(BROKEN_JSON)
+        return lines
+
+    def _of_table(self, lines: Iterator[str]) -> Iterator[str]:
+        try:
+            yield from lines
+        except csv.Error as error:
+            raise SpecprofError(f"{self._name} is damaged CSV: {error}. Export it again.") from None
+
+
+def _has_a_record_a_line(text: str) -> bool:
+    first, line_break, _ = text.lstrip().partition("\n")
+    return bool(line_break) and _record(first) is not None
+
+
+def _with_records_unwrapped(text: str) -> str:
+    if '{"' not in text:
+        return text
+    lines = (_unwrapped(line) if '{"' in line else f"{line}\n" for line in text.split("\n")[:-1])
+    return "".join(lines)
+
+
+def _unwrapped(line: str) -> str:
+    at = line.index('{"')
+    prefix = line[:at]
+    if at < LONGEST_PREFIX and (record := _record(line[at:])) is not None:
+        if not prefix.strip():
+            return "".join(lines_of(record))
+        if not has_request(prefix) and (lines := log_record(record)) is not None:
+            return prefix + lines.rstrip("\n").replace("\n", f"\n{prefix}") + "\n"
+    return f"{line}\n"
+
+
+def _record(text: str) -> dict[str, object] | None:
+    try:
+        record = json.loads(text.rstrip(f"{CUT}, "))
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
