@@ -79,6 +79,7 @@ def traits_of(facts: Facts) -> Traits:
         catch_up_graphs=engine.catch_up_graphs,
         counts_by_request=engine.counts_by_request,
         speculation_settings=frozenset(filter(OF_SPECULATION.search, facts.settings)),
+        can_attach=engine in ATTACHABLE or facts.engine not in ENGINES,
         has_torch=not isinstance(engine, NativeEngine),
         can_burst_by_url=facts.has_windows and facts.engine in ENGINES and bool(engine.profiler()),
     )

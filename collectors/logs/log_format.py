@@ -86,7 +86,7 @@ class LogFormat:
         return register
 
     def reader(self, *lines: Line) -> Callable[[SomeReader], SomeReader]:
-        """Like `statistics`, for lines that depend on each other. It gets those that are cut too."""
+        """Like `statistics`, for lines that depend on each other. It gets cut ones too."""
 
         def register(reader: SomeReader) -> SomeReader:
             self._add_statistics(lines, reader)

@@ -52,13 +52,10 @@ class Scanner:
         self._keywords = Keywords(by_keyword)
         # The longest keyword is the one that is found, so it stands for those within it.
         self._lines_by_keyword = [
-            [
-                line
-                for line in meanings
-                if any(k in word for k in by_keyword if line in by_keyword[k])
-            ]
+            list(dict.fromkeys(line for k, own in by_keyword.items() if k in word for line in own))
             for word in self._keywords.words
         ]
+        self._cores = {line: set(map(_core, line.keywords)) for line in meanings}
 
     def entries(self, text: str) -> list[Entry]:
         if len(text) < PASTE_CHARACTERS:
@@ -139,7 +136,7 @@ class Scanner:
 
     def _find_all(self, text: str) -> list[Found]:
         # A paste may break a keyword at any space, but seldom within its longest word.
-        likely = (line for line in self._roles if any(_core(k) in text for k in line.keywords))
+        likely = (line for line, cores in self._cores.items() if any(c in text for c in cores))
         starts, found = _starts(text, likely), []
         ends = [start.start() for _, start in starts[1:]] + [len(text)]
         for (line, start), end in zip(starts, ends, strict=False):

@@ -37,6 +37,7 @@ ARGUMENTS = Line(
 AGREE_WITHIN = 1.25  # the gap between two deliveries, and the time of a step's tokens
 ASSUMED_STEPS = 1000  # a weight, where the result was trimmed of its totals
 FROM_CLIENT = "the time between the tokens that the client received"
+FROM_THROUGHPUT = "the client's throughput, over the speed of one request"
 FROM_GAPS = "the client's inter-token latency over its time per token"
 NO_TIMES = "the result has no `Mean TPOT`; give all of it, from a run that streams its replies"
 NO_BATCH = "the result has neither its throughput nor its concurrency; give all of it"
@@ -104,7 +105,7 @@ def timed(
 
 def _describe(values: Values, notes: Notes) -> None:
     notes.facts["source"] = "benchmark"
-    notes.estimated["step_ms"] = FROM_CLIENT
+    notes.estimated |= {"step_ms": FROM_CLIENT, "batch": FROM_THROUGHPUT}
     if values["model_id"]:
         notes.facts["model"] = values["model_id"]
     concurrency, rate = values["max_concurrency"], values["request_rate"]

@@ -37,11 +37,18 @@ SENTENCES = {
     Why.NEEDS_DRAFT_DEPTH: "it needs the accept length and the draft length",
     Why.NEEDS_BASELINE: "add --baseline-tps N, or --baseline RECORDING made with speculation off",
     Why.NO_FAIR_WINDOWS: "the windows that could be timed are no fair sample of the tokens",
+    Why.NEEDS_BASELINE_RESULT: (
+        "run the same benchmark with speculation off, and give its result as --baseline"
+    ),
     Why.NEEDS_BASELINE_LOG: (
         "add --baseline-tps N, or --baseline LOG from a run with speculation off"
     ),
     Why.HOOKS_BYPASSED: (
         "the engine bypassed the hooks, as compiled code does; run it in eager mode"
+    ),
+    Why.CANNOT_ATTACH: (
+        "to time the parts of a step, serve the model with an engine that `specprof attach --help` "
+        "lists"
     ),
     Why.PARTS_NEED_PID: "run `specprof attach --pid` to time the parts of a step",
     Why.PARTS_NEED_PID_OR_BURST: (

@@ -41,6 +41,7 @@ class Traits(NamedTuple):
     catch_up_graphs: int = 1  # that a drafter replays besides those for its positions
     speculation_settings: frozenset[str] = frozenset()  # those that a baseline has to lack
 
+    can_attach: bool = True
     has_torch: bool = True  # through which kernels are traced
     counts_by_request: bool = False  # a window may count only some of the requests in its steps
     can_burst_by_url: bool = False  # asked only of a source of windows

@@ -100,7 +100,7 @@ def test_a_prompt_that_docker_split_stays_hidden():
     "reply", [CHAT, {"choices": [{"text": QUOTED}]}, {"index": 0, "content": QUOTED}]
 )
 def test_a_pretty_printed_reply_is_hidden_up_to_its_end(reply):
-    log = EXPORTS["pretty-text"](AFTER.splitlines())
+    log = EXPORTS["array"](AFTER.splitlines())
     left = without_prompts(f"{json.dumps(reply, indent=2)}\n{log}")
     assert "MARK" not in left
     assert left.endswith(log)

@@ -52,7 +52,11 @@ def _without_baseline(report: Report, baseline: Absent) -> str:
         return f"Cannot tell, as the baseline lacks the main loads. It gives {_speed_at(main)}."
     if isinstance(rate := report.budget.tokens_per_s, Absent):
         return f"Cannot tell without its tok/s. {as_sentence(rate.reason)}"
-    if baseline.reason.code in (Why.NEEDS_BASELINE, Why.NEEDS_BASELINE_LOG):
+    if baseline.reason.code in (
+        Why.NEEDS_BASELINE,
+        Why.NEEDS_BASELINE_LOG,
+        Why.NEEDS_BASELINE_RESULT,
+    ):
         return f"Cannot tell without plain decoding's speed. {as_sentence(baseline.reason)}"
     return f"Cannot tell. {as_sentence(baseline.reason)}"
 

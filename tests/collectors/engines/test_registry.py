@@ -124,7 +124,7 @@ def test_a_users_name_for_a_trees_width_is_a_setting_of_speculation():
 @pytest.mark.parametrize(
     ("part", "engines"),
     [
-        ("log_formats", {"llamacpp", "sglang", "vllm"}),
+        ("log_formats", {"llamacpp", "lmstudio", "ollama", "sglang", "vllm"}),
         ("poller", {"llamacpp", "sglang", "vllm"}),
         ("profiler", {"sglang", "vllm"}),
         ("trace_format", {"sglang", "vllm"}),

@@ -34,6 +34,7 @@ from tests.support.logs import (
 )
 
 pytestmark = pytest.mark.lengthy
+FORMATS = [each for engine in ENGINES.values() for each in engine.log_formats()]
 REAL = {path.name: path.read_text() for path in sorted(PASTES.glob("*_*"))}
 SHORT = {
     "vllm": vllm_run(3),
@@ -51,10 +52,10 @@ SHORT = {
 def contents(data):
     """All that is read from a text but its times of day and labels."""
     file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
-    formats = [each for engine in ENGINES.values() for each in engine.log_formats()]
     found = []
-    for facts, tables, _ in LogReader(file, formats, read_scrape).read():
-        tables["windows"][0][:, 5] = 0
+    for facts, tables, _ in LogReader(file, FORMATS, read_scrape).read():
+        for windows in tables.get("windows", []):
+            windows[:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
         found.append((facts.method, facts.model, facts.settings, facts.server_warnings, rows))
     return found
@@ -170,7 +171,7 @@ def test_a_line_beyond_the_limit_is_refused_before_the_rest_is_read(tmp_path):
 
     source = Endless()
     with pytest.raises(SpecprofError, match="a line of over 8 MiB"):
-        LogReader(UserFile(io.BufferedReader(source), "endless"), [], read_scrape).read()
+        LogReader(UserFile(io.BufferedReader(source), "endless"), FORMATS, read_scrape).read()
     assert source.given_bytes < 10 * 2**20
 
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"x" * 20 * 2**20))

@@ -1,4 +1,4 @@
-"""The speculation lines of vLLM's V0 engine, whose counts are cumulative, and of the earliest V1."""
+"""The speculation lines of vLLM V0, whose counts are cumulative, and of the earliest V1."""
 
 from __future__ import annotations
 

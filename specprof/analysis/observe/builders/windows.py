@@ -51,7 +51,7 @@ MOST_ROWS = 10_000
 LISTED_WINDOWS = 200
 OUTLIER = 1.5  # times the median at like load: such a window held idle time or an unseen prefill
 LEAST_PURE_SHARE = 0.1
-LIKE_DRAFTS = 1.1  # from the fewest draft tokens in a step to the most
+ALIKE = 1.1  # from the smallest draft or batch to the largest
 FAIR_WITHIN = 0.1  # of the tokens a step in all windows, for those in the timed ones
 
 
@@ -133,7 +133,7 @@ def _estimated(
     if not phases_are_printed:
         shares = timed.collectives_origin or Why.SHARES_OF_BURST()
         estimated |= dict.fromkeys(PHASES, shares)
-    return estimated | {"batch": Why.RUNNING_REQUESTS()}
+    return {"batch": Why.RUNNING_REQUESTS()} | estimated
 
 
 def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[str, Reason]:
@@ -143,7 +143,9 @@ def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[st
         absent |= dict.fromkeys(COUNTS, said["counts"])
     absent["rank_wait"] = absent["collectives"]
     absent.setdefault("accepted_by_position", said.get("counts", Why.NEEDS_REQUESTS()))
-    absent["speedup"] = Why.NEEDS_BASELINE_LOG()
+    absent["speedup"] = (
+        Why.NEEDS_BASELINE_RESULT() if facts.asked_load else Why.NEEDS_BASELINE_LOG()
+    )
     if "verify" not in timed.measured:
         absent["what_if"] = no_parts
     if not counts.speculating:
@@ -154,6 +156,8 @@ def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[st
 def _why_no_parts(facts: Facts) -> Reason:
     if problem := facts.burst.get("problem"):
         return Why.BURST_FAILED(problem)
+    if not facts.traits.can_attach:
+        return Why.CANNOT_ATTACH()
     can_profile = facts.traits.can_burst_by_url and not facts.burst
     return Why.PARTS_NEED_PID_OR_BURST() if can_profile else Why.PARTS_NEED_PID()
 
@@ -252,10 +256,10 @@ def _with_acceptance_of_all(timed: pd.DataFrame, windows: pd.DataFrame) -> pd.Da
     """
     counted = windows[(windows["request_steps"] > 0) & (windows["is_total"] != 1)]
     depths = counted["drafted"] / counted["request_steps"]
-    is_alike = not depths.hasnans and 0 < depths.max() < LIKE_DRAFTS * depths.min()
+    is_alike = not depths.hasnans and 0 < depths.max() < ALIKE * depths.min()
     if not (is_alike and 0 < len(timed) < min(FEWEST_GROUPS, len(counted))):
         return timed
-    if timed["replica"].nunique() > 1 or timed["batch"].max() > LIKE_DRAFTS * timed["batch"].min():
+    if timed["replica"].nunique() > 1 or timed["batch"].max() > ALIKE * timed["batch"].min():
         return timed
     factor = _tokens_per_step(counted) / _tokens_per_step(timed)
     return timed.assign(
