@@ -66,6 +66,8 @@ class Engine:
     token_by_token_methods: tuple[str, ...] = ()
     catch_up_graphs = 1
     counts_by_request = False  # as in `Traits`
+    draft_model_methods: tuple[str, ...] = ()
+    usual_activation_bytes: int | None = None  # where it narrows a float32 model by default
 
     def release(self, version: str) -> Release | None:
         found = PUBLISHED.fullmatch(version)
@@ -73,6 +75,9 @@ class Engine:
 
     def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
         return Parallelism()
+
+    def verified_tokens(self, facts: Facts) -> int | None:
+        return facts.draft_depth + 1 if facts.draft_depth else None
 
     def lookup(self, method: str, facts: Facts) -> Lookup:
         return self.lookups.get(method, Lookup())

@@ -18,6 +18,7 @@ from specprof.collectors.engines.sglang import Sglang
 from specprof.collectors.engines.tensorrt_llm import TensorRtLlm
 from specprof.collectors.engines.transformers import Transformers
 from specprof.collectors.engines.vllm import Vllm
+from specprof.model.shape import dimension, dtype_bytes
 from specprof.model.traits import Lookup, Parallelism, Traits
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ OF_SPECULATION = re.compile("spec|draft|lookup|ngram|topk")
 # Each engine's own words count for all: a user's adapter may have any name, and copy any engine's.
 GPU_LOOKUPS = {method for e in ENGINES.values() for method in e.gpu_lookups}
 ALSO_TOKEN_BY_TOKEN = {method for e in ENGINES.values() for method in e.token_by_token_methods}
+DRAFT_MODELS = {"draft", *(method for e in ENGINES.values() for method in e.draft_model_methods)}
 
 
 def title_of(name: str) -> str:
@@ -67,12 +69,20 @@ def traits_of(facts: Facts) -> Traits:
     lookups = [engine.lookup(m, facts) for m in methods if LOOKUP.search(m) or m in GPU_LOOKUPS]
     only_looks_up = bool(methods) and len(lookups) == len(methods)
     parallelisms = [each.parallelism(facts.settings) for each in ENGINES.values()]
+    # A log may be of an engine that has no folder here. A user's adapter states its ranks.
+    is_known = facts.engine in ENGINES or (facts.has_windows and facts.engine is not None)
     return Traits(
         release=engine.release(facts.version or ""),
         parallelism=Parallelism._make(map(max, zip(*parallelisms, strict=True))),
+        is_one_process=is_known and not isinstance(engine, PythonEngine),
+        activation_bytes=dimension(facts.settings.get("activation_bytes"))
+        or dtype_bytes(facts.settings.get("dtype"))
+        or engine.usual_activation_bytes,
         methods=methods,
         lookup=_of_chain(lookups) if lookups else None,
         only_looks_up=only_looks_up,
+        has_draft_model=not DRAFT_MODELS.isdisjoint(methods),
+        verified_tokens=engine.verified_tokens(facts),
         drafts_on_host=only_looks_up and GPU_LOOKUPS.isdisjoint(methods),
         drafts_token_by_token=len(methods) == 1
         and (methods[0] in ALSO_TOKEN_BY_TOKEN or bool(TOKEN_BY_TOKEN.fullmatch(methods[0]))),

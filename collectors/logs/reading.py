@@ -21,6 +21,7 @@ from specprof.collectors.logs.scan import OF_SUMMARIES, Scanner
 from specprof.collectors.logs.servers import Server, Statistics
 from specprof.collectors.logs.startup import StartupReader
 from specprof.collectors.logs.summaries import SummaryReader
+from specprof.collectors.model_configs import shape_settings
 from specprof.collectors.user_files import OtherContent, UserFile
 from specprof.collectors.windows import facts_of_runs, window_tables
 from specprof.errors import SpecprofError
@@ -206,24 +207,21 @@ class LogReader:
             run.add_notice(notice)
         if run.shows_no_drafts and "method" not in run.facts:
             run.add_notice(TAKEN_AS_OFF)
-        is_timed = any(window.step_ns for window in run.windows)
-        facts = (
-            {"source": "log"}
-            | run.facts
-            | {
-                "engine": run.engine,
-                "label": run.label or None,
-                "replicas": max(len(run.replicas), 1),
-                "settings": run.facts.get("settings", {}) | run.settings,
-                "server_warnings": run.warnings,
-                "absent": run.absent,
-                "estimated": run.estimated,
-                "notices": run.notices,
-                "printed_tokens_per_s": fmean(run.printed_rates)
-                if run.printed_rates and not is_timed
-                else None,
-            }
-        )
+        shape = shape_settings(run.facts.get("model"))
+        facts = {
+            "source": "log",
+            **run.facts,
+            "engine": run.engine,
+            "label": run.label or None,
+            "replicas": max(len(run.replicas), 1),
+            "settings": run.facts.get("settings", {}) | run.settings | shape,
+            "server_warnings": run.warnings,
+            "absent": run.absent,
+            "estimated": run.estimated,
+            "notices": run.notices,
+        }
+        if run.printed_rates and not any(window.step_ns for window in run.windows):
+            facts["printed_tokens_per_s"] = fmean(run.printed_rates)
         return RecordedRun(Facts().updated(facts), run.recorded_tables(), run.speculates)
 
 

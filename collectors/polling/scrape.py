@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from specprof.collectors.endpoints.series import ServerSeries, servers_in
+from specprof.collectors.model_configs import shape_settings
 from specprof.collectors.polling.server import COUNTERS, POLLED_ENGINES, flags_for_metrics
 from specprof.collectors.windows import Window
 from specprof.errors import SpecprofError
@@ -43,6 +44,7 @@ def _named(facts: Facts, series: ServerSeries, run: int, replicas: int) -> Facts
         "engine": series.engine,
         "model": model,
         "label": " at ".join(filter(None, (model, series.place))) or None,
+        "settings": facts.settings | shape_settings(series.model),
         "run": run,
         "replicas": replicas,
         "draft_depth": facts.draft_depth,

@@ -14,6 +14,7 @@ import tokenizers
 
 from specprof.collectors.engines.engine import Hint
 from specprof.collectors.engines.registry import hint
+from specprof.collectors.model_configs import HUB_NAME
 from specprof.errors import SpecprofError
 
 CONVERT = (
@@ -22,7 +23,6 @@ CONVERT = (
     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)."
 )
 LARGEST_FILE_BYTES = 2**28  # a model's weights, given by mistake, must not fill the memory
-HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)")
 SURROGATE = re.compile("[\ud800-\udfff]")
 FileFinder = Callable[[str], Path | None]
 

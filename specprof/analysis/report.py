@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specprof.analysis.diagnose.verdict import Verdict, diagnose
 from specprof.analysis.measure.acceptance import (
@@ -45,6 +45,7 @@ from specprof.analysis.predict.forecast import (
     DraftLength,
     by_draft_length,
 )
+from specprof.analysis.predict.link_estimate import LinkEstimate, estimate_link
 from specprof.analysis.predict.pricing import Measurements, WhatIf, by_falling_gain, is_worthwhile
 from specprof.analysis.predict.step_cost import StepCost, step_cost
 from specprof.analysis.predict.what_if import Ceilings, find_ceilings, price_causes
@@ -52,7 +53,7 @@ from specprof.analysis.references import References
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Figure, Known, measured, unless_absent
 from specprof.model.link import LinkTable
-from specprof.model.reasons import Why
+from specprof.model.reasons import Reason, Why
 from specprof.model.time_range import Excerpt
 from specprof.recording.reader import Recording
 
@@ -98,6 +99,7 @@ class Report:
     ceilings: Ceilings
     verdict: Verdict
     link: LinkTable | None = None
+    link_estimate: LinkEstimate | None = None  # where the transfer is estimated from that
 
     @property
     def seen(self) -> Observations:
@@ -178,6 +180,12 @@ def analyse(
         cpu=measure_cpu(seen),
     )
     what_if = price_causes(measurements)
+    link = None
+    if estimator and seen.timed.is_from_link_table:
+        found = estimate_link(measurements, estimator, what_if["interconnect"])
+        if isinstance(found, Reason):
+            return analyse(recording, baseline, good, replace(estimator, sums_of=lambda _: found))
+        link = found
 
     return Report(
         facts=facts,
@@ -216,4 +224,5 @@ def analyse(
         what_if=what_if,
         ceilings=find_ceilings(measurements),
         verdict=diagnose(measurements, by_falling_gain(what_if)),
+        link_estimate=link,
     )

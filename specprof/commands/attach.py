@@ -9,6 +9,7 @@ from specprof.collectors.engines.registry import ATTACHABLE, TAKES_TRACE_FOLDER,
 from specprof.commands.options import (
     FILE,
     adapter_options,
+    model_option,
     record_options,
     require_linux,
     verdict_options,
@@ -56,6 +57,7 @@ and prints the report.
 )
 @record_options
 @adapter_options
+@model_option
 @verdict_options
 def attach(
     pid: int | None,

@@ -76,6 +76,13 @@ source_arguments = click.argument(
 )
 json_option = click.option("--json", "for_programs", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Overwrite the output file.")
+model_option = click.option(  # it goes above `verdict_options`. `demo` has a --model of its own
+    "--model",
+    "served_model",
+    metavar="NAME_OR_FOLDER",
+    help="The served model's hub name, folder or config.json, for --link. Not needed if the "
+    "source names a model that is on this machine.",
+)
 run_option = click.option(
     "--run",
     type=click.IntRange(1),
@@ -135,17 +142,22 @@ def verdict_options(verb: Verb) -> Verb:
         baseline_tps: float | None,
         link: tuple[Path, ...],
         good: tuple[str, ...],
+        served_model: str | None = None,
         **others: Any,
     ) -> None:
         check_one_baseline(baseline, baseline_tps)
         references = _references(good)
-        table = None
+        table = shape = None
         if link:
             from specprof.collectors.link_tables.reading import read_link
 
             table = read_link(*link)
+        if served_model is not None:
+            from specprof.collectors.model_configs import read_shape
+
+            shape = read_shape(served_model)
         with nullcontext(baseline_tps) if baseline is None else opened([baseline]) as plain:
-            verb(analyser=Analyser(plain, references, table), **others)
+            verb(analyser=Analyser(plain, references, table, shape), **others)
 
     return with_analyser
 

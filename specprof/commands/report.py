@@ -8,6 +8,7 @@ import click
 
 from specprof.commands.options import (
     json_option,
+    model_option,
     run_option,
     source_arguments,
     time_range_options,
@@ -28,6 +29,7 @@ from specprof.session.sources import opened
 @click.option("--html", is_flag=True, help="Print one web page with charts, to save as a file.")
 @run_option
 @time_range_options
+@model_option
 @verdict_options
 def report(
     sources: tuple[Path, ...],

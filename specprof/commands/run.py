@@ -7,6 +7,7 @@ import click
 
 from specprof.commands.options import (
     adapter_options,
+    model_option,
     record_options,
     require_linux,
     verdict_options,
@@ -20,6 +21,7 @@ from specprof.session.signals import stop_signals
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @record_options
 @adapter_options
+@model_option
 @verdict_options
 def run(
     command: tuple[str, ...],

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from specprof.commands.options import (
+    model_option,
     run_option,
     source_arguments,
     time_range_options,
@@ -24,6 +25,7 @@ from specprof.session.sources import STANDARD_INPUT, opened
 @source_arguments
 @run_option
 @time_range_options
+@model_option
 @verdict_options
 def view(
     sources: tuple[Path, ...], analyser: Analyser, run: int | None, time_range_s: TimeRange | None

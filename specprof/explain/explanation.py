@@ -128,6 +128,7 @@ def _priced(report: Report, cause: str, words: WhatIfWords, situation: Situation
     price, evidence = report.ranked[cause], words.fuller_evidence or words.evidence
     kind = "launch-bound" if price.is_launch_bound else cause
     found = replace(_finding(report, kind, evidence, situation), cause=cause)
+    found = replace(found, confirm=words.confirm or found.confirm)
     if words.first_advice:
         found = replace(found, advice=words.first_advice, action=words.first_advice)
     if price.is_firm:

@@ -48,6 +48,7 @@ class WhatIfWords(NamedTuple):
     bounded_figure: str = ""
     remedy: str = ""
     first_advice: str = ""  # where the figures themselves show where to look
+    confirm: str = ""  # where the cause's own way needs a figure that the source lacks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from specprof.analysis.report import Report
 from specprof.explain.advice.choosing import without_fusion
+from specprof.explain.link_estimate import notes_on_link
 from specprof.explain.names import named_ranks
 from specprof.explain.reasons import counted, sentence
 from specprof.model.facts import Facts
@@ -17,6 +18,7 @@ LISTED_SUSPECTS, LONGEST_SHOWN_NAME = 4, 100
 def notes(report: Report) -> Iterator[str]:
     yield from map(sentence, report.facts.notices)
     yield from lost_nodes(report.facts)
+    yield from notes_on_link(report)
     yield from _on_ranks(report)
     yield from _on_kernels(report)
     if pauses_s := report.seen.timed.pauses_s:
@@ -59,7 +61,7 @@ def _on_ranks(report: Report) -> Iterator[str]:
     verify, transfer, wait = (budget.parts_ms[p] for p in ("verify", "transfer", "rank_wait"))
     if budget.steps and isinstance(verify, Known) and isinstance(transfer, Absent):
         yield "Draft and verify contain their collectives."
-    elif transfer.is_estimate and isinstance(wait, Absent):
+    elif isinstance(verify, Known) and transfer.is_estimate and isinstance(wait, Absent):
         yield "Draft contains its collectives, and verify its wait for other ranks."
     if report.facts.replicas > 1:
         yield "Counts and tok/s are totals of the replicas; a step and its batch are one's."

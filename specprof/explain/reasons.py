@@ -116,11 +116,18 @@ SENTENCES = {
         "--kernels measures them in its traced steps alone; the budget estimates them"
     ),
     Why.NOT_ALL_TRACED: "their totals leave out the steps that were not traced",
+    Why.ONLY_FROM_LINK_TABLE: "the budget only estimates them, from --link; {0}",
     # Why the table of --link gives no estimate.
     Why.LINK_IS_TOPOLOGY: (
         "a topology does not say how long an all-reduce takes; run `specprof linkbench`"
     ),
-    Why.LINK_NEEDS_RANKS: "the recording does not say how many ranks the server has",
+    Why.LINK_NEEDS_STEP_TIME: "no decode step is timed, so there is none to take a share of",
+    Why.LINK_OF_ONE_PROCESS: (
+        "this engine drives its GPUs from one process; a split by layer makes no all-reduce, and "
+        "no other split is estimated"
+    ),
+    Why.LINK_OF_PIPELINE: "the server is split by pipeline stage alone, so it makes no all-reduce",
+    Why.LINK_TABLE_OF_ONE_RANK: "the table is of one rank, so it timed no link",
     Why.LINK_OF_ONE_RANK: "the server has one rank, so it makes no all-reduce",
     Why.LINK_NEEDS_PLAIN_PARALLELISM: (
         "the estimate knows plain tensor parallelism only, and this server uses more"
@@ -131,18 +138,26 @@ SENTENCES = {
     ),
     Why.LINK_OF_OTHER_DEVICE: (
         "the table was measured on {0} and the server runs on {1}; "
-        "run `specprof linkbench --like RECORDING` on the server's machine"
+        "run `specprof linkbench` on the server's machine"
     ),
-    Why.LINK_NEEDS_MODEL: "the recording lacks the model's {0}, which the estimate needs",
+    Why.LINK_NEEDS_MODEL: (
+        "the model's shape is not known; add --model with its name, its folder or its config.json"
+    ),
     Why.LINK_OF_OTHER_SIZES: (
-        "the steps all-reduce {0}, and the table covers {1}; "
-        "run `specprof linkbench --like RECORDING`"
+        "the steps all-reduce {0}, and the table covers {1}; run `specprof linkbench {2}`"
+    ),
+    Why.LINKBENCH_OPTIONS: (
+        "--hidden-size {0} --activation-bytes {1} --batch {2} --draft-length {3}"
     ),
     Why.BYTES: "{0:,.0f} bytes",
     Why.BYTE_RANGE: "{0:,.0f} to {1:,.0f} bytes",
     Why.LINK_TOO_SLOW: (
         "{0} predicts about as much all-reduce time as was measured in all, or more, so the server "
         "has a faster all-reduce than the one that it timed"
+    ),
+    Why.LINK_TOO_SLOW_FOR_PLAIN: (
+        "{0} predicts about as much all-reduce time as the baseline's whole step takes, or more, "
+        "so the server has a faster all-reduce than the one that it timed"
     ),
     # Why a cause has no price, or a forecast is missing or wide.
     Why.COLLECTIVES_NOT_MEASURED: "collectives are not measured",
@@ -208,6 +223,7 @@ SENTENCES = {
     Why.OF_RANKS: "of {0} ranks",
     Why.OF_UNSTATED_RANKS: "that does not state its ranks",
     Why.LAST_THAT_FITS: "{0} (the last that fits, of {1})",
+    Why.TAKEN_TO_FIT: "{0}, taken to fit as the server's ranks are not stated",
     Why.LATEST_STEPS: "the latest {0:count step}",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",

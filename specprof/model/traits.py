@@ -31,11 +31,15 @@ class Lookup(NamedTuple):
 class Traits(NamedTuple):
     release: Release | None = None  # None unless it is a published one
     parallelism: Parallelism = Parallelism()
+    is_one_process: bool = False  # however many GPUs it uses, so it has no ranks to all-reduce
+    activation_bytes: int | None = None  # None is as the model's config says
 
     # Several where drafters are chained. They are in lower case, with `-` between words.
     methods: tuple[str, ...] = ()
     lookup: Lookup | None = None  # None where no drafter is a lookup
     only_looks_up: bool = False  # so no drafter has weights
+    has_draft_model: bool = False  # a whole one, with as many all-reduces as it has layers
+    verified_tokens: int | None = None  # of a request with a whole draft, where that is stated
     drafts_on_host: bool = False
     drafts_token_by_token: bool = False  # with one forward pass for each position
     catch_up_graphs: int = 1  # that a drafter replays besides those for its positions

@@ -86,7 +86,7 @@ def as_json(report: Report) -> Json:
         "continuous": _shaped(report.continuous, lambda c: _tracing(c) | {"status": UNPROVEN}),
         "kernels": _shaped(report.kernels, _kernels),
         "hardware": _shaped(report.hardware, lambda h: hardware_json(h, words.hardware_findings)),
-        "link": _shaped(report.link, lambda link: _link(link, facts.ranks)),
+        "link": _shaped(report.link, lambda link: _link(link, report)),
         "baseline": _shaped(report.baseline, lambda b: {"step_ms": b.step_ms, "origin": b.origin}),
         "speedup": report.speedup,
         "break_even": report.break_even,
@@ -228,7 +228,8 @@ def hardware_json(hardware: Hardware, findings: list[Finding]) -> Json:
     return about | {"gpus": gpus, "pairs": hardware.pairs, "findings": findings}
 
 
-def _link(given: LinkTable, ranks: int | None) -> Json:
+def _link(given: LinkTable, report: Report) -> Json:
+    ranks, estimate = report.facts.ranks, report.link_estimate
     link, used = given.for_ranks(ranks), given.topology_for(ranks)
     return {
         "tool": link.tool or None,
@@ -240,6 +241,9 @@ def _link(given: LinkTable, ranks: int | None) -> Json:
             | {"is_used": each is used}
             for each in given.topologies
         ],
+        "model": estimate.shape._asdict() if estimate and estimate.shape else None,
+        "plain_all_reduce_ms": estimate and estimate.plain_all_reduce_ms,
+        "speedup_on_good_link": estimate and estimate.speedup_on_good_link,
     }
 
 

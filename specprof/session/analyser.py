@@ -12,6 +12,7 @@ from specprof.redaction import shareable_text
 if TYPE_CHECKING:
     from specprof.analysis.report import Report
     from specprof.model.link import LinkTable
+    from specprof.model.shape import ModelShape
     from specprof.recording.reader import Recording
 
 
@@ -22,16 +23,26 @@ class Analyser:
     baseline: Recording | float | None
     references: References
     link: LinkTable | None = None
+    model: ModelShape | None = None
 
     def __call__(self, recording: Recording) -> Report:
-        from specprof.analysis.link.latency import link_estimator
+        from specprof.analysis.link.latency import link_estimator, served_shape
         from specprof.analysis.report import analyse
 
-        estimator = None if self.link is None else link_estimator(self.link, recording.facts)
+        estimator = link_estimator(self.link, recording.facts, self.model) if self.link else None
         report = analyse(recording, self.baseline, self.references, estimator)
         report = replace(report, link=self.link)
         if report.source.traces_every_step and (self.baseline or self.link):
             return _with_notice(report, "a baseline and --link are not used with traces")
+        if self.model and not self.link:
+            return _with_notice(report, "--model has no effect without --link")
+        own = served_shape(recording.facts)
+        if self.model and own and report.link_estimate and own[:2] != self.model[:2]:
+            return _with_notice(
+                report,
+                f"--model is used, though the server's own model seems to have {own.layers} layers "
+                f"and a width of {own.hidden_size:,}",
+            )
         return report
 
     def leniently(self, recording: Recording) -> Report:

@@ -227,8 +227,8 @@ def test_a_finished_burst_without_kernels_or_collectives_has_its_steps(report_of
 
 def test_another_source_estimates_transfer_alone_and_gives_way_to_a_burst(report_of):
     def sums_of(steps):
-        row = {"op": "all_reduce", "phase": "verify", "bytes": 1, "calls": 4, "transfer_ns": 12e6}
-        return pd.DataFrame({"step": steps["step"], **row})
+        row = {"op": "all_reduce", "phase": "verify", "bytes": 1, "calls": 4}
+        return pd.DataFrame({"step": steps["step"], "transfer_ns": 3e6 * steps["tokens"], **row})
 
     report = report_of(STEPS, estimator=Estimator(Why.STATED("a table"), sums_of))
     assert [report["budget_ms"][p] for p in ("verify", "transfer", "rank_wait")] == [14, 12, None]

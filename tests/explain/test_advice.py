@@ -78,6 +78,7 @@ SITUATIONS = [
     ),
     Situation(
         shorter_loses=True,
+        has_link_table=True,
         has_full_graphs=True,
         is_cache_full=True,
         losing_batches=(1, 1),

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from specprof.collectors.engines.engine import ALL_TRAFFIC, PythonEngine, count_in
+from specprof.model.shape import dimension
 from specprof.model.traits import Parallelism
 
 if TYPE_CHECKING:
-    from specprof.model.facts import Setting
+    from specprof.model.facts import Facts, Setting
 
 
 class Sglang(PythonEngine):
@@ -19,6 +20,13 @@ class Sglang(PythonEngine):
 
     lookups: ClassVar = {"ngram": ALL_TRAFFIC}
     token_by_token_methods = ("standalone", "nextn")
+    draft_model_methods = ("standalone",)
+    usual_activation_bytes = 2
+
+    def verified_tokens(self, facts: Facts) -> int | None:
+        """A tree has more of them than it is deep."""
+        stated = dimension(facts.settings.get("speculative_num_draft_tokens"))
+        return stated or super().verified_tokens(facts)
 
     def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
         # Without data-parallel attention, the replicas never meet.

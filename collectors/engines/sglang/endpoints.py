@@ -20,6 +20,7 @@ from specprof.collectors.endpoints.profiler import CALL_TIMEOUT_S, LEAN, Profile
 from specprof.collectors.endpoints.replies import allowed, entries, member, number, numbers, text
 from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.engines.sglang.arguments import describe
+from specprof.collectors.model_configs import shape_settings
 from specprof.collectors.windows import PPM, Window
 from specprof.model.facts import Facts
 from specprof.records import GraphMode
@@ -218,6 +219,7 @@ class SglangPoller(Poller):
         self._speculates: bool | None = None
         if self._info_path:
             self.description |= describe(info, partial(allowed, info))
+            self.description["settings"] |= shape_settings(self.description["model"])
             self.description["version"] = text(info, "version")
             self._speculates = self.description["method"] is not None
         elif not has_metrics:

@@ -34,7 +34,9 @@ class Vllm(PythonEngine):
     lookups: ClassVar = {"ngram": OWN_TEXT, "ngram-gpu": OWN_TEXT}
     gpu_lookups = ("ngram-gpu",)
     token_by_token_methods = ("draft-model",)
+    draft_model_methods = ("draft-model",)
     catch_up_graphs = 0
+    usual_activation_bytes = 2
 
     def parallelism(self, settings: Mapping[str, Setting]) -> Parallelism:
         return Parallelism(

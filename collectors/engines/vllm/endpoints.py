@@ -19,6 +19,7 @@ from specprof.collectors.endpoints.profiler import LEAN, Profiler
 from specprof.collectors.endpoints.replies import allowed, text
 from specprof.collectors.endpoints.series import ServerSeries
 from specprof.collectors.engines.vllm.probe import SETTINGS, SIGNATURE
+from specprof.collectors.model_configs import shape_settings
 from specprof.collectors.windows import PPM, Window
 from specprof.errors import SpecprofError
 from specprof.model.facts import DEEPEST_DRAFT, Facts
@@ -170,7 +171,7 @@ class VllmPoller(Poller):
         self.description |= {
             "version": text(client.get("/version").json(), "version"),
             "model": text(model, "root"),
-            "settings": allowed(model, ["max_model_len"]),
+            "settings": allowed(model, ["max_model_len"]) | shape_settings(text(model, "root")),
         }
         if server := local_server(client.address, SIGNATURE.launch_command):
             self._add_flags(server.options())

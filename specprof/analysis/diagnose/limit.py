@@ -82,6 +82,8 @@ def _why_unknown(
     decisive = max(DECISIVE_GAIN, (baseline.break_even.value or 0) if baseline else 0)
     if firm and firm.is_launch_bound:
         decisive = DECISIVE_IDLE_GAIN
+    if m.timed.is_from_link_table and firm is worthwhile.get("interconnect"):
+        decisive = DECISIVE_GAIN  # it then takes half of the step, so no other part is larger
     if not is_whole and not (firm and firm.gain.value >= decisive):
         return WhyUnknown.PART_NOT_MEASURED
     if _is_near_best(firm, worthwhile):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from specprof.analysis.link.latency import model_setting, step_tokens
+from specprof.analysis.link.latency import step_tokens
 from specprof.errors import SpecprofError
 from specprof.model.link import LinkMeasurement
+from specprof.model.shape import dimension
 from specprof.recording.reader import Recording
 
 DEFAULTS = {"hidden_size": 4096, "activation_bytes": 2, "batch": 1, "draft_length": 3}
@@ -118,7 +119,7 @@ def _seen_in(recording: Recording) -> dict[str, int]:
     seen = {
         name: value
         for name in ("hidden_size", "activation_bytes")
-        if (value := model_setting(recording.facts, name))
+        if (value := dimension(recording.facts.settings.get(name)))
     }
     steps = recording.steps
     decode = steps[(steps["kind"] == "decode") & (steps["batch"] > 0)]

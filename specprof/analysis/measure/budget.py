@@ -76,9 +76,8 @@ def sample_budget(timed: TimedSteps) -> SampledBudget:
         each_ns = exclusive_parts_ns(steps, sums)
         names = [*inclusive, "transfer", *(["rank_wait"] if timed.has_rank_wait else [])]
         parts = {n: np.maximum(timed.mean_ms(steps, each_ns[n]), 0) for n in names}
-        if timed.has_rank_wait or not timed.collectives_origin:
-            is_all_reduce = sums["op"] == "all_reduce"
-            inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
+        is_all_reduce = sums["op"] == "all_reduce"
+        inclusive["all_reduce"] = timed.mean_ms(sums, sums["total_ns"] * is_all_reduce)
     idle_ms = {
         p: timed.mean_ms(steps, steps[f"{p}_idle_ns"]) for p in PHASES if f"{p}_idle_ns" in steps
     }

@@ -23,6 +23,7 @@ from specprof.analysis.observe.traced_steps import (
 )
 from specprof.model.facts import Facts
 from specprof.model.reasons import Reason, Why
+from specprof.model.shape import ModelShape
 from specprof.recording.reader import Recording
 
 LEAST_COVER = 0.8  # the share of the time whose steps must have a like traced step
@@ -39,11 +40,12 @@ class Estimator:
     # From the timed decode steps to a frame with `step`, `op`, `phase`, `bytes`, `calls` and
     # `transfer_ns`. Or why it cannot tell.
     sums_of: Callable[[pd.DataFrame], pd.DataFrame | Reason]
+    shape: ModelShape | None = None  # that it takes the model to have
 
 
 def with_estimator(timed: TimedSteps, estimator: Estimator | None) -> TimedSteps:
     """It is asked only where the steps have no collectives yet."""
-    if timed.steps.empty or "collectives" in timed.measured or estimator is None:
+    if "collectives" in timed.measured or estimator is None:
         return timed
     other = estimator.sums_of(timed.steps)
     if isinstance(other, Reason):

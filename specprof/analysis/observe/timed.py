@@ -75,6 +75,11 @@ class TimedSteps:
         return self.is_profiled and self.tracing is not None and self.tracing.may_inflate_waits
 
     @property
+    def is_from_link_table(self) -> bool:
+        """Whether the transfer is an estimator's."""
+        return self.collectives_origin is not None and not self.has_rank_wait
+
+    @property
     def is_on_gpu(self) -> bool:
         return bool((self.steps["clock"] == "device").any())
 

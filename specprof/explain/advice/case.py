@@ -32,6 +32,7 @@ class Situation(NamedTuple):
     wanted_batch: int | None = None  # that plain decoding ran, or else all that ran and waited
     is_cache_full: bool = False  # the KV cache, or nearly, for some of the time
     has_nvlink: bool = False  # between all GPUs, by a pasted topology
+    has_link_table: bool = False  # from which the transfer is estimated
     late_ranks: tuple[int, ...] = ()  # that the others wait for
     allowed_cores: int | None = None  # of the process that waited most for one
     throttling_cores: float | None = None  # its CPU limit, where that explains most of the wait
@@ -73,7 +74,7 @@ class Setup:
             self.is_cuda
             and self.tp in (2, 4, 8)
             and len(facts.nodes) <= facts.replicas
-            and self.count("activation_bytes") in (None, 2)
+            and traits.activation_bytes in (None, 2)
             and not has_nvlink
             and not any("pcie_ipc" in name for name in facts.kernels)
         )

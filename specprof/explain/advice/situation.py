@@ -39,6 +39,7 @@ def situation_of(report: Report) -> Situation:
         allowed_cores=cpu.allowed_cores if cpu else None,
         throttling_cores=cpu.limit_cores if cpu and is_throttled else None,
         has_nvlink=_has_nvlink(report),
+        has_link_table=report.link_estimate is not None,
         late_ranks=tuple(sorted(rank for late in report.ranks.waited_for for rank in late.ranks)),
     )
 

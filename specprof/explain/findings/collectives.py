@@ -17,6 +17,7 @@ from specprof.explain.finding import (
     share_of_step,
 )
 from specprof.explain.names import named_late_ranks
+from specprof.explain.reasons import explained
 
 
 def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
@@ -24,7 +25,9 @@ def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
     transfer = of_step(report.budget.parts_ms["transfer"], report)
     calls = report.seen.timed.calls_a_step(sums)
     evidence = f"transfer takes {transfer}, in {in_prose(calls, '.0f')} collectives"
-    if has_any(sums, "bytes_derived"):
+    if report.link_estimate and calls.estimated_from:
+        evidence += f", by {explained(calls.estimated_from)}"
+    elif has_any(sums, "bytes_derived"):
         evidence += " whose sizes are derived from the tokens in a step"
     elif sums["bytes"].hasnans:
         evidence += " whose sizes are not all measured"
@@ -34,8 +37,15 @@ def _of_transfer(report: Report, price: WhatIf) -> WhatIfWords:
     share = share_of_step(report.budget.parts_ms["transfer"], report)
     brief = f"moving data between ranks takes {share}"
     figure, remedy = _upper_bound(report)
+    confirm = in_compare("the step time should fall") if report.link_estimate else ""
     return WhatIfWords(
-        "the interconnect", assumption, brief, evidence, bounded_figure=figure, remedy=remedy
+        "the interconnect",
+        assumption,
+        brief,
+        evidence,
+        bounded_figure=figure,
+        remedy=remedy,
+        confirm=confirm,
     )
 
 
@@ -66,6 +76,10 @@ INTERCONNECT = PricedCause(
             when=lambda s: s.tp == 1 and not s.is_pipelined,  # no setting says how it is split
             values=lambda s: {"fewer_ranks": s.halved(s.facts.ranks)},
         ): "If the model fits, lower the rank count {fewer_ranks}, and run twice the replicas.",
+        Case(place=3, when=lambda s: s.situation.has_link_table and not s.is_cpu): (
+            "Try NCCL's other protocols and peer-to-peer levels with `specprof linkbench`, and "
+            "give the server the fastest."
+        ),
         Case(place=3): (
             "Run `specprof linkbench`, to see whether the link itself is slow at this message size."
         ),

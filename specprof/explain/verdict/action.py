@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.diagnose.limit import WhyUnknown
+from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.report import Report
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import as_sentence
 from specprof.explain.verdict.limit import Words
 from specprof.model.figure import Absent
+from specprof.model.reasons import Why
 
 NO_CURE = "Turn speculation off, since it would lose even with that gain."
+LINK_IS_NO_CURE = (
+    "Turn speculation off for now. By estimate it would still lose on a good link, which speeds up "
+    "plain decoding too."
+)
+TO_JUDGE_THE_LINK = "To judge the link, add --link with the output of `specprof linkbench`."
 UNTIL_THEN = "Until then, turn speculation off."
 
 
@@ -37,12 +44,19 @@ def what_to_do(
         action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
         if not verdict.is_losing:
             return action
+        if verdict.limit == "interconnect" and _loses_on_good_link(report):
+            return f"{LINK_IS_NO_CURE} {action}"
         would_pay = (report.speedup.value or 0) * report.ranked[verdict.limit].gain.value > 1
         if would_pay:
             return f"{action} {UNTIL_THEN}"
         return f"{NO_CURE} {actions['turn-it-off']}"
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
+        if _link_gains_most(report):
+            remedy = actions["interconnect"]
+        link_tempts = "interconnect" in verdict.priced.worthwhile
+        if verdict.is_losing and link_tempts and _loses_on_good_link(report):
+            return f"{LINK_IS_NO_CURE} {remedy}".strip()
         return f"Turn speculation off for now. {remedy}".strip() if verdict.is_losing else remedy
     if report.acceptance.speculating and isinstance(report.baseline, Absent):
         return "Record the same traffic with speculation off, and give that as --baseline."
@@ -66,7 +80,7 @@ def how_to_tell(report: Report, what_if: Words) -> str:
         case WhyUnknown.MAY_BE_LAUNCH_BOUND:
             return as_sentence(seen.to_measure_idle) or "Run verify as a full CUDA graph."
         case WhyUnknown.PART_NOT_MEASURED:
-            return _how_to_measure(report)
+            return f"{_to_judge_the_link(report)} {_how_to_measure(report)}".strip()
     if report.source.has_single_steps and isinstance(report.acceptance.accepted, Absent):
         return _how_to_measure(report)
     if report.source.can_record_longer:
@@ -74,6 +88,37 @@ def how_to_tell(report: Report, what_if: Words) -> str:
     if seen.counts.seen_steps:
         return "Give more of the server's output, from a time when it had traffic."
     return "Give more of the server's output, with its lines whole."
+
+
+def _link_gains_most(report: Report) -> bool:
+    """By a table, where nothing else of the step is known."""
+    is_estimated = report.link_estimate is not None and not report.source.has_single_steps
+    priced = report.verdict.priced
+    if not is_estimated or priced.why_unknown is not WhyUnknown.PART_NOT_MEASURED:
+        return False
+    return priced.worthwhile[:1] == ["interconnect"] and is_worthwhile(
+        report.what_if["interconnect"]
+    )
+
+
+def _loses_on_good_link(report: Report) -> bool:
+    link = report.link_estimate
+    return link is not None and (link.speedup_on_good_link.value or 1) < 1
+
+
+def _to_judge_the_link(report: Report) -> str:
+    """What would give an estimate of it, which takes no privileges."""
+    timed, layout = report.seen.timed, report.facts.traits.parallelism
+    unused = timed.why_link_is_unused
+    if unused and unused.code is Why.LINK_NEEDS_MODEL:
+        return "To judge the link, add --model with the model's name, folder or config.json."
+    lacks_table = report.link is None or not report.link.latency_us
+    could_estimate = layout.tensor_ranks > 1 and not (
+        layout.is_pipelined or layout.splits_attention
+    )
+    is_unjudged = report.budget.steps and "collectives" not in timed.measured
+    is_wanted = lacks_table and is_unjudged and not report.source.has_single_steps
+    return TO_JUDGE_THE_LINK if could_estimate and is_wanted else ""
 
 
 def _how_to_measure(report: Report) -> str:

@@ -10,6 +10,7 @@ from specprof.analysis.predict.what_if import MISTAKEN_FOR_STARVING
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
 from specprof.explain.figures import in_prose
+from specprof.explain.link_estimate import on_plain_decoding
 from specprof.explain.names import BASELINE_ORIGINS, named_late_ranks
 from specprof.explain.reasons import as_sentence, explained
 from specprof.explain.verdict.limit import Words, acceptance, gain
@@ -105,3 +106,4 @@ def _how_well_known(report: Report) -> Iterator[str]:
         is_alone = "rank_wait" in report.verdict.priced.unmeasured_parts
         parts = "Transfer is" if is_alone else "Transfer and rank wait are"
         yield f"{parts} estimated from {explained(origin)}."
+        yield on_plain_decoding(report)

@@ -11,6 +11,7 @@ from specprof.analysis.report import Report
 from specprof.explain.figures import UNDER_HEADING, in_prose, shown
 from specprof.explain.finding import Finding, WhatIfWords
 from specprof.explain.findings.too_little_data import too_few_steps
+from specprof.explain.link_estimate import is_it_the_link
 from specprof.explain.names import listed
 from specprof.explain.reasons import sentence
 from specprof.model.figure import Bound, Known
@@ -42,6 +43,7 @@ def what_limits(report: Report, what_if: Words, findings: list[Finding], excuse:
         line = _unknown(report, what_if)
     else:
         line = _healthy(report)
+    line = f"{line} {is_it_the_link(report)}".strip()
     if (report.prefill_share.value or 0) > MOSTLY_PREFILL:
         share = in_prose(report.prefill_share, ".0%")
         return f"Prefill takes {share} of the time. As for the decode steps: {line}"

@@ -182,11 +182,11 @@ def test_the_estimate_is_calls_times_the_latency_at_each_steps_size(recording):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"settings": {"layers": 30, "hidden_size": "wide"}}, "hidden_size, activation_bytes"),
+        ({"settings": {"layers": 30, "hidden_size": "wide"}}, "add --model"),
         ({"ranks": 8}, "of 4 ranks and the server has 8"),
         ({"ranks": 1}, "one rank"),
         ({"device": "cpu"}, "measured on cuda"),
-        ({"settings": MODEL | {"pp_size": 2}}, "tensor parallelism only"),
+        ({"settings": MODEL | {"tp_size": 2, "pp_size": 2}}, "tensor parallelism only"),
         ({"settings": MODEL | {"hidden_size": 1024}}, "4,096 to 8,192 bytes, and the table covers"),
         ({"settings": MODEL | {"hidden_size": 2**20}}, "the table covers 8,192 to 4,194,304"),
     ],

@@ -41,6 +41,7 @@ def _start(values: Values, notes: Notes) -> None:
     settings = PrintedSettings(values["settings"])
     settings["max_model_len"] = settings.get("max_seq_len")
     settings["num_speculative_tokens"] = settings.get("num_spec_tokens")
+    settings["dtype"] = str(settings.get("dtype") or "").removeprefix("torch.") or None
     has_drafter = settings.get("speculative_config") is not None
     stages = settings.count("pipeline_parallel_size") or 1
     notes.facts |= {
@@ -50,7 +51,7 @@ def _start(values: Values, notes: Notes) -> None:
         "draft_depth": settings.get("num_spec_tokens"),
         "device": settings.get("device_config"),
         "ranks": settings.count("tensor_parallel_size") * stages or None,
-        "settings": settings.only(name for names in SETTINGS.values() for name in names),
+        "settings": settings.only(["dtype", *(n for names in SETTINGS.values() for n in names)]),
     }
 
 

@@ -70,7 +70,6 @@ def observe_windows(
         timed = with_traced_kernels(recording, timed, are_among=False)
     timed = with_estimator(timed, estimator)
     absent = _why_absent(facts, counts, timed)
-    is_from_burst = timed.is_profiled and timed.collectives_origin
     running = windows["running"][windows["running"] > 0]
     return Observations(
         recording,
@@ -82,7 +81,7 @@ def observe_windows(
         estimated=_estimated(facts, counts, timed, phases_are_printed=bool(printed_ns)),
         absent=absent,
         otherwise_absent=SOURCES[source],
-        whole_sums=Absent(Why.ONLY_IN_BURST() if is_from_burst else absent["collectives"]),
+        whole_sums=Absent(_why_no_sums(timed, absent["collectives"])),
         listing=partial(_listing, windows, chosen, counts.speculating),
         over_time=partial(_over_time, windows),
         to_measure_parts=_why_no_parts(facts),
@@ -131,7 +130,7 @@ def _estimated(
         if name in estimated:
             estimated.setdefault("tokens_per_s", estimated[name])
     if not phases_are_printed:
-        shares = timed.collectives_origin or Why.SHARES_OF_BURST()
+        shares = (timed.is_profiled and timed.collectives_origin) or Why.SHARES_OF_BURST()
         estimated |= dict.fromkeys(PHASES, shares)
     return {"batch": Why.RUNNING_REQUESTS()} | estimated
 
@@ -151,6 +150,12 @@ def _why_absent(facts: Facts, counts: DraftCounts, timed: TimedSteps) -> dict[st
     if not counts.speculating:
         absent |= without_speculation("drafts", "drafted", "accepted", "coverage", "draft")
     return absent
+
+
+def _why_no_sums(timed: TimedSteps, no_collectives: Reason) -> Reason:
+    if timed.is_from_link_table:
+        return Why.ONLY_FROM_LINK_TABLE(no_collectives)
+    return Why.ONLY_IN_BURST() if timed.collectives_origin else no_collectives
 
 
 def _why_no_parts(facts: Facts) -> Reason:
