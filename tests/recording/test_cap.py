@@ -66,7 +66,7 @@ def test_the_newest_steps_stay_whole_and_the_report_says_what_went(writer, path)
     assert len(Recording(writer.store, last_steps=10_000).steps) == 1500 - first
 
     with closing(Stream(writer.store)) as stream:
-        write_trace(stream, file := io.StringIO())
+        write_trace(recording, file := io.StringIO(), every_step=stream)
     events = json.loads(file.getvalue())["traceEvents"]
     assert (
         min(event["args"]["step"] for event in events if "step" in event.get("args", ())) == first

@@ -306,7 +306,7 @@ def test_windows_become_counters_with_estimates_marked(path):
     printed.assumed_request_steps = 160
     runs = [Facts(label="first"), Facts(run=1, estimated={"step_ms": "the log's rate"})]
     windows = [counted, replace(counted, at_ns=9e9, delivered=None), printed]
-    events = events_of(write_windows(path, windows, runs=runs))
+    events = events_of(write_windows(path, windows, runs=runs, label="first"))
     assert [event["args"]["name"] for event in events if event["ph"] == "M"] == ["first", "run 2"]
     first, second = (counters(e for e in events if e["pid"] == pid) for pid in (0, 1))
     assert first["tok/s in the window"] == [(0, 150), (2e6, 150)]
@@ -323,8 +323,8 @@ def test_windows_become_counters_with_estimates_marked(path):
 
 def test_sampled_counts_are_marked_in_each_window(path):
     window = Window(at_ns=1e9, drafts=10, drafted=30, accepted=5)
-    runs = [Facts(estimated={"counts": "a sample of steps"})]
-    found = counters(events_of(write_windows(path, [window], runs=runs)))
+    write_windows(path, [window], estimated={"counts": "a sample of steps"})
+    found = counters(events_of(path))
     names = ("accepted tokens", "drafted tokens", "accept length")
     assert set(found) == {f"{name} (estimate)" for name in names}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.series.window_figures import window_figures
 from specprof.model.facts import Facts
 from specprof.model.tables import Columns, chosen
@@ -87,23 +88,24 @@ def pcie_counters(
 
 
 def window_counters(
-    windows: Columns, time_range_s: TimeRange | None, first_pid: int, facts: Facts
+    windows: Columns, time_range_s: TimeRange | None, first_pid: int, summaries: list[RunSummary]
 ) -> Iterator[Events]:
     """A track for each run, from its own time 0. A value stands at the end of its window."""
-    runs, is_empty, longest_ns = {run.run: run for run in facts.runs}, True, 0
+    runs, is_empty, longest_ns = {run.facts.run: run for run in summaries}, True, 0
     for pid, number in enumerate(np.unique(windows["run"]).tolist(), first_pid):
         run = chosen(windows, windows["run"] == number)
         times_ns = run["at_ns"] - run["at_ns"].min()
         longest_ns = max(longest_ns, int(times_ns.max()))
         start_ns, end_ns = limits_ns(time_range_s or (None, None), 0, int(times_ns.max()))
         inside = (times_ns >= start_ns) & (times_ns <= end_ns)
-        if not inside.any():
+        if not inside.any() or number not in runs:
             continue
-        label = runs.get(number, facts).label or f"run {number + 1}"
+        facts = runs[number].facts
+        label = facts.label or f"run {number + 1}"
         is_empty = False
-        yield [track_name(label if runs else "server", pid)]
+        yield [track_name(label if facts.runs else "server", pid)]
         has_replicas = len(np.unique(run["replica"])) > 1
-        for key, figures in window_figures(run, runs.get(number, facts)).items():
+        for key, figures in window_figures(run, runs[number]).items():
             name, series = WINDOW_COUNTERS[key]
             series = series or ("(estimate)" if figures.estimated_from else "in the window")
             series += ", replica {}" if has_replicas else ""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, TextIO
 
+from specprof.analysis.report import Report, analyse
 from specprof.errors import SpecprofError
-from specprof.model.facts import Facts
+from specprof.explain import caveats
+from specprof.explain.reasons import explained
+from specprof.model.reasons import Reason
 from specprof.model.tables import Columns, chosen, joined
 from specprof.model.time_range import TimeRange
 from specprof.recording.stream import EVERY_STEP, Stream
@@ -22,6 +25,14 @@ if TYPE_CHECKING:
     from specprof.recording.reader import Recording
 
 Advance = Callable[[float, float | None], None]
+NOT_IN_A_TRACE = (
+    "speedup",
+    "break_even",
+    "by_load",
+    "what_if",
+    "host_functions",
+    "transfer_estimate",
+)
 # Where each long table's part of the work starts and ends, roughly.
 PROGRESS = {
     "rank_steps": (0.0, 0.2),
@@ -33,19 +44,24 @@ PROGRESS = {
 
 
 def write_trace(
-    recording: Recording | Stream,
+    recording: Recording,
     file: TextIO,
     time_range_s: TimeRange | None = None,
     advance: Advance | None = None,
+    every_step: Stream | None = None,
 ) -> int:
-    """Returns the number of events. A Recording gives the steps that it holds, from its file."""
+    """Returns the number of events. What is estimated or absent is as in the recording's report.
+
+    The steps are those that the recording holds, or else all that `every_step` has.
+    """
     advance = advance or (lambda done, total: None)
-    if isinstance(recording, Stream):
-        events = _events(recording, EVERY_STEP, EVERY_STEP, time_range_s, advance)
-        return _write(recording.facts, events, file)
+    report = analyse(recording)
+    if every_step is not None:
+        events = _events(every_step, report, EVERY_STEP, EVERY_STEP, time_range_s, advance)
+        return _write(report, events, file)
     steps, windows = _extent(recording.steps["step"]), _extent(recording.windows["window"])
     with closing(Stream(recording.place)) as stream:
-        count = _write(stream.facts, _events(stream, steps, windows, time_range_s, advance), file)
+        count = _write(report, _events(stream, report, steps, windows, time_range_s, advance), file)
         recording.damaged |= stream.damaged
     return count
 
@@ -54,9 +70,10 @@ def _extent(numbers: pd.Series) -> range:
     return range(int(numbers.min()), int(numbers.max()) + 1) if len(numbers) else range(0)
 
 
-def _write(facts: Facts, batches: Iterator[Events], file: TextIO) -> int:
+def _write(report: Report, batches: Iterator[Events], file: TextIO) -> int:
+    facts = report.facts
     about: dict[str, Any] = {"engine": facts.engine, "version": facts.version}
-    about |= {"not_measured": facts.absent, "method": facts.method, "model": facts.model}
+    about |= {"method": facts.method, "model": facts.model, **_marks(report)}
     if facts.nodes:
         names = ("name", "ranks", "clock_offset_ns", "clock_error_ns", "clock_from", "lost")
         about["nodes"] = [{name: getattr(node, name) for name in names} for node in facts.nodes]
@@ -71,8 +88,30 @@ def _write(facts: Facts, batches: Iterator[Events], file: TextIO) -> int:
     return count
 
 
+def _marks(report: Report) -> dict[str, dict[str, str]]:
+    """As in its JSON, but for what takes a baseline or is a forecast, which no trace holds."""
+    parts = {f"budget_ms.{name}": ms.estimated_from for name, ms in report.budget.parts_ms.items()}
+    marks: dict[str, Mapping[str, Reason | None]] = {
+        "not_measured": caveats.gaps(report),
+        "estimated": caveats.estimates(report) | parts,
+    }
+    return {
+        mark: {
+            key: explained(why)
+            for key, why in reasons.items()
+            if why and not key.startswith(NOT_IN_A_TRACE)
+        }
+        for mark, reasons in marks.items()
+    }
+
+
 def _events(
-    stream: Stream, steps: range, windows: range, time_range_s: TimeRange | None, advance: Advance
+    stream: Stream,
+    report: Report,
+    steps: range,
+    windows: range,
+    time_range_s: TimeRange | None,
+    advance: Advance,
 ) -> Iterator[Events]:
     facts, tracks = stream.facts, spans.Tracks(stream.facts)
     # A burst's clock is not the windows', so a time range cannot select from it.
@@ -88,7 +127,7 @@ def _events(
             "export. `specprof report` shows the totals; `specprof attach` records steps."
         )
     first_pid = max(tracks.ranks, default=-1) + 1
-    yield from counters.window_counters(timed, time_range_s, first_pid, facts)
+    yield from counters.window_counters(timed, time_range_s, first_pid, report.runs)
 
 
 def _step_events(
