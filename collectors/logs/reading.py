@@ -212,7 +212,7 @@ class LogReader:
             "source": "log",
             **run.facts,
             "engine": run.engine,
-            "label": run.label or None,
+            "label": ", ".join(filter(None, (run.label, run.facts.get("label")))) or None,
             "replicas": max(len(run.replicas), 1),
             "settings": run.facts.get("settings", {}) | run.settings | shape,
             "server_warnings": run.warnings,

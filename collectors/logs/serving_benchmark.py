@@ -109,6 +109,11 @@ def _describe(values: Values, notes: Notes) -> None:
     if values["model_id"]:
         notes.facts["model"] = values["model_id"]
     concurrency, rate = values["max_concurrency"], values["request_rate"]
+    limits = (
+        concurrency and f"concurrency {concurrency:g}",
+        rate and f"{rate:g} requests a second",
+    )
+    notes.facts["label"] = ", ".join(filter(None, limits))
     notes.facts["asked_load"] = {
         "concurrency": round(concurrency) if concurrency else None,
         "requests_per_s": rate,

@@ -91,7 +91,7 @@ def _figures(report: Report) -> Table:
         Shown(report.budget.batch, ".1f", notation=IN_TABLE if rate.is_estimate else BRIEF),
     )
     speed = [
-        Shown(rate, ".1f", " tok/s", BRIEF, note=batch),
+        Shown(rate, ".1f", " tok/s", BRIEF, note=batch if report.budget.batch.value else ""),
         Shown(counts.tokens_per_step, ".2f", " tokens per step", BRIEF),
     ]
     if isinstance(counts.tokens_per_step, Absent):

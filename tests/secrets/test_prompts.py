@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from specprof.collectors import user_files
+from specprof.collectors.logs import chunks, scan
+from specprof.collectors.logs.exports import plain
 from specprof.collectors.logs.exports.plain import PlainText
 from specprof.collectors.logs.prompts import without_prompts
 from specprof.errors import SpecprofError
 from specprof.session.launch import CHUNK_BYTES, ServerLog
-from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run
+from tests.support.logs import DAMAGE, figures, output_of, report, sglang_line, vllm_run
 
 CASES = Path(__file__).parents[1] / "fixtures/secrets"
 QUOTED = (
@@ -144,3 +147,46 @@ def test_an_error_about_bad_input_does_not_quote_it(verb, content, tmp_path):
     with pytest.raises(SpecprofError) as error:
         output_of(verb, tmp_path / "input.json")
     assert "MAR" not in str(error.value)
+
+
+RAW = f"MARK it's\n{vllm_run(2, start_s=900, pid=777, shares=(0.1,))}MARK"
+DEBUG = "(APIServer pid=1) DEBUG 03-01 12:00:35 [tool_parser.py:188] "
+OTHER_FORMS = {
+    "unescaped": f"{PREFIX} Received request 1: prompt: '{RAW}', params: SamplingParams(n=1)",
+    "body": f"{PREFIX} Request 1 JSON body: {json.dumps({'tools': [QUOTED]})}",
+    "a-proxy": f"12:00:35 - proxy:DEBUG: completion(model='m', messages={CHAT['messages']})",
+    "an-error": f"{PREFIX} 1 validation error: {dict(type='missing', input=QUOTED)}",
+    "one-line": f"{PREFIX} Prompt: {vllm_run(1, pid=7).splitlines()[1]!r}, Generated text: 'MARK'",
+    "unknown-name": f"{PREFIX} served(user_said={QUOTED!r})",
+    "bare": f"{PREFIX} generated text: {RAW}",
+    "bare-with-prefixes": DEBUG + "model_output: " + RAW.replace("\n", f"\n{DEBUG}"),
+    "streamed": f"data: {json.dumps({'choices': [{'delta': {'content': QUOTED}}]})}",
+    "logfmt": f"time=2026-03-01T12:00:35Z level=DEBUG msg=chat prompt={json.dumps(QUOTED)}",
+    "json-logger": json.dumps({"levelname": "INFO", "message": REQUESTS[0]}),
+}
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("is_long", [False, True], ids=["paste", "long-log"])
+@pytest.mark.parametrize("form", OTHER_FORMS)
+def test_a_users_text_counts_for_nothing_however_it_was_logged(form, is_long, monkeypatch):
+    clean = figures(report(BEFORE + AFTER))
+    if is_long:
+        monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
+        monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1)
+        monkeypatch.setattr(plain, "HEAD_CHARACTERS", 1)
+        monkeypatch.setattr(user_files, "BLOCK_BYTES", 700)
+    result = report(f"{BEFORE}{OTHER_FORMS[form]}\n{AFTER}")
+    assert figures(result) == clean
+    assert "MARK" not in json.dumps(result)
+
+
+def test_every_engines_requests_are_left_out_of_a_long_log(monkeypatch):
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
+    result = report(BEFORE + "".join(f"{line}\n" for line in REQUESTS) + AFTER)
+    assert figures(result) == figures(report(BEFORE + AFTER))
+
+
+def test_a_start_up_line_keeps_its_settings_beside_a_field_that_may_be_private():
+    line = "server_args=ServerArgs(model_path='m', text='MARK', speculative_algorithm='EAGLE')\n"
+    assert report(line + sglang_line(0, 1, 10, 2.0))["engine"]["method"] == "eagle"

@@ -6,6 +6,7 @@ from tests.support.paths import SHARED
 
 DATA = SHARED / "data"
 PASTED = DATA / "pasted"
+GPU_RUNS = DATA / "gpu-runs/qwen32b-draft-lengths"
 
 needs_shared_data = pytest.mark.skipif(
     not DATA.is_dir(), reason="needs the shared data; set SPECPROF_SHARED"

@@ -133,7 +133,8 @@ def _rate(report: Report) -> Shown:
     notation = IN_TABLE if budget.tokens_per_s.is_estimate else WORDS  # one mark covers all three
     batch = " a request, at batch ", Shown(budget.batch, ".1f", notation=IN_TABLE)
     each = Shown(budget.tokens_per_s_per_request, ".1f", notation=notation, note=batch)
-    return Shown(budget.tokens_per_s, ".1f", with_interval=True, note=[" (", each, ")"])
+    note: Cell = "" if isinstance(budget.batch, Absent) else [" (", each, ")"]
+    return Shown(budget.tokens_per_s, ".1f", with_interval=True, note=note)
 
 
 def _tokens_per_step(report: Report) -> Cell:

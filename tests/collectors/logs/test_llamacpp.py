@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pytest import approx  # noqa: PT013
 
+from specprof.collectors.engines.llamacpp.log import requests
 from tests.support.llamacpp_lines import chain, request, statistics
 from tests.support.logs import DAMAGE, figures, report
 
@@ -80,8 +81,8 @@ def test_a_restart_of_a_build_that_counts_by_slot_starts_one_run():
     def slots(accepted):
         return "".join(
             re.sub(r"\d+\.\d\d\.100\.200 I ", "", request("slot-once", 7, 50, accepted, 50, slot))
-            + statistics("draft", requests, 50 * requests, 50 * requests, accepted * requests)
-            for requests in (1, 2)
+            + statistics("draft", n, 50 * n, 50 * n, accepted * n)
+            for n in (1, 2)
             for slot in (0, 1)
         )
 
@@ -178,3 +179,28 @@ def test_a_drafter_on_the_command_line_that_never_drafts_is_not_speculating(flag
     causes = [finding["cause"] for finding in result["verdict"]["findings"]]
     assert ("not-speculating" in causes) == bool(method)
     assert "hunter2" not in json.dumps(result)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "./llama-server \\\n  -m tiny.gguf \\\n  --spec-type ngram-mod \\\n  -c 512\n",
+        "srv load_model: loading model 'a.gguf'\nsrv load_model: loading draft model 'b.gguf'\n",
+    ],
+)
+def test_other_signs_of_a_drafter_that_never_drafts(start):
+    result = report(start + request("slot-once", 1, 200, 0, 0))
+    assert result["verdict"]["findings"][0]["cause"] == "not-speculating"
+
+
+def test_a_batch_is_the_same_where_the_log_is_long(monkeypatch):
+    log = "".join(
+        request("slot-once", 1 + slot, 150, 150, 150, slot, uptime_s=10 * n + 10 + slot)
+        for n in range(20)
+        for slot in range(3)
+    )
+    whole = report(log)
+    monkeypatch.setattr(requests, "MOST_HELD", 16)
+    monkeypatch.setattr(requests, "NEIGHBOURS", 4)
+    assert report(log) == whole
+    assert whole["batch"] > 1.5

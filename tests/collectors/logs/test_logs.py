@@ -314,3 +314,8 @@ def test_a_step_time_from_sglangs_first_line_alone_names_its_doubt():
     first, second = sglang_line(0, 1, 900, 2.5), sglang_line(1, 1, 10, 2.5)
     assert "idle time" in report(first)["estimated"]["step_ms"]
     assert "idle time" not in report(first + second)["estimated"]["step_ms"]
+
+
+def test_a_drafter_in_the_api_servers_arguments_that_never_drafts_is_not_speculating():
+    arguments = "non-default args: {'model': 'm', 'speculative_config': {'method': 'ngram'}}\n"
+    assert causes(report(arguments + vllm_run(shares=())))[0] == "not-speculating"
