@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib
+import io
 import re
 import symtable
 import textwrap
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 
 from specprof.collectors.inject.payload import travelling_modules
 from specprof.collectors.probe.declare import Signature
-from specprof.collectors.user_files import encoding_of
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
@@ -74,18 +75,23 @@ def _read(path: Path) -> bytes:
         raise SpecprofError(
             f"cannot read the adapter {path}: {error.strerror}. Give --adapter a Python file."
         ) from None
-    if len(data) > LARGEST_FILE_BYTES:
-        raise Misdeclared(f"too large: an adapter has at most {LARGEST_FILE_BYTES // 1024} KiB")
+    _check_size(len(data))
     return data
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_FILE_BYTES:
+        raise Misdeclared(f"too large: an adapter has at most {LARGEST_FILE_BYTES // 1024} KiB")
 
 
 def _decode(data: bytes) -> str:
     """As Python would, and also what PowerShell and Notepad write."""
     try:
-        if (encoding := encoding_of(data)) != "utf-8":
-            text = re.sub(r"\r\n?", "\n", data.decode(encoding)).removeprefix("\ufeff")
-        else:
-            text = decode_source(data)
+        # Bytes that are not UTF-8 pass through, for a coding line to give them their meaning.
+        saved = UserFile(io.BytesIO(data), "the adapter").text("surrogateescape")
+        whole = saved.read(LARGEST_FILE_BYTES + 1)
+        _check_size(len(whole))
+        text = decode_source(whole.encode(errors="surrogateescape"))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise Misdeclared(f"this is not {error.encoding} text. Save it as UTF-8", line) from None

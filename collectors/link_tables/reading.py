@@ -6,10 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from specprof.collectors import file_kinds
 from specprof.collectors.link_tables import linkbench, nccl_tests
 from specprof.collectors.link_tables.topology import topologies
 from specprof.collectors.logs.repair import readable_forms
-from specprof.collectors.user_files import UserFile
+from specprof.collectors.user_files import cut_or_damaged, open_user_file
 from specprof.errors import SpecprofError
 from specprof.model.link import LinkTable, Topology
 
@@ -18,6 +19,7 @@ HOW_TO_MAKE = (
     "Make one with `specprof linkbench -o FILE`, or save the output of nccl-tests' "
     "`all_reduce_perf -b 1K -e 16M -f 2 -g GPUS`."
 )
+OWN_KINDS = (file_kinds.LINK_TABLE, file_kinds.TOPOLOGY, file_kinds.LOG)
 TABLE_DECORATION = re.compile(r'[|;,"*`\s]+')  # of Markdown and of spreadsheets
 NEW_LINE = re.compile(r"[\n#]|(?=NCCL INFO|Rank \d)")
 
@@ -32,12 +34,15 @@ def read_link(path: Path, *others: Path) -> LinkTable:
 
 
 def _read_one(path: Path) -> tuple[list[LinkTable], list[Topology]]:
-    texts = readable_forms(_read_text(path))[::-1]
+    saved, kind = _read_text(path)
+    texts = readable_forms(saved)[::-1]
     text = texts[0]
     found = max(map(_tables, texts), key=_rows_of)
     matrices = max(map(topologies, texts), key=_links_of)
     if _usable(found) or (matrices and not found):
         return _usable(found), matrices
+    if not found and kind and kind not in OWN_KINDS and linkbench.JSON_KEY not in text:
+        raise _other_kind(path, kind)
     if found:
         cause = f"its table cannot be used: {found[-1]}"
     elif linkbench.JSON_KEY in text:
@@ -76,20 +81,24 @@ def _links_of(matrices: list[Topology]) -> tuple[int, ...]:
     return bool(whole), len("".join(links)), sum(each.numa_nodes is not None for each in matrices)
 
 
-def _read_text(path: Path) -> str:
-    data = bytearray()
-    try:
-        with path.open("rb") as opened:
-            file = UserFile(opened, str(path))
-            for block in file.blocks():
-                data += block
-                if len(data) > MOST_BYTES:
-                    raise SpecprofError(
-                        f"{path} holds over {MOST_BYTES // 2**20} MiB, which is too much for a "
-                        "table of latencies. Give --link a file with the table alone."
-                    )
-    except OSError as error:
-        raise SpecprofError(f"cannot read {path}: {error.strerror}. {HOW_TO_MAKE}") from None
+def _read_text(path: Path) -> tuple[str, file_kinds.Kind | None]:
+    text = ""
+    with open_user_file(path) as file:
+        if not file.is_text and (kind := file.kind()):
+            raise _other_kind(path, kind)
+        for block in file.blocks():
+            text += block
+            if len(text) > MOST_BYTES:
+                raise SpecprofError(
+                    f"{path} holds over {MOST_BYTES // 2**20} MiB, which is too much for a "
+                    "table of latencies. Give --link a file with the table alone."
+                )
     if file.is_cut:  # a table is small, so it is easily copied whole
-        raise SpecprofError(f"{path} is a damaged gzip file. Copy it again.")
-    return "\n".join(data.decode(errors="replace").splitlines())
+        raise cut_or_damaged(file.name)
+    return "\n".join(text.splitlines()), file.kind()
+
+
+def _other_kind(path: Path, kind: file_kinds.Kind) -> SpecprofError:
+    return SpecprofError(
+        f"{kind.message(str(path))} --link takes a table of latencies. {HOW_TO_MAKE}"
+    )

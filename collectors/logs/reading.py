@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -27,18 +28,20 @@ from specprof.collectors.windows import facts_of_runs, window_tables
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
+from specprof.redaction import last_part
 from specprof.version import __version__
 
 MOST_SERVERS = 1000
 BOUNDED_EVERY = 1024  # known lines
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
-CUT_GZIP = "the gzip data are cut short, and were read as far as they go"
+CUT_FILE = "the compressed data are cut short, and were read as far as they go"
 
 
 class RecordedRun(NamedTuple):
     facts: Facts
     tables: Tables  # numbered as the first run, from window 0
     speculates: bool
+    file: str
 
 
 def read_logs(
@@ -49,22 +52,38 @@ def read_logs(
 ) -> tuple[Tables, Facts]:
     """Each file has runs of its own. `advance` is told how many bytes were read in all."""
     runs: list[RecordedRun] = []
-    left_out = earlier_bytes = 0
+    left_out = read_bytes = 0
     for file in files:
         reader = LogReader(file, formats, read_scrape)
-        runs += reader.read(lambda: advance(earlier_bytes + file.raw.read_bytes))  # noqa: B023
+        try:
+            runs += reader.read(partial(_tell_progress, advance, read_bytes, file))
+        except OtherContent:
+            if not file.was_found:
+                raise
         left_out += sum(own.left_out for own in reader.runs.values()) + len(runs[:-MOST_RUNS])
-        runs, earlier_bytes = runs[-MOST_RUNS:], earlier_bytes + file.raw.read_bytes
+        runs, read_bytes = runs[-MOST_RUNS:], read_bytes + file.read_bytes
+    if not runs:
+        raise OtherContent("no file has a whole line of statistics.")
+    return _as_one_recording(runs, left_out)
 
+
+def _tell_progress(advance: Callable[[int], None], earlier_bytes: int, file: UserFile) -> None:
+    advance(earlier_bytes + file.read_bytes)
+
+
+def _as_one_recording(runs: list[RecordedRun], left_out: int) -> tuple[Tables, Facts]:
+    has_several_files = len({run.file for run in runs}) > 1
     notices = [f"{left_out:,} earlier runs are left out"] if left_out else []
     tables: Tables = {}
     described, first_window = [], 0
-    for number, (facts, own, _) in enumerate(runs):
+    for number, (facts, own, _, file) in enumerate(runs):
         for name, (rows,) in own.items():
             rows[:, 0] += first_window
             tables.setdefault(name, []).append(rows)
         for rows in own.get("windows", []):
             rows[:, 1], first_window = number, first_window + len(rows)
+        if has_several_files:
+            facts = facts.updated({"label": ", ".join(filter(None, (last_part(file), facts.label)))})
         described.append(replace(facts, run=number, notices=facts.notices + notices))
     facts = facts_of_runs(described, [run.speculates for run in runs])
     return tables, replace(facts, ended="the text ended", specprof_version=__version__)
@@ -74,7 +93,7 @@ class LogReader:
     def __init__(
         self, file: UserFile, formats: Sequence[LogFormat], read_scrape: ReadScrape
     ) -> None:
-        self._file, self._text = file, PlainText(_blocks(file), file.name)
+        self._file, self._text = file, PlainText(file.blocks(), file.name)
         self._formats = formats = [*formats, serving_benchmark.LOG, any_engine.LOG]
         self._meanings = {line: own for each in formats for line, own in each.meanings.items()}
         engines = dict.fromkeys(each.engine for each in formats if each.engine)
@@ -154,7 +173,7 @@ class LogReader:
             scraped = []
         for facts, windows in scraped:
             speculates = any(window.accepted or window.drafted for window in windows)
-            runs.append(RecordedRun(facts, window_tables(windows), speculates))
+            runs.append(RecordedRun(facts, window_tables(windows), speculates, self._file.name))
         if not runs and self._file.is_cut:
             raise OtherContent(
                 f"{self._file.name} is cut short, before any whole line of statistics. "
@@ -203,7 +222,7 @@ class LogReader:
         return sorted((run for run in runs if run.windows), key=lambda run: run.first_place)
 
     def _recorded(self, run: LogRun) -> RecordedRun:
-        for notice in self._text.notices + [CUT_GZIP] * self._file.is_cut:
+        for notice in self._text.notices + [CUT_FILE] * self._file.is_cut:
             run.add_notice(notice)
         if run.shows_no_drafts and "method" not in run.facts:
             run.add_notice(TAKEN_AS_OFF)
@@ -222,14 +241,5 @@ class LogReader:
         }
         if run.printed_rates and not any(window.step_ns for window in run.windows):
             facts["printed_tokens_per_s"] = fmean(run.printed_rates)
-        return RecordedRun(Facts().updated(facts), run.recorded_tables(), run.speculates)
-
-
-def _blocks(file):
-    import codecs
-    import io
-
-    d = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("replace"), True)
-    for b in file.blocks():
-        yield d.decode(b)
-    yield d.decode(b"", True)
+        tables = run.recorded_tables()
+        return RecordedRun(Facts().updated(facts), tables, run.speculates, self._file.name)

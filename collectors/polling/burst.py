@@ -9,7 +9,7 @@ import stat
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from specprof.collectors.engines.registry import (
 )
 from specprof.collectors.probe.declare import PIPELINED
 from specprof.collectors.probe.hazards import are_graphs_off, graph_hazard, stall_hazard
+from specprof.collectors.user_files import open_user_file
 from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
@@ -156,7 +157,9 @@ class EngineBurst(threading.Thread):
                 "no trace appeared in the folder; check that --trace-dir is where the server's "
                 "profiler writes, and remove the traces there"
             )
-        tables, facts = read_traces({path.name: path for path in self._of_one_replica(paths)})
+        with ExitStack() as stack:
+            own = (open_user_file(path, path.name) for path in self._of_one_replica(paths))
+            tables, facts = read_traces(map(stack.enter_context, own))
         self.outcome.tables, self.outcome.problem = tables, ""
         self.outcome.steps = sum(map(len, tables.get("steps", [])))
         self.outcome.notices += facts.notices

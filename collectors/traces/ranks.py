@@ -1,10 +1,9 @@
-"""Finding one trace for each rank in files, folders and archives, all of one run."""
+"""Finding one trace for each rank among some files, all of one run."""
 
 from __future__ import annotations
 
 import re
-import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from specprof.collectors.engines.outline import Outline, Span
 from specprof.collectors.traces.events import FORMATS, Trace, read_trace
 from specprof.collectors.traces.profile import RankProfile, profile_of
 from specprof.collectors.traces.stream import BadTrace
-from specprof.collectors.user_files import BAD_GZIP, Content, UserFile
+from specprof.collectors.user_files import Content, OtherContent, UserFile
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
@@ -31,10 +30,10 @@ class RankTrace:
     extent_ns: tuple[int, int]  # since 1970, if the trace says
 
 
-def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
+def read_ranks(files: Iterable[UserFile]) -> dict[int, RankTrace]:
     ranks: dict[int, RankTrace] = {}
-    for file, was_named in _trace_files(paths):
-        if not _may_be_trace(file, was_named) or (read := _read(file, was_named)) is None:
+    for file in files:
+        if (read := _read(file)) is None:
             continue
         in_name = RANK_IN_NAME.search(Path(file.name).name)
         rank = read.trace.rank
@@ -50,70 +49,25 @@ def read_ranks(paths: Mapping[str, Path]) -> dict[int, RankTrace]:
         ranks[rank] = read
         ranks = {n: replace(r, profile=r.profile.shortened(len(ranks))) for n, r in ranks.items()}
     if not ranks:
-        raise SpecprofError(
-            f"{plain_text(', '.join(paths))} {NOT_A_TRACE}. Name the traces or their own folder."
-        )
+        raise OtherContent(f"each of the files {NOT_A_TRACE}.")
     return dict(sorted(ranks.items()))
 
 
-def _trace_files(paths: Mapping[str, Path]) -> Iterator[tuple[UserFile, bool]]:
-    """Each is open until the next is taken, and comes with whether the user named it."""
-    for name, path in paths.items():
-        try:
-            if path.is_dir():
-                for inner in sorted(filter(Path.is_file, path.iterdir())):
-                    yield from _from_path(plain_text(str(inner)), inner, was_named=False)
-            else:
-                yield from _from_path(plain_text(name), path, was_named=True)
-        except OSError as error:
-            unread = plain_text(str(error.filename or name))
-            raise SpecprofError(f"cannot read {unread}: {error.strerror}.") from None
-
-
-def _from_path(name: str, path: Path, was_named: bool) -> Iterator[tuple[UserFile, bool]]:
-    if path.exists() and not path.is_file():
-        raise SpecprofError(f"{name} is not a regular file. Pipe it to `-` instead.")
-    with path.open("rb") as opened:
-        if (file := UserFile(opened, name)).content != Content.ARCHIVE:
-            yield file, was_named
-            return
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                if member.isfile() and (inner := archive.extractfile(member)):
-                    yield UserFile(inner, plain_text(member.name)), False
-    except (tarfile.TarError, EOFError, *BAD_GZIP):
-        raise SpecprofError(f"{name} is cut or damaged. Copy it again.") from None
-
-
-def _may_be_trace(file: UserFile, was_named: bool) -> bool:
-    if file.content == Content.RECORDING:
-        raise SpecprofError(
-            f"{file.name} is a recording, and cannot be read together with other files. "
-            "Name either one recording, or the traces of one run."
-        )
-    is_damaged = file.is_cut or file.content == Content.BROKEN_GZIP  # reading it says how
-    if not was_named:  # a folder of traces often holds a benchmark's JSON and logs too
-        return file.content == Content.TRACE or (is_damaged and "json" in Path(file.name).name)
-    if not is_damaged and file.content not in (Content.TRACE, Content.JSON, Content.BLANK):
-        raise SpecprofError(f"{file.name} is not a torch profiler trace. Leave it out.")
-    return True
-
-
-def _read(file: UserFile, was_named: bool) -> RankTrace | None:
+def _read(file: UserFile) -> RankTrace | None:
     """None for a file beside the traces, such as the trace of an engine's HTTP front end."""
+    if file.was_found and file.content == Content.JSON:
+        return None
     try:
         trace = read_trace(file)
-    except (BadTrace, tarfile.TarError) as error:
-        cause = plain_text(str(error)) if isinstance(error, BadTrace) else "is cut short"
-        raise SpecprofError(
-            f"{file.name} {cause}. Wait until the profiler has written all of it and copy it "
-            "again, or leave it out."
+    except BadTrace as error:
+        raise (OtherContent if file.content == Content.JSON else SpecprofError)(
+            f"{file.name} {plain_text(str(error))}. Wait until the profiler has written all of "
+            "it and copy it again, or leave it out."
         ) from None
     outline = _engine_outline(trace.spans)
     if not len(trace.work) and not outline.steps:
-        if was_named:
-            raise SpecprofError(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
+        if not file.was_found:
+            raise OtherContent(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
         return None
     if trace.ran_on_gpu and not trace.has_kernels:
         raise SpecprofError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from specprof.collectors.traces.matching import add_up, match, uneven_steps
 from specprof.collectors.traces.profile import torn_steps
 from specprof.collectors.traces.ranks import RANK_IN_NAME, RankTrace, read_ranks
 from specprof.collectors.traces.rows import KernelNames, as_rows, kernel_tables, of_all_ranks
+from specprof.collectors.user_files import UserFile
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
 from specprof.records import ABSENT, Clock, Phase, StepKind
@@ -25,9 +26,8 @@ PHASES = (Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE)
 FEWEST_STEPS_TO_ALIGN = 6
 
 
-def read_traces(paths: Mapping[str, Path]) -> tuple[Tables, Facts]:
-    """`paths` is keyed by the name that messages give each."""
-    ranks = read_ranks(paths)
+def read_traces(files: Iterable[UserFile]) -> tuple[Tables, Facts]:
+    ranks = read_ranks(files)
     first, shared = next(iter(ranks.values())), _shared_steps(ranks)
     origin_ns = min(read.extent_ns[0] for read in ranks.values())
     profiles, steps = {}, {}

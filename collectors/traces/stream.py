@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import ijson
 import numpy as np
 
-from specprof.collectors.user_files import BAD_GZIP, UserFile
+from specprof.collectors.user_files import DamagedFile, UserFile
 
 CHUNK_CHARACTERS = 64 * 1024
 EDGE_CHUNKS = 16  # torch writes the header's keys before the events, or after them
@@ -56,14 +55,12 @@ class EventStream:
                     )
                 yield from events
                 events.clear()
+            if limits.depth or self._file.is_cut:
+                raise BadTrace("is cut short")
             if parser is None:
                 raise BadTrace("is empty")
-            if limits.depth:
-                raise BadTrace("is cut short")
             parser.close()
-        except EOFError:
-            raise BadTrace("is cut short") from None
-        except BAD_GZIP:
+        except DamagedFile:
             raise BadTrace("does not decompress") from None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
             # Its other lines quote the file. Where that is no UTF-8, they come as a repr of bytes.
@@ -82,7 +79,6 @@ class EventStream:
     def _chunks(self) -> Iterator[bytes]:
         text = self._file.text("replace")  # torch copies names as they are, valid UTF-8 or not
         while chunk := text.read(CHUNK_CHARACTERS).encode():
-            chunk = chunk.removeprefix(codecs.BOM_UTF8)
             if len(self._head) < EDGE_CHUNKS:
                 self._head.append(chunk)
             self._tail = [*self._tail[-EDGE_CHUNKS:], chunk]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,8 @@ PREAMBLES = ("system", "instructions", "instruction")
 COMPLETIONS = ("completion", "response", "output", "answer", "generated_text", "message")
 TEXTS = ("content", "text", "value", "thinking")
 REASONING = ("reasoning_content", "reasoning")
-ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")
+MOST_MESSAGES = 20_000
 MOST_TOKEN_ID = 2**31 - 1
 
 
@@ -53,14 +54,9 @@ def has_failed(line: JsonObject) -> bool:
     return bool(line.get("error") or body(line.get("response")).get("error"))
 
 
-def is_answer(line: JsonObject) -> bool:
-    return "response" in line or "error" in line
-
-
-def is_half(line: JsonObject) -> bool:
-    """Whether it is a line of a batch's input file, or of its output file."""
-    asks = any(name in line for name in ("body", "request", *PROMPTS, *PROMPT_IDS))
-    return "custom_id" in line and asks != is_answer(line) and (not asks or "body" in line)
+def is_message(value: Any) -> bool:
+    has_text = isinstance(value, dict) and any(name in value for name in TEXTS)
+    return has_text and _first(value, ("role", "from")) is not None and not _first(value, PROMPTS)
 
 
 class ExchangeFinder:
@@ -69,16 +65,17 @@ class ExchangeFinder:
     def __init__(self) -> None:
         self.simplified: set[str] = set()
 
-    def exchanges(self, line: JsonObject) -> list[Exchange]:
+    def exchanges(self, line: JsonObject) -> Iterator[Exchange]:
+        """One at a time, since each choice has its own copy of the prompt."""
         self.simplified = set()
         request = body(line.get("request")) or body(line)
         response = body(line.get("response")) or line
         choices = _first(response, ("choices", "outputs"))
         if choices is None:
-            return [self._without_choices(request, response)]
+            yield from self._without_choices(request, response)
+            return
         if not choices or not _is_list_of(choices, dict):
             raise BadLine("has choices that are not a list of objects.")
-        exchanges = []
         for place, choice in enumerate(choices):
             completion = self._completion(choice, ("message", "text"))
             if completion is None:
@@ -88,16 +85,15 @@ class ExchangeFinder:
                 completion = completion.removeprefix(prompt)
             stopped = choice.get("finish_reason") in ("stop", "tool_calls")
             usage_tokens = _usage_tokens(response) if len(choices) == 1 else None
-            exchanges.append(Exchange(prompt, completion, stopped, usage_tokens))
-        return exchanges
+            yield Exchange(prompt, completion, stopped, usage_tokens)
 
-    def _without_choices(self, request: JsonObject, response: JsonObject) -> Exchange:
+    def _without_choices(self, request: JsonObject, response: JsonObject) -> list[Exchange]:
         completion = self._completion(response, (*COMPLETIONS, "content", "text"))
         prompt = self._prompt(request, response)
         if completion is not None:
             usual_reason = "stop" if isinstance(prompt, Chat) else None
             stopped = response.get("finish_reason", usual_reason) == "stop"
-            return Exchange(prompt, completion, stopped, _usage_tokens(response))
+            return [Exchange(prompt, completion, stopped, _usage_tokens(response))]
         messages = _first(request, PROMPTS)
         if isinstance(prompt, Chat):
             first = len(prompt.messages) - len(messages)  # after any preamble
@@ -109,7 +105,10 @@ class ExchangeFinder:
             if replies:
                 last, completion = replies.popitem()
                 chat = Chat(prompt.messages[:last], prompt.variables, replies)
-                return Exchange(chat, completion, has_stopped=True)
+                return [Exchange(chat, completion, has_stopped=True)]
+        if isinstance(request.get("conversations"), list):  # ShareGPT's data have many of these
+            self.simplified.add("a conversation with no reply to a prompt, which was left out")
+            return []
         raise BadLine(
             'has no completion. Give it "completion", "token_ids", a "response" with "choices", or '
             "an assistant's message after a user's."
@@ -132,6 +131,8 @@ class ExchangeFinder:
         if _starts_with(value, int):
             return _token_ids(value)
         if _starts_with(value, dict) and _first(value[0], ("role", "from")) is not None:
+            if len(value) > MOST_MESSAGES:
+                raise BadLine(f"has over {MOST_MESSAGES:,} messages. Leave it out.")
             system = [{"role": "system", "content": text} for text in preamble]
             extra = request.get("chat_template_kwargs")
             variables = {

@@ -1,15 +1,14 @@
-"""Prompts and completions in JSON Lines, as tokens."""
+"""Prompts and completions in JSON, as tokens."""
 
 from __future__ import annotations
 
-import itertools
-import json
 from array import array
-from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterable
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from specprof.collectors import file_kinds
 from specprof.collectors.traffic.chat_template import ChatLayout
 from specprof.collectors.traffic.exchanges import (
     BadLine,
@@ -19,73 +18,90 @@ from specprof.collectors.traffic.exchanges import (
     JsonObject,
     TextOrIds,
     has_failed,
-    is_answer,
-    is_half,
 )
+from specprof.collectors.traffic.halves import Halves
+from specprof.collectors.traffic.json_values import BadTraffic, Place, placed_objects
 from specprof.collectors.traffic.tokenizer import Tokenizer
-from specprof.collectors.user_files import BAD_GZIP, UserFile
+from specprof.collectors.user_files import Content, UserFile
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
 
 MOST_TOKENS = 20_000_000
+# Of one line. A tokenizer takes up to 200 bytes of memory for each byte of text.
+MOST_LINE_TOKENS, MOST_TEXT_BYTES = 2_000_000, 2_000_000
 BATCH_SIZE = 250_000  # characters or ids: enough for the tokenizer to keep every core busy
 BATCH_SEQUENCES = 5_000
 NEEDS_TOKENIZER = "has text and no token ids. Add --tokenizer with the model's name or folder."
-LACKS_HALF = (
-    "is half of a batch's exchange, and no line has the other half. Give both files: "
-    "cat INPUT OUTPUT | specprof replay -"
+TOO_MUCH_TEXT = (
+    f"has over {MOST_TEXT_BYTES:,} bytes of text in one request or conversation. Leave it out, or "
+    "give its token ids."
 )
+WHAT_IS_READ = (
+    'Give JSON Lines such as {"prompt": "...", "completion": "..."}, or an array of them.'
+)
+NOT_TRAFFIC = f"It is not traffic. {WHAT_IS_READ}"
+# For these, what is wrong with a line says more than the kind of the file.
+OWN_KINDS = (file_kinds.TRAFFIC, file_kinds.MT_BENCH, file_kinds.SOME_JSON)
 MISCOUNTED = (
     "another number of tokens than the server's usage gives. Check the tokenizer, or replay "
     "token ids"
 )
-MOST_LINE_CHARACTERS = 16_000_000
-ONE_A_LINE = "Put one JSON object on each line: `jq -c '.[]'` does that for an array."
 
 
 class _LaidOutExchange(NamedTuple):
-    line: int
+    place: Place
     pieces: list[TextOrIds]  # context and completion in turn
     is_templated: bool  # then its special tokens are already in the text
     exchange: Exchange
+
+
+class _Noted(NamedTuple):
+    first: Place
+    last: Place
+    more: int
 
 
 def read_traffic(
     file: IO[bytes], name: str, tokenizer: Tokenizer | None
 ) -> tuple[Traffic, list[str]]:
     """Also returns notices, of lines that could not be replayed exactly."""
-    builder = _TrafficBuilder(name, tokenizer)
-    halves: dict[str, tuple[int, JsonObject]] = {}  # a batch has two lines for each `custom_id`
-    for number, line in _numbered_objects(UserFile(file, name)):
-        try:
-            if is_half(line):
-                key = str(line["custom_id"])
-                if key not in halves:
-                    halves[key] = number, line
-                    continue
-                other_number, other = halves.pop(key)
-                if is_answer(other) == is_answer(line):
-                    raise BadLine(f"has the custom_id of line {other_number}. Give each its own.")
-                line = other | line
-            builder.add(number, line)
-        except BadLine as problem:
-            raise _bad_line(name, number, problem) from None
-        except RecursionError:
-            raise _bad_line(name, number, "nests too deeply.") from None
-    for number, line in halves.values():
-        if is_answer(line) or builder.is_empty:
-            raise _bad_line(name, number, LACKS_HALF)
-        builder.note("a batch's request with no response, which was left out", number)
+    opened, builder = UserFile(file, name), _TrafficBuilder(name, tokenizer)
+    try:
+        _read_into(builder, opened)
+    except BadTraffic as error:
+        kind = opened.kind()
+        if kind == file_kinds.LOG and opened.content == Content.JSON:
+            raise  # a prompt may quote a log
+        if kind and kind not in OWN_KINDS and builder.is_empty and error.problem != NEEDS_TOKENIZER:
+            raise SpecprofError(f"{kind.message(name)} {NOT_TRAFFIC}") from None
+        raise
     return builder.finish()
+
+
+def _read_into(builder: _TrafficBuilder, file: UserFile) -> None:
+    halves = Halves()
+    for place, line in placed_objects(file):
+        try:
+            for whole in halves.completed_by(place, line):
+                builder.add(place, whole)
+        except BadLine as problem:
+            raise BadTraffic(file.name, place, str(problem)) from None
+        except RecursionError:
+            raise BadTraffic(file.name, place, "nests too deeply.") from None
+    for place, half in halves.unmatched():
+        if half.is_answer or builder.is_empty:
+            raise BadTraffic(file.name, place, half.lack)
+        builder.note(half.note, place)
 
 
 class _TrafficBuilder:
     def __init__(self, name: str, tokenizer: Tokenizer | None) -> None:
         self._name, self._tokenizer, self._finder = name, tokenizer, ExchangeFinder()
         self._layout = None if tokenizer is None else ChatLayout(tokenizer)
-        self._inexact_lines: dict[str, list[int]] = {}  # by what they have
+        self._inexact_lines: dict[str, _Noted] = {}  # by what they have
         self._waiting: list[_LaidOutExchange] = []
         self._waiting_size = 0
+        self._line_start: tuple[Place | None, int] = None, 0  # the latest line's first token
         self._tokens, self._sequence_ends = array("i"), array("i")
         self._completion_starts, self._completion_ends = array("i"), array("i")
 
@@ -93,40 +109,35 @@ class _TrafficBuilder:
     def is_empty(self) -> bool:
         return not self._sequence_ends and not self._waiting
 
-    def add(self, number: int, line: JsonObject) -> None:
+    def add(self, place: Place, line: JsonObject) -> None:
         if has_failed(line):
-            self.note("a request that failed, which was left out", number)
+            self.note("a request that failed, which was left out", place)
             return
         for exchange in self._finder.exchanges(line):
-            sequence = self._laid_out(number, exchange)
+            sequence = self._laid_out(place, exchange)
             if self._tokenizer is None and str in map(type, sequence.pieces):
                 raise BadLine(NEEDS_TOKENIZER)
+            _check_text_size(piece for piece in sequence.pieces if isinstance(piece, str))
             self._waiting.append(sequence)
             self._waiting_size += sum(map(len, sequence.pieces))
             if self._waiting_size > BATCH_SIZE or len(self._waiting) > BATCH_SEQUENCES:
                 self._tokenize()
         for what in sorted(self._finder.simplified):
-            self.note(what, number)
+            self.note(what, place)
 
-    def note(self, what: str, number: int) -> None:
-        lines = self._inexact_lines.setdefault(what, [number])
-        if number != lines[-1]:
-            lines.append(number)
+    def note(self, what: str, place: Place) -> None:
+        first, last, more = self._inexact_lines.get(what, (place, place, 0))
+        self._inexact_lines[what] = _Noted(first, place, more + (place != last))
 
     def finish(self) -> tuple[Traffic, list[str]]:
         self._tokenize()
         if self.is_empty:
-            raise SpecprofError(
-                f"{self._name} has no completed request. Give JSON Lines such as "
-                '{"prompt": "...", "completion": "..."}.'
-            )
+            raise SpecprofError(f"{self._name} has no completed request. {WHAT_IS_READ}")
         columns = self._tokens, self._sequence_ends, self._completion_starts, self._completion_ends
         traffic = Traffic(*(np.asarray(each, np.int32) for each in columns))
         return traffic, [
-            f"line {first} and {len(more):,} more have {what}"
-            if more
-            else f"line {first} has {what}"
-            for what, (first, *more) in self._inexact_lines.items()
+            f"{first} and {more:,} more have {what}" if more else f"{first} has {what}"
+            for what, (first, _, more) in self._inexact_lines.items()
         ]
 
     def _tokenize(self) -> None:
@@ -146,18 +157,19 @@ class _TrafficBuilder:
         for sequence in waiting:
             self._append(sequence, end_token)
 
-    def _laid_out(self, number: int, exchange: Exchange) -> _LaidOutExchange:
+    def _laid_out(self, place: Place, exchange: Exchange) -> _LaidOutExchange:
         prompt = exchange.prompt
         if not isinstance(prompt, Chat):
-            return _LaidOutExchange(number, [prompt, exchange.completion], False, exchange)
+            return _LaidOutExchange(place, [prompt, exchange.completion], False, exchange)
         if self._layout is None:
             raise BadLine(NEEDS_TOKENIZER)
+        _check_text_size(each["content"] for each in prompt.messages)
         contexts, why_plain = self._layout.contexts(prompt)
         if why_plain:
-            self.note(why_plain, number)
+            self.note(why_plain, place)
         turns = zip(contexts, [*prompt.earlier_replies.values(), exchange.completion], strict=True)
         pieces = [piece for turn in turns for piece in turn]
-        return _LaidOutExchange(number, pieces, why_plain is None, exchange)
+        return _LaidOutExchange(place, pieces, why_plain is None, exchange)
 
     def _append(self, sequence: _LaidOutExchange, end_token: list[int]) -> None:
         tokens, exchange, pieces = self._tokens, sequence.exchange, sequence.pieces
@@ -174,45 +186,26 @@ class _TrafficBuilder:
         self._completion_ends.append(len(tokens))
         self._sequence_ends.append(len(tokens))
         if exchange.usage_tokens not in (None, len(tokens) - start):
-            self.note(MISCOUNTED, sequence.line)
-        if len(tokens) > MOST_TOKENS:
-            problem = f"takes it past {MOST_TOKENS:,} tokens. Replay the lines before it."
-            raise _bad_line(self._name, sequence.line, problem)
+            self.note(MISCOUNTED, sequence.place)
+        self._check_tokens(sequence.place, start)
+
+    def _check_tokens(self, place: Place, start: int) -> None:
+        if place != self._line_start[0]:
+            self._line_start = place, start
+        if len(self._tokens) - self._line_start[1] > MOST_LINE_TOKENS:
+            problem = (
+                f"has over {MOST_LINE_TOKENS:,} tokens, with its prompt counted once for each "
+                "choice. Leave it out."
+            )
+            raise BadTraffic(self._name, place, problem)
+        if len(self._tokens) > MOST_TOKENS:
+            before = (
+                f"jq -c '.[:{place.item - 1}][]'" if place.item else f"head -n {place.line - 1}"
+            )
+            problem = f"takes it past {MOST_TOKENS:,} tokens. Replay what comes before: {before}"
+            raise BadTraffic(self._name, place, problem)
 
 
-def _bad_line(name: str, number: int, problem: object) -> SpecprofError:
-    return SpecprofError(f"line {number} of {name} {problem}")
-
-
-def _numbered_objects(file: UserFile) -> Iterator[tuple[int, dict[str, Any]]]:
-    name, number = file.name, 1
-    # Decoding runs ahead of the lines, so a bad byte is let through, and found in its own line.
-    text = file.text("surrogateescape")
-    try:
-        for number in itertools.count(1):
-            line = text.readline(MOST_LINE_CHARACTERS + 1)
-            if not line:
-                return
-            if len(line.removesuffix("\n")) > MOST_LINE_CHARACTERS:
-                problem = f"is longer than {MOST_LINE_CHARACTERS:,} characters. {ONE_A_LINE}"
-                raise _bad_line(name, number, problem)
-            if line := line.lstrip("\ufeff").rstrip():  # `cat` leaves each file's mark in place
-                yield number, _parsed(line, name, number)
-    except UnicodeError:
-        raise _bad_line(name, number, "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    except (EOFError, *BAD_GZIP):
-        raise _bad_line(name, number, "is in damaged or cut gzip data. Copy it again.") from None
-
-
-def _parsed(line: str, name: str, number: int) -> dict[str, Any]:
-    line.encode()  # raises for a byte that was let through
-    try:
-        value = json.loads(line)
-    except json.JSONDecodeError as error:
-        problem = f"is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
-        raise _bad_line(name, number, f"{problem} {ONE_A_LINE}") from None
-    except (RecursionError, ValueError):
-        raise _bad_line(name, number, "nests too deeply, or has too long a number.") from None
-    if not isinstance(value, dict):
-        raise _bad_line(name, number, f"is not a JSON object. {ONE_A_LINE}")
-    return value
+def _check_text_size(texts: Iterable[str]) -> None:
+    if sum(len(text.encode(errors="replace")) for text in texts) > MOST_TEXT_BYTES:
+        raise BadLine(TOO_MUCH_TEXT)

@@ -15,6 +15,7 @@ import tokenizers
 from specprof.collectors.engines.engine import Hint
 from specprof.collectors.engines.registry import hint
 from specprof.collectors.model_configs import HUB_NAME
+from specprof.collectors.user_files import open_user_file
 from specprof.errors import SpecprofError
 
 CONVERT = (
@@ -122,8 +123,10 @@ def _on_hub(name: str) -> FileFinder:
 
 def _json_object(path: Path) -> dict[str, Any] | None:
     try:
-        with path.open("rb") as file:
-            value = json.loads(file.read(LARGEST_FILE_BYTES))
+        with open_user_file(path) as file:
+            value = (
+                json.loads(file.text("strict").read(LARGEST_FILE_BYTES)) if file.is_text else None
+            )
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -139,7 +142,8 @@ def _settings(path: Path | None) -> dict[str, Any]:
 
 def _chat_templates(find: FileFinder, settings: dict[str, Any]) -> dict[str, str]:
     if path := find("chat_template.jinja"):
-        return {"default": path.read_text(encoding="utf-8-sig", errors="replace")}
+        with open_user_file(path) as file:
+            return {"default": "".join(file.blocks())}
     given = settings.get("chat_template") or _settings(find("chat_template.json")).get(
         "chat_template"
     )

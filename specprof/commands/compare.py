@@ -9,7 +9,8 @@ import click
 from specprof.commands.options import SOURCE, Number, json_option
 from specprof.errors import SpecprofError
 from specprof.session.console import say
-from specprof.session.sources import STANDARD_INPUT, opened
+from specprof.session.inputs import STANDARD_INPUT
+from specprof.session.sources import opened
 
 GATE_FAILED = 1
 

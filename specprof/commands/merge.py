@@ -38,6 +38,7 @@ def merge(recordings: tuple[Path, ...], output: Path, force: bool) -> None:
                     raise
                 raise SpecprofError(
                     f"{path} is not a specprof recording, and merge takes nothing else. "
+                    "Unpack one that is compressed. "
                     "`specprof report` reads several logs or traces at once."
                 ) from None
         with progress("merging") as advance:

@@ -20,6 +20,7 @@ from specprof.errors import SpecprofError
 from specprof.locks import try_lock
 
 OUTPUT = "output"  # the parameter that -o sets. Every other one is taken for an input
+SEARCHED_ROLES = ("one of the sources", "the file of --baseline")  # with all folders inside
 STREAM_NAMES = ("standard input", "standard output", "standard error")
 APPLICATION_ID_AT = 68  # in SQLite's header
 
@@ -98,7 +99,7 @@ def _role_of(output: Path, given: dict[click.Parameter, object]) -> str | None:
         inputs += _inputs(parameter, value)
     names = (str(output), *files.companions(output))
     lost = {files.identity(name) for name in names if os.path.isfile(name)}
-    # Traces and models are read from folders, and recordings never are.
+    # A server reads its models from folders, and never a recording.
     may_be_in_folder = bool(lost) and not _is_own_recording(output)
     for file, role in inputs:
         if files.identity(file) in lost:
@@ -108,6 +109,8 @@ def _role_of(output: Path, given: dict[click.Parameter, object]) -> str | None:
         if os.path.realpath(output) in _companions(file):
             return f"what SQLite keeps beside {role}"
         if may_be_in_folder and not lost.isdisjoint(map(files.identity, _entries(file))):
+            return f"one in the folder `{file}`"
+        if lost and role in SEARCHED_ROLES and Path(file).resolve() in output.resolve().parents:
             return f"one in the folder `{file}`"
     return None
 

@@ -68,8 +68,8 @@ def replay(
 ) -> None:
     """Simulate what n-gram lookup would earn on your traffic.
 
-    TRAFFIC is JSON Lines of prompts and completions, as plain pairs, OpenAI-style exchanges or
-    token ids; `-` is standard input. No server is needed.
+    TRAFFIC is JSON Lines or a JSON array of prompts and completions, as plain pairs, conversations,
+    OpenAI-style exchanges or token ids; `-` is standard input. No server is needed.
     """
     spans = _spans("--ngram", ngram, MOST_NGRAM, NGRAMS)
     length_spans = _spans("--draft-length", draft_length, MOST_DRAFT, DRAFT_LENGTHS)

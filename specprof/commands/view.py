@@ -17,8 +17,9 @@ from specprof.errors import SpecprofError
 from specprof.model.time_range import TimeRange
 from specprof.session.analyser import Analyser
 from specprof.session.console import has_terminal, progress
+from specprof.session.inputs import STANDARD_INPUT
 from specprof.session.signals import stop_signals
-from specprof.session.sources import STANDARD_INPUT, opened
+from specprof.session.sources import opened
 
 
 @click.command()

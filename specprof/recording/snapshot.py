@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import sqlite3
@@ -23,7 +22,6 @@ from specprof.recording.limits import possible_rows
 from specprof.records import ABSENT, OPTIONAL_TABLES, TABLES, columns_in_format
 from specprof.redaction import plain_text
 
-COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
 HEADER_BYTES = 100
 MOST_MISSES = 5000  # consecutive lost blocks after which the rest of a table counts as gone
 # Python raises the last two for damaged text and lengths.
@@ -232,25 +230,24 @@ class FileSnapshot(Snapshot):
             raise SpecprofError(f"cannot read {path}: {error.strerror}.") from None
         if not header:
             raise self.unreadable("it is empty")
-        if header.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise SpecprofError(
-                f"{path} is UTF-16 text, as PowerShell's `>` writes. Copy the original file."
-            )
-        if header.startswith(COMPRESSED):
-            raise SpecprofError(f"{path} is compressed. Unpack it first.")
         if header.startswith(SQLITE_MAGIC[:15]) and (
             len(header) < HEADER_BYTES or not header.startswith(SQLITE_MAGIC)
         ):
             raise self.unreadable("its header is broken")
-        is_sqlite = header.startswith(SQLITE_MAGIC)
-        self._check_format(_word(header, 68) if is_sqlite else 0, _word(header, 60))
+        if not header.startswith(SQLITE_MAGIC):
+            raise NotARecording(
+                f"{path} is not a specprof recording, or its start is damaged. "
+                "`specprof attach` makes one."
+            )
+        self._check_format(_word(header, 68), _word(header, 60))
         return header
 
     def _check_format(self, application_id: int, version: int) -> None:
         if application_id != APPLICATION_ID:
             raise NotARecording(
-                f"{self.path} is not a specprof recording, or its start is damaged. "
-                "`specprof attach` makes one. As a SOURCE, torch profiler traces serve too."
+                f"{self.path} is not a specprof recording. It seems to be some other SQLite "
+                "database. `specprof attach` makes a recording, and `nsys export --type sqlite` "
+                "makes the only other database that specprof reads."
             )
         if version > FORMAT_VERSION:
             raise SpecprofError(

@@ -14,8 +14,9 @@ from specprof.recording.reader import Recording
 from specprof.recording.stream import Stream
 from specprof.reports.chrome_trace.export import write_trace
 from specprof.session.console import Advance, progress, say
+from specprof.session.inputs import STANDARD_INPUT
 from specprof.session.recordings import read_recording
-from specprof.session.sources import STANDARD_INPUT, opened, warn_if_unfinished
+from specprof.session.sources import opened, warn_if_unfinished
 
 GZIP_LEVEL = 3
 MOST_ANALYSED_STEPS = 20_000  # the latest, so that memory does not grow with a recording's length

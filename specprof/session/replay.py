@@ -11,7 +11,8 @@ from specprof.collectors.traffic.tokenizer import load_tokenizer
 from specprof.collectors.user_files import standard_input
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
-from specprof.session.sources import STANDARD_INPUT, opened
+from specprof.session.inputs import STANDARD_INPUT
+from specprof.session.sources import opened
 
 if TYPE_CHECKING:
     from specprof.analysis.predict.step_cost import StepCost
@@ -51,8 +52,10 @@ def _with_steps(path: Path, option: str) -> Recording:
 def read_tokens(path: Path, tokenizer_name: str | None) -> tuple[Traffic, list[str]]:
     """The traffic, and notices about it."""
     is_piped = path == STANDARD_INPUT
-    if not is_piped and (path.is_dir() or not path.exists()):
-        raise SpecprofError(f"there is no file {path}. Give a JSON Lines file, or `-`.")
+    if not is_piped and path.is_dir():
+        raise SpecprofError(f"{path} is a folder. Name one of its files, or pipe them all to `-`.")
+    if not is_piped and not path.exists():
+        raise SpecprofError(f"there is no file {path}. Give a file of JSON, or `-`.")
     with nullcontext(standard_input()) if is_piped else path.open("rb") as file:
         tokenizer = None if tokenizer_name is None else load_tokenizer(tokenizer_name)
         return read_traffic(file, "standard input" if is_piped else str(path), tokenizer)

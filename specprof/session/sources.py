@@ -6,17 +6,17 @@ For a new kind of source, write a function like `_logs` and add it to READERS.
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from specprof.collectors.user_files import Content, OtherContent, UserFile, standard_input
+from specprof.collectors import file_kinds
+from specprof.collectors.user_files import Content, OtherContent, UserFile
 from specprof.errors import SpecprofError
 from specprof.samples import sample_path
 from specprof.session.console import Advance, progress, say
+from specprof.session.inputs import TEXTS, Inputs, NamedInput
 
 if TYPE_CHECKING:
     from specprof.model.facts import Facts
@@ -25,16 +25,7 @@ if TYPE_CHECKING:
     from specprof.recording.reader import Recording
     from specprof.recording.stores import Place
 
-STANDARD_INPUT = Path("-")
 SAMPLE_PREFIX = "sample:"
-
-
-class NamedInput(NamedTuple):
-    name: str  # for messages
-    content: Content
-    path: Path | None  # none for text that is read straight from a pipe
-    file: UserFile | None = None
-
 
 Reader = Callable[[Sequence[NamedInput]], "tuple[Tables, Facts]"]
 
@@ -45,24 +36,23 @@ def _logs(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
     from specprof.collectors.polling.scrape import read_scrape
 
     logs = [each for engine in reversed(ENGINES.values()) for each in engine.log_formats()]
-    files = [source.file for source in sources if source.file]
     sizes = [source.path.stat().st_size for source in sources if source.path]
     total = sum(sizes) if len(sizes) == len(sources) else None
-    with progress("reading the log") as advance:
+    with progress("reading the log") as advance, _in_turn(sources) as files:
         return read_logs(files, logs, read_scrape, lambda done: advance(done, total))
 
 
 def _traces(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
     from specprof.collectors.traces.reading import read_traces
 
-    with progress("reading the traces"):
-        return read_traces({source.name: source.path for source in sources if source.path})
+    with progress("reading the traces"), _in_turn(sources) as files:
+        return read_traces(files)
 
 
 # With the contents that each takes. If one raises OtherContent, the next that fits is tried.
 READERS: dict[Reader, set[Content]] = {
-    _logs: {Content.TEXT, Content.BLANK, Content.JSON},
-    _traces: {Content.TRACE, Content.JSON, Content.BROKEN_GZIP, Content.ARCHIVE, Content.FOLDER},
+    _logs: TEXTS,
+    _traces: {Content.TRACE, Content.JSON, Content.DAMAGED},
 }
 
 
@@ -87,19 +77,25 @@ def open_sources(
     run: int | None = None,
     time_range_s: TimeRange | None = None,
 ) -> Recording:
-    """All but a recording become one in memory. A piped one lasts only as long as `stack`."""
+    """All but a recording become one in memory. An unpacked one lasts only as long as `stack`."""
     from specprof.analysis.observe.runs import numbered_run
     from specprof.recording.excerpts import excerpt_of
 
     if len(set(paths)) < len(paths):
         raise SpecprofError("a SOURCE is named twice. Name each once.")
-    with ExitStack() as inputs:
-        sources = [_source(path, inputs) for path in paths]
-        place = _as_recording(sources)
-        if isinstance(place, Path) and place not in paths:  # a pipe's temporary copy
-            stack.enter_context(inputs.pop_all())
+    with ExitStack() as temporary:
+        inputs = Inputs(paths, temporary)
+        place, name = _read_best(inputs)
+        is_copy = isinstance(place, Path) and place.parent == inputs.copies.folder
+        if is_copy:
+            stack.enter_context(temporary.pop_all())
     with progress("reading the recording") as advance:
-        recording = open_recording(place, advance, ", ".join(each.name for each in sources))
+        try:
+            recording = open_recording(place, advance, name)
+        except SpecprofError as error:
+            if is_copy:
+                raise SpecprofError(str(error).replace(str(place), name)) from None
+            raise
         return excerpt_of(numbered_run(recording, run), time_range_s)
 
 
@@ -124,59 +120,77 @@ def warn_if_unfinished(name: str, facts: Facts) -> None:
         say(f"specprof: in {name}, {notice}.")
 
 
-def _source(path: Path, stack: ExitStack) -> NamedInput:
-    if path == STANDARD_INPUT:
-        return _piped(UserFile(standard_input(), "standard input"), stack)
-    if path.is_dir():
-        return NamedInput(str(path), Content.FOLDER, path)
-    # Only SQLite may open a file that it is writing. It also says what is wrong with a path.
-    if Path(f"{path.resolve()}-wal").exists() or not (path.is_file() or path.is_fifo()):
-        return NamedInput(str(path), Content.RECORDING, path)
-    try:
-        file = UserFile(stack.enter_context(path.open("rb")), str(path))
-    except OSError as error:
-        raise SpecprofError(f"cannot read {path}: {error.strerror}.") from None
-    if path.is_fifo():
-        return _piped(file, stack)
-    if file.content == Content.BLANK and path.suffix == ".specprof":  # a damaged one
-        return NamedInput(file.name, Content.RECORDING, path)
-    if not file.raw.head:
-        raise SpecprofError(f"{path} is empty.")
-    return NamedInput(file.name, file.content, path, file)
+def _read_best(inputs: Inputs) -> tuple[Place, str]:
+    """Reads the named files, and the first group of found ones that gives something. Names it."""
+    named, names = inputs.named, [*(each.name for each in inputs.named), *inputs.folders]
+    groups = inputs.found_groups()
+    if not inputs.folders:
+        return _as_recording(list(map(inputs.unpacked, named))), ", ".join(names)
+    if named:  # they decide, and what is wrong with them is the error
+        groups = sorted(groups, key=lambda group: not _readers([*named, *group]))[:1]
+    for group in groups:
+        try:
+            place = _as_recording([*map(inputs.unpacked, [*named, *group])])
+        except OtherContent:
+            if named:
+                raise
+            continue
+        if left_out := inputs.left_out(group):
+            say(f"specprof: not all of {', '.join(inputs.folders)} was read. {left_out}")
+        return place, group[0].name if isinstance(place, Path) else ", ".join(names)
+    raise inputs.nothing_found()
 
 
-def _piped(file: UserFile, stack: ExitStack) -> NamedInput:
-    """Only text is read as it comes. The rest is saved, for readers that seek or a second try."""
-    if not file.raw.head:
-        raise SpecprofError(
-            f"{file.name} is empty. Servers also log to standard error, so pipe with `2>&1`."
-        )
-    if file.content in (Content.TEXT, Content.BLANK):
-        return NamedInput(file.name, file.content, None, file)
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="specprof-"))
-    path = Path(folder, "standard input")
-    with path.open("wb") as saved:
-        shutil.copyfileobj(file.raw, saved)
-    file = UserFile(stack.enter_context(path.open("rb")), file.name)
-    return NamedInput(file.name, file.content, path, file)
+def _readers(sources: Sequence[NamedInput]) -> list[Reader]:
+    contents = {source.content for source in sources}
+    readers = [reader for reader, takes in READERS.items() if contents <= takes]
+    return readers[:1] if any(source.piped for source in sources) else readers  # no second try
 
 
 def _as_recording(sources: Sequence[NamedInput]) -> Place:
-    contents = {source.content for source in sources}
-    readers = [reader for reader, takes in READERS.items() if contents <= takes]
-    if not readers:
-        paths = [source.path for source in sources if source.path]
-        if len(paths) < len(sources):
-            raise SpecprofError(
-                "a log cannot be read together with a recording or traces. Name either."
-            )
-        if len(paths) == 1:
-            return paths[0]  # with no need of a writable folder
-        readers = [_traces]  # which names the file that does not belong with the others
-    for reader in readers[:-1]:
-        with suppress(OtherContent):
+    complaints = []
+    for reader in _readers(sources):
+        try:
             return _written(*reader(sources), sources[0].name)
-    return _written(*readers[-1](sources), sources[0].name)
+        except OtherContent as complaint:
+            complaints.append(complaint)
+    recordings = [source for source in sources if source.content == Content.RECORDING]
+    if recordings and len(sources) == 1:
+        assert recordings[0].path
+        return recordings[0].path  # with no need of a writable folder
+    if recordings:
+        raise SpecprofError(
+            f"{recordings[0].name} is a recording, and cannot be read together with other files. "
+            "Name either one recording, or the logs or traces of one run."
+        )
+    if complaints:
+        raise complaints[0]
+    text = next(source for source in sources if source.content in (Content.TEXT, Content.BLANK))
+    raise SpecprofError(
+        f"{text.name} is not a torch profiler trace, and a log cannot be read together with "
+        "traces. Name either."
+    )
+
+
+@contextmanager
+def _in_turn(sources: Sequence[NamedInput]) -> Iterator[Iterator[UserFile]]:
+    """Each file is open until the next is taken. One that the reader refuses is named by kind."""
+    latest: list[UserFile] = []
+
+    def files() -> Generator[UserFile, None, None]:
+        for source in sources:
+            with source.opened() as file:
+                latest[:] = [file]
+                yield file
+
+    try:
+        with closing(files()) as each_file:
+            yield each_file
+    except OtherContent as complaint:
+        kind = latest[0].kind() if latest else None
+        if kind is None or kind in (file_kinds.LOG, file_kinds.TRACE) or latest[0].was_found:
+            raise
+        raise OtherContent(kind.message(latest[0].name, str(complaint))) from None
 
 
 def _written(tables: Tables, facts: Facts, name: str) -> Place:

@@ -17,6 +17,7 @@ from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from tests.support import cli
 from tests.support.logs import vllm_run
+from tests.support.paths import CASES
 from tests.support.recordings import Step, write_recording
 
 # After its first token, the completion copies the prompt: 12 tokens, in steps of 1 + the draft.
@@ -35,6 +36,30 @@ def replayed(*arguments):
     result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     return result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "prompt_tokens", "completion_tokens"),
+    [("replay_text_pair.jsonl", 5, 7), ("sharegpt_array.json", 11, 8)],
+)
+def test_the_cases_with_text(name, prompt_tokens, completion_tokens):
+    words = CASES / "inputs" / name, "--tokenizer", "openai-community/gpt2", "--json"
+    replay = json.loads(replayed(*words))
+    counts = replay["requests"], replay["prompt_tokens"], replay["completion_tokens"]
+    assert counts == (1, prompt_tokens, completion_tokens)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("mtbench_answer.jsonl", "is an MT-Bench answer, and its prompts are in another file"),
+        ("sharegpt_array.json", "item 1 .* has text and no token ids. Add --tokenizer"),
+    ],
+)
+def test_the_cases_that_lack_something_say_what(name, message):
+    with pytest.raises(SpecprofError, match=message):
+        replayed(CASES / "inputs" / name)
 
 
 @pytest.mark.process

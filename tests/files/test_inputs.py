@@ -100,6 +100,12 @@ def test_the_files_of_the_command_to_run(command, folder, monkeypatch):
     assert REFUSAL in invoke("run", "-o", "folder/mine.py", "--force", "--", *command)
 
 
+def test_a_file_deep_in_a_folder_that_is_read_is_spared():
+    Path("folder/inner").mkdir()
+    write_recording(Path("folder/inner/run.specprof"), [Step()])
+    assert REFUSAL in invoke("export", "folder", "-o", "folder/inner/run.specprof", "--force")
+
+
 def test_a_device_is_refused_for_what_it_is():
     assert "not a regular file" in invoke("export", os.devnull, "-o", os.devnull, "--force")
 

@@ -26,11 +26,12 @@ from tests.support import cli
 from tests.support.host_stacks import HOST_BOUND, serving
 from tests.support.installs import install_wheel, site_packages
 from tests.support.llamacpp import SMALL_TARGET, assert_counts_match, llama_rig
-from tests.support.logs import PASTES
+from tests.support.logs import PASTES, vllm_run
 from tests.support.machine import PYTHON_VERSIONS, find_python, needs_injector
 from tests.support.nodes import Part, S, run_of
 from tests.support.nvml import build_stub, stub_environment
-from tests.support.paths import FIXTURES
+from tests.support.packing import PACKERS, tar_of
+from tests.support.paths import CASES, FIXTURES
 from tests.support.perfetto import served
 from tests.support.prometheus import get, scrape_when, url_of
 from tests.support.replay import replay, saved
@@ -273,11 +274,17 @@ def test_merge_gives_the_recording_of_the_whole_server(agreed, tmp_path):
         assert merged[key] == expected[key]
 
 
+@pytest.mark.parametrize("name", PACKERS)
+def test_report_of_a_compressed_archive(agreed, tmp_path, name):
+    (tmp_path / "logs").write_bytes(PACKERS[name](tar_of({"a.log": vllm_run().encode()})))
+    assert agreed("report", tmp_path / "logs", "--json")["accept_length"] == 2.5
+
+
 def test_replay_with_a_tokenizer_from_the_hub(agreed, tmp_path):
-    pair = {"prompt": "red green blue red green", "completion": " blue red green" * 2 + " blue"}
-    words = ("replay", "-", "--tokenizer", "openai-community/gpt2", "--json")
+    pair = CASES / "inputs/replay_text_pair.jsonl"
+    words = ("replay", pair, "--tokenizer", "openai-community/gpt2", "--json")
     empty_cache = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub")}
-    result = agreed(*words, input=json.dumps(pair), env=empty_cache)
+    result = agreed(*words, env=empty_cache)
     assert (result["prompt_tokens"], result["completion_tokens"]) == (5, 7)
     assert max(each["tokens_per_step"] for each in result["per_request"]) == 3.5
 

@@ -253,9 +253,10 @@ def test_a_row_that_cannot_be_true_is_left_out_as_damage(path, column, value):
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b"\x7fELF\2\1\1\0\0\0", "not a specprof recording"),
+        (b"\x7fELF\2\1\1\0\0\0" * 20, "a program"),
+        (b"\1\2\3" * 50, "not a specprof recording"),
         (b"SQLite format 3\0 cut", "is damaged"),
-        (b"\x1f\x8b\x08", "Unpack it"),
+        (b"\x1f\x8b\x08", "cut short or damaged"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(path, content, message):

@@ -20,6 +20,7 @@ from specprof.model.facts import Facts
 from specprof.model.link import LinkMeasurement, LinkTable
 from specprof.reports.linkbench import as_json, as_text
 from tests.support.link_tables import LATENCIES, nccl
+from tests.support.packing import PACKERS
 from tests.support.recordings import Step, write_recording
 from tests.support.shared_data import PASTED, needs_shared_data
 
@@ -49,6 +50,9 @@ SAVINGS = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without bom": lambda text: text.encode("utf-16-be"),
+    "xz": lambda text: PACKERS["xz"](text.encode()),
+    "zstd": lambda text: PACKERS["zst"](text.encode("utf-16")),
+    "bz2": lambda text: PACKERS["bz2"](text.encode()),
     "gzip": lambda text: gzip.compress(text.encode()),
     "fenced in prose": lambda text: f"Voilà {{this}}:\n```\n{text}\n```\nWhy?".encode("cp1252"),
     "quoted": each_line(lambda line: f"> {line}"),
@@ -121,7 +125,7 @@ def test_of_several_tables_the_last_with_the_servers_ranks_is_used(read):
         (nccl().replace(" time ", " cputime "), "launch times"),
         (FORMATS["json"][:-40], "cut short"),
         (FORMATS["json"].replace("1250.0", "NaN"), "was changed"),
-        (gzip.compress(nccl().encode())[:-30], "damaged gzip"),
+        (gzip.compress(nccl().encode())[:-30], "cut short or damaged"),
         ("", "no complete row"),
     ],
     ids=range(10),

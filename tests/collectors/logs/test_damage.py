@@ -53,7 +53,7 @@ def contents(data):
     """All that is read from a text but its times of day and labels."""
     file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
     found = []
-    for facts, tables, _ in LogReader(file, FORMATS, read_scrape).read():
+    for facts, tables, *_ in LogReader(file, FORMATS, read_scrape).read():
         for windows in tables.get("windows", []):
             windows[:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
@@ -149,7 +149,7 @@ def test_a_cut_gzip_file_is_read_as_far_as_it_goes():
         (gzip.compress(b"INFO Loading the model\n" * 9, mtime=0)[:-9], "is cut short, before any"),
         (b"INFO Application startup complete.\n", "no whole line of statistics.*2>&1"),
         (b'vllm:num_requests_running{engine="0"} 3.0\n', "vllm:spec_decode_num_drafts_total"),
-        (b"\xfd7zXZ\0" + bytes(range(256)), "is compressed"),
+        (b"\xfd7zXZ\0" + bytes(range(256)), "cut short or damaged"),
     ],
 )
 def test_text_that_gives_nothing_is_told_what_it_lacks(content, message):

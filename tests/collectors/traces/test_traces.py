@@ -166,7 +166,7 @@ def test_standard_input_takes_a_trace_and_export_merges_the_ranks(pair, tmp_path
     for name, count in [("step", 4), ("verify", 4), (NCCL, 16)]:
         assert sorted(e["pid"] for e in events if e["name"] == name) == [0] * count + [1] * count
     assert {e["args"]["accepted"] for e in events if e["name"] == "step"} == {None}
-    with pytest.raises(SpecprofError, match="holds no kernel"):
+    with pytest.raises(SpecprofError, match="that `specprof export` wrote"):
         report_on(output)
 
 
@@ -214,9 +214,8 @@ def test_a_bad_trace_is_named_with_its_fault(pair, content, message):
 
 def test_a_recording_is_not_mixed_with_traces(pair, path):
     write_recording(path, [Step()])
-    for sources in ([*pair, path], [path.parent]):
-        with pytest.raises(SpecprofError, match="is a recording"):
-            report_on(*sources)
+    with pytest.raises(SpecprofError, match="is a recording"):
+        report_on(*pair, path)
 
 
 def test_malformed_events_are_counted_and_names_cannot_steer_a_terminal(tmp_path):

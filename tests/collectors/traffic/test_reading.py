@@ -5,11 +5,16 @@ import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from specprof.collectors.traffic import exchanges, halves, json_values
 from specprof.collectors.traffic import reading as traffic_file
-from specprof.collectors.traffic.reading import MOST_LINE_CHARACTERS, read_traffic
+from specprof.collectors.traffic.reading import read_traffic
 from specprof.collectors.traffic.tokenizer import load_tokenizer
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
+from tests.support.packing import PACKERS
 from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
 
 PAIR = {"prompt": "a b", "completion": "c é"}
@@ -147,9 +152,9 @@ def test_odd_text_stays_text(tokenizer):
     ("bad", "phrase"),
     [
         (b'{"prompt": "secret', "is not JSON"),
-        (b'["secret"]', "is not a JSON object"),
+        (b'"secret"', "is not a JSON object"),
         (b'{"prompt": "secret \xe9", "completion": "a"}', "is not UTF-8"),
-        (b"[" * 100_000, "nests too deeply"),
+        (b'{"a": ' + b"[" * 100_000, "nests too deeply"),
         ({"prompt": "secret"}, "has no completion"),
         ({"messages": [USER]}, "has no completion"),
         ({"completion": "secret"}, "has no prompt"),
@@ -180,7 +185,7 @@ def test_a_bad_line_is_named_by_number_and_not_quoted(tokenizer, bad, phrase):
         (jsonl(PAIR), "line 1 .* Add --tokenizer"),
         (jsonl(BATCH_IN), "line 1 .* other half"),
         (jsonl(BATCH_IN, BATCH_IN), "line 2 .* custom_id of line 1"),
-        (gzip.compress(b"\n" * 9, mtime=0)[:-4], "damaged or cut gzip"),
+        (gzip.compress(b"\n" * 9, mtime=0)[:-4], "cut short or damaged"),
     ],
 )
 def test_files_that_cannot_be_replayed(data, message):
@@ -188,10 +193,125 @@ def test_files_that_cannot_be_replayed(data, message):
         read(data, None)
 
 
-def test_an_endless_line_is_refused_at_the_limit():
-    with open("/dev/zero", "rb") as file, pytest.raises(SpecprofError) as caught:
-        read_traffic(file, "zeros", None)
-    assert f"line 1 of zeros is longer than {MOST_LINE_CHARACTERS:,}" in str(caught.value)
+@pytest.mark.parametrize("start", [b'{"prompt": "', b'[{"prompt": "', b'{"prompt": [1'])
+def test_a_long_line_is_refused_before_the_rest_is_read(monkeypatch, start):
+    monkeypatch.setattr(json_values, "MOST_LINE_CHARACTERS", 300_000)
+    file = io.BytesIO(start + b",1" * 10**6)
+    with pytest.raises(SpecprofError, match=r"line 1.* is longer than 300,000 characters"):
+        read_traffic(file, "long", None)
+    assert file.tell() < 500_000
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ({"prompt": "é" * 300, "completion": "a " * 250}, "bytes of text in one request"),
+        ({"messages": [USER, ASSISTANT] * 40}, "bytes of text in one request"),
+        ({"messages": [USER, ASSISTANT] * 51}, "over 100 messages"),
+        ({"prompt": [1] * 900, "completion": [1] * 101}, "over 1,000 tokens"),
+        ({"prompt": [1] * 100, "choices": [{"token_ids": [1]}] * 10}, "once for each choice"),
+    ],
+)
+def test_one_line_has_limits_in_every_shape(tokenizer, monkeypatch, line, message):
+    monkeypatch.setattr(traffic_file, "MOST_TEXT_BYTES", 1000)
+    monkeypatch.setattr(traffic_file, "MOST_LINE_TOKENS", 1000)
+    monkeypatch.setattr(exchanges, "MOST_MESSAGES", 100)
+    with pytest.raises(SpecprofError, match=f"^line 301 .*{message}"):
+        read(jsonl(*[PAIR] * 300, line), tokenizer)
+
+
+def test_halves_that_wait_are_limited_and_joined_ones_free_their_room(tokenizer, monkeypatch):
+    monkeypatch.setattr(halves, "MOST_WAITING_CHARACTERS", 1500)
+    assert read(jsonl(*[BATCH_IN, BATCH_OUT] * 9), tokenizer)[0] == " ".join([CHAT] * 9)
+    with pytest.raises(SpecprofError, match=r"line 3 .* smaller batch"):
+        read(jsonl(*(BATCH_IN | {"custom_id": n} for n in range(9))), tokenizer)
+
+
+CONVERSATION = {"messages": [USER, ASSISTANT]}
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([CONVERSATION] * 2),
+        json.dumps([CONVERSATION] * 2, indent=2),
+        json.dumps([CONVERSATION]) * 2,
+        json.dumps(CONVERSATION, indent=2) * 2,
+        json.dumps([[USER, ASSISTANT]] * 2),
+        f"{json.dumps([USER, ASSISTANT], sort_keys=True)}\n" * 2,
+        f"[]\n[{json.dumps(CONVERSATION)},\n{json.dumps(CONVERSATION)},\n]",
+    ],
+    ids=range(7),
+)
+def test_arrays_and_indented_objects_read_like_lines(tokenizer, text, pack):
+    assert read(pack(text.encode()), tokenizer) == (f"{CHAT} {CHAT}", [])
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=9),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.lists(VALUES, min_size=1, max_size=4), st.integers(1, 9), st.booleans(), st.booleans())
+def test_where_a_read_ends_changes_nothing(values, size, is_indented, is_ascii):
+    items = [{"a": value} for value in values]
+    text = json.dumps(items, indent=1 if is_indented else None, ensure_ascii=is_ascii)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_values, "READ_CHARACTERS", size)
+        found = list(json_values.placed_objects(UserFile(io.BytesIO(text.encode()), "t")))
+    assert [(place.item, item) for place, item in found] == list(enumerate(items, 1))
+
+
+@pytest.mark.parametrize(
+    ("end", "message"),
+    [
+        ("", "line 1 of t.jsonl starts an array that is cut short"),
+        (",", "line 1 of t.jsonl starts an array that is cut short"),
+        (',\n{"prompt": "secr', r"item 2 \(line 3\) of t.jsonl is not JSON"),
+        (',\n"secret"]', r"item 2 \(line 3\) of t.jsonl is not a JSON object"),
+        (',\n{"prompt": "secret"}]', r"item 2 \(line 3\) of t.jsonl has no completion"),
+        (' {"prompt": "secret"}]', "item 1 .* is not followed by a comma"),
+    ],
+)
+def test_a_bad_item_is_named_by_number_and_not_quoted(tokenizer, end, message):
+    with pytest.raises(SpecprofError, match=message) as caught:
+        read(f"[\n{json.dumps(PAIR)}{end}".encode(), tokenizer)
+    assert "secr" not in str(caught.value)
+
+
+def test_an_array_is_not_held_in_memory():
+    file = io.BytesIO(json.dumps([PAIR] * 50_000).encode())
+    next(json_values.placed_objects(UserFile(file, "t")))
+    assert file.tell() < 400_000 < len(file.getvalue()) / 4
+
+
+def test_sharegpts_conversations_without_a_reply_are_left_out(tokenizer):
+    asks, answers = {"from": "human", "value": "a b"}, {"from": "bing", "value": "c é"}
+    items = [{"conversations": each} for each in ([asks], [asks, answers], [], [answers])]
+    words, (notice,) = read(json.dumps(items).encode(), tokenizer)
+    assert words == CHAT
+    assert notice.startswith("item 1 (line 1) and 2 more have a conversation with no reply")
+
+
+def test_mt_benchs_answers_are_joined_with_their_questions(tokenizer):
+    question = {"question_id": 81, "category": "writing", "turns": ["a b", "a b"]}
+    answer = {"question_id": 81, "choices": [{"index": 0, "turns": ["c é", "c é"]}]}
+    expected = read(jsonl({"messages": [USER, ASSISTANT] * 2}), tokenizer)
+    assert read(jsonl(question, answer), tokenizer) == expected
+    assert read(jsonl(answer, question), tokenizer) == expected
+    with pytest.raises(SpecprofError, match="MT-Bench question, and its answers are in another"):
+        read(jsonl(question), tokenizer)
+    with pytest.raises(SpecprofError, match="do not pair up"):
+        read(jsonl(question | {"turns": ["a"]}, answer), tokenizer)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-32-be"])
+def test_text_that_leaves_ascii_only_late_keeps_its_tokens(tokenizer, encoding):
+    text = jsonl(PAIR | {"completion": "c"}).decode() + " " * 10**6 + jsonl(PAIR).decode()
+    assert read(text.encode(encoding), tokenizer) == (f"<s> a b [ c ] {PLAIN}", [])
 
 
 def test_batches_join_up_until_the_limit_on_tokens(tokenizer, monkeypatch):
