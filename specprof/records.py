@@ -323,6 +323,7 @@ NULLABLE_COLUMNS = frozenset(
 # Only traces and llama.cpp lack these, so in any other recording they stay plain integers.
 RARELY_ABSENT_COLUMNS = frozenset(
     {
+        "batch",
         "result_ns",
         "request_steps",
         "drafts",

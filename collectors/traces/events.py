@@ -8,6 +8,7 @@ from array import array
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,13 @@ from specprof.records import ABSENT, LONGEST_KERNEL_NAME, KernelClass
 
 FORMATS = {name: found for name, engine in ENGINES.items() if (found := engine.trace_format())}
 KNOWN_SPAN = re.compile("|".join(["specprof ", *(each.span_names for each in FORMATS.values())]))
+FRAMES = {
+    name: re.compile(f"(?:{pattern})$")
+    for each in FORMATS.values()
+    for name, pattern in each.frames.items()
+}
+LINE_NUMBER = re.compile(r"\(\d+\)(?=: )")
+LONGEST_FRAME = 300  # of its end, which has the file and the function
 MOST_KERNELS = 20_000_000
 MOST_KINDS = 100_000
 MOST_SPANS = 1_000_000
@@ -67,6 +75,7 @@ class Trace:
     launches: Rows  # correlation, start_ns, LaunchKind
     spans: list[Span]
     malformed_events: int
+    hides_graphs: bool = False  # it does not show the kernels inside them
 
 
 def read_trace(file: UserFile) -> Trace:
@@ -114,7 +123,7 @@ class EventRows:
             self.names_gpu_work = True
             self._add_work(self.on_device, event)
         elif category in RUNTIME:
-            if (launch := _launch(name)) is not None:
+            if (launch := launch_kind(name)) is not None:
                 self.names_gpu_work = True
                 row = (_correlation(event["args"]), _ns(event["ts"], LATEST_NS), launch)
                 _append(self.launches, row)
@@ -122,11 +131,15 @@ class EventRows:
             if HOST_COLLECTIVE.match(name):
                 self._add_work(self.on_host, event)
             elif KNOWN_SPAN.match(name):
-                if len(self.spans) >= MOST_SPANS:
-                    raise BadTrace(f"has over {MOST_SPANS:,} spans")
-                start_ns, duration_ns = _times_ns(event)
-                process = hash(event.get("pid"))
-                self.spans.append(Span(start_ns, start_ns + duration_ns, name[:200], process))
+                self._add_span(name[:200], event)
+        elif category == "python_function" and (known := _frame_name(name[-LONGEST_FRAME:])):
+            self._add_span(known, event)
+
+    def _add_span(self, name: str, event: dict[str, Any]) -> None:
+        if len(self.spans) >= MOST_SPANS:
+            raise BadTrace(f"has over {MOST_SPANS:,} spans")
+        start_ns, duration_ns = _times_ns(event)
+        self.spans.append(Span(start_ns, start_ns + duration_ns, name, hash(event.get("pid"))))
 
     def _add_work(self, rows: array[int], event: dict[str, Any]) -> None:
         arguments = event.get("args", {})
@@ -150,12 +163,19 @@ def _append(rows: array[int], row: tuple[int, ...]) -> None:
     rows.fromlist(list(row))  # all of it, or none
 
 
-def _launch(name: str) -> LaunchKind | None:
+def launch_kind(name: str) -> LaunchKind | None:
     if "GraphLaunch" in name:
         return LaunchKind.GRAPH
     if "Launch" in name and "Kernel" in name:
         return LaunchKind.KERNEL
     return LaunchKind.COPY if "Memcpy" in name or "Memset" in name else None
+
+
+@lru_cache(maxsize=2**14)
+def _frame_name(frame: str) -> str | None:
+    """An engine's name for it. torch writes "path/file.py(12): function"."""
+    frame = LINE_NUMBER.sub("", frame).replace("\\", "/")
+    return next((name for name, pattern in FRAMES.items() if pattern.search(frame)), None)
 
 
 def _message(arguments: dict[str, Any]) -> tuple[Any, ...]:

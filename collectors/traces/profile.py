@@ -82,6 +82,8 @@ def profile_of(trace: Trace, outline: Outline) -> RankProfile:
     class_sums, stretches = _device_phases(placed, classes)
     if not trace.has_kernels:
         totals, class_sums, stretches = totals[:0], class_sums[:0], _host_phases(outline)
+    elif len(lookups := _drafting_on_host(outline, placed, stretches)):
+        stretches = pd.concat([stretches, lookups]).sort_values("start_ns", kind="stable")
     names, calls = [kind.name for kind in trace.kinds], _calls(placed, classes, trace.kinds)
     return RankProfile(names, kernels, class_sums, totals, calls, stretches)
 
@@ -144,9 +146,22 @@ def _device_phases(placed: PlacedKernels, classes: PerEvent) -> tuple[pd.DataFra
 
 def _host_phases(outline: Outline) -> pd.DataFrame:
     starts_ns, ends_ns, phases = np.array(outline.stretches, np.int64).reshape(-1, 3).T
-    steps = _holding(outline.steps, starts_ns)
+    steps = positions_holding(outline.steps, starts_ns)
     frame = pd.DataFrame({"step": steps, "phase": phases, "start_ns": starts_ns}, dtype=np.int64)
     return frame.assign(duration_ns=ends_ns - starts_ns)[frame["step"] != ABSENT]
+
+
+def _drafting_on_host(outline: Outline, placed: PlacedKernels, busy: pd.DataFrame) -> pd.DataFrame:
+    """A lookup launches nothing. It counts from when the GPU has ended the `busy` stretches."""
+    drafts = _host_phases(outline)
+    drafts = drafts[(drafts["phase"] == Phase.DRAFT) & ~drafts.index.isin(placed.stretch)]
+    busy = busy.sort_values("start_ns")
+    ends_ns = drafts["start_ns"] + drafts["duration_ns"]
+    done_ns = (busy["start_ns"] + busy["duration_ns"]).cummax().to_numpy()
+    latest = np.searchsorted(busy["start_ns"], ends_ns) - 1
+    starts_ns = np.maximum(drafts["start_ns"], _taken(done_ns, latest, 0))
+    is_exposed = (ends_ns > starts_ns) & (latest >= 0)
+    return drafts.assign(start_ns=starts_ns, duration_ns=ends_ns - starts_ns)[is_exposed]
 
 
 def _calls(placed: PlacedKernels, classes: PerEvent, kinds: list[KernelKind]) -> pd.DataFrame:
@@ -197,14 +212,17 @@ def _place(trace: Trace, outline: Outline) -> tuple[PlacedKernels, PlacedLaunche
     order, start_ns = _working_order(trace)
     ids, first = np.unique(trace.launches[:, 0], return_index=True)
     launch_ns, launch_kind = trace.launches[first, 1], trace.launches[first, 2]
-    launch_step = _holding(outline.steps, launch_ns)
+    launch_step = positions_holding(outline.steps, launch_ns)
     if trace.has_kernels:
         launch = _position(ids, trace.work[order, 4])
         step = _taken(launch_step, launch, ABSENT)
-        stretch = _taken(_holding(outline.stretches, launch_ns), launch, ABSENT)
+        stretch = _taken(positions_holding(outline.stretches, launch_ns), launch, ABSENT)
     else:  # gloo starts on a thread of its own, while the caller waits
         launch = np.full(len(order), ABSENT, np.int32)
-        step, stretch = _holding(outline.steps, start_ns), _holding(outline.stretches, start_ns)
+        step, stretch = (
+            positions_holding(outline.steps, start_ns),
+            positions_holding(outline.stretches, start_ns),
+        )
     stretch[step == ABSENT] = ABSENT
     phases = np.array([stretch.phase for stretch in outline.stretches], np.int8)
     is_lost = launch_kind != LaunchKind.COPY
@@ -267,7 +285,9 @@ def _covered_ns(
     return covered
 
 
-def _holding(intervals: Sequence[MarkedStep] | Sequence[Stretch], times_ns: PerEvent) -> PerEvent:
+def positions_holding(
+    intervals: Sequence[MarkedStep] | Sequence[Stretch], times_ns: PerEvent
+) -> PerEvent:
     edges_ns = np.array([interval[:2] for interval in intervals], np.int64).reshape(-1, 2)
     at = (np.searchsorted(edges_ns[:, 0], times_ns, side="right") - 1).astype(np.int32)
     at[times_ns >= _taken(edges_ns[:, 1], at, 0)] = ABSENT

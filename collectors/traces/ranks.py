@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from specprof.collectors.engines.outline import Outline, Span
-from specprof.collectors.traces.events import FORMATS, Trace, read_trace
+from specprof.collectors.engines.outline import Outline
+from specprof.collectors.traces.events import Trace, read_trace
+from specprof.collectors.traces.outlining import outline_of
 from specprof.collectors.traces.profile import RankProfile, profile_of
 from specprof.collectors.traces.stream import BadTrace
 from specprof.collectors.user_files import Content, OtherContent, UserFile
@@ -45,7 +46,7 @@ def read_ranks(files: Iterable[UserFile]) -> dict[int, RankTrace]:
                 raise SpecprofError(f"{both} do not say their ranks. Name them like rank0.json.")
             raise SpecprofError(f"{both} are both of rank {rank}. {ONE_RUN}")
         if ranks:
-            _check_same_run(next(iter(ranks.values())), read)
+            check_same_run(next(iter(ranks.values())), read)
         ranks[rank] = read
         ranks = {n: replace(r, profile=r.profile.shortened(len(ranks))) for n, r in ranks.items()}
     if not ranks:
@@ -64,37 +65,31 @@ def _read(file: UserFile) -> RankTrace | None:
             f"{file.name} {plain_text(str(error))}. Wait until the profiler has written all of "
             "it and copy it again, or leave it out."
         ) from None
-    outline = _engine_outline(trace.spans)
+    if (read := rank_trace(file.name, trace)) is None and not file.was_found:
+        raise OtherContent(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
+    return read
+
+
+def rank_trace(file_name: str, trace: Trace) -> RankTrace | None:
+    """None where it has neither work nor steps."""
+    outline = outline_of(trace)
     if not len(trace.work) and not outline.steps:
-        if not file.was_found:
-            raise OtherContent(f"{file.name} {NOT_A_TRACE}. Profile the model's own process.")
         return None
     if trace.ran_on_gpu and not trace.has_kernels:
         raise SpecprofError(
-            f"{file.name} is of a GPU run but has no kernels, so its times are only those of "
+            f"{file_name} is of a GPU run but has no kernels, so its times are only those of "
             "launches. Profile again with GPU activity on, in a freshly started server."
         )
     if len({span.process for span in trace.spans}) > 1:
-        raise SpecprofError(f"{file.name} merges several processes. {ONE_RUN}")
+        raise SpecprofError(f"{file_name} merges several processes. {ONE_RUN}")
     times_ns = [step.start_ns for step in outline.steps]
     if len(trace.work):
         times_ns += [int(trace.work[:, 0].min()), int(trace.work[:, 0].max())]
     extent_ns = (trace.base_ns + min(times_ns), trace.base_ns + max(times_ns))
-    return RankTrace(file.name, trace, outline, profile_of(trace, outline), extent_ns)
+    return RankTrace(file_name, trace, outline, profile_of(trace, outline), extent_ns)
 
 
-def _engine_outline(spans: Sequence[Span]) -> Outline:
-    """A step's span covers only part of it, so here each step lasts until the next."""
-    for engine, trace_format in FORMATS.items():
-        outline = trace_format.outline(spans)
-        if outline.steps:
-            ends_ns = [*(step.start_ns for step in outline.steps[1:]), 2**63 - 1]
-            steps = [s._replace(end_ns=ns) for s, ns in zip(outline.steps, ends_ns, strict=True)]
-            return outline._replace(steps=steps, engine=engine)
-    return Outline([], [])
-
-
-def _check_same_run(a: RankTrace, b: RankTrace) -> None:
+def check_same_run(a: RankTrace, b: RankTrace) -> None:
     apart_ns = max(a.extent_ns[0], b.extent_ns[0]) - min(a.extent_ns[1], b.extent_ns[1])
     differences = {
         "their world sizes differ": a.trace.world_size != b.trace.world_size,

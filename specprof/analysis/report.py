@@ -18,6 +18,7 @@ from specprof.analysis.measure.baseline import (
     needs_prefill,
     observe_baseline,
 )
+from specprof.analysis.measure.break_even import BreakEven, break_even_alone
 from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.cpu import CpuUse, measure_cpu
@@ -76,6 +77,7 @@ class Report:
     prefill_share: Figure
     latency: Latency
     baseline: Baseline | Absent
+    break_even_alone: BreakEven | Absent | None  # all that a baseline gives without token counts
     runs: list[RunSummary]
     by_load: list[AtLoad]
     warm_up: WarmUp | None  # the baseline, the loads and the proposer's price leave it out
@@ -124,6 +126,8 @@ class Report:
 
     @property
     def break_even(self) -> Figure:
+        if (alone := self.break_even_alone) is not None:
+            return alone if isinstance(alone, Absent) else alone.tokens
         return self.baseline if isinstance(self.baseline, Absent) else self.baseline.break_even
 
     @property
@@ -201,6 +205,7 @@ def analyse(
         prefill_share=seen.timed.prefill_share,
         latency=measure_latency(seen),
         baseline=against,
+        break_even_alone=break_even_alone(plain, seen),
         runs=summarise_runs(seen, acceptance, budget),
         by_load=loads,
         warm_up=warm_up,

@@ -43,7 +43,8 @@ def report(
 ) -> None:
     """Say whether speculation helps, what limits tok/s, and what to do.
 
-    SOURCE is a recording, an engine's log, saved /metrics text, or torch profiler traces.
+    SOURCE is a recording, an engine's log, saved /metrics text, torch profiler traces, or an
+    SQLite export of Nsight Systems.
     `-` is standard input.
     """
     from specprof.reports.json_report import as_json

@@ -12,15 +12,20 @@ from specprof.analysis.comparison.prediction import (
     Prediction,
 )
 from specprof.explain.explanation import explain
-from specprof.explain.figures import IN_TABLE, PROSE, shown
+from specprof.explain.figures import IN_TABLE, PROSE, in_prose, shown
 from specprof.explain.names import listed
+from specprof.explain.reasons import as_sentence
 from specprof.model.figure import Absent, Known
+from specprof.model.reasons import Why
 
 
 def comparison_summary(comparison: Comparison) -> str:
     like_load = comparison.like_load
     if isinstance(comparison.step_ms, Absent):
         return _of_counts(comparison)
+    if isinstance(like_load, Absent) and like_load.reason.code is Why.EITHER_LACKS_BATCH:
+        a, b = (in_prose(each) for each in (comparison.step_ms.a, comparison.step_ms.b))
+        return f"A step takes {a} ms in A and {b} ms in B. {as_sentence(like_load.reason)}"
     if isinstance(like_load, Absent):
         sides = " and ".join(
             f"{side.upper()} ran at {_batches(batches)}"
@@ -100,6 +105,8 @@ def _overall(comparison: Comparison, like_load: LikeLoad) -> str:
     found = f"B's tok/s is {times} of A's"
     if isinstance(comparison.tokens_per_s, Absent):
         found = f"B's steps are {times} as fast as A's"
+    if like_load.ratio.interval is None:
+        return f"{where}, {found}, but a single step cannot be told from noise."
     return (
         f"{where}, {found}, which is {'beyond' if direction(like_load.ratio) else 'within'} noise."
     )

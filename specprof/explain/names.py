@@ -17,6 +17,7 @@ BASELINE_ORIGINS = {
     "benchmark": "the baseline's result",
     "metrics": "the baseline's metrics",
     "url": "the baseline recording",
+    "traces": "the baseline's traces",
 }
 
 

@@ -73,6 +73,10 @@ SENTENCES = {
     Why.BASELINE_IS_UNTIMED: f"{UNFIT}, as it gives no time for a decode step: {{0}}",
     Why.ALL_HOLD_PREFILL: "every window also holds prefill",
     Why.BASELINE_SPECULATES: f"{UNFIT}: it has speculation on; record the server with it off",
+    Why.BASELINE_NOT_SHOWN_PLAIN: (
+        f"{UNFIT}: its traces do not show one token for each request of a step; trace the server "
+        "with speculation off, or use --baseline-tps"
+    ),
     Why.BASELINE_AT_OTHER_LOADS: (
         f"{UNFIT}: it has too few plain steps at these batch sizes and context lengths; record "
         "the same traffic with speculation off"
@@ -210,6 +214,7 @@ SENTENCES = {
     Why.ALSO_HOLDS_PREFILL: "{0}, in windows that also hold prefill, so a step may be shorter",
     Why.LATE_RESULTS: "results that were taken late, so that steps overlap",
     Why.DRAFT_FREE_STEPS: "draft-free steps",
+    Why.PROFILED_STEPS: "steps that a profiler slowed, set against steps that it did not",
     Why.ESTIMATED_STEP_TIMES: "step times that are estimates",
     Why.SHARES_OF_BURST: "their shares of the burst's steps",
     Why.BURST: "the burst's {0:count decode step}",
@@ -234,6 +239,11 @@ SENTENCES = {
     Why.COMBINED_CHANGES: "the changes are priced one by one, and then combined",
     Why.EITHER_HOLDS_PREFILL: "the step times of A or B also hold prefill, so they may be too high",
     Why.EITHER_LACKS_TOKENS: "tokens are not counted in both, so only the step time is compared",
+    Why.EITHER_LACKS_BATCH: "the batch size is not stated in both, so their loads may differ",
+    Why.EITHER_IS_SHORT: (
+        "the timed decode steps are few, {0} in A and {1} in B, so the intervals are wide or absent"
+    ),
+    Why.ONE_IS_PROFILED: "only one of them is a trace, and a profiler slows the steps",
     Why.EITHER_LACKS_TIMES: "the step is not timed in both, so only acceptance is compared",
     Why.EITHER_LACKS_PARTS: "the parts of a step are not measured in both",
     Why.EITHER_LACKS_A_PART: (

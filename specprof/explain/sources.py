@@ -12,7 +12,7 @@ SOURCE_NAMES = {
     "url": "the server's endpoints",
 }
 UNNAMED_SERVERS = {
-    "traces": "torch profiler traces",
+    "traces": "a profiler's traces",
     "log": "an unnamed engine",
     "benchmark": "an unnamed engine",
 }

@@ -28,7 +28,7 @@ from specprof.reports.document import (
 from specprof.reports.sections import budget, headline, loads
 
 ROWS, COLUMNS = 30, 80
-MOST_LOADS, NAMED_FINDINGS = 5, 3
+MOST_LOADS, NAMED_FINDINGS, MOST_TRACE_TOTALS = 5, 3, 4
 FIGURE_COLUMNS = (TableColumn(width=8, gap=2), TableColumn(gap=1))
 
 
@@ -43,6 +43,8 @@ def first_screen(report: Report, whole: Document) -> Document:
 def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
     """The counts give way first, then the notes, some loads, the figures and the other loads."""
     opening = [whole["verdict"], _budget(report, whole["budget"]), _gains(whole["what_ifs"])]
+    if not report.budget.steps:  # traces without steps have only their totals to show
+        opening.insert(2, _first_rows(whole["traces"]))
     figures, notes = Section(whole["headline"].title, [_figures(report)]), whole["notes"]
     with_counts = replace(figures, blocks=[*figures.blocks, _counts(report)])
     by_load = [
@@ -69,6 +71,11 @@ def _budget(report: Report, whole: Section) -> Section:
     absent = ", ".join(part.name for part in parts if isinstance(part.ms, Absent))
     lacking = [("not measured:", absent if rows else "the parts of a step")] if absent else []
     return Section(whole.title, [budget.times(rows), Table(lacking, FIGURE_COLUMNS)])
+
+
+def _first_rows(whole: Section) -> Section:
+    tables = (block for block in whole.blocks if isinstance(block, Table))
+    return Section(whole.title, [t._replace(rows=t.rows[:MOST_TRACE_TOTALS]) for t in tables])
 
 
 def _gains(whole: Section) -> Section:

@@ -44,6 +44,7 @@ def as_json(report: Report) -> Json:
     facts, acceptance, budget = report.facts, report.acceptance, report.budget
     timed_steps, is_by_window = report.timed_steps, not report.source.has_single_steps
     words, baseline = explain(report), unless_absent(report.baseline)
+    plain = report.baseline if report.break_even_alone is None else report.break_even_alone
     tree = {
         "schema": SCHEMA,
         "source": report.source.name,
@@ -87,7 +88,7 @@ def as_json(report: Report) -> Json:
         "kernels": _shaped(report.kernels, _kernels),
         "hardware": _shaped(report.hardware, lambda h: hardware_json(h, words.hardware_findings)),
         "link": _shaped(report.link, lambda link: _link(link, report)),
-        "baseline": _shaped(report.baseline, lambda b: {"step_ms": b.step_ms, "origin": b.origin}),
+        "baseline": _shaped(plain, lambda known: fields_of(known, "step_ms", "origin")),
         "speedup": report.speedup,
         "break_even": report.break_even,
         "what_if": report.what_if
@@ -98,6 +99,11 @@ def as_json(report: Report) -> Json:
             "step_ms": budget.step_ms.interval,
             "tokens_per_s": budget.tokens_per_s.interval,
             "speedup": report.speedup.interval,
+            **(
+                {}
+                if report.break_even_alone is None
+                else {"break_even": report.break_even.interval}
+            ),
         },
         "step_cost": _shaped(
             report.step_cost, lambda c: {"terms_ms": c.terms_ms, "to_narrow": c.open_question}

@@ -32,8 +32,8 @@ class Analyser:
         estimator = link_estimator(self.link, recording.facts, self.model) if self.link else None
         report = analyse(recording, self.baseline, self.references, estimator)
         report = replace(report, link=self.link)
-        if report.source.traces_every_step and (self.baseline or self.link):
-            return _with_notice(report, "a baseline and --link are not used with traces")
+        if report.source.traces_every_step and self.link:
+            return _with_notice(report, "--link is not used with traces")
         if self.model and not self.link:
             return _with_notice(report, "--model has no effect without --link")
         own = served_shape(recording.facts)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO, cast
 
 from specprof import files
+from specprof.collectors.traces.nsight.database import is_export
 from specprof.model.time_range import TimeRange
 from specprof.recording.reader import Recording
 from specprof.recording.stream import Stream
@@ -79,4 +80,5 @@ def export_sources(
 
 def _is_recording(source: Path) -> bool:
     """Such a source is streamed as it is, where `opened` would load its summaries."""
-    return source != STANDARD_INPUT and files.head(source) == files.SQLITE_MAGIC
+    is_sqlite = source != STANDARD_INPUT and files.head(source) == files.SQLITE_MAGIC
+    return is_sqlite and not is_export(source)

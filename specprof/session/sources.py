@@ -49,6 +49,13 @@ def _traces(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
         return read_traces(files)
 
 
+def _nsight_exports(sources: Sequence[NamedInput]) -> tuple[Tables, Facts]:
+    from specprof.collectors.traces.nsight.ranks import read_exports
+
+    with progress("reading the Nsight export"):
+        return read_exports({source.name: source.path for source in sources})
+
+
 # With the contents that each takes. If one raises OtherContent, the next that fits is tried.
 READERS: dict[Reader, set[Content]] = {
     _logs: TEXTS,
@@ -148,6 +155,12 @@ def _readers(sources: Sequence[NamedInput]) -> list[Reader]:
 
 
 def _as_recording(sources: Sequence[NamedInput]) -> Place:
+    from specprof.collectors.traces.nsight.database import is_export
+
+    if any(
+        each.content == Content.RECORDING and each.path and is_export(each.path) for each in sources
+    ):
+        return _written(*_nsight_exports(sources), sources[0].name)
     complaints = []
     for reader in _readers(sources):
         try:

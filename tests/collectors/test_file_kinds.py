@@ -12,7 +12,7 @@ from specprof.samples import sample_path
 from tests.support.link_tables import nccl
 from tests.support.logs import output_of, vllm_run
 from tests.support.packing import PACKERS, zip_of
-from tests.support.paths import FIXTURES
+from tests.support.paths import CASES
 
 NOISE = b"secret" + bytes(range(256))
 PICTURE = b"\x89PNG\r\n\x1a\n" + NOISE
@@ -89,7 +89,7 @@ def test_what_is_no_source(refusal, phrase):
 def test_a_source_is_neither_traffic_nor_a_link_table(refusal, command):
     refusal(command, sample_path("interconnect").read_bytes()).match("seems to be a recording")
     refusal(command, zip_of({"a.jsonl": TRAFFIC})).match("seems to be an archive")
-    trace = (FIXTURES / "trace_pcie_oneshot.json").read_bytes()
+    trace = (CASES / "inputs/trace_pcie_oneshot.json").read_bytes()
     refusal(command, trace).match("seems to be a profiler's trace")
 
 

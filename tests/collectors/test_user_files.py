@@ -14,7 +14,7 @@ from specprof.collectors.user_files import Content, DamagedFile, UserFile
 from specprof.errors import SpecprofError
 from tests.support.logs import report
 from tests.support.packing import PACKERS, zip_of
-from tests.support.paths import FIXTURES
+from tests.support.paths import CASES
 
 TEXTS = {
     "usual": "[12:00] caf\xe9 \u4e2d\n" * 1000,
@@ -147,5 +147,5 @@ def test_files_are_told_apart_by_their_start(data, content):
 
 
 def test_a_trace_that_powershell_saved_is_read():
-    trace = (FIXTURES / "trace_pcie_oneshot.json").read_text()
+    trace = (CASES / "inputs/trace_pcie_oneshot.json").read_text()
     assert report(trace.encode("utf-16")) == report(trace)

@@ -211,7 +211,7 @@ def test_report_of_a_log_and_of_saved_metrics(agreed, name):
 
 
 def test_report_of_a_trace(agreed):
-    report = agreed("report", FIXTURES / "trace_pcie_oneshot.json", "--json")
+    report = agreed("report", CASES / "inputs/trace_pcie_oneshot.json", "--json")
     assert report["collectives"]["all_reduce"]["calls"] == 96
     assert report["budget_ms"]["transfer"] == 7.6
 

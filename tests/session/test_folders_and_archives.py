@@ -17,9 +17,9 @@ from specprof.errors import SpecprofError
 from specprof.samples import sample_path
 from tests.support.logs import output_of, report, vllm_run
 from tests.support.packing import PACKERS, tar_of, zip_of
-from tests.support.paths import FIXTURES
+from tests.support.paths import CASES
 
-TRACE = (FIXTURES / "trace_pcie_oneshot.json").read_bytes()
+TRACE = (CASES / "inputs/trace_pcie_oneshot.json").read_bytes()
 RECORDING = sample_path("interconnect").read_bytes()
 PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 WEIGHTS = b'\x99\0\0\0\0\0\0\0{"a": {"dtype": "F16"}}' + bytes(range(256)) * 9000

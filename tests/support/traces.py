@@ -34,6 +34,11 @@ class Trace:
     def span(self, name, start_us):
         self.add("user_annotation", name, start_us, self.host_us - start_us)
 
+    def frame(self, name, kernels, **options):
+        """A call of a Python function that launches those."""
+        self.phase(name, kernels, **options)
+        self.events[-1]["cat"] = "python_function"
+
     def launch(self, kernels, graph=True, gap_us=0, **arguments):
         """`kernels` are names with durations. `gap_us` of idle time separates them."""
         for at, (name, duration_us) in enumerate(kernels):
@@ -113,6 +118,14 @@ def sglang_trace(model, rank, ranks, steps, skipped=0):
             trace.events.clear()
         phases = ("draft", "step[VERIFY bs=2]", "unmarked")
         model.run(trace, "scheduler.run_batch", phases, rank == ranks - 1)
+    return trace
+
+
+def vllm_trace(steps_us, batch=1, tokens=1):
+    """Of steps that are one graph each. The last is added so that all of those are timed."""
+    trace = Trace()
+    for step_us in (*steps_us, steps_us[-1]):
+        trace.phase(f"execute_context_0(0)_generation_{batch}({tokens})", [(GEMM, step_us)])
     return trace
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from specprof.analysis.comparison.factors import Factors, common_factors
 from specprof.analysis.comparison.like_load import LikeLoad, at_like_load
-from specprof.analysis.comparison.matching import Matching, match_loads
+from specprof.analysis.comparison.matching import Matching, lacks_batch, match_loads
 from specprof.analysis.comparison.prediction import Prediction, find_prediction
 from specprof.analysis.comparison.shares import Change, of_counts, split_change
 from specprof.analysis.measure.cpu import unlike_waits
@@ -51,7 +51,10 @@ def compare(first: Recording, second: Recording) -> Comparison:
         parts = of_counts(a, b)
         return Comparison(a, b, untimed, untimed, untimed, parts, differences, [untimed.reason])
     for name, side in (("A", a), ("B", b)):
-        if side.source.has_single_steps and side.budget.steps < FEWEST_STEPS:
+        if side.seen.timed.may_be_few and not side.budget.steps:
+            raise SpecprofError(f"{name} has no step to compare: {side.facts.absent['step_ms']}.")
+        is_short = side.budget.steps < FEWEST_STEPS and not side.seen.timed.may_be_few
+        if side.source.has_single_steps and is_short:
             raise SpecprofError(
                 f"{name} has {side.budget.steps} timed decode steps, and a comparison takes "
                 f"{FEWEST_STEPS}. Record it for longer while the server has traffic."
@@ -59,6 +62,8 @@ def compare(first: Recording, second: Recording) -> Comparison:
     factors = common_factors(a, b)
     matching = match_loads(a, b, factors.has_tokens)
     like_load = at_like_load(a, b, matching.pairs, factors)
+    if lacks_batch(a, b):
+        like_load = Absent(Why.EITHER_LACKS_BATCH())
     tokens_per_s, step_ms, parts = split_change(a, b, factors, like_load)
     return Comparison(
         a,
@@ -79,6 +84,10 @@ def _notices(a: Report, b: Report, factors: Factors, matching: Matching) -> list
     met = {
         Why.EITHER_HOLDS_PREFILL(): any(side.seen.timed.holds_prefill for side in (a, b)),
         Why.EITHER_LACKS_TOKENS(): not factors.has_tokens,
+        Why.EITHER_IS_SHORT(a.budget.steps, b.budget.steps): any(
+            side.seen.timed.are_few for side in (a, b)
+        ),
+        Why.ONE_IS_PROFILED(): a.source.traces_every_step != b.source.traces_every_step,
         Why.EITHER_WARMS_UP(): any(side.warm_up for side in (a, b)),
         Why.LOADS_OF_ONE_REPLICA(): any(side.budget.busy_replicas > 1 for side in (a, b)),
         Why.NEARLY_LIKE_BATCHES(): any(pair.has_unlike_batches for pair in matching.pairs),
@@ -88,7 +97,7 @@ def _notices(a: Report, b: Report, factors: Factors, matching: Matching) -> list
     return [
         *factors.notices,
         *(why for why, is_met in met.items() if is_met),
-        *_unlike_loads(a, b),
+        *([] if lacks_batch(a, b) else _unlike_loads(a, b)),
         *([Why.UNLIKE_WAITS_FOR_A_CORE(waits[0], waits[1])] if waits else []),
         *([Why.FEW_SHARED_LOADS()] if is_narrow else []),
     ]

@@ -14,7 +14,7 @@ from specprof.analysis.comparison.matching import Load, Pair
 from specprof.analysis.measure.speedup import range_of_few
 from specprof.analysis.observe.timed import NS_PER_MS
 from specprof.analysis.report import Report
-from specprof.analysis.resampling import FEWEST_GROUPS, Groups, Sampled
+from specprof.analysis.resampling import Groups, Sampled
 from specprof.model.figure import Absent, Figure, Interval, Known, derived
 from specprof.model.reasons import Why
 
@@ -92,9 +92,10 @@ class _Noise(NamedTuple):
     def ratio(self, logarithm: Sampled, marks: Known) -> Known:
         value = float(logarithm[0])
         fewest = min(self.groups, key=lambda each: each.count, default=None)
-        drawn = fewest.interval(logarithm, least=-np.inf) if fewest else None
+        drawn = fewest.interval(logarithm, least=-np.inf, size=2) if fewest else None
         low, high = np.exp(self.margins + (drawn or value)).tolist()
-        return Known(math.exp(value), marks.estimated_from, marks.bound, (low, high))
+        interval = (low, high) if np.isfinite(self.margins).all() else None
+        return Known(math.exp(value), marks.estimated_from, marks.bound, interval)
 
 
 def at_like_load(a: Report, b: Report, pairs: list[Pair], factors: Factors) -> LikeLoad | Absent:
@@ -163,7 +164,7 @@ def _logarithms(pair: Pair, factors: Factors) -> dict[str, Sampled]:
 
 
 def _can_be_resampled(load: Load) -> bool:
-    return load.timed.blocks.count >= FEWEST_GROUPS
+    return load.timed.blocks.shows_spread
 
 
 def _means(load: Load, factors: Factors) -> Means:
@@ -186,6 +187,8 @@ def _range_if_few(load: Load, has_tokens: bool) -> Sampled:
     """As logarithms, around its speed."""
     if _can_be_resampled(load):
         return np.zeros(2)
+    if load.timed.are_few:  # one step, which shows no spread
+        return np.array([-np.inf, np.inf])
     steps = load.timed.steps
     if has_tokens:
         steps = steps[steps["delivered"] > 0]

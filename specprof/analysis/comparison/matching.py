@@ -37,6 +37,8 @@ class Load:
 
     @property
     def is_well_measured(self) -> bool:
+        if self.timed.are_few:  # its interval allows for that
+            return self.timed.blocks.shows_spread
         if self.run.source.has_single_steps:
             return len(self.timed.steps) >= FEWEST_STEPS
         return self.timed.steps["window"].nunique() >= FEWEST_WINDOWS_A_LOAD
@@ -69,7 +71,13 @@ class Matching:
         return sum(p.a.time_share for p in self.pairs), sum(p.b.time_share for p in self.pairs)
 
 
+def lacks_batch(*sides: Report) -> bool:
+    return any("batch" in side.seen.absent for side in sides)
+
+
 def match_loads(first: Report, second: Report, has_tokens: bool) -> Matching:
+    if lacks_batch(first, second):
+        return Matching([], {"a": [], "b": []})
     a, b = (once_warm(side.seen, side.warm_up) for side in (first, second))
     if is_same_asked_load(a.facts, b.facts):
         whole = Pair(Load(a, a.timed), Load(b, b.timed))
@@ -105,7 +113,7 @@ def _loads(run: Observations, left_out: list[Load], has_tokens: bool) -> dict[fl
 def _is_usable(load: Load, has_tokens: bool) -> bool:
     steps = load.timed.steps
     needed = ["batch", "step_ns", *(["delivered", "request_steps"] if has_tokens else [])]
-    fewest = FEWEST_STEPS_A_LOAD if load.run.source.has_single_steps else 1
+    fewest = 1 if _takes_any_length(load) else FEWEST_STEPS_A_LOAD
     return len(steps) >= fewest and bool((steps[needed].sum() > 0).all())
 
 
@@ -127,8 +135,13 @@ def _short_of_room(run: Observations, other: Observations) -> list[tuple[Load, L
 
 def _are_enough(loads: list[Load]) -> bool:
     """A few steps, on a server's way to its real load, do not speak for the run."""
-    has_windows = any(not load.run.source.has_single_steps for load in loads)
-    return has_windows or sum(len(load.timed.steps) for load in loads) >= FEWEST_STEPS
+    steps = sum(len(load.timed.steps) for load in loads)
+    return any(map(_takes_any_length, loads)) or steps >= FEWEST_STEPS
+
+
+def _takes_any_length(load: Load) -> bool:
+    """A window holds many steps, and a short trace has no more."""
+    return not load.run.source.has_single_steps or load.run.timed.are_few
 
 
 def _unshared(loads: dict[float, Load], shared: list[Load]) -> list[Known]:

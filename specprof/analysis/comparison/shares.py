@@ -117,7 +117,8 @@ def _within_loads(timed: TimedSteps, factors: Factors) -> tuple[Means, Groups]:
         means[name] = whole[0] + (draws - draws[0])
     counts = np.array([load.blocks.count for load in loads])
     shows_spread = shares[counts > 1].sum() >= LEAST_COVER  # which a load of one window cannot
-    return means, Groups(int(counts.max()) if shows_spread else 1)
+    are_few = loads[int(counts.argmax())].are_few
+    return means, Groups(int(counts.max()) if shows_spread else 1, are_few=are_few)
 
 
 def _change(
@@ -132,7 +133,8 @@ def _change(
     draws, effect = b.draws - a.draws, b.figure - a.figure
     if slope is not None:
         draws, effect = draws * slope.draws, effect * slope.figure
-    ends = groups.interval(draws, least=-np.inf)
+    size = (abs(a.figure.value) + abs(b.figure.value)) * (slope.figure.value if slope else 1)
+    ends = groups.interval(draws, least=-np.inf, size=size)
     is_clear = ends is not None and all(end * sign_at_like_load > 0 for end in ends)
     is_beyond_noise = is_clear and abs(effect.value) > RUN_TO_RUN * whole.figure.value
     return Change(a.figure, b.figure, effect.within(ends), is_beyond_noise)

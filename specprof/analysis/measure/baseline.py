@@ -21,6 +21,7 @@ from specprof.analysis.measure.speedup import (
     range_of_few,
 )
 from specprof.analysis.observe.builders import observe
+from specprof.analysis.observe.builders.traces import as_plain
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
 from specprof.analysis.observe.timed import NS_PER_MS
@@ -72,7 +73,7 @@ def observe_baseline(
     plain = plain or observe(given, with_prefill=seen.timed.holds_prefill)
     if plain.facts.printed_tokens_per_s and not plain.counts.shows_drafts:
         return plain.facts.printed_tokens_per_s
-    return plain
+    return as_plain(plain, seen) if plain.source.traces_every_step else plain
 
 
 def needs_prefill(plain: Observations | float | None, seen: Observations) -> bool:

@@ -98,11 +98,11 @@ def measure_budget(seen: Observations, has_unknown_collectives: bool = False) ->
         step_ms = seen.known("step_ms", float(sampled.step_ms[0]))
         step_ms = step_ms.within(timed.blocks.interval(sampled.step_ms))
         requests = float(steps["request_steps"].fillna(0).mean()) or float(steps["batch"].mean())
-        batch = seen.known("batch", requests)
+        batch = seen.figure("batch", None if "batch" in seen.absent else requests)
         if not steps["delivered"].hasnans:
             tokens_per_s = _tokens_per_s(seen, sampled.step_ms, replicas)
             # An overlapping scheduler runs a last step for a request that has finished.
-            per_request = tokens_per_s / derived(max(requests, 1) * replicas, batch)
+            per_request = tokens_per_s / seen.known("batch", max(requests, 1) * replicas)
 
     phase_ms = _phases_ms(seen, _values(sampled.phase_ms) if sampled else seen.printed_ms, step_ms)
     parts_ms = {name: phase_ms.get(name, seen.lacking("collectives")) for name in BUDGET_PARTS}

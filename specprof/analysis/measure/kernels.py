@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from specprof.analysis.observe.calls import latest_traced_calls
+from specprof.analysis.observe.observations import stated
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES
 from specprof.model.figure import Absent, Figure, Known, measured
-from specprof.model.reasons import Why
+from specprof.model.reasons import Reason, Why
 from specprof.recording.reader import Recording
 
 CLASSES = ("attention", "gemm", "moe", "collective", "copy", "other", "idle")
@@ -86,18 +87,22 @@ def total_kernels(recording: Recording) -> Kernels | None:
         latest_steps = None if is_latest.all() else totals["step"].nunique()
     totals = totals.groupby("rank").sum()
     calls_by_rank: dict[Any, pd.DataFrame] = dict(iter(calls.groupby("rank")))
+    hidden = stated(recording.facts.absent).get("graph_kernels")
     ranks = [
-        _rank_total(int(rank), totals, calls_by_rank.get(rank, calls[:0]))
+        _rank_total(int(rank), totals, calls_by_rank.get(rank, calls[:0]), hidden)
         for rank in sorted({*totals.index, *calls_by_rank})
     ]
     if not ranks:
         return None
     # A window's kernels are placed by their own rank's events, too roughly to compare ranks.
     longest = _longest_calls(calls, shares_clock=not recording.facts.has_continuous_kernels)
-    return Kernels(_by_class(recording), ranks, longest, latest_steps)
+    return Kernels(None if hidden else _by_class(recording), ranks, longest, latest_steps)
 
 
-def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTotal:
+def _rank_total(
+    rank: int, totals: pd.DataFrame, calls: pd.DataFrame, hidden: Reason | None
+) -> RankTotal:
+    """`hidden` says why the kernels inside graphs are not known, if they are not."""
     collectives = {}
     for op, own in calls.groupby("op", observed=True):
         counts = own["name"].value_counts(sort=False)
@@ -111,6 +116,9 @@ def _rank_total(rank: int, totals: pd.DataFrame, calls: pd.DataFrame) -> RankTot
     total: dict[str, Figure] = dict.fromkeys(totals.columns, Absent(Why.NEEDS_KERNELS()))
     if rank in totals.index:
         total = {name: measured(int(totals[name].loc[rank])) for name in totals.columns}
+    if hidden:
+        of_kernels = ("kernels", "kernel_ns", "graph_kernels", "graph_kernel_ns")
+        total |= dict.fromkeys(of_kernels, Absent(hidden))
     return RankTotal(
         rank,
         collectives,

@@ -26,6 +26,10 @@ def why_unfit(plain: Observations, seen: Observations) -> Reason | None:
     if plain.timed.steps.empty and not plain.source.has_single_steps:
         stated = plain.facts.absent.get("step_ms")
         return Why.BASELINE_IS_UNTIMED(Why.STATED(stated) if stated else Why.ALL_HOLD_PREFILL())
+    if plain.source.traces_every_step and plain.timed.steps.empty:
+        return Why.BASELINE_IS_UNTIMED(plain.lacking("step_ms").reason)
+    if plain.source.traces_every_step and plain.counts.speculating:
+        return Why.BASELINE_NOT_SHOWN_PLAIN()
     return None
 
 

@@ -53,6 +53,8 @@ def by_load(
     seen: Observations, matched: LikePlain | float | Absent, baseline: Baseline | Absent
 ) -> list[AtLoad]:
     """By rising batch."""
+    if "batch" in seen.absent:
+        return []
     cells = batch_cells(seen.timed.steps)
     sizes = cells.value_counts().sort_index()
     if seen.source.has_single_steps:

@@ -26,6 +26,7 @@ from specprof.model.reasons import Reason, Why
 LEAST_COVER = 0.8  # the share of the time whose steps must have like plain ones
 UNUSABLE_BELOW = 0.8  # plain steps, that a speculative one seems to cost
 FEWEST_WINDOWS_A_LOAD = 3  # for it to be judged on its own
+FEWEST_TRACED_STEPS = 2  # of a baseline at one load: one step shows no spread
 LEAST_RUNNING_SHARE = 0.01
 KEEPS_UP = 1.1  # two servers whose tok/s are this close both served all that was asked
 FEW_WINDOWS_MARGIN = 1.05  # around their range, since so few may agree by chance
@@ -98,7 +99,7 @@ class LikePlain:
         costs = self.costs[is_same] if is_same.any() else self.costs  # by demand, it may be a mean
         timed = self.plain.timed.only(self.plain.timed.steps["step"].isin(costs["step"]))
         usual_ns = costs.groupby(["batch", "context"])["ns"].transform("mean")
-        blocks = Blocks(costs["step"], FEWEST_GROUPS, seed=1, most=timed.most_blocks)
+        blocks = Blocks(costs["step"], FEWEST_GROUPS, 1, timed.most_blocks, timed.are_few)
         draws = blocks.over(costs["step"], costs["ns"]) / blocks.over(costs["step"], usual_ns)
         return _Noise(blocks, relative(draws), costs["ns"] / usual_ns)
 
@@ -129,7 +130,7 @@ class _Noise:
     def interval(self, value: float, other: _Noise) -> Interval:
         """Of a figure that has both noises."""
         both = self.blocks.interval(value * self.draws * other.draws)
-        if both and other.blocks.count >= FEWEST_GROUPS:
+        if both and other.blocks.shows_spread and not other.blocks.are_few:
             return both
         return value * self.ends[0] * other.ends[0], value * self.ends[1] * other.ends[1]
 
@@ -186,6 +187,8 @@ def plain_steps(timed: TimedSteps) -> pd.DataFrame:
 
 
 def origin_of_times(*sides: Observations) -> Reason | None:
+    if any(side.estimated.get("step_ms") == Why.PROFILED_STEPS() for side in sides):
+        return Why.PROFILED_STEPS()
     is_estimate = any("step_ms" in side.estimated for side in sides)
     return Why.ESTIMATED_STEP_TIMES() if is_estimate else None
 
@@ -199,7 +202,8 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
     # A cell also stands for its neighbours in context, which are within a factor of two.
     widened = pd.concat([costs.assign(context=costs["context"] + shift) for shift in (-1, 0, 1)])
     by_cell = widened.groupby(["batch", "context"])[["ns", "own_ns"]]
-    means = by_cell.mean()[by_cell.size() >= FEWEST_PLAIN_STEPS]
+    fewest = FEWEST_TRACED_STEPS if other.timed.may_be_few else FEWEST_PLAIN_STEPS
+    means = by_cell.mean()[by_cell.size() >= fewest]
     likes = load_cells(steps).join(means, on=["batch", "context"], how="inner")
     likes, capacity = likes.assign(by_demand=False), None
     if is_same_asked_load(seen.facts, other.facts) and other is not seen and len(plain):

@@ -33,6 +33,8 @@ FAMILIAR = (
 
 def suspected_collectives(recording: Recording) -> list[str]:
     """Their names, the likeliest first."""
+    if "graph_kernels" in recording.facts.absent:  # a whole graph would pass for one
+        return []
     return list(dict.fromkeys([*meeting_kernels(recording), *_large_unfamiliar(recording)]))
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.resampling import MOST_GROUPS, Blocks, Sampled
 from specprof.model.facts import Facts
 from specprof.model.figure import Bound, Figure, Known
@@ -58,6 +59,7 @@ class TimedSteps:
     prefill_share: Figure  # of the busy time, with mixed steps
     independent_stretches: float  # about how many the steps fall into
     most_blocks: int = MOST_GROUPS
+    may_be_few: bool = False  # as in a trace, where even one step is used
     pauses_s: Sequence[float] = ()  # steps that were left out
     holds_prefill: bool = False  # in the steps' times
     unfairness: float = 1.0  # the tokens a step in all windows, over those in the timed ones
@@ -83,9 +85,14 @@ class TimedSteps:
     def is_on_gpu(self) -> bool:
         return bool((self.steps["clock"] == "device").any())
 
+    @property
+    def are_few(self) -> bool:
+        return self.may_be_few and len(self.steps) < FEWEST_STEPS
+
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.steps["step"], self.independent_stretches, most=self.most_blocks)
+        wanted = self.independent_stretches
+        return Blocks(self.steps["step"], wanted, most=self.most_blocks, are_few=self.are_few)
 
     def only(self, chosen: pd.Series) -> TimedSteps:
         """The steps for which the mask holds, with as many blocks as they can bear."""

@@ -130,7 +130,8 @@ class Measurements:
 
     def priced(self, gain: Sampled | float, bound: Bound | None = None) -> WhatIf:
         gains = np.maximum(gain, np.ones_like(self.sampled.step_ms))
-        figure = predicted(float(gains[0])).within(self.timed.blocks.interval(gains, least=1))
+        ends = self.timed.blocks.interval(gains, least=1, size=gains[0] - 1)
+        figure = predicted(float(gains[0])).within(ends)
         return WhatIf(figure.bounded(bound), self.budget.tokens_per_s)
 
     def saving(self, saved_ms: Sampled | float, bound: Bound | None = None) -> WhatIf:

@@ -210,7 +210,7 @@ def step_cost(
     facts, steps = seen.facts, seen.timed.steps
     step_ms, batch = budget.step_ms.value, budget.batch.value
     if step_ms is None or batch is None:
-        return seen.lacking("step_ms")
+        return seen.lacking("step_ms" if step_ms is None else "batch")
     if steps["drafted"].hasnans:
         return Absent(Why.NEEDS_COUNTS())
     if not steps["request_steps"].sum():

@@ -93,4 +93,6 @@ def _parts(report: Report) -> dict[str, Column]:
         values = np.where(is_known & (name not in lacking), np.maximum(ns, 0) / NS_PER_MS, np.nan)
         origin = budget.parts_ms[name].estimated_from if is_estimate.any() else None
         columns[name] = Column(values, origin, bounds.get(name), is_estimate)
+        if report.source.traces_every_step:  # whose estimates hold for every step
+            columns[name] = Column(values, budget.parts_ms[name].estimated_from, bounds.get(name))
     return columns

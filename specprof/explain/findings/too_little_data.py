@@ -10,11 +10,13 @@ from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import by_estimate
 from specprof.explain.finding import Symptom
-from specprof.explain.reasons import counted
+from specprof.explain.reasons import counted, explained
 from specprof.model.figure import Absent, Figure
 
 
 def too_few_steps(report: Report) -> str:
+    if report.source.traces_every_step and isinstance(report.budget.step_ms, Absent):
+        return explained(report.budget.step_ms.reason)
     if report.source.has_single_steps:
         steps = steps_with_tokens(report.budget)
         were = "was" if steps == 1 else "were"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from specprof.analysis.diagnose.doubts import makes_no_difference, steps_with_tokens, times_longer
 from specprof.analysis.diagnose.faults import NOT_WORKING, Fault
 from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.break_even import BreakEven
 from specprof.analysis.measure.loads import AtLoad
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
@@ -12,7 +13,7 @@ from specprof.explain.figures import in_prose
 from specprof.explain.findings.drifted_baseline import sign_of_drift, what_drifted
 from specprof.explain.names import named_batch, named_batches
 from specprof.explain.reasons import as_sentence
-from specprof.model.figure import Absent, Known
+from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Why
 
 MAIN_LOAD_SHARE = 0.05  # of the time
@@ -50,6 +51,8 @@ def _without_baseline(report: Report, baseline: Absent) -> str:
     decided = [load for load in report.by_load if is_given and load.pays is not None]
     if main := max(decided, key=lambda load: load.time_share.value, default=None):
         return f"Cannot tell, as the baseline lacks the main loads. It gives {_speed_at(main)}."
+    if report.break_even_alone is not None:
+        return _without_tokens(report.break_even_alone, report.budget.step_ms)
     if isinstance(rate := report.budget.tokens_per_s, Absent):
         return f"Cannot tell without its tok/s. {as_sentence(rate.reason)}"
     if baseline.reason.code in (
@@ -59,6 +62,17 @@ def _without_baseline(report: Report, baseline: Absent) -> str:
     ):
         return f"Cannot tell without plain decoding's speed. {as_sentence(baseline.reason)}"
     return f"Cannot tell. {as_sentence(baseline.reason)}"
+
+
+def _without_tokens(found: BreakEven | Absent, step_ms: Figure) -> str:
+    if isinstance(found, Absent):
+        return f"Cannot tell. {as_sentence(found.reason)}"
+    rough = "" if found.tokens.interval else " That rests on too few steps for an interval."
+    return (
+        f"Only if a step gives over {in_prose(found.tokens)} tokens{_likely(found.tokens)}, and "
+        f"a trace does not count them. A step takes {in_prose(step_ms)} ms, and a plain one "
+        f"{in_prose(found.step_ms)} ms.{rough}"
+    )
 
 
 def _speed_at(load: AtLoad) -> str:

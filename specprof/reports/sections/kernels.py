@@ -110,8 +110,12 @@ def _rank(total: RankTotal) -> list[Cell]:
         if launches := total.graph_launches.value:
             replays = f" in {counted(int(launches), 'replay')})"
             kernels = [kernels, " (", Shown(total.graph_kernels, ","), replays]
+        parts.append(kernels)
+    elif launches := total.graph_launches.value:
+        parts.append(counted(int(launches), "graph replay"))
+    if isinstance(total.busy_ms, Known):
         busy, whole = Shown(total.busy_ms, ",.2f"), Shown(total.total_ms, ",.2f")
-        parts += [kernels, ["busy ", busy, " of ", whole, " ms"]]
+        parts.append(["busy ", busy, " of ", whole, " ms"])
     if all_reduce := total.collectives.get("all_reduce"):
         parts.append(f"all-reduce {all_reduce.total_ms:,.3f} ms")
     return joined(", ", parts)

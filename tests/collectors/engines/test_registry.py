@@ -127,7 +127,7 @@ def test_a_users_name_for_a_trees_width_is_a_setting_of_speculation():
         ("log_formats", {"llamacpp", "lmstudio", "ollama", "sglang", "vllm"}),
         ("poller", {"llamacpp", "sglang", "vllm"}),
         ("profiler", {"sglang", "vllm"}),
-        ("trace_format", {"sglang", "vllm"}),
+        ("trace_format", {"sglang", "tensorrt_llm", "vllm"}),
     ],
 )
 def test_the_files_of_each_folder_are_found(part, engines):

@@ -4,7 +4,7 @@ import pytest
 
 from specprof.collectors.probe.kernel_names import meaning_of
 from specprof.records import KernelClass, Op
-from tests.support.paths import FIXTURES
+from tests.support.paths import CASES
 from tests.support.traces import GEMM, Trace, report_on
 
 NAMES_BY_KIND = [
@@ -121,7 +121,7 @@ def test_a_norm_that_waits_for_the_sum_ends_its_all_reduce(tmp_path):
 
 
 def test_the_pcie_one_shot_all_reduce():
-    report = report_on(FIXTURES / "trace_pcie_oneshot.json")
+    report = report_on(CASES / "inputs/trace_pcie_oneshot.json")
 
     assert report["collectives"]["all_reduce"]["calls"] == 96
     assert report["budget_ms"]["transfer"] == pytest.approx(7.6)

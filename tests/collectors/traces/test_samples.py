@@ -1,11 +1,15 @@
 """Real GPU traces from TraceLens, HolisticTraceAnalysis and PARAM, which are kept elsewhere."""
 
 import csv
+import gzip
+import json
 
 import pytest
 
 from specprof.analysis.measure.unknown_collectives import suspected_collectives
 from specprof.session.sources import opened
+from tests.support import in_process
+from tests.support.nsight import Export
 from tests.support.paths import SHARED
 from tests.support.traces import report_on
 
@@ -105,3 +109,34 @@ def test_graph_replays_own_their_kernels(name, engine, kind, launches, in_graphs
     # Those were added up in floats, which at these timestamps are a nanosecond apart.
     assert rank["busy_ms"] == pytest.approx(expected["busy_time"], abs=2e-5)
     assert rank["total_ms"] == pytest.approx(expected["total_time"], abs=2e-6)
+
+
+DRAFTING, PLAIN = (TRACES / f"vllm_h100_{name}.json.gz" for name in ("draft_k4", "plain"))
+
+
+def test_two_steps_on_an_h100_give_a_budget_and_a_break_even():
+    report = json.loads(in_process.run("report", DRAFTING, "--baseline", PLAIN, "--json").stdout)
+
+    times_ms = [report["step_ms"], report["phase_ms"]["verify"], report["phase_ms"]["draft"]]
+    assert times_ms == pytest.approx([36.12, 25.59, 9.82], abs=0.01)
+    assert report["baseline"]["step_ms"] == pytest.approx(23.95, abs=0.01)
+    assert report["break_even"] == pytest.approx(36.12 / 23.95, abs=0.001)
+    assert report["estimated"] == {}
+
+
+@pytest.mark.parametrize("whole_graphs", [False, True])
+@pytest.mark.parametrize("has_ranges", [False, True])
+def test_launch_order_finds_what_the_python_frames_show(tmp_path, whole_graphs, has_ranges):
+    events = [
+        e
+        for e in json.loads(gzip.decompress(DRAFTING.read_bytes()))["traceEvents"]
+        if e["ph"] == "X"
+    ]
+    events = [e for e in events if has_ranges or e["cat"] != "user_annotation"]
+    report = report_on(Export(tmp_path / "a").add(events, whole_graphs=whole_graphs).save())
+
+    # Without a range, a step begins at the target's graph, and so after preparing the inputs.
+    assert report["step_ms"] == pytest.approx(36.12 if has_ranges else 35.92, abs=0.01)
+    assert report["phase_ms"]["draft"] == pytest.approx(9.82, rel=0.005)
+    assert report["phase_ms"]["verify"] == pytest.approx(25.59 if has_ranges else 23.8, rel=0.005)
+    assert "order" in report["estimated"]["budget_ms.draft"]

@@ -87,7 +87,9 @@ class StepsTab(Tab):
         foot = [marks.hints(*keys, ("-", "is not measured"))]
         has_estimates = any(column.estimated_from for column in shown.steps.columns.values())
         if shown.steps.has_single_steps and has_estimates:
-            foot.append(marks.hints(("~", "is estimated from like steps; the others were traced")))
+            how = "from like steps; the others were traced"
+            how = "as tab 6 says" if data.report.source.traces_every_step else how
+            foot.append(marks.hints(("~", f"is estimated {how}")))
         if not shown.steps.has_single_steps:
             foot += wrapped(marks.absent(NO_SINGLE_STEPS), area.inner_width)
             if len(data.report.runs) > 1:

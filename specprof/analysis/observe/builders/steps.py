@@ -105,6 +105,8 @@ def timed_decode_steps(
 ) -> TimedSteps:
     """`sums` are the collectives that were measured in every step, by hooks or as kernels."""
     busy = recording.steps.merge(recording.step_times, on="step")
+    if "batch" in recording.facts.absent:  # they then count as one load, which no view shows
+        busy = busy.assign(batch=busy["batch"].fillna(1))
     busy = busy[(busy["step_ns"] > 0) & (busy["batch"] > 0) & (busy["profiled"].fillna(0) != 1)]
     decode, prefills = busy[busy["kind"] == "decode"], busy[busy["kind"] != "decode"]
     median_ns = decode["step_ns"].median() if len(decode) else 0
