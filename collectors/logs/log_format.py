@@ -100,7 +100,7 @@ class LogFormat:
         rows: Sequence[Line] = (),
         is_reply: bool = False,
         goes_on: Callable[[Values, Values], bool] | None = None,
-    ) -> Callable[[ToWindow], None]:
+    ) -> Callable[[ToWindow], ToWindow]:
         """Totals on one or several lines, gathered until a line comes again, so any may be None.
         Only `rows` may come again, and each of their groups gives a list.
 
@@ -110,9 +110,12 @@ class LogFormat:
         """
         self.meanings |= dict.fromkeys(lines, Meaning(self.engine, Role.SUMMARY))
         self.meanings |= dict.fromkeys(rows, Meaning(self.engine, Role.ROW))
-        return lambda read: self.summaries.append(
-            Summary(self.engine, (*lines, *rows), read, is_reply, goes_on)
-        )
+
+        def register(read: ToWindow) -> ToWindow:
+            self.summaries.append(Summary(self.engine, (*lines, *rows), read, is_reply, goes_on))
+            return read
+
+        return register
 
     def boundary(self, line: Line) -> None:
         """What comes before it and after it is not of the same summary."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,8 +34,8 @@ def with_like_merged(windows: list[Window]) -> list[Window]:
     request_steps = counts.assign(least=older["merged"] / 1000).max(axis="columns")
     steps = request_steps / older.reindex(columns=["running"])["running"].fillna(1).clip(lower=1)
 
-    columns = {}
-    for name in older:
+    columns: dict[str, NDArray[Any]] = {}
+    for name in older.columns:
         if name in SUMS:
             columns[name] = np.bincount(group, older[name])
             continue

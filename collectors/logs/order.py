@@ -40,7 +40,7 @@ def _steps_in_time(entries: Iterable[Entry]) -> Iterator[float]:
     latest: dict[object, float] = {}
     for entry in entries:
         prefix, rises = entry.prefix, entry.line.rises
-        clocks = (prefix.uptime_s, prefix.time_s, rises and entry.values[rises])
+        clocks = (prefix.uptime_s, prefix.time_s, entry.values[rises] if rises else None)
         for kind, now in enumerate(clocks):
             if now is not None:
                 if step := now - latest.get((prefix.printer, kind), now):

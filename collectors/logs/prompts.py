@@ -45,6 +45,7 @@ OPENING = re.compile(r"""(?<=[\s=:,(\[{])(?:""(?=\w)|\\?"|')|_ids\\?['"]?[:=] ?\
 FIELD_OPENING = re.compile(r"""\s{0,40}\[?\s{0,200}(""(?=\w)|\\?"|')""")
 NEXT_ITEM = re.compile(r""",\s{0,200}(\\?"|')""")
 KEY = re.compile(r"\w{1,60}")
+IN_A_SENTENCE = re.compile(r" ?[a-z]{1,40}\b(?![=:])")  # after a quote that nobody escaped
 END_OF_VALUE = re.compile(r"\n?[,)\]}]|\n? \.\.\. ")
 NEXT_FIELD = re.compile(
     r"""['"], '?(?:params|\w{0,9}_ids|\w{1,9}_token_ids|finish_reason|meta_info)'?[:=]"""
@@ -167,8 +168,10 @@ class _Requests:
         text, line_end = self._text, self._line_end(start)
         is_wrapped = text.find('"', self._line_start(mark_at), mark_at) >= 0
         pattern = (WRAPPED_STRINGS if is_wrapped else STRINGS).get(quote, TOKEN_IDS)
-        if string := pattern.match(text, start, line_end):
-            return string.start(1)
+        at = start
+        while string := pattern.match(text, at, line_end):
+            if quote not in STRINGS or not IN_A_SENTENCE.match(text, at := string.end()):
+                return string.start(1)
         if (string := pattern.match(text, start)) and END_OF_VALUE.match(text, string.end()):
             return string.start(1)
         if field := NEXT_FIELD.search(text, line_end, self._next_request(line_end)):

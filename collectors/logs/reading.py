@@ -83,7 +83,9 @@ def _as_one_recording(runs: list[RecordedRun], left_out: int) -> tuple[Tables, F
         for rows in own.get("windows", []):
             rows[:, 1], first_window = number, first_window + len(rows)
         if has_several_files:
-            facts = facts.updated({"label": ", ".join(filter(None, (last_part(file), facts.label)))})
+            facts = facts.updated(
+                {"label": ", ".join(filter(None, (last_part(file), facts.label)))}
+            )
         described.append(replace(facts, run=number, notices=facts.notices + notices))
     facts = facts_of_runs(described, [run.speculates for run in runs])
     return tables, replace(facts, ended="the text ended", specprof_version=__version__)

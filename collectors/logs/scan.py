@@ -127,9 +127,9 @@ class Scanner:
         return end + 1
 
     def _repaired(self, text: str) -> list[Entry]:
-        readings = [(form, self._find_all(form)) for form in readable_forms(text)]
-        text, found = max(readings, key=lambda reading: _worth(reading[1]))
-        entries = self._as_entries(text, found)
+        forms = [(form, self._find_all(form)) for form in readable_forms(text)]
+        readings = [(form, found, self._as_entries(form, found)) for form, found in forms]
+        text, found, entries = max(readings, key=lambda reading: _worth(*reading[1:]))
         if trimmed := self._trimmed(_blanked(text, found), entries):
             return self._as_entries(text, sorted(found + trimmed, key=lambda each: each.start))
         return entries
@@ -189,7 +189,7 @@ def _starts(text: str, lines: Iterable[Line]) -> list[Start]:
 
 
 def _core(keyword: str) -> str:
-    return max(re.findall("[A-Za-z_]+", keyword) or [keyword], key=len)
+    return str(max(re.findall("[A-Za-z_]+", keyword) or [keyword], key=len))
 
 
 def _blanked(text: str, found: list[Found]) -> str:
@@ -201,8 +201,8 @@ def _blanked(text: str, found: list[Found]) -> str:
     return "".join([*parts, text[done:]])
 
 
-def _worth(found: list[Found]) -> tuple[int, int]:
-    """Of two ways to read a text, the right one finds more values, and longer ones."""
+def _worth(found: list[Found], entries: list[Entry]) -> tuple[int, int, int]:
+    """The right way to read a text finds more values, longer ones, and more whole prefixes."""
     texts = [
         "".join(text.split())
         for each in found
@@ -210,4 +210,4 @@ def _worth(found: list[Found]) -> tuple[int, int]:
         for name, text in match.groupdict().items()
         if text is not None and name != "settings"
     ]
-    return len(texts), sum(map(len, texts))
+    return len(texts), sum(map(len, texts)), -len({entry.prefix.printer for entry in entries})

@@ -81,7 +81,8 @@ class SummaryReader:
         if run is None or run.is_left_out or not _is_same_server(run, summary, notes):
             run = LogRun(summary.engine, self._origin, first.prefix.label, first.place, first.place)
             self._runs.kept.append(run)
-            run.explain_absent(NOT_IN_TOTALS)
+            if not window.accept_length_ppm:  # which then stands for the tokens a step
+                run.explain_absent(NOT_IN_TOTALS)
         run.last_place = first.place
         run.add(window)
         run.add_notes(notes)

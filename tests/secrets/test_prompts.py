@@ -155,7 +155,7 @@ OTHER_FORMS = {
     "unescaped": f"{PREFIX} Received request 1: prompt: '{RAW}', params: SamplingParams(n=1)",
     "body": f"{PREFIX} Request 1 JSON body: {json.dumps({'tools': [QUOTED]})}",
     "a-proxy": f"12:00:35 - proxy:DEBUG: completion(model='m', messages={CHAT['messages']})",
-    "an-error": f"{PREFIX} 1 validation error: {dict(type='missing', input=QUOTED)}",
+    "an-error": f"{PREFIX} 1 validation error: {{'type': 'missing', 'input': {QUOTED!r}}}",
     "one-line": f"{PREFIX} Prompt: {vllm_run(1, pid=7).splitlines()[1]!r}, Generated text: 'MARK'",
     "unknown-name": f"{PREFIX} served(user_said={QUOTED!r})",
     "bare": f"{PREFIX} generated text: {RAW}",
