@@ -2,9 +2,11 @@
 
 python -m benchmarks.large_log [--gigabytes 1] [--folder DIR] [KIND ...]
 
-`vllm`, `vllm_v0` and `sglang` hold nothing but lines of statistics, which cost most. `llamacpp` and
-`llamacpp_newer` have the lines that its server prints for each request. In `requests`, most lines
-log a request, and no two of those are alike.
+In `requests`, most lines log a request, and no two of those are alike. `access`, `sglang_access`
+and `docker_json` have a server's line for each request that it answered. `llamacpp` and
+`llamacpp_newer` have the lines that its server prints for each request. `vllm`, `vllm_v0` and
+`sglang` hold nothing but lines of statistics, which cost most. `one_line_json` is `access` as
+Grafana exports it.
 """
 
 from __future__ import annotations
@@ -126,8 +128,47 @@ def requests(draw: random.Random) -> Lines:
         yield "".join([text, *others]), accepted
 
 
+def access(draw: random.Random, lines: Lines | None = None, each: int = 20) -> Lines:
+    for text, accepted in lines or vllm(draw):
+        ports = (draw.randint(30000, 60000) for _ in range(each))
+        answered = '- "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
+        yield "".join([text, *(f"INFO:     127.0.0.1:{n} {answered}" for n in ports)]), accepted
+
+
+def sglang_access(draw: random.Random) -> Lines:
+    def with_prefills() -> Lines:
+        for text, accepted in sglang(draw):
+            prefill = (
+                f"{text[: text.index(']')]}] Prefill batch, #new-seq: 1, #new-token: "
+                f"{draw.randint(9, 4000)}, #cached-token: 0, token usage: 0.20, #running-req: 3, "
+                "#queue-req: 0\n"
+            )
+            yield text + prefill * 2, accepted
+
+    return access(draw, with_prefills(), each=2)
+
+
+def docker_json(draw: random.Random) -> Lines:
+    rest = {"stream": "stdout", "time": "2026-01-01T00:00:00.123456789Z"}
+    for text, accepted in access(draw):
+        lines = (json.dumps({"log": line, **rest}) for line in text.splitlines(keepends=True))
+        yield "".join(f"{line}\n" for line in lines), accepted
+
+
+def one_line_json(draw: random.Random) -> Lines:
+    rest = {"timestamp": "1767225600123456789", "fields": {"namespace": "prod", "pod": "llm-0"}}
+    yield "[", 0
+    for text, accepted in access(draw):
+        lines = (json.dumps({"line": line, **rest}) for line in text.splitlines())
+        yield "".join(f"{line}," for line in lines), accepted
+
+
 KINDS: dict[str, Callable[[random.Random], Lines]] = {
-    kind.__name__: kind for kind in (vllm, vllm_v0, sglang, llamacpp, llamacpp_newer, requests)
+    kind.__name__: kind
+    for kind in (
+        *(requests, access, sglang_access, llamacpp, llamacpp_newer, docker_json),
+        *(vllm, vllm_v0, sglang, one_line_json),
+    )
 }
 
 
@@ -139,6 +180,7 @@ def write_log(path: Path, kind: str, size_bytes: float) -> int:
             size_bytes, accepted = size_bytes - file.write(text), accepted + tokens
             if size_bytes <= 0:
                 break
+        file.write("{}]" if kind == "one_line_json" else "")
     return accepted
 
 

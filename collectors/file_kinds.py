@@ -135,7 +135,7 @@ TEXT_MARKS = {
         r"\A#!|(?m:^(?:import [\w.]+(?: as \w+)?$|from [\w.]+ import |def \w+\(|#include [<\"]))"
     ],
     LINK_TABLE: [r"\bbusbw\b|linkbench: all-reduce of"],
-    TOPOLOGY: [r"(?m)^\W*GPU0\W+X\b"],
+    TOPOLOGY: [r"\bGPU0\W{1,20}X\b|GPU0\b.{0,999}CPU Affinity|CPU Affinity.{0,999}GPU0"],
     NVIDIA_SMI: [r"NVIDIA-SMI \d|=NVSMI LOG=|\b(?:utilization\.gpu|memory\.used) \[|# gpu +pwr"],
 }
 LOG_LEVEL, TIME_OF_DAY = r"\b(?:INFO|WARNING|DEBUG|ERROR)\b", r"\d\d:\d\d:\d\d"

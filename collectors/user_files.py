@@ -25,7 +25,8 @@ from specprof.errors import SpecprofError
 from specprof.files import SQLITE_MAGIC
 
 START_BYTES = 2**16
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**16  # larger blocks leave the CPU's cache, and decode several times slower
+JUDGED_CHARACTERS = 4096  # for whether it is text
 LONGEST_HOLE_BYTES = 2**33
 DECOMPRESSORS = {  # modules, by the name that `filetype` gives each format
     "gz": "gzip",
@@ -129,6 +130,7 @@ class UserFile:
             return Content.TRACE if TRACE_KEY.search(text) else Content.JSON
         if not text.strip():
             return Content.BLANK
+        text = text[:JUDGED_CHARACTERS]
         odd, in_ascii = ODD_CHARACTER.subn("", text)[1], len(text.encode("ascii", "ignore"))
         is_text = odd <= MOST_ODD_SHARE * len(text) and in_ascii >= LEAST_ASCII_SHARE * len(text)
         return Content.TEXT if is_text else Content.OTHER

@@ -13,12 +13,12 @@ COUNTED = re.compile(r"(.+(?:log|out|err|txt|jsonl?))\.(\d{1,3})")
 
 
 def reading_order(name: str) -> tuple[Any, ...]:
-    from natsort import natsort_key as _natural  # on use, to keep --help quick
+    from natsort import natsort_key  # on use, to keep --help quick
 
     *folders, last = name.split("/")
     log = PACKED.sub("", last)
     if counted := COUNTED.fullmatch(log):
-        return _natural([*folders, counted[1]]), (1, -int(counted[2])), name
+        return natsort_key([*folders, counted[1]]), (1, -int(counted[2])), name
     if dated := DATED.fullmatch(log):
-        return _natural([*folders, dated[1]]), (0, re.sub(r"\D", "", dated[2])), name
-    return _natural([*folders, log]), (2,), name
+        return natsort_key([*folders, dated[1]]), (0, re.sub(r"\D", "", dated[2])), name
+    return natsort_key([*folders, log]), (2,), name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from itertools import groupby
 
@@ -12,13 +13,16 @@ GAP = r"[\s|;,\"]{0,40}"
 CELL = re.compile(rf"X|NV\d{{1,2}}|SOC|{'|'.join(PCIE_PATHS)}")
 GPU = re.compile(
     rf"GPU(?P<gpu>\d{{1,3}})(?P<cells>(?:{GAP}(?:{CELL.pattern})){{0,{2 * MOST_GPUS}}})"
-    r"(?:[\s|;]{1,40}(?:(?P<named>NUMA)|\d[\d,-]{0,400})[\s|;]{1,40}(?P<numa>\d{1,2})(?![\d.:-]))?"
+    r"(?:[\s|;]{1,40}(?:(?P<named>NUMA)|\d[\d,-]{0,400})[\s|;]{1,40}(?P<numa>\d{1,2})"
+    r"(?:\.0)?(?![\d.:-]))?"
 )
+SPREADSHEET_ROW = re.compile(r'(?m)^"?GPU\d{1,3}"?(,|;|\t(?=")).{1,9999}$')
 
 
 def topologies(text: str) -> list[Topology]:
     found: list[Topology] = []
-    columns, has_numa_column = 0, "NUMA Affinity" in " ".join(text.split())
+    text = SPREADSHEET_ROW.sub(_with_tabs, text)
+    columns, has_numa_column = 0, "numa affinity" in " ".join(text.lower().split())
     for is_row, group in groupby(GPU.finditer(text), key=lambda match: bool(match["cells"])):
         if not is_row:  # the heading, or the label of a row that was cut
             numbers = [int(match["gpu"]) for match in group]
@@ -33,6 +37,11 @@ def topologies(text: str) -> list[Topology]:
             found += filter(None, [_topology(rows, columns, has_numa_column)])
             columns = 0
     return found[-MOST_MATRICES:]
+
+
+def _with_tabs(row: re.Match[str]) -> str:
+    """A list of CPUs has commas too, so only its quotes tell where the next cell starts."""
+    return "\t".join(next(csv.reader([row[0]], delimiter=row[1])))
 
 
 def _topology(rows: list[re.Match[str]], columns: int, has_numa_column: bool) -> Topology | None:

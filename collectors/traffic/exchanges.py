@@ -19,7 +19,7 @@ COMPLETIONS = ("completion", "response", "output", "answer", "generated_text", "
 TEXTS = ("content", "text", "value", "thinking")
 REASONING = ("reasoning_content", "reasoning")
 ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")
-MOST_MESSAGES = 20_000
+MOST_MESSAGES, MOST_CHOICES = 20_000, 10_000
 MOST_TOKEN_ID = 2**31 - 1
 
 
@@ -59,6 +59,11 @@ def is_message(value: Any) -> bool:
     return has_text and _first(value, ("role", "from")) is not None and not _first(value, PROMPTS)
 
 
+def check_choices(choices: list[Any]) -> None:
+    if len(choices) > MOST_CHOICES:
+        raise BadLine(f"has over {MOST_CHOICES:,} choices. Leave it out.")
+
+
 class ExchangeFinder:
     """Reads lines, and notes where it had to simplify the last one."""
 
@@ -76,6 +81,7 @@ class ExchangeFinder:
             return
         if not choices or not _is_list_of(choices, dict):
             raise BadLine("has choices that are not a list of objects.")
+        check_choices(choices)
         for place, choice in enumerate(choices):
             completion = self._completion(choice, ("message", "text"))
             if completion is None:

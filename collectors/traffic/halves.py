@@ -6,7 +6,13 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from specprof.collectors.traffic.exchanges import PROMPT_IDS, PROMPTS, BadLine, JsonObject
+from specprof.collectors.traffic.exchanges import (
+    PROMPT_IDS,
+    PROMPTS,
+    BadLine,
+    JsonObject,
+    check_choices,
+)
 from specprof.collectors.traffic.json_values import Place
 
 MOST_WAITING_CHARACTERS = 200_000_000
@@ -96,6 +102,7 @@ def _turns(holder: Any) -> list[Any]:
 
 
 def _conversations(question: JsonObject, answer: JsonObject) -> Iterator[JsonObject]:
+    check_choices(answer["choices"])
     for choice in answer["choices"]:
         if not 0 < len(_turns(choice)) <= len(_turns(question)):
             raise BadLine("has answers that do not pair up with the turns of their question.")

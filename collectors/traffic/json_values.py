@@ -128,12 +128,12 @@ class _Values:
             raise self._bad(f"is longer than {MOST_LINE_CHARACTERS:,} characters. {SHAPES}")
 
     def _read_more(self) -> bool:
-        """As much again, so that a long value is parsed only a few times."""
+        """Several times as much, so that a long value is parsed only a few times."""
         self._check_length(len(self._text))
         unused = len(self._text) - self._at
         try:
             more = self._source.read(
-                min(max(unused, READ_CHARACTERS), MOST_LINE_CHARACTERS + 1 - unused)
+                min(max(7 * unused, READ_CHARACTERS), MOST_LINE_CHARACTERS + 1 - unused)
             )
         except UnicodeError:
             raise self._not_text() from None

@@ -246,8 +246,8 @@ class FileSnapshot(Snapshot):
         if application_id != APPLICATION_ID:
             raise NotARecording(
                 f"{self.path} is not a specprof recording. It seems to be some other SQLite "
-                "database. `specprof attach` makes a recording, and `nsys export --type sqlite` "
-                "makes the only other database that specprof reads."
+                "database, or its start is damaged. `specprof attach` makes a recording, and "
+                "`nsys export --type sqlite` makes the only other database that specprof reads."
             )
         if version > FORMAT_VERSION:
             raise SpecprofError(

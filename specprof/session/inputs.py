@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -61,11 +62,12 @@ class Inputs:
 
     def found_groups(self) -> list[list[NamedInput]]:
         """The files of the folders that can be read together, with the best choice first."""
-        traces = [each for folder in self.folders.values() for each in _nearest_traces(folder)]
+        levels = itertools.zip_longest(*map(_traces_by_depth, self.folders.values()), fillvalue=[])
+        traces = [[each for own in level for each in own] for level in levels]
         found = self._found()
         texts = [each for each in found if each.content in TEXTS]
         databases = [each for each in found if each.content == Content.RECORDING]
-        return [group for group in (traces, texts, databases) if group]
+        return [group for group in (*traces, texts, databases) if group]
 
     def unpacked(self, source: NamedInput) -> NamedInput:
         """SQLite reads only plain files. It alone may open one that it is writing."""
@@ -154,18 +156,12 @@ def _inputs_of(folder: Gathering) -> list[NamedInput]:
     return [NamedInput(each.name, each.content, each.path, None, True) for each in folder.files]
 
 
-def _nearest_traces(folder: Gathering) -> list[NamedInput]:
+def _traces_by_depth(folder: Gathering) -> list[list[NamedInput]]:
     """Those further down are of other runs. A damaged one among them must not pass unnoticed."""
-    found = _inputs_of(folder)
-    depth = min(
-        (each.name.count("/") for each in found if each.content == Content.TRACE), default=0
-    )
-    return [
-        each
-        for each in found
-        if each.name.count("/") == depth
-        and (
-            each.content == Content.TRACE
-            or (each.content == Content.DAMAGED and "json" in Path(each.name).name)
-        )
-    ]
+    by_depth: dict[int, list[NamedInput]] = {}
+    for each in _inputs_of(folder):
+        is_damaged = each.content == Content.DAMAGED and "json" in Path(each.name).name
+        if is_damaged or each.content == Content.TRACE:
+            by_depth.setdefault(each.name.count("/"), []).append(each)
+    levels = (by_depth[depth] for depth in sorted(by_depth))
+    return [level for level in levels if any(each.content == Content.TRACE for each in level)]

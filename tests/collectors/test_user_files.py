@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import subprocess
+import sys
 import tarfile
 from contextlib import suppress
 
@@ -144,6 +146,16 @@ def test_no_bytes_give_a_traceback(start, rest):
 )
 def test_files_are_told_apart_by_their_start(data, content):
     assert UserFile(io.BytesIO(data), "file").content == content
+
+
+@pytest.mark.process
+def test_it_can_be_imported_with_the_standard_library_alone():
+    """So it is on nodes under Ray, and `--help` stays quick."""
+    code = (
+        "import sys; sys.modules.update(filetype=None, natsort=None, backports=None, numpy=None);"
+        "import specprof.collectors.attach.adapter_file, specprof.session.sources"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_trace_that_powershell_saved_is_read():

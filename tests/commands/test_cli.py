@@ -76,7 +76,7 @@ def test_no_file_is_overwritten_unasked_or_by_an_attach_that_fails(recorded):
     ("arguments", "phrase"),
     [
         (["report", "missing.specprof"], "does not exist"),
-        (["report", "."], "is a recording"),
+        (["report", "run.specprof", "sample:interconnect"], "is a recording"),
         (["view", "run.specprof"], "needs a terminal"),
         (["report", "run.specprof", "--good", "speed=1"], "link-latency-us"),
         (["report", "run.specprof", "--good", "host-share=1"], "below 1"),

@@ -109,7 +109,7 @@ def test_an_archive_comes_through_a_pipe(name):
     ],
 )
 def test_the_order_of_names(names):
-    assert sorted(names.split()[::-1], key=reading_order) == names.split()
+    assert sorted(sorted(names.split(), reverse=True), key=reading_order) == names.split()
 
 
 def test_they_serve_as_a_baseline_and_in_a_comparison():
@@ -147,9 +147,10 @@ def test_traces_come_before_logs_and_the_nearest_before_others():
         assert phrase in said
 
 
-def test_a_trace_that_gives_nothing_leaves_the_logs():
+def test_a_trace_that_gives_nothing_leaves_the_choice_to_the_rest():
     files = {"front_end.json": b'{"traceEvents": []}', "a.log": log(8)}
     assert windows_of(reported(saved(files))[0]) == [8]
+    assert reported(saved({"ranks/rank0.json": TRACE}))[0] == report(TRACE)
 
 
 def test_named_files_decide_what_is_taken_from_a_folder():

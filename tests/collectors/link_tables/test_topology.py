@@ -1,5 +1,7 @@
 """`--link` with `nvidia-smi topo -m`, and both kinds of table as people paste them."""
 
+import csv
+import io
 from contextlib import suppress
 
 import pytest
@@ -43,6 +45,16 @@ def test_both_tables_are_read_however_they_were_pasted(saved, damage):
     (topology,) = table.topologies
     assert (topology.gpus, topology.links, topology.numa_nodes) == (4, LINKS, 2)
     assert (table.latency_us, table.ranks) == ({1024: 12.34, 16384: 15.67, 262144: 41.05}, 2)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_matrix_from_a_spreadsheet_keeps_its_numa_nodes(saved, delimiter, quoting):
+    text = TOPOLOGY.replace("Affinity", "AFFINITY").replace("\t0\t", "\t0.0\t")
+    writer = csv.writer(sheet := io.StringIO(), delimiter=delimiter, quoting=quoting)
+    writer.writerows(line.split("\t") for line in text.splitlines())
+    (topology,) = read_link(saved(sheet.getvalue())).topologies
+    assert (topology.links, topology.numa_nodes) == (LINKS, 2)
 
 
 def test_a_size_that_was_run_several_times_gives_its_median(saved):

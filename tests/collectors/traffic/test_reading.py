@@ -208,6 +208,7 @@ def test_a_long_line_is_refused_before_the_rest_is_read(monkeypatch, start):
         ({"prompt": "é" * 300, "completion": "a " * 250}, "bytes of text in one request"),
         ({"messages": [USER, ASSISTANT] * 40}, "bytes of text in one request"),
         ({"messages": [USER, ASSISTANT] * 51}, "over 100 messages"),
+        ({"prompt": [], "choices": [{"text": ""}] * 10_001}, "over 10,000 choices"),
         ({"prompt": [1] * 900, "completion": [1] * 101}, "over 1,000 tokens"),
         ({"prompt": [1] * 100, "choices": [{"token_ids": [1]}] * 10}, "once for each choice"),
     ],
