@@ -16,7 +16,7 @@ QUOTED_TEXT = r"(?<=[\"'])[^\"'\n]{1,300}"
 NUMBER = re.compile(r"\d{1,15}(?:\.\d+)?(?:[eE][+-]?\d\d?)?")
 WIDEST_GAP = 120  # characters between two fields of a trimmed line
 # These two are matched on patterns, not on lines.
-GROUP = re.compile(r"\(\?P<(\w+)>(INT\)|INT|NUM|)")
+GROUP = re.compile(r"\(\?P<(\w+)>(INT\)|INT\[\.,\]|INT|NUM|)")
 LEADING_WORDS = re.compile(r"[A-Za-z_]+(?: (?!INT|NUM)[A-Za-z_]+)*(?![?*{])")
 
 
@@ -49,10 +49,13 @@ class Line:
         rises: str | None = None,
     ) -> None:
         self.start, self._fields = _compiled(start), list(map(_compiled, fields))
-        self._converters = {
-            name: _converter(kind) for name, kind in GROUP.findall("".join((start, *fields)))
+        self._groups = {
+            pattern.pattern: [
+                (name, CONVERTERS.get(kind, float)) for name, kind in GROUP.findall(written)
+            ]
+            for pattern, written in zip((self.start, *self._fields), (start, *fields), strict=True)
         }
-        self.no_values: Values = dict.fromkeys(self._converters)
+        self.no_values: Values = {name: None for own in self._groups.values() for name, _ in own}
         in_fields = [name for field in self._fields for name in field.groupindex]
         self._needs = in_fields if needs is None else needs.split()
         self.keywords = keywords or (_leading_words(start),)
@@ -63,10 +66,11 @@ class Line:
         """Its start, and the fields that lie between that and `end`."""
         text, first = start.string, start.start()
         end = min(end, first + self._longest)
-        return [
-            start,
-            *[found for field in self._fields if (found := field.search(text, first, end))],
-        ]
+        matches = [start]
+        for field in self._fields:
+            if found := field.search(text, first, end):
+                matches.append(found)
+        return matches
 
     def trimmed_matches(self, text: str) -> Iterator[Matches]:
         """Each row of its fields that stands in the text without a start."""
@@ -81,11 +85,11 @@ class Line:
         return (row for row in rows if any(self.trimmed_to.keys() & m.re.groupindex for m in row))
 
     def values(self, matches: Iterable[re.Match[str]]) -> Values:
-        values, converters = self.no_values.copy(), self._converters
+        values = self.no_values.copy()
         for match in matches:
-            for name, text in match.groupdict().items():
-                if text is not None:
-                    values[name] = converters[name](text)
+            for name, convert in self._groups[match.re.pattern]:
+                if (text := match[name]) is not None:
+                    values[name] = convert(text)
         return values
 
     def is_whole(self, values: Values) -> bool:
@@ -108,18 +112,20 @@ def numbers_in(text: str | None) -> list[float]:
     return list(map(float, NUMBER.findall(text or "")))
 
 
-def _converter(kind: str) -> Callable[[str], Any]:
-    if kind == "INT)":
-        return int
-    return _number if kind else _unfolded
-
-
-def _number(text: str) -> float:
+def _with_either_mark(text: str) -> float:
     return float(text.replace(",", "."))  # C's printf follows the locale
 
 
 def _unfolded(text: str) -> str:
     return " ".join(text.split())
+
+
+# By how a group's pattern begins. Any other is a float.
+CONVERTERS: dict[str, Callable[[str], Any]] = {
+    "INT)": int,
+    "INT[.,]": _with_either_mark,
+    "": _unfolded,
+}
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -40,6 +40,8 @@ BARE_MARKS = {
 }
 ESCAPED_BREAK = "\\n"  # a string of several lines is no line of the server's own, whatever its name
 MARKS = Keywords(sorted({*FIELD_MARKS, *REQUEST_MARKS, *BARE_MARKS, ESCAPED_BREAK}))
+# Of their starts and ends, in a line that JSON has escaped once more.
+SIGNS_OF_REQUESTS = (*(set(MARKS.words) - {ESCAPED_BREAK}), r"\\n", "', ", r"\", ")
 
 OPENING = re.compile(r"""(?<=[\s=:,(\[{])(?:""(?=\w)|\\?"|')|_ids\\?['"]?[:=] ?\[""")
 FIELD_OPENING = re.compile(r"""\s{0,40}\[?\s{0,200}(""(?=\w)|\\?"|')""")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -56,7 +58,8 @@ def read_logs(
     for file in files:
         reader = LogReader(file, formats, read_scrape)
         try:
-            runs += reader.read(partial(_tell_progress, advance, read_bytes, file))
+            with _without_cycle_collection():
+                runs += reader.read(partial(_tell_progress, advance, read_bytes, file))
         except OtherContent:
             if not file.was_found:
                 raise
@@ -65,6 +68,18 @@ def read_logs(
     if not runs:
         raise OtherContent("no file has a whole line of statistics.")
     return _as_one_recording(runs, left_out)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Lines and windows make no cycles, and looking for some takes a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _tell_progress(advance: Callable[[int], None], earlier_bytes: int, file: UserFile) -> None:
@@ -95,11 +110,13 @@ class LogReader:
     def __init__(
         self, file: UserFile, formats: Sequence[LogFormat], read_scrape: ReadScrape
     ) -> None:
-        self._file, self._text = file, PlainText(file.blocks(), file.name)
         self._formats = formats = [*formats, serving_benchmark.LOG, any_engine.LOG]
         self._meanings = {line: own for each in formats for line, own in each.meanings.items()}
         engines = dict.fromkeys(each.engine for each in formats if each.engine)
         self._meanings[sample_line(list(engines))] = Meaning(None, Role.METRIC)
+        self._scanner = Scanner(self._meanings)
+        self._file = file
+        self._text = PlainText(file.blocks(), file.name, self._scanner.keywords.words)
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
         self._servers: dict[tuple[Statistics, str, str], Server] = {}  # and by origin and pid
         self._summary_readers: dict[tuple[str, str], SummaryReader] = {}
@@ -114,9 +131,8 @@ class LogReader:
         return self._finish()
 
     def _entries(self, on_chunk: Callable[[], None]) -> Iterator[Entry]:
-        scanner = Scanner(self._meanings)
         for chunk in chunks(self._text):
-            yield from scanner.entries(chunk)
+            yield from self._scanner.entries(chunk)
             on_chunk()
 
     def _take(self, entry: Entry) -> None:

@@ -44,25 +44,26 @@ class Found(NamedTuple):
 class Scanner:
     def __init__(self, meanings: Mapping[Line, Meaning]) -> None:
         self._roles = {line: meaning.role for line, meaning in meanings.items()}
+        self._ignored = {line for line, role in self._roles.items() if role == Role.IGNORED}
         self._trimmable = [line for line in meanings if line.trimmed_to]
         by_keyword: dict[str, list[Line]] = defaultdict(list)
         for line in meanings:
             for keyword in (*line.keywords, *line.trimmed_to.values()):
                 by_keyword[keyword].append(line)
-        self._keywords = Keywords(by_keyword)
+        self.keywords = Keywords(by_keyword)
         # The longest keyword is the one that is found, so it stands for those within it.
         self._lines_by_keyword = [
             list(dict.fromkeys(line for k, own in by_keyword.items() if k in word for line in own))
-            for word in self._keywords.words
+            for word in self.keywords.words
         ]
         self._cores = {line: set(map(_core, line.keywords)) for line in meanings}
 
     def entries(self, text: str) -> list[Entry]:
         if len(text) < PASTE_CHARACTERS:
             return self._repaired(without_prompts(text))
-        hits = self._keywords.found_in(text)
+        hits = self.keywords.found_in(text)
         if (public := without_prompts(text, (at for _, at, _ in hits))) is not text:
-            text, hits = public, self._keywords.found_in(public)
+            text, hits = public, self.keywords.found_in(public)
 
         entries: list[Entry] = []
         unread: list[str] = []
@@ -94,18 +95,16 @@ class Scanner:
                 if lines:
                     yield start, end, lines
                 start, end, lines = text.rfind("\n", 0, at) + 1, text.find("\n", at), own
-            elif own != lines:
+            elif own is not lines and own != lines:
                 lines = list(dict.fromkeys(lines + own))
         if lines:
             yield start, end, lines
 
     def _of_sound_line(self, text: str, lines: list[Line]) -> list[Entry] | None:
         """None if it may go on in the next line, or has run together with another."""
-        starts = [
-            (line, start)
-            for line, start in _starts(text, lines)
-            if self._roles[line] != Role.IGNORED
-        ]
+        starts = _starts(text, lines)
+        if not self._ignored.isdisjoint(lines):
+            starts = [start for start in starts if start[0] not in self._ignored]
         if not starts:
             return []
         line, start = starts[0]

@@ -12,9 +12,10 @@ from specprof.collectors.logs.chunks import whole_lines
 from specprof.collectors.logs.exports.json_stream import BrokenJson, lines_in_json
 from specprof.collectors.logs.exports.records import lines_of, log_record
 from specprof.collectors.logs.exports.tables import find_header, lines_in_table
+from specprof.collectors.logs.keywords import Keywords
 from specprof.collectors.logs.patterns import CUT
 from specprof.collectors.logs.prefix import LONGEST_PREFIX
-from specprof.collectors.logs.prompts import has_request
+from specprof.collectors.logs.prompts import SIGNS_OF_REQUESTS, has_request
 from specprof.errors import SpecprofError
 
 HEAD_CHARACTERS = 2**20  # that tell the kind of text
@@ -24,8 +25,11 @@ BROKEN_JSON = "the JSON is cut short or damaged, and was read as far as it is so
 
 
 class PlainText:
-    def __init__(self, blocks: Iterable[str], name: str) -> None:
+    """In a long text, a record of JSON that has none of the `keywords` is left out, for speed."""
+
+    def __init__(self, blocks: Iterable[str], name: str, keywords: Iterable[str] = ()) -> None:
         self._blocks, self._name = iter(blocks), name
+        self._of_interest = Keywords([*keywords, *SIGNS_OF_REQUESTS])
         self.notices: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -33,12 +37,23 @@ class PlainText:
         head = ""
         for block in self._blocks:
             if len(head := head + block) >= HEAD_CHARACTERS:
-                pieces = self._unpacked(head, self._blocks)
+                pieces = map(self._without_idle_records, self._unpacked(head, self._blocks))
                 break
         else:
             pieces = self._unpacked(FENCED.sub(self._unpacked_block, head), None)
         # A service may hold JSON that a logger wrote, and a paste may hold it among other lines.
         return map(_with_records_unwrapped, pieces)
+
+    def _without_idle_records(self, text: str) -> str:
+        if not text.startswith('{"'):
+            return text
+        kept, end = [], 0
+        for _, at, _ in self._of_interest.found_in(text):
+            if at >= end:
+                start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1
+                kept.append(text[start:end])
+        # A line that is no record may be a part of a folded one.
+        return "".join(kept) if text.count('\n{"') + 1 == text.count("\n") else text
 
     def _unpacked_block(self, fenced: re.Match[str]) -> str:
         return "\n" + "".join(self._unpacked(fenced[1], None))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from specprof.collectors.logs.origins import LABEL, as_prefix, origin_in_fields, plain_name
-from specprof.collectors.logs.prompts import PRIVATE_FIELDS
+from specprof.collectors.logs.prompts import PRIVATE_FIELDS, start_of_open_request
 
 RECORD_END = "\x01"  # stands before and after a record's figures
 LONGEST_FIGURE, MOST_NUMBERS = 300, 256  # of a text, and in a list
@@ -78,6 +78,8 @@ def log_record(record: Mapping[str, Any], origin: str = "") -> str | None:
 def log_lines(message: str, origin: str, time: object) -> str:
     prefix = as_prefix(origin) + _time(time)
     message = message.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    if "\n" in message and (start := start_of_open_request(message)) is not None:
+        message = message[:start]  # a user's bare text runs to the end of its record
     return prefix + message.replace("\n", f"\n{prefix}") + "\n"
 
 
