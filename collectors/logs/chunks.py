@@ -48,9 +48,10 @@ def chunks(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _last_safe_end(text: str) -> int:
-    tail = max(len(text) - LONGEST_OPEN_REQUEST, 0)
-    request_start = start_of_open_request(text[tail:])
+    starts = LINE_START.finditer(text, max(len(text) - LONGEST_FOLDED_LINE, 0))
+    end = max((start.end() for start in starts), default=len(text))
+    tail = max(end - LONGEST_OPEN_REQUEST, 0)
+    request_start = start_of_open_request(text[tail:end])
     if request_start is not None and (request_start or not tail):  # or its start is out of sight
         return tail + request_start
-    starts = LINE_START.finditer(text, max(len(text) - LONGEST_FOLDED_LINE, 0))
-    return max((start.end() for start in starts), default=len(text))
+    return end

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+Hit = tuple[int, int, int]  # a word's position in the list, and its start and end in the text
+
 
 class Keywords:
     def __init__(self, words: Iterable[str]) -> None:
@@ -16,7 +18,6 @@ class Keywords:
             Implementation.DFA,
         )
 
-    def found_in(self, text: str) -> list[tuple[int, int, int]]:
-        """Each one's position in `words`, and its start and end in the text."""
+    def found_in(self, text: str) -> list[Hit]:
         one_byte_each = text.encode("ascii", "replace")
         return self._finder.find_matches_as_indexes(one_byte_each)

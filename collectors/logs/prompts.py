@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from specprof.collectors.logs.keywords import Keywords
+from specprof.collectors.logs.keywords import Hit, Keywords
 from specprof.collectors.logs.prefix import read_prefix
 from specprof.redaction import HIDDEN
 
@@ -71,13 +71,19 @@ WRAPPED_STRINGS = STRINGS | {"'": _string(r"[^'\\]", r"\\\\(?:\\.|[^\\])|\\[^\\]
 TOKEN_IDS = re.compile(r"[\d,.\s]*(.?)")
 
 
-def without_prompts(text: str, around: Iterable[int] | None = None) -> str:
-    """The keys and numbers of a logged reply stay, since they can be its statistics.
+def without_prompts(text: str) -> str:
+    """The keys and numbers of a logged reply stay, since they can be its statistics."""
+    return _hidden(text, _Requests(text, MARKS.found_in(text)).private_spans(None))
 
-    With `around`, it hides only what may reach one of those places, which is much quicker.
-    """
+
+def without_prompts_around(places: Iterable[int], text: str, marks: list[Hit]) -> str:
+    """Hides only what may reach one of those places, which is much quicker. `marks` are MARKS'."""
+    return _hidden(text, _Requests(text, marks).private_spans(places))
+
+
+def _hidden(text: str, spans: Iterable[Span]) -> str:
     kept, done = [], 0
-    for start, end in _Requests(text).private_spans(around):
+    for start, end in spans:
         kept += [text[done:start], HIDDEN]
         done = end
     return "".join([*kept, text[done:]]) if kept else text
@@ -89,12 +95,12 @@ def has_request(text: str) -> bool:
 
 def start_of_open_request(text: str) -> int | None:
     """The start of the last request's line, if its text may go on past the end of `text`."""
-    return _Requests(text).start_of_open_one()
+    return _Requests(text, MARKS.found_in(text)).start_of_open_one()
 
 
 class _Requests:
-    def __init__(self, text: str) -> None:
-        self._text, self._marks = text, MARKS.found_in(text)
+    def __init__(self, text: str, marks: list[Hit]) -> None:
+        self._text, self._marks = text, marks
         self._starts = [start for _, start, _ in self._marks]
         self._is_open = False  # of the last that was looked at
 

@@ -116,7 +116,7 @@ class LogReader:
         self._meanings[sample_line(list(engines))] = Meaning(None, Role.METRIC)
         self._scanner = Scanner(self._meanings)
         self._file = file
-        self._text = PlainText(file.blocks(), file.name, self._scanner.keywords.words)
+        self._text = PlainText(file.blocks(), file.name, self._scanner.keywords)
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
         self._servers: dict[tuple[Statistics, str, str], Server] = {}  # and by origin and pid
         self._summary_readers: dict[tuple[str, str], SummaryReader] = {}

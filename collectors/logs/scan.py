@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from specprof.collectors.logs.entries import Entry
-from specprof.collectors.logs.keywords import Keywords
+from specprof.collectors.logs.keywords import Hit, Keywords
 from specprof.collectors.logs.log_format import Meaning, Role
 from specprof.collectors.logs.patterns import Line, Matches
 from specprof.collectors.logs.prefix import LINE_START, LONGEST_PREFIX, read_prefix
-from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs.prompts import MARKS, without_prompts, without_prompts_around
 from specprof.collectors.logs.repair import readable_forms
 
 PASTE_CHARACTERS = 2**19
@@ -50,20 +50,21 @@ class Scanner:
         for line in meanings:
             for keyword in (*line.keywords, *line.trimmed_to.values()):
                 by_keyword[keyword].append(line)
-        self.keywords = Keywords(by_keyword)
+        self.keywords = list(by_keyword)
+        self._finder = Keywords([*MARKS.words, *by_keyword])  # one pass for both
         # The longest keyword is the one that is found, so it stands for those within it.
         self._lines_by_keyword = [
             list(dict.fromkeys(line for k, own in by_keyword.items() if k in word for line in own))
-            for word in self.keywords.words
+            for word in self._finder.words
         ]
         self._cores = {line: set(map(_core, line.keywords)) for line in meanings}
 
     def entries(self, text: str) -> list[Entry]:
         if len(text) < PASTE_CHARACTERS:
             return self._repaired(without_prompts(text))
-        hits = self.keywords.found_in(text)
-        if (public := without_prompts(text, (at for _, at, _ in hits))) is not text:
-            text, hits = public, self.keywords.found_in(public)
+        marks, hits = self._marks_and_keywords(text)
+        if (public := without_prompts_around((at for _, at, _ in hits), text, marks)) is not text:
+            text, (_, hits) = public, self._marks_and_keywords(public)
 
         entries: list[Entry] = []
         unread: list[str] = []
@@ -83,8 +84,12 @@ class Scanner:
         rest = "\n".join(unread)
         return entries + self._as_entries(rest, self._trimmed(rest, entries))
 
+    def _marks_and_keywords(self, text: str) -> tuple[list[Hit], list[Hit]]:
+        found, marks = self._finder.found_in(text), len(MARKS.words)
+        return [hit for hit in found if hit[0] < marks], [hit for hit in found if hit[0] >= marks]
+
     def _lines_with(
-        self, hits: Iterable[tuple[int, int, int]], text: str
+        self, hits: Iterable[Hit], text: str
     ) -> Iterator[tuple[int, int, list[Line]]]:
         """The start and end of each line that has a keyword, and the known lines that it may be."""
         start, end = 0, -1

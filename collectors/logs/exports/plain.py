@@ -102,7 +102,7 @@ def _has_a_record_a_line(text: str) -> bool:
 
 
 def _with_records_unwrapped(text: str) -> str:
-    if '{"' not in text:
+    if "{" not in text:
         return text
     lines = (_unwrapped(line) if '{"' in line else f"{line}\n" for line in text.split("\n")[:-1])
     return "".join(lines)
