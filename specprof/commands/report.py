@@ -43,9 +43,9 @@ def report(
 ) -> None:
     """Say whether speculation helps, what limits tok/s, and what to do.
 
-    SOURCE is a recording, an engine's log, saved /metrics text, torch profiler traces, or an
-    SQLite export of Nsight Systems.
-    `-` is standard input.
+    SOURCE is a recording, an engine's log, a benchmark's result, saved /metrics text, torch
+    profiler traces, or an SQLite export of Nsight Systems. It may be compressed, or a folder or
+    an archive of them. `-` is standard input.
     """
     from specprof.reports.json_report import as_json
     from specprof.reports.report import as_markdown, as_text

@@ -133,7 +133,7 @@ def reports_on(group, *patterns):
 def every_command():
     return [
         *(Command("samples", f"report sample:{name}") for name in SAMPLES),
-        *reports_on("fixtures", "*.specprof", "trace_*", "*/*.log", "*/*.prom", "endpoints/*"),
+        *reports_on("fixtures", "*.specprof", "*/*.log", "*/*.prom", "endpoints/*"),
         *reports_on("cases", "inputs/*", "verdicts/*"),
         *reports_on("pasted", "*_*"),
         *reports_on("gpu-runs", "*.log"),

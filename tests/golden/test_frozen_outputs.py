@@ -39,7 +39,8 @@ def diff(expected, text):
 
 
 @pytest.fixture(autouse=True)
-def fixed_width(monkeypatch):
+def same_on_every_machine(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))  # has no model
     monkeypatch.setenv("COLUMNS", "100")
 
 
