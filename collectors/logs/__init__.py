@@ -9,6 +9,7 @@ reading.py leads a text through the rest:
     scan.py       finds the known lines, outside what prompts.py hides and after repair.py's work
     prefix.py     tells who printed each, and when
     order.py      puts them back into the order in which they were printed
+    guesses.py    drops the origins that prefix.py guessed wrongly
 
 Then startup.py, servers.py, summaries.py and saved_metrics.py each take their lines, and make the
 runs of runs.py from them.

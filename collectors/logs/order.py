@@ -27,21 +27,27 @@ def in_printed_order(entries: Iterator[Entry]) -> Iterator[Entry]:
     sample = list(islice(entries, SAMPLE_ENTRIES))
     steps, entries = list(_steps_in_time(sample)), chain(sample, entries)
     back = [-step for step in steps if step < 0]
-    rarer = min(len(back), len(steps) - len(back))
-    if rarer >= max(FEWEST_SHUFFLED, SHUFFLED_SHARE * len(steps)):
+    if _is_shuffled(sample):
         return _sorted((time_s, bool(e.line.follows), e) for time_s, e in _with_times(entries))
     if 2 * len(back) > len(steps) and (len(back) > 1 or back[0] <= SILENCE_S):
         return _sorted(_reversed_keys(entries, _ties_are_reversed(sample)))
     return entries
 
 
-def _steps_in_time(entries: Iterable[Entry]) -> Iterator[float]:
+def _is_shuffled(entries: Iterable[Entry]) -> bool:
+    """Only the time of day can tell, since an uptime or a count goes back at each restart."""
+    steps = list(_steps_in_time(entries, by_time_of_day=True))
+    back = sum(step < 0 for step in steps)
+    return min(back, len(steps) - back) >= max(FEWEST_SHUFFLED, SHUFFLED_SHARE * len(steps))
+
+
+def _steps_in_time(entries: Iterable[Entry], by_time_of_day: bool = False) -> Iterator[float]:
     """Between the lines of each printer, by the best clock that they have."""
     latest: dict[object, float] = {}
     for entry in entries:
         prefix, rises = entry.prefix, entry.line.rises
         clocks = (prefix.uptime_s, prefix.time_s, entry.values[rises] if rises else None)
-        for kind, now in enumerate(clocks):
+        for kind, now in enumerate([prefix.time_s] if by_time_of_day else clocks):
             if now is not None:
                 if step := now - latest.get((prefix.printer, kind), now):
                     yield step

@@ -35,7 +35,8 @@ NAMING_FIELDS = (
         r"(kubernetes|k8s|resource|labels?)*(pod|container)(name)?|containerid|logstream(name)?"
     ),
     re.compile(
-        r"(host|node|instance|service|app|job|task|namespace)(name|id)?|(systemd)?unit|filename"
+        r"(host|node|instance|service|app|job|namespace)(name|id)?|(systemd)?unit|filename"
+        r"|task(id)?"  # Python's `taskName` is one of asyncio
     ),
 )
 
@@ -54,7 +55,7 @@ def bare_origin(prefix: str) -> str:
 def origin_in_fields(fields: Iterable[tuple[str, object]]) -> str:
     """Of the names and values that a log service keeps with a line."""
     found = [
-        (rank, name, value)
+        (rank, name, value.strip().strip('"'))
         for name, value in fields
         if (rank := _rank(name)) and isinstance(value, str) and value
         if not value.endswith((".py", ".go"))  # a logger's `filename` is that of its caller

@@ -15,6 +15,7 @@ from specprof.collectors.logs import any_engine, serving_benchmark
 from specprof.collectors.logs.chunks import chunks
 from specprof.collectors.logs.entries import Entry
 from specprof.collectors.logs.exports.plain import PlainText
+from specprof.collectors.logs.guesses import without_lone_guesses
 from specprof.collectors.logs.log_format import LogFormat, Meaning, Role
 from specprof.collectors.logs.order import in_printed_order
 from specprof.collectors.logs.replicas import with_replicas_joined
@@ -123,7 +124,8 @@ class LogReader:
         self.runs: dict[Statistics | None, Runs] = defaultdict(Runs)  # those of summaries: None
 
     def read(self, on_chunk: Callable[[], None] = lambda: None) -> list[RecordedRun]:
-        for place, entry in enumerate(in_printed_order(self._entries(on_chunk))):
+        entries = without_lone_guesses(in_printed_order(self._entries(on_chunk)))
+        for place, entry in enumerate(entries):
             entry.place = place
             self._take(entry)
             if place % BOUNDED_EVERY == 0:

@@ -10,6 +10,7 @@ from collections import Counter
 from specprof.collectors.logs.origins import COMPOSE_NAME
 from specprof.collectors.logs.prefix import CONTROL_CODE, LINE_START
 from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs.side_by_side import one_below_another
 
 NARROWEST, WIDEST = 30, 400  # of a terminal
 MOST_NAMES = 16
@@ -39,7 +40,7 @@ def _readable(text: str) -> str:
         text = unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS)
     text = without_prompts(text)  # damage may have hidden them until now
     text = ESCAPED.sub(r"\1", LINE_BREAK.sub("\n", text.replace("\\t", " ")))
-    return _with_lost_breaks(EMPHASIS.sub("", FENCE.sub("\n", text)))
+    return _with_lost_breaks(one_below_another(EMPHASIS.sub("", FENCE.sub("\n", text))))
 
 
 def _with_lost_breaks(text: str) -> str:

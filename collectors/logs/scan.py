@@ -88,9 +88,7 @@ class Scanner:
         found, marks = self._finder.found_in(text), len(MARKS.words)
         return [hit for hit in found if hit[0] < marks], [hit for hit in found if hit[0] >= marks]
 
-    def _lines_with(
-        self, hits: Iterable[Hit], text: str
-    ) -> Iterator[tuple[int, int, list[Line]]]:
+    def _lines_with(self, hits: Iterable[Hit], text: str) -> Iterator[tuple[int, int, list[Line]]]:
         """The start and end of each line that has a keyword, and the known lines that it may be."""
         start, end = 0, -1
         lines: list[Line] = []

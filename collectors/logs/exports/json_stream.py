@@ -17,6 +17,7 @@ from specprof.collectors.logs.exports.records import (
 )
 
 NOT_FINITE = re.compile(r'(?<=": )(?:-?Infinity|NaN)(?=[,}\s])')  # Python writes these
+DEEPEST = 100  # far below Python's limit of recursion
 
 
 class BrokenJson(Exception):
@@ -50,6 +51,8 @@ class _Tree:
             self._names[-1] = value
             return None
         if event in ("start_map", "start_array"):
+            if len(self._open) >= DEEPEST:
+                raise ijson.JSONError("nested too deeply")
             self._open.append({} if event == "start_map" else [])
             self._names.append("")
             return None

@@ -5,7 +5,9 @@ from __future__ import annotations
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
 from specprof.collectors.logs.chunks import whole_lines
@@ -20,7 +22,15 @@ from specprof.errors import SpecprofError
 
 HEAD_CHARACTERS = 2**20  # that tell the kind of text
 JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"])')
-FENCED = re.compile(r"(?ms)(?<=```)[a-z]{0,10}\n(.*?)^(?=```)")
+# In a paste: a fenced block, JSON that is indented, or a list of records on one line.
+BLOCK = re.compile(
+    r"(?m)(?<=```)[a-z]{0,10}\n((?:(?!.*```).*\n)*)(?=```)"
+    r'|^([\[{]\n(?:[ \t].*\n)+[\]}]$|\[ ?\{".*\]$)'
+)
+# What editing leaves in JSON: a comma before a closing bracket, or a line of comment.
+STRING_OR_SLIP = re.compile(r'(?m)("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)|,(?=\s*[\]}])|^[ \t]*//.*')
+LAST_COMMA = re.compile(r", ?[\]}]")
+LINES_AS_BYTES = ('"MESSAGE":[', '"MESSAGE": [', '"MESSAGE" : [')  # in which no keyword shows
 BROKEN_JSON = "the JSON is cut short or damaged, and was read as far as it is sound"
 
 
@@ -29,18 +39,19 @@ class PlainText:
 
     def __init__(self, blocks: Iterable[str], name: str, keywords: Iterable[str] = ()) -> None:
         self._blocks, self._name = iter(blocks), name
-        self._of_interest = Keywords([*keywords, *SIGNS_OF_REQUESTS])
+        self._of_interest = Keywords([*keywords, *SIGNS_OF_REQUESTS, *LINES_AS_BYTES])
         self.notices: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
         """Pieces of whole lines."""
+        pieces: Iterator[str]
         head = ""
         for block in self._blocks:
             if len(head := head + block) >= HEAD_CHARACTERS:
                 pieces = map(self._without_idle_records, self._unpacked(head, self._blocks))
                 break
         else:
-            pieces = self._unpacked(FENCED.sub(self._unpacked_block, head), None)
+            pieces = self._unpacked(BLOCK.sub(self._unpacked_block, head), None)
         # A service may hold JSON that a logger wrote, and a paste may hold it among other lines.
         return map(_with_records_unwrapped, pieces)
 
@@ -55,16 +66,18 @@ class PlainText:
         # A line that is no record may be a part of a folded one.
         return "".join(kept) if text.count('\n{"') + 1 == text.count("\n") else text
 
-    def _unpacked_block(self, fenced: re.Match[str]) -> str:
-        return "\n" + "".join(self._unpacked(fenced[1], None))
+    def _unpacked_block(self, block: re.Match[str]) -> str:
+        if block[2]:
+            return "".join(self._of_pasted_json(block[2]) or block[2])
+        return "\n" + "".join(self._unpacked(block[1], None))
 
     def _unpacked(self, head: str, rest: Iterator[str] | None) -> Iterator[str]:
         """Without `rest`, `head` is all of the text."""
         blocks = chain([head], rest or ())
         if JSON_START.match(head) and not _has_a_record_a_line(head):
-            if rest:
+            if rest and not _goes_on_as_text(head):
                 return self._of_json(blocks)
-            if (lines := self._of_pasted_json(head)) is not None:
+            if not rest and (lines := self._of_pasted_json(head)) is not None:
                 return iter(lines)
         elif header := find_header(head):
             rows = whole_lines(chain([head[header.end :]], islice(blocks, 1, None)), self._name)
@@ -81,7 +94,7 @@ class PlainText:
         """None where it is better read as text, as when someone left parts of it out."""
         lines: list[str] = []
         try:
-            for line in lines_in_json([text]):
+            for line in lines_in_json([_without_slips(text)]):
                 lines.append(line)
         except BrokenJson as fault:
             if not (fault.is_cut and lines):
@@ -94,6 +107,19 @@ class PlainText:
             yield from lines
         except csv.Error as error:
             raise SpecprofError(f"{self._name} is damaged CSV: {error}. Export it again.") from None
+
+
+def _without_slips(text: str) -> str:
+    return STRING_OR_SLIP.sub(r"\1", text)
+
+
+def _goes_on_as_text(head: str) -> bool:
+    """As a log does that begins with its server's configuration, or with a record that was cut."""
+    try:
+        deque(lines_in_json([head[: head.rfind("\n") + 1]]), maxlen=0)
+    except BrokenJson as fault:
+        return not fault.is_cut
+    return False
 
 
 def _has_a_record_a_line(text: str) -> bool:
@@ -112,16 +138,18 @@ def _unwrapped(line: str) -> str:
     at = line.index('{"')
     prefix = line[:at]
     if at < LONGEST_PREFIX and (record := _record(line[at:])) is not None:
-        if not prefix.strip():
-            return "".join(lines_of(record))
-        if not has_request(prefix) and (lines := log_record(record)) is not None:
-            return prefix + lines.rstrip("\n").replace("\n", f"\n{prefix}") + "\n"
+        with suppress(RecursionError):
+            if not prefix.strip():
+                return "".join(lines_of(record))
+            if not has_request(prefix) and (lines := log_record(record)) is not None:
+                return prefix + lines.rstrip("\n").replace("\n", f"\n{prefix}") + "\n"
     return f"{line}\n"
 
 
 def _record(text: str) -> dict[str, object] | None:
+    text = text.rstrip(f"{CUT}, ")
     try:
-        record = json.loads(text.rstrip(f"{CUT}, "))
+        record = json.loads(_without_slips(text) if LAST_COMMA.search(text) else text)
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None

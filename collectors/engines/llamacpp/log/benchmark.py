@@ -35,9 +35,7 @@ class Table(Reader):
     def take(self, entry: Entry) -> None:
         name, tokens, drafted, accepted, rate = entry.values.values()
         # People paste a table for each setting, all of the same prompts.
-        starts_run = name in self._rows and (
-            len(self._rows) > 1 or self._rows[name] != bool(drafted)
-        )
+        starts_run = name in self._rows and (name is not None or self._rows[name] != bool(drafted))
         if starts_run or len(self._rows) > MOST_ROWS:
             self._rows.clear()
         self._rows[name] = bool(drafted)

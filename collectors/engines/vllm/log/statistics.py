@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean, median, median_low
 
@@ -31,7 +31,7 @@ LOAD = Line(
 )
 SPECULATION = Line(
     r"SpecDecoding metrics :",
-    r"Mean acceptance length : (?P<length>INT\.\d\d|NUM(?=,))",
+    r"Mean acceptance length : (?P<length>INT\.\d\d|NUM(?=,\D))",
     r"Drafted throughput : (?P<drafted_rate>NUM) tok",
     r"Accepted : (?P<accepted>INT) tok",
     r"Drafted : (?P<drafted>INT) tok",
@@ -45,8 +45,13 @@ SPECULATION = Line(
 INTERVAL_S = 10.0  # unless the lines come more often
 MOST_HELD = 512  # ticks, which together tell the interval
 FEWEST_TOKENS, FULL_COVERAGE = 50, 0.9
+FEWEST_CROWDED, CROWDED_SHARE = 3, 0.25  # of the ticks
 NO_LENGTH = "these lines give neither the drafts nor their length"
 NEEDS_LOAD = "it needs vLLM's `Avg generation throughput` lines too"
+SEVERAL_SERVERS = (
+    "the lines of several servers are mixed, with nothing that names them; export one server's "
+    "lines, or use JSON or CSV with the name of the pod"
+)
 NOT_STEADY = (
     "no window had about as many requests running at its start as at its end; keep the load "
     "steady for 30 seconds, or use `specprof attach --url`"
@@ -75,7 +80,7 @@ class Ticks(Reader):
         self._replica: int | None = None
         self._last_line: object = None
         self._has_speculated = False
-        self._depth, self._always_drafts = Changes(), Changes()
+        self._depth, self._always_drafts, self._has_line = Changes(), Changes(), Changes()
 
     def take(self, entry: Entry) -> None:
         values, at_s = entry.values, entry.prefix.time_s
@@ -107,19 +112,27 @@ class Ticks(Reader):
         return tick
 
     def _add(self, count: int, may_be_cut: bool) -> None:
-        interval_s = _interval_s(self._held)
+        interval_s, is_mixed = _interval_s(self._held), _are_of_several_servers(self._held)
         for tick in self._held[:count]:
             # No line means no draft, but at the end of a log it may have been cut off.
             is_in_doubt = may_be_cut and self._has_speculated and tick is self._held[-1]
-            window = _window(tick, interval_s, is_in_doubt)
+            # Of several servers, only what a line of speculation says by itself can be trusted.
+            trusted = replace(tick, load=LOAD.no_values) if is_mixed else tick
+            window = _window(trusted, interval_s, is_in_doubt or is_mixed)
             run = self.server.add(tick.first, window, self._starts_run(tick, window))
             run.speculates |= tick.acceptance is not None
-            if tick.load["running"] is None:
+            if is_mixed:
+                run.add_notice(SEVERAL_SERVERS)
+            elif tick.load["running"] is None:
                 run.add_rate(tick.load["rate"])
         del self._held[:count]
 
     def _starts_run(self, tick: Tick, window: Window) -> bool:
         """Without start-up lines, a restart shows as silence and then a server that is unlike."""
+        # People trim lines to the throughput to set a run with drafts beside one without.
+        is_trimmed = tick.at_s is None and tick.load["rate"] and tick.load["running"] is None
+        if is_trimmed and self._has_line.to(tick.acceptance is not None):
+            return True
         always_drafts = None
         if window.request_steps and (window.delivered or 0) >= FEWEST_TOKENS:
             coverage = (window.drafts or 0) / window.request_steps
@@ -138,6 +151,8 @@ class Ticks(Reader):
         if run.printed_rates:
             run.absent["step_ms"] = NEEDS_RUNNING
         run.absent["tokens_per_step"] = NEEDS_LOAD
+        if SEVERAL_SERVERS in run.notices:
+            run.absent |= dict.fromkeys(("step_ms", "tokens_per_step"), SEVERAL_SERVERS)
         run.absent["accept_length"] = NO_LENGTH
         run.estimated["step_ms"] = FROM_LOAD
         from_rates = "the log's throughput, in which a request's first token counts as a step"
@@ -195,6 +210,22 @@ def _lost_its_line(tick: Tick) -> bool:
         return False
     drafting_s: float = (own.drafts + own.accepted) / after.load["rate"]
     return abs(after.gap_s - own.span_s) < 2 and drafting_s > FULL_COVERAGE * own.span_s
+
+
+def _are_of_several_servers(ticks: list[Tick]) -> bool:
+    """Each server keeps its own beat, so their lines together come too often, or unevenly."""
+    crowded = sum(_is_crowded(tick, tick.after) for tick in ticks if tick.after)
+    return crowded >= max(FEWEST_CROWDED, CROWDED_SHARE * len(ticks))
+
+
+def _is_crowded(tick: Tick, after: Tick) -> bool:
+    if after.gap_s is None or after.gap_s < 0:
+        return False
+    if tick.acceptance and (own := after.acceptance) and own.is_span_exact and own.span_s:
+        return after.gap_s < own.span_s - 2  # it counts from before the last such line
+    if tick.gap_s is None or tick.gap_s < 0:
+        return False
+    return abs(after.gap_s - tick.gap_s) >= 2 and after.gap_s + tick.gap_s <= INTERVAL_S + 1
 
 
 def _interval_s(ticks: list[Tick]) -> float:

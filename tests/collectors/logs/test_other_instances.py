@@ -1,0 +1,186 @@
+"""Texts that look like another kind, and exports or pastes that hide a part of what they mean."""
+
+import json
+import re
+
+import pytest
+from pytest import approx  # noqa: PT013
+
+from specprof.collectors.logs.exports import plain
+from specprof.errors import SpecprofError
+from tests.collectors.logs.test_exports import (
+    EXPORTS,
+    INPUTS,
+    TWO_PODS,
+    by_pod,
+    grafana,
+    json_lines,
+    records,
+    table,
+)
+from tests.support.llamacpp_lines import request
+from tests.support.logs import figures, report, vllm_run
+
+pytestmark = pytest.mark.lengthy
+BOTH_PODS = [("aaa", approx((3, 25, 8))), ("bbb", approx((1.5, 25, 8)))]
+
+
+def with_last_commas(text):
+    return text.replace('"}', '",}').replace("]]", "],]")
+
+
+MORE_EXPORTS = {
+    "filebeat": json_lines(
+        lambda _, p, x: {
+            "message": x,
+            "host": {"name": "n1"},
+            "kubernetes": {"pod": {"name": p}, "container": {"name": "llm"}},
+        }
+    ),
+    "elasticsearch-fields": lambda rows: json.dumps(
+        {"hits": [{"fields": {"message": [x], "kubernetes.pod.name": [p]}} for _, p, x in rows]}
+    ),
+    "datadog": json_lines(
+        lambda _, p, x: {"host": "n1", "tags": ["env:prod", f"pod_name:{p}"], "message": x}
+    ),
+    "journald-in-colour": json_lines(
+        lambda _, p, x: {"_SYSTEMD_UNIT": p, "MESSAGE": list(f"\x1b[36m{x}".encode())}
+    ),
+    "many-columns": lambda rows: table(
+        ["pod", *(f"kubernetes.annotations.example_{n}" for n in range(200)), "message"],
+        [(p, *"-" * 200, x) for _, p, x in rows],
+    ),
+    "capitals": lambda rows: EXPORTS["grafana-csv"](rows).replace("labels", "LABELS", 1),
+    "nul": lambda rows: EXPORTS["insights-csv"](rows).replace("llm-aaa", "llm-aaa\0", 1),
+    "among-prose": lambda rows: f"Slow:\n{json.dumps(grafana(rows), indent=2)}\nWhy?\n",
+    "below-a-comment": lambda rows: f"// Tuesday\n{json.dumps(grafana(rows))}\n",
+    "last-commas": lambda rows: with_last_commas(EXPORTS["loki"](rows)),
+    "last-commas-in-lines": lambda rows: with_last_commas(EXPORTS["fluent-bit"](rows)),
+}
+
+
+@pytest.mark.parametrize("export", MORE_EXPORTS)
+def test_each_pod_is_one_run(export):
+    assert by_pod(report(MORE_EXPORTS[export](TWO_PODS[::-1]))) == BOTH_PODS
+
+
+def test_kibanas_dates_give_the_order_of_lines_that_have_no_time():
+    rows = [(f"{t:%b %d, %Y @ %X}.000", x.split("] ")[1]) for t, _, x in records(llm=vllm_run())]
+    assert figures(report(table(["@timestamp", "message"], rows[::-1]))) == figures(
+        report(vllm_run())
+    )
+
+
+@pytest.mark.parametrize("offset_s", [0, 3, 5])
+def test_servers_that_nothing_names_give_only_their_acceptance(offset_s):
+    log = "".join(
+        vllm_run(1, 10 * n, shares=(0.8, 0.2)) + vllm_run(1, 10 * n + offset_s, shares=(0.2, 0.2))
+        for n in range(8)
+    )
+    result = report(log)
+    assert (result["accept_length"], result["step_ms"]) == (approx(1.7), None)
+    assert result["tokens_per_step"] is None
+    assert "several servers" in " ".join(result["notices"])
+
+
+def test_plain_servers_that_nothing_names_give_no_speed():
+    pair = ({"start_s": 0, "step_ms": 25}, {"start_s": 4, "step_ms": 50})
+    log = "".join(
+        vllm_run(1, 10 * n + own["start_s"], step_ms=own["step_ms"], shares=())
+        for n in range(8)
+        for own in pair
+    )
+    result = report(log)
+    assert result["tokens_per_s"] is None
+    assert "several servers" in " ".join(result["notices"])
+
+
+@pytest.mark.parametrize("prose", ["model, host", "Setup:\nGPU, node", "date, time, log"])
+def test_prose_above_a_log_is_no_header(prose):
+    assert report(f"{prose}\n{vllm_run()}") == report(vllm_run())
+
+
+@pytest.mark.parametrize("start", ['{\n "port": 80\n}', '["python", "-m", "llm"]', '{"log": "cu'])
+def test_a_long_log_may_begin_with_json(start, monkeypatch):
+    clean = report(vllm_run())
+    monkeypatch.setattr(plain, "HEAD_CHARACTERS", 1000)
+    assert report(f"{start}\n{vllm_run()}") == clean
+
+
+@pytest.mark.parametrize("depth", [200, 950, 990, 5000])
+@pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ('[{"a":', "}]")])
+def test_deep_json_hides_no_line(opening, closing, depth):
+    deep = f"{opening * depth}1{closing * depth}\n"
+    assert report(deep + vllm_run())["step_ms"] == approx(25)
+
+
+@pytest.mark.parametrize("remark", ["run-1 ", "docker logs llm-1 "])
+def test_a_name_before_only_one_line_is_no_server(remark):
+    assert report(remark + vllm_run()) == report(vllm_run())
+
+
+def test_neither_the_id_of_a_record_nor_a_python_task_is_a_server():
+    lines = list(enumerate(vllm_run().splitlines()))
+    with_ids = "".join(f"a{n:012x} {line}\n" for n, line in lines)
+    with_tasks = "".join(f"{json.dumps({'taskName': f'Task-{n}', 'msg': x})}\n" for n, x in lines)
+    assert report(with_ids) == report(with_tasks) == report(vllm_run())
+
+
+def test_many_short_runs_that_count_their_uptime_are_not_taken_as_shuffled():
+    launch = "0.01.000.000 I slot launch_slot_: id  0 | task 0 | processing task\n"
+    log = "".join(
+        launch + request("slot-always", 0, 50, 10 * n, 50, uptime_s=9) for n in range(1, 9)
+    )
+    lengths = [run["accept_length"] for run in report(log)["runs"]]
+    assert lengths == approx([1 + n / 5 for n in range(1, 9)])
+
+
+def test_a_separator_of_thousands_does_not_end_a_number():
+    line = "#running-req: 4, accept len: 3.00, gen throughput (token/s): 1,150.00, #queue-req: 0\n"
+    result = report(line)
+    assert (result["accept_length"], result["tokens_per_s"]) == (3, None)
+
+
+def test_trimmed_throughputs_with_and_without_drafts_are_not_averaged():
+    line = "Avg generation throughput: {}.0 tokens/s\n"
+    runs = report(f"{line.format(40)}With MTP:\n{line.format(80)}Mean acceptance length: 2.50\n")
+    assert [run["tokens_per_s"] for run in runs["runs"]] == [40, 80]
+
+
+def test_one_prompts_row_under_two_settings_is_two_runs():
+    row = "code pred= 101 draft= 80 acc= 50 rate=0.625 tok/s={}.0\n"
+    runs = report(f"n=2\n{row.format(60)}n=3\n{row.format(70)}")["runs"]
+    assert [run["tokens_per_s"] for run in runs] == approx([60, 70])
+
+
+COMPARED = [
+    ("Metric", "Plain", "MTP", "Speed-up"),
+    ("---", "---", "---", "---"),
+    ("Output token throughput (tok/s)", "50.00", "100.00", "2.00"),
+    ("**Mean TPOT (ms)**", "20.00", "10.00", "0.50"),
+    ("Acceptance length", "-", "2.50", ""),
+]
+
+
+@pytest.mark.parametrize("row", ["| {} | {} | {} | {} |\n", "{}\t{}\t{}\t{}\n"])
+def test_each_column_of_a_table_of_results_is_a_run(row):
+    runs = report("".join(row.format(*cells) for cells in COMPARED))["runs"]
+    assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
+
+
+@pytest.mark.parametrize("row", ["{0}:  {1}  {2}\n", "{0}:  {1}    {0}:  {2}\n"])
+def test_results_side_by_side_without_borders_are_refused(row):
+    with pytest.raises(SpecprofError, match="side by side"):
+        report("".join(row.format(*cells) for cells in COMPARED))
+
+
+@pytest.mark.parametrize("line_break", ["\n", "\n\n"])
+def test_a_result_with_tabs_for_its_spaces_stays_one(line_break):
+    result = (INPUTS / "vllm_bench_summary.txt").read_text()
+    with_tabs = re.sub(": +", ":\t", result).replace("\n", line_break)
+    assert report(with_tabs) == report(result)
+
+
+def test_journalds_bytes_are_read_in_a_long_text_too(monkeypatch):
+    monkeypatch.setattr(plain, "HEAD_CHARACTERS", 3000)
+    assert by_pod(report(MORE_EXPORTS["journald-in-colour"](TWO_PODS))) == BOTH_PODS
