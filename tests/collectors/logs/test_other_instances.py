@@ -13,6 +13,7 @@ from tests.collectors.logs.test_exports import (
     INPUTS,
     TWO_PODS,
     by_pod,
+    each,
     grafana,
     json_lines,
     records,
@@ -172,6 +173,19 @@ def test_each_column_of_a_table_of_results_is_a_run(row):
 def test_results_side_by_side_without_borders_are_refused(row):
     with pytest.raises(SpecprofError, match="side by side"):
         report("".join(row.format(*cells) for cells in COMPARED))
+
+
+def test_a_time_before_each_line_of_a_result_is_no_part_of_the_number_above():
+    result = (INPUTS / "vllm_bench_summary.txt").read_text()
+    stamped = each("{iso} {line}")(records(client=result))
+    assert figures(report(stamped)) == figures(report(result))
+
+
+@pytest.mark.parametrize("number", [float, str])
+def test_a_saved_result_may_spell_its_numbers_otherwise(number):
+    saved = (INPUTS / "vllm_bench_result.json").read_text()
+    respelled = json.dumps(json.loads(saved, parse_int=number, parse_float=number))
+    assert figures(report(respelled)) == figures(report(saved))
 
 
 @pytest.mark.parametrize("line_break", ["\n", "\n\n"])

@@ -20,8 +20,8 @@ COUNTS = (
     key("spec_decode_acceptance_length", "Acceptance length"),
     key("spec_decode_num_drafts", "Drafts"),
     key("spec_decode_draft_tokens", "Draft tokens"),
-    key("spec_decode_accepted_tokens", "Accepted tokens", value=r"INT(?![.,]? ?\d)"),
-    key("spec_decode_per_position_acceptance_rates", value=r"\[[\d.,e\s-]{1,6000}\]"),
+    key("spec_decode_accepted_tokens", "Accepted tokens", value=r"INT(?:\.0)?(?![.,]?\d|, \d)"),
+    key("spec_decode_per_position_acceptance_rates", value=r'\[[\d.,e"\s-]{1,6000}\]'),
 )
 POSITION = Line(r"Position (?P<position>INT) : (?P<percent>INT\.\d\d)", keywords=("Position ",))
 FROM_TOKENS = "the tokens that the client received, less those accepted"
