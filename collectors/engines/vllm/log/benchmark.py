@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from specprof.collectors.logs.log_format import LogFormat
 from specprof.collectors.logs.patterns import Line, Values, key, numbers_in
 from specprof.collectors.logs.runs import Notes
@@ -24,7 +26,7 @@ COUNTS = (
     key("spec_decode_per_position_acceptance_rates", value=r'\[[\d.,e"\s-]{1,6000}\]'),
 )
 POSITION = Line(r"Position (?P<position>INT) : (?P<percent>INT\.\d\d)", keywords=("Position ",))
-FROM_TOKENS = "the tokens that the client received, less those accepted"
+FROM_TOKENS = "the tokens that the client received, and how many of them came at once"
 
 
 @LOG.summary(*RESULT, *COUNTS, rows=[POSITION])
@@ -41,7 +43,7 @@ def _result(values: Values, notes: Notes) -> Window | None:
     if (tokens := decoded_tokens(values)) is None:
         notes.absent["tokens_per_step"] = "the result lacks its generated tokens; give all of it"
         return timed(window, 1 + accepted / drafts, values["mean_itl_ms"], values, notes)
-    window.request_steps = steps = max(tokens - accepted, drafts)
+    window.request_steps = steps = _request_steps(tokens, drafts, accepted, values)
     if tokens - accepted < drafts / 2:
         notes.add_notice(
             "the server counted more than this client received, so it had other traffic"
@@ -51,7 +53,19 @@ def _result(values: Values, notes: Notes) -> Window | None:
     if steps > drafts:
         keys = ("counts.request_steps", "tokens_per_step", "coverage")
         notes.estimated |= dict.fromkeys(keys, FROM_TOKENS)
-    return timed(window, 1 + accepted / steps, values["mean_itl_ms"], values, notes)
+    each_gets = (window.delivered or steps + accepted) / steps
+    return timed(window, each_gets, values["mean_itl_ms"], values, notes)
+
+
+def _request_steps(tokens: float, drafts: float, accepted: float, values: Values) -> float:
+    """The server also counts what it accepted past a reply's end, which the client never gets."""
+    fewest, token_ms, gap_ms = tokens - accepted, values["mean_tpot_ms"], values["mean_itl_ms"]
+    if fewest <= drafts or not (token_ms and gap_ms):
+        return max(fewest, drafts)
+    depth = math.ceil((values["spec_decode_draft_tokens"] or accepted) / drafts)
+    most = fewest + min(depth * (values["completed"] or 0), accepted)
+    deliveries: float = round(tokens * token_ms / gap_ms)
+    return min(max(deliveries, fewest), most)
 
 
 def _shares(values: Values, accepted_a_draft: float) -> list[float]:
