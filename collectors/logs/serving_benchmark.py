@@ -28,7 +28,7 @@ RESULT = (
     key("mean_itl_ms", "Mean ITL (ms)"),
 )
 ARGUMENTS = Line(
-    r"Namespace\(",
+    r"(?:Namespace|TrafficArgs)\(",
     r"(?P<is_client>num_prompts=)",
     r"\bmodel='(?P<model>[^'\n]{1,300})'",
     keywords=("num_prompts=",),

@@ -5,7 +5,7 @@ import json
 import pytest
 from pytest import approx  # noqa: PT013
 
-from tests.support.logs import DAMAGE, figures, output_of, report, vllm_run, vllm_window
+from tests.support.logs import DAMAGE, PASTES, figures, output_of, report, vllm_run, vllm_window
 from tests.support.paths import CASES
 from tests.support.shared_data import GPU_RUNS, needs_shared_data
 
@@ -238,3 +238,54 @@ def test_a_real_servers_log_and_its_clients_result_agree(length):
 
     by_client = speedup("bench", "bench-nosd-32b.log")
     assert speedup("serve", "serve-32B.log") == approx(by_client, rel=0.05)
+
+
+REAL = PASTES / "benchmarks"
+# One request's tok/s is 1000 over its `Mean TPOT`; that of several is the printed throughput.
+OF_CLIENTS = {
+    "vllm_ngram_1": {"tokens_per_s": 1000 / 55.90, "step_ms": 170.40, "accept_length": 4.94},
+    "vllm_ngram_4": {"tokens_per_s": 33.29, "step_ms": 290.14, "accept_length": 4.82},
+    "vllm_plain_1": {"tokens_per_s": 1000 / 100.84, "step_ms": 100.84, "accept_length": None},
+    "vllm_plain_4": {"tokens_per_s": 20.47, "step_ms": 192.85, "accept_length": None},
+    "vllm_eagle_sweep": {"tokens_per_s": 298.69, "step_ms": 43.74, "accept_length": 3.57},
+    "sglang_ngram_1": {"tokens_per_s": 1000 / 33.51, "accept_length": 2.38},
+    "sglang_plain_4": {"tokens_per_s": 21.83, "step_ms": 174.88, "accept_length": None},
+    "sglang_eagle3_1": {"tokens_per_s": 1000 / 59.04, "accept_length": 3.40},
+}
+
+
+@pytest.mark.parametrize("form", ["txt", "json"])
+@pytest.mark.parametrize("name", OF_CLIENTS)
+def test_a_real_result_gives_its_clients_figures_as_printed_and_as_saved(name, form):
+    found = report((REAL / f"{name}.{form}").read_bytes())
+    for key, value in OF_CLIENTS[name].items():
+        assert found[key] == (value and approx(value, rel=0.005)), key
+    assert found["engine"]["model"] == "target"
+    loads = (1, 4) if name.endswith("sweep") else name[-1]
+    assert [run["label"] for run in found["runs"]] == [f"concurrency {n}" for n in loads]
+
+
+def test_tokens_that_were_accepted_past_a_replys_end_do_not_shorten_the_count_of_steps():
+    deliveries = sum(map(len, json.loads((REAL / "vllm_ngram_1.json").read_text())["itls"]))
+    found = report((REAL / "vllm_ngram_1.txt").read_bytes())
+    assert found["counts"]["request_steps"] == deliveries == 62
+
+
+def test_sglangs_step_time_says_that_it_rests_on_the_servers_accept_length():
+    found = report((REAL / "sglang_ngram_1.txt").read_bytes())
+    assert "may hold other traffic" in found["estimated"]["step_ms"]
+
+
+@pytest.mark.parametrize(
+    ("plain", "drafting", "speedup"),
+    [
+        ("vllm_plain_1.json", "vllm_ngram_1.txt", 100.84 / 55.90),
+        ("vllm_plain_4.txt", "vllm_ngram_4.json", 33.29 / 20.47),
+        ("sglang_plain_1.txt", "sglang_ngram_1.json", 81.79 / 33.51),
+        ("sglang_plain_4.json", "sglang_ngram_4.txt", 69.53 / 21.83),
+    ],
+)
+def test_a_real_plain_result_is_a_baseline_and_can_be_compared(plain, drafting, speedup):
+    found = report((REAL / drafting).read_bytes(), "--baseline", REAL / plain)
+    compared = json.loads(output_of("compare", REAL / plain, REAL / drafting, "--json"))
+    assert (found["speedup"], compared["like_load"]["ratio"]) == approx((speedup,) * 2, rel=0.01)

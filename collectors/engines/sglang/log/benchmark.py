@@ -24,6 +24,7 @@ ARGUMENTS = (
     key('"enable_dp_attention"', value="true"),
 )
 SINCE_START = "the server's mean since it started, which may hold other traffic"
+FROM_LENGTH = "the client's time per token, times an accept length that may hold other traffic"
 
 
 @LOG.summary(*RESULT, key("accept_length", "Accept length"), *ARGUMENTS)
@@ -37,7 +38,9 @@ def _result(values: Values, notes: Notes) -> Window | None:
         return without_counts(values, notes)
     notes.estimated |= dict.fromkeys(("accept_length", "tokens_per_step"), SINCE_START)
     # Its inter-token latency is shared out among a step's tokens, so it is no step time.
-    return with_length(length, values, notes)
+    window = with_length(length, values, notes)
+    notes.estimated["step_ms"] = FROM_LENGTH
+    return window
 
 
 def _known(values: Values, names: Iterable[str]) -> Values:
