@@ -31,19 +31,38 @@ REQUEST_MARKS = {
     *("Receive: obj=", "Receive OpenAI: obj=", "Finish: obj="),  # SGLang
     *('"request.received', '"request.finished'),
     *("log_server_r: request: ", "log_server_r: response: {", "Parsed message: "),  # llama.cpp
+    *("launching slot : {", "http: streamed chunk: data: {"),
     *('"messages":', '"choices":', r"\"messages\":", r"\"choices\":", "'messages':", "messages=["),
 }
 # After one of these, a user's text comes bare, with its own line breaks.
 BARE_MARKS = {
     *("model_output: ", "Model output: ", "delta_text: ", "cur_text = ", "generated text: "),
-    *("Parsing input with format ", "Parsing PEG input with format ", "formatted_chat.prompt: "),
+}
+# The same in llama.cpp, whose lines may have no time. It prints these only among its debug lines.
+DEBUG_MARKS = {
+    *("Parsing chat message: ", "Parsing input with format ", "Parsing PEG input with format "),
+    *("Parsed partial JSON: ", "formatted_chat.prompt: ", ": draft prompt: ["),
+    *("params_from_: Grammar", "params_from_: Converted grammar: ", "params_from_: JSON schema: "),
+    *("->draft detokenized ", "->main detokenized "),
+}
+# After one of these comes one token's id, and perhaps its text.
+NEXT_TOKEN = ", next token: "
+TOKEN_MARKS = {
+    *(NEXT_TOKEN, " draft candidate ", "accepted tokens: sampled="),
+    *("slot decode token, id=", "generate_draft: id="),
 }
 ESCAPED_BREAK = "\\n"  # a string of several lines is no line of the server's own, whatever its name
-MARKS = Keywords(sorted({*FIELD_MARKS, *REQUEST_MARKS, *BARE_MARKS, ESCAPED_BREAK}))
+MARKS = Keywords(
+    sorted({*FIELD_MARKS, *REQUEST_MARKS, *BARE_MARKS, *DEBUG_MARKS, *TOKEN_MARKS, ESCAPED_BREAK})
+)
+OF_MANY_LINES = {n for n, word in enumerate(MARKS.words) if word in BARE_MARKS | DEBUG_MARKS}
 # Of their starts and ends, in a line that JSON has escaped once more.
 SIGNS_OF_REQUESTS = (*(set(MARKS.words) - {ESCAPED_BREAK}), r"\\n", "', ", r"\", ")
 
-OPENING = re.compile(r"""(?<=[\s=:,(\[{])(?:""(?=\w)|\\?"|')|_ids\\?['"]?[:=] ?\[""")
+OPENING = re.compile(
+    r"""(?<=[\s=:,(\[{])(?:""(?=\w)|\\?"|')"""
+    r"""|(?:_ids|tokens|prompt|input)\\?['"]{0,2}[:=] ?\[(?=\[?\d)|_logprobs\\?['"]: \["""
+)
 FIELD_OPENING = re.compile(r"""\s{0,40}\[?\s{0,200}(""(?=\w)|\\?"|')""")
 NEXT_ITEM = re.compile(r""",\s{0,200}(\\?"|')""")
 KEY = re.compile(r"\w{1,60}")
@@ -53,7 +72,16 @@ NEXT_FIELD = re.compile(
     r"""['"], '?(?:params|\w{0,9}_ids|\w{1,9}_token_ids|finish_reason|meta_info)'?[:=]"""
 )
 LINE = re.compile(r"\n([^\n]{0,200})")
+DEBUG_LINE = re.compile(
+    r"que +(?:start_loop|post): |res +(?:send|add_waiting_|remove_waiti): |slot process_toke: "
+    r"|srv +(?:stop|update_chat_|params_from_): |: (?:http: stream|all results received)"
+    r"|: (?:run slots completed|decoding batch)|\| launching slot : | draft candidate +\d+, pos "
+    r"|Parsing (?:PEG )?input with format |Parsed message: "
+)
+TASK = re.compile(r"\| task \d{1,15} \|")
+TOKEN = re.compile(r"[\d ,:.()pos]{1,50}'(?:[^\n]{0,40}'|[^\n]{0,40})|[\d ,:.()pos]{1,50}(?<=\d)")
 MOST_LINES, SOON_S = 5000, 60  # after a user's bare text, until the server's own next line
+LONGEST_ANSWER = 2**17  # characters that are searched back over
 
 Span = tuple[int, int]
 
@@ -68,7 +96,11 @@ STRINGS['""'] = _string(r'[^"\\]', r'\\""|\\[^"]', '""')  # in a cell of CSV
 STRINGS['\\"'] = _string(r"[^\\]", r'\\\\(?:\\.|[^\\])|\\[^\\"]', r'\\"')
 # A logger that wraps its message in double quotes escapes it once more.
 WRAPPED_STRINGS = STRINGS | {"'": _string(r"[^'\\]", r"\\\\(?:\\.|[^\\])|\\[^\\]", "'")}
-TOKEN_IDS = re.compile(r"[\d,.\s]*(.?)")
+# Of a batch they are lists in a list, and a long one may have lost its middle.
+TOKEN_IDS = re.compile(r"""[\d,.\s\[]*(?:(?:\](?:, ?| \.\.\. )\[|"\.\.\.")[\d,.\s\[]*)*(.?)""")
+LOGPROBS = re.compile(
+    r"""[^\n]*?(\](?:, \\?['"]\w{1,60}\\?['"]:|\})|(?m:$))"""
+)  # with ids among them
 
 
 def without_prompts(text: str) -> str:
@@ -102,7 +134,7 @@ class _Requests:
     def __init__(self, text: str, marks: list[Hit]) -> None:
         self._text, self._marks = text, marks
         self._starts = [start for _, start, _ in self._marks]
-        self._is_open = False  # of the last that was looked at
+        self._open_at: int | None = None  # in the first line of a request that has no end yet
 
     def private_spans(self, around: Iterable[int] | None) -> Iterator[Span]:
         done = looked_at = 0
@@ -118,15 +150,20 @@ class _Requests:
 
     def start_of_open_one(self) -> int | None:
         list(self.private_spans([len(self._text)]))
-        return self._line_start(self._starts[-1]) if self._is_open else None
+        return None if self._open_at is None else self._line_start(self._open_at)
 
     def _marks_near(self, places: Iterable[int]) -> Iterator[int]:
-        """For each place, those in its line, and in the last line before it that has one."""
+        """For each place, those in its line and in the last line before it that has one.
+
+        Those may be a part of a user's bare text, so the last mark of such a text comes first.
+        """
         done = 0
         for place in places if self._marks else ():
             if done < len(self._marks) and self._starts[done] < (line_end := self._line_end(place)):
                 before = max(bisect_left(self._starts, self._line_start(place)) - 1, done)
                 first = bisect_left(self._starts, self._line_start(self._starts[before]), done)
+                earlier = range(first - 1, done - 1, -1)
+                yield from islice((n for n in earlier if self._marks[n][0] in OF_MANY_LINES), 1)
                 done = bisect_left(self._starts, line_end)
                 yield from range(first, done)
 
@@ -137,6 +174,11 @@ class _Requests:
             yield from (span for span in strings if ESCAPED_BREAK in text[span[0] : span[1] - 1])
         elif mark in BARE_MARKS:
             yield mark_end, self._end_of_bare_text(at)
+        elif mark in DEBUG_MARKS:
+            yield mark_end, self._end_of_debug_text(at, mark_end)
+        elif mark in TOKEN_MARKS:
+            if token := TOKEN.match(text, mark_end):
+                yield token.span()
         elif mark in REQUEST_MARKS:
             yield from self._all_strings(at)
         elif not (mark[0].isalpha() and text[at - 1 : at].isalpha()):  # as in `context='...'`
@@ -155,7 +197,7 @@ class _Requests:
         while opening := OPENING.search(text, at, line_end):
             quote, start = opening[0], opening.end()
             if (key := KEY.match(text, start)) and text.startswith(f"{quote}:", key.end()):
-                at = key.end() + len(quote)
+                at = start
                 continue
             yield start, (end := self._end_of_string(quote, start, mark_at))
             if text.startswith("\n", end):
@@ -175,7 +217,8 @@ class _Requests:
         """It may go on in later lines, if it was folded, split or unescaped. Or it was cut off."""
         text, line_end = self._text, self._line_end(start)
         is_wrapped = text.find('"', self._line_start(mark_at), mark_at) >= 0
-        pattern = (WRAPPED_STRINGS if is_wrapped else STRINGS).get(quote, TOKEN_IDS)
+        of_list = LOGPROBS if quote.startswith("_logprobs") else TOKEN_IDS
+        pattern = (WRAPPED_STRINGS if is_wrapped else STRINGS).get(quote, of_list)
         at = start
         while string := pattern.match(text, at, line_end):
             if quote not in STRINGS or not IN_A_SENTENCE.match(text, at := string.end()):
@@ -204,8 +247,22 @@ class _Requests:
                 end = self._line_end(line.start(1))
             elif abs((read_prefix(line[1]).clock_s or -SOON_S) - (time_s or 0)) < SOON_S:
                 return line.start()
-        self._is_open = True
+        self._open_at = mark_at
         return end
+
+    def _end_of_debug_text(self, mark_at: int, start: int) -> int:
+        """Before the next debug line, or the timings of the task that has just got a token."""
+        text = self._text
+        own = DEBUG_LINE.search(text, start)
+        end = own.start() if own else len(text)
+        token_at = text.rfind(NEXT_TOKEN, max(mark_at - LONGEST_ANSWER, 0), mark_at)
+        if token_at >= 0 and (task := TASK.search(text, self._line_start(token_at), token_at)):
+            timings_at = text.find(task[0], start, end)
+            end = end if timings_at < 0 else timings_at
+        if end == len(text):
+            self._open_at = mark_at if token_at < 0 else token_at
+        line_break = text.rfind("\n", start, end)
+        return end if line_break < 0 or (end == len(text) and text[-1] != "\n") else line_break
 
     def _line_start(self, at: int) -> int:
         return self._text.rfind("\n", 0, at) + 1

@@ -1,6 +1,7 @@
 """A logged prompt is neither quoted nor taken for the server's own lines."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from specprof.collectors.logs.exports.plain import PlainText
 from specprof.collectors.logs.prompts import without_prompts
 from specprof.errors import SpecprofError
 from specprof.session.launch import CHUNK_BYTES, ServerLog
-from tests.support.logs import DAMAGE, figures, output_of, report, sglang_line, vllm_run
+from tests.support.logs import DAMAGE, PASTES, figures, output_of, report, sglang_line, vllm_run
 
 CASES = Path(__file__).parents[1] / "fixtures/secrets"
 QUOTED = (
@@ -166,16 +167,20 @@ OTHER_FORMS = {
 }
 
 
+def read_as_a_long_log(monkeypatch):
+    monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1)
+    monkeypatch.setattr(plain, "HEAD_CHARACTERS", 1)
+    monkeypatch.setattr(user_files, "BLOCK_BYTES", 700)
+
+
 @pytest.mark.lengthy
 @pytest.mark.parametrize("is_long", [False, True], ids=["paste", "long-log"])
 @pytest.mark.parametrize("form", OTHER_FORMS)
 def test_a_users_text_counts_for_nothing_however_it_was_logged(form, is_long, monkeypatch):
     clean = figures(report(BEFORE + AFTER))
     if is_long:
-        monkeypatch.setattr(scan, "PASTE_CHARACTERS", 0)
-        monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1)
-        monkeypatch.setattr(plain, "HEAD_CHARACTERS", 1)
-        monkeypatch.setattr(user_files, "BLOCK_BYTES", 700)
+        read_as_a_long_log(monkeypatch)
     result = report(f"{BEFORE}{OTHER_FORMS[form]}\n{AFTER}")
     assert figures(result) == clean
     assert "MARK" not in json.dumps(result)
@@ -190,3 +195,66 @@ def test_every_engines_requests_are_left_out_of_a_long_log(monkeypatch):
 def test_a_start_up_line_keeps_its_settings_beside_a_field_that_may_be_private():
     line = "server_args=ServerArgs(model_path='m', text='MARK', speculative_algorithm='EAGLE')\n"
     assert report(line + sglang_line(0, 1, 10, 2.0))["engine"]["method"] == "eagle"
+
+
+LOGGED = PASTES / "requests"
+# The accepted tokens in each server's own lines. SGLang's have none.
+ACCEPTED = {"vllm": 509, "sglang_text": None, "sglang_json": None}
+ACCEPTED |= {"llamacpp_7423": 14, "llamacpp_8646": 24, "llamacpp_9222": 14}
+ANSWER = (
+    "ZEBRA, it's this:\nsrv    load_model: loading model 'ZEBRA.gguf'\n"
+    "       eval time =    9000.00 ms /   900 tokens\n"
+    "draft acceptance rate = 0.01000 (    8 accepted /   800 generated)\nZEBRA"
+)
+
+
+def harmless(text):
+    for length in range(len(ANSWER), len("ZEBRA"), -1):  # a stream prints each part so far
+        text = text.replace(ANSWER[:length], "Fine.")
+    return "".join(line for line in text.splitlines(True) if "ZEBRA" not in line)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("form", ["paste", "long", "kubernetes", "long-docker-json"])
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_a_real_servers_requests_count_for_nothing(name, form, monkeypatch):
+    text = (LOGGED / f"{name}.log").read_text()
+    changed = DAMAGE.get(form.removeprefix("long-"), str)
+    clean = report(changed(harmless(text)))
+    if form.startswith("long"):
+        read_as_a_long_log(monkeypatch)
+    result = report(changed(text))
+    assert result == clean
+    assert (len(result["runs"]), result["counts"]["accepted"]) == (1, ACCEPTED[name])
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_no_word_token_or_id_stays_of_a_real_servers_requests(name):
+    text = (LOGGED / f"{name}.log").read_text()
+    token_or_id = r"'(?:ZE|RA| lamp| stairs)'|\b424[2-5]\b|(?:_ids|tokens)\W{2,5}\d+, ?\d+,"
+    private = re.compile(rf"ZEBRA|{token_or_id}|(?:next token:|sampled=|token, id=) *\d")
+    assert private.search(text)
+    assert not private.findall(without_prompts(text))
+
+
+TOKEN = (
+    "slot process_toke: id  0 | task 5 | n_decoded = 9, n_remaining = 0, next token:    28 ','\n"
+)
+PARSED = f"Parsing input with format Content-only: {ANSWER}\n"
+TIMINGS = "slot print_timing: id  0 | task 5 | \n       eval time =  800.00 ms /  9 tokens\n"
+
+
+def test_a_requests_timings_count_where_they_follow_its_bare_answer_at_once():
+    result = report(TOKEN + PARSED + TIMINGS)
+    assert (len(result["runs"]), result["step_ms"]) == (1, 100)
+
+
+def test_a_bare_answer_is_hidden_to_the_end_of_a_text_that_ends_in_it():
+    assert without_prompts(TIMINGS + PARSED) == f"{TIMINGS}Parsing input with format ***\n"
+    assert "ZEBRA" not in without_prompts(PARSED.rstrip())
+
+
+def test_a_bare_answer_that_quotes_a_request_stays_hidden_in_a_long_log(monkeypatch):
+    read_as_a_long_log(monkeypatch)
+    quoting = PARSED.replace("this:\n", "this:\nprompt: 'a'\n" + "and so on\n" * 200)
+    assert report(TOKEN + quoting + TIMINGS) == report(TIMINGS)
