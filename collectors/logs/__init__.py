@@ -6,7 +6,7 @@ reading.py leads a text through the rest:
 
     exports/      turns the JSON or CSV of a log service back into plain lines
     chunks.py     cuts the text into pieces that fit in memory
-    scan.py       finds the known lines, outside what prompts.py hides and after repair.py's work
+    scan.py       finds the known lines, outside what prompts/ hides and after repair.py's work
     prefix.py     tells who printed each, and when
     order.py      puts them back into the order in which they were printed
     guesses.py    drops the origins that prefix.py guessed wrongly

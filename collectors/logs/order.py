@@ -10,7 +10,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 
 from specprof.collectors.logs.entries import Entry
 from specprof.collectors.logs.load import SILENCE_S
@@ -29,9 +29,17 @@ def in_printed_order(entries: Iterator[Entry]) -> Iterator[Entry]:
     back = [-step for step in steps if step < 0]
     if _is_shuffled(sample):
         return _sorted((time_s, bool(e.line.follows), e) for time_s, e in _with_times(entries))
-    if 2 * len(back) > len(steps) and (len(back) > 1 or back[0] <= SILENCE_S):
+    falls = 2 * len(back) > len(steps) and (len(back) > 1 or back[0] <= SILENCE_S)
+    if falls or (not steps and _followers_come_first(sample)):
         return _sorted(_reversed_keys(entries, _ties_are_reversed(sample)))
     return entries
+
+
+def _followers_come_first(entries: list[Entry]) -> bool:
+    """For a log without times: whether lines stand just before those that they follow."""
+    pairs = list(pairwise(entry.line for entry in entries))
+    before = sum(first.follows is second for first, second in pairs)
+    return before > 1 and not any(second.follows is first for first, second in pairs)
 
 
 def _is_shuffled(entries: Iterable[Entry]) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 
 from specprof.collectors.logs.origins import COMPOSE_NAME
 from specprof.collectors.logs.prefix import CONTROL_CODE, LINE_START
-from specprof.collectors.logs.prompts import without_prompts
+from specprof.collectors.logs.prompts.hiding import without_prompts
 from specprof.collectors.logs.side_by_side import one_below_another
 
 NARROWEST, WIDEST = 30, 400  # of a terminal

@@ -16,7 +16,8 @@ from specprof.collectors.logs.keywords import Hit, Keywords
 from specprof.collectors.logs.log_format import Meaning, Role
 from specprof.collectors.logs.patterns import Line, Matches
 from specprof.collectors.logs.prefix import LINE_START, LONGEST_PREFIX, read_prefix
-from specprof.collectors.logs.prompts import MARKS, without_prompts, without_prompts_around
+from specprof.collectors.logs.prompts.hiding import without_prompts, without_prompts_around
+from specprof.collectors.logs.prompts.marks import MARKS
 from specprof.collectors.logs.repair import readable_forms
 
 PASTE_CHARACTERS = 2**19

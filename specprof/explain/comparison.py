@@ -35,7 +35,7 @@ def comparison_summary(comparison: Comparison) -> str:
         why = "A and B have too few steps at the same load, so their speeds cannot be compared"
         fix = "Send both the same traffic, or record for longer."
         return f"{why}: {sides}. {fix}" if sides else f"{why}. {fix}"
-    sentences = (_overall(comparison, like_load), _by_load(like_load), _room(like_load))
+    sentences = (_overall(comparison, like_load), _by_load(like_load), _room(comparison, like_load))
     return " ".join(filter(None, [*sentences, _source(comparison, like_load)]))
 
 
@@ -122,9 +122,9 @@ def _by_load(like_load: LikeLoad) -> str:
     return f"It differs by load, from {worst} to {best}."
 
 
-def _room(like_load: LikeLoad) -> str:
+def _room(comparison: Comparison, like_load: LikeLoad) -> str:
     loads = [load for load in like_load.by_load if load.by_demand]
-    if not loads:
+    if not loads or comparison.a.facts.asked_load:  # a client cannot see why its requests waited
         return ""
     load = max(loads, key=lambda each: each.weight)
     a, b = (shown(side.batch, ".0f", notation=PROSE) for side in (load.a, load.b))

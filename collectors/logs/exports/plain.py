@@ -17,7 +17,8 @@ from specprof.collectors.logs.exports.tables import find_header, lines_in_table
 from specprof.collectors.logs.keywords import Keywords
 from specprof.collectors.logs.patterns import CUT
 from specprof.collectors.logs.prefix import LONGEST_PREFIX
-from specprof.collectors.logs.prompts import SIGNS_OF_REQUESTS, has_request
+from specprof.collectors.logs.prompts.hiding import has_request
+from specprof.collectors.logs.prompts.marks import SIGNS_OF_REQUESTS
 from specprof.errors import SpecprofError
 
 HEAD_CHARACTERS = 2**20  # that tell the kind of text

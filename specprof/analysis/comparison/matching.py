@@ -48,7 +48,7 @@ class Load:
 class Pair:
     a: Load
     b: Load
-    by_demand: bool = False  # as many requests came to both, and one server ran fewer at once
+    by_demand: bool = False  # as many requests came to both, but they ran other batches
 
     @property
     def batch_mismatch(self) -> float:

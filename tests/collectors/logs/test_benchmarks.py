@@ -114,6 +114,7 @@ def test_the_same_benchmark_is_a_baseline_whatever_batches_it_made(
     if rate is None:
         compared = json.loads(output_of("compare", plain, saved(drafting, "b.txt"), "--json"))
         assert compared["like_load"]["ratio"] == approx(speedup, rel=0.005)
+        assert "room for requests" not in compared["summary"]
 
 
 def test_of_a_sweep_the_baseline_is_the_plain_run_at_the_same_concurrency(saved):

@@ -202,9 +202,19 @@ LLAMACPP = "".join(
         SGLANG,
         LLAMACPP,
         re.sub(r"\S+\.100\.200 I ", "", LLAMACPP),
+        re.sub(r"\S+\.100\.200 I |.*launch_slot_.*\n", "", LLAMACPP),
         *((PASTES / name).read_text() for name in ("vllm_ngram.log", "llamacpp_ngram.log")),
     ],
-    ids=["two-windows", "restart", "sglang", "llamacpp", "no-times", "real-vllm", "real-llamacpp"],
+    ids=[
+        "two-windows",
+        "restart",
+        "sglang",
+        "llamacpp",
+        "no-times",
+        "no-launches",
+        "real-vllm",
+        "real-llamacpp",
+    ],
 )
 def test_any_engines_log_gives_the_same_newest_first(log):
     assert report(reverse(log)) == report(log)
