@@ -9,7 +9,7 @@ from specprof.session import export
 from tests.support import cli
 from tests.support.gpu_recordings import GpuStep, write_gpu_recording
 from tests.support.logs import PASTES, sglang_line, vllm_run
-from tests.support.paths import FIXTURES
+from tests.support.paths import CASES, FIXTURES
 from tests.support.recordings import Step, write_recording
 
 CASES = FIXTURES.parent / "cases"
@@ -22,7 +22,7 @@ WINDOWS = [
 ]
 STEPS = [
     *(FIXTURES / f"format-{number}.specprof" for number in (1, 2, 3, 4)),
-    FIXTURES / "trace_pcie_oneshot.json",
+    CASES / "inputs/trace_pcie_oneshot.json",
     CASES / "verdicts/never_drafts.specprof",
     CASES / "verdicts/one_slot_ngram.specprof",
 ]

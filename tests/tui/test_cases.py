@@ -14,7 +14,8 @@ from tests.support.dashboard import data_of_source, screen_of, words_of
 
 ROOT = Path(__file__).parents[2]
 FILES = [*ROOT.glob("samples/*.specprof"), *ROOT.glob("tests/cases/*/*")]
-SOURCES = {path.stem: path for path in sorted(FILES)}
+FOR_REPLAY = {"sharegpt_array", "mtbench_answer", "replay_text_pair"}
+SOURCES = {path.stem: path for path in sorted(FILES) if path.stem not in FOR_REPLAY}
 COMPARED = [
     ("starved_ngram", "starved_plain"),
     ("three_loads_k1", "three_loads_plain"),

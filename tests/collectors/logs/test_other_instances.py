@@ -8,9 +8,8 @@ from pytest import approx  # noqa: PT013
 
 from specprof.collectors.logs.exports import plain
 from specprof.errors import SpecprofError
-from tests.collectors.logs.test_exports import (
+from tests.support.exports import (
     EXPORTS,
-    INPUTS,
     TWO_PODS,
     by_pod,
     each,
@@ -21,7 +20,9 @@ from tests.collectors.logs.test_exports import (
 )
 from tests.support.llamacpp_lines import request
 from tests.support.logs import figures, report, vllm_run
+from tests.support.paths import CASES
 
+INPUTS = CASES / "inputs"
 pytestmark = pytest.mark.lengthy
 BOTH_PODS = [("aaa", approx((3, 25, 8))), ("bbb", approx((1.5, 25, 8)))]
 

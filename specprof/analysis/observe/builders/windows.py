@@ -257,14 +257,14 @@ def _timed_windows(windows: pd.DataFrame, with_prefill: bool | None) -> pd.DataF
 def _with_acceptance_of_all(timed: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
     """A few timed windows may have had easy or hard text, so the others' tokens a step count too.
 
-    That holds only where every step had a draft of one length, and so took as long.
+    That holds only at one load, where every step had a draft of one length and so took as long.
     """
     counted = windows[(windows["request_steps"] > 0) & (windows["is_total"] != 1)]
     depths = counted["drafted"] / counted["request_steps"]
     is_alike = not depths.hasnans and 0 < depths.max() < ALIKE * depths.min()
     if not (is_alike and 0 < len(timed) < min(FEWEST_GROUPS, len(counted))):
         return timed
-    if timed["replica"].nunique() > 1 or timed["batch"].max() > ALIKE * timed["batch"].min():
+    if counted["replica"].nunique() > 1 or counted["batch"].max() > ALIKE * counted["batch"].min():
         return timed
     factor = _tokens_per_step(counted) / _tokens_per_step(timed)
     return timed.assign(
