@@ -12,7 +12,6 @@ from tests.support.logs import PASTES, sglang_line, vllm_run
 from tests.support.paths import CASES, FIXTURES
 from tests.support.recordings import Step, write_recording
 
-CASES = FIXTURES.parent / "cases"
 WINDOWS = [
     *sorted(PASTES.glob("*.log")),
     *sorted((CASES / "inputs").glob("*.log")),

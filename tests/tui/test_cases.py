@@ -79,6 +79,11 @@ def test_lost_capacity_says_why_there_is_no_break_even():
     assert "break-even not measured: plain decoding ran more requests at once" in overview
 
 
+def test_a_printed_rate_is_not_called_unmeasured():
+    overview = shown(case("sglang_fragment"), "1")
+    assert "step time not measured" in overview
+
+
 def test_an_undecided_speed_up_is_not_given_as_a_fact():
     assert "tok/s: no sure gain or loss" in shown(case("starved_ngram", "starved_plain"), "1")
 

@@ -152,7 +152,8 @@ def step_budget(report: Report, area: Area) -> Lines:
     if isinstance(budget.step_ms, Absent):
         printed = ", ".join(f"{row.name} {shown_ms(row.ms, SIGNS)}" for row in rows.values())
         lines = [Text(printed)] if printed else []
-        why = marks.how_to_get("step time and tok/s", budget.step_ms.reason, width)
+        lacking = "step time and tok/s" if isinstance(budget.tokens_per_s, Absent) else "step time"
+        why = marks.how_to_get(lacking, budget.step_ms.reason, width)
         return area.box("step budget", lines + why)
     known = {part: row.share for part, row in rows.items() if isinstance(row.share, Known)}
     step, verify_ms = marks.number(budget.step_ms, ".2f", " ms"), budget.parts_ms["verify"]

@@ -206,8 +206,10 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
     means = by_cell.mean()[by_cell.size() >= fewest]
     likes = load_cells(steps).join(means, on=["batch", "context"], how="inner")
     likes, capacity = likes.assign(by_demand=False), None
+    ignores_context = steps["context_tokens"].hasnans
     if is_same_asked_load(seen.facts, other.facts) and other is not seen and len(plain):
         likes = _under_same_benchmark(steps, plain, seen.facts.asked_load.get("requests_per_s"))
+        ignores_context = False
     elif not other.counts.speculating:
         roomier = plain_under_same_demand(steps, plain)
         capacity = lost_capacity(seen, other, roomier)
@@ -217,7 +219,7 @@ def match_plain(seen: Observations, other: Observations) -> LikePlain:
         queued = pd.DataFrame({"batch": batch_cells(roomier), "ns": ns, "by_demand": True})
         likes = pd.concat([likes[~likes.index.isin(queued.index)], queued]).sort_index()
     waits = None if other is seen else unlike_waits(measure_cpu(seen), measure_cpu(other))
-    return LikePlain(seen, other, likes, costs, capacity, steps["context_tokens"].hasnans, waits)
+    return LikePlain(seen, other, likes, costs, capacity, ignores_context, waits)
 
 
 def _under_same_benchmark(

@@ -111,6 +111,7 @@ def test_the_same_benchmark_is_a_baseline_whatever_batches_it_made(
     drafting = form(result(25, decoding, accepted=9600, drafts=6400, rate=rate))
     found = report(drafting, "--baseline", plain)
     assert (found["speedup"], found["verdict"]["pays"]) == (approx(speedup, rel=0.005), speedup > 1)
+    assert "batch size alone" not in " ".join(found["notices"])
     if rate is None:
         compared = json.loads(output_of("compare", plain, saved(drafting, "b.txt"), "--json"))
         assert compared["like_load"]["ratio"] == approx(speedup, rel=0.005)
