@@ -25,7 +25,8 @@ STAMP = re.compile(
     r"(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
     # An uptime. After `=`, it has run into the number that ended the line before.
     r"|(?<![\d.-]\d)(?<!= \d)\d{0,6}\.\d\d\.\d{3}\.\d{3}"
-    r"|(?<![\w.-]\d)\d{9,18}(?![\w-])))",  # since 1970, which only has to be told from a name
+    # These only have to be told from a name: a time since 1970, and the number of a request.
+    r"|(?<![\w.-]\d)\d{9,18}(?![\w-])|(?<=task \d)\d{0,14}))",
     re.ASCII,
 )
 TIME = re.compile(r"(?:(\d\d)[-/](\d\d)[ T]?)?(\d\d):(\d\d):(\d\d)")
