@@ -2,7 +2,7 @@
 
 To add a format, read log_format.py, and add one file to that engine's `log` package.
 
-reading.py leads a text through the rest:
+texts.py leads a file through these:
 
     exports/      turns the JSON or CSV of a log service back into plain lines
     chunks.py     cuts the text into pieces that fit in memory
@@ -11,6 +11,6 @@ reading.py leads a text through the rest:
     order.py      puts them back into the order in which they were printed
     guesses.py    drops the origins that prefix.py guessed wrongly
 
-Then startup.py, servers.py, summaries.py and saved_metrics.py each take their lines, and make the
-runs of runs.py from them.
+Then reading.py gives startup.py, servers.py, summaries.py and saved_metrics.py their lines, from
+which they make the runs of runs.py.
 """

@@ -11,6 +11,7 @@ LONGEST_ORIGIN = 200
 COMPOSE_NAME = r"(?:[a-z]|[A-Z](?=[\w.-]{0,62}[a-z]))[A-Za-z0-9_.@-]{0,99}"  # no log level
 MARKED_ORIGIN = re.compile(
     rf"(?:^|(?<=\s))(?P<compose>{COMPOSE_NAME}) {{0,60}}\| "
+    r"|(?:^|(?<=\s))(?P<pm2>\d{1,3}\|[\w.-]{1,60}) {0,60}\| "
     r"|(?:^|(?<=\s))(?P<file>[\w./=+-]{1,200}\.(?:log|txt|out|err)):"  # of grep
     r"|\[(?P<pod>pod/[\w./-]{1,160})\]"
     rf"|\[from (?P<export>[^\]]{{1,{LONGEST_ORIGIN}}})\]"
@@ -36,7 +37,7 @@ NAMING_FIELDS = (
     ),
     re.compile(
         r"(host|node|instance|service|app|job|namespace)(name|id)?|(systemd)?unit|filename"
-        r"|task(id)?"  # Python's `taskName` is one of asyncio
+        r"|source|logfilepath|task(id)?"  # Python's `taskName` is one of asyncio
     ),
 )
 
@@ -59,6 +60,7 @@ def origin_in_fields(fields: Iterable[tuple[str, object]]) -> str:
         for name, value in fields
         if (rank := _rank(name)) and isinstance(value, str) and value
         if not value.endswith((".py", ".go"))  # a logger's `filename` is that of its caller
+        if name != "source" or value.endswith(".log")  # as Splunk's does, unlike Docker's `stdout`
     ]
     best = min(found)[0] if found else 0
     values = (value for rank, _, value in sorted(found, reverse=True) if rank == best)

@@ -8,23 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from statistics import fmean
 from typing import NamedTuple
 
-from specprof.collectors.logs import any_engine, serving_benchmark
-from specprof.collectors.logs.chunks import chunks
 from specprof.collectors.logs.entries import Entry
-from specprof.collectors.logs.exports.plain import PlainText
-from specprof.collectors.logs.guesses import without_lone_guesses
-from specprof.collectors.logs.log_format import LogFormat, Meaning, Role
-from specprof.collectors.logs.order import in_printed_order
+from specprof.collectors.logs.log_format import LogFormat, Role
 from specprof.collectors.logs.replicas import with_replicas_joined
 from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
-from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics, sample_line
-from specprof.collectors.logs.scan import OF_SUMMARIES, Scanner
+from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics
+from specprof.collectors.logs.scan import OF_SUMMARIES
 from specprof.collectors.logs.servers import Server, Statistics
 from specprof.collectors.logs.startup import StartupReader
 from specprof.collectors.logs.summaries import SummaryReader
+from specprof.collectors.logs.texts import KnownLines, LogText
 from specprof.collectors.model_configs import shape_settings
 from specprof.collectors.user_files import OtherContent, UserFile
 from specprof.collectors.windows import facts_of_runs, window_tables
@@ -37,7 +34,6 @@ from specprof.version import __version__
 MOST_SERVERS = 1000
 BOUNDED_EVERY = 1024  # known lines
 TAKEN_AS_OFF = "it has no line of speculation, so speculation is taken to be off"
-CUT_FILE = "the compressed data are cut short, and were read as far as they go"
 
 
 class RecordedRun(NamedTuple):
@@ -53,22 +49,44 @@ def read_logs(
     read_scrape: ReadScrape,
     advance: Callable[[int], None],
 ) -> tuple[Tables, Facts]:
-    """Each file has runs of its own. `advance` is told how many bytes were read in all."""
+    """Each log has runs of its own. `advance` is told how many bytes were read in all."""
     runs: list[RecordedRun] = []
-    left_out = read_bytes = 0
-    for file in files:
-        reader = LogReader(file, formats, read_scrape)
-        try:
-            with _without_cycle_collection():
-                runs += reader.read(partial(_tell_progress, advance, read_bytes, file))
-        except OtherContent:
-            if not file.was_found:
-                raise
-        left_out += sum(own.left_out for own in reader.runs.values()) + len(runs[:-MOST_RUNS])
-        runs, read_bytes = runs[-MOST_RUNS:], read_bytes + file.read_bytes
+    left_out = 0
+    with _without_cycle_collection():
+        for reader in _each_log(files, KnownLines(formats), read_scrape, advance):
+            try:
+                runs += reader.finish()
+            except OtherContent:
+                if not reader.file.was_found:
+                    raise
+            left_out += sum(own.left_out for own in reader.runs.values()) + len(runs[:-MOST_RUNS])
+            runs = runs[-MOST_RUNS:]
     if not runs:
         raise OtherContent("no file has a whole line of statistics.")
     return _as_one_recording(runs, left_out)
+
+
+def _each_log(
+    files: Iterable[UserFile],
+    known: KnownLines,
+    read_scrape: ReadScrape,
+    advance: Callable[[int], None],
+) -> Iterator[LogReader]:
+    """A reader that has read it. Only in a folder or archive can a log have several files."""
+    reader, read_bytes = None, 0
+    for file in files:
+        text = LogText(file, known, partial(_tell_progress, advance, read_bytes, file))
+        if reader and not text.continues(reader.text):
+            yield reader
+            reader = None
+        reader = reader or LogReader(known, read_scrape)
+        reader.read(text)
+        read_bytes += file.read_bytes
+        if not file.was_found:
+            yield reader
+            reader = None
+    if reader:
+        yield reader
 
 
 @contextmanager
@@ -108,34 +126,29 @@ def _as_one_recording(runs: list[RecordedRun], left_out: int) -> tuple[Tables, F
 
 
 class LogReader:
-    def __init__(
-        self, file: UserFile, formats: Sequence[LogFormat], read_scrape: ReadScrape
-    ) -> None:
-        self._formats = formats = [*formats, serving_benchmark.LOG, any_engine.LOG]
-        self._meanings = {line: own for each in formats for line, own in each.meanings.items()}
-        engines = dict.fromkeys(each.engine for each in formats if each.engine)
-        self._meanings[sample_line(list(engines))] = Meaning(None, Role.METRIC)
-        self._scanner = Scanner(self._meanings)
-        self._file = file
-        self._text = PlainText(file.blocks(), file.name, self._scanner.keywords)
+    text: LogText  # the last that was read
+
+    def __init__(self, known: KnownLines, read_scrape: ReadScrape) -> None:
+        self._formats, self._meanings = known.formats, known.meanings
+        self._places = count()
+        self._notices: list[str] = []
         self._startup, self._metrics = StartupReader(), SavedMetrics(read_scrape)
         self._servers: dict[tuple[Statistics, str, str], Server] = {}  # and by origin and pid
         self._summary_readers: dict[tuple[str, str], SummaryReader] = {}
         self.runs: dict[Statistics | None, Runs] = defaultdict(Runs)  # those of summaries: None
 
-    def read(self, on_chunk: Callable[[], None] = lambda: None) -> list[RecordedRun]:
-        entries = without_lone_guesses(in_printed_order(self._entries(on_chunk)))
-        for place, entry in enumerate(entries):
-            entry.place = place
-            self._take(entry)
-            if place % BOUNDED_EVERY == 0:
-                self._bound()
-        return self._finish()
+    @property
+    def file(self) -> UserFile:
+        return self.text.file
 
-    def _entries(self, on_chunk: Callable[[], None]) -> Iterator[Entry]:
-        for chunk in chunks(self._text):
-            yield from self._scanner.entries(chunk)
-            on_chunk()
+    def read(self, text: LogText) -> None:
+        self.text = text
+        for entry in text:
+            entry.place = next(self._places)
+            self._take(entry)
+            if entry.place % BOUNDED_EVERY == 0:
+                self._bound()
+        self._notices += text.notices
 
     def _take(self, entry: Entry) -> None:
         meaning, printer = self._meanings[entry.line], entry.prefix.printer
@@ -176,33 +189,33 @@ class LogReader:
     def _check_room(self) -> None:
         if len(self._servers) + len(self._summary_readers) >= MOST_SERVERS:
             raise SpecprofError(
-                f"{self._file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
+                f"{self.file.name} has lines of over {MOST_SERVERS:,} servers. Pick one with grep."
             )
 
     def _bound(self) -> None:
         for runs in self.runs.values():
             runs.bound()
 
-    def _finish(self) -> list[RecordedRun]:
+    def finish(self) -> list[RecordedRun]:
         runs = [self._recorded(run) for run in self._finished_runs()]
         try:
             scraped = self._metrics.runs()
         except SpecprofError as error:
             if not runs:
-                raise SpecprofError(f"{self._file.name}: {error}") from None
+                raise SpecprofError(f"{self.file.name}: {error}") from None
             scraped = []
         for facts, windows in scraped:
             speculates = any(window.accepted or window.drafted for window in windows)
-            runs.append(RecordedRun(facts, window_tables(windows), speculates, self._file.name))
-        if not runs and self._file.is_cut:
+            runs.append(RecordedRun(facts, window_tables(windows), speculates, self.file.name))
+        if not runs and self.file.is_cut:
             raise OtherContent(
-                f"{self._file.name} is cut short, before any whole line of statistics. "
+                f"{self.file.name} is cut short, before any whole line of statistics. "
                 "Copy it again."
             )
         if not runs:
             *others, last = (each.example for each in self._formats if each.example)
             raise OtherContent(
-                f"{self._file.name} is not a specprof recording or a trace, and has no whole line "
+                f"{self.file.name} is not a specprof recording or a trace, and has no whole line "
                 f"of statistics from {', '.join(others)} or {last}. Servers print those under "
                 "load, some to standard error, so pipe with `2>&1`."
             )
@@ -242,7 +255,7 @@ class LogReader:
         return sorted((run for run in runs if run.windows), key=lambda run: run.first_place)
 
     def _recorded(self, run: LogRun) -> RecordedRun:
-        for notice in self._text.notices + [CUT_FILE] * self._file.is_cut:
+        for notice in self._notices:
             run.add_notice(notice)
         if run.shows_no_drafts and "method" not in run.facts:
             run.add_notice(TAKEN_AS_OFF)
@@ -262,4 +275,4 @@ class LogReader:
         if run.printed_rates and not any(window.step_ns for window in run.windows):
             facts["printed_tokens_per_s"] = fmean(run.printed_rates)
         tables = run.recorded_tables()
-        return RecordedRun(Facts().updated(facts), tables, run.speculates, self._file.name)
+        return RecordedRun(Facts().updated(facts), tables, run.speculates, self.file.name)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tarfile
 import tempfile
 from pathlib import Path
@@ -15,7 +16,7 @@ from specprof.collectors.folders import copies, gathering
 from specprof.collectors.folders.order import reading_order
 from specprof.errors import SpecprofError
 from specprof.samples import sample_path
-from tests.support.logs import output_of, report, vllm_run
+from tests.support.logs import PASTES, figures, output_of, report, vllm_run
 from tests.support.packing import PACKERS, tar_of, zip_of
 from tests.support.paths import CASES
 
@@ -110,6 +111,26 @@ def test_an_archive_comes_through_a_pipe(name):
 )
 def test_the_order_of_names(names):
     assert sorted(sorted(names.split(), reverse=True), key=reading_order) == names.split()
+
+
+@pytest.mark.parametrize("name", ["vllm_ngram.log", "sglang_eagle.log", "llamacpp_ngram.log"])
+def test_a_rotated_log_gives_what_the_whole_log_does(name):
+    lines = (PASTES / name).read_bytes().splitlines(keepends=True)
+    whole = report(b"".join(lines))
+    has_time = re.compile(rb"\d\d:\d\d:\d\d|^\d+\.\d\d\.").search
+    middle = next(at for at in range(len(lines) * 3 // 4, len(lines)) if has_time(lines[at]))
+    older, newer = b"".join(lines[:middle]), b"".join(lines[middle:])
+    assert figures(report(newer)) != figures(whole)
+    assert reported(saved({"a.log.1.gz": PACKERS["gz"](older), "a.log": newer}))[0] == whole
+
+
+@pytest.mark.parametrize(
+    ("later_name", "start_s", "windows"),
+    [("a.log", 40, [9]), ("a.log", 400, [4, 5]), ("a.log", 0, [4, 5]), ("b.log", 40, [4, 5])],
+)
+def test_only_the_next_part_of_one_log_goes_on_with_its_run(later_name, start_s, windows):
+    files = {"a.log.1": log(4), later_name: vllm_run(5, start_s).encode()}
+    assert windows_of(reported(saved(files))[0]) == windows
 
 
 def test_they_serve_as_a_baseline_and_in_a_comparison():

@@ -71,6 +71,11 @@ EXPORTS = {
     "stern-in-colour": each("\x1b[96m{pod}\x1b[0m \x1b[36mserver\x1b[0m {line}"),
     "stern-json": json_lines(lambda t, p, x: {"message": x, "podName": p, "containerName": "llm"}),
     "kubetail": each("[{pod}] {line}"),
+    "pm2": each("0|{pod}  | {line}"),
+    "splunk": lambda rows: table(
+        ["_raw", "_time", "host", "source"],
+        [(x, t, "n1", f"/var/log/pods/prod_{p}_1f/server/0.log") for t, p, x in rows],
+    ),
     "logcli": each('{iso} {{detected_level="info", pod="{pod}"}} {line}'),
     "logcli-jsonl": json_lines(
         lambda t, p, x: {"labels": {"pod": p}, "line": x, "timestamp": ms(t)}

@@ -16,6 +16,7 @@ from specprof.collectors.engines.registry import ENGINES
 from specprof.collectors.logs import chunks, scan
 from specprof.collectors.logs.reading import LogReader
 from specprof.collectors.logs.repair import readable_forms
+from specprof.collectors.logs.texts import KnownLines, LogText
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.user_files import UserFile
 from tests.support import cli
@@ -34,7 +35,7 @@ from tests.support.logs import (
 )
 
 pytestmark = pytest.mark.lengthy
-FORMATS = [each for engine in ENGINES.values() for each in engine.log_formats()]
+KNOWN = KnownLines([each for engine in ENGINES.values() for each in engine.log_formats()])
 REAL = {path.name: path.read_text() for path in sorted(PASTES.glob("*_*"))}
 SHORT = {
     "vllm": vllm_run(3),
@@ -49,11 +50,17 @@ SHORT = {
 }
 
 
+def runs_in(file):
+    reader = LogReader(KNOWN, read_scrape)
+    reader.read(LogText(file, KNOWN, lambda: None))
+    return reader.finish()
+
+
 def contents(data):
     """All that is read from a text but its times of day and labels."""
     file = UserFile(io.BytesIO(data.encode() if isinstance(data, str) else data), "text")
     found = []
-    for facts, tables, *_ in LogReader(file, FORMATS, read_scrape).read():
+    for facts, tables, *_ in runs_in(file):
         for windows in tables.get("windows", []):
             windows[:, 5] = 0
         rows = {name: table.tolist() for name, (table,) in tables.items()}
@@ -171,7 +178,7 @@ def test_a_line_beyond_the_limit_is_refused_before_the_rest_is_read(tmp_path):
 
     source = Endless()
     with pytest.raises(SpecprofError, match="a line of over 8 MiB"):
-        LogReader(UserFile(io.BufferedReader(source), "endless"), FORMATS, read_scrape).read()
+        runs_in(UserFile(io.BufferedReader(source), "endless"))
     assert source.given_bytes < 10 * 2**20
 
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"x" * 20 * 2**20))

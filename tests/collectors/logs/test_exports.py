@@ -116,6 +116,13 @@ def test_words_before_one_line_name_no_server(prefix):
     assert figures(report(prefix + vllm_run())) == figures(report(vllm_run()))
 
 
+def test_a_source_that_is_only_a_stream_names_no_server():
+    def record(_, __, line):
+        return {"log": line, "source": "stderr" if "SpecDecoding" in line else "stdout"}
+
+    assert report(json_lines(record)(records(llm=vllm_run()))) == report(vllm_run())
+
+
 def test_a_json_loggers_file_names_no_server_and_its_time_counts():
     def record(time, _, line):
         filename, message = re.search(r"\[(\w+\.py):1\] (.*)", line).groups()

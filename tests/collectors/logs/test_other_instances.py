@@ -19,7 +19,7 @@ from tests.support.exports import (
     table,
 )
 from tests.support.llamacpp_lines import request
-from tests.support.logs import figures, report, vllm_run
+from tests.support.logs import figures, report, sglang_line, vllm_run
 from tests.support.paths import CASES
 
 INPUTS = CASES / "inputs"
@@ -95,6 +95,28 @@ def test_plain_servers_that_nothing_names_give_no_speed():
     result = report(log)
     assert result["tokens_per_s"] is None
     assert "several servers" in " ".join(result["notices"])
+
+
+def sglang_lines(seconds, step_ms, running=1, steps_a_line=40, ranks="TP0"):
+    lines = round(seconds * 1000 / step_ms / steps_a_line)
+    return [sglang_line(n * seconds // lines, running, step_ms, 2, ranks) for n in range(lines)]
+
+
+def seems_mixed(*servers, start=""):
+    result = report(start + "".join(sorted(line for lines in servers for line in lines)))
+    return "several servers" in " ".join(result["notices"])
+
+
+def test_sglang_servers_that_nothing_names_are_said_to_be_pooled():
+    assert seems_mixed(sglang_lines(30, 25), sglang_lines(30, 50, running=16))
+    assert not seems_mixed(sglang_lines(30, 25))
+    assert not seems_mixed(*(sglang_lines(30, 25, ranks=f"DP{n} TP{n}") for n in range(4)))
+
+
+def test_an_sglang_server_that_logs_often_or_was_idle_is_one_server():
+    start = "server_args=ServerArgs(model_path='m', decode_log_interval=4)\n"
+    assert not seems_mixed(sglang_lines(30, 25, steps_a_line=4), start=start)
+    assert not seems_mixed([sglang_line(0, 1, 90_000, 2)], sglang_lines(30, 25))
 
 
 @pytest.mark.parametrize("prose", ["model, host", "Setup:\nGPU, node", "date, time, log"])
