@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Each is named, since a mirror of the hub may not list a model's files.
+FILES = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors")
 HEADS, KV_HEADS, HEAD_SIZE = 12, 4, 64  # SmolLM2's 9 and 3 do not split over two ranks
 DRAFT_SKIPS = (22, 25)  # target layers left out; many more and it is rarely right
 HEAD_VOCABULARY = 256
@@ -99,8 +101,7 @@ def fit_head(target: Path, config: Config, ids: Tensor) -> Weights:
 def main(out: Path, passage: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    files = ["*config.json", "tokenizer.json", "model.safetensors"]
-    source = Path(snapshot_download(NAME, allow_patterns=files))
+    (source,) = {Path(hf_hub_download(NAME, file)).parent for file in FILES}
     tokenizer = AutoTokenizer.from_pretrained(source)
 
     def save(role: str, config: Config, weights: Weights) -> None:
