@@ -11,7 +11,7 @@ from specprof.analysis.series.step_timeline import Timeline
 from specprof.explain import caveats
 from specprof.explain.names import named_late_ranks
 from specprof.explain.reasons import explained
-from specprof.model.figure import Absent
+from specprof.model.figure import Absent, Figure
 
 ONLY_LATEST_CALLS = "the file keeps the latest single calls"
 
@@ -21,13 +21,15 @@ class Caption(NamedTuple):
     kind: Literal["plain", "important", "absent"] = "plain"
 
 
-def by_rank_captions(report: Report, wait_is_absent: bool) -> Iterator[Caption]:
+def by_rank_captions(report: Report, wait_ms: Figure) -> Iterator[Caption]:
     for late in report.ranks.waited_for:
         arrive = "they arrive" if len(late.ranks) > 1 else "it arrives"
         yield Caption(f"The others wait for {named_late_ranks(late)}: {arrive} last.", "important")
     if report.budget.waits_for_replicas:
         yield Caption("Transfer includes waiting for other replicas.", "absent")
-    elif wait_is_absent or report.budget.ranks_are_missing:
+    elif isinstance(wait_ms, Absent):
+        yield Caption(f"The wait is not told from transfer: {explained(wait_ms.reason)}.", "absent")
+    elif report.budget.ranks_are_missing:
         yield Caption("Telling transfer from waiting takes every rank.", "absent")
     elif report.ranks.link_use.tracing_may_add_wait:
         yield Caption("Tracing may itself skew the ranks, so the wait is an upper bound.")

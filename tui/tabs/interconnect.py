@@ -72,7 +72,7 @@ def _by_rank(report: Report, use: LinkUse, area: Area) -> Lines:
         room = max(width - line.cell_len - 1, 0)
         line.append(Text.assemble(" ", charts.stacked_bar(shares, room, area.has_colour, {})))
     head.append(Text.assemble(" ", marks.legend(["transfer", "rank_wait"], area.has_colour)))
-    captions = by_rank_captions(report, isinstance(use.by_rank[0].wait_ms, Absent))
+    captions = by_rank_captions(report, use.by_rank[0].wait_ms)
     return [head, *lines, *marks.captions(captions, width)]
 
 
