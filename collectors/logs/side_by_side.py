@@ -11,7 +11,10 @@ TITLE = "Serving Benchmark Result"
 TABLE = re.compile(r"(?m)(?:^(?=.{0,400}$)(?:---|===|[^|\t\n]*[|\t]).*\n)+")  # with its rules
 BORDER = re.compile(r"[|\t]")
 FIGURE = re.compile(r"\d+(?:\.\d+)?")
-COMPARISON = re.compile(r"(?i)diff|delta|change|gain|improve|speed.?up|ratio|\bvs\b|[%\u0394]")
+COMPARISON = re.compile(  # whole words, since `Configuration` has `ratio` in it
+    r"(?i)(?<![a-z])(?:diff(?:erence)?|delta|changed?|gain|improve(?:d|ment)?|speed.?up|ratio)s?"
+    r"(?![a-z])|\bvs\b|(?<!\d)%|\u0394"
+)
 WITHOUT_BORDERS = re.compile(
     rf"(?m)^(?=.{{0,400}}$).*{re.escape(SIGN)}:? +\d+\.\d+"
     rf"(?: +\d+\.\d\d(?![.\d])|.*{re.escape(SIGN)})"

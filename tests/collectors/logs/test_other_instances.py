@@ -192,6 +192,23 @@ def test_each_column_of_a_table_of_results_is_a_run(row):
     assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
 
 
+@pytest.mark.parametrize(
+    ("result", "comparison"),
+    [
+        ("Configuration B", "Ratio"),
+        ("Iteration 2", "tpot_diff"),
+        ("MTP again", "Gains"),
+        ("Diffusion drafter", "Difference"),
+        ("MTP, cache unchanged", "Improvement"),
+        ("MTP (80% hits)", "B over A (%)"),
+    ],
+)
+def test_only_a_heading_that_names_a_comparison_leaves_its_column_out(result, comparison):
+    rows = [("Metric", "Plain", result, comparison), *COMPARED[1:]]
+    runs = report("".join(f"| {' | '.join(cells)} |\n" for cells in rows))["runs"]
+    assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
+
+
 @pytest.mark.parametrize("row", ["{0}:  {1}  {2}\n", "{0}:  {1}    {0}:  {2}\n"])
 def test_results_side_by_side_without_borders_are_refused(row):
     with pytest.raises(SpecprofError, match="side by side"):
