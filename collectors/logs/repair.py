@@ -10,7 +10,7 @@ from collections import Counter
 from specprof.collectors.logs.origins import COMPOSE_NAME
 from specprof.collectors.logs.prefix import CONTROL_CODE, LINE_START
 from specprof.collectors.logs.prompts.hiding import without_prompts
-from specprof.collectors.logs.side_by_side import one_below_another
+from specprof.collectors.logs.side_by_side import one_below_another, places_of_tables
 
 NARROWEST, WIDEST = 30, 400  # of a terminal
 MOST_NAMES = 16
@@ -63,8 +63,11 @@ def _unfoldings(text: str) -> list[str]:
 
 
 def _unfolded(text: str, width: int) -> str:
-    return re.sub(
-        rf"(?m)^.{{{width}}}\n",
-        lambda line: line[0] if LINE_START.match(text, line.end() - 1) else line[0][:-1],
-        text,
-    )
+    tables = places_of_tables(text)  # two rows as one would give columns that are no results
+
+    def joined(line: re.Match[str]) -> str:
+        at = line.end() - 1
+        is_whole = LINE_START.match(text, at) or any(at in table for table in tables)
+        return line[0] if is_whole else line[0][:-1]
+
+    return re.sub(rf"(?m)^.{{{width}}}\n", joined, text)

@@ -33,6 +33,11 @@ def one_below_another(text: str) -> str:
     return TABLE.sub(lambda table: _as_results(table[0]), text)
 
 
+def places_of_tables(text: str) -> list[range]:
+    tables = TABLE.finditer(text) if SIGN in text else ()
+    return [range(*table.span()) for table in tables if SIGN in table[0]]
+
+
 def _as_results(table: str) -> str:
     lines = (line.strip(" ").removeprefix("|") for line in table.splitlines())
     rows = [[cell.strip() for cell in BORDER.split(line)] for line in lines]

@@ -209,6 +209,15 @@ def test_only_a_heading_that_names_a_comparison_leaves_its_column_out(result, co
     assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
 
 
+@pytest.mark.parametrize("row", ["| {} | {} | {} |\n", "{} | {} | {}\n", "{}\t{}\t{}\n"])
+def test_rows_of_any_width_are_not_joined_as_folded_lines(row):
+    for width in range(1, 45):
+        rows = [("Metric", "Plain", "B" * width), *COMPARED[1:]]
+        runs = report("".join(row.format(*cells).replace("*", "") for cells in rows))["runs"]
+        found = [(run["accept_length"], run["step_ms"]) for run in runs]
+        assert found == [(None, 20), (2.5, 25)], width
+
+
 @pytest.mark.parametrize("row", ["{0}:  {1}  {2}\n", "{0}:  {1}    {0}:  {2}\n"])
 def test_results_side_by_side_without_borders_are_refused(row):
     with pytest.raises(SpecprofError, match="side by side"):
