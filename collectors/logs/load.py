@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 FROM_LOAD = "the requests running and the throughput in the log"
+NAME_THE_SERVERS = "export one server's lines, or use JSON or CSV with the name of the pod"
 NEEDS_RUNNING = "the lines lack the requests that were running; give them whole"
 ROUNDING = 0.0051  # of two decimals
 SILENCE_S = 30  # a restart takes longer

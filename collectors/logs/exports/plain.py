@@ -39,8 +39,7 @@ class PlainText:
     """In a long text, a record of JSON that has none of the `keywords` is left out, for speed."""
 
     def __init__(self, blocks: Iterable[str], name: str, keywords: Iterable[str] = ()) -> None:
-        self._blocks, self._name = iter(blocks), name
-        self._of_interest = Keywords([*keywords, *SIGNS_OF_REQUESTS, *LINES_AS_BYTES])
+        self._blocks, self._name, self._keywords = iter(blocks), name, keywords
         self.notices: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -49,23 +48,13 @@ class PlainText:
         head = ""
         for block in self._blocks:
             if len(head := head + block) >= HEAD_CHARACTERS:
-                pieces = map(self._without_idle_records, self._unpacked(head, self._blocks))
+                words = Keywords([*self._keywords, *SIGNS_OF_REQUESTS, *LINES_AS_BYTES])
+                pieces = (_records_with(words, text) for text in self._unpacked(head, self._blocks))
                 break
         else:
             pieces = self._unpacked(BLOCK.sub(self._unpacked_block, head), None)
         # A service may hold JSON that a logger wrote, and a paste may hold it among other lines.
         return map(_with_records_unwrapped, pieces)
-
-    def _without_idle_records(self, text: str) -> str:
-        if not text.startswith('{"'):
-            return text
-        kept, end = [], 0
-        for _, at, _ in self._of_interest.found_in(text):
-            if at >= end:
-                start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1
-                kept.append(text[start:end])
-        # A line that is no record may be a part of a folded one.
-        return "".join(kept) if text.count('\n{"') + 1 == text.count("\n") else text
 
     def _unpacked_block(self, block: re.Match[str]) -> str:
         if block[2]:
@@ -108,6 +97,18 @@ class PlainText:
             yield from lines
         except csv.Error as error:
             raise SpecprofError(f"{self._name} is damaged CSV: {error}. Export it again.") from None
+
+
+def _records_with(words: Keywords, text: str) -> str:
+    # A line that is no record may be a part of a folded one.
+    if not text.startswith('{"') or text.count('\n{"') + 1 != text.count("\n"):
+        return text
+    kept, end = [], 0
+    for _, at, _ in words.found_in(text):
+        if at >= end:
+            start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1
+            kept.append(text[start:end])
+    return "".join(kept)
 
 
 def _without_slips(text: str) -> str:

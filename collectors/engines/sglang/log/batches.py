@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from specprof.collectors.engines.sglang.log.crowding import SEVERAL_SERVERS, Pace
+from specprof.collectors.engines.sglang.log.crowding import note_if_crowded, note_pace
 from specprof.collectors.logs.entries import Entry
 from specprof.collectors.logs.load import (
     FROM_LOAD,
@@ -97,7 +97,7 @@ class Batches(Reader):
         if running is None:
             run.add_rate(rate)
         elif rate and (time := entry.prefix.time):
-            _note_pace(run, replica, time.seconds, running * (length or 1) / rate)
+            note_pace(run, replica, time.seconds, running * (length or 1) / rate)
         self._last, self._running[replica] = entry, running
         self._has_prefilled.discard(replica)
         self._was_idle.discard(replica)
@@ -111,8 +111,7 @@ class Batches(Reader):
             window.assumed_request_steps = (
                 (window.assumed_request_steps or 0) * interval / STEPS_A_LINE
             )
-        if any(pace.is_crowded(interval) for pace in (run.state or {}).values()):
-            run.add_notice(SEVERAL_SERVERS)
+        note_if_crowded(run, interval)
         run.absent |= dict.fromkeys(("counts", "coverage"), NO_COUNTS)
         run.absent["step_ms"] = NEEDS_RUNNING if run.printed_rates else NOT_STEADY
         run.estimated["step_ms"] = FROM_LOAD
@@ -121,14 +120,6 @@ class Batches(Reader):
         if run.speculates and len({window.running for window in run.windows} - {None}) > 1:
             by_load = "the printed lengths, weighted by the requests running"
             run.estimated |= dict.fromkeys(("accept_length", "tokens_per_step"), by_load)
-
-
-def _note_pace(run: LogRun, replica: int | None, at_s: int, step_s: float) -> None:
-    paces = run.state = run.state or {}
-    if replica in paces and at_s >= paces[replica].first_s:
-        paces[replica].add(at_s, step_s)
-    else:  # its first line, or the first after midnight in a log without dates
-        paces[replica] = Pace(at_s, at_s)
 
 
 def _is_restart(earlier: Entry | None, later: Entry) -> bool:

@@ -8,7 +8,14 @@ from statistics import fmean, median, median_low
 
 from specprof.collectors.engines.vllm.log.acceptance import Acceptance, read_acceptance
 from specprof.collectors.logs.entries import Entry
-from specprof.collectors.logs.load import FROM_LOAD, NEEDS_RUNNING, SILENCE_S, Changes, steady_batch
+from specprof.collectors.logs.load import (
+    FROM_LOAD,
+    NAME_THE_SERVERS,
+    NEEDS_RUNNING,
+    SILENCE_S,
+    Changes,
+    steady_batch,
+)
 from specprof.collectors.logs.log_format import LogFormat
 from specprof.collectors.logs.patterns import SHARES, Line, Values
 from specprof.collectors.logs.runs import LogRun
@@ -49,8 +56,7 @@ FEWEST_CROWDED, CROWDED_SHARE = 3, 0.25  # of the ticks
 NO_LENGTH = "these lines give neither the drafts nor their length"
 NEEDS_LOAD = "it needs vLLM's `Avg generation throughput` lines too"
 SEVERAL_SERVERS = (
-    "the lines of several servers are mixed, with nothing that names them; export one server's "
-    "lines, or use JSON or CSV with the name of the pod"
+    f"the lines of several servers are mixed, with nothing that names them; {NAME_THE_SERVERS}"
 )
 NOT_STEADY = (
     "no window had about as many requests running at its start as at its end; keep the load "
