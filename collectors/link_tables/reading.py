@@ -9,7 +9,7 @@ from pathlib import Path
 from specprof.collectors import file_kinds
 from specprof.collectors.link_tables import linkbench, nccl_tests
 from specprof.collectors.link_tables.topology import topologies
-from specprof.collectors.logs.repair import readable_forms
+from specprof.collectors.logs.scanning.repair import readable_forms
 from specprof.collectors.user_files import cut_or_damaged, open_user_file
 from specprof.errors import SpecprofError
 from specprof.model.link import LinkTable, Topology

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from specprof.collectors.logs.exports.records import RECORD_END
 from specprof.collectors.logs.log_format import LogFormat
 from specprof.collectors.logs.patterns import Line, Values, numbers_in
 from specprof.collectors.logs.runs import Notes
+from specprof.collectors.logs.scanning.exports.records import RECORD_END
 from specprof.collectors.logs.summaries import shares_from_histogram
 from specprof.collectors.windows import Window
 

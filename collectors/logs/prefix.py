@@ -10,7 +10,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from specprof.collectors.logs.origins import COMPOSE_NAME, TIME_MARK, bare_origin, marked_origin
+from specprof.collectors.logs.origins import (
+    COMPOSE_NAME,
+    TIME_MARK,
+    bare_origin,
+    marked_origin,
+)
 
 LONGEST_PREFIX = 600
 COLOUR_CODE = r"(?:\x1b|\^\[|\u241b|\ufffd|\\(?:x1[bB]|u001[bB]|033|e)|#033)?\[[\d;]{1,20}m"

@@ -17,7 +17,7 @@ from specprof.collectors.logs.log_format import LogFormat, Role
 from specprof.collectors.logs.replicas import with_replicas_joined
 from specprof.collectors.logs.runs import MOST_RUNS, LogRun, Runs
 from specprof.collectors.logs.saved_metrics import ReadScrape, SavedMetrics
-from specprof.collectors.logs.scan import OF_SUMMARIES
+from specprof.collectors.logs.scanning.scan import OF_SUMMARIES
 from specprof.collectors.logs.servers import Server, Statistics
 from specprof.collectors.logs.startup import StartupReader
 from specprof.collectors.logs.summaries import SummaryReader

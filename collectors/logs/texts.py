@@ -7,15 +7,15 @@ from itertools import chain
 
 from specprof.collectors.folders.order import log_name
 from specprof.collectors.logs import any_engine, serving_benchmark
-from specprof.collectors.logs.chunks import chunks
 from specprof.collectors.logs.entries import Entry
-from specprof.collectors.logs.exports.plain import PlainText
-from specprof.collectors.logs.guesses import without_lone_guesses
 from specprof.collectors.logs.load import SILENCE_S
 from specprof.collectors.logs.log_format import LogFormat, Meaning, Role
-from specprof.collectors.logs.order import in_printed_order
 from specprof.collectors.logs.saved_metrics import sample_line
-from specprof.collectors.logs.scan import Scanner
+from specprof.collectors.logs.scanning.chunks import chunks
+from specprof.collectors.logs.scanning.exports.plain import PlainText
+from specprof.collectors.logs.scanning.guesses import without_lone_guesses
+from specprof.collectors.logs.scanning.order import in_printed_order
+from specprof.collectors.logs.scanning.scan import Scanner
 from specprof.collectors.user_files import UserFile
 
 CUT_FILE = "the compressed data are cut short, and were read as far as they go"

@@ -21,7 +21,7 @@ from specprof import files
 from specprof.collectors.discovery.servers import KNOWN_ENGINES
 from specprof.collectors.discovery.shown_command import shown_words
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
-from specprof.collectors.logs.prompts.hiding import without_prompts
+from specprof.collectors.logs.scanning.prompts.hiding import without_prompts
 from specprof.collectors.processes import family_of, is_alive, parent_of
 from specprof.errors import SpecprofError
 from specprof.model.state import State

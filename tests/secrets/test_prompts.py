@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from specprof.collectors import user_files
-from specprof.collectors.logs import chunks, scan
-from specprof.collectors.logs.exports import plain
-from specprof.collectors.logs.exports.plain import PlainText
-from specprof.collectors.logs.prompts.hiding import without_prompts
+from specprof.collectors.logs.scanning import chunks, scan
+from specprof.collectors.logs.scanning.exports import plain
+from specprof.collectors.logs.scanning.exports.plain import PlainText
+from specprof.collectors.logs.scanning.prompts.hiding import without_prompts
 from specprof.errors import SpecprofError
 from specprof.session.launch import CHUNK_BYTES, ServerLog
 from tests.support.logs import DAMAGE, PASTES, figures, output_of, report, sglang_line, vllm_run

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from specprof import SpecprofError
 from specprof.collectors import user_files
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.logs import chunks, scan
 from specprof.collectors.logs.reading import LogReader
-from specprof.collectors.logs.repair import readable_forms
+from specprof.collectors.logs.scanning import chunks, scan
+from specprof.collectors.logs.scanning.repair import readable_forms
 from specprof.collectors.logs.texts import KnownLines, LogText
 from specprof.collectors.polling.scrape import read_scrape
 from specprof.collectors.user_files import UserFile

@@ -7,8 +7,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from specprof.collectors import user_files
-from specprof.collectors.logs import chunks, order, scan
-from specprof.collectors.logs.exports import plain
+from specprof.collectors.logs.scanning import chunks, order, scan
+from specprof.collectors.logs.scanning.exports import plain
 from tests.support.exports import EXPORTS, GOOD, POOR, TWO_PODS, by_pod, json_lines, records
 from tests.support.llamacpp_lines import chain, request
 from tests.support.logs import PASTES, figures, report, sglang_line, sglang_prefill, vllm_run

@@ -4,9 +4,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from specprof.collectors.engines.registry import ENGINES
-from specprof.collectors.logs import scan
 from specprof.collectors.logs.log_format import LogFormat
 from specprof.collectors.logs.patterns import SHARES, Line, key, numbers_in
+from specprof.collectors.logs.scanning import scan
 from specprof.collectors.windows import Window
 from tests.support.logs import DAMAGE, figures, report
 

@@ -8,7 +8,8 @@ from pytest import approx  # noqa: PT013
 
 from specprof import SpecprofError
 from specprof.collectors import user_files
-from specprof.collectors.logs import chunks, runs, scan
+from specprof.collectors.logs import runs
+from specprof.collectors.logs.scanning import chunks, scan
 from tests.support import cli
 from tests.support.logs import (
     PASTES,

@@ -9,8 +9,8 @@ from collections import Counter
 
 from specprof.collectors.logs.origins import COMPOSE_NAME
 from specprof.collectors.logs.prefix import CONTROL_CODE, LINE_START
-from specprof.collectors.logs.prompts.hiding import without_prompts
-from specprof.collectors.logs.side_by_side import one_below_another, places_of_tables
+from specprof.collectors.logs.scanning.prompts.hiding import without_prompts
+from specprof.collectors.logs.scanning.side_by_side import one_below_another, places_of_tables
 
 NARROWEST, WIDEST = 30, 400  # of a terminal
 MOST_NAMES = 16

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from specprof.collectors.logs.origins import as_prefix, origin_in_fields, plain_name
 from specprof.collectors.logs.patterns import NUMBER
-from specprof.collectors.logs.prompts.hiding import start_of_open_request
-from specprof.collectors.logs.prompts.marks import PRIVATE_FIELDS
+from specprof.collectors.logs.scanning.prompts.hiding import start_of_open_request
+from specprof.collectors.logs.scanning.prompts.marks import PRIVATE_FIELDS
 
 RECORD_END = "\x01"  # stands before and after a record's figures
 LONGEST_FIGURE, MOST_NUMBERS = 300, 256  # of a text, and in a list

@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from specprof.collectors.logs.chunks import whole_lines
-from specprof.collectors.logs.exports.json_stream import BrokenJson, lines_in_json
-from specprof.collectors.logs.exports.records import lines_of, log_record
-from specprof.collectors.logs.exports.tables import find_header, lines_in_table
-from specprof.collectors.logs.keywords import Keywords
 from specprof.collectors.logs.patterns import CUT
 from specprof.collectors.logs.prefix import LONGEST_PREFIX
-from specprof.collectors.logs.prompts.hiding import has_request
-from specprof.collectors.logs.prompts.marks import SIGNS_OF_REQUESTS
+from specprof.collectors.logs.scanning.chunks import whole_lines
+from specprof.collectors.logs.scanning.exports.json_stream import BrokenJson, lines_in_json
+from specprof.collectors.logs.scanning.exports.records import lines_of, log_record
+from specprof.collectors.logs.scanning.exports.tables import find_header, lines_in_table
+from specprof.collectors.logs.scanning.keywords import Keywords
+from specprof.collectors.logs.scanning.prompts.hiding import has_request
+from specprof.collectors.logs.scanning.prompts.marks import SIGNS_OF_REQUESTS
 from specprof.errors import SpecprofError
 
 HEAD_CHARACTERS = 2**20  # that tell the kind of text

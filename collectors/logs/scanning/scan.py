@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from specprof.collectors.logs.entries import Entry
-from specprof.collectors.logs.keywords import Hit, Keywords
 from specprof.collectors.logs.log_format import Meaning, Role
 from specprof.collectors.logs.patterns import Line, Matches
 from specprof.collectors.logs.prefix import LINE_START, LONGEST_PREFIX, read_prefix
-from specprof.collectors.logs.prompts.hiding import without_prompts, without_prompts_around
-from specprof.collectors.logs.prompts.marks import MARKS
-from specprof.collectors.logs.repair import readable_forms
+from specprof.collectors.logs.scanning.keywords import Hit, Keywords
+from specprof.collectors.logs.scanning.prompts.hiding import without_prompts, without_prompts_around
+from specprof.collectors.logs.scanning.prompts.marks import MARKS
+from specprof.collectors.logs.scanning.repair import readable_forms
 
 PASTE_CHARACTERS = 2**19
 MOST_SINGLE_REPAIRS = 100  # in a chunk; more damage than that is no accident

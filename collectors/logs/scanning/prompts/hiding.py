@@ -7,9 +7,9 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from specprof.collectors.logs.keywords import Hit
 from specprof.collectors.logs.prefix import read_prefix
-from specprof.collectors.logs.prompts.marks import (
+from specprof.collectors.logs.scanning.keywords import Hit
+from specprof.collectors.logs.scanning.prompts.marks import (
     BARE_MARKS,
     DEBUG_LINE,
     DEBUG_MARKS,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from specprof.collectors.logs.patterns import CUT
 from specprof.collectors.logs.prefix import LINE_START
-from specprof.collectors.logs.prompts.hiding import start_of_open_request
+from specprof.collectors.logs.scanning.prompts.hiding import start_of_open_request
 from specprof.errors import SpecprofError
 
 CHUNK_CHARACTERS = 2 * 2**20

@@ -2,7 +2,7 @@
 
 import re
 
-from specprof.collectors.logs.keywords import Keywords
+from specprof.collectors.logs.scanning.keywords import Keywords
 
 # In any program's log or JSON, the value of a field with such a name is a user's.
 PRIVATE_FIELDS = (

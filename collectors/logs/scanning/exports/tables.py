@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from specprof.collectors.logs.chunks import LONGEST_LINE
-from specprof.collectors.logs.exports.records import layout_of, log_record
 from specprof.collectors.logs.origins import origin_in_fields
+from specprof.collectors.logs.scanning.chunks import LONGEST_LINE
+from specprof.collectors.logs.scanning.exports.records import layout_of, log_record
 
 MOST_TITLE_ROWS, LONGEST_HEADER, LONGEST_NAME = 20, 2**16, 200
 TRIED_ROWS = 20

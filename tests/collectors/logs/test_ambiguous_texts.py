@@ -6,7 +6,7 @@ import re
 import pytest
 from pytest import approx  # noqa: PT013
 
-from specprof.collectors.logs.exports import plain
+from specprof.collectors.logs.scanning.exports import plain
 from specprof.errors import SpecprofError
 from tests.support.exports import (
     EXPORTS,

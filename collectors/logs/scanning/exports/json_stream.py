@@ -8,7 +8,7 @@ from typing import Any
 
 import ijson
 
-from specprof.collectors.logs.exports.records import (
+from specprof.collectors.logs.scanning.exports.records import (
     MOST_NUMBERS,
     flattened,
     layout_of,
