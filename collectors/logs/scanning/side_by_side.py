@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import combinations
 
 from specprof.errors import SpecprofError
 
@@ -15,10 +16,14 @@ COMPARISON = re.compile(  # whole words, since `Configuration` has `ratio` in it
     r"(?i)(?<![a-z])(?:diff(?:erence)?|delta|changed?|gain|improve(?:d|ment)?|speed.?up|ratio)s?"
     r"(?![a-z])|\bvs\b|(?<!\d)%|\u0394"
 )
+MOST_COLUMNS = 24
+ROUNDING = 0.01  # people work a ratio out from figures with more digits than they show
 WITHOUT_BORDERS = re.compile(
     rf"(?m)^(?=.{{0,400}}$).*{re.escape(SIGN)}:? +\d+\.\d+"
     rf"(?: +\d+\.\d\d(?![.\d])|.*{re.escape(SIGN)})"
 )
+
+Row = list[str]
 
 
 def one_below_another(text: str) -> str:
@@ -45,10 +50,54 @@ def _as_results(table: str) -> str:
     if times is None:
         return table
     headings = next((row for row in rows if len(row) > 1), [])
-    comparisons = {at for at, heading in enumerate(headings) if COMPARISON.search(heading)}
-    columns = [at for at, ms in enumerate(times) if FIGURE.fullmatch(ms) and at not in comparisons]
-    return f"{TITLE}\n".join(_column(rows, at) for at in columns) or table
+    columns = [at for at, ms in enumerate(times) if FIGURE.fullmatch(ms)]
+    if len(columns) > MOST_COLUMNS:
+        raise SpecprofError(
+            f"a table has over {MOST_COLUMNS} columns of benchmarks' results. Split it up."
+        )
+    results: list[int] = []
+    for at in columns:
+        heading = headings[at] if headings[at:] else ""
+        if not _is_comparison(heading, at, results, rows, times):
+            results.append(at)
+    return f"{TITLE}\n".join(_column(rows, at) for at in results) or table
 
 
-def _column(rows: list[list[str]], at: int) -> str:
+def _is_comparison(heading: str, at: int, results: list[int], rows: list[Row], times: Row) -> bool:
+    """Whether the column is worked out from two of the results on its left."""
+    is_named_so = bool(COMPARISON.search(heading))
+    for pair in combinations(results, 2):
+        if is_named_so and _follows(times, pair, at, ROUNDING):
+            return True
+        checks = [fits for row in rows if (fits := _follows(row, pair, at, 0)) is not None]
+        if len(checks) > 1 and all(checks):  # one row can fit by chance
+            return True
+    if is_named_so and re.search("[a-zA-Z]{2}", COMPARISON.sub("", heading)):
+        raise SpecprofError(
+            f"column {at + 1} of the table of benchmarks' results is headed like a comparison, but "
+            "its figures do not follow from the columns on its left. If it is a result, head it "
+            "with a plain name. Otherwise delete it."
+        )
+    return is_named_so
+
+
+def _follows(row: Row, pair: tuple[int, int], at: int, slack: float) -> bool | None:
+    """As a difference, a ratio or a percentage. None if the row shows nothing either way."""
+    cells = [row[place] for place in (*pair, at) if row[place:] and FIGURE.fullmatch(row[place])]
+    if len(cells) < 3:
+        return None
+    first, second, shown = map(float, cells)
+    if first == second == shown:  # a setting of 1 or 100 is also its own ratio
+        return None
+    gap = abs(first - second)
+    fractions = [(first, second), (second, first), (gap, first), (gap, second)]
+    ratios = [part / whole for part, whole in fractions if whole]
+    half_a_digit = 0.51 * 10.0 ** -len(cells[2].partition(".")[2])
+    return any(
+        abs(figure - shown) <= max(half_a_digit, figure * slack)
+        for figure in (gap, *ratios, *(100 * ratio for ratio in ratios))
+    )
+
+
+def _column(rows: list[Row], at: int) -> str:
     return "".join(f"{row[0].rstrip(':')}: {row[at]}\n" for row in rows if row[at:] and row[at])

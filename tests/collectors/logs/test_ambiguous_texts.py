@@ -201,12 +201,57 @@ def test_each_column_of_a_table_of_results_is_a_run(row):
         ("Diffusion drafter", "Difference"),
         ("MTP, cache unchanged", "Improvement"),
         ("MTP (80% hits)", "B over A (%)"),
+        ("MTP", "B/A"),
+        ("MTP", "x faster"),
+        ("MTP", ""),
     ],
 )
-def test_only_a_heading_that_names_a_comparison_leaves_its_column_out(result, comparison):
+def test_a_comparison_is_left_out_whatever_its_heading(result, comparison):
     rows = [("Metric", "Plain", result, comparison), *COMPARED[1:]]
     runs = report("".join(f"| {' | '.join(cells)} |\n" for cells in rows))["runs"]
     assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
+
+
+def steps_ms_of(*rows):
+    rows = (*rows, "Maximum request concurrency" + " | 1" * rows[0].count("|"))
+    return [run["step_ms"] for run in report("".join(f"{row}\n" for row in rows))["runs"]]
+
+
+@pytest.mark.parametrize(
+    ("throughput", "time"),
+    [("1.3", "0.8"), ("1.33", "1.33"), ("16.67", "5.00"), ("33", "25"), ("133.3", "75.0")],
+)
+def test_a_difference_ratio_or_percentage_is_told_by_its_figures(throughput, time):
+    assert steps_ms_of(
+        "Metric | A | B | C",
+        f"Output token throughput (tok/s) | 50.00 | 66.67 | {throughput}",
+        f"Mean TPOT (ms) | 20.00 | 15.00 | {time}",
+    ) == [20, 15]
+
+
+@pytest.mark.parametrize("other", ["Output token throughput (tok/s) | 50 | 66 | 200", "GPU | | |"])
+def test_a_result_whose_time_is_a_difference_by_chance_stays(other):
+    assert steps_ms_of("Metric | A | B | C", other, "Mean TPOT (ms) | 20 | 15 | 5") == [20, 15, 5]
+
+
+def test_a_result_that_is_near_a_percentage_in_every_row_stays():
+    rows = ("Mean TPOT (ms) | 40.00 | 25.00 | 37.60", "Median TPOT (ms) | 39.00 | 24.40 | 37.30")
+    assert steps_ms_of("Metric | A | B | C", *rows) == approx([40, 25, 37.6])
+
+
+def test_a_comparison_with_a_run_that_the_table_lacks_is_left_out():
+    assert steps_ms_of("Metric | B | Speed-up (x)", "Mean TPOT (ms) | 15.00 | 1.33") == [15]
+
+
+@pytest.mark.parametrize("heading", ["MTP (vs plain)", "High gain"])
+def test_a_column_that_may_be_a_result_or_a_comparison_is_refused(heading):
+    with pytest.raises(SpecprofError, match=r"column 3 .* headed like a comparison"):
+        steps_ms_of(f"Metric | Plain | {heading}", "Mean TPOT (ms) | 20.00 | 15.00")
+
+
+def test_a_table_of_too_many_results_is_refused():
+    with pytest.raises(SpecprofError, match="over 24 columns"):
+        steps_ms_of("Mean TPOT (ms)" + " | 20" * 25)
 
 
 @pytest.mark.parametrize("row", ["| {} | {} | {} |\n", "{} | {} | {}\n", "{}\t{}\t{}\n"])
