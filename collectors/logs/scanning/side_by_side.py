@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from itertools import combinations
 
+from specprof.collectors.logs.patterns import CUT
 from specprof.errors import SpecprofError
 
 SIGN = "Mean TPOT (ms)"
 TITLE = "Serving Benchmark Result"
 TABLE = re.compile(r"(?m)(?:^(?=.{0,400}$)(?:---|===|[^|\t\n]*[|\t]).*\n)+")  # with its rules
-BORDER = re.compile(r"[|\t]")
+LABEL = re.compile(r"[^()]*\([^()]*\)|.*\w|")  # up to its unit, without an arrow or a remark
 FIGURE = re.compile(r"\d+(?:\.\d+)?")
 COMPARISON = re.compile(  # whole words, since `Configuration` has `ratio` in it
     r"(?i)(?<![a-z])(?:diff(?:erence)?|delta|changed?|gain|improve(?:d|ment)?|speed.?up|ratio)s?"
@@ -44,11 +45,15 @@ def places_of_tables(text: str) -> list[range]:
 
 
 def _as_results(table: str) -> str:
-    lines = (line.strip(" ").removeprefix("|") for line in table.splitlines())
-    rows = [[cell.strip() for cell in BORDER.split(line)] for line in lines]
-    times = next((row for row in rows if row[0].rstrip(":") == SIGN), None)
+    rows = _rows(table)
+    times = next((row for row in rows if row[0] == SIGN), None)
     if times is None:
         return table
+    if any(_is_shifted(row, times) for row in rows):
+        raise SpecprofError(
+            "the columns of the table of benchmarks' results do not line up. Put one `|` or one "
+            "tab between two cells."
+        )
     headings = next((row for row in rows if len(row) > 1), [])
     columns = [at for at, ms in enumerate(times) if FIGURE.fullmatch(ms)]
     if len(columns) > MOST_COLUMNS:
@@ -61,6 +66,25 @@ def _as_results(table: str) -> str:
         if not _is_comparison(heading, at, results, rows, times):
             results.append(at)
     return f"{TITLE}\n".join(_column(rows, at) for at in results) or table
+
+
+def _rows(table: str) -> list[Row]:
+    lines = table.splitlines()
+    border = "|" if any(SIGN in line and "|" in line for line in lines) else "\t"
+    # Where `|` parts the columns, a tab only pads a cell.
+    lines = [line.strip().removeprefix("|") if border == "|" else line for line in lines]
+    rows = [[cell.strip() for cell in line.split(border)] for line in lines]
+    if not any(row[0] for row in rows if len(row) > 1):  # a sheet's empty first column
+        rows = [row[1:] or row for row in rows]
+    return [[LABEL.findall(label)[0], *cells] for label, *cells in rows]
+
+
+def _is_shifted(row: Row, times: Row) -> bool:
+    """It has a figure for each of the times, but in other columns."""
+    own, of_times = (
+        [at for at, cell in enumerate(each) if cell.strip(CUT)] for each in (row, times)
+    )
+    return len(own) == len(of_times) and own != of_times and any(map(FIGURE.fullmatch, row))
 
 
 def _is_comparison(heading: str, at: int, results: list[int], rows: list[Row], times: Row) -> bool:
@@ -100,4 +124,4 @@ def _follows(row: Row, pair: tuple[int, int], at: int, slack: float) -> bool | N
 
 
 def _column(rows: list[Row], at: int) -> str:
-    return "".join(f"{row[0].rstrip(':')}: {row[at]}\n" for row in rows if row[at:] and row[at])
+    return "".join(f"{row[0]}: {row[at]}\n" for row in rows if row[at:] and row[at])

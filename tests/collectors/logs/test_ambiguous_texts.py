@@ -186,9 +186,19 @@ COMPARED = [
 ]
 
 
-@pytest.mark.parametrize("row", ["| {} | {} | {} | {} |\n", "{}\t{}\t{}\t{}\n"])
-def test_each_column_of_a_table_of_results_is_a_run(row):
-    runs = report("".join(row.format(*cells) for cells in COMPARED))["runs"]
+@pytest.mark.parametrize(
+    "row",
+    [
+        "| {} | {} | {} | {} |\n",
+        "\t| {}\t\t| {}\t| {} | {} |\n",
+        "| {} \u2193 | {} | {} | {} |\n",
+        "{}\t{}\t{}\t{}\n",
+        "\t{}:\t{}\t{}\t{}\t\n",
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_each_column_of_a_table_of_results_is_a_run(row, end):
+    runs = report("".join(row.format(*cells) for cells in COMPARED)[:-1] + end)["runs"]
     assert [(run["accept_length"], run["step_ms"]) for run in runs] == [(None, 20), (2.5, 25)]
 
 
@@ -247,6 +257,15 @@ def test_a_comparison_with_a_run_that_the_table_lacks_is_left_out():
 def test_a_column_that_may_be_a_result_or_a_comparison_is_refused(heading):
     with pytest.raises(SpecprofError, match=r"column 3 .* headed like a comparison"):
         steps_ms_of(f"Metric | Plain | {heading}", "Mean TPOT (ms) | 20.00 | 15.00")
+
+
+def test_a_tab_or_a_remark_after_one_label_moves_no_figure():
+    assert steps_ms_of("Metric | A | B", "Mean TPOT (ms)\tlower is better | 20 | 15") == [20, 15]
+
+
+def test_columns_that_tabs_align_only_for_the_eye_are_refused():
+    with pytest.raises(SpecprofError, match="do not line up"):
+        report("Output token throughput (tok/s)\t50\t100\nMean TPOT (ms)\t\t20\t10\n")
 
 
 def test_a_table_of_too_many_results_is_refused():
