@@ -88,13 +88,10 @@ def _is_shifted(row: Row, times: Row) -> bool:
 
 
 def _is_comparison(heading: str, at: int, results: list[int], rows: list[Row], times: Row) -> bool:
-    """Whether the column is worked out from two of the results on its left."""
+    """By its figures, if they follow from two of the `results` on its left, or by its heading."""
     is_named_so = bool(COMPARISON.search(heading))
     for pair in combinations(results, 2):
-        if is_named_so and _follows(times, pair, at, ROUNDING):
-            return True
-        checks = [fits for row in rows if (fits := _follows(row, pair, at, 0)) is not None]
-        if len(checks) > 1 and all(checks):  # one row can fit by chance
+        if (is_named_so and _follows(times, pair, at, ROUNDING)) or _all_follow(rows, pair, at):
             return True
     if is_named_so and re.search("[a-zA-Z]{2}", COMPARISON.sub("", heading)):
         raise SpecprofError(
@@ -103,6 +100,15 @@ def _is_comparison(heading: str, at: int, results: list[int], rows: list[Row], t
             "with a plain name. Otherwise delete it."
         )
     return is_named_so
+
+
+def _all_follow(rows: list[Row], pair: tuple[int, int], at: int) -> bool:
+    fitting = 0
+    for row in rows:
+        if (fits := _follows(row, pair, at, slack=0)) is False:
+            return False
+        fitting += fits is True
+    return fitting > 1  # one row can fit by chance
 
 
 def _follows(row: Row, pair: tuple[int, int], at: int, slack: float) -> bool | None:
