@@ -11,32 +11,37 @@ from specprof.analysis.measure.acceptance import (
     measure_acceptance,
     total_drafters,
 )
-from specprof.analysis.measure.baseline import (
+from specprof.analysis.measure.against_plain.baseline import (
     Baseline,
     choose_baseline,
     match_baseline,
     needs_prefill,
     observe_baseline,
 )
-from specprof.analysis.measure.break_even import BreakEven, break_even_alone
+from specprof.analysis.measure.against_plain.break_even import BreakEven, break_even_alone
+from specprof.analysis.measure.against_plain.loads import (
+    AtLoad,
+    Concurrency,
+    break_even_concurrency,
+    by_load,
+)
 from specprof.analysis.measure.breakdown import Breakdown, break_down
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.cpu import CpuUse, measure_cpu
-from specprof.analysis.measure.hardware import Hardware, measure_hardware
-from specprof.analysis.measure.host_functions import HostFunctions, top_host_functions
-from specprof.analysis.measure.kernels import Kernels, total_kernels
-from specprof.analysis.measure.latency import Latency, measure_latency
-from specprof.analysis.measure.link_use import CollectiveTotals, total_collectives
-from specprof.analysis.measure.loads import AtLoad, Concurrency, break_even_concurrency, by_load
-from specprof.analysis.measure.ranks import Ranks, measure_ranks
-from specprof.analysis.measure.runs import RunSummary, summarise_runs
-from specprof.analysis.measure.tracing import (
+from specprof.analysis.measure.gpu_work.kernels import Kernels, total_kernels
+from specprof.analysis.measure.gpu_work.tracing import (
     BurstSummary,
     ContinuousSummary,
     summarise_burst,
     summarise_continuous,
 )
-from specprof.analysis.measure.unknown_collectives import suspected_collectives
+from specprof.analysis.measure.gpu_work.unknown_collectives import suspected_collectives
+from specprof.analysis.measure.latency import Latency, measure_latency
+from specprof.analysis.measure.machine.cpu import CpuUse, measure_cpu
+from specprof.analysis.measure.machine.hardware import Hardware, measure_hardware
+from specprof.analysis.measure.machine.host_functions import HostFunctions, top_host_functions
+from specprof.analysis.measure.parallel.link_use import CollectiveTotals, total_collectives
+from specprof.analysis.measure.parallel.ranks import Ranks, measure_ranks
+from specprof.analysis.measure.runs import RunSummary, summarise_runs
 from specprof.analysis.measure.warm_up import WarmUp, find_warm_up, once_warm
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator

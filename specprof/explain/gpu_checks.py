@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.hardware import BUSY_PERCENT
+from specprof.analysis.measure.machine.hardware import BUSY_PERCENT
 from specprof.explain.findings.hardware import pair_findings
 from specprof.explain.links import named_pairs, named_pcie
 from specprof.explain.reasons import counted

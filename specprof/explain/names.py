@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from specprof.analysis.measure.baseline import DRAFT_FREE
-from specprof.analysis.measure.ranks import WaitedFor
+from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE
+from specprof.analysis.measure.parallel.ranks import WaitedFor
 from specprof.model.figure import Known
 from specprof.model.gpus import Card
 

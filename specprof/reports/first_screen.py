@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specprof.analysis.diagnose.faults import Fault
-from specprof.analysis.measure.loads import AtLoad
+from specprof.analysis.measure.against_plain.loads import AtLoad
 from specprof.analysis.report import Report
 from specprof.explain.explanation import explain
 from specprof.explain.figures import BRIEF, IN_TABLE, SIGNS

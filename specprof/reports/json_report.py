@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from specprof.analysis.measure.against_plain.loads import AtLoad
 from specprof.analysis.measure.breakdown import Breakdown, Bucket
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.hardware import Hardware
-from specprof.analysis.measure.kernels import Kernels
-from specprof.analysis.measure.link_use import CollectiveTotals
-from specprof.analysis.measure.loads import AtLoad
-from specprof.analysis.measure.replicas import ReplicaFigures, replica_of
+from specprof.analysis.measure.gpu_work.kernels import Kernels
+from specprof.analysis.measure.gpu_work.tracing import BurstSummary, ContinuousSummary
+from specprof.analysis.measure.machine.hardware import Hardware
+from specprof.analysis.measure.parallel.link_use import CollectiveTotals
+from specprof.analysis.measure.parallel.replicas import ReplicaFigures, replica_of
 from specprof.analysis.measure.runs import RunSummary
-from specprof.analysis.measure.tracing import BurstSummary, ContinuousSummary
 from specprof.analysis.measure.warm_up import WarmUp
 from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.forecast import DraftLength

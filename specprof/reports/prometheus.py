@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client.metrics_core import Metric
 
 from specprof.analysis.diagnose.verdict import LIMITS
-from specprof.analysis.measure.tracing import tracing_cost
+from specprof.analysis.measure.gpu_work.tracing import tracing_cost
 from specprof.analysis.report import Report
 from specprof.model.facts import ContinuousFacts, Facts
 from specprof.model.figure import Absent, Figure, Known, unless_absent

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
-from specprof.analysis.measure.speedup import plain_steps
+from specprof.analysis.measure.against_plain.speedup import plain_steps
 from specprof.analysis.report import analyse
 from specprof.analysis.series.history import history_of
 from specprof.reports.prometheus import window_metrics

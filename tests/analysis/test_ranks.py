@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.measure.link_use import RankTime
-from specprof.analysis.measure.ranks import late_ranks
+from specprof.analysis.measure.parallel.link_use import RankTime
+from specprof.analysis.measure.parallel.ranks import late_ranks
 from specprof.analysis.report import analyse
 from specprof.model.facts import Facts, Node
 from specprof.model.figure import measured

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import specprof
-from specprof.analysis.measure.hardware import measure_hardware
+from specprof.analysis.measure.machine.hardware import measure_hardware
 from specprof.collectors.hardware.nvml import NoDriver, open_driver
 from specprof.collectors.link_tables.reading import read_link
 from specprof.explain.findings.hardware import hardware_findings

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from specprof.analysis.measure.hardware import GpuLoad, Hardware
-from specprof.analysis.measure.link_use import LinkUse
+from specprof.analysis.measure.machine.hardware import GpuLoad, Hardware
+from specprof.analysis.measure.parallel.link_use import LinkUse
 from specprof.analysis.report import Report
 from specprof.analysis.series.dashboard_data import DashboardData
 from specprof.explain.captions import by_rank_captions

@@ -14,9 +14,13 @@ from specprof.analysis.comparison.like_load import LikeLoad, at_like_load
 from specprof.analysis.comparison.matching import Matching, lacks_batch, match_loads
 from specprof.analysis.comparison.prediction import Prediction, find_prediction
 from specprof.analysis.comparison.shares import Change, of_counts, split_change
-from specprof.analysis.measure.cpu import unlike_waits
-from specprof.analysis.measure.likeness import Difference, setting_differences, states_everything
-from specprof.analysis.measure.speedup import LEAST_COVER
+from specprof.analysis.measure.against_plain.likeness import (
+    Difference,
+    setting_differences,
+    states_everything,
+)
+from specprof.analysis.measure.against_plain.speedup import LEAST_COVER
+from specprof.analysis.measure.machine.cpu import unlike_waits
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report, analyse

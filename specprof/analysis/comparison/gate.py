@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from specprof.analysis.comparison.like_load import LikeLoad, SharedLoad, ends
-from specprof.analysis.measure.loads import CLEAR_LOSS
+from specprof.analysis.measure.against_plain.loads import CLEAR_LOSS
 from specprof.model.figure import Absent, Known
 from specprof.model.reasons import Why
 

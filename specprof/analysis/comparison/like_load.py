@@ -11,7 +11,7 @@ import pandas as pd
 
 from specprof.analysis.comparison.factors import Factors, Means, logarithmic_mean
 from specprof.analysis.comparison.matching import Load, Pair
-from specprof.analysis.measure.speedup import range_of_few
+from specprof.analysis.measure.against_plain.speedup import range_of_few
 from specprof.analysis.observe.timed import NS_PER_MS
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Groups, Sampled

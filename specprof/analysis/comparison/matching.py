@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from specprof.analysis.measure.against_plain.likeness import is_same_asked_load
+from specprof.analysis.measure.against_plain.loads import FEWEST_STEPS_A_LOAD
+from specprof.analysis.measure.against_plain.speedup import FEWEST_WINDOWS_A_LOAD
 from specprof.analysis.measure.capacity import plain_under_same_demand
-from specprof.analysis.measure.likeness import is_same_asked_load
-from specprof.analysis.measure.loads import FEWEST_STEPS_A_LOAD
-from specprof.analysis.measure.speedup import FEWEST_WINDOWS_A_LOAD
 from specprof.analysis.measure.warm_up import once_warm
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells

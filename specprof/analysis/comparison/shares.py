@@ -10,7 +10,7 @@ import numpy as np
 
 from specprof.analysis.comparison.factors import Factors, Means, logarithmic_mean
 from specprof.analysis.comparison.like_load import RUN_TO_RUN, LikeLoad, direction
-from specprof.analysis.measure.speedup import LEAST_COVER
+from specprof.analysis.measure.against_plain.speedup import LEAST_COVER
 from specprof.analysis.observe.timed import TimedSteps, batch_cells
 from specprof.analysis.report import Report
 from specprof.analysis.resampling import Groups, Sampled

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from enum import Enum, auto
 
-from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.speedup import pays
 from specprof.analysis.predict.pricing import Measurements
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.model.figure import Figure, Interval, Known, unless_absent

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from enum import Enum
 
-from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.measure.breakdown import PERIODS
-from specprof.analysis.measure.speedup import pays
 from specprof.analysis.measure.warm_up import by_period
 from specprof.analysis.predict.pricing import Measurements
 from specprof.analysis.references import FEWEST_STEPS, WORTHWHILE_GAIN

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from specprof.analysis.diagnose.doubts import Doubt, find_doubts, steps_with_tokens
 from specprof.analysis.diagnose.faults import NOT_WORKING, Fault, find_faults, warm_up_gain
 from specprof.analysis.diagnose.limit import PricedLimit, Prices, WhyUnknown, choose_limit
-from specprof.analysis.measure.baseline import Baseline
-from specprof.analysis.measure.speedup import pays
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.predict.pricing import Measurements
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.references import FEWEST_STEPS

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.against_plain.baseline import Baseline
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.resampling import FEWEST_GROUPS, MOST_GROUPS, Blocks, Groups
 from specprof.model.figure import Absent, Figure, Known, derived, measured, measured_or

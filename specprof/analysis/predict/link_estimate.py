@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from specprof.analysis.measure.baseline import DRAFT_FREE, Baseline
+from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.measure.budget import sample_budget
 from specprof.analysis.observe.estimates import MOST_OF_A_PHASE, Estimator
 from specprof.analysis.observe.timed import TimedSteps, batch_cells

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.baseline import Baseline
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.loads import AtLoad
 from specprof.analysis.measure.breakdown import Breakdown
 from specprof.analysis.measure.budget import Budget, SampledBudget, sample_budget
-from specprof.analysis.measure.cpu import CpuUse
-from specprof.analysis.measure.loads import AtLoad
-from specprof.analysis.measure.ranks import Ranks
+from specprof.analysis.measure.machine.cpu import CpuUse
+from specprof.analysis.measure.parallel.ranks import Ranks
 from specprof.analysis.measure.warm_up import WarmUp, once_warm
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, load_cells

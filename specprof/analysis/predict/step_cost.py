@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from specprof.analysis.measure.baseline import (
+from specprof.analysis.measure.against_plain.baseline import (
     GIVEN,
     Baseline,
     choose_baseline,
     match_baseline,
     observe_baseline,
 )
+from specprof.analysis.measure.against_plain.speedup import plain_steps
 from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.speedup import plain_steps
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, load_cells

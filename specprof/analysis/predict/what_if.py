@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.replicas import replica_of
+from specprof.analysis.measure.parallel.replicas import replica_of
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.baseline import GIVEN, Baseline
+from specprof.analysis.measure.against_plain.baseline import GIVEN, Baseline
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import in_prose

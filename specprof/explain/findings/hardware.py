@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from specprof.analysis.measure.hardware import GpuLoad, Hardware
+from specprof.analysis.measure.machine.hardware import GpuLoad, Hardware
 from specprof.analysis.report import Report
 from specprof.explain.finding import Finding
 from specprof.explain.names import gpu_name

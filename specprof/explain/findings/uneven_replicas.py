@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.uneven import Shortfall
+from specprof.analysis.measure.parallel.uneven import Shortfall
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import UNDER_HEADING, by_estimate, shown

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.doubts import makes_no_difference, steps_with_tokens, times_longer
 from specprof.analysis.diagnose.faults import NOT_WORKING, Fault
-from specprof.analysis.measure.baseline import Baseline
-from specprof.analysis.measure.break_even import BreakEven
-from specprof.analysis.measure.loads import AtLoad
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.break_even import BreakEven
+from specprof.analysis.measure.against_plain.loads import AtLoad
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.explain.figures import in_prose

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.hardware import FEWEST_SAMPLES, GpuLoad
+from specprof.analysis.measure.machine.hardware import FEWEST_SAMPLES, GpuLoad
 from specprof.analysis.report import Report
 from specprof.explain.figures import NOT_MEASURED
 from specprof.explain.links import named_pairs, named_pcie, named_topology

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.kernels import ByClass, RankTotal
-from specprof.analysis.measure.link_use import CollectiveTotals
+from specprof.analysis.measure.gpu_work.kernels import ByClass, RankTotal
+from specprof.analysis.measure.parallel.link_use import CollectiveTotals
 from specprof.analysis.report import Report
 from specprof.explain.figures import BRIEF, NOT_MEASURED, WORDS
 from specprof.explain.reasons import counted, explained

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from specprof.analysis.measure.loads import AtLoad
+from specprof.analysis.measure.against_plain.loads import AtLoad
 from specprof.analysis.report import Report
 from specprof.explain.figures import SIGNS
 from specprof.model.figure import Absent, Known

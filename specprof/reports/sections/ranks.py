@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from specprof.analysis.measure.replicas import ReplicaFigures
+from specprof.analysis.measure.parallel.replicas import ReplicaFigures
 from specprof.analysis.report import Report
 from specprof.explain.figures import BRIEF, PROSE, UNDER_HEADING
 from specprof.explain.names import named_late_ranks, named_ranks

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import specprof
-from specprof.analysis.measure.cpu import SHORTEST_STEPPING_S
+from specprof.analysis.measure.machine.cpu import SHORTEST_STEPPING_S
 from specprof.analysis.report import analyse
 from specprof.model.figure import Bound
 from tests.support import cli

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specprof
-from specprof.analysis.measure.hardware import measure_hardware, measure_load
+from specprof.analysis.measure.machine.hardware import measure_hardware, measure_load
 from specprof.collectors.hardware.extension import GpuSamples
 from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.explain.findings.hardware import hardware_findings

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import specprof
-from specprof.analysis.measure.host_functions import top_host_functions
+from specprof.analysis.measure.machine.host_functions import top_host_functions
 from specprof.model.figure import Absent
 from tests.support import cli
 from tests.support.rig import running_rig

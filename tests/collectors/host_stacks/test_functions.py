@@ -5,7 +5,11 @@ from dataclasses import replace
 import pytest
 
 import specprof
-from specprof.analysis.measure.host_functions import HostFunction, HostFunctions, top_host_functions
+from specprof.analysis.measure.machine.host_functions import (
+    HostFunction,
+    HostFunctions,
+    top_host_functions,
+)
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.host_stacks.extension import TOO_SHORT, HostStacks
 from specprof.collectors.host_stacks.naming import PROBE, name_functions

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import specprof
-from specprof.analysis.measure.host_functions import top_host_functions
+from specprof.analysis.measure.machine.host_functions import top_host_functions
 from specprof.collectors.attach.local import LocalCollector
 from specprof.collectors.discovery.servers import Server
 from specprof.collectors.host_stacks import py_spy

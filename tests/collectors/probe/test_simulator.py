@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import specprof
-from specprof.analysis.measure.hardware import measure_hardware
+from specprof.analysis.measure.machine.hardware import measure_hardware
 from specprof.collectors.link_tables.reading import read_link
 from tests.support import cli, nvml
 from tests.support.machine import needs_injector

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from specprof.analysis.measure.unknown_collectives import suspected_collectives
+from specprof.analysis.measure.gpu_work.unknown_collectives import suspected_collectives
 from specprof.session.sources import opened
 from tests.support import in_process
 from tests.support.nsight import Export

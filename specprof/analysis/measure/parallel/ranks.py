@@ -8,14 +8,14 @@ from itertools import pairwise
 from statistics import fmean
 
 from specprof.analysis.measure.budget import Budget
-from specprof.analysis.measure.link_use import LinkUse, RankTime, measure_link_use
-from specprof.analysis.measure.replicas import (
+from specprof.analysis.measure.parallel.link_use import LinkUse, RankTime, measure_link_use
+from specprof.analysis.measure.parallel.replicas import (
     ReplicaFigures,
     measure_replicas,
     replica_of,
     rows_by_replica,
 )
-from specprof.analysis.measure.uneven import Uneven, find_uneven
+from specprof.analysis.measure.parallel.uneven import Uneven, find_uneven
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.references import References
 from specprof.model.figure import Absent, Bound, Known, unless_absent

@@ -8,7 +8,7 @@ import pytest
 
 import specprof
 from specprof.analysis.comparison import compare
-from specprof.analysis.measure.cpu import measure_cpu
+from specprof.analysis.measure.machine.cpu import measure_cpu
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.report import analyse
 from specprof.collectors.assembly.assembler import Assembler

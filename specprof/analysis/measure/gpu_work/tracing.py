@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from specprof.analysis.measure.link_use import CollectiveTotals, total_collectives
+from specprof.analysis.measure.parallel.link_use import CollectiveTotals, total_collectives
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.traced_steps import at_like_load_ms
 from specprof.model.facts import ContinuousFacts

@@ -1,7 +1,6 @@
 """A replica that does far worse than the best is named, and noise never is."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +10,10 @@ import specprof
 from specprof.analysis.report import analyse
 from specprof.reports.json_report import as_json
 from tests.support.logs import report, vllm_run, vllm_window
+from tests.support.paths import CASES
 from tests.support.recordings import Step, write_recording
 
-CASE = Path(__file__).parents[2] / "cases" / "inputs" / "vllm_dp_api_servers.log"
+CASE = CASES / "inputs" / "vllm_dp_api_servers.log"
 
 
 def evidence(result):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from specprof.analysis.measure.baseline import GIVEN
-from specprof.analysis.measure.likeness import why_unfit
-from specprof.analysis.measure.speedup import LEAST_COVER, origin_of_times
+from specprof.analysis.measure.against_plain.baseline import GIVEN
+from specprof.analysis.measure.against_plain.likeness import why_unfit
+from specprof.analysis.measure.against_plain.speedup import LEAST_COVER, origin_of_times
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, batch_cells
 from specprof.analysis.resampling import relative

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from specprof.analysis.measure.against_plain.likeness import is_same_asked_load, states_everything
 from specprof.analysis.measure.capacity import (
     FEWEST_PLAIN_STEPS,
     MORE_ROOM,
@@ -14,8 +15,7 @@ from specprof.analysis.measure.capacity import (
     lost_capacity,
     plain_under_same_demand,
 )
-from specprof.analysis.measure.cpu import measure_cpu, unlike_waits
-from specprof.analysis.measure.likeness import is_same_asked_load, states_everything
+from specprof.analysis.measure.machine.cpu import measure_cpu, unlike_waits
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
 from specprof.analysis.references import FEWEST_STEPS

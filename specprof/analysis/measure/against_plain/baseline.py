@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from specprof.analysis.measure.budget import Budget, measure_budget
-from specprof.analysis.measure.capacity import Capacity, capacity_without_plain
-from specprof.analysis.measure.likeness import (
+from specprof.analysis.measure.against_plain.likeness import (
     Difference,
     is_same_asked_load,
     setting_differences,
     why_unfit,
 )
-from specprof.analysis.measure.speedup import (
+from specprof.analysis.measure.against_plain.speedup import (
     LikePlain,
     allowing_for_drift,
     match_plain,
@@ -20,6 +18,8 @@ from specprof.analysis.measure.speedup import (
     pays,
     range_of_few,
 )
+from specprof.analysis.measure.budget import Budget, measure_budget
+from specprof.analysis.measure.capacity import Capacity, capacity_without_plain
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.builders.traces import as_plain
 from specprof.analysis.observe.observations import Observations

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from specprof.analysis.measure.baseline import Baseline
-from specprof.analysis.measure.speedup import LikePlain, pays
+from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.speedup import LikePlain, pays
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, batch_cells
 from specprof.analysis.references import FEWEST_STEPS

@@ -9,8 +9,11 @@ import pytest
 
 import specprof
 from specprof.analysis.comparison import compare
-from specprof.analysis.measure import unknown_collectives
-from specprof.analysis.measure.unknown_collectives import meeting_kernels, suspected_collectives
+from specprof.analysis.measure.gpu_work import unknown_collectives
+from specprof.analysis.measure.gpu_work.unknown_collectives import (
+    meeting_kernels,
+    suspected_collectives,
+)
 from specprof.analysis.report import analyse
 from specprof.collectors.probe.kernel_names import meaning_of
 from specprof.model.figure import Bound

@@ -1,0 +1,1 @@
+"""Speculation against plain decoding: the baseline, and the speed-up in all and at each load."""

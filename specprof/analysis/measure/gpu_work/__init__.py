@@ -1,0 +1,1 @@
+"""What traced kernels show, and what tracing them cost."""

@@ -1,0 +1,1 @@
+"""How the work is shared out: between ranks, over their link, and between replicas."""
