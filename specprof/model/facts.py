@@ -65,6 +65,17 @@ class AskedLoad(TypedDict, total=False):
     requests: Count | None
 
 
+class ClientFacts(TypedDict, total=False):
+    """Of a run that `specprof tune` made: what it asked for, and what its client saw."""
+
+    draft_length: Annotated[int, Meta(ge=0, le=DEEPEST_DRAFT)]  # 0 is the plain server
+    concurrency: Count
+    requests: Count  # that were answered
+    tokens_per_s: Amount  # over the whole run, with the prompts' time
+    token_ms: Amount  # that a request waited for each token after its first, on average
+    first_token_ms: Amount  # the median
+
+
 class SampledFunction(TypedDict):
     name: str
     file: str
@@ -168,6 +179,8 @@ class Facts:
     # The names behind the numbers in `drafters`, and in `kernels` and `traced_calls`.
     drafters: list[str] = field(default_factory=list)
     kernels: Annotated[list[str], Meta(max_length=MOST_KERNEL_NAMES)] = field(default_factory=list)
+
+    client: ClientFacts = field(default_factory=lambda: ClientFacts())
 
     # What a text says besides its windows.
     asked_load: AskedLoad = field(default_factory=lambda: AskedLoad())
