@@ -47,13 +47,9 @@ from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
 from specprof.analysis.observe.observations import Observations, SourceKind
 from specprof.analysis.observe.timed import possibly_launch_bound
-from specprof.analysis.predict.forecast import (
-    DraftLength,
-    by_draft_length,
-)
+from specprof.analysis.predict.lengths.from_today import DraftLengths, draft_lengths
 from specprof.analysis.predict.link_estimate import LinkEstimate, estimate_link
 from specprof.analysis.predict.pricing import Measurements, WhatIf, by_falling_gain, is_worthwhile
-from specprof.analysis.predict.step_cost import StepCost, step_cost
 from specprof.analysis.predict.what_if import Ceilings, find_ceilings, price_causes
 from specprof.analysis.references import References
 from specprof.model.facts import Facts
@@ -99,8 +95,7 @@ class Report:
     host_functions: HostFunctions | Absent | None
     cpu: CpuUse | Absent
 
-    step_cost: StepCost | Absent
-    by_draft_length: list[DraftLength] | Absent
+    draft_lengths: DraftLengths | Absent
     concurrency: Concurrency | Absent
     what_if: dict[str, WhatIf | Absent]
     ceilings: Ceilings
@@ -169,13 +164,11 @@ def analyse(
     launch_bound = possibly_launch_bound(seen.timed, facts)
     host_functions = top_host_functions(recording)
 
-    cost: StepCost | Absent = Absent(Why.NEEDS_SINGLE_STEPS())
-    if seen.source.has_single_steps:  # means cannot show what one more token costs
-        cost = step_cost(seen, budget, against, plain)
-    lengths = by_draft_length(cost, seen, budget, acceptance)
+    plain_seen = plain if isinstance(plain, Observations) else None
+    lengths = draft_lengths(seen, budget, acceptance, against, plain_seen)
     measurements = Measurements(
         seen=seen,
-        plain_seen=plain if isinstance(plain, Observations) else None,
+        plain_seen=plain_seen,
         acceptance=acceptance,
         budget=budget,
         baseline=against,
@@ -228,8 +221,7 @@ def analyse(
         if is_worthwhile(what_if["host"])
         else unless_absent(host_functions),
         cpu=measurements.cpu,
-        step_cost=cost,
-        by_draft_length=lengths,
+        draft_lengths=lengths,
         concurrency=break_even_concurrency(loads, against),
         what_if=what_if,
         ceilings=find_ceilings(measurements),

@@ -22,7 +22,7 @@ from specprof.explain.verdict.details import details
 from specprof.explain.verdict.helping import is_it_helping
 from specprof.explain.verdict.limit import what_limits
 from specprof.model.facts import Facts
-from specprof.model.figure import Absent, Bound
+from specprof.model.figure import Bound
 
 KNOWN_CAUSES = {
     each.name: each
@@ -72,6 +72,8 @@ def explain(report: Report) -> Explanation:
 
 
 def advice_for(cause: str, facts: Facts, situation: Situation) -> list[str]:
+    if cause != "draft-length":
+        situation = situation._replace(longer_length=None)
     return advise(cause, KNOWN_CAUSES[cause].advice, Setup(facts, situation))
 
 
@@ -92,13 +94,13 @@ def _explanation(report: Report) -> Explanation:
     ]
     if fault := report.verdict.leading_fault:
         findings.sort(key=lambda finding: finding.cause != fault.value)
-    shortening = ""
-    if situation.shorter_length and isinstance(report.by_draft_length, Absent):
-        shortening = advice_for("draft-length", report.facts, situation)[0]
+    new_length = ""
+    if situation.shorter_length or situation.longer_length:
+        new_length = advice_for("draft-length", report.facts, situation)[0]
     answer = Answer(
         is_it_helping(report),
         what_limits(report, what_if, findings, excuse.excuse if excuse else ""),
-        what_to_do(report, what_if, findings, excuse.name if excuse else "", shortening),
+        what_to_do(report, what_if, findings, excuse.name if excuse else "", new_length),
     )
     return Explanation(
         answer, details(report, what_if), findings, of_hardware, what_if, list(notes(report))

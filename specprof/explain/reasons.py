@@ -178,10 +178,14 @@ SENTENCES = {
     Why.TOO_FEW_DRAFTS: "too few steps with a draft were seen; record for longer",
     Why.TOO_FEW_REQUESTS: "it takes two requests of a few steps",
     Why.STILL_PAYS: "speculation pays at a batch of {0}, and was not seen to lose at a larger one",
-    Why.NEEDS_OTHER_LOADS: (
-        "more steps under two or more concurrencies, with a baseline recording of the same, would "
-        "fix the cost of a verified token"
+    Why.NEEDS_PLAIN_RUN: "run the same traffic with speculation off, and give that as --baseline",
+    Why.NEEDS_DRAFTING_RUN: "record the server with any lookup, and give this one as --baseline",
+    Why.NEEDS_RUN_AT_LENGTH: (
+        "run the same traffic at a draft length of {0}, and give all the runs to `specprof tune`"
     ),
+    Why.TOO_FEW_STEPS_AT_ONE_LOAD: "it has too few timed steps at any one load",
+    Why.NO_PLAIN_RUN_AT_LOAD: "no run with speculation off is at this load",
+    Why.ONLY_TUNE_HAS_A_CLIENT: "only a run that `specprof tune` sent traffic to has it",
     Why.NEEDS_CONCURRENCY: "record at a concurrency of {0} too, with speculation on and off",
     # Host functions and GPUs.
     Why.NO_GPU_READING: "too few samples under load have it, or the GPU does not tell",
@@ -232,9 +236,8 @@ SENTENCES = {
     Why.LATEST_STEPS: "the latest {0:count step}",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
+    Why.SCALED_TO_BATCH: "the speed of one request at a batch of nearly that size",
     # What qualifies a scenario or a comparison.
-    Why.LONGER_DRAFT: "no draft this long was seen; a token costs what it does today",
-    Why.DEEPER_POSITIONS: "its further positions are accepted as often as today's last",
     Why.SLOWER_LINK: "no link this slow was seen: every collective is given the same added delay",
     Why.COMBINED_CHANGES: "the changes are priced one by one, and then combined",
     Why.EITHER_HOLDS_PREFILL: "the step times of A or B also hold prefill, so they may be too high",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from specprof.analysis.report import Report
 from specprof.explain.reasons import counted
+from specprof.model.facts import Facts
 
 SOURCE_NAMES = {
     "log": "a log",
@@ -20,7 +21,10 @@ TIME_UNITS = (("h", 3600), ("min", 60))
 
 
 def server_name(report: Report) -> str:
-    facts = report.facts
+    return named_server(report.facts) or UNNAMED_SERVERS.get(report.source.name, "")
+
+
+def named_server(facts: Facts) -> str:
     parts = [" ".join(filter(None, [facts.engine, facts.version])), facts.model, facts.method]
     if facts.ranks:
         parts.append(counted(facts.ranks, "rank") + (f" on {facts.device}" if facts.device else ""))
@@ -28,7 +32,7 @@ def server_name(report: Report) -> str:
         parts.append(f"in each of {facts.replicas} replicas")
     if len(facts.nodes) > 1:
         parts.append(f"over {len(facts.nodes)} nodes")
-    return ", ".join(filter(None, parts)) or UNNAMED_SERVERS.get(report.source.name, "")
+    return ", ".join(filter(None, parts))
 
 
 def extent(report: Report) -> str:

@@ -127,8 +127,13 @@ class Why(Enum):
     TOO_FEW_DRAFTS = auto()
     TOO_FEW_REQUESTS = auto()
     STILL_PAYS = auto()
-    NEEDS_OTHER_LOADS = auto()
+    NEEDS_PLAIN_RUN = auto()
+    NEEDS_DRAFTING_RUN = auto()
+    NEEDS_RUN_AT_LENGTH = auto()
     NEEDS_CONCURRENCY = auto()
+    TOO_FEW_STEPS_AT_ONE_LOAD = auto()
+    NO_PLAIN_RUN_AT_LOAD = auto()
+    ONLY_TUNE_HAS_A_CLIENT = auto()
 
     # Host functions and GPUs.
     NO_GPU_READING = auto()
@@ -171,10 +176,9 @@ class Why(Enum):
     LATEST_STEPS = auto()
     STACK_SAMPLES = auto()
     TRACING_PACE = auto()
+    SCALED_TO_BATCH = auto()
 
     # What qualifies a scenario or a comparison.
-    LONGER_DRAFT = auto()
-    DEEPER_POSITIONS = auto()
     SLOWER_LINK = auto()
     COMBINED_CHANGES = auto()
     EITHER_HOLDS_PREFILL = auto()

@@ -6,6 +6,7 @@ A figure is put in as it is: `with_marks` gives it its value, and lists its mark
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from specprof.analysis.measure.against_plain.loads import AtLoad
@@ -19,7 +20,7 @@ from specprof.analysis.measure.parallel.replicas import ReplicaFigures, replica_
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.measure.warm_up import WarmUp
 from specprof.analysis.observe.observations import KINDS
-from specprof.analysis.predict.forecast import DraftLength
+from specprof.analysis.predict.lengths.from_today import DraftLength
 from specprof.analysis.predict.pricing import WhatIf
 from specprof.analysis.report import Report
 from specprof.explain import caveats
@@ -44,6 +45,7 @@ def as_json(report: Report) -> Json:
     facts, acceptance, budget = report.facts, report.acceptance, report.budget
     timed_steps, is_by_window = report.timed_steps, not report.source.has_single_steps
     words, baseline = explain(report), unless_absent(report.baseline)
+    lengths = report.draft_lengths
     plain = report.baseline if report.break_even_alone is None else report.break_even_alone
     tree = {
         "schema": SCHEMA,
@@ -105,10 +107,11 @@ def as_json(report: Report) -> Json:
                 else {"break_even": report.break_even.interval}
             ),
         },
-        "step_cost": _shaped(
-            report.step_cost, lambda c: {"terms_ms": c.terms_ms, "to_narrow": c.open_question}
+        "step_cost": _shaped(lengths, lambda each: fields_of(each, "terms_ms", "to_narrow")),
+        "by_draft_length": _shaped(
+            lengths, lambda each: [_draft_length(row, row is each.today) for row in each.rows]
         ),
-        "by_draft_length": _each(report.by_draft_length, _draft_length),
+        "best_draft_length": _shaped(lengths, lambda each: each.best.k),
         "break_even_concurrency": report.concurrency,
         "acceptance": _shaped(report.breakdown, _breakdown),
         "host_functions": report.host_functions,
@@ -266,14 +269,15 @@ def _what_if(price: WhatIf, words: WhatIfWords) -> Json:
     }
 
 
-def _draft_length(length: DraftLength) -> Json:
+def _draft_length(length: DraftLength, is_todays: bool) -> Json:
     rate = length.tokens_per_s
+    ends = (None if is_todays else rate.interval) or (rate.value, rate.value)
     return {
-        **fields_of(length, "k", "tokens_per_s", "tokens_per_s_range"),
+        **fields_of(length, "k", "tokens_per_s"),
+        "tokens_per_s_range": [replace(rate, value=end) for end in ends],
         "tokens_per_s_interval": rate.interval,
-        "tokens_per_step": length.tokens_per_step,
-        "step_ms": length.step_ms,
-        "is_estimate": rate.is_estimate,
+        **fields_of(length, "tokens_per_step", "step_ms"),
+        "is_estimate": not is_todays,
     }
 
 

@@ -15,11 +15,13 @@ from specprof.session.inputs import STANDARD_INPUT
 from specprof.session.sources import opened
 
 if TYPE_CHECKING:
-    from specprof.analysis.predict.step_cost import StepCost
+    from specprof.analysis.predict.lengths.lookup_cost import LookupCost
     from specprof.recording.reader import Recording
 
 
-def read_step_cost(path: Path | None, baseline: Path | None, tps: float | None) -> StepCost | None:
+def read_step_cost(
+    path: Path | None, baseline: Path | None, tps: float | None
+) -> LookupCost | None:
     if path is None:
         if baseline is not None or tps is not None:
             raise SpecprofError(
@@ -27,10 +29,10 @@ def read_step_cost(path: Path | None, baseline: Path | None, tps: float | None) 
                 "it may be one with speculation off."
             )
         return None
-    from specprof.analysis.predict.step_cost import fit_step_cost  # it brings in pandas
+    from specprof.analysis.predict.lengths.lookup_cost import lookup_cost  # it brings in pandas
 
     plain = tps if baseline is None else _with_steps(baseline, "--baseline")
-    cost = fit_step_cost(_with_steps(path, "--recording"), plain)
+    cost = lookup_cost(_with_steps(path, "--recording"), plain)
     if cost is None:
         raise SpecprofError(
             f"{path} has no timed decode steps with their counts. Record the server under load, "

@@ -88,8 +88,7 @@ def open_sources(
     from specprof.analysis.observe.runs import numbered_run
     from specprof.recording.excerpts import excerpt_of
 
-    if len(set(paths)) < len(paths):
-        raise SpecprofError("a SOURCE is named twice. Name each once.")
+    _check_named_once(paths)
     with ExitStack() as temporary:
         inputs = Inputs(paths, temporary)
         place, name = _read_best(inputs)
@@ -104,6 +103,38 @@ def open_sources(
                 raise SpecprofError(str(error).replace(str(place), name)) from None
             raise
         return excerpt_of(numbered_run(recording, run), time_range_s)
+
+
+def open_each_source(paths: Sequence[Path], stack: ExitStack) -> list[Recording]:
+    """For runs of several servers: each recording by itself, and then all the texts as one."""
+    _check_named_once(paths)
+    inputs = Inputs(paths, stack)
+    found = [each for group in inputs.found_groups() for each in group]
+    read = [each for each in (*inputs.named, *found) if each.content == Content.RECORDING]
+    places = [(_as_recording([inputs.unpacked(each)]), each.name) for each in read]
+    named = [each for each in inputs.named if each.content != Content.RECORDING]
+    texts = named + [each for each in found if each.content in TEXTS]
+    recordings = [open_recording(place, name=name) for place, name in places]
+    # A folder that `tune` filled also has the servers' logs, with their warm-up.
+    if not named and any(each.facts.client for each in recordings):
+        return recordings
+    try:
+        name = texts[0].name if len(texts) == 1 else "the texts"
+        recordings += [open_recording(_as_recording(texts), name=name)] if texts else []
+        read += texts
+    except OtherContent:
+        if named:
+            raise
+    if not recordings:
+        raise inputs.nothing_found()
+    if left_out := inputs.left_out(read):
+        say(f"specprof: not all of {', '.join(inputs.folders)} was read. {left_out}")
+    return recordings
+
+
+def _check_named_once(paths: Sequence[Path]) -> None:
+    if len(set(paths)) < len(paths):
+        raise SpecprofError("a SOURCE is named twice. Name each once.")
 
 
 def open_recording(place: Place, advance: Advance | None = None, name: str = "") -> Recording:

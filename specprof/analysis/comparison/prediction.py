@@ -57,13 +57,9 @@ def _turned_on(speedup: Figure) -> Prediction | None:
 
 
 def _at_draft_length(a: Report, k: int) -> Prediction | None:
-    row = next((each for each in unless_absent(a.by_draft_length) or () if each.k == k), None)
-    if row is None or not (today := a.budget.tokens_per_s.value):
-        return None
-    low, high = row.tokens_per_s_range
-    rate = predicted(row.tokens_per_s.value)
-    ends = row.tokens_per_s.interval or (low.value, high.value)
-    return Prediction(DRAFT_LENGTH, rate.within(ends) / today)
+    lengths = unless_absent(a.draft_lengths)
+    gains = (row.gain for row in (lengths.rows if lengths else ()) if row.k == k)
+    return next((Prediction(DRAFT_LENGTH, gain) for gain in gains), None)
 
 
 def _what_if(a: Report, like_load: LikeLoad) -> Prediction | None:

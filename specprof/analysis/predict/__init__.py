@@ -1,4 +1,4 @@
 """What a change would gain. Start with `what_if`, which prices each cause.
 
-`forecast` gives other draft lengths, from the model of a step in `step_cost`.
+`lengths` forecasts other draft lengths.
 """

@@ -17,7 +17,7 @@ from specprof.analysis.measure.parallel.ranks import Ranks
 from specprof.analysis.measure.warm_up import WarmUp, once_warm
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, load_cells
-from specprof.analysis.predict.forecast import DraftLength
+from specprof.analysis.predict.lengths.from_today import DraftLengths
 from specprof.analysis.references import WORTHWHILE_GAIN, References
 from specprof.analysis.resampling import Sampled
 from specprof.model.figure import Absent, Bound, Figure, Known, predicted
@@ -72,7 +72,7 @@ class Measurements:
     baseline: Baseline | Absent  # against the warm steps, where there is a warm-up
     references: References
     possibly_launch_bound: list[str]
-    draft_lengths: list[DraftLength] | Absent
+    draft_lengths: DraftLengths | Absent
     breakdown: Breakdown | Absent
     by_load: list[AtLoad]
     warm_up: WarmUp | None

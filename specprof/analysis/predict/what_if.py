@@ -12,7 +12,6 @@ import pandas as pd
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.parallel.replicas import replica_of
 from specprof.analysis.observe.timed import TimedSteps
-from specprof.analysis.predict.forecast import DraftLength
 from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
 from specprof.analysis.references import References
 from specprof.analysis.resampling import relative
@@ -257,26 +256,14 @@ def _host(m: Measurements) -> WhatIf | Absent:
     return replace(price, is_launch_bound=bool(launch_ms[0] > work_ms[0]))
 
 
-def best_draft_length(lengths: list[DraftLength]) -> DraftLength:
-    """The one that is fastest under the least favourable step cost. Today's wins a tie."""
-    return max(reversed(lengths), key=lambda length: round(length.tokens_per_s_range[0].value, 6))
-
-
 def _draft_length(m: Measurements) -> WhatIf | Absent:
-    if isinstance(m.draft_lengths, Absent):
-        return m.draft_lengths
-    best, today = best_draft_length(m.draft_lengths), m.draft_lengths[-1]
-    sure = best.tokens_per_s_range[0].value / today.tokens_per_s.value
-    hopeful = max(m.draft_lengths, key=lambda length: length.tokens_per_s_range[1].value)
-    possible = hopeful.tokens_per_s_range[1].value / today.tokens_per_s.value
-    intervals = [length.tokens_per_s.interval for length in m.draft_lengths]
-    price = m.priced(sure)
-    if best is today and possible > OPEN_RANGE:
-        price = price.based_on(hopeful_length=predicted(hopeful.k))
-    if best.tokens_per_s.interval is not None:
-        ends = best.tokens_per_s.interval[0], max(each[1] for each in intervals if each)
-        low, high = (max(end / today.tokens_per_s.value, 1.0) for end in ends)
-        price = replace(price, gain=price.gain.within((low, high)))
+    """The low end of the best length's range, so that a vague forecast outranks no other cause."""
+    lengths = m.draft_lengths
+    if isinstance(lengths, Absent):
+        return lengths
+    sure = max(min(lengths.best.gain.interval or [1.0]), 1.0)
+    possible = max(max(row.gain.interval or [1.0]) for row in lengths.rows)
+    price = WhatIf(predicted(sure).within((sure, max(possible, sure))), m.budget.tokens_per_s)
     return price.at_least(possible > OPEN_RANGE * sure)
 
 

@@ -21,10 +21,10 @@ from specprof.errors import SpecprofError
 from specprof.model.traffic import Ints, Traffic
 
 if TYPE_CHECKING:
-    from specprof.analysis.predict.step_cost import StepCost
+    from specprof.analysis.predict.lengths.lookup_cost import LookupCost
 
 FIRST_STAGE_TOKENS, FIRST_STAGE_REQUESTS = 16, 1
-WIDEST_RANGE = 10  # beyond it, the high end rests on a fit in which a step is next to free
+WIDEST_RANGE = 10  # beyond it, the high end rests on a step that is next to free
 
 
 class RateRange(NamedTuple):
@@ -79,7 +79,7 @@ class Replay:
     prompt_tokens: int
     completion_tokens: int
     outcomes: list[LookupOutcome]
-    cost: StepCost | None
+    cost: LookupCost | None
 
     def tokens_per_s(self, outcome: LookupOutcome) -> RateRange | None:
         steps = outcome.request_steps
@@ -102,7 +102,7 @@ class Replay:
         """From the means of one request's step."""
         if self.cost is None:
             return None
-        shortest_ms, longest_ms = self.cost.lookup_step_ms(drafted_tokens, with_draft)
+        shortest_ms, longest_ms = self.cost.step_ms(drafted_tokens, with_draft)
         tokens *= self.cost.requests_at_once
         is_bounded = longest_ms <= WIDEST_RANGE * shortest_ms
         return RateRange(
@@ -115,7 +115,7 @@ def replay_traffic(
     rule: LookupRule,
     all_sizes: Sequence[NgramSizes],
     draft_lengths: Sequence[int],
-    cost: StepCost | None = None,
+    cost: LookupCost | None = None,
 ) -> Replay:
     index = NgramIndex(traffic, rule, all_sizes)
     if not len(index.request):

@@ -13,7 +13,8 @@ import numpy as np
 
 from specprof.analysis.arrays import floats
 from specprof.analysis.observe.timed import NS_PER_MS, NS_PER_US
-from specprof.analysis.predict.what_if import best_draft_length, excess_transfer_ns, fused_work_ns
+from specprof.analysis.predict.lengths.tokens import acceptance_for, tokens_at
+from specprof.analysis.predict.what_if import excess_transfer_ns, fused_work_ns
 from specprof.analysis.report import Report
 from specprof.model.figure import (
     OPPOSITE,
@@ -25,14 +26,12 @@ from specprof.model.figure import (
     derived,
     measured,
     predicted,
-    unless_absent,
 )
 from specprof.model.reasons import Reason, Why
 
 DRAFT_LENGTH, ACCEPTANCE, LINK_LATENCY = KNOBS = ("draft length", "acceptance", "link latency")
 ACCEPTANCES = tuple(percent / 100 for percent in range(5, 101, 5))
 LATENCIES_US = (2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
-FURTHER_POSITIONS = (1, 2, 3, 4)  # as far as a longer draft is extrapolated
 
 
 class Length(NamedTuple):
@@ -40,7 +39,7 @@ class Length(NamedTuple):
 
     tokens: float
     step: float
-    step_range: Interval
+    step_range: Interval  # which stands for all of the doubt
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Knob:
 
 @dataclass(frozen=True)
 class Prediction:
-    gain: Known  # its interval is over every step cost that fits the data
+    gain: Known  # its interval is the forecast's range
     tokens_per_s: Figure
     tokens_per_step: Figure
     step_ms: Figure
@@ -83,9 +82,6 @@ class Scenarios:
         if DRAFT_LENGTH in settings:
             length = self.lengths[depth]
             tokens, steps = predicted(length.tokens), [length.step, *length.step_range]
-            if depth > todays_depth:
-                notes.append(Why.LONGER_DRAFT())
-                notes += [] if ACCEPTANCE in settings else [Why.DEEPER_POSITIONS()]
         if ACCEPTANCE in settings:
             price = report.ranked["proposer"]
             growth = tokens_at(settings[ACCEPTANCE], depth) / price.basis["todays_tokens"].value
@@ -111,40 +107,24 @@ class Scenarios:
         )
 
 
-def tokens_at(acceptance: float, depth: int) -> float:
-    """A step's tokens, where each position is accepted that often once it is reached."""
-    if acceptance >= 1:
-        return depth + 1.0
-    return (1 - acceptance ** (depth + 1)) / (1 - acceptance)
-
-
-def acceptance_for(tokens_per_step: float, depth: int) -> float:
-    """The inverse of `tokens_at`."""
-    low, high = 0.0, 1.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if tokens_at(middle, depth) < tokens_per_step else (low, middle)
-    return round(high, 12)
-
-
 def fit_scenarios(report: Report) -> Scenarios:
     m, drafted_step = report.measurements, 1.0
     if "proposer" in report.ranked and report.budget.steps:
         drafted_step = m.drafted_step_ms[0][0] / m.step_ms
     lengths, (link, savings) = _lengths(report), _link(report)
     knobs = {
-        DRAFT_LENGTH: _draft_length(report, lengths),
+        DRAFT_LENGTH: _draft_length(report),
         ACCEPTANCE: _acceptance(report),
         LINK_LATENCY: link,
     }
     return Scenarios(report, knobs, lengths, drafted_step, savings)
 
 
-def _draft_length(report: Report, lengths: dict[int, Length]) -> Knob | Absent:
-    rows, price = report.by_draft_length, report.what_if["draft-length"]
-    if isinstance(rows, Absent):
-        return price if isinstance(price, Absent) else rows
-    return Knob(tuple(lengths), measured(rows[-1].k), best_draft_length(rows).k)
+def _draft_length(report: Report) -> Knob | Absent:
+    lengths, price = report.draft_lengths, report.what_if["draft-length"]
+    if isinstance(lengths, Absent):
+        return price if isinstance(price, Absent) else lengths
+    return Knob(tuple(row.k for row in lengths.rows), measured(lengths.today.k), lengths.best.k)
 
 
 def _acceptance(report: Report) -> Knob | Absent:
@@ -158,26 +138,13 @@ def _acceptance(report: Report) -> Knob | Absent:
 
 
 def _lengths(report: Report) -> dict[int, Length]:
-    rows, cost = report.by_draft_length, report.step_cost
-    if isinstance(rows, Absent) or isinstance(cost, Absent):
+    if isinstance(report.draft_lengths, Absent):
         return {}
-    today, lengths = rows[-1], {}
-    today_ms = today.step_ms.value
-    for row in rows:
-        step, rate = row.step_ms.value / today_ms, row.tokens_per_s.value
-        slowest, fastest = (step * rate / end.value for end in row.tokens_per_s_range)
-        lengths[row.k] = Length(rate / today.tokens_per_s.value * step, step, (fastest, slowest))
-
-    shares = [share.value for share in unless_absent(report.acceptance.by_position) or ()]
-    *_, before_last, last = [1.0, *(shares or [0.0])]
-    going_on = last / before_last if before_last else 0.0
-    for further in FURTHER_POSITIONS:
-        growth = (today.k + further) / today.k
-        more_tokens = cost.with_draft * last * (tokens_at(going_on, further) - 1)
-        times_ms = cost.step_ms(cost.drafted_tokens * growth, cost.with_draft, growth)
-        step, low, high = (ms / today_ms for ms in times_ms)
-        tokens = 1 + more_tokens / today.tokens_per_step.value
-        lengths[today.k + further] = Length(tokens, step, (low, high))
+    lengths, today_ms = {}, report.draft_lengths.today.step_ms.value
+    for row in report.draft_lengths.rows:
+        step = row.step_ms.value / today_ms
+        tokens, (low, high) = row.gain.value * step, row.gain.interval or (1, 1)
+        lengths[row.k] = Length(tokens, step, (tokens / high, tokens / low))
     return lengths
 
 

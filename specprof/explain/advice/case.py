@@ -19,10 +19,19 @@ GRAPHS_OFF = ("enforce_eager", "disable_cuda_graph", "disable_decode_cuda_graph"
 LONGEST_RANK_NAMES = 30  # in characters; more would crowd a sentence
 
 
+class BatchRange(NamedTuple):
+    first: int
+    last: int  # the final range also holds for all larger batches
+    length: int | None  # None is the server's own, where that is not known
+
+
 class Situation(NamedTuple):
     """What the report's own figures show, so that advice can agree with them."""
 
     shorter_length: int | None = None  # to try, where the forecast or the acceptance gives one
+    longer_length: int | None = None  # likewise. Only the cause `draft-length` is told of it
+    chosen_length: int | None = None  # by `tune`, whose runs have no one present length
+    lengths_by_batch: tuple[BatchRange, ...] = ()  # likewise, where the loads differ in it
     shorter_loses: bool = False  # by the forecast, no shorter draft gains
     has_full_graphs: bool = False  # in all phases that could idle
     ungraphed_batch: int | None = None  # the largest, where only smaller ones had full graphs
@@ -38,12 +47,6 @@ class Situation(NamedTuple):
     throttling_cores: float | None = None  # its CPU limit, where that explains most of the wait
 
 
-class BatchRange(NamedTuple):
-    first: int
-    last: int  # the final range also holds for all larger batches
-    speculates: bool
-
-
 class Setup:
     """What a case may ask about a server. Only numbers and truths come out, never its text."""
 
@@ -55,6 +58,8 @@ class Setup:
         self.has_mtp = any("mtp" in method for method in traits.methods)
         shorter = None if situation.shorter_loses else lowered(depth, situation.shorter_length)
         self.shorter_length = situation.shorter_length if shorter else None
+        self.length = situation.chosen_length or situation.longer_length or self.shorter_length
+        move = "Set" if situation.chosen_length else "Raise" if situation.longer_length else "Lower"
 
         self.is_cpu, self.is_cuda = facts.device == "cpu", facts.device == "cuda"
         self.is_gpu = facts.device in GPUS
@@ -82,7 +87,9 @@ class Setup:
         late_gpus = [c.index for c in cards if set(c.ranks) & set(situation.late_ranks)]
         # What any sentence may put in braces.
         self.values: Values = {
-            "length": self.shorter_length,
+            "length": self.length,
+            "Move": move,
+            "new_length": self.moved(depth, self.length),
             "shorter": shorter,
             "fewer_ranks": self.halved(self.tp),
             "at_losing_batches": self._at_losing_batches(),
@@ -94,6 +101,12 @@ class Setup:
             "cpu_limit": _doubled(situation.throttling_cores),
             "late_gpu": late_gpus[0] if len(late_gpus) == 1 and not facts.nodes else None,
         }
+
+    def moved(self, present: int | None, suggested: int | None) -> Change | None:
+        """Of a setting that has to go the way that the draft length does."""
+        if self.situation.chosen_length:
+            return None if suggested is None else Change(None, suggested)
+        return (raised if self.situation.longer_length else lowered)(present, suggested)
 
     def halved(self, ranks: int | None) -> Change | None:
         """With half the ranks, the weights would leave each request less of the cache."""
@@ -111,11 +124,11 @@ class Setup:
     def batch_ranges(self) -> list[BatchRange]:
         """A load that was not seen stays as it is, unless it lies above all that lose."""
         if self.situation.losing_batches is None:
-            return []
+            return list(self.situation.lengths_by_batch)
         (first, last), paying = self.situation.losing_batches, self.situation.last_paying_batch or 0
-        below = [BatchRange(1, first - 1, True)] if first > 1 else []
-        above = [BatchRange(last + 1, paying, True)] if paying > last else []
-        return [*below, BatchRange(first, last, False), *above]
+        below = [BatchRange(1, first - 1, self.depth)] if first > 1 else []
+        above = [BatchRange(last + 1, paying, self.depth)] if paying > last else []
+        return [*below, BatchRange(first, last, 0), *above]
 
     def _at_losing_batches(self) -> str | None:
         if self.situation.losing_batches is None:

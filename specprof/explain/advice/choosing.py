@@ -27,27 +27,32 @@ def advise(cause: str, general: Advice, setup: Setup) -> list[str]:
     given: list[tuple[Case, str]] = []
     for case, text in (own | general).items():
         is_taken = not case.joins and any(other.place == case.place for other, _ in given)
-        if is_taken or not (_is_safe(case, text, setup.facts) and case.when(setup)):
+        if is_taken or not (_is_safe(case, text, setup) and case.when(setup)):
             continue
         values = setup.values | case.values(setup)
         if all(values[name] is not None for name in re.findall(r"{(\w+)}", text)):
             given.append((case, text.format_map(values)))
     given.sort(key=lambda each: each[0].place)
-    return list(_with_releases(given[:MOST_SENTENCES], setup.facts))
+    return list(_with_releases(given[:MOST_SENTENCES], setup))
 
 
-def _is_safe(case: Case, text: str, facts: Facts) -> bool:
-    running = facts.traits.release
-    if checked_release(facts) is None and not case.names_releases:
+def _names_releases(case: Case, setup: Setup) -> bool:
+    """Flags are all that `tune` is asked for, so it gives them for any release."""
+    return case.names_releases or bool(case.causes and setup.situation.chosen_length is not None)
+
+
+def _is_safe(case: Case, text: str, setup: Setup) -> bool:
+    running = setup.facts.traits.release
+    if checked_release(setup.facts) is None and not _names_releases(case, setup):
         return not (quoted_names(text) or case.since or case.before)
     return running is None or case.holds_in(running)
 
 
-def _with_releases(given: list[tuple[Case, str]], facts: Facts) -> Iterator[str]:
+def _with_releases(given: list[tuple[Case, str]], setup: Setup) -> Iterator[str]:
     """Where the release was not checked, a sentence names those that it holds for."""
-    named_last = ""
+    named_last, facts = "", setup.facts
     for case, text in given:
-        if case.names_releases and checked_release(facts) is None:
+        if _names_releases(case, setup) and checked_release(facts) is None:
             releases = _releases(case, ENGINES[facts.engine or ""])
             yield text if releases == named_last else f"{text.removesuffix('.')} ({releases})."
             named_last = releases

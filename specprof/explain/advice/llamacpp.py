@@ -17,7 +17,7 @@ OLD_FLAGS_END, NEW_FLAGS = "8647", "9222"
 DEFAULT_MATCH, DEFAULT_DRAFT, DEFAULT_MOD_MINIMUM = 12, 48, 48
 SHORT_MATCH, LOW_PROBABILITY = 4, 0.5  # each under its default
 LONGEST_CONTEXT = 2**24
-SHORTENS = "verify-cost draft-length"
+MOVES_LENGTH = "verify-cost draft-length"
 
 BUILD_CACHE = "a cache from typical output with `llama-lookup-create -m MODEL -f TEXT -lcs FILE`"
 CACHE_FILE = "a lookup cache file that was built from typical output"
@@ -47,10 +47,10 @@ def _match(setup: Setup, kind: str) -> int:
     return _size(setup, kind, "n") or DEFAULT_MATCH
 
 
-def _shorter(setup: Setup, own_length: int | None) -> Change | None:
+def _new_length(setup: Setup, own_length: int | None) -> Change | None:
     """The recorded depth is the longest of a chain of drafters, and so may be another's."""
     is_alone = len(setup.facts.traits.methods) == 1
-    return lowered(own_length or (setup.depth if is_alone else None), setup.shorter_length)
+    return setup.moved(own_length or (setup.depth if is_alone else None), setup.length)
 
 
 def _sizes(setup: Setup, kind: str) -> Values:
@@ -58,8 +58,8 @@ def _sizes(setup: Setup, kind: str) -> Values:
     longer_match = 2 * _match(setup, kind)
     would_drop = kind == "ngram-simple" and longer_match > (draft or DEFAULT_DRAFT)
     return {
-        "shorter": _shorter(setup, draft),
-        "fitting_match": lowered(match, setup.shorter_length),
+        "new_length": _new_length(setup, draft),
+        "fitting_match": lowered(match, setup.length),
         "fitting_draft": raised(draft, _match(setup, kind)),
         "short_match": lowered(match, SHORT_MATCH),
         "long_match": None if would_drop else raised(match, longer_match),
@@ -88,8 +88,8 @@ def _mod_lengths(setup: Setup) -> Values:
     given = setup.count("spec-ngram-mod-n-min")
     minimum = DEFAULT_MOD_MINIMUM if given is None else given
     return {
-        "shorter": _shorter(setup, setup.count("spec-ngram-mod-n-max")),
-        "minimum": setup.shorter_length and min(minimum, setup.shorter_length),
+        "new_length": _new_length(setup, setup.count("spec-ngram-mod-n-max")),
+        "minimum": setup.length and min(minimum, setup.length),
         "lower_minimum": lowered(given, minimum // 2) if minimum > 1 else None,
     }
 
@@ -98,7 +98,7 @@ def _draft_model(setup: Setup) -> Values:
     given = str(setup.facts.settings.get("spec-draft-p-min"))  # a fraction is recorded as text
     least = float(given) if re.fullmatch(r"[01]|[01]?\.[0-9]+", given) else None
     return {
-        "shorter": _shorter(setup, setup.count("spec-draft-n-max")),
+        "new_length": _new_length(setup, setup.count("spec-draft-n-max")),
         "less_sure": lowered(least, LOW_PROBABILITY),
     }
 
@@ -119,10 +119,10 @@ def _of_draft_model(
     case = partial(
         Case, when=lambda s: s.has_model, since=since, before=before, values=_draft_model
     )
-    shorten = f"Lower `{most}` {{shorter}}."
+    move = f"{{Move}} `{most}` {{new_length}}."
     return {
-        case(SHORTENS): shorten,
-        case("draft-cost", place=2): shorten,
+        case(MOVES_LENGTH): move,
+        case("draft-cost", place=2): move,
         case("low-coverage not-speculating"): (
             f"Lower `{sure}` {{less_sure}}, so that an unsure draft model still drafts."
         ),
@@ -133,12 +133,12 @@ def _of_ngrams(kind: str, flag: str, since: str, before: str | None = None) -> A
     """`flag` is the start of the flags that set this kind's sizes."""
     match, draft = f"{flag}-size-n", f"{flag}-size-m"
     case = partial(Case, since=since, before=before, values=lambda s: _sizes(s, kind))
-    shorten, of_dropped_drafts = f"Lower `{draft}` {{shorter}}", {}
+    move, of_dropped_drafts = f"{{Move}} `{draft}` {{new_length}}", {}
     if kind == "ngram-simple":
         why = "a draft shorter than the match is dropped"
         of_dropped_drafts = {
-            case(SHORTENS, joins=True, when=lambda s: _drops_drafts(s, s.shorter_length)): (
-                f"{shorten}, and `{match}` {{fitting_match}}: {why}."
+            case(MOVES_LENGTH, joins=True, when=lambda s: _drops_drafts(s, s.length)): (
+                f"{move}, and `{match}` {{fitting_match}}: {why}."
             ),
             case("not-speculating low-coverage", when=_drops_every_draft): (
                 f"Raise `{draft}` {{fitting_draft}}, the length of a match: {why}."
@@ -146,11 +146,11 @@ def _of_ngrams(kind: str, flag: str, since: str, before: str | None = None) -> A
         }
 
     def keeps_drafts(setup: Setup) -> bool:
-        is_dropped = of_dropped_drafts and _drops_drafts(setup, setup.shorter_length)
+        is_dropped = of_dropped_drafts and _drops_drafts(setup, setup.length)
         return setup.runs(kind) and not is_dropped
 
     return of_dropped_drafts | {
-        case(SHORTENS, joins=True, when=keeps_drafts): f"{shorten}.",
+        case(MOVES_LENGTH, joins=True, when=keeps_drafts): f"{move}.",
         case("not-speculating low-coverage", when=lambda s: s.runs(kind)): (
             f"Lower `{match}` {{short_match}}, so that shorter matches count."
         ),
@@ -162,24 +162,24 @@ def _of_ngrams(kind: str, flag: str, since: str, before: str | None = None) -> A
 
 
 ADVICE: Advice = {
-    **_of_draft_model("--draft-max", "--draft-p-min", before=OLD_FLAGS_END),
     **_of_draft_model("--spec-draft-n-max", "--spec-draft-p-min", since=NEW_FLAGS),
+    **_of_draft_model("--draft-max", "--draft-p-min", before=OLD_FLAGS_END),
     **_of_ngrams("ngram-simple", "--spec-ngram", since=HAS_NGRAMS, before=OLD_FLAGS_END),
     **_of_ngrams("ngram-map-k", "--spec-ngram", since=HAS_NGRAMS, before=OLD_FLAGS_END),
     **_of_ngrams("ngram-map-k4v", "--spec-ngram", since=HAS_NGRAMS, before=OLD_FLAGS_END),
     **_of_ngrams("ngram-simple", "--spec-ngram-simple", since=NEW_FLAGS),
     **_of_ngrams("ngram-map-k", "--spec-ngram-map-k", since=NEW_FLAGS),
     Case(
-        SHORTENS,
+        MOVES_LENGTH,
         when=lambda s: s.runs("ngram-mod", "ngram-cache"),
         since=HAS_NGRAMS,
         before=OLD_FLAGS_END,
         values=_draft_model,
-    ): "Lower `--draft-max` {shorter}.",
-    Case(SHORTENS, joins=True, when=_is_mod, since=NEW_FLAGS, values=_mod_lengths): (
-        "Lower `--spec-ngram-mod-n-max` {shorter}, with `--spec-ngram-mod-n-min {minimum}`."
+    ): "{Move} `--draft-max` {new_length}.",
+    Case(MOVES_LENGTH, joins=True, when=_is_mod, since=NEW_FLAGS, values=_mod_lengths): (
+        "{Move} `--spec-ngram-mod-n-max` {new_length}, with `--spec-ngram-mod-n-min {minimum}`."
     ),
-    Case(SHORTENS, joins=True, when=_is_cache, since=NEW_FLAGS): (
+    Case(MOVES_LENGTH, joins=True, when=_is_cache, since=NEW_FLAGS): (
         "Use another lookup, with a draft of {length}: no flag sets the length of "
         "`--spec-type ngram-cache`."
     ),
@@ -254,6 +254,7 @@ ADVICE: Advice = {
         f"{MORE_CONTEXT}, and make room for it with `--cache-type-k q8_0`."
     ),
     Case("kv-pressure", values=_context): f"{MORE_CONTEXT}.",
+    Case("best-off", since=HAS_NGRAMS): "Start without a draft model or any `--spec-type`.",
     Case("turn-it-off", when=lambda s: s.has_model, since=HAS_NGRAMS): (
         f"Start without the draft model and any `--spec-type`, {phrases.AS_BASELINE}."
     ),

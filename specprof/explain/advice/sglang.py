@@ -54,23 +54,23 @@ def _lacks_overlap(setup: Setup) -> bool:
     return setup.is_cuda and is_off and not setup.is_pipelined
 
 
-def _shorter_draft(setup: Setup) -> Values:
+def _draft_tokens(setup: Setup) -> Values:
     """SGLang counts the bonus token among its draft tokens."""
-    length, topk = setup.shorter_length, setup.count("topk") or 1
+    length, topk = setup.length, setup.count("topk") or 1
     tokens = setup.count("speculative_num_draft_tokens") or None
     if _drafts_a_tree(setup):
         # The tree cannot have more nodes than were drafted: topk, and then topk² a step.
         most = length and 1 + topk + (length - 1) * topk**2
-        return {"fewer_tokens": lowered(tokens, most)}
+        return {"draft_tokens": None if setup.situation.longer_length else lowered(tokens, most)}
     present = tokens or (setup.depth and setup.depth + 1)
-    return {"fewer_tokens": lowered(present, length and length + 1)}
+    return {"draft_tokens": setup.moved(present, length and length + 1)}
 
 
-def _shortening(causes: str, place: int) -> Advice:
-    steps = "Lower `--speculative-num-steps` {shorter}"
+def _of_steps(causes: str, place: int) -> Advice:
+    steps = "{Move} `--speculative-num-steps` {new_length}"
     return {
-        Case(causes, place=place, when=_drafts_in_steps, values=_shorter_draft): (
-            f"{steps}, and `--speculative-num-draft-tokens` {{fewer_tokens}}."
+        Case(causes, place=place, when=_drafts_in_steps, values=_draft_tokens): (
+            f"{steps}, and `--speculative-num-draft-tokens` {{draft_tokens}}."
         ),
         Case(causes, place=place, when=_drafts_in_steps): f"{steps}.",
     }
@@ -99,7 +99,7 @@ def _could_adapt(setup: Setup) -> bool:
 
 def _steps_by_batch(setup: Setup) -> Values:
     slots = {
-        each.first: {"candidate_steps": [(setup.depth or "STEPS") if each.speculates else 0]}
+        each.first: {"candidate_steps": ["STEPS" if each.length is None else each.length]}
         for each in setup.batch_ranges()
     }
     return {"slots": json.dumps(slots).replace('"STEPS"', "STEPS") if slots else None}
@@ -158,12 +158,12 @@ ADVICE: Advice = {
     Case("draft-cost drafter-collectives", when=lambda s: s.runs("standalone")): (
         f"{phrases.SMALLER_HEAD}, use {EAGLE3}."
     ),
-    Case("draft-cost verify-cost draft-length", when=_is_ngram, values=_shorter_draft): (
-        "Lower `--speculative-num-draft-tokens` {fewer_tokens}, and set "
+    Case("draft-cost verify-cost draft-length", when=_is_ngram, values=_draft_tokens): (
+        "{Move} `--speculative-num-draft-tokens` {draft_tokens}, and set "
         "`--speculative-ngram-max-bfs-breadth 1`, for one chain of {length}."
     ),
-    **_shortening("draft-cost drafter-collectives", place=2),
-    **_shortening("verify-cost draft-length", place=1),
+    **_of_steps("draft-cost drafter-collectives", place=2),
+    **_of_steps("verify-cost draft-length", place=1),
     Case("draft-cost", place=3, when=lambda s: s.runs("eagle")): (
         "`--speculative-token-map` cuts the drafter's vocabulary to its frequent tokens."
     ),
@@ -244,6 +244,10 @@ ADVICE: Advice = {
     Case("loses-at-load", place=2, before=ZERO_STEPS): (
         f"This version {phrases.NO_SETTING_BY_LOAD}; SGLang {ZERO_STEPS} adds one."
     ),
+    Case("length-by-load", when=_could_adapt, since=ZERO_STEPS, values=_steps_by_batch): (
+        "Add `--speculative-adaptive`, with a `--speculative-adaptive-config` file that holds "
+        "`{slots}`."
+    ),
     Case("capacity", when=_runs_its_limit, names_releases=True, values=_room): (
         "Raise `--max-running-requests` {room}: speculation lowers its default to "
         f"{DEFAULT_RUNNING}."
@@ -265,6 +269,7 @@ ADVICE: Advice = {
         "capacity", when=lambda s: s.situation.is_cache_full and not s.is_cpu, names_releases=True
     ): MORE_MEMORY,
     Case("kv-pressure", when=lambda s: s.is_cuda): MORE_MEMORY,
+    Case("best-off"): "Start without `--speculative-algorithm` and the other speculative flags.",
     Case("turn-it-off"): (
         "Start without `--speculative-algorithm` and the other speculative flags, "
         f"{phrases.AS_BASELINE}."

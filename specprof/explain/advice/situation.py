@@ -6,8 +6,7 @@ from itertools import groupby
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.observe.timed import EAGER_SHARE, lacks_full_graph
-from specprof.analysis.predict.forecast import DraftLength
-from specprof.analysis.predict.what_if import best_draft_length
+from specprof.analysis.predict.lengths.from_today import DraftLengths
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Situation
 from specprof.model.figure import unless_absent
@@ -20,14 +19,15 @@ FULL_CACHE_SHARE = 0.1  # of the steps
 
 
 def situation_of(report: Report) -> Situation:
-    lengths, baseline = unless_absent(report.by_draft_length), unless_absent(report.baseline)
-    shorter_length = _gaining_length(lengths) if lengths else _often_accepted(report)
+    lengths, baseline = unless_absent(report.draft_lengths), unless_absent(report.baseline)
+    shorter_length = _shorter_length(lengths) if lengths else _often_accepted(report)
     room = baseline.capacity if baseline else None
     wanted = room and (room.plain_running.value or (room.running + room.waiting).value)
     cpu = unless_absent(report.cpu)
     is_throttled = cpu and (cpu.throttled_share.value or 0) > cpu.waited_share.value / 2
     return Situation(
         shorter_length=shorter_length,
+        longer_length=lengths.best.k if lengths and lengths.best.k > lengths.today.k else None,
         shorter_loses=bool(lengths) and shorter_length is None,
         has_full_graphs=_has_full_graphs(report),
         ungraphed_batch=_ungraphed_batch(report),
@@ -44,12 +44,11 @@ def situation_of(report: Report) -> Situation:
     )
 
 
-def _gaining_length(lengths: list[DraftLength]) -> int | None:
+def _shorter_length(lengths: DraftLengths) -> int | None:
     """The one that `draft-length` is priced at, so that findings agree, or else the fastest."""
-    best, today = best_draft_length(lengths), lengths[-1]
-    fastest = max(reversed(lengths), key=lambda each: each.tokens_per_s.value)
-    least = LEAST_GAIN * today.tokens_per_s.value
-    return next((each.k for each in (best, fastest) if each.tokens_per_s.value >= least), None)
+    fastest = max(lengths.rows, key=lambda each: each.gain.value)
+    chosen = fastest if lengths.best is lengths.today else lengths.best
+    return chosen.k if chosen.k < lengths.today.k and chosen.gain.value >= LEAST_GAIN else None
 
 
 def _often_accepted(report: Report) -> int | None:

@@ -8,7 +8,7 @@ from specprof.explain.advice.case import Advice, Case
 NAME = "transformers"
 CHECKED = ("5.27.1", "5.27.1")
 OF_ASSISTANT = "in the assistant's generation config"
-SHORTEN = f"Lower `num_assistant_tokens` {{shorter}} {OF_ASSISTANT}."
+NEW_LENGTH = f"{{Move}} `num_assistant_tokens` {{new_length}} {OF_ASSISTANT}."
 
 ADVICE: Advice = {
     Case("proposer nothing-accepted", when=lambda s: s.only_looks_up): (
@@ -18,10 +18,10 @@ ADVICE: Advice = {
     Case("proposer", when=lambda s: s.only_looks_up): (
         "Use a small assistant model with the same tokenizer."
     ),
-    Case("draft-cost drafter-collectives", place=2, when=lambda s: s.uses("assist")): SHORTEN,
-    Case("verify-cost draft-length", when=lambda s: s.uses("assist")): SHORTEN,
+    Case("draft-cost drafter-collectives", place=2, when=lambda s: s.uses("assist")): NEW_LENGTH,
+    Case("verify-cost draft-length", when=lambda s: s.uses("assist")): NEW_LENGTH,
     Case("verify-cost draft-length", when=lambda s: s.only_looks_up): (
-        "Lower `prompt_lookup_num_tokens` {shorter}."
+        "{Move} `prompt_lookup_num_tokens` {new_length}."
     ),
     Case("not-speculating"): (
         "Check that each request passes `prompt_lookup_num_tokens` or `assistant_model`."

@@ -16,10 +16,14 @@ SHORT_MATCH = 2
 
 CONFIG = "in `--speculative-config`"
 EAGLE3 = f'`"method": "eagle3"` and its `"model"` {CONFIG}'
-SHORTEN = f'Lower `"num_speculative_tokens"` {{shorter}} {CONFIG}.'
+NEW_LENGTH = f'{{Move}} `"num_speculative_tokens"` {{new_length}} {CONFIG}.'
 SCHEDULE = (
     f'Set `"num_speculative_tokens_per_batch_size": {{schedule}}` {CONFIG}: no drafts '
     "{at_losing_batches}."
+)
+LENGTHS_BY_BATCH = (
+    'Set `"num_speculative_tokens": {length}` and `"num_speculative_tokens_per_batch_size": '
+    f"{{schedule}}` {CONFIG}."
 )
 MORE_MEMORY = f"Raise `--gpu-memory-utilization` {phrases.MORE_GPU_MEMORY}."
 MORE_CPU_MEMORY = "Double `VLLM_CPU_KVCACHE_SPACE`, the GiB of KV cache, if memory is free."
@@ -67,9 +71,9 @@ def _takes_a_schedule(setup: Setup) -> bool:
 
 
 def _schedule(setup: Setup) -> Values:
-    depth = setup.depth or 0
-    rows = [[each.first, each.last, depth * each.speculates] for each in setup.batch_ranges()]
-    return {"schedule": json.dumps(rows, separators=(",", ":")) if rows and depth else None}
+    rows = setup.batch_ranges()
+    is_known = rows and (setup.depth or setup.length)
+    return {"schedule": json.dumps(rows, separators=(",", ":")) if is_known else None}
 
 
 def _capture_size(setup: Setup) -> Values:
@@ -117,7 +121,7 @@ ADVICE: Advice = {
     Case("draft-cost drafter-collectives", when=lambda s: s.runs("draft-model")): (
         f"{phrases.SMALLER_HEAD}, set {EAGLE3}."
     ),
-    Case("draft-cost drafter-collectives", place=2, when=lambda s: s.has_model): SHORTEN,
+    Case("draft-cost drafter-collectives", place=2, when=lambda s: s.has_model): NEW_LENGTH,
     Case("draft-cost", place=3, when=lambda s: s.is_cuda and _has_head(s), since="0.33"): (
         f'`"draft_lm_head_quantization": "fp8"` {CONFIG} makes an output layer that is shared '
         "with the target cheaper."
@@ -126,7 +130,7 @@ ADVICE: Advice = {
         f'If the head supports it, set `"use_local_argmax_reduction": true` {CONFIG}, so that it '
         "no longer gathers all its logits."
     ),
-    Case("verify-cost draft-length"): SHORTEN,
+    Case("verify-cost draft-length"): NEW_LENGTH,
     Case(
         "verify-cost",
         place=2,
@@ -201,7 +205,11 @@ ADVICE: Advice = {
         "loses-at-load", when=_is_one_replica, since=ONLY_V2, names_releases=True, values=_schedule
     ): SCHEDULE,
     Case(
-        "loses-at-load",
+        "length-by-load", when=_takes_a_schedule, since=LENGTH_BY_BATCH, values=_schedule
+    ): LENGTHS_BY_BATCH,
+    Case("length-by-load", when=_is_one_replica, since=ONLY_V2, values=_schedule): LENGTHS_BY_BATCH,
+    Case(
+        "loses-at-load length-by-load",
         place=2,
         when=lambda s: _takes_a_schedule(s) and not s.facts.traits.methods and s.depth,
         since=LENGTH_BY_BATCH,
@@ -209,7 +217,7 @@ ADVICE: Advice = {
         names_releases=True,
     ): "Do not use that with a suffix, GPU n-gram or Medusa drafter, which it can crash.",
     Case(
-        "loses-at-load",
+        "loses-at-load length-by-load",
         place=3,
         when=lambda s: _takes_a_schedule(s) and s.depth and not (s.is_cpu or s.is_eager),
         since=LENGTH_BY_BATCH,
@@ -237,4 +245,5 @@ ADVICE: Advice = {
     Case("capacity", joins=True, when=lambda s: s.is_cpu, names_releases=True): MORE_CPU_MEMORY,
     Case("kv-pressure", when=lambda s: s.is_cpu): MORE_CPU_MEMORY,
     Case("turn-it-off"): f"Start without `--speculative-config`, {phrases.AS_BASELINE}.",
+    Case("best-off"): "Start without `--speculative-config`.",
 }

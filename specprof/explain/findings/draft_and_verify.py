@@ -1,9 +1,8 @@
-"""Drafting or verifying takes too long, or the draft is longer than pays."""
+"""Drafting or verifying takes too long, or another draft length would gain."""
 
 from __future__ import annotations
 
 from specprof.analysis.predict.pricing import NOTICEABLE_SHARE, WhatIf
-from specprof.analysis.predict.what_if import best_draft_length
 from specprof.analysis.report import Report
 from specprof.explain.advice.case import Case
 from specprof.explain.figures import UNDER_HEADING, in_prose, shown
@@ -16,7 +15,7 @@ from specprof.explain.finding import (
     of_step,
     share_of_step,
 )
-from specprof.model.figure import Absent, Known, derived, unless_absent
+from specprof.model.figure import Absent, Known, derived
 
 DRAFTER_COLLECTIVES_SHARE = 0.05  # of the step
 SHORTER_DRAFT = {Case(place=2, when=lambda s: not s.only_looks_up): "Shorten the draft {shorter}."}
@@ -115,19 +114,20 @@ VERIFY_COST = PricedCause(
 
 
 def _of_length(report: Report, price: WhatIf) -> WhatIfWords:
-    lengths = unless_absent(report.by_draft_length) or []
-    best, today = best_draft_length(lengths), lengths[-1]
+    lengths = report.draft_lengths
+    assert not isinstance(lengths, Absent)  # or it would have no price
+    best, today = lengths.best, lengths.today
     assumption = f"a draft length of {best.k}"
-    if (hopeful := price.basis.get("hopeful_length")) is not None:
-        assumption = f"today's draft length; {hopeful.value} might be better"
     evidence = (
         f"a draft of {best.k} would give {in_prose(best.tokens_per_step)} tokens in "
         f"{shown(best.step_ms, '.2f', ' ms', UNDER_HEADING)}, and that of {today.k} gives "
         f"{in_prose(today.tokens_per_step)} in {in_ms(today.step_ms)}"
     )
     brief = f"the later of its {today.k} positions cost more than they earn"
+    if best.k > today.k:
+        brief = f"positions beyond its {today.k} would earn more than they cost"
     if best is today:
-        evidence = f"no draft shorter than {today.k} is sure to be faster"
+        evidence = f"no other length than {today.k} is sure to be faster"
     return WhatIfWords("the draft length", assumption, brief, evidence)
 
 
@@ -135,8 +135,8 @@ DRAFT_LENGTH = PricedCause(
     name="draft-length",
     words=_of_length,
     advice={
-        Case(): "Shorten the draft {shorter}.",
-        Case(): "Keep the draft length as it is: nothing shows that a shorter one would gain.",
+        Case(): "{Move} the draft length {new_length}.",
+        Case(): "Keep the draft length as it is: nothing shows that another would gain.",
     },
-    confirm=in_compare("the step time should fall by a larger share than tokens per step"),
+    confirm=in_compare("tok/s should rise"),
 )

@@ -22,11 +22,11 @@ UNTIL_THEN = "Until then, turn speculation off."
 
 
 def what_to_do(
-    report: Report, what_if: Words, findings: list[Finding], excuse: str, shortening: str
+    report: Report, what_if: Words, findings: list[Finding], excuse: str, new_length: str
 ) -> str:
     """`excuse` names the finding, if any, that explains a poor proposer.
 
-    `shortening` is the advice of a shorter draft, where only the acceptance speaks for one.
+    `new_length` is the advice of another draft length, if anything speaks for one.
     """
     verdict = report.verdict
     actions = {each.cause: each.action or each.advice for each in reversed(findings)}
@@ -38,8 +38,8 @@ def what_to_do(
         return actions[Fault.LOSES_AT_LOAD.value]
     if "drifted-baseline" in actions and verdict.pays is None:
         return actions["drifted-baseline"]
-    if verdict.is_losing and shortening:
-        return f"{shortening} If it still loses, turn speculation off."
+    if verdict.is_losing and new_length and _could_pay_at_new_length(report):
+        return f"{new_length} If it still loses, turn speculation off."
     if verdict.priced.leaders:
         action = actions[excuse if verdict.limit == "proposer" and excuse else verdict.limit]
         if not verdict.is_losing:
@@ -52,6 +52,8 @@ def what_to_do(
         return f"{NO_CURE} {actions['turn-it-off']}"
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
+        if "draft-length" in verdict.priced.worthwhile and not verdict.is_losing:
+            return f"{actions['draft-length']} {remedy}".strip()
         if _link_gains_most(report):
             remedy = actions["interconnect"]
         link_tempts = "interconnect" in verdict.priced.worthwhile
@@ -63,6 +65,16 @@ def what_to_do(
     if findings:
         return f"Nothing is urgent. For {findings[0].cause}: {actions[findings[0].cause]}"
     return "Leave it as it is."
+
+
+def _could_pay_at_new_length(report: Report) -> bool:
+    """And no cure that is named as the limit would pay more."""
+    lengths, verdict = report.draft_lengths, report.verdict
+    if isinstance(lengths, Absent):  # so only the acceptance speaks for it
+        return True
+    gain = lengths.best.gain.value
+    is_outdone = verdict.priced.leaders and report.ranked[verdict.limit].gain.value > gain
+    return (report.speedup.value or 0) * gain > 1 and not is_outdone
 
 
 def how_to_tell(report: Report, what_if: Words) -> str:

@@ -86,7 +86,7 @@ def _where_to_look(report: Report) -> Iterator[str]:
     price = report.ranked.get("draft-length")
     ends = price.gain.interval if price and price.gain.bound is Bound.AT_LEAST else None
     if not priced.leaders and ends and ends[1] >= WORTHWHILE_GAIN:
-        yield "The data leave open whether a shorter draft would gain."
+        yield "The data leave open whether another draft length would gain."
 
 
 def _hopeless_cures(report: Report) -> Iterator[str]:

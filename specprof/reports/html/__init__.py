@@ -10,6 +10,6 @@ import logging
 # Or Python would print matplotlib's remarks on its font cache and on an unwritable home.
 logging.getLogger("matplotlib").addHandler(logging.NullHandler())
 
-from specprof.reports.html.page import as_html, as_notebook_html  # noqa: E402
+from specprof.reports.html.page import as_html, as_notebook_html, tuning_page  # noqa: E402
 
-__all__ = ["as_html", "as_notebook_html"]
+__all__ = ["as_html", "as_notebook_html", "tuning_page"]

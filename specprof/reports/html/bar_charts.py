@@ -1,4 +1,4 @@
-"""The charts of the step budget, of acceptance by position, and of each load."""
+"""The charts of the step budget, of acceptance by position, of each load and of each length."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from specprof.analysis.report import Report
 from specprof.analysis.series.step_timeline import UNMEASURED
+from specprof.analysis.tuning.table import TunedLoad
 from specprof.explain.figures import NOT_MEASURED, SIGNS, shown, shown_ms
+from specprof.explain.tuning import named_load
 from specprof.model.figure import Absent, Figure, Known
 from specprof.reports.colours import ACCEPTED_COLOUR, COLOURS
 from specprof.reports.html.chart import VISIBLE_SHARE, Chart, LegendEntry, titled
@@ -25,6 +27,7 @@ OUTCOMES = {
     False: LegendEntry("loses", COLOURS["transfer"]),
     None: LegendEntry("too little data to tell", COLOURS["host"]),
 }
+MEASURED, PREDICTED = LegendEntry("ran", ACCEPTED_COLOUR), LegendEntry("predicted", COLOURS["host"])
 
 
 def step_budget(report: Report) -> Chart | None:
@@ -109,6 +112,19 @@ def speedup_by_load(report: Report) -> Chart | None:
     legend += [*_interval_entry(speedups), LegendEntry("plain decoding", shape="dashes")]
     title = titled(f"Speed-up by load{_once_warm(report)}", speedups)
     return Chart(title, _described("batch", batches, speedups, ".2f", "x"), draw, legend)
+
+
+def by_draft_length(tuned: TunedLoad) -> Chart:
+    names, rates = [str(c.k or "off") for c in tuned.cells], [c.tokens_per_s for c in tuned.cells]
+    kinds = [MEASURED if cell.source else PREDICTED for cell in tuned.cells]
+
+    def draw(axes: Axes) -> None:
+        _bars(axes, names, rates, ".0f", [kind.colour for kind in kinds])
+        axes.set(xlabel="draft length", ylabel="tok/s")
+
+    legend = [kind for kind in (MEASURED, PREDICTED) if kind in kinds] + _interval_entry(rates)
+    title = titled(f"tok/s at {named_load(tuned)}", rates)
+    return Chart(title, _described("length", names, rates, ".1f", " tok/s"), draw, legend)
 
 
 def _can_be_compared(figures: Sequence[Figure]) -> bool:

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from specprof.analysis.report import Report
-from specprof.explain.sources import server_name
+from specprof.analysis.tuning import Tuning
+from specprof.explain.sources import named_server, server_name
 from specprof.reports.document import Document
 from specprof.reports.html import bar_charts, markup, time_charts
 from specprof.reports.html.svg import inline_svg
@@ -46,6 +47,22 @@ def as_notebook_html(report: Report) -> str:
     return _rendered("report.html", report)
 
 
+def tuning_page(tuning: Tuning, document: Document) -> str:
+    answer, *others = _cards(document)
+    return TEMPLATES.get_template("page.html").render(
+        command="tune",
+        server=named_server(tuning.facts),
+        version=__version__,
+        placed={answer.key: answer},
+        others=others,
+        folded=[],
+        settings="",
+        budget_chart=None,
+        charts=list(map(bar_charts.by_draft_length, tuning.loads)),
+        inline_svg=inline_svg,
+    )
+
+
 def _rendered(template: str, report: Report) -> str:
     document = report_document(report)
     cards, settings = _cards(document), document["settings"].in_brief
@@ -56,6 +73,7 @@ def _rendered(template: str, report: Report) -> str:
         bar_charts.speedup_by_load(report),
     )
     return TEMPLATES.get_template(template).render(
+        command="report",
         server=server_name(report),
         version=__version__,
         placed={card.key: card for card in cards if card.key in PLACED},

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from specprof.analysis.predict.forecast import DraftLength
+from specprof.analysis.predict.lengths.from_today import DraftLength, DraftLengths
 from specprof.analysis.report import Report
 from specprof.explain.explanation import explain
 from specprof.explain.figures import UNDER_HEADING
 from specprof.explain.reasons import explained
-from specprof.model.figure import Absent, Figure, Known
+from specprof.model.figure import Absent, Known
 from specprof.reports.document import (
     Cell,
     Overflow,
@@ -15,7 +15,7 @@ from specprof.reports.document import (
     Shown,
     Table,
     TableColumn,
-    plain,
+    with_flags,
 )
 
 SIDE_BY_SIDE = ("proposer", "interconnect")
@@ -54,14 +54,14 @@ def other_what_ifs(report: Report) -> Section:
 
 
 def other_lengths(report: Report) -> Section:
-    cost = report.step_cost
-    if isinstance(cost, Absent) or isinstance(report.by_draft_length, Absent):
+    lengths = report.draft_lengths
+    if isinstance(lengths, Absent):
         return Section()
-    if len(report.by_draft_length) < 2:
-        return Section()
-    lengths = [(f"draft length {each.k}", _draft_length(each)) for each in report.by_draft_length]
-    doubt = [("to narrow these", explained(cost.open_question))] if cost.open_question else []
-    return Section("Other draft lengths (estimates)", [Table(lengths), Table(doubt, key="doubt")])
+    rows = [(f"draft length {each.k}", _draft_length(each, lengths)) for each in lengths.rows]
+    why = lengths.to_narrow
+    doubt = [("to narrow these", with_flags(explained(why)))] if why else []
+    title = "Other draft lengths (estimates, with 95% ranges)"
+    return Section(title, [Table(rows), Table(doubt, key="doubt")])
 
 
 def assumption(report: Report, cause: str) -> str:
@@ -79,12 +79,10 @@ def _gain(report: Report, cause: str) -> Shown:
     return Shown(price.gain, ".2f", "x", UNDER_HEADING, with_interval=True, note=rate)
 
 
-def _draft_length(length: DraftLength) -> Cell:
+def _draft_length(length: DraftLength, lengths: DraftLengths) -> Cell:
+    is_todays = length is lengths.today
+    rate = Shown(length.tokens_per_s, ".1f", " tok/s", UNDER_HEADING, with_interval=not is_todays)
     tokens = Shown(length.tokens_per_step, ".2f", " tokens a step", UNDER_HEADING)
-    today = "" if length.tokens_per_s.is_estimate else " (today's, measured)"
-    return [_range(*length.tokens_per_s_range, ".1f"), " tok/s at ", tokens, today]
-
-
-def _range(low: Figure, high: Figure, style: str) -> Cell:
-    first, last = (Shown(end, style, notation=UNDER_HEADING) for end in (low, high))
-    return first if plain(first) == plain(last) else [first, " to ", last]
+    today = "today's" if length.tokens_per_s.is_estimate else "today's, measured"
+    notes = ", ".join([today] * is_todays + ["best"] * (length is lengths.best))
+    return [rate, " at ", tokens, f" ({notes})" if notes else ""]

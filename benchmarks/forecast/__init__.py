@@ -1,0 +1,1 @@
+"""Scores the forecast of draft lengths on public GPU sweeps, beside Leviathan's formula."""

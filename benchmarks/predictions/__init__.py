@@ -1,1 +1,0 @@
-"""The what-ifs' benchmark, and the real servers that it records."""

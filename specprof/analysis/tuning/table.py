@@ -1,0 +1,105 @@
+"""Every draft length at every load, measured or predicted, and the best at each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from specprof.analysis.measure.against_plain.speedup import FEW_WINDOWS_MARGIN
+from specprof.analysis.predict.lengths.forecast import Forecast, forecast, lengths_around, summary
+from specprof.analysis.predict.lengths.observed import server_of
+from specprof.analysis.tuning.loads import Load, group_by_load
+from specprof.analysis.tuning.measured import LeftOut, Measured, measure_sources
+from specprof.model.facts import Facts
+from specprof.model.figure import Absent, Figure, Known, predicted
+from specprof.model.reasons import Why
+from specprof.recording.reader import Recording
+
+
+@dataclass(frozen=True)
+class Cell:
+    k: int  # 0 is off
+    source: str | None  # the kind that measured it. None where it is predicted
+    tokens_per_s: Known
+    speedup: Figure  # with its range as its interval
+    token_ms: Known
+    first_token_ms: Figure
+
+
+@dataclass(frozen=True)
+class TunedLoad:
+    load: Load
+    forecast: Forecast
+    cells: list[Cell]  # by rising length. Off is among them only where it ran
+    best: Cell
+
+    @property
+    def lengths(self) -> list[int]:
+        return [cell.k for cell in self.cells]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    facts: Facts  # of the run with drafts that says most about the server
+    loads: list[TunedLoad]  # by rising batch. Empty where no run with drafts could be used
+    left_out: list[LeftOut]
+
+    @property
+    def best_for_all_loads(self) -> int:
+        """The length that falls least short of the fastest, at the load where it does worst."""
+        shares = [
+            {cell.k: cell.tokens_per_s.value / load.best.tokens_per_s.value for cell in load.cells}
+            for load in self.loads
+        ]
+        everywhere = (k for k in shares[0] if all(k in each for each in shares))
+        return max(everywhere, key=lambda k: min(each[k] for each in shares))
+
+
+def tune(recordings: Sequence[Recording]) -> Tuning:
+    every, left_out = measure_sources(recordings)
+    drafting = [each.facts for each in every if each.run.k]
+    if not drafting:
+        return Tuning(Facts(), [], left_out)
+    facts = max(drafting, key=lambda each: (bool(each.method), len(each.settings)))
+    lengths = lengths_around([each.run.k for each in every])
+    return Tuning(facts, [_tuned(load, facts, lengths) for load in group_by_load(every)], left_out)
+
+
+def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
+    found = forecast(load.runs, server_of(facts, load.batch), lengths)
+    plain = load.measured.get(0)
+    cells = {
+        k: _measured(own, plain, found)
+        if (own := load.measured.get(k))
+        else _predicted(k, load, found)
+        for k in lengths
+        if k or plain
+    }
+    best = cells[found.best(list(cells), load.measured)]
+    return TunedLoad(load, found, list(cells.values()), best)
+
+
+def _measured(own: Measured, plain: Measured | None, found: Forecast) -> Cell:
+    k, speedup = own.run.k, _no_speedup()
+    if plain is not None:
+        speedup = own.tokens_per_s / plain.tokens_per_s
+        ends = [speedup.value, *(found.gain(k, over=0).interval or ())] if k else [1.0]
+        if k and not (own.has_spread and plain.has_spread):
+            ends += [speedup.value / FEW_WINDOWS_MARGIN, speedup.value * FEW_WINDOWS_MARGIN]
+        speedup = replace(speedup, interval=(min(ends), max(ends)))
+    return Cell(k, own.kind, own.tokens_per_s, speedup, own.token_ms, own.first_token_ms)
+
+
+def _predicted(k: int, load: Load, found: Forecast) -> Cell:
+    speedup, plain = _no_speedup(), load.measured.get(0)
+    rate = summary(1000 * load.batch * found.speeds[:, found.lengths.index(k)])
+    if plain is not None:
+        speedup = found.gain(k, over=0)
+        rate = speedup * plain.tokens_per_s.value
+    nearest = min(load.measured.values(), key=lambda each: (not each.run.k, abs(each.run.k - k)))
+    token_ms = predicted(nearest.token_ms.value * nearest.tokens_per_s.value / rate.value)
+    return Cell(k, None, rate, speedup, token_ms, Absent(Why.ONLY_TUNE_HAS_A_CLIENT()))
+
+
+def _no_speedup() -> Figure:
+    return Absent(Why.NO_PLAIN_RUN_AT_LOAD())
