@@ -69,6 +69,8 @@ def notes(tuning: Tuning) -> Iterator[str]:
                 f"At {where} only plain decoding ran, so its drafts are predicted from the load "
                 f"of {load.carried_from}."
             )
+        if max(tuned.cells, key=lambda cell: cell.tokens_per_s.value) is not tuned.best:
+            yield f"At {where}, a length that shows more tok/s than the best is a less safe choice."
         if load.has_drifted:
             yield (
                 f"At {where}, a step with drafts seems cheaper than a plain one, which it cannot "

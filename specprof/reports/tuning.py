@@ -30,6 +30,7 @@ LENGTH, RATE, LATENCY, FIRST_TOKEN = (
     for name, width in {"length": 7, "tok/s": 9, "ms/token": 9, "first token": 12}.items()
 )
 SPEEDUP, SOURCE = TableColumn("speed-up", 19, gap=2), TableColumn("from", gap=2)
+SOURCES = {None: "predicted", "run": "measured", "url": "recording"}
 MARKS = "~ marks an estimate. Square brackets hold a 95% range."
 
 
@@ -116,5 +117,5 @@ def _row(tuned: TunedLoad, cell: Cell, with_first_token: bool) -> TableRow:
         number(cell.token_ms, ".1f"),
         *[number(cell.first_token_ms, ".0f", " ms")] * with_first_token,
         doubt,
-        (cell.source or "predicted") + ", best" * (cell is tuned.best),
+        SOURCES.get(cell.source, cell.source or "") + ", best" * (cell is tuned.best),
     ]

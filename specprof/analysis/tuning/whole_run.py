@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from specprof.analysis.observe.observations import Observations
+from specprof.analysis.observe.timed import NS_PER_MS, every_step
 from specprof.model.figure import Known, measured
+
+LONGEST_IDLE_NS = 1e9  # a longer pause is the load command's own, and no part of the run
 
 
 class WholeRun(NamedTuple):
@@ -14,7 +19,26 @@ class WholeRun(NamedTuple):
 
 
 def whole_run(seen: Observations) -> WholeRun | None:
-    client = seen.facts.client
+    """From the server's steps, where all of them were recorded, and otherwise from the client."""
+    recording, client = seen.recording, seen.facts.client
+    if seen.source.has_single_steps and not (seen.facts.lost_steps or recording.damaged):
+        steps = every_step(recording).sort_values("result_ns")
+        delivered = float(steps["delivered"].sum())
+        # A request's first token comes from its prompt, and is no step's delivery.
+        first_tokens = client.get("requests") or recording.latest_requests["request"].nunique()
+        own_ns = pd.concat(_durations_ns(own) for _, own in steps.groupby("replica", dropna=False))
+        waited_ns = float((own_ns * steps["request_steps"].fillna(0)).sum())
+        return WholeRun(
+            measured((delivered + first_tokens) / float(_durations_ns(steps).sum()) * 1e9),
+            measured(waited_ns / delivered / NS_PER_MS),
+        )
     if client.get("tokens_per_s") and client.get("token_ms"):
         return WholeRun(measured(client["tokens_per_s"]), measured(client["token_ms"]))
     return None
+
+
+def _durations_ns(steps: pd.DataFrame) -> pd.Series:
+    """From the result before each step to its own."""
+    step_ns = steps["step_ns"].astype(float)
+    gaps_ns = steps["result_ns"].diff().astype(float)
+    return gaps_ns.mask(gaps_ns.isna() | (gaps_ns > step_ns + LONGEST_IDLE_NS), step_ns).fillna(0)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import specprof
-from specprof.analysis.predict.step_cost import fit_step_cost
 from specprof.analysis.report import analyse
 from specprof.analysis.resampling import Blocks
 from specprof.recording import reader

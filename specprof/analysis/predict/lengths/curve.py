@@ -21,7 +21,7 @@ DRAWS = 1000
 ROUGHNESSES = ((0.5, 0.5), (1.5, 0.35), (4.0, 0.15))
 OWN_SHARE = 0.4  # of the roughness: how far one length strays, whatever its neighbours do
 FREE_LEVEL = 3.0  # a spread of logarithms that rules nothing out
-ROUNDING = 1e-9  # of a variance
+ROUNDING = 1e-10  # a smaller variance is none
 
 
 class Points(NamedTuple):
@@ -51,8 +51,8 @@ class Curve:
             across = self._covariance(self.seen.lengths, wanted.lengths, times)
             pull = np.linalg.solve(self._seen_covariance(times), across)
             left = self._covariance(wanted.lengths, wanted.lengths, times) - across.T @ pull
-            spread = np.linalg.cholesky(left + ROUNDING * np.eye(len(left)))
-            logs[kinds == kind] += misses[kinds == kind] @ pull + scatter[kinds == kind] @ spread.T
+            rows = kinds == kind
+            logs[rows] += misses[rows] @ pull + scatter[rows] @ _square_root(left)
         return np.exp(logs), shapes
 
     @cached_property
@@ -68,7 +68,7 @@ class Curve:
         return np.asarray(cumulated / cumulated[-1])
 
     def _seen_covariance(self, times: float) -> Floats:
-        noise = np.diag(self.noises**2 + ROUNDING)
+        noise = np.diag(self.noises**2 + ROUNDING / 100)
         return self._covariance(self.seen.lengths, self.seen.lengths, times) + noise
 
     def _covariance(self, some: Floats, others: Floats, times: float) -> Floats:
@@ -76,3 +76,9 @@ class Curve:
         strayed = walked + OWN_SHARE**2 * np.equal.outer(some, others)
         level = FREE_LEVEL**2 * self.has_free_level
         return np.asarray((times * self.roughness) ** 2 * strayed + level)
+
+
+def _square_root(covariance: Floats) -> Floats:
+    """The symmetric one, which also exists where a point is known exactly."""
+    variances, axes = np.linalg.eigh(covariance)
+    return np.asarray(axes * np.sqrt(np.maximum(variances - ROUNDING, 0)) @ axes.T)

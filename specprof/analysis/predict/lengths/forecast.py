@@ -21,7 +21,7 @@ LONGER_LENGTHS = (10, 12, 16, 24, 32, 48, 64)
 FURTHEST = 1.5  # times the longest run, above EVERY_LENGTH_UP_TO
 RANGE_PERCENTS = (2.5, 97.5)
 BAD_LUCK_PERCENT = 10
-TIE = 0.99
+TIE, WORTH_A_CHANGE = 0.99, 1.02
 OUTCOMES = 10  # of a run that is not made yet
 WORTH_A_RUN, AS_TELLING = 0.003, 0.001  # as shares of the speed
 SEED = 3
@@ -51,13 +51,17 @@ class Forecast:
         return summary(speeds[:, 0] / speeds[:, 1])
 
     def best(self, among: Sequence[int], ran: Collection[int] | None = None) -> int:
-        """Of those that stay near the fastest even with bad luck: one that ran, or the likeliest."""
-        shares = self._shares_of_best(among)
-        unlucky = np.percentile(shares, BAD_LUCK_PERCENT, axis=0)
-        safe = [at for at, share in enumerate(unlucky) if share >= TIE * unlucky.max()]
-        speeds = np.median(self.speeds[:, [self.lengths.index(k) for k in among]], axis=0)
-        has_run = np.isin(among, list(self.ran if ran is None else ran))
-        return among[max(safe, key=lambda at: (has_run[at], speeds[at]))]
+        """The fastest of those that stay near the top even with bad luck.
+
+        A length that ran is preferred to a prediction that is hardly faster.
+        """
+        unlucky = np.percentile(self._shares_of_best(among), BAD_LUCK_PERCENT, axis=0)
+        speeds = dict(zip(self.lengths, np.median(self.speeds, axis=0), strict=True))
+        safe = [k for k, share in zip(among, unlucky, strict=True) if share >= TIE * unlucky.max()]
+        best = max(safe, key=speeds.__getitem__)
+        has_run = (k for k in among if k in (self.ran if ran is None else ran))
+        fastest_run = max(has_run, key=speeds.__getitem__, default=best)
+        return fastest_run if speeds[best] < WORTH_A_CHANGE * speeds[fastest_run] else best
 
     def most_telling(
         self, among: Sequence[int], tried: Collection[int]

@@ -16,7 +16,7 @@ from specprof.analysis.predict.lengths.run import Run, Server
 # What one more draft token for each request costs, in plain steps. A plain run decides this.
 TOKEN_COSTS = np.geomspace(0.001, 4, 160)
 # Without one, a median and a spread of the logarithm do.
-WITH_DRAFTING, VERIFYING_ALONE, ON_CPU = (0.12, 1.0), (0.06, 1.4), (0.25, 1.0)
+WITH_DRAFTING, VERIFYING_ALONE, ON_CPU = (0.12, 1.0), (0.06, 1.4), (0.15, 1.5)
 # A fixed cost is mostly next to nothing, and now and then most of the cost, so its tails are long.
 FIXED_TAILS = np.tan(np.pi * ((np.arange(41) + 0.5) / 41 - 0.5))
 LEAST_FIXED_POSITIONS = -0.8  # a GPU may verify its first tokens almost for free
