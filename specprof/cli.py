@@ -18,12 +18,13 @@ from specprof.commands.output_guard import guarded
 from specprof.commands.replay import replay
 from specprof.commands.report import report
 from specprof.commands.run import run
+from specprof.commands.tune import tune
 from specprof.commands.view import view
 from specprof.errors import SpecprofError
 from specprof.version import __version__
 
 USER_ERROR = 2
-VERBS = [attach, run, demo, report, view, export, compare, merge, replay, linkbench, doctor]
+VERBS = [attach, run, demo, report, view, export, compare, tune, merge, replay, linkbench, doctor]
 
 
 @click.group(

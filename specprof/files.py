@@ -48,6 +48,13 @@ def create(path: Path, mode: int = USUAL) -> None:
         _create_for_caller(path, mode)
 
 
+def create_folder(path: Path) -> None:
+    """Unless it exists. Under sudo it belongs to the user who called."""
+    with _explained(path), suppress(FileExistsError):
+        path.mkdir()
+        _give_to_caller(path)
+
+
 @contextmanager
 def drafted(path: Path, overwrite: bool) -> Iterator[Path]:
     """Gives a new file that becomes `path` once the block has filled it, and not if that fails."""
@@ -203,10 +210,14 @@ def _create_for_caller(path: Path, mode: int) -> None:
         _give_to_caller(file)
 
 
-def _give_to_caller(file: BinaryIO) -> None:
+def _give_to_caller(file: BinaryIO | Path) -> None:
     with suppress(KeyError, ValueError, PermissionError):
         if hasattr(os, "geteuid") and os.geteuid() == 0:
-            os.fchown(file.fileno(), int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
+            caller = int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"])
+            if isinstance(file, Path):
+                os.lchown(file, *caller)
+            else:
+                os.fchown(file.fileno(), *caller)
 
 
 def _exists(path: Path) -> SpecprofError:

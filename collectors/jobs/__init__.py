@@ -1,4 +1,6 @@
-"""Processes that specprof starts itself: for `demo`, `linkbench` and the self-test.
+"""Processes that specprof starts itself, and ends again.
 
-Start at `job`. `gpus` decides which GPUs a job may use, for which it runs `survey`.
+`job` runs specprof's own programs, for `demo`, `linkbench` and the self-test. `gpus` decides which
+GPUs a job may use, for which it runs `survey`. `kept` runs a user's command for `tune`, below a
+`keeper`. `outcomes` has the words for a command that ended or never started.
 """

@@ -50,6 +50,10 @@ def body(value: Any) -> JsonObject:
     return inner if isinstance(inner, dict) else value
 
 
+def request_in(line: JsonObject) -> JsonObject:
+    return body(line.get("request")) or body(line)
+
+
 def has_failed(line: JsonObject) -> bool:
     return bool(line.get("error") or body(line.get("response")).get("error"))
 
@@ -73,7 +77,7 @@ class ExchangeFinder:
     def exchanges(self, line: JsonObject) -> Iterator[Exchange]:
         """One at a time, since each choice has its own copy of the prompt."""
         self.simplified = set()
-        request = body(line.get("request")) or body(line)
+        request = request_in(line)
         response = body(line.get("response")) or line
         choices = _first(response, ("choices", "outputs"))
         if choices is None:
@@ -92,6 +96,23 @@ class ExchangeFinder:
             stopped = choice.get("finish_reason") in ("stop", "tool_calls")
             usage_tokens = _usage_tokens(response) if len(choices) == 1 else None
             yield Exchange(prompt, completion, stopped, usage_tokens)
+
+    def prompts(self, line: JsonObject) -> list[TextOrIds | Chat]:
+        """What a line asks, answered or not. A conversation ends before its last reply."""
+        self.simplified = set()
+        request = request_in(line)
+        asked = request.get("prompt")
+        if isinstance(asked, list) and _starts_with(asked, (str, list)):
+            return [self._prompt({**request, "prompt": each}) for each in asked]
+        if _first(request, PROMPTS) is not None:  # a text suits any model, and ids only one
+            request = {name: value for name, value in request.items() if name not in PROMPT_IDS}
+        prompt = self._prompt(request)
+        if not isinstance(prompt, Chat):
+            return [prompt]
+        messages = list(prompt.messages)
+        while messages and messages[-1]["role"] in ("assistant", "system"):
+            messages.pop()
+        return [Chat(messages, prompt.variables)] if messages else []
 
     def _without_choices(self, request: JsonObject, response: JsonObject) -> list[Exchange]:
         completion = self._completion(response, (*COMPLETIONS, "content", "text"))

@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from specprof.collectors import file_kinds
 from specprof.collectors.traffic.exchanges import JsonObject, is_message
-from specprof.collectors.user_files import UserFile, cut_or_damaged
+from specprof.collectors.user_files import Content, UserFile, cut_or_damaged
 from specprof.errors import SpecprofError
 
 MOST_LINE_CHARACTERS = 16_000_000  # or those of an array's item
@@ -20,6 +21,8 @@ LONGEST_WORD = 12  # a cut word or escape, such as -Infinity, is faulted where i
 SPACE = re.compile("[ \t\n\ufeff]*")  # `cat` leaves each later file's byte-order mark in place
 BAD_BYTE = re.compile("[\udc80-\udcff]")
 SHAPES = "Give one JSON object on each line, or one array of them."
+# For these, what is wrong with a line says more than the kind of the file.
+OWN_KINDS = (file_kinds.TRAFFIC, file_kinds.MT_BENCH, file_kinds.SOME_JSON)
 
 
 class Place(NamedTuple):
@@ -36,17 +39,28 @@ class BadTraffic(SpecprofError):
         self.problem = problem
 
 
-def placed_objects(file: UserFile) -> Iterator[tuple[Place, JsonObject]]:
-    """A bare list of messages is given as a conversation."""
+def placed_objects(file: UserFile, takes_texts: bool = False) -> Iterator[tuple[Place, JsonObject]]:
+    """A bare list of messages is given as a conversation, and a bare text as a prompt."""
     values = _Values(file)
     while mark := values.next_mark():
         is_array = mark == "[" and not values.starts_conversation()
         for place, value in values.items() if is_array else [values.take()]:
             if isinstance(value, list) and value and is_message(value[0]):
                 value = {"messages": value}
+            elif isinstance(value, str) and takes_texts:
+                value = {"prompt": value}
             if not isinstance(value, dict):
                 raise BadTraffic(file.name, place, f"is not a JSON object. {SHAPES}")
             yield place, value
+
+
+def refuse_other_kind(file: UserFile, what_is_read: str) -> None:
+    """For a file whose first line could not be used: raises if it is known as something else."""
+    kind = file.kind()
+    may_quote_a_log = kind == file_kinds.LOG and file.content == Content.JSON
+    if kind and kind not in OWN_KINDS and not may_quote_a_log:
+        message = f"{kind.message(file.name)} It is not traffic. {what_is_read}"
+        raise SpecprofError(message) from None
 
 
 class _Values:

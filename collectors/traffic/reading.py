@@ -8,7 +8,6 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from specprof.collectors import file_kinds
 from specprof.collectors.traffic.chat_template import ChatLayout
 from specprof.collectors.traffic.exchanges import (
     BadLine,
@@ -20,9 +19,14 @@ from specprof.collectors.traffic.exchanges import (
     has_failed,
 )
 from specprof.collectors.traffic.halves import Halves
-from specprof.collectors.traffic.json_values import BadTraffic, Place, placed_objects
+from specprof.collectors.traffic.json_values import (
+    BadTraffic,
+    Place,
+    placed_objects,
+    refuse_other_kind,
+)
 from specprof.collectors.traffic.tokenizer import Tokenizer
-from specprof.collectors.user_files import Content, UserFile
+from specprof.collectors.user_files import UserFile
 from specprof.errors import SpecprofError
 from specprof.model.traffic import Traffic
 
@@ -39,9 +43,6 @@ TOO_MUCH_TEXT = (
 WHAT_IS_READ = (
     'Give JSON Lines such as {"prompt": "...", "completion": "..."}, or an array of them.'
 )
-NOT_TRAFFIC = f"It is not traffic. {WHAT_IS_READ}"
-# For these, what is wrong with a line says more than the kind of the file.
-OWN_KINDS = (file_kinds.TRAFFIC, file_kinds.MT_BENCH, file_kinds.SOME_JSON)
 MISCOUNTED = (
     "another number of tokens than the server's usage gives. Check the tokenizer, or replay "
     "token ids"
@@ -69,11 +70,8 @@ def read_traffic(
     try:
         _read_into(builder, opened)
     except BadTraffic as error:
-        kind = opened.kind()
-        if kind == file_kinds.LOG and opened.content == Content.JSON:
-            raise  # a prompt may quote a log
-        if kind and kind not in OWN_KINDS and builder.is_empty and error.problem != NEEDS_TOKENIZER:
-            raise SpecprofError(f"{kind.message(name)} {NOT_TRAFFIC}") from None
+        if builder.is_empty and error.problem != NEEDS_TOKENIZER:
+            refuse_other_kind(opened, WHAT_IS_READ)
         raise
     return builder.finish()
 

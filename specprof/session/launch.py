@@ -19,8 +19,8 @@ import psutil
 
 from specprof import files
 from specprof.collectors.discovery.servers import KNOWN_ENGINES
-from specprof.collectors.discovery.shown_command import shown_words
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
+from specprof.collectors.jobs.outcomes import cannot_start, ending_of
 from specprof.collectors.logs.scanning.prompts.hiding import without_prompts
 from specprof.collectors.processes import family_of, is_alive, parent_of
 from specprof.errors import SpecprofError
@@ -193,7 +193,7 @@ class LaunchedCommand:
                 close_fds=False,  # those that the caller passed on. Our own are not inherited
             )
         except OSError as error:
-            raise _cannot_start(command[0], error) from None
+            raise cannot_start(command[0], error) from None
         self.pid = self._child.pid
         self._process = psutil.Process(self.pid)
         self._reaping = threading.Lock()
@@ -208,10 +208,7 @@ class LaunchedCommand:
 
     @property
     def ending(self) -> str:
-        code = self._child.returncode
-        if code is not None and code < 0:
-            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        return f"exited with status {code}"
+        return ending_of(self._child.returncode)
 
     def reap(self) -> None:
         with self._reaping:
@@ -258,21 +255,6 @@ class LaunchedCommand:
                 if ended.si_pid == self.pid:
                     return
                 os.waitpid(ended.si_pid, 0)
-
-
-def _cannot_start(program: str, error: OSError) -> SpecprofError:
-    # A whole command in quotes, or a variable, may hold a key.
-    is_one_word = " " not in program and "=" not in program
-    shown = shlex.quote(program if is_one_word else shown_words(program.split()))
-    if isinstance(error, FileNotFoundError):
-        fix = "Give its full path, or activate its environment."
-        if not is_one_word:
-            fix = "Give its words unquoted, and put `env` before any NAME=VALUE."
-        return SpecprofError(f"command not found: {shown}. {fix}")
-    return SpecprofError(
-        f"cannot run {shown}: {error.strerror}. "
-        "A script needs its interpreter in front, such as `python`."
-    )
 
 
 class ServerLog:
@@ -326,3 +308,6 @@ class ServerLog:
         if is_empty:
             self.path.unlink(missing_ok=True)
         return is_empty
+
+    def close(self) -> None:
+        os.close(self.fd)

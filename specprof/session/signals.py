@@ -20,6 +20,10 @@ class StopRequest:
     def is_requested(self) -> bool:
         return self._is_requested
 
+    def is_repeated(self) -> bool:
+        """A second Ctrl-C asks for haste. A closing terminal may send two other signals."""
+        return self.signals.count(signal.SIGINT) > 1
+
     def on_signal(self, number: int, _frame: object) -> None:
         self.signals.append(number)
         self.request()
