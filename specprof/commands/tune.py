@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from specprof.commands.options import FILE, POSITIVE, SOURCE, Number, json_option, require_linux
 from specprof.errors import SpecprofError
 from specprof.session.console import progress, say
 
 MOST_CONCURRENCY, LONGEST_DRAFT = 1000, 256
+CONCURRENCIES = (1, 8)
 START_TIMEOUT_S = 3600
 OF_TRAFFIC = ("requests", "max_tokens", "temperature", "chat")
 USAGE = "specprof tune --url URL --with 'FLAGS {k}' --traffic FILE -- SERVER..."
@@ -65,8 +65,7 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
 @click.option(
     "--concurrency",
     type=Numbers(MOST_CONCURRENCY),
-    default="1,8",
-    help="The numbers of requests at once. Default: 1,8.",
+    help=f"The numbers of requests at once. Default: {','.join(map(str, CONCURRENCIES))}.",
 )
 @click.option(
     "--lengths",
@@ -103,7 +102,6 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
 @click.option(
     "--start-timeout",
     type=POSITIVE,
-    default=START_TIMEOUT_S,
     metavar="SECONDS",
     help=f"How long a server may take to start. Default: {START_TIMEOUT_S}.",
 )
@@ -122,13 +120,14 @@ def tune(words: tuple[str, ...], for_programs: bool, html: bool, **run_options: 
     """
     if for_programs and html:
         raise SpecprofError("give only one of --json and --html.")
-    context = click.get_current_context()
-    given = {n for n in run_options if context.get_parameter_source(n) != ParameterSource.DEFAULT}
+    given = {
+        name for name, value in run_options.items() if value is not None and value is not False
+    }
     if given:
         _check_complete(words, given)
         sources = _make_runs(words, **run_options)
     elif words:
-        sources = [SOURCE.convert(word, None, context) for word in words]
+        sources = [SOURCE.convert(word, None, None) for word in words]
     else:
         raise SpecprofError(f"name the runs to tune from, or have them made: {USAGE}")
     _print_tuning(sources, for_programs, html)
@@ -160,14 +159,14 @@ def _make_runs(
     flags: str,
     traffic: Path,
     load: str | None,
-    concurrency: tuple[int, ...],
+    concurrency: tuple[int, ...] | None,
     lengths: tuple[int, ...] | None,
     folder: Path | None,
     requests: int | None,
     max_tokens: int | None,
     temperature: float | None,
     chat: bool,
-    start_timeout: float,
+    start_timeout: float | None,
 ) -> list[Path]:
     """Returns the recordings."""
     require_linux()
@@ -185,10 +184,10 @@ def _make_runs(
         Template("--with", flags, "k"),
         parse_address(url),
         read_bodies(traffic, sending) if load is None else Template("--load", load, "concurrency"),
-        concurrency,
+        concurrency or CONCURRENCIES,
         lengths or (),
         requests,
-        start_timeout,
+        start_timeout or START_TIMEOUT_S,
     )
     with ExitStack() as stack:
         sweep = Sweep(plan, folder, stack)
