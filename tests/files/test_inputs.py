@@ -45,7 +45,8 @@ def test_every_verb_that_can_replace_a_file_names_it_with_the_guarded_option():
     assert set(WRITERS) >= {"attach", "run", "demo", "export", "merge", "linkbench"}
     for name, verb in verbs.commands.items():
         flags = {flag for parameter in verb.params for flag in parameter.opts}
-        assert ("--force" in flags) == ("-o" in flags) == (name in WRITERS)
+        assert ("--force" in flags) == (name in WRITERS)
+        assert ("-o" in flags) == (name in (*WRITERS, "tune"))  # which only adds to a folder
 
 
 @pytest.mark.parametrize("name", WRITERS)

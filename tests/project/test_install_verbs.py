@@ -39,6 +39,7 @@ from tests.support.run import SAMPLE_ADAPTER, SAMPLE_SERVER, assert_counts_are_t
 from tests.support.terminal import in_terminal
 from tests.support.tokenizer import DESCRIPTION, UNKNOWN_PART, WORDS, write_tokenizer
 from tests.support.toy import toy_server
+from tests.support.tuning_runs import SmallSweep
 
 pytestmark = [pytest.mark.alone]
 RECORDING = FIXTURES / "format-2.specprof"  # of a real server with two ranks, with a burst
@@ -342,3 +343,24 @@ def test_demo_says_that_it_needs_torch(in_both):
 def test_linkbench_says_that_it_needs_torch(in_both):
     for result in in_both("linkbench", "--device", "cpu"):
         cli.assert_user_error(result, "torch")
+
+
+def test_tune_reads_benchmark_results(agreed):
+    results = (PASTES / f"benchmarks/vllm_{method}_1.json" for method in ("plain", "ngram"))
+    cells = agreed("tune", *results, "--json")["cells"]
+    assert {cell["k"] for cell in cells} >= set(range(9))
+    assert sum(not cell["is_estimate"] for cell in cells) == 2
+
+
+def test_tune_makes_runs_with_the_client_library(command, tmp_path):
+    sweep, key = SmallSweep(tmp_path), "not-a-real-key"
+    sweep.write_traffic([*(f"question {n}" for n in range(5)), "a private one, too long"])
+    options = ("--lengths", 2, "--concurrency", 2, "--max-tokens", 9, "--json")
+    keys = {"SPECPROF_API_KEY": key, "OPENAI_ORG_ID": "private", "OPENAI_LOG": "debug"}
+    how = {"command": command, "cwd": tmp_path, "env": os.environ | keys}
+    result = sweep.run(*options, server=("--api-key", key), **how)
+    assert result.returncode == 0, result.stderr
+    assert not A_LIBRARY_COMPLAINS.search(result.stderr)
+    assert "private" not in result.stderr + str([e["headers"] for e in sweep.entries("headers")])
+    assert sweep.recording("k2-c2").facts.client["requests"] == 5
+    assert [c["k"] for c in json.loads(result.stdout)["cells"] if not c["is_estimate"]] == [0, 2]

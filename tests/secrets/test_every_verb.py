@@ -28,6 +28,7 @@ from tests.support.recordings import Step, accepting, write_recording
 from tests.support.replay import ENGINES, replay, saved
 from tests.support.run import launched
 from tests.support.terminal import in_terminal
+from tests.support.tuning_runs import SmallSweep
 
 pytestmark = [needs_injector, pytest.mark.slow]
 CASES = Path(__file__).parents[1] / "fixtures/secrets"
@@ -152,6 +153,18 @@ def meet_export(planted):
 def meet_compare(planted):
     other = write_recording(planted.home / "b.specprof", accepting(Step(), 0, 1, 1, 3), model="b")
     planted.run("compare", old_recording(planted), other, shows=MODEL)
+
+
+def meet_tune(planted):
+    sweep = SmallSweep(planted.home)
+    sweep.folder = planted.out / "runs"
+    sweep.write_traffic({"prompt": f"{MARK} {number}", "max_tokens": 9} for number in range(6))
+    server = ("--model", URL, *KEYS[2:], "--exits-at", 1)
+    words = sweep.words("--lengths", "1,2", "--concurrency", 1, server=server)
+    planted.run(*words, shows="saved ~/out/runs/k2-c1.specprof")
+    planted.run("tune", sweep.folder, "--html", shows="<table")
+    words = words[: words.index("--") + 1]
+    planted.run(*words, f"vllm serve {URL} {KEYS[0]} {KEYS[1]}", shows=MODEL, exit_code=2)
 
 
 def meet_merge(planted):

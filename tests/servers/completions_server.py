@@ -27,7 +27,7 @@ if not os.fork():
     time.sleep(300)
 """
 
-parser = argparse.ArgumentParser()
+parser = argparse.ArgumentParser(add_help=False)
 parser.add_argument("verb", nargs="?")
 parser.add_argument("--port", type=int)
 parser.add_argument("--journal")
