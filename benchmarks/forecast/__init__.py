@@ -1,1 +1,1 @@
-"""Scores the forecast of draft lengths on public GPU sweeps, beside Leviathan's formula."""
+"""The forecast of draft lengths, against the truth."""

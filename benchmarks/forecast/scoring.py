@@ -9,12 +9,13 @@ from specprof.analysis.predict.lengths.forecast import RANGE_PERCENTS, forecast
 from specprof.analysis.predict.lengths.tokens import acceptance_for, tokens_at
 
 NEAR_BEST = 0.95
+ONE_RUN, TWO_RUNS = "Plain and one length", "Plain and two lengths"
+GIVEN = {ONE_RUN: (1, True), TWO_RUNS: (2, True), "One length alone": (1, False)}
 
 
 class Score(NamedTuple):
     errors: list[float]  # one for each predicted length
     leviathans_errors: list[float]
-    is_shorter: list[bool]  # than all the runs given
     is_held: list[bool]
     widths: list[float]  # half of the range, as a share of the prediction
     losses: list[float]
@@ -25,7 +26,7 @@ class Score(NamedTuple):
         return Score(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
 
 
-NOTHING = Score([], [], [], [], [], [], [], [])
+NOTHING = Score(*([] for _ in Score._fields))
 
 
 def leviathan(plain, runs, k):
@@ -55,7 +56,6 @@ def _score(sweep, priors, runs, has_plain):
     return Score(
         [abs(each.value / truth - 1) for each, truth in zip(ours, truths, strict=True)],
         [abs(theirs[k] / truth - 1) for k, truth in zip(others, truths, strict=True)],
-        [k < runs[0].k for k in others],
         [e.interval[0] <= truth <= e.interval[1] for e, truth in zip(ours, truths, strict=True)],
         [(each.interval[1] - each.interval[0]) / 2 / each.value for each in ours],
         list(map(_loss, ours, truths)),
@@ -70,3 +70,13 @@ def _loss(figure, truth):
     misses = np.log(truth / np.array([low, figure.value, high]))
     shares = np.array([RANGE_PERCENTS[0], 50, RANGE_PERCENTS[1]]) / 100
     return float(np.maximum(shares * misses, (shares - 1) * misses).sum())
+
+
+def left_out_scores(sweeps, fit_priors):
+    """By what the forecast is given. Each sweep's priors are fitted to the other sources alone."""
+    sources = {sweep.source for sweep in sweeps}
+    priors = {own: fit_priors([each for each in sweeps if each.source != own]) for own in sources}
+    return {
+        given: sum((score(each, priors[each.source], *how) for each in sweeps), NOTHING)
+        for given, how in GIVEN.items()
+    }

@@ -90,9 +90,9 @@ def notes(tuning: Tuning) -> Iterator[str]:
 
 def _left_out(tuning: Tuning) -> Iterator[str]:
     for name, reason in tuning.left_out[:MOST_NAMED]:
-        yield f"Left out {name}: {explained(reason)}."
+        yield f"{name} was left out: {explained(reason)}."
     if more := tuning.left_out[MOST_NAMED:]:
-        yield f"Left out {len(more)} more."
+        yield f"So were {len(more)} more."
 
 
 def _best(tuned: TunedLoad) -> str:

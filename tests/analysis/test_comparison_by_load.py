@@ -129,11 +129,10 @@ def test_a_shorter_draft_is_set_against_its_forecast():
     assert prediction["measured_ratio"] == found["like_load"]["ratio"]
     assert "prediction.ratio" in found["always_estimated"]
     text = " ".join(cli.run("compare", K4, K1).stdout.split())
-    assert (
-        "For a draft length of 1, A's report predicted 1.07x [0.94, 1.15] (estimated). B got 1.27x"
-        in text
-    )
-    assert compared(K1, K4)["prediction"] is None
+    low, high = prediction["interval"]
+    predicted = f"{prediction['ratio']:.2f}x [{low:.2f}, {high:.2f}] (estimated)"
+    assert f"For a draft length of 1, A's report predicted {predicted}. B got 1.27x" in text
+    assert compared(K1, K4)["prediction"]["change"] == "draft-length"
 
 
 def test_turning_speculation_off_or_on_is_set_against_the_speedup(recorded):

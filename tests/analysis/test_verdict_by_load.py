@@ -71,6 +71,12 @@ def test_a_drafter_that_stops_working(report_of, method, batch, has_stopped):
 def test_a_loss_with_positions_that_never_land_gets_a_shorter_draft_first():
     log = CASES / "inputs/vllm_draft_too_long.log"
     action = cli.report(log, "--baseline-tps", 330)["verdict"]["answer"]["action"]
-    assert re.fullmatch(
-        r"Shorten the draft .*to 2\. If it still loses, turn speculation off.", action
+    assert action == "Lower the draft length from 5 to 1. If it still loses, turn speculation off."
+
+
+def test_a_draft_that_is_nearly_always_accepted_is_lengthened():
+    report = cli.report(CASES / "inputs/vllm_draft_too_short.log", "--baseline-tps", 45)
+    assert re.match(
+        r"Raise the draft length from 1 to [4-8]\.", report["verdict"]["answer"]["action"]
     )
+    assert report["what_if"]["draft-length"]["gain"] > 1.15

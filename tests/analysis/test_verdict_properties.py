@@ -132,7 +132,8 @@ def assert_no_advice_that_the_forecast_says_would_lose(report, situation):
     rates = {row["k"]: row["tokens_per_s"] for row in report["by_draft_length"] or ()}
     advice = " ".join(finding["advice"] for finding in report["verdict"]["findings"])
     if rates:
-        today = rates.pop(max(rates))
+        depth = report["engine"]["draft_depth"]
+        today, rates = rates[depth], {k: rate for k, rate in rates.items() if k < depth}
         assert rates.get(situation.shorter_length, today) >= today
         if max(rates.values(), default=0) <= today:
             assert not [phrase for phrase in SHORTENING if phrase in advice]

@@ -91,12 +91,11 @@ def test_a_recording_gives_tokens_per_second(traffic, path):
     text = replayed(*arguments, "--baseline-tps", 250)
     assert "Every figure is simulated" in text
     assert "4.00 tokens per step and an estimated 800.0 tok/s at n-gram 1-2, draft 3" in text
-    low, high = map(float, text.split("With no drafts: an estimated ")[1].split()[:3:2])
-    assert 200 < low <= high < 300
+    assert "With no drafts: an estimated 235.3 tok/s" in text  # 8 ms, and the lookup's 0.5
 
 
 def test_a_step_that_could_be_free_sets_no_high_end():
-    cost = SimpleNamespace(requests_at_once=2, lookup_step_ms=lambda *_: (1e-12, 10))
+    cost = SimpleNamespace(requests_at_once=2, step_ms=lambda *_: (1e-12, 10))
     assert Replay(1, 1, 1, [], cost).draft_free_tokens_per_s == (200, None)
 
 

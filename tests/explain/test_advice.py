@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from specprof.analysis.report import analyse
 from specprof.collectors.engines.registry import with_traits
-from specprof.explain.advice.case import Setup, Situation
+from specprof.explain.advice.case import BatchRange, Setup, Situation
 from specprof.explain.advice.choosing import ENGINES, advise, checked_release, quoted_names
 from specprof.explain.advice.situation import situation_of
 from specprof.explain.explanation import KNOWN_CAUSES, advice_for, explain
+from specprof.explain.tuning import GENERAL as FOR_TUNE
 from specprof.model.facts import Facts
 from specprof.model.traits import Lookup
 from specprof.session.sources import open_recording, opened
@@ -96,7 +97,8 @@ VERBS = (
 IMPERATIVE = re.compile(rf"((If|On) .*?, )?({VERBS}) ", re.IGNORECASE)
 LONGEST_ACTION = 160
 SHORTENS = re.compile(
-    r"[Ss]horten|with a draft of|Lower `[^`]*(tokens|steps|max|size-m)\"?`|[Rr]aise `[^`]*p-min"
+    r"[Ss]horten|Lower the draft|with a draft of"
+    r"|Lower `[^`]*(tokens|steps|max|size-m)\"?`|[Rr]aise `[^`]*p-min"
 )
 # The engine, or None for any; the cause; the sentence.
 ROWS = [
@@ -223,6 +225,11 @@ def test_every_row_is_given_to_some_server(everything):
     texts = {
         (facts.engine, cause, text) for facts, _, cause, advice in everything for text in advice
     }
+    tuned = Situation(chosen_length=4, lengths_by_batch=(BatchRange(1, 4, 4), BatchRange(5, 8, 0)))
+    for facts in {id(facts): facts for facts, *_ in everything}.values():
+        for cause, general in FOR_TUNE.items():
+            advice = advise(cause, general, Setup(facts, tuned))
+            texts |= {(facts.engine, cause, text) for text in advice}
     unused = []
     for engine, cause, text in ROWS:
         pattern = re.compile(".+".join(map(re.escape, re.split(r"{\w+}", text[:-1]))))
@@ -337,7 +344,7 @@ def test_nothing_odd_from_a_server_is_repeated(release, method, device, depth, s
         (
             ("llamacpp", "9000", "draft-simple"),
             {},
-            ["the draft from 5 to 2"],
+            ["the draft length from 5 to 2"],
         ),  # either spelling may be refused
         (
             ("llamacpp", "9222", "ngram-mod,draft-simple"),
@@ -355,12 +362,33 @@ def test_nothing_odd_from_a_server_is_repeated(release, method, device, depth, s
             {"topk": 10},
             ["--speculative-num-draft-tokens` from 6 to 3", "max-bfs-breadth 1"],
         ),
-        (("sglang", "1.0.1", "dflash"), {}, ["the draft from 5 to 2"]),
+        (("sglang", "1.0.1", "dflash"), {}, ["the draft length from 5 to 2"]),
     ],
 )
 def test_a_shorter_length_is_given_in_the_engines_own_flags(about, settings, changes):
     text = change("draft-length", *about, situation=Situation(shorter_length=2), **settings)
     assert [each for each in changes if each not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("about", "advice"),
+    [
+        (("vllm", "0.20.0", "eagle3"), 'Raise `"num_speculative_tokens"` from 5 to 7'),
+        (
+            ("sglang", "1.0.1", "eagle3"),
+            "-steps` from 5 to 7, and `--speculative-num-draft-tokens` from 6 to 8",
+        ),
+        (("sglang", "1.0.1", "ngram"), "Raise `--speculative-num-draft-tokens` from 6 to 8"),
+        (("llamacpp", "9222", "draft-simple"), "Raise `--spec-draft-n-max` from 5 to 7"),
+        (("transformers", "5.27.1", "assistant"), "Raise `num_assistant_tokens` from 5 to 7"),
+        ((None, None, "ngram"), "Raise the draft length from 5 to 7"),
+    ],
+)
+def test_only_the_draft_length_is_cured_by_a_longer_draft(about, advice):
+    longer = Situation(longer_length=7, shorter_loses=True)
+    assert advice in change("draft-length", *about, situation=longer)
+    for cause in ("verify-cost", "draft-cost", "drafter-collectives"):
+        assert "to 7" not in change(cause, *about, situation=longer)
 
 
 @pytest.mark.parametrize(
@@ -485,10 +513,11 @@ def test_a_pasted_log_without_a_version_gets_the_engines_setting(name, parts):
 )
 def test_a_suggested_length_gains_in_the_reports_own_table(path):
     report = analyse(open_recording(path))
-    rates = {each.k: each.tokens_per_s.value for each in report.by_draft_length}
-    length, todays = situation_of(report).shorter_length, rates[max(rates)]
+    rates = {each.k: each.tokens_per_s.value for each in report.draft_lengths.rows}
+    situation, depth = situation_of(report), report.facts.draft_depth
+    length, todays = situation.shorter_length, rates[depth]
+    assert rates[situation.longer_length or depth] >= todays
     if length is None:
-        assert max(rates.values()) < 1.01 * todays
         assert not any(SHORTENS.search(each.advice) for each in explain(report).findings)
     else:
         assert rates[length] > todays

@@ -62,7 +62,8 @@ def test_a_long_draft_that_never_lands_is_the_limit(report_of):
     step = Step(draft_ms=5.4, drafted=12, accepted=2)
     report = report_of([step] * 30, method="eagle3", draft_depth=12)
     assert report["verdict"]["limit"] == "draft-length"
-    assert report["what_if"]["draft-length"]["gain"] == pytest.approx(14.9 / 10.4)
+    # Drafting alone saves that much. What verifying saves is not known without a baseline.
+    assert 14.9 / 10.4 <= report["what_if"]["draft-length"]["gain"] < 1.1 * 14.9 / 10.4
     assert "with a draft length of 2" in report["verdict"]["summary"]
 
 
@@ -72,7 +73,7 @@ def test_a_healthy_server_has_no_finding(report_of):
 
 def test_every_finding_has_advice_and_a_way_to_confirm_it(report_of):
     findings = report_of([Step(accepted=0, transfer_ms=9)] * 30, 100.0)["verdict"]["findings"]
-    assert len(findings) == 6
+    assert len(findings) == 7
     assert all(
         finding["action"] in finding["advice"] and finding["confirm"] for finding in findings
     )
@@ -253,7 +254,7 @@ def test_the_hosts_functions_are_shown_or_said_to_be_missing(report_of):
 
 
 def test_a_trivial_gain_is_not_blamed_for_a_loss(report_of):
-    verdict = report_of([Step(verify_ms=38, transfer_ms=0.5)] * 30, 82.0)["verdict"]
+    verdict = report_of([Step(verify_ms=50, transfer_ms=0.5, accepted=3)] * 30, 82.0)["verdict"]
     assert verdict["limit"] == "unknown"
     assert "add --baseline" in verdict["summary"]
     assert "free link" not in verdict["summary"]
@@ -262,7 +263,7 @@ def test_a_trivial_gain_is_not_blamed_for_a_loss(report_of):
 def test_a_healthy_verdict_says_what_it_could_not_rule_out(report_of):
     verdict = report_of(of_three_requests([Step(drafted=16)] * 30), draft_depth=16)["verdict"]
     assert verdict["limit"] == "healthy"
-    assert "leave open whether a shorter draft would gain" in verdict["summary"]
+    assert "leave open whether another draft length would gain" in verdict["summary"]
 
 
 def test_with_a_rank_missing_its_wait_is_not_called_transfer(report_of):

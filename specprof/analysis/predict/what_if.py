@@ -257,11 +257,13 @@ def _host(m: Measurements) -> WhatIf | Absent:
 
 
 def _draft_length(m: Measurements) -> WhatIf | Absent:
-    """The low end of the best length's range, so that a vague forecast outranks no other cause."""
+    """A vague forecast gives only the low end of its range, and so outranks no other cause."""
     lengths = m.draft_lengths
     if isinstance(lengths, Absent):
         return lengths
     sure = max(min(lengths.best.gain.interval or [1.0]), 1.0)
+    if sure > 1 and lengths.has_plain_step:
+        return WhatIf(lengths.best.gain, m.budget.tokens_per_s)
     possible = max(max(row.gain.interval or [1.0]) for row in lengths.rows)
     price = WhatIf(predicted(sure).within((sure, max(possible, sure))), m.budget.tokens_per_s)
     return price.at_least(possible > OPEN_RANGE * sure)

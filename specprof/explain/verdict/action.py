@@ -5,7 +5,9 @@ from __future__ import annotations
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.diagnose.limit import WhyUnknown
 from specprof.analysis.predict.pricing import is_worthwhile
+from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
+from specprof.explain.figures import PROSE, shown
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import as_sentence
 from specprof.explain.verdict.limit import Words
@@ -50,21 +52,35 @@ def what_to_do(
         if would_pay:
             return f"{action} {UNTIL_THEN}"
         return f"{NO_CURE} {actions['turn-it-off']}"
+    promising = _with_its_gain(report, new_length)
     if verdict.priced.why_unknown:
         remedy = how_to_tell(report, what_if)
-        if "draft-length" in verdict.priced.worthwhile and not verdict.is_losing:
-            return f"{actions['draft-length']} {remedy}".strip()
         if _link_gains_most(report):
             remedy = actions["interconnect"]
+        elif promising and not verdict.is_losing:
+            # Whoever has attached can measure the rest of the step without a restart.
+            both = (remedy, promising) if report.source.has_single_steps else (promising, remedy)
+            return " ".join(filter(None, both))
         link_tempts = "interconnect" in verdict.priced.worthwhile
         if verdict.is_losing and link_tempts and _loses_on_good_link(report):
             return f"{LINK_IS_NO_CURE} {remedy}".strip()
         return f"Turn speculation off for now. {remedy}".strip() if verdict.is_losing else remedy
     if report.acceptance.speculating and isinstance(report.baseline, Absent):
         return "Record the same traffic with speculation off, and give that as --baseline."
+    if promising:
+        return promising
     if findings:
         return f"Nothing is urgent. For {findings[0].cause}: {actions[findings[0].cause]}"
     return "Leave it as it is."
+
+
+def _with_its_gain(report: Report, new_length: str) -> str:
+    """Nothing where the best length is unlikely to gain much."""
+    lengths = report.draft_lengths
+    if isinstance(lengths, Absent) or not new_length or lengths.best.gain.value < WORTHWHILE_GAIN:
+        return ""
+    gain = shown(lengths.best.gain, ".2f", "x", PROSE, with_interval=True)
+    return f"{new_length} That would give {gain} of today's tok/s."
 
 
 def _could_pay_at_new_length(report: Report) -> bool:

@@ -89,9 +89,10 @@ class Forecast:
 
 
 def summary(draws: Floats) -> Known:
-    """The median, with the range as its interval."""
-    low, middle, high = np.percentile(draws, (RANGE_PERCENTS[0], 50, RANGE_PERCENTS[1]))
-    return predicted(float(middle)).within((float(low), float(high)))
+    """The median, with the range as its interval. Further digits would be chance."""
+    found = np.percentile(draws, (RANGE_PERCENTS[0], 50, RANGE_PERCENTS[1]))
+    low, middle, high = (float(f"{each:.4g}") for each in found)
+    return predicted(middle).within((low, high))
 
 
 def lengths_around(ran: Sequence[int]) -> list[int]:
@@ -106,7 +107,7 @@ def forecast(
     lengths = lengths or lengths_around([run.k for run in runs])
     drafting = sorted((run for run in runs if run.k), key=lambda run: run.k)
     ks = np.array(lengths[1:], float)
-    tokens = np.column_stack([np.ones(DRAWS), Tokens(drafting, priors).draws(ks)])
+    tokens = np.column_stack([np.ones(DRAWS), Tokens(drafting, server, priors).draws(ks)])
 
     nearest = [min(drafting, key=lambda run: abs(np.log(run.k / k))) for k in ks]
     with_draft = np.array(list(map(_with_draft, nearest, ks, np.median(tokens[:, 1:], axis=0))))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE, Baseline
 from specprof.analysis.measure.against_plain.speedup import plain_steps
@@ -35,6 +33,7 @@ class DraftLengths:
     rows: list[DraftLength]  # by rising length, from 1
     today: DraftLength
     best: DraftLength
+    has_plain_step: bool  # without which the cost of a draft token is only that of most servers
     terms_ms: dict[str, tuple[Known, Known]]  # the range of each term of a step's cost
     to_narrow: Reason | None  # the run that would most reduce the doubt
 
@@ -65,6 +64,7 @@ def draft_lengths(
         list(rows.values()),
         today,
         rows[found.best(list(rows))],
+        0 in found.ran,
         {name: _ends(summary(ms)) for name, ms in found.cost.terms_ms().items()},
         _to_narrow(found),
     )
@@ -86,7 +86,7 @@ def baseline_runs(
 def _predicted(found: Forecast, k: int, today: DraftLength) -> DraftLength:
     gain = found.gain(k, over=today.k)
     both = found.tokens_per_step[:, [found.lengths.index(k), found.lengths.index(today.k)]]
-    more_tokens = float(np.median(both[:, 0] / both[:, 1]))
+    more_tokens = summary(both[:, 0] / both[:, 1]).value
     return DraftLength(
         k,
         gain,

@@ -17,9 +17,11 @@ from specprof.analysis.predict.lengths.run import Run, Server
 TOKEN_COSTS = np.geomspace(0.001, 4, 160)
 # Without one, a median and a spread of the logarithm do.
 WITH_DRAFTING, VERIFYING_ALONE, ON_CPU = (0.12, 1.0), (0.06, 1.4), (0.15, 1.5)
-# A fixed cost is mostly next to nothing, and now and then most of the cost, so its tails are long.
-FIXED_TAILS = np.tan(np.pi * ((np.arange(41) + 0.5) / 41 - 0.5))
-LEAST_FIXED_POSITIONS = -0.8  # a GPU may verify its first tokens almost for free
+# A fixed cost is mostly next to nothing, and now and then most of the cost. So it has Cauchy's long
+# tail, here at the hyperbolic sines of these.
+FIXED_TAILS = np.linspace(-1.6, 6.4, 41)
+# In the costs of one position. A GPU may verify its first tokens almost for free.
+LEAST_FIXED, MOST_USUAL_FIXED = -0.8, 0.5
 USUAL_STEEPNESS, LEAST_STEEPNESS = 0.25, 0.1
 SEED = 2
 
@@ -54,11 +56,8 @@ class StepCost:
     def _curve(self) -> Curve:
         seen = [(r.drafted, r.with_draft * bool(r.k), r.step_noise) for r in self.runs]
         drafted, with_draft, noises = np.array(seen, float).T
-        is_verifying = self.has_drafting_apart or self.server.only_looks_up
-        usual = VERIFYING_ALONE if is_verifying else WITH_DRAFTING
-        median, spread = ON_CPU if self.server.is_cpu else usual
         return Curve(
-            -((np.log(self._terms[1] / median) / spread) ** 2) / 2,
+            self._log_weights,
             self._points(drafted, with_draft),
             np.log([self._rest_ms(run) / self._unit_ms for run in self.runs]),
             noises,
@@ -77,13 +76,23 @@ class StepCost:
     @cached_property
     def _terms(self) -> tuple[Floats, Floats]:
         """Each shape's fixed cost and cost of a token, in plain steps."""
-        positions = self.priors.fixed_positions + self.priors.fixed_spread * FIXED_TAILS
         # The prior is of whole positions, so it counts the drafting that was taken out.
         apart = [(r.step_ms / self._rest_ms(r) - 1) / r.k for r in self.runs if r.k]
-        drafting = 0 if self.server.only_looks_up else min(apart, default=0)
-        tokens = TOKEN_COSTS.repeat(len(positions))
-        fixed = np.outer(TOKEN_COSTS + drafting, positions).ravel()
-        return np.maximum(fixed, LEAST_FIXED_POSITIONS * tokens), tokens
+        positions = TOKEN_COSTS + (0 if self.server.only_looks_up else min(apart, default=0))
+        usual = np.minimum(self.priors.fixed_cost, MOST_USUAL_FIXED * positions)
+        off_usual = np.outer(self.priors.fixed_spread * positions, np.sinh(FIXED_TAILS))
+        tokens = TOKEN_COSTS.repeat(len(FIXED_TAILS))
+        return np.maximum((usual[:, None] + off_usual).ravel(), LEAST_FIXED * tokens), tokens
+
+    @property
+    def _log_weights(self) -> Floats:
+        by_fixed = np.tile(-np.log(np.cosh(FIXED_TAILS)), len(TOKEN_COSTS))
+        if len(self.runs) > 1 and any(not run.k for run in self.runs):
+            return by_fixed
+        is_verifying = self.has_drafting_apart or self.server.only_looks_up
+        usual = VERIFYING_ALONE if is_verifying else WITH_DRAFTING
+        median, spread = ON_CPU if self.server.is_cpu else usual
+        return np.asarray(by_fixed - (np.log(self._terms[1] / median) / spread) ** 2 / 2)
 
     @property
     def _steepness(self) -> float:
@@ -92,7 +101,7 @@ class StepCost:
         longest = max(self.runs, key=lambda run: run.drafted)
         if plain is None or not longest.drafted:
             return USUAL_STEEPNESS
-        power = np.log(longest.step_ms / plain.step_ms) / np.log1p(max(longest.drafted, 1))
+        power = np.log(self._rest_ms(longest) / plain.step_ms) / np.log1p(max(longest.drafted, 1))
         return max(float(power), LEAST_STEEPNESS)
 
     def _points(self, drafted: Floats, with_draft: Floats) -> Points:

@@ -10,10 +10,11 @@ import numpy as np
 from specprof.analysis.arrays import Floats
 from specprof.analysis.predict.lengths.curve import Curve, Points
 from specprof.analysis.predict.lengths.priors import Priors
-from specprof.analysis.predict.lengths.run import Run
+from specprof.analysis.predict.lengths.run import Run, Server
 
 LOG_ODDS = np.linspace(-7, 7, 141)  # of a hit at the first position
 TRENDS = np.array([NormalDist().inv_cdf((at + 0.5) / 9) for at in range(9)])
+LOOKUP_TREND_SPREAD = 0.5  # its hits depend on the text, which the sweeps of drafters do not show
 SEED = 1
 
 
@@ -40,9 +41,10 @@ class Tokens:
     takes a step each, and the rate is that of the rest.
     """
 
-    def __init__(self, runs: Sequence[Run], priors: Priors) -> None:
+    def __init__(self, runs: Sequence[Run], server: Server, priors: Priors) -> None:
         """The runs have drafts, and are by rising length."""
-        self._runs, self._priors = runs, priors
+        self._runs, self._roughness = runs, priors.tokens_roughness
+        self._trend_spread = LOOKUP_TREND_SPREAD if server.only_looks_up else priors.trend_spread
         self._undrafted = float(np.mean([(1 - r.coverage) / r.tokens_per_step for r in runs]))
 
     def draws(self, lengths: Floats) -> Floats:
@@ -54,7 +56,7 @@ class Tokens:
             self._points(ran),
             np.log(tokens),
             noises,
-            self._priors.tokens_roughness,
+            self._roughness,
             has_free_level=False,
         )
         drawn = curve.draws(self._points(lengths), SEED)[0]
@@ -76,7 +78,7 @@ class Tokens:
 
     def _points(self, lengths: Floats) -> Points:
         depths = np.arange(1, lengths.max() + 1)
-        trends = np.outer(self._priors.trend_spread * TRENDS, np.log(depths))
+        trends = np.outer(self._trend_spread * TRENDS, np.log(depths))
         log_odds = np.add.outer(LOG_ODDS, trends).reshape(-1, len(depths))
         accepted = np.cumprod(1 / (1 + np.exp(-log_odds)), axis=1).cumsum(axis=1)
         return Points(lengths, np.log(self._per_step(1 + accepted[:, lengths.astype(int) - 1])))
