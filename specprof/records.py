@@ -96,6 +96,8 @@ COLLECTIVE_FIELDS = (
 )
 # `drafter` is a position in the recording's list of drafters.
 DRAFTER_FIELDS = ("drafter", "calls", "draft_ns", "drafts", "drafted", "accepted")
+# `length` is what the step verified, and `own_length` what the server would have chosen.
+TRIAL_FIELDS = ("round", "length", "own_length", "is_settled", "lacks_graph")
 GPU_READINGS = (
     "link_generation",
     "link_width",
@@ -268,6 +270,7 @@ TABLES: dict[str, tuple[str, ...]] = {
     **TRACE_TABLES,
     **WINDOW_TABLES,
     "step_marks": ("step", "key", "at_ns", "call_ns"),
+    "trial_steps": ("step", *TRIAL_FIELDS),
 }
 OPTIONAL_TABLES = ("step_marks",)  # a file of any format may be without these
 # The format that added a "table" or a "table.column". All else is in format 1. From an older
@@ -287,6 +290,7 @@ SINCE_FORMAT = {
     **dict.fromkeys(WINDOW_TABLES, 3),
     "step_marks": 3,
     "cpu_samples": 4,
+    "trial_steps": 5,
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,

@@ -65,6 +65,8 @@ def count_rows(step: int, counts: Counts, replica: int = 0) -> TableRows:
         yield "acceptance", np.array([(step, *each) for each in lengths.items()], np.int64)
     if counts.drafters is not None:
         yield "drafters", _prefixed(counts.drafters, step)
+    if counts.trial is not None:
+        yield "trial_steps", _row(step, *counts.trial)
 
 
 def timing_rows(

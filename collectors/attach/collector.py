@@ -15,7 +15,8 @@ from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.collector import Collector
 from specprof.collectors.continuous.runner import ContinuousRunner
 from specprof.collectors.probe import ring
-from specprof.model.commands import Command, ContinuousKernels, KernelBurst
+from specprof.collectors.trial.runner import TrialRunner
+from specprof.model.commands import Command, ContinuousKernels, DraftTrial, KernelBurst
 from specprof.model.facts import Facts
 from specprof.model.state import State
 from specprof.model.tables import Tables
@@ -44,6 +45,7 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         self._runners = {
             ContinuousKernels: ContinuousRunner(),
             KernelBurst: BurstRunner(self._has_all_steps_of_burst),
+            DraftTrial: TrialRunner(lambda: self._channels[0] if has_scheduler else None),
         }
         if not has_scheduler:
             self._mark_absent(["counts", "step_ms"], NO_SCHEDULER)

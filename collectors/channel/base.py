@@ -12,9 +12,11 @@ from specprof.collectors.channel.messages import (
     Counts,
     KernelInbox,
     Timing,
+    TrialLabel,
     decode_counts,
     decode_facts,
     decode_timing,
+    decode_trial_label,
 )
 from specprof.collectors.collector import C, Runner
 from specprof.collectors.probe import ring
@@ -29,6 +31,7 @@ from specprof.redaction import plain_text
 LARGEST_TRACE_BYTES = 2**30  # gzipped
 MOST_TOKENS = 2**20  # that one request drafts or is given in a step
 FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
+TRIAL_NEWS = ("lengths", "settings", "ended", "problem")
 
 Message = Counts | Timing | dict[str, Any]
 
@@ -54,6 +57,8 @@ class Channel(ABC):
         self.burst_outcome: dict[str, Any] | None = None  # it follows the trace's last piece
         self._trace: BinaryIO | None = None
         self.inbox = KernelInbox()  # of continuous kernels
+        self.trial_news: dict[str, Any] = {}
+        self._trial_label: TrialLabel | None = None  # of the counts that come next
         self.state = ring.ARMED
         self._ring = memory
         self._orders = 0
@@ -75,7 +80,9 @@ class Channel(ABC):
     def _decode(self, records: list[tuple[int, bytes]], messages: list[Message]) -> None:
         for kind, body in records:
             if kind == ring.COUNTS:
-                messages.append(_plausible(decode_counts(body)))
+                counts, label = _plausible(decode_counts(body)), self._trial_label
+                messages.append(counts if label is None else counts._replace(trial=label))
+                self._trial_label = None
             elif kind == ring.TIMING:
                 messages.append(decode_timing(body))
             elif kind == ring.TRACE:
@@ -84,6 +91,8 @@ class Channel(ABC):
                 self.inbox.add_name(body)
             elif kind == ring.KERNEL_SUMS:
                 self.inbox.add_sums(body)
+            elif kind == ring.TRIAL_LABEL:
+                self._trial_label = decode_trial_label(body)
             elif kind != ring.FACTS:
                 raise ValueError("a record is of no known kind")
             else:
@@ -96,6 +105,8 @@ class Channel(ABC):
                     self.burst_outcome = facts["burst"]
                 if isinstance(facts.get("continuous"), dict):
                     self.inbox.add_news(facts["continuous"])
+                if isinstance(news := facts.get("trial"), dict):
+                    self.trial_news |= {key: news[key] for key in TRIAL_NEWS if key in news}
 
     def distrust(self) -> None:
         """Read nothing more: what follows garbage may only look like records."""
@@ -113,6 +124,10 @@ class Channel(ABC):
     def order_windows(self, chance: float | None) -> None:
         """`chance` is that of a step to open one. None ends continuous kernels for good."""
         self._ring.words[ring.WINDOW_ORDER] = 0 if chance is None else 1 + round(chance * CERTAIN)
+
+    def order_trial(self, rounds: int) -> None:
+        """0 ends the one that was ordered."""
+        self._ring.words[ring.TRIAL_ROUNDS] = rounds
 
     def rewound_trace(self) -> BinaryIO:
         assert self._trace is not None

@@ -37,6 +37,16 @@ MOST_WAITING_STEPS = 8192
 NEWS_TYPES = {"problem": str, "cupti": int, "stall_ms": float}
 
 
+class TrialLabel(NamedTuple):
+    """What a trial did to a step. These are the TRIAL_FIELDS."""
+
+    round: int
+    length: int
+    own_length: int
+    is_settled: int
+    lacks_graph: int
+
+
 class Counts(NamedTuple):
     """A step's result, from the process that schedules."""
 
@@ -51,6 +61,7 @@ class Counts(NamedTuple):
     drafters: Rows | None = None  # rows of DRAFTER_FIELDS, where the engine tells them apart
     waiting: int = ABSENT  # requests that have no place in the batch yet
     kv_permille: int = ABSENT  # of the KV cache that is in use, while any request waits
+    trial: TrialLabel | None = None
 
 
 class Timing(NamedTuple):
@@ -81,6 +92,13 @@ def decode_counts(body: bytes) -> Counts:
     requests = words.reshape(-1, len(REQUEST_FIELDS))
     shape = (StepKind(kind), batch, tokens, context_tokens)
     return Counts(key, at_ns, previous_at_ns, *shape, requests, None, waiting, kv_permille)
+
+
+def decode_trial_label(body: bytes) -> TrialLabel:
+    words = np.frombuffer(body, np.int64)
+    if len(words) != len(TrialLabel._fields) or not 0 <= words.min() <= words.max() < LARGEST_COUNT:
+        raise ValueError("a trial's step is impossible")
+    return TrialLabel(*words.tolist())
 
 
 def decode_timing(body: bytes) -> Timing:

@@ -3,6 +3,7 @@
 An engine can do more for each of these files that its folder has:
 
     probe.py      The adapter, which travels into a Python server, and its SIGNATURE.
+    trial.py      Changes its draft length for `attach --trial`. It travels with probe.py.
     log/          Each of its files has the lines of one format, as LOG.
     endpoints.py  POLLER reads it by its URL, and PROFILER, if any, runs its own profiler.
     spans.py      FORMAT reads the traces of that profiler.
@@ -102,6 +103,10 @@ class Engine:
 
     def trace_format(self) -> TraceFormat | None:
         return cast("TraceFormat | None", self._from_file("spans", "FORMAT"))
+
+    @property
+    def takes_trial(self) -> bool:
+        return find_spec(f"{type(self).__module__}.trial") is not None
 
     def _from_file(self, file: str, name: str) -> object:
         """None where its folder lacks that file, or the file that name."""

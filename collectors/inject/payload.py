@@ -36,7 +36,8 @@ def tap_image() -> bytes:
 
 
 def adapter_source(engine: str) -> str:
-    return _engine_probes()[f"{ENGINES_PACKAGE}.{engine}.probe"]
+    name = f"{ENGINES_PACKAGE}.{engine}.probe"
+    return _engine_modules()[name][name]
 
 
 def module_source(name: str) -> str:
@@ -49,9 +50,11 @@ def travelling_modules(adapter_text: str) -> dict[str, str]:
 
     A built-in adapter is among them too, since that is how the server finds its bytecode.
     """
-    probes = _engine_probes().items()
-    own = {name: text for name, text in probes if name in adapter_text or text == adapter_text}
-    return common_modules() | own
+    modules = dict(common_modules())
+    for probe, own in _engine_modules().items():
+        if probe in adapter_text or own[probe] == adapter_text:
+            modules |= own
+    return modules
 
 
 @cache
@@ -64,11 +67,16 @@ def common_modules() -> dict[str, str]:
 
 
 @cache
-def _engine_probes() -> dict[str, str]:
+def _engine_modules() -> dict[str, dict[str, str]]:
+    """By the name of each engine's probe: its source, and that of what travels with it."""
     return {
-        f"{ENGINES_PACKAGE}.{folder.name}.probe": file.read_text("utf-8")
+        f"{ENGINES_PACKAGE}.{folder.name}.probe": {
+            f"{ENGINES_PACKAGE}.{folder.name}.{name}": file.read_text("utf-8")
+            for name in ("probe", "trial")
+            if (file := folder / f"{name}.py").is_file()
+        }
         for folder in files(ENGINES_PACKAGE).iterdir()
-        if (file := folder / "probe.py").is_file()
+        if (folder / "probe.py").is_file()
     }
 
 

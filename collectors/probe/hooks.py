@@ -75,6 +75,7 @@ class Hooks:
         self._whole_batches: set[Hashable] = set()
         self._patching = _thread.RLock()
         tracker.bursts.on_start = tracker.tap.on_start = self._watch_other_profilers
+        tracker.trial.install = self.install
 
     def hook(self, adapter: Any, server: Any) -> None:
         self.tracker.describe(**adapter.describe(server))
@@ -106,6 +107,7 @@ class Hooks:
 
     def stop(self, note: str) -> None:
         """Restore every attribute. Calls that are under way finish as if never hooked."""
+        self.tracker.trial.abandon()
         self.tracker.bursts.abandon()
         self.tracker.tap.end()
         with self._patching:

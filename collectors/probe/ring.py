@@ -29,9 +29,10 @@ READ, HEARTBEAT, STOP, ALLOCATED = 8, 9, 10, 13  # specprof's
 BURST_ORDERS, BURST_STEPS = 11, 12  # specprof's too: how many it gave, and the last one's length
 WINDOW_ORDER = 14  # specprof's: 1 + a step's chance to open a traced window, or 0 for none
 NEW_FILTER = 15  # specprof's: the server has taken on a seccomp filter since the probe came
+TRIAL_ROUNDS = 16  # specprof's: the length of the trial that it wants, or 0 for none
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
-FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS = range(6)  # kinds of record
+FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS, TRIAL_LABEL = range(7)  # kinds of record
 FRAME = struct.Struct("<II")  # a record's length and kind
 
 

@@ -24,6 +24,7 @@ from specprof.collectors.probe.lane import HOST, Lane, Lanes
 from specprof.collectors.probe.outbox import Outbox
 from specprof.collectors.probe.ring import BURST_ORDERS, COUNTS, FACTS, TIMING, Ring
 from specprof.collectors.probe.tap.orders import TapOrders
+from specprof.collectors.probe.trial.orders import TrialOrders
 from specprof.records import ABSENT, ALL_PARTS, Clock, Part
 
 # A step that never ends, as in a paused server, must not grow without limit.
@@ -46,6 +47,7 @@ class Tracker:
         self.bursts = BurstOrders(ring, self._send, self.facts)
         self._ring = ring
         self.tap = TapOrders(ring, self._send)
+        self.trial = TrialOrders(ring, self._send)
         self._notices: set[str] = set()
         self._queue = NO_QUEUE
 
@@ -155,7 +157,8 @@ class Tracker:
         self._send(TIMING, _packer(len(words))(*words))
 
     def tend(self) -> None:
-        """On the probe's thread: see to specprof's orders for kernels."""
+        """On the probe's thread: see to specprof's orders for kernels, and for a trial."""
+        self.trial.tend()
         self.bursts.tend()
         is_timing = self.device is not None and self.device.is_timing
         self.tap.tend(self.gpu_index if is_timing else None, self.facts.get("settings") or {})

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,8 +16,15 @@ from specprof.commands.options import (
     verdict_options,
 )
 from specprof.errors import SpecprofError
-from specprof.model.commands import ContinuousKernels
+from specprof.model.commands import (
+    DEFAULT_TRIAL_ROUNDS,
+    FEWEST_TRIAL_ROUNDS,
+    MOST_TRIAL_ROUNDS,
+    ContinuousKernels,
+    DraftTrial,
+)
 from specprof.session.analyser import Analyser
+from specprof.session.console import say
 from specprof.session.live.options import RecordOptions
 
 HELP = f"""Record a running server.
@@ -55,6 +63,19 @@ and prints the report.
     help=f"The path at which {TAKES_TRACE_FOLDER} sees --trace-dir, to make it write there. "
     f"{TAKES_TRACE_FOLDER} exits if it cannot.",
 )
+@click.option(
+    "--trial",
+    is_flag=True,
+    help="Measure plain decoding and shorter drafts on the live traffic, by changing the draft "
+    f"length of a running {titles(e for e in ATTACHABLE if e.takes_trial)} for a while. Requests "
+    "can be slower meanwhile.",
+)
+@click.option(
+    "--trial-rounds",
+    type=click.IntRange(FEWEST_TRIAL_ROUNDS, MOST_TRIAL_ROUNDS),
+    metavar="N",
+    help=f"How many turns each length gets in --trial. Default: {DEFAULT_TRIAL_ROUNDS}.",
+)
 @record_options
 @adapter_options
 @model_option
@@ -71,6 +92,8 @@ def attach(
     server_trace_dir: str | None,
     ray: str | None,
     node: str | None,
+    trial: bool,
+    trial_rounds: int | None,
 ) -> None:
     if pid is not None and container is not None:
         raise SpecprofError(
@@ -103,6 +126,12 @@ def attach(
         raise SpecprofError("--trace-dir is for --url. Without it, a burst needs no folder.")
     else:
         require_linux()
+    if trial:
+        _check_trial(options, {"--url": url, "--ray": ray, "--adapter": adapter})
+        say(f"--trial: {DraftTrial.risks}")
+        options = replace(options, commands=(DraftTrial(trial_rounds or DEFAULT_TRIAL_ROUNDS),))
+    elif trial_rounds is not None:
+        raise SpecprofError("--trial-rounds needs --trial.")
     from specprof.session.live.attach import attach_by_ray, attach_by_url, attach_here
     from specprof.session.live.run import LiveRun
 
@@ -113,3 +142,13 @@ def attach(
         attach_by_ray(run, ray, node, pid, adapter, wake)
     else:
         attach_here(run, pid, container, adapter, wake)
+
+
+def _check_trial(options: RecordOptions, other_ways: dict[str, object]) -> None:
+    if options.commands:
+        raise SpecprofError("give --trial or --kernels, not both. Each would distort the other.")
+    if flag := next((flag for flag, value in other_ways.items() if value is not None), None):
+        raise SpecprofError(
+            f"--trial does not work with {flag}: it needs specprof's own probe in a server on this "
+            f"machine, by --pid or --container. {DraftTrial.way_out}."
+        )

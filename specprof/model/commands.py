@@ -11,6 +11,7 @@ from enum import Enum, auto
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 DEFAULT_BURST_STEPS, MOST_BURST_STEPS = 20, 200
+FEWEST_TRIAL_ROUNDS, DEFAULT_TRIAL_ROUNDS, MOST_TRIAL_ROUNDS = 6, 30, 1000
 
 
 class Command:
@@ -58,6 +59,28 @@ class ContinuousKernels(KernelCommand):
     def may_follow(self, earlier: CommandStatus[Command]) -> bool:
         """A probe that was told to stop tracing never starts again."""
         return super().may_follow(earlier) and earlier.command != self
+
+
+@dataclass(frozen=True)
+class DraftTrial(Command):
+    """Shorter drafts and none, by turns with the server's own length, on its live traffic."""
+
+    rounds: int = DEFAULT_TRIAL_ROUNDS
+
+    name = "trial"
+    is_brief = True
+    risks = (
+        "A trial changes the draft length of the running server every few steps, and then puts it "
+        "back. Requests can be slower meanwhile, and the trial stops if throughput halves. What is "
+        "accepted does not change, but a seeded sample can, and so can a near tie in 16-bit "
+        "arithmetic. It has not yet run on a GPU."
+    )
+    unproven: ClassVar = "a trial is not known to be safe with"
+    way_out: ClassVar = "Use `specprof tune`, which starts the server at each length"
+
+    def may_follow(self, earlier: CommandStatus[Command]) -> bool:
+        """A probe runs only one."""
+        return super().may_follow(earlier) and not isinstance(earlier.command, DraftTrial)
 
 
 class CommandStage(Enum):

@@ -57,6 +57,16 @@ class ContinuousFacts(TypedDict, total=False):
     problem: str  # why it was refused, or stopped for good
 
 
+class TrialFacts(TypedDict, total=False):
+    """What was asked of a trial of draft lengths, and how it ended."""
+
+    asked_rounds: Count
+    lengths: Annotated[list[Annotated[int, Meta(ge=0, le=DEEPEST_DRAFT)]], Meta(max_length=16)]
+    settings: dict[str, Setting]  # in the engine's words, for the advice
+    ended: str  # why, if it was early
+    problem: str  # why it was refused
+
+
 class AskedLoad(TypedDict, total=False):
     """What a benchmark's client sent."""
 
@@ -173,6 +183,7 @@ class Facts:
     trimmed_windows: Count = 0
     burst: BurstFacts = field(default_factory=lambda: BurstFacts())
     continuous: ContinuousFacts = field(default_factory=lambda: ContinuousFacts())
+    trial: TrialFacts = field(default_factory=lambda: TrialFacts())
     host_functions: HostFunctionFacts = field(default_factory=lambda: HostFunctionFacts())
     cpu_problem: str | None = None  # why `cpu_samples` lacks rows, or ""; None if none were tried
 

@@ -17,7 +17,7 @@ MOST_ACCEPTED = 2**16  # by one request in one step
 LARGEST = {"rank": 2**20, "replica": 2**20, "batch": 2**24, "bytes": 2**52}
 LARGEST_COUNT = 2**40
 # These have one row for each value of their first column.
-KEYED_TABLES = ("steps", "step_times", "windows")
+KEYED_TABLES = ("steps", "step_times", "trial_steps", "windows")
 TOO_MANY_TO_CHECK = ("spans", "collectives")  # their sums are checked, and a reader checks them all
 
 

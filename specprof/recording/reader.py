@@ -6,7 +6,7 @@ import copy
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -112,6 +112,7 @@ class Recording:
             self.drafters = self._read(snapshot, "drafters")
             names = dict(enumerate(self.facts.drafters))
             self.drafters["drafter"] = self.drafters["drafter"].map(names).astype("category")
+            self.trial_steps = self._read(snapshot, "trial_steps")
             self.kernel_sums = self._read(snapshot, "kernel_sums")
             self.kernel_totals = self._read(snapshot, "kernel_totals")
             self.traced_sums = self._read(snapshot, "traced_sums")
@@ -151,6 +152,11 @@ class Recording:
                 setattr(cut, name, selection.of(name, frame))
         cut._selection = selection
         return cut
+
+    def only_steps(self, numbers: pd.Series) -> Recording:
+        """The samples that were taken beside the steps all stay."""
+        whole_time = Selection(np.zeros(0, np.int64), -np.inf, np.inf)
+        return self.only(replace(self._selection or whole_time, steps=numbers.to_numpy(np.int64)))
 
     def __repr__(self) -> str:
         rows = "windows" if self.facts.has_windows else "steps"

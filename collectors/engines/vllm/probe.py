@@ -13,6 +13,7 @@ from itertools import repeat
 from operator import attrgetter, countOf
 from typing import Any, NamedTuple
 
+from specprof.collectors.engines.vllm.trial import SchedulerTable
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
 from specprof.collectors.probe.declare import (
@@ -114,6 +115,7 @@ def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
     if process.scheduler is not None:
         counter = VllmCounter(steps, process.scheduler)
         yield Watch(process.scheduler, "update_from_output", counter.before, counter.after)
+        steps.trial.control = SchedulerTable(process.config, process.scheduler)
     else:  # an idle EngineCore blocks in its queue, but a worker polls
         steps.bursts.idling = Idling.WAKEFUL
     if process.worker is not None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from specprof.analysis.arrays import Floats, floats
 from specprof.analysis.observe.timed import TimedSteps
+from specprof.analysis.observe.trial_steps import TrialSteps
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Column, Figure, Known
 from specprof.model.reasons import Reason, Why
@@ -77,6 +78,7 @@ class Observations:
     to_measure_idle: Reason | None = None
     printed_ms: Mapping[str, float] = field(default_factory=dict)  # phases, timed step or not
     running: float | None = None  # the mean of the requests that it says ran, while any did
+    trial: TrialSteps | None = None  # `recording` and all else here are without these steps
 
     @property
     def facts(self) -> Facts:

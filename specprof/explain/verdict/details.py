@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from specprof.analysis.diagnose.limit import NOTICEABLE_GAIN, PHASE_OF, WhyUnknown
 from specprof.analysis.diagnose.verdict import UNKNOWN
+from specprof.analysis.measure.against_plain.baseline import TRIAL
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.predict.what_if import MISTAKEN_FOR_STARVING
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
@@ -38,6 +40,8 @@ def _break_even(report: Report) -> Iterator[str]:
     baseline, warm_up = report.baseline, report.warm_up
     if report.acceptance.speculating and not isinstance(baseline, Absent):
         tokens = warm_up.warm_tokens_per_step if warm_up else report.acceptance.tokens_per_step
+        if baseline.origin == TRIAL and isinstance(report.trial, Trial):
+            tokens, warm_up = report.trial.arms[-1].tokens_per_step, None
         if isinstance(baseline.break_even, Known):
             yield (
                 f"Break-even is {in_prose(baseline.break_even)} tokens a step, from "

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.doubts import makes_no_difference, steps_with_tokens, times_longer
 from specprof.analysis.diagnose.faults import NOT_WORKING, Fault
-from specprof.analysis.measure.against_plain.baseline import Baseline
+from specprof.analysis.measure.against_plain.baseline import TRIAL, Baseline
 from specprof.analysis.measure.against_plain.break_even import BreakEven
 from specprof.analysis.measure.against_plain.loads import AtLoad
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.report import Report
 from specprof.explain.figures import in_prose
 from specprof.explain.findings.drifted_baseline import sign_of_drift, what_drifted
 from specprof.explain.names import named_batch, named_batches
 from specprof.explain.reasons import as_sentence
-from specprof.model.figure import Absent, Figure, Known
+from specprof.explain.trial import longer_trial, why_no_proof
+from specprof.model.figure import Absent, Bound, Figure, Known
 from specprof.model.reasons import Why
 
 MAIN_LOAD_SHARE = 0.05  # of the time
@@ -37,7 +39,7 @@ def is_it_helping(report: Report) -> str:
     if verdict.pays is None:
         return _undecided(report, baseline, speed)
     answer = "Yes" if verdict.pays else "No"
-    it = "Once its cache is warm, it" if report.warm_up else "It"
+    it = "Once its cache is warm, it" if report.warm_up and not _trial_behind(report) else "It"
     where = "under the same demand" if baseline.capacity else f"at {_loads(report)}"
     drift = f" That is rough: {what_drifted(baseline)}." if baseline.has_drifted else ""
     return f"{answer}. {it} gives {speed}{_likely(baseline.speedup)}, {where}.{drift}"
@@ -92,6 +94,10 @@ def _undecided(report: Report, baseline: Baseline, speed: str) -> str:
     speedup = baseline.speedup
     if baseline.has_drifted:
         return f"Cannot tell, because {what_drifted(baseline)}: {sign_of_drift(baseline)}."
+    if (trial := _trial_behind(report)) and speedup.bound is Bound.AT_MOST:
+        return why_no_proof(trial, speedup)
+    if trial and speedup.interval is None:
+        return f"Cannot tell from so short a trial. To tell, {longer_trial(trial, speedup)}."
     if makes_no_difference(speedup):
         return f"It makes no difference: it gives {speed}{_likely(speedup)}, at {_loads(report)}."
     so_far = "Once its cache is warm" if report.warm_up else "So far"
@@ -102,7 +108,15 @@ def _undecided(report: Report, baseline: Baseline, speed: str) -> str:
     )
 
 
+def _trial_behind(report: Report) -> Trial | None:
+    """The one that the speed-up comes from."""
+    is_origin = isinstance(report.baseline, Baseline) and report.baseline.origin == TRIAL
+    return report.trial if is_origin and isinstance(report.trial, Trial) else None
+
+
 def _how_much_more(report: Report, speedup: Known) -> str:
+    if trial := _trial_behind(report):
+        return longer_trial(trial, speedup)
     times = times_longer(speedup)
     factor = "twice" if times == 2 else f"{times:,} times"
     if not report.source.has_single_steps:
@@ -118,6 +132,8 @@ def _likely(speedup: Known) -> str:
 
 
 def _loads(report: Report) -> str:
+    if trial := _trial_behind(report):
+        return named_batch(trial.batch)
     main = [load for load in report.by_load if load.time_share.value >= MAIN_LOAD_SHARE]
     main = [load for load in main if isinstance(load.speedup, Known)] or main
     return named_batches(main[0].batch, main[-1].batch) if main else "today's load"

@@ -26,7 +26,7 @@ from specprof.collectors.discovery.servers import (
     unsigned,
     unsigned_at,
 )
-from specprof.collectors.engines.registry import NATIVE_ENGINES
+from specprof.collectors.engines.registry import ENGINES, NATIVE_ENGINES, title_of
 from specprof.collectors.hardware.extension import GpuSamples
 from specprof.collectors.hardware.sampler import GpuSampler
 from specprof.collectors.host_stacks.extension import HostStacks
@@ -34,7 +34,7 @@ from specprof.collectors.inject.door.environment import Gate
 from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.collectors.processes import is_alive
 from specprof.errors import SpecprofError
-from specprof.model.commands import Command
+from specprof.model.commands import Command, DraftTrial
 
 
 class Target:
@@ -111,6 +111,12 @@ class Target:
         find_again: Callable[[], Sequence[psutil.Process]] | None = None,
     ) -> Collector:
         first = server.processes[0]
+        wants_trial = any(isinstance(command, DraftTrial) for command in self._commands)
+        if wants_trial and not ENGINES[server.engine].takes_trial:
+            raise SpecprofError(
+                f"--trial cannot change the draft length of a running {title_of(server.engine)}. "
+                f"{DraftTrial.way_out}."
+            )
         if self._own is not None:
             adapter = Adapter(self._own.source, self._own.file, is_launch)
         elif native := NATIVE_ENGINES.get(server.engine):

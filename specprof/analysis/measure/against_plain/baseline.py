@@ -20,6 +20,7 @@ from specprof.analysis.measure.against_plain.speedup import (
 )
 from specprof.analysis.measure.budget import Budget, measure_budget
 from specprof.analysis.measure.capacity import Capacity, capacity_without_plain
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.builders.traces import as_plain
 from specprof.analysis.observe.observations import Observations
@@ -30,7 +31,7 @@ from specprof.model.figure import Absent, Figure, Known
 from specprof.model.reasons import Why
 from specprof.recording.reader import Recording
 
-GIVEN, DRAFT_FREE = "given", "draft-free steps"
+GIVEN, DRAFT_FREE, TRIAL = "given", "draft-free steps", "trial"
 DRIFTED_BELOW = 0.95  # plain steps, that a speculative one seems to cost
 DEAREST_USUAL_STEP = 2.5  # likewise. Beyond it, a queue is the likelier reason for a loss
 
@@ -39,7 +40,7 @@ DEAREST_USUAL_STEP = 2.5  # likewise. Beyond it, a queue is the likelier reason 
 class Baseline:
     """A step's cost is absent where the plain server ran, or may have run, other batches."""
 
-    origin: str  # GIVEN, DRAFT_FREE, or the name of its source
+    origin: str  # GIVEN, DRAFT_FREE, TRIAL, or the name of its source
     step_ms: Figure
     speedup: Known  # a given rate is taken to be exact
     break_even: Figure  # the tokens per step at which speculation neither gains nor loses
@@ -57,7 +58,8 @@ class Baseline:
     @property
     def is_too_slow(self) -> bool:
         """To be of this server at this load: its steps seem dearer than speculative ones."""
-        return self.origin != DRAFT_FREE and (self.break_even.value or 1) < DRIFTED_BELOW
+        is_of_other_run = self.origin not in (DRAFT_FREE, TRIAL)
+        return is_of_other_run and (self.break_even.value or 1) < DRIFTED_BELOW
 
 
 def observe_baseline(
@@ -87,9 +89,14 @@ def needs_prefill(plain: Observations | float | None, seen: Observations) -> boo
 
 
 def match_baseline(
-    given: Observations | float | None, seen: Observations
-) -> LikePlain | float | Absent:
-    """`given` is a server with speculation off, or its tok/s over all requests."""
+    given: Observations | float | None, seen: Observations, trial: Trial | Absent | None = None
+) -> LikePlain | Trial | float | Absent:
+    """`given` is a server with speculation off, or its tok/s over all requests.
+
+    It goes before a trial, whose length 0 still has the drafter's memory and its prefill.
+    """
+    if given is None and isinstance(trial, Trial) and not isinstance(trial.plain, Absent):
+        return trial
     steps = seen.timed.steps
     if given is None and not seen.counts.speculating:
         return Absent(Why.SPECULATION_IS_OFF())
@@ -116,14 +123,24 @@ def _only_rate(given: Observations | float | None, seen: Observations) -> float 
 
 
 def choose_baseline(
-    matched: LikePlain | float | Absent, seen: Observations, budget: Budget
+    matched: LikePlain | Trial | float | Absent, seen: Observations, budget: Budget
 ) -> Baseline | Absent:
     """`seen` and its `budget` may be of a part of the steps that were matched."""
     if isinstance(matched, Absent):
         return matched
     if isinstance(matched, LikePlain):
         return _from_steps(matched, seen)
+    if isinstance(matched, Trial):
+        return _from_trial(matched)
     return _from_rate(matched, seen, budget)
+
+
+def _from_trial(trial: Trial) -> Baseline | Absent:
+    plain = trial.plain
+    if isinstance(plain, Absent):
+        return plain
+    figures = (plain.step_ms, plain.speedup, plain.break_even)
+    return Baseline(TRIAL, *figures, plain.without_collectives_ms)
 
 
 def _from_rate(tokens_per_s: float, seen: Observations, budget: Budget) -> Baseline | Absent:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from specprof.analysis.measure.against_plain.baseline import Baseline
 from specprof.analysis.measure.against_plain.speedup import LikePlain, pays
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, batch_cells
 from specprof.analysis.references import FEWEST_STEPS
@@ -50,7 +51,7 @@ class Concurrency:
 
 
 def by_load(
-    seen: Observations, matched: LikePlain | float | Absent, baseline: Baseline | Absent
+    seen: Observations, matched: LikePlain | Trial | float | Absent, baseline: Baseline | Absent
 ) -> list[AtLoad]:
     """By rising batch."""
     if "batch" in seen.absent:
@@ -65,6 +66,9 @@ def by_load(
     def speedup(part: TimedSteps) -> Figure:
         if len(sizes) == 1 or isinstance(matched, Absent):
             return whole
+        if isinstance(matched, Trial):
+            cell = float(batch_cells(part.steps).iloc[0])
+            return matched.speedup_by_load.get(cell, Absent(Why.FEW_STEPS_AT_THIS_LOAD()))
         if not isinstance(matched, LikePlain):
             return Absent(Why.GIVEN_OF_ONE_LOAD())
         found = matched.speedup(part) if len(part.steps) >= FEWEST_STEPS else None

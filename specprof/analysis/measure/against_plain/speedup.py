@@ -20,7 +20,7 @@ from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import TimedSteps, batch_cells, load_cells
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.resampling import FEWEST_GROUPS, Blocks, Sampled, relative
-from specprof.model.figure import Figure, Interval, Known, derived
+from specprof.model.figure import Bound, Figure, Interval, Known, derived
 from specprof.model.reasons import Reason, Why
 
 LEAST_COVER = 0.8  # the share of the time whose steps must have like plain ones
@@ -152,9 +152,11 @@ def range_of_few(factors: pd.Series) -> Interval:
 
 
 def pays(speedup: Figure) -> bool | None:
-    """None where it is absent, or its interval holds 1."""
+    """None where it is absent, its interval holds 1, or it is a bound that leaves 1 open."""
     low, high = speedup.interval or (1, 1)
-    return None if low <= 1 <= high else bool(low > 1)
+    if low > 1 and speedup.bound is not Bound.AT_MOST:
+        return True
+    return False if high < 1 and speedup.bound is not Bound.AT_LEAST else None
 
 
 def allowing_for_drift(speedup: Known, break_even: float) -> Known:

@@ -22,6 +22,7 @@ from specprof.analysis.observe.observations import (
 )
 from specprof.analysis.observe.timed import NS_PER_MS, PHASES, TimedSteps, every_step
 from specprof.analysis.observe.traced_steps import steps_with_reductions
+from specprof.analysis.observe.trial_steps import TrialSteps
 from specprof.model.facts import DEEPEST_DRAFT, Facts
 from specprof.model.figure import Absent, Known
 from specprof.model.reasons import Reason, Why
@@ -40,6 +41,7 @@ LISTED_COUNTS = ["batch", "context_tokens", "drafted", "accepted", "delivered"]
 
 
 def observe_steps(recording: Recording, estimator: Estimator | None) -> Observations:
+    recording, trial = _apart_from_trial(recording)
     facts, timed = recording.facts, timed_decode_steps(recording, recording.collective_sums)
     timed = with_estimator(with_traced_kernels(recording, timed, are_among=True), estimator)
     no_collectives = _why_no_collectives(facts, timed)
@@ -57,7 +59,18 @@ def observe_steps(recording: Recording, estimator: Estimator | None) -> Observat
         for_collectives = Why.SCHEDULER_ELSEWHERE()
     elif "collectives" in timed.measured and timed.has_rank_wait:
         for_collectives = None
-    return replace(seen, to_measure_parts=for_collectives, to_measure_idle=for_idle)
+    return replace(seen, to_measure_parts=for_collectives, to_measure_idle=for_idle, trial=trial)
+
+
+def _apart_from_trial(whole: Recording) -> tuple[Recording, TrialSteps | None]:
+    labels, numbers = whole.trial_steps, whole.steps["step"]
+    if labels.empty:
+        return whole, None
+    is_in_trial = numbers.isin(labels["step"])
+    trial = whole.only_steps(numbers[is_in_trial])
+    requests = trial.rows("requests", range(labels["step"].min(), labels["step"].max() + 1))
+    timed = timed_decode_steps(trial, trial.collective_sums)
+    return whole.only_steps(numbers[~is_in_trial]), TrialSteps(labels, timed, requests)
 
 
 def of_single_steps(
