@@ -33,7 +33,7 @@ COMPILED = "-compiled"  # after a method: run under torch.compile
 class Vllm(TorchEngine):
     name = "vllm"
     versions = ("0.33.0", "0.35.0")
-    tiny_methods = ("eagle", "eagle3", "mtp")
+    tiny_methods = ("tiny", "eagle", "eagle3", "mtp")  # the first is their target, with no head
     methods = ("none", "ngram", "suffix", "draft", *tiny_methods)
     methods += tuple(method + COMPILED for method in methods)
     layers = 12

@@ -202,4 +202,49 @@ COLLECTIVES = [
     ),
 ]
 
-NEEDS = FINDING + SETTINGS + COUNTING + V1_PHASES + V2_PHASES + COLLECTIVES
+TRIAL = [
+    Need(CORE, "step has self.scheduler.schedule(", since="0.33"),
+    Need(CORE, "step_with_batch_queue has self.scheduler.schedule(", since="0.33"),
+    Need(
+        SCHEDULER,
+        *("num_spec_tokens", "has_mamba_layers", "dynamic_sd_lookup"),
+        "schedule() has self.dynamic_sd_lookup[len(num_scheduled_tokens)]",
+        "schedule has num_spec_tokens_to_schedule=num_spec_tokens_to_schedule",
+        since="0.33",
+    ),
+    Need(SCHEDULED, "num_spec_tokens_to_schedule", since="0.33"),
+    Need(
+        "v1.core.sched.async_scheduler:AsyncScheduler",
+        "_update_after_schedule has [-1] * scheduler_output.num_spec_tokens_to_schedule",
+        since="0.33",
+    ),
+    Need("config:CompilationConfig", "cudagraph_mode", since="0.33"),
+    # A refusal whose name has gone would let its servers through.
+    Need("config:VllmConfig", "kv_transfer_config", "ec_transfer_config", since="0.33"),
+    Need("config:KVTransferConfig", "kv_connector", since="0.33"),
+    Need("config:ECTransferConfig", "ec_connector", since="0.33"),
+    Need(
+        "config:ParallelConfig",
+        *("decode_context_parallel_size", "prefill_context_parallel_size"),
+        "enable_expert_parallel",
+        since="0.33",
+    ),
+    Need(
+        "config:ModelConfig",
+        *("is_hybrid", "is_attention_free", "is_encoder_decoder", "is_diffusion"),
+        since="0.33",
+    ),
+    Need(
+        "config:SpeculativeConfig",
+        *("enable_adaptive_verification", "parallel_drafting", "rejection_sample_method"),
+        "num_speculative_tokens_per_batch_size",
+        since="0.33",
+    ),
+    Need("config:SpeculativeConfig", "use_heterogeneous_vocab", since="0.33", before=ONLY_V2),
+    Need("config:SpeculativeConfig", "custom_method", since="0.35"),
+    Need(
+        "envs", "environment_variables has VLLM_USE_V2_MODEL_RUNNER", since="0.33", before=ONLY_V2
+    ),
+]
+
+NEEDS = FINDING + SETTINGS + COUNTING + V1_PHASES + V2_PHASES + COLLECTIVES + TRIAL

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from specprof.collectors.assembly.assembler import Assembler
-from specprof.collectors.channel.messages import Counts, Timing
+from specprof.collectors.channel.messages import Counts, Timing, TrialLabel
 from specprof.model.facts import Facts
 from specprof.recording.writer import Writer
 from specprof.records import ABSENT, ALL_PARTS, Op, Phase, StepKind
@@ -40,6 +40,7 @@ class Step:
     kv_permille: int = ABSENT
     graph_mode: int = ABSENT
     calls_in: Phase = Phase.VERIFY
+    trial: TrialLabel | None = None
 
     @property
     def step_ns(self):
@@ -58,8 +59,8 @@ class Step:
         drafters = np.array(self.drafters, np.int64) if self.drafters else None
         previous_ns = start_ns - 1 + (self.step_ns if self.late_ns else 0)
         result_ns = previous_ns + (self.late_ns or self.step_ns)
-        queue = (self.waiting, self.kv_permille)
-        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, drafters, *queue)
+        rest = (drafters, self.waiting, self.kv_permille, self.trial)
+        return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, *rest)
 
     def timing(self, key, start_ns, rank, group_size=2):
         in_calls_ms = {self.calls_in: self.transfer_ms + self.wait_ms}

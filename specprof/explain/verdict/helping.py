@@ -133,7 +133,7 @@ def _likely(speedup: Known) -> str:
 
 def _loads(report: Report) -> str:
     if trial := _trial_behind(report):
-        return named_batch(trial.batch)
+        return f"a mean batch of {trial.batch.value:.1f}"
     main = [load for load in report.by_load if load.time_share.value >= MAIN_LOAD_SHARE]
     main = [load for load in main if isinstance(load.speedup, Known)] or main
     return named_batches(main[0].batch, main[-1].batch) if main else "today's load"

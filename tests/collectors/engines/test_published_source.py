@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from specprof.collectors.engines.vllm import trial
 from tests.sources import sglang, vllm
 from tests.sources.fetch import published_source
 from tests.sources.needs import Need, check
@@ -23,7 +24,8 @@ NOT_THE_ENGINES = {
     *("cpu", "unknown", "ngram", "ngram_gpu", "suffix", "sglang", "vllm", "engine", "executor"),
     *("version", "method", "model", "device", "draft_depth", "rank", "settings", "event_loop"),
     *("modules", "crc32", "reshape", "astype", "tobytes"),
-    *("__module__", "__mro__"),
+    *("__module__", "__mro__", "compile", "fullmatch", "popleft", "torch", "hip", "cuda"),
+    *("eagle3", "draft_model", "standard", "synthetic", "ROCm", "V1", "V2"),
 }
 
 
@@ -33,7 +35,8 @@ def walk(*files):
 
 def names_used_by(engine):
     """Every attribute that the adapter reads, and every name that it gives as a string."""
-    adapter = walk(ROOT / f"collectors/engines/{engine}/probe.py")
+    folder = ROOT / "collectors/engines" / engine
+    adapter = walk(folder / "probe.py", *folder.glob("trial.py"))
     names = {node.attr for node in adapter if isinstance(node, ast.Attribute)}
     for node in adapter:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -45,6 +48,7 @@ def names_used_by(engine):
         PROBE / "tracker.py",
         PROBE / "lane.py",
         *[PROBE / "burst/orders.py", PROBE / "burst/support.py"],
+        *[PROBE / "trial/orders.py", PROBE / "trial/plan.py"],
         PROBE / "hooks.py",
         ROOT / "specprof/records.py",
     ):
@@ -75,6 +79,15 @@ def test_a_release_has_what_its_adapter_needs(engine, version):
     count, unmet = check(LISTS[engine].NEEDS, source, version)
     assert unmet == []
     assert count > 75
+
+
+@downloads
+@pytest.mark.parametrize("release", trial.RELEASES)
+def test_a_release_that_may_have_a_trial_has_what_that_needs(release):
+    version = f"{release}.0"
+    count, unmet = check(vllm.TRIAL, Source("vllm", published_source("vllm", version)), version)
+    assert unmet == []
+    assert count > 20
 
 
 @downloads

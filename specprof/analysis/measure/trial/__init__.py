@@ -97,7 +97,7 @@ def _arm(seen: Observations, found: Comparison, arm: SampledArm) -> Arm:
         k=arm.length,
         steps=len(arm.steps),
         step_ms=step_ms,
-        tokens_per_step=_of_tokens(found, arm.tokens) if arm.length else measured(1),
+        tokens_per_step=_of_tokens(found, arm.tokens) if arm.length else measured(1.0),
         tokens_per_s=_of_tokens(found, 1000 * found.batch * rate).bounded(of_rate),
         draft_ms=draft_ms,
         gain=_of_tokens(found, rate * own.step_ms / own.delivered).bounded(of_rate),

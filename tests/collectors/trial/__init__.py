@@ -1,0 +1,1 @@
+"""The trial of draft lengths, inside the server and outside it."""
