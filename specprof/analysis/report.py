@@ -42,6 +42,7 @@ from specprof.analysis.measure.machine.host_functions import HostFunctions, top_
 from specprof.analysis.measure.parallel.link_use import CollectiveTotals, total_collectives
 from specprof.analysis.measure.parallel.ranks import Ranks, measure_ranks
 from specprof.analysis.measure.runs import RunSummary, summarise_runs
+from specprof.analysis.measure.trial import Trial, measure_trial
 from specprof.analysis.measure.warm_up import WarmUp, find_warm_up, once_warm
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.estimates import Estimator
@@ -82,6 +83,7 @@ class Report:
     runs: list[RunSummary]
     by_load: list[AtLoad]
     warm_up: WarmUp | None  # the baseline, the loads and the proposer's price leave it out
+    trial: Trial | Absent | None
 
     collectives: CollectiveTotals
     suspected_collectives: list[str]  # kernels of no known family
@@ -158,7 +160,8 @@ def analyse(
     suspects = suspected_collectives(recording)
     budget = measure_budget(seen, has_unknown_collectives=bool(suspects))
     warm_up = find_warm_up(seen)
-    warm, matched = once_warm(seen, warm_up), match_baseline(plain, seen)
+    trial = measure_trial(seen)
+    warm, matched = once_warm(seen, warm_up), match_baseline(plain, seen, trial)
     against = choose_baseline(matched, warm, measure_budget(warm) if warm_up else budget)
     loads = by_load(warm, matched, against)
     launch_bound = possibly_launch_bound(seen.timed, facts)
@@ -207,6 +210,7 @@ def analyse(
         runs=summarise_runs(seen, acceptance, budget),
         by_load=loads,
         warm_up=warm_up,
+        trial=trial,
         collectives=total_collectives(seen.whole_sums),
         suspected_collectives=suspects,
         ranks=measurements.ranks,

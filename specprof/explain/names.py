@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE
+from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE, TRIAL
 from specprof.analysis.measure.parallel.ranks import WaitedFor
 from specprof.model.figure import Known
 from specprof.model.gpus import Card
@@ -13,6 +13,7 @@ BASELINE_ORIGINS = {
     "given": "the given tok/s",
     "recording": "the baseline recording",
     DRAFT_FREE: DRAFT_FREE,
+    TRIAL: "the trial",
     "log": "the baseline's log",
     "benchmark": "the baseline's result",
     "metrics": "the baseline's metrics",

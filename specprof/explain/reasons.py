@@ -87,6 +87,8 @@ SENTENCES = {
         "requests waited here, so the given tok/s may be of a larger batch; add --baseline"
     ),
     Why.PLAIN_RAN_MORE: "plain decoding ran more requests at once, so its steps are not like these",
+    Why.NO_TRIAL_STEPS: "none of these steps is the trial's; it begins once the server has traffic",
+    Why.TOO_FEW_TRIAL_STEPS: "the trial has too few decode steps at like batch sizes",
     Why.NO_LOAD_IS_DECIDED: "at no load is the speed-up known well enough; record for longer",
     # Collectives and kernels.
     Why.NEEDS_KERNELS: "only the traced kernels of a GPU show it",
@@ -218,6 +220,8 @@ SENTENCES = {
     Why.ALSO_HOLDS_PREFILL: "{0}, in windows that also hold prefill, so a step may be shorter",
     Why.LATE_RESULTS: "results that were taken late, so that steps overlap",
     Why.DRAFT_FREE_STEPS: "draft-free steps",
+    Why.TRIAL_LESS_DRAFTING: "the trial's steps at length 0, less the drafting that they still do",
+    Why.SHORT_TRIAL_REQUESTS: "a trial in which {0:.0%} of the requests missed a length",
     Why.PROFILED_STEPS: "steps that a profiler slowed, set against steps that it did not",
     Why.ESTIMATED_STEP_TIMES: "step times that are estimates",
     Why.SHARES_OF_BURST: "their shares of the burst's steps",

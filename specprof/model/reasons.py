@@ -68,6 +68,8 @@ class Why(Enum):
     GIVEN_AT_UNKNOWN_BATCH = auto()
     PLAIN_RAN_MORE = auto()
     NO_LOAD_IS_DECIDED = auto()
+    NO_TRIAL_STEPS = auto()
+    TOO_FEW_TRIAL_STEPS = auto()
 
     # Collectives and kernels.
     NEEDS_KERNELS = auto()
@@ -158,6 +160,8 @@ class Why(Enum):
     ALSO_HOLDS_PREFILL = auto()
     LATE_RESULTS = auto()
     DRAFT_FREE_STEPS = auto()
+    TRIAL_LESS_DRAFTING = auto()
+    SHORT_TRIAL_REQUESTS = auto()
     ESTIMATED_STEP_TIMES = auto()
     PROFILED_STEPS = auto()
     SHARES_OF_BURST = auto()

@@ -43,6 +43,10 @@ def first_screen(report: Report, whole: Document) -> Document:
 def _choices(report: Report, whole: Document) -> Iterator[list[Section]]:
     """The counts give way first, then the notes, some loads, the figures and the other loads."""
     opening = [whole["verdict"], _budget(report, whole["budget"]), _gains(whole["what_ifs"])]
+    if isinstance(report.trial, Absent):
+        opening.append(whole["trial"])
+    elif report.trial is not None:  # it was asked for, and it measures what the gains only estimate
+        opening[2] = whole["trial"]
     if not report.budget.steps:  # traces without steps have only their totals to show
         opening.insert(2, _first_rows(whole["traces"]))
     figures, notes = Section(whole["headline"].title, [_figures(report)]), whole["notes"]

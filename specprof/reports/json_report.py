@@ -18,6 +18,7 @@ from specprof.analysis.measure.machine.hardware import Hardware
 from specprof.analysis.measure.parallel.link_use import CollectiveTotals
 from specprof.analysis.measure.parallel.replicas import ReplicaFigures, replica_of
 from specprof.analysis.measure.runs import RunSummary
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.measure.warm_up import WarmUp
 from specprof.analysis.observe.observations import KINDS
 from specprof.analysis.predict.lengths.from_today import DraftLength
@@ -26,6 +27,7 @@ from specprof.analysis.report import Report
 from specprof.explain import caveats
 from specprof.explain.explanation import explain
 from specprof.explain.finding import Finding, WhatIfWords
+from specprof.explain.trial import how_to_make_exact
 from specprof.model.facts import Node
 from specprof.model.figure import Absent, Bound, derived, unless_absent
 from specprof.model.link import LinkTable
@@ -119,6 +121,7 @@ def as_json(report: Report) -> Json:
         "runs": list(map(_run, report.runs)) if is_by_window else None,
         "by_load": list(map(_at_load, report.by_load)),
         "warm_up": _shaped(report.warm_up, _warm_up),
+        "trial": _shaped(report.trial, lambda trial: _trial(trial, report)),
         "capacity": baseline and baseline.capacity,
         "windows": _windows(report) if is_by_window else None,
         "verdict": {
@@ -132,6 +135,20 @@ def as_json(report: Report) -> Json:
         "notices": words.notes,
     }
     return with_marks(tree)
+
+
+def _trial(trial: Trial, report: Report) -> Json:
+    names = ("k", "steps", "step_ms", "draft_ms", "tokens_per_step", "tokens_per_s", "gain")
+    arms = [
+        fields_of(arm, *names, "is_lower_bound")
+        | {"intervals": {name: getattr(arm, name).interval for name in ("step_ms", *names[4:])}}
+        for arm in trial.arms
+    ]
+    return fields_of(trial, "batch", "rounds", "requests", "missed_share") | {
+        "arms": arms,
+        "ended": report.facts.trial.get("ended") or None,
+        "advice": how_to_make_exact(trial, report.facts) or None,
+    }
 
 
 def _shaped(part: T | Absent | None, shape: Callable[[T], Any]) -> Any:

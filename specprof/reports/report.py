@@ -18,6 +18,7 @@ from specprof.reports.sections import (
     kernels,
     loads,
     ranks,
+    trial,
     verdict,
 )
 
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Callable[[Report], Section]] = {
     "link": hardware.from_link,
     "what_ifs": forecasts.what_ifs,
     "other_what_ifs": forecasts.other_what_ifs,
+    "trial": trial.trial,
     "by_load": loads.by_load,
     "warm_up": acceptance.warm_up,
     "other_lengths": forecasts.other_lengths,
@@ -52,7 +54,7 @@ SECTIONS: dict[str, Callable[[Report], Section]] = {
 }
 IN_SUMMARY = (
     *("verdict", "details", "headline", "budget", "what_ifs", "by_load", "warm_up", "findings"),
-    *("ranks", "replicas", "continuous", "host_functions", "link", "runs"),
+    *("trial", "ranks", "replicas", "continuous", "host_functions", "link", "runs"),
     *("estimated", "not_measured", "notes", "settings"),
 )
 

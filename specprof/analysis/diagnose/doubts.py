@@ -86,5 +86,7 @@ def _undecided_speedup(m: Measurements) -> Known | None:
     baseline = m.baseline
     if not m.acceptance.speculating or not isinstance(baseline, Baseline) or baseline.has_drifted:
         return None
+    if baseline.speedup.bound or not baseline.speedup.interval:  # more of the same would not tell
+        return None
     is_open = pays(baseline.speedup) is None and not makes_no_difference(baseline.speedup)
     return baseline.speedup if is_open else None

@@ -56,7 +56,8 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
         if doubts:
             priced = replace(priced, why_unknown=WhyUnknown.TOO_NOISY)
         elif isinstance(baseline, Baseline) and not does_pay:
-            why = WhyUnknown.DRIFTED if baseline.has_drifted else WhyUnknown.UNEXPLAINED_LOSS
+            is_in_doubt = baseline.has_drifted or (does_pay is None and baseline.speedup.bound)
+            why = WhyUnknown.DRIFTED if is_in_doubt else WhyUnknown.UNEXPLAINED_LOSS
             priced = replace(priced, why_unknown=why)
     # On a GPU, a thread loses nothing by waiting for a core while it waits for the GPU anyway.
     could_hide_a_cause = not {"interconnect", "rank-skew"} <= set(ranked)

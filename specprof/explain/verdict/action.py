@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.diagnose.limit import WhyUnknown
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
 from specprof.explain.figures import PROSE, shown
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import as_sentence
+from specprof.explain.trial import how_to_make_exact
 from specprof.explain.verdict.limit import Words
 from specprof.model.figure import Absent
 from specprof.model.reasons import Why
@@ -40,6 +42,10 @@ def what_to_do(
         return actions[Fault.LOSES_AT_LOAD.value]
     if "drifted-baseline" in actions and verdict.pays is None:
         return actions["drifted-baseline"]
+    is_unproven = verdict.pays is None and report.speedup.bound is not None
+    trial = report.trial if is_unproven and isinstance(report.trial, Trial) else None
+    if trial and (remedy := how_to_make_exact(trial, report.facts)):
+        return remedy
     if verdict.is_losing and new_length and _could_pay_at_new_length(report):
         return f"{new_length} If it still loses, turn speculation off."
     if verdict.priced.leaders:
