@@ -168,7 +168,7 @@ def analyse(
     host_functions = top_host_functions(recording)
 
     plain_seen = plain if isinstance(plain, Observations) else None
-    lengths = draft_lengths(seen, budget, acceptance, against, plain_seen)
+    lengths = draft_lengths(seen, budget, acceptance, against, plain_seen, trial)
     measurements = Measurements(
         seen=seen,
         plain_seen=plain_seen,

@@ -77,10 +77,10 @@ def notes(tuning: Tuning) -> Iterator[str]:
                 "be. The runs drifted or had other traffic, so the speed-ups there are too high. "
                 "Run them again."
             )
-        if len({each.kind for each in load.measured.values()}) > 1:
+        if {each.is_concurrency for each in load.measured.values()} == {True, False}:
             yield (
-                f"At {where} the runs are from several kinds of source. A client's figures hold "
-                "the time for prompts and a server's do not, so compare those with care."
+                f"At {where}, the figures of benchmarks and of `tune`'s own runs hold the time for "
+                "prompts, and the others do not. Compare those with care."
             )
     cells = (cell for tuned in tuning.loads for cell in tuned.cells if cell.source)
     for origin in dict.fromkeys(filter(None, (c.tokens_per_s.estimated_from for c in cells))):

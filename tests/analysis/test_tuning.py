@@ -12,6 +12,7 @@ from specprof.session.sources import opened
 from tests.support import cli, in_process, logs
 from tests.support.recordings import PLAIN, Step, accepting, write_recording
 from tests.support.shared_data import GPU_RUNS, needs_shared_data
+from tests.support.trial_recordings import trial_steps, write_trial
 
 OFF = {"method": None, "draft_depth": None}
 EAGLE = {"engine": "vllm", "version": "0.35.0", "method": "eagle3"}
@@ -219,3 +220,21 @@ def test_a_real_sweep_is_told_from_three_of_its_runs(kind):
     truths = [1.583, 1.918, 2.136, 2.261, 2.265, 2.221, 2.225, 2.136]
     assert [cells(found, 1)[k]["speedup"] for k in range(1, 9)] == pytest.approx(truths, rel=0.05)
     assert truths[found["best"][0]["k"] - 1] > 0.97 * max(truths)
+
+
+def test_a_trial_gives_every_one_of_its_lengths(tmp_path):
+    path = write_trial(tmp_path / "trial.specprof", trial_steps())
+    own = cells(tuned(path), 1)
+    assert [k for k, cell in own.items() if cell["source"] == "trial"] == [0, 1, 2, 4]
+    speedups = [own[k]["speedup"] for k in (1, 2, 4)]
+    assert speedups == pytest.approx([10 / 11, 20 / 12, 30 / 14], rel=0.01)
+    report = cli.report(path)
+    shorter, today = report["by_draft_length"][0]["tokens_per_s"], report["tokens_per_s"]
+    assert shorter / today == pytest.approx((1 / 11) / (3 / 14), rel=0.01)
+
+
+def test_arms_that_lost_their_graphs_and_lost_prove_nothing(tmp_path):
+    steps = trial_steps(lacks_graph=(0, 1, 2))
+    found = tuned(write_trial(tmp_path / "trial.specprof", steps))
+    assert [k for k, cell in cells(found, 1).items() if cell["source"]] == [4]
+    assert found["best"][0]["speedup"] is None

@@ -15,7 +15,7 @@ from specprof.analysis.tuning.measured import Measured
 from specprof.model.figure import Known, derived
 from specprof.model.reasons import Why
 
-BEST_KINDS_FIRST = ("run", "recording", "trial", "benchmark", "url", "metrics", "log", "traces")
+BEST_KINDS_FIRST = ("run", "trial", "recording", "benchmark", "url", "metrics", "log", "traces")
 NEAR = 2  # times another load
 SAME_BATCH = 0.02  # a mean batch this near to the load's needs no scaling
 

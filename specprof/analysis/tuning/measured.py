@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 from specprof.analysis.measure.acceptance import measure_acceptance
 from specprof.analysis.measure.against_plain.likeness import why_unfit
+from specprof.analysis.measure.against_plain.speedup import pays
+from specprof.analysis.measure.trial import Trial, TrialPlain, measure_trial
 from specprof.analysis.measure.warm_up import find_warm_up, once_warm
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
 from specprof.analysis.observe.timed import TimedSteps, batch_cells
-from specprof.analysis.predict.lengths.observed import drafting_run, plain_run
+from specprof.analysis.predict.lengths.from_trial import trial_runs
+from specprof.analysis.predict.lengths.observed import drafting_run, noise_of, plain_run
 from specprof.analysis.predict.lengths.run import Run
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.analysis.tuning.whole_run import whole_run
@@ -56,7 +59,7 @@ def measure_sources(recordings: Sequence[Recording]) -> tuple[list[Measured], li
     used: list[Observations] = []
     left_out = []
     for seen in sources:
-        parts = list(_by_load(seen))
+        parts = [*_by_load(seen), *_of_trial(seen)]
         if own := [part for part in parts if isinstance(part, Measured)]:
             _check_same_server(seen, used)
             found, used = found + own, [*used, seen]
@@ -107,6 +110,26 @@ def _by_load(seen: Observations) -> Iterator[Measured | Absent]:
         for cell, own_ns in step_ns.groupby(cells):
             if len(own_ns) >= FEWEST_STEPS and own_ns.sum() >= LEAST_TIME_SHARE * step_ns.sum():
                 yield _of_steps(seen, timed.only(cells == cell))
+
+
+def _of_trial(seen: Observations) -> Iterator[Measured]:
+    trial = measure_trial(seen)
+    if not isinstance(trial, Trial):
+        return
+    batch = trial.batch.value
+    arms = trial_runs(trial, seen, measure_acceptance(seen))
+    rates = [(run, arm.tokens_per_s) for arm, run in arms]
+    plain = trial.plain
+    if isinstance(plain, TrialPlain) and (not plain.speedup.bound or pays(plain.speedup) is False):
+        run = Run(0, plain.step_ms.value, step_noise=noise_of(trial.arms[0].step_ms))
+        rates.append((run, 1000 * batch / plain.step_ms))
+    for run, rate in rates:
+        if isinstance(rate, Known):
+            no_client = Absent(Why.ONLY_TUNE_HAS_A_CLIENT())
+            token_ms, has_spread = 1000 * batch / rate, bool(run.step_noise)
+            yield Measured(
+                run, batch, False, rate, token_ms, no_client, has_spread, "trial", seen.facts
+            )
 
 
 def _of_steps(seen: Observations, timed: TimedSteps) -> Measured | Absent:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from specprof.analysis.measure.against_plain.speedup import FEW_WINDOWS_MARGIN
 from specprof.analysis.predict.lengths.forecast import Forecast, forecast, lengths_around, summary
 from specprof.analysis.predict.lengths.observed import server_of
+from specprof.analysis.resampling import NORMAL_95
 from specprof.analysis.tuning.loads import Load, group_by_load
 from specprof.analysis.tuning.measured import LeftOut, Measured, measure_sources
 from specprof.model.facts import Facts
@@ -69,9 +71,7 @@ def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
     found = forecast(load.runs, server_of(facts, load.batch), lengths)
     plain = load.measured.get(0)
     cells = {
-        k: _measured(own, plain, found)
-        if (own := load.measured.get(k))
-        else _predicted(k, load, found)
+        k: _measured(own, plain) if (own := load.measured.get(k)) else _predicted(k, load, found)
         for k in lengths
         if k or plain
     }
@@ -79,14 +79,14 @@ def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
     return TunedLoad(load, found, list(cells.values()), best)
 
 
-def _measured(own: Measured, plain: Measured | None, found: Forecast) -> Cell:
+def _measured(own: Measured, plain: Measured | None) -> Cell:
     k, speedup = own.run.k, _no_speedup()
     if plain is not None:
         speedup = own.tokens_per_s / plain.tokens_per_s
-        ends = [speedup.value, *(found.gain(k, over=0).interval or ())] if k else [1.0]
-        if k and not (own.has_spread and plain.has_spread):
-            ends += [speedup.value / FEW_WINDOWS_MARGIN, speedup.value * FEW_WINDOWS_MARGIN]
-        speedup = replace(speedup, interval=(min(ends), max(ends)))
+        noise = math.hypot(own.run.step_noise, own.run.tokens_noise, plain.run.step_noise)
+        least = 1 if own.has_spread and plain.has_spread else FEW_WINDOWS_MARGIN
+        margin = max(math.exp(NORMAL_95 * noise), least) if k else 1
+        speedup = speedup.within((speedup.value / margin, speedup.value * margin))
     return Cell(k, own.kind, own.tokens_per_s, speedup, own.token_ms, own.first_token_ms)
 
 

@@ -21,7 +21,7 @@ from tests.support.recordings import PLAIN, Step, accepting
 OFF = {"method": None, "draft_depth": None}
 
 
-def law(k, rate=0.75, fixed_ms=0.0, position_ms=2.0):
+def law(k, rate=0.75, fixed_ms=0.4, position_ms=2.0):
     return Run(k, 20 + fixed_ms * bool(k) + position_ms * k, tokens_at(rate, k))
 
 

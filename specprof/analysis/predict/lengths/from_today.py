@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from specprof.analysis.measure.acceptance import Acceptance
-from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE, Baseline
-from specprof.analysis.measure.against_plain.speedup import plain_steps
+from specprof.analysis.measure.against_plain.baseline import DRAFT_FREE, TRIAL, Baseline
+from specprof.analysis.measure.against_plain.speedup import pays, plain_steps
 from specprof.analysis.measure.budget import Budget
+from specprof.analysis.measure.trial import Trial
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.lengths.forecast import WORTH_A_RUN, Forecast, forecast, summary
+from specprof.analysis.predict.lengths.from_trial import trial_runs
 from specprof.analysis.predict.lengths.observed import drafting_run, plain_run, server_of
 from specprof.analysis.predict.lengths.run import Run
 from specprof.analysis.references import FEWEST_STEPS
@@ -44,6 +46,7 @@ def draft_lengths(
     acceptance: Acceptance,
     baseline: Baseline | Absent,
     plain: Observations | None,
+    trial: Trial | Absent | None,
 ) -> DraftLengths | Absent:
     """`plain` is the baseline's own recording, if it has one."""
     if not acceptance.speculating:
@@ -57,7 +60,11 @@ def draft_lengths(
     if isinstance(rate, Absent) or isinstance(tokens, Absent) or isinstance(step_ms, Absent):
         return seen.lacking("tokens_per_s", rate, tokens, step_ms)
     today = DraftLength(run.k, derived(1.0, rate), rate, tokens, step_ms)
-    runs = [*baseline_runs(seen, baseline, plain), run]
+    arms = (
+        [run for _, run in trial_runs(trial, seen, acceptance)] if isinstance(trial, Trial) else []
+    )
+    runs = arms if arms and arms[-1].k == run.k else [run]
+    runs = [*baseline_runs(seen, baseline, plain, runs[-1]), *runs]
     found = forecast(runs, server_of(seen.facts, budget.batch.value or 1))
     rows = {k: today if k == run.k else _predicted(found, k, today) for k in found.lengths[1:]}
     return DraftLengths(
@@ -71,12 +78,17 @@ def draft_lengths(
 
 
 def baseline_runs(
-    seen: Observations, baseline: Baseline | Absent, plain: Observations | None
+    seen: Observations, baseline: Baseline | Absent, plain: Observations | None, own: Run
 ) -> list[Run]:
-    """The plain step at this source's load, unless it is unknown or in doubt."""
-    if isinstance(baseline, Absent) or baseline.has_drifted or not baseline.step_ms.value:
+    """The plain step at the load of `own`, the server's own length, unless it is in doubt."""
+    if isinstance(baseline, Absent) or baseline.has_drifted or not baseline.break_even.value:
         return []
-    run, source = Run(0, baseline.step_ms.value), seen if baseline.origin == DRAFT_FREE else plain
+    if baseline.speedup.bound and pays(baseline.speedup) is not False:
+        return []  # a plain step that is too slow would make drafts look cheap
+    run = Run(0, own.step_ms / baseline.break_even.value)
+    if baseline.origin == TRIAL:
+        return [replace(run, step_noise=own.step_noise)]
+    source = seen if baseline.origin == DRAFT_FREE else plain
     if source is None or (steps := plain_steps(source.timed)).empty:
         return [run]
     timed = source.timed.only(source.timed.steps["step"].isin(steps["step"]))

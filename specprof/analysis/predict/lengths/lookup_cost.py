@@ -13,6 +13,7 @@ from specprof.analysis.measure.against_plain.baseline import (
     observe_baseline,
 )
 from specprof.analysis.measure.budget import measure_budget
+from specprof.analysis.measure.trial import measure_trial
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.predict.lengths.forecast import summary
@@ -59,9 +60,9 @@ def lookup_cost(
     runs, lookup_ms = [plain_run(seen.timed)], 0.0
     if isinstance(run, Run):
         plain = observe_baseline(baseline, seen)
-        against = choose_baseline(match_baseline(plain, seen), seen, budget)
+        against = choose_baseline(match_baseline(plain, seen, measure_trial(seen)), seen, budget)
         own = plain if isinstance(plain, Observations) else None
-        runs = [*baseline_runs(seen, against, own), run]
+        runs = [*baseline_runs(seen, against, own, run), run]
         lookup_ms = (run.drafting_ms or 0) * seen.facts.traits.only_looks_up
     cost = StepCost(runs, server_of(seen.facts, budget.batch.value), PRIORS)
     return LookupCost(cost, lookup_ms, budget.batch.value * budget.busy_replicas)

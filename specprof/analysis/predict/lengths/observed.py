@@ -8,7 +8,7 @@ from specprof.analysis.observe.timed import NS_PER_MS, TimedSteps, batch_cells
 from specprof.analysis.predict.lengths.run import Run, Server
 from specprof.analysis.resampling import NORMAL_95, Sampled
 from specprof.model.facts import Facts
-from specprof.model.figure import Absent, unless_absent
+from specprof.model.figure import Absent, Figure, measured, unless_absent
 from specprof.model.reasons import Why
 
 RAREST_DRAFT = 1e-4  # as a share of the steps
@@ -48,18 +48,15 @@ def drafting_run(
     real_share = min(coverage / all_drafts, 1) if coverage is not None and all_drafts else 1
     tokens = 1 + accepted / requests
     is_drafting_timed = "draft" in timed.measured
-    blocks = timed.blocks
+    hits, chances = (
+        timed.blocks.over(steps["step"], steps[n]) for n in ("accepted", "request_steps")
+    )
     return Run(
         k,
         step_ms=_mean_ms(timed, "step_ns"),
         tokens_per_step=tokens,
         step_noise=_step_noise(timed),
-        tokens_noise=_noise(
-            timed,
-            1
-            + blocks.over(steps["step"], steps["accepted"])
-            / blocks.over(steps["step"], steps["request_steps"]),
-        ),
+        tokens_noise=_noise(timed, 1 + hits / chances),
         with_draft=with_draft,
         coverage=min(max(with_draft * real_share, (tokens - 1) / k, RAREST_DRAFT), 1),
         draft_tokens=drafted / (requests * with_draft) if drafted else None,
@@ -81,6 +78,10 @@ def _step_noise(timed: TimedSteps) -> float:
 
 
 def _noise(timed: TimedSteps, figure: Sampled) -> float:
-    """0 where the steps or windows are too few to show any."""
-    low, high = timed.blocks.interval(figure) or (0, 0)
-    return float((high - low) / figure[0] / 2 / NORMAL_95)
+    return noise_of(measured(float(figure[0])).within(timed.blocks.interval(figure)))
+
+
+def noise_of(figure: Figure) -> float:
+    """0 where the steps or windows were too few to show any."""
+    low, high = figure.interval or (0, 0)
+    return (high - low) / (figure.value or 1) / 2 / NORMAL_95
