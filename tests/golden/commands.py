@@ -17,7 +17,11 @@ FOLDERS = {
     "gpu-runs": DATA / "gpu-runs/qwen32b-draft-lengths",
     "gpu-traces": DATA / "gpu-traces",
 }
-FORMATS = {"report": ["", "--full", "--json", "--markdown"], "compare": ["", "--json"]}
+FORMATS = {
+    "report": ["", "--full", "--json", "--markdown"],
+    "compare": ["", "--json"],
+    "tune": ["", "--json"],
+}
 SAMPLES = ["draft-cost", "healthy", "host", "interconnect", "proposer", "rank-skew"]
 WITH_OPTIONS = {
     "samples": [
@@ -28,6 +32,7 @@ WITH_OPTIONS = {
         "report sample:unknown",
         "compare sample:healthy sample:host",
         "compare sample:proposer sample:rank-skew",
+        "tune sample:draft-cost",
     ],
     "fixtures": [
         "report pastes/llamacpp_ngram.log --baseline pastes/llamacpp_none.log",
@@ -52,6 +57,7 @@ WITH_OPTIONS = {
         "report inputs/two_pods.csv --run 1",
         "compare verdicts/three_loads_k4.specprof verdicts/three_loads_k1.specprof",
         "compare verdicts/same_traffic_by_pid.specprof verdicts/same_traffic_by_url.specprof",
+        "tune inputs/vllm_loses_at_load_spec.log inputs/vllm_loses_at_load_plain.log",
         "compare inputs/two_pods.csv inputs/newest_first.log --runs 1 1",
     ],
     "pasted": [
@@ -68,6 +74,7 @@ WITH_OPTIONS = {
         "report serve-sd-32b-1.7b-k4.log --baseline serve-32B.log",
         "report serve-sd-32b-1.7b-k8.log --baseline serve-32B.log",
         "report bench-sd-32b-1.7b-k4.log --baseline bench-nosd-32b.log",
+        "tune serve-32B.log serve-sd-32b-1.7b-k2.log",
         "compare serve-sd-32b-1.7b-k2.log serve-sd-32b-1.7b-k6.log",
     ],
     "gpu-traces": ["report vllm_h100_draft_k4.json.gz --baseline vllm_h100_plain.json.gz"],
