@@ -281,3 +281,11 @@ def test_an_interval_stays_within_what_is_possible(report_of):
     steps = [Step(accepted=2)] * 200 + requests(6, [Step(accepted=0), Step(accepted=3)])
     (bucket,) = report_of(steps)["acceptance"]["by_batch"]
     assert 1 <= bucket["interval"][0] < bucket["interval"][1] <= 4
+
+
+def test_a_longer_draft_is_advised_but_is_not_the_limit(report_of):
+    steps = of_three_requests(accepting(Step(drafted=1), 1, 1, 1, 1, 0))
+    verdict = report_of(steps, 1000 / 9.5, draft_depth=1, method="eagle3")["verdict"]
+    assert verdict["limit"] == "healthy"
+    assert [finding["cause"] for finding in verdict["findings"]] == ["draft-length"]
+    assert verdict["answer"]["action"].startswith("Raise the draft length from 1 to ")

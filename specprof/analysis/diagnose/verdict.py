@@ -9,9 +9,10 @@ from specprof.analysis.diagnose.faults import NOT_WORKING, Fault, find_faults, w
 from specprof.analysis.diagnose.limit import PricedLimit, Prices, WhyUnknown, choose_limit
 from specprof.analysis.measure.against_plain.baseline import Baseline
 from specprof.analysis.measure.against_plain.speedup import pays
-from specprof.analysis.predict.pricing import Measurements
+from specprof.analysis.predict.pricing import Measurements, is_worthwhile
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.references import FEWEST_STEPS
+from specprof.model.figure import Absent
 
 HEALTHY, UNKNOWN = "healthy", "unknown"
 LIMITS = tuple(dict.fromkeys([*CAUSES, *(fault.limit for fault in Fault), HEALTHY, UNKNOWN]))
@@ -51,7 +52,7 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
     if max(timed_steps, counted_steps) < FEWEST_STEPS:
         priced = PricedLimit(WhyUnknown.TOO_FEW_STEPS)
     else:
-        priced = choose_limit(m, ranked, is_losing=does_pay is False)
+        priced = _priced_limit(m, ranked, is_losing=does_pay is False)
     if not priced.leaders and not priced.why_unknown:
         if doubts:
             priced = replace(priced, why_unknown=WhyUnknown.TOO_NOISY)
@@ -65,6 +66,18 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
         faults = [fault for fault in faults if fault is not Fault.CPU_CONTENTION]
     leading = next((fault for fault in faults if _leads(fault, m, priced, ranked)), None)
     return Verdict(does_pay, priced, faults, doubts, leading)
+
+
+def _priced_limit(m: Measurements, ranked: Prices, is_losing: bool) -> PricedLimit:
+    """A longer draft is a finding but never the limit, since it mends no part of the step."""
+    lengths = m.draft_lengths
+    if isinstance(lengths, Absent) or lengths.best.k <= lengths.today.k:
+        return choose_limit(m, ranked, is_losing)
+    others = {cause: price for cause, price in ranked.items() if cause != "draft-length"}
+    priced = choose_limit(m, others, is_losing)
+    if "draft-length" in ranked and is_worthwhile(ranked["draft-length"]):
+        return replace(priced, worthwhile=[*priced.worthwhile, "draft-length"])
+    return priced
 
 
 def _leads(fault: Fault, m: Measurements, priced: PricedLimit, ranked: Prices) -> bool:

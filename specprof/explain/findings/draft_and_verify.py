@@ -124,8 +124,6 @@ def _of_length(report: Report, price: WhatIf) -> WhatIfWords:
         f"{in_prose(today.tokens_per_step)} in {in_ms(today.step_ms)}"
     )
     brief = f"the later of its {today.k} positions cost more than they earn"
-    if best.k > today.k:
-        brief = f"positions beyond its {today.k} would earn more than they cost"
     if best is today:
         evidence = f"no other length than {today.k} is sure to be faster"
     return WhatIfWords("the draft length", assumption, brief, evidence)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from specprof.analysis.diagnose.faults import Fault
 from specprof.analysis.diagnose.limit import WhyUnknown
+from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.measure.trial import Trial
 from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.references import WORTHWHILE_GAIN
@@ -71,22 +72,25 @@ def what_to_do(
         if verdict.is_losing and link_tempts and _loses_on_good_link(report):
             return f"{LINK_IS_NO_CURE} {remedy}".strip()
         return f"Turn speculation off for now. {remedy}".strip() if verdict.is_losing else remedy
-    if report.acceptance.speculating and isinstance(report.baseline, Absent):
-        return "Record the same traffic with speculation off, and give that as --baseline."
     if promising:
         return promising
+    if report.acceptance.speculating and isinstance(report.baseline, Absent):
+        return "Record the same traffic with speculation off, and give that as --baseline."
     if findings:
         return f"Nothing is urgent. For {findings[0].cause}: {actions[findings[0].cause]}"
     return "Leave it as it is."
 
 
 def _with_its_gain(report: Report, new_length: str) -> str:
-    """Nothing where the best length is unlikely to gain much."""
+    """Nothing where the best length is unlikely to gain much, or more data could tell first."""
     lengths = report.draft_lengths
     if isinstance(lengths, Absent) or not new_length or lengths.best.gain.value < WORTHWHILE_GAIN:
         return ""
+    is_sure = pays(lengths.best.gain)
+    if report.source.has_single_steps and not is_sure:
+        return ""
     gain = shown(lengths.best.gain, ".2f", "x", PROSE, with_interval=True)
-    return f"{new_length} That would give {gain} of today's tok/s."
+    return f"{new_length} That {'would' if is_sure else 'may'} give {gain} of today's tok/s."
 
 
 def _could_pay_at_new_length(report: Report) -> bool:

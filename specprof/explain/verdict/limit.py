@@ -52,7 +52,9 @@ def what_limits(report: Report, what_if: Words, findings: list[Finding], excuse:
 
 def _healthy(report: Report) -> str:
     line = "Nothing stands out. The decode steps are healthy: no one change would gain 15%."
-    if report.acceptance.speculating and "verify-cost" not in report.ranked:
+    if "draft-length" in report.verdict.priced.worthwhile:
+        line = "Nothing stands out. The decode steps are healthy, and could take a longer draft."
+    elif report.acceptance.speculating and "verify-cost" not in report.ranked:
         line = "The decode steps look healthy, but the cost of verifying was not judged."
     if isinstance(report.budget.queued, Known):
         return f"{line} Requests queued, so more room for them may raise tok/s."
@@ -98,7 +100,7 @@ def _unknown(report: Report, what_if: Words) -> str:
                 f"Cannot tell. It may be {words.title}, but {words.bounded_figure} is only an "
                 "upper bound."
             )
-        case WhyUnknown.TOO_NOISY if priced.worthwhile:
+        case WhyUnknown.TOO_NOISY if priced.worthwhile[:1] not in ([], ["draft-length"]):
             low, high = report.ranked[priced.worthwhile[0]].gain.interval or (1, 1)
             return (
                 f"Cannot tell yet. It may be {what_if[priced.worthwhile[0]].title}, but the "
