@@ -175,6 +175,7 @@ class ExchangeFinder:
         role = _first(message, ("role", "from")) if isinstance(message, dict) else None
         if not isinstance(role, str):
             raise BadLine('has a message without a "role".')
+        role = role.strip().lower()
         tidy = {**message, "role": ROLES.get(role, role), "content": self._text(message)}
         calls = tidy.pop("tool_calls", None)  # templates only ask whether the key is there
         if functions := _functions(calls):

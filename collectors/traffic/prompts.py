@@ -7,7 +7,9 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from specprof.collectors.traffic.exchanges import (
     PROMPT_IDS,
@@ -33,11 +35,17 @@ MOST_PROMPTS, MOST_CHARACTERS = 10_000, 200_000_000  # the rest of a file is not
 DEFAULT_MAX_TOKENS = 256
 LENGTH_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens")
 # What a line may say of its answer, since that changes which drafts are accepted.
-SAMPLING = (
-    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "ignore_eos", "response_format"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+SAMPLING: dict[str, Any] = {
+    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty"), float),
+    **dict.fromkeys(("presence_penalty", "frequency_penalty"), float),
+    **dict.fromkeys(("top_k", "seed"), int),
+    "ignore_eos": bool,
+    "stop": str | list[str],
+    "response_format": dict,
+}
+CHAT_SETTINGS = dict.fromkeys(
+    ("tools", "tool_choice", "chat_template_kwargs", "reasoning_effort"), Any
 )
-CHAT_SETTINGS = ("tools", "tool_choice", "chat_template_kwargs", "reasoning_effort")
 MESSAGE_PARTS = ("role", "content", "name", "tool_call_id")
 WHAT_IS_READ = (
     'Give JSON Lines such as {"prompt": "..."} or {"messages": [...]}, an array of them, or a .txt '
@@ -128,8 +136,9 @@ class _Collection:
         sending = self._sending
         if isinstance(prompt, str) and sending.as_chat:
             prompt = Chat([{"role": "user", "content": prompt}], {})
-        names = (*SAMPLING, *CHAT_SETTINGS) if isinstance(prompt, Chat) else SAMPLING
-        body = {name: request[name] for name in names if request.get(name) is not None}
+        body = _settings(
+            request, SAMPLING | CHAT_SETTINGS if isinstance(prompt, Chat) else SAMPLING
+        )
         if sending.temperature is not None:
             body["temperature"] = sending.temperature
         body["max_tokens"] = sending.max_tokens or _own_limit(request) or DEFAULT_MAX_TOKENS
@@ -163,9 +172,22 @@ def _with_named_prompt(line: JsonObject) -> JsonObject:
     return line | {"prompt": line.get("text")}
 
 
+def _settings(request: JsonObject, types: dict[str, Any]) -> JsonObject:
+    """Tables that were saved as JSON have numbers such as "20" and 20.0, and NaN for none."""
+    settings = {}
+    for name, kind in types.items():
+        if (value := request.get(name)) in (None, "") or value != value:
+            continue
+        try:
+            settings[name] = msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError:
+            raise BadLine(f'has a "{name}" that no server takes. Correct or remove it.') from None
+    return settings
+
+
 def _own_limit(request: JsonObject) -> int | None:
-    limits = (request.get(name) for name in LENGTH_LIMITS)
-    return next((limit for limit in limits if type(limit) is int and limit > 0), None)
+    limits = _settings(request, dict.fromkeys(LENGTH_LIMITS, int)).values()
+    return next((limit for limit in limits if limit > 0), None)
 
 
 def _as_sent(message: JsonObject) -> JsonObject:

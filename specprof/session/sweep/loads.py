@@ -22,6 +22,7 @@ from specprof.session.sweep.shares import Shares, overlap
 from specprof.session.sweep.templates import Template
 
 TICK_S = 0.1
+DEATH_S = 0.5  # until a crash is known
 
 
 class Load(ABC):
@@ -51,7 +52,12 @@ class Load(ABC):
                 server.check()
                 advance(ended, len(bodies))
 
-            return send(self._address, server.model, bodies, concurrency, watch)
+            try:
+                return send(self._address, server.model, bodies, concurrency, watch)
+            except LoadFailed:
+                time.sleep(DEATH_S)
+                server.check()  # its end says more than a broken connection
+                raise
 
 
 class TrafficLoad(Load):

@@ -123,21 +123,21 @@ class Sweep:
 
     def _make_runs(self, server: Server, runs: list[Run]) -> None:
         """As many as this process can take. After a failure, its state is not trusted."""
-        for run in runs:
+        for at, run in enumerate(runs):
             if self._load.needs_new_server(server, run.concurrency):
                 say("  its caches may know the next prompts, so it is restarted")
                 return
-            lost = runs[runs.index(run) :] if not server.concurrencies else [run]
             try:
                 self._load.warm_up(server, run.concurrency)
-                lost = [run]
                 self._make_run(server, run)
             except LoadFailed as failure:
-                say(f"  concurrency {run.concurrency} failed: {failure}. See {server.log.path}")
+                say(f"  concurrency {run.concurrency} failed: {failure}")
+                say(f"  the server's output is in {server.log.path}")
+                is_hopeless = isinstance(failure, NotSpeculating) or not server.concurrencies
                 if isinstance(failure, NothingRecorded) and self._attaches:
                     self._stop_attaching("attaching recorded nothing")
                 else:
-                    self._failed.update(runs if isinstance(failure, NotSpeculating) else lost)
+                    self._failed.update(runs[at:] if is_hopeless else [run])
                 return
 
     def _make_run(self, server: Server, run: Run) -> None:
@@ -177,7 +177,7 @@ def _check_speculation(facts: Facts, run: Run) -> None:
             "server after --, and move the flags for speculation to --with."
         )
     if run.length != PLAIN and facts.method is None:
-        raise NotSpeculating("the server did not speculate with the flags of --with at its end")
+        raise NotSpeculating("the server did not speculate, although it got the flags of --with")
     if run.length != PLAIN and facts.draft_depth not in (None, run.length):
         say(f"  note: the server gives its draft length as {facts.draft_depth}. Check --with.")
 

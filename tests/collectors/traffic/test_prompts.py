@@ -32,6 +32,7 @@ def read(data, name="traffic.jsonl", **sending):
         ({"prompt_token_ids": [1, 2], "token_ids": [3]}, {"prompt": [1, 2]}),
         (CHAT, CHAT),
         ([ASK, REPLY], CHAT),
+        ([ASK | {"role": "User "}, REPLY | {"role": "Assistant"}], CHAT),
         ({"messages": [ASK, REPLY, ASK, REPLY]}, {"messages": [ASK, REPLY, ASK]}),
         (
             {"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": ""}]},
@@ -62,7 +63,8 @@ def test_files_as_people_save_them(data, name):
 
 
 def test_a_lines_own_settings_are_sent_unless_the_user_chose_others():
-    line = {**PLAIN, "temperature": 0.7, "top_k": 5, "max_completion_tokens": 40, "user": "me"}
+    line = {**PLAIN, "temperature": "0.7", "top_k": 5, "max_completion_tokens": 40.0, "user": "me"}
+    line["seed"] = float("nan")
     assert read([line])[0] == [{**PLAIN, "temperature": 0.7, "top_k": 5, "max_tokens": 40}]
     chosen = read([line], max_tokens=9, temperature=0, as_chat=True)[0]
     assert chosen == [{**CHAT, "temperature": 0, "top_k": 5, "max_tokens": 9}]
@@ -96,9 +98,10 @@ def test_what_could_teach_a_cache_an_answer_is_left_out_and_counted():
         ([PLAIN, {"private": "words"}], "line 2 of traffic.jsonl has no prompt"),
         (b"prompt,answer\nprivate,words\n", "seems to be CSV"),
         ([{"messages": [ASK, "private"]}], 'without a "role"'),
+        ([PLAIN | {"temperature": "private"}], 'has a "temperature" that no server takes'),
         ((PASTES / "vllm_ngram.log").read_bytes(), "It is not traffic"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused_and_not_quoted(data, phrase):
     with pytest.raises(SpecprofError, match=phrase) as refusal:

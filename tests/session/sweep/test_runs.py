@@ -99,6 +99,7 @@ def test_it_goes_on_past_a_server_that_exits_or_crashes(sweep):
     assert "it did not start: the server exited with status 1" in result.stderr
     assert "no memory is left" in result.stderr
     assert "no memory is left" in (sweep.folder / "logs/k1.log").read_text()
+    assert "concurrency 1 failed: the server was killed by signal 9" in result.stderr
     assert "tries them again: k1-c1, k1-c2, k3-c1, k3-c2" in result.stderr
 
 
