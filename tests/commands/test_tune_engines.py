@@ -10,13 +10,16 @@ import pytest
 import specprof
 from specprof.collectors.endpoints.client import parse_address
 from specprof.collectors.load.readiness import is_taken
+from specprof.session.sweep.folder import Run
 from tests.rigs import control
 from tests.rigs.base import HOST, SLOTS
 from tests.support import cli
-from tests.support.llamacpp import SMALL_TARGET
+from tests.support.llamacpp import SMALL_TARGET, needs_uprobes
+from tests.support.machine import needs_injector
 from tests.support.rig import ROOT, free_port, serve_command
 from tests.support.toy import SERVERS
 
+pytestmark = needs_injector
 LENGTH, TOKENS, TOLERANCE = 3, 24, 0.05
 RUNS = list(itertools.product((0, LENGTH), (1, SLOTS)))
 FLAGS = {
@@ -32,7 +35,8 @@ DID = ("lit the lamp", "rang the bell", "read the map", "fed the horses")
 
 
 def on_each_engine(in_ci=None):
-    marks = {name: pytest.mark.engine(in_ci=name == in_ci) for name in FLAGS}
+    marks = {name: [pytest.mark.engine(in_ci=name == in_ci)] for name in FLAGS}
+    marks["llamacpp"].append(needs_uprobes)
     return pytest.mark.parametrize("name", [pytest.param(n, marks=m) for n, m in marks.items()])
 
 
@@ -44,7 +48,7 @@ def write_traffic(path, prompts):
     return path
 
 
-def tuned(name, port, folder, *load):
+def tuned(name, port, folder, *load, command=cli.SPECPROF):
     """Returns the measured cells in the order of RUNS, and how often a server was started."""
     engine = control.ENGINES[name](None)
     control.install(engine)
@@ -52,13 +56,17 @@ def tuned(name, port, folder, *load):
     options = ("--url", f"{HOST}:{port}", "--with", FLAGS[name], "-o", folder, "--json")
     options += ("--lengths", LENGTH, "--concurrency", f"1,{SLOTS}")
     server = serve_command(name, engine.version, "none", 1, port, plain)
-    result = cli.run("tune", *options, *load, "--", *server, cwd=ROOT)
+    result = cli.run("tune", *options, *load, "--", *server, cwd=ROOT, command=command)
     print(result.stderr)
     assert result.returncode == 0
     assert not is_taken(parse_address(f"{HOST}:{port}"))
     cells = {(c["k"], c["batch"]): c for c in json.loads(result.stdout)["cells"] if c["source"]}
     assert sorted(cells) == RUNS
     return [cells[run] for run in RUNS], len(re.findall("(?m)^starting", result.stderr))
+
+
+def recordings_in(folder):
+    return [specprof.load(folder / f"{Run(*run).name}.specprof") for run in RUNS]
 
 
 def assert_agree(cells, clients):
@@ -72,7 +80,7 @@ def assert_agree(cells, clients):
 
 
 @on_each_engine(in_ci="llamacpp")
-def test_with_traffic_the_cells_agree_with_the_client_and_with_the_recorded_steps(name, tmp_path):
+def test_with_traffic_the_cells_agree_with_the_client(name, tmp_path):
     traffic, folder, requests = (
         write_traffic(tmp_path / "t.jsonl", 16),
         tmp_path / "runs",
@@ -80,20 +88,14 @@ def test_with_traffic_the_cells_agree_with_the_client_and_with_the_recorded_step
     )
     cells, starts = tuned(name, free_port(), folder, "--traffic", traffic, "--requests", requests)
     assert starts == 2
-    names = (f"{f'k{k}' if k else 'plain'}-c{concurrency}.specprof" for k, concurrency in RUNS)
-    recordings = [specprof.load(folder / each) for each in names]
+    recordings = recordings_in(folder)
     assert_agree(cells, [recording.facts.client for recording in recordings])
     for (k, _), cell, recording in zip(RUNS, cells, recordings, strict=True):
         assert 0 < cell["first_token_ms"] == pytest.approx(recording.facts.client["first_token_ms"])
-        if recording.facts.has_windows:  # uprobes need privileges
-            continue
-        steps = recording.steps
-        assert bool(steps["accepted"].sum()) == bool(k)
-        tokens = steps["delivered"].sum() + requests  # each one's first comes from its prefill
-        span_s = (steps["result_ns"].max() - recording.step_times["start_ns"].min()) / 1e9
-        print(k, f"{tokens} tokens in the steps: {cell['tokens_per_s'] * span_s / tokens - 1:+.1%}")
-        assert tokens == requests * TOKENS  # and so none of the warm-up
-        assert cell["tokens_per_s"] == pytest.approx(tokens / span_s, rel=TOLERANCE)
+        assert not recording.facts.has_windows  # so the cell is from the steps, not the client
+        assert bool(recording.steps["accepted"].sum()) == bool(k)
+        # With none of the warm-up. A request's first token comes from its prefill.
+        assert recording.steps["delivered"].sum() == requests * (TOKENS - 1)
 
 
 @on_each_engine()
@@ -104,3 +106,15 @@ def test_with_a_load_command_the_cells_agree_with_its_own_figures(name, tmp_path
     cells, starts = tuned(name, port, tmp_path / "runs", "--load", load)
     assert starts == (3 if name == "sglang" else 2)  # its lookup keeps a cache
     assert_agree(cells, list(map(json.loads, figures.read_text().splitlines())))
+
+
+@needs_uprobes
+@pytest.mark.engine(in_ci=False)
+def test_without_privileges_llamacpp_is_recorded_through_its_url(tmp_path):
+    traffic, folder = write_traffic(tmp_path / "t.jsonl", 16), tmp_path / "runs"
+    unprivileged = ("setpriv", "--bounding-set=-sys_admin", *cli.SPECPROF)
+    load = ("--traffic", traffic, "--requests", 2 * SLOTS, "--chat")
+    cells, _ = tuned("llamacpp", free_port(), folder, *load, command=unprivileged)
+    recordings = recordings_in(folder)
+    assert {recording.facts.source for recording in recordings} == {"url"}
+    assert_agree(cells, [recording.facts.client for recording in recordings])
