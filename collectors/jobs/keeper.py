@@ -33,7 +33,7 @@ def main() -> None:
     prctl = ctypes.CDLL(None).prctl
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals: set[int] = set()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, HURRY):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, HURRY):
         signal.signal(number, lambda number, _frame: signals.add(number))
     command, environment = json.loads(sys.stdin.readline())
     try:

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 
+import psutil
 import pytest
 
 import specprof
@@ -18,6 +19,7 @@ from tests.support.llamacpp import SMALL_TARGET, needs_uprobes
 from tests.support.machine import needs_injector
 from tests.support.rig import ROOT, free_port, serve_command
 from tests.support.toy import SERVERS
+from tests.support.tuning_runs import living
 
 pytestmark = needs_injector
 LENGTH, TOKENS, TOLERANCE = 3, 24, 0.05
@@ -48,15 +50,19 @@ def write_traffic(path, prompts):
     return path
 
 
-def tuned(name, port, folder, *load, command=cli.SPECPROF):
-    """Returns the measured cells in the order of RUNS, and how often a server was started."""
+def tune_words(name, port, folder, *load):
     engine = control.ENGINES[name](None)
     control.install(engine)
     plain = SMALL_TARGET if name == "llamacpp" else ()
     options = ("--url", f"{HOST}:{port}", "--with", FLAGS[name], "-o", folder, "--json")
     options += ("--lengths", LENGTH, "--concurrency", f"1,{SLOTS}")
     server = serve_command(name, engine.version, "none", 1, port, plain)
-    result = cli.run("tune", *options, *load, "--", *server, cwd=ROOT, command=command)
+    return ("tune", *options, *load, "--", *server)
+
+
+def tuned(name, port, folder, *load, command=cli.SPECPROF):
+    """Returns the measured cells in the order of RUNS, and how often a server was started."""
+    result = cli.run(*tune_words(name, port, folder, *load), cwd=ROOT, command=command)
     print(result.stderr)
     assert result.returncode == 0
     assert not is_taken(parse_address(f"{HOST}:{port}"))
@@ -118,3 +124,15 @@ def test_without_privileges_llamacpp_is_recorded_through_its_url(tmp_path):
     recordings = recordings_in(folder)
     assert {recording.facts.source for recording in recordings} == {"url"}
     assert_agree(cells, [recording.facts.client for recording in recordings])
+
+
+@on_each_engine()
+def test_killing_specprof_in_mid_run_leaves_nothing_of_the_engine(name, tmp_path):
+    began, folder = tmp_path / "began", tmp_path / "runs"
+    load = ("--load", f"sh -c 'touch {began}; sleep 600' {{concurrency}}")
+    with cli.started(*tune_words(name, free_port(), folder, *load), cwd=ROOT) as tune:
+        cli.wait_until(began.exists, 600)
+        pids = [each.pid for each in psutil.Process(tune.process.pid).children(recursive=True)]
+    print(f"{len(pids)} processes ran below specprof")
+    cli.wait_until(lambda: not living(pids))
+    assert [each.name for each in folder.glob("[!.]*")] == ["logs"]
