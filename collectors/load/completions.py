@@ -27,6 +27,7 @@ from specprof.model.facts import ClientFacts
 
 LONGEST_SILENCE_S = 1800.0  # of one request, which may wait behind many others
 TICK_S = 0.1
+BUSY_SHARE = 0.7  # of one core
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 REFUSED = (400, 413, 422)  # for what is in one request, such as too long a prompt
 GENERATED = ("content", "reasoning_content", "reasoning", "tool_calls")
@@ -48,6 +49,12 @@ class Answers:
     answered: list[Answer] = field(default_factory=list)
     refused: list[int] = field(default_factory=list)  # the status of each
     seconds: float = 0.0  # from the first request to the last answer
+    client_cpu_s: float = 0.0  # that sending and reading took meanwhile
+
+    @property
+    def has_busy_client(self) -> bool:
+        """Then it may have kept the server waiting."""
+        return self.client_cpu_s > BUSY_SHARE * self.seconds
 
     def client_facts(self) -> ClientFacts:
         facts = ClientFacts(requests=len(self.answered))
@@ -101,9 +108,10 @@ async def _send_all(
                 kind = type(error).__name__
                 raise LoadFailed(f"the server broke off an answer ({kind})") from None
             answers.seconds = time.perf_counter() - began_s
+            answers.client_cpu_s = time.thread_time() - began_cpu_s
 
     async with _client(address) as client:
-        began_s = time.perf_counter()
+        began_s, began_cpu_s = time.perf_counter(), time.thread_time()
         senders = running = {asyncio.create_task(keep_sending()) for _ in range(concurrency)}
         try:
             while running:

@@ -75,6 +75,11 @@ class TrafficLoad(Load):
                 f"  the server refused {len(answers.refused)} of {len(bodies)} requests with "
                 f"status {answers.refused[0]}, as when a prompt is too long. They are left out."
             )
+        if answers.has_busy_client:
+            say(
+                "  specprof's client needed most of a core, and may have kept the server waiting. "
+                "For so much load, give --load a client with several processes."
+            )
         return answers.client_facts()
 
     def needs_new_server(self, server: Server, concurrency: int) -> bool:
