@@ -157,7 +157,7 @@ class Sweep:
                 return attached(server)
             except SpecprofError as error:
                 server.check()
-                why_not = error.summary.removesuffix(".")
+                why_not = error.summary.partition("\n")[0].removesuffix(".")  # without the fixes
             self._stop_attaching(f"specprof cannot attach to it: {why_not}")
         try:
             return polled(self._plan.address)
