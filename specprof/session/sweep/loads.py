@@ -22,6 +22,7 @@ from specprof.session.sweep.shares import Shares, overlap
 from specprof.session.sweep.templates import Template
 
 TICK_S = 0.1
+DEATH_S = 0.5  # until a crash is known
 
 
 class Load(ABC):
@@ -51,7 +52,12 @@ class Load(ABC):
                 server.check()
                 advance(ended, len(bodies))
 
-            return send(self._address, server.model, bodies, concurrency, watch)
+            try:
+                return send(self._address, server.model, bodies, concurrency, watch)
+            except LoadFailed:
+                time.sleep(DEATH_S)
+                server.check()  # its end says more than a broken connection
+                raise
 
 
 class TrafficLoad(Load):
@@ -68,6 +74,11 @@ class TrafficLoad(Load):
             say(
                 f"  the server refused {len(answers.refused)} of {len(bodies)} requests with "
                 f"status {answers.refused[0]}, as when a prompt is too long. They are left out."
+            )
+        if answers.has_busy_client:
+            say(
+                "  specprof's client needed most of a core, and may have kept the server waiting. "
+                "For so much load, give --load a client with several processes."
             )
         return answers.client_facts()
 
