@@ -14,6 +14,7 @@ import specprof
 from benchmarks.support.results import show
 from specprof.analysis.report import analyse
 from specprof.collectors.probe.trial.plan import arm_lengths
+from specprof.explain.figures import within
 from specprof.model.commands import MOST_TRIAL_ROUNDS
 from tests.rigs.base import PROMPTS
 from tests.rigs.vllm import Vllm
@@ -66,9 +67,8 @@ def record(rigs, asked, folder):
 
 
 def compare(what, ours, real, target_percent):
-    low, high = ours.interval or (ours.value, ours.value)
-    figures = f"{what} {ours.value:.2f} [{low:.2f}, {high:.2f}] against {real.value:.2f}, off by"
-    show(figures, 100 * abs(ours.value / real.value - 1), "%", at_most=target_percent)
+    figures = f"{what} {ours.value:.2f}{within(ours.interval, '.2f')} against {real.value:.2f}"
+    show(f"{figures}, off by", 100 * abs(ours.value / real.value - 1), "%", at_most=target_percent)
 
 
 def print_results(folder):

@@ -23,7 +23,7 @@ def steady(length):
 
 def trial_steps(step_at=steady, rounds=30, lacks_graph=(), tokens_a_request=200):
     """`step_at(length)` gives a step that verifies so many tokens."""
-    plan, verified, steps, delivered = Plan(LONGEST, rounds), LONGEST, [], 0
+    plan, verified, steps, delivered = Plan(LONGEST, rounds, seed=0), LONGEST, [], 0
     while not plan.is_complete:
         chosen = plan.next_length()
         drafted = LONGEST if chosen is None else chosen
@@ -34,13 +34,13 @@ def trial_steps(step_at=steady, rounds=30, lacks_graph=(), tokens_a_request=200)
     return steps
 
 
-def easy_and_hard_requests(tokens_a_request=200):
-    """By turns, one accepts every draft and the next none. Gives `step_at`."""
+def easy_and_hard_text(tokens_a_passage):
+    """By turns, one passage accepts every draft and the next none. Gives `step_at`."""
     chance, delivered = random.Random(0), 0
 
     def step_at(length):
         nonlocal delivered
-        is_easy = delivered // tokens_a_request % 2
+        is_easy = delivered // tokens_a_passage % 2
         accepted = length if is_easy else 0
         delivered += 1 + accepted
         return replace(steady(length), accepted=accepted, host_ms=0.1 + 0.2 * chance.random())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from struct import Struct
+from time import monotonic_ns
 from typing import Any, Protocol
 
 from specprof.collectors.probe.declare import Hook
@@ -73,7 +74,7 @@ class TrialOrders:
         elif refusal := control.refusal():
             self._end(problem=refusal)
         else:
-            self._plan = plan = Plan(control.longest(), rounds)
+            self._plan = plan = Plan(control.longest(), rounds, seed=monotonic_ns())
             self._report(lengths=plan.lengths, settings=control.settings())
             install(control.hooks(plan, lambda label: self._send(TRIAL_LABEL, pack_label(*label))))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from time import monotonic, monotonic_ns
+from time import monotonic
 
 BLOCK_STEPS = 8
 LEAD_IN_STEPS = 48  # left alone, so that even a short recording has ordinary steps
@@ -18,11 +18,11 @@ def arm_lengths(longest: int) -> list[int]:
 class Plan:
     """Rounds of one block at each length, in shuffled order. Round 0 is a warm-up."""
 
-    def __init__(self, longest: int, rounds: int) -> None:
+    def __init__(self, longest: int, rounds: int, seed: int) -> None:
         from random import Random  # an ordinary attach should not bring it into the server
 
         self.lengths = arm_lengths(longest)
-        shuffler, count = Random(monotonic_ns()), len(self.lengths)
+        shuffler, count = Random(seed), len(self.lengths)
         self._blocks = [k for _ in range(1 + rounds) for k in shuffler.sample(self.lengths, count)]
         self._step = -LEAD_IN_STEPS
         self._last_changed = -LEAD_IN_STEPS - SETTLING_STEPS - 1

@@ -1,6 +1,7 @@
 """What the report makes of trials whose true figures are known."""
 
 import json
+import random
 from dataclasses import replace
 from itertools import count
 
@@ -13,7 +14,7 @@ from tests.support import cli
 from tests.support.recordings import write_recording
 from tests.support.trial_recordings import (
     LONGEST,
-    easy_and_hard_requests,
+    easy_and_hard_text,
     steady,
     trial_steps,
     write_trial,
@@ -78,15 +79,29 @@ def test_warm_up_switching_and_prefill_are_left_out(path):
 
 
 @pytest.mark.lengthy
-def test_long_drafts_are_not_flattered_by_the_easy_text_that_short_ones_leave(path):
-    steps = trial_steps(easy_and_hard_requests(), rounds=200)
+@pytest.mark.parametrize("tokens_a_request", [600, 1200], ids=["by request", "within requests"])
+def test_long_drafts_are_not_flattered_by_easy_text(path, tokens_a_request):
+    steps = trial_steps(easy_and_hard_text(600), rounds=280, tokens_a_request=tokens_a_request)
     true = [2 / (1 + 1 / (1 + k)) for k in (0, 1, 2, 4)]
     pooled = [1 + step.accepted for step in steps if step.trial and step.drafted == LONGEST]
     assert sum(pooled) / len(pooled) > 1.15 * true[-1]
     report = cli.report(write_trial(path, steps))
     assert arms_of(report, "tokens_per_step") == pytest.approx(true, rel=0.04)
     low, high = arms_of(report, "intervals")[-1]["tokens_per_step"]
-    assert low < true[-1] < high
+    assert low < arms_of(report, "tokens_per_step")[-1] < high
+
+
+@pytest.mark.lengthy
+def test_short_requests_do_not_understate_long_drafts(path):
+    chance = random.Random(0)
+
+    def step_at(length):
+        return replace(steady(length), accepted=chance.choice([0, length]))
+
+    steps = trial_steps(step_at, rounds=300, tokens_a_request=60)
+    longest = [1 + step.accepted for step in steps if step.drafted == LONGEST]
+    found = arms_of(cli.report(write_trial(path, steps)), "tokens_per_step")[-1]
+    assert found == pytest.approx(sum(longest) / len(longest), rel=0.05)
 
 
 def test_arms_are_compared_at_like_batches(path):

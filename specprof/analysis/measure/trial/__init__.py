@@ -127,6 +127,7 @@ def _plain(seen: Observations, found: Comparison) -> TrialPlain | Absent:
         float(plain_ms[0]),
         Why.TRIAL_LESS_DRAFTING() if drafting > SLIGHT_DRAFTING else None,
         Bound.AT_MOST if is_bound else None,
+        found.by_round.interval(plain_ms),
     )
     ratio = _of_tokens(found, own.delivered * plain_ms / own.step_ms)
     speedup = derived(ratio.value, step_ms, ratio)

@@ -1,9 +1,4 @@
-"""Each arm's means over like text and like batches, with their draws.
-
-Pooled steps would flatter long drafts: short ones linger in easy text, and so leave more of it to
-the long ones than those would meet alone. So a request's steps in an arm are scaled up to stand for
-all of that request's tokens.
-"""
+"""Each arm's means over like text and like batches, with their draws."""
 
 from __future__ import annotations
 
@@ -14,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from specprof.analysis.arrays import floats
+from specprof.analysis.measure.trial.weights import weighted_rows
 from specprof.analysis.observe.timed import NS_PER_MS, batch_cells
 from specprof.analysis.observe.trial_steps import TrialSteps
 from specprof.analysis.resampling import FEWEST_GROUPS, MOST_GROUPS, Groups, Sampled
@@ -53,7 +49,7 @@ def compare_arms(trial: TrialSteps, chosen: pd.Series | None = None) -> Comparis
     # A server with a table of its own has another length at other loads.
     own_length = int(decoded["own_length"].mode().iloc[0])
     decoded = decoded[decoded["own_length"] == own_length]
-    rows = _weighted_rows(trial.requests[trial.requests["step"].isin(decoded["step"])], decoded)
+    rows = weighted_rows(trial.requests, decoded)
     weights = rows.groupby("step")["weight"].mean()
     steps = _at_like_batches(decoded.join(weights, on="step", how="inner"))
     lengths = sorted(steps["length"].unique().tolist())
@@ -99,16 +95,6 @@ def compare_arms(trial: TrialSteps, chosen: pd.Series | None = None) -> Comparis
         by_round=by_round,
         by_request=by_request,
     )
-
-
-def _weighted_rows(rows: pd.DataFrame, decoded: pd.DataFrame) -> pd.DataFrame:
-    """Those of settled steps. The weight is the steps of a whole request that one stands for."""
-    rows = rows[rows["delivered"] > 0]
-    rows = rows.assign(whole=rows.groupby("request")["delivered"].transform("sum"))
-    settled = decoded.loc[decoded["is_settled"] == 1, ["step", "round", "length"]]
-    rows = rows.merge(settled, on="step")
-    in_arm = rows.groupby(["request", "length"])["delivered"].transform("sum")
-    return rows.assign(weight=rows["whole"] / in_arm, tokens=1 + rows["accepted"])
 
 
 def _at_like_batches(steps: pd.DataFrame) -> pd.DataFrame:
