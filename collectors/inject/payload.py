@@ -52,7 +52,7 @@ def travelling_modules(adapter_text: str) -> dict[str, str]:
     """
     modules = dict(common_modules())
     for probe, own in _engine_modules().items():
-        if probe in adapter_text or own[probe] == adapter_text:
+        if any(name in adapter_text for name in own) or own[probe] == adapter_text:
             modules |= own
     return modules
 

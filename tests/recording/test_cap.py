@@ -184,7 +184,7 @@ def test_a_reader_keeps_its_view_while_steps_go(writer):
 
 
 def test_a_commit_that_fails_drops_nothing(path, monkeypatch):
-    writer, first = Writer(FileStore(path, max_bytes=MAX_BYTES)), 10_000
+    writer, first = Writer(FileStore(path, max_bytes=MAX_BYTES)), 9000
     writer.append(noisy_steps(0, first), FACTS)
     with monkeypatch.context() as patch:
         patch.setattr(FileStore, "_shrink_to", lambda store, _: store.newest_step("no_such_table"))

@@ -39,7 +39,8 @@ def test_only_the_chosen_engine_travels_and_its_adapter_is_compiled(name):
     parts = sent_parts(adapter_source(name))
     of_engines = {part for part in parts if part.startswith("specprof.collectors.engines.")}
     module = f"specprof.collectors.engines.{name}.probe"
-    assert of_engines == {module}
+    trial = f"specprof.collectors.engines.{name}.trial"
+    assert of_engines == ({module, trial} if PYTHON_ENGINES[name].takes_trial else {module})
     assert parts[module] == parts["<adapter>"]
     assert bootstrap._bytecode(parts, f"<{module}>")
 
