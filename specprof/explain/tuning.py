@@ -139,7 +139,7 @@ def _advice(cause: str, tuning: Tuning, situation: Situation) -> list[str]:
 
 def _next_run(tuning: Tuning, run: NextRun | None) -> str:
     if run is None:
-        return "None: every length has run."
+        return "None: every length that could be the best has run."
     tuned = next(each for each in tuning.loads if each.load.batch == run.batch)
     what = f"length {run.k} at {named_load(tuned)}"
     match run.purpose:

@@ -238,3 +238,16 @@ def test_arms_that_lost_their_graphs_and_lost_prove_nothing(tmp_path):
     found = tuned(write_trial(tmp_path / "trial.specprof", steps))
     assert [k for k, cell in cells(found, 1).items() if cell["source"]] == [4]
     assert found["best"][0]["speedup"] is None
+
+
+def test_a_step_that_only_reads_a_prompt_holds_up_the_running_requests(tmp_path):
+    prefill = replace(PLAIN, kind=StepKind.PREFILL, verify_ms=99.5)
+    steps = [prefill, *[Step()] * 10, prefill, *[Step(batch=2)] * 10]
+    client = {"draft_length": 3, "concurrency": 2}
+    cell = cells(tuned(write_recording(tmp_path / "k3.specprof", steps, client=client)), 2)[3]
+    assert cell["token_ms"] == pytest.approx((100 + 100 + 2 * 100) / 90)
+
+
+def test_no_longer_draft_is_asked_for_once_the_peak_is_passed(log_of):
+    found = tuned(*(log_of(k, [1]) for k in range(9)))
+    assert found["next_run"] is None

@@ -32,7 +32,7 @@ class NextRun(NamedTuple):
 
 
 def next_run(tuning: Tuning, tried: Collection[int] = ()) -> NextRun | None:
-    """None where every length has run, or been tried."""
+    """None where every length that could be the best has run, or been tried."""
     runs = (run for load in tuning.loads for run in _candidates(load, {*tried}))
     return min(runs, key=lambda run: (run.purpose.value, -run.expected_gain.value), default=None)
 
@@ -54,6 +54,9 @@ def _candidates(tuned: TunedLoad, tried: set[int]) -> Iterator[NextRun]:
         yield NextRun(0, batch, Purpose.BASELINE, predicted(0))
     if tuned.best.k not in tried:
         yield NextRun(tuned.best.k, batch, Purpose.CONFIRM, predicted(0))
+    rates = {k: each.tokens_per_s.value for k, each in tuned.load.measured.items() if k}
+    if rates and rates[max(rates)] < max(rates.values()):  # so the peak is behind the longest run
+        tried |= {k for k in tuned.lengths if k > max(rates)}
     if telling := tuned.forecast.most_telling(tuned.lengths, tried):
         k, gain = telling
         purpose = Purpose.FIND_FASTER if gain >= WORTH_A_RUN else Purpose.LITTLE

@@ -26,8 +26,8 @@ def whole_run(seen: Observations) -> WholeRun | None:
         delivered = float(steps["delivered"].sum())
         # A request's first token comes from its prompt, and is no step's delivery.
         first_tokens = client.get("requests") or recording.latest_requests["request"].nunique()
-        own_ns = pd.concat(_durations_ns(own) for _, own in steps.groupby("replica", dropna=False))
-        waited_ns = float((own_ns * steps["request_steps"].fillna(0)).sum())
+        replicas = (own for _, own in steps.groupby("replica", dropna=False))
+        waited_ns = float(sum((_durations_ns(own) * _answering(own)).sum() for own in replicas))
         return WholeRun(
             measured((delivered + first_tokens) / float(_durations_ns(steps).sum()) * 1e9),
             measured(waited_ns / delivered / NS_PER_MS),
@@ -35,6 +35,19 @@ def whole_run(seen: Observations) -> WholeRun | None:
     if client.get("tokens_per_s") and client.get("token_ms"):
         return WholeRun(measured(client["tokens_per_s"]), measured(client["token_ms"]))
     return None
+
+
+def _answering(steps: pd.DataFrame) -> pd.Series:
+    """The requests that wait for each step to get a further token.
+
+    A step that only reads prompts holds up those that the next decode step has, and that are not
+    themselves read between the two.
+    """
+    decoding = steps["request_steps"].fillna(0).astype(float)
+    decodes = decoding > 0
+    read = steps["batch"].astype(float).fillna(0).mask(decodes, 0)[::-1]
+    still_to_be_read = read.groupby(decodes[::-1].cumsum()).cumsum()[::-1]
+    return (decoding.where(decodes).bfill().fillna(0) - still_to_be_read).clip(lower=0)
 
 
 def _durations_ns(steps: pd.DataFrame) -> pd.Series:
