@@ -158,6 +158,12 @@ ADVICE: Advice = {
     Case("draft-cost drafter-collectives", when=lambda s: s.runs("standalone")): (
         f"{phrases.SMALLER_HEAD}, use {EAGLE3}."
     ),
+    # The runs of `tune` had the server's own breadth, so that stays.
+    Case(
+        "draft-length",
+        when=lambda s: _is_ngram(s) and s.situation.chosen_length,
+        values=lambda s: {"tokens": (s.length or 0) + 1},
+    ): "Set `--speculative-num-draft-tokens` to {tokens}, which counts the bonus token.",
     Case("draft-cost verify-cost draft-length", when=_is_ngram, values=_draft_tokens): (
         "{Move} `--speculative-num-draft-tokens` {draft_tokens}, and set "
         "`--speculative-ngram-max-bfs-breadth 1`, for one chain of {length}."
