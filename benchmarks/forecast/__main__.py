@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.forecast.drafting import drafting_scores
 from benchmarks.forecast.fitting import fit_priors
 from benchmarks.forecast.lookups import lookup_errors
 from benchmarks.forecast.other_loads import other_load_errors
@@ -36,6 +37,11 @@ def main(path):
     print(f"By one rate: {errors(theirs)}")
     ours, is_held = np.array(list(other_load_errors(sweeps))).T
     print(f"{len(ours)} at other loads: {errors(ours)}, held {is_held.mean():.0%}")
+    for has_plain in (True, False):
+        scores = drafting_scores(sweeps, has_plain)
+        for name, found in zip(("untimed", "timed"), scores, strict=True):
+            ranges = f"held {np.mean(found.is_held):.0%}, ±{np.median(found.widths):.0%}"
+            print(f"Drafting {name}, {has_plain=}: {errors(found.errors)}, {ranges}")
     print(f"Fitted to all the sweeps: {fit_priors(sweeps)}")
 
 

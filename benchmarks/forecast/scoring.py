@@ -38,10 +38,10 @@ def leviathan(plain, runs, k):
 
 def score(sweep, priors, run_count, has_plain=True):
     choices = combinations(sweep.runs, run_count)
-    return sum((_score(sweep, priors, runs, has_plain) for runs in choices), NOTHING)
+    return sum((score_from(sweep, priors, runs, has_plain) for runs in choices), NOTHING)
 
 
-def _score(sweep, priors, runs, has_plain):
+def score_from(sweep, priors, runs, has_plain):
     found = forecast([sweep.plain] * has_plain + list(runs), sweep.server, priors=priors)
     others = [k for k in sweep.speedups if k not in found.ran]
     # Without a plain run, the forecast is of the gain over a run that it was given.

@@ -100,7 +100,8 @@ def _table(tuned: TunedLoad) -> Section:
     has_plain = 0 in tuned.load.measured
     columns += [SPEEDUP if has_plain else SPEEDUP._replace(heading="tok/s range"), SOURCE]
     rows = [_row(tuned, cell, FIRST_TOKEN in columns) for cell in tuned.cells]
-    return Section(f"At {words.named_load(tuned)}", [Table(rows, columns, Overflow.RUNS_ON)])
+    table = Table(rows, columns, Overflow.RUNS_ON)
+    return Section(f"At {words.named_load(tuned)}", [table], key="lengths")
 
 
 def _row(tuned: TunedLoad, cell: Cell, with_first_token: bool) -> TableRow:
