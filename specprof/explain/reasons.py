@@ -186,6 +186,10 @@ SENTENCES = {
         "run the same traffic at a draft length of {0}, and give all the runs to `specprof tune`"
     ),
     Why.TOO_FEW_STEPS_AT_ONE_LOAD: "it has too few timed steps at any one load",
+    Why.LENGTH_NOT_STATED: (
+        "the source does not state its draft length; include the start of the server's log, or "
+        "record the server with `specprof attach --pid`"
+    ),
     Why.NO_PLAIN_RUN_AT_LOAD: "no run with speculation off is at this load",
     Why.ONLY_TUNE_HAS_A_CLIENT: "only a run that `specprof tune` sent traffic to has it",
     Why.NEEDS_CONCURRENCY: "record at a concurrency of {0} too, with speculation on and off",

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.tuning.next_run import NextRun, Purpose
+from specprof.analysis.tuning.schedule import length_for_all_loads, lengths_by_load
 from specprof.analysis.tuning.table import TunedLoad, Tuning
 from specprof.errors import SpecprofError
 from specprof.explain.advice.case import Advice, BatchRange, Case, Setup, Situation
 from specprof.explain.advice.choosing import advise
 from specprof.explain.figures import in_prose
 from specprof.explain.names import listed
-from specprof.explain.reasons import explained
+from specprof.explain.reasons import counted, explained
 from specprof.model.figure import Absent
 
 OFF, BY_LOAD = "best-off", "length-by-load"
@@ -25,6 +26,7 @@ GENERAL: dict[str, Advice] = {
     OFF: {Case(): "Run without speculation."},
     BY_LOAD: {},
 }
+HARDLY_ANY_TOKENS = 1.1  # a step
 MOST_NAMED = 5  # of the sources that were left out
 
 
@@ -62,6 +64,14 @@ def flags_for(tuning: Tuning, k: int) -> str:
 
 
 def notes(tuning: Tuning) -> Iterator[str]:
+    runs = [own.run for tuned in tuning.loads for own in tuned.load.measured.values()]
+    if max(run.tokens_per_step for run in runs) < HARDLY_ANY_TOKENS:
+        yield "Hardly any draft token is accepted, at any length. `specprof report` says why."
+    if any(_has_faster_row(tuned) for tuned in tuning.loads):
+        yield (
+            "The best length is not always the row with the most tok/s. A length that ran, or "
+            "whose range is narrower, is chosen over one that is only slightly faster."
+        )
     for tuned in tuning.loads:
         load, where = tuned.load, named_load(tuned)
         if load.carried_from:
@@ -69,13 +79,15 @@ def notes(tuning: Tuning) -> Iterator[str]:
                 f"At {where} only plain decoding ran, so its drafts are predicted from the load "
                 f"of {load.carried_from}."
             )
-        if max(tuned.cells, key=lambda cell: cell.tokens_per_s.value) is not tuned.best:
-            yield f"At {where}, a length that shows more tok/s than the best is a less safe choice."
+        if load.unsteady:
+            yield (
+                f"At {where}, the repeated runs of {_named_lengths(load.unsteady)} differ by over "
+                "20%. The table has their mean."
+            )
         if load.has_drifted:
             yield (
                 f"At {where}, a step with drafts seems cheaper than a plain one, which it cannot "
-                "be. The runs drifted or had other traffic, so the speed-ups there are too high. "
-                "Run them again."
+                "be. The runs drifted or had other traffic, so the speed-ups there are too high."
             )
         if {each.is_concurrency for each in load.measured.values()} == {True, False}:
             yield (
@@ -88,11 +100,25 @@ def notes(tuning: Tuning) -> Iterator[str]:
     yield from _left_out(tuning)
 
 
+def _has_faster_row(tuned: TunedLoad) -> bool:
+    return any(cell.tokens_per_s.value > tuned.best.tokens_per_s.value for cell in tuned.cells)
+
+
+def _named_lengths(lengths: Collection[int]) -> str:
+    return listed([f"length {k}" if k else "plain decoding" for k in lengths])
+
+
 def _left_out(tuning: Tuning) -> Iterator[str]:
+    if tuning.passed_over:
+        runs = (f"{_named_lengths(e.measured)} at {e.batch}" for e in tuning.passed_over)
+        yield (
+            "These batch sizes were left out, since they lack either a plain run or one with "
+            f"drafts: {'; '.join(runs)}. A fixed concurrency gives every run the same batch."
+        )
     for name, reason in tuning.left_out[:MOST_NAMED]:
         yield f"{name} was left out: {explained(reason)}."
     if more := tuning.left_out[MOST_NAMED:]:
-        yield f"So were {len(more)} more."
+        yield f"Also left out: {counted(len(more), 'other run')}."
 
 
 def _best(tuned: TunedLoad) -> str:
@@ -103,38 +129,48 @@ def _best(tuned: TunedLoad) -> str:
     rate = f"Length {best.k} at {where}, for {in_prose(best.tokens_per_s, '.1f')} tok/s"
     if isinstance(best.speedup, Absent):
         return f"{rate}; whether that beats plain decoding is not known."
+    if tuned.load.has_drifted:
+        return f"{rate}; its speed-up cannot be trusted, because the runs drifted."
     doubt = "" if pays(best.speedup) else ", which is not a sure gain"
     return f"{rate}, {best.speedup.value:.2f}x the speed of plain decoding{doubt}."
 
 
 def _flags(tuning: Tuning) -> str:
-    ranges = _batch_ranges(tuning)
-    longest = max(tuned.best.k for tuned in tuning.loads)
-    if len(ranges) == 1:
-        return flags_for(tuning, longest)
-    situation = Situation(chosen_length=longest, lengths_by_batch=ranges)
+    lengths = lengths_by_load(tuning)
+    k, are_the_best = max(lengths), lengths == [tuned.best.k for tuned in tuning.loads]
+    if len({*lengths}) == 1:
+        why = "" if are_the_best else f" {_subject(k)} is within 3% of the best at every load."
+        return flags_for(tuning, k) + why
+    situation = Situation(chosen_length=k, lengths_by_batch=_batch_ranges(tuning, lengths))
     if by_load := _advice(BY_LOAD, tuning, situation):
         return " ".join(by_load)
-    k = tuning.best_for_all_loads
+    k = length_for_all_loads(tuning)
     return (
-        f"{flags_for(tuning, k)} That loses the least at any of these loads, and no setting by "
-        "load is known for this server."
+        f"{flags_for(tuning, k)} {_subject(k)} loses the least over these loads, and no setting "
+        "by load is known for this server."
     )
 
 
-def _batch_ranges(tuning: Tuning) -> tuple[BatchRange, ...]:
+def _subject(k: int) -> str:
+    return _named_lengths([k]).capitalize()
+
+
+def _batch_ranges(tuning: Tuning, lengths: list[int]) -> tuple[BatchRange, ...]:
     """A batch between two loads takes the length of the nearer one."""
     batches = [tuned.load.batch for tuned in tuning.loads]
     lasts = [*(math.isqrt(low * high) for low, high in pairwise(batches)), batches[-1]]
     ranges: list[BatchRange] = []
-    for k, alike in groupby(zip(tuning.loads, lasts, strict=True), lambda each: each[0].best.k):
+    for k, alike in groupby(zip(lengths, lasts, strict=True), lambda each: each[0]):
         first = ranges[-1].last + 1 if ranges else 1
-        ranges.append(BatchRange(first, max(last for _, last in alike), k))
+        ranges.append(BatchRange(first, max(first, *(last for _, last in alike)), k))
     return tuple(ranges)
 
 
 def _advice(cause: str, tuning: Tuning, situation: Situation) -> list[str]:
-    return advise(cause, GENERAL[cause], Setup(tuning.facts, situation))
+    """A tree's width is that of the run at this length, if there is one."""
+    ran = (tuned.load.measured.get(situation.chosen_length or 0) for tuned in tuning.loads)
+    facts = next((own.facts for own in ran if own and own.facts.method), tuning.facts)
+    return advise(cause, GENERAL[cause], Setup(facts, situation))
 
 
 def _next_run(tuning: Tuning, run: NextRun | None) -> str:
@@ -143,12 +179,14 @@ def _next_run(tuning: Tuning, run: NextRun | None) -> str:
     tuned = next(each for each in tuning.loads if each.load.batch == run.batch)
     what = f"length {run.k} at {named_load(tuned)}"
     match run.purpose:
+        case Purpose.REPEAT:
+            return f"Measure plain decoding again at {named_load(tuned)}, with the same traffic."
         case Purpose.BASELINE:
             lacking = [str(each.load.batch) for each in tuning.loads if 0 not in each.load.measured]
             loads = named_load(tuned).removesuffix(str(run.batch)) + listed(lacking)
-            return f"Run the same traffic with speculation off, at {loads}."
+            return f"Measure the same traffic with speculation off, at {loads}."
         case Purpose.CONFIRM:
-            return f"Run {what}, to confirm the prediction."
+            return f"Measure {what}, to confirm the prediction."
         case Purpose.FIND_FASTER:
-            return f"Run {what}. Of all the runs, it would best show which length is the fastest."
-    return f"No further run is likely to change this. The most telling would be {what}."
+            return f"Measure {what}. That would tell the most about which length is the fastest."
+    return "No further run is likely to change this."

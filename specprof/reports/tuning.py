@@ -45,7 +45,7 @@ def tuning_document(tuning: Tuning) -> Document:
                 blocks=[Table(lines, ANSWER_COLUMNS, Overflow.WRAPS_BETWEEN_WORDS)], key="verdict"
             ),
             *map(_table, tuning.loads),
-            Section("Notes", [Bullets([MARKS, *words.notes(tuning)])]),
+            Section("Notes", [Bullets([MARKS, *map(with_flags, words.notes(tuning))])]),
         ]
     )
 

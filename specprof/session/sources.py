@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from specprof.recording.stores import Place
 
 SAMPLE_PREFIX = "sample:"
+SERVER_LOGS = "logs"  # in a folder of `tune`: the same runs again, with their warm-up
 
 Reader = Callable[[Sequence[NamedInput]], "tuple[Tables, Facts]"]
 
@@ -109,17 +110,26 @@ def open_each_source(paths: Sequence[Path], stack: ExitStack) -> list[Recording]
     """For runs of several servers: each recording by itself, and then all the texts as one."""
     _check_named_once(paths)
     inputs = Inputs(paths, stack)
-    found = [each for group in inputs.found_groups() for each in group]
-    read = [each for each in (*inputs.named, *found) if each.content == Content.RECORDING]
-    places = [(_as_recording([inputs.unpacked(each)]), each.name) for each in read]
+    named_paths = {each.path.resolve() for each in inputs.named if each.path}
+    every = [each for group in inputs.found_groups() for each in group]
+    found = [each for each in every if not (each.path and each.path.resolve() in named_paths)]
+    if trace := next((each for each in inputs.named if each.content == Content.TRACE), None):
+        raise SpecprofError(
+            f"{trace.name} is a profiler's trace, which does not count the accepted tokens. Give "
+            "the server's log, a recording or a benchmark's result."
+        )
+    stored = [each for each in (*inputs.named, *found) if each.content == Content.RECORDING]
+    recordings = [
+        open_recording(_as_recording([inputs.unpacked(each)]), name=each.name) for each in stored
+    ]
+    read = [each for each in every if each.content == Content.RECORDING or each not in found]
+    if any(each.facts.client for each in recordings):  # so `tune` made these runs
+        own_logs = [each for each in found if Path(each.name).parent.name == SERVER_LOGS]
+        read, found = read + own_logs, [each for each in found if each not in own_logs]
     named = [each for each in inputs.named if each.content != Content.RECORDING]
     texts = named + [each for each in found if each.content in TEXTS]
-    recordings = [open_recording(place, name=name) for place, name in places]
-    # A folder that `tune` filled also has the servers' logs, with their warm-up.
-    if not named and any(each.facts.client for each in recordings):
-        return recordings
     try:
-        name = texts[0].name if len(texts) == 1 else "the texts"
+        name = ", ".join(each.name for each in texts[:2]) + (" and others" if texts[2:] else "")
         recordings += [open_recording(_as_recording(texts), name=name)] if texts else []
         read += texts
     except OtherContent:

@@ -121,10 +121,10 @@ def test_repeated_runs_are_pooled_and_their_difference_is_doubt(tmp_path):
 
 
 def test_one_more_request_in_a_step_is_not_taken_for_a_gain(tmp_path):
-    write_recording(tmp_path / "plain.specprof", [replace(PLAIN, batch=7)] * 30, **OFF)
-    write_recording(tmp_path / "k3.specprof", [Step(batch=9, accepted=0)] * 30)
+    write_recording(tmp_path / "plain.specprof", [replace(PLAIN, batch=9)] * 30, **OFF)
+    write_recording(tmp_path / "k3.specprof", [Step(batch=11, accepted=0)] * 30)
     found = tuned(tmp_path)
-    assert cells(found, 8)[3]["speedup"] == pytest.approx(0.95)
+    assert cells(found, 10)[3]["speedup"] == pytest.approx(0.95)
     assert found["best"][0]["k"] == 0
     assert "cells[].tokens_per_s" in found["estimated"]
 
@@ -132,7 +132,10 @@ def test_one_more_request_in_a_step_is_not_taken_for_a_gain(tmp_path):
 def test_a_plain_run_that_seems_dearer_than_drafting_is_called_a_drift(tmp_path):
     write_recording(tmp_path / "plain.specprof", [replace(PLAIN, verify_ms=15)] * 30, **OFF)
     write_recording(tmp_path / "k3.specprof", [Step()] * 30)
-    assert "The runs drifted" in text_of(tmp_path)
+    assert "its speed-up cannot be trusted, because the runs drifted" in text_of(tmp_path)
+    found, alone = tuned(tmp_path), tuned(tmp_path / "k3.specprof")
+    assert found["next_run"]["k"] == 0
+    assert cells(found, 1)[1]["tokens_per_s"] == cells(alone, 1)[1]["tokens_per_s"]
 
 
 @pytest.mark.parametrize(
@@ -141,13 +144,17 @@ def test_a_plain_run_that_seems_dearer_than_drafting_is_called_a_drift(tmp_path)
         (EAGLE, '"num_speculative_tokens_per_batch_size": [[1,4,3],[5,16,0]]'),
         (
             {"engine": "sglang", "version": "1.0.1", "method": "EAGLE3"},
-            '`{"1": {"candidate_steps": [3]}, "5": {"candidate_steps": [0]}}`',
+            '`{"1": {"candidate_steps": [3]}, "5": {"candidate_steps": [0]}}`. Set '
+            "`--speculative-num-steps` to 3, and `--speculative-num-draft-tokens` to 4.",
         ),
         (
             {"engine": "llamacpp", "version": "9222", "method": "draft-simple"},
-            "Set `--spec-draft-n-max` to 2. That loses the least at any of these loads",
+            "Set `--spec-draft-n-max` to 2. Length 2 loses the least over these loads",
         ),
-        ({"engine": "toy", "method": "head"}, "Set the draft length to 2. That loses the least"),
+        (
+            {"engine": "toy", "method": "head"},
+            "Set the draft length to 2. Length 2 loses the least",
+        ),
     ],
     ids=lambda each: each["engine"] if isinstance(each, dict) else "",
 )
@@ -251,3 +258,54 @@ def test_a_step_that_only_reads_a_prompt_holds_up_the_running_requests(tmp_path)
 def test_no_longer_draft_is_asked_for_once_the_peak_is_passed(log_of):
     found = tuned(*(log_of(k, [1]) for k in range(9)))
     assert found["next_run"] is None
+
+
+def test_a_run_at_a_batch_that_no_other_has_is_named(log_of, tmp_path):
+    (other := tmp_path / "other.log").write_text(logs.vllm_run(running=48, shares=[0.5] * 5))
+    assert "length 5 at 48" in " ".join(tuned(log_of(0), log_of(3), other)["notes"])
+
+
+def test_a_chain_and_a_tree_are_not_mixed(tmp_path):
+    for name, tokens in (("chain", 4), ("tree", 32)):
+        facts = {"engine": "sglang", "settings": {"speculative_num_draft_tokens": tokens}}
+        write_recording(tmp_path / f"{name}.specprof", [Step()] * 30, **facts, method="eagle3")
+    cli.assert_user_error(run(tmp_path), "drafts' shape", "32 tokens at a depth of 3")
+
+
+def test_one_source_is_forecast_as_in_its_report(tmp_path):
+    steps = accepting(Step(verify_ms=12), 0, 1, 3, 3) + [PLAIN] * 20
+    path = write_recording(tmp_path / "lookup.specprof", steps)
+    rates = {row["k"]: row["tokens_per_s"] for row in cli.report(path)["by_draft_length"]}
+    assert {k: cell["tokens_per_s"] for k, cell in cells(tuned(path), 1).items()} == pytest.approx(
+        rates, rel=0.01
+    )
+
+
+def test_loads_that_nearly_agree_get_one_length(tmp_path):
+    def served(drafted, verify_ms):
+        step = Step(drafted=drafted, accepted=drafted, draft_ms=0)
+        return [replace(step, batch=b, verify_ms=ms) for b, ms in verify_ms.items()] * 30
+
+    write_recording(tmp_path / "k7.specprof", served(7, {1: 80, 8: 78}), **EAGLE, draft_depth=7)
+    write_recording(tmp_path / "k8.specprof", served(8, {1: 89, 8: 89}), **EAGLE, draft_depth=8)
+    write_recording(tmp_path / "k6.specprof", served(6, {1: 90, 8: 90}), **EAGLE, draft_depth=6)
+    write_recording(tmp_path / "k9.specprof", served(9, {1: 150, 8: 150}), **EAGLE, draft_depth=9)
+    found = tuned(tmp_path)
+    assert [best["k"] for best in found["best"]] == [8, 7]
+    assert "is within 3% of the best at every load" in found["answer"]["flags"]
+
+
+def test_a_folder_of_tunes_own_runs_takes_other_results_but_not_its_logs(log_of, tmp_path):
+    client = {"draft_length": 3, "concurrency": 1}
+    write_recording(tmp_path / "k3-c1.specprof", [Step()] * 30, **EAGLE, client=client)
+    (tmp_path / "logs").mkdir()
+    log_of(2, [1]).rename(tmp_path / "logs/k2.log")
+    added = log_of(5, [1])
+    for sources in ([tmp_path], [tmp_path, added]):
+        assert [k for k, cell in cells(tuned(*sources), 1).items() if cell["source"]] == [3, 5]
+
+
+def test_a_log_that_lacks_the_draft_length_says_how_to_give_it(tmp_path):
+    lines = (logs.sglang_line(second, 1, 25, length=2.5) for second in range(30))
+    (path := tmp_path / "sglang.log").write_text("".join(lines))
+    cli.assert_user_error(run(path), "does not state its draft length; include the start")

@@ -392,13 +392,21 @@ def test_only_the_draft_length_is_cured_by_a_longer_draft(about, advice):
 
 
 @pytest.mark.parametrize(
-    ("topk", "length", "tokens"), [(1, 2, [8, 3]), (4, 2, []), (4, 1, [8, 5]), (2, 2, [8, 7])]
+    ("topk", "length", "tokens"), [(1, 2, [8, 3]), (4, 2, [8, 4]), (4, 1, [8, 2]), (2, 4, [8, 7])]
 )
-def test_sglang_verifies_the_bonus_token_and_no_more_nodes_than_it_drafts(topk, length, tokens):
+def test_sglang_verifies_the_bonus_token_and_a_tree_keeps_its_width(topk, length, tokens):
     settings = {"topk": topk, "speculative_num_draft_tokens": 8}
     about, situation = ("sglang", "0.5.9", "eagle3"), Situation(shorter_length=length)
     text = change("draft-length", *about, situation=situation, **settings)
     assert list(map(int, re.findall(r"\d+", text))) == [5, length, *tokens]
+
+
+@pytest.mark.parametrize(("tokens", "length", "new"), [(9, 8, "from 9 to 14"), (64, 1, "64 to 5")])
+def test_a_tree_grows_with_its_depth_and_has_no_more_nodes_than_it_drafts(tokens, length, new):
+    situation = Situation(longer_length=length) if length > 5 else Situation(shorter_length=length)
+    settings = {"topk": 4, "speculative_num_draft_tokens": tokens}
+    text = change("draft-length", "sglang", "1.0.1", "eagle3", situation=situation, **settings)
+    assert text.endswith(f"{new}.")
 
 
 @pytest.mark.parametrize(
@@ -514,7 +522,7 @@ def test_a_pasted_log_without_a_version_gets_the_engines_setting(name, parts):
 def test_a_suggested_length_gains_in_the_reports_own_table(path):
     report = analyse(open_recording(path))
     rates = {each.k: each.tokens_per_s.value for each in report.draft_lengths.rows}
-    situation, depth = situation_of(report), report.facts.draft_depth
+    situation, depth = situation_of(report), report.draft_lengths.today.k
     length, todays = situation.shorter_length, rates[depth]
     assert rates[situation.longer_length or depth] >= todays
     if length is None:

@@ -16,7 +16,8 @@ from specprof.model.figure import Known, derived
 from specprof.model.reasons import Why
 
 BEST_KINDS_FIRST = ("run", "trial", "recording", "benchmark", "url", "metrics", "log", "traces")
-NEAR = 2  # times another load
+ALIKE, NEAR = 1.3, 2  # times another batch
+UNSTEADY = 1.2  # from the slowest run of one length to the fastest
 SAME_BATCH = 0.02  # a mean batch this near to the load's needs no scaling
 
 
@@ -27,6 +28,7 @@ class Load:
     measured: dict[int, Measured]  # by length
     runs: list[Run]  # for the forecast
     carried_from: int | None = None  # the batch whose drafts stand in, where only plain ran here
+    unsteady: Sequence[int] = ()  # the lengths whose runs differ much
 
     @property
     def has_drifted(self) -> bool:
@@ -35,23 +37,28 @@ class Load:
         return min(step_ms.values()) < DRIFTED_BELOW * step_ms.get(0, 0)
 
 
-def group_by_load(every: Sequence[Measured]) -> list[Load]:
-    """By rising batch. At least one of the measurements drafts."""
-    asked = {round(each.batch) for each in every if each.is_concurrency}
-    groups: dict[tuple[int, int | None], list[Measured]] = defaultdict(list)
-    for each in every:
-        alike = (batch for batch in sorted(asked) if _cell(batch) == _cell(each.batch))
-        nearest = min(alike, key=lambda batch: abs(batch - each.batch), default=None)
-        groups[_cell(each.batch), nearest].append(each)
-    loads = sorted(
-        (_load(own, concurrency) for (_, concurrency), own in groups.items()),
-        key=lambda load: load.batch,
-    )
+def group_by_load(every: Sequence[Measured]) -> tuple[list[Load], list[Load]]:
+    """The loads that can be tuned, and the others. Both are by rising batch."""
+    loads = sorted((_load(own) for own in _alike(every)), key=lambda load: load.batch)
     whole = [load for load in loads if 0 in load.measured and any(load.measured)]
     sound = [load for load in whole if not load.has_drifted]
-    loads = [load for load in loads if load in whole or not _is_in_passing(load, whole)]
-    loads = [load if any(load.measured) or not sound else _carried(load, sound) for load in loads]
-    return [load for load in loads if any(run.k for run in load.runs)]
+    tuned, others = [], []
+    for load in loads:
+        if (load not in whole and _is_in_passing(load, whole)) or not (any(load.measured) or sound):
+            others.append(load)
+        else:
+            tuned.append(load if any(load.measured) else _carried(load, sound))
+    return tuned, others
+
+
+def _alike(every: Sequence[Measured]) -> list[list[Measured]]:
+    """Each concurrency is a load. A batch joins the nearest load that is alike, or begins one."""
+    groups: dict[float, list[Measured]] = defaultdict(list)
+    for each in sorted(every, key=lambda each: (not each.is_concurrency, each.batch)):
+        alike = (batch for batch in groups if batch / ALIKE <= each.batch <= batch * ALIKE)
+        nearest = min(alike, key=lambda batch: abs(batch - each.batch), default=each.batch)
+        groups[each.batch if each.is_concurrency else nearest].append(each)
+    return list(groups.values())
 
 
 def _is_in_passing(load: Load, whole: list[Load]) -> bool:
@@ -60,23 +67,37 @@ def _is_in_passing(load: Load, whole: list[Load]) -> bool:
     return not load.is_concurrency and any(is_near)
 
 
-def _cell(batch: float) -> int:
-    """As in `batch_cells`."""
-    return round(2 * math.log2(max(batch, 1)))
-
-
-def _load(own: list[Measured], concurrency: int | None) -> Load:
+def _load(own: list[Measured]) -> Load:
     """Kinds of source differ in what their time holds, so a load mixes as few as it can."""
-    batch = concurrency or max(round(mean(each.batch for each in own)), 1)
+    is_concurrency = own[0].is_concurrency
+    batch = max(round(own[0].batch if is_concurrency else mean(each.batch for each in own)), 1)
     by_kind: dict[str, dict[int, list[Measured]]] = defaultdict(lambda: defaultdict(list))
     for each in own:
-        by_kind[each.kind][each.run.k].append(each)
-    measured: dict[int, Measured] = {}
+        by_kind[each.kind][each.run.k].append(_scaled(each, batch))
+    repeats: dict[int, list[Measured]] = {}
     for kind in sorted(by_kind, key=lambda k: (-len(by_kind[k]), BEST_KINDS_FIRST.index(k))):
-        for k, repeats in by_kind[kind].items():
-            measured.setdefault(k, _pooled([_scaled(each, batch) for each in repeats]))
-    measured = dict(sorted(measured.items()))
-    return Load(batch, bool(concurrency), measured, [each.run for each in measured.values()])
+        repeats = by_kind[kind] | repeats
+    measured = {k: _pooled(repeats[k]) for k in sorted(repeats)}
+    load = Load(batch, is_concurrency, measured, [each.run for each in measured.values()])
+    if load.has_drifted:
+        load = replace(load, runs=load.runs[1:])
+    elif 0 not in measured:
+        load = replace(load, runs=[*_draft_free(list(measured.values())), *load.runs])
+    return replace(load, unsteady=[k for k in measured if _is_unsteady(repeats[k])])
+
+
+def _draft_free(drafting: list[Measured]) -> list[Run]:
+    """As in a report, a run's own steps without a draft show what a draft token costs."""
+    for each in drafting:
+        if each.draft_free:
+            share, noise = each.draft_free
+            return [Run(0, share * each.run.step_ms, step_noise=noise)]
+    return []
+
+
+def _is_unsteady(repeats: list[Measured]) -> bool:
+    rates = [each.tokens_per_s.value for each in repeats]
+    return max(rates) > UNSTEADY * min(rates)
 
 
 def _scaled(found: Measured, batch: int) -> Measured:

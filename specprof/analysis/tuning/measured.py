@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from specprof.analysis.measure.acceptance import measure_acceptance
+from specprof.analysis.measure.against_plain.baseline import choose_baseline, match_baseline
 from specprof.analysis.measure.against_plain.likeness import why_unfit
 from specprof.analysis.measure.against_plain.speedup import pays
+from specprof.analysis.measure.budget import measure_budget
 from specprof.analysis.measure.trial import Trial, TrialPlain, measure_trial
 from specprof.analysis.measure.warm_up import find_warm_up, once_warm
 from specprof.analysis.observe.builders import observe
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.runs import every_run
 from specprof.analysis.observe.timed import TimedSteps, batch_cells
+from specprof.analysis.predict.lengths.from_today import baseline_runs
 from specprof.analysis.predict.lengths.from_trial import trial_runs
 from specprof.analysis.predict.lengths.observed import drafting_run, noise_of, plain_run
 from specprof.analysis.predict.lengths.run import Run
@@ -42,6 +45,7 @@ class Measured:
     has_spread: bool  # so its noise is known
     kind: str  # of its source
     facts: Facts
+    draft_free: tuple[float, float] | None = None  # such a step, as a share of a step; its noise
 
 
 class LeftOut(NamedTuple):
@@ -71,7 +75,7 @@ def measure_sources(recordings: Sequence[Recording]) -> tuple[list[Measured], li
 
 def _name(seen: Observations) -> str:
     facts, name = seen.facts, seen.recording.name
-    return f"{name} ({facts.label})" if facts.label and len(facts.runs) > 1 else name
+    return facts.label if facts.label and len(facts.runs) > 1 else name
 
 
 def _check_same_server(seen: Observations, others: Sequence[Observations]) -> None:
@@ -83,6 +87,12 @@ def _check_same_server(seen: Observations, others: Sequence[Observations]) -> No
         methods = ["+".join(each.facts.traits.methods) for each in (other, seen)]
         if all(methods) and methods[0] != methods[1]:
             difference = ("drafter", *methods)
+        elif _differ_in_shape(other.facts, seen.facts):
+            shapes = (
+                f"{e.facts.traits.verified_tokens} tokens at a depth of {e.facts.draft_depth}"
+                for e in (other, seen)
+            )
+            difference = ("drafts' shape", *shapes)
         if difference:
             what, theirs, ours = difference
             raise SpecprofError(
@@ -90,6 +100,15 @@ def _check_same_server(seen: Observations, others: Sequence[Observations]) -> No
                 f"has {ours}. Name only the runs of one server and one drafter, with its plain "
                 "runs. `specprof compare` takes any two."
             )
+
+
+def _differ_in_shape(*both: Facts) -> bool:
+    """As a chain and a tree do, or two trees of one depth."""
+    shapes = {(each.draft_depth or 0, each.traits.verified_tokens or 0) for each in both}
+    if len(shapes) < 2 or not all(map(all, shapes)):
+        return False
+    (depth, tokens), (other_depth, other_tokens) = shapes
+    return depth == other_depth or (tokens > depth + 1) != (other_tokens > other_depth + 1)
 
 
 def _by_load(seen: Observations) -> Iterator[Measured | Absent]:
@@ -156,7 +175,14 @@ def _of_steps(seen: Observations, timed: TimedSteps) -> Measured | Absent:
         has_spread=timed.blocks.shows_spread,
         kind="run" if facts.client else seen.source.name,
         facts=facts,
+        draft_free=_draft_free(replace(seen, timed=timed), run) if k else None,
     )
+
+
+def _draft_free(seen: Observations, run: Run) -> tuple[float, float] | None:
+    baseline = choose_baseline(match_baseline(None, seen), seen, measure_budget(seen))
+    plain = next(iter(baseline_runs(seen, baseline, None, run)), None)
+    return None if plain is None else (plain.step_ms / run.step_ms, plain.step_noise)
 
 
 def _with_prompts(decoding: Measured, seen: Observations, concurrency: int) -> Measured:

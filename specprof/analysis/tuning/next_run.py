@@ -18,6 +18,7 @@ MOST_STARTS = 5  # with drafts
 class Purpose(Enum):
     """The most pressing first."""
 
+    REPEAT = auto()  # the plain run, which drifted
     BASELINE = auto()  # without it, nothing says whether speculation pays
     FIND_FASTER = auto()
     CONFIRM = auto()  # the best length is only predicted
@@ -49,7 +50,10 @@ def length_worth_a_start(recordings: Sequence[Recording], tried: Collection[int]
 
 
 def _candidates(tuned: TunedLoad, tried: set[int]) -> Iterator[NextRun]:
+    can_repeat = 0 not in tried
     batch, tried = tuned.load.batch, tried | {*tuned.load.measured}
+    if tuned.load.has_drifted and can_repeat:
+        yield NextRun(0, batch, Purpose.REPEAT, predicted(0))
     if 0 not in tried:
         yield NextRun(0, batch, Purpose.BASELINE, predicted(0))
     if tuned.best.k not in tried:
@@ -57,7 +61,8 @@ def _candidates(tuned: TunedLoad, tried: set[int]) -> Iterator[NextRun]:
     rates = {k: each.tokens_per_s.value for k, each in tuned.load.measured.items() if k}
     if rates and rates[max(rates)] < max(rates.values()):  # so the peak is behind the longest run
         tried |= {k for k in tuned.lengths if k > max(rates)}
-    if telling := tuned.forecast.most_telling(tuned.lengths, tried):
+    among = [k for k in tuned.lengths if k or not tuned.load.has_drifted]
+    if telling := tuned.forecast.most_telling(among, tried):
         k, gain = telling
         purpose = Purpose.FIND_FASTER if gain >= WORTH_A_RUN else Purpose.LITTLE
         yield NextRun(k, batch, purpose, predicted(gain))

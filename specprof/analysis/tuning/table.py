@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from specprof.analysis.measure.against_plain.speedup import FEW_WINDOWS_MARGIN
-from specprof.analysis.predict.lengths.forecast import Forecast, forecast, lengths_around, summary
+from specprof.analysis.predict.lengths.forecast import Forecast, forecast, lengths_around
 from specprof.analysis.predict.lengths.observed import server_of
 from specprof.analysis.resampling import NORMAL_95
 from specprof.analysis.tuning.loads import Load, group_by_load
@@ -45,16 +45,7 @@ class Tuning:
     facts: Facts  # of the run with drafts that says most about the server
     loads: list[TunedLoad]  # by rising batch. Empty where no run with drafts could be used
     left_out: list[LeftOut]
-
-    @property
-    def best_for_all_loads(self) -> int:
-        """The length that falls least short of the fastest, at the load where it does worst."""
-        shares = [
-            {cell.k: cell.tokens_per_s.value / load.best.tokens_per_s.value for cell in load.cells}
-            for load in self.loads
-        ]
-        everywhere = (k for k in shares[0] if all(k in each for each in shares))
-        return max(everywhere, key=lambda k: min(each[k] for each in shares))
+    passed_over: Sequence[Load] = ()  # which lack either a plain run or one with drafts
 
 
 def tune(recordings: Sequence[Recording]) -> Tuning:
@@ -64,7 +55,8 @@ def tune(recordings: Sequence[Recording]) -> Tuning:
         return Tuning(Facts(), [], left_out)
     facts = max(drafting, key=lambda each: (bool(each.method), len(each.settings)))
     lengths = lengths_around([each.run.k for each in every])
-    return Tuning(facts, [_tuned(load, facts, lengths) for load in group_by_load(every)], left_out)
+    loads, others = group_by_load(every)
+    return Tuning(facts, [_tuned(load, facts, lengths) for load in loads], left_out, others)
 
 
 def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
@@ -75,7 +67,8 @@ def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
         for k in lengths
         if k or plain
     }
-    best = cells[found.best(list(cells), load.measured)]
+    among = [k for k in cells if k or not load.has_drifted]
+    best = cells[found.best(among, load.measured)]
     return TunedLoad(load, found, list(cells.values()), best)
 
 
@@ -91,12 +84,11 @@ def _measured(own: Measured, plain: Measured | None) -> Cell:
 
 
 def _predicted(k: int, load: Load, found: Forecast) -> Cell:
-    speedup, plain = _no_speedup(), load.measured.get(0)
-    rate = summary(1000 * load.batch * found.speeds[:, found.lengths.index(k)])
-    if plain is not None:
-        speedup = found.gain(k, over=0)
-        rate = speedup * plain.tokens_per_s.value
+    plain = load.measured.get(0)
     nearest = min(load.measured.values(), key=lambda each: (not each.run.k, abs(each.run.k - k)))
+    anchor = nearest if plain is None or load.has_drifted else plain
+    rate = found.gain(k, over=anchor.run.k) * anchor.tokens_per_s.value
+    speedup = _no_speedup() if plain is None else rate / plain.tokens_per_s.value
     token_ms = predicted(nearest.token_ms.value * nearest.tokens_per_s.value / rate.value)
     return Cell(k, None, rate, speedup, token_ms, Absent(Why.ONLY_TUNE_HAS_A_CLIENT()))
 

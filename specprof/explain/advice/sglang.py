@@ -59,9 +59,12 @@ def _draft_tokens(setup: Setup) -> Values:
     length, topk = setup.length, setup.count("topk") or 1
     tokens = setup.count("speculative_num_draft_tokens") or None
     if _drafts_a_tree(setup):
-        # The tree cannot have more nodes than were drafted: topk, and then topk² a step.
-        most = length and 1 + topk + (length - 1) * topk**2
-        return {"draft_tokens": None if setup.situation.longer_length else lowered(tokens, most)}
+        if not (length and tokens and setup.depth):
+            return {"draft_tokens": None}
+        # It keeps its width, as in the forecast. But it cannot have more nodes than were drafted:
+        # topk, and then topk² a step.
+        nodes = min(round((tokens - 1) * length / setup.depth), topk + (length - 1) * topk**2)
+        return {"draft_tokens": setup.moved(tokens, 1 + max(nodes, length))}
     present = tokens or (setup.depth and setup.depth + 1)
     return {"draft_tokens": setup.moved(present, length and length + 1)}
 
@@ -253,6 +256,14 @@ ADVICE: Advice = {
     Case("length-by-load", when=_could_adapt, since=ZERO_STEPS, values=_steps_by_batch): (
         "Add `--speculative-adaptive`, with a `--speculative-adaptive-config` file that holds "
         "`{slots}`."
+    ),
+    # It refuses to start at a number of steps that the file lacks.
+    Case("length-by-load", place=2, when=_could_adapt, since=ZERO_STEPS, values=_draft_tokens): (
+        "Set `--speculative-num-steps` {new_length}, and `--speculative-num-draft-tokens` "
+        "{draft_tokens}."
+    ),
+    Case("length-by-load", place=3, when=_could_adapt, since=ZERO_STEPS): (
+        "That does not work with multi-layer EAGLE or two-batch overlap."
     ),
     Case("capacity", when=_runs_its_limit, names_releases=True, values=_room): (
         "Raise `--max-running-requests` {room}: speculation lowers its default to "

@@ -32,7 +32,7 @@ def drafting_run(
     if steps.empty:
         return seen.lacking("step_ms")
     if not k:
-        return Absent(Why.NEEDS_DRAFT_DEPTH())
+        return Absent(Why.LENGTH_NOT_STATED())
     requests, drafts, drafted, accepted = (
         None if steps[name].hasnans else float(steps[name].sum())
         for name in ("request_steps", "drafts", "drafted", "accepted")
