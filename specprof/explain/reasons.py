@@ -244,6 +244,7 @@ SENTENCES = {
     Why.LATEST_STEPS: "the latest {0:count step}",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
+    Why.COUNTED_BETWEEN_POLLS: "the server's counters, without the run's first and last second",
     Why.SCALED_TO_BATCH: "the speed of one request at a batch of nearly that size",
     # What qualifies a scenario or a comparison.
     Why.SLOWER_LINK: "no link this slow was seen: every collective is given the same added delay",

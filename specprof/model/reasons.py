@@ -182,6 +182,7 @@ class Why(Enum):
     STACK_SAMPLES = auto()
     TRACING_PACE = auto()
     SCALED_TO_BATCH = auto()
+    COUNTED_BETWEEN_POLLS = auto()
 
     # What qualifies a scenario or a comparison.
     SLOWER_LINK = auto()

@@ -7,6 +7,9 @@ from dataclasses import replace
 import pytest
 
 from specprof.analysis.tuning.next_run import length_worth_a_start
+from specprof.collectors.windows import Window, window_tables
+from specprof.model.facts import Facts
+from specprof.recording.writer import Writer
 from specprof.records import StepKind
 from specprof.session.sources import opened
 from tests.support import cli, in_process, logs
@@ -309,3 +312,16 @@ def test_a_log_that_lacks_the_draft_length_says_how_to_give_it(tmp_path):
     lines = (logs.sglang_line(second, 1, 25, length=2.5) for second in range(30))
     (path := tmp_path / "sglang.log").write_text("".join(lines))
     cli.assert_user_error(run(path), "does not state its draft length; include the start")
+
+
+def test_a_load_command_that_was_recorded_by_url_counts_its_prompts_time_too(tmp_path):
+    # Half of each second goes to decode steps of 10 ms, with 3 tokens each.
+    counts = {"request_steps": 50, "drafts": 50, "drafted": 150, "accepted": 100, "delivered": 150}
+    windows = [Window(at_ns=at * 10**9, running=1, step_ns=10**7, **counts) for at in range(12)]
+    facts = Facts(method="eagle3", source="url", client={"draft_length": 3, "concurrency": 1})
+    writer = Writer(tmp_path / "k3.specprof")
+    writer.append(window_tables(windows), facts)
+    writer.close()
+    found = tuned(tmp_path)
+    assert cells(found, 1)[3]["tokens_per_s"] == pytest.approx(150)
+    assert "counters" in found["estimated"]["cells[].tokens_per_s"]

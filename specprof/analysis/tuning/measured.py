@@ -189,7 +189,8 @@ def _with_prompts(decoding: Measured, seen: Observations, concurrency: int) -> M
     """A run that `tune` made is one load from end to end, as its client saw it."""
     whole = whole_run(seen)
     if whole is not None:
-        decoding = replace(decoding, tokens_per_s=whole.tokens_per_s, token_ms=whole.token_ms)
+        token_ms = decoding.token_ms if whole.token_ms is None else whole.token_ms
+        decoding = replace(decoding, tokens_per_s=whole.tokens_per_s, token_ms=token_ms)
     return _at_concurrency(decoding, concurrency)
 
 

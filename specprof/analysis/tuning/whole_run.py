@@ -9,13 +9,16 @@ import pandas as pd
 from specprof.analysis.observe.observations import Observations
 from specprof.analysis.observe.timed import NS_PER_MS, every_step
 from specprof.model.figure import Known, measured
+from specprof.model.reasons import Why
 
 LONGEST_IDLE_NS = 1e9  # a longer pause is the load command's own, and no part of the run
+SAME_POLL_NS = 1e8  # each replica has a window of its own
+FEWEST_POLLS = 3
 
 
 class WholeRun(NamedTuple):
     tokens_per_s: Known
-    token_ms: Known  # that a request waited for each token after its first
+    token_ms: Known | None  # that a request waited for each token after its first
 
 
 def whole_run(seen: Observations) -> WholeRun | None:
@@ -34,7 +37,17 @@ def whole_run(seen: Observations) -> WholeRun | None:
         )
     if client.get("tokens_per_s") and client.get("token_ms"):
         return WholeRun(measured(client["tokens_per_s"]), measured(client["token_ms"]))
-    return None
+    return _between_polls(recording.windows) if seen.facts.source == "url" else None
+
+
+def _between_polls(windows: pd.DataFrame) -> WholeRun | None:
+    """The load began and ended somewhere in the first and the last window, so they are left out."""
+    polled = windows.groupby((windows["at_ns"].diff() > SAME_POLL_NS).fillna(True).cumsum())
+    tokens, at_ns = polled["delivered"].sum()[1:-1], polled["at_ns"].max()[:-1]
+    if len(tokens) < FEWEST_POLLS or not tokens.sum():
+        return None
+    rate = float(tokens.sum() / (at_ns.iloc[-1] - at_ns.iloc[0])) * 1e9
+    return WholeRun(Known(rate, Why.COUNTED_BETWEEN_POLLS()), None)
 
 
 def _answering(steps: pd.DataFrame) -> pd.Series:
