@@ -208,10 +208,10 @@ def _print_tuning(sources: Sequence[Path], for_programs: bool, html: bool) -> No
     os.environ.pop("MPLBACKEND", None)  # matplotlib refuses a notebook's, if it is not here
     from specprof.analysis import tuning as analysis
     from specprof.reports.tuning import tuning_html, tuning_json, tuning_text
-    from specprof.session.tuning_sources import open_each
+    from specprof.session.sources import open_each_source
 
     with ExitStack() as stack:
-        recordings = open_each(sources, stack)
+        recordings = open_each_source(sources, stack)
         with progress("analysing"):
             tuning = analysis.tune(recordings)
     if for_programs:

@@ -14,11 +14,11 @@ from specprof import files
 from specprof.errors import SpecprofError
 from specprof.locks import try_lock
 from specprof.session.launch import ServerLog
+from specprof.session.sources import SERVER_LOGS
 from specprof.session.sweep.plan import PLAIN, Plan, digest_of
 from specprof.session.sweep.shares import Shares
 
 NOTE = ".specprof-tune.json"  # hidden, so that it is not taken for a source
-LOGS = "logs"
 RECORDING = re.compile(r"(?:plain|k([1-9][0-9]*))-c([1-9][0-9]*)\.specprof")
 CHANGES = {
     "server": "another server command",
@@ -63,7 +63,7 @@ class Folder:
         note = _Note(self._digests, {each: (s.start, s.stop) for each, s in shares.items()})
         with files.written(self.path / NOTE, overwrite=True, mode=files.PRIVATE) as file:
             file.write(msgspec.json.encode(note))
-        files.create_folder(self.path / LOGS)
+        files.create_folder(self.path / SERVER_LOGS)
 
     def finished(self) -> list[Run]:
         names = (RECORDING.fullmatch(each.name) for each in self.path.glob("*.specprof"))
@@ -76,7 +76,7 @@ class Folder:
         return list(map(self.recording, self.finished()))
 
     def new_log(self, name: str, until: ExitStack) -> ServerLog:
-        log = ServerLog(self.path / LOGS / name, is_echoed=False)
+        log = ServerLog(self.path / SERVER_LOGS / name, is_echoed=False)
         until.callback(log.close)
         return log
 

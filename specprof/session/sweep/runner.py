@@ -92,14 +92,14 @@ class Sweep:
 
     def _next_length(self) -> int | None:
         from specprof.analysis.tuning.next_run import length_worth_a_start
-        from specprof.session.tuning_sources import open_each
+        from specprof.session.sources import open_each_source
 
         measured = self._measured_lengths()
         fruitless = {run.length for run in self._failed} - measured
         if len(fruitless) >= MOST_FRUITLESS_LENGTHS:
             return None
         with ExitStack() as stack:
-            recordings = open_each(self.folder.recordings(), stack)
+            recordings = open_each_source(self.folder.recordings(), stack)
             return length_worth_a_start(recordings, measured | fruitless)
 
     def _missing(self, length: int) -> list[Run]:
