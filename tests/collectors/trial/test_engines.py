@@ -39,9 +39,11 @@ class Server(NamedTuple):
 
 
 IN_CI = Server("0.33.0", "eagle")
+# A suffix drafter learns from each load, so its counts could not show which length it has.
 SERVERS = [
     IN_CI,
     Server("0.33.0", "ngram"),
+    Server("0.33.0", "draft"),
     Server("0.33.0", "eagle3", tp=2),
     Server("0.33.0", "mtp", has_table=True),
     Server("0.35.0", "eagle"),
@@ -144,10 +146,9 @@ def test_greedy_output_is_the_same_before_during_and_after(server, rig, untouche
     ("refused", "reason"),
     [
         (Server("0.33.0", "none"), "speculation is off"),
-        (Server("0.33.0", "suffix"), "the method suffix in the V1 model runner"),
         (Server("0.33.0", "mtp", flags=("--data-parallel-size", "2")), "data parallelism"),
     ],
-    ids=["plain", "suffix", "replicas"],
+    ids=["plain", "replicas"],
 )
 def test_a_server_that_is_refused_is_still_recorded(refused, reason, tmp_path):
     path = tmp_path / "refused.specprof"

@@ -259,6 +259,12 @@ def test_a_server_that_is_more_than_one_scheduler_here_gets_no_order(bench, fact
     assert reason in bench.runner.status.line
 
 
+def test_the_older_runner_is_refused_with_a_drafter_that_asserts_its_length(bench):
+    bench.config.speculative_config.method, bench.scheduler.use_v2_model_runner = "suffix", False
+    assert set(bench.run(LEAD_IN_STEPS + ROUND_STEPS)) == {4}
+    assert "the method suffix in the V1 model runner" in bench.runner.status.line
+
+
 @pytest.mark.parametrize("body", [b"", b"\0" * 41, b"\xff" * 40])
 def test_a_label_of_garbage_is_an_error(body):
     with pytest.raises(ValueError, match=r"impossible|multiple"):
