@@ -325,3 +325,9 @@ def test_a_load_command_that_was_recorded_by_url_counts_its_prompts_time_too(tmp
     found = tuned(tmp_path)
     assert cells(found, 1)[3]["tokens_per_s"] == pytest.approx(150)
     assert "counters" in found["estimated"]["cells[].tokens_per_s"]
+
+
+def test_a_trial_that_is_too_short_for_a_verdict_is_not_used(tmp_path):
+    path = write_trial(tmp_path / "trial.specprof", trial_steps(rounds=3))
+    assert [k for k, cell in cells(tuned(path), 1).items() if cell["source"]] == [4]
+    assert "speculation off" in cli.report(path)["step_cost"]["to_narrow"]

@@ -137,6 +137,8 @@ def _of_trial(seen: Observations) -> Iterator[Measured]:
         return
     batch = trial.batch.value
     arms = trial_runs(trial, seen, measure_acceptance(seen))
+    if not arms:
+        return
     rates = [(run, arm.tokens_per_s) for arm, run in arms]
     plain = trial.plain
     if isinstance(plain, TrialPlain) and (not plain.speedup.bound or pays(plain.speedup) is False):

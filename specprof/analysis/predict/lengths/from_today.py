@@ -87,7 +87,7 @@ def baseline_runs(
         return []  # a plain step that is too slow would make drafts look cheap
     run = Run(0, own.step_ms / baseline.break_even.value)
     if baseline.origin == TRIAL:
-        return [replace(run, step_noise=own.step_noise)]
+        return [replace(run, step_noise=own.step_noise)] if baseline.speedup.interval else []
     source = seen if baseline.origin == DRAFT_FREE else plain
     if source is None or (steps := plain_steps(source.timed)).empty:
         return [run]

@@ -15,6 +15,8 @@ from specprof.analysis.predict.lengths.run import Run
 def trial_runs(trial: Trial, seen: Observations, acceptance: Acceptance) -> list[tuple[Arm, Run]]:
     """Those with drafts. An arm that is a lower bound counts only if it won all the same."""
     assert seen.trial is not None
+    if trial.arms[-1].step_ms.interval is None:  # too few rounds to show their noise
+        return []
     timed, labels, found = seen.trial.timed, seen.trial.labels, []
     for arm in trial.arms:
         if not arm.k or (arm.is_lower_bound and not pays(arm.gain)):
