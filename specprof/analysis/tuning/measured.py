@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from specprof.analysis.measure.acceptance import measure_acceptance
 from specprof.analysis.measure.against_plain.baseline import choose_baseline, match_baseline
-from specprof.analysis.measure.against_plain.likeness import why_unfit
 from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.measure.budget import measure_budget
 from specprof.analysis.measure.trial import Trial, TrialPlain, measure_trial
@@ -22,8 +21,8 @@ from specprof.analysis.predict.lengths.from_trial import trial_runs
 from specprof.analysis.predict.lengths.observed import drafting_run, noise_of, plain_run
 from specprof.analysis.predict.lengths.run import Run
 from specprof.analysis.references import FEWEST_STEPS
+from specprof.analysis.tuning.same_server import check_same_server, run_name
 from specprof.analysis.tuning.whole_run import whole_run
-from specprof.errors import SpecprofError
 from specprof.model.facts import Facts
 from specprof.model.figure import Absent, Figure, Known, measured_or
 from specprof.model.reasons import Reason, Why
@@ -65,50 +64,12 @@ def measure_sources(recordings: Sequence[Recording]) -> tuple[list[Measured], li
     for seen in sources:
         parts = [*_by_load(seen), *_of_trial(seen)]
         if own := [part for part in parts if isinstance(part, Measured)]:
-            _check_same_server(seen, used)
+            check_same_server(seen, used)
             found, used = found + own, [*used, seen]
         else:
             reasons = (part.reason for part in parts if isinstance(part, Absent))
-            left_out.append(LeftOut(_name(seen), next(reasons, Why.TOO_FEW_STEPS_AT_ONE_LOAD())))
+            left_out.append(LeftOut(run_name(seen), next(reasons, Why.TOO_FEW_STEPS_AT_ONE_LOAD())))
     return found, left_out
-
-
-def _name(seen: Observations) -> str:
-    facts, name = seen.facts, seen.recording.name
-    return facts.label if facts.label and len(facts.runs) > 1 else name
-
-
-def _check_same_server(seen: Observations, others: Sequence[Observations]) -> None:
-    for other in others:
-        reason = why_unfit(other, seen)
-        difference = (
-            reason.details if reason and reason.code is Why.BASELINE_OF_OTHER_SERVER else ()
-        )
-        methods = ["+".join(each.facts.traits.methods) for each in (other, seen)]
-        if all(methods) and methods[0] != methods[1]:
-            difference = ("drafter", *methods)
-        elif _differ_in_shape(other.facts, seen.facts):
-            shapes = (
-                f"{e.facts.traits.verified_tokens} tokens at a depth of {e.facts.draft_depth}"
-                for e in (other, seen)
-            )
-            difference = ("drafts' shape", *shapes)
-        if difference:
-            what, theirs, ours = difference
-            raise SpecprofError(
-                f"the runs differ in their {what}: {_name(other)} has {theirs}, and {_name(seen)} "
-                f"has {ours}. Name only the runs of one server and one drafter, with its plain "
-                "runs. `specprof compare` takes any two."
-            )
-
-
-def _differ_in_shape(*both: Facts) -> bool:
-    """As a chain and a tree do, or two trees of one depth."""
-    shapes = {(each.draft_depth or 0, each.traits.verified_tokens or 0) for each in both}
-    if len(shapes) < 2 or not all(map(all, shapes)):
-        return False
-    (depth, tokens), (other_depth, other_tokens) = shapes
-    return depth == other_depth or (tokens > depth + 1) != (other_tokens > other_depth + 1)
 
 
 def _by_load(seen: Observations) -> Iterator[Measured | Absent]:
