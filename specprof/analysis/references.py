@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 WORTHWHILE_GAIN = 1.15
+ALMOST_NOTHING = 0.05  # accepted tokens, in a draft or a step
 FEWEST_STEPS = 20  # for a forecast, a verdict or a comparison
 
 

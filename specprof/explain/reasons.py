@@ -186,6 +186,7 @@ SENTENCES = {
         "run the same traffic at a draft length of {0}, and give all the runs to `specprof tune`"
     ),
     Why.TOO_FEW_STEPS_AT_ONE_LOAD: "it has too few timed steps at any one load",
+    Why.NO_LENGTH_WOULD_PAY: "almost nothing is accepted, so no length would pay",
     Why.LENGTH_NOT_STATED: (
         "the source does not state its draft length; include the start of the server's log, or "
         "record the server with `specprof attach --pid`"

@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from specprof.analysis.measure.against_plain.speedup import pays
+from specprof.analysis.references import ALMOST_NOTHING
 from specprof.analysis.tuning.next_run import NextRun, Purpose
 from specprof.analysis.tuning.schedule import length_for_all_loads, lengths_by_load
 from specprof.analysis.tuning.table import TunedLoad, Tuning
@@ -26,7 +27,6 @@ GENERAL: dict[str, Advice] = {
     OFF: {Case(): "Run without speculation."},
     BY_LOAD: {},
 }
-HARDLY_ANY_TOKENS = 1.1  # a step
 MOST_NAMED = 5  # of the sources that were left out
 
 
@@ -65,7 +65,7 @@ def flags_for(tuning: Tuning, k: int) -> str:
 
 def notes(tuning: Tuning) -> Iterator[str]:
     runs = [own.run for tuned in tuning.loads for own in tuned.load.measured.values()]
-    if max(run.tokens_per_step for run in runs) < HARDLY_ANY_TOKENS:
+    if max(run.tokens_per_step for run in runs) < 1 + ALMOST_NOTHING:
         yield "Hardly any draft token is accepted, at any length. `specprof report` says why."
     if any(_has_faster_row(tuned) for tuned in tuning.loads):
         yield (

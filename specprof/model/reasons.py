@@ -134,6 +134,7 @@ class Why(Enum):
     NEEDS_RUN_AT_LENGTH = auto()
     NEEDS_CONCURRENCY = auto()
     TOO_FEW_STEPS_AT_ONE_LOAD = auto()
+    NO_LENGTH_WOULD_PAY = auto()
     LENGTH_NOT_STATED = auto()
     NO_PLAIN_RUN_AT_LOAD = auto()
     ONLY_TUNE_HAS_A_CLIENT = auto()

@@ -29,7 +29,7 @@ from specprof.explain.explanation import explain
 from specprof.explain.finding import Finding, WhatIfWords
 from specprof.explain.trial import how_to_make_exact
 from specprof.model.facts import Node
-from specprof.model.figure import Absent, Bound, derived, unless_absent
+from specprof.model.figure import Absent, Bound, derived, predicted, unless_absent
 from specprof.model.link import LinkTable
 from specprof.model.reasons import Why
 from specprof.reports.json_marks import fields_of, with_marks
@@ -113,7 +113,7 @@ def as_json(report: Report) -> Json:
         "by_draft_length": _shaped(
             lengths, lambda each: [_draft_length(row, row is each.today) for row in each.rows]
         ),
-        "best_draft_length": _shaped(lengths, lambda each: each.best.k),
+        "best_draft_length": _shaped(lengths, lambda each: predicted(each.best_k)),
         "break_even_concurrency": report.concurrency,
         "acceptance": _shaped(report.breakdown, _breakdown),
         "host_functions": report.host_functions,

@@ -73,7 +73,7 @@ def test_a_healthy_server_has_no_finding(report_of):
 
 def test_every_finding_has_advice_and_a_way_to_confirm_it(report_of):
     findings = report_of([Step(accepted=0, transfer_ms=9)] * 30, 100.0)["verdict"]["findings"]
-    assert len(findings) == 7
+    assert len(findings) == 6
     assert all(
         finding["action"] in finding["advice"] and finding["confirm"] for finding in findings
     )

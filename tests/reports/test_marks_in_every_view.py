@@ -52,7 +52,7 @@ NOT_A_FIGURE = re.compile(
     r"""
     # Parts that do not apply to the source, or were not asked for.
     drafters|nodes|by_replica|graph_modes|burst|continuous|kernels(\.by_class)?|hardware|link
-    |host_functions|runs|by_load|windows|prediction|time_range|warm_up|capacity
+    |host_functions|runs|by_load|windows|prediction|time_range|warm_up|capacity|trial(\.advice)?
     |cpu\.(rank|limit_cores|allowed_cores)
     # What the server or the user stated.
     |(engine|link|nodes\[\]|hardware\.pairs\[\])\..*|hardware\.(driver|gpus\[\]\.\w+)
@@ -60,7 +60,7 @@ NOT_A_FIGURE = re.compile(
     # Words, and other figures' marks.
     |(.*\.)?(ended|problem|status|to_narrow|\w+_estimated_from|estimated_parts)
     |(verdict|by_load\[\])\.pays|by_replica\[\]\.(steps|windows)
-    |\w+_is_\w+|intervals\..*|.*interval
+    |\w+_is_\w+|(.*\.)?intervals\..*|.*interval
     """,
     re.VERBOSE,
 )
@@ -416,7 +416,9 @@ def after_changing(recording, column, baseline=None):
 
 
 def unmarked_in_sentences(before, after):
-    return list(unmarked("an estimate", is_marked_in_text, *map(sentences_in, (before, after))))
+    assumed = (price["assumption"] for price in after["what_if"].values() if price)
+    known = " ".join([sentences_in(before), *assumed])
+    return list(unmarked("an estimate", is_marked_in_text, known, sentences_in(after)))
 
 
 def unmarked_after_changing(recording, column, baseline=None):

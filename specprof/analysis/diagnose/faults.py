@@ -9,12 +9,11 @@ from specprof.analysis.measure.against_plain.speedup import pays
 from specprof.analysis.measure.breakdown import PERIODS
 from specprof.analysis.measure.warm_up import by_period
 from specprof.analysis.predict.pricing import Measurements
-from specprof.analysis.references import FEWEST_STEPS, WORTHWHILE_GAIN
+from specprof.analysis.references import ALMOST_NOTHING, FEWEST_STEPS, WORTHWHILE_GAIN
 from specprof.model.figure import Absent, Known, unless_absent
 from specprof.model.reasons import Why
 
 FEWEST_DRAFTS = 30  # none accepted of so many is unlikely above a rate of 0.1
-ALMOST_NOTHING = 0.05  # accepted tokens, in a draft or a step
 LIKE_BATCH = 1.5
 
 

@@ -9,7 +9,7 @@ from specprof.analysis.diagnose.faults import NOT_WORKING, Fault, find_faults, w
 from specprof.analysis.diagnose.limit import PricedLimit, Prices, WhyUnknown, choose_limit
 from specprof.analysis.measure.against_plain.baseline import Baseline
 from specprof.analysis.measure.against_plain.speedup import pays
-from specprof.analysis.predict.pricing import Measurements, is_worthwhile
+from specprof.analysis.predict.pricing import Measurements, by_falling_gain, is_worthwhile
 from specprof.analysis.predict.what_if import CAUSES
 from specprof.analysis.references import FEWEST_STEPS
 from specprof.model.figure import Absent
@@ -69,13 +69,18 @@ def diagnose(m: Measurements, ranked: Prices) -> Verdict:
 
 
 def _priced_limit(m: Measurements, ranked: Prices, is_losing: bool) -> PricedLimit:
-    """A longer draft is a finding but never the limit, since it mends no part of the step."""
-    lengths = m.draft_lengths
-    if isinstance(lengths, Absent) or lengths.best.k <= lengths.today.k:
+    """Another draft length is a finding by its likeliest gain, but the limit only by its least.
+
+    What a draft token costs may be a slow link's doing. And a longer draft is never the limit,
+    since it mends no part of the step.
+    """
+    lengths, price = m.draft_lengths, ranked.get("draft-length")
+    if isinstance(lengths, Absent) or price is None:
         return choose_limit(m, ranked, is_losing)
-    others = {cause: price for cause, price in ranked.items() if cause != "draft-length"}
-    priced = choose_limit(m, others, is_losing)
-    if "draft-length" in ranked and is_worthwhile(ranked["draft-length"]):
+    least = price.least_gain if lengths.best_k <= lengths.todays_k else 1.0
+    cautious = replace(price, gain=replace(price.gain, value=least))
+    priced = choose_limit(m, by_falling_gain({**ranked, "draft-length": cautious}), is_losing)
+    if is_worthwhile(price) and "draft-length" not in priced.worthwhile:
         return replace(priced, worthwhile=[*priced.worthwhile, "draft-length"])
     return priced
 

@@ -13,7 +13,7 @@ from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.parallel.replicas import replica_of
 from specprof.analysis.observe.timed import TimedSteps
 from specprof.analysis.predict.pricing import Measurements, WhatIf, is_worthwhile
-from specprof.analysis.references import References
+from specprof.analysis.references import ALMOST_NOTHING, References
 from specprof.analysis.resampling import relative
 from specprof.model.figure import Absent, Bound, Figure, Known, derived, predicted, unless_absent
 from specprof.model.reasons import Why
@@ -261,6 +261,8 @@ def _draft_length(m: Measurements) -> WhatIf | Absent:
     lengths = m.draft_lengths
     if isinstance(lengths, Absent):
         return lengths
+    if lengths.today.tokens_per_step.value < 1 + ALMOST_NOTHING:
+        return Absent(Why.NO_LENGTH_WOULD_PAY())
     sure = max(min(lengths.best.gain.interval or [1.0]), 1.0)
     if sure > 1 and lengths.has_plain_step:
         return WhatIf(lengths.best.gain, m.budget.tokens_per_s)

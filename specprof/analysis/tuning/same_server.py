@@ -34,9 +34,9 @@ def check_same_server(seen: Observations, others: Sequence[Observations]) -> Non
         if difference:
             what, theirs, ours = difference
             raise SpecprofError(
-                f"the runs differ in their {what}: {run_name(other)} has {theirs}, and {run_name(seen)} "
-                f"has {ours}. Name only the runs of one server and one drafter, with its plain "
-                "runs. `specprof compare` takes any two."
+                f"the runs differ in their {what}: {run_name(other)} has {theirs}, and "
+                f"{run_name(seen)} has {ours}. Name only the runs of one server and one drafter, "
+                "with its plain runs. `specprof compare` takes any two."
             )
 
 

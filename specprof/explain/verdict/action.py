@@ -9,7 +9,7 @@ from specprof.analysis.measure.trial import Trial
 from specprof.analysis.predict.pricing import is_worthwhile
 from specprof.analysis.references import WORTHWHILE_GAIN
 from specprof.analysis.report import Report
-from specprof.explain.figures import PROSE, shown
+from specprof.explain.figures import in_prose
 from specprof.explain.finding import Finding
 from specprof.explain.reasons import as_sentence
 from specprof.explain.trial import how_to_make_exact
@@ -89,8 +89,11 @@ def _with_its_gain(report: Report, new_length: str) -> str:
     is_sure = pays(lengths.best.gain)
     if report.source.has_single_steps and not is_sure:
         return ""
-    gain = shown(lengths.best.gain, ".2f", "x", PROSE, with_interval=True)
-    return f"{new_length} That {'would' if is_sure else 'may'} give {gain} of today's tok/s."
+    gain, (low, high) = lengths.best.gain, lengths.best.gain.interval or (1, 1)
+    return (
+        f"{new_length} That {'would' if is_sure else 'may'} give {in_prose(gain)}x today's tok/s "
+        f"(likely {low:.2f} to {high:.2f})."
+    )
 
 
 def _could_pay_at_new_length(report: Report) -> bool:

@@ -110,12 +110,12 @@ def test_any_runs_give_finite_figures_that_agree_with_them(by_length, plain, loo
 
 
 def test_a_log_is_forecast_too():
-    log = logs.vllm_run(step_ms=26, shares=[0.75**n for n in (1, 2, 3)])
+    log = logs.vllm_run(step_ms=law(3).step_ms, shares=[0.75**n for n in (1, 2, 3)])
     report = logs.report(log, "--baseline-tps", 50)
     assert [row["k"] for row in report["by_draft_length"] if not row["is_estimate"]] == [3]
     for k in (1, 6):
         assert at_length(report, k)["tokens_per_s"] == pytest.approx(50 * speedup(k), rel=0.03)
-    assert report["step_cost"]["terms_ms"]["fixed"] == pytest.approx([20, 20])
+    assert report["step_cost"]["terms_ms"]["fixed"] == pytest.approx([20, 20], rel=0.001)
     low, high = report["step_cost"]["terms_ms"]["token"]
     assert low < 2 < high
 

@@ -33,11 +33,19 @@ class DraftLength:
 @dataclass(frozen=True)
 class DraftLengths:
     rows: list[DraftLength]  # by rising length, from 1
-    today: DraftLength
-    best: DraftLength
+    todays_k: int
+    best_k: int
     has_plain_step: bool  # without which the cost of a draft token is only that of most servers
     terms_ms: dict[str, tuple[Known, Known]]  # the range of each term of a step's cost
     to_narrow: Reason | None  # the run that would most reduce the doubt
+
+    @property
+    def today(self) -> DraftLength:
+        return next(row for row in self.rows if row.k == self.todays_k)
+
+    @property
+    def best(self) -> DraftLength:
+        return next(row for row in self.rows if row.k == self.best_k)
 
 
 def draft_lengths(
@@ -69,8 +77,8 @@ def draft_lengths(
     rows = {k: today if k == run.k else _predicted(found, k, today) for k in found.lengths[1:]}
     return DraftLengths(
         list(rows.values()),
-        today,
-        rows[found.best(list(rows))],
+        run.k,
+        found.best(list(rows)),
         0 in found.ran,
         {name: _ends(summary(ms)) for name, ms in found.cost.terms_ms().items()},
         _to_narrow(found),
