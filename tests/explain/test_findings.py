@@ -289,3 +289,10 @@ def test_a_longer_draft_is_advised_but_is_not_the_limit(report_of):
     assert verdict["limit"] == "healthy"
     assert [finding["cause"] for finding in verdict["findings"]] == ["draft-length"]
     assert verdict["answer"]["action"].startswith("Raise the draft length from 1 to ")
+
+
+def test_a_healthy_server_whose_draft_is_likely_too_long_is_not_told_of_a_longer_one(report_of):
+    steps = of_three_requests([Step(verify_ms=29)] * 30)
+    answer = report_of(steps, 82.0)["verdict"]["answer"]
+    assert answer["limit"].endswith("healthy, and could take a shorter draft.")
+    assert answer["action"].startswith("Lower the draft length from 3 to 2.")

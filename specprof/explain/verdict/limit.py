@@ -14,7 +14,7 @@ from specprof.explain.findings.too_little_data import too_few_steps
 from specprof.explain.link_estimate import is_it_the_link
 from specprof.explain.names import listed
 from specprof.explain.reasons import sentence
-from specprof.model.figure import Bound, Known
+from specprof.model.figure import Bound, Known, unless_absent
 
 Words = Mapping[str, WhatIfWords]  # by cause
 MOSTLY_PREFILL = 0.5  # of the time
@@ -52,8 +52,10 @@ def what_limits(report: Report, what_if: Words, findings: list[Finding], excuse:
 
 def _healthy(report: Report) -> str:
     line = "Nothing stands out. The decode steps are healthy: no one change would gain 15%."
-    if "draft-length" in report.verdict.priced.worthwhile:
-        line = "Nothing stands out. The decode steps are healthy, and could take a longer draft."
+    lengths = unless_absent(report.draft_lengths)
+    if lengths and "draft-length" in report.verdict.priced.worthwhile:
+        way = "longer" if lengths.best_k > lengths.todays_k else "shorter"
+        line = f"Nothing stands out. The decode steps are healthy, and could take a {way} draft."
     elif report.acceptance.speculating and "verify-cost" not in report.ranked:
         line = "The decode steps look healthy, but the cost of verifying was not judged."
     if isinstance(report.budget.queued, Known):
