@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from specprof.analysis.predict.lengths.forecast import WORTH_A_RUN
 from specprof.analysis.tuning.table import TunedLoad, Tuning, tune
-from specprof.model.figure import Known, predicted
 from specprof.recording.reader import Recording
 
 FIRST_LENGTHS = (3, 2, 1)  # from 3, the forecast reaches both ways. A failed start tries the next
@@ -29,13 +28,13 @@ class NextRun(NamedTuple):
     k: int
     batch: int
     purpose: Purpose
-    expected_gain: Known  # as a share of tok/s: what its result is worth, on average
+    expected_gain: float = 0  # as a share of tok/s: what its result is worth, on average
 
 
 def next_run(tuning: Tuning, tried: Collection[int] = ()) -> NextRun | None:
     """None where every length that could be the best has run, or been tried."""
     runs = (run for load in tuning.loads for run in _candidates(load, {*tried}))
-    return min(runs, key=lambda run: (run.purpose.value, -run.expected_gain.value), default=None)
+    return min(runs, key=lambda run: (run.purpose.value, -run.expected_gain), default=None)
 
 
 def length_worth_a_start(recordings: Sequence[Recording], tried: Collection[int]) -> int | None:
@@ -53,16 +52,15 @@ def _candidates(tuned: TunedLoad, tried: set[int]) -> Iterator[NextRun]:
     can_repeat = 0 not in tried
     batch, tried = tuned.load.batch, tried | {*tuned.load.measured}
     if tuned.load.has_drifted and can_repeat:
-        yield NextRun(0, batch, Purpose.REPEAT, predicted(0))
+        yield NextRun(0, batch, Purpose.REPEAT)
     if 0 not in tried:
-        yield NextRun(0, batch, Purpose.BASELINE, predicted(0))
+        yield NextRun(0, batch, Purpose.BASELINE)
     if tuned.best.k not in tried:
-        yield NextRun(tuned.best.k, batch, Purpose.CONFIRM, predicted(0))
+        yield NextRun(tuned.best.k, batch, Purpose.CONFIRM)
     rates = {k: each.tokens_per_s.value for k, each in tuned.load.measured.items() if k}
     if rates and rates[max(rates)] < max(rates.values()):  # so the peak is behind the longest run
         tried |= {k for k in tuned.lengths if k > max(rates)}
-    among = [k for k in tuned.lengths if k or not tuned.load.has_drifted]
-    if telling := tuned.forecast.most_telling(among, tried):
+    if telling := tuned.forecast.most_telling(tuned.choices, tried):
         k, gain = telling
         purpose = Purpose.FIND_FASTER if gain >= WORTH_A_RUN else Purpose.LITTLE
-        yield NextRun(k, batch, purpose, predicted(gain))
+        yield NextRun(k, batch, purpose, gain)

@@ -32,7 +32,8 @@ class Cell:
 class TunedLoad:
     load: Load
     forecast: Forecast
-    cells: list[Cell]  # by rising length. Off is among them only where it ran
+    cells: list[Cell]  # by rising length. Off is choices them only where it ran
+    choices: list[int]  # the lengths that may be the best: not off, where that run drifted
     best: Cell
 
     @property
@@ -67,9 +68,9 @@ def _tuned(load: Load, facts: Facts, lengths: list[int]) -> TunedLoad:
         for k in lengths
         if k or plain
     }
-    among = [k for k in cells if k or not load.has_drifted]
-    best = cells[found.best(among, load.measured)]
-    return TunedLoad(load, found, list(cells.values()), best)
+    choices = [k for k in cells if k or not load.has_drifted]
+    best = cells[found.best(choices, load.measured)]
+    return TunedLoad(load, found, list(cells.values()), choices, best)
 
 
 def _measured(own: Measured, plain: Measured | None) -> Cell:
