@@ -62,6 +62,7 @@ class Counts(NamedTuple):
     waiting: int = ABSENT  # requests that have no place in the batch yet
     kv_permille: int = ABSENT  # of the KV cache that is in use, while any request waits
     trial: TrialLabel | None = None
+    probe_ns: int = ABSENT  # what the probe took from its thread, since that thread's last record
 
 
 class Timing(NamedTuple):
@@ -79,6 +80,7 @@ class Timing(NamedTuple):
     draft_replays: int = ABSENT
     burst_step: int = ABSENT  # any other value means that a burst slowed the step
     tap_step: int = ABSENT  # its serial among the steps that the tap traced, or TOUCHED
+    probe_ns: int = ABSENT  # as in Counts
 
     @property
     def period(self) -> tuple[int, int]:
