@@ -4,14 +4,11 @@ Each reads its worker or runner from `sys.argv[1]`, as it does in the tests.
 """
 
 import sys
-from collections import Counter
 from types import ModuleType
-from types import SimpleNamespace as Bag
 
 import numpy as np
 
 NO_LIMIT = 10**9
-cuda_calls = Counter()
 
 
 class SglangLoop:
@@ -109,34 +106,3 @@ def stand_in_for_process_group(rank, ranks):
         "torch": lambda: dist.all_reduce(message, group=without),
         "both": lambda: without.all_reduce(message),
     }
-
-
-def stand_in_for_cuda():
-    """Its events do nothing but count their calls."""
-
-    class Event:
-        def __init__(self, enable_timing):
-            pass
-
-        def record(self, stream):
-            cuda_calls["record"] += 1
-
-        def query(self):
-            cuda_calls["query"] += 1
-            return True
-
-        def elapsed_time(self, later):
-            cuda_calls["elapsed_time"] += 1
-            return 0.0001
-
-    _module(
-        "torch.cuda",
-        Event=Event,
-        is_initialized=lambda: True,
-        is_current_stream_capturing=bool,
-        current_device=int,
-        current_stream=int,
-        memory_reserved=int,
-        device_count=lambda: 1,
-        get_device_properties=lambda index: Bag(),
-    )

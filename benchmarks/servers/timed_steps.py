@@ -70,12 +70,14 @@ def traced_by(tool):
 class Server:
     def __init__(self, options):
         self._calls, self._forward = [], eager_model() if options.model else None
-        if not options.model:
+        if options.gpu:
+            import torch
+
+            torch.ones(1, device="cuda")
+        elif not options.model:
             decode_loops.stand_in_for_dynamo()
         if options.ranks > 1:
             self._all_reduces = decode_loops.stand_in_for_process_group(0, options.ranks)
-        if options.gpu:
-            decode_loops.stand_in_for_cuda()
         is_vllm = options.kind in ("inline", "graphs")
         loop = decode_loops.VllmLoop if is_vllm else decode_loops.SglangLoop
         self.loop = loop(self._work, "cuda" if options.gpu else "cpu")
@@ -99,7 +101,6 @@ class Server:
         with traced_by(tool):
             for _ in range(WARM_UP_STEPS):
                 self.loop.step()
-            decode_loops.cuda_calls.clear()
             start_ns, cpu_start_ns = time.perf_counter_ns(), time.thread_time_ns()
             for _ in range(steps):
                 self.loop.step()
@@ -107,9 +108,8 @@ class Server:
                 time.thread_time_ns() - cpu_start_ns,
                 time.perf_counter_ns() - start_ns,
             )
-        cuda_calls = {name: calls / steps for name, calls in decode_loops.cuda_calls.items()}
         self.loop.rest()
-        return {"cpu_us": cpu_ns / steps / 1000, "wall_us": wall_ns / steps / 1000, **cuda_calls}
+        return {"cpu_us": cpu_ns / steps / 1000, "wall_us": wall_ns / steps / 1000}
 
 
 def main():

@@ -18,6 +18,11 @@ def shift(values, baseline):
     return statistics.median(values) - statistics.median(baseline), (high - low) / 2
 
 
+def median(values):
+    """Also gives half of its 95% interval."""
+    return shift(values, [0])
+
+
 def show(what, value, unit="", at_most=None, give_or_take=None):
     line = f"{what}: {value:.2f}{'' if give_or_take is None else f' ± {give_or_take:.2f}'} {unit}"
     if at_most is not None:

@@ -12,6 +12,7 @@ from specprof.samples.launcher import running_server
 from specprof.samples.traffic import send
 from tests.support import cli
 from tests.support.paths import ROOT
+from tests.support.simulated import simulated_machine
 from tests.support.starving import starved
 from tests.support.toy import Toy
 
@@ -21,16 +22,21 @@ SETTLING_S = 0.5
 
 
 @cache
-def _module_path(python):
+def _module_path(python, rig_sites):
     """A Python that is started under another name does not find its environment."""
     command = [python, "-c", "import os, sys; print(os.pathsep.join(sys.path))"]
-    return subprocess.check_output(command, text=True).strip()
+    return subprocess.check_output(
+        command, text=True, env=os.environ | {"SPECPROF_RIG_SITES": rig_sites}
+    ).strip()
 
 
 @contextmanager
-def started(module, *arguments, title="server", python=sys.executable, pinned=True, **options):
+def started(
+    module, *arguments, title="server", python=sys.executable, pinned=True, env=(), **options
+):
     """specprof knows an engine's process by its `title`. Pinned servers all share one core."""
-    environment = AS_INSTALLED | {"PYTHONPATH": _module_path(python), "OMP_NUM_THREADS": "1"}
+    environment = AS_INSTALLED | {"OMP_NUM_THREADS": "1", **dict(env)}
+    environment["PYTHONPATH"] = _module_path(python, environment.get("SPECPROF_RIG_SITES", ""))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     command = [title, "-m", module, *map(str, arguments)]
     with subprocess.Popen(
@@ -42,6 +48,16 @@ def started(module, *arguments, title="server", python=sys.executable, pinned=Tr
             yield Toy(process)
         finally:
             process.kill()
+
+
+@contextmanager
+def started_on_simulator(module, *arguments, **options):
+    """With CUDA torch on the simulated runtime, and the option --gpu."""
+    with (
+        simulated_machine() as (python, variables),
+        started(module, *arguments, "--gpu", python=python, env=variables, **options) as loop,
+    ):
+        yield loop
 
 
 def leave_server_core():

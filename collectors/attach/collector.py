@@ -11,9 +11,11 @@ from typing import Any, Generic, TypeVar
 from specprof.collectors.assembly.assembler import Replicas
 from specprof.collectors.attach.bursts import BurstRunner
 from specprof.collectors.channel.base import Channel, Message, ProbeRunner
+from specprof.collectors.channel.copies import Copies, CopyCounter
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.collector import Collector
 from specprof.collectors.continuous.runner import ContinuousRunner
+from specprof.collectors.engines.registry import PYTHON_ENGINES
 from specprof.collectors.probe import ring
 from specprof.collectors.trial.runner import TrialRunner
 from specprof.model.commands import Command, ContinuousKernels, DraftTrial, KernelBurst
@@ -42,6 +44,7 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         self._replicas = Replicas(has_scheduler, self._see_step)
         # By replica: the most that any of its ranks dropped, also one that has since been lost.
         self._dropped_steps: Counter[int] = Counter()
+        self._counter: CopyCounter | None = None
         self._runners = {
             ContinuousKernels: ContinuousRunner(),
             KernelBurst: BurstRunner(self._has_all_steps_of_burst),
@@ -152,15 +155,13 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         for channel in self._channels:
             messages: list[Message] = []
             try:
-                channel.receive(messages)
+                try:
+                    channel.receive(messages)
+                finally:  # those before any garbage are good
+                    self._take_in(channel, messages, records)
             except ValueError as error:
                 channel.distrust()
                 self._end(State.FAILED, f"{channel.name} sent garbage: {error}")
-            for message in messages:
-                if isinstance(message, dict):
-                    self._learn(message)
-                else:
-                    records.append((channel, message))
         self._replicas.ranks_each = self.facts.ranks or 1
         self._replicas.expect(self._channels)
         for source, record in self._in_order(records):
@@ -175,8 +176,28 @@ class ProbeCollector(Collector, Generic[ChannelType]):
         learnt = {"lost_steps": sum(dropped.values()), "gpus": gpus if any(gpus) else []}
         self.facts = self.facts.updated({**learnt, "replicas": len(self._replicas) or 1})
 
+    def _take_in(self, channel: Channel, messages: list[Message], records: Records) -> None:
+        for message in messages:
+            if isinstance(message, dict):
+                self._learn(message)
+            elif isinstance(message, Copies):
+                records.append((channel, self._counted(message)))
+            else:
+                records.append((channel, message))
+
+    def _counted(self, copies: Copies) -> Counts:
+        if self._counter is None:
+            raise ValueError("a step's copies are of no known engine")
+        counts, notice = copies.counted(self._counter, self.facts.method or "")
+        if notice:
+            self._notice(notice)
+        return counts
+
     def _learn(self, message: dict[str, Any]) -> None:
         self.facts = self.facts.updated({key: message[key] for key in DESCRIBED if key in message})
+        # The probe names the engine, since a user's adapter may run a built-in one's hooks.
+        if engine := PYTHON_ENGINES.get(str(message.get("counted_by"))):
+            self._counter = engine.counter()
         if isinstance(message.get("waiting"), str) and not self.has_ended:
             self.cause = plain_text(message["waiting"])
         if isinstance(message.get("notice"), str) and isinstance(message.get("absent"), list):

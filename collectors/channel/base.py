@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, BinaryIO, Protocol
 
+from specprof.collectors.channel.copies import Copies
+from specprof.collectors.channel.device_times import DeviceTimeline
 from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import (
     Counts,
@@ -15,9 +17,9 @@ from specprof.collectors.channel.messages import (
     TrialLabel,
     decode_counts,
     decode_facts,
-    decode_timing,
     decode_trial_label,
 )
+from specprof.collectors.channel.timings import decode_timing
 from specprof.collectors.collector import C, Runner
 from specprof.collectors.probe import ring
 from specprof.collectors.probe.ring import fence
@@ -25,15 +27,12 @@ from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import is_alive
 from specprof.model.facts import Facts
 from specprof.model.tables import Tables
-from specprof.records import ABSENT, REQUEST_FIELDS
 from specprof.redaction import plain_text
 
 LARGEST_TRACE_BYTES = 2**30  # gzipped
-MOST_TOKENS = 2**20  # that one request drafts or is given in a step
-FIRST_TOKEN_COUNT = REQUEST_FIELDS.index("drafted")
 TRIAL_NEWS = ("lengths", "settings", "ended", "problem")
 
-Message = Counts | Timing | dict[str, Any]
+Message = Counts | Copies | Timing | dict[str, Any]
 
 
 class RingMemory(Protocol):
@@ -59,6 +58,7 @@ class Channel(ABC):
         self.inbox = KernelInbox()  # of continuous kernels
         self.trial_news: dict[str, Any] = {}
         self._trial_label: TrialLabel | None = None  # of the counts that come next
+        self._timeline = DeviceTimeline()
         self.state = ring.ARMED
         self._ring = memory
         self._orders = 0
@@ -79,12 +79,14 @@ class Channel(ABC):
 
     def _decode(self, records: list[tuple[int, bytes]], messages: list[Message]) -> None:
         for kind, body in records:
-            if kind == ring.COUNTS:
-                counts, label = _plausible(decode_counts(body)), self._trial_label
-                messages.append(counts if label is None else counts._replace(trial=label))
-                self._trial_label = None
+            if kind in (ring.COUNTS, ring.COPIES):
+                label, self._trial_label = self._trial_label, None
+                if kind == ring.COPIES:
+                    messages.append(Copies(body, label))
+                else:
+                    messages.append(decode_counts(body)._replace(trial=label))
             elif kind == ring.TIMING:
-                messages.append(decode_timing(body))
+                messages.append(decode_timing(body, self._timeline))
             elif kind == ring.TRACE:
                 self._keep_trace(body)
             elif kind == ring.KERNEL_NAME:
@@ -188,13 +190,6 @@ class LocalChannel(Channel):
 
     def close(self) -> None:
         self.memory.close()
-
-
-def _plausible(counts: Counts) -> Counts:
-    tokens = counts.requests[:, FIRST_TOKEN_COUNT:]
-    if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
-        raise ValueError("a step's counts are impossible")
-    return counts
 
 
 class ProbeRunner(Runner[C], ABC):

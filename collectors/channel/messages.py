@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from specprof.collectors.probe.step_records import RESULT_FIELDS, SHAPE_FIELDS
 from specprof.collectors.probe.tap import sums
 from specprof.model.facts import MOST_KERNEL_NAMES
 from specprof.model.tables import Rows
 from specprof.recording.limits import LARGEST_COUNT, LATEST_NS
 from specprof.records import (
     ABSENT,
-    ALL_PARTS,
     COLLECTIVE_FIELDS,
     REQUEST_FIELDS,
     SPAN_FIELDS,
-    Clock,
-    Op,
-    Phase,
     StepKind,
 )
 from specprof.redaction import plain_text
 
 LARGEST_FACTS_BYTES = 16 * 1024
-COUNTS_HEADER_WORDS, TIMING_HEADER_WORDS = 9, 13
+MOST_TOKENS = 2**20  # that one request drafts or is given in a step
 REQUEST = {name: at for at, name in enumerate(REQUEST_FIELDS)}
 SPAN = {name: at for at, name in enumerate(SPAN_FIELDS)}
 COLLECTIVE = {name: at for at, name in enumerate(COLLECTIVE_FIELDS)}
@@ -87,13 +83,24 @@ class Timing(NamedTuple):
         return self.device_period or (self.start_ns, self.at_ns - self.start_ns)
 
 
+def split_record(record: bytes, fields: tuple[str, ...]) -> tuple[dict[str, Any], bytes]:
+    """Its first words by their names, and what follows them."""
+    header = np.frombuffer(record, np.int64, len(fields))
+    return dict(zip(fields, header.tolist(), strict=True)), record[header.nbytes :]
+
+
 def decode_counts(body: bytes) -> Counts:
-    words = np.frombuffer(body, np.int64)
-    header, words = words[:COUNTS_HEADER_WORDS].tolist(), words[COUNTS_HEADER_WORDS:]
-    key, at_ns, previous_at_ns, kind, batch, tokens, context_tokens, waiting, kv_permille = header
-    requests = words.reshape(-1, len(REQUEST_FIELDS))
-    shape = (StepKind(kind), batch, tokens, context_tokens)
-    return Counts(key, at_ns, previous_at_ns, *shape, requests, None, waiting, kv_permille)
+    header, rows = split_record(body, RESULT_FIELDS + SHAPE_FIELDS)
+    header["kind"] = StepKind(header["kind"])
+    requests = np.frombuffer(rows, np.int64).reshape(-1, len(REQUEST_FIELDS))
+    return plausible(Counts(**header, requests=requests))
+
+
+def plausible(counts: Counts) -> Counts:
+    tokens = counts.requests[:, REQUEST["drafted"] :]
+    if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
+        raise ValueError("a step's counts are impossible")
+    return counts
 
 
 def decode_trial_label(body: bytes) -> TrialLabel:
@@ -101,25 +108,6 @@ def decode_trial_label(body: bytes) -> TrialLabel:
     if len(words) != len(TrialLabel._fields) or not 0 <= words.min() <= words.max() < LARGEST_COUNT:
         raise ValueError("a trial's step is impossible")
     return TrialLabel(*words.tolist())
-
-
-def decode_timing(body: bytes) -> Timing:
-    words = np.frombuffer(body, np.int64)
-    header, words = words[:TIMING_HEADER_WORDS].tolist(), words[TIMING_HEADER_WORDS:]
-    key, end_ns, start_ns, thread, burst_step, measured, clock, *rest = header
-    period_start_ns, period_ns, graph_mode, draft_replays, tap_step, span_words = rest
-    if not (
-        0 <= start_ns <= end_ns and 0 <= measured <= ALL_PARTS and min(span_words, period_ns) >= 0
-    ):
-        raise ValueError("a step's header is impossible")
-    spans = words[:span_words].reshape(-1, len(SPAN_FIELDS))
-    collectives = words[span_words:].reshape(-1, len(COLLECTIVE_FIELDS))
-    _check_codes(spans[:, SPAN["phase"]], Phase)
-    _check_codes(collectives[:, COLLECTIVE["phase"]], Phase)
-    _check_codes(collectives[:, COLLECTIVE["op"]], Op)
-    period = (period_start_ns, period_ns) if clock == Clock.DEVICE else None
-    on_gpu = (period, graph_mode, draft_replays, burst_step, tap_step)
-    return Timing(key, end_ns, start_ns, thread, measured, spans, collectives, *on_gpu)
 
 
 def decode_facts(body: bytes) -> dict[str, Any]:
@@ -130,11 +118,6 @@ def decode_facts(body: bytes) -> dict[str, Any]:
     if not isinstance(facts, dict):
         raise ValueError("the server's description is not a small object")
     return facts
-
-
-def _check_codes(codes: Rows, meaning: type[IntEnum]) -> None:
-    if len(codes) and codes.view(np.uint64).max() >= len(meaning):
-        raise ValueError(f"a record has an unknown {meaning.__name__}")
 
 
 class StepSums(NamedTuple):

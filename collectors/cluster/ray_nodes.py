@@ -17,7 +17,6 @@ from urllib.parse import urlsplit
 
 from specprof.collectors.cluster.node import SpecprofNode
 from specprof.collectors.cluster.remote import NodeLost
-from specprof.collectors.inject.payload import TAP_FILE
 from specprof.errors import SpecprofError
 from specprof.redaction import plain_text
 
@@ -129,7 +128,7 @@ def _stage(folder: Path) -> None:
     def not_source(directory: str, names: list[str]) -> list[str]:
         paths = (Path(directory, name) for name in names)
         files = (path for path in paths if not (path / "__init__.py").exists())
-        return [path.name for path in files if path.suffix != ".py" and path.name != TAP_FILE]
+        return [path.name for path in files if path.suffix not in (".py", ".so")]
 
     for name in SHIPPED:
         file = Path(str(importlib.import_module(name).__file__))

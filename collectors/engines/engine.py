@@ -3,6 +3,7 @@
 An engine can do more for each of these files that its folder has:
 
     probe.py      The adapter, which travels into a Python server, and its SIGNATURE.
+    counts.py     `tally` counts a step from the numbers that probe.py has copied.
     trial.py      Changes its draft length for `attach --trial`. It travels with probe.py.
     log/          Each of its files has the lines of one format, as LOG.
     endpoints.py  POLLER reads it by its URL, and PROFILER, if any, runs its own profiler.
@@ -28,6 +29,7 @@ from specprof.model.traits import Lookup, Parallelism, Release
 if TYPE_CHECKING:
     import psutil
 
+    from specprof.collectors.channel.copies import CopyCounter
     from specprof.collectors.collector import Collector
     from specprof.collectors.endpoints.client import Address, Reply
     from specprof.collectors.endpoints.poller import Poller
@@ -124,6 +126,9 @@ class PythonEngine(Engine):
     @property
     def signature(self) -> Signature:
         return cast("Signature", self._from_file("probe", "SIGNATURE"))
+
+    def counter(self) -> CopyCounter | None:
+        return cast("CopyCounter | None", self._from_file("counts", "tally"))
 
 
 class NativeEngine(Engine, ABC):

@@ -19,7 +19,6 @@ from specprof.errors import SpecprofError
 
 PROBE_PACKAGE = "specprof.collectors.probe"
 ENGINES_PACKAGE = "specprof.collectors.engines"
-TAP_FILE = "libtap.so"
 _packing = threading.Lock()  # the ranks are entered side by side, and need it only once
 
 
@@ -29,10 +28,15 @@ class Adapter(NamedTuple):
     is_launch: bool = False  # the server is only starting, so locate() may fail for now
 
 
-def tap_image() -> bytes:
-    """The compiled CUPTI tap. Empty where specprof was installed without a compiler."""
-    file = files(f"{PROBE_PACKAGE}.tap") / TAP_FILE
+def library_image(package: str) -> bytes:
+    """The compiled "core" or "tap". Empty where specprof was installed without a compiler."""
+    file = files(f"{PROBE_PACKAGE}.{package}") / f"lib{package}.so"
     return file.read_bytes() if file.is_file() else b""
+
+
+def packed(image: bytes) -> str:
+    """As `libraries.unpacked` reads it."""
+    return base64.b64encode(zlib.compress(image)).decode()
 
 
 def adapter_source(engine: str) -> str:
@@ -85,7 +89,7 @@ def _sources_below(package: str) -> Iterator[tuple[str, str]]:
         file = files(package) / f"{module.name}.py"
         if module.ispkg:
             yield from _sources_below(f"{package}.{module.name}")
-        elif file.is_file():  # the compiled tap also counts as a module
+        elif file.is_file():  # a compiled library also counts as a module
             yield f"{package}.{module.name}", file.read_text("utf-8")
 
 
@@ -96,7 +100,8 @@ def probe_source(adapter: Adapter) -> str:
         "<adapter>": adapter.source,
         "<adapter file>": adapter.file,
         "<is launch>": "yes" if adapter.is_launch else "",
-        "<tap>": base64.b64encode(zlib.compress(tap_image())).decode(),
+        "<core>": packed(library_image("core")),
+        "<tap>": packed(library_image("tap")),
         **modules,
     }
     source = "\0".join(text for part in parts.items() for text in part)

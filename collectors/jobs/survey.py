@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from ctypes import byref, c_uint32
 
-from specprof.collectors.probe.tap.library import loaded_library
+from specprof.collectors.probe.libraries import loaded_library
 
 
 def main() -> None:

@@ -93,9 +93,9 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
         raise NotImplementedError("run the server on Python 3.10 to 3.14, with the GIL")
 
     sources = _read_parts(plan)
-    adapter_source, adapter_file, is_launch, packed_tap = (
+    adapter_source, adapter_file, is_launch, packed_core, packed_tap = (
         str(sources.pop(name), "utf-8")
-        for name in ("<adapter>", "<adapter file>", "<is launch>", "<tap>")
+        for name in ("<adapter>", "<adapter file>", "<is launch>", "<core>", "<tap>")
     )
     loader = _loader_left_behind(sources) or _kept(_new_loader(sources))
     del sources
@@ -106,6 +106,7 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
         settle,
         adapter_file,
         bool(is_launch),
+        packed_core,
         packed_tap,
     )
 

@@ -14,7 +14,7 @@ from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.torch_hooks import rank_and_world_size
-from specprof.collectors.probe.tracker import MOST_WORDS_A_STEP, DeviceTiming, Tracker
+from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.wrappers import guard
 from specprof.records import ALL_PARTS, Part
 
@@ -113,7 +113,7 @@ class Hooks:
         with self._patching:
             if self.stop_note is None:
                 self.stop_note = note
-            self.tracker.active = False
+            self.tracker.stamper.active = False
             self._restore(self._patches)
             self._patches.clear()
         self.tracker.bursts.on_start = self.tracker.tap.on_start = None
@@ -146,6 +146,10 @@ class Hooks:
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error)
 
+    def _failure_in(self, error: BaseException) -> Exception | None:
+        """None where it is the server's to receive."""
+        return error if isinstance(error, Exception) and not is_interruption(error) else None
+
     def _install_all(self, hooks: Iterable[Hook], batch: Hashable) -> None:
         if self.tracker.facts.get("device", "cpu") != "cpu":
             self._put_in(start_device_timing(self.tracker), batch)
@@ -169,19 +173,22 @@ class Hooks:
                 self.tracker.notice(hook.reason, hook.parts)
             elif _parts_served(hook) == Part.COLLECTIVES and not is_on_host:
                 self.tracker.notice(HIDDEN_COLLECTIVES, Part.COLLECTIVES)
-            elif not _parts_served(hook) or _parts_served(hook) & self.tracker.measured:
+            elif not _parts_served(hook) or _parts_served(hook) & self.tracker.stamper.measured:
                 self._install(hook, batch)
 
     def _install(self, hook: Patching, batch: Hashable) -> None:
-        def failed(error: Exception) -> None:
+        def absorbs(error: BaseException) -> bool:
+            if (failure := self._failure_in(error)) is None:
+                return False
             try:
-                cause = self._explain_failure(error)
+                cause = self._explain_failure(failure)
                 self._lose(hook, f"the hook on {_label(hook)} failed ({cause})")
                 patch.restore()
             except Exception as further:
                 if is_interruption(further):  # the hook is still in, and will fail again
                     raise
                 self.stop(f"the hook on {_label(hook)} failed")
+            return True
 
         with self._patching:
             if self.stop_note is not None:
@@ -191,7 +198,7 @@ class Hooks:
                 if isinstance(hook, Replace):
                     patch.apply(hook.value)
                 else:
-                    wrapper = guard(patch.original, hook, self.tracker, failed)
+                    wrapper = guard(patch.original, hook, self.tracker, absorbs)
                     # Engines inspect the signatures of their own methods.
                     patch.apply(functools.update_wrapper(wrapper, patch.original))
             except (AttributeError, TypeError) as error:
@@ -220,15 +227,10 @@ def start_device_timing(steps: Tracker) -> Iterator[Absent]:
     if steps.device is None:
         if index.isdecimal():
             steps.gpu_index = int(index)
-        steps.device = DeviceTiming(steps)
+        steps.time_on_device()
 
 
 def graph_hooks(steps: Tracker) -> Iterator[Hook]:
-    def count_replay(*_: Any, **__: Any) -> None:
-        lane = steps.lane
-        if lane.is_open and len(lane.replays) < MOST_WORDS_A_STEP:
-            lane.replays.append(lane.phase)
-
     def see_capture(*_: Any, **__: Any) -> None:
         steps.lane.measured = 0  # or one that lies wholly inside a phase would be timed as that
         if (windows := steps.tap.windows) is not None:
@@ -239,6 +241,6 @@ def graph_hooks(steps: Tracker) -> Iterator[Hook]:
             windows.end_capture()
 
     if graph := look_up(sys.modules.get("torch.cuda"), "CUDAGraph"):
-        yield Watch(graph, "replay", count_replay, serves=Part.VERIFY)
+        yield Watch(graph, "replay", steps.stamper.count_replay, serves=Part.VERIFY)
         yield Watch(graph, "capture_begin", see_capture, serves=Part.VERIFY)
         yield Watch(graph, "capture_end", after=see_end_of_capture, serves=Part.VERIFY)

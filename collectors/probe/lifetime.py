@@ -11,10 +11,12 @@ from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
+from specprof.collectors.probe.core.loading import Core, best_core
 from specprof.collectors.probe.first_step import FirstLines
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import Mistake, NotImportedYet
+from specprof.collectors.probe.passage import PassageTimer
 from specprof.collectors.probe.ring import (
     ALLOCATED,
     HEARTBEAT,
@@ -42,7 +44,7 @@ Settle = Callable[..., None]
 
 
 class Probe:
-    def __init__(self, fd: int, adapter_file: str, is_launch: bool) -> None:
+    def __init__(self, fd: int, adapter_file: str, is_launch: bool, core: Core) -> None:
         self._fd, self._adapter_file, self._is_launch = fd, adapter_file, is_launch
         self._closed = False
         self._pid = os.getpid()
@@ -53,12 +55,13 @@ class Probe:
             from specprof.collectors.probe.user_adapter.running import CheckedHooks
             from specprof.collectors.probe.user_adapter.steps import CheckedTracker
 
-            self.hooks: Hooks = CheckedHooks(CheckedTracker(self.ring), adapter_file)
+            self.hooks: Hooks = CheckedHooks(CheckedTracker(self.ring, core), adapter_file)
         else:
-            self.hooks = Hooks(Tracker(self.ring))
+            self.hooks = Hooks(Tracker(self.ring, core))
         self.tracker = self.hooks.tracker
-        hooks = self.hooks
-        self._first_lines = FirstLines(lambda: hooks.stop_note is None and not hooks.tracker.active)
+        hooks, stamper = self.hooks, self.tracker.stamper
+        self._first_lines = FirstLines(lambda: hooks.stop_note is None and not stamper.active)
+        self._passage = PassageTimer(self.tracker)
 
     def is_wanted(self, tries_lock: bool = True) -> bool:
         if self._closed or self.hooks.stop_note is not None or os.getpid() != self._pid:
@@ -77,6 +80,7 @@ class Probe:
             delattr(sys, REGISTRY)
             self._closed = True
             self.hooks.stop_in_fork()
+            self.tracker.stamper.close()
             self.ring.close()
             os.close(self._fd)
 
@@ -85,7 +89,7 @@ class Probe:
         is_mapped = False
         while self.is_wanted(tries_lock=self._may_try_lock(heard_at)):
             pause_s = POLL_S
-            if not self.tracker.active:
+            if not self.tracker.stamper.active:
                 started = time.thread_time()
                 with self._first_lines.looking():
                     self._hook_when_ready(load_adapter)
@@ -97,6 +101,7 @@ class Probe:
                 is_mapped = True
                 self.ring.map_pages()
             self.tracker.tend()
+            self.tracker.at_next_step(self._passage.sample)
             if beat != self.ring.words[HEARTBEAT]:
                 beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
             elif time.monotonic() - heard_at > LONGEST_SILENCE_S:
@@ -105,7 +110,8 @@ class Probe:
     def close(self) -> None:
         self._closed = True
         self.detach("")
-        self.tracker.flush()
+        self.tracker.stamper.flush()
+        self.tracker.stamper.close()
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
 
@@ -147,10 +153,13 @@ class Probe:
         if not isinstance(_thread.start_new_thread, BuiltinFunctionType):  # since the probe came
             raise Mistake("the server has replaced threads, as gevent does. Run it without")
         self.tracker.describe(python=sys.version.split()[0], waiting="")
+        if notice := self.tracker.core.notice:
+            self.tracker.notice(notice)
         self._watch_forks()
         self.hooks.hook(self._adapter, server)
         if self.hooks.stop_note is None:
-            self.tracker.active = True
+            self.tracker.stamper.active = True
+            self._passage.start()
             fence()
             self.ring.words[STATE] = HOOKED
 
@@ -161,11 +170,12 @@ def run(
     settle: Settle,
     adapter_file: str,
     is_launch: bool,
+    packed_core: str,
     packed_tap: str,
 ) -> None:
     """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    probe = Probe(fd, adapter_file, is_launch)
+    probe = Probe(fd, adapter_file, is_launch, best_core(packed_core))
     probe.tracker.tap.packed_image = packed_tap
     try:
         if not probe.is_wanted():

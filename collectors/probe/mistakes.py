@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from types import TracebackType
 
+from specprof.collectors.probe.copying import attribute_names
+
 ARGUMENTS_DO_NOT_FIT = re.compile(
     r"[\w.<>]+\(\) (takes [\w -]+ given|missing \d+ required [\w -]+: [\w', ]+"
     r"|got (an unexpected keyword|multiple values for) argument '\w+')"
@@ -53,7 +55,8 @@ def _safe_quote(error: BaseException, entries: list[TracebackType], adapter_file
     codes = [e.tb_frame.f_code for e in entries if is_ours(e.tb_frame.f_code.co_filename)]
     name = getattr(error, "name", None) if isinstance(error, AttributeError) else None
     # A name that is spelled out in the adapter is no data of the server's.
-    if name is not None and not any(name in (*c.co_names, *c.co_consts) for c in codes):
+    spelled_out = (attribute_names, *((*c.co_names, *c.co_consts) for c in codes))
+    if name is not None and not any(name in names for names in spelled_out):
         return ""
     if not is_ours(raised_in(error)):
         return "" if name is None else f"no attribute {name!r}"

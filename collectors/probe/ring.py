@@ -32,7 +32,8 @@ NEW_FILTER = 15  # specprof's: the server has taken on a seccomp filter since th
 TRIAL_ROUNDS = 16  # specprof's: the length of the trial that it wants, or 0 for none
 
 ARMED, LOADING, HOOKED, DETACHED = range(4)  # values of STATE
-FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS, TRIAL_LABEL = range(7)  # kinds of record
+# The kinds of record. `step_records` describes those of a step.
+FACTS, COUNTS, TIMING, TRACE, KERNEL_NAME, KERNEL_SUMS, TRIAL_LABEL, COPIES = range(8)
 FRAME = struct.Struct("<II")  # a record's length and kind
 
 
@@ -63,8 +64,8 @@ class Ring:
         words, size, capacity = self.words, len(record), self._capacity
         written = words[WRITTEN]
         if written - words[READ] + size > (capacity if kind == FACTS else self._for_steps):
-            if kind in (COUNTS, TIMING):
-                words[DROPPED_COUNTS if kind == COUNTS else DROPPED_TIMINGS] += 1
+            if kind in (COUNTS, COPIES, TIMING):
+                words[DROPPED_TIMINGS if kind == TIMING else DROPPED_COUNTS] += 1
             return
         start = written % capacity
         if start + size <= capacity:
@@ -75,6 +76,13 @@ class Ring:
         if REORDERS:
             fence()
         words[WRITTEN] = written + size
+
+    def pinned(self) -> tuple[object, int, int]:
+        """For the C core: an object that keeps the memory mapped, its address and its size."""
+        import ctypes
+
+        pin = ctypes.c_char.from_buffer(self._memory)
+        return pin, ctypes.addressof(pin), len(self._memory)
 
     def allocate_pages(self) -> None:
         """By specprof. The first write to a page would cost a step several microseconds."""

@@ -1,6 +1,7 @@
 """The functions that stand in for the server's own. None waits or changes a result.
 
 The only exceptions that leave them are the server's: the original's, and its signal handlers'.
+A wrapper is Python, since Dynamo could not trace through one in C. Its bracket does the work.
 """
 
 from __future__ import annotations
@@ -10,69 +11,77 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
+from specprof.collectors.probe.core.lane import HOST
 from specprof.collectors.probe.declare import Collective, Timed, Wait, Watch
 from specprof.collectors.probe.interruptions import is_interruption
-from specprof.collectors.probe.tracker import MOST_WORDS_A_STEP, Tracker
+from specprof.collectors.probe.step_records import MOST_WORDS_A_STEP
+from specprof.collectors.probe.tracker import Tracker
 from specprof.records import Part
 
 Function = Callable[..., Any]
-Failed = Callable[[Exception], None]
+# Deals with an exception if it is a failure of the hook's, and says whether it was.
+Absorbs = Callable[[BaseException], bool]
+
+
+class Mishaps:
+    """All that a wrapper needs only after an exception. Each variable of its own would cost."""
+
+    def __init__(self, tracker: Tracker, absorbs: Absorbs) -> None:
+        self.lanes, self._tracker, self._absorbs = tracker.lanes, tracker, absorbs
+
+    def absorbs(self, error: BaseException) -> bool:
+        if self._absorbs(error):
+            return True
+        _clean_up(self._tracker.recover)
+        return False
+
+    def drop_step(self) -> None:
+        _clean_up(self._tracker.discard)
 
 
 def guard(
-    original: Function, hook: Watch | Timed | Collective | Wait, tracker: Tracker, failed: Failed
+    original: Function, hook: Watch | Timed | Collective | Wait, tracker: Tracker, absorbs: Absorbs
 ) -> Function:
     # Dynamo reads this call as True, so a compilation that starts later sees no probe code.
     is_traced = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)
-    # One wrapper has a branch for each kind, since a call costs many times what a branch does.
-    phase = int(hook.phase) if isinstance(hook, Timed) else None
-    watch, after = (hook.before, hook.after) if isinstance(hook, Watch) else (None, None)
-    start_call = None
-    if not isinstance(hook, (Watch, Timed)):
-        start_call, after = _collective(hook, tracker)
-
-    def absorbs(error: BaseException) -> bool:
-        if isinstance(error, Exception) and not is_interruption(error):
-            failed(error)
-            return True
-        _clean_up(tracker.recover)
-        return False
+    bracket = tracker.core.bracket(tracker.stamper, *_work_of(hook, tracker))
+    mishaps = Mishaps(tracker, absorbs)
 
     # Each `except` first marks the step, since a signal may also interrupt what follows.
     def hooked_by_specprof(*args: Any, **kwargs: Any) -> Any:
-        if is_traced() or not tracker.active:
+        if is_traced():
             return original(*args, **kwargs)
-        carried, healthy = None, True
         try:
-            if phase is not None:
-                carried = tracker.enter(phase)
-            elif start_call is not None:
-                carried = start_call(args, kwargs)
-            elif watch is not None:
-                carried = watch(*args, **kwargs)
+            carried = bracket.open(args, kwargs)
         except BaseException as error:
-            tracker.lanes.lane.is_torn, healthy = True, False
-            if not absorbs(error):
+            mishaps.lanes.lane.is_torn, carried = True, bracket
+            if not mishaps.absorbs(error):
                 raise
         try:
             result = original(*args, **kwargs)
         except BaseException:
-            tracker.lanes.lane.is_torn = True
-            _clean_up(tracker.discard)
+            mishaps.lanes.lane.is_torn = True
+            mishaps.drop_step()
             raise
-        if healthy and tracker.active:
-            try:
-                if after is not None:
-                    after(result, carried)
-                elif phase is not None and carried:
-                    tracker.leave()
-            except BaseException as error:
-                tracker.lanes.lane.is_torn = True
-                if not absorbs(error):
-                    raise
+        try:
+            bracket.close(result, carried)
+        except BaseException as error:
+            mishaps.lanes.lane.is_torn = True
+            if not mishaps.absorbs(error):
+                raise
         return result
 
     return hooked_by_specprof
+
+
+def _work_of(
+    hook: Watch | Timed | Collective | Wait, tracker: Tracker
+) -> tuple[int, Function | None, Function | None]:
+    if isinstance(hook, Timed):
+        return int(hook.phase), None, None
+    if isinstance(hook, Watch):
+        return HOST, hook.before, hook.after
+    return HOST, *_collective(hook, tracker)
 
 
 def _clean_up(action: Callable[[], None]) -> None:
@@ -87,7 +96,7 @@ def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Function, Fu
     lanes = tracker.lanes
     op, read = (int(hook.op), hook.read) if isinstance(hook, Collective) else (0, None)
 
-    def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def before(*args: Any, **kwargs: Any) -> Any:
         lane = lanes.lane
         if lane.in_collective or not lane.is_open:
             return None
@@ -114,6 +123,6 @@ def _collective(hook: Collective | Wait, tracker: Tracker) -> tuple[Function, Fu
             lane, call, start_ns = carried
             if lane.in_collective:  # unless the step was discarded meanwhile
                 lane.in_collective = False
-                lane.collectives += call + (lane.phase, start_ns, now - start_ns)  # noqa: RUF005
+                lane.collectives.extend(call + (lane.phase, start_ns, now - start_ns))  # noqa: RUF005
 
     return before, after

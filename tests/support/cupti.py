@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.collectors.channel.messages import KernelInbox
-from specprof.collectors.inject.payload import tap_image
+from specprof.collectors.inject.payload import library_image
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sender import PREFIX
 from tests.rigs.base import CACHE, put_in_cache
@@ -73,7 +73,11 @@ class Work(NamedTuple):
 
 class FedTap:
     def __init__(self, walker=even_walker, image=None):
-        self.tap, self.inbox, self._walker = Tap(image or tap_image()), KernelInbox(), walker
+        self.tap, self.inbox, self._walker = (
+            Tap(image or library_image("tap")),
+            KernelInbox(),
+            walker,
+        )
         self.tap.begin_window()
         self._names = {}
 

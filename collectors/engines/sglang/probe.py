@@ -1,16 +1,17 @@
 """The part that runs inside SGLang.
 
-Each rank is a scheduler process that runs a batch and then processes its result.
+Each rank is a scheduler process that runs a batch and then processes its result. `counts.py` counts
+from the numbers that are copied here.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from specprof.collectors.probe.burst.support import Idling
+from specprof.collectors.probe.copying import EACH, Columns
 from specprof.collectors.probe.declare import (
     PIPELINED,
     Absent,
@@ -24,7 +25,6 @@ from specprof.collectors.probe.declare import (
     self_of_running,
 )
 from specprof.collectors.probe.hooks import Hooks
-from specprof.collectors.probe.lane import VERIFY
 from specprof.collectors.probe.torch_hooks import (
     IN_COMPILED_CODE,
     coordinator_hooks,
@@ -32,8 +32,8 @@ from specprof.collectors.probe.torch_hooks import (
     model_shape,
     rank_and_world_size,
 )
-from specprof.collectors.probe.tracker import Tracker
-from specprof.records import ABSENT, ALL_PARTS, Op, Part, Phase, StepKind
+from specprof.collectors.probe.tracker import Tracker, kv_permille
+from specprof.records import ABSENT, ALL_PARTS, Op, Part, Phase
 
 SIGNATURE = Signature(
     rank_title=r"sglang::scheduler(_DP(?P<replica>\d+))?",
@@ -76,7 +76,6 @@ ACCEPTANCE = (
     ("ngram_worker", "", "eagle_sample"),
     ("ngram_worker", "", "accept_draft_tree"),
 )
-DECODE = int(StepKind.DECODE)
 MOST_STEPS_IN_FLIGHT = 64
 # These know their free room from lengths on the host. Others have several pools.
 PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
@@ -115,14 +114,14 @@ def hooks(scheduler: Any, installer: Hooks) -> Iterator[Hook]:
     steps = installer.tracker
     steps.bursts.idling = Idling.WAKEFUL
     idle = name_on(scheduler, "on_idle", "self_check_during_idle")
-    counter = SglangCounter(steps, scheduler, sees_idling=hasattr(scheduler, idle))
-    yield Watch(scheduler, "run_batch", counter.before_launch, counter.after_launch)
-    yield Watch(scheduler, "process_batch_result", counter.before_result, counter.after_result)
+    copier = StepCopier(steps, scheduler, sees_idling=hasattr(scheduler, idle))
+    yield Watch(scheduler, "run_batch", copier.before_launch, copier.after_launch)
+    yield Watch(scheduler, "process_batch_result", copier.before_result, copier.after_result)
     for name in (idle, "_record_scheduler_state_for_paused_engine"):
         if hasattr(scheduler, name):
-            yield Watch(scheduler, name, lambda *_, **__: steps.idle())
+            yield Watch(scheduler, name, steps.idle)
     if hasattr(scheduler.draft_worker, "_prepare_draft_tokens"):  # or coverage is absent
-        yield Watch(scheduler.draft_worker, "_prepare_draft_tokens", after=counter.after_lookup)
+        yield Watch(scheduler.draft_worker, "_prepare_draft_tokens", after=copier.after_lookup)
 
     settings = steps.facts["settings"]
     if settings.get("pp_size", 1) > 1:
@@ -176,7 +175,7 @@ def _draft_hooks(worker: Any) -> Iterator[Hook]:
 
 
 def _expect_one_pass(steps: Tracker) -> None:
-    if steps.lane.spans:
+    if steps.lane.span_words:
         reason = "this worker runs the target more than once a step, so it may draft with it"
         steps.notice(reason, Part.VERIFY)
 
@@ -190,150 +189,101 @@ def verified_width(scheduler: Any) -> int:
     )
 
 
-class LaunchedStep(NamedTuple):
-    """A step as it was launched. Workers change its batch, and so does the next scheduling."""
+AT_LAUNCH = Columns(
+    *("is_decode", "batch", "prefill", "verifier", "requests", "results"),
+    is_decode=("is_decode",),
+    is_beside_prefill=("batch.is_extend_in_batch?", bool),
+    prefill_tokens=("prefill.extend_num_tokens",),
+    riding_ids=("prefill.decoding_reqs", EACH, "rid", hash),
+    width=("verifier", verified_width),
+    output_at_launch=("requests", EACH, "output_ids", len),
+    results_at_launch=("results",),
+)
+BEFORE_RESULT = Columns(
+    *("scheduler", "result", "requests", "results", "kv"),
+    output_before=("requests", EACH, "output_ids", len),
+    had_finished=("requests", EACH, "finished_reason", bool),
+    is_retracted=("requests", EACH, "is_retracted"),
+    emitted=("result.emitted_accept_tokens?", EACH, len),
+    results_before=("results",),
+    waiting=("scheduler.waiting_queue?", len),
+    kv_permille=("kv",),
+)
+AFTER_RESULT = Columns(
+    *("verified", "requests"),
+    ids=("requests", EACH, "rid", hash),
+    prompt=("requests", EACH, "origin_input_ids", len),
+    output=("requests", EACH, "output_ids", len),
+    kept=("requests", EACH, "finished_len?"),
+    has_finished=("requests", EACH, "finished_reason", bool),
+    accepted=("verified.num_correct_drafts_per_req_cpu?", EACH),
+    accepted_by_old_name=("verified.accept_length_per_req_cpu?", EACH),
+    chosen_width=("verified.speculative_num_draft_tokens?",),
+)
+# A step's key, its requests, whether it verifies, and its AT_LAUNCH copy. Workers change its batch,
+# and so does the next scheduling.
+Launch = tuple[int, list[Any], bool, bytes]
 
-    key: int
-    kind: int
-    requests: list[Any]
-    prefilling: list[int]  # rows of `requests`
-    prefill_tokens: int | None
-    drafted: int
-    real_drafted: list[int]  # filled in by the n-gram lookup
 
-
-class SglangCounter:
-    """Reads each request's counts from lists that are on the host already.
+class StepCopier:
+    """Copies each request's numbers from lists that are on the host already.
 
     The overlap scheduler takes a result one launch late, so the two are paired by identity.
     """
 
     def __init__(self, steps: Tracker, scheduler: Any, sees_idling: bool) -> None:
         self._steps, self._scheduler, self._sees_idling = steps, scheduler, sees_idling
+        self._copy_launch, self._copy_before, self._copy_after = map(
+            steps.copier, (AT_LAUNCH, BEFORE_RESULT, AFTER_RESULT)
+        )
         # A pipeline's stages rebuild the result, and keep the batch.
         self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
-        self._in_flight: dict[int, LaunchedStep] = {}
-        self._real_drafted: list[int] = []
-        self._width = 1  # of the latest step that verified
-        # The first generation's workers hand out their tokens before `run_batch` returns.
-        self._lengths_at_launch: tuple[int, list[int]] | None = None
+        self._in_flight: dict[int, tuple[Launch, bytes]] = {}
+        self._results = 0
+        self._is_real_token = b""  # a byte for each slot that the n-gram lookup has just filled
+        steps.describe(counted_by="sglang")
 
-    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, LaunchedStep] | None:
+    def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, Launch] | None:
         requests, is_decode = list(batch.reqs), batch.forward_mode.is_decode()
         if not requests or not (is_decode or batch.forward_mode.is_extend()):
             self._steps.idle()  # it only keeps step with other replicas, or takes over a prefill
             return None
-        key = self._scheduler.forward_ct + 1
+        scheduler, self._is_real_token = self._scheduler, b""
+        key, verifies = scheduler.forward_ct + 1, is_decode and scheduler.draft_worker is not None
         self._steps.begin(key)
-        if is_decode:
-            # With data-parallel attention, it can be in lockstep with another replica's prefill.
-            kind = StepKind.MIXED if getattr(batch, "is_extend_in_batch", None) else DECODE
-            prefilling = []
-        else:
-            riding = set(map(id, batch.decoding_reqs or ()))
-            prefilling = [row for row, request in enumerate(requests) if id(request) not in riding]
-            kind = StepKind.MIXED if len(prefilling) < len(requests) else StepKind.PREFILL
-        if not self._in_flight:
-            self._lengths_at_launch = key, [len(request.output_ids) for request in requests]
-        is_verify = is_decode and self._scheduler.draft_worker is not None
-        drafted = 0
-        if is_verify:
-            self._width = verified_width(self._scheduler)
-            drafted = self._width - 1
-        prefill_tokens = None if is_decode else batch.extend_num_tokens or ABSENT
-        self._real_drafted = []
-        launch = key, kind, requests, prefilling, prefill_tokens, drafted, self._real_drafted
-        return id(batch), tuple.__new__(LaunchedStep, launch)  # its own constructor is slow
+        prefill, verifier = None if is_decode else batch, scheduler if verifies else None
+        copy = self._copy_launch(is_decode, batch, prefill, verifier, requests, self._results)
+        return id(batch), (key, requests, verifies, copy)
 
-    def after_launch(self, result: Any, carried: tuple[int, LaunchedStep] | None) -> None:
-        if getattr(result, "can_run_cuda_graph", None) and VERIFY not in self._steps.lane.replays:
+    def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
+        if getattr(result, "can_run_cuda_graph", None) and not self._steps.lane.verify_replays:
             self._steps.lane.stated_graph_mode = ABSENT  # it replayed a graph without torch's class
         if carried is not None:
             batch_id, launch = carried
-            self._in_flight[batch_id if self._pairs_by_batch else id(result)] = launch
+            paired_by = batch_id if self._pairs_by_batch else id(result)
+            self._in_flight[paired_by] = launch, self._is_real_token
             if len(self._in_flight) > MOST_STEPS_IN_FLIGHT:
                 raise AttributeError("the results of run_batch do not reach process_batch_result")
 
     def after_lookup(self, drafts_and_mask: Any, _: None) -> None:
-        # The n-gram worker fills its unmatched slots with token 0, and verifies them too.
-        is_real, width = drafts_and_mask[0].astype(bool).tobytes(), self._width
-        if len(is_real) % width:
-            raise ValueError("the drafts are not rows of the verified width")
-        # Each row is counted without its first token, which is no draft. numpy would take longer.
-        starts, ends = range(1, len(is_real) + 1, width), range(width, len(is_real) + 1, width)
-        self._real_drafted[:] = map(is_real.count, repeat(1), starts, ends)
+        self._is_real_token = drafts_and_mask[0].astype(bool).tobytes()
 
     def before_result(self, batch: Any, result: Any, *_: Any, **__: Any) -> Any:
-        launch = self._in_flight.pop(id(batch if self._pairs_by_batch else result), None)
-        early, self._lengths_at_launch = self._lengths_at_launch, None
-        if launch is None:
+        flown = self._in_flight.pop(id(batch if self._pairs_by_batch else result), None)
+        scheduler, results = self._scheduler, self._results
+        self._results += 1
+        if flown is None:
             return None  # it began before the probe did
-        self._steps.see_queue(getattr(self._scheduler, "waiting_queue", None), self._kv_share)
-        # Each request's output ahead of this step's tokens. None where the step does not count.
-        starts: list[int | None]
-        requests, emitted = launch.requests, getattr(result, "emitted_accept_tokens", None)
-        if launch.kind != DECODE and len(launch.prefilling) == len(requests):
-            starts = [None] * len(requests)
-        elif emitted is not None:  # they were streamed ahead of this call
-            starts = [
-                None if emitted[row] is None else len(request.output_ids) - len(emitted[row])
-                for row, request in enumerate(requests)
-            ]
-        elif early is not None and early[0] == launch.key:
-            starts = [
-                at_launch
-                if at_launch < (generated := len(request.output_ids))
-                else (None if request.finished() or request.is_retracted else generated)
-                for request, at_launch in zip(requests, early[1])  # noqa: B905
-            ]
-        else:
-            starts = [
-                None if request.finished() or request.is_retracted else len(request.output_ids)
-                for request in requests
-            ]
-        for row in launch.prefilling:
-            starts[row] = None
-        return launch, starts, result
+        kv = kv_permille(self._kv_share) if getattr(scheduler, "waiting_queue", None) else None
+        return flown, result, self._copy_before(scheduler, result, flown[0][1], results, kv)
 
     def after_result(self, _: None, carried: Any) -> None:
         if carried is None:
             return
-        launch, starts, result = carried
-        drafted, accepted_by_row = launch.drafted, None
-        if drafted:
-            accepted_by_row = getattr(result, "num_correct_drafts_per_req_cpu", None)
-            if accepted_by_row is None:
-                accepted_by_row = getattr(result, "accept_length_per_req_cpu", None)
-            # An adaptive worker chooses its width inside the step.
-            drafted = (getattr(result, "speculative_num_draft_tokens", None) or drafted + 1) - 1
-        real_by_row: Iterable[int] = repeat(drafted)
-        if drafted and self._steps.facts["method"] == "ngram":
-            real_by_row = chain(launch.real_drafted, repeat(ABSENT))
-        accepted_by_row = chain(() if accepted_by_row is None else accepted_by_row, repeat(None))
-        rows: list[int] = []
-        context_tokens = 0
-        by_row = zip(launch.requests, starts, accepted_by_row, real_by_row)  # noqa: B905
-        for request, generated, accepted, real in by_row:
-            if generated is None:
-                context_tokens += request.seqlen
-                continue
-            context = len(request.origin_input_ids) + generated
-            context_tokens += context
-            delivered = len(request.output_ids) - generated
-            if accepted is None:
-                accepted = delivered - 1 if delivered > 0 else 0
-            if delivered != accepted + 1 and not request.finished():
-                self._steps.notice(
-                    "a request got other tokens than its accepted drafts and one more, so tok/s "
-                    "is right, but tokens per step is not"
-                )
-            if (kept := getattr(request, "finished_len", None)) is not None:
-                delivered = max(kept - generated, 0)
-            rows += (hash(request.rid), context, generated, drafted, real, accepted, delivered)
-        batch = len(launch.requests)
-        tokens = launch.prefill_tokens or batch * (drafted + 1)
-        self._steps.count(launch.key, launch.kind, batch, tokens, context_tokens, rows)
-        if not self._sees_idling and all(request.finished() for request in launch.requests):
+        ((key, requests, verifies, at_launch), is_real_token), result, before = carried
+        after = self._copy_after(result if verifies else None, requests)
+        self._steps.send_copies(key, at_launch, before, after, is_real_token)
+        if not self._sees_idling and all(request.finished() for request in requests):
             self._steps.idle()
 
     def _kv_share(self) -> float | None:

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from specprof.collectors.probe.core.lane import Lane
 from specprof.collectors.probe.declare import Absent, Hook, Signature, Watch
 from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.hooks import Hooks
-from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.torch_hooks import (
     distributed_hooks,
     has_compiled_code,
@@ -130,7 +130,7 @@ class GenerateLoop:
             lane.notes["prefilled_ahead"] = True
         batch, length = input_ids.shape[:2]
         # Threads are numbered within a process, so their numbers cannot match ranks up.
-        lane.key = hash((length, is_first, lane.number if self._steps.facts["ranks"] == 1 else 0))
+        lane.key = hash((length, is_first, lane.thread if self._steps.facts["ranks"] == 1 else 0))
         lane.notes["step"] = (batch, length, is_first)
 
     def start_verify(self, *_: Any, **__: Any) -> bool:

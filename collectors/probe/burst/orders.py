@@ -27,6 +27,11 @@ class BurstOrders:
         self._orders = 0
         self._has_run = False
 
+    @property
+    def settled_orders(self) -> int | None:
+        """The number of orders so far, once no step has anything left to do for them."""
+        return self._orders if self.burst is None and not self._has_run else None
+
     def next_step(self, gpu_index: int | None) -> int:
         """On the model's thread: the coming step's number in the burst, AFTER_BURST or ABSENT."""
         words = self._ring.words

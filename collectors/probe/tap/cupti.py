@@ -9,7 +9,8 @@ from contextlib import suppress
 from ctypes import byref, c_size_t, c_uint32, c_void_p, sizeof
 from typing import Any
 
-from specprof.collectors.probe.tap.library import Tap, TapError, loaded_library
+from specprof.collectors.probe.libraries import loaded_library
+from specprof.collectors.probe.tap.library import Tap, TapError
 
 # 13.0 Update 1 mended a deadlock in switching kernel records off, and a crash in flushing.
 OLDEST_VERSION = 130001

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
-import os
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 from specprof.collectors.probe.kernel_names import meaning_of
+from specprof.collectors.probe.libraries import NotBuilt, NotLoaded, load_library
 from specprof.collectors.probe.tap.sums import COPY_NAMES
 from specprof.records import LONGEST_KERNEL_NAME, KernelClass
 
@@ -20,14 +17,6 @@ MOST_NAMES = 4096
 
 class TapError(Exception):
     """Why kernels cannot be traced, or no longer."""
-
-
-def loaded_library(name: str) -> ctypes.CDLL | None:
-    """One that the process has already. A second copy of CUPTI would crash it."""
-    try:
-        return ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NOW)
-    except OSError:
-        return None
 
 
 class Tap:
@@ -72,23 +61,13 @@ class Tap:
 
 
 def _load(image: bytes) -> ctypes.CDLL:
-    """It stays for the life of the process, so a later attach finds it by its own name."""
-    found = re.search(rb"libspecprof-tap-\w+\.so", image)
-    if found is None:
-        raise TapError("specprof was installed without a C compiler; install it again with one")
-    name = found[0].decode()
-    if not loaded_library(name):
-        with suppress(OSError), open(os.memfd_create("specprof-tap"), "wb") as file:
-            file.write(image)
-            file.flush()
-            # The loader remembers paths. The server's own code might use /proc/self/fd/N later.
-            ctypes.CDLL(f"/proc/self/task/{_thread.get_native_id()}/fd/{file.fileno()}")
-    if library := loaded_library(name):
-        return library
-    raise TapError(
-        "the server cannot load specprof's C code: it is barred from running code in memory, or "
-        "has another kind of processor; use --kernels 20"
-    )
+    try:
+        return load_library(image)
+    except NotBuilt:
+        problem = "specprof was installed without a C compiler; install it again with one"
+    except NotLoaded as error:
+        problem = f"{error}; use --kernels 20"
+    raise TapError(problem)
 
 
 def _demangler() -> Callable[[bytes], str]:

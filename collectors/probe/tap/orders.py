@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from specprof.collectors.probe.declare import look_up
 from specprof.collectors.probe.hazards import other_tool_hazard, stall_hazard
 from specprof.collectors.probe.interruptions import is_interruption
+from specprof.collectors.probe.libraries import unpacked
 from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 
 if TYPE_CHECKING:
@@ -85,9 +86,6 @@ class TapOrders:
         return windows.problem
 
     def _start(self, gpu_index: int, settings: dict[str, Any]) -> None:
-        import binascii
-        import zlib
-
         from specprof.collectors.probe.tap.cupti import Cupti
         from specprof.collectors.probe.tap.library import Tap, TapError
         from specprof.collectors.probe.tap.sender import Sender
@@ -100,7 +98,7 @@ class TapOrders:
             raise TapError("another profiler is running in the server; stop that one first")
         if hazard := other_tool_hazard():
             raise TapError(hazard)
-        self._tap = tap = Tap(zlib.decompress(binascii.a2b_base64(self.packed_image)))
+        self._tap = tap = Tap(unpacked(self.packed_image))
         cupti = Cupti(tap, torch)
         self._sender = Sender(tap, cupti.next_record, self._ring, self._send)
         self._report(cupti=cupti.version)

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from specprof.collectors.probe.burst.orders import AFTER_BURST
+from specprof.collectors.probe.core.lane import Lane
 from specprof.collectors.probe.interruptions import INTERRUPTED, NO_WAIT, is_interruption
-from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.tap.cupti import Cupti
 from specprof.collectors.probe.tap.gpu_memory import GpuMemory
 from specprof.collectors.probe.tap.library import Tap, TapError
@@ -66,6 +66,7 @@ class Windows:
         # A step that opens a window is left out, so its lot counts for the one after the next.
         self._lots = deque([CERTAIN] * 3, maxlen=3)
         self._open_lane: Lane | None = None
+        self.edges: list[int] = []  # of that lane's step: the last launch at its start and marks
         self._thread, self._stepped_at, self._flushed_at = 0, 0.0, 0.0
 
     def begin_step(self, lane: Lane) -> None:
@@ -83,23 +84,27 @@ class Windows:
         if self.stall_ms is not None and not had_started:
             lane.burst_step = AFTER_BURST  # the stall is left out of the step time
         if self._is_on and not self.problem:
-            lane.edges, self._open_lane = [self._edge], lane
+            self.edges, self._open_lane = [self._edge], lane
+        elif self._open_lane is lane:
+            self._open_lane = None
+
+    def mark(self, lane: Lane) -> None:
+        if self._open_lane is lane:
+            self.edges.append(self.last_launch.value)
 
     def end_step(self, lane: Lane, is_timed: bool) -> None:
         self._repeats = self._repeats + 1 if lane.key == self._key else 0
         self._key, is_drawn = lane.key, self._lots[0] < EVERY_KERNEL_CHANCE
         self._lots.append(lot_of(lane.key + self._repeats))
-        if not lane.edges or self._open_lane is not lane:
+        if self._open_lane is not lane:
             return
         self._edge, self._open_lane = self.last_launch.value, None
         self._serial = lane.tap_step = self._serial + 1
-        is_whole = is_timed and len(lane.edges) == len(lane.marks) + 1
-        edges = [*(lane.edges if is_whole else lane.edges[:1]), self._edge]
+        is_whole = is_timed and len(self.edges) == len(lane.marks) + 1
+        edges = [*(self.edges if is_whole else self.edges[:1]), self._edge]
         wants_all = self._serial <= FIRST_STEPS_WITH_EVERY_KERNEL or is_drawn
         self.unsent.append(
-            TracedStep(
-                self._serial, edges, self._follows_last, is_whole, len(lane.replays), wants_all
-            )
+            TracedStep(self._serial, edges, self._follows_last, is_whole, lane.replays, wants_all)
         )
         self._follows_last = True
 

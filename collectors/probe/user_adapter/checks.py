@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import Any
 
 from specprof.collectors.probe.mistakes import Mistake
+from specprof.collectors.probe.step_records import LARGEST_COUNT
 from specprof.records import ABSENT
 
-LARGEST_COUNT = 2**32
 DESCRIPTION = {
     "version": str,
     "method": str,
@@ -31,7 +31,7 @@ def as_int(name: str, value: Any) -> int:
 
 def as_count(name: str, value: Any, may_be_absent: bool = False) -> int:
     number = as_int(f"`{name}`", value)
-    if not (0 <= number < LARGEST_COUNT or (may_be_absent and number == ABSENT)):
+    if not (0 <= number <= LARGEST_COUNT or (may_be_absent and number == ABSENT)):
         raise Mistake(f"`{name}` is {'negative' if number < 0 else 'impossibly large'}")
     return number
 

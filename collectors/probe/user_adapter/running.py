@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from specprof.collectors.probe.declare import Absent, Collective, Hook, Patching, Timed, Wait, Watch
@@ -45,11 +45,11 @@ class CheckedHooks(Hooks):
         facts = adapter.describe(server)
         check_description(facts)
         if facts.get("method", "") is None:  # speculation is off
-            self.tracker.unhooked &= ~Part.DRAFT
+            self.tracker.stamper.unhooked &= ~Part.DRAFT
         # A rank of None marks a process that only schedules.
         given = {k: v for k, v in facts.items() if v is not None or k == "rank"}
         self.tracker.describe(**{"method": None, "draft_depth": None, **_defaults(), **given})
-        self.tracker.before_first_step.append(lambda: self._look_again(given))
+        self.tracker.at_next_step(lambda: self._look_again(given))
         self._place = self._place_of(adapter.hooks)
         self.install(adapter.hooks(server, self))
         if not self._patches and self.stop_note is None:
@@ -74,9 +74,11 @@ class CheckedHooks(Hooks):
     def _look_again(self, given: dict[str, Any]) -> None:
         """A class can be hooked long before the server takes its GPU or joins the other ranks."""
         self.tracker.describe(**{k: v for k, v in _defaults().items() if k not in given})
+        if self.tracker.has_unkeyed_step and self.tracker.facts["ranks"] > 1:
+            raise Mistake("on several ranks, Step needs a `key` that is the same on each")
         late: Iterable[Hook] = ()
         if self.tracker.facts["ranks"] == 1:
-            self.tracker.unhooked &= ~Part.COLLECTIVES
+            self.tracker.stamper.unhooked &= ~Part.COLLECTIVES
         elif self._wants_collectives:
             compiled = Absent(Part.COLLECTIVES, "a hook would make torch.compile compile again")
             late = [compiled] if has_compiled_code() else list(distributed_hooks())
@@ -84,6 +86,16 @@ class CheckedHooks(Hooks):
 
     def _explain_failure(self, error: Exception) -> str:
         return describe_error(error, self._file)
+
+    def _failure_in(self, error: BaseException) -> Exception | None:
+        """A hook lets SystemExit through, for the server's signal handlers. Not the adapter's."""
+        if isinstance(error, (Exception, KeyboardInterrupt)):
+            return super()._failure_in(error)
+        is_own = raised_in(error) == self._file or "_sitebuiltins" in raised_in(error)
+        if not is_own or is_interruption(error):
+            return None
+        mistake = Mistake(f"a callback raised {type(error).__name__}")
+        return mistake.with_traceback(error.__traceback__)
 
     def _lose(self, hook: Patching, reason: str) -> None:
         place = (
@@ -101,35 +113,13 @@ class CheckedHooks(Hooks):
         _check_hook(hook)
         if isinstance(hook, (Step, Idle)):
             hook = self.tracker.watch_for(hook)
-        if isinstance(hook, Watch):
-            hook = hook._replace(before=self._kept_in(hook.before), after=self._kept_in(hook.after))
-        elif isinstance(hook, Timed):
-            self.tracker.unhooked &= ~Part[hook.phase.name]
+        if isinstance(hook, Timed):
+            self.tracker.stamper.unhooked &= ~Part[hook.phase.name]
         elif isinstance(hook, Collective):
-            hook = hook._replace(read=self._kept_in(hook.read))
-            self.tracker.unhooked &= ~Part.COLLECTIVES
+            self.tracker.stamper.unhooked &= ~Part.COLLECTIVES
         self._places[id(hook)] = (hook, self._place)
         checked: Hook = hook
         return checked
-
-    def _kept_in(self, callback: Callable[..., Any] | None) -> Any:
-        """A hook lets SystemExit through, for the server's signal handlers. Not the adapter's."""
-        if callback is None:
-            return None
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return callback(*args, **kwargs)
-            except (Exception, KeyboardInterrupt):
-                raise
-            except BaseException as error:
-                is_own = raised_in(error) == self._file or "_sitebuiltins" in raised_in(error)
-                if is_own and not is_interruption(error):
-                    mistake = Mistake(f"a callback raised {type(error).__name__}")
-                    raise mistake.with_traceback(error.__traceback__) from None
-                raise
-
-        return call
 
 
 def _check_hook(hook: Any) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from specprof.collectors.inject.payload import tap_image
+from specprof.collectors.inject.payload import library_image
 from specprof.collectors.probe.tap.cupti import COPIES, FILLS, KERNELS, Cupti
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sums import HEADER_FIELDS, SEGMENT_WORDS
@@ -32,7 +32,7 @@ class Bench:
     def __init__(self, kinds: tuple[int, ...] = (KERNELS, COPIES, FILLS)) -> None:
         self.target = torch.zeros(256, device="cuda")
         self.spin = spinner()
-        self.tap = Tap(tap_image())
+        self.tap = Tap(library_image("tap"))
         self.cupti = Cupti(self.tap, torch, kinds)
 
     def graph(self, nodes: int, kernel_us: int, sources: Sequence[Any] = ()) -> Any:

@@ -1,0 +1,66 @@
+"""This text follows an adapter's into the server, and puts each hook between two stopwatches.
+
+LOG and HAS_HOOKS are set ahead of it. Without hooks, it times the stopwatches alone.
+"""
+# ruff: noqa: F821
+
+import json
+from time import perf_counter_ns
+
+inside_ns = {}
+of_hooks = Hooks.install.__globals__  # these outlast an attach
+real_guard = of_hooks.setdefault("real_guard", of_hooks["guard"])
+
+
+def stopwatch(function, total_ns, sign):
+    def call(*args, **kwargs):
+        total_ns[0] -= sign * perf_counter_ns()
+        result = function(*args, **kwargs)
+        total_ns[0] += sign * perf_counter_ns()
+        return result
+
+    return call
+
+
+def decoding_in_vllm(scheduled):
+    tokens, slots = scheduled.num_scheduled_tokens, scheduled.scheduled_spec_decode_tokens
+    return len(tokens) * all(n == 1 + len(slots.get(name, ())) for name, n in tokens.items())
+
+
+def decoding_in_sglang(batch):
+    return len(batch.reqs) * batch.forward_mode.is_decode()
+
+
+# The last hook of a step, and what gives its batch. That is 0 for all but decode steps.
+RESULTS = {"update_from_output": decoding_in_vllm, "process_batch_result": decoding_in_sglang}
+
+
+def logging_steps(function, batch_of):
+    def call(step, *args, **kwargs):
+        batch, result = batch_of(step), function(step, *args, **kwargs)
+        by_hook = {name: total_ns[0] for name, total_ns in inside_ns.items() if total_ns[0]}
+        for total_ns in inside_ns.values():
+            total_ns[0] = 0
+        with open(LOG, "a") as log:
+            print(json.dumps([batch, by_hook]), file=log)
+        return result
+
+    return call
+
+
+def at_first(first, later):
+    turns = iter([first])
+    return lambda *args, **kwargs: next(turns, later)(*args, **kwargs)
+
+
+def timed_guard(original, hook, *rest):
+    total_ns = inside_ns.setdefault(hook.name, [0])
+    inner = stopwatch(original, total_ns, -1)
+    hooked = real_guard(inner, hook, *rest)
+    outer = stopwatch(hooked if HAS_HOOKS else inner, total_ns, 1)
+    if not HAS_HOOKS and hook.name == "execute_model":  # its first call puts in the other hooks
+        outer = at_first(hooked, outer)
+    return logging_steps(outer, RESULTS[hook.name]) if hook.name in RESULTS else outer
+
+
+of_hooks["guard"] = timed_guard

@@ -1,0 +1,51 @@
+"""Choosing between the core's C and its Python."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from specprof.collectors.probe.libraries import NotBuilt, NotLoaded, load_library, unpacked
+
+if TYPE_CHECKING:
+    from specprof.collectors.probe.core.bracket import Bracket
+    from specprof.collectors.probe.core.copier import Copier
+    from specprof.collectors.probe.core.lane import Lane
+    from specprof.collectors.probe.core.stamper import Stamper
+
+SLOWER = "specprof's hooks ran in Python, which takes more of the server's time than their C code"
+NOT_BUILT = "install specprof again where there is a C compiler and Python's headers"
+
+
+class Core(NamedTuple):
+    lane: type[Lane]
+    stamper: type[Stamper]
+    bracket: type[Bracket]
+    copier: type[Copier]
+    notice: str = ""  # why it is the Python one
+
+
+def python_core(notice: str = "") -> Core:
+    from specprof.collectors.probe.core.bracket import Bracket
+    from specprof.collectors.probe.core.copier import Copier
+    from specprof.collectors.probe.core.lane import Lane
+    from specprof.collectors.probe.core.stamper import Stamper
+
+    return Core(Lane, Stamper, Bracket, Copier, notice)
+
+
+def best_core(packed_image: str) -> Core:
+    try:
+        return c_core(packed_image)
+    except NotBuilt:
+        return python_core(f"{SLOWER}; {NOT_BUILT}")
+    except NotLoaded as error:
+        return python_core(f"{SLOWER}; {error}")
+
+
+@lru_cache(maxsize=1)
+def c_core(packed_image: str) -> Core:
+    library = load_library(unpacked(packed_image))
+    import ctypes
+
+    return Core(*ctypes.PYFUNCTYPE(ctypes.py_object)(("core_types", library))())
