@@ -242,6 +242,7 @@ TABLES: dict[str, tuple[str, ...]] = {
         "graph_mode",
         "draft_replays",
         "profiled",
+        "probe_ns",
     ),
     "collective_sums": (
         "step",
@@ -291,6 +292,7 @@ SINCE_FORMAT = {
     "step_marks": 3,
     "cpu_samples": 4,
     "trial_steps": 5,
+    "step_times.probe_ns": 6,
 }
 ENUM_COLUMNS: dict[str, type[IntEnum]] = {
     "kind": StepKind,
@@ -317,6 +319,7 @@ NULLABLE_COLUMNS = frozenset(
         "kv_permille",
         "draft_replays",
         "profiled",
+        "probe_ns",
         *GPU_READINGS,
         "cpu_samples.rank",
         "throttled_ns",

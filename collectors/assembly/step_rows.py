@@ -87,6 +87,7 @@ def timing_rows(
         min((timing.graph_mode for timing in ranks), default=ABSENT),
         min((timing.draft_replays for timing in ranks), default=ABSENT),
         any(timing.burst_step != ABSENT for timing in ranks),
+        _probe_ns(counts, ranks),
     )
     if not ranks or any(not timing.measured for timing in ranks):
         # On an asynchronous device, only the arrival of results keeps time with the work.
@@ -109,6 +110,14 @@ def timing_rows(
         yield "step_times", _row(step, _clock(ranks[0]), start_ns, step_ns, *parts_ns, *conditions)
         if sums:
             yield "collective_sums", _prefixed(np.array(sums, np.int64), step)
+
+
+def _probe_ns(counts: Counts, ranks: Sequence[Timing]) -> int:
+    """The scheduler's, and a mean rank's: the ranks run side by side."""
+    of_ranks = [timing.probe_ns for timing in ranks if timing.probe_ns != ABSENT]
+    if not of_ranks:
+        return counts.probe_ns
+    return _mean(of_ranks) + (0 if counts.probe_ns == ABSENT else counts.probe_ns)
 
 
 def _clock(timing: Timing) -> Clock:

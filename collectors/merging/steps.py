@@ -43,7 +43,7 @@ class MergedSteps:
             is_thinned = (part.own_steps < part.recording.first_whole_step) & _is_among(part, steps)
             thinned.update(part.merged_steps[is_thinned].tolist())
         rank_count = sum(len(part.own_ranks) for part in replica)
-        for step, counts in _results(replica[0], steps):
+        for step, counts in _results(replica, steps):
             timings = dict(sorted(by_step[step].items()))
             is_shared = len(timings) == rank_count
             is_whole = is_shared and step not in thinned
@@ -64,14 +64,39 @@ def _read(part: ReplicaPart, table: str, steps: range) -> Columns:
     return part.renumbered(part.recording.table(table, extent))
 
 
-def _results(lead: ReplicaPart, steps: range) -> Iterator[tuple[int, Counts]]:
+def _results(replica: Replica, steps: range) -> Iterator[tuple[int, Counts]]:
     """With the times at which they arrived, for where nothing else keeps time."""
+    lead, probe_ns = replica[0], _probe_ns(replica, steps)
     results, times = _read(lead, "steps", steps), _read(lead, "step_times", steps)
     times = chosen(times, np.isin(times["clock"], [Clock.RESULTS, Clock.LATE_RESULTS]))
     previous_ns = dict(zip(times["step"].tolist(), times["start_ns"].tolist(), strict=True))
     columns = (results[name].tolist() for name in ("step", "result_ns", "kind"))
     for step, at_ns, kind in zip(*columns, strict=True):
-        yield step, Counts(0, at_ns, previous_ns.get(step, ABSENT), kind, 0, 0, 0, NO_REQUESTS)
+        counts = Counts(0, at_ns, previous_ns.get(step, ABSENT), kind, 0, 0, 0, NO_REQUESTS)
+        yield step, counts._replace(probe_ns=probe_ns.get(step, ABSENT))
+
+
+def _probe_ns(replica: Replica, steps: range) -> dict[int, int]:
+    """By step. A node keeps only the sum of its scheduler's and its mean rank's.
+
+    So the lead's ranks stand for all, unless the scheduler had that node to itself.
+    """
+    lead, workers = replica[0], [part for part in replica[1:] if part.own_ranks]
+    of_lead = _own_probe_ns(lead, steps)
+    if lead.own_ranks or not workers:
+        return of_lead
+    of_ranks = [each for w in workers for each in [_own_probe_ns(w, steps)] * len(w.own_ranks)]
+    return {
+        step: ns + sum(each[step] for each in of_ranks) // len(of_ranks)
+        for step, ns in of_lead.items()
+        if all(step in each for each in of_ranks)
+    }
+
+
+def _own_probe_ns(part: ReplicaPart, steps: range) -> dict[int, int]:
+    times = _read(part, "step_times", steps)
+    times = chosen(times, times["probe_ns"] != ABSENT)
+    return dict(zip(times["step"].tolist(), times["probe_ns"].tolist(), strict=True))
 
 
 def _timings(part: ReplicaPart, steps: range) -> Iterator[tuple[int, int, Timing]]:

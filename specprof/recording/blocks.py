@@ -11,7 +11,7 @@ import numpy as np
 from specprof.model.tables import Rows
 
 APPLICATION_ID = int.from_bytes(b"SPRF", "big")
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MOST_ROWS = 65536
 WIDTHS_BYTES = (0, 1, 2, 4, 8)
 

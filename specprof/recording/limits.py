@@ -56,6 +56,8 @@ def _limits(table: str) -> dict[str, tuple[int, int]]:
             return ABSENT, LATEST_NS
         if name in MOMENT_COLUMNS:
             return -LATEST_NS, LATEST_NS
+        if name == "probe_ns":
+            return ABSENT, LONGEST_NS
         if name.endswith("_ns"):  # a difference of two clocks can be negative
             return -LONGEST_NS, LONGEST_NS
         if name in ("context_tokens", "generated_tokens"):  # differences of an engine's lengths

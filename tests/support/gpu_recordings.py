@@ -50,6 +50,7 @@ class GpuStep(Step):
             graph_mode=self.graph_mode,
             draft_replays=self.draft_replays,
             burst_step=label,
+            probe_ns=self.rank_probe_ns[0] if self.rank_probe_ns else ABSENT,
         )
 
 

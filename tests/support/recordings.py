@@ -41,6 +41,8 @@ class Step:
     graph_mode: int = ABSENT
     calls_in: Phase = Phase.VERIFY
     trial: TrialLabel | None = None
+    scheduler_probe_ns: int = ABSENT
+    rank_probe_ns: tuple[int, ...] = ()  # of each rank
 
     @property
     def step_ns(self):
@@ -59,7 +61,7 @@ class Step:
         drafters = np.array(self.drafters, np.int64) if self.drafters else None
         previous_ns = start_ns - 1 + (self.step_ns if self.late_ns else 0)
         result_ns = previous_ns + (self.late_ns or self.step_ns)
-        rest = (drafters, self.waiting, self.kv_permille, self.trial)
+        rest = (drafters, self.waiting, self.kv_permille, self.trial, self.scheduler_probe_ns)
         return Counts(key, result_ns, previous_ns, self.kind, *shape, rows, *rest)
 
     def timing(self, key, start_ns, rank, group_size=2):
@@ -98,10 +100,12 @@ class Step:
             np.array(spans if self.measured else [], np.int64).reshape(-1, 3),
             np.array(collectives if self.measured == ALL_PARTS else [], np.int64).reshape(-1, 8),
             graph_mode=self.graph_mode,
+            probe_ns=self.rank_probe_ns[rank] if self.rank_probe_ns else ABSENT,
         )
 
 
 PLAIN = Step(draft_ms=0, drafted=0, accepted=0)
+METERED = Step(scheduler_probe_ns=4000, rank_probe_ns=(6000, 10_000))  # 12 µs of 10 ms
 
 
 def accepting(step, *lengths):

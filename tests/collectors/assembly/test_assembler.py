@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specprof.collectors.assembly.assembler import Assembler
+from specprof.collectors.assembly.step_rows import timing_rows
 from specprof.collectors.channel.messages import (
     COLLECTIVE,
     decode_counts,
     decode_facts,
     decode_timing,
 )
-from specprof.records import ABSENT, TABLES
+from specprof.recording.limits import impossible_steps
+from specprof.records import ABSENT, ALL_PARTS, TABLES
 from tests.support.recordings import MS, Step
 
 
@@ -65,6 +67,34 @@ def test_calls_that_differ_between_ranks_give_no_transfer_time():
     tables = assemble([counts, first, (rank, timing._replace(collectives=timing.collectives[1:]))])
     assert tables["step_times"]["collectives_ns"].tolist() == [ABSENT]
     assert "collective_sums" not in tables
+
+
+@pytest.mark.parametrize("measured", [ALL_PARTS, 0], ids=["by its ranks", "by its result"])
+@pytest.mark.parametrize(
+    ("scheduler_ns", "ranks_ns", "expected_ns"),
+    [
+        (400, (600, 1000), 1200),
+        (400, (), 400),
+        (400, (ABSENT, ABSENT), 400),
+        (400, (ABSENT, 1000), 1400),
+        (ABSENT, (600, 1000), 800),
+        (0, (0, 0), 0),
+        (ABSENT, (ABSENT, ABSENT), ABSENT),
+    ],
+)
+def test_the_probes_time_is_the_schedulers_and_a_mean_ranks(
+    measured, scheduler_ns, ranks_ns, expected_ns
+):
+    step = Step(measured=measured, scheduler_probe_ns=scheduler_ns, rank_probe_ns=ranks_ns)
+    timings = [(rank, step.timing(0, MS, rank)) for rank in range(len(ranks_ns))]
+    tables = assemble([(None, step.counts(0, MS)), *timings], len(ranks_ns))
+    assert tables["step_times"]["probe_ns"].tolist() == [expected_ns]
+
+
+@pytest.mark.parametrize(("probe_ns", "impossible"), [(ABSENT, []), (-7, [0]), (2**60, [0])])
+def test_a_time_that_no_probe_could_have_taken_is_garbage(probe_ns, impossible):
+    rows = timing_rows(0, Step(scheduler_probe_ns=probe_ns).counts(0, MS), {}, True)
+    assert impossible_steps({name: [each] for name, each in rows}) == impossible
 
 
 def test_transfer_is_the_shortest_within_each_group():

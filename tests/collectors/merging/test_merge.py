@@ -116,6 +116,25 @@ def test_the_scheduler_may_have_a_node_to_itself(tmp_path):
     assert figures(recording) == figures(whole(tmp_path, events, facts))
 
 
+@pytest.mark.parametrize(
+    ("parts", "of_ranks_ns", "expected_ns"),
+    [
+        ([A, B], (600, 1000), 1000),
+        ([A, replace(B, has_scheduler=False)], (600, 1000), 1000),
+        ([Part("head", []), Part("w", [0, 1, 2], S), Part("x", [3])], (6, 6, 6, 10), 407),
+        ([Part("head", []), Part("w", [0], S), Part("x", [1])], (6, ABSENT), None),
+    ],
+    ids=["every rank counts", "workers apart", "scheduler alone", "a node without it"],
+)
+def test_the_probes_time_is_carried_over(tmp_path, parts, of_ranks_ns, expected_ns):
+    step, ranks = Step(scheduler_probe_ns=400, rank_probe_ns=of_ranks_ns), len(of_ranks_ns)
+    if not parts[0].ranks:
+        parts = [parts[0], *(replace(part, has_scheduler=False) for part in parts[1:])]
+    events, facts = run_of(ranks=ranks, step=step), replace(TOY, ranks=ranks)
+    times = merged_parts(tmp_path, events, *parts, facts=facts).step_times
+    assert times["probe_ns"].tolist() == [expected_ns or pd.NA] * len(events)
+
+
 @pytest.mark.slow
 @settings(max_examples=15)
 @given(
