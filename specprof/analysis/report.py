@@ -41,6 +41,7 @@ from specprof.analysis.measure.machine.hardware import Hardware, measure_hardwar
 from specprof.analysis.measure.machine.host_functions import HostFunctions, top_host_functions
 from specprof.analysis.measure.parallel.link_use import CollectiveTotals, total_collectives
 from specprof.analysis.measure.parallel.ranks import Ranks, measure_ranks
+from specprof.analysis.measure.probe_cost import ProbeCost, measure_probe_cost
 from specprof.analysis.measure.runs import RunSummary, summarise_runs
 from specprof.analysis.measure.trial import Trial, measure_trial
 from specprof.analysis.measure.warm_up import WarmUp, find_warm_up, once_warm
@@ -96,6 +97,7 @@ class Report:
     hardware: Hardware | None
     host_functions: HostFunctions | Absent | None
     cpu: CpuUse | Absent
+    probe_cost: ProbeCost | Absent
 
     draft_lengths: DraftLengths | Absent
     concurrency: Concurrency | Absent
@@ -225,6 +227,7 @@ def analyse(
         if is_worthwhile(what_if["host"])
         else unless_absent(host_functions),
         cpu=measurements.cpu,
+        probe_cost=measure_probe_cost(seen),
         draft_lengths=lengths,
         concurrency=break_even_concurrency(loads, against),
         what_if=what_if,

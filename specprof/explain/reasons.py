@@ -62,6 +62,8 @@ SENTENCES = {
     Why.NO_LASTING_QUEUE: "requests were not seen to wait for much of the time",
     Why.NO_CATCH_UP: "no draft model catches up in a call of its own",
     Why.NO_SUCCESSIVE_DELIVERIES: "no request could be followed from one delivery to its next",
+    Why.SOURCE_HAS_NO_HOOKS: "this source was not recorded through specprof's hooks",
+    Why.HOOKS_NOT_TIMED: "the hooks' own time is only in a new recording of a Python server",
     # Why a baseline gives no figure.
     Why.BASELINE_OF_OTHER_SERVER: (
         f"{UNFIT}: its {{0}} is {{1}}, not {{2}}; record the same server with speculation off"
@@ -245,6 +247,11 @@ SENTENCES = {
     Why.LATEST_STEPS: "the latest {0:count step}",
     Why.STACK_SAMPLES: "py-spy's samples",
     Why.TRACING_PACE: "the slowdown of the traced steps, and their share",
+    Why.TIMED_HOOKS: (
+        "the time inside the hooks, plus that of an empty wrapper in this server for each hook "
+        "that ran; it leaves out specprof's background thread, kernel tracing, py-spy and effects "
+        "on CPU caches, and a server that waits for its GPU may hide it"
+    ),
     Why.COUNTED_BETWEEN_POLLS: "the server's counters, without the run's first and last second",
     Why.SCALED_TO_BATCH: "the speed of one request at a batch of nearly that size",
     # What qualifies a scenario or a comparison.

@@ -54,6 +54,8 @@ class Why(Enum):
     NO_CATCH_UP = auto()
     NO_LASTING_QUEUE = auto()
     NO_SUCCESSIVE_DELIVERIES = auto()
+    SOURCE_HAS_NO_HOOKS = auto()
+    HOOKS_NOT_TIMED = auto()
 
     # Why a baseline gives no figure.
     BASELINE_OF_OTHER_SERVER = auto()
@@ -182,6 +184,7 @@ class Why(Enum):
     LATEST_STEPS = auto()
     STACK_SAMPLES = auto()
     TRACING_PACE = auto()
+    TIMED_HOOKS = auto()
     SCALED_TO_BATCH = auto()
     COUNTED_BETWEEN_POLLS = auto()
 

@@ -121,6 +121,7 @@ def _figures(report: Report) -> Table:
         if not isinstance(each, Absent)
     ]
     rows += [("p50/p99", joined("; ", times))] if times else []
+    rows += headline.overhead(report)
     return Table(rows, FIGURE_COLUMNS)
 
 

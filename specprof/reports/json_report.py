@@ -118,6 +118,7 @@ def as_json(report: Report) -> Json:
         "acceptance": _shaped(report.breakdown, _breakdown),
         "host_functions": report.host_functions,
         "cpu": _shaped(report.cpu, lambda cpu: fields_of(cpu) | {"is_starved": cpu.is_starved}),
+        "probe_cost": report.probe_cost,
         "runs": list(map(_run, report.runs)) if is_by_window else None,
         "by_load": list(map(_at_load, report.by_load)),
         "warm_up": _shaped(report.warm_up, _warm_up),

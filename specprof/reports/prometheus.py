@@ -60,6 +60,7 @@ GAUGES = {
     "request_tokens_per_second": "The same for one request.",
     "waited_for_seconds": "How much longer the others wait in a step than this rank.",
     "cpu_wait_ratio": "Share of the steps' time in which the worst rank waited for a core.",
+    "probe_cost_ratio": "Share of the median decode step that specprof's hooks took.",
     "replica_tokens_per_step": "Tokens per step of one data-parallel replica.",
     "replica_step_seconds": "Time of one data-parallel replica's mean decode step.",
     "speedup_ratio": "Tokens per second, over those without speculation.",
@@ -124,6 +125,7 @@ def window_metrics(report: Report) -> list[Metric]:
     shares = (unless_absent(acceptance.by_position) or [])[:MOST_POSITIONS]
     parts_ms = budget.parts_ms if budget.steps else {}
     gains = {c: price.gain for c, price in report.what_if.items() if not isinstance(price, Absent)}
+    cost = report.probe_cost
     readings: Readings = {
         "tokens_per_step": acceptance.tokens_per_step,
         "accept_length": acceptance.accept_length,
@@ -139,6 +141,7 @@ def window_metrics(report: Report) -> list[Metric]:
         "request_tokens_per_second": budget.tokens_per_s_per_request,
         "waited_for_seconds": list(_waits(report)),
         "cpu_wait_ratio": report.cpu if isinstance(report.cpu, Absent) else report.cpu.waited_share,
+        "probe_cost_ratio": cost if isinstance(cost, Absent) else cost.share,
         "replica_tokens_per_step": _by("replica", {r.replica: r.tokens_per_step for r in replicas}),
         "replica_step_seconds": _by(
             "replica", {r.replica: r.budget.step_ms / MS_PER_S for r in replicas}

@@ -41,7 +41,7 @@ from tests.support.figures import FACTOR, leaves, nudged
 from tests.support.gpu_recordings import SETTINGS, GpuStep, in_windows, write_gpu_recording
 from tests.support.pages import page_as_text
 from tests.support.paths import FIXTURES
-from tests.support.recordings import PLAIN, Step, with_late_results, write_recording
+from tests.support.recordings import METERED, PLAIN, Step, with_late_results, write_recording
 from tests.support.reports import full_text
 from tests.support.shared_data import needs_shared_data
 from tests.support.traces import ARGMAX, FUSED, GEMM, NCCL, Model
@@ -105,6 +105,7 @@ MADE = {
     "no verify": partial(write_recording, steps=[Step(measured=ALL_PARTS - Part.VERIFY)] * 30),
     "late results": partial(write_recording, steps=with_late_results([Step()] * 30)),
     "catch-up": partial(write_recording, steps=[Step(draft_ms=2, catch_up_ms=1)] * 30),
+    "probe's cost": partial(write_recording, steps=[METERED] * 30),
     "GPU": on_gpu,
     "burst": partial(on_gpu, model=SLOW_RANK),
     "continuous": partial(on_gpu, steps=in_windows(GPU_STEPS, SLOW_RANK)),

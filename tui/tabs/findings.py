@@ -16,7 +16,7 @@ from specprof.explain.reasons import explained
 from specprof.model.figure import Known
 from specprof.reports.document import Cell, Document, joined, plain
 from specprof.reports.sections.forecasts import LEAST_GAIN, SIDE_BY_SIDE
-from specprof.reports.sections.headline import speedup
+from specprof.reports.sections.headline import OVERHEAD, overhead, speedup
 from specprof.reports.sections.kernels import mean_verify
 from specprof.tui.drawing import charts, marks, sections
 from specprof.tui.drawing.area import Area, Lines, hanging, paragraphs, wrapped
@@ -56,6 +56,7 @@ class FindingsTab(Tab):
             *area.labelled_box("runs", document["runs"].rows()),
             *listed("host time, estimated from py-spy's samples", host),
             *listed("kernels", _kernels(report, document)),
+            *listed(OVERHEAD, (text for _, text in overhead(report)), marks.estimate),
             *listed("estimated", estimates, marks.estimate),
             *listed(NOT_MEASURED, document["not_measured"].items(), marks.absent),
             *listed("notes", document["notes"].items()),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from specprof.analysis.measure.acceptance import Acceptance
 from specprof.analysis.measure.latency import Percentiles
 from specprof.analysis.measure.runs import RunSummary
 from specprof.analysis.report import Report
-from specprof.explain.figures import BRIEF, IN_TABLE, UNDER_HEADING, WORDS
+from specprof.explain.figures import BRIEF, IN_TABLE, SIGNS, UNDER_HEADING, WORDS
 from specprof.explain.names import BASELINE_ORIGINS
 from specprof.explain.reasons import counted
 from specprof.explain.sources import extent, server_name
@@ -26,6 +28,7 @@ from specprof.reports.sections.budget import graph_modes
 from specprof.version import __version__
 
 MOST_POSITIONS, MOST_POSITIONS_IN_BRIEF = 12, 8
+OVERHEAD = "overhead"
 COLUMNS_IN_BRIEF = (TableColumn("Figure"), TableColumn("Value, with its 95% interval"))
 
 
@@ -46,8 +49,9 @@ def headline(report: Report) -> Section:
     if counts.speculating and counts.is_measured:
         rows += [*of_drafts, ("accepted", accepted(counts))]
         rows.append(("by position", _by_position(counts, MOST_POSITIONS, " ...")))
-    rows += [*queue(report), *latencies(report), *_cpu(report)]
-    brief += [*queue(report), *latencies(report), *_cpu(report)]
+    in_both = [*queue(report), *latencies(report), *_cpu(report), *overhead(report)]
+    rows += in_both
+    brief += in_both
     about = f", {extent(report)}, profiled with specprof {__version__}"
     opening = Paragraph([Verbatim(server or "unknown server"), about])
     in_brief = Section(blocks=[opening, Table(brief + graph_modes(report), COLUMNS_IN_BRIEF)])
@@ -81,6 +85,16 @@ def _cpu(report: Report) -> list[TableRow]:
             Shown(cpu.throttled_share, ".0%"),
         ]
     return [("wait for a core", wait)]
+
+
+def overhead(report: Report) -> list[TableRow]:
+    if isinstance(cost := report.probe_cost, Absent):
+        return []
+    time = Shown(cost.us_per_step, ",.0f" if cost.us_per_step.value >= 10 else ".1f", " µs", SIGNS)
+    # Enough decimals that a small share does not read as nothing.
+    decimals = max(1, -math.floor(math.log10(100 * cost.share.value or 1)))
+    share = Shown(cost.share, f".{decimals}%", notation=SIGNS)
+    return [(OVERHEAD, ["specprof's hooks took ", time, " of a step (", share, ")"])]
 
 
 def _percentiles(found: Percentiles) -> list[Cell]:

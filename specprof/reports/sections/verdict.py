@@ -5,6 +5,7 @@ from __future__ import annotations
 from specprof.analysis.report import Report
 from specprof.explain import caveats
 from specprof.explain.explanation import explain
+from specprof.model.figure import unless_absent
 from specprof.model.reasons import Why
 from specprof.reports.document import (
     Bullets,
@@ -16,6 +17,7 @@ from specprof.reports.document import (
     with_flags,
 )
 from specprof.reports.sections.budget import traced_parts
+from specprof.reports.sections.headline import OVERHEAD
 
 LABELS = ("Helping:", "Limit:", "Action:")  # of the three lines, in every view
 COLUMNS = (TableColumn(width=len(LABELS[0])), TableColumn(gap=1))
@@ -48,6 +50,8 @@ def estimated(report: Report) -> Section:
     for part in traced_parts(report).values():
         if part.ms.estimated_from:
             origins[part.name] = part.ms.estimated_from
+    if (cost := unless_absent(report.probe_cost)) and cost.share.estimated_from:
+        origins[OVERHEAD] = cost.share.estimated_from
     in_verdict = (Why.DRAFT_FREE_STEPS(), report.seen.timed.collectives_origin)
     others = {key: origin for key, origin in origins.items() if origin not in in_verdict}
     return Section("Estimated", [Bullets(caveats.by_reason(others, "from "))])
