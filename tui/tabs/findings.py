@@ -56,7 +56,7 @@ class FindingsTab(Tab):
             *area.labelled_box("runs", document["runs"].rows()),
             *listed("host time, estimated from py-spy's samples", host),
             *listed("kernels", _kernels(report, document)),
-            *listed(OVERHEAD, (text for _, text in overhead(report)), marks.estimate),
+            *listed(OVERHEAD, (text for _, text in overhead(report))),
             *listed("estimated", estimates, marks.estimate),
             *listed(NOT_MEASURED, document["not_measured"].items(), marks.absent),
             *listed("notes", document["notes"].items()),
