@@ -20,7 +20,7 @@ from setuptools.errors import CompileError
 PROBE = Path("collectors/probe")
 DEFINITIONS = [
     "specprof/records.py",
-    *(f"{PROBE}/{name}.py" for name in ("ring", "step_records", "copying")),
+    *(f"{PROBE}/{name}.py" for name in ("ring", "step_records")),
 ]
 # Linked with no C library, so the version of the server's cannot matter.
 FLAGS = "-O2 -s -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -nostdlib"
@@ -35,7 +35,7 @@ def library(name, flags, definitions=()):
         sources=sorted(map(str, (PROBE / name).glob("*.c"))),
         depends=[*sorted(map(str, (PROBE / name).glob("*.h"))), *definitions],
         extra_compile_args=flags,
-        optional=True,  # without them the hooks run in Python, and --kernels continuous says why not
+        optional=True,  # without them the hooks are slower, and no kernels are tapped
     )
 
 

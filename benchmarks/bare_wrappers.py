@@ -1,6 +1,6 @@
 """What a user's adapter adds to a step of three phases and one request, beside bare wrappers.
 
-The four bare wrappers only read the clock twice. Both take turns with a plain engine, in one server.
+Four bare wrappers only read the clock twice. Both take turns with a plain engine, in one server.
 """
 
 import argparse

@@ -12,13 +12,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from benchmarks.support.results import shift, show
-from benchmarks.support.servers import started, started_on_simulator
+from benchmarks.support.servers import SETTLING_S, started, started_on_simulator
 from specprof.collectors.discovery.servers import find_server
 from tests.rigs.base import SLOTS
 from tests.support.paths import ROOT
@@ -36,21 +37,21 @@ STAND_IN = ("benchmarks.servers.timed_steps", "inline")
 
 @contextmanager
 def real_engine(engine, version, method, folder):
-    """Gives the engine's name, the process to attach to, and what sends it a batch."""
+    """Gives the engine's name, the processes to attach to, and what sends it a batch."""
     with running_rig(engine, version, method, 1, [], folder / "server.log") as rig:
 
         def load(batch):
-            rig.load(TRAFFIC[1:] * batch, tokens=96, concurrency=batch)
+            rig.load(TRAFFIC[1:] * batch, tokens=64, concurrency=batch)
 
         load(1)
-        yield engine, find_server(rig.pid).processes[0].pid, load
+        yield engine, [each.pid for each in find_server(rig.pid).processes], load
 
 
 @contextmanager
 def stand_in(start, _, **command):
     with start(*STAND_IN) as loop:
         loop.ask(steps=1)
-        yield "vllm", loop.pid, lambda batch: loop.ask(batch=batch, **command)
+        yield "vllm", [loop.pid], lambda batch: loop.ask(batch=batch, **command)
 
 
 SERVERS = {
@@ -64,19 +65,28 @@ SERVERS = {
 
 def take_turn(server, batch, packages, has_hooks, log):
     """Each decode step's nanoseconds by hook, and those that the probe reported itself."""
-    engine, pid, load = server
-    log.write_text("")
-    command = [sys.executable, Path(__file__).with_name("attach.py"), engine, str(pid), log]
-    command.append("with-hooks" if has_hooks else "without")
+    engine, pids, load = server
+    command = [sys.executable, Path(__file__).with_name("attach.py"), engine]
+    command += [",".join(map(str, pids)), log, "with-hooks" if has_hooks else "without"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": packages}, **pipes) as attach:
         attach.stdout.readline()
+        load(batch)  # an idle engine takes the probe in only now
+        time.sleep(SETTLING_S)
+        log.write_text("")
         load(batch)
+        time.sleep(SETTLING_S)
         own_ns = json.loads(attach.communicate()[0])
-    steps = [
-        hooks for size, hooks in map(json.loads, log.read_text().splitlines()) if size == batch
-    ]
-    return steps, own_ns
+    return steps_in(log, batch), own_ns
+
+
+def steps_in(log, batch):
+    """vLLM logs a step in two parts, perhaps from two processes."""
+    parts = defaultdict(list)
+    for size, logger, by_hook in map(json.loads, log.read_text().splitlines()):
+        if size == batch:
+            parts[logger].append(Counter(by_hook))
+    return [sum(of_step, Counter()) for of_step in zip(*parts.values(), strict=False)]
 
 
 def measure(name, server, batch, contenders, options, folder):

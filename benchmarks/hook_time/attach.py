@@ -1,10 +1,11 @@
 """Attaches with stopwatches until its input ends, and then prints what the probe said that it cost.
 
 It runs by its path, on whichever specprof comes first on PYTHONPATH.
-usage: attach.py ENGINE PID LOG with-hooks|without
+usage: attach.py ENGINE PID,... LOG with-hooks|without
 """
 
 import json
+import os
 import select
 import sys
 from pathlib import Path
@@ -18,11 +19,13 @@ from specprof.collectors.inject.payload import Adapter, adapter_source
 from specprof.model.state import State
 from specprof.records import TABLES
 
-engine, pid, log, mode = sys.argv[1:]
+engine, pids, log, mode = sys.argv[1:]
+processes = [psutil.Process(int(pid)) for pid in pids.split(",")]
 stopwatches = Path(__file__).with_name("stopwatches.py").read_text()
-settings = f"LOG, HAS_HOOKS = {log!r}, {mode == 'with-hooks'}"
+# A server runs the same text only once, so each has its own.
+settings = f"LOG, HAS_HOOKS = {log!r}, {mode == 'with-hooks'}  # {os.getpid()}"
 adapter = Adapter(f"{adapter_source(engine)}\n{settings}\n{stopwatches}")
-attachment = LocalCollector(Server(engine, [psutil.Process(int(pid))]), adapter)
+attachment = LocalCollector(Server(engine, processes), adapter)
 own_ns = []
 try:
     print(flush=True)

@@ -23,7 +23,8 @@ def stopwatch(function, total_ns, sign):
 
 
 def decoding_in_vllm(scheduled):
-    tokens, slots = scheduled.num_scheduled_tokens, scheduled.scheduled_spec_decode_tokens
+    tokens = scheduled.num_scheduled_tokens
+    slots = tokens and scheduled.scheduled_spec_decode_tokens
     return len(tokens) * all(n == 1 + len(slots.get(name, ())) for name, n in tokens.items())
 
 
@@ -31,18 +32,22 @@ def decoding_in_sglang(batch):
     return len(batch.reqs) * batch.forward_mode.is_decode()
 
 
-# The last hook of a step, and what gives its batch. That is 0 for all but decode steps.
-RESULTS = {"update_from_output": decoding_in_vllm, "process_batch_result": decoding_in_sglang}
+# After these, a process logs its hooks' times. Each gives its step's batch, or 0 for a prefill.
+LOGGING = {
+    "execute_model": decoding_in_vllm,
+    "update_from_output": decoding_in_vllm,
+    "process_batch_result": decoding_in_sglang,
+}
 
 
-def logging_steps(function, batch_of):
+def logging_steps(function, logger):
     def call(step, *args, **kwargs):
-        batch, result = batch_of(step), function(step, *args, **kwargs)
+        batch, result = LOGGING[logger](step), function(step, *args, **kwargs)
         by_hook = {name: total_ns[0] for name, total_ns in inside_ns.items() if total_ns[0]}
         for total_ns in inside_ns.values():
             total_ns[0] = 0
         with open(LOG, "a") as log:
-            print(json.dumps([batch, by_hook]), file=log)
+            print(json.dumps([batch, logger, by_hook]), file=log)
         return result
 
     return call
@@ -60,7 +65,7 @@ def timed_guard(original, hook, *rest):
     outer = stopwatch(hooked if HAS_HOOKS else inner, total_ns, 1)
     if not HAS_HOOKS and hook.name == "execute_model":  # its first call puts in the other hooks
         outer = at_first(hooked, outer)
-    return logging_steps(outer, RESULTS[hook.name]) if hook.name in RESULTS else outer
+    return logging_steps(outer, hook.name) if hook.name in LOGGING else outer
 
 
 of_hooks["guard"] = timed_guard

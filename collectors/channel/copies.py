@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from specprof.collectors.channel.messages import Counts, TrialLabel, plausible, split_record
-from specprof.collectors.probe.copying import Columns
 from specprof.collectors.probe.step_records import RESULT_FIELDS
 from specprof.records import REQUEST_FIELDS
 
@@ -49,13 +48,21 @@ class Copies(NamedTuple):
         return plausible(Counts(**result, **shape, requests=requests, trial=self.trial)), notice
 
 
-def split_copies(copies: bytes, *parts: Columns) -> tuple[SimpleNamespace, bytes]:
+def split_copies(copies: bytes, names: Sequence[str]) -> tuple[SimpleNamespace, bytes]:
     """Each column by its name, as a list. Also gives the bytes that follow the last."""
-    words = memoryview(copies)[: len(copies) // WORD_BYTES * WORD_BYTES].cast("q").tolist()
+    words = np.frombuffer(copies, np.int64).tolist()
     columns, end = {}, 0
-    for name in (name for part in parts for name in part.names):
+    for name in names:
         start = end + 1
         if start > len(words) or not start <= (end := start + words[end]) <= len(words):
             raise ValueError("a step's copies are cut short")
         columns[name] = words[start:end]
     return SimpleNamespace(**columns), copies[end * WORD_BYTES :]
+
+
+def in_rows(column: list[int], width: int) -> list[tuple[int, ...]]:
+    return list(zip(*[iter(column)] * width, strict=True))
+
+
+def as_dict(column: list[int]) -> dict[int, int]:
+    return dict(zip(column[::2], column[1::2], strict=True))

@@ -19,6 +19,7 @@ COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 # Memory that changes under py-spy can read as any text, which must not be stored.
 NAME = re.compile(r"[\w.<>]{1,200}")
 PROBE_PATHS = ("<specprof", "<adapter")
+BRACKET = "<specprof.collectors.probe.core.bracket>"  # in Python, it follows each wrapper
 PROBE = "specprof's hooks"
 WAIT_FOR_PEER = ("shm_broadcast.py", "acquire_read")  # between vLLM's scheduler and its workers
 
@@ -55,7 +56,7 @@ def name_functions(rank: Sequence[PlacedStack], scheduler: Sequence[PlacedStack]
 def _calls(stack: Stack) -> list[NamedCall]:
     calls: list[NamedCall] = []
     for name, path in stack:
-        if name.endswith((WRAPPER, *COMPREHENSIONS)) or LIBRARY.search(path):
+        if name.endswith((WRAPPER, *COMPREHENSIONS)) or LIBRARY.search(path) or path == BRACKET:
             continue
         if path.startswith(PROBE_PATHS):
             return [*calls, NamedCall(PROBE, "", "")]

@@ -101,7 +101,7 @@ class Probe:
                 is_mapped = True
                 self.ring.map_pages()
             self.tracker.tend()
-            self.tracker.at_next_step(self._passage.sample)
+            self._passage.order_sample()
             if beat != self.ring.words[HEARTBEAT]:
                 beat, heard_at = self.ring.words[HEARTBEAT], time.monotonic()
             elif time.monotonic() - heard_at > LONGEST_SILENCE_S:

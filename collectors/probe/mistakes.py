@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from types import TracebackType
 
-from specprof.collectors.probe.copying import attribute_names
-
 ARGUMENTS_DO_NOT_FIT = re.compile(
     r"[\w.<>]+\(\) (takes [\w -]+ given|missing \d+ required [\w -]+: [\w', ]+"
     r"|got (an unexpected keyword|multiple values for) argument '\w+')"
@@ -55,10 +53,9 @@ def _safe_quote(error: BaseException, entries: list[TracebackType], adapter_file
     codes = [e.tb_frame.f_code for e in entries if is_ours(e.tb_frame.f_code.co_filename)]
     name = getattr(error, "name", None) if isinstance(error, AttributeError) else None
     # A name that is spelled out in the adapter is no data of the server's.
-    spelled_out = (attribute_names, *((*c.co_names, *c.co_consts) for c in codes))
-    if name is not None and not any(name in names for names in spelled_out):
+    if name is not None and not any(name in (*c.co_names, *c.co_consts) for c in codes):
         return ""
-    if not is_ours(raised_in(error)):
+    if entries and not is_ours(raised_in(error)):  # the C core's own calls leave no frame
         return "" if name is None else f"no attribute {name!r}"
     if isinstance(error, (AttributeError, ImportError, NameError, SyntaxError)):
         return str(error)

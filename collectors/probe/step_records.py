@@ -26,9 +26,10 @@ READING_FIELDS = ("read_ns", "follows_last")  # the first event is timed from th
 UNSTATED = -2
 
 # A step's result. A COUNTS record goes on with SHAPE_FIELDS and a row for each request. A COPIES
-# record goes on with an engine's own numbers, as `copying` describes.
+# record goes on with an engine's own numbers, as `core.copies` describes.
 RESULT_FIELDS = ("key", "at_ns", "previous_at_ns", "probe_ns")
 SHAPE_FIELDS = ("kind", "batch", "tokens", "context_tokens")
 
+MIXER = 0x5851F42D4C957F2D  # Knuth's multiplier, for a step's fingerprint
 MOST_WORDS_A_STEP = 200_000  # a step that never ends, as in a paused server, must not grow for ever
 LARGEST_COUNT = 2**32 - 1  # that a user's adapter may report

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 from specprof.collectors.probe.burst.orders import BurstOrders
-from specprof.collectors.probe.copying import Columns
 from specprof.collectors.probe.core.lane import HOST, Lane
 from specprof.collectors.probe.core.loading import Core
 from specprof.collectors.probe.core.stamper import Lanes
@@ -36,22 +35,17 @@ class Tracker:
         self.count: Callable[..., None] = stamper.count
         self.enter: Callable[[int], bool] = stamper.enter
         self.leave, self.idle, self.discard = stamper.leave, stamper.idle, stamper.discard
-        self.send_copies = stamper.send_copies
         self.device: DeviceTiming | None = None  # set where the model is on a GPU
         self.gpu_index: int | None = None  # an adapter may name it; or it is the current one
         self.bursts = BurstOrders(ring, stamper.send, self.facts)
         self.tap = TapOrders(ring, stamper.send)
         self.trial = TrialOrders(ring, stamper.send)
         self._notices: set[str] = set()
-        self._errands: list[Callable[[], None]] = []
+        self._errands: dict[Callable[[], None], None] = {}  # in order, and none twice
 
     @property
     def lane(self) -> Lane:
         return self.lanes.lane
-
-    def copier(self, columns: Columns) -> Callable[..., bytes]:
-        """It takes the roots of the columns. Its copies are for `send_copies`."""
-        return self.core.copier(columns.routes).copy
 
     def describe(self, **facts: Any) -> None:
         """Say what the server is. Only what changed is sent."""
@@ -73,8 +67,7 @@ class Tracker:
 
     def at_next_step(self, errand: Callable[[], None]) -> None:
         """From any thread: have the model's thread run it once, as a step starts."""
-        if errand not in self._errands:
-            self._errands.append(errand)
+        self._errands[errand] = None
         self.stamper.is_observed = True
 
     def tend(self) -> None:
@@ -88,11 +81,11 @@ class Tracker:
     # The stamper calls these. `Observer` describes them.
 
     def before_step(self, lane: Lane) -> bool:
-        while self._errands:
-            (errand := self._errands[0])()
-            if self._errands[:1] == [errand]:  # only now, in case a signal interrupts it
-                del self._errands[:1]
-        self.stamper.is_observed = self.device is not None
+        if self._errands:
+            for errand in [*self._errands]:
+                errand()
+                self._errands.pop(errand, None)  # only now, in case a signal interrupts it
+        self.stamper.is_observed = self.device is not None or self._errands != {}
         if (device := self.device) is not None:
             lane.is_observed = True
             device.before_step(lane, self.gpu_index)

@@ -1,7 +1,6 @@
 """The functions that stand in for the server's own. None waits or changes a result.
 
-The only exceptions that leave them are the server's: the original's, and its signal handlers'.
-A wrapper is Python, since Dynamo could not trace through one in C. Its bracket does the work.
+A wrapper is a Python function, so that Dynamo can trace through it. Its bracket does the work.
 """
 
 from __future__ import annotations
@@ -23,11 +22,11 @@ Function = Callable[..., Any]
 Absorbs = Callable[[BaseException], bool]
 
 
-class Mishaps:
-    """All that a wrapper needs only after an exception. Each variable of its own would cost."""
+class Recovery:
+    """A bracket's `Mishaps`."""
 
     def __init__(self, tracker: Tracker, absorbs: Absorbs) -> None:
-        self.lanes, self._tracker, self._absorbs = tracker.lanes, tracker, absorbs
+        self._tracker, self._absorbs = tracker, absorbs
 
     def absorbs(self, error: BaseException) -> bool:
         if self._absorbs(error):
@@ -44,32 +43,13 @@ def guard(
 ) -> Function:
     # Dynamo reads this call as True, so a compilation that starts later sees no probe code.
     is_traced = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)
-    bracket = tracker.core.bracket(tracker.stamper, *_work_of(hook, tracker))
-    mishaps = Mishaps(tracker, absorbs)
+    recovery, work = Recovery(tracker, absorbs), _work_of(hook, tracker)
+    bracket = tracker.core.bracket(tracker.stamper, recovery, original, *work)
 
-    # Each `except` first marks the step, since a signal may also interrupt what follows.
     def hooked_by_specprof(*args: Any, **kwargs: Any) -> Any:
         if is_traced():
             return original(*args, **kwargs)
-        try:
-            carried = bracket.open(args, kwargs)
-        except BaseException as error:
-            mishaps.lanes.lane.is_torn, carried = True, bracket
-            if not mishaps.absorbs(error):
-                raise
-        try:
-            result = original(*args, **kwargs)
-        except BaseException:
-            mishaps.lanes.lane.is_torn = True
-            mishaps.drop_step()
-            raise
-        try:
-            bracket.close(result, carried)
-        except BaseException as error:
-            mishaps.lanes.lane.is_torn = True
-            if not mishaps.absorbs(error):
-                raise
-        return result
+        return bracket.call(args, kwargs)
 
     return hooked_by_specprof
 

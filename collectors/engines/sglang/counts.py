@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import chain, repeat
 from types import SimpleNamespace
 
-from specprof.collectors.channel.copies import Tally, split_copies
-from specprof.collectors.engines.sglang.probe import AFTER_RESULT, AT_LAUNCH, BEFORE_RESULT
+from specprof.collectors.channel.copies import Tally, in_rows, split_copies
+from specprof.collectors.engines.sglang.probe import COLUMNS
 from specprof.records import ABSENT, StepKind
 
 OTHER_TOKENS = (
@@ -17,80 +17,60 @@ OTHER_TOKENS = (
 
 
 def tally(copies: bytes, method: str) -> Tally:
-    step, is_real_token = split_copies(copies, AT_LAUNCH, BEFORE_RESULT, AFTER_RESULT)
-    (prefill_tokens,), (width,), (chosen_width,) = (
-        step.prefill_tokens,
-        step.width,
-        step.chosen_width,
-    )
-    (waiting,), (kv_permille,) = step.waiting, step.kv_permille
-    kind, is_prefilling = _kind(step)
-    drafted = 0
-    if width > 1:  # an adaptive worker chooses its width inside the step
-        drafted = (chosen_width if chosen_width > 0 else width) - 1
+    step, is_real_token = split_copies(copies, COLUMNS)
+    is_decode, is_beside_prefill, prefill_tokens, width, results_at_launch = step.launch
+    (waiting, kv_permille, results), (chosen_width, slots) = step.queue, step.widths
+    starts = _starts(step, had_other_result=results != results_at_launch)
+    # An adaptive worker chooses its width inside the step.
+    drafted = (chosen_width if chosen_width > 0 else width) - 1 if width > 1 else 0
     real_by_row: Iterable[int] = repeat(drafted)
     if drafted and method == "ngram":
-        real_by_row = chain(_real_drafted(is_real_token, width), repeat(ABSENT))
-    accepted_by_row = (step.accepted or step.accepted_by_old_name) if width > 1 else []
+        real_by_row = chain(_real_drafted(is_real_token[:slots], width), repeat(ABSENT))
+    accepted_by_row = chain(step.accepted if width > 1 else (), repeat(None))
 
     rows: list[int] = []
-    context_tokens, notice = 0, ""
-    columns = (step.ids, is_prefilling, _starts(step), step.prompt, step.output, step.kept)
-    by_request = zip(*columns, step.has_finished, strict=True)
-    for of_request, accepted, real in zip(
-        by_request, chain(accepted_by_row, repeat(None)), real_by_row, strict=False
-    ):
-        request, prefills, generated, prompt, output, kept, has_finished = of_request
-        if prefills or generated is None:
+    riding, prefills, context_tokens, notice = set(step.riding_ids), 0, 0, ""
+    requests = zip(in_rows(step.requests_after, 5), starts, strict=True)
+    for (after, generated), accepted, real in zip(requests, accepted_by_row, real_by_row):  # noqa: B905
+        request, prompt, output, kept, has_finished = after
+        is_prefilling = not is_decode and request not in riding
+        prefills += is_prefilling
+        if is_prefilling or generated is None:
             context_tokens += prompt + output
             continue
         context_tokens += prompt + generated
         delivered = output - generated
         if accepted is None:
             accepted = max(delivered - 1, 0)
-        if delivered != accepted + 1 and has_finished == ABSENT:
+        if delivered != accepted + 1 and not has_finished:
             notice = OTHER_TOKENS
         if kept != ABSENT:
             delivered = max(kept - generated, 0)
         rows += (request, prompt + generated, generated, drafted, real, accepted, delivered)
 
-    batch = len(step.ids)
-    tokens = batch * (drafted + 1) if step.is_decode == [True] else prefill_tokens or ABSENT
+    batch = len(starts)
+    if is_decode:
+        # With data-parallel attention, it can be in lockstep with another replica's prefill.
+        kind = StepKind.MIXED if is_beside_prefill > 0 else StepKind.DECODE
+        tokens = batch * (drafted + 1)
+    else:
+        kind = StepKind.MIXED if prefills < batch else StepKind.PREFILL
+        tokens = prefill_tokens or ABSENT
     return Tally(kind, batch, tokens, context_tokens, rows, waiting, kv_permille, notice)
 
 
-def _kind(step: SimpleNamespace) -> tuple[StepKind, list[bool]]:
-    """Also gives which requests are prefilling."""
-    if step.is_decode == [True]:
-        # With data-parallel attention, it can be in lockstep with another replica's prefill.
-        kind = StepKind.MIXED if step.is_beside_prefill == [True] else StepKind.DECODE
-        return kind, [False] * len(step.ids)
-    riding = set(step.riding_ids)
-    is_prefilling = [request not in riding for request in step.ids]
-    return (StepKind.PREFILL if all(is_prefilling) else StepKind.MIXED), is_prefilling
-
-
-def _starts(step: SimpleNamespace) -> list[int | None]:
+def _starts(step: SimpleNamespace, had_other_result: bool) -> list[int | None]:
     """Each request's output ahead of this step's tokens. None where the step does not count."""
+    before = in_rows(step.requests_before, 2)
     if step.emitted:  # they were streamed ahead of the result
         return [
             None if emitted == ABSENT else output - emitted
-            for output, emitted in zip(step.output_before, step.emitted, strict=False)
+            for (output, _), emitted in zip(before, step.emitted, strict=False)
         ]
-    starts = [
-        None if had_finished != ABSENT or is_retracted > 0 else output
-        for output, had_finished, is_retracted in zip(
-            step.output_before, step.had_finished, step.is_retracted, strict=True
-        )
-    ]
-    if step.results_at_launch != step.results_before:
-        return starts
     # The first generation's workers hand out their tokens before `run_batch` returns.
     return [
-        at_launch if at_launch < output else start
-        for at_launch, output, start in zip(
-            step.output_at_launch, step.output_before, starts, strict=True
-        )
+        at_launch if at_launch < output and not had_other_result else (None if has_left else output)
+        for (output, has_left), at_launch in zip(before, step.output_at_launch, strict=True)
     ]
 
 
@@ -98,7 +78,5 @@ def _real_drafted(is_real_token: bytes, width: int) -> list[int]:
     """The n-gram worker fills its unmatched slots with token 0, and verifies them too."""
     if len(is_real_token) % width:
         raise ValueError("the drafts are not rows of the verified width")
-    # A row's first token is no draft.
-    return [
-        is_real_token.count(1, at + 1, at + width) for at in range(0, len(is_real_token), width)
-    ]
+    starts = range(0, len(is_real_token), width)
+    return [is_real_token.count(1, at + 1, at + width) for at in starts]  # the first is no draft

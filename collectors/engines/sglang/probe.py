@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from specprof.collectors.probe.burst.support import Idling
-from specprof.collectors.probe.copying import EACH, Columns
 from specprof.collectors.probe.declare import (
     PIPELINED,
     Absent,
@@ -77,6 +76,12 @@ ACCEPTANCE = (
     ("ngram_worker", "", "accept_draft_tree"),
 )
 MOST_STEPS_IN_FLIGHT = 64
+# What `StepCopier` copies of a step, in its order. The n-gram lookup's bytes follow.
+COLUMNS = (
+    *("launch", "riding_ids", "output_at_launch"),
+    *("queue", "emitted", "requests_before"),
+    *("requests_after", "accepted", "widths"),
+)
 # These know their free room from lengths on the host. Others have several pools.
 PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
 
@@ -189,38 +194,7 @@ def verified_width(scheduler: Any) -> int:
     )
 
 
-AT_LAUNCH = Columns(
-    *("is_decode", "batch", "prefill", "verifier", "requests", "results"),
-    is_decode=("is_decode",),
-    is_beside_prefill=("batch.is_extend_in_batch?", bool),
-    prefill_tokens=("prefill.extend_num_tokens",),
-    riding_ids=("prefill.decoding_reqs", EACH, "rid", hash),
-    width=("verifier", verified_width),
-    output_at_launch=("requests", EACH, "output_ids", len),
-    results_at_launch=("results",),
-)
-BEFORE_RESULT = Columns(
-    *("scheduler", "result", "requests", "results", "kv"),
-    output_before=("requests", EACH, "output_ids", len),
-    had_finished=("requests", EACH, "finished_reason", bool),
-    is_retracted=("requests", EACH, "is_retracted"),
-    emitted=("result.emitted_accept_tokens?", EACH, len),
-    results_before=("results",),
-    waiting=("scheduler.waiting_queue?", len),
-    kv_permille=("kv",),
-)
-AFTER_RESULT = Columns(
-    *("verified", "requests"),
-    ids=("requests", EACH, "rid", hash),
-    prompt=("requests", EACH, "origin_input_ids", len),
-    output=("requests", EACH, "output_ids", len),
-    kept=("requests", EACH, "finished_len?"),
-    has_finished=("requests", EACH, "finished_reason", bool),
-    accepted=("verified.num_correct_drafts_per_req_cpu?", EACH),
-    accepted_by_old_name=("verified.accept_length_per_req_cpu?", EACH),
-    chosen_width=("verified.speculative_num_draft_tokens?",),
-)
-# A step's key, its requests, whether it verifies, and its AT_LAUNCH copy. Workers change its batch,
+# A step's key, its requests, whether it verifies, and its first copy. Workers change its batch,
 # and so does the next scheduling.
 Launch = tuple[int, list[Any], bool, bytes]
 
@@ -233,9 +207,7 @@ class StepCopier:
 
     def __init__(self, steps: Tracker, scheduler: Any, sees_idling: bool) -> None:
         self._steps, self._scheduler, self._sees_idling = steps, scheduler, sees_idling
-        self._copy_launch, self._copy_before, self._copy_after = map(
-            steps.copier, (AT_LAUNCH, BEFORE_RESULT, AFTER_RESULT)
-        )
+        self._stamper, self._sees_queue = steps.stamper, hasattr(scheduler, "waiting_queue")
         # A pipeline's stages rebuild the result, and keep the batch.
         self._pairs_by_batch = steps.facts["settings"].get("pp_size", 1) > 1
         self._in_flight: dict[int, tuple[Launch, bytes]] = {}
@@ -244,16 +216,23 @@ class StepCopier:
         steps.describe(counted_by="sglang")
 
     def before_launch(self, batch: Any, *_: Any, **__: Any) -> tuple[int, Launch] | None:
-        requests, is_decode = list(batch.reqs), batch.forward_mode.is_decode()
+        stamper, scheduler = self._stamper, self._scheduler
+        requests, is_decode = [*batch.reqs], batch.forward_mode.is_decode()
         if not requests or not (is_decode or batch.forward_mode.is_extend()):
-            self._steps.idle()  # it only keeps step with other replicas, or takes over a prefill
+            stamper.idle()  # it only keeps step with other replicas, or takes over a prefill
             return None
-        scheduler, self._is_real_token = self._scheduler, b""
-        key, verifies = scheduler.forward_ct + 1, is_decode and scheduler.draft_worker is not None
-        self._steps.begin(key)
-        prefill, verifier = None if is_decode else batch, scheduler if verifies else None
-        copy = self._copy_launch(is_decode, batch, prefill, verifier, requests, self._results)
-        return id(batch), (key, requests, verifies, copy)
+        key, self._is_real_token = scheduler.forward_ct + 1, b""
+        stamper.begin(key)
+        width = prefill_tokens = riding_ids = None
+        if not is_decode:
+            prefill_tokens = batch.extend_num_tokens
+            riding_ids = [request.rid for request in batch.decoding_reqs or ()]
+        elif scheduler.draft_worker is not None:
+            width = verified_width(scheduler)
+        is_beside_prefill = True if getattr(batch, "is_extend_in_batch", None) else None
+        launch = (is_decode, is_beside_prefill, prefill_tokens, width, self._results)
+        copy = stamper.copy(launch, riding_ids, [request.output_ids for request in requests])
+        return id(batch), (key, requests, width is not None, copy)
 
     def after_launch(self, result: Any, carried: tuple[int, Launch] | None) -> None:
         if getattr(result, "can_run_cuda_graph", None) and not self._steps.lane.verify_replays:
@@ -274,17 +253,38 @@ class StepCopier:
         self._results += 1
         if flown is None:
             return None  # it began before the probe did
-        kv = kv_permille(self._kv_share) if getattr(scheduler, "waiting_queue", None) else None
-        return flown, result, self._copy_before(scheduler, result, flown[0][1], results, kv)
+        requests: list[Any] = []
+        for request in flown[0][1]:
+            has_left = request.finished_reason is not None or request.is_retracted
+            requests += (request.output_ids, has_left)
+        waiting = scheduler.waiting_queue if self._sees_queue else None
+        queue = (waiting, kv_permille(self._kv_share) if waiting else None, results)
+        emitted = getattr(result, "emitted_accept_tokens", None)
+        return flown, result, self._stamper.copy(queue, emitted, requests)
 
     def after_result(self, _: None, carried: Any) -> None:
         if carried is None:
             return
-        ((key, requests, verifies, at_launch), is_real_token), result, before = carried
-        after = self._copy_after(result if verifies else None, requests)
-        self._steps.send_copies(key, at_launch, before, after, is_real_token)
-        if not self._sees_idling and all(request.finished() for request in requests):
-            self._steps.idle()
+        ((key, launched, verifies, at_launch), is_real_token), result, before = carried
+        requests: list[Any] = []
+        for request in launched:
+            requests += (
+                request.rid,
+                request.origin_input_ids,
+                request.output_ids,
+                getattr(request, "finished_len", None),
+                request.finished_reason is not None,
+            )
+        accepted = chosen_width = None
+        if verifies:
+            accepted = getattr(result, "num_correct_drafts_per_req_cpu", None)
+            if accepted is None:
+                accepted = getattr(result, "accept_length_per_req_cpu", None)
+            chosen_width = getattr(result, "speculative_num_draft_tokens", None)
+        widths = (chosen_width, len(is_real_token))
+        self._stamper.send_copies(key, at_launch, before, requests, accepted, widths, is_real_token)
+        if not self._sees_idling and all(request.finished() for request in launched):
+            self._stamper.idle()
 
     def _kv_share(self) -> float | None:
         """Cached prefixes make way for a new request, so they count as free."""

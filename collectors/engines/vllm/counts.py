@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-
-from specprof.collectors.channel.copies import Tally, split_copies
-from specprof.collectors.engines.vllm.probe import AFTER_UPDATE, BEFORE_UPDATE
+from specprof.collectors.channel.copies import Tally, as_dict, in_rows, split_copies
+from specprof.collectors.engines.vllm.probe import COLUMNS, REQUEST_COLUMNS
 from specprof.records import ABSENT, REQUEST_FIELDS, StepKind
 
 COUNTS_OTHERWISE = (
@@ -15,25 +13,24 @@ COUNTS_OTHERWISE = (
 
 
 def tally(copies: bytes, method: str) -> Tally:
-    step, _ = split_copies(copies, BEFORE_UPDATE, AFTER_UPDATE)
-    (waiting,), (kv_permille,), (is_v2,) = step.waiting, step.kv_permille, step.is_v2
-    slots_of = dict(zip(step.ids_with_slots, step.slots, strict=True))
-    placeholders = dict(zip(step.ids_with_slots, step.has_placeholders, strict=False))
+    step, _ = split_copies(copies, COLUMNS)
+    waiting, kv_permille, is_v2 = step.queue
+    tokens_of, slots_of, invalid_of = map(
+        as_dict, (step.tokens_by_id, step.slots_by_id, step.invalid_by_id)
+    )
     sampled_of = dict(zip(step.output_ids, step.sampled, strict=False))
-    # Two ways in which versions tell empty slots from drafts.
-    invalid_of = dict(zip(step.ids_with_invalid, step.invalid, strict=True))
     proposed_of = dict(zip(step.output_ids, step.proposed, strict=False))
     # On the device, a lookup that misses fills its slots with ordinary tokens.
     looks_up = "ngram" in method or method == "suffix"
-    is_unseen = method == "ngram_gpu" or is_v2 > 0 or bool(proposed_of)
+    is_unseen = method == "ngram_gpu" or is_v2 or bool(proposed_of)
 
     rows: list[int] = []
     prefills = context_tokens = 0
-    for request, tokens, generated, context, is_finished, stale, drops_stale, grown_to in zip(
-        *(step.ids, step.tokens, step.generated, step.context, step.is_finished),
-        *(step.stale_tokens, step.drops_stale, step.generated_after),
-        strict=True,
+    states = in_rows(step.requests, len(REQUEST_COLUMNS))
+    for (request, tokens), state, grown_to in zip(
+        tokens_of.items(), states, step.generated_after, strict=True
     ):
+        generated, context, is_finished, is_dropped, has_placeholders = state
         drafted = slots = slots_of.get(request, 0)
         is_decode = tokens == 1 + slots and generated != 0
         prefills += not is_decode
@@ -41,30 +38,29 @@ def tally(copies: bytes, method: str) -> Tally:
             continue
         context_tokens += context
         sampled = sampled_of.get(request, 0)
-        if not (sampled > 0 and (slots or is_decode)) or (stale > 0 and drops_stale > 0):
+        if not (sampled > 0 and (slots or is_decode)) or is_dropped:
             continue
         if slots:
             drafted = proposed_of.get(request, slots - invalid_of.get(request, 0))
         # A new request is padded to the others' shape, with no drafter.
         real = drafted if generated else 0
-        if looks_up and real and (is_unseen or placeholders.get(request)):
+        if looks_up and real and (is_unseen or has_placeholders):
             real = ABSENT
         delivered = max(grown_to - generated, 0)
         rows += (request, context, generated, drafted, real, sampled - 1, delivered)
 
     kind = StepKind.DECODE
     if prefills:
-        kind = StepKind.MIXED if prefills < len(step.ids) else StepKind.PREFILL
-    notice = "" if _agrees_with_engine(step, rows) else COUNTS_OTHERWISE
-    shape = (kind, len(step.ids), sum(step.tokens), context_tokens)
+        kind = StepKind.MIXED if prefills < len(tokens_of) else StepKind.PREFILL
+    notice = "" if _agrees_with_engine(step.own_counts, rows) else COUNTS_OTHERWISE
+    shape = (kind, len(tokens_of), sum(tokens_of.values()), context_tokens)
     return Tally(*shape, rows, waiting, kv_permille, notice)
 
 
-def _agrees_with_engine(step: SimpleNamespace, rows: list[int]) -> bool:
+def _agrees_with_engine(own_counts: list[int], rows: list[int]) -> bool:
     """A version that counts in a new way must not go unnoticed."""
     ours = tuple(
         sum(rows[REQUEST_FIELDS.index(name) :: len(REQUEST_FIELDS)])
         for name in ("drafted", "accepted")
     )
-    theirs = zip(step.own_drafted, step.own_accepted, strict=True)
-    return all(each == ours or ABSENT in each for each in theirs)
+    return all(theirs == ours for theirs in in_rows(own_counts, len(ours)))

@@ -1,22 +1,21 @@
 """The part that runs inside vLLM.
 
-EngineCore schedules, and has the numbers from which `counts.py` counts. Workers, in it or apart, run
-the model.
+EngineCore schedules, and has the numbers from which `counts.py` counts. Workers, in it or apart,
+run the model.
 """
 
 from __future__ import annotations
 
 import sys
-import zlib
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from specprof.collectors.engines.vllm.trial import SchedulerTable
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
-from specprof.collectors.probe.copying import EACH, Columns
 from specprof.collectors.probe.core.lane import DRAFT, HOST, SAMPLE, VERIFY
+from specprof.collectors.probe.core.stamper import Stamper
 from specprof.collectors.probe.declare import (
     PIPELINED,
     Absent,
@@ -30,6 +29,7 @@ from specprof.collectors.probe.declare import (
     self_of_running,
 )
 from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.step_records import UNSTATED
 from specprof.collectors.probe.torch_hooks import (
     coordinator_hooks,
@@ -38,7 +38,7 @@ from specprof.collectors.probe.torch_hooks import (
     rank_and_world_size,
 )
 from specprof.collectors.probe.tracker import Tracker, kv_permille
-from specprof.records import ALL_PARTS, GraphMode, Op, Part, Phase
+from specprof.records import ABSENT, ALL_PARTS, GraphMode, Op, Part, Phase
 
 SIGNATURE = Signature(
     # The workers of 0.10.1 only add their rank to the title that they started with.
@@ -67,47 +67,14 @@ V1_RUNNER, V2_RUNNER = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.mo
 BREAKABLE = "vllm.compilation.breakable_cudagraph"
 GRAPH_MODES = {"NONE": GraphMode.EAGER, "PIECEWISE": GraphMode.PIECEWISE, "FULL": GraphMode.FULL}
 PLACEHOLDER = -1  # stands for a draft token that is still on the device
-
-
-def _starts_with_placeholder(slots: list[int]) -> bool:
-    return len(slots) > 0 and slots[0] == PLACEHOLDER
-
-
-@cache  # asking is slow, and requests with one status give one answer
-def _is_finished(status: Any) -> bool:
-    return bool(status.is_finished(status))
-
-
-BEFORE_UPDATE = Columns(
-    *("scheduled", "of_lookup", "output", "scheduler", "requests", "kv"),
-    ids=("scheduled.num_scheduled_tokens", EACH, hash),
-    tokens=("scheduled.num_scheduled_tokens", dict.values, EACH),
-    ids_with_slots=("scheduled.scheduled_spec_decode_tokens", EACH, hash),
-    slots=("scheduled.scheduled_spec_decode_tokens", dict.values, EACH, len),
-    has_placeholders=(
-        *("of_lookup.scheduled_spec_decode_tokens", dict.values, EACH),
-        _starts_with_placeholder,
-    ),
-    ids_with_invalid=("scheduled.num_invalid_spec_tokens?", EACH, hash),
-    invalid=("scheduled.num_invalid_spec_tokens?", dict.values, EACH),
-    output_ids=("output.req_ids", EACH, hash),
-    sampled=("output.sampled_token_ids", EACH, len),
-    proposed=("output.num_drafted_tokens_per_req?", EACH),
-    generated=("requests", EACH, "_output_token_ids", len),
-    context=("requests", EACH, "_all_token_ids", len),
-    is_finished=("requests", EACH, "status", _is_finished),
-    stale_tokens=("requests", EACH, "num_stale_output_tokens?"),
-    drops_stale=("requests", EACH, "drop_stale_output?"),
-    is_v2=("scheduler.use_v2_model_runner?",),
-    waiting=("scheduler.waiting?", len),
-    kv_permille=("kv",),
+# What `ResultCopier` copies of a step, in its order. Each name with `_by_id` is a dict's.
+COLUMNS = (
+    *("tokens_by_id", "slots_by_id", "invalid_by_id", "output_ids", "sampled", "proposed"),
+    *("requests", "queue", "generated_after", "own_counts"),
 )
-AFTER_UPDATE = Columns(
-    *("requests", "by_client"),
-    generated_after=("requests", EACH, "_output_token_ids", len),
-    own_drafted=("by_client", EACH, "scheduler_stats?.spec_decoding_stats?.num_draft_tokens?"),
-    own_accepted=("by_client", EACH, "scheduler_stats?.spec_decoding_stats?.num_accepted_tokens?"),
-)
+REQUEST_COLUMNS = ("generated", "context", "is_finished", "is_dropped", "has_placeholders")
+ROW_WORDS = len(REQUEST_COLUMNS)
+GONE = (ABSENT,) * ROW_WORDS  # a request that has left the scheduler
 
 
 class Process(NamedTuple):
@@ -150,18 +117,9 @@ def hooks(process: Process, installer: Hooks) -> Iterator[Hook]:
     else:  # an idle EngineCore blocks in its queue, but a worker polls
         steps.bursts.idling = Idling.WAKEFUL
     if process.worker is not None:
-        # A worker cannot tell whether warm-up is over. Only real steps come through this
-        # wrapper, so the model's hooks go in with the first of them.
         of_model = partial(model_hooks, process, steps)
-
-        def begin(scheduler_output: Any, *_: Any, **__: Any) -> None:
-            if not scheduler_output.total_num_scheduled_tokens:
-                steps.idle()  # sent once the last request has finished
-                return
-            installer.install_once("model", of_model)
-            steps.begin(step_key(scheduler_output))
-
-        yield Watch(process.worker, "execute_model", begin)
+        starter = StepStarter(steps.stamper, partial(installer.install_once, "model", of_model))
+        yield Watch(process.worker, "execute_model", starter.before)
         if hasattr(process.worker, "execute_dummy_batch"):  # it keeps step with other replicas
             yield Watch(process.worker, "execute_dummy_batch", steps.idle)
 
@@ -287,41 +245,90 @@ def _ends_verify(owner: Any, name: str, steps: Tracker) -> Watch:
     return Watch(owner, name, None, leave, Part.VERIFY)
 
 
-def step_key(scheduled: Any) -> int:
-    """Steps have no number that workers share with EngineCore, so go by their content."""
-    first_request = zlib.crc32(min(scheduled.num_scheduled_tokens).encode())
-    progress = scheduled.scheduled_cached_reqs.num_computed_tokens
-    return hash((first_request, len(scheduled.num_scheduled_tokens), *progress))
+class StepStarter:
+    """In a worker. It cannot tell whether warm-up is over, but only real steps come this way."""
+
+    def __init__(self, stamper: Stamper, hook_model: Callable[[], None]) -> None:
+        self._stamper = stamper
+        self._hook_model: Callable[[], None] | None = hook_model
+
+    def before(self, scheduled: Any, *_: Any, **__: Any) -> None:
+        stamper = self._stamper
+        if not scheduled.total_num_scheduled_tokens:
+            stamper.idle()  # sent once the last request has finished
+            return
+        if self._hook_model is not None:
+            self._hook_model()
+            self._hook_model = None
+        # Steps have no number that workers share with EngineCore, so they go by their content.
+        progress = scheduled.scheduled_cached_reqs.num_computed_tokens
+        stamper.begin(stamper.fingerprint(scheduled.num_scheduled_tokens, progress))
 
 
 class ResultCopier:
-    """In EngineCore. A result comes with its own schedule, also when it is a step late."""
+    """In EngineCore. A result comes with its own schedule, also when it is a step late.
+
+    The step has emptied the processor's caches, so each further object or function costs time.
+    """
 
     def __init__(self, steps: Tracker, scheduler: Any) -> None:
-        self._steps, self._scheduler = steps, scheduler
-        self._copy_before, self._copy_after = map(steps.copier, (BEFORE_UPDATE, AFTER_UPDATE))
+        self._stamper, self._scheduler = steps.stamper, scheduler
         method = str(steps.facts["method"])
         self._looks_up = "ngram" in method or method == "suffix"
+        self._is_v2 = bool(getattr(scheduler, "use_v2_model_runner", False))
+        self._sees_queue = hasattr(scheduler, "waiting")
+        self._unfinished = None  # asking is slow, and requests with one status give one answer
         steps.describe(counted_by="vllm")
 
     def before(self, scheduled: Any, output: Any, *_: Any, **__: Any) -> Any:
         """Take the lengths now: the scheduler is about to trim the lists at each stop."""
         if not scheduled.total_num_scheduled_tokens:
             return None
-        scheduler = self._scheduler
-        requests = [*map(scheduler.requests.get, scheduled.num_scheduled_tokens)]
-        kv = kv_permille(self._kv_share) if getattr(scheduler, "waiting", None) else None
-        of_lookup = scheduled if self._looks_up else None
-        copy = self._copy_before(scheduled, of_lookup, output, scheduler, requests, kv)
-        return step_key(scheduled), requests, copy
+        scheduler, looks_up = self._scheduler, self._looks_up
+        tokens, slots = scheduled.num_scheduled_tokens, scheduled.scheduled_spec_decode_tokens
+        known, unfinished = scheduler.requests, self._unfinished
+        requests: list[Any] = []
+        for name in tokens:
+            if name not in known:
+                requests += GONE
+                continue
+            request = known[name]
+            if request.status is not unfinished and not request.is_finished():
+                unfinished = self._unfinished = request.status
+            requests += (
+                request._output_token_ids,
+                request._all_token_ids,
+                request.status is not unfinished,
+                getattr(request, "num_stale_output_tokens", 0) and request.drop_stale_output,
+                looks_up and name in slots and slots[name] and slots[name][0] == PLACEHOLDER,
+            )
+        waiting = scheduler.waiting if self._sees_queue else None
+        queue = (waiting, kv_permille(self._kv_share) if waiting else None, self._is_v2)
+        # Two ways in which versions tell empty slots from drafts.
+        invalid = getattr(scheduled, "num_invalid_spec_tokens", None)
+        proposed = getattr(output, "num_drafted_tokens_per_req", None)
+        ids, sampled = output.req_ids, output.sampled_token_ids
+        copy = self._stamper.copy(tokens, slots, invalid, ids, sampled, proposed, requests, queue)
+        return scheduled, requests[::ROW_WORDS], copy
 
     def after(self, outputs: Any, carried: Any) -> None:
+        stamper = self._stamper
         if carried is not None:
-            key, requests, copy = carried
-            by_client = outputs.values() if isinstance(outputs, dict) else None
-            self._steps.send_copies(key, copy, self._copy_after(requests, by_client))
+            scheduled, output_tokens, copy = carried
+            progress = scheduled.scheduled_cached_reqs.num_computed_tokens
+            key = stamper.fingerprint(scheduled.num_scheduled_tokens, progress)
+            own_counts: list[int] = []
+            try:
+                for client in outputs:
+                    stats = outputs[client].scheduler_stats
+                    if stats is not None and (own := stats.spec_decoding_stats) is not None:
+                        own_counts += (own.num_draft_tokens, own.num_accepted_tokens)
+            except (AttributeError, TypeError) as error:  # they serve only as a check
+                if is_interruption(error):
+                    raise
+            stamper.send_copies(key, copy, output_tokens, own_counts)
         if not self._scheduler.has_unfinished_requests():
-            self._steps.idle()
+            stamper.idle()
 
     def _kv_share(self) -> float:
         return float(self._scheduler.kv_cache_manager.usage)

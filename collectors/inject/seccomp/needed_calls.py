@@ -38,7 +38,7 @@ DENY_WRITE, NO_RESERVE, STACK = 0x800, 0x4000, 0x20000
 OPEN_FILE, OPEN_FOLDER = 0x80000, 0x84800 if architectures.is_aarch64() else 0x90800
 FIONBIO, TCGETS, TCGETS2 = 0x5421, 0x5401, 0x802C542A
 F_DUPFD_CLOEXEC, LOCK_SH_NB, LOCK_UN = 1030, 5, 8
-ADVICE = (4, 14, 15, 102)  # not needed, huge pages or none, and guard pages
+ADVICE = (4, 14, 15, 18, 102)  # not needed, huge pages or none, wipe on fork, and guard pages
 CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME = 1, 3
 # Private: wait, wake, and wait until a time on either clock.
 FUTEX_OPERATIONS = (128, 129, 137, 393)

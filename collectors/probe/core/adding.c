@@ -19,7 +19,7 @@ PyObject *stamper_begin_adding(Stamper *self, PyObject *number) {
 }
 
 PyObject *stamper_begin_adding_next(Stamper *self, PyObject *args, PyObject *kwargs) {
-    return begin_adding(self, ++self->steps);
+    return begin_adding(self, self->steps + 1);
 }
 
 PyObject *stamper_count_added(Stamper *self, PyObject *const *args, Py_ssize_t count) {

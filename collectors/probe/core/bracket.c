@@ -1,95 +1,127 @@
-/* What one hook does before and after a call of the server's, and the time that this takes. */
+/* One of the server's calls, with what its hook does before and after, and the time that takes. */
 #include "core.h"
 
 typedef struct {
     PyObject_HEAD
     Stamper *stamper;
     word phase;
-    PyObject *before, *after; /* or None */
+    PyObject *original, *before, *after, *mishaps; /* a callback may be None */
 } Bracket;
 
-static PyObject *bracket_open(Bracket *self, PyObject *const *args, Py_ssize_t count) {
-    Stamper *stamper = self->stamper;
-    if (takes(count, 2) == FAILED) return NULL;
-    if (!stamper->active) return Py_NewRef((PyObject *)self);
-    Lane *lane = lane_of(stamper);
-    if (!lane) return NULL;
-    PyObject *carried;
-    word start_ns = 0, end_ns = 0;
-    if (self->phase) { /* on a CPU this is only a stamp, which counts as part of the passage */
-        end_ns = start_ns = monotonic_ns();
-        int has_entered = enter_phase(stamper, lane, self->phase, &end_ns);
-        if (has_entered == FAILED) return NULL;
-        carried = Py_NewRef(has_entered ? Py_None : (PyObject *)self);
-    } else if (self->before == Py_None) {
-        carried = Py_NewRef(Py_None);
-    } else if (PyTuple_CheckExact(args[0]) && PyDict_CheckExact(args[1])) {
-        start_ns = monotonic_ns();
-        carried = PyObject_Call(self->before, args[0], args[1]);
-        end_ns = monotonic_ns();
-    } else {
-        return PyErr_Format(PyExc_TypeError, "it takes a tuple and a dict");
+/* Hands the exception that is set to `absorbs`, or calls `drop_step`. FAILED if one is still set. */
+static int after_mishap(Bracket *self, Lane *lane, int is_originals) {
+    PyObject *type, *error, *trace;
+    lane->is_torn = 1;
+    PyErr_Fetch(&type, &error, &trace);
+    PyErr_NormalizeException(&type, &error, &trace);
+    if (trace) PyException_SetTraceback(error, trace);
+    PyObject *answer = is_originals
+                           ? PyObject_CallMethodObjArgs(self->mishaps, names.drop_step, NULL)
+                           : PyObject_CallMethodObjArgs(self->mishaps, names.absorbs, error, NULL);
+    if (answer && answer != Py_True) {
+        Py_DECREF(answer);
+        PyErr_Restore(type, error, trace);
+        return FAILED;
     }
-    lane->step.probe_ns += end_ns - start_ns + stamper->passage_ns;
-    return carried;
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(trace);
+    Py_XDECREF(answer);
+    return answer ? 0 : FAILED; /* without an answer, a signal handler has raised another */
 }
 
-static PyObject *bracket_close(Bracket *self, PyObject *const *args, Py_ssize_t count) {
-    Stamper *stamper = self->stamper;
-    if (takes(count, 2) == FAILED) return NULL;
-    int has_work = self->phase || self->after != Py_None;
-    if (args[1] == (PyObject *)self || !stamper->active || !has_work) return none_unless(0);
-    Lane *lane = lane_of(stamper);
-    if (!lane) return NULL;
+/* Gives whether there is anything to close. On a CPU a phase's stamp counts as part of the passage. */
+static HOT int open_bracket(Bracket *self, Lane *lane, PyObject *const *call, PyObject **carried) {
+    int is_open = self->after != Py_None;
+    word start_ns = 0, end_ns = 0;
+    if (self->phase) {
+        end_ns = start_ns = monotonic_ns();
+        is_open = enter_phase(self->stamper, lane, self->phase, &end_ns);
+    } else if (self->before != Py_None) {
+        start_ns = monotonic_ns();
+        if (!(*carried = PyObject_Call(self->before, call[0], call[1]))) return FAILED;
+        end_ns = monotonic_ns();
+    }
+    lane->step.probe_ns += end_ns - start_ns + self->stamper->passage_ns;
+    return is_open;
+}
+
+static HOT int close_bracket(Bracket *self, Lane *lane, PyObject *result, PyObject *carried) {
     word start_ns = monotonic_ns();
     if (self->phase) {
-        if (leave_phase(stamper, lane, start_ns) == FAILED) return NULL;
-        if (!lane->is_observed) return none_unless(0);
+        if (leave_phase(self->stamper, lane, start_ns) == FAILED) return FAILED;
+        if (!lane->is_observed) return 0;
     } else {
-        PyObject *ignored = PyObject_CallFunctionObjArgs(self->after, args[0], args[1], NULL);
-        if (!ignored) return NULL;
+        PyObject *ignored =
+            PyObject_CallFunctionObjArgs(self->after, result, carried ? carried : Py_None, NULL);
+        if (!ignored) return FAILED;
         Py_DECREF(ignored);
     }
-    word end_ns = monotonic_ns();
-    lane->step.probe_ns += end_ns - start_ns;
-    return none_unless(0);
+    word spent_ns = monotonic_ns() - start_ns;
+    lane->step.probe_ns += spent_ns;
+    return 0;
+}
+
+/* It takes the call's arguments, as a tuple and a dict. */
+static HOT PyObject *bracket_call(Bracket *self, PyObject *const *call, Py_ssize_t count) {
+    if (count != 2 || !PyTuple_CheckExact(call[0]) || !PyDict_CheckExact(call[1]))
+        return PyErr_Format(PyExc_TypeError, "it takes a tuple and a dict");
+    Stamper *stamper = self->stamper;
+    if (!stamper->active) return PyObject_Call(self->original, call[0], call[1]);
+    Lane *lane = lane_of(stamper);
+    if (!lane) return NULL; /* a signal handler raised while a new thread got its lane */
+    Py_INCREF(lane);
+
+    PyObject *carried = NULL, *result = NULL;
+    int is_open = open_bracket(self, lane, call, &carried);
+    if (is_open == FAILED) is_open = after_mishap(self, lane, 0);
+    if (is_open != FAILED && !(result = PyObject_Call(self->original, call[0], call[1])))
+        after_mishap(self, lane, 1);
+    /* The call may have emptied the caches. These come back side by side, and not in turn. */
+    __builtin_prefetch(self);
+    __builtin_prefetch(&lane->phase);
+    __builtin_prefetch(&lane->spans);
+    if (result && is_open && stamper->active &&
+        close_bracket(self, lane, result, carried) == FAILED &&
+        after_mishap(self, lane, 0) == FAILED)
+        Py_CLEAR(result);
+    Py_XDECREF(carried);
+    Py_DECREF(lane);
+    return result;
 }
 
 static PyObject *bracket_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *stamper, *before, *after;
+    PyObject *stamper, *mishaps, *original, *before, *after;
     word phase;
-    if (!PyArg_ParseTuple(args, "O!lOO", stamper_type, &stamper, &phase, &before, &after))
+    if (!PyArg_ParseTuple(args, "O!OOlOO", stamper_type, &stamper, &mishaps, &original, &phase,
+                          &before, &after))
         return NULL;
     Bracket *self = (Bracket *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->stamper = (Stamper *)Py_NewRef(stamper);
+    self->mishaps = Py_NewRef(mishaps);
+    self->original = Py_NewRef(original);
     self->phase = phase;
     self->before = Py_NewRef(before);
     self->after = Py_NewRef(after);
     return (PyObject *)self;
 }
 
+#define REFERENCES(X) X(stamper) X(mishaps) X(original) X(before) X(after)
+
 static int bracket_traverse(Bracket *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE((PyObject *)self));
-    Py_VISIT(self->stamper);
-    Py_VISIT(self->before);
-    Py_VISIT(self->after);
+    REFERENCES(VISIT)
     return 0;
 }
 
 static void bracket_dealloc(Bracket *self) {
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->stamper);
-    Py_XDECREF(self->before);
-    Py_XDECREF(self->after);
+    REFERENCES(RELEASE)
     free_object((PyObject *)self);
 }
 
-static PyMethodDef methods[] = {
-    METHOD("open", bracket_open, METH_FASTCALL),
-    METHOD("close", bracket_close, METH_FASTCALL),
-    {NULL},
-};
+static PyMethodDef methods[] = {METHOD("call", bracket_call, METH_FASTCALL), {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, bracket_new},
     {Py_tp_traverse, bracket_traverse},

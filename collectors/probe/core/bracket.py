@@ -1,42 +1,78 @@
-"""What one hook does before and after a call of the server's, and the time that this takes."""
+"""One of the server's calls, with what its hook does before and after, and the time that takes.
+
+The only exceptions that leave it are the server's: the original's, and its signal handlers'.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Protocol
 
 from specprof.collectors.probe.core.stamper import Stamper
 
-Callback = Callable[..., Any] | None
+Function = Callable[..., Any]
+
+
+class Mishaps(Protocol):
+    def absorbs(self, error: BaseException, /) -> bool:
+        """For one that has left the hook's own work. False if the server must receive it."""
+
+    def drop_step(self) -> None:
+        """The original has raised."""
 
 
 class Bracket:
     """It times the call as `phase`. Where that is HOST, it runs the callbacks instead."""
 
-    def __init__(self, stamper: Stamper, phase: int, before: Callback, after: Callback, /) -> None:
-        self._stamper, self._phase, self._before, self._after = stamper, phase, before, after
+    def __init__(
+        self,
+        stamper: Stamper,
+        mishaps: Mishaps,
+        original: Function,
+        phase: int,
+        before: Function | None,
+        after: Function | None,
+        /,
+    ) -> None:
+        self._stamper, self._mishaps, self._original = stamper, mishaps, original
+        self._phase, self._before, self._after = phase, before, after
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
-        """Gives what `close` needs. The bracket itself stands for "do nothing"."""
-        stamper, carried = self._stamper, None
-        if not stamper.active:
-            return self
-        start_ns = monotonic_ns()
-        if self._phase:
-            carried = None if stamper.enter(self._phase) else self
-        elif self._before is not None:
-            carried = self._before(*args, **kwargs)
-        stamper._lanes.lane.probe_ns += monotonic_ns() - start_ns + stamper.passage_ns
-        return carried
-
-    def close(self, result: Any, carried: Any, /) -> None:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
+        """Each `except` first marks the step, since a signal may also interrupt what follows."""
         stamper = self._stamper
-        if carried is self or not stamper.active or not (self._phase or self._after is not None):
-            return
-        start_ns = monotonic_ns()
-        if self._after is None:
-            stamper.leave()
-        else:
-            self._after(result, carried)
-        stamper._lanes.lane.probe_ns += monotonic_ns() - start_ns
+        if not stamper.active:
+            return self._original(*args, **kwargs)
+        lane, carried, is_open = stamper.lanes.lane, None, True
+        try:
+            start_ns = monotonic_ns()
+            if self._phase:
+                is_open = stamper.enter(self._phase)
+            elif self._before is not None:
+                carried = self._before(*args, **kwargs)
+            spent_ns = monotonic_ns() - start_ns
+            lane.probe_ns += spent_ns + stamper.passage_ns
+        except BaseException as error:
+            lane.is_torn, is_open = True, False
+            if not self._mishaps.absorbs(error):
+                raise
+        try:
+            result = self._original(*args, **kwargs)
+        except BaseException:
+            lane.is_torn = True
+            self._mishaps.drop_step()
+            raise
+        if is_open and stamper.active and (self._phase or self._after is not None):
+            try:
+                start_ns = monotonic_ns()
+                if self._after is None:
+                    stamper.leave()
+                else:
+                    self._after(result, carried)
+                spent_ns = monotonic_ns() - start_ns
+                lane.probe_ns += spent_ns
+            except BaseException as error:
+                lane.is_torn = True
+                if not self._mishaps.absorbs(error):
+                    raise
+        return result

@@ -11,6 +11,9 @@
 #include "records.h" /* setup.py writes it, from step_records.py and the like */
 
 #define EXPORT __attribute__((visibility("default")))
+#define HOT __attribute__((hot)) /* these lie together, so that a step needs few pages of code */
+#define VISIT(name) Py_VISIT(self->name);
+#define RELEASE(name) Py_XDECREF(self->name);
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
 #define ANY_ARGUMENTS (METH_VARARGS | METH_KEYWORDS)
 #define TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_HAVE_GC)
@@ -75,10 +78,10 @@ int outbox_send(Outbox *, word kind, const Piece *, Py_ssize_t count);
 /* stamper.c */
 typedef struct {
     PyObject_HEAD
-    word active, measured, unhooked, passage_ns, is_observed, settled_burst_orders;
+    word active, measured, unhooked, passage_ns, is_observed, settled_burst_orders, steps;
     uint64_t latest_thread;
     Lane *latest_lane;
-    word has_counted_added, steps;
+    word has_counted_added;
     Outbox outbox;
     PyObject *lanes, *observer;
 } Stamper;
@@ -98,15 +101,21 @@ PyObject *stamper_count_added(Stamper *, PyObject *const *, Py_ssize_t);
 PyObject *stamper_add_if_plain(Stamper *, PyObject *const *, Py_ssize_t);
 PyObject *stamper_count_if_plain(Stamper *, PyObject *const *, Py_ssize_t);
 
-extern PyType_Spec bracket_spec, copier_spec;
+/* copies.c */
+int copy_columns(PyObject *const *columns, Py_ssize_t count, Words *);
+PyObject *stamper_copy(Stamper *, PyObject *const *, Py_ssize_t);
+PyObject *stamper_fingerprint(Stamper *, PyObject *const *, Py_ssize_t);
+
+/* bracket.c */
+extern PyType_Spec bracket_spec;
 
 /* module.c */
 #define NAMES(X) \
-    X(lane) X(pinned) X(before_step) X(at_edge) X(end_step) X(at_rest) X(recover) X(at_nested_step)
+    X(lane) X(pinned) X(before_step) X(at_edge) X(end_step) X(at_rest) X(recover) \
+    X(at_nested_step) X(absorbs) X(drop_step)
 #define AS_OBJECT(name) PyObject *name;
 extern struct Names { NAMES(AS_OBJECT) } names;
 extern PyTypeObject *lane_type, *stamper_type;
-extern PyObject *builtin_getattr;
 
 word monotonic_ns(void);
 int takes(Py_ssize_t given, Py_ssize_t wanted);

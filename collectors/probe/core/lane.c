@@ -5,7 +5,7 @@ static int empty(PyObject *list) {
     return Py_SIZE(list) ? PyList_SetSlice(list, 0, Py_SIZE(list), NULL) : 0;
 }
 
-int lane_clear(Lane *lane) {
+HOT int lane_clear(Lane *lane) {
     lane->step = (TimingHeader){
         .thread = lane->step.thread,
         .probe_ns = lane->step.probe_ns,
@@ -40,24 +40,20 @@ static PyObject *lane_add_row(Lane *lane, PyObject *row) {
     return none_unless(words_add_all(&lane->added_rows, row));
 }
 
-static int lane_traverse(Lane *lane, visitproc visit, void *arg) {
-    Py_VISIT(Py_TYPE((PyObject *)lane));
-    Py_VISIT(lane->collectives);
-    Py_VISIT(lane->unawaited);
-    Py_VISIT(lane->marks);
-    Py_VISIT(lane->notes);
+#define REFERENCES(X) X(collectives) X(unawaited) X(marks) X(notes)
+
+static int lane_traverse(Lane *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE((PyObject *)self));
+    REFERENCES(VISIT)
     return 0;
 }
 
-static void lane_dealloc(Lane *lane) {
-    PyObject_GC_UnTrack(lane);
-    Py_XDECREF(lane->collectives);
-    Py_XDECREF(lane->unawaited);
-    Py_XDECREF(lane->marks);
-    Py_XDECREF(lane->notes);
-    words_free(&lane->spans);
-    words_free(&lane->added_rows);
-    free_object((PyObject *)lane);
+static void lane_dealloc(Lane *self) {
+    PyObject_GC_UnTrack(self);
+    REFERENCES(RELEASE)
+    words_free(&self->spans);
+    words_free(&self->added_rows);
+    free_object((PyObject *)self);
 }
 
 #define OF_STEP(name) {#name, T_LONG, offsetof(Lane, step.name), 0, NULL},

@@ -9,7 +9,6 @@ from specprof.collectors.probe.libraries import NotBuilt, NotLoaded, load_librar
 
 if TYPE_CHECKING:
     from specprof.collectors.probe.core.bracket import Bracket
-    from specprof.collectors.probe.core.copier import Copier
     from specprof.collectors.probe.core.lane import Lane
     from specprof.collectors.probe.core.stamper import Stamper
 
@@ -21,17 +20,15 @@ class Core(NamedTuple):
     lane: type[Lane]
     stamper: type[Stamper]
     bracket: type[Bracket]
-    copier: type[Copier]
     notice: str = ""  # why it is the Python one
 
 
 def python_core(notice: str = "") -> Core:
     from specprof.collectors.probe.core.bracket import Bracket
-    from specprof.collectors.probe.core.copier import Copier
     from specprof.collectors.probe.core.lane import Lane
     from specprof.collectors.probe.core.stamper import Stamper
 
-    return Core(Lane, Stamper, Bracket, Copier, notice)
+    return Core(Lane, Stamper, Bracket, notice)
 
 
 def best_core(packed_image: str) -> Core:

@@ -3,12 +3,11 @@
 
 struct Names names;
 PyTypeObject *lane_type, *stamper_type;
-PyObject *builtin_getattr;
 
 /* Tests put a clock of their own here. */
 EXPORT int (*core_clock)(clockid_t, struct timespec *) = clock_gettime;
 
-word monotonic_ns(void) {
+HOT word monotonic_ns(void) {
     struct timespec now = {0};
     core_clock(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000L + now.tv_nsec;
@@ -29,11 +28,9 @@ void free_object(PyObject *self) {
 static PyObject *new_types(void) {
 #define INTERN(name) if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
     NAMES(INTERN)
-    builtin_getattr = PyMapping_GetItemString(PyEval_GetBuiltins(), "getattr");
-    if (!builtin_getattr) return NULL;
-    PyType_Spec *specs[] = {&lane_spec, &stamper_spec, &bracket_spec, &copier_spec};
-    PyObject *types = PyTuple_New(4);
-    for (int at = 0; types && at < 4; at++) {
+    PyType_Spec *specs[] = {&lane_spec, &stamper_spec, &bracket_spec};
+    PyObject *types = PyTuple_New(3);
+    for (int at = 0; types && at < 3; at++) {
         PyObject *type = PyType_FromSpec(specs[at]);
         if (!type || PyTuple_SetItem(types, at, type) == FAILED) Py_CLEAR(types);
     }

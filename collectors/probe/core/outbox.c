@@ -1,11 +1,33 @@
 /* The way of every record into the ring. It runs no Python, so the GIL is lock enough. */
 #include "core.h"
 
+#include <sys/mman.h>
+
 typedef struct {
     uint32_t bytes, kind;
 } Frame;
 
+enum { WIPE_ON_FORK = 18 }; /* the advice's number, which older headers lack */
+
+/* A system call would cost more than a record. So the id is kept on a page that a fork clears. */
+static pid_t *kept_pid;
+
+static void map_kept_pid(void) {
+    int access = PROT_READ | PROT_WRITE;
+    void *page = mmap(NULL, sizeof(pid_t), access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) return;
+    if (madvise(page, sizeof(pid_t), WIPE_ON_FORK) == 0) kept_pid = page;
+    else munmap(page, sizeof(pid_t));
+}
+
+static pid_t current_pid(void) {
+    if (!kept_pid) return getpid();
+    if (!*kept_pid) *kept_pid = getpid();
+    return *kept_pid;
+}
+
 int outbox_open(Outbox *outbox, PyObject *ring) {
+    if (!kept_pid) map_kept_pid();
     PyObject *pinned = PyObject_CallMethodObjArgs(ring, names.pinned, NULL), *pin;
     unsigned long address, bytes;
     int is_parsed = pinned && PyArg_ParseTuple(pinned, "Okk", &pin, &address, &bytes);
@@ -17,7 +39,7 @@ int outbox_open(Outbox *outbox, PyObject *ring) {
             .header = (unsigned long *)address,
             .records = (char *)address + RING_OFFSET,
             .capacity = bytes - RING_OFFSET,
-            .pid = getpid(),
+            .pid = current_pid(),
         };
     }
     Py_XDECREF(pinned);
@@ -36,12 +58,12 @@ static unsigned long put(Outbox *outbox, unsigned long place, Piece piece) {
     return piece.bytes - room;
 }
 
-int outbox_send(Outbox *outbox, word kind, const Piece *pieces, Py_ssize_t count) {
+HOT int outbox_send(Outbox *outbox, word kind, const Piece *pieces, Py_ssize_t count) {
     if (!outbox->pin) {
         PyErr_SetString(PyExc_ValueError, "the ring is closed");
         return FAILED;
     }
-    if (getpid() != outbox->pid) {
+    if (current_pid() != outbox->pid) {
         const char *text = "a fork of the server must not write to its parent's ring";
         PyErr_SetString(PyExc_ChildProcessError, text);
         return FAILED;

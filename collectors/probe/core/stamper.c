@@ -1,9 +1,7 @@
 /* Stamping the start and the phases of each step, and sending its times and its result. */
 #include "core.h"
 
-enum { MOST_COPIES = 8 };
-
-Lane *lane_of(Stamper *self) {
+HOT Lane *lane_of(Stamper *self) {
     uint64_t thread = PyThreadState_GetID(PyThreadState_Get()); /* no later thread has it */
     /* A thread that is ending may have let go of its lane already. */
     if (self->latest_lane && self->latest_thread == thread && Py_REFCNT(self->latest_lane) > 1)
@@ -47,7 +45,7 @@ static int tell_of_edge(Stamper *self, Lane *lane, word phase) {
 }
 
 /* Gives whether the phase has started. `now_ns` is brought up to date. */
-int enter_phase(Stamper *self, Lane *lane, word phase, word *now_ns) {
+HOT int enter_phase(Stamper *self, Lane *lane, word phase, word *now_ns) {
     if (lane->phase != PHASE_HOST || !lane->is_open) return 0;
     if (lane->is_observed) {
         if (tell_of_edge(self, lane, phase) == FAILED) return FAILED;
@@ -58,7 +56,7 @@ int enter_phase(Stamper *self, Lane *lane, word phase, word *now_ns) {
     return 1;
 }
 
-int leave_phase(Stamper *self, Lane *lane, word now_ns) {
+HOT int leave_phase(Stamper *self, Lane *lane, word now_ns) {
     if (lane->phase == PHASE_HOST) return 0;
     if (lane->spans.count < MOST_WORDS_A_STEP) {
         Span *span = (Span *)words_add(&lane->spans, WORDS_IN(Span));
@@ -108,8 +106,9 @@ static int end_step(Stamper *self, Lane *lane, word now_ns) {
     return status == FAILED ? FAILED : lane_clear(lane);
 }
 
-int begin_step(Stamper *self, Lane *lane, word key) {
+HOT int begin_step(Stamper *self, Lane *lane, word key) {
     word now_ns = monotonic_ns(), was_open = lane->is_open;
+    self->steps++;
     if (!was_open) lane->step.probe_ns = 0;
     if (was_open && end_step(self, lane, now_ns) == FAILED) return FAILED;
     if (wants_observer(self)) {
@@ -148,14 +147,6 @@ int send_counts(Stamper *self, Lane *lane, word key, const Shape *shape, const W
     Piece pieces[] = {
         {&result, sizeof result}, {shape, sizeof *shape}, {rows->at, rows->count * sizeof(word)}};
     return outbox_send(&self->outbox, COUNTS, pieces, 3);
-}
-
-static int piece_of(PyObject *bytes, Piece *piece) {
-    char *at;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(bytes, &at, &size) == FAILED) return FAILED;
-    *piece = (Piece){at, size};
-    return 0;
 }
 
 /* The methods. */
@@ -231,26 +222,29 @@ static PyObject *stamper_count(Stamper *self, PyObject *const *args, Py_ssize_t 
 }
 
 static PyObject *stamper_send_copies(Stamper *self, PyObject *const *args, Py_ssize_t count) {
-    if (count < 1 || count > 1 + MOST_COPIES)
-        return PyErr_Format(PyExc_TypeError, "it takes a key and up to %d copies", MOST_COPIES);
-    word key;
-    Piece pieces[1 + MOST_COPIES];
-    Lane *lane = to_word(args[0], &key) == FAILED ? NULL : lane_of(self);
-    if (!lane) return NULL;
-    for (Py_ssize_t at = 1; at < count; at++)
-        if (piece_of(args[at], &pieces[at]) == FAILED) return NULL;
-    ResultHeader result = take_result(lane, key);
-    pieces[0] = (Piece){&result, sizeof result};
-    return none_unless(outbox_send(&self->outbox, COPIES, pieces, count));
+    word key = 0;
+    if ((count ? to_word(args[0], &key) : takes(count, 1)) == FAILED) return NULL;
+    Words copies;
+    words_start(&copies);
+    Lane *lane = copy_columns(args + 1, count - 1, &copies) == FAILED ? NULL : lane_of(self);
+    int status = FAILED;
+    if (lane) {
+        ResultHeader result = take_result(lane, key);
+        Piece pieces[] = {{&result, sizeof result}, {copies.at, copies.count * sizeof(word)}};
+        status = outbox_send(&self->outbox, COPIES, pieces, 2);
+    }
+    words_free(&copies);
+    return none_unless(status);
 }
 
 static PyObject *stamper_send(Stamper *self, PyObject *const *args, Py_ssize_t count) {
     word kind;
-    Piece body;
+    char *body;
+    Py_ssize_t size;
     if (takes(count, 2) == FAILED || to_word(args[0], &kind) == FAILED ||
-        piece_of(args[1], &body) == FAILED)
+        PyBytes_AsStringAndSize(args[1], &body, &size) == FAILED)
         return NULL;
-    return none_unless(outbox_send(&self->outbox, kind, &body, 1));
+    return none_unless(outbox_send(&self->outbox, kind, &(Piece){body, size}, 1));
 }
 
 /* Here no record ever has to wait for its turn. */
@@ -275,27 +269,26 @@ static PyObject *stamper_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
     return (PyObject *)self;
 }
 
+#define REFERENCES(X) X(latest_lane) X(lanes) X(observer)
+
+/* Not the pin, which the collector must not release while records may be sent. */
 static int stamper_traverse(Stamper *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE((PyObject *)self));
-    Py_VISIT(self->latest_lane);
-    Py_VISIT(self->lanes);
-    Py_VISIT(self->observer);
-    return 0; /* not the pin, which the collector must not release while records may be sent */
+    REFERENCES(VISIT)
+    return 0;
 }
 
 static void stamper_dealloc(Stamper *self) {
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->outbox.pin);
-    Py_XDECREF(self->latest_lane);
-    Py_XDECREF(self->lanes);
-    Py_XDECREF(self->observer);
+    REFERENCES(RELEASE)
+    RELEASE(outbox.pin)
     free_object((PyObject *)self);
 }
 
 #define NUMBER(name) {#name, T_LONG, offsetof(Stamper, name), 0, NULL},
 static PyMemberDef members[] = {
     NUMBER(active) NUMBER(measured) NUMBER(unhooked) NUMBER(passage_ns) NUMBER(is_observed)
-    NUMBER(settled_burst_orders) NUMBER(has_counted_added)
+    NUMBER(settled_burst_orders) NUMBER(steps) NUMBER(has_counted_added)
     {NULL},
 };
 #define OWN(name, flags) METHOD(#name, stamper_##name, flags)
@@ -310,6 +303,8 @@ static PyMethodDef methods[] = {
     OWN(timing, METH_O),
     OWN(count, METH_FASTCALL),
     OWN(send_copies, METH_FASTCALL),
+    OWN(copy, METH_FASTCALL),
+    OWN(fingerprint, METH_FASTCALL),
     OWN(send, METH_FASTCALL),
     OWN(flush, METH_NOARGS),
     OWN(begin_adding, METH_O),

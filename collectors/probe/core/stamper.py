@@ -5,12 +5,11 @@ from __future__ import annotations
 import _thread
 import itertools
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from operator import attrgetter
-from struct import Struct
 from time import monotonic_ns
 from typing import Any, Protocol
 
+from specprof.collectors.probe.core.copies import copy, fingerprint, packer
 from specprof.collectors.probe.core.lane import DRAFT, HOST, VERIFY, Lane
 from specprof.collectors.probe.core.outbox import Outbox
 from specprof.collectors.probe.ring import BURST_ORDERS, COPIES, COUNTS, TIMING, Ring
@@ -58,11 +57,12 @@ class Stamper:
         # The observer is called while this is set, and while specprof has a new order for a burst.
         self.is_observed = False
         self.settled_burst_orders = 0
+        self.steps = 0  # that have begun
         self.has_counted_added = False
-        self._words, self._lanes, self._observer = ring.words, lanes, observer
-        self._steps = 0
+        self._words, self.lanes, self._observer = ring.words, lanes, observer
         outbox = Outbox(ring)
         self.send, self.flush = outbox.send, outbox.flush
+        self.copy, self.fingerprint = copy, fingerprint
 
     def close(self) -> None:
         """Before the ring closes."""
@@ -71,7 +71,8 @@ class Stamper:
 
     def begin(self, key: int = 0, /) -> None:
         """Start a step, which ends the one before. `key` must be the same on every rank."""
-        lane, now = self._lanes.lane, monotonic_ns()
+        lane, now = self.lanes.lane, monotonic_ns()
+        self.steps += 1
         if was_open := lane.is_open:
             self._end(lane, now)
         else:
@@ -82,20 +83,20 @@ class Stamper:
 
     def idle(self, *_: object, **__: object) -> None:
         """The server has nothing to do: the time from here on belongs to no step."""
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         if was_open := lane.is_open:
             self._end(lane, monotonic_ns())
         self._rest(lane, was_open)
 
     def discard(self) -> None:
         """Forget the open step, which did not run to its end."""
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         self._rest(lane, lane.is_open)
         lane.clear()
 
     def enter(self, phase: int, /) -> bool:
         """Start a phase. One that starts inside another belongs to the outer: that gives False."""
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         if lane.phase != HOST or not lane.is_open:
             return False
         if lane.is_observed:
@@ -104,10 +105,10 @@ class Stamper:
         return True
 
     def leave(self) -> None:
-        self._leave(self._lanes.lane, monotonic_ns())
+        self._leave(self.lanes.lane, monotonic_ns())
 
     def count_replay(self, *_: object, **__: object) -> None:
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         if lane.is_open:
             lane.replays += 1
             lane.verify_replays += lane.phase == VERIFY
@@ -126,25 +127,25 @@ class Stamper:
         body = packer(len(SHAPE_FIELDS) + len(rows))(kind, batch, tokens, context, *rows)
         self.send(COUNTS, self._result(key) + body)
 
-    def send_copies(self, key: int, /, *copies: bytes) -> None:
+    def send_copies(self, key: int, /, *columns: Any) -> None:
         """Report a step's result as the engine has it, for specprof to count."""
-        self.send(COPIES, self._result(key) + b"".join(copies))
+        body = copy(*columns)
+        self.send(COPIES, self._result(key) + body)
 
     # The rest serves the Step hook of a user's adapter.
 
     def begin_adding(self, key: int, /) -> None:
         self.begin(key)
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         lane.added_rows = []
         lane.added_prefills = lane.added_tokens = lane.added_context_tokens = 0
         lane.is_adding = lane.is_added_whole = True
 
     def begin_adding_next(self, *_: object, **__: object) -> None:
-        self._steps += 1
-        self.begin_adding(self._steps)
+        self.begin_adding(self.steps + 1)
 
     def count_added(self, *_: object) -> None:
-        lane = self._lanes.lane
+        lane = self.lanes.lane
         if not lane.is_adding:
             self._observer.at_nested_step()
             return
@@ -195,14 +196,7 @@ class Stamper:
             self._observer.at_rest(lane, was_open)
 
     def _result(self, key: int) -> bytes:
-        lane, now = self._lanes.lane, monotonic_ns()
+        lane, now = self.lanes.lane, monotonic_ns()
         previous_ns, lane.last_result_ns = lane.last_result_ns, now
         probe_ns, lane.probe_ns = lane.probe_ns, 0
         return packer(len(RESULT_FIELDS))(key, now, previous_ns, probe_ns)
-
-
-@lru_cache(maxsize=256)
-def packer(word_count: int) -> Callable[..., bytes]:
-    """For 64-bit words. It takes a fraction of the time that `array` does."""
-    pack: Callable[..., Any] = Struct(f"{word_count}n").pack
-    return pack

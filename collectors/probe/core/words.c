@@ -12,7 +12,7 @@ void words_free(Words *words) {
     words_start(words);
 }
 
-word *words_add(Words *words, Py_ssize_t count) {
+HOT word *words_add(Words *words, Py_ssize_t count) {
     if (words->count + count > words->room) {
         Py_ssize_t room = 4 * (words->count + count);
         word *larger = PyMem_Malloc(room * sizeof(word));
