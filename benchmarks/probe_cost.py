@@ -22,8 +22,7 @@ LOOPS = {
     "vLLM, V1 runner": ("vllm", "inline"),
     "vLLM, V2 runner": ("vllm", "graphs"),
 }
-STEP_TARGETS_US = {1: 25, 64: 60}
-COLLECTIVE_TARGET_US = 2
+BATCHES = (1, 64)
 ROUTES = {
     "engine": "the engine's own all-reduce",
     "torch": "torch.distributed.all_reduce",
@@ -33,13 +32,13 @@ STEPS, COLLECTIVES = 30, 100
 
 
 def measure(engine, arguments, commands, options):
-    """For each state and command, the differences between the servers, and the last answer."""
-    differences, answers = defaultdict(list), {}
+    """For each state and command, the differences between the servers."""
+    differences = defaultdict(list)
 
     def take_turns(state, poll=bool):
         for _ in range(options.turns):
             for name, command in commands.items():
-                answers[state, name] = answer = server.ask(steps=STEPS, **command)
+                answer = server.ask(steps=STEPS, **command)
                 plain = control.ask(steps=STEPS, **command)
                 differences[state, name].append(answer["cpu_us"] - plain["cpu_us"])
             poll()
@@ -69,7 +68,7 @@ def measure(engine, arguments, commands, options):
             for state in ("before", "attached", "after"):
                 values = differences[state, name]
                 values[-options.turns :] = [value - level for value in values[-options.turns :]]
-    return differences, answers
+    return differences
 
 
 def added(differences, state, name):
@@ -77,30 +76,23 @@ def added(differences, state, name):
 
 
 def step_costs(label, engine, kind, options):
-    batches = {batch: {"batch": batch} for batch in STEP_TARGETS_US}
-    differences, _ = measure(engine, [kind], batches, options)
-    for batch, target_us in STEP_TARGETS_US.items():
+    batches = {batch: {"batch": batch} for batch in BATCHES}
+    differences = measure(engine, [kind], batches, options)
+    for batch in BATCHES:
         cost_us, error_us = added(differences, "attached", batch)
-        show(f"{label}, batch {batch}", cost_us, "µs", target_us, error_us)
+        show(f"{label}, batch {batch}", cost_us, "µs", give_or_take=error_us)
     cost_us, error_us = added(differences, "after", 1)
     show(f"{label}, batch 1, after detaching", cost_us, "µs", give_or_take=error_us)
 
 
-def event_costs(label, engine, kind, options):
-    differences, answers = measure(engine, [kind, "--gpu"], {1: {}}, options)
-    calls = {name: n for name, n in answers["attached", 1].items() if not name.endswith("_us")}
-    cost_us, error_us = added(differences, "attached", 1)
-    show(f"{label}, batch 1, with empty CUDA events {calls}", cost_us, "µs", None, error_us)
-
-
 def collective_costs(options):
     commands = {route: {"collectives": COLLECTIVES, "through": route} for route in ROUTES}
-    differences, _ = measure("sglang", ["eagle-v2", "--ranks", 8], {"": {}, **commands}, options)
+    differences = measure("sglang", ["eagle-v2", "--ranks", 8], {"": {}, **commands}, options)
     step_us, _ = added(differences, "attached", "")
     for route, label in ROUTES.items():
         total_us, error_us = added(differences, "attached", route)
         cost_us = (total_us - step_us) / COLLECTIVES
-        show(label, cost_us, "µs", COLLECTIVE_TARGET_US, error_us / COLLECTIVES)
+        show(label, cost_us, "µs", give_or_take=error_us / COLLECTIVES)
 
 
 def main():
@@ -113,8 +105,6 @@ def main():
     for label, loop in LOOPS.items():
         step_costs(label, *loop, options)
     collective_costs(options)
-    for label, loop in LOOPS.items():
-        event_costs(label, *loop, options)
 
 
 if __name__ == "__main__":

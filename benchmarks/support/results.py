@@ -23,8 +23,17 @@ def median(values):
     return shift(values, [0])
 
 
+def mean(values):
+    """Also gives half of its 95% interval."""
+    chance = random.Random(0)
+    means = [statistics.fmean(chance.choices(values, k=len(values))) for _ in range(RESAMPLES)]
+    low, *_, high = statistics.quantiles(means, n=40)
+    return statistics.fmean(values), (high - low) / 2
+
+
 def show(what, value, unit="", at_most=None, give_or_take=None):
     line = f"{what}: {value:.2f}{'' if give_or_take is None else f' ± {give_or_take:.2f}'} {unit}"
     if at_most is not None:
-        line += f" (target {at_most:.3g}: {'met' if value <= at_most else 'MISSED'})"
+        verdict = "met" if value + (give_or_take or 0) <= at_most else "not shown"
+        line += f" (target {at_most:.3g}: {verdict if value <= at_most else 'MISSED'})"
     print(line.rstrip(), flush=True)

@@ -276,7 +276,9 @@ class ResultCopier:
         method = str(steps.facts["method"])
         self._looks_up = "ngram" in method or method == "suffix"
         self._is_v2 = bool(getattr(scheduler, "use_v2_model_runner", False))
-        self._sees_queue = hasattr(scheduler, "waiting")
+        self._empty_queue: tuple[Any, ...] = (0, None, self._is_v2)
+        self._sees_running = hasattr(scheduler, "running")
+        self._can_pause = hasattr(scheduler, "_pause_state")
         self._unfinished = None  # asking is slow, and requests with one status give one answer
         steps.describe(counted_by="vllm")
 
@@ -302,8 +304,9 @@ class ResultCopier:
                 getattr(request, "num_stale_output_tokens", 0) and request.drop_stale_output,
                 looks_up and name in slots and slots[name] and slots[name][0] == PLACEHOLDER,
             )
-        waiting = scheduler.waiting if self._sees_queue else None
-        queue = (waiting, kv_permille(self._kv_share) if waiting else None, self._is_v2)
+        queue = self._empty_queue
+        if not self._sees_running or len(known) > len(scheduler.running):  # or else none can wait
+            queue = self._queue()
         # Two ways in which versions tell empty slots from drafts.
         invalid = getattr(scheduled, "num_invalid_spec_tokens", None)
         proposed = getattr(output, "num_drafted_tokens_per_req", None)
@@ -312,7 +315,7 @@ class ResultCopier:
         return scheduled, requests[::ROW_WORDS], copy
 
     def after(self, outputs: Any, carried: Any) -> None:
-        stamper = self._stamper
+        stamper, scheduler = self._stamper, self._scheduler
         if carried is not None:
             scheduled, output_tokens, copy = carried
             progress = scheduled.scheduled_cached_reqs.num_computed_tokens
@@ -327,8 +330,14 @@ class ResultCopier:
                 if is_interruption(error):
                     raise
             stamper.send_copies(key, copy, output_tokens, own_counts)
-        if not self._scheduler.has_unfinished_requests():
+        is_paused = self._can_pause and scheduler._pause_state
+        is_surely_busy = self._sees_running and scheduler.running and not is_paused
+        if not (is_surely_busy or scheduler.has_unfinished_requests()):
             stamper.idle()
+
+    def _queue(self) -> tuple[Any, ...]:
+        waiting = getattr(self._scheduler, "waiting", None)
+        return waiting, kv_permille(self._kv_share) if waiting else None, self._is_v2
 
     def _kv_share(self) -> float:
         return float(self._scheduler.kv_cache_manager.usage)
