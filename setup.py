@@ -69,6 +69,17 @@ def records_header():
     return "\n".join(lines.values()) + "\n"
 
 
+def build(ext, output, flags):
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    text = b"".join(Path(file).read_bytes() for file in ext.sources + ext.depends)
+    # A server keeps the library, and a later attach must find it only if it is the same.
+    name = f"libspecprof-{ext.name.split('.')[-2]}-{hashlib.sha256(text).hexdigest()[:16]}.so"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "records.h").write_text(records_header())
+        flags = [*flags, f"-I{folder}", f"-Wl,-soname,{name}"]
+        subprocess.run([*compiler, *flags, "-o", output, *ext.sources], check=True)
+
+
 class BuildLibraries(build_ext):
     def get_ext_filename(self, fullname):
         return os.path.join(*fullname.split(".")) + ".so"
@@ -76,18 +87,10 @@ class BuildLibraries(build_ext):
     def build_extension(self, ext):
         output = Path(self.get_ext_fullpath(ext.name))
         output.parent.mkdir(parents=True, exist_ok=True)
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        flags = [*FLAGS.split(), *ext.extra_compile_args]
-        text = b"".join(Path(file).read_bytes() for file in ext.sources + ext.depends)
-        # A server keeps the library, and a later attach must find it only if it is the same.
-        name = f"libspecprof-{output.parent.name}-{hashlib.sha256(text).hexdigest()[:16]}.so"
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "records.h").write_text(records_header())
-            flags += [f"-I{folder}", f"-Wl,-soname,{name}"]
-            try:
-                subprocess.run([*compiler, *flags, "-o", output, *ext.sources], check=True)
-            except (OSError, subprocess.CalledProcessError) as error:
-                raise CompileError(error) from None
+        try:
+            build(ext, output, [*FLAGS.split(), *ext.extra_compile_args])
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise CompileError(error) from None
 
 
 class WheelForAnyPython(bdist_wheel):
@@ -95,7 +98,8 @@ class WheelForAnyPython(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-setup(
-    ext_modules=[CORE, TAP] if sys.platform == "linux" else [],
-    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": WheelForAnyPython},
-)
+if __name__ == "__main__":  # the tests make other builds
+    setup(
+        ext_modules=[CORE, TAP] if sys.platform == "linux" else [],
+        cmdclass={"build_ext": BuildLibraries, "bdist_wheel": WheelForAnyPython},
+    )

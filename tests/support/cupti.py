@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.collectors.channel.messages import KernelInbox
-from specprof.collectors.inject.payload import library_image
 from specprof.collectors.probe.tap.library import Tap
 from specprof.collectors.probe.tap.sender import PREFIX
 from tests.rigs.base import CACHE, put_in_cache
+from tests.support.builds import image_under_test
 
 TAP_FOLDER = Path(str(files("specprof.collectors.probe.tap")))
 LAYOUT = {
@@ -74,7 +74,7 @@ class Work(NamedTuple):
 class FedTap:
     def __init__(self, walker=even_walker, image=None):
         self.tap, self.inbox, self._walker = (
-            Tap(image or library_image("tap")),
+            Tap(image or image_under_test("tap")),
             KernelInbox(),
             walker,
         )

@@ -8,29 +8,44 @@ typedef struct {
     PyObject *original, *before, *after, *mishaps; /* a callback may be None */
 } Bracket;
 
-/* Hands the exception that is set to `absorbs`, or calls `drop_step`. FAILED if one is still set. */
-static int after_mishap(Bracket *self, Lane *lane, int is_originals) {
+/* Takes the exception that is set, as `except` would. */
+static PyObject *take_error(void) {
     PyObject *type, *error, *trace;
-    lane->is_torn = 1;
     PyErr_Fetch(&type, &error, &trace);
     PyErr_NormalizeException(&type, &error, &trace);
     if (trace) PyException_SetTraceback(error, trace);
+    Py_XDECREF(type);
+    Py_XDECREF(trace);
+    return error;
+}
+
+/* It takes over the reference. */
+static int raise_again(PyObject *error) {
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), error, PyException_GetTraceback(error));
+    return FAILED;
+}
+
+/* Gives the exception that is set to `absorbs`, or calls `drop_step`. FAILED if one is left. */
+static int after_mishap(Bracket *self, Lane *lane, int is_originals) {
+    if (lane) lane->is_torn = 1;
+    PyObject *error = take_error();
     PyObject *answer = is_originals
                            ? PyObject_CallMethodObjArgs(self->mishaps, names.drop_step, NULL)
                            : PyObject_CallMethodObjArgs(self->mishaps, names.absorbs, error, NULL);
-    if (answer && answer != Py_True) {
-        Py_DECREF(answer);
-        PyErr_Restore(type, error, trace);
-        return FAILED;
+    if (!answer) { /* a signal handler has raised another */
+        PyObject *later = take_error();
+        if (later == error) Py_DECREF(error);
+        else PyException_SetContext(later, error);
+        return raise_again(later);
     }
-    Py_XDECREF(type);
-    Py_XDECREF(error);
-    Py_XDECREF(trace);
-    Py_XDECREF(answer);
-    return answer ? 0 : FAILED; /* without an answer, a signal handler has raised another */
+    int is_absorbed = !is_originals && answer == Py_True;
+    Py_DECREF(answer);
+    if (!is_absorbed) return raise_again(error);
+    Py_DECREF(error);
+    return 0;
 }
 
-/* Gives whether there is anything to close. On a CPU a phase's stamp counts as part of the passage. */
+/* Gives whether there is anything to close. On a CPU a phase's stamp is part of the passage. */
 static HOT int open_bracket(Bracket *self, Lane *lane, PyObject *const *call, PyObject **carried) {
     int is_open = self->after != Py_None;
     word start_ns = 0, end_ns = 0;
@@ -69,7 +84,10 @@ static HOT PyObject *bracket_call(Bracket *self, PyObject *const *call, Py_ssize
     Stamper *stamper = self->stamper;
     if (!stamper->active) return PyObject_Call(self->original, call[0], call[1]);
     Lane *lane = lane_of(stamper);
-    if (!lane) return NULL; /* a signal handler raised while a new thread got its lane */
+    if (!lane) {
+        if (after_mishap(self, NULL, 0) == FAILED) return NULL;
+        return PyObject_Call(self->original, call[0], call[1]);
+    }
     Py_INCREF(lane);
 
     PyObject *carried = NULL, *result = NULL;

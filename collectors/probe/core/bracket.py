@@ -41,9 +41,15 @@ class Bracket:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         """Each `except` first marks the step, since a signal may also interrupt what follows."""
         stamper = self._stamper
-        if not stamper.active:
+        try:
+            lane = stamper.lanes.lane if stamper.active else None
+        except BaseException as error:  # a thread's first call makes its lane
+            lane = None
+            if not self._mishaps.absorbs(error):
+                raise
+        if lane is None:
             return self._original(*args, **kwargs)
-        lane, carried, is_open = stamper.lanes.lane, None, True
+        carried, is_open = None, True
         try:
             start_ns = monotonic_ns()
             if self._phase:
@@ -65,9 +71,9 @@ class Bracket:
         if is_open and stamper.active and (self._phase or self._after is not None):
             try:
                 start_ns = monotonic_ns()
-                if self._after is None:
+                if self._phase:
                     stamper.leave()
-                else:
+                elif self._after is not None:
                     self._after(result, carried)
                 spent_ns = monotonic_ns() - start_ns
                 lane.probe_ns += spent_ns

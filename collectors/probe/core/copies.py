@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sized
 from functools import lru_cache
 from itertools import chain
+from operator import index
 from struct import Struct
 from typing import Any
 
@@ -25,8 +26,8 @@ def copy(*columns: Any) -> bytes:
 def fingerprint(by_name: dict[str, Any], numbers: Iterable[int], /) -> int:
     """Of the first name, the numbers, and how many names. Unlike `hash`, all processes agree."""
     value = 0
-    for number in chain(next(iter(by_name), "").encode(), numbers, [len(by_name)]):
-        value = (value + number + 1) * MIXER % 2**63
+    for number in chain(next(iter(dict.keys(by_name)), "").encode(), numbers, [len(by_name)]):
+        value = (value + index(_word(number)) + 1) * MIXER % 2**63
     return value
 
 
@@ -36,7 +37,7 @@ def _filled(data: bytes) -> bytes:
 
 def _packed(column: Any) -> bytes:
     if isinstance(column, dict):
-        column = chain.from_iterable(column.items())
+        column = chain.from_iterable(dict.items(column))  # as C reads a subclass
     items = () if column is None else column
     words = [each if type(each) is int else _word(each) for each in items]
     return packer(1 + len(words))(len(words), *words)

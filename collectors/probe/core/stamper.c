@@ -200,7 +200,8 @@ static PyObject *stamper_timing(Stamper *self, PyObject *lane) {
     if (Py_TYPE(lane) != lane_type) return PyErr_Format(PyExc_TypeError, "it takes a lane");
     Words record;
     words_start(&record);
-    PyObject *bytes = write_timing((Lane *)lane, &record) == FAILED ? NULL : words_as_bytes(&record);
+    int status = write_timing((Lane *)lane, &record);
+    PyObject *bytes = status == FAILED ? NULL : words_as_bytes(&record);
     words_free(&record);
     return bytes;
 }
