@@ -13,7 +13,7 @@ from specprof.collectors.inject.payload import library_image
 
 ROOT = Path(__file__).parents[2]
 FOLDER_VARIABLE = "SPECPROF_TEST_LIBRARIES"
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
 # The sanitizers need their own libraries, and their reports need symbols.
 NOT_WITH_SANITIZERS = ("-nostdlib", "-s", "-Wl,-z,defs")
 
@@ -41,16 +41,18 @@ def build(name, folder, first_flags=(), without=(), root=ROOT):
 
 def run_sanitized(name, folder, *tests, root=ROOT):
     """Runs pytest in a process that the first report ends."""
-    build(name, folder, SANITIZERS, NOT_WITH_SANITIZERS, root)
+    image = build(name, folder, SANITIZERS, NOT_WITH_SANITIZERS, root).read_bytes()
+    assert all(call in image for call in (b"__asan_report", b"__ubsan_handle"))
     environment = {
         **{key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")},
         FOLDER_VARIABLE: str(folder),
         # The sanitizer looks for C++'s `throw` only as it starts.
         "LD_PRELOAD": " ".join(map(_compilers_file, ("libasan.so", "libstdc++.so.6"))),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=5",  # Python frees little at its end
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2",  # Python frees little at its end
         "PYTHONMALLOC": "malloc",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
-    options = ["-q", "-n0", "--capture=sys", "-pno:cacheprovider", f"--basetemp={folder / 'tmp'}"]
+    options = ["-q", "--capture=sys", "-pno:cacheprovider", f"--basetemp={folder / 'tmp'}"]
     return subprocess.run(
         [sys.executable, "-m", "pytest", *options, *tests],
         cwd=ROOT,

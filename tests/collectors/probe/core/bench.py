@@ -45,6 +45,9 @@ def stopped_clock(library):
     """Both cores read `now_ns` of what this gives."""
     clock = SimpleNamespace(now_ns=1000)
 
+    def monotonic_ns():
+        return clock.now_ns
+
     @READ_CLOCK
     def read(_, time):
         time[0], time[1] = divmod(clock.now_ns, 10**9)
@@ -54,8 +57,8 @@ def stopped_clock(library):
     real, pointer.value = pointer.value, ctypes.cast(read, ctypes.c_void_p).value
     try:
         with (
-            mock.patch.object(stamper, "monotonic_ns", lambda: clock.now_ns),
-            mock.patch.object(bracket, "monotonic_ns", lambda: clock.now_ns),
+            mock.patch.object(stamper, "monotonic_ns", monotonic_ns),
+            mock.patch.object(bracket, "monotonic_ns", monotonic_ns),
         ):
             yield clock
     finally:

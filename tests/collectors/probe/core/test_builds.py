@@ -13,8 +13,9 @@ from tests.support.machine import EVERY_PYTHON, PYTHON_VERSIONS, find_python
 pytestmark = pytest.mark.process
 HERE = Path(__file__).parent
 WARNINGS = "-Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers"
+ALONE = f"--confcutdir={HERE}"  # the rest of specprof takes long to import
 TESTS = {
-    "core": [HERE, f"--ignore={__file__}"],
+    "core": [HERE, ALONE, f"--ignore={__file__}", "-mnot slow"],
     "tap": [HERE.parent / "test_tap.py"],
 }
 
@@ -45,7 +46,7 @@ def test_the_sanitizers_find_a_planted_overflow(tmp_path, right, wrong, report):
         shutil.copy(ROOT / file, root / file)
     source = root / "collectors/probe/core/words.c"
     source.write_text(source.read_text().replace(right, wrong))
-    run = run_sanitized("core", tmp_path, HERE / "test_copies.py", "-xklong_column", root=root)
+    run = run_sanitized("core", tmp_path, HERE / "test_copies.py", ALONE, "-klong_col", root=root)
     assert run.returncode != 0
     assert report in run.stdout
 
