@@ -76,7 +76,9 @@ PyObject *stamper_copy(Stamper *self, PyObject *const *columns, Py_ssize_t count
     return bytes;
 }
 
-static unsigned long mixed(unsigned long value, word number) { return (value + number + 1) * MIXER; }
+static unsigned long mixed(unsigned long value, word number) {
+    return (value + number + 1) * MIXER;
+}
 
 static int mix_first_name(PyObject *names, unsigned long *value) {
     PyObject *name;
