@@ -10,7 +10,6 @@ import _thread
 import os
 import sys
 import time
-import zlib
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, BinaryIO
@@ -40,6 +39,8 @@ class Burst:
     def __init__(
         self, steps: int, gpu_index: int | None, idling: Idling, facts: Mapping[str, Any]
     ) -> None:
+        import zlib  # only a burst needs it, and a Python may be built without
+
         self.state = WAITING
         self.outcome: dict[str, Any] = {}
         self.is_wanted = True  # or else its trace is not even written
