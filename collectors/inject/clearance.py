@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from specprof.collectors import architectures
 from specprof.collectors.inject.helper.client import Helpers, ask_helper
@@ -31,15 +31,20 @@ class Forbidden(SpecprofError):
         self.is_other_way_open = is_other_way_open
 
 
-def clear(identity: dict[str, Any], way: Way, helpers: Helpers | None = None) -> str:
-    """Raises Forbidden unless the server survives `way`. Gives `filters_of` what was judged."""
+class Clearance(NamedTuple):
+    filters: str  # `filters_of` what was judged
+    may_load: bool  # the server also survives loading C code. Every trial includes that
+
+
+def clear(identity: dict[str, Any], way: Way, helpers: Helpers | None = None) -> Clearance:
+    """Raises Forbidden unless the server survives `way`."""
     pid = identity["pid"]
-    status = process_status(pid)
+    status, may_load = process_status(pid), True
     if check_from_outside(pid, status, way):
-        obstacles = _read(identity, helpers)
+        obstacles, may_load = _read(identity, helpers)
         if obstacle := obstacles.pop(way):
             raise _forbidden(pid, way, obstacle, is_other_way_open=not any(obstacles.values()))
-    return filters_of(status)
+    return Clearance(filters_of(status), may_load)
 
 
 def check_from_outside(pid: int, status: dict[str, str], way: Way) -> bool:
@@ -68,14 +73,17 @@ def check_from_outside(pid: int, status: dict[str, str], way: Way) -> bool:
     raise _unknown(pid, "only root can read it, from outside any filter")
 
 
-def _read(identity: dict[str, Any], shared: Helpers | None) -> dict[Way, Obstacle | None]:
+def _read(
+    identity: dict[str, Any], shared: Helpers | None
+) -> tuple[dict[Way, Obstacle | None], bool]:
     pid = identity["pid"]
     said = ask_helper(pid, {"task": "find obstacles", **identity}, shared).said
     if "obstacles" not in said:
         if process_status(pid)["TracerPid"] != "0":
             raise denied(pid)
         raise _unknown(pid, "the kernel did not let specprof read it")
-    return {Way(way): found and Obstacle(*found) for way, found in said["obstacles"].items()}
+    obstacles = {Way(way): found and Obstacle(*found) for way, found in said["obstacles"].items()}
+    return obstacles, said["may_load"]
 
 
 def _can_trace_instead() -> bool:

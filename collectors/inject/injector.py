@@ -69,7 +69,7 @@ def inject(
         layout = read_layout(pid)
         refuse_if_attached(pid)
         request["has_leftovers"] = bool(calls_that_clear_leftovers(pid))
-        request["filters"] = clear(identity, Way.PTRACE, helpers)
+        request["filters"] = clear(identity, Way.PTRACE, helpers).filters
     except PermissionError:
         raise denied(pid) from None
     except (FileNotFoundError, ProcessLookupError):

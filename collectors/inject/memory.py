@@ -35,6 +35,7 @@ def plan_for(fd: int, pid_inside: int, source: bytes) -> dict[str, int]:
         "source_offset": SOURCE_OFFSET,
         "source_bytes": len(source),
         "note_offset": NOTE_OFFSET,
+        "may_load": True,  # C code. Whoever enters by ptrace has made the same calls
     }
 
 

@@ -106,8 +106,8 @@ def _run_probe(plan: dict[str, int], settle: Callable[..., None]) -> None:
         settle,
         adapter_file,
         bool(is_launch),
-        packed_core,
-        packed_tap,
+        packed_core if plan["may_load"] else None,
+        packed_tap if plan["may_load"] else None,
     )
 
 
@@ -146,9 +146,9 @@ def _kept(loader: Any) -> Any:
     """For good. Loading the modules anew for each attach would fill one arena after another."""
     try:
         ctypes = loader.load("ctypes")
-    except ImportError:
+        ctypes.pythonapi["Py_IncRef"](ctypes.py_object(loader))
+    except BaseException:  # there is no ctypes, or an audit hook refuses it
         return loader
-    ctypes.pythonapi["Py_IncRef"](ctypes.py_object(loader))
     return loader
 
 

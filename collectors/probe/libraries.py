@@ -5,13 +5,13 @@ from __future__ import annotations
 import _thread
 import os
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ctypes import CDLL
 
-MFD_CLOEXEC_AND_SEALING = 3  # as the injector asks for them, so a seccomp filter has allowed that
+MFD_CLOEXEC_AND_SEALING = 3  # the flags for which a seccomp filter was judged
+ELF_MACHINE_AT, ELF_MACHINES = 18, {"x86_64": b"\x3e\0", "aarch64": b"\xb7\0"}
 
 
 class NotBuilt(Exception):
@@ -19,16 +19,19 @@ class NotBuilt(Exception):
 
 
 class NotLoaded(Exception):
-    """Why the server cannot load it."""
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the server cannot load specprof's C code: {why}")
 
 
-def unpacked(packed_image: str) -> bytes:
-    import binascii
-
+def unpacked(packed_image: str | None) -> bytes:
+    """There is none for a server that must not try to load it."""
+    if packed_image is None:
+        raise NotLoaded("its seccomp filter forbids memfd_create")
     try:
+        import binascii
         import zlib
     except ImportError:
-        raise NotLoaded("the server's Python has no zlib") from None
+        raise NotLoaded("its Python has no zlib") from None
     return zlib.decompress(binascii.a2b_base64(packed_image))
 
 
@@ -50,21 +53,49 @@ def load_library(image: bytes) -> CDLL:
     try:
         import ctypes
     except ImportError:
-        raise NotLoaded("the server's Python has no ctypes") from None
-    name = found[0].decode()
-    if not (library := loaded_library(name)):
-        with suppress(OSError):
-            # Through libc, since conda's Python lacks os.memfd_create.
-            fd = ctypes.pythonapi["memfd_create"](found[0], MFD_CLOEXEC_AND_SEALING)
-            try:
-                if os.pwrite(fd, image, 0) == len(image):
-                    # The loader remembers paths, and the server might use /proc/self/fd/N later.
-                    library = ctypes.CDLL(f"/proc/self/task/{_thread.get_native_id()}/fd/{fd}")
-            finally:
-                os.close(fd)
-    if library is None:
-        raise NotLoaded(
-            "the server cannot load specprof's C code: it is barred from running code in memory, "
-            "or has another kind of processor"
-        )
-    return library
+        raise NotLoaded("its Python has no ctypes") from None
+    if library := loaded_library(found[0].decode()):
+        return library
+    if not image.startswith(ELF_MACHINES.get(os.uname().machine, b""), ELF_MACHINE_AT):
+        raise NotLoaded("that was built for another kind of processor")
+    # Through libc, since conda's Python lacks os.memfd_create.
+    fd = ctypes.CDLL(None, use_errno=True).memfd_create(found[0], MFD_CLOEXEC_AND_SEALING)
+    if fd < 0:
+        raise NotLoaded(f"it cannot create a file in memory ({os.strerror(ctypes.get_errno())})")
+    try:
+        _write_whole(fd, image)
+        return _opened(_path_of(fd, found[0]))
+    finally:
+        os.close(fd)
+
+
+def _write_whole(fd: int, image: bytes) -> None:
+    """Half a library would be a SIGBUS. The probe's thread blocks the SIGXFSZ of a size limit."""
+    try:
+        if os.pwrite(fd, image, 0) < len(image):
+            raise NotLoaded("its limit on the size of files, or on memory, is too low")
+    except OSError as error:
+        raise NotLoaded(f"it cannot write a file in memory ({error.strerror})") from None
+
+
+def _path_of(fd: int, name: bytes) -> str:
+    """One that no other library has had, since the loader answers a known path from memory.
+
+    Descriptors and thread ids come round again, so steps that lead nowhere spell out the name.
+    """
+    import binascii
+
+    spelling = f"{binascii.crc32(name):b}".replace("0", "/").replace("1", "./")
+    return f"/proc/self/task/{_thread.get_native_id()}/fd/{spelling}{fd}"
+
+
+def _opened(path: str) -> CDLL:
+    import ctypes
+
+    if not os.path.exists(path):
+        raise NotLoaded("it has no /proc of its own")
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        said = str(error).removeprefix(f"{path}: ")
+        raise NotLoaded(f"the dynamic loader refused it ({said})") from None

@@ -170,8 +170,8 @@ def run(
     settle: Settle,
     adapter_file: str,
     is_launch: bool,
-    packed_core: str,
-    packed_tap: str,
+    packed_core: str | None,
+    packed_tap: str | None,
 ) -> None:
     """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -27,6 +27,7 @@ class Footprint(NamedTuple):
 
 
 def holds_probe(pid):
+    """Its shared memory, that is. Its libraries stay, under names that begin with "lib"."""
     links = []
     for link in Path(f"/proc/{pid}/fd").iterdir():
         try:

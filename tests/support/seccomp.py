@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.probe.core.loading import SLOWER
 from tests.support.cli import wait_until
 from tests.support.toy import SERVERS, Probed, Toy
 
@@ -99,9 +100,11 @@ def sandboxed(*late_filters, prefix=(), python=sys.executable, has_door=False):
 
 
 def record(pid):
+    """Gives the notice that the hooks ran in Python, if they did."""
     with Probed(pid, ADAPTER) as probed:
         wait_until(lambda: probed.poll() and (probed.attachment.has_ended or has_steps(probed)))
         assert has_steps(probed), probed.attachment.cause
+    return "".join(notice for notice in probed.attachment.facts.notices if SLOWER in notice)
 
 
 def has_steps(probed):

@@ -92,8 +92,7 @@ class Visit:
                     "its own network namespace or the host. Run specprof as that user or with sudo."
                 ) from None
             undo.pop_all()
-        plan = plan_for(self.fd, pid_inside, source)
-        self._code = ENTRY.format(bootstrap=module_source("bootstrap"), plan=plan).encode()
+        self._plan = plan_for(self.fd, pid_inside, source)
         self._wanted, self._given_up = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, name="door", daemon=True)
         self._thread.start()
@@ -119,7 +118,7 @@ class Visit:
         with suppress(PermissionError):  # then the probe itself refuses
             refuse_if_attached(pid)
         self._identity = identity_of(pid)
-        self._filters = clear(self._identity, Way.DOOR)
+        self._clearance = clear(self._identity, Way.DOOR)
         try:
             self._listener = listen_for(pid, inner_pid(status), int(status["Uid"].split()[1]))
         except OSError as error:
@@ -130,8 +129,8 @@ class Visit:
 
     def _clear_new_filters(self) -> None:
         """A server that is starting may install one at any moment."""
-        if filters_of(process_status(self._process.pid)) != self._filters:
-            self._filters = clear(self._identity, Way.DOOR)
+        if filters_of(process_status(self._process.pid)) != self._clearance.filters:
+            self._clearance = clear(self._identity, Way.DOOR)
 
     def _serve(self) -> None:
         with self._listener, self._given_up:
@@ -148,10 +147,12 @@ class Visit:
         except SpecprofError as error:
             os.pwrite(self.fd, error.summary.encode()[:NOTE_BYTES], NOTE_OFFSET)
             return True
+        plan = self._plan | {"may_load": self._clearance.may_load}
+        code = ENTRY.format(bootstrap=module_source("bootstrap"), plan=plan).encode()
         # Opened anew, because a copy of our descriptor would keep our lock alive after us.
         with open(f"/proc/self/fd/{self.fd}", "r+b", buffering=0) as memory:
             try:
-                socket.send_fds(connection, [self._code], [memory.fileno()])
+                socket.send_fds(connection, [code], [memory.fileno()])
             except ConnectionError:  # it stopped waiting for us
                 self._process.send_signal(RING)
                 return False

@@ -18,7 +18,7 @@ from typing import Any
 from specprof.collectors.inject.borrowed_thread.pausing import seized
 from specprof.collectors.inject.borrowed_thread.tracee import InjectionError
 from specprof.collectors.inject.helper.delivery import deliver_probe
-from specprof.collectors.inject.seccomp.needed_calls import RESTART, Way
+from specprof.collectors.inject.seccomp.needed_calls import MEMFD, RESTART, Way
 from specprof.collectors.inject.seccomp.reading import Filters
 from specprof.collectors.procfs import filters_of, identity_of, process_status
 
@@ -44,14 +44,15 @@ def inject(request: dict[str, Any]) -> int:
 
 
 def find_obstacles(request: dict[str, Any]) -> dict[str, object]:
-    """The first call on each way in that the process's seccomp filters forbid."""
+    """The first call on each way in that the process's seccomp filters forbid, and on loading C."""
     _check_identity(request)
     with seized(request["pid"], lambda: _check_identity(request)) as thread:
         paused = thread.pause()
         filters = Filters(thread)
         if filters.obstacle_to(RESTART):
             paused.start_wait_over()
-    return {way.value: filters.first_obstacle(way) for way in Way}
+    obstacles = {way.value: filters.first_obstacle(way) for way in Way}
+    return {"obstacles": obstacles, "may_load": not filters.obstacle_to(MEMFD)}
 
 
 def _serve(line: bytes, answers: socket.socket) -> bool:
@@ -63,7 +64,7 @@ def _serve(line: bytes, answers: socket.socket) -> bool:
         if request["task"] == "inject":
             fds.append(inject(request))
         else:
-            answer = {"obstacles": find_obstacles(request)}
+            answer = find_obstacles(request)
     except InjectionError as error:
         answer = {"problem": str(error)}
     except PermissionError:

@@ -48,6 +48,8 @@ AF_UNIX, SOCK_SEQPACKET_CLOEXEC, SOL_SOCKET, SO_PEERCRED = 1, 0x80005, 1, 17
 
 RESTART = NeededCall("restart_syscall")  # how the kernel resumes a timed wait after any stop
 CLONE3, RSEQ = NeededCall("clone3"), NeededCall("rseq")  # not every libc makes these
+# Loading C code takes this too. Behind a door, the probe can do without: it then stays in Python.
+MEMFD = NeededCall("memfd_create", (ANY, 3))
 
 MEMORY = (
     NeededCall("mmap", (0, ANY, READ_WRITE, PRIVATE | ANONYMOUS)),
@@ -112,7 +114,7 @@ PROBE = (
 )
 ENTERING = {
     Way.PTRACE: (
-        NeededCall("memfd_create", (ANY, 3)),
+        MEMFD,
         NeededCall("mmap", (0, ANY, READ_EXECUTE, PRIVATE)),
         NeededCall("rt_sigreturn"),
         RESTART,

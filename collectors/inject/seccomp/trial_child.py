@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 PAGE = mmap.PAGESIZE
-MADV_GUARD_INSTALL = 102
+MADV_WIPEONFORK, MADV_GUARD_INSTALL = 18, 102
 libc = ctypes.CDLL(None, use_errno=True)
 
 Calls = Iterator[str]
@@ -66,7 +66,7 @@ def door() -> Calls:
 
 
 def _probe() -> Calls:
-    yield "memfd_create"  # behind a door, specprof makes this call itself
+    yield "memfd_create"  # behind a door too, since specprof makes this call itself
     fd = libc.memfd_create(b"trial", 3)
     if fd <= 0:  # a filter can feign success with 0
         raise PermissionError
@@ -86,7 +86,7 @@ def _probe() -> Calls:
     with suppress(OSError):
         memory.resize(2 * PAGE)
     yield "madvise"
-    for advice in (mmap.MADV_DONTNEED, MADV_GUARD_INSTALL):
+    for advice in (mmap.MADV_DONTNEED, MADV_WIPEONFORK, MADV_GUARD_INSTALL):
         with suppress(OSError):
             memory.madvise(advice)
     yield "getpid"

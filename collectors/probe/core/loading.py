@@ -31,18 +31,30 @@ def python_core(notice: str = "") -> Core:
     return Core(Lane, Stamper, Bracket, notice)
 
 
-def best_core(packed_image: str) -> Core:
+def best_core(packed_image: str | None) -> Core:
     try:
-        return c_core(packed_image)
+        core = c_core(packed_image)
+        _try_pinning()
+        return core
     except NotBuilt:
-        return python_core(f"{SLOWER}; {NOT_BUILT}")
+        why = NOT_BUILT
     except NotLoaded as error:
-        return python_core(f"{SLOWER}; {error}")
+        why = str(error)
+    except BaseException as error:  # an audit hook may raise anything, and no signal comes here
+        why = str(NotLoaded(f"that raised {type(error).__name__}, as an audit hook may"))
+    return python_core(f"{SLOWER}; {why}")
 
 
 @lru_cache(maxsize=1)
-def c_core(packed_image: str) -> Core:
+def c_core(packed_image: str | None) -> Core:
     library = load_library(unpacked(packed_image))
     import ctypes
 
     return Core(*ctypes.PYFUNCTYPE(ctypes.py_object)(("core_types", library))())
+
+
+def _try_pinning() -> None:
+    """As `Ring.pinned` will. An audit hook may refuse only this, or be newer than the library."""
+    import ctypes
+
+    ctypes.addressof(ctypes.c_char.from_buffer(bytearray(1)))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from specprof.collectors.probe.declare import look_up
 from specprof.collectors.probe.hazards import other_tool_hazard, stall_hazard
 from specprof.collectors.probe.interruptions import is_interruption
-from specprof.collectors.probe.libraries import unpacked
+from specprof.collectors.probe.libraries import NotLoaded, unpacked
 from specprof.collectors.probe.ring import FACTS, WINDOW_ORDER, Ring
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class TapOrders:
 
     def __init__(self, ring: Ring, send: Callable[[int, bytes], None]) -> None:
         self.windows: Windows | None = None
-        self.packed_image = ""  # the compiled tap, compressed and in Base64
+        self.packed_image: str | None = None  # the compiled tap, compressed and in Base64
         self.on_start: Callable[[], None] | None = None
         self._ring, self._send = ring, send
         self._tending = _thread.RLock()
@@ -98,7 +98,10 @@ class TapOrders:
             raise TapError("another profiler is running in the server; stop that one first")
         if hazard := other_tool_hazard():
             raise TapError(hazard)
-        self._tap = tap = Tap(unpacked(self.packed_image))
+        try:
+            self._tap = tap = Tap(unpacked(self.packed_image))
+        except NotLoaded as error:
+            raise TapError(f"{error}; use --kernels 20") from None
         cupti = Cupti(tap, torch)
         self._sender = Sender(tap, cupti.next_record, self._ring, self._send)
         self._report(cupti=cupti.version)

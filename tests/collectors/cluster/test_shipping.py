@@ -44,4 +44,5 @@ def test_a_node_hooks_a_server_with_no_other_package(tmp_path):
         command = [bare / "bin/python", "-c", ON_A_NODE, str(toy.pid), ADAPTER]
         options = {"cwd": shipped, "env": {"PYTHONPATH": str(shipped)}, "timeout": 120}
         result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert "libspecprof-core" in Path(f"/proc/{toy.pid}/maps").read_text(), result.stderr
     assert result.returncode == 0, result.stderr

@@ -15,7 +15,7 @@ import pytest
 from specprof.collectors.doctor import server as doctor_server
 from specprof.collectors.inject import clearance, injector
 from specprof.collectors.inject.door.environment import Gate, environment_with_door
-from specprof.collectors.inject.seccomp.needed_calls import Way, calls_of
+from specprof.collectors.inject.seccomp.needed_calls import MEMFD, Way, calls_of
 from specprof.errors import SpecprofError
 from specprof.model.doctor import Status
 from specprof.model.state import State
@@ -73,12 +73,12 @@ def wait_for_probe_to_end(server):
 @pytest.mark.parametrize("version", EVERY_PYTHON)
 def test_the_list_has_every_call_that_a_server_makes_for_specprof(version, way):
     rules = allowing("poll ppoll write")  # the server's own
-    for call in calls_of(way):
+    for call in {*calls_of(way), MEMFD}:
         known = [[at, LOW_HALF, v] for at, v in enumerate(call.arguments) if v is not None]
         rules.append(["allow", call.name, *known])
     only_those = {"default": "kill", "rules": rules}
     with sandboxed(only_those, python=find_python(version), has_door=way is Way.DOOR) as server:
-        record(server.pid)
+        assert record(server.pid) == ""
         wait_for_probe_to_end(server)
 
 
@@ -134,7 +134,7 @@ def test_reading_does_not_make_a_timed_wait_call_restart_syscall():
 )
 def test_root_records_under_filters_that_allow_it(filters):
     with sandboxed(prefix=under(*filters)) as server:
-        record(server.pid)
+        assert record(server.pid) == ""
         wait_for_probe_to_end(server)
 
 
@@ -166,9 +166,9 @@ def test_a_door_is_refused_too_or_passed_by():
 
 def test_a_filter_that_comes_after_the_check_is_noticed(monkeypatch):
     def clear_and_then_filter(*arguments):
-        filters = clearance.clear(*arguments)
+        cleared = clearance.clear(*arguments)
         server.ask(**KILLS_MEMFD)
-        return filters
+        return cleared
 
     monkeypatch.setattr(injector, "clear", clear_and_then_filter)
     with sandboxed() as server, pytest.raises(SpecprofError, match="took on a seccomp filter"):
