@@ -13,6 +13,7 @@ from specprof.collectors import architectures
 from specprof.collectors.discovery.containers import CLIENTS
 from specprof.collectors.engines.registry import NATIVE_ENGINES, titles
 from specprof.collectors.inject import permissions
+from specprof.collectors.inject.payload import library_image
 from specprof.collectors.inject.permissions import (
     CAP_SYS_PTRACE,
     RESTART_UNDER_RUN,
@@ -84,6 +85,14 @@ def check_uprobes() -> Check:
         detail = f"{needed}, and they take CAP_SYS_ADMIN on the host"
         return Check("uprobes", Status.NO, detail, f"On the host: {SUDO} attach\nOr: {BY_URL}")
     return Check("uprobes", Status.OK, "the kernel has them, and specprof has CAP_SYS_ADMIN")
+
+
+def check_core() -> list[Check]:
+    if library_image("core"):
+        return []
+    detail = "this install has no C core, so the hooks run in Python and cost the server more"
+    fix = "Install a C compiler and Python's headers, and then specprof again, with --no-cache-dir."
+    return [Check("hooks", Status.LIMITED, detail, fix)]
 
 
 def check_containers() -> Check:

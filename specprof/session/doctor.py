@@ -21,6 +21,7 @@ def examine(pid: int | None) -> dict[str, list[Check]]:
 
         server = list_servers() if pid is None else check_server(pid)
         machine += [checks.check_ptrace(), checks.check_uprobes(), checks.check_containers()]
+        machine += checks.check_core()
     machine += [*checks.check_packages(), *_gpus_in_time()]
     return {"machine": machine, "server": server}
 
