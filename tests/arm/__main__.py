@@ -38,7 +38,7 @@ busybox poweroff -f
 
 
 def build(pages):
-    for program in PROGRAMS:
+    for program in (*PROGRAMS, system.CROSS_COMPILER):
         require(program, "for the aarch64 guest")
     for step in (*system.steps(), kernels.step(pages)):
         if not step.done():

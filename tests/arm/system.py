@@ -1,6 +1,7 @@
 """The guest's disks: its programs, built once, and a copy of the checkout, made for each run."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ PACKAGES += (f"python{PYTHON_VERSIONS[-1]}", f"libpython{PYTHON_VERSIONS[-1]}")
 # The tests run on the host's version, so that the host can compile their bytecode.
 OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 TEST_LIBRARIES = ("pytest", "hypothesis")
+CROSS_COMPILER = "aarch64-linux-gnu-gcc"
 MODEL_WRITER = "gguf==0.19.0"
 WHEEL_PLATFORMS = ("manylinux_2_28_aarch64", "manylinux2014_aarch64")
 
@@ -50,11 +52,21 @@ def write_checkout_disk(image, script):
     for name in filter(lambda name: (CHECKOUT / name).is_file(), names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(CHECKOUT / name, folder / name)
+    _build_libraries(folder)
     for package in ("collectors", "samples", "tui"):
         (folder / "specprof" / package).symlink_to(f"../{package}")
     _compile(sys.executable, folder)
     (folder / "job").write_text(script)
     _write_disk(folder, image, "256M")
+
+
+def _build_libraries(folder):
+    """On the host, since the guest would take minutes. setup.py knows only the host's flags."""
+    headers = HOME / f"pythons/{OWN_VERSION}/include/python{OWN_VERSION}"
+    compiler = shlex.join([CROSS_COMPILER, "-mno-outline-atomics", f"-I{headers}"])
+    command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+    environment = os.environ | {"CC": compiler}
+    subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
 
 
 def _unpack_debian(root):

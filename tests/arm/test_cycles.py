@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from specprof.collectors.probe.core.loading import SLOWER
 from specprof.model.state import State
 from tests.support.cli import wait_until
 from tests.support.machine import PYTHON_VERSIONS, find_python
@@ -45,6 +46,11 @@ def assert_is_linked_so(toy, is_shared):
     assert ("libpython" in Path(f"/proc/{toy.pid}/maps").read_text()) == is_shared
 
 
+def assert_ran_in_c(toy, probed):
+    assert "libspecprof-core" in Path(f"/proc/{toy.pid}/maps").read_text()
+    assert not [notice for notice in probed.attachment.facts.notices if SLOWER in notice]
+
+
 def test_a_busy_server_loses_no_step_and_computes_the_same(build):
     python, is_shared = build
     with toy_server("busy", python=python) as toy:
@@ -60,6 +66,7 @@ def test_a_busy_server_loses_no_step_and_computes_the_same(build):
             assert len(accepted) >= max(last - first - 1, 10)
             assert set(np.diff(accepted) % 4) == {1}  # the server's step number, modulo 4
             assert probed.attachment.facts.lost_steps == 0
+            assert_ran_in_c(toy, probed)
         wait_until(lambda: toy.footprint() == before)
         assert toy.ask()["wrong"] == 0
 
@@ -76,5 +83,6 @@ def test_an_idle_server_has_every_step_counted(build):
                 probed.wait_for(State.RECORDING)
                 toy.ask(run=8)
             assert probed.table("steps")["accepted"].tolist() == [1, 2, 3, 0] * 2
+            assert_ran_in_c(toy, probed)
         wait_until(lambda: toy.footprint() == before)
         assert toy.ask()["wrong"] == 0
