@@ -80,7 +80,7 @@ class Probe:
             delattr(sys, REGISTRY)
             self._closed = True
             self.hooks.stop_in_fork()
-            self.tracker.stamper.close()
+            self.tracker.close()
             self.ring.close()
             os.close(self._fd)
 
@@ -111,7 +111,7 @@ class Probe:
         self._closed = True
         self.detach("")
         self.tracker.stamper.flush()
-        self.tracker.stamper.close()
+        self.tracker.close()
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
 

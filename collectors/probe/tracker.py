@@ -78,6 +78,11 @@ class Tracker:
         self.tap.tend(self.gpu_index if is_timing else None, self.facts.get("settings") or {})
         self.stamper.flush()
 
+    def close(self) -> None:
+        """Before the ring closes."""
+        self.stamper.close()
+        self._errands.clear()  # a cycle would wait for a full collection
+
     # The stamper calls these. `Observer` describes them.
 
     def before_step(self, lane: Lane) -> bool:
