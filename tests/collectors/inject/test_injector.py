@@ -16,6 +16,7 @@ from specprof.collectors.inject.borrowed_thread.sighting import sight
 from specprof.collectors.inject.helper import starter
 from specprof.collectors.inject.helper.client import Helper
 from specprof.collectors.inject.injector import inject
+from specprof.collectors.inject.memory import MEMORY_LINK
 from specprof.collectors.inject.payload import Adapter, module_source
 from specprof.collectors.inject.syscalls import NUMBERS
 from specprof.collectors.probe.ring import STARTER_BYTES
@@ -82,7 +83,7 @@ def test_cycles_under_load_change_nothing(version):
 
 def test_the_starter_unmaps_itself():
     def starters():
-        return [each for each in read_mappings(toy.pid) if each.is_code and "memfd" in each.path]
+        return [m for m in read_mappings(toy.pid) if m.is_code and m.path == MEMORY_LINK]
 
     with toy_server("queue") as toy:
         toy.wait_until_idle()
