@@ -80,7 +80,7 @@ class Probe:
             delattr(sys, REGISTRY)
             self._closed = True
             self.hooks.stop_in_fork()
-            self.tracker.stamper.close()
+            self.tracker.close()
             self.ring.close()
             os.close(self._fd)
 
@@ -111,7 +111,7 @@ class Probe:
         self._closed = True
         self.detach("")
         self.tracker.stamper.flush()
-        self.tracker.stamper.close()
+        self.tracker.close()
         self.ring.leave(self.hooks.stop_note or "")
         self.ring.close()
 
@@ -170,8 +170,8 @@ def run(
     settle: Settle,
     adapter_file: str,
     is_launch: bool,
-    packed_core: str,
-    packed_tap: str,
+    packed_core: str | None,
+    packed_tap: str | None,
 ) -> None:
     """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
