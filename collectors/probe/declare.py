@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from specprof.collectors.probe.core.reach import WHOLE_CALL
 from specprof.records import Phase
 
 PIPELINED = "the stages of a pipeline-parallel server are not timed"
@@ -27,6 +28,7 @@ class Timed(NamedTuple):
     owner: Any
     name: str
     phase: Phase
+    reach: int = WHOLE_CALL  # for the built-in adapters
 
 
 class Collective(NamedTuple):

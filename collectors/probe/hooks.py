@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
+from specprof.collectors.probe.core.reach import AMID_SAMPLING
 from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, Timed, Watch, look_up
 from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
 from specprof.collectors.probe.interruptions import is_interruption
@@ -36,7 +37,9 @@ def _label(hook: Patching) -> str:
 def _parts_served(hook: Patching) -> int:
     if isinstance(hook, (Watch, Replace)):
         return hook.serves
-    return Part[hook.phase.name] if isinstance(hook, Timed) else Part.COLLECTIVES
+    if not isinstance(hook, Timed):
+        return Part.COLLECTIVES
+    return Part[hook.phase.name] | Part.SAMPLE * (hook.reach == AMID_SAMPLING)
 
 
 class Patch:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from time import monotonic_ns
 
-from specprof.collectors.probe.declare import Watch
+from specprof.collectors.probe.declare import Timed
 from specprof.collectors.probe.tracker import Tracker
 from specprof.collectors.probe.wrappers import guard
+from specprof.records import Phase
 
 KEPT_SAMPLES = 9
 STEPS_APART = 64  # at least, so that a typical step does not pay for a sample
@@ -18,7 +19,7 @@ class PassageTimer:
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self._wrapped = guard(_nothing, Watch(None, ""), tracker, lambda _: False)
+        self._wrapped = guard(_nothing, Timed(None, "", Phase.SAMPLE), tracker, lambda _: False)
         self._samples_ns: deque[int] = deque(maxlen=KEPT_SAMPLES)
         self._next_step = 0
 

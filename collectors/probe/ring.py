@@ -63,7 +63,8 @@ class Ring:
         record = FRAME.pack(len(body), kind) + body
         words, size, capacity = self.words, len(record), self._capacity
         written = words[WRITTEN]
-        if written - words[READ] + size > (capacity if kind == FACTS else self._for_steps):
+        room = (capacity if kind == FACTS else self._for_steps) - size
+        if not 0 <= written - words[READ] <= room:
             if kind in (COUNTS, COPIES, TIMING):
                 words[DROPPED_TIMINGS if kind == TIMING else DROPPED_COUNTS] += 1
             return

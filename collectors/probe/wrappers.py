@@ -11,6 +11,7 @@ from time import monotonic_ns
 from typing import Any
 
 from specprof.collectors.probe.core.lane import HOST
+from specprof.collectors.probe.core.reach import WHOLE_CALL
 from specprof.collectors.probe.declare import Collective, Timed, Wait, Watch
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.step_records import MOST_WORDS_A_STEP
@@ -56,12 +57,12 @@ def guard(
 
 def _work_of(
     hook: Watch | Timed | Collective | Wait, tracker: Tracker
-) -> tuple[int, Function | None, Function | None]:
+) -> tuple[int, Function | None, Function | None, int]:
     if isinstance(hook, Timed):
-        return int(hook.phase), None, None
+        return int(hook.phase), None, None, hook.reach
     if isinstance(hook, Watch):
-        return HOST, hook.before, hook.after
-    return HOST, *_collective(hook, tracker)
+        return HOST, hook.before, hook.after, WHOLE_CALL
+    return HOST, *_collective(hook, tracker), WHOLE_CALL
 
 
 def _clean_up(action: Callable[[], None]) -> None:

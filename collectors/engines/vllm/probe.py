@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from specprof.collectors.engines.vllm.trial import SchedulerTable
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.compiled_hooks import compiled_hooks
-from specprof.collectors.probe.core.lane import DRAFT, HOST, SAMPLE, VERIFY
+from specprof.collectors.probe.core.lane import DRAFT
+from specprof.collectors.probe.core.reach import AMID_SAMPLING, FROM_CALL_ON, UNTIL_RETURN
 from specprof.collectors.probe.core.stamper import Stamper
 from specprof.collectors.probe.declare import (
     PIPELINED,
@@ -160,8 +161,8 @@ def _v1_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
         yield Timed(runner, "_model_forward", Phase.VERIFY)
         yield Timed(model, "compute_logits", Phase.VERIFY)
     else:  # 0.10 calls the model inline, and its logits follow at once
-        yield _starts_verify(sys.modules[V1_RUNNER], "set_forward_context", steps)
-        yield _ends_verify(model, "compute_logits", steps)
+        yield Timed(sys.modules[V1_RUNNER], "set_forward_context", Phase.VERIFY, FROM_CALL_ON)
+        yield Timed(model, "compute_logits", Phase.VERIFY, UNTIL_RETURN)
     if hasattr(runner, "_sample"):
         yield Timed(runner, "_sample", Phase.SAMPLE)
     else:
@@ -176,33 +177,16 @@ def _v2_hooks(runner: Any, steps: Tracker) -> Iterator[Hook]:
     # model in a forward context. Drafters have graph managers of their own.
     graphs = look_up(runner, "cudagraph_manager")
     if graphs is not None:
-        yield _starts_verify(graphs, name_on(graphs, "run_fullgraph", "run"), steps)
-    yield _starts_verify(sys.modules[V2_RUNNER], "set_forward_context", steps)
-    yield _ends_verify(runner, "execute_model", steps)
-
-    def start_logits(*_: Any, **__: Any) -> int:
-        """V2 computes the logits inside `sample`. They are the target's work, as in V1."""
-        interrupted = steps.lane.phase
-        if interrupted in (HOST, SAMPLE):
-            steps.leave()
-            steps.enter(VERIFY)
-        return interrupted
-
-    def end_logits(_: Any, interrupted: int) -> None:
-        if interrupted in (HOST, SAMPLE):
-            steps.leave()
-        if interrupted == SAMPLE:
-            steps.enter(SAMPLE)
-
-    def logits_hook(owner: Any, name: str) -> Watch:
-        return Watch(owner, name, start_logits, end_logits, Part.VERIFY | Part.SAMPLE)
-
+        yield Timed(graphs, name_on(graphs, "run_fullgraph", "run"), Phase.VERIFY, FROM_CALL_ON)
+    yield Timed(sys.modules[V2_RUNNER], "set_forward_context", Phase.VERIFY, FROM_CALL_ON)
+    yield Timed(runner, "execute_model", Phase.VERIFY, UNTIL_RETURN)
     yield Timed(runner, "sample", Phase.SAMPLE)
+    # V2 computes the logits inside `sample`. They are the target's work, as in V1.
     model, state = _bare_model(runner), look_up(runner, "model_state")
-    yield logits_hook(model, "compute_logits")
+    yield Timed(model, "compute_logits", Phase.VERIFY, AMID_SAMPLING)
     for owner, name in ((model, "compute_logits_local"), (state, "compute_sample_logits")):
         if hasattr(owner, name):
-            yield logits_hook(owner, name)
+            yield Timed(owner, name, Phase.VERIFY, AMID_SAMPLING)
     if steps.facts["method"]:
         speculator = look_up(runner, "speculator")
         yield Timed(speculator, "propose", Phase.DRAFT)
@@ -231,18 +215,6 @@ def _counts_breakable_drafts(capture: Any, steps: Tracker) -> Watch:
 def _bare_model(runner: Any) -> Any:
     """Without the wrapper that replays CUDA graphs, which passes other calls on to it."""
     return runner.get_model() if hasattr(runner, "get_model") else None
-
-
-def _starts_verify(owner: Any, name: str, steps: Tracker) -> Watch:
-    return Watch(owner, name, lambda *_, **__: steps.enter(VERIFY), None, Part.VERIFY)
-
-
-def _ends_verify(owner: Any, name: str, steps: Tracker) -> Watch:
-    def leave(*_: Any) -> None:
-        if steps.lane.phase == VERIFY:
-            steps.leave()
-
-    return Watch(owner, name, None, leave, Part.VERIFY)
 
 
 class StepStarter:

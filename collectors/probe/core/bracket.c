@@ -4,7 +4,7 @@
 typedef struct {
     PyObject_HEAD
     Stamper *stamper;
-    word phase;
+    word phase, reach;
     PyObject *original, *before, *after, *mishaps; /* a callback may be None */
 } Bracket;
 
@@ -45,26 +45,45 @@ static int after_mishap(Bracket *self, Lane *lane, int is_originals) {
     return 0;
 }
 
-/* Gives whether there is anything to close. On a CPU a phase's stamp is part of the passage. */
+enum { NOTHING_TO_CLOSE, OPEN, OPEN_AMID_SAMPLING };
+
+static HOT int open_phase(Bracket *self, Lane *lane, word *now_ns) {
+    if (self->reach == UNTIL_RETURN) return OPEN;
+    int is_amid = self->reach == AMID_SAMPLING && lane->phase == PHASE_SAMPLE;
+    if (is_amid && leave_phase(self->stamper, lane, *now_ns) == FAILED) return FAILED;
+    int has_entered = enter_phase(self->stamper, lane, self->phase, now_ns);
+    if (has_entered == FAILED) return FAILED;
+    if (!has_entered || self->reach == FROM_CALL_ON) return NOTHING_TO_CLOSE;
+    return is_amid ? OPEN_AMID_SAMPLING : OPEN;
+}
+
+static HOT int close_phase(Bracket *self, Lane *lane, int opened, word now_ns) {
+    if (self->reach == UNTIL_RETURN && lane->phase != self->phase) return 0;
+    if (leave_phase(self->stamper, lane, now_ns) == FAILED) return FAILED;
+    return opened == OPEN ? 0 : enter_phase(self->stamper, lane, PHASE_SAMPLE, &now_ns);
+}
+
+/* Gives what there is to close. On a CPU a phase's stamp is part of the passage. */
 static HOT int open_bracket(Bracket *self, Lane *lane, PyObject *const *call, PyObject **carried) {
-    int is_open = self->after != Py_None;
+    int opened = self->after == Py_None ? NOTHING_TO_CLOSE : OPEN;
     word start_ns = 0, end_ns = 0;
     if (self->phase) {
         end_ns = start_ns = monotonic_ns();
-        is_open = enter_phase(self->stamper, lane, self->phase, &end_ns);
+        opened = open_phase(self, lane, &end_ns);
     } else if (self->before != Py_None) {
         start_ns = monotonic_ns();
         if (!(*carried = PyObject_Call(self->before, call[0], call[1]))) return FAILED;
         end_ns = monotonic_ns();
     }
     lane->step.probe_ns += end_ns - start_ns + self->stamper->passage_ns;
-    return is_open;
+    return opened;
 }
 
-static HOT int close_bracket(Bracket *self, Lane *lane, PyObject *result, PyObject *carried) {
+static HOT int close_bracket(Bracket *self, Lane *lane, int opened, PyObject *result,
+                             PyObject *carried) {
     word start_ns = monotonic_ns();
     if (self->phase) {
-        if (leave_phase(self->stamper, lane, start_ns) == FAILED) return FAILED;
+        if (close_phase(self, lane, opened, start_ns) == FAILED) return FAILED;
         if (!lane->is_observed) return 0;
     } else {
         PyObject *ignored =
@@ -91,16 +110,16 @@ static HOT PyObject *bracket_call(Bracket *self, PyObject *const *call, Py_ssize
     Py_INCREF(lane);
 
     PyObject *carried = NULL, *result = NULL;
-    int is_open = open_bracket(self, lane, call, &carried);
-    if (is_open == FAILED) is_open = after_mishap(self, lane, 0);
-    if (is_open != FAILED && !(result = PyObject_Call(self->original, call[0], call[1])))
+    int opened = open_bracket(self, lane, call, &carried);
+    if (opened == FAILED) opened = after_mishap(self, lane, 0);
+    if (opened != FAILED && !(result = PyObject_Call(self->original, call[0], call[1])))
         after_mishap(self, lane, 1);
     /* The call may have emptied the caches. These come back side by side, and not in turn. */
     __builtin_prefetch(self);
     __builtin_prefetch(&lane->phase);
     __builtin_prefetch(&lane->spans);
-    if (result && is_open && stamper->active &&
-        close_bracket(self, lane, result, carried) == FAILED &&
+    if (result && opened && stamper->active &&
+        close_bracket(self, lane, opened, result, carried) == FAILED &&
         after_mishap(self, lane, 0) == FAILED)
         Py_CLEAR(result);
     Py_XDECREF(carried);
@@ -110,9 +129,9 @@ static HOT PyObject *bracket_call(Bracket *self, PyObject *const *call, Py_ssize
 
 static PyObject *bracket_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *stamper, *mishaps, *original, *before, *after;
-    word phase;
-    if (!PyArg_ParseTuple(args, "O!OOlOO", stamper_type, &stamper, &mishaps, &original, &phase,
-                          &before, &after))
+    word phase, reach = WHOLE_CALL;
+    if (!PyArg_ParseTuple(args, "O!OOlOO|l", stamper_type, &stamper, &mishaps, &original, &phase,
+                          &before, &after, &reach))
         return NULL;
     Bracket *self = (Bracket *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -120,6 +139,7 @@ static PyObject *bracket_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
     self->mishaps = Py_NewRef(mishaps);
     self->original = Py_NewRef(original);
     self->phase = phase;
+    self->reach = reach;
     self->before = Py_NewRef(before);
     self->after = Py_NewRef(after);
     return (PyObject *)self;

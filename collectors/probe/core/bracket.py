@@ -9,6 +9,13 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any, Protocol
 
+from specprof.collectors.probe.core.lane import SAMPLE
+from specprof.collectors.probe.core.reach import (
+    AMID_SAMPLING,
+    FROM_CALL_ON,
+    UNTIL_RETURN,
+    WHOLE_CALL,
+)
 from specprof.collectors.probe.core.stamper import Stamper
 
 Function = Callable[..., Any]
@@ -33,10 +40,11 @@ class Bracket:
         phase: int,
         before: Function | None,
         after: Function | None,
+        reach: int = WHOLE_CALL,
         /,
     ) -> None:
         self._stamper, self._mishaps, self._original = stamper, mishaps, original
-        self._phase, self._before, self._after = phase, before, after
+        self._phase, self._reach, self._before, self._after = phase, reach, before, after
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         """Each `except` first marks the step, since a signal may also interrupt what follows."""
@@ -49,11 +57,15 @@ class Bracket:
                 raise
         if lane is None:
             return self._original(*args, **kwargs)
-        carried, is_open = None, True
+        carried, is_open, reach = None, True, self._reach
+        is_amid_sampling = reach == AMID_SAMPLING and lane.phase == SAMPLE
         try:
             start_ns = monotonic_ns()
+            if is_amid_sampling:
+                stamper.leave()
             if self._phase:
-                is_open = stamper.enter(self._phase)
+                if reach != UNTIL_RETURN:
+                    is_open = stamper.enter(self._phase) and reach != FROM_CALL_ON
             elif self._before is not None:
                 carried = self._before(*args, **kwargs)
             spent_ns = monotonic_ns() - start_ns
@@ -72,7 +84,10 @@ class Bracket:
             try:
                 start_ns = monotonic_ns()
                 if self._phase:
-                    stamper.leave()
+                    if reach != UNTIL_RETURN or lane.phase == self._phase:
+                        stamper.leave()
+                    if is_amid_sampling:
+                        stamper.enter(SAMPLE)
                 elif self._after is not None:
                     self._after(result, carried)
                 spent_ns = monotonic_ns() - start_ns

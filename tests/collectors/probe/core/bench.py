@@ -74,8 +74,8 @@ class Bench:
         self.stamper = core.stamper(self.ring, self.lanes, self)
         self.stamper.active = True
 
-    def hooked(self, original, phase=0, before=None, after=None):
-        call = self.core.bracket(self.stamper, self, original, phase, before, after).call
+    def hooked(self, original, phase=0, before=None, after=None, reach=0):
+        call = self.core.bracket(self.stamper, self, original, phase, before, after, reach).call
         return lambda *args, **kwargs: call(args, kwargs)
 
     def records(self):

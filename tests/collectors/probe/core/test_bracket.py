@@ -10,6 +10,7 @@ from traceback import extract_tb
 
 import pytest
 
+from specprof.collectors.probe.core.reach import AMID_SAMPLING, FROM_CALL_ON, UNTIL_RETURN
 from specprof.collectors.probe.core.stamper import Lanes
 from specprof.records import Phase
 from tests.collectors.probe.core.bench import Bench
@@ -45,6 +46,36 @@ def test_a_phase_inside_another_belongs_to_the_outer(bench, clock):
     inner()
     bench.stamper.idle()
     assert bench.records()[0].rest == [Phase.VERIFY, 1000, 30, Phase.SAMPLE, 1030, 10]
+
+
+def test_one_call_can_start_a_phase_that_another_ends(bench, clock):
+    def work():
+        clock.now_ns += 10
+
+    start = bench.hooked(work, Phase.VERIFY, reach=FROM_CALL_ON)
+    end = bench.hooked(lambda inner: (work(), inner(), work()), Phase.VERIFY, reach=UNTIL_RETURN)
+    bench.stamper.begin()
+    end(start)
+    bench.hooked(lambda: (end(start), work()), Phase.DRAFT)()  # a drafter's pass ends nothing
+    bench.stamper.idle()
+    assert bench.records()[0].rest == [Phase.VERIFY, 1010, 20, Phase.DRAFT, 1030, 40]
+
+
+def test_a_phase_amid_sampling_cuts_it_in_two_and_no_other_phase(bench, clock):
+    def work():
+        clock.now_ns += 10
+
+    inner = bench.hooked(work, Phase.VERIFY, reach=AMID_SAMPLING)
+    logits = bench.hooked(lambda: (work(), inner()), Phase.VERIFY, reach=AMID_SAMPLING)
+    bench.stamper.begin()
+    for phase in (Phase.SAMPLE, Phase.DRAFT):
+        bench.hooked(lambda: (work(), logits(), work()), phase)()
+    logits()
+    bench.stamper.idle()
+    assert bench.records()[0].rest == [
+        *(Phase.SAMPLE, 1000, 10, Phase.VERIFY, 1010, 20, Phase.SAMPLE, 1030, 10),
+        *(Phase.DRAFT, 1040, 40, Phase.VERIFY, 1080, 20),
+    ]
 
 
 def test_it_only_calls_through_while_inactive(bench):

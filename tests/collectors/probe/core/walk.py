@@ -116,7 +116,8 @@ class Walk:
 
     def move_timed(self):
         unused = self.random.choice([None, self.work])
-        return self.bench.hooked(self.work, self.random.randint(1, 4), unused, unused)(1, two=2)
+        phase, reach = self.random.randint(1, 4), self.random.choice([0, 0, 1, 2, 3])
+        return self.bench.hooked(self.work, phase, unused, unused, reach)(1, two=2)
 
     def move_watched(self):
         before, after = self.random.choices([None, self.work], k=2)
