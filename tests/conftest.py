@@ -13,7 +13,7 @@ from tests.support.recordings import write_recording
 from tests.support.reports import json_with_text
 from tests.support.run import SAMPLE_ADAPTER
 
-pytest_plugins = ["tests.support.tiers", "tests.support.parallel"]
+pytest_plugins = ["tests.support.tiers", "tests.support.parallel", "tests.support.cores"]
 
 with suppress(ModuleNotFoundError):  # the GPU tests run without it
     from hypothesis import settings

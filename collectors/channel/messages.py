@@ -12,7 +12,7 @@ from specprof.collectors.probe.step_records import RESULT_FIELDS, SHAPE_FIELDS
 from specprof.collectors.probe.tap import sums
 from specprof.model.facts import MOST_KERNEL_NAMES
 from specprof.model.tables import Rows
-from specprof.recording.limits import LARGEST_COUNT, LATEST_NS
+from specprof.recording.limits import LARGEST_COUNT, LATEST_NS, LONGEST_NS
 from specprof.records import (
     ABSENT,
     COLLECTIVE_FIELDS,
@@ -98,7 +98,12 @@ def decode_counts(body: bytes) -> Counts:
 
 def plausible(counts: Counts) -> Counts:
     tokens = counts.requests[:, REQUEST["drafted"] :]
-    if tokens.size and not (tokens.min() >= ABSENT and tokens.max() <= MOST_TOKENS):
+    is_possible = (
+        (not tokens.size or ABSENT <= tokens.min() <= tokens.max() <= MOST_TOKENS)
+        and max(abs(counts.tokens), abs(counts.context_tokens)) <= LARGEST_COUNT
+        and ABSENT <= counts.probe_ns <= LONGEST_NS
+    )
+    if not is_possible:
         raise ValueError("a step's counts are impossible")
     return counts
 

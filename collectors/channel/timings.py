@@ -11,7 +11,7 @@ from specprof.collectors.channel.device_times import DeviceTimeline, Placed, Rea
 from specprof.collectors.channel.messages import COLLECTIVE, SPAN, Timing, split_record
 from specprof.collectors.probe.step_records import READING_FIELDS, TIMING_FIELDS, UNSTATED
 from specprof.model.tables import Rows
-from specprof.recording.limits import LATEST_NS
+from specprof.recording.limits import LATEST_NS, LONGEST_NS
 from specprof.records import ABSENT, ALL_PARTS, GraphMode, Op, Part, Phase
 
 # A full graph may have a small one ahead of it, for its metadata. Piecewise, each layer has one.
@@ -26,6 +26,8 @@ def decode_timing(body: bytes, timeline: DeviceTimeline) -> Timing:
         0 <= step.start_ns <= step.end_ns
         and 0 <= step.measured <= ALL_PARTS
         and min(amounts) >= 0
+        and 0 <= step.probe_ns <= LONGEST_NS
+        and UNSTATED <= step.stated_graph_mode <= max(GraphMode)
         and step.span_words + step.collective_words <= len(rest)
     ):
         raise ValueError("a step's header is impossible")

@@ -1,7 +1,9 @@
 """The event clock, on torch's own events and graphs. The clock is stopped, so figures are exact."""
 
+import ctypes
 import os
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import cuda_simulator as simulator
@@ -14,9 +16,13 @@ from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.channel.base import LocalChannel
 from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import Counts, Timing
-from specprof.collectors.probe import device_clock, ring, tracker
+from specprof.collectors.inject.payload import library_image
+from specprof.collectors.probe import device_clock, ring
+from specprof.collectors.probe.core import bracket, stamper
 from specprof.collectors.probe.declare import Collective, Timed, Watch
 from specprof.collectors.probe.hooks import Hooks
+from specprof.collectors.probe.libraries import load_library
+from specprof.collectors.probe.tracker import Tracker
 from specprof.model.facts import Facts
 from specprof.recording.reader import Recording
 from specprof.recording.writer import Writer
@@ -100,19 +106,30 @@ class Server:
         self.rest()
 
 
-@pytest.fixture(autouse=True)
-def probe_on_simulated_time(monkeypatch):
-    for module in (tracker, device_clock):
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_long))
+def simulated_clock_gettime(_, timespec):
+    timespec[0], timespec[1] = divmod(simulator.now_ns(), 10**9)
+    return 0
+
+
+@pytest.fixture
+def recorded(core, monkeypatch):
+    """`recording_of`, with the probe on simulated time."""
+    for module in (bracket, stamper, device_clock):
         monkeypatch.setattr(module, "monotonic_ns", simulator.now_ns)
+    clock = ctypes.c_void_p.in_dll(load_library(library_image("core")), "core_clock")
+    own, clock.value = clock.value, ctypes.cast(simulated_clock_gettime, ctypes.c_void_p).value
+    yield partial(recording_of, core)
+    clock.value = own
 
 
 @contextmanager
-def recorded(server, path, ranks=1):
+def recording_of(core, server, path, ranks=1):
     fd = os.memfd_create("ring")
     os.ftruncate(fd, ring.RING_OFFSET + 2**20)
     channel, steps = (
         LocalChannel(SharedMemory(psutil.Process(), fd)),
-        tracker.Tracker(ring.Ring(fd)),
+        Tracker(ring.Ring(fd), core),
     )
     hooks = Hooks(steps)
 
@@ -130,7 +147,7 @@ def recorded(server, path, ranks=1):
             * (ranks > 1),
         ]
     )
-    steps.active = True
+    steps.stamper.active = True
     result = SimpleNamespace()
     yield result
     assert hooks.stop_note is None
@@ -161,7 +178,7 @@ def parts_ms(times):
     return set(map(tuple, columns.round(6).to_numpy().tolist()))
 
 
-def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(path):
+def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(recorded, path):
     server, events_before = Server(host_ms=0.5), events_made()
     with recorded(server, path) as run:
         server.serve()
@@ -174,7 +191,7 @@ def test_gpu_bound_phases_take_the_devices_time_though_their_launch_takes_none(p
     assert events_made() - events_before <= 7  # one step's, and the last of the step before
 
 
-def test_host_bound_time_is_the_gap_between_phases(path):
+def test_host_bound_time_is_the_gap_between_phases(recorded, path):
     server = Server(host_ms=40)
     with recorded(server, path) as run:
         server.serve()
@@ -183,7 +200,7 @@ def test_host_bound_time_is_the_gap_between_phases(path):
 
 
 @pytest.mark.parametrize(("host_ms", "step_ms"), [(15, 23), (30, 30)])
-def test_a_stall_that_overlap_hides_costs_nothing(path, host_ms, step_ms):
+def test_a_stall_that_overlap_hides_costs_nothing(recorded, path, host_ms, step_ms):
     server = Server(host_ms=host_ms, overlaps=True)
     with recorded(server, path) as run:
         server.serve()
@@ -195,14 +212,14 @@ def test_a_stall_that_overlap_hides_costs_nothing(path, host_ms, step_ms):
 @pytest.mark.parametrize(
     ("graphs", "mode"), [(0, "eager"), (1, "full"), (2, "full"), (10, "piecewise")]
 )
-def test_each_step_has_its_graph_mode(path, graphs, mode):
+def test_each_step_has_its_graph_mode(recorded, path, graphs, mode):
     server = Server(graphs=graphs)
     with recorded(server, path) as run:
         server.serve(5)
     assert set(run.times.graph_mode) == {mode}
 
 
-def test_an_eager_phase_includes_the_devices_wait_for_its_launches(path):
+def test_an_eager_phase_includes_the_devices_wait_for_its_launches(recorded, path):
     server = Server(graphs=0, launch_ms=3)
     with recorded(server, path) as run:
         server.serve()
@@ -210,7 +227,7 @@ def test_an_eager_phase_includes_the_devices_wait_for_its_launches(path):
     assert "launch-bound" in full_text(analyse(run.recording))
 
 
-def test_no_event_is_touched_during_a_capture(path):
+def test_no_event_is_touched_during_a_capture(recorded, path):
     server = Server(overlaps=True)
     with recorded(server, path) as run:
         server.serve(3)
@@ -226,7 +243,7 @@ def test_no_event_is_touched_during_a_capture(path):
     assert run.times.verify_ns[3:6].isna().all()
 
 
-def test_a_capture_wholly_inside_a_phase_is_not_timed_as_that_phase(path):
+def test_a_capture_wholly_inside_a_phase_is_not_timed_as_that_phase(recorded, path):
     server = Server()
     sample = server.sample
     server.sample = lambda: (server.number == 3 and graph_of(1), sample())
@@ -235,7 +252,7 @@ def test_a_capture_wholly_inside_a_phase_is_not_timed_as_that_phase(path):
     assert run.times.sample_ns.isna().tolist() == [False, False, True, False, False]
 
 
-def test_idle_time_belongs_to_no_step(path):
+def test_idle_time_belongs_to_no_step(recorded, path):
     server = Server()
     with recorded(server, path) as run:
         server.serve(3)
@@ -244,7 +261,7 @@ def test_idle_time_belongs_to_no_step(path):
     assert parts_ms(run.times) == {(23, 2, 20, 1)}
 
 
-def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(path):
+def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(recorded, path):
     server = Server(overlaps=True)
     events_before, began_ns = events_made(), simulator.now_ns()
     with recorded(server, path):
@@ -255,7 +272,7 @@ def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(path)
     assert events_made() - events_before < 7 * device_clock.MOST_STEPS_UNREAD
 
 
-def test_the_launch_of_a_collective_is_never_shown_as_its_time(path):
+def test_the_launch_of_a_collective_is_never_shown_as_its_time(recorded, path):
     server = Server()
     with recorded(server, path, ranks=2) as run:
         server.serve()
@@ -266,10 +283,11 @@ def test_the_launch_of_a_collective_is_never_shown_as_its_time(path):
 
 
 @pytest.mark.parametrize("trouble", ["events fail", "another GPU holds the model"])
-def test_without_a_working_clock_steps_go_by_their_results(monkeypatch, path, trouble):
+def test_without_a_working_clock_steps_go_by_their_results(recorded, monkeypatch, path, trouble):
     server = Server(host_ms=1)
     if trouble == "events fail":
-        monkeypatch.setattr(torch.cuda.Event, "record", None)
+        broken = type("Event", (torch._C._CudaEventBase,), {"record": None})
+        monkeypatch.setattr(torch._C, "_CudaEventBase", broken)
     else:
         torch.empty(2**30, device="cuda:1")  # torch keeps it reserved
     with recorded(server, path) as run:

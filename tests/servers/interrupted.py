@@ -1,7 +1,7 @@
 """Interrupts a hooked step with a signal, again and again, and prints each different outcome.
 
 The signal comes at each point in turn where CPython handles one, or from a timer at random moments.
-The probe is loaded from its source, so this runs on any Python.
+The probe is loaded from its source, so this runs on any Python. The packed core is its input.
 usage: interrupted.py points|timer cpu|cuda HANDLER...
 """
 
@@ -27,14 +27,17 @@ for package, folder in (("specprof", "specprof"), ("specprof.collectors", "colle
     sys.modules[package] = types.ModuleType(package)
     sys.modules[package].__path__ = [str(ROOT / folder)]
 
-from specprof.collectors.probe import ring  # noqa: E402
+from specprof.collectors.probe import ring, step_records  # noqa: E402
+from specprof.collectors.probe.core.loading import best_core  # noqa: E402
 from specprof.collectors.probe.declare import Timed, Watch  # noqa: E402
+from specprof.collectors.probe.tracker import kv_permille  # noqa: E402
 from specprof.collectors.probe.user_adapter import running as own_adapter  # noqa: E402
 from specprof.collectors.probe.user_adapter import steps as own_steps  # noqa: E402
 from specprof.records import Phase  # noqa: E402
 
 NUMBER, REQUESTS = signal.SIGALRM, 3
 TIMER_TURNS = 40
+CORE = best_core(sys.stdin.read())
 
 
 class Overdue(Exception):
@@ -121,11 +124,11 @@ def hooked(device):
     with tempfile.TemporaryFile() as file:
         file.truncate(ring.RING_OFFSET + 2**20)
         memory = ring.Ring(file.fileno())
-    tracker = own_steps.CheckedTracker(memory)
+    tracker = own_steps.CheckedTracker(memory, CORE)
     hooks, engine = own_adapter.CheckedHooks(tracker, __file__), Engine()
 
     def count(*_):
-        tracker.see_queue([1], lambda: 0.5)
+        kv_permille(lambda: 0.5)
         for _ in range(REQUESTS):
             tracker.add_request(drafted=3, accepted=2, context_tokens=10)
 
@@ -140,7 +143,7 @@ def hooked(device):
     ]
     adapter = types.SimpleNamespace(describe=lambda _: {"device": device}, hooks=lambda *_: first)
     hooks.hook(adapter, engine)
-    tracker.active = True
+    tracker.stamper.active = True
     return engine, hooks, memory
 
 
@@ -189,8 +192,28 @@ def step_with_signal(engine, point):
     return bool(has_fired)
 
 
-def words_of(records, wanted):
-    return [struct.unpack(f"{len(body) // 8}q", body) for kind, body in records if kind == wanted]
+def split(body, fields):
+    header = dict(zip(fields, struct.unpack_from(f"{len(fields)}q", body), strict=True))
+    return types.SimpleNamespace(**header), body[8 * len(fields) :]
+
+
+def counts_of(records):
+    fields = step_records.RESULT_FIELDS + step_records.SHAPE_FIELDS
+    return [split(body, fields)[0] for kind, body in records if kind == ring.COUNTS]
+
+
+def timings_of(records):
+    return [timing_of(body) for kind, body in records if kind == ring.TIMING]
+
+
+def timing_of(body):
+    """specprof's own decoder needs numpy, which other Pythons lack."""
+    step, rest = split(body, step_records.TIMING_FIELDS)
+    spans = struct.unpack_from(f"{step.span_words}q", rest)
+    gaps = rest[8 * (step.span_words + len(step_records.READING_FIELDS)) :]
+    step.phases = spans[::3] if step.measured and (gaps or not step.is_on_gpu) else ()
+    step.lengths_ns = [round(ms * 1e6) for ms in memoryview(gaps).cast("d")[1::2]]
+    return step
 
 
 def outcome(steps_before, point):
@@ -205,23 +228,22 @@ def outcome(steps_before, point):
         engine.step()
     late = memory.read()
     facts = [json.loads(body) for kind, body in early + late if kind == ring.FACTS]
-    timings = words_of(early + late, ring.TIMING)
-    counts = words_of(early + late, ring.COUNTS)
-    counted = {words[0] for words in counts}
-    spans = [words[13:] for words in timings if words[0] in counted]
+    timings, counts = timings_of(early + late), counts_of(early + late)
+    counted = [step for step in timings if step.key in {each.key for each in counts}]
     result = {
         "reached the server": [type(error) for error in caught] == [expected],
+        "core": CORE.notice,
         "stop note": hooks.stop_note,
         "absent": sorted({part for each in facts for part in each.get("absent", ())}),
-        "batches": sorted({words[4] for words in counts}),
-        "later counts": len(words_of(late, ring.COUNTS)),
-        "has later timings": len(words_of(late, ring.TIMING)) >= 2,
-        "phases": sorted({each[::3] for each in spans}),
-        "has no step twice": len({words[0] for words in timings}) == len(timings),
+        "batches": sorted({each.batch for each in counts}),
+        "later counts": len(counts_of(late)),
+        "has later timings": len(timings_of(late)) >= 2,
+        "phases": sorted({step.phases for step in counted}),
+        "has no step twice": len({step.key for step in timings}) == len(timings),
         "is hooked once": inspect.ismethod(engine.draft.__wrapped__),
     }
     if sys.argv[2] == "cuda":
-        result["lengths in ns"] = sorted({length for each in spans for length in each[2::3]})
+        result["lengths in ns"] = sorted({length for step in counted for length in step.lengths_ns})
     hooks.stop("")
     return json.dumps(result | {"left hooked": list(vars(engine))})
 

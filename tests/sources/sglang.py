@@ -65,8 +65,8 @@ COUNTING = [
         *("reqs", "forward_mode", "decoding_reqs", "extend_num_tokens", "is_extend_in_batch"),
     ),
     Need("srt.model_executor.forward_batch_info:ForwardMode", "is_decode()", "is_extend()"),
-    Need(REQUEST, "rid", "origin_input_ids", "output_ids", "seqlen", "is_retracted", "finished()"),
-    Need(REQUEST, "seqlen has len(self.origin_input_ids) + len(self.output_ids)"),
+    Need(REQUEST, "rid", "origin_input_ids", "output_ids", "is_retracted", "finished_reason"),
+    Need(REQUEST, "finished() has return self.finished_reason is not None"),
     Need(REQUEST, "finished_len", since="0.5.6"),
     # Where the result has no list, accepted drafts are the growth of the output, less one.
     Need(

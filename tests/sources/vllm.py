@@ -87,7 +87,7 @@ COUNTING = [
     ),
     Need("v1.core.sched.output:CachedRequestData", "num_computed_tokens has list[int]"),
     Need("v1.outputs:ModelRunnerOutput", "req_ids", "sampled_token_ids has : list["),
-    Need("v1.request:Request", "num_tokens", "num_output_tokens", "is_finished()"),
+    Need("v1.request:Request", "is_finished()"),
     Need(
         "v1.request:Request",
         *("_all_token_ids", "num_tokens has return len(self._all_token_ids)"),

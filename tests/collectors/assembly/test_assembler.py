@@ -8,12 +8,9 @@ from hypothesis import strategies as st
 
 from specprof.collectors.assembly.assembler import Assembler
 from specprof.collectors.assembly.step_rows import timing_rows
-from specprof.collectors.channel.messages import (
-    COLLECTIVE,
-    decode_counts,
-    decode_facts,
-    decode_timing,
-)
+from specprof.collectors.channel.device_times import DeviceTimeline
+from specprof.collectors.channel.messages import COLLECTIVE, decode_counts, decode_facts
+from specprof.collectors.channel.timings import decode_timing
 from specprof.recording.limits import impossible_steps
 from specprof.records import ABSENT, ALL_PARTS, TABLES
 from tests.support.recordings import MS, Step
@@ -108,7 +105,9 @@ def test_transfer_is_the_shortest_within_each_group():
     assert (sums["calls"], sums["total_ns"], sums["transfer_ns"]) == (1, 1600, 550)
 
 
-@pytest.mark.parametrize("decode", [decode_counts, decode_timing, decode_facts])
+@pytest.mark.parametrize(
+    "decode", [decode_counts, lambda body: decode_timing(body, DeviceTimeline()), decode_facts]
+)
 @given(st.binary(max_size=200))
 def test_garbage_decodes_or_is_a_value_error(decode, body):
     try:

@@ -111,11 +111,16 @@ def toy():
         ("accepted=accepted", "accepted=1.0", "mine.py:8: `accepted` is a float"),
         (ADD, "steps.count(1, 0, 1, 4, 9, (1, 2, 3))", "mine.py:8: 3 numbers do not make rows"),
         (ADD, "raise SystemExit", "mine.py:8: a callback raised SystemExit"),
+        (ADD, "steps.begin(1.0)", "mine.py:8: a step's key is a float"),
+        (ADD, "steps.add_prefill(tokens=-1)", "mine.py:8: `tokens` is negative"),
+        ('"step")', '"step", lambda: None)', "mine.py:9: the hook on Engine.step failed"),
+        ('"toy"}', '"toy", "ranks": 2}', "mine.py:9: the hook on Engine.step failed (on several"),
+        ("yield Step(", "yield Idle(", "mine.py:8: a request can be added only where a Step"),
         (ADD, "int('a PROMPT'.lower())", "mine.py:8: ValueError"),
         (ADD, "getattr(engine, 'a PROMPT'.lower())", "mine.py:8: AttributeError"),
     ],
 )
-def test_a_mistake_that_shows_in_the_server(toy, old, new, message):
+def test_a_mistake_that_shows_in_the_server(core, toy, old, new, message):
     with Probed(toy.pid, Adapter(TOY.replace(old, new), "mine.py")) as probed:
         probed.wait_for(State.FAILED)
         assert not toy.ask()["hooked"]
@@ -125,7 +130,7 @@ def test_a_mistake_that_shows_in_the_server(toy, old, new, message):
 
 
 @pytest.mark.process
-def test_a_part_without_a_hook_is_absent_and_not_zero(toy):
+def test_a_part_without_a_hook_is_absent_and_not_zero(core, toy):
     with Probed(toy.pid, Adapter(TOY, "mine.py")) as probed:
         probed.wait_for_steps(5)
     times = probed.table("step_times")
@@ -135,7 +140,7 @@ def test_a_part_without_a_hook_is_absent_and_not_zero(toy):
 
 
 @pytest.mark.process
-def test_a_gpu_that_is_taken_after_hooking_is_not_timed_on_the_host():
+def test_a_gpu_that_is_taken_after_hooking_is_not_timed_on_the_host(core):
     take_gpu = "sys.modules['torch.cuda'] = types.SimpleNamespace(is_initialized=lambda: True)"
     adapter = Adapter(f"import sys, types\n{TOY}    {take_gpu}\n", "mine.py")
     with toy_server("busy", has_door=True) as toy, Probed(toy.pid, adapter) as probed:

@@ -11,11 +11,12 @@ from specprof.collectors.engines.sglang import probe as sglang
 from specprof.collectors.engines.vllm import probe as vllm
 from specprof.model.state import State
 from specprof.records import ABSENT, Clock, Phase, StepKind
+from tests.support.cores import notices_of
 from tests.support.machine import needs_injector
 from tests.support.stand_in import adapter_text, stand_in
 from tests.support.toy import Probed
 
-pytestmark = [needs_injector, pytest.mark.process]
+pytestmark = [needs_injector, pytest.mark.process, pytest.mark.usefixtures("core")]
 LIMITS = [17, 30, 9]
 IDLE_S = 0.15
 DRAFT, VERIFY, SAMPLE = Phase.DRAFT, Phase.VERIFY, Phase.SAMPLE
@@ -50,14 +51,15 @@ def phases_of_decode_steps(probed):
 @pytest.mark.parametrize(
     "arguments", [["eagle-v1"], ["ngram-v1"], ["eagle-v2"], ["eagle-v2", "--overlap"]], ids=" ".join
 )
-def test_each_sglang_generation_gives_exact_counts_and_every_phase(arguments):
+def test_each_sglang_generation_gives_exact_counts_and_every_phase(core, arguments):
     probed, totals = record(sglang, *arguments)
     assert_exact(probed, totals)
     assert phases_of_decode_steps(probed) == {(DRAFT, VERIFY, SAMPLE, DRAFT)}
     assert len(probed.table("step_times")) == totals["steps"]
+    assert probed.table("step_times").probe_ns.min() > 0
     assert set(probed.table("steps").kind) == {StepKind.PREFILL, StepKind.DECODE}
     facts = probed.attachment.facts
-    assert (facts.notices, facts.absent) == ([], {})
+    assert (facts.notices, facts.absent) == (notices_of(core), {})
     assert facts.draft_depth == (2 if arguments == ["eagle-v1"] else 3)  # that one is a tree
     real_drafts = totals.get("real_drafts", totals["request_steps"])
     assert probed.table("steps").real_drafts.sum() == real_drafts
@@ -102,12 +104,12 @@ def test_moved_hook_points_cost_only_their_own_part():
     ("runner", "phases"),
     [("inline", (VERIFY, SAMPLE, DRAFT)), ("graphs", (VERIFY, SAMPLE, VERIFY, SAMPLE, DRAFT))],
 )
-def test_vllm_runners_without_a_forward_method_give_every_phase(runner, phases):
+def test_vllm_runners_without_a_forward_method_give_every_phase(core, runner, phases):
     probed, totals = record(vllm, runner)
     assert_exact(probed, totals)
     assert phases_of_decode_steps(probed) == {phases}
     assert (probed.table("step_times").verify_ns >= 2e6).all()  # the pass, and its logits
-    assert probed.attachment.facts.notices == []
+    assert probed.attachment.facts.notices == notices_of(core)
     # Slots that pad a new request are drafted, as vLLM counts, but are no real draft.
     assert probed.table("steps").real_drafts.sum() == totals["steps"] - 2 * len(LIMITS)
 
@@ -121,4 +123,4 @@ def test_an_unknown_vllm_runner_gives_counts_and_step_time():
 
 def test_a_vllm_that_counts_in_another_way_is_reported():
     probed, _ = record(vllm, "inline", "--counts-otherwise")
-    assert "counted some steps' drafts differently" in probed.attachment.facts.notices[0]
+    assert "counted some steps' drafts differently" in probed.attachment.facts.notices[-1]

@@ -19,11 +19,11 @@ from tests.support.rig import ROOT
 LISTS = {"sglang": sglang, "vllm": vllm}
 PROBE = ROOT / "collectors/probe"
 downloads = pytest.mark.engine(in_ci=True)
-# Strings that are values, and names of numpy, zlib and Python's own objects.
+# Strings that are values, and names of numpy and Python's own objects.
 NOT_THE_ENGINES = {
     *("cpu", "unknown", "ngram", "ngram_gpu", "suffix", "sglang", "vllm", "engine", "executor"),
     *("version", "method", "model", "device", "draft_depth", "rank", "settings", "event_loop"),
-    *("modules", "crc32", "reshape", "astype", "tobytes"),
+    *("modules", "astype", "tobytes"),
     *("__module__", "__mro__", "compile", "fullmatch", "popleft", "torch", "hip", "cuda"),
     *("eagle3", "draft_model", "standard", "synthetic", "ROCm", "V1", "V2"),
 }
@@ -38,7 +38,14 @@ def names_used_by(engine):
     folder = ROOT / "collectors/engines" / engine
     adapter = walk(folder / "probe.py", *folder.glob("trial.py"))
     names = {node.attr for node in adapter if isinstance(node, ast.Attribute)}
-    for node in adapter:
+    # These name what the probe copies, for `counts.py`.
+    own_columns = {
+        inner
+        for node in adapter
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).endswith("COLUMNS")
+        for inner in ast.walk(node)
+    }
+    for node in set(adapter) - own_columns:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             parts = node.value.split(".")
             names.update(parts if all(map(str.isidentifier, parts)) else ())
@@ -46,7 +53,7 @@ def names_used_by(engine):
     own = {name for kind in (builtins, dict, list, str) for name in dir(kind)}
     for node in adapter + walk(
         PROBE / "tracker.py",
-        PROBE / "lane.py",
+        *[PROBE / "core/lane.py", PROBE / "core/stamper.py"],
         *[PROBE / "burst/orders.py", PROBE / "burst/support.py"],
         *[PROBE / "trial/orders.py", PROBE / "trial/plan.py"],
         PROBE / "hooks.py",

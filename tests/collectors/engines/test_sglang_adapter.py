@@ -1,6 +1,7 @@
 """What the SGLang adapter decides from a server's settings."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -15,7 +16,7 @@ def test_compiled_code_hides_collectives_only_where_there_are_any(monkeypatch, w
     for name in ("coordinator_hooks", "distributed_hooks"):
         monkeypatch.setattr(sglang, name, lambda *_: ())
     facts = {"settings": {"enable_torch_compile": True}, "method": None, "rank": 0}
-    tracker = SimpleNamespace(facts=facts, bursts=SimpleNamespace())
+    tracker = mock.Mock(facts=facts)
 
     hooks = sglang.hooks(SimpleNamespace(draft_worker=None), SimpleNamespace(tracker=tracker))
     assert [hook.parts for hook in hooks if isinstance(hook, Absent)] == absent

@@ -52,16 +52,17 @@ def test_a_wait_that_outlasts_the_engines_own_watchdog_is_none(settings, environ
     assert stall_hazard(settings, environment) == ""
 
 
-def test_the_probe_refuses_by_the_settings_that_its_adapter_described():
+def test_the_probe_refuses_by_the_settings_that_its_adapter_described(core):
     fd = os.memfd_create("ring")
     os.ftruncate(fd, ring.RING_OFFSET + 2**20)
     shared = ring.Ring(fd)
-    steps = Tracker(shared)
+    steps = Tracker(shared, core)
     steps.describe(settings={"all2all_backend": "nixl_ep"})
     shared.words[ring.BURST_STEPS] = shared.words[ring.BURST_ORDERS] = 1
     for _ in range(3):
         steps.bursts.next_step(None)
     assert "nixl_ep back end gives up" in steps.bursts.burst.outcome["problem"]
+    steps.stamper.close()
     shared.close()
     os.close(fd)
 

@@ -19,12 +19,12 @@ from specprof.collectors.inject.door.environment import environment_with_door
 from specprof.collectors.probe.burst import profiling as bursts
 from specprof.collectors.probe.burst.support import Idling
 from specprof.collectors.probe.interruptions import INTERRUPTED, is_interruption
-from specprof.collectors.probe.lane import Lane
 from specprof.collectors.probe.tap import windows as tap_windows
 from specprof.collectors.probe.tap.sums import CERTAIN
 from specprof.collectors.processes import cpu_time_s
 from specprof.model.state import State
 from tests.support import cli
+from tests.support.cores import packed_core
 from tests.support.machine import EVERY_PYTHON, find_python, needs_injector
 from tests.support.toy import SERVERS, Probed, Toy
 
@@ -51,12 +51,15 @@ HANDLERS = (
 )
 
 
-def assert_unharmed(python, moments, device, *handlers):
+def assert_unharmed(core, python, moments, device, *handlers):
     command = [python, "-B", SERVERS / "interrupted.py", moments, device, *handlers]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    result = subprocess.run(
+        command, input=packed_core(), capture_output=True, text=True, timeout=300
+    )
     assert result.stderr == ""
     outcomes, times = zip(*json.loads(result.stdout), strict=True)
-    assert outcomes == (UNHARMED | ({"lengths in ns": [10**6]} if device == "cuda" else {}),)
+    on_gpu = {"lengths in ns": [10**6]} if device == "cuda" else {}
+    assert outcomes == (UNHARMED | on_gpu | {"core": core.notice},)
     assert times[0] >= 300
 
 
@@ -65,14 +68,14 @@ def assert_unharmed(python, moments, device, *handlers):
     ("device", "handler"),
     [("cpu", "asynchronous"), ("cpu", "asynchronous, with a message"), ("cuda", "function")],
 )
-def test_at_every_point_of_a_step(device, handler):
-    assert_unharmed(sys.executable, "points", device, handler)
+def test_at_every_point_of_a_step(core, device, handler):
+    assert_unharmed(core, sys.executable, "points", device, handler)
 
 
 @pytest.mark.process
 @pytest.mark.parametrize("version", EVERY_PYTHON)
-def test_from_every_kind_of_handler_at_random_moments(version):
-    assert_unharmed(find_python(version), "timer", "cpu", *HANDLERS)
+def test_from_every_kind_of_handler_at_random_moments(core, version):
+    assert_unharmed(core, find_python(version), "timer", "cpu", *HANDLERS)
 
 
 @contextmanager
@@ -150,7 +153,7 @@ def server():
 
 
 @pytest.mark.process
-def test_the_recording_goes_on_under_a_real_probe(server):
+def test_the_recording_goes_on_under_a_real_probe(core, server):
     with Probed(server.pid) as probed:
         cli.wait_until(lambda: server.ask(times=0) == 0 and probed.poll() is State.RECORDING)
         assert server.ask(times=500, after_s=0.0002) == 500
@@ -204,7 +207,7 @@ def test_a_burst_that_is_interrupted_leaves_torchs_profiler_off(monkeypatch, nam
 
 
 @pytest.mark.parametrize("name", ["is_current_stream_capturing", "subscribe", "switch_on"])
-def test_the_tap_goes_on_or_lets_go_of_cupti(monkeypatch, name):
+def test_the_tap_goes_on_or_lets_go_of_cupti(core, monkeypatch, name):
     calls = []
     names = ("is_current_stream_capturing", "subscribe", "switch_on", "leave", "start")
     library = SimpleNamespace(**{n: lambda *_, n=n: calls.append(n) for n in names})
@@ -213,10 +216,10 @@ def test_the_tap_goes_on_or_lets_go_of_cupti(monkeypatch, name):
     tap = SimpleNamespace(last_launch=SimpleNamespace(value=0), is_half_full=bool)
     windows = tap_windows.Windows(tap, library, library, 0, lambda: CERTAIN + 1)
     with raising_handler(), pytest.raises(TimeoutError):
-        windows.begin_step(Lane(0))
-    windows.begin_step(lane := Lane(0))
+        windows.begin_step(core.lane(0))
+    windows.begin_step(core.lane(0))
     if name == "is_current_stream_capturing":
-        assert (windows.problem, lane.edges) == ("", [0])
+        assert (windows.problem, windows.edges) == ("", [0])
     else:
-        assert (windows.problem, lane.edges, calls[-1]) == (INTERRUPTED, [], "leave")
+        assert (windows.problem, windows.edges, calls[-1]) == (INTERRUPTED, [], "leave")
     assert ThreadPoolExecutor().submit(windows._steering.acquire, False).result()

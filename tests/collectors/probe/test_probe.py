@@ -12,6 +12,7 @@ from specprof.errors import SpecprofError
 from specprof.model.state import State
 from specprof.records import ABSENT, Clock
 from tests.support.cli import wait_until
+from tests.support.cores import notices_of
 from tests.support.machine import needs_injector
 from tests.support.paths import ROOT
 from tests.support.toy import ADAPTER, Probed, toy_server
@@ -64,7 +65,7 @@ def test_the_probe_unhooks_within_10_s_of_losing_specprof(toy, number):
         wait_until(lambda: not toy.ask()["hooked"], timeout_s=10)
 
 
-def test_a_new_attach_takes_over_with_its_own_code(toy):
+def test_a_new_attach_takes_over_with_its_own_code(core, toy):
     with other_specprof(toy):
         pass
     with Probed(toy.pid, ADAPTER.replace('"toy"', '"newer"')) as probed:
@@ -81,7 +82,7 @@ def test_a_second_specprof_is_refused_and_the_first_goes_on(toy):
         first.wait_for_steps(len(first.table("step_times")) + 20)
 
 
-def test_a_failing_timing_hook_removes_itself_and_its_part_becomes_absent(toy):
+def test_a_failing_timing_hook_removes_itself_and_its_part_becomes_absent(core, toy):
     adapter = with_hook("Watch(type(engine), 'draft', lambda _: {}['a secret'], serves=1)")
     with Probed(toy.pid, adapter) as probed:
         probed.wait_for_steps(5)
@@ -103,14 +104,14 @@ def test_a_failing_timing_hook_removes_itself_and_its_part_becomes_absent(toy):
     ],
     ids=["counting fails", "hook point moved", "bad syntax", "exits"],
 )
-def test_a_probe_that_cannot_count_leaves_and_says_why(toy, adapter, cause):
+def test_a_probe_that_cannot_count_leaves_and_says_why(core, toy, adapter, cause):
     with Probed(toy.pid, adapter) as probed:
         wait_until(lambda: probed.poll() is State.FAILED)
         assert not toy.ask()["hooked"]
     assert cause in probed.attachment.cause
 
 
-def test_the_servers_own_errors_pass_through(toy):
+def test_the_servers_own_errors_pass_through(core, toy):
     with Probed(toy.pid) as probed:
         probed.wait_for_steps(2)
         toy.ask(set={"fail_verify": True})
@@ -120,7 +121,16 @@ def test_the_servers_own_errors_pass_through(toy):
         assert probed.poll() is State.RECORDING
 
 
-def test_nothing_is_hooked_while_the_server_loads():
+def test_each_step_has_the_probes_own_time_and_only_python_has_a_notice(core, toy):
+    with Probed(toy.pid) as probed:
+        probed.wait_for_steps(20)
+    times = probed.table("step_times")
+    assert times["probe_ns"].min() > 0
+    assert times["probe_ns"].median() < times["step_ns"].median()
+    assert probed.attachment.facts.notices == notices_of(core)
+
+
+def test_nothing_is_hooked_while_the_server_loads(core):
     with toy_server("busy", "--loading") as toy, Probed(toy.pid) as probed:
         probed.wait_for(State.LOADING)
         assert not toy.ask()["hooked"]
@@ -128,7 +138,7 @@ def test_nothing_is_hooked_while_the_server_loads():
         probed.wait_for_steps(2)
 
 
-def test_a_full_ring_drops_and_counts(monkeypatch):
+def test_a_full_ring_drops_and_counts(core, monkeypatch):
     monkeypatch.setattr("specprof.collectors.probe.ring.RING_BYTES", RESERVED_BYTES + 4096)
     with toy_server("queue") as toy:
         with Probed(toy.pid) as probed:
@@ -138,7 +148,7 @@ def test_a_full_ring_drops_and_counts(monkeypatch):
         assert probed.attachment.facts.lost_steps in (100 - kept, 100 - kept + 1)
 
 
-def test_a_forked_child_unhooks_and_writes_nothing():
+def test_a_forked_child_unhooks_and_writes_nothing(core):
     with toy_server("queue") as toy:
         with Probed(toy.pid) as probed:
             toy.ask(run=2)
@@ -148,7 +158,7 @@ def test_a_forked_child_unhooks_and_writes_nothing():
         assert len(probed.table("steps")) == 4
 
 
-def test_garbage_from_the_server_ends_the_recording_cleanly():
+def test_garbage_from_the_server_ends_the_recording_cleanly(core):
     with toy_server("queue") as toy, Probed(toy.pid) as probed:
         toy.ask(run=2)
         probed.wait_for_steps(2)
@@ -161,7 +171,7 @@ def test_garbage_from_the_server_ends_the_recording_cleanly():
         assert len(probed.table("steps")) == 2
 
 
-def test_on_a_gpu_no_phase_is_timed_and_steps_go_by_their_results():
+def test_on_a_gpu_no_phase_is_timed_and_steps_go_by_their_results(core):
     with toy_server("busy", "--cuda") as toy, Probed(toy.pid) as probed:
         probed.wait_for_steps(5)
     times = probed.table("step_times")

@@ -53,7 +53,7 @@ class OwnChannel(Channel):
 class Bench:
     """Its results come a step late, as with async scheduling."""
 
-    def __init__(self, memory):
+    def __init__(self, memory, core):
         self.scheduler = Scheduler()
         self.config = Bag(
             speculative_config=Bag(method="eagle", rejection_sample_method="standard"),
@@ -61,8 +61,8 @@ class Bench:
             device_config=Bag(device_type="cpu"),
             compilation_config=Bag(cudagraph_mode=Bag(name="FULL_AND_PIECEWISE")),
         )
-        self.hooks, self.channel = Hooks(Tracker(memory)), OwnChannel("it", memory)
-        self.hooks.tracker.active = True
+        self.hooks, self.channel = Hooks(Tracker(memory, core)), OwnChannel("it", memory)
+        self.hooks.tracker.stamper.active = True
         self.hooks.tracker.trial.control = SchedulerTable(self.config, self.scheduler)
         self.runner, self.facts = TrialRunner(lambda: self.channel), Facts()
         self.runner.status = CommandStatus(DraftTrial(ROUNDS))
@@ -103,12 +103,13 @@ class Bench:
 
 
 @pytest.fixture
-def bench(monkeypatch):
+def bench(core, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", Bag(__version__="0.35.0"))
     with os.fdopen(os.memfd_create("ring"), "wb") as file:
         file.truncate(ring.RING_OFFSET + ring.RING_BYTES)
         memory = ring.Ring(file.fileno())
-    yield Bench(memory)
+    yield (bench := Bench(memory, core))
+    bench.hooks.tracker.stamper.close()
     memory.close()
 
 
