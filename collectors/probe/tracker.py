@@ -40,6 +40,7 @@ class Tracker:
         self.bursts = BurstOrders(ring, stamper.send, self.facts)
         self.tap = TapOrders(ring, stamper.send)
         self.trial = TrialOrders(ring, stamper.send)
+        self._observes_steps = False  # their phases and their ends
         self._notices: set[str] = set()
         self._errands: dict[Callable[[], None], None] = {}  # in order, and none twice
 
@@ -63,7 +64,7 @@ class Tracker:
 
     def time_on_device(self) -> None:
         self.device = DeviceTiming(self.stamper, self.tap, self._start_on_gpu, self.notice)
-        self.stamper.is_observed = True
+        self._observes_steps = self.stamper.is_observed = True
 
     def at_next_step(self, errand: Callable[[], None]) -> None:
         """From any thread: have the model's thread run it once, as a step starts."""
@@ -85,9 +86,9 @@ class Tracker:
             for errand in [*self._errands]:
                 errand()
                 self._errands.pop(errand, None)  # only now, in case a signal interrupts it
-        self.stamper.is_observed = self.device is not None or self._errands != {}
+        self.stamper.is_observed = self._observes_steps or self._errands != {}
+        lane.is_observed = self._observes_steps
         if (device := self.device) is not None:
-            lane.is_observed = True
             device.before_step(lane, self.gpu_index)
         if self._ring.words[BURST_ORDERS] == self.stamper.settled_burst_orders:
             return False

@@ -261,7 +261,9 @@ if sys.argv[2] == "cuda":
     )
 caught = []
 outcomes = collections.Counter()
-for name, steps_before in itertools.product(sys.argv[3:], (0, 3)):
+# The second step ends the first, which the tracker observes.
+earlier_steps = (0, 1, 3) if sys.argv[1] == "points" else (0, 3)
+for name, steps_before in itertools.product(sys.argv[3:], earlier_steps):
     handler, expected = HANDLERS[name]
     if expected is TypeError and not steps_before:
         continue  # the first step checks hooks with `inspect`, which catches that class itself

@@ -47,6 +47,7 @@ class CheckedTracker(Tracker):
         self.has_unkeyed_step = False
         self._step_names: set[str] = set()
         self._has_named_unhooked = False
+        self._observes_steps = self.stamper.is_observed = True  # until the first has ended
 
     def add_request(
         self,
@@ -99,17 +100,11 @@ class CheckedTracker(Tracker):
 
         return Watch(word.owner, word.name, before, stamper.count_added)
 
-    def before_step(self, lane: Lane) -> bool:
-        is_own_time = super().before_step(lane)
-        if not self._has_named_unhooked:
-            lane.is_observed = self.stamper.is_observed = True
-        return is_own_time
-
     def end_step(self, lane: Lane) -> None:
         if not self._has_named_unhooked:
             if parts := self.stamper.unhooked & self.stamper.measured:
                 self._send_notice("the adapter has no hook for it", parts)
-            self._has_named_unhooked = True
+            self._has_named_unhooked, self._observes_steps = True, self.device is not None
         super().end_step(lane)
 
     def _begin(self, key: int = 0) -> None:

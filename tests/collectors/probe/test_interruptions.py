@@ -154,10 +154,11 @@ def server():
 
 @pytest.mark.process
 def test_the_recording_goes_on_under_a_real_probe(core, server):
+    after_s = 0.0002 if core.notice else 0.00005  # a dozen steps, all of which one poll must take
     with Probed(server.pid) as probed:
         cli.wait_until(lambda: server.ask(times=0) == 0 and probed.poll() is State.RECORDING)
-        assert server.ask(times=500, after_s=0.0002) == 500
-        assert probed.poll() is State.RECORDING
+        assert server.ask(times=500, after_s=after_s) == 500
+        assert probed.poll() is State.RECORDING, probed.attachment.cause
     assert probed.attachment.facts.absent == {}
     assert set(probed.table("steps")["accepted"]) == {2}
 
