@@ -261,8 +261,7 @@ if sys.argv[2] == "cuda":
     )
 caught = []
 outcomes = collections.Counter()
-# The second step ends the first, which the tracker observes.
-earlier_steps = (0, 1, 3) if sys.argv[1] == "points" else (0, 3)
+earlier_steps = range(4) if sys.argv[1] == "points" else (0, 3)
 for name, steps_before in itertools.product(sys.argv[3:], earlier_steps):
     handler, expected = HANDLERS[name]
     if expected is TypeError and not steps_before:

@@ -88,7 +88,7 @@ def test_a_server_with_no_descriptor_to_spare_is_refused_and_goes_on():
         assert_unharmed(toy, before)
 
 
-def test_a_forked_child_is_born_without_the_probe():
+def test_a_forked_child_is_born_without_the_probe(core):
     with toy_server("queue") as toy:
         plain, _ = toy.ask(fork="os.fork")["child"]
         with Probed(toy.pid) as probed:
@@ -120,7 +120,7 @@ def test_of_two_specprofs_that_come_at_once_exactly_one_gets_every_rank():
             assert_unharmed(toy, before)
 
 
-def test_of_two_probes_that_both_got_in_the_second_leaves(monkeypatch):
+def test_of_two_probes_that_both_got_in_the_second_leaves(core, monkeypatch):
     """As where the specprofs are in different network namespaces, and cannot take turns."""
     monkeypatch.setattr(injector, "refuse_if_attached", lambda pid: None)
     with toy_server("queue") as toy, Probed(toy.pid) as first, Probed(toy.pid) as second:

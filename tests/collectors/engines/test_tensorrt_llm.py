@@ -54,7 +54,7 @@ def says(probed, phrase):
 
 
 @pytest.mark.parametrize("version", [(), ("--old",)], ids=["recent", "old"])
-def test_padded_ngram_drafts_count_as_drafted_but_not_as_real(version):
+def test_padded_ngram_drafts_count_as_drafted_but_not_as_real(core, version):
     probed, totals = record("ngram", *version)
     assert 0 < totals["real_drafts"] < totals["drafts"]
     assert_counts_equal(probed, totals)
@@ -77,7 +77,7 @@ def test_one_model_counts_late_results_and_cannot_tell_draft_from_verify(version
     assert Clock.LATE_RESULTS in set(probed.table("step_times").clock)
 
 
-def test_speculation_off_records_and_leaves_out_idle_time_and_dummy_requests():
+def test_speculation_off_records_and_leaves_out_idle_time_and_dummy_requests(core):
     probed, totals = record("none", "--overlap", "--attention-dp", idle_s=IDLE_S)
     assert_counts_equal(probed, totals)
     steps, times = probed.table("steps"), probed.table("step_times")
@@ -129,7 +129,7 @@ def test_a_sampler_that_does_not_count_accepted_tokens_is_named():
         (("none", "--front-end"), "front end"),
     ],
 )
-def test_what_cannot_be_counted_ends_the_attach_with_the_reason(arguments, phrase):
+def test_what_cannot_be_counted_ends_the_attach_with_the_reason(core, arguments, phrase):
     with executor(*arguments) as server:
         try:
             with Probed(server.pid, ADAPTER, wake=True) as probed:

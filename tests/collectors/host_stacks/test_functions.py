@@ -127,8 +127,10 @@ def test_time_goes_to_the_innermost_large_function_of_the_servers_own():
     add = Frame("add", "/venv/lib/python3.12/site-packages/torch/_tensor.py")
     engines = Frame("emit", "/venv/lib/python3.12/site-packages/engine/output.py")
     count = Frame("count", "<specprof.collectors.probe.tracker>")
+    python_cores = Frame("Bracket.call", "<specprof.collectors.probe.core.bracket>")
     rank = [
-        as_host(40, "loop", HOOK, engines, wait),
+        as_host(20, "loop", HOOK, engines, wait),
+        as_host(20, "loop", HOOK, python_cores, engines, wait),
         *(as_host(3, "loop", "schedule", f"helper{n}", add) for n in range(10)),
         as_host(20, "loop", HOOK, count, "adapters_own"),
         as_host(10, "loop", "a prompt, read by mistake"),
