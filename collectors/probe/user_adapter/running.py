@@ -74,8 +74,6 @@ class CheckedHooks(Hooks):
     def _look_again(self, given: dict[str, Any]) -> None:
         """A class can be hooked long before the server takes its GPU or joins the other ranks."""
         self.tracker.describe(**{k: v for k, v in _defaults().items() if k not in given})
-        if self.tracker.has_unkeyed_step and self.tracker.facts["ranks"] > 1:
-            raise Mistake("on several ranks, Step needs a `key` that is the same on each")
         late: Iterable[Hook] = ()
         if self.tracker.facts["ranks"] == 1:
             self.tracker.stamper.unhooked &= ~Part.COLLECTIVES

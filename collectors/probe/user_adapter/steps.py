@@ -44,7 +44,6 @@ class CheckedTracker(Tracker):
         self.begin, self.count, self.enter = self._begin, self._count, self._enter
         self.bursts.idling = Idling.UNSEEN
         self.stamper.unhooked = ALL_PARTS
-        self.has_unkeyed_step = False
         self._step_names: set[str] = set()
         self._has_named_unhooked = False
         self._observes_steps = self.stamper.is_observed = True  # until the first has ended
@@ -92,7 +91,7 @@ class CheckedTracker(Tracker):
             return Watch(word.owner, word.name, stamper.idle, stamper.idle)
         self._step_names.add(word.name)
         if (key := word.key) is None:
-            self.has_unkeyed_step = True
+            self.at_next_step(self._expect_one_rank)
             return Watch(word.owner, word.name, stamper.begin_adding_next, stamper.count_added)
 
         def before(*args: Any, **kwargs: Any) -> None:
@@ -106,6 +105,10 @@ class CheckedTracker(Tracker):
                 self._send_notice("the adapter has no hook for it", parts)
             self._has_named_unhooked, self._observes_steps = True, self.device is not None
         super().end_step(lane)
+
+    def _expect_one_rank(self) -> None:
+        if self.facts["ranks"] > 1:
+            raise Mistake("on several ranks, Step needs a `key` that is the same on each")
 
     def _begin(self, key: int = 0) -> None:
         self.stamper.begin(key if type(key) is int else as_int("a step's key", key))
