@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import specprof
+from tests.soak.footprint import holds_probe
 from tests.support import cli, continuous
 from tests.support.cluster import CLOCK_GAP_S, RAY_ADDRESS, running_ray, two_nodes
 from tests.support.machine import needs_injector, needs_root
@@ -157,10 +158,7 @@ def test_the_rest_goes_on_when_a_nodes_collector_is_killed(cluster, ask, path, l
 
 @with_ray
 def test_every_probe_unhooks_when_the_driver_is_killed(cluster, ask, path):
-    def holds_probe(rank):
-        return any("specprof" in each.path and "memfd" in each.path for each in rank.memory_maps())
-
-    ranks = [node.processes("planted.py")[0] for node in cluster.nodes]
+    ranks = [node.processes("planted.py")[0].pid for node in cluster.nodes]
     with planted_by_ray(cluster, path) as attach:
         before = ask(tokens=40)
         assert ask(ask="hooks")["hooks"] > 0
