@@ -44,9 +44,9 @@ class CheckedTracker(Tracker):
         self.begin, self.count, self.enter = self._begin, self._count, self._enter
         self.bursts.idling = Idling.UNSEEN
         self.stamper.unhooked = ALL_PARTS
-        self.has_unkeyed_step = False
         self._step_names: set[str] = set()
         self._has_named_unhooked = False
+        self._observes_steps = self.stamper.is_observed = True  # until the first has ended
 
     def add_request(
         self,
@@ -91,7 +91,7 @@ class CheckedTracker(Tracker):
             return Watch(word.owner, word.name, stamper.idle, stamper.idle)
         self._step_names.add(word.name)
         if (key := word.key) is None:
-            self.has_unkeyed_step = True
+            self.at_next_step(self._expect_one_rank)
             return Watch(word.owner, word.name, stamper.begin_adding_next, stamper.count_added)
 
         def before(*args: Any, **kwargs: Any) -> None:
@@ -99,18 +99,16 @@ class CheckedTracker(Tracker):
 
         return Watch(word.owner, word.name, before, stamper.count_added)
 
-    def before_step(self, lane: Lane) -> bool:
-        is_own_time = super().before_step(lane)
-        if not self._has_named_unhooked:
-            lane.is_observed = self.stamper.is_observed = True
-        return is_own_time
-
     def end_step(self, lane: Lane) -> None:
         if not self._has_named_unhooked:
             if parts := self.stamper.unhooked & self.stamper.measured:
                 self._send_notice("the adapter has no hook for it", parts)
-            self._has_named_unhooked = True
+            self._has_named_unhooked, self._observes_steps = True, self.device is not None
         super().end_step(lane)
+
+    def _expect_one_rank(self) -> None:
+        if self.facts["ranks"] > 1:
+            raise Mistake("on several ranks, Step needs a `key` that is the same on each")
 
     def _begin(self, key: int = 0) -> None:
         self.stamper.begin(key if type(key) is int else as_int("a step's key", key))
