@@ -26,7 +26,7 @@ class NotLoaded(Exception):
 def unpacked(packed_image: str | None) -> bytes:
     """There is none for a server that must not try to load it."""
     if packed_image is None:
-        raise NotLoaded("its seccomp filter forbids memfd_create")
+        raise NotLoaded("its seccomp filter forbids memfd_create, or came too late to be checked")
     try:
         import binascii
         import zlib

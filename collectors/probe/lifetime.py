@@ -39,6 +39,7 @@ POLL_S = 0.2  # each poll takes the GIL from the server for a moment
 LAUNCH_POLL_S = 0.005  # a command that specprof started may have work from its first moment
 LARGEST_POLLING_SHARE = 0.05
 DOUBTFUL_SILENCE_S, LONGEST_SILENCE_S = 0.5, 8.0
+WORD_BYTES = 8
 
 Settle = Callable[..., None]
 
@@ -175,6 +176,8 @@ def run(
 ) -> None:
     """Live for one attach. `settle(action)` lets the server's main thread act, and then go on."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    if any(os.pread(fd, WORD_BYTES, NEW_FILTER * WORD_BYTES)):  # it could kill for the loading
+        packed_core = None
     probe = Probe(fd, adapter_file, is_launch, best_core(packed_core))
     probe.tracker.tap.packed_image = packed_tap
     try:

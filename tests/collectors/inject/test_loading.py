@@ -8,8 +8,21 @@ import pytest
 
 from specprof.collectors.inject import payload
 from specprof.collectors.probe.libraries import ELF_MACHINE_AT
+from specprof.model.state import State
+from tests.support.cli import wait_until
 from tests.support.machine import needs_injector, needs_root
-from tests.support.seccomp import DOCKER, KILLS_MEMFD, SERVER_FILE, one_rule, record, sandboxed
+from tests.support.paths import ROOT
+from tests.support.seccomp import (
+    ADAPTER,
+    DOCKER,
+    KILLS_MEMFD,
+    SERVER_FILE,
+    has_steps,
+    one_rule,
+    record,
+    sandboxed,
+)
+from tests.support.toy import Probed, Toy
 
 pytestmark = [needs_injector, needs_root, pytest.mark.process]
 
@@ -113,6 +126,39 @@ def test_behind_a_door_each_attach_judges_the_filters_anew():
         assert record(server.pid) == ""
         server.ask(**KILLS_MEMFD)
         assert "forbids memfd_create" in record(server.pid)
+
+
+def test_a_filter_may_come_while_the_probe_waits_for_an_idle_server():
+    script = f"""if True:
+        import threading, time
+        from tests.servers.filtered import install
+        class Engine:
+            def step(self):
+                time.sleep(0.005)
+        def sandbox():
+            input(), install(**{KILLS_MEMFD}, all_threads=True), print(0, flush=True)
+            input(), work.set(), print(0, flush=True)
+        work = threading.Event()
+        threading.Thread(target=sandbox).start()
+        print(flush=True), work.wait()
+        while True:
+            Engine().step()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], text=True, cwd=ROOT, **pipes) as process:
+        try:
+            server = Toy(process)
+            process.stdout.readline()
+            server.wait_until_idle()
+            with Probed(server.pid, ADAPTER) as probed:
+                server.ask()
+                assert probed.poll() is State.ARMED
+                server.ask()
+                wait_until(lambda: process.poll() or (probed.poll() and has_steps(probed)))
+            assert process.poll() is None
+        finally:
+            process.kill()
+    assert "too late to be checked" in "".join(probed.attachment.facts.notices)
 
 
 @pytest.mark.parametrize(
