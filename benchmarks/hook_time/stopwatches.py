@@ -59,13 +59,15 @@ def at_first(first, later):
 
 
 def timed_guard(original, hook, *rest):
+    is_first_of_name = hook.name not in inside_ns  # a worker and its runner share one
     total_ns = inside_ns.setdefault(hook.name, [0])
     inner = stopwatch(original, total_ns, -1)
     hooked = real_guard(inner, hook, *rest)
     outer = stopwatch(hooked if HAS_HOOKS else inner, total_ns, 1)
     if not HAS_HOOKS and hook.name == "execute_model":  # its first call puts in the other hooks
         outer = at_first(hooked, outer)
-    return logging_steps(outer, hook.name) if hook.name in LOGGING else outer
+    is_logging = is_first_of_name and hook.name in LOGGING
+    return logging_steps(outer, hook.name) if is_logging else outer
 
 
 of_hooks["guard"] = timed_guard

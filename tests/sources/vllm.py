@@ -103,7 +103,12 @@ COUNTING = [
         "_update_after_schedule has [-1] * | __init__ has [-1] *",
         since="0.12",
     ),
-    Need(SCHEDULER, "waiting", "kv_cache_manager"),
+    Need(SCHEDULER, "waiting", "kv_cache_manager", "running"),
+    # A scheduler that runs a request has an unfinished one, unless it is paused.
+    Need(SCHEDULER, "get_request_counts has return (len(self.running),"),
+    Need(SCHEDULER, "get_num_unfinished_requests has self._pause_state ==", since="0.20"),
+    Need(SCHEDULER, "_pause_state", since="0.20"),
+    Need("v1.core.sched.interface:PauseState", "UNPAUSED has 0", since="0.20"),
     Need("v1.core.kv_cache_manager:KVCacheManager", "usage has self.block_pool.get_usage()"),
     Need("v1.engine:EngineCoreOutputs", "scheduler_stats"),
     Need("v1.metrics.stats:SchedulerStats", "spec_decoding_stats"),

@@ -144,3 +144,21 @@ def test_the_cache_is_read_only_while_requests_wait(core, scheduler, queue):
 def test_the_engines_own_counts_are_a_check(core, own, notice):
     outputs = {0: Bag(scheduler_stats=Bag(spec_decoding_stats=own)), 1: Bag(scheduler_stats=None)}
     assert count_one(core, outputs=outputs)[1] == notice
+
+
+@pytest.mark.parametrize(("others", "queue"), [([], 0), (["b", "c"], 2)])
+def test_the_queue_is_whoever_is_known_and_not_running(core, others, queue):
+    requests = {name: Request() for name in ("a", *others)}
+    scheduler = {"running": ["a"], "waiting": others}
+    assert count(core, requests, {"a": 1}, {}, {"a": [1]}, scheduler=scheduler).waiting == queue
+
+
+@pytest.mark.parametrize(
+    ("running", "pause_state", "rests"), [(["a"], 0, False), (["a"], 2, True), ([], 0, True)]
+)
+def test_a_scheduler_rests_once_it_is_empty_or_paused(core, running, pause_state, rests):
+    steps = Copying(core, tally, "eagle").steps
+    steps.begin(1)
+    scheduler = Bag(running=running, _pause_state=pause_state, has_unfinished_requests=bool)
+    ResultCopier(steps, scheduler).after({}, None)
+    assert steps.lane.is_open != rests
