@@ -10,7 +10,7 @@ import sys
 from benchmarks.servers.bare_phases import ADAPTER
 from benchmarks.support.results import median, show
 from benchmarks.support.servers import leave_server_core, started
-from specprof.collectors.inject.payload import Adapter
+from specprof.collectors.inject import payload
 from specprof.model.state import State
 from tests.support.toy import Probed
 
@@ -20,12 +20,15 @@ STEPS, TURNS = 300, 200
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="the server's; it needs numpy")
-    python = parser.parse_args().python
+    parser.add_argument("--without-c", action="store_true", help="as with no compiler")
+    options = parser.parse_args()
+    if options.without_c:
+        payload.library_image = lambda _: b""
     leave_server_core()
     turns = []
-    with started("benchmarks.servers.bare_phases", python=python) as server:
+    with started("benchmarks.servers.bare_phases", python=options.python) as server:
         server.ask(steps=STEPS)
-        with Probed(server.pid, Adapter(ADAPTER, "adapter.py")) as probed:
+        with Probed(server.pid, payload.Adapter(ADAPTER, "adapter.py")) as probed:
             probed.wait_for(State.RECORDING)
             for _ in range(TURNS):
                 turns.append(server.ask(steps=STEPS))

@@ -150,7 +150,8 @@ def test_the_engines_own_counts_are_a_check(core, own, notice):
 def test_the_queue_is_whoever_is_known_and_not_running(core, others, queue):
     requests = {name: Request() for name in ("a", *others)}
     scheduler = {"running": ["a"], "waiting": others}
-    assert count(core, requests, {"a": 1}, {}, {"a": [1]}, scheduler=scheduler).waiting == queue
+    counts, _ = count(core, requests, {"a": 1}, {}, {"a": [1]}, scheduler=scheduler)
+    assert counts.waiting == queue
 
 
 @pytest.mark.parametrize(
