@@ -20,7 +20,7 @@ from setuptools.errors import CompileError
 PROBE = Path("collectors/probe")
 DEFINITIONS = [
     "specprof/records.py",
-    *(f"{PROBE}/{name}.py" for name in ("ring", "step_records", "core/reach")),
+    *(f"{PROBE}/{name}.py" for name in ("ring", "step_records", "core/reach", "core/cuda_calls")),
 ]
 # Linked with no C library, so the version of the server's cannot matter.
 FLAGS = "-O2 -s -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -nostdlib"

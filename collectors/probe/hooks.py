@@ -11,7 +11,7 @@ from typing import Any
 
 from specprof.collectors.probe.core.reach import AMID_SAMPLING
 from specprof.collectors.probe.declare import Absent, Hook, Patching, Replace, Timed, Watch, look_up
-from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
+from specprof.collectors.probe.device_timing import ONLY_LAUNCHES
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import describe_error
 from specprof.collectors.probe.torch_hooks import rank_and_world_size

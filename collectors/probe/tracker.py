@@ -12,13 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 from specprof.collectors.probe.burst.orders import BurstOrders
+from specprof.collectors.probe.core.events import is_timed
 from specprof.collectors.probe.core.lane import HOST, Lane
 from specprof.collectors.probe.core.loading import Core
 from specprof.collectors.probe.core.stamper import Lanes
 from specprof.collectors.probe.device_timing import DeviceTiming
 from specprof.collectors.probe.interruptions import is_interruption
 from specprof.collectors.probe.mistakes import Mistake
-from specprof.collectors.probe.ring import BURST_ORDERS, FACTS, TIMING, Ring
+from specprof.collectors.probe.ring import BURST_ORDERS, FACTS, Ring
 from specprof.collectors.probe.tap.orders import TapOrders
 from specprof.collectors.probe.trial.orders import TrialOrders
 from specprof.records import ABSENT, Part
@@ -63,8 +64,8 @@ class Tracker:
             self._notices.add(text)
 
     def time_on_device(self) -> None:
-        self.device = DeviceTiming(self.stamper, self.tap, self._start_on_gpu, self.notice)
-        self._observes_steps = self.stamper.is_observed = True
+        self.device = DeviceTiming(self.stamper, self.tap, self.notice)
+        self.stamper.is_observed = True
 
     def at_next_step(self, errand: Callable[[], None]) -> None:
         """From any thread: have the model's thread run it once, as a step starts."""
@@ -77,6 +78,8 @@ class Tracker:
         self.bursts.tend()
         is_timing = self.device is not None and self.device.is_timing
         self.tap.tend(self.gpu_index if is_timing else None, self.facts.get("settings") or {})
+        if self.tap.windows is not None:
+            self.stamper.is_observed = True
         self.stamper.flush()
 
     def close(self) -> None:
@@ -91,10 +94,11 @@ class Tracker:
             for errand in [*self._errands]:
                 errand()
                 self._errands.pop(errand, None)  # only now, in case a signal interrupts it
-        self.stamper.is_observed = self._observes_steps or self._errands != {}
-        lane.is_observed = self._observes_steps
-        if (device := self.device) is not None:
-            device.before_step(lane, self.gpu_index)
+        if self.device is not None:
+            self._before_step_on_gpu(self.device, lane)
+        lane.is_observed = self._observes_steps or self.tap.windows is not None
+        is_unstarted = self.device is not None and not self.device.has_looked
+        self.stamper.is_observed = lane.is_observed or is_unstarted or self._errands != {}
         if self._ring.words[BURST_ORDERS] == self.stamper.settled_burst_orders:
             return False
         lane.burst_step, lane.is_observed = self.bursts.next_step(self.gpu_index), True
@@ -103,35 +107,49 @@ class Tracker:
         return True  # the profiler's own start and stop belong to no step
 
     def at_edge(self, lane: Lane, phase: int) -> None:
-        burst = self.bursts.burst
-        if burst is not None and phase != HOST:
-            burst.enter(phase)
-        if self.device is not None:
-            self.device.mark(lane)
-        if burst is not None and phase == HOST:
+        if (windows := self.tap.windows) is not None:
+            windows.mark(lane)
+        if (burst := self.bursts.burst) is None:
+            return
+        if phase == HOST:
             burst.leave()
+        else:
+            burst.enter(phase)
 
     def end_step(self, lane: Lane) -> None:
-        if self.device is not None:
-            self.device.end_step(lane)
-        else:
-            self.stamper.send(TIMING, self.stamper.timing(lane))
+        if (windows := self.tap.windows) is not None:
+            windows.end_step(lane, is_timed(lane))
 
-    def at_rest(self, lane: Lane, was_open: bool) -> None:
-        if self.device is not None:
-            self.device.rest(lane, was_open)
+    def at_rest(self, lane: Lane) -> None:
+        if (windows := self.tap.windows) is not None:
+            windows.passed = self.stamper.passed_tap_step
+            windows.rest(lane)
         if (burst := self.bursts.burst) is not None:
             burst.idle()
+
+    def events_failed(self, error: BaseException) -> None:
+        assert self.device is not None
+        self.device.fail(error)
 
     def recover(self) -> None:
         """An exception has left the probe's own code at any point, so nothing half done is kept."""
         self.lane.is_added_whole = False
         if self.device is not None:
-            self.device.start_afresh(self.lane)
+            self.device.start_afresh()
         self.discard()
 
     def at_nested_step(self) -> None:
         raise Mistake("one Step ran inside another")
+
+    def _before_step_on_gpu(self, device: DeviceTiming, lane: Lane) -> None:
+        try:
+            if not device.has_looked:
+                device.start(self.gpu_index, self._start_on_gpu)
+            if (windows := self.tap.windows) is not None:
+                windows.passed = self.stamper.passed_tap_step
+                windows.begin_step(lane)
+        except Exception as error:
+            device.fail(error)
 
     def _start_on_gpu(self, index: int, uuid: str) -> None:
         self.gpu_index = index

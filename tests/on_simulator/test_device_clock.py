@@ -17,8 +17,8 @@ from specprof.collectors.channel.base import LocalChannel
 from specprof.collectors.channel.memory import SharedMemory
 from specprof.collectors.channel.messages import Counts, Timing
 from specprof.collectors.inject.payload import library_image
-from specprof.collectors.probe import device_clock, ring
-from specprof.collectors.probe.core import bracket, stamper
+from specprof.collectors.probe import ring
+from specprof.collectors.probe.core import bracket, events, stamper
 from specprof.collectors.probe.declare import Collective, Timed, Watch
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.libraries import load_library
@@ -115,7 +115,7 @@ def simulated_clock_gettime(_, timespec):
 @pytest.fixture
 def recorded(core, monkeypatch):
     """`recording_of`, with the probe on simulated time."""
-    for module in (bracket, stamper, device_clock):
+    for module in (bracket, stamper, events):
         monkeypatch.setattr(module, "monotonic_ns", simulator.now_ns)
     clock = ctypes.c_void_p.in_dll(load_library(library_image("core")), "core_clock")
     own, clock.value = clock.value, ctypes.cast(simulated_clock_gettime, ctypes.c_void_p).value
@@ -269,7 +269,7 @@ def test_a_device_that_never_answers_is_not_waited_for_and_events_stay_few(recor
         for _ in range(1000):
             server.launch()
         assert simulator.now_ns() == began_ns
-    assert events_made() - events_before < 7 * device_clock.MOST_STEPS_UNREAD
+    assert events_made() - events_before < 7 * events.MOST_STEPS_UNREAD
 
 
 def test_the_launch_of_a_collective_is_never_shown_as_its_time(recorded, path):

@@ -12,7 +12,7 @@ from typing import Any
 
 from specprof.collectors.probe.core.lane import Lane
 from specprof.collectors.probe.declare import Absent, Hook, Signature, Watch
-from specprof.collectors.probe.device_clock import ONLY_LAUNCHES
+from specprof.collectors.probe.device_timing import ONLY_LAUNCHES
 from specprof.collectors.probe.hooks import Hooks
 from specprof.collectors.probe.torch_hooks import (
     distributed_hooks,

@@ -8,17 +8,6 @@ typedef struct {
     PyObject *original, *before, *after, *mishaps; /* a callback may be None */
 } Bracket;
 
-/* Takes the exception that is set, as `except` would. */
-static PyObject *take_error(void) {
-    PyObject *type, *error, *trace;
-    PyErr_Fetch(&type, &error, &trace);
-    PyErr_NormalizeException(&type, &error, &trace);
-    if (trace) PyException_SetTraceback(error, trace);
-    Py_XDECREF(type);
-    Py_XDECREF(trace);
-    return error;
-}
-
 /* It takes over the reference. */
 static int raise_again(PyObject *error) {
     PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), error, PyException_GetTraceback(error));
@@ -84,7 +73,7 @@ static HOT int close_bracket(Bracket *self, Lane *lane, int opened, PyObject *re
     word start_ns = monotonic_ns();
     if (self->phase) {
         if (close_phase(self, lane, opened, start_ns) == FAILED) return FAILED;
-        if (!lane->is_observed) return 0;
+        if (!lane->is_observed && !self->stamper->is_on_gpu) return 0;
     } else {
         PyObject *ignored =
             PyObject_CallFunctionObjArgs(self->after, result, carried ? carried : Py_None, NULL);

@@ -52,12 +52,13 @@ typedef struct {
     word is_open, is_torn, is_observed, phase, phase_start_ns, last_result_ns, replays;
     word in_collective, is_adding, is_added_whole;
     word added_prefills, added_tokens, added_context_tokens;
-    PyObject *collectives, *unawaited, *marks, *notes;
+    PyObject *collectives, *unawaited, *marks, *last_mark, *notes;
     Words spans, added_rows;
 } Lane;
 
 extern PyType_Spec lane_spec;
 int lane_clear(Lane *);
+int empty_list(PyObject *);
 
 /* outbox.c */
 typedef struct {
@@ -79,11 +80,14 @@ int outbox_send(Outbox *, word kind, const Piece *, Py_ssize_t count);
 typedef struct {
     PyObject_HEAD
     word active, measured, unhooked, passage_ns, is_observed, settled_burst_orders, steps;
+    word is_on_gpu;
     uint64_t latest_thread;
     Lane *latest_lane;
     word has_counted_added;
     Outbox outbox;
     PyObject *lanes, *observer;
+    PyObject *cuda, *pool, *unread; /* `cuda` is NULL unless events time the phases */
+    word is_reading, passed_tap_step;
 } Stamper;
 
 extern PyType_Spec stamper_spec;
@@ -92,7 +96,7 @@ int begin_step(Stamper *, Lane *, word key);
 int enter_phase(Stamper *, Lane *, word phase, word *now_ns);
 int leave_phase(Stamper *, Lane *, word now_ns);
 int send_counts(Stamper *, Lane *, word key, const Shape *, const Words *rows);
-int tell_observer(Stamper *, PyObject *method, Lane *, PyObject *detail);
+int tell_observer(Stamper *, PyObject *method, void *first, PyObject *second);
 
 /* adding.c: the stamper's methods for users' adapters */
 PyObject *stamper_begin_adding(Stamper *, PyObject *key);
@@ -100,6 +104,13 @@ PyObject *stamper_begin_adding_next(Stamper *, PyObject *, PyObject *);
 PyObject *stamper_count_added(Stamper *, PyObject *const *, Py_ssize_t);
 PyObject *stamper_add_if_plain(Stamper *, PyObject *const *, Py_ssize_t);
 PyObject *stamper_count_if_plain(Stamper *, PyObject *const *, Py_ssize_t);
+
+/* events.c */
+int events_mark(Stamper *, Lane *);
+int events_add(Stamper *, Lane *, PyObject *record);
+int events_read(Stamper *);
+int send_gpu_step(Stamper *, PyObject *record, word tap_step, const Words *reading);
+PyObject *stamper_use_events(Stamper *, PyObject *cuda);
 
 /* copies.c */
 int copy_columns(PyObject *const *columns, Py_ssize_t count, Words *);
@@ -112,13 +123,14 @@ extern PyType_Spec bracket_spec;
 /* module.c */
 #define NAMES(X) \
     X(lane) X(pinned) X(before_step) X(at_edge) X(end_step) X(at_rest) X(recover) \
-    X(at_nested_step) X(absorbs) X(drop_step)
+    X(at_nested_step) X(absorbs) X(drop_step) X(events_failed)
 #define AS_OBJECT(name) PyObject *name;
 extern struct Names { NAMES(AS_OBJECT) } names;
 extern PyTypeObject *lane_type, *stamper_type;
 
 word monotonic_ns(void);
 int takes(Py_ssize_t given, Py_ssize_t wanted);
+PyObject *take_error(void);     /* as `except` would */
 void free_object(PyObject *); /* once its references are gone */
 
 /* Not Py_RETURN_NONE, which in some headers counts on None being immortal. */

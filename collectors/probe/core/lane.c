@@ -1,7 +1,7 @@
 /* What is known so far of the step that a thread is in. */
 #include "core.h"
 
-static int empty(PyObject *list) {
+int empty_list(PyObject *list) {
     return Py_SIZE(list) ? PyList_SetSlice(list, 0, Py_SIZE(list), NULL) : 0;
 }
 
@@ -16,8 +16,8 @@ HOT int lane_clear(Lane *lane) {
     lane->is_open = lane->is_torn = lane->is_observed = lane->in_collective = 0;
     lane->phase = PHASE_HOST;
     lane->phase_start_ns = lane->replays = lane->spans.count = 0;
-    if (empty(lane->collectives) == FAILED || empty(lane->unawaited) == FAILED) return FAILED;
-    return empty(lane->marks);
+    if (empty_list(lane->collectives) == FAILED) return FAILED;
+    return empty_list(lane->unawaited) == FAILED ? FAILED : empty_list(lane->marks);
 }
 
 static PyObject *lane_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
@@ -30,8 +30,8 @@ static PyObject *lane_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
     lane->step.thread = thread;
     lane->last_result_ns = ABSENT;
     if (!(lane->collectives = PyList_New(0)) || !(lane->unawaited = PyList_New(0)) ||
-        !(lane->marks = PyList_New(0)) || !(lane->notes = PyDict_New()) ||
-        lane_clear(lane) == FAILED)
+        !(lane->marks = PyList_New(0)) || !(lane->last_mark = PyList_New(0)) ||
+        !(lane->notes = PyDict_New()) || lane_clear(lane) == FAILED)
         Py_CLEAR(lane);
     return (PyObject *)lane;
 }
@@ -40,7 +40,7 @@ static PyObject *lane_add_row(Lane *lane, PyObject *row) {
     return none_unless(words_add_all(&lane->added_rows, row));
 }
 
-#define REFERENCES(X) X(collectives) X(unawaited) X(marks) X(notes)
+#define REFERENCES(X) X(collectives) X(unawaited) X(marks) X(last_mark) X(notes)
 
 static int lane_traverse(Lane *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE((PyObject *)self));
@@ -64,7 +64,7 @@ static PyMemberDef members[] = {
     NUMBER(is_open) NUMBER(is_torn) NUMBER(is_observed) NUMBER(phase) NUMBER(last_result_ns)
     NUMBER(replays) NUMBER(in_collective) NUMBER(is_adding) NUMBER(is_added_whole)
     NUMBER(added_prefills) NUMBER(added_tokens) NUMBER(added_context_tokens)
-    LIST(collectives) LIST(unawaited) LIST(marks)
+    LIST(collectives) LIST(unawaited) LIST(marks) LIST(last_mark)
     {"notes", T_OBJECT_EX, offsetof(Lane, notes), 0, NULL},
     {NULL},
 };

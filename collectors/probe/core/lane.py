@@ -19,6 +19,7 @@ class Lane:
         self.thread = thread
         self.last_result_ns = ABSENT
         self.probe_ns = 0  # since this thread's last record
+        self.last_mark: list[Any] = []  # on a GPU, the event from which the next step is timed
         self.notes: dict[str, Any] = {}  # the adapter's own
         # What a user's adapter has added during a call of its Step. `clear` leaves it.
         self.is_adding = self.is_added_whole = False
@@ -29,7 +30,7 @@ class Lane:
     def clear(self) -> None:
         self.is_open = False
         self.is_torn = False  # by an exception, and not cleaned up yet
-        self.is_observed = False  # the stamper's observer hears of its phases, and sends it
+        self.is_observed = False  # the stamper's observer hears of its phases, and of its end
         self.key = self.start_ns = self.end_ns = self.measured = 0
         self.phase, self.phase_start_ns = HOST, 0
         self.spans: list[int] = []

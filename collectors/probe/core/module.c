@@ -19,6 +19,16 @@ int takes(Py_ssize_t given, Py_ssize_t wanted) {
     return FAILED;
 }
 
+PyObject *take_error(void) {
+    PyObject *type, *error, *trace;
+    PyErr_Fetch(&type, &error, &trace);
+    PyErr_NormalizeException(&type, &error, &trace);
+    if (trace) PyException_SetTraceback(error, trace);
+    Py_XDECREF(type);
+    Py_XDECREF(trace);
+    return error;
+}
+
 void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_GC_Del(self);

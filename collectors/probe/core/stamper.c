@@ -20,10 +20,10 @@ HOT Lane *lane_of(Stamper *self) {
 }
 
 /* Gives whether it answered True. The arguments that it does not take are NULL. */
-int tell_observer(Stamper *self, PyObject *method, Lane *lane, PyObject *detail) {
+int tell_observer(Stamper *self, PyObject *method, void *first, PyObject *second) {
     if (!self->observer) return 0;
     PyObject *observer = Py_NewRef(self->observer); /* another thread may close the stamper */
-    PyObject *answer = PyObject_CallMethodObjArgs(observer, method, lane, detail, NULL);
+    PyObject *answer = PyObject_CallMethodObjArgs(observer, method, first, second, NULL);
     int status = answer ? answer == Py_True : FAILED;
     Py_XDECREF(answer);
     Py_DECREF(observer);
@@ -47,8 +47,9 @@ static int tell_of_edge(Stamper *self, Lane *lane, word phase) {
 /* Gives whether the phase has started. `now_ns` is brought up to date. */
 HOT int enter_phase(Stamper *self, Lane *lane, word phase, word *now_ns) {
     if (lane->phase != PHASE_HOST || !lane->is_open) return 0;
-    if (lane->is_observed) {
-        if (tell_of_edge(self, lane, phase) == FAILED) return FAILED;
+    if (lane->is_observed || self->is_on_gpu) {
+        if (lane->is_observed && tell_of_edge(self, lane, phase) == FAILED) return FAILED;
+        if (events_mark(self, lane) == FAILED) return FAILED;
         *now_ns = monotonic_ns();
     }
     lane->phase = phase;
@@ -71,6 +72,7 @@ HOT int leave_phase(Stamper *self, Lane *lane, word now_ns) {
         lane->step.measured = 0;
     }
     lane->phase = PHASE_HOST;
+    if (self->is_on_gpu && events_mark(self, lane) == FAILED) return FAILED;
     return lane->is_observed ? tell_of_edge(self, lane, PHASE_HOST) : 0;
 }
 
@@ -86,12 +88,24 @@ static int write_timing(Lane *lane, Words *record) {
     return lane->step.collective_words ? words_add_all(record, lane->collectives) : 0;
 }
 
+static int hold_for_events(Stamper *self, Lane *lane, const Words *record) {
+    PyObject *bytes = words_as_bytes(record);
+    if (!bytes) return FAILED;
+    int status = self->cuda ? events_add(self, lane, bytes)
+                            : send_gpu_step(self, bytes, lane->step.tap_step, NULL);
+    Py_DECREF(bytes);
+    return status;
+}
+
 static int send_timing(Stamper *self, Lane *lane) {
     Words record;
     words_start(&record);
+    lane->step.is_on_gpu = self->is_on_gpu;
     int status = write_timing(lane, &record);
     Piece whole = {record.at, record.count * sizeof(word)};
-    if (status != FAILED) status = outbox_send(&self->outbox, TIMING, &whole, 1);
+    if (status != FAILED)
+        status = lane->step.is_on_gpu ? hold_for_events(self, lane, &record)
+                                      : outbox_send(&self->outbox, TIMING, &whole, 1);
     words_free(&record);
     return status;
 }
@@ -101,9 +115,9 @@ static int end_step(Stamper *self, Lane *lane, word now_ns) {
     if (leave_phase(self, lane, now_ns) == FAILED) return FAILED;
     lane->step.end_ns = now_ns;
     lane->step.measured &= self->measured & ~self->unhooked;
-    int status = lane->is_observed ? tell_observer(self, names.end_step, lane, NULL)
-                                   : send_timing(self, lane);
-    return status == FAILED ? FAILED : lane_clear(lane);
+    if (lane->is_observed && tell_observer(self, names.end_step, lane, NULL) == FAILED)
+        return FAILED;
+    return send_timing(self, lane) == FAILED ? FAILED : lane_clear(lane);
 }
 
 HOT int begin_step(Stamper *self, Lane *lane, word key) {
@@ -111,6 +125,7 @@ HOT int begin_step(Stamper *self, Lane *lane, word key) {
     self->steps++;
     if (!was_open) lane->step.probe_ns = 0;
     if (was_open && end_step(self, lane, now_ns) == FAILED) return FAILED;
+    if (self->is_on_gpu && events_read(self) == FAILED) return FAILED;
     if (wants_observer(self)) {
         int is_no_steps_time = tell_observer(self, names.before_step, lane, NULL);
         if (is_no_steps_time == FAILED) return FAILED;
@@ -126,8 +141,9 @@ HOT int begin_step(Stamper *self, Lane *lane, word key) {
 static int rest(Stamper *self, Lane *lane, word was_open) {
     lane->last_result_ns = ABSENT;
     lane->step.probe_ns = 0;
-    if (!wants_observer(self)) return 0;
-    return tell_observer(self, names.at_rest, lane, was_open ? Py_True : Py_False);
+    if (self->cuda && was_open && events_add(self, lane, Py_None) == FAILED) return FAILED;
+    if (events_read(self) == FAILED) return FAILED;
+    return wants_observer(self) ? tell_observer(self, names.at_rest, lane, NULL) : 0;
 }
 
 static ResultHeader take_result(Lane *lane, word key) {
@@ -196,16 +212,6 @@ static PyObject *stamper_count_replay(Stamper *self, PyObject *args, PyObject *k
     return none_unless(0);
 }
 
-static PyObject *stamper_timing(Stamper *self, PyObject *lane) {
-    if (Py_TYPE(lane) != lane_type) return PyErr_Format(PyExc_TypeError, "it takes a lane");
-    Words record;
-    words_start(&record);
-    int status = write_timing((Lane *)lane, &record);
-    PyObject *bytes = status == FAILED ? NULL : words_as_bytes(&record);
-    words_free(&record);
-    return bytes;
-}
-
 static PyObject *stamper_count(Stamper *self, PyObject *const *args, Py_ssize_t count) {
     word key;
     Shape shape;
@@ -255,6 +261,7 @@ static PyObject *stamper_close(Stamper *self, PyObject *nothing) {
     self->active = 0;
     Py_CLEAR(self->outbox.pin);
     Py_CLEAR(self->observer);
+    Py_CLEAR(self->cuda); /* its events stay, since a fork must not destroy them */
     return none_unless(0);
 }
 
@@ -266,11 +273,13 @@ static PyObject *stamper_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
     self->measured = ALL_PARTS;
     self->lanes = Py_NewRef(lanes);
     self->observer = Py_NewRef(observer);
-    if (outbox_open(&self->outbox, ring) == FAILED) Py_CLEAR(self);
+    if (!(self->pool = PyList_New(0)) || !(self->unread = PyList_New(0)) ||
+        outbox_open(&self->outbox, ring) == FAILED)
+        Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-#define REFERENCES(X) X(latest_lane) X(lanes) X(observer)
+#define REFERENCES(X) X(latest_lane) X(lanes) X(observer) X(cuda) X(pool) X(unread)
 
 /* Not the pin, which the collector must not release while records may be sent. */
 static int stamper_traverse(Stamper *self, visitproc visit, void *arg) {
@@ -290,6 +299,7 @@ static void stamper_dealloc(Stamper *self) {
 static PyMemberDef members[] = {
     NUMBER(active) NUMBER(measured) NUMBER(unhooked) NUMBER(passage_ns) NUMBER(is_observed)
     NUMBER(settled_burst_orders) NUMBER(steps) NUMBER(has_counted_added)
+    NUMBER(is_on_gpu) NUMBER(passed_tap_step)
     {NULL},
 };
 #define OWN(name, flags) METHOD(#name, stamper_##name, flags)
@@ -301,7 +311,7 @@ static PyMethodDef methods[] = {
     OWN(enter, METH_O),
     OWN(leave, METH_NOARGS),
     OWN(count_replay, ANY_ARGUMENTS),
-    OWN(timing, METH_O),
+    OWN(use_events, METH_O),
     OWN(count, METH_FASTCALL),
     OWN(send_copies, METH_FASTCALL),
     OWN(copy, METH_FASTCALL),

@@ -10,6 +10,8 @@ from time import monotonic_ns
 from typing import Any, Protocol
 
 from specprof.collectors.probe.core.copies import copy, fingerprint, packer
+from specprof.collectors.probe.core.cuda_calls import CudaCalls
+from specprof.collectors.probe.core.events import Events
 from specprof.collectors.probe.core.lane import DRAFT, HOST, VERIFY, Lane
 from specprof.collectors.probe.core.outbox import Outbox
 from specprof.collectors.probe.ring import BURST_ORDERS, COPIES, COUNTS, TIMING, Ring
@@ -30,7 +32,7 @@ class Lanes(_thread._local):
 
 
 class Observer(Protocol):
-    """Does all that an ordinary step on a CPU has no need of."""
+    """Does all that an ordinary step has no need of."""
 
     def before_step(self, lane: Lane, /) -> bool:
         """It may set `lane.is_observed`. True if the time that it took belongs to no step."""
@@ -39,9 +41,12 @@ class Observer(Protocol):
         """Just outside the start of a phase, or its end, where `phase` is HOST."""
 
     def end_step(self, lane: Lane, /) -> None:
-        """It must send the step's timing."""
+        """Before its record is made."""
 
-    def at_rest(self, lane: Lane, was_open: bool, /) -> None: ...
+    def at_rest(self, lane: Lane, /) -> None: ...
+
+    def events_failed(self, error: BaseException, /) -> None:
+        """It raises the error again if that is the server's."""
 
     def recover(self) -> None: ...
 
@@ -57,6 +62,9 @@ class Stamper:
         # The observer is called while this is set, and while specprof has a new order for a burst.
         self.is_observed = False
         self.settled_burst_orders = 0
+        self.is_on_gpu = False
+        self.passed_tap_step = 0  # the latest traced step that the device has ended
+        self._events: Events | None = None
         self.steps = 0  # that have begun
         self.has_counted_added = False
         self._words, self.lanes, self._observer = ring.words, lanes, observer
@@ -65,8 +73,8 @@ class Stamper:
         self.copy, self.fingerprint = copy, fingerprint
 
     def close(self) -> None:
-        """Before the ring closes."""
-        self.active = False
+        """Before the ring closes. The events stay, since a fork must not destroy them."""
+        self.active, self._closed_events, self._events = False, self._events, None
         vars(self).pop("_observer", None)  # a cycle would wait for a full collection
 
     def begin(self, key: int = 0, /) -> None:
@@ -77,6 +85,7 @@ class Stamper:
             self._end(lane, now)
         else:
             lane.probe_ns = 0
+        self._read_events()
         if self._wants_observer() and (self._observer.before_step(lane) or not was_open):
             now = monotonic_ns()
         lane.is_open, lane.key, lane.start_ns, lane.measured = True, key, now, self.measured
@@ -101,6 +110,8 @@ class Stamper:
             return False
         if lane.is_observed:
             self._observer.at_edge(lane, phase)
+        if self._events is not None:
+            self._mark(self._events, lane)
         lane.phase, lane.phase_start_ns = phase, monotonic_ns()
         return True
 
@@ -114,11 +125,11 @@ class Stamper:
             lane.verify_replays += lane.phase == VERIFY
             lane.draft_replays += lane.phase == DRAFT
 
-    def timing(self, lane: Lane, /) -> bytes:
-        """The record of a step that has ended. It takes the probe's time from the lane."""
-        words = (*timing_header(lane), *lane.spans, *lane.collectives)
-        lane.probe_ns = 0
-        return packer(len(words))(*words)
+    def use_events(self, cuda: CudaCalls | None, /) -> None:
+        """It forgets every earlier event, and the steps that are unread."""
+        lane, self._events = self.lanes.lane, None if cuda is None else Events(cuda)
+        lane.marks.clear()
+        lane.last_mark.clear()
 
     def count(
         self, key: int, kind: int, batch: int, tokens: int, context: int, rows: Sequence[int], /
@@ -174,6 +185,8 @@ class Stamper:
             else:
                 lane.measured = 0
             lane.phase = HOST
+            if self._events is not None:
+                self._mark(self._events, lane)
             if lane.is_observed:
                 self._observer.at_edge(lane, HOST)
 
@@ -186,14 +199,41 @@ class Stamper:
         lane.measured &= self.measured & ~self.unhooked
         if lane.is_observed:
             self._observer.end_step(lane)
+        lane.is_on_gpu = self.is_on_gpu
+        words = (*timing_header(lane), *lane.spans, *lane.collectives)
+        timing, lane.probe_ns = packer(len(words))(*words), 0
+        if (events := self._events) is not None:
+            events.add(lane, timing)
         else:
-            self.send(TIMING, self.timing(lane))
+            self._send_timing(timing, lane.tap_step)
         lane.clear()
+
+    def _send_timing(self, timing: bytes, tap_step: int) -> None:
+        if tap_step > 0 and self.is_on_gpu:
+            self.passed_tap_step = tap_step
+        self.send(TIMING, timing)
+
+    def _mark(self, events: Events, lane: Lane) -> None:
+        try:
+            if lane.measured:
+                events.mark(lane)
+        except BaseException as error:
+            self._observer.events_failed(error)
+
+    def _read_events(self) -> None:
+        try:
+            if (events := self._events) is not None:
+                events.read(self._send_timing)
+        except BaseException as error:
+            self._observer.events_failed(error)
 
     def _rest(self, lane: Lane, was_open: bool) -> None:
         lane.last_result_ns, lane.probe_ns = ABSENT, 0
+        if was_open and (events := self._events) is not None:
+            events.add(lane, None)  # the gap before the next step is idle time
+        self._read_events()
         if self._wants_observer():
-            self._observer.at_rest(lane, was_open)
+            self._observer.at_rest(lane)
 
     def _result(self, key: int) -> bytes:
         lane, now = self.lanes.lane, monotonic_ns()

@@ -103,7 +103,7 @@ class CheckedTracker(Tracker):
         if not self._has_named_unhooked:
             if parts := self.stamper.unhooked & self.stamper.measured:
                 self._send_notice("the adapter has no hook for it", parts)
-            self._has_named_unhooked, self._observes_steps = True, self.device is not None
+            self._has_named_unhooked, self._observes_steps = True, False
         super().end_step(lane)
 
     def _expect_one_rank(self) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-from specprof.collectors.probe.core import bracket, stamper
+from specprof.collectors.probe.core import bracket, events, stamper
 from specprof.collectors.probe.ring import (
     COPIES,
     COUNTS,
@@ -58,6 +58,7 @@ def stopped_clock(library):
     try:
         with (
             mock.patch.object(stamper, "monotonic_ns", monotonic_ns),
+            mock.patch.object(events, "monotonic_ns", monotonic_ns),
             mock.patch.object(bracket, "monotonic_ns", monotonic_ns),
         ):
             yield clock
@@ -95,10 +96,15 @@ class Bench:
 
     def end_step(self, lane):
         self.heard.append("end_step")
-        self.stamper.send(TIMING, self.stamper.timing(lane))
 
-    def at_rest(self, lane, was_open):
-        self.heard.append(f"rest {was_open}")
+    def at_rest(self, lane):
+        self.heard.append("rest")
+
+    def events_failed(self, error):
+        self.heard.append(f"events failed with {type(error).__name__}")
+        if not isinstance(error, Exception):
+            raise error
+        self.stamper.use_events(None)
 
     def recover(self):
         self.heard.append("recover")

@@ -10,6 +10,7 @@ from traceback import extract_tb
 
 import pytest
 
+from specprof.collectors.probe.core.cuda_calls import CudaCalls
 from specprof.collectors.probe.core.reach import AMID_SAMPLING, FROM_CALL_ON, UNTIL_RETURN
 from specprof.collectors.probe.core.stamper import Lanes
 from specprof.records import Phase
@@ -200,10 +201,20 @@ def test_nothing_leaks_over_many_steps_and_failures(core):
         other.begin()
         core.lane(0).add_row(rows)
 
+    def steps_on_gpu(failing):
+        cuda = CudaCalls(bool, echo, echo, echo, echo, echo, lambda *_: 0.5)
+        stamper.is_on_gpu = True
+        stamper.use_events(cuda._replace(**{name: raising(ValueError) for name in failing}))
+        for _ in range(3):
+            stamper.begin()
+            bench.hooked(echo, Phase.VERIFY)()
+
     choices = (echo, raising(ValueError), raising(KeyboardInterrupt))
     hooks = [bench.hooked(a, 0, b, c) for a, b, c in itertools.product(choices, repeat=3)]
     actions = [
         *(lambda hook=hook: hook(thing, name=thing) for hook in hooks),
+        *(lambda name=name: steps_on_gpu([name]) for name in CudaCalls._fields),
+        lambda: steps_on_gpu([]),
         lambda: stamper.begin_adding(number),
         lambda: bench.hooked(echo, Phase.VERIFY)(thing),
         lambda: bench.lanes.lane.collectives.extend(rows),

@@ -106,7 +106,7 @@ def test_an_order_for_a_burst_brings_in_the_observer_until_it_is_settled(bench):
     bench.stamper.settled_burst_orders = 1
     bench.stamper.begin()
     bench.stamper.idle()
-    assert bench.heard == ["before_step", "edge 2", "edge 0", "end_step", "rest True"]
+    assert bench.heard == ["before_step", "edge 2", "edge 0", "end_step", "rest"]
     assert len(bench.records()) == 2
 
 
@@ -154,4 +154,5 @@ def test_both_cores_make_the_same_of_random_calls(in_c, clock):
         if not isinstance(entry, int)
     }
     assert {FACTS, COUNTS, COPIES, TIMING, "recover", "drop_step", "end_step", "nested"} <= seen
+    assert {"elapsed_ms", "events failed with LookupError"} <= seen
     assert all(sum(log[at] for log in logs) for at in (-2, -1)), "no ring was ever full"

@@ -2,6 +2,7 @@
 
 import random
 
+from specprof.collectors.probe.core.cuda_calls import CudaCalls
 from specprof.collectors.probe.ring import BURST_ORDERS, DROPPED_COUNTS, DROPPED_TIMINGS, FACTS
 from specprof.collectors.probe.step_records import TIMING_FIELDS
 from tests.collectors.probe.core.bench import Bench
@@ -113,6 +114,30 @@ class Walk:
         stamper.active, stamper.is_observed = draw() < 0.9, draw() < 0.3
         stamper.unhooked, stamper.passage_ns = int(16 * draw()), int(50 * draw())
         self.bench.ring.words[BURST_ORDERS] = draw() < 0.2
+
+    def move_use_events(self):
+        if self.random.random() < 0.3:
+            self.stamper.is_on_gpu, cuda = True, CudaCalls(*map(self.cuda_call, CudaCalls._fields))
+            self.stamper.use_events(self.random.choice([None, cuda, cuda, cuda]))
+
+    def move_whole_step(self):
+        """Events are read only of a step in which nothing has gone wrong."""
+        self.stamper.begin()
+        self.lane.tap_step = self.random.randrange(-2, 9)
+        for phase in range(1, self.random.randrange(4)):
+            self.stamper.enter(phase)
+            self.stamper.leave()
+        self.stamper.begin()
+        return self.stamper.passed_tap_step
+
+    def cuda_call(self, name):
+        def call(*arguments):
+            self.log += (name, arguments)
+            if (draw := self.random.random()) < 0.005:
+                raise self.random.choice([LookupError, KeyboardInterrupt])(name)
+            return {"is_capturing": draw < 0.05, "query": draw < 0.9}.get(name, draw)
+
+        return call
 
     def move_timed(self):
         unused = self.random.choice([None, self.work])
