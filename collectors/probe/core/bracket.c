@@ -58,7 +58,7 @@ static HOT int open_bracket(Bracket *self, Lane *lane, PyObject *const *call, Py
     word start_ns = 0, end_ns = 0;
     if (self->phase) {
         end_ns = start_ns = monotonic_ns();
-        opened = open_phase(self, lane, &end_ns);
+        if ((opened = open_phase(self, lane, &end_ns)) == FAILED) return FAILED;
     } else if (self->before != Py_None) {
         start_ns = monotonic_ns();
         if (!(*carried = PyObject_Call(self->before, call[0], call[1]))) return FAILED;
