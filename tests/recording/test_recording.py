@@ -82,7 +82,7 @@ def assert_holds(found, expected):
         assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["1", "2", "3", "3-url", "4", "5"])
+@pytest.mark.parametrize("name", ["1", "2", "3", "3-url", "4", "5", "6"])
 def test_a_released_format_gives_the_values_that_its_release_gave(name):
     path, version = FIXTURES / f"format-{name}.specprof", int(name[0])
     recording, released = specprof.load(path), json.loads(path.with_suffix(".json").read_text())

@@ -221,9 +221,10 @@ class Stamper:
             self._observer.events_failed(error)
 
     def _read_events(self) -> None:
+        if (events := self._events) is None:
+            return
         try:
-            if (events := self._events) is not None:
-                events.read(self._send_timing)
+            events.read(self._send_timing)
         except BaseException as error:
             self._observer.events_failed(error)
 

@@ -132,7 +132,7 @@ class Walk:
 
     def cuda_call(self, name):
         def call(*arguments):
-            self.log += (name, arguments)
+            self.log += (name, repr(arguments))
             if (draw := self.random.random()) < 0.005:
                 raise self.random.choice([LookupError, KeyboardInterrupt])(name)
             return {"is_capturing": draw < 0.05, "query": draw < 0.9}.get(name, draw)
