@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from types import SimpleNamespace
 
 from specprof.collectors.channel.copies import Tally, in_rows, split_copies
-from specprof.collectors.engines.sglang.probe import COLUMNS
+from specprof.collectors.engines.sglang.probe import COLUMNS, WORDS_AFTER, WORDS_BEFORE
 from specprof.records import ABSENT, StepKind
 
 OTHER_TOKENS = (
@@ -30,7 +30,7 @@ def tally(copies: bytes, method: str) -> Tally:
 
     rows: list[int] = []
     riding, prefills, context_tokens, notice = set(step.riding_ids), 0, 0, ""
-    requests = zip(in_rows(step.requests_after, 5), starts, strict=True)
+    requests = zip(in_rows(step.requests_after, WORDS_AFTER), starts, strict=True)
     for (after, generated), accepted, real in zip(requests, accepted_by_row, real_by_row):  # noqa: B905
         request, prompt, output, kept, has_finished = after
         is_prefilling = not is_decode and request not in riding
@@ -61,7 +61,7 @@ def tally(copies: bytes, method: str) -> Tally:
 
 def _starts(step: SimpleNamespace, had_other_result: bool) -> list[int | None]:
     """Each request's output ahead of this step's tokens. None where the step does not count."""
-    before = in_rows(step.requests_before, 2)
+    before = in_rows(step.requests_before, WORDS_BEFORE)
     if step.emitted:  # they were streamed ahead of the result
         return [
             None if emitted == ABSENT else output - emitted

@@ -82,6 +82,7 @@ COLUMNS = (
     *("queue", "emitted", "requests_before"),
     *("requests_after", "accepted", "widths"),
 )
+WORDS_BEFORE, WORDS_AFTER = 2, 5  # for each request, in `requests_before` and `requests_after`
 # These know their free room from lengths on the host. Others have several pools.
 PLAIN_ALLOCATORS = ("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator")
 

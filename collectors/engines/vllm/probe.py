@@ -69,6 +69,7 @@ BREAKABLE = "vllm.compilation.breakable_cudagraph"
 GRAPH_MODES = {"NONE": GraphMode.EAGER, "PIECEWISE": GraphMode.PIECEWISE, "FULL": GraphMode.FULL}
 PLACEHOLDER = -1  # stands for a draft token that is still on the device
 # What `ResultCopier` copies of a step, in its order. Each name with `_by_id` is a dict's.
+# `queue` has how many wait, the KV cache's permille in use, and whether the model runner is V2.
 COLUMNS = (
     *("tokens_by_id", "slots_by_id", "invalid_by_id", "output_ids", "sampled", "proposed"),
     *("requests", "queue", "generated_after", "own_counts"),
