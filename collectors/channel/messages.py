@@ -101,6 +101,7 @@ def plausible(counts: Counts) -> Counts:
     is_possible = (
         (not tokens.size or ABSENT <= tokens.min() <= tokens.max() <= MOST_TOKENS)
         and max(abs(counts.tokens), abs(counts.context_tokens)) <= LARGEST_COUNT
+        and 0 <= counts.at_ns < LATEST_NS  # or it could be numbered ahead of good steps
         and ABSENT <= counts.probe_ns <= LONGEST_NS
     )
     if not is_possible:

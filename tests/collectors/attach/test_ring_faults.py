@@ -130,6 +130,13 @@ def test_a_bad_record_ends_the_recording_where_it_is(core, kind, body):
     assert (steps, "sent garbage" in error) == (GOOD_STEPS, True)
 
 
+def test_a_result_from_before_all_time_leaves_no_gap_among_the_good_steps(core):
+    with server_with_good_steps(core) as (shared, _, attachment):
+        shared.write(ring.COUNTS, words(GOOD_STEPS) + words(-(2**63)) + bytes(48))
+        shared.write(ring.TIMING, b"\xff" * 112)
+        assert record_and_report(attachment)[0] == GOOD_STEPS
+
+
 def state_after(core, engine, copies, timing):
     """The good steps must have been kept, whatever these two records hold."""
     with server_with_good_steps(core) as (shared, tracker, attachment):
