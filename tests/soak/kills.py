@@ -98,5 +98,7 @@ def _continue(attach):
     attach.process.terminate()
     status = attach.process.wait(120)
     has_explained = status == 2 and "did not answer for 8 s" in attach.stderr
-    assert status in (0, -signal.SIGTERM) or has_explained, attach.stderr
+    # Before it attaches, SIGTERM ends it as Ctrl-C would.
+    had_not_begun = status == 1 and attach.stderr.strip() == "Aborted!"
+    assert status in (0, -signal.SIGTERM) or has_explained or had_not_begun, attach.stderr
     assert "Traceback" not in attach.stderr
