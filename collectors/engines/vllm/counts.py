@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from specprof.collectors.channel.copies import Tally, as_dict, in_rows, split_copies
-from specprof.collectors.engines.vllm.probe import COLUMNS, REQUEST_COLUMNS
+from specprof.collectors.engines.vllm.probe import COLUMNS, REQUEST_COLUMNS, is_lookup
 from specprof.records import ABSENT, REQUEST_FIELDS, StepKind
 
 COUNTS_OTHERWISE = (
@@ -21,7 +21,7 @@ def tally(copies: bytes, method: str) -> Tally:
     sampled_of = dict(zip(step.output_ids, step.sampled, strict=False))
     proposed_of = dict(zip(step.output_ids, step.proposed, strict=False))
     # On the device, a lookup that misses fills its slots with ordinary tokens.
-    looks_up = "ngram" in method or method == "suffix"
+    looks_up = is_lookup(method)
     is_unseen = method == "ngram_gpu" or is_v2 or bool(proposed_of)
 
     rows: list[int] = []

@@ -218,6 +218,10 @@ def _bare_model(runner: Any) -> Any:
     return runner.get_model() if hasattr(runner, "get_model") else None
 
 
+def is_lookup(method: str) -> bool:
+    return "ngram" in method or method == "suffix"
+
+
 class StepStarter:
     """In a worker. It cannot tell whether warm-up is over, but only real steps come this way."""
 
@@ -246,8 +250,7 @@ class ResultCopier:
 
     def __init__(self, steps: Tracker, scheduler: Any) -> None:
         self._stamper, self._scheduler = steps.stamper, scheduler
-        method = str(steps.facts["method"])
-        self._looks_up = "ngram" in method or method == "suffix"
+        self._looks_up = is_lookup(str(steps.facts["method"]))
         self._is_v2 = bool(getattr(scheduler, "use_v2_model_runner", False))
         self._empty_queue: tuple[Any, ...] = (0, None, self._is_v2)
         self._sees_running = hasattr(scheduler, "running")

@@ -32,7 +32,7 @@ class Cell:
 class TunedLoad:
     load: Load
     forecast: Forecast
-    cells: list[Cell]  # by rising length. Off is choices them only where it ran
+    cells: list[Cell]  # by rising length. Off is among them only where it ran
     choices: list[int]  # the lengths that may be the best: not off, where that run drifted
     best: Cell
 
