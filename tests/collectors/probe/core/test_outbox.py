@@ -1,4 +1,5 @@
 import ctypes
+import multiprocessing
 import os
 import threading
 from contextlib import suppress
@@ -76,8 +77,9 @@ def test_a_closed_ring_is_never_written(bench):
             action()
 
 
-@pytest.mark.process
-def test_a_fork_that_python_does_not_know_of_cannot_write(bench):
+def write_around_a_raw_fork(core):
+    assert threading.active_count() == 1
+    bench = Bench(core)
     bench.stamper.send(FACTS, b"before")
     if (child := ctypes.PyDLL(None).fork()) == 0:
         try:
@@ -89,6 +91,17 @@ def test_a_fork_that_python_does_not_know_of_cannot_write(bench):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     bench.stamper.send(FACTS, b"after")
     assert bench.ring.read() == [(FACTS, b"before"), (FACTS, b"after")]
+
+
+@pytest.mark.process
+def test_a_fork_that_python_does_not_know_of_cannot_write(core):
+    # Beside another thread, a raw fork's child may wait for ever to hand that thread the GIL.
+    process = multiprocessing.get_context("fork").Process(
+        target=write_around_a_raw_fork, args=[core]
+    )
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def test_threads_lose_no_record(core):
