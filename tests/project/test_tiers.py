@@ -33,6 +33,15 @@ def test_other(number):
     time.sleep(0.3)
     pathlib.Path(f"ended-{number}").touch()
 """
+ONE_HANGS = """
+import threading, time, pytest
+@pytest.mark.alone
+def test_alone(): pass
+@pytest.fixture(scope="module")
+def one_worker(): pass
+def test_hangs(one_worker): threading.Event().wait()
+def test_behind_it(one_worker): time.sleep(1)
+"""
 
 
 def run_pytest(folder, text, *options):
@@ -56,6 +65,14 @@ def test_each_tier_adds_to_the_one_before(tmp_path, options, count):
 def test_a_test_that_runs_alone_waits_for_all_others(tmp_path):
     options = ("--engines", "-n", "3", "--dist", "loadgroup")
     assert "5 passed" in run_pytest(tmp_path, SIDE_BY_SIDE, *options)
+
+
+@pytest.mark.slow
+def test_a_test_that_hangs_fails_and_one_that_waits_for_it_does_not(tmp_path):
+    options = ("--engines", "-n", "2", "--dist", "loadgroup", "--timeout", "4")
+    output = run_pytest(tmp_path, ONE_HANGS, *options)
+    assert re.findall(r"FAILED \S+::(\w+)", output) == ["test_hangs"]
+    assert "1 failed, 2 passed" in output
 
 
 def test_a_test_without_the_marker_cannot_start_a_process():

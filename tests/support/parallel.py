@@ -41,10 +41,11 @@ def pytest_collection_modifyitems(config, items):
     return result
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # so that the wait is outside the test's time limit
+def pytest_runtest_protocol(item):
     if MACHINE in item.config.stash and _runs_alone(item):
         fcntl.flock(item.config.stash[MACHINE], fcntl.LOCK_EX)
+    return (yield)
 
 
 @pytest.hookimpl(trylast=True)
