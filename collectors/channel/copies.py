@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from specprof.collectors.channel.messages import Counts, TrialLabel, plausible, split_record
+from specprof.collectors.probe.ring import WORD_BYTES
 from specprof.collectors.probe.step_records import RESULT_FIELDS
 from specprof.records import REQUEST_FIELDS
-
-WORD_BYTES = 8
 
 
 class Tally(NamedTuple):

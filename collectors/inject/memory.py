@@ -9,15 +9,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from specprof.collectors.probe.ring import NOTE_OFFSET, PID, RING_OFFSET, SOURCE_OFFSET, is_owned
+from specprof.collectors.probe.ring import (
+    NOTE_OFFSET,
+    PID,
+    RING_OFFSET,
+    SOURCE_OFFSET,
+    WORD_BYTES,
+    is_owned,
+)
 from specprof.collectors.procfs import inner_pid, process_status
 from specprof.errors import SpecprofError
 
 MEMORY_NAME = "specprof"
 MEMORY_LINK = f"/memfd:{MEMORY_NAME} (deleted)"  # as /proc shows it
-MFD_CLOEXEC_AND_SEALING = 3
 F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 1033, 7  # the server must not shrink what specprof maps
-WORD_BYTES = 8
 
 
 def fill(fd: int, source: bytes, ring_bytes: int) -> None:

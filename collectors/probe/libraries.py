@@ -7,10 +7,11 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from specprof.collectors.probe.ring import MFD_CLOEXEC_AND_SEALING
+
 if TYPE_CHECKING:
     from ctypes import CDLL
 
-MFD_CLOEXEC_AND_SEALING = 3  # the flags for which a seccomp filter was judged
 ELF_MACHINE_AT, ELF_MACHINES = 18, {"x86_64": b"\x3e\0", "aarch64": b"\xb7\0"}
 
 

@@ -26,6 +26,7 @@ from specprof.collectors.probe.ring import (
     PID,
     STATE,
     STOP,
+    WORD_BYTES,
     Ring,
     fence,
     is_owned,
@@ -39,7 +40,6 @@ POLL_S = 0.2  # each poll takes the GIL from the server for a moment
 LAUNCH_POLL_S = 0.005  # a command that specprof started may have work from its first moment
 LARGEST_POLLING_SHARE = 0.05
 DOUBTFUL_SILENCE_S, LONGEST_SILENCE_S = 0.5, 8.0
-WORD_BYTES = 8
 
 Settle = Callable[..., None]
 

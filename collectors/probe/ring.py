@@ -13,6 +13,8 @@ from _thread import allocate_lock
 # new position before the record that it announces.
 REORDERS = os.uname().machine != "x86_64"
 
+MFD_CLOEXEC_AND_SEALING = 3  # for every memfd_create, since seccomp filters are judged for these
+WORD_BYTES = 8
 NOTE_OFFSET = 256  # why the probe left, as text
 NOTE_BYTES = 2048
 STARTER_OFFSET = STARTER_BYTES = 64 * 1024  # the injector maps this part, on pages of any size

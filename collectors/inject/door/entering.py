@@ -18,7 +18,6 @@ from specprof.collectors.inject.door.doorbell import RING, WAKE
 from specprof.collectors.inject.door.listener import listen_for
 from specprof.collectors.inject.memory import (
     MEMORY_NAME,
-    MFD_CLOEXEC_AND_SEALING,
     already_attached,
     fill,
     plan_for,
@@ -26,7 +25,12 @@ from specprof.collectors.inject.memory import (
 )
 from specprof.collectors.inject.payload import Adapter, module_source, probe_source
 from specprof.collectors.inject.seccomp.needed_calls import Way
-from specprof.collectors.probe.ring import NOTE_BYTES, NOTE_OFFSET, RING_BYTES
+from specprof.collectors.probe.ring import (
+    MFD_CLOEXEC_AND_SEALING,
+    NOTE_BYTES,
+    NOTE_OFFSET,
+    RING_BYTES,
+)
 from specprof.collectors.procfs import (
     filters_of,
     has_handler,

@@ -16,14 +16,18 @@ from specprof.collectors.inject.helper.starter import offset_of, starter_for
 from specprof.collectors.inject.memory import (
     MEMORY_LINK,
     MEMORY_NAME,
-    MFD_CLOEXEC_AND_SEALING,
     fill,
     links_to_memory,
     plan_for,
 )
 from specprof.collectors.inject.permissions import RESTART_UNDER_RUN
 from specprof.collectors.inject.syscalls import NUMBERS
-from specprof.collectors.probe.ring import RING_OFFSET, STARTER_BYTES, STARTER_OFFSET
+from specprof.collectors.probe.ring import (
+    MFD_CLOEXEC_AND_SEALING,
+    RING_OFFSET,
+    STARTER_BYTES,
+    STARTER_OFFSET,
+)
 from specprof.collectors.procfs import read_mappings
 
 # `__main__` is left untouched, and nothing is printed on the server's standard error.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from specprof.collectors import architectures
 from specprof.collectors.inject.syscalls import NUMBERS
+from specprof.collectors.probe.ring import MFD_CLOEXEC_AND_SEALING
 
 
 class Way(str, Enum):
@@ -49,7 +50,7 @@ AF_UNIX, SOCK_SEQPACKET_CLOEXEC, SOL_SOCKET, SO_PEERCRED = 1, 0x80005, 1, 17
 RESTART = NeededCall("restart_syscall")  # how the kernel resumes a timed wait after any stop
 CLONE3, RSEQ = NeededCall("clone3"), NeededCall("rseq")  # not every libc makes these
 # Loading C code takes this too. Behind a door, the probe can do without: it then stays in Python.
-MEMFD = NeededCall("memfd_create", (ANY, 3))
+MEMFD = NeededCall("memfd_create", (ANY, MFD_CLOEXEC_AND_SEALING))
 
 MEMORY = (
     NeededCall("mmap", (0, ANY, READ_WRITE, PRIVATE | ANONYMOUS)),
