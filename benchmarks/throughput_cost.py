@@ -3,7 +3,10 @@
 Each tool has its own copy of the server, and one more copy has none. They take short runs by turns
 on one core. A figure is how far a tool moves its server's step time, on the wall clock, from that
 of the copy without one. Each round attaches anew, and is set against the turns just before and
-after it. The interval comes from the spread between the rounds.
+after it.
+
+Two copies of one program can differ by a few per cent, so the rounds of one pair are not
+independent. Each race starts a new pair, and the interval comes from the spread between the races.
 """
 
 import argparse
@@ -14,9 +17,12 @@ import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 import specprof
 from benchmarks.servers.timed_steps import WARM_UP_STEPS
@@ -29,7 +35,18 @@ STEP_US, STEPS = 5500, 3
 TRACERS = ("torch.profiler", "viztracer")
 OTHERS = (*TRACERS, "py-spy")
 TARGETS_PERCENT = {1: 1.0, 64: 1.5}  # by batch
-TURNS_FOR_OTHERS = 3  # their cost is large, so they need few
+ROUNDS_FOR_OTHERS, TURNS_FOR_OTHERS = 3, 4  # their cost is large, so they need few
+PARTS = {
+    "outside": "outside the model's code, where the hooks run",
+    "inside": "in the model's code, which may find less in the caches",
+    "reported": "as the probe itself reports",
+}
+
+
+class Turn(NamedTuple):
+    slowdown: float  # the logarithm of the tool's step time over the other copy's
+    added_us: float  # outside the model's code
+    plain_us: float
 
 
 @contextmanager
@@ -47,61 +64,65 @@ def py_spy(pid, path):
 
 
 class Race:
-    def __init__(self, servers, folder):
-        self.plain_us, self.reported_percent = [], []
-        self.slowdowns = defaultdict(list)  # by tool and batch: a logarithm for each round
-        self._servers, self._folder, self._layers = servers, folder, 50
+    """A tool's copy of the server against one without a tool."""
+
+    def __init__(self, tool, servers, folder):
+        self.figures = defaultdict(list)  # by name and batch: one for each round
+        self._tool, self._servers, self._folder, self._layers = tool, servers, folder, 50
         for server in servers.values():
             server.ask(steps=20, layers=self._layers)
         for _ in range(2):
-            step_us = statistics.median(self._step_us("none") for _ in range(20))
+            step_us = statistics.median(self._step("none")["wall_us"] for _ in range(20))
             self._layers = round(self._layers * STEP_US / step_us)
 
     def run_specprof(self, rounds, turns):
         path = self._folder / "x.specprof"
-        before = self._turns("specprof", TARGETS_PERCENT, turns)
+        before = self._turns(TARGETS_PERCENT, turns)
         for _ in range(rounds):
             with recording(self._servers["specprof"].pid, path):
-                during = self._turns("specprof", TARGETS_PERCENT, turns)
-            after = self._turns("specprof", TARGETS_PERCENT, turns)
-            self._keep("specprof", before, during, after)
+                during = self._turns(TARGETS_PERCENT, turns)
+            after = self._turns(TARGETS_PERCENT, turns)
+            self._keep(before, during, after)
             before = after
             steps = turns * len(TARGETS_PERCENT) * (STEPS + WARM_UP_STEPS)
             assert len(specprof.load(path).step_times) == steps
-            self.reported_percent.append(_reported_percent(path))
+            for batch, percent in _reported_percent(path).items():
+                self.figures["reported", batch].append(percent)
 
-    def run_other(self, name, rounds):
-        turns = partial(self._turns, name, [1], TURNS_FOR_OTHERS)
-        sampling = partial(py_spy, self._servers[name].pid, self._folder / "stacks")
-        for _ in range(rounds):
+    def run_other(self):
+        turns = partial(self._turns, [1], TURNS_FOR_OTHERS)
+        sampling = partial(py_spy, self._servers[self._tool].pid, self._folder / "stacks")
+        for _ in range(ROUNDS_FOR_OTHERS):
             before = turns()
-            with nullcontext() if name in TRACERS else sampling():
-                during = turns(tool=name)
-            self._keep(name, before, during, turns())
+            with nullcontext() if self._tool in TRACERS else sampling():
+                during = turns(tracer=self._tool)
+            self._keep(before, during, turns())
 
-    def loss_percent(self, name, batch=1):
-        """Also gives half of its 95% interval."""
-        losses = [100 * (1 - math.exp(-each)) for each in self.slowdowns[name, batch]]
-        return mean(losses)
+    def _keep(self, before, during, after):
+        for batch, turns in during.items():
+            idle = before[batch] + after[batch]
+            slowdown, added_us, _ = np.median(turns, axis=0) - np.median(idle, axis=0)
+            step_us = statistics.median(turn.plain_us for turn in turns)
+            lost, outside = 100 * (1 - math.exp(-slowdown)), 100 * added_us / (step_us + added_us)
+            figures = {"lost": lost, "outside": outside, "inside": lost - outside, "us": step_us}
+            for name, figure in figures.items():
+                self.figures[name, batch].append(figure)
 
-    def _keep(self, name, before, during, after):
-        for batch, ratios in during.items():
-            level = statistics.median(before[batch] + after[batch])
-            self.slowdowns[name, batch].append(statistics.median(ratios) - level)
+    def _turns(self, batches, count, tracer=""):
+        turns = defaultdict(list)
+        for number, batch in itertools.product(range(count), batches):
+            order = ("none", self._tool) if number % 2 else (self._tool, "none")
+            steps = {each: self._step(each, batch, tracer * (each != "none")) for each in order}
+            turns[batch].append(_compared(steps[self._tool], steps["none"]))
+        return turns
 
-    def _turns(self, name, batches, turns, tool=""):
-        """By batch, the logarithm of each turn's step time over that of the copy without a tool."""
-        ratios = defaultdict(list)
-        for turn, batch in itertools.product(range(turns), batches):
-            order = ("none", name) if turn % 2 else (name, "none")
-            step_us = {each: self._step_us(each, batch, tool * (each == name)) for each in order}
-            ratios[batch].append(math.log(step_us[name] / step_us["none"]))
-            self.plain_us += [step_us["none"]] * (batch == 1)
-        return ratios
+    def _step(self, name, batch=1, tracer=""):
+        return self._servers[name].ask(steps=STEPS, layers=self._layers, batch=batch, tool=tracer)
 
-    def _step_us(self, name, batch=1, tool=""):
-        command = {"steps": STEPS, "layers": self._layers, "batch": batch, "tool": tool}
-        return self._servers[name].ask(**command)["wall_us"]
+
+def _compared(own, plain):
+    own_us, plain_us = (step["wall_us"] - step["model_us"] for step in (own, plain))
+    return Turn(math.log(own["wall_us"] / plain["wall_us"]), own_us - plain_us, plain["wall_us"])
 
 
 def _reported_percent(path):
@@ -111,43 +132,53 @@ def _reported_percent(path):
     return 100 * times.probe_ns.median() / times.step_ns.median()
 
 
-def run(folder, options):
-    with ExitStack() as stack:
-        servers = {}
-        for name in ("none", "specprof", *OTHERS):
-            title = "sglang::scheduler" if name == "specprof" else "server"
-            server = started("benchmarks.servers.timed_steps", "eagle-v2", "--model", title=title)
-            servers[name] = stack.enter_context(server)
-        race = Race(servers, folder)
-        for _ in range(options.stages):
+def run_race(tool, options):
+    server = partial(started, "benchmarks.servers.timed_steps", "eagle-v2", "--model")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        server() as plain,
+        server(title="sglang::scheduler") as own,
+    ):
+        race = Race(tool, {"none": plain, tool: own}, Path(folder))
+        if tool == "specprof":
             race.run_specprof(options.rounds, options.turns)
-            for name in OTHERS:
-                race.run_other(name, rounds=3)
-    return race
+        else:
+            race.run_other()
+    return {key: statistics.fmean(rounds) for key, rounds in race.figures.items()}
+
+
+def show_results(races):
+    def figure(name, batch=1, tool="specprof"):
+        return mean([race[name, batch] for race in races[tool]])
+
+    show("step without a profiler", figure("us")[0] / 1000, "ms")
+    for batch, target in TARGETS_PERCENT.items():
+        loss, error = figure("lost", batch)
+        show(f"specprof, batch {batch}", loss, "% of throughput", target, error)
+        for name, text in PARTS.items():
+            part, error = figure(name, batch)
+            show(f"  {text}", part, "%", give_or_take=error)
+    own, own_error = figure("lost")
+    for tool in OTHERS:
+        loss, error = figure("lost", tool=tool)
+        show(tool, loss, "% of throughput", give_or_take=error)
+        if tool in TRACERS:
+            share, most = 100 * own / loss, 100 * (own + own_error) / (loss - error)
+            show(f"specprof's loss over that of {tool}", share, "%", 5, most - share)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stages", type=int, default=5, help="in each, every tool has its rounds")
-    parser.add_argument("--rounds", type=int, default=8, help="of specprof, in a stage")
-    parser.add_argument("--turns", type=int, default=24, help="in a round")
+    parser.add_argument("--stages", type=int, default=6, help="in each, every tool has its races")
+    parser.add_argument("--races", type=int, default=8, help="of specprof, in a stage")
+    parser.add_argument("--rounds", type=int, default=4, help="of specprof, in a race")
+    parser.add_argument("--turns", type=int, default=16, help="in a round")
     options = parser.parse_args()
     leave_server_core()
-    with tempfile.TemporaryDirectory() as folder:
-        race = run(Path(folder), options)
-    show("step without a profiler", statistics.median(race.plain_us) / 1000, "ms")
-    for batch, target in TARGETS_PERCENT.items():
-        loss, error = race.loss_percent("specprof", batch)
-        show(f"specprof, batch {batch}", loss, "% of throughput", target, error)
-        reported = statistics.median(each[batch] for each in race.reported_percent)
-        show(f"specprof, batch {batch}, as the probe itself reports", reported, "%")
-    own, own_error = race.loss_percent("specprof")
-    for name in OTHERS:
-        loss, error = race.loss_percent(name)
-        show(name, loss, "% of throughput", give_or_take=error)
-        if name in TRACERS:
-            most = 100 * (own + own_error) / (loss - error)
-            show(f"specprof's loss over that of {name}, at most", most, "%", at_most=5)
+    races = defaultdict(list)
+    for tool in (*["specprof"] * options.races, *OTHERS) * options.stages:
+        races[tool].append(run_race(tool, options))
+    show_results(races)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,7 @@ def traced_by(tool):
 class Server:
     def __init__(self, options):
         self._calls, self._forward = [], eager_model() if options.model else None
+        self._model_ns = 0
         if options.gpu:
             import torch
 
@@ -90,17 +91,23 @@ class Server:
         for call in self._calls:
             call()
 
+    def _timed_forward(self, layers):
+        start_ns = time.perf_counter_ns()
+        self._forward(layers)
+        self._model_ns += time.perf_counter_ns() - start_ns
+
     def _run(self, steps, batch=1, collectives=0, through="", tool="", layers=0, sweep_mb=0):
         """Reading `sweep_mb` of memory empties the processor's caches, as a model's weights do."""
         self._calls = [self._all_reduces[through] for _ in range(collectives)]
         if layers:
-            self._calls.append(lambda: self._forward(layers))
+            self._calls.append(lambda: self._timed_forward(layers))
         if sweep_mb:
             self._calls.append(np.ones(sweep_mb * 2**20, np.uint8).max)
         self.loop.admit(batch)
         with traced_by(tool):
             for _ in range(WARM_UP_STEPS):
                 self.loop.step()
+            self._model_ns = 0
             start_ns, cpu_start_ns = time.perf_counter_ns(), time.thread_time_ns()
             for _ in range(steps):
                 self.loop.step()
@@ -109,7 +116,8 @@ class Server:
                 time.perf_counter_ns() - start_ns,
             )
         self.loop.rest()
-        return {"cpu_us": cpu_ns / steps / 1000, "wall_us": wall_ns / steps / 1000}
+        totals_ns = {"cpu_us": cpu_ns, "wall_us": wall_ns, "model_us": self._model_ns}
+        return {name: total_ns / steps / 1000 for name, total_ns in totals_ns.items()}
 
 
 def main():
