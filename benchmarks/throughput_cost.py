@@ -109,11 +109,11 @@ class Race:
                 self.figures[name, batch].append(figure)
 
     def _turns(self, batches, count, tracer=""):
+        """Always in one order: a copy that ran twice in a row would be up to 6% faster."""
         turns = defaultdict(list)
-        for number, batch in itertools.product(range(count), batches):
-            order = ("none", self._tool) if number % 2 else (self._tool, "none")
-            steps = {each: self._step(each, batch, tracer * (each != "none")) for each in order}
-            turns[batch].append(_compared(steps[self._tool], steps["none"]))
+        for _, batch in itertools.product(range(count), batches):
+            own, plain = self._step(self._tool, batch, tracer), self._step("none", batch)
+            turns[batch].append(_compared(own, plain))
         return turns
 
     def _step(self, name, batch=1, tracer=""):
