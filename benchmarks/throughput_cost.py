@@ -109,7 +109,7 @@ class Race:
                 self.figures[name, batch].append(figure)
 
     def _turns(self, batches, count, tracer=""):
-        """Always in one order: a copy that ran twice in a row would be up to 6% faster."""
+        """Always in one order: a copy that ran twice in a row would find its caches warm."""
         turns = defaultdict(list)
         for _, batch in itertools.product(range(count), batches):
             own, plain = self._step(self._tool, batch, tracer), self._step("none", batch)
