@@ -85,8 +85,9 @@ class Race:
             self._keep(before, during, after)
             before = after
             steps = turns * len(TARGETS_PERCENT) * (STEPS + WARM_UP_STEPS)
-            assert len(specprof.load(path).step_times) == steps
-            for batch, percent in _reported_percent(path).items():
+            recorded = specprof.load(path)
+            assert len(recorded.step_times) == steps
+            for batch, percent in _reported_percent(recorded).items():
                 self.figures["reported", batch].append(percent)
 
     def run_other(self):
@@ -125,9 +126,8 @@ def _compared(own, plain):
     return Turn(math.log(own["wall_us"] / plain["wall_us"]), own_us - plain_us, plain["wall_us"])
 
 
-def _reported_percent(path):
+def _reported_percent(recorded):
     """By batch, what the probe itself says that it took."""
-    recorded = specprof.load(path)
     times = recorded.step_times.merge(recorded.steps, on="step").groupby("batch")
     return 100 * times.probe_ns.median() / times.step_ns.median()
 
