@@ -174,6 +174,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=4, help="of specprof, in a race")
     parser.add_argument("--turns", type=int, default=16, help="in a round")
     options = parser.parse_args()
+    if options.stages < 2:
+        parser.error("--stages must be 2 or more, since one race gives no interval")
     leave_server_core()
     races = defaultdict(list)
     for tool in (*["specprof"] * options.races, *OTHERS) * options.stages:
