@@ -6,7 +6,7 @@ import numpy as np
 
 import specprof
 from specprof.collectors.procfs import process_status
-from tests.soak.footprint import assert_no_growth, footprint
+from tests.soak.footprint import SAMPLES, assert_no_growth, footprint
 from tests.support import cli
 from tests.support.toy import ADAPTER_FILE, Probed, toy_server
 
@@ -22,9 +22,10 @@ def soak(python, cycles, random, folder):
     with toy_server("churn", python=python) as toy:
         toy.ask(set=RESTING)
         before, signals = toy.footprint(), signal_state(toy.pid)
+        load_what_stays(toy)
         for cycle in range(cycles):
             if cycle == max(round(cycles * WARM_UP_SHARE), 1):
-                warm, warm_objects = footprint(toy.pid), toy.ask(collect=True)["objects"]
+                warm, warm_objects = footprint(toy.pid), live_objects(toy)
             if cycle % COMMAND_EVERY == 0:
                 by_command(toy, folder / f"{toy.pid}-{cycle}.specprof")
             else:
@@ -33,10 +34,21 @@ def soak(python, cycles, random, folder):
         growth = footprint(toy.pid) - warm
         assert_unharmed(toy, before)
         assert signal_state(toy.pid) == signals
-        objects = toy.ask(collect=True)["objects"] - warm_objects
+        objects = live_objects(toy) - warm_objects
     assert_no_growth(growth)
     assert objects <= 0, f"{objects} Python objects were left in the server"
     return growth, objects
+
+
+def load_what_stays(toy):
+    """The server keeps the adapter's module, which a hasty cycle may end too early to load."""
+    with Probed(toy.pid) as probed:
+        probed.wait_for_steps(1)
+
+
+def live_objects(toy):
+    """The least of a few counts, since the toy's own threads may be holding some."""
+    return min(toy.ask(collect=True)["objects"] for _ in range(SAMPLES))
 
 
 def by_collector(toy, random):

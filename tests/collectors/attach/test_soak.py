@@ -1,6 +1,7 @@
 """A short, seeded run of `python -m tests.soak`. Its limits in seconds are left to the long one."""
 
 import signal
+from functools import partial
 from random import Random
 
 import pytest
@@ -38,6 +39,15 @@ def test_the_soak_would_see_a_leak():
     assert growth.memory_kb >= 2**13
     with pytest.raises(AssertionError, match="grew"):
         assert_no_growth(growth)
+
+
+def test_the_soak_would_see_one_object_that_each_attach_leaves(monkeypatch, tmp_path):
+    leak = "import sys; vars(sys).setdefault('kept', []).append([])"
+    adapter = f"{ADAPTER}\n_hooks = hooks\ndef hooks(*given):\n {leak}\n return _hooks(*given)"
+    monkeypatch.setattr(cycles, "Probed", partial(Probed, adapter=adapter))
+    monkeypatch.setattr(cycles, "HASTY_SHARE", 0)
+    with pytest.raises(AssertionError, match=r"^3 Python objects were left"):
+        cycles.soak(find_python("3.14"), 4, Random(0), tmp_path)
 
 
 def test_a_server_with_more_threads_than_malloc_has_arenas_does_not_grow():
